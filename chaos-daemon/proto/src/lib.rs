@@ -1,0 +1,43 @@
+//! The gRPC contract between Faultline's controller and its node agent.
+//!
+//! `daemon.proto` is the stable interface. This crate is an internal detail of the two binaries.
+#![doc(hidden)]
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+#[allow(clippy::all, clippy::pedantic)]
+mod generated {
+    tonic::include_proto!("faultline.v1");
+}
+pub use generated::*;
+
+/// The name in every daemon's certificate. Daemons are dialled by pod IP, which changes.
+pub const DAEMON_NAME: &str = "chaos-daemon.faultline";
+
+/// The largest message that either side accepts.
+pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
+
+impl From<IpNet> for Network {
+    fn from(network: IpNet) -> Self {
+        let address = match network.addr() {
+            IpAddr::V4(address) => address.octets().to_vec(),
+            IpAddr::V6(address) => address.octets().to_vec(),
+        };
+        Self { address, prefix_length: network.prefix_len().into() }
+    }
+}
+
+impl Network {
+    /// `None` if the address or the prefix has an impossible length.
+    #[must_use]
+    pub fn parse(&self) -> Option<IpNet> {
+        let bytes = self.address.as_slice();
+        let address = <[u8; 4]>::try_from(bytes)
+            .map(IpAddr::from)
+            .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
+            .ok()?;
+        IpNet::new(address, self.prefix_length.try_into().ok()?).ok()
+    }
+}

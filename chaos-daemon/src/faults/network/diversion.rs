@@ -1,0 +1,46 @@
+//! The tc filters that act on marked packets, on kernels with no netdev egress hook.
+//!
+//! They are the only thing that we add to one of the pod's own links. Without marks they do nothing.
+
+use std::io;
+
+use super::stage::Stage;
+use crate::kernel::{
+    netlink::Socket,
+    tc::filters::{self, Side},
+};
+
+/// A handle is this, the flag below and the stage.
+const SIGNATURE: u32 = 0xfa16_0000;
+/// Set on every filter of ours if we also made the qdisc, so that whichever goes last removes it.
+const OWNS_QDISC: u32 = 0x1_0000;
+
+fn stage_of(handle: u32) -> Option<Stage> {
+    u16::try_from((handle & !OWNS_QDISC) ^ SIGNATURE).ok().map(Stage)
+}
+
+fn ours(handles: &[Option<u32>]) -> impl Iterator<Item = (u32, Stage)> {
+    handles.iter().flatten().filter_map(|&handle| Some((handle, stage_of(handle)?)))
+}
+
+pub fn set(route: &mut Socket, link: i32, stage: Stage, to: Option<i32>) -> io::Result<()> {
+    let created = filters::ensure_clsact(route, link)?;
+    let existing = filters::handles(route, link, Side::Egress)?;
+    let owns_qdisc = created || ours(&existing).any(|(handle, _)| handle & OWNS_QDISC != 0);
+    let handle = SIGNATURE | if owns_qdisc { OWNS_QDISC } else { 0 } | u32::from(stage.0);
+    let added = filters::divert_marked(route, link, handle, u32::from_ne_bytes(stage.mark()), to);
+    if added.is_err() && created {
+        filters::delete_clsact(route, link)?;
+    }
+    added
+}
+
+pub fn remove(route: &mut Socket, link: i32, doomed: impl Fn(Stage) -> bool) -> io::Result<()> {
+    let existing = filters::handles(route, link, Side::Egress)?;
+    let handles: Vec<u32> = ours(&existing).filter(|(_, stage)| doomed(*stage)).map(|(handle, _)| handle).collect();
+    let last_users = handles.len() == existing.len() && handles.iter().any(|handle| handle & OWNS_QDISC != 0);
+    if last_users && filters::handles(route, link, Side::Ingress)?.is_empty() {
+        return filters::delete_clsact(route, link);
+    }
+    handles.into_iter().try_for_each(|handle| filters::delete_diversion(route, link, handle))
+}

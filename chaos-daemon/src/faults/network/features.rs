@@ -1,0 +1,129 @@
+//! What this node's kernel can do, found by trying it in a namespace of our own.
+
+use std::{fmt, io};
+
+use clap::ValueEnum;
+
+use super::{pod::PodNetwork, relay};
+use crate::{
+    faults::Error,
+    kernel::{
+        links,
+        netns::Netns,
+        nft::{Chain, Expr, Hook, Table, Transaction},
+        tc::{
+            filters::{self, Side},
+            qdiscs::{self, Bucket, Netem},
+        },
+    },
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Feature {
+    Nftables,
+    OwnedTables,
+    NetdevTables,
+    EgressHook,
+    Tap,
+    Netem,
+    Tbf,
+    Redirect,
+    BpfFilter,
+}
+
+impl Feature {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Nftables => "nftables (CONFIG_NF_TABLES_INET)",
+            Self::OwnedTables => "owned nftables tables (Linux 5.13)",
+            Self::NetdevTables => "netdev tables (CONFIG_NF_TABLES_NETDEV, CONFIG_NFT_FWD_NETDEV)",
+            Self::EgressHook => "the netdev egress hook (Linux 5.17, CONFIG_NETFILTER_EGRESS)",
+            Self::Tap => "TAP devices (CONFIG_TUN, /dev/net/tun)",
+            Self::Netem => "netem (CONFIG_NET_SCH_NETEM, CONFIG_VETH)",
+            Self::Tbf => "tbf (CONFIG_NET_SCH_TBF, CONFIG_VETH)",
+            Self::Redirect => "tc redirection (CONFIG_NET_SCH_INGRESS, CONFIG_NET_CLS_U32, CONFIG_NET_ACT_MIRRED)",
+            Self::BpfFilter => "tc BPF filters (CONFIG_NET_SCH_INGRESS, CONFIG_NET_CLS_BPF)",
+        }
+    }
+
+    fn attempt(self, pod: &mut PodNetwork) -> io::Result<()> {
+        const LOOPBACK: i32 = 1;
+        let mut table = |hook: Hook, owned, rule| {
+            let family = hook.family();
+            let chains = vec![Chain { name: c"probe".into(), hook: Some((hook, 0)), rules: vec![rule] }];
+            let mut transaction = Transaction::default();
+            let name = super::stage::name(format!("{self:?}"));
+            transaction.create(&Table { family, name, owned, sets: Vec::new(), chains });
+            transaction.commit(&mut pod.netfilter)
+        };
+        let forward = vec![Expr::Load(LOOPBACK.to_ne_bytes().into()), Expr::Forward];
+        let route = &mut pod.route;
+        let mut veth = |name, peer| links::create_veth(route, name, peer).and_then(|()| links::index_of(route, name));
+        match self {
+            Self::Nftables => table(Hook::Postrouting, false, vec![Expr::Count]),
+            Self::OwnedTables => table(Hook::Postrouting, true, vec![Expr::Count]),
+            Self::NetdevTables => table(Hook::Ingress(c"lo".into()), false, forward),
+            Self::EgressHook => table(Hook::Egress(c"lo".into()), false, forward),
+            Self::Tap => relay::open_tap(&pod.netns, c"probe").map(drop),
+            Self::Netem => {
+                veth(c"netem", c"netem-peer").and_then(|link| qdiscs::set_netem(route, link, &Netem::default()))
+            }
+            Self::Tbf => {
+                let bucket = Bucket { bytes_per_second: 1 << 20, burst_bytes: 1 << 16 };
+                veth(c"tbf", c"tbf-peer").and_then(|link| qdiscs::set_tbf(route, link, bucket, None, 1 << 16))
+            }
+            Self::Redirect => filters::redirect_all(route, LOOPBACK, LOOPBACK, Side::Ingress),
+            Self::BpfFilter => filters::ensure_clsact(route, LOOPBACK)
+                .and_then(|_| filters::divert_marked(route, LOOPBACK, 1, 1, None)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Features(u16);
+
+impl Features {
+    pub fn probe(without: &[Feature]) -> Self {
+        let mut scratch = match Netns::scratch().and_then(PodNetwork::enter) {
+            Ok(scratch) => scratch,
+            Err(error) => {
+                tracing::error!(%error, "cannot probe the kernel, so network faults will be refused");
+                return Self(0);
+            }
+        };
+        let works = |feature: &Feature| {
+            let needs_netdev = *feature == Feature::EgressHook && without.contains(&Feature::NetdevTables);
+            !without.contains(feature)
+                && !needs_netdev
+                && feature
+                    .attempt(&mut scratch)
+                    .inspect_err(|error| tracing::info!(%error, "no {}", feature.describe()))
+                    .is_ok()
+        };
+        Feature::value_variants().iter().copied().filter(works).collect()
+    }
+
+    pub fn has(self, feature: Feature) -> bool {
+        self.0 & 1 << feature as u8 != 0
+    }
+
+    pub fn require(self, feature: Feature) -> Result<(), Error> {
+        if self.has(feature) {
+            Ok(())
+        } else {
+            Err(Error::Unsupported(format!("the kernel lacks {}", feature.describe())))
+        }
+    }
+}
+
+impl FromIterator<Feature> for Features {
+    fn from_iter<I: IntoIterator<Item = Feature>>(features: I) -> Self {
+        Self(features.into_iter().fold(0, |bits, feature| bits | 1 << feature as u8))
+    }
+}
+
+impl fmt::Debug for Features {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(Feature::value_variants().iter().filter(|feature| self.has(**feature))).finish()
+    }
+}

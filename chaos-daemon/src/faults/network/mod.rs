@@ -1,0 +1,261 @@
+//! Network faults, inside the pod's own network namespace.
+//!
+//! nftables picks the packets, for as long as a set element that times out is there. It drops
+//! them itself, or sends them through a shaper: a link of ours that gives them back later.
+//!
+//! ```text
+//!   eth0 hook ── stage 1 ── stage 2 ── … ── on its way
+//!       ▲           │ matched
+//!       └─ shaper ◄─┘          back with the stage's tag, so it resumes at stage 2
+//! ```
+//!
+//! `lanes` and `ruleset` are the plan, as pure functions. This module makes the kernel match it.
+
+mod diversion;
+mod features;
+mod lanes;
+mod leftovers;
+mod netem;
+mod pod;
+mod relay;
+mod ruleset;
+mod shaper;
+mod stage;
+
+use std::collections::BTreeMap;
+
+use faultline_proto::{Counts, Impairment, NetworkFault, definition::Effect};
+
+pub use self::leftovers::sweep;
+use self::{
+    features::{Feature, Features},
+    lanes::{Lane, LaneId},
+    pod::PodNetwork,
+    ruleset::{Fate, Plan},
+    shaper::{Backend, Preference, Shaper},
+    stage::Stage,
+};
+use super::{Doing, Error, Holding, Order};
+use crate::{
+    clock::BootTime,
+    kernel::{
+        links::{self, Link},
+        nft::{self, Table, Transaction},
+        processes::{Process, Processes},
+        tc::filters::Side,
+    },
+};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// What shapes packets: the kernel's netem, or a relay in this process
+    #[arg(long, value_enum, default_value = "auto")]
+    network_backend: Preference,
+    /// The most that the relay holds for one fault on one pod, in MiB
+    #[arg(long, default_value_t = 64)]
+    relay_fault_mib: u32,
+    /// The most that the relay holds in all, in MiB
+    #[arg(long, default_value_t = 256)]
+    relay_total_mib: u32,
+    /// Kernel features to do without, as on an older kernel
+    #[arg(long, value_enum, value_delimiter = ',')]
+    without: Vec<Feature>,
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    features: Features,
+    preference: Preference,
+    memory: relay::Budget,
+    bytes_per_fault: usize,
+}
+
+impl Settings {
+    pub fn probe(options: &Options) -> Self {
+        let features = Features::probe(&options.without);
+        tracing::info!(?features, "probed the kernel");
+        let bytes = |mib: u32| (mib as usize).saturating_mul(1 << 20);
+        Self {
+            features,
+            preference: options.network_backend,
+            memory: relay::Budget::new(bytes(options.relay_total_mib)),
+            bytes_per_fault: bytes(options.relay_fault_mib),
+        }
+    }
+}
+
+pub struct Fault {
+    settings: Settings,
+    sandbox: Process,
+    pod: PodNetwork,
+    stage: Stage,
+    impairment: Impairment,
+    /// Kept until the end even if no longer fed, since they may still hold packets.
+    shapers: BTreeMap<(LaneId, Backend), Shaper>,
+    /// Where the tc filters send each link's marked packets, on kernels with no egress hook.
+    diversions: BTreeMap<i32, Option<i32>>,
+    tables: Vec<Table>,
+    until: BootTime,
+    /// Counted by tables that have since been replaced.
+    matched_earlier: u64,
+    counts: Counts,
+    caveat: String,
+}
+
+pub fn inject(settings: &Settings, processes: &Processes, order: &Order) -> Result<Fault, Error> {
+    settings.features.require(Feature::Nftables)?;
+    let sandbox = processes.sandbox(order.pod_uid).ok_or(Error::PodNotRunning)?;
+    let mut pod = PodNetwork::of(sandbox)?;
+    let tables = nft::tables(&mut pod.netfilter).doing("list the pod's nftables tables")?;
+    let mut fault = Fault {
+        settings: Settings { memory: settings.memory.share(settings.bytes_per_fault), ..settings.clone() },
+        sandbox: sandbox.clone(),
+        pod,
+        stage: Stage::after(tables.iter().map(|(_, name)| name.as_c_str()))?,
+        impairment: Impairment::default(),
+        shapers: BTreeMap::new(),
+        diversions: BTreeMap::new(),
+        tables: Vec::new(),
+        until: BootTime::default(),
+        matched_earlier: 0,
+        counts: Counts::default(),
+        caveat: String::new(),
+    };
+    fault.converge(order)?;
+    Ok(fault)
+}
+
+impl Holding for Fault {
+    fn converge(&mut self, order: &Order) -> Result<(), Error> {
+        let Effect::Network(wanted) = order.effect else { return Err(Error::Malformed("change of kind")) };
+        if !self.sandbox.is_alive() {
+            return Err(Error::SandboxGone);
+        }
+        let links = links::list(&mut self.pod.route).doing("list the pod's interfaces")?;
+        let tables = self.prepare(wanted, order, &links)?;
+        let intact = self.count(&links).doing("read the fault's counters")?;
+
+        let mut transaction = Transaction::default();
+        let rewrite = tables != self.tables;
+        if rewrite {
+            self.tables.iter().for_each(|table| transaction.delete(table.family, &table.name));
+            for table in &tables {
+                transaction.create(table);
+            }
+        } else if !intact {
+            return Err(Error::Unsupported("something in the pod removed the fault's rules".into()));
+        }
+        if rewrite || order.until != self.until {
+            let remaining = order.until.since(BootTime::now());
+            for table in &tables {
+                transaction.keep_live(table, remaining);
+            }
+        }
+        transaction.commit(&mut self.pod.netfilter).doing("write the nftables rules")?;
+        if rewrite {
+            self.matched_earlier = self.counts.matched_packets;
+        }
+        (self.tables, self.until) = (tables, order.until);
+        Ok(())
+    }
+
+    fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    fn caveat(&self) -> String {
+        self.caveat.clone()
+    }
+
+    fn recover(mut self: Box<Self>) -> Counts {
+        // The rules that bring packets back must outlast the shapers, so only the gate closes here.
+        // Whatever fails, dropping `self` removes the rest.
+        let mut transaction = Transaction::default();
+        self.tables.iter().for_each(|table| transaction.keep_live(table, std::time::Duration::ZERO));
+        let _ = transaction.commit(&mut self.pod.netfilter);
+        let links = links::list(&mut self.pod.route).unwrap_or_default();
+        let _ = self.count(&links);
+        self.shapers.values_mut().for_each(Shaper::flush);
+        self.counts
+    }
+}
+
+impl Fault {
+    /// Readies all that is inert until the returned tables feed it.
+    fn prepare(&mut self, wanted: &NetworkFault, order: &Order, links: &[Link]) -> Result<Vec<Table>, Error> {
+        let impairment = wanted.impairment.ok_or(Error::Malformed("impairment"))?;
+        let lanes = lanes::lanes(wanted, links)?;
+        let peers = lanes::peers(wanted, order.sets, || pod::node_addresses(links))?;
+        let features = self.settings.features;
+
+        if impairment != self.impairment {
+            for shaper in self.shapers.values_mut() {
+                shaper.tune(&mut self.pod.route, &impairment)?;
+            }
+            self.impairment = impairment;
+        }
+        self.caveat.clear();
+        let mut fates = Vec::new();
+        for lane in &lanes {
+            let fate = match shaper::plain_loss(&impairment) {
+                Some(probability) => Fate::Drop(probability),
+                None => Fate::Shape(self.shaper_for(lane, links)?),
+            };
+            if lane.side == Side::Egress && !features.has(Feature::EgressHook) {
+                self.divert(lane.link.index, fate)?;
+            }
+            fates.push((lane, fate));
+        }
+        let exits = self.shapers.iter().map(|((lane, _), shaper)| (*lane, shaper.exit_name().to_owned())).collect();
+        Ok(Plan { stage: self.stage, features, fates, peers: &peers, exits, links }.tables())
+    }
+
+    /// Returns the index of the link that feeds it.
+    fn shaper_for(&mut self, lane: &Lane, links: &[Link]) -> Result<i32, Error> {
+        let Settings { features, preference, .. } = self.settings;
+        let (backend, caveat) = shaper::choose(preference, features, &self.impairment)?;
+        self.caveat = caveat;
+        let key = (lane.id(), backend);
+        if let Some(shaper) = self.shapers.get(&key) {
+            return shaper.entry(links);
+        }
+        shaper::check_lane(lane, features, self.stage, links)?;
+        let shaper = Shaper::create(backend, &mut self.pod, self.stage, lane, &self.impairment, &self.settings)?;
+        Ok(self.shapers.entry(key).or_insert(shaper).entry_index)
+    }
+
+    fn divert(&mut self, link: i32, fate: Fate) -> Result<(), Error> {
+        let to = match fate {
+            Fate::Drop(_) => None,
+            Fate::Shape(entry) => Some(entry),
+        };
+        if self.diversions.insert(link, to) == Some(to) {
+            return Ok(());
+        }
+        self.settings.features.require(Feature::BpfFilter)?;
+        diversion::set(&mut self.pod.route, link, self.stage, to).doing("add a tc filter")
+    }
+
+    /// Updates the counts, and returns whether every rule is still there.
+    fn count(&mut self, links: &[Link]) -> std::io::Result<bool> {
+        let (mut matched, mut intact) = (self.matched_earlier, true);
+        for table in &self.tables {
+            let census = nft::census(&mut self.pod.netfilter, table)?;
+            matched += census.packets;
+            intact &= census.rules == table.chains.iter().map(|chain| chain.rules.len()).sum::<usize>();
+        }
+        let overflowed = self.shapers.values().map(|shaper| shaper.overflowed(links)).sum();
+        self.counts.matched_packets = self.counts.matched_packets.max(matched);
+        self.counts.overflowed_packets = self.counts.overflowed_packets.max(overflowed);
+        Ok(intact)
+    }
+}
+
+impl Drop for Fault {
+    fn drop(&mut self) {
+        if let Err(error) = leftovers::remove(&mut self.pod, |stage| stage == self.stage) {
+            tracing::warn!(%error, "part of a recovered fault stays until its deadline");
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! An impairment in the terms of the kernel's netem and tbf.
+
+use std::io;
+
+use faultline_proto::{Chance, Impairment, TokenBucket};
+
+use super::shaper::fraction;
+use crate::kernel::{
+    netlink::Socket,
+    tc::qdiscs::{self, Bucket, Netem},
+};
+
+/// With netem's default of 1,000, a long delay would drop packets.
+const MAX_DELAYED_PACKETS: u32 = 100_000;
+/// Packets that may wait for a slow link, on top of those being delayed.
+pub const LINK_QUEUE_PACKETS: u32 = 1_000;
+const ETHERNET_HEADER: u32 = 14;
+
+/// What netem cannot do. Its own correlation would lower the rate asked, so it is not used.
+pub fn shortfall(impairment: &Impairment) -> Option<&'static str> {
+    let delay = impairment.delay.unwrap_or_default();
+    let bursty =
+        |chance: Option<Chance>| chance.is_some_and(|chance| chance.probability > 0.0 && chance.correlation > 0.0);
+    if [impairment.duplicate, impairment.corrupt, delay.reorder].into_iter().any(bursty)
+        || (delay.jitter > 0 && delay.jitter_correlation > 0.0)
+    {
+        Some("netem applies correlation only to loss; the relay back end applies it to all")
+    } else if i32::try_from(delay.jitter).is_err() {
+        Some("netem limits jitter to 2.1 s; the relay back end does not")
+    } else {
+        None
+    }
+}
+
+pub fn tune(route: &mut Socket, link: i32, mtu: u32, impairment: &Impairment) -> io::Result<()> {
+    let Some(bandwidth) = impairment.bandwidth else { return qdiscs::set_netem(route, link, &netem(mtu, impairment)) };
+    // tbf drops every packet that is larger than its bucket or its queue.
+    let frame = mtu + ETHERNET_HEADER;
+    let bucket = |bucket: TokenBucket| Bucket {
+        bytes_per_second: bucket.bytes_per_second,
+        // Twice, because the kernel rounds the size through a time and back.
+        burst_bytes: bucket.burst_bytes.max(2 * frame),
+    };
+    let sustained = bucket(bandwidth.sustained.unwrap_or_default());
+    qdiscs::set_tbf(route, link, sustained, bandwidth.peak.map(bucket), bandwidth.queue_bytes.max(frame))
+}
+
+fn netem(mtu: u32, impairment: &Impairment) -> Netem {
+    let delay = impairment.delay.unwrap_or_default();
+    let loss = impairment.loss.unwrap_or_default();
+    let probability = |chance: Option<Chance>| fraction(chance.unwrap_or_default().probability);
+    let redraw = 1.0 - loss.correlation;
+    let in_flight =
+        u128::from(impairment.bytes_per_second) * u128::from(delay.latency) / 1_000_000_000 / u128::from(mtu.max(1));
+    let behind_link = u32::try_from(in_flight).unwrap_or(u32::MAX).saturating_add(LINK_QUEUE_PACKETS);
+    Netem {
+        latency: delay.latency.try_into().unwrap_or(i64::MAX),
+        jitter: delay.jitter.try_into().unwrap_or(i64::MAX),
+        limit_packets: MAX_DELAYED_PACKETS.min(if impairment.bytes_per_second == 0 { u32::MAX } else { behind_link }),
+        loss: (fraction(redraw * loss.probability), fraction(redraw * (1.0 - loss.probability))),
+        duplicate: probability(impairment.duplicate),
+        corrupt: probability(impairment.corrupt),
+        reorder: probability(delay.reorder),
+        gap: delay.reorder.map_or(0, |_| delay.reorder_gap.max(1)),
+        bytes_per_second: impairment.bytes_per_second,
+    }
+}

@@ -1,0 +1,58 @@
+//! The way into one pod's network.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket},
+};
+
+use ipnet::IpNet;
+use nix::sys::socket::SockProtocol;
+
+use crate::{
+    faults::{Doing, Error},
+    kernel::{links::Link, netlink::Socket, netns::Netns, processes::Process},
+};
+
+pub struct PodNetwork {
+    pub netns: Netns,
+    pub route: Socket,
+    /// Owns the tables made through it.
+    pub netfilter: Socket,
+}
+
+impl PodNetwork {
+    pub fn of(sandbox: &Process) -> Result<Self, Error> {
+        let netns = Netns::of(sandbox.pid);
+        // Checked after opening, so the namespace cannot be that of a reused process ID.
+        if !sandbox.is_alive() {
+            return Err(Error::SandboxGone);
+        }
+        let netns = netns.doing("open the pod's network namespace")?;
+        if netns.is_off_limits().doing("identify the node's network namespace")? {
+            return Err(Error::HostNetwork);
+        }
+        Self::enter(netns).doing("enter the pod's network namespace")
+    }
+
+    pub fn enter(netns: Netns) -> io::Result<Self> {
+        let (route, netfilter) = netns
+            .open(|| Ok((Socket::open(SockProtocol::NetlinkRoute)?, Socket::open(SockProtocol::NetlinkNetFilter)?)))?;
+        Ok(Self { netns, route, netfilter })
+    }
+}
+
+/// The addresses from which the node reaches these links, which is where the kubelet's probes
+/// come from. On a bridge that is the gateway, not the node's own address.
+pub fn node_addresses(links: &[Link]) -> Result<Vec<IpNet>, Error> {
+    // Connecting a UDP socket consults the routes and sends nothing.
+    let source = |pod: &IpAddr| {
+        let any = if pod.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
+        let socket = UdpSocket::bind((any, 0)).ok()?;
+        socket.connect((*pod, 9)).ok()?;
+        Some(IpNet::from(socket.local_addr().ok()?.ip()))
+    };
+    let addresses = links.iter().flat_map(|link| &link.addresses);
+    Netns::node()
+        .and_then(|node| node.open(|| Ok(addresses.filter_map(source).collect())))
+        .doing("find the node's address")
+}

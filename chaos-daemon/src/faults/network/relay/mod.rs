@@ -1,0 +1,193 @@
+//! Shaping without netem: a thread reads frames from a TAP, holds them, and writes them back.
+//!
+//! A frame read from a TAP is no longer charged to its socket, so TCP keeps its full window.
+
+mod budget;
+mod model;
+
+use std::{
+    collections::BTreeMap,
+    ffi::CStr,
+    fs::{File, OpenOptions},
+    io::{self, Read, Write},
+    os::{fd::AsFd, unix::fs::OpenOptionsExt},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use faultline_proto::Impairment;
+use nix::{
+    errno::Errno,
+    libc,
+    poll::{PollFd, PollFlags, ppoll},
+    sys::{eventfd::EventFd, prctl},
+};
+use parking_lot::Mutex;
+
+pub use self::budget::Budget;
+use self::model::Model;
+use crate::kernel::{netns::Netns, sys};
+
+const VIRTIO_HEADER: usize = 10;
+/// A GSO packet with all its headers.
+const MAX_FRAME: usize = (64 << 10) + 128;
+/// What a held frame costs beyond its bytes.
+const BOOKKEEPING: usize = 64;
+/// Frames read before those that are due get their turn.
+const READ_BATCH: usize = 32;
+
+pub fn open_tap(netns: &Netns, name: &CStr) -> io::Result<File> {
+    // The device is made in the namespace that its descriptor was opened in.
+    let tun =
+        netns.open(|| OpenOptions::new().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun"))?;
+    sys::create_tap(&tun, name)?;
+    Ok(tun)
+}
+
+pub struct Relay {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Shared {
+    tap: File,
+    model: Mutex<Model>,
+    stopping: AtomicBool,
+    wake: EventFd,
+    overflowed: AtomicU64,
+}
+
+impl Relay {
+    /// It passes frames straight through until it is tuned.
+    pub fn start(netns: &Netns, name: &CStr, budget: Budget) -> io::Result<Self> {
+        let shared = Arc::new(Shared {
+            tap: open_tap(netns, name)?,
+            model: Mutex::new(Model::new(fastrand::Rng::new())),
+            stopping: AtomicBool::new(false),
+            wake: EventFd::new()?,
+            overflowed: AtomicU64::new(0),
+        });
+        let mut worker =
+            Worker { shared: shared.clone(), budget, epoch: Instant::now(), held: BTreeMap::new(), arrivals: 0 };
+        let thread = thread::Builder::new().name("relay".into()).spawn(move || {
+            if let Err(error) = worker.run() {
+                tracing::warn!(%error, "a relay stopped");
+            }
+            worker.release(Duration::MAX);
+        })?;
+        Ok(Self { shared, thread: Some(thread) })
+    }
+
+    pub fn tune(&self, impairment: &Impairment) -> io::Result<()> {
+        sys::set_tap_offloads(&self.shared.tap, !model::needs_single_packets(impairment))?;
+        self.shared.model.lock().tune(impairment);
+        Ok(())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.thread.as_ref().is_some_and(|thread| !thread.is_finished())
+    }
+
+    pub fn overflowed(&self) -> u64 {
+        self.shared.overflowed.load(Ordering::Relaxed)
+    }
+
+    /// Returns once every held frame has been written back.
+    pub fn stop(&mut self) {
+        self.shared.stopping.store(true, Ordering::Relaxed);
+        if let (Ok(_), Some(thread)) = (self.shared.wake.write(1), self.thread.take()) {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+struct Worker {
+    shared: Arc<Shared>,
+    budget: Budget,
+    epoch: Instant,
+    /// By departure time, then by order of arrival.
+    held: BTreeMap<(Duration, u64), Box<[u8]>>,
+    arrivals: u64,
+}
+
+impl Worker {
+    fn run(&mut self) -> io::Result<()> {
+        // The default lets every wake-up be 50 µs late.
+        prctl::set_timerslack(1)?;
+        let mut buffer = vec![0; MAX_FRAME];
+        loop {
+            let drained = self.receive(&mut buffer)?;
+            self.release(self.epoch.elapsed());
+            if self.shared.stopping.load(Ordering::Relaxed) {
+                return Ok(());
+            }
+            if drained {
+                self.wait()?;
+            }
+        }
+    }
+
+    /// Returns whether the TAP is now empty.
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<bool> {
+        for _ in 0..READ_BATCH {
+            let length = match (&self.shared.tap).read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(true),
+                // One frame that a TAP cannot express, which the kernel has dropped.
+                Err(error) if error.raw_os_error() == Some(libc::EINVAL) => continue,
+                length => length?.min(buffer.len()),
+            };
+            let Some(packet) = buffer.get(VIRTIO_HEADER..length) else { continue };
+            let departures = self.shared.model.lock().admit(self.epoch.elapsed(), packet);
+            for departure in departures.into_iter().flatten() {
+                if !self.budget.take(length + BOOKKEEPING) {
+                    self.shared.overflowed.fetch_add(1, Ordering::Relaxed);
+                    continue;
+                }
+                let mut frame = Box::<[u8]>::from(&buffer[..length]);
+                if let Some(bit) = departure.flipped_bit {
+                    frame[VIRTIO_HEADER + bit / 8] ^= 1 << (bit % 8);
+                }
+                self.arrivals += 1;
+                self.held.insert((departure.at, self.arrivals), frame);
+            }
+        }
+        Ok(false)
+    }
+
+    fn release(&mut self, now: Duration) {
+        while let Some(first) = self.held.first_entry().filter(|first| first.key().0 <= now) {
+            let frame = first.remove();
+            if (&self.shared.tap).write(&frame).is_err() {
+                self.shared.overflowed.fetch_add(1, Ordering::Relaxed);
+            }
+            self.budget.give_back(frame.len() + BOOKKEEPING);
+        }
+    }
+
+    fn wait(&self) -> io::Result<()> {
+        // Capped, so that any delay fits the system call's signed seconds.
+        let timeout = self
+            .held
+            .first_key_value()
+            .map(|((at, _), _)| at.saturating_sub(self.epoch.elapsed()).min(Duration::from_hours(1)));
+        let mut fds = [self.shared.tap.as_fd(), self.shared.wake.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        match ppoll(&mut fds, timeout.map(Into::into), None) {
+            // The link is gone, and would report so without end.
+            Ok(_) if fds[0].revents().is_some_and(|events| events.contains(PollFlags::POLLERR)) => {
+                Err(io::ErrorKind::NetworkDown.into())
+            }
+            Ok(_) | Err(Errno::EINTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}

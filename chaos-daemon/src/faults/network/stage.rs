@@ -1,0 +1,124 @@
+//! A fault's place in the order of one pod's faults, and the names and tags that follow from it.
+//!
+//! Everything that we put in a pod is recognisable by name, so the kernel is the only record.
+
+use std::ffi::{CStr, CString};
+
+use super::{lanes::LaneId, shaper::Backend};
+use crate::{faults::Error, kernel::tc::filters::Side};
+
+const TABLE_PREFIX: &str = "faultline-";
+const LINK_PREFIX: &str = "flt";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Stage(pub u16);
+
+/// One of a shaper's links.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Port {
+    /// Both entry and exit.
+    Tap,
+    VethEntry,
+    VethExit,
+}
+
+impl Port {
+    const LETTERS: [(Self, char); 3] = [(Self::Tap, 't'), (Self::VethEntry, 'n'), (Self::VethExit, 'x')];
+
+    pub fn entry_and_exit(backend: Backend) -> (Self, Self) {
+        match backend {
+            Backend::Relay => (Self::Tap, Self::Tap),
+            Backend::Netem => (Self::VethEntry, Self::VethExit),
+        }
+    }
+}
+
+/// Our names are made of hex digits and fixed words, so they hold no NUL.
+pub fn name(text: String) -> CString {
+    CString::new(text).unwrap_or_default()
+}
+
+impl Stage {
+    pub const FIRST: Self = Self(1);
+    pub const LAST: Self = Self(u16::MAX);
+
+    /// The stage after all that have a table among these.
+    pub fn after<'a>(tables: impl Iterator<Item = &'a CStr>) -> Result<Self, Error> {
+        let highest = tables.filter_map(Self::of_table).max().map_or(0, |stage| stage.0);
+        let overflow =
+            || Error::Unsupported("65,535 network faults have overlapped on this pod; let them all end".into());
+        highest.checked_add(1).map(Self).ok_or_else(overflow)
+    }
+
+    pub fn table(self) -> CString {
+        name(format!("{TABLE_PREFIX}{}", self.0))
+    }
+
+    pub fn of_table(table: &CStr) -> Option<Self> {
+        let stage = Self(table.to_str().ok()?.strip_prefix(TABLE_PREFIX)?.parse().ok()?);
+        (*stage.table() == *table).then_some(stage)
+    }
+
+    pub fn link(self, lane: LaneId, port: Port) -> CString {
+        let side = if lane.side == Side::Egress { 'o' } else { 'i' };
+        let letter = Port::LETTERS.iter().find(|(known, _)| *known == port).map_or('?', |(_, letter)| *letter);
+        name(format!("{LINK_PREFIX}{:04x}{side}{:x}{letter}", self.0, lane.link))
+    }
+
+    pub fn of_link(link: &CStr) -> Option<(Self, LaneId, Port)> {
+        let (stage, rest) = link.to_str().ok()?.strip_prefix(LINK_PREFIX)?.split_at_checked(4)?;
+        let (side, rest) = rest.split_at_checked(1)?;
+        let (port, index) =
+            Port::LETTERS.iter().find_map(|(port, letter)| Some((*port, rest.strip_suffix(*letter)?)))?;
+        let stage = Self(u16::from_str_radix(stage, 16).ok()?);
+        let side = if side == "o" { Side::Egress } else { Side::Ingress };
+        let lane = LaneId { side, link: i32::from_str_radix(index, 16).ok()? };
+        (*stage.link(lane, port) == *link).then_some((stage, lane, port))
+    }
+
+    /// Tags an outgoing packet as seen by this stage. nftables orders bytes from the left, so the
+    /// stage comes last. The fixed part avoids kube-proxy's mark bits.
+    pub fn mark(self) -> [u8; 4] {
+        let [high, low] = self.0.to_be_bytes();
+        [0xf1, 0x30, high, low]
+    }
+
+    /// Tags an incoming packet, as its source address. A mark would not survive a TAP, and
+    /// nftables could not set one on the way back, since tc runs before it.
+    pub fn source_mac(self) -> [u8; 6] {
+        let [high, low] = self.0.to_be_bytes();
+        [0x02, 0xfa, 0x17, 0x11, high, low]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_fault_goes_after_those_in_force() {
+        let tables = [c"filter", c"faultline-7", c"faultline-2", c"faultline-x", c"faultline-+9"];
+        assert_eq!(Stage::after(tables.into_iter()).unwrap(), Stage(8));
+        assert_eq!(Stage::after([].into_iter()).unwrap(), Stage::FIRST);
+        assert!(Stage::after([c"faultline-65535"].into_iter()).is_err());
+    }
+
+    #[test]
+    fn link_names_read_back_and_fit_the_kernels_limit() {
+        for (port, _) in Port::LETTERS {
+            for side in [Side::Egress, Side::Ingress] {
+                let lane = LaneId { side, link: 0xff_ffff };
+                let name = Stage::LAST.link(lane, port);
+                assert_eq!(Stage::of_link(&name), Some((Stage::LAST, lane, port)));
+                assert!(name.count_bytes() <= 15);
+            }
+        }
+    }
+
+    #[test]
+    fn other_links_are_not_ours() {
+        for name in [c"eth0", c"flt", c"flt0", c"flt0001o2", c"flt0001z2t", c"flt000Ao2t", c"fltéééé"] {
+            assert_eq!(Stage::of_link(name), None, "{name:?}");
+        }
+    }
+}

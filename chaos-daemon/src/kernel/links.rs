@@ -1,0 +1,90 @@
+//! Network interfaces.
+
+use std::{
+    ffi::{CStr, CString},
+    io,
+    net::IpAddr,
+};
+
+use netlink_bindings::{
+    rt_addr,
+    rt_link::{self, Ifinfomsg},
+    traits::Pusher,
+};
+use nix::{libc, net::if_::InterfaceFlags};
+
+use super::netlink::{Socket, put};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Link {
+    pub index: i32,
+    pub name: CString,
+    pub up: bool,
+    pub loopback: bool,
+    pub ethernet: bool,
+    pub mac: Vec<u8>,
+    pub mtu: u32,
+    /// Global addresses only.
+    pub addresses: Vec<IpAddr>,
+    pub dropped: u64,
+}
+
+pub fn list(route: &mut Socket) -> io::Result<Vec<Link>> {
+    let request = rt_addr::Request::new().op_getaddr_dump(&rt_addr::Ifaddrmsg::new());
+    let addresses = route.query(&request, |(header, attributes)| {
+        let address = attributes.get_local().or_else(|_| attributes.get_address()).ok()?;
+        (header.ifa_scope == libc::RT_SCOPE_UNIVERSE).then_some((header.ifa_index.cast_signed(), address))
+    })?;
+    route.query(&rt_link::Request::new().op_getlink_dump(&Ifinfomsg::new()), |(header, attributes)| {
+        let flags = InterfaceFlags::from_bits_truncate(header.ifi_flags.cast_signed());
+        Some(Link {
+            index: header.ifi_index,
+            name: attributes.get_ifname().ok()?.to_owned(),
+            up: flags.contains(InterfaceFlags::IFF_UP),
+            loopback: flags.contains(InterfaceFlags::IFF_LOOPBACK),
+            ethernet: header.ifi_type == libc::ARPHRD_ETHER,
+            mac: attributes.get_address().unwrap_or_default().to_vec(),
+            mtu: attributes.get_mtu().ok()?,
+            addresses: addresses.iter().filter(|(index, _)| *index == header.ifi_index).map(|(_, ip)| *ip).collect(),
+            dropped: attributes.get_stats64().map_or(0, |stats| stats.tx_dropped),
+        })
+    })
+}
+
+pub fn index_of(route: &mut Socket, name: &CStr) -> io::Result<i32> {
+    let mut request = rt_link::Request::new().op_getlink_do(&Ifinfomsg::new());
+    request.encode().push_ifname(name);
+    let found = route.query(&request, |(header, _)| Some(header.ifi_index))?;
+    found.first().copied().ok_or_else(|| io::ErrorKind::NotFound.into())
+}
+
+pub fn create_veth(route: &mut Socket, name: &CStr, peer: &CStr) -> io::Result<()> {
+    const INFO_DATA: u16 = 2;
+    const VETH_PEER: u16 = 1;
+    let mut peer_link = Ifinfomsg::new().as_slice().to_vec();
+    put(&mut peer_link, libc::IFLA_IFNAME, peer.to_bytes_with_nul());
+    let mut data = Vec::new();
+    put(&mut data, VETH_PEER, &peer_link);
+
+    let mut request = rt_link::Request::new().set_create().set_excl().op_newlink_do(&Ifinfomsg::new());
+    put(request.encode().push_ifname(name).nested_linkinfo().push_kind(c"veth").as_vec_mut(), INFO_DATA, &data);
+    route.call(&request)
+}
+
+/// Brings a link up with ARP and multicast off, so that it sends nothing of its own.
+pub fn bring_up_silent(route: &mut Socket, index: i32, mac: &[u8], mtu: u32, queue_length: u32) -> io::Result<()> {
+    let on = InterfaceFlags::IFF_UP | InterfaceFlags::IFF_NOARP;
+    let header = Ifinfomsg {
+        ifi_index: index,
+        ifi_flags: on.bits().cast_unsigned(),
+        ifi_change: (on | InterfaceFlags::IFF_MULTICAST).bits().cast_unsigned(),
+        ..Ifinfomsg::new()
+    };
+    let mut request = rt_link::Request::new().op_setlink_do(&header);
+    request.encode().push_address(mac).push_mtu(mtu).push_txqlen(queue_length);
+    route.call(&request)
+}
+
+pub fn delete(route: &mut Socket, index: i32) -> io::Result<()> {
+    route.call(&rt_link::Request::new().op_dellink_do(&Ifinfomsg { ifi_index: index, ..Ifinfomsg::new() }))
+}

@@ -1,0 +1,9 @@
+//! Linux, with no knowledge of faults.
+
+pub mod links;
+pub mod netlink;
+pub mod netns;
+pub mod nft;
+pub mod processes;
+pub mod sys;
+pub mod tc;

@@ -1,0 +1,131 @@
+//! A netlink socket that stays bound to the namespace it was opened in.
+//!
+//! `netlink-bindings` encodes the messages. Its companion socket crate opens sockets lazily, in
+//! whichever namespace the caller is in, and cannot grow its buffer for a large transaction.
+
+use std::{
+    io,
+    os::fd::{AsRawFd, OwnedFd},
+};
+
+use netlink_bindings::{
+    builtin::Nlmsghdr,
+    traits::{NetlinkRequest, Protocol},
+    utils::push_header,
+};
+use nix::sys::{
+    socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, setsockopt, socket, sockopt},
+    time::TimeVal,
+};
+
+const REQUEST: u16 = 0x1;
+const ACKNOWLEDGE: u16 = 0x4;
+const ERROR: u16 = 2;
+const DONE: u16 = 3;
+const HEADER: usize = 16;
+/// The kernel never puts more than this in one datagram.
+const DATAGRAM: usize = 32 << 10;
+
+pub struct Message {
+    kind: u16,
+    flags: u16,
+    payload: Vec<u8>,
+}
+
+impl Message {
+    pub fn of(request: &impl NetlinkRequest) -> Self {
+        let kind = match request.protocol() {
+            Protocol::Raw { request_type, .. } => request_type,
+            // No generic family is compiled in, and the kernel refuses type 0.
+            Protocol::Generic(_) => 0,
+        };
+        Self { kind, flags: request.flags() | REQUEST, payload: request.payload().to_vec() }
+    }
+}
+
+pub struct Socket {
+    fd: OwnedFd,
+    sequence: u32,
+}
+
+impl Socket {
+    pub fn open(protocol: SockProtocol) -> io::Result<Self> {
+        let fd = socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?;
+        // A transaction must fit one write. This is a limit, and allocates nothing.
+        setsockopt(&fd, sockopt::SndBufForce, &(32 << 20))?;
+        setsockopt(&fd, sockopt::ReceiveTimeout, &TimeVal::new(5, 0))?;
+        Ok(Self { fd, sequence: 0 })
+    }
+
+    pub fn call(&mut self, request: &impl NetlinkRequest) -> io::Result<()> {
+        self.exchange(&[Message::of(request)], 0, |_| ())
+    }
+
+    /// Collects what `read` makes of each reply.
+    pub fn query<R: NetlinkRequest, T>(
+        &mut self,
+        request: &R,
+        mut read: impl FnMut(R::ReplyType<'_>) -> Option<T>,
+    ) -> io::Result<Vec<T>> {
+        let mut found = Vec::new();
+        self.exchange(&[Message::of(request)], 0, |payload| found.extend(read(R::decode_reply(payload))))?;
+        Ok(found)
+    }
+
+    /// Sends the messages in one write, and reads until the one at `awaited` is acknowledged or
+    /// any of them is refused.
+    pub fn exchange(
+        &mut self,
+        messages: &[Message],
+        awaited: usize,
+        mut on_reply: impl FnMut(&[u8]),
+    ) -> io::Result<()> {
+        // One number for the whole exchange, so that what an earlier one left unread is skipped.
+        self.sequence = self.sequence.wrapping_add(1);
+        let mut bytes = Vec::new();
+        for (at, message) in messages.iter().enumerate() {
+            let header = Nlmsghdr {
+                len: u32::try_from(HEADER + message.payload.len()).map_err(io::Error::other)?,
+                r#type: message.kind,
+                flags: message.flags | if at == awaited { ACKNOWLEDGE } else { 0 },
+                seq: self.sequence,
+                pid: 0,
+            };
+            bytes.extend(header.as_slice().iter().chain(&message.payload));
+            bytes.resize(bytes.len().next_multiple_of(4), 0);
+        }
+        send(self.fd.as_raw_fd(), &bytes, MsgFlags::empty())?;
+
+        let mut buffer = vec![0; DATAGRAM];
+        loop {
+            let length = recv(self.fd.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
+            for (header, payload) in split(&buffer[..length]).filter(|(header, _)| header.seq == self.sequence) {
+                if !matches!(header.r#type, ERROR | DONE) {
+                    on_reply(payload);
+                    continue;
+                }
+                return match payload.first_chunk().map_or(0, |code| i32::from_ne_bytes(*code)) {
+                    0 => Ok(()),
+                    code => Err(io::Error::from_raw_os_error(code.saturating_neg())),
+                };
+            }
+        }
+    }
+}
+
+/// The messages of one datagram. The last may be cut short, as the echo of a large request is.
+fn split(mut datagram: &[u8]) -> impl Iterator<Item = (Nlmsghdr, &[u8])> {
+    std::iter::from_fn(move || {
+        let header = Nlmsghdr::new_from_slice(datagram.get(..HEADER)?)?;
+        let length = (header.len as usize).clamp(HEADER, datagram.len());
+        let payload = &datagram[HEADER..length];
+        datagram = datagram.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((header, payload))
+    })
+}
+
+/// Appends a small attribute that the bindings have no method for.
+pub fn put(buffer: &mut Vec<u8>, kind: u16, value: &[u8]) {
+    push_header(buffer, kind, u16::try_from(value.len()).unwrap_or_default());
+    buffer.extend(value);
+}

@@ -1,0 +1,114 @@
+//! The steps of an nftables rule. They share one register, and compare bytes left to right.
+
+use std::ffi::CString;
+
+use netlink_bindings::{
+    nftables::{CmpOps, MetaKeys, PayloadBase, PushExprListAttrs, RangeOps, Registers, VerdictCode},
+    traits::Pusher,
+};
+
+use crate::kernel::netlink::put;
+
+const REGISTER: u32 = Registers::Reg1 as u32;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Expr {
+    Load(Vec<u8>),
+    LoadEtherType,
+    LoadProtocol,
+    LoadMark,
+    LoadInputLink,
+    LoadOutputLink,
+    /// Four random bytes.
+    LoadRandom,
+    LoadSourceMac,
+    /// An offset and a length in the IP header.
+    LoadNetwork(u32, u32),
+    /// An offset and a length after the IP header.
+    LoadTransport(u32, u32),
+
+    Is(Vec<u8>),
+    IsNot(Vec<u8>),
+    IsBelow(Vec<u8>),
+    IsWithin(Vec<u8>, Vec<u8>),
+    IsIn(CString),
+    IsNotIn(CString),
+
+    StoreMark,
+    StoreSourceMac,
+    Count,
+    /// Sends the packet out of the link whose index is in the register.
+    Forward,
+    Accept,
+    Drop,
+    Goto(CString),
+}
+
+impl Expr {
+    pub(super) fn encode<P: Pusher>(&self, list: PushExprListAttrs<P>) -> PushExprListAttrs<P> {
+        let mut encoded = Vec::new();
+        self.encode_into(&mut encoded);
+        let mut element = list.nested_elem();
+        element.as_vec_mut().extend(encoded);
+        element.end_nested()
+    }
+
+    fn encode_into(&self, buffer: &mut Vec<u8>) {
+        use netlink_bindings::nftables::PushExprAttrs as Push;
+        type Out<'a> = Push<&'a mut Vec<u8>>;
+        let meta = |out: Out, key: MetaKeys| drop(out.nested_data_meta().push_key(key as u32).push_dreg(REGISTER));
+        let payload = |out: Out, base: PayloadBase, offset, length, store| {
+            let field = out.nested_data_payload().push_base(base as u32).push_offset(offset).push_len(length);
+            drop(if store { field.push_sreg(REGISTER) } else { field.push_dreg(REGISTER) });
+        };
+        let compare = |out: Out, op: CmpOps, value| {
+            out.nested_data_cmp().push_sreg(REGISTER).push_op(op as u32).nested_data().push_value(value);
+        };
+        let lookup = |out: Out, set, invert: bool| {
+            out.nested_data_lookup().push_sreg(REGISTER).push_set(set).push_flags(invert.into());
+        };
+        let verdict = |out: Out, code: VerdictCode, chain: Option<&CString>| {
+            let data = out.nested_data_immediate().push_dreg(Registers::RegVerdict as u32).nested_data();
+            let verdict = data.nested_verdict().push_code(code as u32);
+            if let Some(chain) = chain {
+                verdict.push_chain(chain);
+            }
+        };
+
+        let out = Push::new(buffer);
+        match self {
+            Self::Load(value) => drop(out.nested_data_immediate().push_dreg(REGISTER).nested_data().push_value(value)),
+            Self::LoadEtherType => meta(out, MetaKeys::Protocol),
+            Self::LoadProtocol => meta(out, MetaKeys::L4Proto),
+            Self::LoadMark => meta(out, MetaKeys::Mark),
+            Self::LoadInputLink => meta(out, MetaKeys::Iif),
+            Self::LoadOutputLink => meta(out, MetaKeys::Oif),
+            Self::LoadRandom => meta(out, MetaKeys::Prandom),
+            Self::LoadSourceMac => payload(out, PayloadBase::LinkLayerHeader, 6, 6, false),
+            Self::LoadNetwork(offset, length) => payload(out, PayloadBase::NetworkHeader, *offset, *length, false),
+            Self::LoadTransport(offset, length) => payload(out, PayloadBase::TransportHeader, *offset, *length, false),
+            Self::Is(value) => compare(out, CmpOps::Eq, value),
+            Self::IsNot(value) => compare(out, CmpOps::Neq, value),
+            Self::IsBelow(value) => compare(out, CmpOps::Lt, value),
+            Self::IsWithin(first, last) => {
+                let range = out.nested_data_range().push_sreg(REGISTER).push_op(RangeOps::Eq as u32);
+                range.nested_from_data().push_value(first).end_nested().nested_to_data().push_value(last);
+            }
+            Self::IsIn(set) => lookup(out, set, false),
+            Self::IsNotIn(set) => lookup(out, set, true),
+            Self::StoreMark => drop(out.nested_data_meta().push_key(MetaKeys::Mark as u32).push_sreg(REGISTER)),
+            Self::StoreSourceMac => payload(out, PayloadBase::LinkLayerHeader, 6, 6, true),
+            Self::Count => drop(out.nested_data_counter()),
+            Self::Forward => {
+                const DATA: u16 = 2;
+                const DEVICE_REGISTER: u16 = 1;
+                let mut data = Vec::new();
+                put(&mut data, DEVICE_REGISTER, &REGISTER.to_be_bytes());
+                put(out.push_name(c"fwd").as_vec_mut(), DATA, &data);
+            }
+            Self::Accept => verdict(out, VerdictCode::Accept, None),
+            Self::Drop => verdict(out, VerdictCode::Drop, None),
+            Self::Goto(chain) => verdict(out, VerdictCode::Goto, Some(chain)),
+        }
+    }
+}

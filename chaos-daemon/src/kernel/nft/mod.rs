@@ -1,0 +1,213 @@
+//! nftables: whole tables, described as values and written in one transaction.
+
+mod expr;
+mod intervals;
+
+use std::{
+    ffi::{CStr, CString},
+    io,
+    time::Duration,
+};
+
+use ipnet::IpNet;
+use netlink_bindings::nftables::{ExprOps, Nfgenmsg, Request, SetFlags, TableFlags};
+
+pub use self::{expr::Expr, intervals::IpFamily};
+use super::netlink::{Message, Socket};
+
+/// In every table: the set of IPv4's and IPv6's EtherTypes, whose elements time out.
+pub const LIVE: &CStr = c"live";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Inet = 1,
+    Netdev = 5,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hook {
+    Ingress(CString),
+    /// Needs Linux 5.16.
+    Egress(CString),
+    Prerouting,
+    Postrouting,
+}
+
+impl Hook {
+    pub fn family(&self) -> Family {
+        match self {
+            Self::Ingress(_) | Self::Egress(_) => Family::Netdev,
+            Self::Prerouting | Self::Postrouting => Family::Inet,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chain {
+    pub name: CString,
+    /// With its priority. `None` for a chain that is only jumped to.
+    pub hook: Option<(Hook, i32)>,
+    pub rules: Vec<Vec<Expr>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Set {
+    pub name: CString,
+    pub family: IpFamily,
+    pub networks: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    pub family: Family,
+    pub name: CString,
+    /// An owned table dies with the socket that made it. Needs Linux 5.13.
+    pub owned: bool,
+    pub sets: Vec<Set>,
+    pub chains: Vec<Chain>,
+}
+
+fn header(family: Family) -> Nfgenmsg {
+    Nfgenmsg { nfgen_family: family as u8, ..Nfgenmsg::new() }
+}
+
+/// Changes that take effect together or not at all.
+#[derive(Default)]
+pub struct Transaction(Vec<Message>);
+
+impl Transaction {
+    /// The table's `LIVE` set starts empty.
+    pub fn create(&mut self, table: &Table) {
+        const ETHER_TYPE: u32 = 10;
+        let mut request = Request::new().set_create().set_excl().op_newtable_do(&header(table.family));
+        request.encode().push_name(&table.name).push_flags(if table.owned { TableFlags::Owner as u32 } else { 0 });
+        self.0.push(Message::of(&request));
+
+        self.create_set(table, LIVE, SetFlags::Timeout, (ETHER_TYPE, 2));
+        for set in &table.sets {
+            self.create_set(table, &set.name, SetFlags::Interval, set.family.key());
+            self.fill(table, set);
+        }
+        // All chains come before any rule, which may jump to one.
+        for chain in &table.chains {
+            self.create_chain(table, chain);
+        }
+        for chain in &table.chains {
+            for rule in &chain.rules {
+                let mut request = Request::new().set_create().set_append().op_newrule_do(&header(table.family));
+                let list = request.encode().push_table(&table.name).push_chain(&chain.name).nested_expressions();
+                rule.iter().fold(list, |list, expr| expr.encode(list)).end_nested();
+                self.0.push(Message::of(&request));
+            }
+        }
+    }
+
+    fn create_set(&mut self, table: &Table, name: &CStr, flags: SetFlags, (key_type, key_length): (u32, u32)) {
+        let id = u32::try_from(self.0.len()).unwrap_or(u32::MAX);
+        let mut request = Request::new().set_create().op_newset_do(&header(table.family));
+        let set = request.encode().push_table(&table.name).push_name(name).push_id(id);
+        set.push_flags(flags as u32).push_key_type(key_type).push_key_len(key_length);
+        self.0.push(Message::of(&request));
+    }
+
+    fn fill(&mut self, table: &Table, set: &Set) {
+        // An attribute holds at most 64 KiB.
+        for bounds in intervals::bounds(set.family, &set.networks).chunks(1000) {
+            let mut request = Request::new().set_create().op_newsetelem_do(&header(table.family));
+            let mut list = request.encode().push_table(&table.name).push_set(&set.name).nested_elements();
+            for bound in bounds {
+                let element = list.nested_elem().push_flags(&u32::from(bound.is_end).to_be_bytes());
+                list = element.nested_key().push_value(&bound.key).end_nested().end_nested();
+            }
+            list.end_nested();
+            self.0.push(Message::of(&request));
+        }
+    }
+
+    fn create_chain(&mut self, table: &Table, chain: &Chain) {
+        let mut request = Request::new().set_create().op_newchain_do(&header(table.family));
+        let attributes = request.encode().push_table(&table.name).push_name(&chain.name);
+        if let Some((hook, priority)) = &chain.hook {
+            let at = attributes.push_type(c"filter").nested_hook().push_priority(*priority);
+            match hook {
+                Hook::Ingress(device) => at.push_num(0).push_dev(device),
+                Hook::Egress(device) => at.push_num(1).push_dev(device),
+                Hook::Prerouting => at.push_num(0),
+                Hook::Postrouting => at.push_num(4),
+            };
+        } else {
+            drop(attributes);
+        }
+        self.0.push(Message::of(&request));
+    }
+
+    pub fn delete(&mut self, family: Family, name: &CStr) {
+        let mut request = Request::new().op_deltable_do(&header(family));
+        request.encode().push_name(name);
+        self.0.push(Message::of(&request));
+    }
+
+    /// Makes `LIVE` hold its elements for `time`, after which the kernel empties it by itself.
+    pub fn keep_live(&mut self, table: &Table, time: Duration) {
+        let mut flush = Request::new().op_delsetelem_do(&header(table.family));
+        flush.encode().push_table(&table.name).push_set(LIVE);
+        self.0.push(Message::of(&flush));
+
+        // Under one tick of the slowest kernel clock, a timeout could round to 0, meaning "never".
+        let milliseconds = u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
+        if milliseconds < 10 {
+            return;
+        }
+        let mut request = Request::new().set_create().op_newsetelem_do(&header(table.family));
+        let mut list = request.encode().push_table(&table.name).push_set(LIVE).nested_elements();
+        for family in IpFamily::BOTH {
+            let element = list.nested_elem().push_timeout(milliseconds);
+            list = element.nested_key().push_value(&family.ether_type()).end_nested().end_nested();
+        }
+        list.end_nested();
+        self.0.push(Message::of(&request));
+    }
+
+    pub fn commit(mut self, netfilter: &mut Socket) -> io::Result<()> {
+        const NFTABLES: u16 = 10;
+        let last = self.0.len();
+        if last == 0 {
+            return Ok(());
+        }
+        let mut batch = Nfgenmsg::new();
+        batch.set_res_id(NFTABLES);
+        self.0.insert(0, Message::of(&Request::new().op_batch_begin_do(&batch)));
+        self.0.push(Message::of(&Request::new().op_batch_end_do(&batch)));
+        // Before Linux 6.10 the end of a batch is never acknowledged.
+        netfilter.exchange(&self.0, last, |_| ())
+    }
+}
+
+/// Every table of the namespace in the two families that we use.
+pub fn tables(netfilter: &mut Socket) -> io::Result<Vec<(Family, CString)>> {
+    netfilter.query(&Request::new().op_gettable_dump(&Nfgenmsg::new()), |(header, table)| {
+        let family = [Family::Inet, Family::Netdev].into_iter().find(|family| *family as u8 == header.nfgen_family)?;
+        Some((family, table.get_name().ok()?.to_owned()))
+    })
+}
+
+/// What the kernel now has in a table.
+#[derive(Default)]
+pub struct Census {
+    pub rules: usize,
+    /// The sum of all counters.
+    pub packets: u64,
+}
+
+pub fn census(netfilter: &mut Socket, table: &Table) -> io::Result<Census> {
+    let mut request = Request::new().op_getrule_dump(&header(table.family));
+    request.encode().push_table(&table.name);
+    let rules = netfilter.query(&request, |(_, rule)| {
+        let counters = rule.get_expressions().ok()?.get_elem().filter_map(|expr| match expr.get_data() {
+            Ok(ExprOps::Counter(counter)) => counter.get_packets().ok(),
+            _ => None,
+        });
+        Some(counters.sum::<u64>())
+    })?;
+    Ok(Census { rules: rules.len(), packets: rules.iter().sum() })
+}

@@ -1,0 +1,4 @@
+//! Traffic control: filters that move packets between links, and the qdiscs that shape them.
+
+pub mod filters;
+pub mod qdiscs;

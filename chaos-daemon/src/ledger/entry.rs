@@ -1,0 +1,134 @@
+//! The life of one fault on this node.
+
+use std::{sync::Arc, time::Duration};
+
+use faultline_proto::{Counts, Definition, FaultReport, fault_report::State};
+
+use crate::{
+    clock::BootTime,
+    faults::{AddressSets, Error, Holding, Order, Round, Sum},
+};
+
+/// How often an unchanged fault is checked against the kernel, or a failed one is tried again.
+const RECHECK: Duration = Duration::from_secs(1);
+
+pub struct Entry {
+    id: String,
+    revision: u64,
+    definition: Definition,
+    sets: Arc<AddressSets>,
+    state: State,
+    message: String,
+    holding: Option<Box<dyn Holding>>,
+    /// The end that the kernel was last given, and when. `None` after a new definition.
+    converged: Option<(BootTime, BootTime)>,
+    /// From before the present holding.
+    earlier_counts: Counts,
+}
+
+impl Entry {
+    pub fn new(id: &str, counts: Counts) -> Self {
+        Self {
+            id: id.to_owned(),
+            revision: 0,
+            definition: Definition::default(),
+            sets: Arc::default(),
+            state: State::Unspecified,
+            message: String::new(),
+            holding: None,
+            converged: None,
+            earlier_counts: counts,
+        }
+    }
+
+    pub fn pod_uid(&self) -> &str {
+        &self.definition.pod_uid
+    }
+
+    pub fn define(&mut self, revision: u64, definition: Definition, sets: Arc<AddressSets>) {
+        if definition.pod_uid != self.definition.pod_uid {
+            self.release();
+        }
+        (self.revision, self.definition, self.sets, self.converged) = (revision, definition, sets, None);
+    }
+
+    fn until(&self, lease_end: BootTime) -> BootTime {
+        self.definition.deadline.map_or(lease_end, |deadline| BootTime(deadline).min(lease_end))
+    }
+
+    /// A one-shot that has struck holds nothing, and must never run again.
+    fn is_final(&self) -> bool {
+        self.state == State::TargetGone || (self.state == State::Held && self.holding.is_none())
+    }
+
+    pub fn is_due(&self, lease_end: BootTime, now: BootTime) -> bool {
+        let fresh = |(until, at)| until == self.until(lease_end) && now < until && now.since(at) < RECHECK;
+        !self.is_final() && !self.converged.is_some_and(fresh)
+    }
+
+    pub fn has_overstayed(&self, lease_end: BootTime, now: BootTime) -> bool {
+        self.holding.is_some() && self.until(lease_end) <= now
+    }
+
+    pub fn converge(&mut self, round: &impl Round, lease_end: BootTime, now: BootTime) {
+        let until = self.until(lease_end);
+        self.converged = Some((until, now));
+        if until <= now {
+            return self.lapse();
+        }
+        if let Err(error) = self.hold(round, until) {
+            self.release();
+            let message = error.to_string();
+            if message != self.message {
+                tracing::warn!(fault = self.id, "not in force: {message}");
+            }
+            self.state = if matches!(error, Error::TargetGone(_)) { State::TargetGone } else { State::Failed };
+            self.message = message;
+        }
+    }
+
+    fn hold(&mut self, round: &impl Round, until: BootTime) -> Result<(), Error> {
+        let effect = self.definition.effect.as_ref().ok_or(Error::UnknownEffect)?;
+        let order = Order { pod_uid: &self.definition.pod_uid, effect, sets: &self.sets, until };
+        if let Some(holding) = &mut self.holding {
+            holding.converge(&order)?;
+        } else {
+            self.holding = round.inject(&order)?;
+            tracing::info!(fault = self.id, "injected");
+        }
+        self.state = State::Held;
+        self.message = self.holding.as_ref().map(|holding| holding.caveat()).unwrap_or_default();
+        Ok(())
+    }
+
+    pub fn lapse(&mut self) {
+        self.release();
+        (self.state, self.message) = (State::Lapsed, String::new());
+    }
+
+    /// A one-shot keeps its outcome, in case the reply that first told of it was lost.
+    pub fn end(&mut self) {
+        if !self.is_final() {
+            self.release();
+            (self.state, self.message) = (State::Ended, String::new());
+        }
+    }
+
+    fn release(&mut self) {
+        if let Some(holding) = self.holding.take() {
+            self.earlier_counts = self.earlier_counts.plus(holding.recover());
+            tracing::info!(fault = self.id, "recovered");
+        }
+    }
+
+    pub fn report(&self) -> FaultReport {
+        let counts = self.holding.as_ref().map(|holding| holding.counts()).unwrap_or_default();
+        FaultReport {
+            id: self.id.clone(),
+            revision: self.revision,
+            state: self.state.into(),
+            message: self.message.clone(),
+            counts: Some(self.earlier_counts.plus(counts)),
+        }
+    }
+}

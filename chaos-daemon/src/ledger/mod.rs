@@ -1,0 +1,119 @@
+//! The faults that this node holds, and the fencing that decides who may change them.
+
+mod entry;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use faultline_proto::{SyncReply, SyncRequest, sync_reply::Verdict};
+use parking_lot::Mutex;
+
+use self::entry::Entry;
+use crate::{
+    clock::BootTime,
+    faults::{AddressSets, Injector},
+};
+
+/// Injection mostly waits on the kernel, so this is well above the number of cores.
+const MAX_WORKERS: usize = 32;
+
+pub struct Ledger<I> {
+    injector: I,
+    incarnation: u64,
+    /// The highest (epoch, sequence) applied.
+    fence: (u64, u64),
+    lease_end: BootTime,
+    entries: BTreeMap<String, Entry>,
+}
+
+impl<I: Injector> Ledger<I> {
+    pub fn new(injector: I) -> Self {
+        Self {
+            injector,
+            incarnation: fastrand::u64(1..),
+            fence: (0, 0),
+            lease_end: BootTime::default(),
+            entries: BTreeMap::new(),
+        }
+    }
+
+    pub fn sync(&mut self, request: SyncRequest, clock: impl Fn() -> BootTime) -> SyncReply {
+        let verdict = if request.incarnation != self.incarnation {
+            Verdict::OtherIncarnation
+        } else if (request.epoch, request.sequence) <= self.fence {
+            Verdict::Superseded
+        } else {
+            Verdict::Applied
+        };
+        let ended = if verdict == Verdict::Applied { self.apply(request, clock()) } else { Vec::new() };
+        SyncReply {
+            verdict: verdict.into(),
+            incarnation: self.incarnation,
+            faults: self.entries.values().chain(&ended).map(Entry::report).collect(),
+            clock: clock().0,
+        }
+    }
+
+    /// Returns the entries that the request ended.
+    fn apply(&mut self, request: SyncRequest, now: BootTime) -> Vec<Entry> {
+        self.fence = (request.epoch, request.sequence);
+        self.lease_end = BootTime(request.lease_end);
+
+        let listed: HashSet<&str> = request.faults.iter().map(|fault| fault.id.as_str()).collect();
+        let unlisted = self.entries.extract_if(.., |id, _| !listed.contains(id.as_str()));
+        let mut ended: Vec<Entry> = unlisted.map(|(_, entry)| entry).collect();
+        for_each_pod(ended.iter_mut(), Entry::end);
+
+        let sets: Arc<AddressSets> = Arc::new(request.address_sets);
+        for fault in request.faults {
+            // Without a definition the report shows the old revision or none, and it is sent again.
+            let Some(definition) = fault.definition else { continue };
+            self.entries
+                .entry(fault.id)
+                .or_insert_with_key(|id| Entry::new(id, definition.counts.unwrap_or_default()))
+                .define(fault.revision, definition, sets.clone());
+        }
+
+        let lease_end = self.lease_end;
+        let round = self.injector.round();
+        let due = self.entries.values_mut().filter(|entry| entry.is_due(lease_end, now));
+        for_each_pod(due, |entry| entry.converge(&round, lease_end, now));
+        ended
+    }
+
+    /// Releases what the faults past their deadline still hold.
+    pub fn reap(&mut self, now: BootTime) {
+        let lease_end = self.lease_end;
+        let lapsed = self.entries.values_mut().filter(|entry| entry.has_overstayed(lease_end, now));
+        for_each_pod(lapsed, Entry::lapse);
+    }
+
+    /// Recovers everything and refuses every later request.
+    pub fn close(&mut self) {
+        self.fence = (u64::MAX, u64::MAX);
+        for_each_pod(self.entries.values_mut(), Entry::end);
+    }
+}
+
+/// Works on pods in parallel, but on one pod's faults in turn, since they stack on each other.
+fn for_each_pod<'a>(entries: impl Iterator<Item = &'a mut Entry>, work: impl Fn(&mut Entry) + Sync) {
+    let mut pods: BTreeMap<String, Vec<&mut Entry>> = BTreeMap::new();
+    for entry in entries {
+        pods.entry(entry.pod_uid().to_owned()).or_default().push(entry);
+    }
+    let workers = pods.len().min(MAX_WORKERS);
+    let queue = Mutex::new(pods.into_values());
+    let next = || queue.lock().next();
+    let drain = || std::iter::from_fn(next).flatten().for_each(&work);
+    std::thread::scope(|scope| {
+        for _ in 1..workers {
+            // If no thread can be had, this one does the work.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, drain);
+        }
+        drain();
+    });
+}
