@@ -1,0 +1,137 @@
+//! Numbered datagrams, echoed with the time of their arrival.
+
+use std::{
+    collections::HashSet,
+    io,
+    net::{SocketAddr, UdpSocket},
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::{
+    sys::socket::{setsockopt, sockopt},
+    time::{ClockId, clock_gettime},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::quantile;
+
+/// The number, the time sent and the time echoed.
+const HEADER: usize = 24;
+const FILLER: u8 = 0x5a;
+
+fn now() -> u64 {
+    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
+    time.as_nanos().try_into().unwrap_or_default()
+}
+
+/// So that a busy machine does not add loss of its own.
+fn enlarge_buffer(socket: &UdpSocket) {
+    let bytes = 32 << 20;
+    _ = setsockopt(socket, sockopt::RcvBufForce, &bytes).or_else(|_| setsockopt(socket, sockopt::RcvBuf, &bytes));
+}
+
+pub fn serve(socket: &UdpSocket) {
+    enlarge_buffer(socket);
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        if let Ok((length @ HEADER.., from)) = socket.recv_from(&mut buffer) {
+            buffer[16..HEADER].copy_from_slice(&now().to_be_bytes());
+            _ = socket.send_to(&buffer[..length], from);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stream {
+    pub count: u32,
+    pub per_second: u32,
+    pub bytes: usize,
+    /// How long to wait for replies after the last is sent.
+    pub patience: Duration,
+}
+
+impl Stream {
+    pub fn of(count: u32, per_second: u32) -> Self {
+        Self { count, per_second, bytes: 64, patience: Duration::from_millis(700) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Echo {
+    pub number: u64,
+    pub out_ms: f64,
+    pub back_ms: f64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Echoes {
+    pub sent: u32,
+    pub send_errors: u32,
+    /// Replies whose contents had changed.
+    pub damaged: u32,
+    /// In order of arrival.
+    pub replies: Vec<Echo>,
+}
+
+impl Echoes {
+    fn answered(&self) -> usize {
+        self.replies.iter().map(|echo| echo.number).collect::<HashSet<_>>().len()
+    }
+
+    pub fn loss(&self) -> f64 {
+        1.0 - self.answered() as f64 / f64::from(self.sent)
+    }
+
+    pub fn duplication(&self) -> f64 {
+        (self.replies.len() - self.answered()) as f64 / f64::from(self.sent)
+    }
+
+    /// The median time there, and the median time back.
+    pub fn delays_ms(&self) -> (f64, f64) {
+        let median = |leg: fn(&Echo) -> f64| quantile(self.replies.iter().map(leg), 0.5);
+        (median(|echo| echo.out_ms), median(|echo| echo.back_ms))
+    }
+}
+
+pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
+    let socket = UdpSocket::bind(if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+    enlarge_buffer(&socket);
+    socket.set_read_timeout(Some(Duration::from_millis(20)))?;
+    thread::scope(|scope| {
+        let sender = scope.spawn(|| {
+            let errors = send(&socket, to, stream);
+            thread::sleep(stream.patience);
+            errors
+        });
+        let mut echoes = Echoes { sent: stream.count, ..Echoes::default() };
+        let mut buffer = vec![0; 1 << 16];
+        while !sender.is_finished() {
+            let Ok(length @ HEADER..) = socket.recv(&mut buffer) else { continue };
+            let (arrived, (words, _)) = (now(), buffer.as_chunks::<8>());
+            let [number, sent, turned] = [0, 1, 2].map(|word| u64::from_be_bytes(words[word]));
+            let milliseconds = |from: u64, to: u64| to.saturating_sub(from) as f64 / 1e6;
+            echoes.damaged += u32::from(buffer[HEADER..length].iter().any(|byte| *byte != FILLER));
+            echoes.replies.push(Echo {
+                number,
+                out_ms: milliseconds(sent, turned),
+                back_ms: milliseconds(turned, arrived),
+            });
+        }
+        echoes.send_errors = sender.join().map_err(|_| io::Error::other("the sender panicked"))?;
+        Ok(echoes)
+    })
+}
+
+/// Returns how many sends failed.
+fn send(socket: &UdpSocket, to: SocketAddr, stream: Stream) -> u32 {
+    let (start, mut errors) = (Instant::now(), 0);
+    let mut datagram = vec![FILLER; stream.bytes.max(HEADER)];
+    for number in 0..stream.count {
+        thread::sleep((Duration::from_secs(number.into()) / stream.per_second).saturating_sub(start.elapsed()));
+        datagram[..8].copy_from_slice(&u64::from(number).to_be_bytes());
+        datagram[8..16].copy_from_slice(&now().to_be_bytes());
+        errors += u32::from(socket.send_to(&datagram, to).is_err());
+    }
+    errors
+}

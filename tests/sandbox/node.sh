@@ -1,0 +1,97 @@
+# shellcheck shell=bash
+# One node: containerd, the kubelet and kube-proxy, with dual-stack pods on a bridge.
+
+join_network() {
+  local n=$1 peer
+  retry 10 ip link show eth0
+  ip link set lo up
+  ip addr add "10.77.0.1$n/24" dev eth0
+  ip addr add "fd77::1$n/64" dev eth0 nodad
+  ip link set eth0 up
+  ip route add default via "$API_HOST"
+  ip route add default via fd77::1
+  echo 1 >/proc/sys/net/ipv4/ip_forward
+  echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+  # Duplicate address detection would keep the pods' gateway unusable for its first seconds.
+  echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
+  for peer in "${NODES[@]}"; do
+    [[ $peer != "$n" ]] || continue
+    ip route add "10.244.$peer.0/24" via "10.77.0.1$peer"
+    ip route add "fd44:$peer::/64" via "fd77::1$peer"
+  done
+}
+
+hide_host_files() {
+  local n=$1 dir=$STATE/node$1 setting
+  mkdir -p "$dir/lib" "$STATE/log/node$n"
+  # With no name server, a pull of an image that was not loaded fails at once.
+  touch "$dir/resolv.conf"
+  mount --bind "$dir/resolv.conf" /etc/resolv.conf
+  # Its own /run and /var, so that sockets and state sit at their standard paths.
+  mount -t tmpfs run /run
+  mount --bind "$dir/lib" /var/lib
+  mount --bind "$STATE/log/node$n" /var/log
+  # The kubelet rewrites these machine-wide settings, so it gets copies.
+  for setting in vm/{overcommit_memory,panic_on_oom} kernel/{panic,panic_on_oops} kernel/keys/root_max{keys,bytes}; do
+    cat "/proc/sys/$setting" >"/run/${setting//\//.}"
+    mount --bind "/run/${setting//\//.}" "/proc/sys/$setting"
+  done
+  mount --make-rshared /
+}
+
+write_node_configuration() {
+  local n=$1 dir=$STATE/node$1
+  mkdir -p "$dir"/{cni,static-pods}
+  cat >"$dir/cni/10-sandbox.conflist" <<CONFIG
+{"cniVersion": "1.0.0", "name": "sandbox", "plugins": [{"type": "bridge", "bridge": "cni0",
+  "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local",
+  "ranges": [[{"subnet": "10.244.$n.0/24"}], [{"subnet": "fd44:$n::/64"}]]}}]}
+CONFIG
+  # restrict_oom_score_adj and KubeletInUserNamespace: root may lack CAP_SYS_RESOURCE.
+  cat >"$dir/containerd.toml" <<CONFIG
+version = 2
+[plugins."io.containerd.internal.v1.opt"]
+path = "/var/lib/containerd/opt"
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "$WORKLOAD_IMAGE"
+restrict_oom_score_adj = true
+disable_apparmor = true
+disable_hugetlb_controller = true
+cni = { bin_dir = "$(dirname "$(command -v host-local)")", conf_dir = "$dir/cni" }
+CONFIG
+  cat >"$dir/kubelet.yaml" <<CONFIG
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+authentication: {x509: {clientCAFile: $STATE/pki/ca.crt}}
+cgroupDriver: cgroupfs
+cgroupRoot: /$NAME/node$n
+clusterDNS: [$API_HOST]
+clusterDomain: cluster.local
+featureGates: {KubeletInUserNamespace: true}
+failSwapOn: false
+staticPodPath: $dir/static-pods
+resolvConf: ""
+volumePluginDir: /var/lib/kubelet/volume-plugins
+maxPods: 200
+imageGCHighThresholdPercent: 100
+evictionHard: {nodefs.available: 0%, imagefs.available: 0%, nodefs.inodesFree: 0%}
+CONFIG
+}
+
+# Runs as the first process of the node's namespaces.
+node() {
+  local n=$1 dir=$STATE/node$1
+  touch "$dir/entered"
+  hostname "node$n"
+  join_network "$n"
+  hide_host_files "$n"
+  write_node_configuration "$n"
+  spawn "containerd$n" containerd --config "$dir/containerd.toml"
+  retry 30 ctr -n k8s.io images import "$STATE/workload.tar"
+  spawn "kubelet$n" kubelet --config "$dir/kubelet.yaml" --kubeconfig "$KUBECONFIG" --cert-dir /var/lib/kubelet/pki \
+    --node-ip "10.77.0.1$n,fd77::1$n"
+  spawn "kube-proxy$n" kube-proxy --kubeconfig "$KUBECONFIG" --cluster-cidr 10.244.0.0/16,fd44::/16 \
+    --oom-score-adj 0 --conntrack-max-per-core 0
+  wait
+}
