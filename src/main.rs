@@ -1,1 +1,20 @@
-fn main() {}
+//! Faultline's operator and command line.
+//!
+//! Data flows one way. `api` parses what users wrote, `controllers` decide, `faults` say what a
+//! spec means for one target, and `nodes` and `cluster` carry that to the daemons and to the API
+//! server. `kinds` lists the kinds of experiment.
+
+mod api;
+mod cli;
+mod cluster;
+mod controllers;
+mod faults;
+mod hash;
+mod kinds;
+mod nodes;
+#[cfg(test)]
+mod testing;
+
+fn main() -> anyhow::Result<()> {
+    cli::run()
+}

@@ -1,0 +1,65 @@
+//! The custom resources: their schemas, and their specs as parsed values.
+//!
+//! Most rules are stated twice, on the same type: in CEL, so that `kubectl apply` refuses a bad
+//! spec, and in Rust, for what CEL cannot see and for objects stored under other rules.
+
+pub mod experiment;
+pub mod network_chaos;
+pub mod pod_chaos;
+pub mod schedule;
+pub mod schema;
+pub mod selector;
+pub mod status;
+pub mod timetable;
+pub mod values;
+
+use kube::api::{ApiResource, GroupVersionKind};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub const GROUP: &str = "chaos-mesh.org";
+pub const VERSION: &str = "v1alpha1";
+
+pub const FINALIZER: &str = "chaos-mesh/records";
+/// `"true"` pauses an experiment or a Schedule.
+pub const PAUSE: &str = "experiment.chaos-mesh.org/pause";
+/// `"true"` on a child while its Schedule is paused, so that the user's own pause is left alone.
+pub const PAUSED_BY_SCHEDULE: &str = "faultline/paused-by-schedule";
+/// `"forced"` lets a deletion finish without waiting for recovery.
+pub const CLEAN_FINALIZER: &str = "chaos-mesh.chaos-mesh.org/cleanFinalizer";
+
+pub fn resource(kind: &str, plural: &str) -> ApiResource {
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, kind), plural)
+}
+
+/// What is wrong with a spec, and how to put it right.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("spec{path}: {problem}")]
+pub struct Invalid {
+    /// Empty, or starting with a dot.
+    path: String,
+    problem: String,
+}
+
+impl Invalid {
+    pub fn new(field: &str, problem: impl Into<String>) -> Self {
+        Self { path: String::new(), problem: problem.into() }.under(field)
+    }
+
+    #[must_use]
+    pub fn under(mut self, field: &str) -> Self {
+        if !matches!(field, "" | ".") {
+            self.path = format!(".{field}{}", self.path);
+        }
+        self
+    }
+}
+
+fn ensure(holds: bool, field: &str, problem: &str) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid::new(field, problem)) }
+}
+
+pub fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, Invalid> {
+    serde_path_to_error::deserialize(value)
+        .map_err(|error| Invalid::new(&error.path().to_string(), error.inner().to_string()))
+}

@@ -1,0 +1,51 @@
+//! PodChaos.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Invalid, ensure, experiment::KindSpec, schema::rule_on};
+
+const CONTAINERS_ADVICE: &str = "container-kill needs the names of the containers, such as containerNames: [app]";
+
+/// Kills pods or containers, or keeps pods from running.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [rule_on(
+    "containerNames",
+    "self.action != 'container-kill' || has(self.containerNames) && size(self.containerNames) > 0",
+    CONTAINERS_ADVICE,
+)]))]
+pub struct PodChaos {
+    /// pod-kill deletes the pod, container-kill sends SIGKILL to a container, and pod-failure keeps every container from running.
+    pub action: Action,
+    /// The containers that container-kill strikes in each chosen pod.
+    #[serde(default)]
+    #[schemars(length(max = 64), inner(length(max = 63)))]
+    pub container_names: Vec<String>,
+    /// The seconds that pod-kill gives a pod to stop. The default is 0.
+    #[serde(default)]
+    pub grace_period: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    PodKill,
+    ContainerKill,
+    PodFailure,
+}
+
+impl KindSpec for PodChaos {
+    const KIND: &str = "PodChaos";
+    const TEMPLATE_FIELD: &str = "podChaos";
+    const PARAMETERS: &[&str] = &["gracePeriod"];
+    const ONE_SHOTS: &[&str] = &["pod-kill", "container-kill"];
+
+    fn validate(&self) -> Result<(), Invalid> {
+        ensure(
+            self.action != Action::ContainerKill || !self.container_names.is_empty(),
+            "containerNames",
+            CONTAINERS_ADVICE,
+        )
+    }
+}

@@ -1,0 +1,69 @@
+//! Keeps one store of the view in step with the API server.
+
+use std::{fmt::Debug, pin::pin, sync::Arc};
+
+use futures::StreamExt;
+use kube::{
+    Api, Resource, ResourceExt,
+    runtime::{
+        WatchStreamExt,
+        watcher::{Config, Event, watcher},
+    },
+};
+use parking_lot::RwLock;
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+
+use super::{store::Store, view::View};
+
+/// Objects are whole only until their page has been reduced.
+const PAGE_SIZE: u32 = 250;
+
+/// Returns once the store has had its first full listing, and goes on in the background.
+///
+/// `changed` gets the old and the new value of each that differs, with the view unlocked.
+pub async fn start<K, T>(
+    api: Api<K>,
+    view: Arc<RwLock<View>>,
+    store: impl Fn(&mut View) -> &mut Store<T> + Send + 'static,
+    reduce: fn(K) -> T,
+    changed: impl Fn(Option<&T>, Option<&T>) + Send + 'static,
+) where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    T: Clone + PartialEq + Send + 'static,
+{
+    let (listed, first_listing) = oneshot::channel();
+    let mut listed = Some(listed);
+    let resource = api.resource_url().to_owned();
+    tokio::spawn(async move {
+        let mut events = pin!(watcher(api, Config::default().page_size(PAGE_SIZE)).default_backoff());
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => store(&mut view.write()).begin_listing(),
+                Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                    let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+                    let new = reduce(object);
+                    let old = store(&mut view.write()).put(&namespace, &name, new.clone());
+                    if old.as_ref() != Some(&new) {
+                        changed(old.as_ref(), Some(&new));
+                    }
+                }
+                Ok(Event::Delete(object)) => {
+                    let old =
+                        store(&mut view.write()).remove(&object.namespace().unwrap_or_default(), &object.name_any());
+                    changed(old.as_ref(), None);
+                }
+                Ok(Event::InitDone) => {
+                    let missing = store(&mut view.write()).end_listing();
+                    for old in &missing {
+                        changed(Some(old), None);
+                    }
+                    _ = listed.take().map(|listed| listed.send(()));
+                }
+                Err(error) => tracing::warn!(resource, %error, "a watch failed, and will be tried again"),
+            }
+        }
+    });
+    // The stream never ends, so neither does the sender.
+    let _ = first_listing.await;
+}

@@ -1,0 +1,80 @@
+//! Kills, fails and restores pods through the API server. Every action is safe to repeat.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, Client,
+    api::{DeleteParams, Patch, PatchParams, Preconditions},
+};
+
+use super::{Error, pod_failure, request};
+use crate::faults::PodAction;
+
+/// The kubelet updates a pod several times as its containers stop.
+const ATTEMPTS: usize = 5;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodOrder {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub action: PodAction,
+}
+
+impl PodOrder {
+    pub fn new((namespace, name): (&str, &str), uid: &str, action: PodAction) -> Self {
+        Self { namespace: namespace.into(), name: name.into(), uid: uid.into(), action }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// No pod has the UID any more.
+    Gone,
+    Failed {
+        error: String,
+        may_have_acted: bool,
+    },
+}
+
+pub async fn perform(client: &Client, experiment_uid: &str, order: &PodOrder) -> Outcome {
+    let api = Api::<Pod>::namespaced(client.clone(), &order.namespace);
+    let result = match order.action {
+        PodAction::Delete { grace_seconds } => delete(&api, order, grace_seconds).await,
+        PodAction::Fail => edit(&api, order, |pod| pod_failure::fail(pod, experiment_uid)).await,
+        PodAction::Restore => edit(&api, order, |pod| pod_failure::restore(pod, experiment_uid)).await,
+    };
+    match result {
+        Ok(outcome) => outcome,
+        Err(error) if error.refusal() == Some(404) => Outcome::Gone,
+        Err(error) => Outcome::Failed { may_have_acted: error.refusal().is_none(), error: error.to_string() },
+    }
+}
+
+async fn delete(api: &Api<Pod>, order: &PodOrder, grace_seconds: u32) -> Result<Outcome, Error> {
+    let this_pod = Preconditions { uid: Some(order.uid.clone()), resource_version: None };
+    let options = DeleteParams::default().grace_period(grace_seconds).preconditions(this_pod);
+    match request(api.delete(&order.name, &options)).await {
+        Err(error) if error.is_stale() => Ok(Outcome::Gone),
+        result => result.map(|_| Outcome::Done),
+    }
+}
+
+async fn edit(
+    api: &Api<Pod>,
+    order: &PodOrder,
+    patch_for: impl Fn(&Pod) -> Option<serde_json::Value>,
+) -> Result<Outcome, Error> {
+    let mut attempt = 1;
+    loop {
+        let pod = request(api.get(&order.name)).await?;
+        if pod.metadata.uid.as_ref() != Some(&order.uid) {
+            return Ok(Outcome::Gone);
+        }
+        let Some(patch) = patch_for(&pod) else { return Ok(Outcome::Done) };
+        match request(api.patch(&order.name, &PatchParams::default(), &Patch::Strategic(patch))).await {
+            Err(error) if error.is_stale() && attempt < ATTEMPTS => attempt += 1,
+            result => return result.map(|_| Outcome::Done),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! All that the controllers know of the cluster.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+use kube::api::DynamicObject;
+
+use super::{
+    pod::{Labels, Pod},
+    service::{Route, Service, Slice},
+    store::Store,
+};
+
+#[derive(Default)]
+pub struct View {
+    pub pods: Store<Arc<Pod>>,
+    /// Under the empty namespace.
+    pub nodes: Store<Labels>,
+    pub services: Store<Service>,
+    pub slices: Store<Slice>,
+    /// Our own resources by kind, unparsed, so that one unreadable object cannot fail a list.
+    pub objects: BTreeMap<String, Store<Arc<DynamicObject>>>,
+}
+
+impl View {
+    /// `None` if it is gone, or the name has passed to another pod.
+    pub fn pod(&self, (namespace, name): (&str, &str), uid: &str) -> Option<&Pod> {
+        self.pods.get(namespace, name).map(|pod| &**pod).filter(|pod| *pod.uid == *uid)
+    }
+
+    pub fn object(&self, kind: &str, namespace: &str, name: &str) -> Option<&Arc<DynamicObject>> {
+        self.objects.get(kind)?.get(namespace, name)
+    }
+
+    /// Each port of each Service in a namespace, with the Service's name.
+    pub fn routes_in(&self, namespace: &str) -> impl Iterator<Item = (&str, Route)> + use<'_> {
+        let mut slices: BTreeMap<&str, Vec<&Slice>> = BTreeMap::new();
+        for (_, slice) in self.slices.within(namespace) {
+            slices.entry(&slice.service).or_default().push(slice);
+        }
+        self.services.within(namespace).flat_map(move |(name, service)| {
+            let routes = service.routes(slices.get(name).map_or(&[], Vec::as_slice));
+            routes.into_iter().map(move |route| (name, route))
+        })
+    }
+
+    pub fn backends_of(&self, namespace: &str, service: &str) -> impl Iterator<Item = IpAddr> {
+        let slices = self.slices.within(namespace).filter(move |(_, slice)| slice.service == service);
+        slices.flat_map(|(_, slice)| slice.backends.iter().copied())
+    }
+}

@@ -1,0 +1,58 @@
+//! Owns the packet counts, which are the proof that a fault has had an effect.
+//!
+//! Counts alone cause a write only when they first leave zero, and then every 30 seconds. They ride
+//! along with every other write, so the last status has the final ones.
+
+use std::time::Duration;
+
+use faultline_proto::Counts;
+
+use crate::api::{
+    status::{Record, Status},
+    values::Time,
+};
+
+pub const REFRESH: Duration = Duration::from_secs(30);
+
+const NO_MATCH: &str = "no packet has matched the fault";
+const OVERFLOW: &str = "the relay was full and dropped packets; see status.overflowedPackets";
+
+/// Takes a target's latest counts into its record and the totals, which outlast pruned records.
+pub fn add(status: &mut Status, record: &mut Record, counts: Counts) {
+    let matched = counts.matched_packets.saturating_sub(record.matched_packets);
+    let overflowed = counts.overflowed_packets.saturating_sub(record.overflowed_packets);
+    record.matched_packets += matched;
+    record.overflowed_packets += overflowed;
+    status.matched_packets = status.matched_packets.map(|total| total.saturating_add(matched));
+    status.overflowed_packets = status.overflowed_packets.saturating_add(overflowed);
+}
+
+pub fn warn(status: &mut Status) {
+    status.warnings.retain(|warning| ![NO_MATCH, OVERFLOW].contains(&warning.as_str()));
+    let applies = [
+        (NO_MATCH, status.injected_at.is_some() && status.matched_packets == Some(0)),
+        (OVERFLOW, status.overflowed_packets > 0),
+    ];
+    status.warnings.extend(applies.into_iter().filter(|(_, applies)| *applies).map(|(warning, _)| warning.to_owned()));
+}
+
+/// The status to store: `stored` again if only the counts have moved and it is too soon for that.
+pub fn sparingly(stored: &Status, mut next: Status, now: Time) -> Status {
+    let totals = |status: &Status| (status.matched_packets.unwrap_or(0), status.overflowed_packets);
+    if totals(stored) == totals(&next) {
+        return next;
+    }
+    if stored.counted_at.is_some_and(|at| now.since(at) < REFRESH) && without_counts(stored) == without_counts(&next) {
+        return stored.clone();
+    }
+    next.counted_at = Some(now);
+    next
+}
+
+fn without_counts(status: &Status) -> Status {
+    let mut status = Status { matched_packets: None, overflowed_packets: 0, ..status.clone() };
+    for record in &mut status.experiment.container_records {
+        (record.matched_packets, record.overflowed_packets) = (0, 0);
+    }
+    status
+}

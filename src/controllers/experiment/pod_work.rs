@@ -1,0 +1,96 @@
+//! Carries out one experiment's orders for the API server, and remembers how each went.
+
+use std::collections::{BTreeMap, HashMap};
+
+use futures::{StreamExt, stream};
+use kube::Client;
+
+use crate::{
+    api::status::Record,
+    cluster::{
+        pod::Failure,
+        pod_actions::{self, Outcome, PodOrder},
+        view::View,
+    },
+    faults::PodAction,
+    nodes::Delivery,
+};
+
+const CONCURRENCY: usize = 32;
+
+/// By target. After a restart it is empty, and every order is simply carried out again.
+#[derive(Default)]
+pub struct PodWork(HashMap<String, (PodAction, Outcome)>);
+
+/// The pod's failure, if the view shows this experiment's swap in place.
+fn swap<'a>(view: &'a View, experiment: &str, pod: (&str, &str), uid: &str) -> Option<&'a Failure> {
+    let failure = view.pod(pod, uid)?.failure.as_deref()?;
+    (failure.images_swapped && failure.holders.iter().any(|holder| holder == experiment)).then_some(failure)
+}
+
+impl PodWork {
+    pub fn observe(&self, view: &View, experiment: &str, record: &Record, one_shot: bool) -> Delivery {
+        let is_down = || swap(view, experiment, record.pod(), &record.pod_uid).is_some_and(|failure| failure.is_down);
+        match self.0.get(&record.target()) {
+            Some((_, Outcome::Failed { error, .. })) => Delivery::Failed(error.clone()),
+            Some((PodAction::Restore, _)) => Delivery::Absent,
+            Some((_, Outcome::Gone)) => Delivery::TargetGone("the pod was already gone".into()),
+            Some((PodAction::Delete { .. }, Outcome::Done)) => Delivery::Struck,
+            Some((PodAction::Fail, Outcome::Done)) if is_down() => Delivery::InForce(String::new()),
+            None if one_shot => Delivery::Absent,
+            // Until the kubelet has stopped its containers, the pod is still serving.
+            _ => Delivery::Pending,
+        }
+    }
+
+    /// Keeps the orders that still need doing. Returns whether that changed what is observed.
+    pub fn keep_due(&mut self, view: &View, experiment: &str, orders: &mut BTreeMap<String, PodOrder>) -> bool {
+        let before = self.0.len();
+        self.0.retain(|target, (_, outcome)| orders.contains_key(target) || !matches!(outcome, Outcome::Failed { .. }));
+        orders.retain(|target, order| match self.0.get(target).filter(|(action, _)| *action == order.action) {
+            None | Some((_, Outcome::Failed { .. })) => true,
+            Some((PodAction::Fail, Outcome::Done)) => {
+                swap(view, experiment, (&order.namespace, &order.name), &order.uid).is_none()
+            }
+            Some(_) => false,
+        });
+        self.0.len() != before
+    }
+
+    /// Forgets the targets that have left the status.
+    pub fn forget_others(&mut self, records: &[Record]) {
+        if self.0.len() > records.len() {
+            let targets: std::collections::HashSet<String> = records.iter().map(Record::target).collect();
+            self.0.retain(|target, _| targets.contains(target));
+        }
+    }
+
+    /// Returns whether any outcome is new.
+    pub async fn perform(&mut self, client: &Client, experiment: &str, orders: BTreeMap<String, PodOrder>) -> bool {
+        let perform = |(target, order): (String, PodOrder)| async move {
+            (target, order.action, pod_actions::perform(client, experiment, &order).await)
+        };
+        let mut outcomes = stream::iter(orders).map(perform).buffer_unordered(CONCURRENCY);
+        let mut changed = false;
+        while let Some((target, action, outcome)) = outcomes.next().await {
+            changed |= self.note(target, action, outcome);
+        }
+        changed
+    }
+
+    pub fn note(&mut self, target: String, action: PodAction, mut outcome: Outcome) -> bool {
+        let earlier = self.0.get(&target);
+        // A deletion whose reply was lost is why the pod has gone.
+        if matches!(earlier, Some((PodAction::Delete { .. }, Outcome::Failed { may_have_acted: true, .. })))
+            && outcome == Outcome::Gone
+        {
+            outcome = Outcome::Done;
+        }
+        let entry = (action, outcome);
+        self.0.insert(target, entry.clone()) != Some(entry)
+    }
+
+    pub fn has_failures(&self) -> bool {
+        self.0.values().any(|(_, outcome)| matches!(outcome, Outcome::Failed { .. }))
+    }
+}

@@ -1,0 +1,225 @@
+//! Owns the records. It moves each toward what is wanted of it, independently of the others.
+//!
+//! ```text
+//!   Not Injected ──► Not Injected/Wait ◄──► Injected
+//!        ▲                 ▲   │               │
+//!        │                 │   ▼               │
+//!        └──────────── Injected/Wait ◄─────────┘
+//! ```
+//!
+//! A target is touched only once its `Not Injected/Wait` is stored, so `Not Injected` always means
+//! that nothing is in force. A one-shot goes no further than `Injected`.
+
+use crate::{
+    api::{
+        status::{Channel, Operation, Outcome, Record, RecordEvent, RecordPhase},
+        values::Time,
+    },
+    cluster::pod::Pod,
+    faults::Step,
+    nodes::{self, Delivery},
+};
+
+const MAX_EVENTS: usize = 8;
+const MAX_ERROR_CHARS: usize = 240;
+
+/// All that is known of one target.
+pub struct Situation<'a> {
+    /// `None` if it is gone or completed.
+    pub pod: Option<&'a Pod>,
+    /// `None` if the target should not be injected now.
+    pub step: Option<&'a Step>,
+    pub container_id: &'a str,
+    pub has_daemon: bool,
+    pub delivery: &'a Delivery,
+    pub one_shot: bool,
+    pub now: Time,
+}
+
+pub fn advance(record: &mut Record, situation: &Situation) {
+    if record.has_struck(situation.one_shot) {
+        return;
+    }
+    match (situation.step, record.may_be_in_force(situation.one_shot)) {
+        (_, true) if situation.one_shot => follow_strike(record, situation),
+        (Some(Step::Nothing), _) if record.phase != RecordPhase::Injected => injected(record, situation.now),
+        (Some(Step::Nothing), _) => {}
+        (Some(Step::Node(_) | Step::Pod(_)), true) => follow_injection(record, situation),
+        (Some(step @ (Step::Node(_) | Step::Pod(_))), false) => begin(record, step, situation),
+        (Some(Step::Refuse(_)) | None, _) => recover(record, situation),
+    }
+}
+
+fn begin(record: &mut Record, step: &Step, situation: &Situation) {
+    let Some(pod) = situation.pod else { return };
+    record.node = pod.node.to_string();
+    if step.channel() == Some(Channel::Daemon) && !situation.has_daemon {
+        record.phase = RecordPhase::NotInjected;
+        return failed(record, Operation::Apply, &nodes::no_daemon(&pod.node), situation.now);
+    }
+    (record.phase, record.via, record.container_id) =
+        (RecordPhase::Applying, step.channel(), situation.container_id.into());
+    record.last_error.clear();
+}
+
+fn follow_injection(record: &mut Record, situation: &Situation) {
+    match (record.phase, situation.delivery) {
+        // What is observed still belongs to the recovery.
+        (RecordPhase::Recovering, _) => record.phase = RecordPhase::Applying,
+        (RecordPhase::Applying, Delivery::InForce(_)) => injected(record, situation.now),
+        (_, Delivery::Failed(why) | Delivery::TargetGone(why) | Delivery::Unreachable(why, _)) => {
+            record.phase = RecordPhase::Applying;
+            failed(record, Operation::Apply, why, situation.now);
+        }
+        _ => {}
+    }
+}
+
+fn follow_strike(record: &mut Record, situation: &Situation) {
+    let is_dying = situation.pod.is_none_or(|pod| pod.terminating);
+    match situation.delivery {
+        Delivery::InForce(_) | Delivery::Struck => injected(record, situation.now),
+        // A controller that crashed after deleting the pod leaves exactly this behind.
+        Delivery::Absent if is_dying && record.via == Some(Channel::ApiServer) => injected(record, situation.now),
+        Delivery::TargetGone(why) => {
+            (record.phase, record.gone) = (RecordPhase::NotInjected, true);
+            failed(record, Operation::Apply, why, situation.now);
+        }
+        Delivery::Absent | Delivery::Unreachable(..) if situation.pod.is_none() => settle(record, situation),
+        Delivery::Absent if situation.step.is_none_or(|step| step.channel().is_none()) => settle(record, situation),
+        Delivery::Failed(why) | Delivery::Unreachable(why, _) => failed(record, Operation::Apply, why, situation.now),
+        Delivery::Absent | Delivery::Pending => {}
+    }
+}
+
+fn recover(record: &mut Record, situation: &Situation) {
+    if situation.pod.is_none() || !record.may_be_in_force(situation.one_shot) {
+        return settle(record, situation);
+    }
+    match (record.phase, situation.delivery) {
+        (_, Delivery::Absent | Delivery::Struck | Delivery::TargetGone(_)) => settle(record, situation),
+        (RecordPhase::Recovering, Delivery::Failed(why) | Delivery::Unreachable(why, _)) => {
+            failed(record, Operation::Recover, why, situation.now);
+        }
+        _ => record.phase = RecordPhase::Recovering,
+    }
+}
+
+/// Nothing is in force.
+fn settle(record: &mut Record, situation: &Situation) {
+    let was_active = std::mem::take(&mut record.phase) != RecordPhase::NotInjected;
+    if was_active && record.injected_count > record.recovered_count {
+        record.recovered_count += 1;
+        record.last_error.clear();
+        log(record, Operation::Recover, Outcome::Succeeded, situation.now);
+    }
+    if let Some(Step::Refuse(why)) = situation.step {
+        failed(record, Operation::Apply, why, situation.now);
+    } else if situation.pod.is_none() && !record.gone {
+        (record.gone, record.last_error) = (true, "the pod is gone".into());
+    }
+}
+
+fn injected(record: &mut Record, now: Time) {
+    record.phase = RecordPhase::Injected;
+    record.injected_count = record.injected_count.saturating_add(1);
+    record.last_error.clear();
+    log(record, Operation::Apply, Outcome::Succeeded, now);
+}
+
+/// The same failure again changes nothing, so retries cause no writes.
+fn failed(record: &mut Record, operation: Operation, why: &str, now: Time) {
+    let why: String = why.chars().take(MAX_ERROR_CHARS).collect();
+    if record.last_error != why {
+        record.last_error = why;
+        log(record, operation, Outcome::Failed, now);
+    }
+}
+
+fn log(record: &mut Record, operation: Operation, outcome: Outcome, timestamp: Time) {
+    record.events.push(RecordEvent { outcome, operation, timestamp, message: record.last_error.clone() });
+    record.events.drain(..record.events.len().saturating_sub(MAX_EVENTS));
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{Delivery as D, RecordPhase::*, *};
+    use crate::{
+        faults::PodAction,
+        testing::{at, pod},
+    };
+
+    /// The phase and the error after one pass. The record has been sent unless it is `NotInjected`.
+    fn after(
+        one_shot: bool,
+        phase: RecordPhase,
+        step: Option<&Step>,
+        pod: Option<&Pod>,
+        delivery: &Delivery,
+    ) -> (RecordPhase, String) {
+        let mut record =
+            Record { phase, via: (phase != NotInjected).then_some(Channel::ApiServer), ..Record::default() };
+        advance(
+            &mut record,
+            &Situation { pod, step, container_id: "", has_daemon: true, delivery, one_shot, now: at(0) },
+        );
+        (record.phase, record.last_error)
+    }
+
+    #[test]
+    fn a_lasting_fault_moves_toward_what_is_wanted() {
+        let (pod, no) = (pod("a", &json!({})), || "no".to_owned());
+        let (on, refused) = (Some(&Step::Pod(PodAction::Fail)), Step::Refuse(no()));
+        for (phase, step, delivery, expected, error) in [
+            (NotInjected, on, D::Absent, Applying, ""),
+            (NotInjected, Some(&Step::Nothing), D::Absent, Injected, ""),
+            (NotInjected, Some(&refused), D::Absent, NotInjected, "no"),
+            (NotInjected, None, D::Unreachable(no(), None), NotInjected, ""),
+            (Applying, on, D::Pending, Applying, ""),
+            (Applying, on, D::InForce(String::new()), Injected, ""),
+            (Applying, on, D::Failed(no()), Applying, "no"),
+            (Applying, None, D::Absent, NotInjected, ""),
+            (Applying, None, D::Pending, Recovering, ""),
+            (Injected, on, D::Pending, Injected, ""),
+            (Injected, on, D::Unreachable(no(), None), Applying, "no"),
+            (Injected, Some(&refused), D::InForce(String::new()), Recovering, ""),
+            (Recovering, on, D::InForce(String::new()), Applying, ""),
+            (Recovering, None, D::Unreachable(no(), Some(at(9))), Recovering, "no"),
+            (Recovering, None, D::Absent, NotInjected, ""),
+        ] {
+            assert_eq!(
+                after(false, phase, step, Some(&pod), &delivery),
+                (expected, error.into()),
+                "{phase:?} {step:?} {delivery:?}"
+            );
+        }
+        assert_eq!(
+            after(false, Injected, None, None, &D::Unreachable(no(), None)),
+            (NotInjected, "the pod is gone".into())
+        );
+    }
+
+    #[test]
+    fn a_one_shot_is_struck_only_if_it_was() {
+        let (pod, no) = (pod("a", &json!({})), || "no".to_owned());
+        let (on, alive) = (Some(&Step::Pod(PodAction::Delete { grace_seconds: 0 })), Some(&pod));
+        for (phase, step, pod, delivery, expected, error) in [
+            (NotInjected, None, None, D::Absent, NotInjected, "the pod is gone"),
+            (Applying, on, alive, D::Absent, Applying, ""),
+            (Applying, None, alive, D::Struck, Injected, ""),
+            (Applying, None, None, D::Absent, Injected, ""),
+            (Applying, None, None, D::TargetGone(no()), NotInjected, "no"),
+            (Applying, None, alive, D::Pending, Applying, ""),
+            (Applying, None, alive, D::Absent, NotInjected, ""),
+            (Injected, None, None, D::Absent, Injected, ""),
+        ] {
+            assert_eq!(
+                after(true, phase, step, pod, &delivery),
+                (expected, error.into()),
+                "{phase:?} {step:?} {delivery:?}"
+            );
+        }
+    }
+}

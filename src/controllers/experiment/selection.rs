@@ -1,0 +1,203 @@
+//! Chooses the targets: once, or with `followPods` on every pass.
+//!
+//! Pods are ranked by a hash of their UID with the experiment's. That is a fair draw which needs no
+//! random state, so a retry or another controller makes the same choice.
+
+use std::collections::HashSet;
+
+use super::{
+    Subject, World,
+    candidates::{self, Search},
+};
+use crate::{
+    api::{
+        selector::{Group, Mode},
+        status::{ConditionType, Record},
+    },
+    cluster::pod::Pod,
+    faults::SOURCE,
+    hash,
+};
+
+/// More would not fit in one object, with an error on each.
+pub const MAX_TARGETS: usize = 2000;
+
+pub struct Selection {
+    /// Each with whether it should be injected. One that should not is dropped once it is recovered.
+    pub records: Vec<(Record, bool)>,
+    /// What was chosen, or why nothing could be.
+    pub outcome: Result<String, String>,
+}
+
+impl Selection {
+    /// The targets as they are stored.
+    pub fn unchanged(subject: &Subject) -> Self {
+        // Records drive injection, so one that the spec could not have led to is never acted on.
+        let scopes: Vec<_> =
+            subject.groups().map(|(key, group)| (key, group.selector.scope(subject.namespace))).collect();
+        let in_scope = |record: &Record| {
+            scopes.iter().any(|(key, scope)| *key == record.selector_key && scope.contains(&record.pod().0))
+        };
+        let records: Vec<_> =
+            subject.stored.records().iter().map(|record| (record.clone(), in_scope(record))).collect();
+        let message = subject.stored.condition(ConditionType::Selected).map(|condition| condition.message.clone());
+        let message = message.unwrap_or_else(|| "no pod has been looked for".into());
+        Self { outcome: if records.is_empty() { Err(message) } else { Ok(message) }, records }
+    }
+}
+
+pub fn choose(subject: &Subject, world: &World) -> Selection {
+    let stored = subject.stored.records();
+    let Some(spec) = subject.spec.ok().filter(|_| stored.is_empty() || subject.follows_pods()) else {
+        return Selection::unchanged(subject);
+    };
+    let containers = spec.fault.containers();
+    let (mut records, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
+    for (key, group) in subject.groups() {
+        let path = if key == SOURCE { "spec.selector" } else { "spec.target.selector" };
+        let selector = &group.selector;
+        let search = Search {
+            selector,
+            namespace: subject.namespace,
+            containers,
+            started_only: subject.follows_pods(),
+            own_namespace: world.namespace,
+        };
+        // A missing node is most likely a typo at first, and an autoscaler's doing later.
+        let found = candidates::missing_nodes(selector, world.view)
+            .filter(|_| stored.is_empty())
+            .map_or_else(|| search.run(world.view), Err);
+        let pods = found.inspect_err(|why| _ = problem.get_or_insert(format!("{path}: {why}"))).unwrap_or_default();
+
+        let count = count(group, pods.len(), hash::of((subject.uid, key)));
+        notes.push(format!("{path} chose {count} of {} matching pods", pods.len()));
+        notes.extend(candidates::missing_pods(selector, world.view));
+        let absent = containers.iter().filter(|name| !pods.iter().any(|pod| pod.container_id(name).is_some()));
+        notes.extend(absent.map(|name| format!("none has a container named {name}")));
+        records.extend(hold_count(subject, key, pods, count, containers));
+    }
+
+    if records.len() > MAX_TARGETS {
+        let outcome = Err(format!(
+            "this would be {} targets, and the most is {MAX_TARGETS}: narrow the selector or the mode",
+            records.len()
+        ));
+        return Selection { outcome, ..Selection::unchanged(subject) };
+    }
+    if problem.is_some() && stored.is_empty() {
+        records.clear();
+    }
+    Selection { records, outcome: problem.map_or_else(|| Ok(notes.join("; ")), Err) }
+}
+
+fn count(group: &Group, candidates: usize, seed: u64) -> usize {
+    let percent = |percent: usize| (candidates * percent).div_ceil(100);
+    match group.mode {
+        Mode::One => candidates.min(1),
+        Mode::All => candidates,
+        Mode::Fixed => candidates.min(group.number()),
+        Mode::FixedPercent => percent(group.number()),
+        // From 1, since a draw of 0 would pass for an experiment that ran.
+        Mode::RandomMaxPercent => percent(1 + (seed >> 32) as usize % group.number().max(1)),
+    }
+}
+
+/// The records of one group: the victims that still match, and as many new ones as there is room for.
+fn hold_count(
+    subject: &Subject,
+    key: &str,
+    mut candidates: Vec<&Pod>,
+    count: usize,
+    containers: &[String],
+) -> Vec<(Record, bool)> {
+    let stored = || subject.stored.records().iter().filter(|record| record.selector_key == key);
+    let victims: HashSet<&str> = stored().map(|record| &*record.pod_uid).collect();
+    candidates.sort_by_cached_key(|pod| (!victims.contains(&*pod.uid), hash::of((subject.uid, key, &pod.uid))));
+    candidates.truncate(count);
+    let chosen: HashSet<&str> = candidates.iter().map(|pod| &*pod.uid).collect();
+
+    // A victim on its way out keeps its place until it is recovered, so the count is never exceeded.
+    let is_leaving = |record: &&Record| !chosen.contains(&*record.pod_uid) && record.may_be_in_force(false);
+    let leaving: HashSet<&str> = stored().filter(is_leaving).map(|record| &*record.pod_uid).collect();
+    let is_limited = subject.groups().any(|(known, group)| known == key && group.mode != Mode::All);
+    candidates.truncate(if is_limited { count.saturating_sub(leaving.len()) } else { count });
+    candidates.retain(|pod| !victims.contains(&*pod.uid));
+    candidates.sort_by_key(|pod| (&pod.namespace, &pod.name));
+
+    let kept = stored().map(|record| (record.clone(), chosen.contains(&*record.pod_uid)));
+    kept.chain(candidates.into_iter().flat_map(|pod| new_records(key, pod, containers)).map(|record| (record, true)))
+        .collect()
+}
+
+fn new_records(key: &str, pod: &Pod, containers: &[String]) -> Vec<Record> {
+    let record = |id| Record {
+        id,
+        selector_key: key.into(),
+        pod_uid: pod.uid.to_string(),
+        node: pod.node.to_string(),
+        ..Record::default()
+    };
+    let id = format!("{}/{}", pod.namespace, pod.name);
+    if containers.is_empty() {
+        return vec![record(id)];
+    }
+    let named = pod.containers.iter().filter(|(name, _)| containers.iter().any(|wanted| **wanted == **name));
+    named.map(|(name, _)| record(format!("{id}/{name}"))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde_json::json;
+
+    use super::{super::tests::Rig, *};
+
+    fn chosen(rig: &Rig, uid: &str) -> Vec<String> {
+        let selection = rig.in_world(|world| choose(&Subject { uid, ..rig.subject() }, world));
+        selection.records.into_iter().map(|(record, _)| record.id).collect()
+    }
+
+    #[test]
+    fn each_mode_takes_its_count() {
+        for (mode, value, pods, expected) in [
+            ("one", "", 5, 1),
+            ("all", "", 5, 5),
+            ("fixed", "2", 5, 2),
+            ("fixed", "9", 5, 5),
+            ("fixed-percent", "50", 5, 3),
+            ("fixed-percent", "1", 5, 1),
+            ("all", "", 0, 0),
+            ("all", "", MAX_TARGETS + 1, 0),
+        ] {
+            let rig = Rig::new(&json!({"action": "pod-kill", "mode": mode, "value": value})).with_pods(pods);
+            assert_eq!(chosen(&rig, "uid").len(), expected, "{mode} {value} of {pods}");
+        }
+    }
+
+    #[test]
+    fn random_max_percent_takes_from_one_pod_up_to_its_share() {
+        let rig = Rig::new(&json!({"action": "pod-kill", "mode": "random-max-percent", "value": 40})).with_pods(10);
+        let counts: HashSet<usize> = (0..200).map(|seed| chosen(&rig, &seed.to_string()).len()).collect();
+        assert_eq!(counts, HashSet::from([1, 2, 3, 4]));
+    }
+
+    #[test]
+    fn every_pod_is_as_likely_as_another() {
+        let rig = Rig::new(&json!({"action": "pod-kill", "mode": "one"})).with_pods(4);
+        let mut hits: BTreeMap<String, u32> = BTreeMap::new();
+        for seed in 0..4000 {
+            *hits.entry(chosen(&rig, &seed.to_string()).remove(0)).or_default() += 1;
+        }
+        assert!(hits.len() == 4 && hits.values().all(|hits| (880..1120).contains(hits)), "{hits:?}");
+    }
+
+    #[test]
+    fn nothing_is_chosen_unless_both_groups_match() {
+        let target = json!({"mode": "all", "selector": {"labelSelectors": {"app": "none"}}});
+        let rig = Rig::new(&json!({"action": "partition", "target": target})).with_pods(2);
+        let selection = rig.in_world(|world| choose(&rig.subject(), world));
+        assert!(selection.records.is_empty());
+        assert_eq!(selection.outcome.unwrap_err(), "spec.target.selector: no pod in shop matches labelSelectors");
+    }
+}

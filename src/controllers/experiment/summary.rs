@@ -1,0 +1,153 @@
+//! Owns the conditions, `phase`, `message` and `finishedAt`, which all follow from the rest.
+
+use super::{Subject, desired_phase::Stop};
+use crate::api::{
+    status::{Condition, ConditionType, Phase, Record, RecordPhase, Status, Truth},
+    values::Time,
+};
+
+/// The reason of `AllInjected` while some target has an error.
+pub const TARGETS_FAILING: &str = "TargetsFailing";
+/// The reason of `Selected` when pods were looked for in vain.
+pub const NO_TARGETS: &str = "NoTargets";
+const EDITED_LATE: &str = "the spec was edited after the experiment had finished, which has no effect";
+
+pub struct Facts {
+    pub stop: Option<Stop>,
+    pub selection: Result<String, String>,
+    /// When the leases on nodes that do not answer will have certainly run out.
+    pub waits_until: Option<Time>,
+    pub now: Time,
+}
+
+/// Whether a condition holds, with its reason and message.
+type Verdict = (bool, &'static str, String);
+
+pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
+    let records = &status.experiment.container_records;
+    let injected = records.iter().filter(|record| record.phase == RecordPhase::Injected);
+    if injected.clone().any(|record| record.via.is_some()) {
+        status.injected_at.get_or_insert(facts.now);
+    }
+    let in_force = records.iter().filter(|record| record.may_be_in_force(subject.is_one_shot())).count();
+    let took_effect = status.injected_at.is_some();
+
+    let selected = selected(subject, facts);
+    let all_injected = all_injected(facts, records, &selected);
+    let all_recovered = all_recovered(facts, in_force, took_effect);
+    let is_settled = records.iter().all(|record| record.gone || record.phase == RecordPhase::Injected);
+    let is_working = is_settled && selected.0 && injected.clone().any(|record| record.via.is_some());
+    let why_not = || first_error(records).unwrap_or_else(|| selected.2.clone());
+    let (phase, message) = match facts.stop {
+        None if records.is_empty() => (Phase::Pending, selected.2.clone()),
+        None => (if is_working { Phase::Running } else { Phase::Injecting }, all_injected.2.clone()),
+        Some(_) if in_force > 0 => (Phase::Recovering, all_recovered.2.clone()),
+        Some(Stop::Paused) => (Phase::Paused, "paused, with nothing in force".into()),
+        Some(Stop::Invalid) => (Phase::Failed, subject.spec.err().map(ToString::to_string).unwrap_or_default()),
+        Some(Stop::Struck | Stop::Expired) if !took_effect && !subject.paused => {
+            (Phase::Failed, format!("nothing was injected: {}", why_not()))
+        }
+        Some(_) if subject.is_one_shot() && took_effect => {
+            (Phase::Finished, format!("struck {} of {} targets", injected.clone().count(), records.len()))
+        }
+        Some(_) => (Phase::Finished, all_recovered.2.clone()),
+    };
+
+    status.injected =
+        if records.is_empty() { String::new() } else { format!("{}/{}", injected.count(), records.len()) };
+    (status.phase, status.message) = (Some(phase), message);
+    status.finished_at = matches!(phase, Phase::Finished | Phase::Failed).then_some(facts.now);
+    status.conditions = [
+        (ConditionType::Selected, selected),
+        (ConditionType::AllInjected, all_injected),
+        (ConditionType::AllRecovered, all_recovered),
+        (ConditionType::Paused, paused(subject)),
+    ]
+    .map(|(kind, verdict)| condition(subject, kind, verdict, facts.now))
+    .into();
+}
+
+/// The status of a finished experiment changes only to acknowledge changes to the object.
+pub fn after_the_end(subject: &Subject, now: Time) -> Status {
+    let mut status = subject.stored.clone();
+    if subject.deleting {
+        return status;
+    }
+    let is_edited = status.conditions.iter().any(|condition| condition.observed_generation != subject.generation);
+    if is_edited && !status.warnings.iter().any(|warning| warning == EDITED_LATE) {
+        status.warnings.push(EDITED_LATE.into());
+    }
+    for stored in &mut status.conditions {
+        stored.observed_generation = subject.generation;
+        if stored.kind == ConditionType::Paused {
+            *stored = condition(subject, ConditionType::Paused, paused(subject), now);
+        }
+    }
+    status
+}
+
+fn selected(subject: &Subject, facts: &Facts) -> Verdict {
+    match (&facts.selection, subject.spec) {
+        (Ok(message), _) => (true, "TargetsChosen", message.clone()),
+        (Err(_), Err(invalid)) => (false, "InvalidSpec", invalid.to_string()),
+        (Err(why), Ok(_)) => (false, NO_TARGETS, why.clone()),
+    }
+}
+
+fn first_error(records: &[Record]) -> Option<String> {
+    let record = records.iter().find(|record| !record.last_error.is_empty())?;
+    let on_node = if record.node.is_empty() { String::new() } else { format!(" on {}", record.node) };
+    Some(format!("{}{on_node}: {}", record.id, record.last_error))
+}
+
+fn all_injected(facts: &Facts, records: &[Record], selected: &Verdict) -> Verdict {
+    let injected = records.iter().filter(|record| record.phase == RecordPhase::Injected).count();
+    let progress = format!("{injected} of {} targets injected", records.len());
+    match first_error(records) {
+        _ if !selected.0 => (false, selected.1, selected.2.clone()),
+        _ if injected == records.len() && injected > 0 => (true, "Injected", progress),
+        Some(error) => (false, TARGETS_FAILING, format!("{progress}; {error}")),
+        None => (false, if facts.stop.is_some() { "Stopped" } else { "Injecting" }, progress),
+    }
+}
+
+/// Clients take this to mean "done", so it is never true before or instead of an injection.
+fn all_recovered(facts: &Facts, in_force: usize, took_effect: bool) -> Verdict {
+    let recovering = format!("{in_force} targets left to recover");
+    match (facts.stop, facts.waits_until) {
+        (None, _) => (false, "Running", "the experiment has not stopped".into()),
+        (Some(_), Some(time)) if in_force > 0 => (
+            false,
+            "WaitingForLease",
+            format!("{recovering}; a node does not answer, and its faults certainly end by {time}"),
+        ),
+        _ if in_force > 0 => (false, "Recovering", recovering),
+        _ if took_effect => (true, "Recovered", "nothing is in force any more".into()),
+        _ => (false, "NothingInjected", "nothing was injected".into()),
+    }
+}
+
+fn paused(subject: &Subject) -> Verdict {
+    if subject.paused {
+        (true, "Paused", "paused by annotation".into())
+    } else {
+        (false, "NotPaused", "not paused".into())
+    }
+}
+
+fn condition(subject: &Subject, kind: ConditionType, (holds, reason, message): Verdict, now: Time) -> Condition {
+    let status = if holds { Truth::True } else { Truth::False };
+    let since = subject
+        .stored
+        .condition(kind)
+        .filter(|stored| stored.status == status)
+        .and_then(|stored| stored.last_transition_time);
+    Condition {
+        kind,
+        status,
+        reason: reason.into(),
+        message,
+        last_transition_time: since.or(Some(now)),
+        observed_generation: subject.generation,
+    }
+}

@@ -1,0 +1,154 @@
+//! The controllers, and the wiring that gives each object a task of its own.
+
+mod experiment;
+mod orphans;
+mod schedule;
+
+use std::{future::Future, sync::Arc};
+
+use chrono_tz::Tz;
+use k8s_openapi::api::{
+    core::v1::{Node, Pod, Service},
+    discovery::v1::EndpointSlice,
+};
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject, PartialObjectMeta},
+};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    api,
+    cluster::{
+        mirror,
+        object::Tracked,
+        view::View,
+        wakers::{Change, Wakers},
+    },
+    kinds::KINDS,
+    nodes::{self, Nodes},
+};
+
+pub struct Context {
+    client: Client,
+    /// Faultline's own.
+    namespace: String,
+    default_zone: Tz,
+    view: Arc<RwLock<View>>,
+    wakers: Arc<Wakers>,
+    nodes: Arc<Nodes>,
+    failed_pods: orphans::Accounted,
+}
+
+/// Starts everything, and returns once it is running.
+pub async fn start(client: Client, settings: nodes::Settings, default_zone: Tz) {
+    let wakers = Arc::<Wakers>::default();
+    let context = Arc::new(Context {
+        client,
+        namespace: settings.namespace.clone(),
+        default_zone,
+        view: Arc::default(),
+        nodes: Nodes::new(settings, wakers.clone()),
+        wakers,
+        failed_pods: orphans::Accounted::default(),
+    });
+    mirror_cluster(&context).await;
+
+    // Each experiment found at start holds a receiver until it has placed its orders.
+    let (all_placed, unplaced) = watch::channel(());
+    let unplaced = Arc::new(Mutex::new(Some(unplaced)));
+    for kind in &KINDS {
+        let unplaced = unplaced.clone();
+        let task = move |context, tracked, wake| experiment::run(context, kind, tracked, wake, unplaced.lock().clone());
+        task_per_object(&context, kind.resource(), task).await;
+    }
+    unplaced.lock().take();
+    all_placed.closed().await;
+
+    context.nodes.open();
+    tokio::spawn(orphans::restore(context.clone()));
+    task_per_object(&context, api::schedule::resource(), schedule::run).await;
+}
+
+async fn mirror_cluster(context: &Arc<Context>) {
+    let Context { client, view, wakers, nodes, .. } = &**context;
+    let (daemons, [for_pods, for_nodes, for_services, for_slices]) = (nodes.clone(), [wakers; 4].map(Arc::clone));
+    tokio::join!(
+        mirror::start(
+            Api::<Pod>::all(client.clone()),
+            view.clone(),
+            |view| &mut view.pods,
+            |pod| Arc::new(pod.into()),
+            move |old, new| {
+                daemons.pod_changed(old.map(|pod| &**pod), new.map(|pod| &**pod));
+                old.into_iter().chain(new).for_each(|pod| for_pods.announce(Change::Pod(pod)));
+            }
+        ),
+        mirror::start(
+            Api::<PartialObjectMeta<Node>>::all(client.clone()),
+            view.clone(),
+            |view| &mut view.nodes,
+            |node| node.metadata.labels.into(),
+            move |_, _| for_nodes.announce(Change::Nodes),
+        ),
+        mirror::start(
+            Api::<Service>::all(client.clone()),
+            view.clone(),
+            |view| &mut view.services,
+            Into::into,
+            move |old, new| {
+                new.or(old).into_iter().for_each(|service| for_services.announce(Change::Services(&service.namespace)));
+            }
+        ),
+        mirror::start(
+            Api::<EndpointSlice>::all(client.clone()),
+            view.clone(),
+            |view| &mut view.slices,
+            Into::into,
+            move |old, new| {
+                new.or(old).into_iter().for_each(|slice| for_slices.announce(Change::Services(&slice.namespace)));
+            }
+        ),
+    );
+}
+
+/// Runs `task` once for each UID of a kind. It is woken when its object or a child of it changes,
+/// and must end when its object has gone.
+async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
+    context: &Arc<Context>,
+    resource: ApiResource,
+    task: impl Fn(Arc<Context>, Tracked, Arc<Notify>) -> F + Send + 'static,
+) {
+    let api = Api::<DynamicObject>::all_with(context.client.clone(), &resource);
+    let (view, context, kind) = (context.view.clone(), context.clone(), resource.kind.clone());
+    let slim = |mut object: DynamicObject| {
+        object.metadata.managed_fields = None;
+        Arc::new(object)
+    };
+    let changed = move |old: Option<&Arc<DynamicObject>>, new: Option<&Arc<DynamicObject>>| {
+        if let Some(new) = new.filter(|new| old.is_none_or(|old| old.metadata.uid != new.metadata.uid)) {
+            let tracked = Tracked::new(context.client.clone(), resource.clone(), new);
+            let (uid, wakers) = (tracked.uid.clone(), context.wakers.clone());
+            let running = task(context.clone(), tracked, wakers.register(&uid));
+            tokio::spawn(async move {
+                running.await;
+                wakers.unregister(&uid);
+            });
+        }
+        for meta in old.into_iter().chain(new).map(|object| &object.metadata) {
+            context.wakers.wake(meta.uid.as_deref().unwrap_or_default());
+            // By name, since a Schedule also waits for the children of the one that it replaced.
+            for owner in meta.owner_references.iter().flatten() {
+                let namespace = meta.namespace.as_deref().unwrap_or_default();
+                let uid = context
+                    .view
+                    .read()
+                    .object(&owner.kind, namespace, &owner.name)
+                    .and_then(|owner| owner.metadata.uid.clone());
+                context.wakers.wake(&uid.unwrap_or_default());
+            }
+        }
+    };
+    mirror::start(api, view, move |view| view.objects.entry(kind.clone()).or_default(), slim, changed).await;
+}

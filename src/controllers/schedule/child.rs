@@ -1,0 +1,105 @@
+//! The experiments that a Schedule creates.
+
+use kube::{ResourceExt, api::DynamicObject};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{
+        FINALIZER, GROUP, PAUSED_BY_SCHEDULE, VERSION,
+        schedule::{self, MANAGED_BY, SCHEDULED_AT},
+        status::Phase,
+        values::Time,
+    },
+    cluster::object::{created_at, is_annotated},
+    kinds::Kind,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// Starting, running, paused or recovering.
+    Busy,
+    /// It has found nothing that it can inject, and is waiting for that to change.
+    Stalled,
+    Finished,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Child {
+    pub kind: &'static str,
+    pub name: String,
+    pub uid: String,
+    pub version: String,
+    /// False for a child of an earlier Schedule with the same name.
+    pub is_own: bool,
+    pub tick: Time,
+    pub state: State,
+    pub deleting: bool,
+    pub paused_by_schedule: bool,
+}
+
+impl Child {
+    /// `None` unless a Schedule of this name owns the object.
+    pub fn of(kind: &'static Kind, object: &DynamicObject, schedule_name: &str, schedule_uid: &str) -> Option<Self> {
+        let mut owners = object.owner_references().iter().filter(|owner| owner.controller == Some(true));
+        let owner = owners.find(|owner| {
+            owner.kind == schedule::KIND && owner.api_version.starts_with(GROUP) && owner.name == schedule_name
+        })?;
+        let status = &object.data["status"];
+        let may_be_in_force = object.finalizers().iter().any(|finalizer| finalizer == FINALIZER);
+        let state = match Phase::deserialize(&status["phase"]) {
+            _ if status.get("finishedAt").is_some() => State::Finished,
+            Ok(Phase::Pending | Phase::Injecting) if !may_be_in_force => State::Stalled,
+            _ => State::Busy,
+        };
+        Some(Self {
+            kind: kind.name,
+            name: object.name_any(),
+            uid: object.uid()?,
+            version: object.resource_version()?,
+            is_own: owner.uid == schedule_uid,
+            // The annotation can be edited, and a tick in the future would stop the Schedule.
+            tick: (object.annotations().get(SCHEDULED_AT).and_then(|tick| tick.clone().try_into().ok()))
+                .filter(|tick: &Time| tick.since(created_at(object)).as_secs() < 60)
+                .unwrap_or_else(|| created_at(object)),
+            state,
+            deleting: object.metadata.deletion_timestamp.is_some(),
+            paused_by_schedule: is_annotated(object, PAUSED_BY_SCHEDULE, "true"),
+        })
+    }
+}
+
+fn cut(name: &str, length: usize) -> &str {
+    name.get(..length).unwrap_or(name).trim_end_matches(['-', '.'])
+}
+
+pub fn label(schedule_name: &str) -> &str {
+    cut(schedule_name, 63)
+}
+
+/// The same for every try at one tick, and different for a Schedule created again. It fits a label.
+pub fn name(schedule_name: &str, schedule_uid: &str, tick: Time) -> String {
+    format!("{}-{}-{}", cut(schedule_name, 43), tick.second(), cut(schedule_uid, 8))
+}
+
+pub fn manifest(schedule_name: &str, schedule_uid: &str, tick: Time, kind: &Kind, spec: &Value) -> Value {
+    let api_version = format!("{GROUP}/{VERSION}");
+    json!({
+        "apiVersion": api_version,
+        "kind": kind.name,
+        "metadata": {
+            "name": name(schedule_name, schedule_uid, tick),
+            "labels": {MANAGED_BY: label(schedule_name)},
+            "annotations": {SCHEDULED_AT: tick},
+            "ownerReferences": [{
+                "apiVersion": api_version,
+                "kind": schedule::KIND,
+                "name": schedule_name,
+                "uid": schedule_uid,
+                "controller": true,
+                "blockOwnerDeletion": true,
+            }],
+        },
+        "spec": spec,
+    })
+}

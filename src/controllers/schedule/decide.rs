@@ -1,0 +1,208 @@
+//! Owns a Schedule's status and its children.
+//!
+//! Of the ticks since `handledUntil`, only the last can still run. It runs unless the Schedule is
+//! paused, an earlier run is in its way, or it is past its deadline. In the first two cases it stays
+//! due, so it runs late unless a newer tick takes its place.
+
+use std::time::Duration;
+
+use chrono_tz::Tz;
+use serde_json::Value;
+
+use super::child::{self, Child, State};
+use crate::{
+    api::{
+        GROUP, Invalid, VERSION,
+        schedule::{
+            ChildReference, ConcurrencyPolicy, SchedulePhase, ScheduleSpec, ScheduleStatus, SkipReason, Skipped,
+        },
+        timetable::Timetable,
+        values::Time,
+    },
+    cluster::events::Event,
+    kinds::Kind,
+};
+
+const DEFAULT_HISTORY: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub uid: &'a str,
+    pub generation: i64,
+    pub created: Time,
+    pub paused: bool,
+    pub spec: Result<&'a ScheduleSpec, &'a Invalid>,
+    pub stored: &'a ScheduleStatus,
+    pub default_zone: Tz,
+}
+
+/// To be carried out in the order of its fields.
+pub struct Decision<'a> {
+    /// Children to pause or to resume.
+    pub pauses: Vec<(&'a Child, bool)>,
+    /// The kind and the manifest of a child to create.
+    pub create: Option<(&'static Kind, Value)>,
+    pub status: ScheduleStatus,
+    pub events: Vec<Event>,
+    /// Only after the status: until then a child is the only proof that its tick has run.
+    pub deletions: Vec<&'a Child>,
+}
+
+pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decision<'a> {
+    let paused = subject.paused || subject.spec.is_ok_and(|spec| spec.suspend);
+    let own = children.iter().filter(|child| child.is_own);
+    let is_wrong =
+        |child: &&Child| child.paused_by_schedule != paused && child.state != State::Finished && !child.deleting;
+    let newest = own.clone().map(|child| child.tick).max();
+    let mut decision = Decision {
+        pauses: own.clone().filter(is_wrong).map(|child| (child, paused)).collect(),
+        create: None,
+        status: ScheduleStatus {
+            phase: Some(if paused { SchedulePhase::Paused } else { SchedulePhase::Active }),
+            message: String::new(),
+            last_schedule_time: subject.stored.last_schedule_time.max(newest),
+            next_schedule_time: None,
+            handled_until: subject.stored.handled_until.or(subject.stored.time).max(newest),
+            active: own.map(|child| reference(subject, child)).collect(),
+            warnings: subject.spec.map(ScheduleSpec::warnings).unwrap_or_default(),
+            observed_generation: subject.generation,
+            ..subject.stored.clone()
+        },
+        events: Vec::new(),
+        deletions: subject.spec.map(|spec| history_overflow(spec, children)).unwrap_or_default(),
+    };
+    decision.status.active.sort_by(|a, b| a.name.cmp(&b.name));
+
+    let parts = subject
+        .spec
+        .map_err(Clone::clone)
+        .and_then(|spec| Ok((spec, spec.timetable(subject.default_zone)?, spec.template()?)));
+    match parts {
+        Ok((spec, timetable, template)) => {
+            Ticks { subject, spec, timetable, template, paused, now }.handle(children, &mut decision)
+        }
+        Err(invalid) => {
+            // Forgetting the timetable makes ticks count from when the spec is mended.
+            let status = &mut decision.status;
+            (status.phase, status.message, status.timetable) =
+                (Some(SchedulePhase::Failed), invalid.to_string(), "none".into());
+        }
+    }
+    let (old, new) = (subject.stored, &decision.status);
+    if (old.phase, &old.message) != (new.phase, &new.message) {
+        decision.events.extend(match new.phase {
+            Some(SchedulePhase::Failed) => Some(Event::warning("Failed", &new.message)),
+            Some(SchedulePhase::Waiting) => Some(Event::normal("Forbid", &new.message)),
+            _ => None,
+        });
+    }
+    decision
+}
+
+fn reference(subject: &Subject, child: &Child) -> ChildReference {
+    ChildReference {
+        api_version: format!("{GROUP}/{VERSION}"),
+        kind: child.kind.into(),
+        namespace: subject.namespace.into(),
+        name: child.name.clone(),
+        uid: child.uid.clone(),
+    }
+}
+
+fn history_overflow<'a>(spec: &ScheduleSpec, children: &'a [Child]) -> Vec<&'a Child> {
+    let mut finished: Vec<&Child> =
+        children.iter().filter(|child| child.is_own && child.state == State::Finished && !child.deleting).collect();
+    finished.sort_by_key(|child| (child.tick, &child.name));
+    finished.truncate(finished.len().saturating_sub(spec.history_limit.unwrap_or(DEFAULT_HISTORY) as usize));
+    finished
+}
+
+struct Ticks<'a> {
+    subject: &'a Subject<'a>,
+    spec: &'a ScheduleSpec,
+    timetable: Timetable,
+    template: (&'static Kind, &'a Value),
+    paused: bool,
+    now: Time,
+}
+
+impl Ticks<'_> {
+    fn handle<'a>(&self, children: &'a [Child], decision: &mut Decision<'a>) {
+        let (Subject { created, stored, .. }, status) = (*self.subject, &mut decision.status);
+        status.timetable = format!(
+            "{} in {}",
+            self.spec.schedule,
+            self.spec.time_zone.as_deref().unwrap_or(self.subject.default_zone.name())
+        );
+        if !stored.timetable.is_empty() && stored.timetable != status.timetable {
+            status.handled_until = status.handled_until.max(Some(self.now));
+        }
+        if self.paused {
+            status.message = "no run starts, and those in progress are paused".into();
+            return;
+        }
+        let handled = status.handled_until.unwrap_or(created);
+        status.next_schedule_time = self.timetable.next_after(self.now.max(handled), created);
+        let Some(tick) = self.timetable.last_between(handled, self.now, created) else { return };
+
+        // What held things up until now is why any earlier tick got no run.
+        let (reason, because) = match stored.phase {
+            Some(SchedulePhase::Paused) => (SkipReason::Paused, "the Schedule was paused"),
+            Some(SchedulePhase::Waiting) => (SkipReason::StillRunning, "an earlier run had not finished"),
+            _ => (SkipReason::Missed, "the controller was not running, or could not create the run"),
+        };
+        let just_before = Time::from_second(tick.second() - 1).unwrap_or(tick);
+        if let Some(time) = self.timetable.last_between(handled, just_before, created) {
+            status.last_skipped = Some(Skipped { time, reason, message: because.into() });
+            status.handled_until = Some(time);
+        }
+        if let Some(deadline) = self.spec.starting_deadline_seconds
+            && self.now.since(tick) > Duration::from_secs(deadline.into())
+        {
+            let message = format!("it could not start within {deadline} s, because {because}");
+            decision.events.push(Event::warning("MissSchedule", format!("skipped the run of {tick}: {message}")));
+            status.last_skipped = Some(Skipped { time: tick, reason: SkipReason::TooLate, message });
+            status.handled_until = Some(tick);
+            return;
+        }
+        match self.make_way(children, decision) {
+            Some(child) => {
+                decision.status.phase = Some(SchedulePhase::Waiting);
+                decision.status.message = format!("a run is due, and waits for {} {} to end", child.kind, child.name);
+            }
+            None => self.start(tick, decision),
+        }
+    }
+
+    /// Deletes the runs that a new one replaces, and returns one that it must wait for.
+    fn make_way<'a>(&self, children: &'a [Child], decision: &mut Decision<'a>) -> Option<&'a Child> {
+        let policy = self.spec.concurrency_policy;
+        // Stalled runs would otherwise block every tick, or pile up and all strike the first pod to appear.
+        let is_replaced = |child: &Child| {
+            child.state == State::Stalled || (child.state == State::Busy && policy == ConcurrencyPolicy::Replace)
+        };
+        for child in children.iter().filter(|child| child.is_own && !child.deleting && is_replaced(child)) {
+            decision.deletions.push(child);
+            if child.state == State::Stalled {
+                decision.events.push(Event::warning(
+                    "Failed",
+                    format!("{} {} had nothing to inject by the next tick", child.kind, child.name),
+                ));
+            }
+        }
+        let blocks = |child: &&Child| !child.is_own || child.state != State::Finished;
+        children.iter().find(blocks).filter(|_| policy != ConcurrencyPolicy::Allow)
+    }
+
+    fn start(&self, tick: Time, decision: &mut Decision) {
+        let (Subject { name, uid, .. }, (kind, spec)) = (*self.subject, self.template);
+        decision.create = Some((kind, child::manifest(name, uid, tick, kind, spec)));
+        decision
+            .events
+            .push(Event::normal("Spawned", format!("created {} {}", kind.name, child::name(name, uid, tick))));
+        let status = &mut decision.status;
+        (status.time, status.last_schedule_time, status.handled_until) = (Some(self.now), Some(tick), Some(tick));
+    }
+}

@@ -1,0 +1,9 @@
+//! The Schedule controller. `decide` is a pure function, and `shell` carries out what it says.
+
+mod child;
+mod decide;
+mod shell;
+#[cfg(test)]
+mod tests;
+
+pub use self::shell::run;

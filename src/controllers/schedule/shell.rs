@@ -1,0 +1,187 @@
+//! The I/O around one Schedule.
+
+use std::{sync::Arc, time::Duration};
+
+use kube::{
+    Api,
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use serde_json::json;
+use tokio::{sync::Notify, time::timeout};
+
+use super::{
+    child::{self, Child, State},
+    decide::{Decision, Subject, decide},
+};
+use crate::{
+    api::{
+        self, PAUSE, PAUSED_BY_SCHEDULE,
+        schedule::{MANAGED_BY, SchedulePhase, ScheduleStatus},
+        values::Time,
+    },
+    cluster::{
+        Backoff, Error,
+        events::Event,
+        object::{self, Tracked, is_annotated},
+        request,
+    },
+    controllers::Context,
+    kinds::{KINDS, Kind},
+};
+
+/// Sleeping is on the monotonic clock, so this also bounds how late a step of the wall clock is seen.
+const LONGEST_SLEEP: Duration = Duration::from_mins(1);
+
+struct Shell {
+    context: Arc<Context>,
+    tracked: Tracked,
+}
+
+pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
+    let mut shell = Shell { context: context.clone(), tracked };
+    let mut backoff = Backoff::default();
+    loop {
+        let Some(object) = shell.tracked.latest(&context.view.read()) else { return };
+        let pause = match shell.pass(&object).await {
+            Ok(next) => {
+                backoff.reset();
+                next.map_or(LONGEST_SLEEP, |next| {
+                    (next.since(Time::now()) + Duration::from_millis(1)).min(LONGEST_SLEEP)
+                })
+            }
+            Err(error) => {
+                if !error.is_stale() {
+                    tracing::warn!(namespace = shell.tracked.namespace, name = shell.tracked.name, %error, "cannot run a Schedule");
+                }
+                backoff.next()
+            }
+        };
+        _ = timeout(pause, wake.notified()).await;
+    }
+}
+
+impl Shell {
+    /// Returns the next tick.
+    async fn pass(&mut self, object: &DynamicObject) -> Result<Option<Time>, Error> {
+        if object.metadata.deletion_timestamp.is_some() {
+            return Ok(None);
+        }
+        let stored: ScheduleStatus = match object::status(object) {
+            Ok(stored) => stored,
+            Err(error) => {
+                let message = format!(
+                    "nothing runs, since the status cannot be read: {error}; delete the Schedule and create it again"
+                );
+                Event::warning("Failed", message).publish(&self.context.client, &self.tracked.resource, object);
+                return Ok(None);
+            }
+        };
+        let (spec, meta) = (api::parse(&object.data["spec"]), &object.metadata);
+        let subject = Subject {
+            namespace: meta.namespace.as_deref().unwrap_or_default(),
+            name: meta.name.as_deref().unwrap_or_default(),
+            uid: meta.uid.as_deref().unwrap_or_default(),
+            generation: meta.generation.unwrap_or_default(),
+            created: object::created_at(object),
+            paused: is_annotated(object, PAUSE, "true"),
+            spec: spec.as_ref(),
+            stored: &stored,
+            default_zone: self.context.default_zone,
+        };
+
+        let watched = self.watched_children();
+        let listed;
+        let mut decision = decide(&subject, &watched, Time::now());
+        if decision.create.is_some() {
+            // The watch may not show the last run yet, and a new one must not overlap it.
+            listed = self.listed_children().await?;
+            decision = decide(&subject, &listed, Time::now());
+        }
+        let next = decision.status.next_schedule_time;
+        self.carry_out(object, &stored, decision).await.map(|()| next)
+    }
+
+    fn api(&self, kind: &str) -> Api<DynamicObject> {
+        let resource = Kind::named(kind).map_or_else(|| self.tracked.resource.clone(), Kind::resource);
+        Api::namespaced_with(self.context.client.clone(), &self.tracked.namespace, &resource)
+    }
+
+    fn watched_children(&self) -> Vec<Child> {
+        let (view, Tracked { namespace, name, uid, .. }) = (self.context.view.read(), &self.tracked);
+        let of_kind = |kind: &'static Kind| {
+            let objects = view.objects.get(kind.name).into_iter().flat_map(|store| store.within(namespace));
+            objects.filter_map(move |(_, object)| Child::of(kind, object, name, uid))
+        };
+        KINDS.iter().flat_map(of_kind).collect()
+    }
+
+    async fn listed_children(&self) -> Result<Vec<Child>, Error> {
+        let Tracked { name, uid, .. } = &self.tracked;
+        let labelled = ListParams::default().labels(&format!("{MANAGED_BY}={}", child::label(name)));
+        let mut children = Vec::new();
+        for kind in &KINDS {
+            let objects = request(self.api(kind.name).list(&labelled)).await?;
+            children.extend(objects.iter().filter_map(|object| Child::of(kind, object, name, uid)));
+        }
+        Ok(children)
+    }
+
+    async fn carry_out(
+        &mut self,
+        object: &DynamicObject,
+        stored: &ScheduleStatus,
+        decision: Decision<'_>,
+    ) -> Result<(), Error> {
+        let Decision { pauses, create, mut status, mut events, deletions } = decision;
+        let mut result = Ok(());
+        for (child, paused) in pauses {
+            let patch =
+                json!({"metadata": {"uid": child.uid, "annotations": {PAUSED_BY_SCHEDULE: paused.then_some("true")}}});
+            result = result.and(
+                request(self.api(child.kind).patch(&child.name, &PatchParams::default(), &Patch::Merge(patch)))
+                    .await
+                    .map(drop),
+            );
+        }
+        if let Some((kind, manifest)) = create {
+            let manifest = serde_json::from_value(manifest)
+                .map_err(|error| Error::Transport(kube::Error::SerdeError(error).into()))?;
+            match request(self.api(kind.name).create(&PostParams::default(), &manifest)).await {
+                // A conflict means that an earlier try at this tick got through.
+                Err(error) if error.refusal() != Some(409) => {
+                    let message = format!(
+                        "cannot create a run: {}",
+                        error.to_string().replace(&manifest.metadata.name.unwrap_or_default(), "…")
+                    );
+                    events = Vec::from_iter((message != stored.message).then(|| Event::warning("Failed", &message)));
+                    let ScheduleStatus { time, last_schedule_time, handled_until, .. } = *stored;
+                    status = ScheduleStatus {
+                        phase: Some(SchedulePhase::Failed),
+                        message,
+                        time,
+                        last_schedule_time,
+                        handled_until,
+                        ..status
+                    };
+                    result = Err(error);
+                }
+                _ => {}
+            }
+        }
+        if status != *stored {
+            self.tracked.write_status(object, &status).await?;
+            for event in events {
+                event.publish(&self.context.client, &self.tracked.resource, object);
+            }
+        }
+        result?;
+        for child in deletions {
+            // A stalled child that has changed may have found its pod.
+            let resource_version = (child.state == State::Stalled).then(|| child.version.clone());
+            let options =
+                DeleteParams::default().preconditions(Preconditions { uid: Some(child.uid.clone()), resource_version });
+            request(self.api(child.kind).delete_opt(&child.name, &options)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! `externalTargets`: addresses, Services by name, and names in DNS.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::rules::{Port, endpoints};
+use crate::{
+    api::{
+        network_chaos::Protocol,
+        values::{Address, External},
+    },
+    cluster::{service::Route, view::View},
+    faults::{Needs, Scene},
+};
+
+/// The (namespace, name) that a host would mean as a Service, to a pod in `own`.
+fn service_name<'a>(host: &'a str, own: &'a str) -> Option<(&'a str, &'a str)> {
+    match host.split('.').collect::<Vec<_>>()[..] {
+        [name] => Some((own, name)),
+        [name, namespace] | [name, namespace, "svc", ..] => Some((namespace, name)),
+        _ => None,
+    }
+}
+
+enum Meaning<'a> {
+    Service(&'a str, &'a str),
+    Dns(&'a str),
+}
+
+fn meaning<'a>(host: &'a str, own: &'a str, view: &'a View) -> Meaning<'a> {
+    let found = service_name(host, own)
+        .and_then(|(namespace, name)| Some((namespace, name, view.services.get(namespace, name)?)));
+    match found {
+        Some((namespace, name, service)) => {
+            service.alias_of.as_deref().map_or(Meaning::Service(namespace, name), Meaning::Dns)
+        }
+        None => Meaning::Dns(host),
+    }
+}
+
+pub fn needs(externals: &[External], own: &str, view: &View) -> Needs {
+    let mut needs = Needs::default();
+    for external in externals {
+        let Address::Host(host) = &external.address else { continue };
+        needs.service_namespaces.extend(service_name(host, own).map(|(namespace, _)| namespace.to_owned()));
+        if let Meaning::Dns(name) = meaning(host, own, view) {
+            needs.hosts.insert(name.to_owned());
+        }
+    }
+    needs
+}
+
+#[derive(Default)]
+pub struct Externals {
+    pub endpoints: Vec<(IpNet, Option<Port>)>,
+    /// The ports of the Services named.
+    pub routes: Vec<Route>,
+    pub warnings: Vec<String>,
+}
+
+impl Externals {
+    pub fn resolve(externals: &[External], scene: &Scene) -> Self {
+        let mut found = Self::default();
+        for external in externals {
+            let port = external.port.map(|port| (Protocol::Tcp, port));
+            let host = match &external.address {
+                Address::Network(network) => {
+                    found.endpoints.push((*network, port));
+                    continue;
+                }
+                Address::Host(host) => host,
+            };
+            let problem = match meaning(host, scene.namespace, scene.view) {
+                Meaning::Service(namespace, name) => found.add_service(namespace, name, port, scene.view).err(),
+                Meaning::Dns(name) => match scene.hosts.get(name) {
+                    Some(Ok(ips)) => {
+                        found.endpoints.extend(ips.iter().map(|ip| (IpNet::from(*ip), port)));
+                        None
+                    }
+                    Some(Err(error)) => Some(error.as_str()),
+                    None => Some("it has not been looked up yet"),
+                },
+            };
+            found.warnings.extend(problem.map(|problem| format!("external target {host} is not covered: {problem}")));
+        }
+        found
+    }
+
+    /// Its backends count too, since a client may reach them directly, as all do where the CNI
+    /// picks a backend at connect time.
+    fn add_service(
+        &mut self,
+        namespace: &str,
+        name: &str,
+        port: Option<Port>,
+        view: &View,
+    ) -> Result<(), &'static str> {
+        let before = self.endpoints.len() + self.routes.len();
+        if view.services.get(namespace, name).is_some_and(|service| service.addresses.is_empty()) {
+            let ips: Vec<IpAddr> = view.backends_of(namespace, name).collect();
+            self.endpoints.extend(endpoints(&ips, port));
+        } else {
+            let is_meant =
+                |(service, route): &(&str, Route)| *service == name && port.is_none_or(|port| port == route.port);
+            for (_, route) in view.routes_in(namespace).filter(is_meant) {
+                self.endpoints
+                    .extend(route.backends.iter().map(|(ip, port)| (IpNet::from(*ip), Some((route.port.0, *port)))));
+                self.routes.push(route);
+            }
+        }
+        if self.endpoints.len() + self.routes.len() > before {
+            Ok(())
+        } else {
+            Err("the Service has no such port, or no address")
+        }
+    }
+
+    /// Whether all traffic with one of these addresses is meant.
+    pub fn covers(&self, ips: &[IpAddr]) -> bool {
+        self.endpoints.iter().any(|(network, port)| port.is_none() && ips.iter().any(|ip| network.contains(ip)))
+    }
+}

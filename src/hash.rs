@@ -1,0 +1,7 @@
+//! One well-mixed hash, the same in every run of a build. No stored value depends on it.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+pub fn of(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}

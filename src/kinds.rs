@@ -1,0 +1,52 @@
+//! The kinds of experiment. The CRDs, the controllers and Schedule all follow from this list.
+
+use kube::api::ApiResource;
+use serde_json::Value;
+
+use crate::{
+    api::{
+        self, Invalid,
+        experiment::{Common, KindSpec, split},
+        network_chaos::NetworkChaos,
+        pod_chaos::PodChaos,
+        schema,
+    },
+    faults::Fault,
+};
+
+pub static KINDS: [Kind; 2] = [Kind::of::<PodChaos>(), Kind::of::<NetworkChaos>()];
+
+pub struct Kind {
+    pub name: &'static str,
+    /// The field of a Schedule that holds a spec of this kind.
+    pub template_field: &'static str,
+    pub spec_schema: fn() -> Value,
+    pub crd: fn() -> Value,
+    pub parse: fn(&Value) -> Result<Spec, Invalid>,
+}
+
+/// A valid spec of any kind.
+pub struct Spec {
+    pub common: Common,
+    pub fault: Box<dyn Fault>,
+}
+
+impl Kind {
+    const fn of<K: KindSpec + Fault + 'static>() -> Self {
+        Self {
+            name: K::KIND,
+            template_field: K::TEMPLATE_FIELD,
+            spec_schema: schema::spec::<K>,
+            crd: schema::experiment_crd::<K>,
+            parse: |spec| split::<K>(spec).map(|(common, fault)| Spec { common, fault: Box::new(fault) }),
+        }
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        KINDS.iter().find(|kind| kind.name == name)
+    }
+
+    pub fn resource(&self) -> ApiResource {
+        api::resource(self.name, &self.name.to_lowercase())
+    }
+}

@@ -1,0 +1,82 @@
+//! The task that talks to one node. A slow node holds up nothing but this.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use anyhow::Context;
+use faultline_proto::{MAX_MESSAGE_BYTES, SyncReply, SyncRequest, daemon_client::DaemonClient};
+use tokio::time::timeout;
+use tonic::transport::{Channel, Endpoint};
+
+use super::{
+    Node, Nodes,
+    link::{News, Now, POLL},
+    no_daemon,
+};
+use crate::cluster::{Backoff, wakers::Change};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Long enough to inject every pod of a full node.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const IDLE: Duration = Duration::from_mins(1);
+
+pub async fn run(nodes: Arc<Nodes>, node: Arc<Node>) {
+    let mut connection = None;
+    let mut backoff = Backoff::default();
+    loop {
+        let address = nodes.address(&node);
+        let mut pause = IDLE;
+        if nodes.open.load(Ordering::SeqCst) {
+            let result = match address {
+                Some(address) => exchange(&nodes, &node, address, &mut connection).await.map_err(|error| {
+                    tracing::debug!(node = node.name, "{error:#}");
+                    format!("the daemon on node {} does not answer: {}", node.name, error.root_cause())
+                }),
+                None => Err(no_daemon(&node.name)),
+            };
+            let mut link = node.link.lock();
+            let news = match result.and_then(|reply| link.replied(reply, Now::read())) {
+                Ok(news) => {
+                    backoff.reset();
+                    pause = link.next_request_in().unwrap_or(IDLE);
+                    news
+                }
+                Err(trouble) => {
+                    connection = None;
+                    pause = if address.is_some() { backoff.next().min(POLL) } else { IDLE };
+                    link.failed(trouble)
+                }
+            };
+            drop(link);
+            match news {
+                News::For(experiments) => experiments.iter().for_each(|uid| nodes.wakers.wake(uid)),
+                News::ForAll => nodes.wakers.announce(Change::Daemons),
+            }
+        }
+        if timeout(pause, node.wake.notified()).await.is_err() && nodes.retire(&node) {
+            return;
+        }
+    }
+}
+
+async fn exchange(
+    nodes: &Nodes,
+    node: &Node,
+    address: SocketAddr,
+    connection: &mut Option<(SocketAddr, DaemonClient<Channel>)>,
+) -> anyhow::Result<SyncReply> {
+    connection.take_if(|(connected, _)| *connected != address);
+    let (_, client) = if let Some(connection) = connection {
+        connection
+    } else {
+        let endpoint = Endpoint::from_shared(format!("https://{address}"))?.tls_config(nodes.settings.tls.clone())?;
+        let channel = timeout(CONNECT_TIMEOUT, endpoint.connect()).await.ok().context("connecting timed out")??;
+        node.link.lock().reconnected();
+        connection.insert((address, DaemonClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)))
+    };
+    let request = SyncRequest { node: node.name.clone(), ..node.link.lock().request(Now::read()) };
+    Ok(timeout(CALL_TIMEOUT, client.sync(request)).await.ok().context("the call timed out")??.into_inner())
+}
