@@ -1,0 +1,58 @@
+# Each target installs the programs that it needs. Those that start the sandbox need root.
+
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+export PATH := $(shell . scripts/tools && echo "$$PATH")
+
+IMAGE := localhost/faultline:$(shell sed -n 's/^appVersion: //p' helm/Chart.yaml)
+SANDBOX_SCRIPT := tests/sandbox/sandbox
+SHELL_SCRIPTS := .ci/run $(wildcard scripts/* tests/sandbox/*)
+# With its own storage, so that it changes nothing outside target/.
+BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/buildah/run --storage-driver vfs
+
+.PHONY: help demo up down test check generate binaries image root
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
+
+demo: root image ## Run real experiments in a throwaway cluster, and show their effect
+	SANDBOX=demo $(SANDBOX_SCRIPT) with scripts/demo
+
+up: root image ## Start the sandbox cluster with Faultline installed
+	$(SANDBOX_SCRIPT) up
+	$(SANDBOX_SCRIPT) install
+	@echo "Try: $(SANDBOX_SCRIPT) run kubectl get pods -A"
+
+down: ## Stop the sandbox cluster
+	$(SANDBOX_SCRIPT) down
+
+test: root image ## Run every test
+	scripts/cargo-static test --workspace --no-run
+	scripts/cargo-static test --workspace --bins
+	SANDBOX=test $(SANDBOX_SCRIPT) with scripts/cargo-static test --offline --workspace --test e2e -- --test-threads 4
+
+check: ## Check formatting, lints, the chart and generated files
+	scripts/tools cargo cargo-clippy cargo-fmt cc helm shellcheck
+	cargo fmt --all --check
+	shellcheck --external-sources $(SHELL_SCRIPTS)
+	helm lint --strict helm
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	$(MAKE) binaries
+	rm -rf target/crds && mkdir target/crds && target/dist/faultline crds --output-dir target/crds
+	diff -ru crds target/crds && diff -ru helm/definitions target/crds || { echo "Run 'make generate'." >&2; exit 1; }
+
+generate: binaries ## Write the CRDs from the Rust types
+	for folder in crds helm/definitions; do rm -f $$folder/*; target/dist/faultline crds --output-dir $$folder; done
+
+binaries: ## Build static binaries into target/dist
+	scripts/tools cargo cc
+	scripts/build --workspace
+
+image: binaries ## Write the image to target/image.tar
+	scripts/tools buildah
+	rm -rf target/buildah target/image.tar
+	$(BUILDAH) build --quiet --isolation chroot --pull-never --build-context binaries=target/dist --tag $(IMAGE) .
+	$(BUILDAH) push --quiet $(IMAGE) docker-archive:target/image.tar:$(IMAGE)
+
+root:
+	@((EUID == 0)) || { echo "The sandbox needs root to make namespaces and cgroups: run 'sudo -E env PATH=\"\$$PATH\" make $(MAKECMDGOALS)'." >&2; exit 1; }

@@ -1,0 +1,8 @@
+apiVersion: v2
+name: faultline
+description: Chaos engineering for Kubernetes, where no fault outlives its experiment
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+# The CRDs' rules use CEL's optional fields, and rely on validation ratcheting.
+kubeVersion: ">=1.30.0-0"

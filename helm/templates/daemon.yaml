@@ -1,0 +1,52 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: faultline-daemon
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "faultline.labels" "daemon" | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "faultline.labels" "daemon" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "faultline.labels" "daemon" | nindent 8 }}
+    spec:
+      {{- include "faultline.placement" (list . .Values.daemon) | nindent 6 }}
+      automountServiceAccountToken: false
+      # It finds pods through the node's processes, and so needs no runtime socket.
+      hostPID: true
+      containers:
+        - name: daemon
+          {{- include "faultline.image" . | nindent 10 }}
+          command: [/chaos-daemon]
+          args:
+            - --network-backend={{ .Values.daemon.networkBackend }}
+            - --relay-fault-mib={{ .Values.daemon.relayMemory.perFaultMiB }}
+            - --relay-total-mib={{ .Values.daemon.relayMemory.totalMiB }}
+            - --log-level={{ .Values.logLevel }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          ports:
+            - {name: grpc, containerPort: 31767}
+          readinessProbe:
+            tcpSocket: {port: grpc}
+            periodSeconds: 2
+          resources: {{ toJson .Values.daemon.resources }}
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+            runAsUser: 0
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: tls, mountPath: /etc/faultline/tls, readOnly: true}
+      volumes:
+        - name: tls
+          secret:
+            secretName: faultline-daemon-tls
+            defaultMode: 0400
+            # Naming the keys makes the kubelet wait until the controller has written them.
+            items:
+              - {key: ca.crt, path: ca.crt}
+              - {key: tls.crt, path: tls.crt}
+              - {key: tls.key, path: tls.key}
