@@ -1,1 +1,265 @@
+//! The controllers together, pass after pass, against nodes that do as they are told.
 
+use std::collections::BTreeSet;
+
+use faultline_proto::Counts;
+use serde_json::{Value, json};
+
+use super::{
+    pass::{self, Orders},
+    *,
+};
+use crate::{
+    api::status::{ConditionType, Phase, RecordPhase, Truth},
+    nodes::Delivery,
+    testing::{add_pod, at, merged, parse_spec, pod},
+};
+
+pub struct Rig {
+    spec: Result<Spec, Invalid>,
+    pub status: Status,
+    view: View,
+    now: i64,
+    paused: bool,
+    finalizer: bool,
+    /// The targets that were last ordered, and those that the nodes have since put in force.
+    ordered: BTreeSet<String>,
+    in_force: BTreeSet<String>,
+    matched: u64,
+    writes: usize,
+}
+
+impl Rig {
+    /// The spec takes every pod unless `change` says otherwise.
+    pub fn new(change: &Value) -> Self {
+        Self {
+            spec: parse_spec(&merged(&json!({"mode": "all", "selector": {}}), change)),
+            status: Status::default(),
+            view: View::default(),
+            now: 0,
+            paused: false,
+            finalizer: false,
+            ordered: BTreeSet::new(),
+            in_force: BTreeSet::new(),
+            matched: 0,
+            writes: 0,
+        }
+    }
+
+    pub fn with_pods(mut self, count: usize) -> Self {
+        (0..count).for_each(|number| add_pod(&mut self.view, pod(&format!("p{number}"), &json!({}))));
+        self
+    }
+
+    pub fn subject(&self) -> Subject<'_> {
+        Subject {
+            uid: "experiment",
+            namespace: "shop",
+            generation: 1,
+            created: at(0),
+            deleting: false,
+            forced: false,
+            paused: self.paused,
+            has_finalizer: self.finalizer,
+            spec: self.spec.as_ref(),
+            stored: &self.status,
+        }
+    }
+
+    pub fn in_world<T>(&self, decide: impl FnOnce(&World) -> T) -> T {
+        let observe = |record: &Record| Observation {
+            delivery: match (self.ordered.contains(&record.target()), self.in_force.contains(&record.target())) {
+                (true, true) => Delivery::InForce(String::new()),
+                (false, false) => Delivery::Absent,
+                _ => Delivery::Pending,
+            },
+            counts: Counts { matched_packets: self.matched, overflowed_packets: 0 },
+        };
+        let hosts = &Hosts::new();
+        decide(&World {
+            now: at(self.now),
+            view: &self.view,
+            hosts,
+            namespace: "faultline",
+            has_daemon: &|_| true,
+            observe: &observe,
+        })
+    }
+
+    /// One pass. Its writes are lost unless `stores`.
+    fn pass(&mut self, stores: bool) -> Orders {
+        let decision = self.in_world(|world| pass::decide(&self.subject(), world));
+        let on_nodes = decision.orders.nodes.values().flat_map(|orders| orders.keys());
+        let failing =
+            decision.orders.pods.iter().filter(|(_, order)| order.action != crate::faults::PodAction::Restore);
+        self.ordered = on_nodes.chain(failing.map(|(target, _)| target)).cloned().collect();
+        self.assert_accounted_for();
+        if stores {
+            self.writes += usize::from(decision.status != self.status);
+            (self.status, self.finalizer) = (decision.status, decision.finalizer);
+            self.assert_accounted_for();
+        }
+        decision.orders
+    }
+
+    /// Whatever is ordered or in force on a living pod is in the stored status, under the finalizer.
+    fn assert_accounted_for(&self) {
+        let is_alive = |target: &&String| self.view.pods.all().any(|pod| target.starts_with(&*pod.uid));
+        for target in self.ordered.union(&self.in_force).filter(is_alive) {
+            let record = self.status.records().iter().find(|record| record.target() == *target);
+            assert!(
+                self.finalizer && record.is_some_and(|record| record.may_be_in_force(false)),
+                "{target} in {:#?}",
+                self.status
+            );
+        }
+    }
+
+    fn settle(&mut self) -> Phase {
+        for _ in 0..8 {
+            self.pass(true);
+            self.in_force.clone_from(&self.ordered);
+        }
+        self.status.phase.unwrap()
+    }
+
+    fn holds(&self, kind: ConditionType) -> bool {
+        self.status.condition(kind).unwrap().status == Truth::True
+    }
+}
+
+#[test]
+fn a_whole_life_takes_four_status_writes_however_many_pods() {
+    let mut rig = Rig::new(&json!({"action": "partition", "duration": "1m"})).with_pods(100);
+    assert_eq!((rig.settle(), rig.in_force.len(), rig.writes), (Phase::Running, 100, 2));
+    assert!(rig.holds(ConditionType::AllInjected) && !rig.holds(ConditionType::AllRecovered));
+    rig.now = 60;
+    assert_eq!((rig.settle(), rig.in_force.len(), rig.writes), (Phase::Finished, 0, 4));
+    assert!(rig.holds(ConditionType::AllRecovered) && !rig.finalizer);
+    assert_eq!(rig.status.finished_at, Some(at(60)));
+}
+
+#[test]
+fn nothing_is_touched_while_the_status_cannot_be_stored() {
+    let mut rig = Rig::new(&json!({"action": "pod-kill"})).with_pods(1);
+    assert!((0..3).all(|_| rig.pass(false).pods.is_empty()));
+    rig.pass(true);
+    assert_eq!(rig.pass(false).pods.len(), 1);
+}
+
+#[test]
+fn recovery_does_not_wait_for_the_status_to_be_stored() {
+    let mut rig = Rig::new(&json!({"action": "partition"})).with_pods(1);
+    rig.settle();
+    rig.paused = true;
+    assert!(rig.pass(false).nodes.is_empty());
+}
+
+#[test]
+fn an_experiment_created_paused_selects_nothing_and_is_not_done() {
+    let mut rig = Rig::new(&json!({"action": "pod-kill"})).with_pods(1);
+    rig.paused = true;
+    assert_eq!(rig.settle(), Phase::Paused);
+    assert!(
+        rig.status.records().is_empty() && !rig.holds(ConditionType::AllRecovered) && rig.status.finished_at.is_none()
+    );
+}
+
+#[test]
+fn a_record_outside_the_specs_namespaces_is_never_acted_on() {
+    let mut rig = Rig::new(&json!({"action": "pod-kill"}));
+    add_pod(&mut rig.view, pod("vault", &json!({"metadata": {"namespace": "bank"}})));
+    let forged =
+        Record { id: "bank/vault".into(), selector_key: ".".into(), pod_uid: "uid-vault".into(), ..Record::default() };
+    rig.status.experiment.container_records = vec![forged];
+    rig.settle();
+    assert_eq!((rig.ordered.len(), rig.status.records()[0].phase), (0, RecordPhase::NotInjected));
+}
+
+#[test]
+fn a_pod_that_takes_a_victims_name_is_left_alone() {
+    let mut rig = Rig::new(&json!({"action": "partition"})).with_pods(2);
+    rig.settle();
+    add_pod(&mut rig.view, pod("p0", &json!({"metadata": {"uid": "successor"}})));
+    assert_eq!(rig.settle(), Phase::Running);
+    assert_eq!(rig.in_force, ["uid-p1".to_owned()].into());
+    assert!(!rig.holds(ConditionType::AllInjected) && rig.status.records()[0].gone);
+}
+
+#[test]
+fn a_container_kill_never_names_the_successor() {
+    let mut rig = Rig::new(&json!({"action": "container-kill", "containerNames": ["app"]})).with_pods(1);
+    rig.pass(true);
+    let restarted = json!([{"name": "app", "containerID": "containerd://second", "state": {"running": {}}}]);
+    add_pod(&mut rig.view, pod("p0", &json!({"status": {"containerStatuses": restarted}})));
+    let orders = rig.pass(true);
+    assert!(format!("{:?}", orders.nodes["n1"]["uid-p0/app"].effect).contains("\"first\""));
+}
+
+#[test]
+fn a_finished_experiment_does_not_restart_from_an_edit() {
+    let mut rig = Rig::new(&json!({"action": "partition", "duration": "10s"})).with_pods(1);
+    rig.settle();
+    rig.now = 10;
+    rig.settle();
+    rig.spec = Rig::new(&json!({"action": "partition", "duration": "1h"})).spec;
+    let decision = rig.in_world(|world| pass::decide(&Subject { generation: 2, ..rig.subject() }, world));
+    assert!(decision.orders.nodes.is_empty() && decision.status.phase == Some(Phase::Finished));
+    assert!(decision.status.warnings.last().unwrap().contains("edited after"));
+}
+
+#[test]
+fn counts_are_written_at_first_then_sparingly_then_in_full() {
+    let mut rig = Rig::new(&json!({"action": "partition", "duration": "1m"})).with_pods(1);
+    for (now, matched, shown, warns) in
+        [(0, 0, 0, true), (1, 5, 5, false), (20, 50, 5, false), (31, 70, 70, false), (60, 99, 99, false)]
+    {
+        (rig.now, rig.matched) = (now, matched);
+        rig.settle();
+        assert_eq!((rig.status.matched_packets, !rig.status.warnings.is_empty()), (Some(shown), warns), "at {now} s");
+    }
+}
+
+#[test]
+fn following_holds_the_count_through_churn_and_keeps_the_living() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let spec = json!({"action": "partition", "mode": "fixed", "value": 2, "followPods": true, "selector": {"labelSelectors": {"app": "web"}}});
+        let mut rig = Rig::new(&spec);
+        let is_candidate = |rig: &Rig, uid: &str| {
+            rig.view.pods.all().any(|pod| *pod.uid == *uid && pod.labels.get("app").is_some() && !pod.terminating)
+        };
+        for _ in 0..60 {
+            let name = format!("p{}", random.u8(..6));
+            let meta = |more: Value| json!({"metadata": merged(&json!({"uid": format!("{name}-{seed}"), "labels": {"app": "web"}}), &more)});
+            match random.u8(..10) {
+                0 | 1 => {
+                    add_pod(&mut rig.view, pod(&name, &meta(json!({"uid": format!("{name}-{:08x}", random.u32(..))}))))
+                }
+                2 if rig.view.pods.get("shop", &name).is_some() => {
+                    let uid = rig.view.pods.get("shop", &name).unwrap().uid.clone();
+                    let leaving =
+                        if random.bool() { json!({"labels": null}) } else { json!({"deletionTimestamp": at(0)}) };
+                    add_pod(&mut rig.view, pod(&name, &meta(merged(&leaving, &json!({"uid": uid})))));
+                }
+                3 => _ = rig.view.pods.remove("shop", &name),
+                4 | 5 => rig.in_force.clone_from(&rig.ordered),
+                _ => {
+                    let living: Vec<String> =
+                        rig.ordered.iter().filter(|uid| is_candidate(&rig, uid)).cloned().collect();
+                    rig.pass(random.u8(..4) > 0);
+                    assert!(
+                        living.iter().all(|uid| rig.ordered.contains(uid)),
+                        "seed {seed}: a living victim was let go"
+                    );
+                }
+            }
+            let victims =
+                rig.view.pods.all().filter(|pod| rig.in_force.contains(&*pod.uid) || rig.ordered.contains(&*pod.uid));
+            assert!(victims.count() <= 2, "seed {seed}");
+        }
+        rig.settle();
+        let wanted = rig.view.pods.all().filter(|pod| is_candidate(&rig, &pod.uid)).count().min(2);
+        assert_eq!((rig.in_force.len(), rig.status.records().len()), (wanted, wanted), "seed {seed}");
+    }
+}

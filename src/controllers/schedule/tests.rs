@@ -1,1 +1,246 @@
+use chrono_tz::Tz;
+use serde_json::{Value, json};
 
+use super::{
+    child::{self, Child, State, State::*},
+    decide::{Subject, decide},
+};
+use crate::{
+    api::{
+        self,
+        schedule::{SchedulePhase, ScheduleStatus, SkipReason},
+        values::Time,
+    },
+    testing::{at, merged},
+};
+
+/// A Schedule created at 0 s, with an API server that does as it is told. Times are in seconds.
+struct Rig {
+    spec: Value,
+    status: ScheduleStatus,
+    children: Vec<Child>,
+    paused: bool,
+    /// The tick of every child ever created.
+    runs: Vec<i64>,
+}
+
+fn second(time: Time) -> i64 {
+    time.second() - at(0).second()
+}
+
+fn child(tick: i64, state: State) -> Child {
+    let name = child::name("often", "uid", at(tick));
+    let (uid, version) = (name.clone(), "1".into());
+    Child {
+        kind: "PodChaos",
+        name,
+        uid,
+        version,
+        is_own: true,
+        tick: at(tick),
+        state,
+        deleting: false,
+        paused_by_schedule: false,
+    }
+}
+
+impl Rig {
+    fn new(change: &Value) -> Self {
+        let kill = json!({"action": "pod-kill", "mode": "one", "selector": {}});
+        let spec = merged(&json!({"schedule": "@every 10s", "type": "PodChaos", "podChaos": kill}), change);
+        let mut rig =
+            Self { spec, status: ScheduleStatus::default(), children: Vec::new(), paused: false, runs: Vec::new() };
+        rig.pass(0);
+        rig
+    }
+
+    fn pass(&mut self, now: i64) {
+        self.pass_until_crash(now, usize::MAX);
+    }
+
+    /// Takes only the first `steps` of: pause, create, store the status, delete.
+    fn pass_until_crash(&mut self, now: i64, steps: usize) {
+        let (spec, stored, children) = (api::parse(&self.spec), self.status.clone(), self.children.clone());
+        let subject = Subject {
+            namespace: "shop",
+            name: "often",
+            uid: "uid",
+            generation: 1,
+            created: at(0),
+            paused: self.paused,
+            spec: spec.as_ref(),
+            stored: &stored,
+            default_zone: Tz::UTC,
+        };
+        let decision = decide(&subject, &children, at(now));
+        for (paused, mark) in decision.pauses.iter().filter(|_| steps > 0) {
+            self.children.iter_mut().find(|child| child == paused).unwrap().paused_by_schedule = *mark;
+        }
+        if let Some((_, manifest)) = decision.create.filter(|_| steps > 1) {
+            let tick = second(decision.status.last_schedule_time.unwrap());
+            assert_eq!(manifest["metadata"]["name"], child(tick, Busy).name);
+            self.children.push(child(tick, Busy));
+            self.runs.push(tick);
+        }
+        if steps > 2 {
+            self.status = decision.status;
+        }
+        self.children.retain(|child| steps <= 3 || !decision.deletions.iter().any(|deleted| deleted.uid == child.uid));
+    }
+
+    fn ticks(&self) -> Vec<i64> {
+        self.children.iter().map(|child| second(child.tick)).collect()
+    }
+
+    fn skipped(&self) -> Option<(i64, SkipReason)> {
+        self.status.last_skipped.as_ref().map(|skipped| (second(skipped.time), skipped.reason))
+    }
+}
+
+#[test]
+fn policy_history_deadline_pause_and_zone_each_have_their_say() {
+    // Each zone's 06:00 and 18:00, of which the first after the Schedule's creation is in seconds.
+    let zones = [("UTC", 6 * 3600), ("Asia/Kolkata", 1800)];
+    let policies = ["Forbid", "Allow", "Replace"];
+    for case in 0..2 * 3 * 3 * 2 * 2 * 2 {
+        let ((zone, first), policy, earlier) =
+            (zones[case % 2], policies[case / 2 % 3], [Busy, Stalled, Finished][case / 6 % 3]);
+        let (history, is_late, suspend) = (case / 18 % 2, case / 36 % 2 == 1, case / 72 == 1);
+        let spec = json!({"schedule": "0 6,18 * * *", "timeZone": zone, "concurrencyPolicy": policy, "historyLimit": history, "startingDeadlineSeconds": 60});
+        let mut rig = Rig::new(&spec);
+        rig.pass(first);
+        (rig.children[0].state, rig.spec["suspend"]) = (earlier, suspend.into());
+        let tick = first + 12 * 3600;
+        (0..2).for_each(|_| rig.pass(tick + if is_late { 61 } else { 60 }));
+
+        let is_due = !suspend && !is_late;
+        let runs = is_due && (earlier != Busy || policy != "Forbid");
+        let keeps = match earlier {
+            Finished => history == 1,
+            Stalled => !is_due,
+            Busy => !is_due || policy != "Replace",
+        };
+        let expected: Vec<i64> = [keeps.then_some(first), runs.then_some(tick)].into_iter().flatten().collect();
+        let context = format!("{spec} after {earlier:?}, late {is_late}, suspended {suspend}");
+        assert_eq!(rig.ticks(), expected, "{context}");
+        assert_eq!(rig.skipped(), (is_late && !suspend).then_some((tick, SkipReason::TooLate)), "{context}");
+        assert_eq!(rig.status.next_schedule_time, (!suspend).then(|| at(tick + 12 * 3600)), "{context}");
+        assert!(
+            rig.children.iter().all(|child| child.paused_by_schedule == (suspend && child.state != Finished)),
+            "{context}"
+        );
+    }
+}
+
+#[test]
+fn every_does_not_drift_however_late_each_pass_is() {
+    let mut rig = Rig::new(&json!({"concurrencyPolicy": "Allow"}));
+    [9, 13, 19, 29, 30].into_iter().for_each(|now| rig.pass(now));
+    assert_eq!((rig.runs, rig.status.next_schedule_time), (vec![10, 20, 30], Some(at(40))));
+}
+
+#[test]
+fn any_number_of_missed_ticks_gives_one_late_run() {
+    let mut rig = Rig::new(&json!({"schedule": "* * * * * *", "concurrencyPolicy": "Allow"}));
+    rig.paused = true;
+    rig.pass(5);
+    let while_paused = rig.status.clone();
+    rig.pass(900_000_000);
+    assert_eq!(rig.status, while_paused);
+    rig.paused = false;
+    [900_000_000, 900_000_000, 900_000_001].into_iter().for_each(|now| rig.pass(now));
+    assert_eq!((rig.skipped(), rig.runs), (Some((899_999_999, SkipReason::Paused)), vec![900_000_000, 900_000_001]));
+}
+
+#[test]
+fn a_held_up_tick_runs_as_soon_as_it_can() {
+    let mut rig = Rig::new(&json!({}));
+    [10, 20, 30].into_iter().for_each(|now| rig.pass(now));
+    assert_eq!((rig.status.phase, rig.skipped()), (Some(SchedulePhase::Waiting), Some((20, SkipReason::StillRunning))));
+    rig.children[0].state = Finished;
+    rig.pass(34);
+    assert_eq!((rig.status.phase, rig.runs), (Some(SchedulePhase::Active), vec![10, 30]));
+}
+
+#[test]
+fn a_deadline_shorter_than_the_interval_still_fires() {
+    let mut rig = Rig::new(&json!({"startingDeadlineSeconds": 1}));
+    rig.pass(10);
+    assert_eq!(rig.runs, [10]);
+}
+
+#[test]
+fn a_fixed_time_runs_once_on_both_nights_when_the_clocks_change() {
+    const DAY: i64 = 86_400;
+    // Paris changes on 28 March and 31 October 2027, which are days 86 and 303.
+    for (day, expected) in [(86, 3600), (303, 1800)] {
+        let mut rig = Rig::new(
+            &json!({"schedule": "CRON_TZ=Europe/Paris 30 2 * * *", "concurrencyPolicy": "Allow", "startingDeadlineSeconds": 60}),
+        );
+        (day * DAY - 7200..day * DAY + 6 * 3600).step_by(60).for_each(|now| rig.pass(now));
+        assert_eq!(rig.runs, [day * DAY + expected]);
+    }
+}
+
+#[test]
+fn a_clock_that_steps_back_repeats_no_tick() {
+    let mut rig = Rig::new(&json!({"concurrencyPolicy": "Allow"}));
+    [10, 20].into_iter().for_each(|now| rig.pass(now));
+    rig.children.clear();
+    rig.pass(5);
+    assert_eq!(rig.status.next_schedule_time, Some(at(30)));
+    [10, 20, 30].into_iter().for_each(|now| rig.pass(now));
+    assert_eq!(rig.runs, [10, 20, 30]);
+}
+
+#[test]
+fn an_edit_counts_from_when_it_was_made() {
+    for first in ["@every 1h", "not a schedule"] {
+        let mut rig = Rig::new(&json!({"schedule": first}));
+        rig.spec["schedule"] = "@every 10s".into();
+        [95, 96, 100].into_iter().for_each(|now| rig.pass(now));
+        assert_eq!((rig.skipped(), rig.runs), (None, vec![100]), "{first}");
+    }
+}
+
+#[test]
+fn the_children_of_a_predecessor_are_waited_for_and_never_touched() {
+    for (policy, runs) in [("Forbid", vec![]), ("Replace", vec![]), ("Allow", vec![10])] {
+        let mut rig = Rig::new(&json!({"concurrencyPolicy": policy, "historyLimit": 0}));
+        let inherited = [child(-20, Finished), child(-10, Stalled)].map(|child| Child { is_own: false, ..child });
+        rig.children = inherited.to_vec();
+        rig.pass(10);
+        rig.paused = true;
+        rig.pass(11);
+        assert_eq!((&rig.children[..2], &rig.runs), (&inherited[..], &runs), "{policy}");
+        assert_eq!(rig.status.active.len(), runs.len());
+    }
+}
+
+#[test]
+fn no_tick_runs_twice_or_overlaps_through_crashes_and_a_pruned_history() {
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let policy = ["Forbid", "Allow", "Replace"][random.usize(..3)];
+        let mut rig = Rig::new(&json!({"concurrencyPolicy": policy, "historyLimit": random.u8(..2)}));
+        let mut now = 0;
+        for _ in 0..100 {
+            now += random.i64(-1..6);
+            rig.pass_until_crash(now, random.usize(..6));
+            rig.children.iter_mut().filter(|_| random.bool()).for_each(|child| child.state = Finished);
+            assert!(
+                policy == "Allow" || rig.children.iter().filter(|child| child.state == Busy).count() <= 1,
+                "seed {seed}"
+            );
+        }
+        assert!(rig.runs.len() > 5 && rig.runs.is_sorted_by(|a, b| a < b), "seed {seed}: {:?}", rig.runs);
+    }
+}
+
+#[test]
+fn the_longest_name_gives_a_valid_child_name_and_label() {
+    let long = format!("{}.{}", "a".repeat(42), "b".repeat(210));
+    let name = child::name(&long, "0f6c1a52-7b1e", at(0));
+    assert_eq!(name, format!("{}-1798761600-0f6c1a52", "a".repeat(42)));
+    assert_eq!((child::name(&"a".repeat(253), "0f6c1a52-7b1e", at(0)).len(), child::label(&long).len()), (63, 63));
+}

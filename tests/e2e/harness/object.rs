@@ -1,0 +1,163 @@
+//! A handle on one object in the API server.
+
+use kube::{
+    Api,
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+
+use super::{CLIENT, PAUSE, RUNTIME, StrictExperiment, eventually, merged};
+
+#[derive(Clone)]
+pub struct Object {
+    api: Api<DynamicObject>,
+    resource: ApiResource,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Object {
+    /// The namespace is empty for a kind that has none.
+    pub fn new(namespace: &str, kind: &str, name: &str) -> Self {
+        let resource = match kind {
+            "PodChaos" | "NetworkChaos" => ApiResource::from_gvk_with_plural(
+                &GroupVersionKind::gvk("chaos-mesh.org", "v1alpha1", kind),
+                &kind.to_lowercase(),
+            ),
+            "Schedule" => ApiResource::from_gvk(&GroupVersionKind::gvk("chaos-mesh.org", "v1alpha1", kind)),
+            "Deployment" | "DaemonSet" => ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", kind)),
+            "CustomResourceDefinition" => {
+                ApiResource::from_gvk(&GroupVersionKind::gvk("apiextensions.k8s.io", "v1", kind))
+            }
+            _ => ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind)),
+        };
+        let api = match namespace {
+            "" => Api::all_with(CLIENT.clone(), &resource),
+            _ => Api::namespaced_with(CLIENT.clone(), namespace, &resource),
+        };
+        Self { api, resource, namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn manifest(&self, body: Value) -> Value {
+        merged(
+            json!({"apiVersion": self.resource.api_version, "kind": self.resource.kind, "metadata": {"name": self.name}}),
+            body,
+        )
+    }
+
+    pub fn try_create(&self, body: Value) -> Result<(), String> {
+        let object = serde_json::from_value(self.manifest(body)).unwrap();
+        RUNTIME.block_on(self.api.create(&PostParams::default(), &object)).map(drop).map_err(|error| error.to_string())
+    }
+
+    #[track_caller]
+    pub fn create(self, body: Value) -> Self {
+        self.try_create(body).unwrap();
+        self
+    }
+
+    #[track_caller]
+    pub fn get(&self) -> Option<Value> {
+        RUNTIME.block_on(self.api.get_opt(&self.name)).unwrap().map(|object| self.checked(&object))
+    }
+
+    pub fn list(&self) -> Vec<Value> {
+        RUNTIME
+            .block_on(self.api.list(&ListParams::default()))
+            .unwrap()
+            .iter()
+            .map(|object| self.checked(object))
+            .collect()
+    }
+
+    /// Every status that any test sees must also satisfy a strict client.
+    fn checked(&self, object: &DynamicObject) -> Value {
+        let object = json!(object);
+        if self.resource.kind.ends_with("Chaos") {
+            StrictExperiment::read_status(&object);
+        }
+        object
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        self.get().expect("the object exists")["status"].take()
+    }
+
+    pub fn try_patch(&self, patch: &Value) -> Result<(), String> {
+        RUNTIME
+            .block_on(self.api.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch)))
+            .map(drop)
+            .map_err(|error| error.to_string())
+    }
+
+    #[track_caller]
+    pub fn patch(&self, patch: &Value) {
+        self.try_patch(patch).unwrap();
+    }
+
+    #[track_caller]
+    pub fn patch_status(&self, status: &Value) {
+        RUNTIME
+            .block_on(self.api.patch_status(
+                &self.name,
+                &PatchParams::default(),
+                &Patch::Merge(json!({"status": status})),
+            ))
+            .unwrap();
+    }
+
+    pub fn try_replace(&self, object: Value) -> Result<(), String> {
+        let object = serde_json::from_value(object).unwrap();
+        RUNTIME
+            .block_on(self.api.replace(&self.name, &PostParams::default(), &object))
+            .map(drop)
+            .map_err(|error| error.to_string())
+    }
+
+    pub fn pause(&self, paused: bool) {
+        self.patch(&json!({"metadata": {"annotations": {PAUSE: paused.then_some("true")}}}));
+    }
+
+    /// Does not wait.
+    pub fn delete(&self) {
+        RUNTIME.block_on(self.api.delete_opt(&self.name, &DeleteParams::background())).unwrap();
+    }
+
+    #[track_caller]
+    pub fn wait_until_gone(&self) {
+        eventually(&format!("{} to go", self.name), || self.get().map_or(Ok(()), |object| Err(object.to_string())));
+    }
+
+    #[track_caller]
+    pub fn remove(&self) {
+        self.delete();
+        self.wait_until_gone();
+    }
+
+    /// Returns the first status that passes the test.
+    #[track_caller]
+    pub fn wait(&self, what: &str, test: impl Fn(&Value) -> bool) -> Value {
+        eventually(&format!("{} {what}", self.name), || {
+            let status = self.get().ok_or("no such object")?["status"].take();
+            if test(&status) { Ok(status) } else { Err(status.to_string()) }
+        })
+    }
+
+    #[track_caller]
+    pub fn wait_for_phase(&self, phase: &str) -> Value {
+        self.wait(&format!("to be {phase}"), |status| status["phase"] == phase)
+    }
+}
+
+/// Whether the condition holds, and its message.
+pub fn condition<'a>(status: &'a Value, kind: &str) -> (bool, &'a str) {
+    let found = status["conditions"]
+        .as_array()
+        .and_then(|conditions| conditions.iter().find(|condition| condition["type"] == kind));
+    found.map_or((false, ""), |found| (found["status"] == "True", found["message"].as_str().unwrap_or_default()))
+}
+
+pub fn records(status: &Value) -> &[Value] {
+    status["experiment"]["containerRecords"].as_array().map_or(&[], Vec::as_slice)
+}

@@ -1,0 +1,123 @@
+//! A running pod, and measurements taken inside it.
+
+use std::{fs, net::IpAddr};
+
+use faultline_probe::{Echoes, PORTS, Stream, Transfer};
+use serde_json::{Value, json};
+
+use super::{Object, condition, eventually, run};
+
+pub fn pod_spec() -> Value {
+    json!({
+        "containers": [{"name": "app", "image": "sandbox.local/workload:1", "command": ["probe", "serve"]}],
+        "automountServiceAccountToken": false,
+        "terminationGracePeriodSeconds": 1,
+    })
+}
+
+pub struct Pod {
+    pub object: Object,
+    pub uid: String,
+    /// IPv4, then IPv6.
+    pub ips: Vec<IpAddr>,
+}
+
+impl Pod {
+    pub fn when_ready(object: Object) -> Self {
+        let status = object.wait("to be ready", |status| condition(status, "Ready").0 && status["podIPs"].is_array());
+        let ips =
+            status["podIPs"].as_array().unwrap().iter().map(|ip| ip["ip"].as_str().unwrap().parse().unwrap()).collect();
+        Self { uid: object.get().unwrap()["metadata"]["uid"].as_str().unwrap().into(), object, ips }
+    }
+
+    /// The probe's first port at each of the pod's addresses.
+    pub fn addresses(&self) -> Vec<String> {
+        self.ips.iter().map(|ip| std::net::SocketAddr::from((*ip, PORTS[0])).to_string()).collect()
+    }
+
+    pub fn address(&self) -> String {
+        self.addresses().remove(0)
+    }
+
+    #[track_caller]
+    pub fn exec(&self, command: &[&str]) -> String {
+        run("kubectl", &[&["exec", "-n", &self.object.namespace, &self.object.name, "--"], command].concat(), "")
+            .unwrap()
+    }
+
+    #[track_caller]
+    pub fn send(&self, to: &str, stream: Stream) -> Echoes {
+        serde_json::from_str(&self.exec(&["probe", "udp", to, &json!(stream).to_string()])).unwrap()
+    }
+
+    #[track_caller]
+    pub fn ping(&self, to: &str) -> Echoes {
+        self.send(to, Stream::of(41, 200))
+    }
+
+    #[track_caller]
+    pub fn transfer(&self, to: &str, milliseconds: u32) -> Result<Transfer, String> {
+        serde_json::from_str(&self.exec(&["probe", "tcp", to, &milliseconds.to_string()])).unwrap()
+    }
+
+    /// Oldest first, so the sandbox's process leads.
+    pub fn processes(&self) -> Vec<u32> {
+        let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let is_ours = |pid: &u32| {
+            fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(&self.uid))
+        };
+        pids.filter(is_ours).collect()
+    }
+
+    /// Runs a shell script on the pod's network, with the host's programs.
+    #[track_caller]
+    pub fn on_network(&self, script: &str) -> String {
+        run("nsenter", &["--net", "--target", &self.processes()[0].to_string(), "sh", "-ec", script], "").unwrap()
+    }
+
+    /// Its rules, qdiscs, filters and links.
+    pub fn network_state(&self) -> String {
+        self.on_network(
+            "nft --stateless list ruleset; tc qdisc show; tc filter show dev eth0 egress; ip -o link; ip -6 route",
+        )
+    }
+
+    pub fn is_ready(&self) -> bool {
+        condition(&self.object.status(), "Ready").0
+    }
+
+    pub fn restarts(&self) -> Vec<u64> {
+        let status = self.object.status();
+        status["containerStatuses"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|container| container["restartCount"].as_u64().unwrap())
+            .collect()
+    }
+
+    /// The daemon on the node with this number.
+    pub fn daemon(node: u8) -> Self {
+        let is_it = |pod: &Value| {
+            pod["metadata"]["labels"]["app.kubernetes.io/component"] == "daemon"
+                && pod["spec"]["nodeName"] == format!("node{node}")
+        };
+        let pod = eventually("a daemon", || {
+            Object::new("faultline", "Pod", "").list().into_iter().find(is_it).ok_or_else(String::new)
+        });
+        Self::when_ready(Object::new("faultline", "Pod", pod["metadata"]["name"].as_str().unwrap()))
+    }
+}
+
+pub fn signal(pid: u32, name: &str) {
+    run("sh", &["-c", &format!("kill -{name} {pid}")], "").unwrap();
+}
+
+/// Every packet came back, and the median times there and back are within 5 ms of these.
+#[track_caller]
+pub fn assert_delays(echoes: &Echoes, out_ms: u32, back_ms: u32) {
+    assert_eq!(echoes.replies.len(), echoes.sent as usize, "replies to {} packets", echoes.sent);
+    let (out, back) = echoes.delays_ms();
+    let is_near = |found: f64, wanted: u32| (found - f64::from(wanted)).abs() < 5.0;
+    assert!(is_near(out, out_ms) && is_near(back, back_ms), "took {out:.1} + {back:.1} ms, not {out_ms} + {back_ms}");
+}

@@ -1,0 +1,11 @@
+//! End-to-end tests, against the chart-installed image in the sandbox cluster. `make test` runs them.
+//!
+//! Each has a namespace of its own, so they run side by side.
+#![cfg(test)]
+
+mod admission;
+mod harness;
+mod lifecycle;
+mod network;
+mod pods;
+mod schedules;
