@@ -74,6 +74,9 @@ pub fn check<T: std::fmt::Debug>(value: T, test: impl FnOnce(&T) -> bool) -> Res
 /// `base` after a JSON merge patch.
 pub fn merged(mut base: Value, patch: Value) -> Value {
     let Value::Object(patch) = patch else { return patch };
+    if !base.is_object() {
+        base = json!({});
+    }
     for (key, value) in patch {
         base[&key] = merged(base[&key].take(), value);
     }

@@ -65,7 +65,10 @@ impl Expr {
             out.nested_data_cmp().push_sreg(REGISTER).push_op(op as u32).nested_data().push_value(value);
         };
         let lookup = |out: Out, set, invert: bool| {
-            out.nested_data_lookup().push_sreg(REGISTER).push_set(set).push_flags(invert.into());
+            // The bindings' own method gives this attribute the wrong number.
+            const SOURCE_REGISTER: u16 = 2;
+            let mut lookup = out.nested_data_lookup().push_set(set).push_flags(invert.into());
+            put(lookup.as_vec_mut(), SOURCE_REGISTER, &REGISTER.to_be_bytes());
         };
         let verdict = |out: Out, code: VerdictCode, chain: Option<&CString>| {
             let data = out.nested_data_immediate().push_dreg(Registers::RegVerdict as u32).nested_data();

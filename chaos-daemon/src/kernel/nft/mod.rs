@@ -10,10 +10,13 @@ use std::{
 };
 
 use ipnet::IpNet;
-use netlink_bindings::nftables::{ExprOps, Nfgenmsg, Request, SetFlags, TableFlags};
+use netlink_bindings::{
+    nftables::{ExprOps, Nfgenmsg, Request, SetFlags, TableFlags},
+    traits::Pusher,
+};
 
 pub use self::{expr::Expr, intervals::IpFamily};
-use super::netlink::{Message, Socket};
+use super::netlink::{Message, Socket, put};
 
 /// In every table: the set of IPv4's and IPv6's EtherTypes, whose elements time out.
 pub const LIVE: &CStr = c"live";
@@ -149,6 +152,7 @@ impl Transaction {
 
     /// Makes `LIVE` hold its elements for `time`, after which the kernel empties it by itself.
     pub fn keep_live(&mut self, table: &Table, time: Duration) {
+        const ELEMENT_TIMEOUT: u16 = 4;
         let mut flush = Request::new().op_delsetelem_do(&header(table.family));
         flush.encode().push_table(&table.name).push_set(LIVE);
         self.0.push(Message::of(&flush));
@@ -161,7 +165,9 @@ impl Transaction {
         let mut request = Request::new().set_create().op_newsetelem_do(&header(table.family));
         let mut list = request.encode().push_table(&table.name).push_set(LIVE).nested_elements();
         for family in IpFamily::BOTH {
-            let element = list.nested_elem().push_timeout(milliseconds);
+            let mut element = list.nested_elem();
+            // The bindings' own method writes this in the wrong byte order.
+            put(element.as_vec_mut(), ELEMENT_TIMEOUT, &milliseconds.to_be_bytes());
             list = element.nested_key().push_value(&family.ether_type()).end_nested().end_nested();
         }
         list.end_nested();
