@@ -90,7 +90,6 @@ mod tests {
     fn a_bad_spec_is_refused_with_its_field_and_the_fix() {
         let kill = json!({"action": "pod-kill", "mode": "one", "selector": {}});
         let delay = json!({"action": "delay", "mode": "one", "selector": {}, "delay": {"latency": "1ms"}});
-        let bandwidth = json!({"rate": "1mbit", "limit": 1, "buffer": 1, "peakrate": 8, "minburst": 1});
         for (base, change, error) in [
             (&kill, json!({"duration": "1d"}), "spec.duration: must be numbers with units"),
             (&kill, json!({"mode": "fixed"}), "spec.value: mode fixed needs a value"),
@@ -115,7 +114,6 @@ mod tests {
             (&delay, json!({"externalTargets": ["a", "10.0.0.256"]}), "spec.externalTargets[1]: must be an address"),
             (&delay, json!({"target": {"selector": {}, "mode": "fixed"}}), "spec.target.value: mode fixed needs"),
             (&delay, json!({"ports": [{"port": 9, "endPort": 8}]}), "spec.ports: endPort must not be below port"),
-            (&delay, json!({"action": "bandwidth", "bandwidth": bandwidth}), "spec.bandwidth.peakrate: must be above"),
         ] {
             let found = parse_spec(&merged(base, &change)).err().map(|invalid| invalid.to_string()).unwrap_or_default();
             assert!(found.starts_with(error), "{change} gave {found:?}");

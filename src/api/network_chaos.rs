@@ -196,9 +196,9 @@ pub struct Bandwidth {
 }
 
 impl Bandwidth {
-    /// The peak rate in bytes a second, and its burst, if both are given.
+    /// The peak rate in bytes a second, and its burst, if both are given and it is above the rate.
     pub fn peak(&self) -> Option<(u64, u32)> {
-        self.peakrate.filter(|bits| *bits > 0).map(|bits| bits / 8).zip(self.minburst)
+        self.peakrate.map(|bits| bits / 8).filter(|peak| *peak > self.rate.bytes_per_second).zip(self.minburst)
     }
 }
 
@@ -251,10 +251,6 @@ impl KindSpec for NetworkChaos {
             "ports",
             PORTS_ADVICE,
         )?;
-        if let Some(bandwidth) = self.bandwidth.as_ref().filter(|_| self.uses("bandwidth")) {
-            let is_above = bandwidth.peak().is_none_or(|(peak, _)| peak > bandwidth.rate.bytes_per_second);
-            ensure(is_above, "bandwidth.peakrate", "must be above the rate; it is in bits a second")?;
-        }
         self.target.as_ref().map_or(Ok(()), |target| target.validate().map_err(|invalid| invalid.under("target")))
     }
 }

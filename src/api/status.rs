@@ -133,10 +133,10 @@ pub struct Record {
     pub injected_count: u32,
     /// Completed recoveries.
     pub recovered_count: u32,
-    /// This target's share of status.matchedPackets.
+    /// The packets matched in this pod. A pod in both groups shows them on both records.
     #[serde(skip_serializing_if = "is_default")]
     pub matched_packets: u64,
-    /// This target's share of status.overflowedPackets.
+    /// The packets that the relay had no room for in this pod.
     #[serde(skip_serializing_if = "is_default")]
     pub overflowed_packets: u64,
     /// The last few things that happened, oldest first. Not kept above 100 targets.

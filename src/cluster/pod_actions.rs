@@ -72,9 +72,21 @@ async fn edit(
             return Ok(Outcome::Gone);
         }
         let Some(patch) = patch_for(&pod) else { return Ok(Outcome::Done) };
-        match request(api.patch(&order.name, &PatchParams::default(), &Patch::Strategic(patch))).await {
+        match apply(api, order, &Patch::Strategic(patch)).await {
             Err(error) if error.is_stale() && attempt < ATTEMPTS => attempt += 1,
-            result => return result.map(|_| Outcome::Done),
+            result => return result,
         }
     }
+}
+
+async fn apply(api: &Api<Pod>, order: &PodOrder, patch: &Patch<serde_json::Value>) -> Result<Outcome, Error> {
+    // A placeholder that a webhook had rewritten would pass for a true image, and never be restored.
+    let rehearsal = PatchParams::default().dry_run();
+    if order.action == PodAction::Fail
+        && !pod_failure::is_swapped(&request(api.patch(&order.name, &rehearsal, patch)).await?)
+    {
+        let error = format!("an admission webhook rewrites the image {}: exempt it there", pod_failure::PLACEHOLDER);
+        return Ok(Outcome::Failed { error, may_have_acted: false });
+    }
+    request(api.patch(&order.name, &PatchParams::default(), patch)).await.map(|_| Outcome::Done)
 }

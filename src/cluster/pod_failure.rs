@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 const ANNOTATION: &str = "faultline/pod-failure";
 /// Needs no registry to fail, and leaves even a pod with no probes unready.
-const PLACEHOLDER: &str = "localhost/faultline/pod-failure:unpullable";
+pub const PLACEHOLDER: &str = "localhost/faultline/pod-failure:unpullable";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Undo {

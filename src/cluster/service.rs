@@ -22,8 +22,8 @@ pub struct Service {
 pub struct Slice {
     pub namespace: String,
     pub service: String,
-    /// Ready or not, since that can change faster than we can follow.
-    pub backends: Vec<IpAddr>,
+    /// Each with its host name. Ready or not, since that can change faster than we can follow.
+    pub backends: Vec<(IpAddr, Option<String>)>,
     ports: Vec<NamedPort>,
 }
 
@@ -47,7 +47,7 @@ impl Service {
             let mut backends = BTreeSet::new();
             for slice in slices {
                 for (_, _, target) in slice.ports.iter().filter(|(known, ..)| known == name) {
-                    backends.extend(slice.backends.iter().map(|ip| (*ip, *target)));
+                    backends.extend(slice.backends.iter().map(|(ip, _)| (*ip, *target)));
                 }
             }
             Route { addresses: self.addresses.clone(), port: (*protocol, *port), backends }
@@ -91,7 +91,9 @@ impl From<v1::Service> for Service {
 
 impl From<EndpointSlice> for Slice {
     fn from(slice: EndpointSlice) -> Self {
-        let addresses = slice.endpoints.into_iter().flat_map(|endpoint| endpoint.addresses);
+        let backends = slice.endpoints.iter().flat_map(|endpoint| {
+            endpoint.addresses.iter().filter_map(|ip| Some((ip.parse().ok()?, endpoint.hostname.clone())))
+        });
         Self {
             namespace: slice.metadata.namespace.unwrap_or_default(),
             service: slice
@@ -99,7 +101,7 @@ impl From<EndpointSlice> for Slice {
                 .labels
                 .and_then(|mut labels| labels.remove("kubernetes.io/service-name"))
                 .unwrap_or_default(),
-            backends: addresses.filter_map(|ip| ip.parse().ok()).collect(),
+            backends: backends.collect(),
             ports: slice
                 .ports
                 .into_iter()

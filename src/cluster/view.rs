@@ -43,8 +43,10 @@ impl View {
         })
     }
 
-    pub fn backends_of(&self, namespace: &str, service: &str) -> impl Iterator<Item = IpAddr> {
+    /// With a host name, only the backends that have it.
+    pub fn backends_of(&self, namespace: &str, service: &str, hostname: Option<&str>) -> impl Iterator<Item = IpAddr> {
         let slices = self.slices.within(namespace).filter(move |(_, slice)| slice.service == service);
-        slices.flat_map(|(_, slice)| slice.backends.iter().copied())
+        let backends = slices.flat_map(|(_, slice)| &slice.backends);
+        backends.filter(move |(_, name)| hostname.is_none() || name.as_deref() == hostname).map(|(ip, _)| *ip)
     }
 }

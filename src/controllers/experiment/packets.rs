@@ -3,7 +3,7 @@
 //! Counts alone cause a write only when they first leave zero, and then every 30 seconds. They ride
 //! along with every other write, so the last status has the final ones.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use faultline_proto::Counts;
 
@@ -17,14 +17,35 @@ pub const REFRESH: Duration = Duration::from_secs(30);
 const NO_MATCH: &str = "no packet has matched the fault";
 const OVERFLOW: &str = "the relay was full and dropped packets; see status.overflowedPackets";
 
-/// Takes a target's latest counts into its record and the totals, which outlast pruned records.
-pub fn add(status: &mut Status, record: &mut Record, counts: Counts) {
-    let matched = counts.matched_packets.saturating_sub(record.matched_packets);
-    let overflowed = counts.overflowed_packets.saturating_sub(record.overflowed_packets);
-    record.matched_packets += matched;
-    record.overflowed_packets += overflowed;
-    status.matched_packets = status.matched_packets.map(|total| total.saturating_add(matched));
-    status.overflowed_packets = status.overflowed_packets.saturating_add(overflowed);
+/// What has been counted so far, by target.
+pub struct Tally(HashMap<String, Counts>);
+
+impl Tally {
+    pub fn of(stored: &[Record]) -> Self {
+        let counts = |record: &Record| Counts {
+            matched_packets: record.matched_packets,
+            overflowed_packets: record.overflowed_packets,
+        };
+        Self(
+            stored
+                .iter()
+                .filter(|record| record.matched_packets > 0)
+                .map(|record| (record.target(), counts(record)))
+                .collect(),
+        )
+    }
+
+    /// Takes a target's latest counts into its record and the totals, which outlast pruned records.
+    pub fn add(&mut self, status: &mut Status, record: &mut Record, latest: Counts) {
+        let known = self.0.entry(record.target()).or_default();
+        let matched = latest.matched_packets.saturating_sub(known.matched_packets);
+        let overflowed = latest.overflowed_packets.saturating_sub(known.overflowed_packets);
+        known.matched_packets += matched;
+        known.overflowed_packets += overflowed;
+        (record.matched_packets, record.overflowed_packets) = (known.matched_packets, known.overflowed_packets);
+        status.matched_packets = status.matched_packets.map(|total| total.saturating_add(matched));
+        status.overflowed_packets = status.overflowed_packets.saturating_add(overflowed);
+    }
 }
 
 pub fn warn(status: &mut Status) {

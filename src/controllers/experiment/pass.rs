@@ -54,7 +54,7 @@ pub fn decide(subject: &Subject, world: &World) -> Decision {
     let Selection { records, outcome } =
         if is_running { selection::choose(subject, world) } else { Selection::unchanged(subject) };
     let steps = if is_running { plan(subject, world, &records, &mut status) } else { vec![None; records.len()] };
-    let (orders, waits_until) = advance(subject, world, records.into_iter().zip(steps), &mut status);
+    let (orders, waits_until) = advance(subject, world, records.into_iter().zip(steps).collect(), &mut status);
 
     // Asked again, so that a one-shot finishes in the pass that sees its last strike.
     let stop = desired_phase::decide(subject, expiry.expired, status.records());
@@ -115,16 +115,27 @@ fn plan(subject: &Subject, world: &World, records: &[(Record, bool)], status: &m
 fn advance(
     subject: &Subject,
     world: &World,
-    records: impl ExactSizeIterator<Item = ((Record, bool), Option<Step>)>,
+    records: Vec<((Record, bool), Option<Step>)>,
     status: &mut Status,
 ) -> (Orders, Option<Time>) {
     let (one_shot, keeps_history) = (subject.is_one_shot(), records.len() <= MAX_TARGETS_WITH_HISTORY);
     let (mut orders, mut waits_until) = (Orders::default(), None);
-    let (mut counted, mut caveats, mut next) = (HashSet::new(), BTreeSet::new(), Vec::new());
+    let (mut caveats, mut next) = (BTreeSet::new(), Vec::new());
+    // A pod in both groups has two records and one fault, which stays while either needs it.
+    let mut tally = packets::Tally::of(subject.stored.records());
+    let is_ordered = |record: &Record, step: &Option<Step>| {
+        record.may_be_in_force(one_shot) && step.as_ref().and_then(Step::channel).is_some()
+    };
+    let kept: HashSet<String> = records
+        .iter()
+        .filter(|((record, _), step)| is_ordered(record, step))
+        .map(|((record, _), _)| record.target())
+        .collect();
     for ((mut record, is_chosen), step) in records {
         let was_admitted = record.may_be_in_force(one_shot) && record.phase != RecordPhase::Recovering;
+        let is_its_own = record.via.is_some() && (is_chosen || !kept.contains(&record.target()));
         let Observation { delivery, counts } =
-            if record.via.is_some() { (world.observe)(&record) } else { Observation::default() };
+            if is_its_own { (world.observe)(&record) } else { Observation::default() };
         let pod = live_pod(world, &record);
         let container_id = container_id(subject, &record, pod).to_owned();
         let has_daemon = pod.is_some_and(|pod| (world.has_daemon)(&pod.node));
@@ -137,11 +148,13 @@ fn advance(
             one_shot,
             now: world.now,
         };
+        let injections = record.injected_count;
         records::advance(&mut record, &situation);
 
-        // A pod in both groups has one fault, counted on its first record.
-        let is_first = record.via.is_some() && counted.insert(record.target());
-        packets::add(status, &mut record, if is_first { counts } else { Counts::default() });
+        tally.add(status, &mut record, counts);
+        if record.via.is_some() && (record.injected_count > injections || counts.matched_packets > 0) {
+            status.injected_at.get_or_insert(world.now);
+        }
         if record.may_be_in_force(one_shot) {
             match delivery {
                 Delivery::InForce(caveat) if !caveat.is_empty() => _ = caveats.insert(caveat),

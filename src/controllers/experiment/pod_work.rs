@@ -31,7 +31,12 @@ fn swap<'a>(view: &'a View, experiment: &str, pod: (&str, &str), uid: &str) -> O
 impl PodWork {
     pub fn observe(&self, view: &View, experiment: &str, record: &Record, one_shot: bool) -> Delivery {
         let is_down = || swap(view, experiment, record.pod(), &record.pod_uid).is_some_and(|failure| failure.is_down);
+        let is_dying =
+            || view.pod(record.pod(), &record.pod_uid).is_none_or(|pod| pod.terminating || pod.is_completed());
         match self.0.get(&record.target()) {
+            Some((PodAction::Delete { .. }, Outcome::Failed { may_have_acted: false, error })) if is_dying() => {
+                Delivery::TargetGone(format!("something else removed the pod, after {error}"))
+            }
             Some((_, Outcome::Failed { error, .. })) => Delivery::Failed(error.clone()),
             Some((PodAction::Restore, _)) => Delivery::Absent,
             Some((_, Outcome::Gone)) => Delivery::TargetGone("the pod was already gone".into()),
@@ -39,7 +44,8 @@ impl PodWork {
             Some((PodAction::Fail, Outcome::Done)) if is_down() => Delivery::InForce(String::new()),
             None if one_shot => Delivery::Absent,
             // Until the kubelet has stopped its containers, the pod is still serving.
-            _ => Delivery::Pending,
+            Some((PodAction::Fail, Outcome::Done)) => Delivery::TakingEffect,
+            None => Delivery::Pending,
         }
     }
 
@@ -78,7 +84,7 @@ impl PodWork {
         changed
     }
 
-    pub fn note(&mut self, target: String, action: PodAction, mut outcome: Outcome) -> bool {
+    fn note(&mut self, target: String, action: PodAction, mut outcome: Outcome) -> bool {
         let earlier = self.0.get(&target);
         // A deletion whose reply was lost is why the pod has gone.
         if matches!(earlier, Some((PodAction::Delete { .. }, Outcome::Failed { may_have_acted: true, .. })))
@@ -92,5 +98,36 @@ impl PodWork {
 
     pub fn has_failures(&self) -> bool {
         self.0.values().any(|(_, outcome)| matches!(outcome, Outcome::Failed { .. }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_that_has_gone_counts_as_struck_only_if_we_may_have_deleted_it() {
+        let (record, delete) = (
+            Record { id: "shop/a".into(), pod_uid: "a".into(), ..Record::default() },
+            PodAction::Delete { grace_seconds: 0 },
+        );
+        let failed = |may_have_acted| Outcome::Failed { error: "no".into(), may_have_acted };
+        for (outcomes, is_struck) in [
+            (vec![Outcome::Done], true),
+            (vec![failed(true), Outcome::Gone], true),
+            (vec![Outcome::Gone], false),
+            (vec![failed(false), Outcome::Gone], false),
+            (vec![failed(false)], false),
+        ] {
+            let mut work = PodWork::default();
+            for outcome in &outcomes {
+                work.note(record.target(), delete, outcome.clone());
+            }
+            let delivery = work.observe(&View::default(), "experiment", &record, true);
+            assert!(
+                if is_struck { delivery == Delivery::Struck } else { matches!(delivery, Delivery::TargetGone(_)) },
+                "{outcomes:?}"
+            );
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Owns the records. It moves each toward what is wanted of it, independently of the others.
+//! Owns the records and `injectedAt`. It moves each toward what is wanted of it, independently of the others.
 //!
 //! ```text
 //!   Not Injected ──► Not Injected/Wait ◄──► Injected
@@ -88,13 +88,19 @@ fn follow_strike(record: &mut Record, situation: &Situation) {
         Delivery::Absent | Delivery::Unreachable(..) if situation.pod.is_none() => settle(record, situation),
         Delivery::Absent if situation.step.is_none_or(|step| step.channel().is_none()) => settle(record, situation),
         Delivery::Failed(why) | Delivery::Unreachable(why, _) => failed(record, Operation::Apply, why, situation.now),
-        Delivery::Absent | Delivery::Pending => {}
+        Delivery::Absent | Delivery::Pending | Delivery::TakingEffect => {}
     }
 }
 
 fn recover(record: &mut Record, situation: &Situation) {
     if situation.pod.is_none() || !record.may_be_in_force(situation.one_shot) {
         return settle(record, situation);
+    }
+    // It did take effect, although the experiment stopped before that was recorded.
+    if record.phase == RecordPhase::Applying
+        && matches!(situation.delivery, Delivery::InForce(_) | Delivery::TakingEffect)
+    {
+        injected(record, situation.now);
     }
     match (record.phase, situation.delivery) {
         (_, Delivery::Absent | Delivery::Struck | Delivery::TargetGone(_)) => settle(record, situation),

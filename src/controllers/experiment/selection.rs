@@ -78,11 +78,13 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
     }
 
     if records.len() > MAX_TARGETS {
-        let outcome = Err(format!(
+        problem = Some(format!(
             "this would be {} targets, and the most is {MAX_TARGETS}: narrow the selector or the mode",
             records.len()
         ));
-        return Selection { outcome, ..Selection::unchanged(subject) };
+        // Those that are leaving still go, which may make room.
+        let known: HashSet<_> = stored.iter().map(|record| (&record.selector_key, &record.pod_uid)).collect();
+        records.retain(|(record, _)| known.contains(&(&record.selector_key, &record.pod_uid)));
     }
     if problem.is_some() && stored.is_empty() {
         records.clear();

@@ -26,9 +26,7 @@ type Verdict = (bool, &'static str, String);
 pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
     let records = &status.experiment.container_records;
     let injected = records.iter().filter(|record| record.phase == RecordPhase::Injected);
-    if injected.clone().any(|record| record.via.is_some()) {
-        status.injected_at.get_or_insert(facts.now);
-    }
+
     let in_force = records.iter().filter(|record| record.may_be_in_force(subject.is_one_shot())).count();
     let took_effect = status.injected_at.is_some();
 
@@ -37,16 +35,19 @@ pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
     let all_recovered = all_recovered(facts, in_force, took_effect);
     let is_settled = records.iter().all(|record| record.gone || record.phase == RecordPhase::Injected);
     let is_working = is_settled && selected.0 && injected.clone().any(|record| record.via.is_some());
-    let why_not = || first_error(records).unwrap_or_else(|| selected.2.clone());
+    let why_not = || match first_error(records) {
+        None if records.iter().any(|record| record.via.is_some()) => {
+            "it ended before any injection was confirmed".into()
+        }
+        cause => format!("nothing was injected: {}", cause.as_ref().unwrap_or(&selected.2)),
+    };
     let (phase, message) = match facts.stop {
         None if records.is_empty() => (Phase::Pending, selected.2.clone()),
         None => (if is_working { Phase::Running } else { Phase::Injecting }, all_injected.2.clone()),
         Some(_) if in_force > 0 => (Phase::Recovering, all_recovered.2.clone()),
         Some(Stop::Paused) => (Phase::Paused, "paused, with nothing in force".into()),
         Some(Stop::Invalid) => (Phase::Failed, subject.spec.err().map(ToString::to_string).unwrap_or_default()),
-        Some(Stop::Struck | Stop::Expired) if !took_effect && !subject.paused => {
-            (Phase::Failed, format!("nothing was injected: {}", why_not()))
-        }
+        Some(Stop::Struck | Stop::Expired) if !took_effect && !subject.paused => (Phase::Failed, why_not()),
         Some(_) if subject.is_one_shot() && took_effect => {
             (Phase::Finished, format!("struck {} of {} targets", injected.clone().count(), records.len()))
         }

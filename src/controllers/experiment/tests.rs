@@ -263,3 +263,43 @@ fn following_holds_the_count_through_churn_and_keeps_the_living() {
         assert_eq!((rig.in_force.len(), rig.status.records().len()), (wanted, wanted), "seed {seed}");
     }
 }
+
+#[test]
+fn following_survives_the_replacement_of_more_pods_than_fit_beside_their_successors() {
+    let count = selection::MAX_TARGETS / 2 + 1;
+    let mut rig = Rig::new(&json!({"action": "pod-failure", "followPods": true})).with_pods(count);
+    rig.pass(true);
+    for name in (0..count).map(|number| format!("p{number}")) {
+        add_pod(&mut rig.view, pod(&name, &json!({"metadata": {"uid": format!("new-{name}")}})));
+    }
+    (0..2).for_each(|_| _ = rig.pass(true));
+    assert!(
+        rig.status.records().len() == count
+            && rig.status.records().iter().all(|record| record.pod_uid.starts_with("new-"))
+    );
+}
+
+#[test]
+fn a_pod_that_leaves_one_group_keeps_its_fault_and_its_count_in_the_other() {
+    let target = json!({"mode": "one", "selector": {"labelSelectors": {"role": "replica"}}});
+    let mut rig = Rig::new(&json!({"action": "partition", "followPods": true, "target": target})).with_pods(2);
+    for replica in ["p0", "p1"] {
+        rig = rig.with_pods(2);
+        add_pod(&mut rig.view, pod(replica, &json!({"metadata": {"labels": {"role": "replica"}}})));
+        rig.matched = 10;
+        assert_eq!(
+            (rig.settle(), rig.status.injected.as_str(), rig.status.matched_packets),
+            (Phase::Running, "3/3", Some(20))
+        );
+        assert_eq!(rig.status.records()[2].pod().1, replica);
+    }
+}
+
+#[test]
+fn a_fault_that_is_confirmed_only_as_it_ends_still_counts() {
+    let mut rig = Rig::new(&json!({"action": "partition", "duration": "5s"})).with_pods(1);
+    (0..2).for_each(|_| _ = rig.pass(true));
+    (rig.in_force, rig.now) = (rig.ordered.clone(), 5);
+    assert_eq!(rig.settle(), Phase::Finished);
+    assert!(rig.holds(ConditionType::AllRecovered));
+}

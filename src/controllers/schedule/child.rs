@@ -19,7 +19,7 @@ use crate::{
 pub enum State {
     /// Starting, running, paused or recovering.
     Busy,
-    /// It has found nothing that it can inject, and is waiting for that to change.
+    /// It has nothing in force, and is waiting for a target that it can inject.
     Stalled,
     Finished,
 }
@@ -33,6 +33,7 @@ pub struct Child {
     /// False for a child of an earlier Schedule with the same name.
     pub is_own: bool,
     pub tick: Time,
+    pub created: Time,
     pub state: State,
     pub deleting: bool,
     pub paused_by_schedule: bool,
@@ -62,6 +63,7 @@ impl Child {
             tick: (object.annotations().get(SCHEDULED_AT).and_then(|tick| tick.clone().try_into().ok()))
                 .filter(|tick: &Time| tick.since(created_at(object)).as_secs() < 60)
                 .unwrap_or_else(|| created_at(object)),
+            created: created_at(object),
             state,
             deleting: object.metadata.deletion_timestamp.is_some(),
             paused_by_schedule: is_annotated(object, PAUSED_BY_SCHEDULE, "true"),

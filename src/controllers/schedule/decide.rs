@@ -55,7 +55,10 @@ pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decisi
     let own = children.iter().filter(|child| child.is_own);
     let is_wrong =
         |child: &&Child| child.paused_by_schedule != paused && child.state != State::Finished && !child.deleting;
-    let newest = own.clone().map(|child| child.tick).max();
+    // A run that the status lacks was created just before a crash or a conflict.
+    let unrecorded =
+        own.clone().filter(|child| Some(child.tick) > subject.stored.last_schedule_time).max_by_key(|child| child.tick);
+    let newest = unrecorded.map(|child| child.tick);
     let mut decision = Decision {
         pauses: own.clone().filter(is_wrong).map(|child| (child, paused)).collect(),
         create: None,
@@ -63,6 +66,7 @@ pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decisi
             phase: Some(if paused { SchedulePhase::Paused } else { SchedulePhase::Active }),
             message: String::new(),
             last_schedule_time: subject.stored.last_schedule_time.max(newest),
+            time: unrecorded.map(|child| child.created).or(subject.stored.time),
             next_schedule_time: None,
             handled_until: subject.stored.handled_until.or(subject.stored.time).max(newest),
             active: own.map(|child| reference(subject, child)).collect(),
@@ -188,7 +192,10 @@ impl Ticks<'_> {
             if child.state == State::Stalled {
                 decision.events.push(Event::warning(
                     "Failed",
-                    format!("{} {} had nothing to inject by the next tick", child.kind, child.name),
+                    format!(
+                        "{} {} was replaced, with targets that it still could not find or inject",
+                        child.kind, child.name
+                    ),
                 ));
             }
         }

@@ -38,6 +38,7 @@ fn child(tick: i64, state: State) -> Child {
         version,
         is_own: true,
         tick: at(tick),
+        created: at(tick),
         state,
         deleting: false,
         paused_by_schedule: false,
@@ -56,6 +57,10 @@ impl Rig {
 
     fn pass(&mut self, now: i64) {
         self.pass_until_crash(now, usize::MAX);
+    }
+
+    fn passes(&mut self, times: impl IntoIterator<Item = i64>) {
+        times.into_iter().for_each(|now| self.pass(now));
     }
 
     /// Takes only the first `steps` of: pause, create, store the status, delete.
@@ -135,7 +140,7 @@ fn policy_history_deadline_pause_and_zone_each_have_their_say() {
 #[test]
 fn every_does_not_drift_however_late_each_pass_is() {
     let mut rig = Rig::new(&json!({"concurrencyPolicy": "Allow"}));
-    [9, 13, 19, 29, 30].into_iter().for_each(|now| rig.pass(now));
+    rig.passes([9, 13, 19, 29, 30]);
     assert_eq!((rig.runs, rig.status.next_schedule_time), (vec![10, 20, 30], Some(at(40))));
 }
 
@@ -148,14 +153,14 @@ fn any_number_of_missed_ticks_gives_one_late_run() {
     rig.pass(900_000_000);
     assert_eq!(rig.status, while_paused);
     rig.paused = false;
-    [900_000_000, 900_000_000, 900_000_001].into_iter().for_each(|now| rig.pass(now));
+    rig.passes([900_000_000, 900_000_000, 900_000_001]);
     assert_eq!((rig.skipped(), rig.runs), (Some((899_999_999, SkipReason::Paused)), vec![900_000_000, 900_000_001]));
 }
 
 #[test]
 fn a_held_up_tick_runs_as_soon_as_it_can() {
     let mut rig = Rig::new(&json!({}));
-    [10, 20, 30].into_iter().for_each(|now| rig.pass(now));
+    rig.passes([10, 20, 30]);
     assert_eq!((rig.status.phase, rig.skipped()), (Some(SchedulePhase::Waiting), Some((20, SkipReason::StillRunning))));
     rig.children[0].state = Finished;
     rig.pass(34);
@@ -185,11 +190,11 @@ fn a_fixed_time_runs_once_on_both_nights_when_the_clocks_change() {
 #[test]
 fn a_clock_that_steps_back_repeats_no_tick() {
     let mut rig = Rig::new(&json!({"concurrencyPolicy": "Allow"}));
-    [10, 20].into_iter().for_each(|now| rig.pass(now));
+    rig.passes([10, 20]);
     rig.children.clear();
     rig.pass(5);
     assert_eq!(rig.status.next_schedule_time, Some(at(30)));
-    [10, 20, 30].into_iter().for_each(|now| rig.pass(now));
+    rig.passes([10, 20, 30]);
     assert_eq!(rig.runs, [10, 20, 30]);
 }
 
@@ -198,7 +203,7 @@ fn an_edit_counts_from_when_it_was_made() {
     for first in ["@every 1h", "not a schedule"] {
         let mut rig = Rig::new(&json!({"schedule": first}));
         rig.spec["schedule"] = "@every 10s".into();
-        [95, 96, 100].into_iter().for_each(|now| rig.pass(now));
+        rig.passes([95, 96, 100]);
         assert_eq!((rig.skipped(), rig.runs), (None, vec![100]), "{first}");
     }
 }
@@ -243,4 +248,12 @@ fn the_longest_name_gives_a_valid_child_name_and_label() {
     let name = child::name(&long, "0f6c1a52-7b1e", at(0));
     assert_eq!(name, format!("{}-1798761600-0f6c1a52", "a".repeat(42)));
     assert_eq!((child::name(&"a".repeat(253), "0f6c1a52-7b1e", at(0)).len(), child::label(&long).len()), (63, 63));
+}
+
+#[test]
+fn a_run_created_just_before_a_crash_reaches_the_status() {
+    let mut rig = Rig::new(&json!({}));
+    rig.pass_until_crash(10, 2);
+    rig.pass(15);
+    assert_eq!((rig.status.time, rig.status.last_schedule_time, rig.runs), (Some(at(10)), Some(at(10)), vec![10]));
 }

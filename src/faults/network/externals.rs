@@ -10,40 +10,59 @@ use crate::{
         network_chaos::Protocol,
         values::{Address, External},
     },
-    cluster::{service::Route, view::View},
+    cluster::{
+        service::{Route, Service},
+        view::View,
+    },
     faults::{Needs, Scene},
 };
 
-/// The (namespace, name) that a host would mean as a Service, to a pod in `own`.
-fn service_name<'a>(host: &'a str, own: &'a str) -> Option<(&'a str, &'a str)> {
+/// A name in the cluster's DNS.
+#[derive(Clone, Copy)]
+struct ServiceName<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    /// One pod of a headless Service, such as a StatefulSet's.
+    member: Option<&'a str>,
+}
+
+/// What a host could mean to a pod in `own`, in the order that its resolver would try.
+fn readings<'a>(host: &'a str, own: &'a str) -> Vec<ServiceName<'a>> {
+    let reading = |member, name, namespace| ServiceName { namespace, name, member };
     match host.split('.').collect::<Vec<_>>()[..] {
-        [name] => Some((own, name)),
-        [name, namespace] | [name, namespace, "svc", ..] => Some((namespace, name)),
-        _ => None,
+        [name] => vec![reading(None, name, own)],
+        [first, second] => vec![reading(Some(first), second, own), reading(None, first, second)],
+        [name, namespace, "svc", ..] => vec![reading(None, name, namespace)],
+        [member, name, namespace] | [member, name, namespace, "svc", ..] => {
+            vec![reading(Some(member), name, namespace)]
+        }
+        _ => Vec::new(),
     }
 }
 
 enum Meaning<'a> {
-    Service(&'a str, &'a str),
+    /// Read from the API server, since DNS would keep an address after it had passed to another pod.
+    Service(ServiceName<'a>),
     Dns(&'a str),
 }
 
 fn meaning<'a>(host: &'a str, own: &'a str, view: &'a View) -> Meaning<'a> {
-    let found = service_name(host, own)
-        .and_then(|(namespace, name)| Some((namespace, name, view.services.get(namespace, name)?)));
-    match found {
-        Some((namespace, name, service)) => {
-            service.alias_of.as_deref().map_or(Meaning::Service(namespace, name), Meaning::Dns)
+    let exists = |reading: ServiceName<'a>| match (view.services.get(reading.namespace, reading.name)?, reading.member)
+    {
+        (Service { alias_of: Some(alias), .. }, None) => Some(Meaning::Dns(alias)),
+        (Service { alias_of: None, addresses, .. }, member) if member.is_none() || addresses.is_empty() => {
+            Some(Meaning::Service(reading))
         }
-        None => Meaning::Dns(host),
-    }
+        _ => None,
+    };
+    readings(host, own).into_iter().find_map(exists).unwrap_or(Meaning::Dns(host))
 }
 
 pub fn needs(externals: &[External], own: &str, view: &View) -> Needs {
     let mut needs = Needs::default();
     for external in externals {
         let Address::Host(host) = &external.address else { continue };
-        needs.service_namespaces.extend(service_name(host, own).map(|(namespace, _)| namespace.to_owned()));
+        needs.service_namespaces.extend(readings(host, own).iter().map(|reading| reading.namespace.to_owned()));
         if let Meaning::Dns(name) = meaning(host, own, view) {
             needs.hosts.insert(name.to_owned());
         }
@@ -72,7 +91,7 @@ impl Externals {
                 Address::Host(host) => host,
             };
             let problem = match meaning(host, scene.namespace, scene.view) {
-                Meaning::Service(namespace, name) => found.add_service(namespace, name, port, scene.view).err(),
+                Meaning::Service(service) => found.add_service(service, port, scene.view).err(),
                 Meaning::Dns(name) => match scene.hosts.get(name) {
                     Some(Ok(ips)) => {
                         found.endpoints.extend(ips.iter().map(|ip| (IpNet::from(*ip), port)));
@@ -89,16 +108,11 @@ impl Externals {
 
     /// Its backends count too, since a client may reach them directly, as all do where the CNI
     /// picks a backend at connect time.
-    fn add_service(
-        &mut self,
-        namespace: &str,
-        name: &str,
-        port: Option<Port>,
-        view: &View,
-    ) -> Result<(), &'static str> {
+    fn add_service(&mut self, service: ServiceName, port: Option<Port>, view: &View) -> Result<(), &'static str> {
+        let ServiceName { namespace, name, member } = service;
         let before = self.endpoints.len() + self.routes.len();
         if view.services.get(namespace, name).is_some_and(|service| service.addresses.is_empty()) {
-            let ips: Vec<IpAddr> = view.backends_of(namespace, name).collect();
+            let ips: Vec<IpAddr> = view.backends_of(namespace, name, member).collect();
             self.endpoints.extend(endpoints(&ips, port));
         } else {
             let is_meant =

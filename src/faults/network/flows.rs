@@ -99,8 +99,9 @@ impl<'a> Flows<'a> {
         }
     }
 
-    pub fn has_no_peers(&self) -> bool {
-        self.outside.iter().chain(&self.targets.traffic).all(|traffic| traffic.peer.is_nobody())
+    pub fn has_both_ends(&self) -> bool {
+        let exists = |traffic: &[Traffic]| traffic.iter().any(|traffic| !traffic.peer.is_nobody());
+        exists(&self.sources.traffic) && (exists(&self.targets.traffic) || exists(&self.outside))
     }
 
     /// The pod's egress and ingress rules.

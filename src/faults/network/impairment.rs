@@ -57,7 +57,7 @@ pub fn warnings(spec: &NetworkChaos) -> impl Iterator<Item = String> {
     [
         (delay.jitter == 0 && delay.jitter_correlation > 0.0, "spec.delay.correlation has no effect without jitter"),
         (delay.latency == 0 && delay.reorder.is_some(), "spec.delay.reorder has no effect without latency"),
-        (half_a_peak, "spec.bandwidth.peakrate and minburst have no effect unless both are set"),
+        (half_a_peak, "spec.bandwidth.peakrate and minburst have no effect unless both are set, with peakrate (in bits) above rate"),
         (
             idle_delay && Impairment { delay: None, ..impairment } == Impairment::default(),
             "every parameter is zero, so no packet is changed",

@@ -72,11 +72,10 @@ impl NetworkChaos {
         }
         let (egress, ingress) = flows.rules(pod, roles);
         if !egress.hits_anything() && !ingress.hits_anything() {
-            let is_idle = roles.contains(&Role::Source) && flows.has_no_peers();
-            return if is_idle {
-                Step::Refuse("the other end has no address now; see status.warnings".into())
-            } else {
+            return if flows.has_both_ends() {
                 Step::Nothing
+            } else {
+                Step::Refuse("nothing at the other end has an address".into())
             };
         }
         if pod.host_network {

@@ -39,7 +39,8 @@ impl Cluster {
     fn add_service(&mut self, name: &str, backends: &[&str], port: u16) -> End {
         let address = IpAddr::from([172, 16, 0, u8::try_from(self.view.services.all().count()).unwrap() + 1]);
         let service = json!({"spec": {"clusterIPs": [address], "ports": [{"port": 80}]}});
-        let endpoints: Vec<Value> = backends.iter().map(|name| json!({"addresses": [ip(name)]})).collect();
+        let endpoints: Vec<Value> =
+            backends.iter().map(|name| json!({"addresses": [ip(name)], "hostname": name})).collect();
         let labels = json!({"kubernetes.io/service-name": name});
         let slice = json!({"metadata": {"labels": labels}, "addressType": "IPv4", "endpoints": endpoints, "ports": [{"port": port}]});
         self.view.services.put("shop", name, serde_json::from_value::<v1::Service>(service).unwrap().into());
@@ -218,6 +219,8 @@ fn a_fault_whose_only_peer_has_no_address_is_refused_and_not_widened() {
     let mut cluster = Cluster::default();
     cluster.plan(&json!({"externalTargets": ["typo.example.com"]}), &["a"], &[]);
     assert!(matches!(cluster.steps["a"], Step::Refuse(_)));
+    cluster.plan(&json!({"action": "partition"}), &[], &["b"]);
+    assert!(matches!(cluster.steps["b"], Step::Refuse(_)));
 }
 
 #[test]
@@ -241,11 +244,27 @@ fn what_has_no_effect_gives_a_warning() {
         (json!({"delay": {"latency": "0"}}), "every parameter is zero, so no packet is changed"),
         (
             json!({"action": "bandwidth", "delay": null, "bandwidth": bandwidth}),
-            "spec.bandwidth.peakrate and minburst have no effect unless both are set",
+            "spec.bandwidth.peakrate and minburst have no effect unless both are set, with peakrate (in bits) above rate",
         ),
     ] {
         let mut cluster = Cluster::default();
         cluster.plan(&change, &["a"], &[]);
         assert_eq!(cluster.warnings, [warning]);
+    }
+}
+
+#[test]
+fn a_member_of_a_headless_service_is_followed_without_dns() {
+    let mut cluster = Cluster::default();
+    cluster.add_service("db", &["b", "c"], 8080);
+    let headless = serde_json::from_value::<v1::Service>(json!({"spec": {"clusterIPs": ["None"]}})).unwrap();
+    cluster.view.services.put("shop", "db", headless.into());
+    for (name, hits_other) in [("b.db", 0), ("b.db.shop", 0), ("b.db.shop.svc.cluster.local", 0), ("db", 1)] {
+        cluster.plan(&json!({"externalTargets": [name]}), &["a"], &[]);
+        assert_eq!(
+            [cluster.call_directly("a", "b", 22), cluster.call_directly("a", "c", 22)],
+            [(1, 0), (hits_other, 0)],
+            "{name}"
+        );
     }
 }

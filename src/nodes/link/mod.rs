@@ -59,6 +59,8 @@ pub enum Delivery {
     Absent,
     /// Asked for or withdrawn, with no answer yet.
     Pending,
+    /// Applied, with part of its effect still to come.
+    TakingEffect,
     /// It may fall short of its order in the way given. For a one-shot, it has struck.
     InForce(String),
     /// A one-shot that struck, and is no longer asked for.
