@@ -6,11 +6,11 @@ export PATH := $(shell . scripts/tools && echo "$$PATH")
 
 IMAGE := localhost/faultline:$(shell sed -n 's/^appVersion: //p' helm/Chart.yaml)
 SANDBOX_SCRIPT := tests/sandbox/sandbox
-SHELL_SCRIPTS := .ci/run $(wildcard scripts/* tests/sandbox/*)
+SHELL_SCRIPTS := .ci/run $(wildcard scripts/* tests/kernel/* tests/sandbox/*)
 # With its own storage, so that it changes nothing outside target/.
 BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/buildah/run --storage-driver vfs
 
-.PHONY: help demo up down test check generate binaries image root
+.PHONY: help demo up down test bench check generate binaries image root
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -29,7 +29,12 @@ down: ## Stop the sandbox cluster
 test: root image ## Run every test
 	scripts/cargo-static test --workspace --no-run
 	scripts/cargo-static test --workspace --bins
+	tests/kernel/conform relay
+	tests/kernel/conform netem
 	SANDBOX=test $(SANDBOX_SCRIPT) with scripts/cargo-static test --offline --workspace --test e2e -- --test-threads 4
+
+bench: root binaries ## Measure the relay
+	BACKEND=relay scripts/cargo-static bench --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/kernel/isolated']" --workspace --bench relay
 
 check: ## Check formatting, lints, the chart and generated files
 	scripts/tools cargo cargo-clippy cargo-fmt cc helm shellcheck

@@ -49,11 +49,12 @@ fn main() -> anyhow::Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
 
     let tls = service::tls(&options.tls_dir)?;
-    // Bound before the sweep, so that a second daemon started by mistake stops here.
+
+    // Before listening, so that a daemon that answers has already swept.
+    let host = faults::Host::prepare(&options.network);
     let listener = TcpListener::bind(("::", options.port))
         .or_else(|_| TcpListener::bind(("0.0.0.0", options.port)))
         .with_context(|| format!("cannot listen on port {}", options.port))?;
-    let host = faults::Host::prepare(&options.network);
 
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(service::serve(
         options.node,

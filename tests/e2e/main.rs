@@ -6,6 +6,9 @@
 mod admission;
 mod harness;
 mod lifecycle;
+mod live;
 mod network;
 mod pods;
+mod precision;
 mod schedules;
+mod services;

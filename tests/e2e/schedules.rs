@@ -1,6 +1,11 @@
 //! Schedule.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    thread,
+};
+
+use faultline_probe::Stream;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
@@ -104,4 +109,83 @@ fn forbid_waits_and_a_pause_reaches_the_run_in_progress() {
     }
     assert_delays(&source.ping(&target.address()), 0, 0);
     assert_eq!(child.status()["phase"], "Paused");
+}
+
+#[test]
+fn a_schedule_created_again_waits_for_the_runs_of_the_old_one() {
+    let namespace = Namespace::new();
+    let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
+    let name = "n".repeat(200);
+    let create = || namespace.create("Schedule", &name, of_delays("@every 1s", None, json!({})));
+    let only_child = || {
+        let children = eventually("one run", || check(namespace.list("NetworkChaos"), |children| children.len() == 1));
+        namespace.object("NetworkChaos", children[0]["metadata"]["name"].as_str().unwrap())
+    };
+    let (old, old_child) = (create(), only_child());
+    old_child.wait_for_phase("Running");
+    old_child.patch(&json!({"metadata": {"finalizers": ["chaos-mesh/records", "example.com/slow"]}}));
+
+    let echoes = thread::scope(|scope| {
+        let sender = scope.spawn(|| source.send(&target.address(), Stream::of(800, 100)));
+        old.remove();
+        let status =
+            create().wait("to wait", |status| status["phase"] == "Waiting" && status["lastSkipped"].is_object());
+        assert_eq!((status.get("active"), only_child().name), (None, old_child.name.clone()));
+        eventually("only the other finalizer", || {
+            check(old_child.get().unwrap()["metadata"]["finalizers"].take(), |left| {
+                *left == json!(["example.com/slow"])
+            })
+        });
+        old_child.patch(&json!({"metadata": {"finalizers": null}}));
+        old_child.wait_until_gone();
+        only_child().wait_for_phase("Running");
+        sender.join().unwrap()
+    });
+    // Two runs at once would double the delay for a second or more.
+    assert!(echoes.replies.iter().filter(|echo| echo.out_ms >= 100.0).count() < 50);
+    assert_delays(&source.ping(&target.address()), 50, 0);
+}
+
+#[test]
+fn replace_ends_the_last_run_and_the_same_name_works_in_two_namespaces() {
+    let (namespace, other) = Namespace::pair();
+    namespace.pods([("source", 1)]);
+    other.pods([("source", 2)]);
+    other.create("Schedule", "same", of_delays("@every 2s", None, json!({}))).wait_for_phase("Waiting");
+    let steady = other.list("NetworkChaos")[0]["metadata"]["uid"].take();
+
+    namespace.create("Schedule", "same", of_delays("*/2 * * * * *", None, json!({"concurrencyPolicy": "Replace"})));
+    let mut ran = BTreeSet::new();
+    eventually("three runs", || {
+        let children = namespace.list("NetworkChaos");
+        assert!(children.len() <= 1);
+        ran.extend(children.iter().filter(|child| child["status"]["phase"] == "Running").map(tick));
+        check(ran.len(), |runs| *runs >= 3)
+    });
+    assert_eq!(other.list("NetworkChaos").iter().map(|child| &child["metadata"]["uid"]).collect::<Vec<_>>(), [&steady]);
+}
+
+#[test]
+fn a_run_that_finds_no_pod_neither_blocks_nor_piles_up() {
+    let namespace = Namespace::new();
+    let kill = merged(named(&["a", "b", "c"]), json!({"action": "pod-kill", "mode": "one"}));
+    let schedule = namespace.create(
+        "Schedule",
+        "reaper",
+        json!({"schedule": "@every 2s", "historyLimit": 1, "type": "PodChaos", "podChaos": kill}),
+    );
+    let mut ticks = BTreeSet::new();
+    eventually("three runs", || {
+        let children = namespace.list("PodChaos");
+        assert!(children.len() <= 1);
+        ticks.extend(children.iter().map(tick));
+        check(ticks.len(), |runs| *runs >= 3)
+    });
+    schedule.pause(true);
+    schedule.wait_for_phase("Paused");
+    let pods = namespace.pods([("a", 1), ("b", 2), ("c", 2)]);
+    schedule.pause(false);
+    for pod in pods {
+        pod.object.wait_until_gone();
+    }
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# One node: containerd, the kubelet and kube-proxy, with dual-stack pods on a bridge.
+# One node: containerd, the kubelet and kube-proxy, with dual-stack pods.
 
 join_network() {
   local n=$1 peer
@@ -42,9 +42,12 @@ hide_host_files() {
 write_node_configuration() {
   local n=$1 dir=$STATE/node$1
   mkdir -p "$dir"/{cni,static-pods}
+  # On a bridge, Services need br_netfilter, and loading that would change the host's own bridges.
+  local cni=${SANDBOX_CNI:-ptp}
+  [[ ! -d /proc/sys/net/bridge ]] || cni=${SANDBOX_CNI:-bridge}
   cat >"$dir/cni/10-sandbox.conflist" <<CONFIG
-{"cniVersion": "1.0.0", "name": "sandbox", "plugins": [{"type": "bridge", "bridge": "cni0",
-  "isDefaultGateway": true, "hairpinMode": true, "ipam": {"type": "host-local",
+{"cniVersion": "1.0.0", "name": "sandbox", "plugins": [{"type": "$cni", "hairpinMode": true, "isGateway": true,
+  "ipam": {"type": "host-local", "routes": [{"dst": "0.0.0.0/0"}, {"dst": "::/0"}],
   "ranges": [[{"subnet": "10.244.$n.0/24"}], [{"subnet": "fd44:$n::/64"}]]}}]}
 CONFIG
   # restrict_oom_score_adj and KubeletInUserNamespace: root may lack CAP_SYS_RESOURCE.

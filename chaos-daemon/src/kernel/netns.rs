@@ -14,6 +14,12 @@ pub struct Netns {
     inode: u64,
 }
 
+impl PartialEq for Netns {
+    fn eq(&self, other: &Self) -> bool {
+        self.inode == other.inode
+    }
+}
+
 impl Netns {
     pub fn of(pid: i32) -> io::Result<Self> {
         Self::at(&format!("/proc/{pid}/ns/net"))

@@ -98,6 +98,11 @@ impl Namespace {
         Self::with_turn((Some(CLUSTER.read()), None))
     }
 
+    /// The second shares the first one's turn.
+    pub fn pair() -> (Self, Self) {
+        (Self::new(), Self::with_turn((None, None)))
+    }
+
     /// No other test runs while this exists.
     pub fn alone() -> Self {
         Self::with_turn((None, Some(CLUSTER.write())))

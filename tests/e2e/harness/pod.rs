@@ -62,10 +62,13 @@ impl Pod {
 
     /// Oldest first, so the sandbox's process leads.
     pub fn processes(&self) -> Vec<u32> {
+        Self::processes_of(&self.uid)
+    }
+
+    pub fn processes_of(uid: &str) -> Vec<u32> {
         let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        let is_ours = |pid: &u32| {
-            fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(&self.uid))
-        };
+        let is_ours =
+            |pid: &u32| fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(uid));
         pids.filter(is_ours).collect()
     }
 

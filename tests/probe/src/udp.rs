@@ -60,6 +60,8 @@ impl Stream {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Echo {
     pub number: u64,
+    /// When it reached the other end, on the shared clock.
+    pub at_ms: f64,
     pub out_ms: f64,
     pub back_ms: f64,
 }
@@ -114,6 +116,7 @@ pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
             echoes.damaged += u32::from(buffer[HEADER..length].iter().any(|byte| *byte != FILLER));
             echoes.replies.push(Echo {
                 number,
+                at_ms: milliseconds(0, turned),
                 out_ms: milliseconds(sent, turned),
                 back_ms: milliseconds(turned, arrived),
             });

@@ -40,6 +40,10 @@ pub fn remove(pod: &mut PodNetwork, doomed: impl Fn(Stage) -> bool) -> io::Resul
         }
         transaction.commit(&mut pod.netfilter)
     });
+    // Another living daemon owns them, and without its links they would drop every packet.
+    if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+        return result;
+    }
     for link in links::list(&mut pod.route)? {
         let removed = match Stage::of_link(&link.name) {
             None => diversion::remove(&mut pod.route, link.index, &doomed),

@@ -21,7 +21,12 @@ pub fn shortfall(impairment: &Impairment) -> Option<&'static str> {
     let delay = impairment.delay.unwrap_or_default();
     let bursty =
         |chance: Option<Chance>| chance.is_some_and(|chance| chance.probability > 0.0 && chance.correlation > 0.0);
-    if [impairment.duplicate, impairment.corrupt, delay.reorder].into_iter().any(bursty)
+    if impairment.corrupt.is_some() {
+        // It keeps a network card's word that the checksum is good, and draws once for a large send.
+        Some(
+            "netem corrupts bulk TCP less than asked, and incoming damage may pass its checksum; the relay back end is exact",
+        )
+    } else if [impairment.duplicate, delay.reorder].into_iter().any(bursty)
         || (delay.jitter > 0 && delay.jitter_correlation > 0.0)
     {
         Some("netem applies correlation only to loss; the relay back end applies it to all")

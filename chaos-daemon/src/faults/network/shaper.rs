@@ -29,6 +29,8 @@ use crate::{
 
 /// Packets that may wait for the relay to read them.
 const QUEUE_LENGTH: u32 = 8192;
+/// A TAP takes no more, though a pod's link may.
+const MAX_TAP_MTU: u32 = 65_521;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Preference {
@@ -132,7 +134,8 @@ impl Shaper {
         // With the pod's address, the exit types an incoming packet as the pod's own link would.
         // With any other, it types an outgoing one as another host's, which `divert_marked` needs.
         let mac = if lane.side == Side::Ingress { lane.link.mac.clone() } else { stage.source_mac().into() };
-        let mut bring_up = |name| bring_up(pod, name, &mac, lane.link.mtu).doing("bring up the shaper's link");
+        let mtu = if entry == Port::Tap { lane.link.mtu.min(MAX_TAP_MTU) } else { lane.link.mtu };
+        let mut bring_up = |name| bring_up(pod, name, &mac, mtu).doing("bring up the shaper's link");
         let entry_index = bring_up(&entry_name)?;
         let exit_index = if entry == exit { entry_index } else { bring_up(&exit_name)? };
         if lane.side == Side::Ingress || !settings.features.has(Feature::NetdevTables) {
@@ -200,13 +203,16 @@ mod tests {
     fn picks_the_back_end_that_is_exact() {
         let delay = Impairment { delay: Some(Delay::default()), ..Impairment::default() };
         let bursts =
-            Impairment { corrupt: Some(Chance { probability: 0.1, correlation: 0.5 }), ..Impairment::default() };
+            Impairment { duplicate: Some(Chance { probability: 0.1, correlation: 0.5 }), ..Impairment::default() };
+        let corrupt =
+            Impairment { corrupt: Some(Chance { probability: 0.1, correlation: 0.0 }), ..Impairment::default() };
         let bandwidth = Impairment { bandwidth: Some(Bandwidth::default()), ..Impairment::default() };
         let all = &[F::Netem, F::Tbf, F::Tap][..];
         for (preference, features, impairment, backend, falls_short) in [
             (Preference::Auto, all, delay, Backend::Netem, false),
             (Preference::Auto, all, bandwidth, Backend::Netem, false),
             (Preference::Auto, all, bursts, Backend::Relay, false),
+            (Preference::Auto, all, corrupt, Backend::Relay, false),
             (Preference::Auto, &[F::Tap, F::Tbf], bandwidth, Backend::Relay, false),
             (Preference::Auto, &[F::Tbf], bandwidth, Backend::Netem, false),
             (Preference::Auto, &[F::Netem], bursts, Backend::Netem, true),

@@ -1,0 +1,10 @@
+//! Every network fault, measured with real packets between two namespaces, through the real daemon.
+//!
+//! `tests/kernel/conform` runs this for each back end and each set of kernel features.
+#![cfg(test)]
+
+mod access;
+mod actions;
+mod endings;
+mod matching;
+mod rig;

@@ -1,0 +1,161 @@
+//! The real daemon, and a controller's side of the conversation with it.
+
+use std::{
+    collections::HashMap,
+    env, fs,
+    path::PathBuf,
+    process::{Child, Command},
+    sync::atomic::{AtomicU64, Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+use faultline_proto::{
+    AddressSet, DAEMON_NAME, Fault, FaultReport, SyncReply, SyncRequest, daemon_client::DaemonClient,
+    sync_reply::Verdict,
+};
+use ipnet::IpNet;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose as Purpose, IsCa, KeyPair,
+};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+
+const SECOND: u64 = 1_000_000_000;
+
+/// Who is calling.
+#[derive(Clone, Copy, Debug)]
+pub enum Client {
+    Controller,
+    PlainText,
+    NoCertificate,
+    OtherAuthority,
+    OtherDaemon,
+}
+
+type Authority = CertifiedIssuer<'static, KeyPair>;
+
+fn authority() -> Authority {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "test CA");
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+}
+
+fn issue(authority: &Authority, purpose: Purpose) -> (String, String) {
+    let (mut params, key) = (CertificateParams::new([DAEMON_NAME.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+    params.extended_key_usages = vec![purpose];
+    (params.signed_by(&key, authority).unwrap().pem(), key.serialize_pem())
+}
+
+pub struct Daemon {
+    process: Child,
+    folder: PathBuf,
+    authority: Authority,
+    sequence: AtomicU64,
+    /// Sent with every request.
+    sets: HashMap<u64, AddressSet>,
+}
+
+impl Daemon {
+    pub fn start(flags: &[&str]) -> Self {
+        let (authority, folder) = (authority(), env::temp_dir().join(format!("faultline-{:x}", fastrand::u64(..))));
+        let (certificate, key) = issue(&authority, Purpose::ServerAuth);
+        fs::create_dir(&folder).unwrap();
+        for (name, text) in [("ca.crt", authority.pem()), ("tls.crt", certificate), ("tls.key", key)] {
+            fs::write(folder.join(name), text).unwrap();
+        }
+        let mut command = Command::new(env!("CARGO_BIN_EXE_chaos-daemon"));
+        command.args(["--node=test", "--log-level=error", "--tls-dir"]).arg(&folder).args(flags);
+        if !flags.iter().any(|flag| flag.starts_with("--network-backend")) {
+            command.arg(format!("--network-backend={}", env::var("BACKEND").unwrap()));
+        }
+        command.args(
+            env::var("WITHOUT")
+                .ok()
+                .filter(|features| !features.is_empty())
+                .map(|features| format!("--without={features}")),
+        );
+
+        let daemon =
+            Self { process: command.spawn().unwrap(), folder, authority, sequence: 0.into(), sets: HashMap::new() };
+        let start = Instant::now();
+        while let Err(error) = daemon.call(Client::Controller, daemon.greeting()) {
+            assert!(start.elapsed() < Duration::from_secs(30), "the daemon did not start: {error}");
+            thread::sleep(Duration::from_millis(20));
+        }
+        daemon
+    }
+
+    pub fn add_set(&mut self, networks: impl IntoIterator<Item = IpNet>) -> u64 {
+        let id = self.sets.len() as u64;
+        self.sets.insert(id, AddressSet { networks: networks.into_iter().map(Into::into).collect() });
+        id
+    }
+
+    fn greeting(&self) -> SyncRequest {
+        SyncRequest { node: "test".into(), address_sets: self.sets.clone(), ..SyncRequest::default() }
+    }
+
+    pub fn call(&self, client: Client, request: SyncRequest) -> Result<SyncReply, String> {
+        let trusting =
+            ClientTlsConfig::new().domain_name(DAEMON_NAME).ca_certificate(Certificate::from_pem(self.authority.pem()));
+        let with = |(certificate, key)| Some(trusting.clone().identity(Identity::from_pem(certificate, key)));
+        let tls = match client {
+            Client::Controller => with(issue(&self.authority, Purpose::ClientAuth)),
+            Client::OtherAuthority => with(issue(&authority(), Purpose::ClientAuth)),
+            Client::OtherDaemon => with(issue(&self.authority, Purpose::ServerAuth)),
+            Client::NoCertificate => Some(trusting.clone()),
+            Client::PlainText => None,
+        };
+        let endpoint = match tls {
+            Some(tls) => Endpoint::from_static("https://127.0.0.1:31767").tls_config(tls).unwrap(),
+            None => Endpoint::from_static("http://127.0.0.1:31767"),
+        };
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let channel = endpoint.connect().await.map_err(|error| format!("{error:?}"))?;
+            DaemonClient::new(channel)
+                .sync(request)
+                .await
+                .map(tonic::Response::into_inner)
+                .map_err(|status| status.to_string())
+        })
+    }
+
+    /// A request that will be applied, with a lease of this many seconds.
+    pub fn request(&self, lease: u64, faults: Vec<Fault>) -> SyncRequest {
+        let SyncReply { incarnation, clock, .. } = self.call(Client::Controller, self.greeting()).unwrap();
+        let sequence = self.sequence.fetch_add(1, Ordering::Relaxed);
+        SyncRequest { incarnation, epoch: 1, sequence, lease_end: clock + lease * SECOND, faults, ..self.greeting() }
+    }
+
+    pub fn apply(&self, request: SyncRequest) -> Vec<FaultReport> {
+        let reply = self.call(Client::Controller, request).unwrap();
+        assert_eq!(reply.verdict(), Verdict::Applied);
+        reply.faults
+    }
+
+    pub fn sync(&self, faults: Vec<Fault>) -> Vec<FaultReport> {
+        self.apply(self.request(300, faults))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.process.id().cast_signed()), signal).unwrap();
+    }
+
+    pub fn end(&mut self, signal: Signal) {
+        self.signal(signal);
+        self.process.wait().unwrap();
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+        _ = fs::remove_dir_all(&self.folder);
+    }
+}
