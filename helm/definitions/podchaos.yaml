@@ -327,7 +327,7 @@ spec:
                           description: Why the target is not in the desired phase.
                           type: string
                         matchedPackets:
-                          description: This target's share of status.matchedPackets.
+                          description: The packets matched in this pod. A pod in both groups shows them on both records.
                           format: int64
                           minimum: 0
                           type: integer
@@ -335,7 +335,7 @@ spec:
                           description: The pod's node.
                           type: string
                         overflowedPackets:
-                          description: This target's share of status.overflowedPackets.
+                          description: The packets that the relay had no room for in this pod.
                           format: int64
                           minimum: 0
                           type: integer

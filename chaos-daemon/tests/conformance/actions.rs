@@ -113,9 +113,14 @@ fn corrupt_damages_the_share_asked_and_no_application_sees_it() {
 
         rig.hold(on_all(way, corrupt(0.01)));
         let (sender, receiver) = if way == Way::Out { (&rig.pod, peer) } else { (&rig.peer, "[fd09::1]:7000") };
-        let transfer =
-            sender.inside(|| faultline_probe::transfer(receiver.parse().unwrap(), Duration::from_secs(1)).unwrap());
-        assert!(transfer.intact && transfer.bytes > 200_000, "{way:?}: {transfer:?}");
+        // Enough for dozens of damaged segments, however long retransmissions take.
+        let mut bytes = 0;
+        while bytes < 4 << 20 {
+            let transfer = sender
+                .inside(|| faultline_probe::transfer(receiver.parse().unwrap(), Duration::from_millis(500)).unwrap());
+            assert!(transfer.intact, "{way:?}: {transfer:?}");
+            bytes += transfer.bytes;
+        }
     }
 }
 

@@ -3,16 +3,20 @@
 use std::{
     io::{self, Read, Write},
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
+    os::fd::AsFd,
     thread,
     time::{Duration, Instant},
 };
 
+use nix::poll::{PollFd, PollFlags, ppoll};
 use serde::{Deserialize, Serialize};
 
 /// A prime, so that no segment size lines up with it.
 const PERIOD: usize = 65_521;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Long enough for two lost handshakes, and for neighbour discovery to give up.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(3500);
 const TIMEOUT: Duration = Duration::from_mins(1);
+const TOP_UP: Duration = Duration::from_micros(500);
 
 /// Two periods, so that a whole one starts at any offset.
 fn pattern() -> Vec<u8> {
@@ -55,11 +59,18 @@ fn receive(mut stream: &TcpStream) -> io::Result<()> {
 pub fn transfer(to: SocketAddr, time: Duration) -> io::Result<Transfer> {
     let mut stream = TcpStream::connect_timeout(&to, CONNECT_TIMEOUT)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
-    stream.set_write_timeout(Some(TIMEOUT))?;
-    let (pattern, start) = (pattern(), Instant::now());
-    while start.elapsed() < time {
-        stream.write_all(&pattern[..PERIOD])?;
+    // A blocked writer is woken only when a third of its buffer is free, so it never fills its window.
+    stream.set_nonblocking(true)?;
+    let (pattern, start, mut sent) = (pattern(), Instant::now(), 0);
+    while sent == 0 || start.elapsed() < time {
+        match stream.write(&pattern[sent % PERIOD..][..PERIOD]) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                ppoll(&mut [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)], Some(TOP_UP.into()), None)?;
+            }
+            written => sent += written?,
+        }
     }
+    stream.set_nonblocking(false)?;
     stream.shutdown(Shutdown::Write)?;
     Ok(serde_json::from_reader(stream)?)
 }

@@ -47,7 +47,7 @@ pub struct Stream {
     pub count: u32,
     pub per_second: u32,
     pub bytes: usize,
-    /// How long to wait for replies after the last is sent.
+    /// How long a silence ends the wait for missing replies, once the last is sent.
     pub patience: Duration,
 }
 
@@ -99,17 +99,22 @@ impl Echoes {
 pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
     let socket = UdpSocket::bind(if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
     enlarge_buffer(&socket);
-    socket.set_read_timeout(Some(Duration::from_millis(20)))?;
+    socket.set_read_timeout(Some(Duration::from_millis(50)))?;
     thread::scope(|scope| {
-        let sender = scope.spawn(|| {
-            let errors = send(&socket, to, stream);
-            thread::sleep(stream.patience);
-            errors
-        });
+        let sender = scope.spawn(|| send(&socket, to, stream));
         let mut echoes = Echoes { sent: stream.count, ..Echoes::default() };
         let mut buffer = vec![0; 1 << 16];
-        while !sender.is_finished() {
-            let Ok(length @ HEADER..) = socket.recv(&mut buffer) else { continue };
+        let mut last_activity = Instant::now();
+        loop {
+            let Ok(length @ HEADER..) = socket.recv(&mut buffer) else {
+                if !sender.is_finished() {
+                    last_activity = Instant::now();
+                } else if last_activity.elapsed() >= stream.patience || echoes.answered() == stream.count as usize {
+                    break;
+                }
+                continue;
+            };
+            last_activity = Instant::now();
             let (arrived, (words, _)) = (now(), buffer.as_chunks::<8>());
             let [number, sent, turned] = [0, 1, 2].map(|word| u64::from_be_bytes(words[word]));
             let milliseconds = |from: u64, to: u64| to.saturating_sub(from) as f64 / 1e6;

@@ -149,7 +149,8 @@ impl Plan<'_> {
         Checkpoint { hook: Hook::Ingress(lane.link.name.clone()), priority, exemptions, action }
     }
 
-    /// The chain that picks packets, and the one that it sends them to.
+    /// The chain that picks packets, and the one that it sends them to. The exemptions are in the
+    /// second, so that other traffic pays for as few tests as possible.
     fn chains(&self, number: usize, lane: &Lane, fate: Fate, checkpoint: Checkpoint) -> [Chain; 2] {
         const ICMPV6: u8 = 58;
         let hit = name(format!("hit-{number}"));
@@ -170,7 +171,7 @@ impl Plan<'_> {
             let verdict = if rule.spare { Expr::Accept } else { Expr::Goto(hit.clone()) };
             self.tests(lane.side, rule).into_iter().map(move |test| [test, vec![verdict.clone()]].concat())
         });
-        let rules = exemptions.chain(choices).collect();
+        let rules = choices.collect();
 
         let dice = match fate {
             Fate::Drop(probability) if probability < 1.0 => {
@@ -180,7 +181,11 @@ impl Plan<'_> {
         };
         [
             Chain { name: name(format!("pick-{number}")), hook: Some((checkpoint.hook, checkpoint.priority)), rules },
-            Chain { name: hit, hook: None, rules: vec![[vec![Expr::Count], dice, checkpoint.action].concat()] },
+            Chain {
+                name: hit,
+                hook: None,
+                rules: exemptions.chain([[vec![Expr::Count], dice, checkpoint.action].concat()]).collect(),
+            },
         ]
     }
 

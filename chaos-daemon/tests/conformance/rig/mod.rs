@@ -82,11 +82,8 @@ impl Rig {
         let rig = Self { daemon: Daemon::start(flags), pod, peer };
         // Fills the neighbour caches.
         for address in PEER.into_iter().chain(BYSTANDER) {
-            while rig
-                .send(address, Stream { patience: Duration::from_millis(10), ..Stream::of(1, 1) })
-                .replies
-                .is_empty()
-            {}
+            let once = Stream { patience: Duration::ZERO, ..Stream::of(1, 1) };
+            assert!((0..200).any(|_| !rig.send(address, once).replies.is_empty()), "{address} does not answer");
         }
         rig
     }
