@@ -111,6 +111,39 @@ fn a_deleted_experiment_stays_until_its_pods_have_recovered_or_gone() {
 }
 
 #[test]
+fn a_forced_deletion_does_not_wait_and_the_fault_still_ends() {
+    let namespace = Namespace::alone();
+    let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
+    let chaos = namespace.inject("cut", &["source"], json!({"action": "partition"}));
+    let frozen = Frozen::daemon(1);
+    chaos.patch(&json!({"metadata": {"annotations": {"chaos-mesh.chaos-mesh.org/cleanFinalizer": "forced"}}}));
+    chaos.remove();
+    assert!(source.ping(&target.address()).replies.is_empty(), "it waited for the lease");
+    drop(frozen);
+    eventually("the fault to end", || check(source.ping(&target.address()), |echoes| echoes.loss() == 0.0));
+}
+
+#[test]
+fn faults_end_when_their_experiments_vanished_while_no_controller_ran() {
+    let namespace = Namespace::alone();
+    let [source, victim, target] = namespace.pods([("source", 1), ("victim", 1), ("target", 2)]);
+    let cut = namespace.inject("cut", &["source"], json!({"action": "partition"}));
+    let failure = namespace.create("PodChaos", "fail", merged(named(&["victim"]), json!({"action": "pod-failure"})));
+    failure.wait_for_phase("Running");
+
+    let controller = Object::new("faultline", "Deployment", "faultline-controller");
+    controller.patch(&json!({"spec": {"replicas": 0}}));
+    eventually("only the daemons", || check(Object::new("faultline", "Pod", "").list().len(), |pods| *pods == 2));
+    for chaos in [cut, failure] {
+        chaos.patch(&json!({"metadata": {"finalizers": null}}));
+        chaos.remove();
+    }
+    controller.patch(&json!({"spec": {"replicas": 1}}));
+    Pod::when_ready(victim.object);
+    assert_delays(&source.ping(&target.address()), 0, 0);
+}
+
+#[test]
 fn the_kernel_ends_a_fault_on_time_while_its_daemon_hangs() {
     let namespace = Namespace::alone();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
