@@ -8,8 +8,10 @@ mod deletion;
 mod desired_phase;
 mod duration;
 mod events;
+mod orders;
 mod packets;
 mod pass;
+mod planning;
 mod pod_work;
 mod records;
 mod selection;
@@ -26,8 +28,8 @@ use crate::{
         status::{Record, Status},
         values::Time,
     },
-    cluster::view::View,
-    faults::{Hosts, SOURCE},
+    cluster::{pod::Pod, view::View},
+    faults::{Hosts, SOURCE, Step},
     kinds::Spec,
     nodes::Observation,
 };
@@ -58,6 +60,14 @@ impl Subject<'_> {
         self.spec.is_ok_and(|spec| spec.common.life.follow_pods)
     }
 
+    /// Once a kill is on its way it names one container for good, and never its successor.
+    fn container_id<'a>(&self, record: &'a Record, pod: Option<&'a Pod>) -> &'a str {
+        if self.is_one_shot() && !record.container_id.is_empty() {
+            return &record.container_id;
+        }
+        record.container().zip(pod).and_then(|(name, pod)| pod.container_id(name)).unwrap_or_default()
+    }
+
     /// Each with its `selectorKey`.
     fn groups(&self) -> impl Iterator<Item = (&'static str, &Group)> {
         self.spec
@@ -75,4 +85,25 @@ struct World<'a> {
     namespace: &'a str,
     has_daemon: &'a dyn Fn(&str) -> bool,
     observe: &'a dyn Fn(&Record) -> Observation,
+}
+
+impl<'a> World<'a> {
+    fn live_pod(&self, record: &Record) -> Option<&'a Pod> {
+        self.view.pod(record.pod(), &record.pod_uid).filter(|pod| !pod.is_completed())
+    }
+}
+
+/// One target on its way through a pass.
+struct Slot {
+    record: Record,
+    /// With `followPods`, one that is no longer chosen is dropped once it is recovered.
+    is_chosen: bool,
+    /// `None` unless it should be injected now.
+    step: Option<Step>,
+}
+
+impl Slot {
+    fn new(record: Record, is_chosen: bool) -> Self {
+        Self { record, is_chosen, step: None }
+    }
 }

@@ -17,20 +17,20 @@ pub const REFRESH: Duration = Duration::from_secs(30);
 const NO_MATCH: &str = "no packet has matched the fault";
 const OVERFLOW: &str = "the relay was full and dropped packets; see status.overflowedPackets";
 
+pub fn recorded(record: &Record) -> Counts {
+    Counts { matched_packets: record.matched_packets, overflowed_packets: record.overflowed_packets }
+}
+
 /// What has been counted so far, by target.
 pub struct Tally(HashMap<String, Counts>);
 
 impl Tally {
     pub fn of(stored: &[Record]) -> Self {
-        let counts = |record: &Record| Counts {
-            matched_packets: record.matched_packets,
-            overflowed_packets: record.overflowed_packets,
-        };
         Self(
             stored
                 .iter()
                 .filter(|record| record.matched_packets > 0)
-                .map(|record| (record.target(), counts(record)))
+                .map(|record| (record.target(), recorded(record)))
                 .collect(),
         )
     }

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use super::{
-    Subject, World,
+    Slot, Subject, World,
     candidates::{self, Search},
 };
 use crate::{
@@ -23,8 +23,7 @@ use crate::{
 pub const MAX_TARGETS: usize = 2000;
 
 pub struct Selection {
-    /// Each with whether it should be injected. One that should not is dropped once it is recovered.
-    pub records: Vec<(Record, bool)>,
+    pub slots: Vec<Slot>,
     /// What was chosen, or why nothing could be.
     pub outcome: Result<String, String>,
 }
@@ -38,11 +37,11 @@ impl Selection {
         let in_scope = |record: &Record| {
             scopes.iter().any(|(key, scope)| *key == record.selector_key && scope.contains(&record.pod().0))
         };
-        let records: Vec<_> =
-            subject.stored.records().iter().map(|record| (record.clone(), in_scope(record))).collect();
+        let slots: Vec<_> =
+            subject.stored.records().iter().map(|record| Slot::new(record.clone(), in_scope(record))).collect();
         let message = subject.stored.condition(ConditionType::Selected).map(|condition| condition.message.clone());
         let message = message.unwrap_or_else(|| "no pod has been looked for".into());
-        Self { outcome: if records.is_empty() { Err(message) } else { Ok(message) }, records }
+        Self { outcome: if slots.is_empty() { Err(message) } else { Ok(message) }, slots }
     }
 }
 
@@ -52,7 +51,7 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
         return Selection::unchanged(subject);
     };
     let containers = spec.fault.containers();
-    let (mut records, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
+    let (mut slots, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
     for (key, group) in subject.groups() {
         let path = if key == SOURCE { "spec.selector" } else { "spec.target.selector" };
         let selector = &group.selector;
@@ -74,22 +73,22 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
         notes.extend(candidates::missing_pods(selector, world.view));
         let absent = containers.iter().filter(|name| !pods.iter().any(|pod| pod.container_id(name).is_some()));
         notes.extend(absent.map(|name| format!("none has a container named {name}")));
-        records.extend(hold_count(subject, key, pods, count, containers));
+        slots.extend(hold_count(subject, key, pods, count, containers));
     }
 
-    if records.len() > MAX_TARGETS {
+    if slots.len() > MAX_TARGETS {
         problem = Some(format!(
             "this would be {} targets, and the most is {MAX_TARGETS}: narrow the selector or the mode",
-            records.len()
+            slots.len()
         ));
         // Those that are leaving still go, which may make room.
         let known: HashSet<_> = stored.iter().map(|record| (&record.selector_key, &record.pod_uid)).collect();
-        records.retain(|(record, _)| known.contains(&(&record.selector_key, &record.pod_uid)));
+        slots.retain(|Slot { record, .. }| known.contains(&(&record.selector_key, &record.pod_uid)));
     }
     if problem.is_some() && stored.is_empty() {
-        records.clear();
+        slots.clear();
     }
-    Selection { records, outcome: problem.map_or_else(|| Ok(notes.join("; ")), Err) }
+    Selection { slots, outcome: problem.map_or_else(|| Ok(notes.join("; ")), Err) }
 }
 
 fn count(group: &Group, candidates: usize, seed: u64) -> usize {
@@ -111,7 +110,7 @@ fn hold_count(
     mut candidates: Vec<&Pod>,
     count: usize,
     containers: &[String],
-) -> Vec<(Record, bool)> {
+) -> Vec<Slot> {
     let stored = || subject.stored.records().iter().filter(|record| record.selector_key == key);
     let victims: HashSet<&str> = stored().map(|record| &*record.pod_uid).collect();
     candidates.sort_by_cached_key(|pod| (!victims.contains(&*pod.uid), hash::of((subject.uid, key, &pod.uid))));
@@ -126,9 +125,9 @@ fn hold_count(
     candidates.retain(|pod| !victims.contains(&*pod.uid));
     candidates.sort_by_key(|pod| (&pod.namespace, &pod.name));
 
-    let kept = stored().map(|record| (record.clone(), chosen.contains(&*record.pod_uid)));
-    kept.chain(candidates.into_iter().flat_map(|pod| new_records(key, pod, containers)).map(|record| (record, true)))
-        .collect()
+    let kept = stored().map(|record| Slot::new(record.clone(), chosen.contains(&*record.pod_uid)));
+    let new = candidates.into_iter().flat_map(|pod| new_records(key, pod, containers));
+    kept.chain(new.map(|record| Slot::new(record, true))).collect()
 }
 
 fn new_records(key: &str, pod: &Pod, containers: &[String]) -> Vec<Record> {
@@ -157,7 +156,7 @@ mod tests {
 
     fn chosen(rig: &Rig, uid: &str) -> Vec<String> {
         let selection = rig.in_world(|world| choose(&Subject { uid, ..rig.subject() }, world));
-        selection.records.into_iter().map(|(record, _)| record.id).collect()
+        selection.slots.into_iter().map(|slot| slot.record.id).collect()
     }
 
     #[test]
@@ -199,7 +198,7 @@ mod tests {
         let target = json!({"mode": "all", "selector": {"labelSelectors": {"app": "none"}}});
         let rig = Rig::new(&json!({"action": "partition", "target": target})).with_pods(2);
         let selection = rig.in_world(|world| choose(&rig.subject(), world));
-        assert!(selection.records.is_empty());
+        assert!(selection.slots.is_empty());
         assert_eq!(selection.outcome.unwrap_err(), "spec.target.selector: no pod in shop matches labelSelectors");
     }
 }

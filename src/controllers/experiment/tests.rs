@@ -5,10 +5,7 @@ use std::collections::BTreeSet;
 use faultline_proto::Counts;
 use serde_json::{Value, json};
 
-use super::{
-    pass::{self, Orders},
-    *,
-};
+use super::{orders::Orders, *};
 use crate::{
     api::status::{ConditionType, Phase, RecordPhase, Truth},
     nodes::Delivery,

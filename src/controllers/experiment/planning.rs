@@ -1,0 +1,35 @@
+//! Asks the kind what the spec means for each chosen target. Owns the warnings that follow from that.
+
+use super::{Slot, Subject, World};
+use crate::{
+    api::status::Status,
+    faults::{Plan, Scene, Target},
+};
+
+const MAX_WARNINGS: usize = 32;
+const MAX_HOSTS_SHOWN: usize = 64;
+const MAX_ADDRESSES_SHOWN: usize = 32;
+
+/// Gives a step to each slot that should be injected.
+pub fn plan(subject: &Subject, world: &World, slots: &mut [Slot], status: &mut Status) {
+    let Ok(spec) = subject.spec else { return };
+    let (mut targets, mut steps) = (Vec::new(), Vec::new());
+    for Slot { record, step, .. } in slots.iter_mut().filter(|slot| slot.is_chosen && !slot.record.gone) {
+        let Some(pod) = world.live_pod(record) else { continue };
+        targets.push(Target { key: &record.selector_key, pod, container_id: subject.container_id(record, Some(pod)) });
+        steps.push(step);
+    }
+    let scene = Scene { namespace: subject.namespace, targets: &targets, view: world.view, hosts: world.hosts };
+    let Plan { steps: planned, warnings, counts_packets } = spec.fault.plan(&scene);
+    for (step, planned) in std::iter::zip(steps, planned) {
+        *step = Some(planned);
+    }
+
+    status.warnings = [spec.common.group.warnings("spec"), spec.fault.warnings(), warnings].concat();
+    status.warnings.truncate(MAX_WARNINGS);
+    status.matched_packets = status.matched_packets.or(counts_packets.then_some(0));
+    let resolved = world.hosts.iter().filter_map(|(host, ips)| {
+        Some((host.clone(), ips.as_ref().ok()?.iter().take(MAX_ADDRESSES_SHOWN).map(ToString::to_string).collect()))
+    });
+    status.resolved_hosts = resolved.take(MAX_HOSTS_SHOWN).collect();
+}
