@@ -28,7 +28,7 @@ down: ## Stop the sandbox cluster
 
 test: root image ## Run every test
 	scripts/cargo-static test --workspace --no-run
-	scripts/cargo-static test --workspace --bins
+	scripts/cargo-static test --workspace --lib --bins
 	tests/kernel/conform relay
 	tests/kernel/conform netem
 	SANDBOX=test $(SANDBOX_SCRIPT) with scripts/cargo-static test --offline --workspace --test e2e -- --test-threads 4

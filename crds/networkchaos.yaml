@@ -719,6 +719,7 @@ spec:
                           enum:
                           - Daemon
                           - APIServer
+                          - ChaosMesh
                           type: string
                       type: object
                     type: array
@@ -747,6 +748,10 @@ spec:
                 description: When the fault first took effect.
                 format: date-time
                 type: string
+              instances:
+                description: Kept as Chaos Mesh stored it, and not used.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               matchedPackets:
                 description: The packets that the fault has applied to. Under a loss of 10%, a tenth of these were dropped.
                 format: int64

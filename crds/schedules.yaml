@@ -51,6 +51,18 @@ spec:
           spec:
             description: Creates an experiment at each tick of a timetable.
             properties:
+              awsChaos:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              azureChaos:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              blockChaos:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               concurrencyPolicy:
                 description: 'What a tick does while an earlier run is unfinished: wait for it (Forbid, the default), run beside it (Allow), or end it and then run (Replace).'
                 enum:
@@ -58,12 +70,36 @@ spec:
                 - Allow
                 - Replace
                 type: string
+              dnsChaos:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              gcpChaos:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               historyLimit:
                 description: The finished runs to keep. The default is 3.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
                 type: integer
+              httpChaos:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              ioChaos:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              jvmChaos:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              kernelChaos:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               networkChaos:
                 description: Partitions pods, or impairs the packets between them.
                 properties:
@@ -595,6 +631,10 @@ spec:
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+              physicalmachineChaos:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               podChaos:
                 description: Kills pods or containers, or keeps pods from running.
                 properties:
@@ -786,9 +826,17 @@ spec:
                 maximum: 4294967295
                 minimum: 1
                 type: integer
+              stressChaos:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               suspend:
                 description: Stops new runs and pauses those in progress, as the pause annotation does.
                 type: boolean
+              timeChaos:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               timeZone:
                 description: The IANA time zone of the schedule, such as Europe/Paris. The default is the chart's timezone value.
                 maxLength: 64
@@ -803,6 +851,10 @@ spec:
                 - PodChaos
                 - NetworkChaos
                 type: string
+              workflow:
+                description: Not supported. What Chaos Mesh stored here is kept.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             required:
             - schedule
             - type

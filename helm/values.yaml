@@ -15,7 +15,7 @@ logLevel: info
 
 controller:
   # One acts at a time, and the others stand by.
-  replicas: 1
+  replicas: 2
   resources:
     requests: {cpu: 25m, memory: 64Mi}
   nodeSelector: {}

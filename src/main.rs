@@ -4,6 +4,7 @@
 //! spec means for one target, and `nodes` and `cluster` carry that to the daemons and to the API
 //! server. `kinds` lists the kinds of experiment.
 
+mod ambient;
 mod api;
 mod cli;
 mod cluster;
@@ -12,6 +13,9 @@ mod faults;
 mod hash;
 mod kinds;
 mod nodes;
+#[cfg(test)]
+#[path = "../tests/simulation/mod.rs"]
+mod simulation;
 #[cfg(test)]
 mod testing;
 

@@ -1,13 +1,12 @@
 //! Faultline's node agent. It holds the faults that the controller lists, and knows nothing of
 //! custom resources.
 //!
-//! `service` receives the list, `ledger` works out the difference, `faults` applies it, and
+//! `service` receives the list, the ledger works out the difference, `faults` applies it, and
 //! `kernel` speaks to Linux.
 
 mod clock;
 mod faults;
 mod kernel;
-mod ledger;
 mod service;
 
 use std::{net::TcpListener, path::PathBuf};
@@ -60,6 +59,6 @@ fn main() -> anyhow::Result<()> {
         options.node,
         listener,
         tls,
-        ledger::Ledger::new(host),
+        faultline_ledger::Ledger::new(host, fastrand::u64(1..)),
     ))
 }

@@ -3,6 +3,7 @@
 use std::{net::TcpListener, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use faultline_ledger::Ledger;
 use faultline_proto::{
     MAX_MESSAGE_BYTES, SyncReply, SyncRequest,
     daemon_server::{Daemon, DaemonServer},
@@ -17,7 +18,7 @@ use tonic::{
     transport::{Certificate, Identity, Server, ServerTlsConfig, server::TcpIncoming},
 };
 
-use crate::{clock::BootTime, faults::Host, ledger::Ledger};
+use crate::{clock, faults::Host};
 
 /// The kernel ends a fault on time. This is only how soon its resources are released.
 const REAP_INTERVAL: Duration = Duration::from_millis(500);
@@ -38,7 +39,7 @@ impl Daemon for Service {
         }
         let ledger = self.ledger.clone();
         // Runs to its end even if the caller hangs up, so nothing is left half applied.
-        spawn_blocking(move || ledger.lock().sync(request, BootTime::now))
+        spawn_blocking(move || ledger.lock().sync(request, clock::now))
             .await
             .map(Response::new)
             .map_err(|error| Status::internal(error.to_string()))
@@ -90,6 +91,6 @@ async fn reap(ledger: &Arc<Mutex<Ledger<Host>>>) -> anyhow::Result<()> {
     loop {
         tokio::time::sleep(REAP_INTERVAL).await;
         let ledger = ledger.clone();
-        spawn_blocking(move || ledger.lock().reap(BootTime::now())).await?;
+        spawn_blocking(move || ledger.lock().reap(clock::now())).await?;
     }
 }

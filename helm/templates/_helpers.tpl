@@ -17,3 +17,16 @@ tolerations: {{ toJson $values.tolerations }}
 imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
 enableServiceLinks: false
 {{- end }}
+
+{{/* Takes the name of an admission policy. */}}
+{{- define "faultline.binding" -}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels: {{- include "faultline.labels" "admission" | nindent 4 }}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+{{- end }}

@@ -12,25 +12,13 @@ spec:
     metadata:
       labels: {{- include "faultline.labels" "controller" | nindent 8 }}
     spec:
-      {{- include "faultline.placement" (list . .Values.controller) | nindent 6 }}
-      serviceAccountName: faultline-controller
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        seccompProfile: {type: RuntimeDefault}
-      containers:
-        - name: controller
-          {{- include "faultline.image" . | nindent 10 }}
-          command: [/faultline, controller]
-          args:
-            - {{ printf "--lease=%s" .Values.lease | quote }}
-            - {{ printf "--time-zone=%s" .Values.timezone | quote }}
-            - --log-level={{ .Values.logLevel }}
-          env:
-            - name: POD_NAMESPACE
-              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            - name: POD_NAME
-              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "faultline.labels" "controller" | nindent 14 }}
+      {{- include "faultline.operator" (list . "controller") | nindent 6 }}
           ports:
             - {name: http, containerPort: 10080}
           readinessProbe:
@@ -39,9 +27,22 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
-          resources: {{ toJson .Values.controller.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            readOnlyRootFilesystem: true
-          terminationMessagePolicy: FallbackToLogsOnError
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: faultline-controller
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "faultline.labels" "controller" | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "faultline.labels" "controller" | nindent 6 }}
+---
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: faultline
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "faultline.labels" "controller" | nindent 4 }}

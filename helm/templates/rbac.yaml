@@ -58,7 +58,12 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [faultline]
-    verbs: [get, update]
+    verbs: [get, list, watch, update]
+  # For the pre-delete Job, which stops the controller and takes its place.
+  - apiGroups: [apps]
+    resources: [deployments/scale]
+    resourceNames: [faultline-controller]
+    verbs: [patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

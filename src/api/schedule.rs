@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono_tz::Tz;
 use kube::api::ApiResource;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -23,6 +23,24 @@ const PLURAL: &str = "schedules";
 pub const MANAGED_BY: &str = "managed-by";
 /// On each child: the tick that it is for.
 pub const SCHEDULED_AT: &str = "faultline/scheduled-at";
+
+/// Chaos Mesh's templates for the kinds that we lack. The API server would erase them from a stored
+/// Schedule if the schema did not name them.
+const ABSENT_TEMPLATES: [&str; 13] = [
+    "awsChaos",
+    "azureChaos",
+    "blockChaos",
+    "dnsChaos",
+    "gcpChaos",
+    "httpChaos",
+    "ioChaos",
+    "jvmChaos",
+    "kernelChaos",
+    "physicalmachineChaos",
+    "stressChaos",
+    "timeChaos",
+    "workflow",
+];
 
 const TWO_ZONES_ADVICE: &str = "give the zone either here or in the schedule's CRON_TZ= prefix, not in both";
 
@@ -93,7 +111,10 @@ impl ScheduleSpec {
     /// The kind and the spec of each child.
     pub fn template(&self) -> Result<(&'static Kind, &Value), Invalid> {
         let kind = Kind::named(&self.kind).ok_or_else(|| {
-            Invalid::new("type", format!("must be one of {}", KINDS.each_ref().map(|kind| kind.name).join(", ")))
+            Invalid::new(
+                "type",
+                format!("Faultline has no {}; it has {}", self.kind, KINDS.each_ref().map(|kind| kind.name).join(", ")),
+            )
         })?;
         let template = self
             .templates
@@ -196,6 +217,11 @@ pub fn crd() -> Value {
         let present =
             rule_on(field, format!("self.type != '{}' || has(self.{field})", kind.name), &template_advice(kind));
         schema::merge(&mut spec, json!({"properties": {field: (kind.spec_schema)()}, RULES: [present]}));
+    }
+    for field in ABSENT_TEMPLATES {
+        let mut kept = schema::anything(&mut SchemaGenerator::default());
+        kept.insert("description".into(), "Not supported. What Chaos Mesh stored here is kept.".into());
+        spec["properties"][field] = kept.into();
     }
     let columns = [
         column("Schedule", "string", ".spec.schedule", 0),

@@ -1,6 +1,8 @@
 //! Builds the CustomResourceDefinitions from the types.
 
-use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
+use schemars::{
+    JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema, transform::RecursiveTransform,
+};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -19,6 +21,11 @@ pub fn rule(holds: impl Into<String>, advice: &str) -> Value {
 /// A rule on an object that is reported against one of its fields.
 pub fn rule_on(field: &str, holds: impl Into<String>, advice: &str) -> Value {
     json!({"rule": holds.into(), "message": advice, "fieldPath": format!(".{field}")})
+}
+
+/// An object that is stored whole, whatever it holds.
+pub fn anything(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 pub fn of<T: JsonSchema>() -> Value {

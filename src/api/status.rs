@@ -54,6 +54,10 @@ pub struct Status {
     /// Always Selected, AllInjected, AllRecovered and Paused.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
+    /// Kept as Chaos Mesh stored it, and not used.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "super::schema::anything")]
+    pub instances: serde_json::Map<String, serde_json::Value>,
     /// The targets, in Chaos Mesh's layout.
     pub experiment: Progress,
 }
@@ -186,6 +190,7 @@ pub enum Channel {
     Daemon,
     #[serde(rename = "APIServer")]
     ApiServer,
+    ChaosMesh,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

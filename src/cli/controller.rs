@@ -1,41 +1,48 @@
 //! `faultline controller`
 
-use std::time::Duration;
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use axum::{Router, routing::get};
 use chrono_tz::Tz;
-use kube::{Api, Client};
+use kube::Api;
 use tokio::{
     net::TcpListener,
-    runtime::{Builder, Runtime},
+    runtime::Builder,
     signal::unix::{SignalKind, signal},
 };
 
 use crate::{
     api::{timetable, values::GoDuration},
-    cluster::leadership::Leadership,
+    cluster::{self, leadership::Leadership, term::Term},
     controllers,
-    nodes::{self, certificates},
+    nodes::{
+        self,
+        certificates::{self, Source},
+        dialer::Grpc,
+    },
 };
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The namespace that Faultline is installed in
     #[arg(long, env = "POD_NAMESPACE")]
-    namespace: String,
+    pub namespace: String,
     /// This replica's name, for leader election
     #[arg(long, env = "POD_NAME")]
     identity: String,
     /// The daemons' port for gRPC
     #[arg(long, default_value_t = 31767)]
     daemon_port: u16,
+    /// A folder with ca.crt, tls.crt and tls.key, in place of certificates of our own making
+    #[arg(long, value_name = "FOLDER")]
+    tls_dir: Option<PathBuf>,
     /// The port for /healthz
     #[arg(long, default_value_t = 10080)]
     http_port: u16,
     /// How long a node keeps a fault without hearing from the controller, from 10s to 1h
     #[arg(long, default_value = "60s", value_parser = lease)]
-    lease: Duration,
+    pub lease: Duration,
     /// The time zone of Schedules that name none
     #[arg(long, default_value = "UTC", value_parser = timetable::zone)]
     time_zone: Tz,
@@ -53,6 +60,16 @@ fn lease(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
+    operate(options, false, async { Ok(()) }, async |_| std::future::pending().await)
+}
+
+/// Runs `prepare`, then leads until `work` ends, SIGTERM comes or the Lease is lost.
+pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
+    options: Options,
+    uninstalling: bool,
+    prepare: impl Future<Output = anyhow::Result<()>>,
+    work: impl FnOnce(Arc<controllers::Context>) -> Work + Send + 'static,
+) -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_max_level(options.log_level).init();
     // A task that died would leave its faults renewed for ever. A restart picks them up again.
     std::panic::set_hook(Box::new(|panic| {
@@ -60,50 +77,43 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         std::process::abort();
     }));
 
-    // The controllers have a runtime of their own, so that they can neither delay the Lease's
-    // renewal nor outlive it.
+    // The controllers have a runtime of their own, so that they cannot delay the Lease's renewal.
     let workers = Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    Builder::new_current_thread().enable_all().build()?.block_on(lead(options, Workers(Some(workers))))
-}
-
-/// Dropping it stops every controller at once.
-struct Workers(Option<Runtime>);
-
-impl Drop for Workers {
-    fn drop(&mut self) {
-        self.0.take().into_iter().for_each(Runtime::shutdown_background);
-    }
-}
-
-async fn lead(options: Options, workers: Workers) -> anyhow::Result<()> {
-    let client = Client::try_default().await.context("cannot find a cluster")?;
-    let tls = certificates::provision(&Api::namespaced(client.clone(), &options.namespace)).await?;
-    serve_health(options.http_port).await?;
-
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut leadership = tokio::select! {
-        leadership = Leadership::acquire(Api::namespaced(client.clone(), &options.namespace), &options.identity) => leadership,
-        _ = terminate.recv() => return Ok(()),
-    };
-    let Options { namespace, daemon_port, lease, time_zone, .. } = options;
-    let settings = nodes::Settings { namespace, port: daemon_port, tls, epoch: leadership.epoch(), lease };
-    tracing::info!(epoch = settings.epoch, "leading");
-    let runtime = workers.0.as_ref().context("the controllers have stopped")?;
-    let started = runtime.spawn(async move {
-        controllers::start(Client::try_default().await?, settings, time_zone).await;
-        tracing::info!("every cache has synced");
-        std::future::pending::<anyhow::Result<()>>().await
+    let result = Builder::new_current_thread().enable_all().build()?.block_on(async {
+        prepare.await?;
+        serve_health(options.http_port).await?;
+        let leases = Api::namespaced(cluster::connect().await?, &options.namespace);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut leadership = tokio::select! {
+            leadership = Leadership::acquire(leases, &options.identity) => leadership,
+            _ = terminate.recv() => return Ok(()),
+        };
+        let term = leadership.term.clone();
+        tracing::info!(epoch = term.epoch, "leading");
+        let working = workers.spawn(async move { work(start(options, term, uninstalling).await?).await });
+        let result = tokio::select! {
+            () = leadership.keep() => bail!("lost the Lease"),
+            result = working => result?,
+            _ = terminate.recv() => Ok(()),
+        };
+        leadership.release().await;
+        result
     });
+    workers.shutdown_background();
+    result
+}
 
-    tokio::select! {
-        () = leadership.keep() => bail!("lost the Lease"),
-        failed = started => failed?,
-        _ = terminate.recv() => {
-            drop(workers);
-            leadership.release().await;
-            Ok(())
-        }
-    }
+async fn start(options: Options, term: Term, uninstalling: bool) -> anyhow::Result<Arc<controllers::Context>> {
+    let Options { namespace, daemon_port, lease, time_zone, tls_dir, .. } = options;
+    let client = term.guard(cluster::connect().await?);
+    let source =
+        tls_dir.map_or_else(|| Source::Secrets(Api::namespaced(client.clone(), &namespace).into()), Source::Folder);
+    let dialer = Box::new(Grpc(certificates::maintain(source).await));
+    let nodes = nodes::Settings { namespace, port: daemon_port, dialer, lease };
+    let context =
+        controllers::start(client, term, controllers::Settings { nodes, default_zone: time_zone, uninstalling }).await;
+    tracing::info!("every cache has synced");
+    Ok(context)
 }
 
 async fn serve_health(port: u16) -> anyhow::Result<()> {

@@ -2,6 +2,7 @@
 
 mod controller;
 mod crds;
+mod pre_delete;
 
 use clap::Parser;
 
@@ -10,6 +11,9 @@ use clap::Parser;
 enum Command {
     /// Runs the operator. The chart does this
     Controller(controller::Options),
+    /// Stops the operator and recovers every fault. `helm uninstall` does this
+    #[command(hide = true)]
+    PreDelete(controller::Options),
     /// Prints the CustomResourceDefinitions
     Crds(crds::Options),
 }
@@ -17,6 +21,7 @@ enum Command {
 pub fn run() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Controller(options) => controller::run(options),
+        Command::PreDelete(options) => pre_delete::run(options),
         Command::Crds(options) => crds::run(&options),
     }
 }

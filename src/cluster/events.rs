@@ -7,7 +7,7 @@ use kube::{
 };
 
 use super::request;
-use crate::api::values::Time;
+use crate::{ambient, api::values::Time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -33,11 +33,7 @@ impl Event {
         let event = v1::Event {
             // Names that rise with time keep the Events of one second in order.
             metadata: ObjectMeta {
-                name: Some(format!(
-                    "{}.{:x}",
-                    object.uid().unwrap_or_default(),
-                    k8s_openapi::jiff::Timestamp::now().as_nanosecond()
-                )),
+                name: Some(format!("{}.{:x}", object.uid().unwrap_or_default(), ambient::wall_clock().as_nanosecond())),
                 ..ObjectMeta::default()
             },
             involved_object: object.object_ref(resource),
@@ -51,7 +47,7 @@ impl Event {
             ..v1::Event::default()
         };
         let api = Api::<v1::Event>::namespaced(client.clone(), &namespace);
-        tokio::spawn(async move {
+        ambient::spawn(async move {
             if let Err(error) = request(api.create(&PostParams::default(), &event)).await {
                 tracing::debug!(%error, "cannot record an Event");
             }

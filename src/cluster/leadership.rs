@@ -2,8 +2,9 @@
 //!
 //! Every write names the version that it replaces, and expiry is timed on our own monotonic clock.
 
-use std::time::Duration;
+use std::{future::ready, pin::pin, time::Duration};
 
+use futures::StreamExt;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -11,10 +12,11 @@ use k8s_openapi::{
 use kube::{
     Api,
     api::{ObjectMeta, PostParams},
+    runtime::watcher::{Config, Event},
 };
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Error, request};
+use super::{Error, mirror, request, term::Term};
 use crate::api::values::Time;
 
 const NAME: &str = "faultline";
@@ -26,62 +28,72 @@ const RETRY: Duration = Duration::from_secs(2);
 pub struct Leadership {
     api: Api<Lease>,
     lease: Lease,
-    /// From before the write, so never later than when another controller saw it.
-    renewed: Instant,
+    pub term: Term,
 }
 
 impl Leadership {
     pub async fn acquire(api: Api<Lease>, identity: &str) -> Self {
-        let mut seen = (None, Instant::now());
+        let is_release = |event: &Event<Lease>| ready(matches!(event, Event::Apply(lease) if holder(lease).is_none()));
+        let changes = mirror::watch(api.clone(), Config::default().fields(&format!("metadata.name={NAME}")));
+        let mut releases = pin!(changes.filter(is_release));
+        let mut seen = Seen::default();
         loop {
-            let renewed = Instant::now();
+            // From before the write, so never later than when another controller saw it.
+            let started = Instant::now();
             match try_acquire(&api, identity, &mut seen).await {
-                Ok(Some(lease)) => return Self { api, lease, renewed },
+                Ok(Some(lease)) => {
+                    let epoch = acquired_at(&lease).0.as_millisecond().try_into().unwrap_or(0);
+                    return Self { api, lease, term: Term::new(epoch, started + RENEW_WITHIN) };
+                }
                 Ok(None) => {}
                 Err(error) => tracing::warn!(%error, "cannot take the Lease"),
             }
-            sleep(RETRY).await;
+            _ = timeout(RETRY, releases.next()).await;
         }
     }
 
-    pub fn epoch(&self) -> u64 {
-        acquired_at(&self.lease).0.as_millisecond().try_into().unwrap_or(0)
-    }
-
-    /// Returns only when leadership is lost.
+    /// Returns only when leadership is lost, with the term over.
     pub async fn keep(&mut self) {
-        loop {
-            sleep(RETRY).await;
+        while self.term.check().is_ok() {
             let started = Instant::now();
-            match timeout_at(
-                self.renewed + RENEW_WITHIN,
-                self.update(|spec| spec.renew_time = Some(MicroTime(Time::now().0))),
-            )
-            .await
-            {
-                Ok(Ok(true)) => self.renewed = started,
-                Ok(Err(error)) if self.renewed.elapsed() < RENEW_WITHIN => {
-                    tracing::warn!(%error, "cannot renew the Lease")
-                }
-                _ => return,
+            let renew = |spec: &mut LeaseSpec| spec.renew_time = Some(MicroTime(Time::now().0));
+            match timeout_at(self.term.end(), self.update(renew)).await {
+                Ok(Ok(true)) if self.term.check().is_ok() => self.term.set_end(started + RENEW_WITHIN),
+                Ok(Err(error)) => tracing::warn!(%error, "cannot renew the Lease"),
+                _ => break,
             }
+            sleep(RETRY).await;
         }
+        self.term.set_end(Instant::now());
     }
 
-    /// Lets the next controller start at once. Call it only when this one has stopped acting.
+    /// Ends the term, and lets the next controller start at once.
     pub async fn release(mut self) {
-        if let Ok(Err(error)) = tokio::time::timeout(RETRY, self.update(|spec| spec.holder_identity = None)).await {
+        self.term.set_end(Instant::now());
+        if let Ok(Err(error)) = timeout(RETRY, self.update(|spec| spec.holder_identity = None)).await {
             tracing::warn!(%error, "cannot release the Lease");
         }
     }
 
     /// Returns whether the Lease was still ours.
-    async fn update(&mut self, change: impl FnOnce(&mut LeaseSpec)) -> Result<bool, Error> {
-        let is_ours =
-            |lease: &Lease| holder(lease) == holder(&self.lease) && acquired_at(lease) == acquired_at(&self.lease);
-        let Some(mut lease) = request(self.api.get_opt(NAME)).await?.filter(is_ours) else { return Ok(false) };
-        change(lease.spec.get_or_insert_default());
-        request(self.api.replace(NAME, &PostParams::default(), &lease)).await.map(|_| true)
+    async fn update(&mut self, change: impl Fn(&mut LeaseSpec)) -> Result<bool, Error> {
+        loop {
+            let mut lease = self.lease.clone();
+            change(lease.spec.get_or_insert_default());
+            match request(self.api.replace(NAME, &PostParams::default(), &lease)).await {
+                Ok(written) => {
+                    self.lease = written;
+                    return Ok(true);
+                }
+                // The change may be an earlier write of ours that lost its reply.
+                Err(error) if error.is_stale() => {}
+                Err(error) => return Err(error),
+            }
+            let is_ours =
+                |lease: &Lease| holder(lease) == holder(&self.lease) && acquired_at(lease) == acquired_at(&self.lease);
+            let Some(current) = request(self.api.get_opt(NAME)).await?.filter(is_ours) else { return Ok(false) };
+            self.lease = current;
+        }
     }
 }
 
@@ -93,23 +105,30 @@ fn acquired_at(lease: &Lease) -> Time {
     lease.spec.as_ref().and_then(|spec| spec.acquire_time.as_ref()).map(|time| Time(time.0)).unwrap_or_default()
 }
 
-/// `seen` is the Lease's last version, and when we first saw it.
-async fn try_acquire(
-    api: &Api<Lease>,
-    identity: &str,
-    seen: &mut (Option<String>, Instant),
-) -> Result<Option<Lease>, Error> {
-    let named = || Lease { metadata: ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() }, spec: None };
-    let mut lease = request(api.get_opt(NAME)).await?.unwrap_or_else(named);
-    if seen.0 != lease.metadata.resource_version {
-        *seen = (lease.metadata.resource_version.clone(), Instant::now());
-    }
+/// What a candidate has seen of the Lease.
+#[derive(Default)]
+struct Seen {
+    /// Its version, if it exists, and since when.
+    version: Option<(Option<String>, Instant)>,
+    acquired: Time,
+}
+
+async fn try_acquire(api: &Api<Lease>, identity: &str, seen: &mut Seen) -> Result<Option<Lease>, Error> {
+    let found = request(api.get_opt(NAME)).await?;
+    let version = found.as_ref().and_then(|lease| lease.metadata.resource_version.clone());
+    seen.version.take_if(|(known, _)| *known != version);
+    let (_, since) = seen.version.get_or_insert((version, Instant::now()));
+    seen.acquired = seen.acquired.max(found.as_ref().map(acquired_at).unwrap_or_default());
+    // The chart makes the Lease, so a missing one was deleted, which does not stop its holder.
     // Our own name there is this pod's earlier container, which has certainly stopped.
-    if holder(&lease).is_some_and(|holder| holder != identity) && seen.1.elapsed().as_secs() < DURATION_SECONDS.into() {
+    let may_be_held = found.as_ref().is_none_or(|lease| holder(lease).is_some_and(|holder| holder != identity));
+    if may_be_held && since.elapsed().as_secs() < DURATION_SECONDS.into() {
         return Ok(None);
     }
     // The epoch must rise even if our clock is behind, and must not restart if the Lease is deleted.
-    let acquired = MicroTime(Time::now().max(acquired_at(&lease).plus(Duration::from_millis(1))).0);
+    let acquired = MicroTime(Time::now().max(seen.acquired.plus(Duration::from_millis(1))).0);
+    let named = || Lease { metadata: ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() }, spec: None };
+    let mut lease = found.unwrap_or_else(named);
     lease.spec = Some(LeaseSpec {
         holder_identity: Some(identity.into()),
         lease_duration_seconds: Some(DURATION_SECONDS.into()),

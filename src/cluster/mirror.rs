@@ -2,22 +2,44 @@
 
 use std::{fmt::Debug, pin::pin, sync::Arc};
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt, stream};
 use kube::{
     Api, Resource, ResourceExt,
-    runtime::{
-        WatchStreamExt,
-        watcher::{Config, Event, watcher},
-    },
+    runtime::watcher::{Config, Event, watcher},
 };
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::{store::Store, view::View};
+use super::{Backoff, store::Store, view::View};
+use crate::ambient;
 
 /// Objects are whole only until their page has been reduced.
 const PAGE_SIZE: u32 = 250;
+
+/// A watch that never ends. kube's back-off would leave it stale for up to a minute after an outage.
+pub fn watch<K>(api: Api<K>, config: Config) -> impl Stream<Item = Event<K>> + Send
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let resource = api.resource_url().to_owned();
+    let events = watcher(api, config.page_size(PAGE_SIZE)).boxed();
+    stream::unfold((events, resource, Backoff::default()), async |(mut events, resource, mut backoff)| {
+        loop {
+            match events.next().await? {
+                Ok(event) => {
+                    // A listing that keeps failing begins each time.
+                    if !matches!(event, Event::Init | Event::InitApply(_)) {
+                        backoff.reset();
+                    }
+                    return Some((event, (events, resource, backoff)));
+                }
+                Err(error) => tracing::warn!(resource, %error, "a watch failed, and will be tried again"),
+            }
+            tokio::time::sleep(backoff.next()).await;
+        }
+    })
+}
 
 /// Returns once the store has had its first full listing, and goes on in the background.
 ///
@@ -34,13 +56,12 @@ pub async fn start<K, T>(
 {
     let (listed, first_listing) = oneshot::channel();
     let mut listed = Some(listed);
-    let resource = api.resource_url().to_owned();
-    tokio::spawn(async move {
-        let mut events = pin!(watcher(api, Config::default().page_size(PAGE_SIZE)).default_backoff());
+    ambient::spawn(async move {
+        let mut events = pin!(watch(api, Config::default()));
         while let Some(event) = events.next().await {
             match event {
-                Ok(Event::Init) => store(&mut view.write()).begin_listing(),
-                Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                Event::Init => store(&mut view.write()).begin_listing(),
+                Event::InitApply(object) | Event::Apply(object) => {
                     let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
                     let new = reduce(object);
                     let old = store(&mut view.write()).put(&namespace, &name, new.clone());
@@ -48,19 +69,18 @@ pub async fn start<K, T>(
                         changed(old.as_ref(), Some(&new));
                     }
                 }
-                Ok(Event::Delete(object)) => {
+                Event::Delete(object) => {
                     let old =
                         store(&mut view.write()).remove(&object.namespace().unwrap_or_default(), &object.name_any());
                     changed(old.as_ref(), None);
                 }
-                Ok(Event::InitDone) => {
+                Event::InitDone => {
                     let missing = store(&mut view.write()).end_listing();
                     for old in &missing {
                         changed(Some(old), None);
                     }
                     _ = listed.take().map(|listed| listed.send(()));
                 }
-                Err(error) => tracing::warn!(resource, %error, "a watch failed, and will be tried again"),
             }
         }
     });

@@ -10,10 +10,13 @@ pub mod pod_failure;
 pub mod resolver;
 pub mod service;
 pub mod store;
+pub mod term;
 pub mod view;
 pub mod wakers;
 
 use std::{future::Future, time::Duration};
+
+use anyhow::Context;
 
 /// kube's own limit is minutes, to suit watches.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -41,6 +44,13 @@ impl Error {
     pub fn is_stale(&self) -> bool {
         matches!(self.refusal(), Some(404 | 409))
     }
+}
+
+/// With no retries of its own, so that callers know of every request whose outcome is in doubt.
+pub async fn connect() -> anyhow::Result<kube::Client> {
+    let mut config = kube::Config::infer().await.context("cannot find a cluster")?;
+    config.default_retry = false;
+    Ok(config.try_into()?)
 }
 
 /// Every request but a watch goes through this.

@@ -42,7 +42,7 @@ pub async fn perform(client: &Client, experiment_uid: &str, order: &PodOrder) ->
     let result = match order.action {
         PodAction::Delete { grace_seconds } => delete(&api, order, grace_seconds).await,
         PodAction::Fail => edit(&api, order, |pod| pod_failure::fail(pod, experiment_uid)).await,
-        PodAction::Restore => edit(&api, order, |pod| pod_failure::restore(pod, experiment_uid)).await,
+        PodAction::Restore => restore(&api, order, experiment_uid).await,
     };
     match result {
         Ok(outcome) => outcome,
@@ -58,6 +58,12 @@ async fn delete(api: &Api<Pod>, order: &PodOrder, grace_seconds: u32) -> Result<
         Err(error) if error.is_stale() => Ok(Outcome::Gone),
         result => result.map(|_| Outcome::Done),
     }
+}
+
+/// A swap that timed out, or that a deposed leader sent, may not have landed yet.
+async fn restore(api: &Api<Pod>, order: &PodOrder, holder: &str) -> Result<Outcome, Error> {
+    edit(api, order, |pod| pod_failure::restore(pod, holder).or_else(|| Some(pod_failure::fence(pod)))).await?;
+    edit(api, order, pod_failure::remove_fence).await
 }
 
 async fn edit(

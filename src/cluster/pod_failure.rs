@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 const ANNOTATION: &str = "faultline/pod-failure";
+const FENCE: &str = "faultline/fence";
 /// Needs no registry to fail, and leaves even a pod with no probes unready.
 pub const PLACEHOLDER: &str = "localhost/faultline/pod-failure:unpullable";
 
@@ -66,6 +67,16 @@ pub fn restore(pod: &Pod, holder: &str) -> Option<Value> {
     Some(patch(pod, None, |container| {
         undo.images.get(&container.name).filter(|_| has_placeholder(container)).map(String::as_str)
     }))
+}
+
+/// A patch that changes the pod's version and nothing that matters, so that no earlier patch can land.
+pub fn fence(pod: &Pod) -> Value {
+    json!({"metadata": {"uid": pod.metadata.uid, "resourceVersion": pod.metadata.resource_version, "annotations": {FENCE: pod.metadata.resource_version}}})
+}
+
+pub fn remove_fence(pod: &Pod) -> Option<Value> {
+    pod.metadata.annotations.as_ref()?.get(FENCE)?;
+    Some(json!({"metadata": {"uid": pod.metadata.uid, "annotations": {FENCE: null}}}))
 }
 
 /// A strategic merge patch that applies only to this version of this pod.

@@ -1,6 +1,6 @@
 //! Wakes the task of an experiment or Schedule when something that concerns it changes.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -23,7 +23,7 @@ type Waker = (Arc<Notify>, Option<Interest>);
 
 /// By the object's UID.
 #[derive(Default)]
-pub struct Wakers(Mutex<HashMap<String, Waker>>);
+pub struct Wakers(Mutex<BTreeMap<String, Waker>>);
 
 impl Wakers {
     pub fn register(&self, uid: &str) -> Arc<Notify> {

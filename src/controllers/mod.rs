@@ -19,10 +19,11 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
 use crate::{
-    api,
+    ambient, api,
     cluster::{
         mirror,
         object::Tracked,
+        term::Term,
         view::View,
         wakers::{Change, Wakers},
     },
@@ -30,26 +31,42 @@ use crate::{
     nodes::{self, Nodes},
 };
 
+pub struct Settings {
+    pub nodes: nodes::Settings,
+    pub default_zone: Tz,
+    /// Recover everything, and start nothing.
+    pub uninstalling: bool,
+}
+
 pub struct Context {
     client: Client,
     /// Faultline's own.
     namespace: String,
     default_zone: Tz,
-    view: Arc<RwLock<View>>,
+    uninstalling: bool,
+    pub view: Arc<RwLock<View>>,
     wakers: Arc<Wakers>,
     nodes: Arc<Nodes>,
     failed_pods: orphans::Accounted,
 }
 
-/// Starts everything, and returns once it is running.
-pub async fn start(client: Client, settings: nodes::Settings, default_zone: Tz) {
+impl Context {
+    /// Why nothing may be in force anywhere, if that is so.
+    fn halt(&self) -> Option<String> {
+        self.uninstalling.then(|| "Faultline was uninstalled".into())
+    }
+}
+
+/// Starts everything, and returns once it is running. `client` must be guarded by the term.
+pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Context> {
     let wakers = Arc::<Wakers>::default();
     let context = Arc::new(Context {
         client,
-        namespace: settings.namespace.clone(),
-        default_zone,
+        namespace: settings.nodes.namespace.clone(),
+        default_zone: settings.default_zone,
+        uninstalling: settings.uninstalling,
         view: Arc::default(),
-        nodes: Nodes::new(settings, wakers.clone()),
+        nodes: Nodes::new(settings.nodes, term, wakers.clone()),
         wakers,
         failed_pods: orphans::Accounted::default(),
     });
@@ -67,8 +84,9 @@ pub async fn start(client: Client, settings: nodes::Settings, default_zone: Tz) 
     all_placed.closed().await;
 
     context.nodes.open();
-    tokio::spawn(orphans::restore(context.clone()));
+    ambient::spawn(orphans::restore(context.clone()));
     task_per_object(&context, api::schedule::resource(), schedule::run).await;
+    context
 }
 
 async fn mirror_cluster(context: &Arc<Context>) {
@@ -113,7 +131,7 @@ async fn mirror_cluster(context: &Arc<Context>) {
     );
 }
 
-/// Runs `task` once for each UID of a kind. It is woken when its object or a child of it changes,
+/// Runs `task` once for each UID of a kind. It is woken when its object, its parent or a child changes,
 /// and must end when its object has gone.
 async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
     context: &Arc<Context>,
@@ -131,11 +149,12 @@ async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
             let tracked = Tracked::new(context.client.clone(), resource.clone(), new);
             let (uid, wakers) = (tracked.uid.clone(), context.wakers.clone());
             let running = task(context.clone(), tracked, wakers.register(&uid));
-            tokio::spawn(async move {
+            ambient::spawn(async move {
                 running.await;
                 wakers.unregister(&uid);
             });
         }
+        new.into_iter().flat_map(|new| schedule::listed_by(new)).for_each(|child| context.wakers.wake(child));
         for meta in old.into_iter().chain(new).map(|object| &object.metadata) {
             context.wakers.wake(meta.uid.as_deref().unwrap_or_default());
             // By name, since a Schedule also waits for the children of the one that it replaced.

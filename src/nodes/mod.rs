@@ -1,11 +1,12 @@
 //! The daemons' side: one task per node sends it the faults that should hold there.
 
 pub mod certificates;
+pub mod dialer;
 mod link;
 mod task;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     net::{IpAddr, SocketAddr},
     sync::{
         Arc,
@@ -16,31 +17,37 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tonic::transport::ClientTlsConfig;
 
 pub use self::link::{Delivery, NodeOrder, Observation};
-use self::link::{Link, Now};
-use crate::cluster::{
-    pod::Pod,
-    wakers::{Change, Wakers},
+use self::{
+    dialer::Dialer,
+    link::{Link, Now},
+};
+use crate::{
+    ambient,
+    cluster::{
+        pod::Pod,
+        term::Term,
+        wakers::{Change, Wakers},
+    },
 };
 
 pub struct Settings {
     /// Where the daemons' pods are.
     pub namespace: String,
     pub port: u16,
-    pub tls: ClientTlsConfig,
-    pub epoch: u64,
+    pub dialer: Box<dyn Dialer>,
     pub lease: Duration,
 }
 
 pub struct Nodes {
     settings: Settings,
+    term: Term,
     wakers: Arc<Wakers>,
     elected: Now,
     /// Until every experiment has placed its orders, a request would end running faults.
     open: AtomicBool,
-    by_name: Mutex<HashMap<String, Arc<Node>>>,
+    by_name: Mutex<BTreeMap<String, Arc<Node>>>,
 }
 
 struct Node {
@@ -52,8 +59,8 @@ struct Node {
 }
 
 impl Nodes {
-    pub fn new(settings: Settings, wakers: Arc<Wakers>) -> Arc<Self> {
-        Arc::new(Self { settings, wakers, elected: Now::read(), open: false.into(), by_name: Mutex::default() })
+    pub fn new(settings: Settings, term: Term, wakers: Arc<Wakers>) -> Arc<Self> {
+        Arc::new(Self { settings, term, wakers, elected: Now::read(), open: false.into(), by_name: Mutex::default() })
     }
 
     pub fn open(&self) {
@@ -66,10 +73,10 @@ impl Nodes {
         if let Some(node) = nodes.get(name) {
             return node.clone();
         }
-        let link = Link::new(self.settings.epoch, self.settings.lease, self.elected).into();
+        let link = Link::new(self.term.epoch, self.settings.lease, self.elected).into();
         let node = Arc::new(Node { name: name.into(), link, daemons: Mutex::default(), wake: Notify::new() });
         nodes.insert(name.into(), node.clone());
-        tokio::spawn(task::run(self.clone(), node.clone()));
+        ambient::spawn(task::run(self.clone(), node.clone()));
         node
     }
 

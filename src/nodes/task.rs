@@ -7,12 +7,12 @@ use std::{
 };
 
 use anyhow::Context;
-use faultline_proto::{MAX_MESSAGE_BYTES, SyncReply, SyncRequest, daemon_client::DaemonClient};
+use faultline_proto::{SyncReply, SyncRequest};
 use tokio::time::timeout;
-use tonic::transport::{Channel, Endpoint};
 
 use super::{
     Node, Nodes,
+    dialer::Connection,
     link::{News, Now, POLL},
     no_daemon,
 };
@@ -66,17 +66,19 @@ async fn exchange(
     nodes: &Nodes,
     node: &Node,
     address: SocketAddr,
-    connection: &mut Option<(SocketAddr, DaemonClient<Channel>)>,
+    connection: &mut Option<(SocketAddr, Box<dyn Connection>)>,
 ) -> anyhow::Result<SyncReply> {
-    connection.take_if(|(connected, _)| *connected != address);
-    let (_, client) = if let Some(connection) = connection {
+    connection.take_if(|(connected, connection)| *connected != address || connection.is_outdated());
+    let (_, daemon) = if let Some(connection) = connection {
         connection
     } else {
-        let endpoint = Endpoint::from_shared(format!("https://{address}"))?.tls_config(nodes.settings.tls.clone())?;
-        let channel = timeout(CONNECT_TIMEOUT, endpoint.connect()).await.ok().context("connecting timed out")??;
+        let dialled = timeout(CONNECT_TIMEOUT, nodes.settings.dialer.dial(address)).await;
         node.link.lock().reconnected();
-        connection.insert((address, DaemonClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)))
+        connection.insert((address, dialled.ok().context("connecting timed out")??))
     };
-    let request = SyncRequest { node: node.name.clone(), ..node.link.lock().request(Now::read()) };
-    Ok(timeout(CALL_TIMEOUT, client.sync(request)).await.ok().context("the call timed out")??.into_inner())
+    // In this order, no lease that we grant counts from later than a successor's election.
+    let now = Now::read();
+    nodes.term.check()?;
+    let request = SyncRequest { node: node.name.clone(), ..node.link.lock().request(now) };
+    timeout(CALL_TIMEOUT, daemon.sync(request)).await.ok().context("the call timed out")?
 }

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        Namespace, Object, PAUSE, Pod, StrictExperiment, assert_delays, check, condition, eventually, merged, named,
-        pod_spec, records, signal,
+        Namespace, Object, PAUSE, StrictExperiment, assert_delays, check, condition, eventually, merged, named,
+        pod_spec, records,
     },
     network::delay,
 };
@@ -71,130 +71,6 @@ fn expiry_leaves_the_pod_as_it_was_and_is_final() {
     }
     assert_delays(&source.ping(&target.address()), 0, 0);
     assert_eq!(records(&chaos.status()), records(&status));
-}
-
-/// Stops a daemon with SIGSTOP for as long as it exists.
-struct Frozen(u32);
-
-impl Frozen {
-    fn daemon(node: u8) -> Self {
-        let pid = *Pod::daemon(node).processes().last().unwrap();
-        signal(pid, "STOP");
-        Self(pid)
-    }
-}
-
-impl Drop for Frozen {
-    fn drop(&mut self) {
-        signal(self.0, "CONT");
-    }
-}
-
-#[test]
-fn a_deleted_experiment_stays_until_its_pods_have_recovered_or_gone() {
-    let namespace = Namespace::alone();
-    let [source, doomed, target] = namespace.pods([("source", 1), ("doomed", 1), ("target", 2)]);
-    let [kept, orphaned] =
-        ["source", "doomed"].map(|pod| namespace.inject(pod, &[pod], json!({"action": "partition"})));
-    let frozen = Frozen::daemon(1);
-    kept.delete();
-    orphaned.delete();
-    kept.wait("to wait for the node", |status| condition(status, "AllRecovered").1.contains("does not answer"));
-    assert!(source.ping(&target.address()).replies.is_empty());
-
-    doomed.object.remove();
-    orphaned.wait_until_gone();
-    assert_eq!(kept.status()["phase"], "Recovering");
-    drop(frozen);
-    kept.wait_until_gone();
-    assert_delays(&source.ping(&target.address()), 0, 0);
-}
-
-#[test]
-fn a_forced_deletion_does_not_wait_and_the_fault_still_ends() {
-    let namespace = Namespace::alone();
-    let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
-    let chaos = namespace.inject("cut", &["source"], json!({"action": "partition"}));
-    let frozen = Frozen::daemon(1);
-    chaos.patch(&json!({"metadata": {"annotations": {"chaos-mesh.chaos-mesh.org/cleanFinalizer": "forced"}}}));
-    chaos.remove();
-    assert!(source.ping(&target.address()).replies.is_empty(), "it waited for the lease");
-    drop(frozen);
-    eventually("the fault to end", || check(source.ping(&target.address()), |echoes| echoes.loss() == 0.0));
-}
-
-#[test]
-fn faults_end_when_their_experiments_vanished_while_no_controller_ran() {
-    let namespace = Namespace::alone();
-    let [source, victim, target] = namespace.pods([("source", 1), ("victim", 1), ("target", 2)]);
-    let cut = namespace.inject("cut", &["source"], json!({"action": "partition"}));
-    let failure = namespace.create("PodChaos", "fail", merged(named(&["victim"]), json!({"action": "pod-failure"})));
-    failure.wait_for_phase("Running");
-
-    let controller = Object::new("faultline", "Deployment", "faultline-controller");
-    controller.patch(&json!({"spec": {"replicas": 0}}));
-    eventually("only the daemons", || check(Object::new("faultline", "Pod", "").list().len(), |pods| *pods == 2));
-    for chaos in [cut, failure] {
-        chaos.patch(&json!({"metadata": {"finalizers": null}}));
-        chaos.remove();
-    }
-    controller.patch(&json!({"spec": {"replicas": 1}}));
-    Pod::when_ready(victim.object);
-    assert_delays(&source.ping(&target.address()), 0, 0);
-}
-
-#[test]
-fn the_kernel_ends_a_fault_on_time_while_its_daemon_hangs() {
-    let namespace = Namespace::alone();
-    let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
-    let chaos = namespace.inject("cut", &["source"], json!({"action": "partition", "duration": "6s"}));
-    let _frozen = Frozen::daemon(1);
-    assert!(source.ping(&target.address()).replies.is_empty());
-    chaos.wait("to expire", |status| status["expired"] == true);
-    assert_delays(&source.ping(&target.address()), 0, 0);
-}
-
-#[test]
-fn a_fault_stops_with_its_daemon_and_returns_with_it() {
-    let namespace = Namespace::alone();
-    let [source, target] = namespace.pods([("source", 2), ("target", 1)]);
-    let before = source.network_state();
-    let chaos = namespace.inject("slow", &["source"], delay(50, json!({})));
-    // Evicted and kept off its node, so that it cannot come back before the measurement.
-    let daemons = Object::new("faultline", "DaemonSet", "faultline-daemon");
-    let only_on = |node: Option<&str>| {
-        daemons.patch(&json!({"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}}}))
-    };
-    let daemon = Pod::daemon(2);
-    let pid = *daemon.processes().last().unwrap();
-    signal(pid, "STOP");
-    only_on(Some("node1"));
-    chaos.wait("to stop claiming the fault", |status| records(status)[0]["phase"] == "Not Injected/Wait");
-    signal(pid, "KILL");
-    daemon.object.wait_until_gone();
-    let (state, echoes) = (source.network_state(), source.ping(&target.address()));
-    only_on(None);
-    namespace.kubectl(&["rollout", "status", "daemonset/faultline-daemon", "--namespace=faultline"], "").unwrap();
-    assert_eq!(state, before);
-    assert_delays(&echoes, 0, 0);
-
-    assert_eq!(records(&chaos.wait_for_phase("Running"))[0]["injectedCount"], 2);
-    assert_delays(&source.ping(&target.address()), 50, 0);
-}
-
-#[test]
-fn a_new_controller_takes_over_without_a_gap() {
-    let namespace = Namespace::alone();
-    let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
-    let chaos = namespace.inject("slow", &["source"], delay(50, json!({})));
-    let link = source.on_network("ip -o link");
-    let controller = ["--namespace=faultline", "--selector=app.kubernetes.io/component=controller"];
-    namespace.kubectl(&[&["delete", "pod"], &controller[..]].concat(), "").unwrap();
-    // Only the new controller can inject this.
-    namespace.inject("other", &["target"], delay(20, json!({})));
-    assert_eq!(source.on_network("ip -o link"), link, "the relay was replaced");
-    assert_eq!(records(&chaos.status())[0]["injectedCount"], 1);
-    assert_delays(&source.ping(&target.address()), 50, 20);
 }
 
 #[test]

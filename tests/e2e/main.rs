@@ -4,9 +4,12 @@
 #![cfg(test)]
 
 mod admission;
+mod deletion;
+mod failures;
 mod harness;
 mod lifecycle;
 mod live;
+mod migration;
 mod network;
 mod pods;
 mod precision;

@@ -52,7 +52,9 @@ fn pod_kill_strikes_exactly_the_number_asked_for_once() {
 fn container_kill_strikes_exactly_the_containers_asked_for_once() {
     let namespace = Namespace::new();
     let app = pod_spec()["containers"][0].take();
-    let containers = json!([app, merged(app.clone(), json!({"name": "helper", "command": ["sleep", "3600"]}))]);
+    // It ignores the gentler signals. Its exit code would be no proof, since the kubelet may drop that.
+    let stubborn = json!({"name": "helper", "command": ["sh", "-c", "trap '' HUP INT QUIT TERM; exec sleep 3600"]});
+    let containers = json!([app, merged(app.clone(), stubborn)]);
     let spec = |shared: bool| json!({"containers": containers, "shareProcessNamespace": shared});
     let pods = namespace.custom_pods([
         ("a", 1, spec(true)),
@@ -70,9 +72,6 @@ fn container_kill_strikes_exactly_the_containers_asked_for_once() {
     eventually("the restarts", || check(pods.each_ref().map(Pod::restarts), |restarts| *restarts == expected));
     thread::sleep(QUIET);
     assert_eq!(pods.each_ref().map(Pod::restarts), expected);
-    for pod in pods.iter().filter(|pod| is_victim(pod)) {
-        assert_eq!(pod.object.status()["containerStatuses"][1]["lastState"]["terminated"]["exitCode"], 137);
-    }
 }
 
 #[test]

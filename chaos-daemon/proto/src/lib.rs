@@ -16,6 +16,9 @@ pub use generated::*;
 /// The name in every daemon's certificate. Daemons are dialled by pod IP, which changes.
 pub const DAEMON_NAME: &str = "chaos-daemon.faultline";
 
+/// The name in the only certificate that a daemon obeys.
+pub const CONTROLLER_NAME: &str = "controller.faultline";
+
 /// The largest message that either side accepts.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 

@@ -16,7 +16,7 @@ schema!(Time, {"type": "string", "format": "date-time"});
 impl Time {
     /// To the millisecond. Only the shell around the controllers calls this.
     pub fn now() -> Self {
-        let now = Timestamp::now();
+        let now = crate::ambient::wall_clock();
         Self(Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now))
     }
 

@@ -2,12 +2,14 @@
 //! is finished, or never began, is deleted even with no controller running.
 
 use super::Subject;
-use crate::api::status::Record;
+use crate::api::status::{Channel, Record};
 
 pub fn holds_finalizer(subject: &Subject, records: &[Record]) -> bool {
     // The API server takes no new finalizer on an object that is being deleted.
     let may_hold = !subject.deleting || (subject.has_finalizer && !subject.forced);
-    may_hold && records.iter().any(|record| record.may_be_in_force(subject.is_one_shot()))
+    // Waiting would not end what Chaos Mesh left.
+    let mut ours = records.iter().filter(|record| record.via != Some(Channel::ChaosMesh));
+    may_hold && ours.any(|record| record.may_be_in_force(subject.is_one_shot()))
 }
 
 #[cfg(test)]
@@ -15,7 +17,7 @@ mod tests {
     use serde_json::json;
 
     use super::{super::tests::Rig, *};
-    use crate::api::status::{Channel, RecordPhase::*};
+    use crate::api::status::RecordPhase::*;
 
     #[test]
     fn is_held_exactly_while_a_fault_may_be_in_force() {

@@ -11,7 +11,8 @@ pub enum Stop {
     Deleted,
     Invalid,
     Expired,
-    /// The only one that can be undone.
+    /// This and the next can be undone.
+    Halted,
     Paused,
 }
 
@@ -22,6 +23,7 @@ pub fn decide(subject: &Subject, expired: bool, records: &[Record]) -> Option<St
         (Stop::Deleted, subject.deleting),
         (Stop::Invalid, subject.spec.is_err()),
         (Stop::Expired, expired),
+        (Stop::Halted, subject.halt.is_some()),
         (Stop::Paused, subject.paused),
     ]
     .into_iter()
@@ -47,6 +49,8 @@ mod tests {
         for (action, facts, records, expected) in [
             ("pod-failure", "", vec![struck.clone()], None),
             ("pod-failure", "paused", vec![], Some(Stop::Paused)),
+            ("pod-failure", "paused halted", vec![], Some(Stop::Halted)),
+            ("pod-failure", "halted expired", vec![], Some(Stop::Expired)),
             ("pod-failure", "paused expired", vec![], Some(Stop::Expired)),
             ("pod-failure", "paused expired deleting", vec![], Some(Stop::Deleted)),
             ("no-such-action", "paused", vec![], Some(Stop::Invalid)),
@@ -56,8 +60,12 @@ mod tests {
             ("pod-kill", "paused", vec![struck, gone], Some(Stop::Struck)),
         ] {
             let rig = Rig::new(&json!({"action": action}));
-            let subject =
-                Subject { paused: facts.contains("paused"), deleting: facts.contains("deleting"), ..rig.subject() };
+            let subject = Subject {
+                paused: facts.contains("paused"),
+                halt: facts.contains("halted").then_some("why"),
+                deleting: facts.contains("deleting"),
+                ..rig.subject()
+            };
             assert_eq!(decide(&subject, facts.contains("expired"), &records), expected, "{action} {facts}");
         }
     }

@@ -22,6 +22,8 @@ pub fn between(old: &Status, new: &Status, stop: Option<Stop>) -> Vec<Event> {
     match stop.filter(|_| turned) {
         None if turned => events.push(Event::normal("Started", "the fault is to be in force")),
         Some(Stop::Paused) => events.push(Event::normal("Paused", "paused by annotation")),
+        Some(Stop::Halted) => events
+            .push(Event::warning("Halted", new.condition(ConditionType::Paused).map_or("", |paused| &paused.message))),
         Some(Stop::Expired) => events.push(Event::normal("TimeUp", "the duration has ended")),
         Some(Stop::Deleted) => events.push(Event::normal("Deleted", "the experiment is being deleted")),
         _ => {}

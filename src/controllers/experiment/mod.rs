@@ -8,6 +8,7 @@ mod deletion;
 mod desired_phase;
 mod duration;
 mod events;
+mod inheritance;
 mod orders;
 mod packets;
 mod pass;
@@ -46,6 +47,8 @@ struct Subject<'a> {
     /// Its deletion need not wait for recovery.
     forced: bool,
     paused: bool,
+    /// Why every experiment in the cluster is held back, if it is.
+    halt: Option<&'a str>,
     has_finalizer: bool,
     spec: Result<&'a Spec, &'a Invalid>,
     stored: &'a Status,

@@ -18,7 +18,11 @@ const NO_MATCH: &str = "no packet has matched the fault";
 const OVERFLOW: &str = "the relay was full and dropped packets; see status.overflowedPackets";
 
 pub fn recorded(record: &Record) -> Counts {
-    Counts { matched_packets: record.matched_packets, overflowed_packets: record.overflowed_packets }
+    Counts {
+        matched_packets: record.matched_packets,
+        overflowed_packets: record.overflowed_packets,
+        injections: record.injected_count,
+    }
 }
 
 /// What has been counted so far, by target.

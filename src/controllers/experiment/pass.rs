@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::{
-    Slot, Subject, World, deletion, desired_phase, duration, events,
+    Slot, Subject, World, deletion, desired_phase, duration, events, inheritance,
     orders::Orders,
     packets, planning,
     records::{self, Situation},
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{
-        status::{RecordPhase, Status},
+        status::{Channel, RecordPhase, Status},
         values::Time,
     },
     cluster::events::Event,
@@ -36,6 +36,10 @@ pub struct Decision {
 
 pub fn decide(subject: &Subject, world: &World) -> Decision {
     let stored = subject.stored;
+    if let Some(adopted) = inheritance::adopt(subject, world) {
+        // No record of Chaos Mesh's admits to an order of ours, so this pass only stores them.
+        return Decision { orders: Orders::default(), ..decide(&Subject { stored: &adopted, ..*subject }, world) };
+    }
     if stored.finished_at.is_some() {
         return Decision { status: summary::after_the_end(subject, world.now), ..Decision::default() };
     }
@@ -81,8 +85,11 @@ fn advance(subject: &Subject, world: &World, slots: Vec<Slot>, status: &mut Stat
     for Slot { mut record, is_chosen, step } in slots {
         let was_admitted = record.may_be_in_force(one_shot) && record.phase != RecordPhase::Recovering;
         let is_its_own = record.via.is_some() && (is_chosen || !kept.contains(&record.target()));
-        let Observation { delivery, counts } =
-            if is_its_own { (world.observe)(&record) } else { Observation::default() };
+        let Observation { delivery, counts } = match record.via {
+            Some(Channel::ChaosMesh) => inheritance::observe(),
+            _ if is_its_own => (world.observe)(&record),
+            _ => Observation::default(),
+        };
         let pod = world.live_pod(&record);
         let container_id = subject.container_id(&record, pod).to_owned();
         let has_daemon = pod.is_some_and(|pod| (world.has_daemon)(&pod.node));
@@ -92,6 +99,7 @@ fn advance(subject: &Subject, world: &World, slots: Vec<Slot>, status: &mut Stat
             container_id: &container_id,
             has_daemon,
             delivery: &delivery,
+            injections: counts.injections,
             one_shot,
             now: world.now,
         };

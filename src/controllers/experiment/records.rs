@@ -22,6 +22,7 @@ use crate::{
 
 const MAX_EVENTS: usize = 8;
 const MAX_ERROR_CHARS: usize = 240;
+const UNSEEN_GAP: &str = "it was not in force for a while: its daemon or pod restarted, or its lease ran out";
 
 /// All that is known of one target.
 pub struct Situation<'a> {
@@ -32,6 +33,8 @@ pub struct Situation<'a> {
     pub container_id: &'a str,
     pub has_daemon: bool,
     pub delivery: &'a Delivery,
+    /// How often its node has put it in force, or 0 if no node says.
+    pub injections: u32,
     pub one_shot: bool,
     pub now: Time,
 }
@@ -66,7 +69,11 @@ fn follow_injection(record: &mut Record, situation: &Situation) {
     match (record.phase, situation.delivery) {
         // What is observed still belongs to the recovery.
         (RecordPhase::Recovering, _) => record.phase = RecordPhase::Applying,
-        (RecordPhase::Applying, Delivery::InForce(_)) => injected(record, situation.now),
+        (RecordPhase::Applying, Delivery::InForce(_)) => confirmed(record, situation),
+        (RecordPhase::Injected, Delivery::InForce(_)) if situation.injections > record.injected_count => {
+            failed(record, Operation::Apply, UNSEEN_GAP, situation.now);
+            confirmed(record, situation);
+        }
         (_, Delivery::Failed(why) | Delivery::TargetGone(why) | Delivery::Unreachable(why, _)) => {
             record.phase = RecordPhase::Applying;
             failed(record, Operation::Apply, why, situation.now);
@@ -133,6 +140,15 @@ fn injected(record: &mut Record, now: Time) {
     log(record, Operation::Apply, Outcome::Succeeded, now);
 }
 
+/// A daemon that only hung has not injected again, so its own count is the true one.
+fn confirmed(record: &mut Record, situation: &Situation) {
+    let before = record.injected_count;
+    injected(record, situation.now);
+    if situation.injections > 0 {
+        record.injected_count = situation.injections.max(before).max(record.recovered_count.saturating_add(1));
+    }
+}
+
 /// The same failure again changes nothing, so retries cause no writes.
 fn failed(record: &mut Record, operation: Operation, why: &str, now: Time) {
     let why: String = why.chars().take(MAX_ERROR_CHARS).collect();
@@ -169,7 +185,7 @@ mod tests {
             Record { phase, via: (phase != NotInjected).then_some(Channel::ApiServer), ..Record::default() };
         advance(
             &mut record,
-            &Situation { pod, step, container_id: "", has_daemon: true, delivery, one_shot, now: at(0) },
+            &Situation { pod, step, container_id: "", has_daemon: true, delivery, injections: 0, one_shot, now: at(0) },
         );
         (record.phase, record.last_error)
     }
@@ -205,6 +221,30 @@ mod tests {
             after(false, Injected, None, None, &D::Unreachable(no(), None)),
             (NotInjected, "the pod is gone".into())
         );
+    }
+
+    #[test]
+    fn a_gap_that_no_pass_saw_is_still_on_record() {
+        let (pod, step) = (pod("a", &json!({})), Step::Pod(PodAction::Fail));
+        let mut record = Record { phase: Injected, via: Some(Channel::Daemon), injected_count: 1, ..Record::default() };
+        for (injections, outcomes) in [(1, &[][..]), (2, &[Outcome::Failed, Outcome::Succeeded])] {
+            let (pod, step, delivery) = (Some(&pod), Some(&step), &D::InForce(String::new()));
+            advance(
+                &mut record,
+                &Situation {
+                    pod,
+                    step,
+                    container_id: "",
+                    has_daemon: true,
+                    delivery,
+                    injections,
+                    one_shot: false,
+                    now: at(0),
+                },
+            );
+            assert_eq!(record.events.iter().map(|event| event.outcome).collect::<Vec<_>>(), outcomes);
+            assert_eq!((record.phase, record.injected_count), (Injected, injections));
+        }
     }
 
     #[test]

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{
         selector::{Group, Mode},
-        status::{ConditionType, Record},
+        status::{Channel, ConditionType, Record},
     },
     cluster::pod::Pod,
     faults::SOURCE,
@@ -35,7 +35,8 @@ impl Selection {
         let scopes: Vec<_> =
             subject.groups().map(|(key, group)| (key, group.selector.scope(subject.namespace))).collect();
         let in_scope = |record: &Record| {
-            scopes.iter().any(|(key, scope)| *key == record.selector_key && scope.contains(&record.pod().0))
+            record.via != Some(Channel::ChaosMesh)
+                && scopes.iter().any(|(key, scope)| *key == record.selector_key && scope.contains(&record.pod().0))
         };
         let slots: Vec<_> =
             subject.stored.records().iter().map(|record| Slot::new(record.clone(), in_scope(record))).collect();

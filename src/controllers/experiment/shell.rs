@@ -31,7 +31,7 @@ use crate::{
         resolver::{self, Resolver},
         wakers::Change,
     },
-    controllers::Context,
+    controllers::{Context, schedule},
     faults::{Hosts, Needs},
     kinds::Kind,
     nodes::{Claim, Observation},
@@ -82,7 +82,12 @@ pub async fn run(
 impl Shell {
     /// Returns how long to wait for the next one.
     async fn pass(&mut self, object: &Arc<DynamicObject>, stored: &Status) -> Duration {
+        if *stored == Status::default() && !schedule::may_start(object, &self.context.view.read()) {
+            self.unplaced = None;
+            return AT_REST;
+        }
         let spec = (self.kind.parse)(&object.data["spec"]);
+        let halt = self.context.halt();
         let subject = Subject {
             uid: object.metadata.uid.as_deref().unwrap_or_default(),
             namespace: object.metadata.namespace.as_deref().unwrap_or_default(),
@@ -91,6 +96,7 @@ impl Shell {
             deleting: object.metadata.deletion_timestamp.is_some(),
             forced: is_annotated(object, CLEAN_FINALIZER, "forced"),
             paused: is_annotated(object, PAUSE, "true") || is_annotated(object, PAUSED_BY_SCHEDULE, "true"),
+            halt: halt.as_deref(),
             has_finalizer: object.finalizers().iter().any(|finalizer| finalizer == FINALIZER),
             spec: spec.as_ref(),
             stored,

@@ -39,12 +39,13 @@ pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
         None if records.iter().any(|record| record.via.is_some()) => {
             "it ended before any injection was confirmed".into()
         }
-        cause => format!("nothing was injected: {}", cause.as_ref().unwrap_or(&selected.2)),
+        cause => format!("nothing was injected: {}", cause.as_deref().or(subject.halt).unwrap_or(&selected.2)),
     };
     let (phase, message) = match facts.stop {
         None if records.is_empty() => (Phase::Pending, selected.2.clone()),
         None => (if is_working { Phase::Running } else { Phase::Injecting }, all_injected.2.clone()),
         Some(_) if in_force > 0 => (Phase::Recovering, all_recovered.2.clone()),
+        Some(Stop::Halted) => (Phase::Paused, paused(subject).2),
         Some(Stop::Paused) => (Phase::Paused, "paused, with nothing in force".into()),
         Some(Stop::Invalid) => (Phase::Failed, subject.spec.err().map(ToString::to_string).unwrap_or_default()),
         Some(Stop::Struck | Stop::Expired) if !took_effect && !subject.paused => (Phase::Failed, why_not()),
@@ -58,11 +59,13 @@ pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
         if records.is_empty() { String::new() } else { format!("{}/{}", injected.count(), records.len()) };
     (status.phase, status.message) = (Some(phase), message);
     status.finished_at = matches!(phase, Phase::Finished | Phase::Failed).then_some(facts.now);
+    // A halt no longer concerns one that has just finished.
+    let paused = paused(&Subject { stored: status, ..*subject });
     status.conditions = [
         (ConditionType::Selected, selected),
         (ConditionType::AllInjected, all_injected),
         (ConditionType::AllRecovered, all_recovered),
-        (ConditionType::Paused, paused(subject)),
+        (ConditionType::Paused, paused),
     ]
     .map(|(kind, verdict)| condition(subject, kind, verdict, facts.now))
     .into();
@@ -129,7 +132,9 @@ fn all_recovered(facts: &Facts, in_force: usize, took_effect: bool) -> Verdict {
 }
 
 fn paused(subject: &Subject) -> Verdict {
-    if subject.paused {
+    if let Some(why) = subject.halt.filter(|_| subject.stored.finished_at.is_none()) {
+        (true, "Halted", format!("halted: {why}"))
+    } else if subject.paused {
         (true, "Paused", "paused by annotation".into())
     } else {
         (false, "NotPaused", "not paused".into())

@@ -15,12 +15,12 @@ use crate::{
 pub struct Rig {
     spec: Result<Spec, Invalid>,
     pub status: Status,
-    view: View,
+    pub view: View,
     now: i64,
     paused: bool,
-    finalizer: bool,
+    pub finalizer: bool,
     /// The targets that were last ordered, and those that the nodes have since put in force.
-    ordered: BTreeSet<String>,
+    pub ordered: BTreeSet<String>,
     in_force: BTreeSet<String>,
     matched: u64,
     writes: usize,
@@ -57,6 +57,7 @@ impl Rig {
             deleting: false,
             forced: false,
             paused: self.paused,
+            halt: None,
             has_finalizer: self.finalizer,
             spec: self.spec.as_ref(),
             stored: &self.status,
@@ -70,7 +71,7 @@ impl Rig {
                 (false, false) => Delivery::Absent,
                 _ => Delivery::Pending,
             },
-            counts: Counts { matched_packets: self.matched, overflowed_packets: 0 },
+            counts: Counts { matched_packets: self.matched, ..Counts::default() },
         };
         let hosts = &Hosts::new();
         decide(&World {
@@ -112,7 +113,7 @@ impl Rig {
         }
     }
 
-    fn settle(&mut self) -> Phase {
+    pub fn settle(&mut self) -> Phase {
         for _ in 0..8 {
             self.pass(true);
             self.in_force.clone_from(&self.ordered);

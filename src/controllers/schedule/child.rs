@@ -1,5 +1,6 @@
 //! The experiments that a Schedule creates.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,7 +12,10 @@ use crate::{
         status::Phase,
         values::Time,
     },
-    cluster::object::{created_at, is_annotated},
+    cluster::{
+        object::{created_at, is_annotated},
+        view::View,
+    },
     kinds::Kind,
 };
 
@@ -39,13 +43,28 @@ pub struct Child {
     pub paused_by_schedule: bool,
 }
 
+fn owner(object: &DynamicObject) -> Option<&OwnerReference> {
+    let mut owners = object.owner_references().iter().filter(|owner| owner.controller == Some(true));
+    owners.find(|owner| owner.kind == schedule::KIND && owner.api_version.starts_with(GROUP))
+}
+
+/// The UIDs of the children that a Schedule's status lists.
+pub fn listed_by(schedule: &DynamicObject) -> impl Iterator<Item = &str> {
+    schedule.data["status"]["active"].as_array().into_iter().flatten().filter_map(|child| child["uid"].as_str())
+}
+
+/// False for a Schedule's child until the Schedule has listed it.
+pub fn may_start(object: &DynamicObject, view: &View) -> bool {
+    owner(object).is_none_or(|owner| {
+        let schedule = view.object(schedule::KIND, &object.namespace().unwrap_or_default(), &owner.name);
+        schedule.is_some_and(|schedule| listed_by(schedule).any(|uid| object.metadata.uid.as_deref() == Some(uid)))
+    })
+}
+
 impl Child {
     /// `None` unless a Schedule of this name owns the object.
     pub fn of(kind: &'static Kind, object: &DynamicObject, schedule_name: &str, schedule_uid: &str) -> Option<Self> {
-        let mut owners = object.owner_references().iter().filter(|owner| owner.controller == Some(true));
-        let owner = owners.find(|owner| {
-            owner.kind == schedule::KIND && owner.api_version.starts_with(GROUP) && owner.name == schedule_name
-        })?;
+        let owner = owner(object).filter(|owner| owner.name == schedule_name)?;
         let status = &object.data["status"];
         let may_be_in_force = object.finalizers().iter().any(|finalizer| finalizer == FINALIZER);
         let state = match Phase::deserialize(&status["phase"]) {

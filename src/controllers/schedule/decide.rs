@@ -3,6 +3,9 @@
 //! Of the ticks since `handledUntil`, only the last can still run. It runs unless the Schedule is
 //! paused, an earlier run is in its way, or it is past its deadline. In the first two cases it stays
 //! due, so it runs late unless a newer tick takes its place.
+//!
+//! A child starts only once `status.active` lists its UID, so a tick runs once however many requests
+//! to create it arrive, and however late.
 
 use std::time::Duration;
 
@@ -33,6 +36,8 @@ pub struct Subject<'a> {
     pub generation: i64,
     pub created: Time,
     pub paused: bool,
+    /// Why nothing may start anywhere in the cluster, if that is so.
+    pub halt: Option<&'a str>,
     pub spec: Result<&'a ScheduleSpec, &'a Invalid>,
     pub stored: &'a ScheduleStatus,
     pub default_zone: Tz,
@@ -42,7 +47,7 @@ pub struct Subject<'a> {
 pub struct Decision<'a> {
     /// Children to pause or to resume.
     pub pauses: Vec<(&'a Child, bool)>,
-    /// The kind and the manifest of a child to create.
+    /// The kind and the manifest of a child to create, which must then be added to `status.active`.
     pub create: Option<(&'static Kind, Value)>,
     pub status: ScheduleStatus,
     pub events: Vec<Event>,
@@ -52,7 +57,9 @@ pub struct Decision<'a> {
 
 pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decision<'a> {
     let paused = subject.paused || subject.spec.is_ok_and(|spec| spec.suspend);
-    let own = children.iter().filter(|child| child.is_own);
+    let (strays, children): (Vec<&Child>, Vec<&Child>) = children.iter().partition(|child| is_stray(subject, child));
+    let children = &children[..];
+    let own = children.iter().copied().filter(|child| child.is_own);
     let is_wrong =
         |child: &&Child| child.paused_by_schedule != paused && child.state != State::Finished && !child.deleting;
     // A run that the status lacks was created just before a crash or a conflict.
@@ -69,7 +76,7 @@ pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decisi
             time: unrecorded.map(|child| child.created).or(subject.stored.time),
             next_schedule_time: None,
             handled_until: subject.stored.handled_until.or(subject.stored.time).max(newest),
-            active: own.map(|child| reference(subject, child)).collect(),
+            active: own.map(|child| reference(subject.namespace, child)).collect(),
             warnings: subject.spec.map(ScheduleSpec::warnings).unwrap_or_default(),
             observed_generation: subject.generation,
             ..subject.stored.clone()
@@ -77,6 +84,7 @@ pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decisi
         events: Vec::new(),
         deletions: subject.spec.map(|spec| history_overflow(spec, children)).unwrap_or_default(),
     };
+    decision.deletions.extend(strays);
     decision.status.active.sort_by(|a, b| a.name.cmp(&b.name));
 
     let parts = subject
@@ -105,19 +113,30 @@ pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decisi
     decision
 }
 
-fn reference(subject: &Subject, child: &Child) -> ChildReference {
+/// Whether a request that had been given up on created it after its tick was dealt with.
+fn is_stray(subject: &Subject, child: &Child) -> bool {
+    child.is_own
+        && Some(child.tick) <= subject.stored.handled_until
+        && child.name == child::name(subject.name, subject.uid, child.tick)
+        && !subject.stored.active.iter().any(|listed| listed.uid == child.uid)
+}
+
+pub fn reference(namespace: &str, child: &Child) -> ChildReference {
     ChildReference {
         api_version: format!("{GROUP}/{VERSION}"),
         kind: child.kind.into(),
-        namespace: subject.namespace.into(),
+        namespace: namespace.into(),
         name: child.name.clone(),
         uid: child.uid.clone(),
     }
 }
 
-fn history_overflow<'a>(spec: &ScheduleSpec, children: &'a [Child]) -> Vec<&'a Child> {
-    let mut finished: Vec<&Child> =
-        children.iter().filter(|child| child.is_own && child.state == State::Finished && !child.deleting).collect();
+fn history_overflow<'a>(spec: &ScheduleSpec, children: &[&'a Child]) -> Vec<&'a Child> {
+    let mut finished: Vec<&Child> = children
+        .iter()
+        .copied()
+        .filter(|child| child.is_own && child.state == State::Finished && !child.deleting)
+        .collect();
     finished.sort_by_key(|child| (child.tick, &child.name));
     finished.truncate(finished.len().saturating_sub(spec.history_limit.unwrap_or(DEFAULT_HISTORY) as usize));
     finished
@@ -133,7 +152,7 @@ struct Ticks<'a> {
 }
 
 impl Ticks<'_> {
-    fn handle<'a>(&self, children: &'a [Child], decision: &mut Decision<'a>) {
+    fn handle<'a>(&self, children: &[&'a Child], decision: &mut Decision<'a>) {
         let (Subject { created, stored, .. }, status) = (*self.subject, &mut decision.status);
         status.timetable = format!(
             "{} in {}",
@@ -142,6 +161,10 @@ impl Ticks<'_> {
         );
         if !stored.timetable.is_empty() && stored.timetable != status.timetable {
             status.handled_until = status.handled_until.max(Some(self.now));
+        }
+        if let Some(why) = self.subject.halt {
+            (status.phase, status.message) = (Some(SchedulePhase::Paused), format!("halted: {why}"));
+            return;
         }
         if self.paused {
             status.message = "no run starts, and those in progress are paused".into();
@@ -181,13 +204,13 @@ impl Ticks<'_> {
     }
 
     /// Deletes the runs that a new one replaces, and returns one that it must wait for.
-    fn make_way<'a>(&self, children: &'a [Child], decision: &mut Decision<'a>) -> Option<&'a Child> {
+    fn make_way<'a>(&self, children: &[&'a Child], decision: &mut Decision<'a>) -> Option<&'a Child> {
         let policy = self.spec.concurrency_policy;
         // Stalled runs would otherwise block every tick, or pile up and all strike the first pod to appear.
         let is_replaced = |child: &Child| {
             child.state == State::Stalled || (child.state == State::Busy && policy == ConcurrencyPolicy::Replace)
         };
-        for child in children.iter().filter(|child| child.is_own && !child.deleting && is_replaced(child)) {
+        for child in children.iter().copied().filter(|child| child.is_own && !child.deleting && is_replaced(child)) {
             decision.deletions.push(child);
             if child.state == State::Stalled {
                 decision.events.push(Event::warning(
@@ -200,7 +223,7 @@ impl Ticks<'_> {
             }
         }
         let blocks = |child: &&Child| !child.is_own || child.state != State::Finished;
-        children.iter().find(blocks).filter(|_| policy != ConcurrencyPolicy::Allow)
+        children.iter().copied().find(blocks).filter(|_| policy != ConcurrencyPolicy::Allow)
     }
 
     fn start(&self, tick: Time, decision: &mut Decision) {

@@ -6,4 +6,7 @@ mod shell;
 #[cfg(test)]
 mod tests;
 
-pub use self::shell::run;
+pub use self::{
+    child::{listed_by, may_start},
+    shell::run,
+};

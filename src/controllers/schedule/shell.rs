@@ -11,7 +11,7 @@ use tokio::{sync::Notify, time::timeout};
 
 use super::{
     child::{self, Child, State},
-    decide::{Decision, Subject, decide},
+    decide::{Decision, Subject, decide, reference},
 };
 use crate::{
     api::{
@@ -77,6 +77,7 @@ impl Shell {
             }
         };
         let (spec, meta) = (api::parse(&object.data["spec"]), &object.metadata);
+        let halt = self.context.halt();
         let subject = Subject {
             namespace: meta.namespace.as_deref().unwrap_or_default(),
             name: meta.name.as_deref().unwrap_or_default(),
@@ -84,17 +85,18 @@ impl Shell {
             generation: meta.generation.unwrap_or_default(),
             created: object::created_at(object),
             paused: is_annotated(object, PAUSE, "true"),
+            halt: halt.as_deref(),
             spec: spec.as_ref(),
             stored: &stored,
             default_zone: self.context.default_zone,
         };
 
-        let watched = self.watched_children();
+        let watched = self.confirmed(self.watched_children(), &stored).await?;
         let listed;
         let mut decision = decide(&subject, &watched, Time::now());
         if decision.create.is_some() {
             // The watch may not show the last run yet, and a new one must not overlap it.
-            listed = self.listed_children().await?;
+            listed = self.confirmed(self.listed_children().await?, &stored).await?;
             decision = decide(&subject, &listed, Time::now());
         }
         let next = decision.status.next_schedule_time;
@@ -126,6 +128,19 @@ impl Shell {
         Ok(children)
     }
 
+    /// Adds the children in the status that seem to have gone and have not. One that left the status
+    /// too early would be taken for a stray.
+    async fn confirmed(&self, mut children: Vec<Child>, stored: &ScheduleStatus) -> Result<Vec<Child>, Error> {
+        for listed in &stored.active {
+            let is_missing = |_: &&Kind| !children.iter().any(|child| child.uid == listed.uid);
+            let Some(kind) = Kind::named(&listed.kind).filter(is_missing) else { continue };
+            let found = request(self.api(kind.name).get_opt(&listed.name)).await?;
+            let found = found.and_then(|object| Child::of(kind, &object, &self.tracked.name, &self.tracked.uid));
+            children.extend(found.filter(|child| child.uid == listed.uid));
+        }
+        Ok(children)
+    }
+
     async fn carry_out(
         &mut self,
         object: &DynamicObject,
@@ -147,8 +162,14 @@ impl Shell {
             let manifest = serde_json::from_value(manifest)
                 .map_err(|error| Error::Transport(kube::Error::SerdeError(error).into()))?;
             match request(self.api(kind.name).create(&PostParams::default(), &manifest)).await {
-                // A conflict means that an earlier try at this tick got through.
-                Err(error) if error.refusal() != Some(409) => {
+                Ok(created) => {
+                    let child = Child::of(kind, &created, &self.tracked.name, &self.tracked.uid);
+                    status.active.extend(child.map(|child| reference(&self.tracked.namespace, &child)));
+                    status.active.sort_by(|a, b| a.name.cmp(&b.name));
+                }
+                // An earlier try at this tick got through, and the next pass will find it.
+                Err(error) if error.refusal() == Some(409) => return Err(error),
+                Err(error) => {
                     let message = format!(
                         "cannot create a run: {}",
                         error.to_string().replace(&manifest.metadata.name.unwrap_or_default(), "…")
@@ -165,7 +186,6 @@ impl Shell {
                     };
                     result = Err(error);
                 }
-                _ => {}
             }
         }
         if status != *stored {

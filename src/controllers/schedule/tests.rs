@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::{
     child::{self, Child, State, State::*},
-    decide::{Subject, decide},
+    decide::{Subject, decide, reference},
 };
 use crate::{
     api::{
@@ -67,6 +67,7 @@ impl Rig {
     fn pass_until_crash(&mut self, now: i64, steps: usize) {
         let (spec, stored, children) = (api::parse(&self.spec), self.status.clone(), self.children.clone());
         let subject = Subject {
+            halt: None,
             namespace: "shop",
             name: "often",
             uid: "uid",
@@ -77,13 +78,14 @@ impl Rig {
             stored: &stored,
             default_zone: Tz::UTC,
         };
-        let decision = decide(&subject, &children, at(now));
+        let mut decision = decide(&subject, &children, at(now));
         for (paused, mark) in decision.pauses.iter().filter(|_| steps > 0) {
             self.children.iter_mut().find(|child| child == paused).unwrap().paused_by_schedule = *mark;
         }
         if let Some((_, manifest)) = decision.create.filter(|_| steps > 1) {
             let tick = second(decision.status.last_schedule_time.unwrap());
             assert_eq!(manifest["metadata"]["name"], child(tick, Busy).name);
+            decision.status.active.push(reference("shop", &child(tick, Busy)));
             self.children.push(child(tick, Busy));
             self.runs.push(tick);
         }
@@ -256,4 +258,15 @@ fn a_run_created_just_before_a_crash_reaches_the_status() {
     rig.pass_until_crash(10, 2);
     rig.pass(15);
     assert_eq!((rig.status.time, rig.status.last_schedule_time, rig.runs), (Some(at(10)), Some(at(10)), vec![10]));
+}
+
+#[test]
+fn a_child_that_is_created_after_its_tick_was_dealt_with_is_deleted_and_never_listed() {
+    let mut rig = Rig::new(&json!({"historyLimit": 0}));
+    rig.pass(10);
+    rig.children[0].state = Finished;
+    rig.passes([11, 12]);
+    rig.children.push(Child { uid: "late".into(), ..child(10, Busy) });
+    rig.pass(13);
+    assert!(rig.children.is_empty() && rig.status.active.is_empty());
 }

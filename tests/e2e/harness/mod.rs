@@ -2,6 +2,7 @@
 
 mod object;
 mod pod;
+mod release;
 mod strict;
 
 use std::{
@@ -21,6 +22,7 @@ use tokio::runtime::Runtime;
 pub use self::{
     object::{Object, condition, records},
     pod::{Pod, assert_delays, pod_spec, signal},
+    release::{CHART, Frozen, Release, ScaledToZero, helm, leader},
     strict::StrictExperiment,
 };
 

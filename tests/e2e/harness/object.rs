@@ -19,18 +19,19 @@ pub struct Object {
 impl Object {
     /// The namespace is empty for a kind that has none.
     pub fn new(namespace: &str, kind: &str, name: &str) -> Self {
-        let resource = match kind {
-            "PodChaos" | "NetworkChaos" => ApiResource::from_gvk_with_plural(
-                &GroupVersionKind::gvk("chaos-mesh.org", "v1alpha1", kind),
-                &kind.to_lowercase(),
-            ),
-            "Schedule" => ApiResource::from_gvk(&GroupVersionKind::gvk("chaos-mesh.org", "v1alpha1", kind)),
-            "Deployment" | "DaemonSet" => ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", kind)),
-            "CustomResourceDefinition" => {
-                ApiResource::from_gvk(&GroupVersionKind::gvk("apiextensions.k8s.io", "v1", kind))
-            }
-            _ => ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind)),
+        let (group, version) = match kind {
+            _ if kind.ends_with("Chaos") || kind == "Schedule" => ("chaos-mesh.org", "v1alpha1"),
+            "Deployment" | "DaemonSet" => ("apps", "v1"),
+            "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
+            "Lease" => ("coordination.k8s.io", "v1"),
+            "PodDisruptionBudget" => ("policy", "v1"),
+            "Role" | "RoleBinding" => ("rbac.authorization.k8s.io", "v1"),
+            _ => ("", "v1"),
         };
+        let mut resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        if kind.ends_with("Chaos") {
+            resource.plural = kind.to_lowercase();
+        }
         let api = match namespace {
             "" => Api::all_with(CLIENT.clone(), &resource),
             _ => Api::namespaced_with(CLIENT.clone(), namespace, &resource),

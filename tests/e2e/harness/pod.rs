@@ -50,6 +50,13 @@ impl Pod {
         serde_json::from_str(&self.exec(&["probe", "udp", to, &json!(stream).to_string()])).unwrap()
     }
 
+    /// Without the API server or the kubelet, so it starts at once.
+    #[track_caller]
+    pub fn send_directly(&self, to: &str, stream: Stream) -> Echoes {
+        let probe = concat!(env!("CARGO_MANIFEST_DIR"), "/target/dist/probe");
+        serde_json::from_str(&self.on_network(&format!("'{probe}' udp {to} '{}'", json!(stream)))).unwrap()
+    }
+
     #[track_caller]
     pub fn ping(&self, to: &str) -> Echoes {
         self.send(to, Stream::of(41, 200))

@@ -24,6 +24,7 @@ mod stage;
 
 use std::collections::BTreeMap;
 
+use faultline_ledger::BootTime;
 use faultline_proto::{Counts, Impairment, NetworkFault, definition::Effect};
 
 pub use self::leftovers::sweep;
@@ -37,7 +38,7 @@ use self::{
 };
 use super::{Doing, Error, Holding, Order};
 use crate::{
-    clock::BootTime,
+    clock,
     kernel::{
         links::{self, Link},
         netns::Netns,
@@ -146,7 +147,7 @@ impl Holding for Fault {
             return Err(Error::Unsupported("something in the pod removed the fault's rules".into()));
         }
         if rewrite || order.until != self.until {
-            let remaining = order.until.since(BootTime::now());
+            let remaining = order.until.since(clock::now());
             for table in &tables {
                 transaction.keep_live(table, remaining);
             }

@@ -1,6 +1,11 @@
 //! The faults that this node holds, and the fencing that decides who may change them.
+//!
+//! It is a crate of its own so that simulated nodes run the same decisions. It is no stable interface.
+#![doc(hidden)]
+#![allow(clippy::missing_errors_doc, clippy::must_use_candidate, clippy::return_self_not_must_use)]
 
 mod entry;
+mod injector;
 #[cfg(test)]
 mod tests;
 
@@ -13,13 +18,7 @@ use faultline_proto::{SyncReply, SyncRequest, sync_reply::Verdict};
 use parking_lot::Mutex;
 
 use self::entry::Entry;
-use crate::{
-    clock::BootTime,
-    faults::{AddressSets, Injector},
-};
-
-/// Injection mostly waits on the kernel, so this is well above the number of cores.
-const MAX_WORKERS: usize = 32;
+pub use self::injector::{AddressSets, BootTime, Error, Holding, Injector, Order, Round, Sum};
 
 pub struct Ledger<I> {
     injector: I,
@@ -31,14 +30,9 @@ pub struct Ledger<I> {
 }
 
 impl<I: Injector> Ledger<I> {
-    pub fn new(injector: I) -> Self {
-        Self {
-            injector,
-            incarnation: fastrand::u64(1..),
-            fence: (0, 0),
-            lease_end: BootTime::default(),
-            entries: BTreeMap::new(),
-        }
+    /// `incarnation` must differ from that of every earlier daemon, and from 0.
+    pub fn new(injector: I, incarnation: u64) -> Self {
+        Self { injector, incarnation, fence: (0, 0), lease_end: BootTime::default(), entries: BTreeMap::new() }
     }
 
     pub fn sync(&mut self, request: SyncRequest, clock: impl Fn() -> BootTime) -> SyncReply {
@@ -66,7 +60,7 @@ impl<I: Injector> Ledger<I> {
         let listed: HashSet<&str> = request.faults.iter().map(|fault| fault.id.as_str()).collect();
         let unlisted = self.entries.extract_if(.., |id, _| !listed.contains(id.as_str()));
         let mut ended: Vec<Entry> = unlisted.map(|(_, entry)| entry).collect();
-        for_each_pod(ended.iter_mut(), Entry::end);
+        for_each_pod(I::WORKERS, ended.iter_mut(), Entry::end);
 
         let sets: Arc<AddressSets> = Arc::new(request.address_sets);
         for fault in request.faults {
@@ -81,7 +75,7 @@ impl<I: Injector> Ledger<I> {
         let lease_end = self.lease_end;
         let round = self.injector.round();
         let due = self.entries.values_mut().filter(|entry| entry.is_due(lease_end, now));
-        for_each_pod(due, |entry| entry.converge(&round, lease_end, now));
+        for_each_pod(I::WORKERS, due, |entry| entry.converge(&round, lease_end, now));
         ended
     }
 
@@ -89,23 +83,23 @@ impl<I: Injector> Ledger<I> {
     pub fn reap(&mut self, now: BootTime) {
         let lease_end = self.lease_end;
         let lapsed = self.entries.values_mut().filter(|entry| entry.has_overstayed(lease_end, now));
-        for_each_pod(lapsed, Entry::lapse);
+        for_each_pod(I::WORKERS, lapsed, Entry::lapse);
     }
 
     /// Recovers everything and refuses every later request.
     pub fn close(&mut self) {
         self.fence = (u64::MAX, u64::MAX);
-        for_each_pod(self.entries.values_mut(), Entry::end);
+        for_each_pod(I::WORKERS, self.entries.values_mut(), Entry::end);
     }
 }
 
 /// Works on pods in parallel, but on one pod's faults in turn, since they stack on each other.
-fn for_each_pod<'a>(entries: impl Iterator<Item = &'a mut Entry>, work: impl Fn(&mut Entry) + Sync) {
+fn for_each_pod<'a>(workers: usize, entries: impl Iterator<Item = &'a mut Entry>, work: impl Fn(&mut Entry) + Sync) {
     let mut pods: BTreeMap<String, Vec<&mut Entry>> = BTreeMap::new();
     for entry in entries {
         pods.entry(entry.pod_uid().to_owned()).or_default().push(entry);
     }
-    let workers = pods.len().min(MAX_WORKERS);
+    let workers = pods.len().min(workers);
     let queue = Mutex::new(pods.into_values());
     let next = || queue.lock().next();
     let drain = || std::iter::from_fn(next).flatten().for_each(&work);

@@ -3,7 +3,6 @@ use faultline_proto::{
 };
 
 use super::*;
-use crate::faults::{Error, Holding, Order, Round};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -41,12 +40,12 @@ impl Holding for Recorder {
     }
 
     fn counts(&self) -> Counts {
-        Counts { matched_packets: 1, overflowed_packets: 0 }
+        Counts { matched_packets: 1, ..Counts::default() }
     }
 
     fn recover(self: Box<Self>) -> Counts {
         self.0.lock().push("recover".into());
-        Counts { matched_packets: 2, overflowed_packets: 0 }
+        Counts { matched_packets: 2, ..Counts::default() }
     }
 }
 
@@ -57,7 +56,7 @@ struct Node {
 
 impl Node {
     fn new() -> Self {
-        Self { ledger: Ledger::new(Recorder::default()), sequence: 0 }
+        Self { ledger: Ledger::new(Recorder::default(), 7), sequence: 0 }
     }
 
     fn request(&mut self, lease_end: u64, faults: Vec<Fault>) -> SyncRequest {
@@ -173,9 +172,19 @@ fn an_unknown_id_is_left_out_of_the_reply() {
 #[test]
 fn counts_carry_on_from_the_definition_and_across_a_lapse() {
     let mut node = Node::new();
-    let counts = Some(Counts { matched_packets: 100, overflowed_packets: 0 });
+    let counts = Some(Counts { matched_packets: 100, ..Counts::default() });
     node.sync(0, 60, fault(|definition| definition.counts = counts));
     node.ledger.reap(BootTime(60 * SECOND));
     let request = node.request(130, fault(|definition| definition.counts = counts));
     assert_eq!(node.deliver(70, request).faults[0].counts.unwrap().matched_packets, 103);
+}
+
+#[test]
+fn a_renewal_that_comes_too_late_counts_as_another_injection() {
+    let mut node = Node::new();
+    node.sync(0, 60, fault(|_| ()));
+    for (now, injections) in [(59, 1), (119, 2)] {
+        let request = node.request(now + 60, by_id());
+        assert_eq!(node.deliver(now, request).faults[0].counts.unwrap().injections, injections);
+    }
 }

@@ -4,10 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use faultline_proto::{Counts, Definition, FaultReport, fault_report::State};
 
-use crate::{
-    clock::BootTime,
-    faults::{AddressSets, Error, Holding, Order, Round, Sum},
-};
+use crate::{AddressSets, BootTime, Error, Holding, Order, Round, Sum};
 
 /// How often an unchanged fault is checked against the kernel, or a failed one is tried again.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -20,8 +17,10 @@ pub struct Entry {
     state: State,
     message: String,
     holding: Option<Box<dyn Holding>>,
-    /// The end that the kernel was last given, and when. `None` after a new definition.
-    converged: Option<(BootTime, BootTime)>,
+    /// The end that the kernel was last given.
+    held_until: BootTime,
+    /// When that was. `None` after a new definition.
+    converged: Option<BootTime>,
     /// From before the present holding.
     earlier_counts: Counts,
 }
@@ -36,6 +35,7 @@ impl Entry {
             state: State::Unspecified,
             message: String::new(),
             holding: None,
+            held_until: BootTime::default(),
             converged: None,
             earlier_counts: counts,
         }
@@ -62,7 +62,7 @@ impl Entry {
     }
 
     pub fn is_due(&self, lease_end: BootTime, now: BootTime) -> bool {
-        let fresh = |(until, at)| until == self.until(lease_end) && now < until && now.since(at) < RECHECK;
+        let fresh = |at| self.held_until == self.until(lease_end) && now < self.held_until && now.since(at) < RECHECK;
         !self.is_final() && !self.converged.is_some_and(fresh)
     }
 
@@ -72,9 +72,14 @@ impl Entry {
 
     pub fn converge(&mut self, round: &impl Round, lease_end: BootTime, now: BootTime) {
         let until = self.until(lease_end);
-        self.converged = Some((until, now));
+        let has_run_out = std::mem::replace(&mut self.held_until, until) <= now;
+        self.converged = Some(now);
         if until <= now {
             return self.lapse();
+        }
+        // The kernel ended it before this renewal came, so holding it again is another injection.
+        if has_run_out {
+            self.release();
         }
         if let Err(error) = self.hold(round, until) {
             self.release();
@@ -89,11 +94,12 @@ impl Entry {
 
     fn hold(&mut self, round: &impl Round, until: BootTime) -> Result<(), Error> {
         let effect = self.definition.effect.as_ref().ok_or(Error::UnknownEffect)?;
-        let order = Order { pod_uid: &self.definition.pod_uid, effect, sets: &self.sets, until };
+        let order = Order { id: &self.id, pod_uid: &self.definition.pod_uid, effect, sets: &self.sets, until };
         if let Some(holding) = &mut self.holding {
             holding.converge(&order)?;
         } else {
             self.holding = round.inject(&order)?;
+            self.earlier_counts.injections = self.earlier_counts.injections.saturating_add(1);
             tracing::info!(fault = self.id, "injected");
         }
         self.state = State::Held;

@@ -1,0 +1,60 @@
+//! `faultline pre-delete`: takes the controller's place, and recovers everything.
+//!
+//! It does the work itself, so an uninstall is clean even when the controller is broken.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::controller::{Options, operate};
+use crate::{
+    api::FINALIZER,
+    cluster::{self, request, view::View},
+};
+
+const DEPLOYMENT: &str = "faultline-controller";
+/// Beyond the lease that a silent node needs.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+pub fn run(options: Options) -> anyhow::Result<()> {
+    let (namespace, patience) = (options.namespace.clone(), options.lease + PATIENCE);
+    operate(options, true, stop_controller(namespace), async move |context| {
+        let deadline = Instant::now() + patience;
+        loop {
+            let left = unrecovered(&context.view.read());
+            let Some(first) = left.first() else { return Ok(()) };
+            ensure!(
+                Instant::now() < deadline,
+                "{first} and {} more are not recovered: see the experiments' status, then uninstall again",
+                left.len() - 1
+            );
+            sleep(Duration::from_millis(100)).await;
+        }
+    })
+}
+
+/// Otherwise it would inject again between our exit and its own deletion.
+async fn stop_controller(namespace: String) -> anyhow::Result<()> {
+    let deployments = Api::<Deployment>::namespaced(cluster::connect().await?, &namespace);
+    let none = Patch::Merge(json!({"spec": {"replicas": 0}}));
+    match request(deployments.patch_scale(DEPLOYMENT, &PatchParams::default(), &none)).await {
+        Err(error) if error.refusal() == Some(404) => Ok(()),
+        result => result.map(drop).context("cannot stop the controller"),
+    }
+}
+
+fn unrecovered(view: &View) -> Vec<String> {
+    let pods = view.pods.all().filter(|pod| pod.failure.is_some());
+    let experiments = view.objects.iter().flat_map(|(kind, objects)| {
+        let held = objects.all().filter(|object| object.finalizers().iter().any(|finalizer| finalizer == FINALIZER));
+        held.map(move |object| format!("{kind} {}/{}", object.namespace().unwrap_or_default(), object.name_any()))
+    });
+    pods.map(|pod| format!("pod {}/{}", pod.namespace, pod.name)).chain(experiments).collect()
+}

@@ -1,0 +1,109 @@
+//! The installed chart. Only a test that runs alone may change it.
+
+use std::{sync::LazyLock, thread};
+
+use serde_json::{Value, json};
+
+use super::{Namespace, Object, Pod, check, eventually, run, signal};
+
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/helm");
+
+/// Tests edit what Helm owns. Helm 4 needs to be told to take it back, and Helm 3 has no such flag.
+static FORCE: LazyLock<Option<&str>> =
+    LazyLock::new(|| Some("--force-conflicts").filter(|flag| helm(&["upgrade", "--help"]).unwrap().contains(flag)));
+
+pub fn helm(arguments: &[&str]) -> Result<String, String> {
+    run("helm", &[arguments, &["--namespace=faultline"]].concat(), "")
+}
+
+/// Dropping it puts the default installation back.
+pub struct Release<'a>(#[allow(dead_code, reason = "it holds the test's turn")] &'a Namespace);
+
+impl<'a> Release<'a> {
+    pub fn of(alone: &'a Namespace) -> Self {
+        Self(alone)
+    }
+
+    pub fn with(alone: &'a Namespace, flags: &[&str]) -> Self {
+        let release = Self::of(alone);
+        Self::install(CHART, flags).unwrap();
+        release
+    }
+
+    /// Returns once the pods of any earlier revision have gone.
+    pub fn install(chart: &str, flags: &[&str]) -> Result<(), String> {
+        let command = ["upgrade", "--install", "faultline", chart, "--wait", "--timeout=2m", "--reset-values"];
+        helm(&[&command[..], FORCE.as_slice(), flags].concat())?;
+        wait_for_controllers(2);
+        Ok(())
+    }
+}
+
+impl Drop for Release<'_> {
+    fn drop(&mut self) {
+        let restored = Self::install(CHART, &["--take-ownership"]);
+        assert!(restored.is_ok() || thread::panicking(), "{restored:?}");
+    }
+}
+
+fn wait_for_controllers(count: usize) {
+    let is_controller = |pod: &Value| pod["metadata"]["labels"]["app.kubernetes.io/component"] == "controller";
+    let found = || Object::new("faultline", "Pod", "").list().into_iter().filter(is_controller).count();
+    eventually("the controller's replicas", || check(found(), |found| *found == count));
+}
+
+/// No controller runs for as long as this exists.
+pub struct ScaledToZero;
+
+impl ScaledToZero {
+    pub fn new() -> Self {
+        Self::scale(0);
+        Self
+    }
+
+    fn scale(replicas: usize) {
+        Object::new("faultline", "Deployment", "faultline-controller").patch(&json!({"spec": {"replicas": replicas}}));
+        wait_for_controllers(replicas);
+    }
+}
+
+impl Drop for ScaledToZero {
+    fn drop(&mut self) {
+        Self::scale(2);
+    }
+}
+
+/// The name of the controller that holds the Lease, or none.
+pub fn leader() -> String {
+    let lease = Object::new("faultline", "Lease", "faultline").get().unwrap();
+    lease["spec"]["holderIdentity"].as_str().unwrap_or_default().into()
+}
+
+/// Stops a process of the sandbox with SIGSTOP for as long as it exists.
+pub struct Frozen(u32);
+
+impl Frozen {
+    fn new(pid: u32) -> Self {
+        signal(pid, "STOP");
+        Self(pid)
+    }
+
+    pub fn pod(pod: &Pod) -> Self {
+        Self::new(*pod.processes().last().unwrap())
+    }
+
+    pub fn daemon(node: u8) -> Self {
+        Self::pod(&Pod::daemon(node))
+    }
+
+    /// The tests run in the sandbox's PID namespace, which holds no other.
+    pub fn api_server() -> Self {
+        Self::new(run("busybox", &["pidof", "kube-apiserver"], "").unwrap().trim().parse().unwrap())
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        signal(self.0, "CONT");
+    }
+}

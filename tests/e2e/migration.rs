@@ -1,0 +1,128 @@
+//! Moving from Chaos Mesh, by the steps in the manual, from objects of the shape that it stores.
+
+use serde_json::{Value, json};
+
+use crate::harness::{
+    CHART, Namespace, Object, PAUSE, Release, assert_delays, eventually, helm, merged, named, records,
+};
+
+/// As Chaos Mesh leaves it: with no status subresource, and no mark of Helm's.
+fn leave_crd(kind: &str, plural: &str) -> Object {
+    let crd = Object::new("", "CustomResourceDefinition", &format!("{plural}.chaos-mesh.org"));
+    crd.remove();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    crd.create(json!({"spec": {
+        "group": "chaos-mesh.org",
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": plural},
+        "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}],
+    }}))
+}
+
+fn store(namespace: &Namespace, kind: &str, name: &str, body: &Value) -> Object {
+    let object = namespace.object(kind, name);
+    eventually("the CRD to be served", || object.try_create(body.clone()));
+    object
+}
+
+/// With one record. `history` is the record's phase and its counts of injections and recoveries.
+fn experiment(namespace: &Namespace, pod: &str, spec: Value, history: (&str, u32, u32)) -> Value {
+    let (phase, injected, recovered) = history;
+    let conditions = [
+        ("AllRecovered", phase == "Not Injected"),
+        ("Selected", true),
+        ("Paused", false),
+        ("AllInjected", phase == "Injected"),
+    ];
+    json!({
+        "metadata": {"finalizers": ["chaos-mesh/records"]},
+        "spec": merged(merged(named(&[pod]), json!({"selector": {"namespaces": [namespace.name]}})), spec),
+        "status": {
+            "conditions": conditions.map(|(kind, holds)| json!({"type": kind, "status": if holds { "True" } else { "False" }})),
+            "experiment": {"desiredPhase": "Run", "containerRecords": [{
+                "id": format!("{}/{pod}", namespace.name),
+                "selectorKey": ".",
+                "phase": phase,
+                "injectedCount": injected,
+                "recoveredCount": recovered,
+                "events": [{"type": if injected > 0 { "Succeeded" } else { "Failed" }, "operation": "Apply", "timestamp": "2026-03-01T10:00:00Z"}],
+            }]},
+        },
+    })
+}
+
+#[test]
+fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
+    let namespace = Namespace::alone();
+    let [survivor, source, target] = namespace.pods([("survivor", 1), ("source", 1), ("target", 2)]);
+    let _release = Release::of(&namespace);
+    helm(&["uninstall", "faultline", "--wait"]).unwrap();
+    let crds =
+        [("PodChaos", "podchaos"), ("NetworkChaos", "networkchaos"), ("Schedule", "schedules"), ("IOChaos", "iochaos")];
+    let crds = crds.map(|(kind, plural)| leave_crd(kind, plural));
+    let uids = || crds.each_ref().map(|crd| crd.get().unwrap()["metadata"]["uid"].take());
+    let before = uids();
+
+    let kill = |history| experiment(&namespace, "survivor", json!({"action": "pod-kill", "gracePeriod": 0}), history);
+    let unsure = store(&namespace, "PodChaos", "unsure", &kill(("Not Injected", 0, 0)));
+    let slow = json!({"action": "delay", "direction": "to", "delay": {"latency": "50ms", "jitter": "0ms", "correlation": "0"}});
+    let instances = json!({format!("{}/source", namespace.name): 2});
+    let paused = json!({"metadata": {"annotations": {PAUSE: "true"}}, "status": {"instances": instances}});
+    let paused = merged(experiment(&namespace, "source", slow.clone(), ("Not Injected", 1, 1)), paused);
+    let paused = store(&namespace, "NetworkChaos", "paused", &paused);
+    let left = store(&namespace, "NetworkChaos", "left", &experiment(&namespace, "target", slow, ("Injected", 1, 0)));
+    let yearly = json!({"schedule": "@every 8760h", "concurrencyPolicy": "Forbid", "historyLimit": 1, "startingDeadlineSeconds": null});
+    let kills = merged(yearly.clone(), json!({"type": "PodChaos", "podChaos": kill(("", 0, 0))["spec"]}));
+    let schedule =
+        store(&namespace, "Schedule", "kills", &json!({"spec": kills, "status": {"time": "2026-12-01T10:00:00Z"}}));
+    let owner = json!({"apiVersion": "chaos-mesh.org/v1alpha1", "kind": "Schedule", "name": "kills", "controller": true, "uid": schedule.get().unwrap()["metadata"]["uid"]});
+    let child = json!({"metadata": {"labels": {"managed-by": "kills"}, "ownerReferences": [owner]}});
+    let struck = store(&namespace, "PodChaos", "kills-x7k2p", &merged(kill(("Injected", 1, 0)), child));
+    let io = merged(named(&["source"]), json!({"action": "latency", "delay": "1s", "volumePath": "/data"}));
+    let foreign = store(
+        &namespace,
+        "Schedule",
+        "io",
+        &json!({"spec": merged(yearly, json!({"type": "IOChaos", "ioChaos": io}))}),
+    );
+
+    assert!(Release::install(CHART, &[]).unwrap_err().contains("cannot be imported"));
+    Release::install(CHART, &["--take-ownership"]).unwrap();
+    assert_eq!(uids(), before, "a CRD was deleted");
+
+    let status = struck.wait_for_phase("Finished");
+    assert_eq!(
+        (&status["injectedAt"], &records(&status)[0]["phase"]),
+        (&json!("2026-03-01T10:00:00Z"), &json!("Injected"))
+    );
+    assert!(unsure.wait_for_phase("Failed")["message"].as_str().unwrap().contains("may have struck"));
+    assert_eq!(schedule.wait_for_phase("Active")["active"][0]["name"], "kills-x7k2p");
+    assert!(foreign.wait_for_phase("Failed")["message"].as_str().unwrap().contains("Faultline has no IOChaos"));
+    assert_eq!(foreign.get().unwrap()["spec"]["ioChaos"], io);
+    left.wait("to say what is left", |status| {
+        status["message"].as_str().is_some_and(|text| text.ends_with("delete the pod"))
+    });
+    left.remove();
+
+    assert_eq!(paused.wait_for_phase("Paused")["instances"], instances);
+    paused.pause(false);
+    assert_eq!(records(&paused.wait_for_phase("Running"))[0]["injectedCount"], 2);
+    assert_delays(&source.ping(&target.address()), 50, 0);
+    assert_eq!(survivor.object.get().unwrap()["metadata"]["uid"], survivor.uid);
+
+    let refusal = namespace.object("IOChaos", "new").try_create(json!({"spec": io})).unwrap_err();
+    assert!(refusal.contains("Faultline has no IOChaos"), "{refusal}");
+}
+
+#[test]
+fn an_upgrade_also_upgrades_the_crds() {
+    let namespace = Namespace::alone();
+    let crd = Object::new("", "CustomResourceDefinition", "podchaos.chaos-mesh.org");
+    let versions = || crd.get().unwrap()["spec"]["versions"].take();
+    let (current, mut older) = (versions(), versions());
+    older[0]["additionalPrinterColumns"] = json!([]);
+    crd.patch(&json!({"spec": {"versions": older}}));
+    assert_ne!(versions(), current);
+    drop(Release::of(&namespace));
+    assert_eq!(versions(), current);
+}

@@ -1,0 +1,134 @@
+//! The API server and the nodes, with Kubernetes' own controllers: kubelets, a StatefulSet and the
+//! garbage collector.
+
+use std::net::IpAddr;
+
+use http::Method;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::{
+    api_server::{ApiServer, Key, Request, key},
+    node::{Live, Node},
+};
+use crate::{api::values::Time, testing::at};
+
+pub const NAMESPACE: &str = "shop";
+/// One on each node.
+pub const PODS: [&str; 2] = ["a", "b"];
+pub const IMAGE: &str = "app:1";
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn uid(object: &Value) -> &str {
+    text(&object["metadata"]["uid"])
+}
+
+pub struct Cluster {
+    pub api: ApiServer,
+    pub nodes: [Node; 2],
+    pub born: Instant,
+}
+
+impl Cluster {
+    pub fn new() -> Self {
+        let mut cluster = Self { api: ApiServer::default(), nodes: [Node::new(), Node::new()], born: Instant::now() };
+        let labels = json!({"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"});
+        for node in 0..2 {
+            cluster.create_pod("faultline", &format!("daemon-{node}"), node, &labels, &format!("10.0.0.{node}"));
+        }
+        _ = cluster.write(Method::POST, key("leases", "faultline", ""), json!({"metadata": {"name": "faultline"}}));
+        cluster.tend();
+        cluster
+    }
+
+    pub fn now(&self) -> Time {
+        at(0).plus(self.born.elapsed())
+    }
+
+    pub fn node_at(&mut self, address: IpAddr) -> &mut Node {
+        &mut self.nodes[usize::from(address != IpAddr::from([10, 0, 0, 0]))]
+    }
+
+    pub fn write(&mut self, method: Method, key: Key, body: Value) -> Result<Value, u16> {
+        let now = self.now();
+        self.api.handle(&Request::new(method, key, body), now)
+    }
+
+    fn create_pod(&mut self, namespace: &str, name: &str, node: usize, labels: &Value, ip: &str) {
+        let pod = json!({
+            "metadata": {"name": name, "labels": labels},
+            "spec": {"nodeName": format!("n{node}"), "restartPolicy": "Always", "containers": [{"name": "app", "image": IMAGE}]},
+            "status": {"phase": "Running", "podIPs": [{"ip": ip}]},
+        });
+        _ = self.write(Method::POST, key("pods", namespace, ""), pod);
+    }
+
+    /// One round of Kubernetes' controllers.
+    pub fn tend(&mut self) {
+        for (node, name) in PODS.into_iter().enumerate() {
+            if !self.api.objects.contains_key(&key("pods", NAMESPACE, name)) {
+                self.create_pod(NAMESPACE, name, node, &json!({"app": "web"}), &format!("10.1.0.{node}"));
+            }
+            self.run_kubelet(node, key("pods", NAMESPACE, name));
+        }
+        let is_orphan = |object: &Value| {
+            let owner = &object["metadata"]["ownerReferences"][0]["uid"];
+            !owner.is_null() && !self.api.objects.values().any(|object| uid(object) == owner)
+        };
+        let garbage = self
+            .api
+            .objects
+            .iter()
+            .filter(|(key, object)| is_orphan(object) || self.api.terminating.as_ref() == Some(&key.1));
+        for key in garbage.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            _ = self.write(Method::DELETE, key, Value::Null);
+        }
+    }
+
+    fn run_kubelet(&mut self, node: usize, key: Key) {
+        let kernel = self.nodes[node].kernel.clone();
+        let running = &mut kernel.0.lock().containers;
+        let Some(pod) = self.api.objects.get(&key) else { return running.clear() };
+        let known = text(&pod["status"]["containerStatuses"][0]["containerID"]).trim_start_matches("sim://");
+        let can_run = pod["spec"]["containers"][0]["image"] == IMAGE;
+        if (can_run && running.contains(known)) || (!can_run && known.is_empty()) {
+            return;
+        }
+        running.clear();
+        let mut status = json!({"name": "app"});
+        if can_run {
+            let id = format!("c{}", self.api.log.len());
+            status = json!({"name": "app", "containerID": format!("sim://{id}"), "state": {"running": {}}});
+            running.insert(id);
+        }
+        _ = self.write(Method::PATCH, key, json!({"status": {"containerStatuses": [status]}}));
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Value> {
+        self.api.all("pods").filter(|(key, _)| key.1 == NAMESPACE).map(|(_, pod)| pod)
+    }
+
+    pub fn experiments(&self) -> impl Iterator<Item = &Value> {
+        self.api.objects.iter().filter(|(key, _)| key.0.ends_with("chaos")).map(|(_, object)| object)
+    }
+
+    /// Every fault on a pod that exists.
+    pub fn faults(&self) -> Vec<Live> {
+        let mut faults: Vec<Live> = self.nodes.iter().flat_map(Node::faults).collect();
+        faults.retain(|fault| self.pods().any(|pod| uid(pod) == fault.pod));
+        for pod in self.pods().filter(|pod| pod["spec"]["containers"][0]["image"] != IMAGE) {
+            let undo: Value =
+                text(&pod["metadata"]["annotations"]["faultline/pod-failure"]).parse().unwrap_or_default();
+            let holders = undo["holders"].as_array().cloned().unwrap_or_else(|| vec!["no experiment".into()]);
+            faults.extend(holders.iter().map(|holder| Live {
+                experiment: text(holder).into(),
+                pod: uid(pod).into(),
+                left: None,
+            }));
+        }
+        faults
+    }
+}

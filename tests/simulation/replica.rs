@@ -1,0 +1,130 @@
+//! One replica of the real controller, whose every call goes to the simulated world.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::anyhow;
+use bytes::Bytes;
+use faultline_proto::{SyncReply, SyncRequest};
+use futures::future::BoxFuture;
+use http_body_util::combinators::UnsyncBoxBody;
+use k8s_openapi::jiff::Timestamp;
+use kube::{Api, Client, client::Body};
+use tokio::sync::{Notify, mpsc::UnboundedSender, oneshot};
+
+use super::{api_server::Request, process::Process};
+use crate::{
+    ambient,
+    cluster::leadership::Leadership,
+    controllers::{self, Settings},
+    nodes::{
+        self,
+        dialer::{Connection, Dialer},
+    },
+};
+
+pub const LEASE: Duration = Duration::from_secs(20);
+/// Its other tasks go on for this long after it has lost the Lease, as another thread's would.
+const EXIT_TIME: Duration = Duration::from_millis(200);
+
+pub type Response = http::Response<UnsyncBoxBody<Bytes, std::convert::Infallible>>;
+
+#[derive(Clone)]
+pub enum Question {
+    Api(Request),
+    Sync(IpAddr, SyncRequest),
+}
+
+pub enum Answer {
+    Api(Response),
+    Sync(SyncReply),
+}
+
+pub struct Call {
+    pub replica: usize,
+    pub question: Question,
+    /// Dropping it breaks the connection.
+    pub reply: Option<oneshot::Sender<Answer>>,
+}
+
+#[derive(Clone)]
+struct Wire {
+    replica: usize,
+    calls: UnboundedSender<Call>,
+}
+
+impl Wire {
+    async fn ask(&self, question: Question) -> Option<Answer> {
+        let (reply, answer) = oneshot::channel();
+        self.calls.send(Call { replica: self.replica, question, reply: Some(reply) }).ok()?;
+        answer.await.ok()
+    }
+
+    fn client(&self) -> Client {
+        let wire = self.clone();
+        let send = move |request: http::Request<Body>| {
+            let wire = wire.clone();
+            async move {
+                let (head, body) = request.into_parts();
+                match wire.ask(Question::Api(Request::parse(&head, &body.collect_bytes().await?))).await {
+                    Some(Answer::Api(response)) => Ok(response),
+                    _ => Err(anyhow!("the connection broke")),
+                }
+            }
+        };
+        Client::new(tower::service_fn(send), "default")
+    }
+}
+
+impl Dialer for Wire {
+    fn dial(&self, address: SocketAddr) -> BoxFuture<'_, anyhow::Result<Box<dyn Connection>>> {
+        Box::pin(async move { Ok(Box::new((self.clone(), address.ip())) as Box<dyn Connection>) })
+    }
+}
+
+impl Connection for (Wire, IpAddr) {
+    fn sync(&mut self, request: SyncRequest) -> BoxFuture<'_, anyhow::Result<SyncReply>> {
+        Box::pin(async move {
+            match self.0.ask(Question::Sync(self.1, request)).await {
+                Some(Answer::Sync(reply)) => Ok(reply),
+                _ => Err(anyhow!("the connection broke")),
+            }
+        })
+    }
+
+    fn is_outdated(&self) -> bool {
+        false
+    }
+}
+
+pub struct Replica {
+    pub process: Process,
+    pub terminate: Arc<Notify>,
+}
+
+impl Replica {
+    pub fn start(replica: usize, wall_clock: Timestamp, calls: UnboundedSender<Call>) -> Self {
+        let (process, terminate, wire) = (Process::new(wall_clock), Arc::new(Notify::new()), Wire { replica, calls });
+        let started = Self { process: process.clone(), terminate: terminate.clone() };
+        started.process.spawn(async move {
+            let leases = Api::namespaced(wire.client(), "faultline");
+            let mut leadership = Leadership::acquire(leases, &format!("replica-{replica}")).await;
+            let (client, term) = (leadership.term.guard(wire.client()), leadership.term.clone());
+            let nodes =
+                nodes::Settings { namespace: "faultline".into(), port: 1, dialer: Box::new(wire), lease: LEASE };
+            let settings = Settings { nodes, default_zone: chrono_tz::UTC, uninstalling: false };
+            ambient::spawn(async move { _ = controllers::start(client, term, settings).await });
+            tokio::select! {
+                biased;
+                () = terminate.notified() => leadership.release().await,
+                () = leadership.keep() => {}
+            }
+            tokio::time::sleep(EXIT_TIME).await;
+            process.kill();
+        });
+        started
+    }
+}

@@ -1,0 +1,195 @@
+//! What users do, and what befalls the cluster meanwhile. Times are in milliseconds.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::cluster::PODS;
+use crate::testing::merged;
+
+/// A resource and a name.
+pub type Name = (&'static str, &'static str);
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    /// Tried again until the name is free.
+    Create(Name, Value),
+    Patch(Name, Value),
+    Delete(Name),
+    StripFinalizer(Name),
+    DeleteNamespace,
+    /// A controller dies, and starts again after this long.
+    Crash(usize, u64),
+    Terminate(usize),
+    /// For this long. Past the Lease's duration, two controllers believe that they lead.
+    Freeze(usize, u64),
+    Thaw(usize),
+    Start(usize),
+    DeleteLease,
+    /// A daemon dies, and starts again after this long.
+    KillDaemon(usize, u64),
+    StartDaemon(usize),
+    HangDaemon(usize, u64),
+    /// The watches of this resource deliver nothing for this long.
+    StallWatches(&'static str, u64),
+    /// Every watch breaks, and what it had not delivered is lost to it.
+    Compact,
+    /// One round of Kubernetes' own controllers.
+    Tend,
+}
+
+#[derive(Clone)]
+pub struct Scenario {
+    pub name: &'static str,
+    pub script: Vec<(u64, Step)>,
+}
+
+const NETWORK: Name = ("networkchaos", "x");
+const POD: Name = ("podchaos", "x");
+const OTHER_POD: Name = ("podchaos", "y");
+const SCHEDULE: Name = ("schedules", "x");
+
+fn spec(action: &str, more: &Value) -> Value {
+    merged(&json!({"action": action, "mode": "all", "selector": {"labelSelectors": {"app": "web"}}}), more)
+}
+
+fn pause(name: Name, paused: bool) -> Step {
+    Step::Patch(
+        name,
+        json!({"metadata": {"annotations": {"experiment.chaos-mesh.org/pause": paused.then_some("true")}}}),
+    )
+}
+
+/// One experiment on two pods, created and deleted.
+pub fn short_life(action: &'static str) -> Scenario {
+    let name = if action == "partition" { NETWORK } else { POD };
+    Scenario {
+        name: action,
+        script: vec![(200, Step::Create(name, spec(action, &json!({})))), (900, Step::Delete(name))],
+    }
+}
+
+pub fn all() -> Vec<Scenario> {
+    use Step::*;
+    let (none, one) = (json!({}), json!({"mode": "one"}));
+    let cut = |more: &Value| Create(NETWORK, spec("partition", more));
+    let fail = |name, more: &Value| Create(name, spec("pod-failure", more));
+    let every = |interval, policy, limit, kind, field: &str, template| {
+        let schedule = format!("@every {interval}s");
+        Create(
+            SCHEDULE,
+            json!({"schedule": schedule, "concurrencyPolicy": policy, "historyLimit": limit, "type": kind, field: template}),
+        )
+    };
+    let kills = || every(2, "Forbid", 0, "PodChaos", "podChaos", spec("pod-kill", &one));
+    let cuts = |interval, policy| {
+        every(interval, policy, 1, "NetworkChaos", "networkChaos", spec("partition", &json!({"duration": "8s"})))
+    };
+    let suspend = || Patch(SCHEDULE, json!({"spec": {"suspend": true}}));
+    let force = json!({"metadata": {"annotations": {"chaos-mesh.chaos-mesh.org/cleanFinalizer": "forced"}}});
+    let slow = |latency| json!({"delay": {"latency": latency}});
+    [
+        ("expiry", vec![(200, cut(&json!({"duration": "3s"}))), (3500, Tend)]),
+        ("pause and resume", vec![(200, cut(&none)), (1500, pause(NETWORK, true)), (2500, pause(NETWORK, false))]),
+        (
+            "edit",
+            vec![
+                (200, Create(NETWORK, spec("delay", &slow("1ms")))),
+                (1500, Patch(NETWORK, json!({"spec": slow("2ms")}))),
+            ],
+        ),
+        ("recreate", vec![(200, cut(&none)), (1500, Delete(NETWORK)), (1501, cut(&one))]),
+        (
+            "follow",
+            vec![
+                (200, cut(&json!({"mode": "one", "followPods": true}))),
+                (1500, Delete(("pods", "a"))),
+                (2500, Delete(("pods", "b"))),
+            ],
+        ),
+        ("daemon restart", vec![(200, cut(&none)), (1000, KillDaemon(0, 2000)), (4500, Tend)]),
+        (
+            "deletion with a silent node",
+            vec![(200, cut(&none)), (1000, HangDaemon(1, 40_000)), (1500, Delete(NETWORK))],
+        ),
+        ("forced deletion", vec![(200, cut(&none)), (1000, Patch(NETWORK, force)), (1500, Delete(NETWORK))]),
+        ("handover", vec![(200, cut(&none)), (1000, Terminate(0)), (1500, Delete(NETWORK))]),
+        (
+            "deposed leader",
+            vec![
+                (200, cut(&none)),
+                (1000, Freeze(0, 20_000)),
+                (1500, Delete(NETWORK)),
+                (20_000, KillDaemon(0, 0)),
+                (21_500, Tend),
+            ],
+        ),
+        ("pod-kill", vec![(200, Create(POD, spec("pod-kill", &one)))]),
+        ("container-kill", vec![(200, Create(POD, spec("container-kill", &json!({"containerNames": ["app"]}))))]),
+        ("pod-failure", vec![(200, fail(POD, &none)), (1500, Delete(POD))]),
+        (
+            "overlapping pod-failures",
+            vec![
+                (200, fail(POD, &none)),
+                (800, fail(OTHER_POD, &one)),
+                (1500, Delete(POD)),
+                (2500, pause(OTHER_POD, true)),
+            ],
+        ),
+        (
+            "stripped finalizer",
+            vec![(200, fail(POD, &none)), (1500, StripFinalizer(POD)), (1500, Delete(POD)), (1501, fail(POD, &one))],
+        ),
+        ("namespace deletion", vec![(200, fail(POD, &one)), (200, cut(&none)), (1500, DeleteNamespace)]),
+        ("scheduled kills", vec![(200, kills()), (5000, suspend())]),
+        ("replaced runs", vec![(200, cuts(2, "Replace")), (5000, suspend())]),
+        (
+            "recreated Schedule",
+            vec![(200, cuts(1, "Forbid")), (1500, Delete(SCHEDULE)), (1501, cuts(1, "Forbid")), (3500, suspend())],
+        ),
+    ]
+    .map(|(name, script)| Scenario { name, script })
+    .into()
+}
+
+impl Scenario {
+    pub fn end(&self) -> u64 {
+        self.script.iter().map(|(at, _)| *at).max().unwrap_or_default()
+    }
+
+    /// With a few random disturbances among its steps.
+    pub fn disturbed(mut self, random: &mut Rng) -> Self {
+        let span = self.end() + 1000;
+        let created: Vec<_> = self
+            .script
+            .iter()
+            .filter(|(_, step)| matches!(step, Step::Create((resource, _), _) if *resource != "schedules"))
+            .cloned()
+            .collect();
+        for _ in 0..random.usize(1..5) {
+            let (at, which, long) = (random.u64(..span), random.usize(..2), random.u64(..30_000) >> random.u8(..5));
+            let step = match (random.u8(..12), random.choice(&created)) {
+                (0, _) => Step::Crash(which, long),
+                (1, _) => Step::Terminate(which),
+                (2, _) => Step::Freeze(which, long + 16_000),
+                (3, _) => Step::DeleteLease,
+                (4, _) => Step::KillDaemon(which, long),
+                (5, _) => Step::HangDaemon(which, long),
+                (6, _) => Step::Delete(("pods", PODS[which])),
+                (7, _) => Step::Compact,
+                (8, Some((_, Step::Create(name, _)))) => pause(*name, which == 0),
+                (9, Some((first, create @ Step::Create(name, _))))
+                    if *first < at && self.name != "namespace deletion" =>
+                {
+                    self.script.push((at + 1, create.clone()));
+                    Step::Delete(*name)
+                }
+                _ => {
+                    self.script.extend((which == 0).then(|| (at + long / 2, Step::Compact)));
+                    Step::StallWatches(random.choice(["pods", "podchaos", "networkchaos", "schedules"]).unwrap(), long)
+                }
+            };
+            self.script.push((at, step));
+        }
+        self
+    }
+}

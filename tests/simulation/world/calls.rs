@@ -1,0 +1,191 @@
+//! Answers the controllers' calls, well or badly, and feeds their watches.
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures::stream;
+use http::Method;
+use http_body::Frame;
+use http_body_util::{BodyExt, Full, StreamBody};
+use serde_json::{Value, json};
+use tokio::{
+    sync::mpsc::{UnboundedSender, unbounded_channel},
+    time::Instant,
+};
+
+use super::{Event, World, after};
+use crate::simulation::{
+    api_server::Request,
+    cluster::{text, uid},
+    replica::{Answer, Call, Question, Response},
+    strategy::Mishap,
+};
+
+pub struct Watch {
+    resource: String,
+    /// The version up to which it has been told.
+    version: usize,
+    /// `None` once it has ended.
+    lines: Option<UnboundedSender<Bytes>>,
+    is_queued: bool,
+    stalled_until: Instant,
+}
+
+fn failure(code: u16) -> Value {
+    let reason = match code {
+        404 => "NotFound",
+        409 => "Conflict",
+        410 => "Expired",
+        _ => "Unknown",
+    };
+    json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason})
+}
+
+fn respond(result: &Result<Value, u16>) -> Response {
+    let (code, body) = match result {
+        Ok(body) => (200, serde_json::to_vec(body)),
+        Err(code) => (*code, serde_json::to_vec(&failure(*code))),
+    };
+    http::Response::builder().status(code).body(Full::from(body.unwrap()).boxed_unsync()).unwrap()
+}
+
+fn describe(question: &Question) -> String {
+    match question {
+        Question::Api(Request { method, key, is_status: false, query, .. }) => {
+            format!("{} {} {}", if query.contains_key("watch") { "WATCH" } else { method.as_str() }, key.0, key.2)
+        }
+        Question::Api(Request { key, body, .. }) => {
+            format!("PUT {} {} status {} {}", key.0, key.2, body["status"]["phase"], body["status"]["message"])
+        }
+        Question::Sync(node, request) => {
+            format!(
+                "Sync {node} #{} {:?}",
+                request.sequence,
+                request.faults.iter().map(|fault| &fault.id).collect::<Vec<_>>()
+            )
+        }
+    }
+}
+
+impl World {
+    pub(super) fn answer(&mut self, call: Call, mishap: Option<Mishap>) -> Result<()> {
+        if let Question::Sync(address, _) = call.question
+            && let until = self.cluster.node_at(address).hangs_until
+            && until > Instant::now()
+        {
+            self.queue.push((until, Event::Call(call.into())));
+            return Ok(());
+        }
+        let Call { replica, question, mut reply } = call;
+        self.note(|| {
+            format!(
+                "{replica}: {} {}",
+                describe(&question),
+                mishap.map(|mishap| format!("<- {mishap:?}")).unwrap_or_default()
+            )
+        });
+        if let Some(Mishap::Late(delay) | Mishap::LateDuplicate(delay)) = mishap {
+            self.queue
+                .push((after(delay), Event::Call(Call { replica, question: question.clone(), reply: None }.into())));
+        }
+        if matches!(mishap, Some(Mishap::CrashBefore | Mishap::CrashAfter)) {
+            self.crash(replica, 300);
+        }
+        // An HTTP request is repeated only by a caller that had no answer. gRPC is given no such credit.
+        let is_api = matches!(question, Question::Api(_));
+        reply.take_if(|_| {
+            mishap == Some(Mishap::LostReply) || (is_api && matches!(mishap, Some(Mishap::LateDuplicate(_))))
+        });
+
+        let answer = match (question, mishap) {
+            (Question::Api(_), Some(Mishap::Error)) => Some(Answer::Api(respond(&Err(500)))),
+            (_, Some(Mishap::Error | Mishap::CrashBefore | Mishap::Late(_))) => None,
+            (Question::Api(request), _) => Some(Answer::Api(self.serve(&request, mishap == Some(Mishap::Conflict))?)),
+            (Question::Sync(address, request), _) => {
+                let node = self.cluster.node_at(address);
+                if mishap == Some(Mishap::Conflict) {
+                    node.start_daemon();
+                }
+                node.sync(request).map(Answer::Sync)
+            }
+        };
+        if let Some((reply, answer)) = reply.zip(answer) {
+            _ = reply.send(answer);
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, request: &Request, has_rival: bool) -> Result<Response> {
+        if request.query.contains_key("watch") {
+            return Ok(self.watch(request, has_rival));
+        }
+        if has_rival {
+            let touch = json!({"metadata": {"annotations": {"touched": self.cluster.api.log.len().to_string()}}});
+            if self.cluster.write(Method::PATCH, request.key.clone(), touch).is_err() {
+                return Ok(respond(&Err(429)));
+            }
+        }
+        if request.method != Method::GET && request.key.0 != "leases" {
+            self.last_write = Instant::now();
+        }
+        let now = self.cluster.now();
+        let result = self.cluster.api.handle(request, now);
+        match &result {
+            Ok(pod) if request.method == Method::DELETE && request.key.0 == "pods" => {
+                self.checks.on_strike(uid(pod))?
+            }
+            Ok(object) if request.key.0 == "events" => self.note(|| format!("   {}", text(&object["reason"]))),
+            Ok(_) => {}
+            Err(code) => self.note(|| format!("   refused with {code}")),
+        }
+        Ok(respond(&result))
+    }
+
+    fn watch(&mut self, request: &Request, has_expired: bool) -> Response {
+        let version = request.query["resourceVersion"].parse().unwrap();
+        if has_expired || version < self.cluster.api.compacted {
+            return respond(&Ok(json!({"type": "ERROR", "object": failure(410)})));
+        }
+        let (lines, mut receiver) = unbounded_channel();
+        let (resource, stalled_until) = (request.key.0.clone(), Instant::now());
+        self.watches.push(Watch { resource, version, lines: Some(lines), is_queued: false, stalled_until });
+        let frames =
+            stream::poll_fn(move |context| receiver.poll_recv(context).map(|line| Some(Ok(Frame::data(line?)))));
+        http::Response::new(StreamBody::new(frames).boxed_unsync())
+    }
+
+    pub(super) fn queue_notifications(&mut self) {
+        let log = &self.cluster.api.log;
+        for (index, watch) in
+            self.watches.iter_mut().enumerate().filter(|(_, watch)| watch.lines.is_some() && !watch.is_queued)
+        {
+            watch.version += log[watch.version..].iter().take_while(|change| change.key.0 != watch.resource).count();
+            if watch.version < log.len() {
+                watch.is_queued = true;
+                self.queue.push((watch.stalled_until.max(Instant::now()), Event::Notify(index)));
+            }
+        }
+    }
+
+    pub(super) fn notify(&mut self, index: usize) {
+        let watch = &mut self.watches[index];
+        let change = &self.cluster.api.log[watch.version];
+        watch.lines.take_if(|lines| lines.send(change.line()).is_err());
+        (watch.version, watch.is_queued) = (watch.version + 1, false);
+        if self.trace.is_some() && watch.lines.is_some() && change.key.0 != "leases" {
+            let line = format!("   watch {index} sees {} {} {}", change.kind, change.key.0, change.key.2);
+            self.note(|| line);
+        }
+    }
+
+    pub(super) fn stall_watches(&mut self, resource: &str, until: Instant) {
+        self.watches
+            .iter_mut()
+            .filter(|watch| watch.resource == resource)
+            .for_each(|watch| watch.stalled_until = until);
+    }
+
+    pub(super) fn compact(&mut self) {
+        self.cluster.api.compacted = self.cluster.api.log.len();
+        self.watches.iter_mut().for_each(|watch| watch.lines = None);
+    }
+}
