@@ -4,13 +4,13 @@ SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 export PATH := $(shell . scripts/tools && echo "$$PATH")
 
-IMAGE := localhost/faultline:$(shell sed -n 's/^appVersion: //p' helm/Chart.yaml)
+LOCAL_IMAGE := localhost/faultline:$(shell sed -n 's/^appVersion: //p' helm/Chart.yaml)
 SANDBOX_SCRIPT := tests/sandbox/sandbox
 SHELL_SCRIPTS := .ci/run $(wildcard scripts/* tests/kernel/* tests/sandbox/*)
 # With its own storage, so that it changes nothing outside target/.
 BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/buildah/run --storage-driver vfs
 
-.PHONY: help demo up down test bench check generate binaries image root
+.PHONY: help demo up down test bench check generate binaries image push kind root
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -27,6 +27,7 @@ down: ## Stop the sandbox cluster
 	$(SANDBOX_SCRIPT) down
 
 test: root image ## Run every test
+	scripts/tools docker-registry
 	scripts/cargo-static test --workspace --no-run
 	scripts/cargo-static test --workspace --lib --bins
 	tests/kernel/conform relay
@@ -37,10 +38,12 @@ bench: root binaries ## Measure the relay
 	BACKEND=relay scripts/cargo-static bench --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/kernel/isolated']" --workspace --bench relay
 
 check: ## Check formatting, lints, the chart and generated files
-	scripts/tools cargo cargo-clippy cargo-fmt cc helm shellcheck
+	scripts/tools cargo cargo-clippy cargo-deny cargo-fmt cc helm shellcheck
 	cargo fmt --all --check
 	shellcheck --external-sources $(SHELL_SCRIPTS)
 	helm lint --strict helm
+	! grep -rw lookup helm/templates
+	cargo deny --locked check licenses
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	$(MAKE) binaries
 	rm -rf target/crds && mkdir target/crds && target/dist/faultline crds --output-dir target/crds
@@ -56,8 +59,15 @@ binaries: ## Build static binaries into target/dist
 image: binaries ## Write the image to target/image.tar
 	scripts/tools buildah
 	rm -rf target/buildah target/image.tar
-	$(BUILDAH) build --quiet --isolation chroot --pull-never --build-context binaries=target/dist --tag $(IMAGE) .
-	$(BUILDAH) push --quiet $(IMAGE) docker-archive:target/image.tar:$(IMAGE)
+	$(BUILDAH) build --quiet --isolation chroot --pull-never --build-context binaries=target/dist --tag $(LOCAL_IMAGE) .
+	$(BUILDAH) push --quiet $(LOCAL_IMAGE) docker-archive:target/image.tar:$(LOCAL_IMAGE)
+
+push: image ## Push the image to IMAGE, such as registry.example.com/faultline:0.1.0
+	$(if $(IMAGE),,$(error Name the image: make push IMAGE=registry.example.com/faultline:0.1.0))
+	$(BUILDAH) push --quiet --digestfile target/image.digest $(PUSH_FLAGS) $(LOCAL_IMAGE) docker://$(IMAGE)
+
+kind: ## Build with Docker, and install into the kind cluster named KIND, which is created if need be
+	scripts/kind "$(or $(KIND),kind)" $(LOCAL_IMAGE)
 
 root:
 	@((EUID == 0)) || { echo "The sandbox needs root to make namespaces and cgroups: run 'sudo -E env PATH=\"\$$PATH\" make $(MAKECMDGOALS)'." >&2; exit 1; }

@@ -314,6 +314,7 @@ spec:
                 properties:
                   cron:
                     description: Not supported.
+                    maxLength: 1024
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -324,6 +325,7 @@ spec:
                 properties:
                   annotationSelectors:
                     additionalProperties:
+                      maxLength: 4096
                       type: string
                     description: Annotations that the pod must have.
                     maxProperties: 64
@@ -362,6 +364,7 @@ spec:
                     type: array
                   fieldSelectors:
                     additionalProperties:
+                      maxLength: 253
                       type: string
                     description: Values that the pod's fields must have, such as spec.nodeName.
                     maxProperties: 16
@@ -371,6 +374,7 @@ spec:
                       rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
                   labelSelectors:
                     additionalProperties:
+                      maxLength: 63
                       type: string
                     description: Labels that the pod must have.
                     maxProperties: 64
@@ -384,6 +388,7 @@ spec:
                     type: array
                   nodeSelectors:
                     additionalProperties:
+                      maxLength: 63
                       type: string
                     description: The pod is on a node with these labels, or on one named in nodes.
                     maxProperties: 64
@@ -408,7 +413,9 @@ spec:
                   pods:
                     additionalProperties:
                       items:
+                        maxLength: 253
                         type: string
+                      maxItems: 10000
                       type: array
                     description: Pod names by namespace. With this, the selector's other fields have no effect.
                     maxProperties: 256
@@ -431,6 +438,7 @@ spec:
                     properties:
                       annotationSelectors:
                         additionalProperties:
+                          maxLength: 4096
                           type: string
                         description: Annotations that the pod must have.
                         maxProperties: 64
@@ -469,6 +477,7 @@ spec:
                         type: array
                       fieldSelectors:
                         additionalProperties:
+                          maxLength: 253
                           type: string
                         description: Values that the pod's fields must have, such as spec.nodeName.
                         maxProperties: 16
@@ -478,6 +487,7 @@ spec:
                           rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
                       labelSelectors:
                         additionalProperties:
+                          maxLength: 63
                           type: string
                         description: Labels that the pod must have.
                         maxProperties: 64
@@ -491,6 +501,7 @@ spec:
                         type: array
                       nodeSelectors:
                         additionalProperties:
+                          maxLength: 63
                           type: string
                         description: The pod is on a node with these labels, or on one named in nodes.
                         maxProperties: 64
@@ -515,7 +526,9 @@ spec:
                       pods:
                         additionalProperties:
                           items:
+                            maxLength: 253
                             type: string
+                          maxItems: 10000
                           type: array
                         description: Pod names by namespace. With this, the selector's other fields have no effect.
                         maxProperties: 256

@@ -95,11 +95,15 @@ spec:
                 x-kubernetes-validations:
                 - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                   rule: self == ''
+              respectDisruptionBudget:
+                description: Makes pod-kill evict, so that a PodDisruptionBudget can hold it back. It keeps trying until its duration ends.
+                type: boolean
               scheduler:
                 description: Not supported. Use a Schedule.
                 properties:
                   cron:
                     description: Not supported.
+                    maxLength: 1024
                     type: string
                 type: object
                 x-kubernetes-validations:
@@ -110,6 +114,7 @@ spec:
                 properties:
                   annotationSelectors:
                     additionalProperties:
+                      maxLength: 4096
                       type: string
                     description: Annotations that the pod must have.
                     maxProperties: 64
@@ -148,6 +153,7 @@ spec:
                     type: array
                   fieldSelectors:
                     additionalProperties:
+                      maxLength: 253
                       type: string
                     description: Values that the pod's fields must have, such as spec.nodeName.
                     maxProperties: 16
@@ -157,6 +163,7 @@ spec:
                       rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
                   labelSelectors:
                     additionalProperties:
+                      maxLength: 63
                       type: string
                     description: Labels that the pod must have.
                     maxProperties: 64
@@ -170,6 +177,7 @@ spec:
                     type: array
                   nodeSelectors:
                     additionalProperties:
+                      maxLength: 63
                       type: string
                     description: The pod is on a node with these labels, or on one named in nodes.
                     maxProperties: 64
@@ -194,7 +202,9 @@ spec:
                   pods:
                     additionalProperties:
                       items:
+                        maxLength: 253
                         type: string
+                      maxItems: 10000
                       type: array
                     description: Pod names by namespace. With this, the selector's other fields have no effect.
                     maxProperties: 256
@@ -213,6 +223,9 @@ spec:
             - fieldPath: .containerNames
               message: 'container-kill needs the names of the containers, such as containerNames: [app]'
               rule: self.action != 'container-kill' || has(self.containerNames) && size(self.containerNames) > 0
+            - fieldPath: .respectDisruptionBudget
+              message: 'only pod-kill can respect a disruption budget: use that action, or remove this field'
+              rule: self.action == 'pod-kill' || !has(self.respectDisruptionBudget) || !self.respectDisruptionBudget
             - fieldPath: .value
               message: mode fixed needs a value of at least 1, such as "2"
               rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
@@ -450,6 +463,9 @@ spec:
         - fieldPath: .spec.mode
           message: 'what an experiment aims at cannot change: delete it and create a new one'
           rule: '(self.spec.?mode.hasValue() && oldSelf.spec.?mode.hasValue() ? self.spec.mode == oldSelf.spec.mode : self.spec.?mode.orValue('''') == '''' && oldSelf.spec.?mode.orValue('''') == '''')'
+        - fieldPath: .spec.respectDisruptionBudget
+          message: 'what an experiment aims at cannot change: delete it and create a new one'
+          rule: '(self.spec.?respectDisruptionBudget.hasValue() && oldSelf.spec.?respectDisruptionBudget.hasValue() ? self.spec.respectDisruptionBudget == oldSelf.spec.respectDisruptionBudget : self.spec.?respectDisruptionBudget.orValue(false) == false && oldSelf.spec.?respectDisruptionBudget.orValue(false) == false)'
         - fieldPath: .spec.selector
           message: 'what an experiment aims at cannot change: delete it and create a new one'
           rule: '(self.spec.?selector.?annotationSelectors.hasValue() && oldSelf.spec.?selector.?annotationSelectors.hasValue() ? self.spec.selector.annotationSelectors == oldSelf.spec.selector.annotationSelectors : self.spec.?selector.?annotationSelectors.orValue({}) == {} && oldSelf.spec.?selector.?annotationSelectors.orValue({}) == {}) && (self.spec.?selector.?expressionSelectors.hasValue() && oldSelf.spec.?selector.?expressionSelectors.hasValue() ? self.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) == oldSelf.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) : self.spec.?selector.?expressionSelectors.orValue([]) == [] && oldSelf.spec.?selector.?expressionSelectors.orValue([]) == []) && (self.spec.?selector.?fieldSelectors.hasValue() && oldSelf.spec.?selector.?fieldSelectors.hasValue() ? self.spec.selector.fieldSelectors == oldSelf.spec.selector.fieldSelectors : self.spec.?selector.?fieldSelectors.orValue({}) == {} && oldSelf.spec.?selector.?fieldSelectors.orValue({}) == {}) && (self.spec.?selector.?labelSelectors.hasValue() && oldSelf.spec.?selector.?labelSelectors.hasValue() ? self.spec.selector.labelSelectors == oldSelf.spec.selector.labelSelectors : self.spec.?selector.?labelSelectors.orValue({}) == {} && oldSelf.spec.?selector.?labelSelectors.orValue({}) == {}) && (self.spec.?selector.?namespaces.hasValue() && oldSelf.spec.?selector.?namespaces.hasValue() ? self.spec.selector.namespaces == oldSelf.spec.selector.namespaces : self.spec.?selector.?namespaces.orValue([]) == [] && oldSelf.spec.?selector.?namespaces.orValue([]) == []) && (self.spec.?selector.?nodeSelectors.hasValue() && oldSelf.spec.?selector.?nodeSelectors.hasValue() ? self.spec.selector.nodeSelectors == oldSelf.spec.selector.nodeSelectors : self.spec.?selector.?nodeSelectors.orValue({}) == {} && oldSelf.spec.?selector.?nodeSelectors.orValue({}) == {}) && (self.spec.?selector.?nodes.hasValue() && oldSelf.spec.?selector.?nodes.hasValue() ? self.spec.selector.nodes == oldSelf.spec.selector.nodes : self.spec.?selector.?nodes.orValue([]) == [] && oldSelf.spec.?selector.?nodes.orValue([]) == []) && (self.spec.?selector.?podPhaseSelectors.hasValue() && oldSelf.spec.?selector.?podPhaseSelectors.hasValue() ? self.spec.selector.podPhaseSelectors == oldSelf.spec.selector.podPhaseSelectors : self.spec.?selector.?podPhaseSelectors.orValue([]) == [] && oldSelf.spec.?selector.?podPhaseSelectors.orValue([]) == []) && (self.spec.?selector.?pods.hasValue() && oldSelf.spec.?selector.?pods.hasValue() ? self.spec.selector.pods == oldSelf.spec.selector.pods : self.spec.?selector.?pods.orValue({}) == {} && oldSelf.spec.?selector.?pods.orValue({}) == {})'

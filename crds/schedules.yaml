@@ -53,14 +53,17 @@ spec:
             properties:
               awsChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               azureChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               blockChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               concurrencyPolicy:
@@ -72,10 +75,12 @@ spec:
                 type: string
               dnsChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               gcpChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               historyLimit:
@@ -86,18 +91,22 @@ spec:
                 type: integer
               httpChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               ioChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               jvmChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               kernelChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               networkChaos:
@@ -368,6 +377,7 @@ spec:
                     properties:
                       cron:
                         description: Not supported.
+                        maxLength: 1024
                         type: string
                     type: object
                     x-kubernetes-validations:
@@ -378,6 +388,7 @@ spec:
                     properties:
                       annotationSelectors:
                         additionalProperties:
+                          maxLength: 4096
                           type: string
                         description: Annotations that the pod must have.
                         maxProperties: 64
@@ -416,6 +427,7 @@ spec:
                         type: array
                       fieldSelectors:
                         additionalProperties:
+                          maxLength: 253
                           type: string
                         description: Values that the pod's fields must have, such as spec.nodeName.
                         maxProperties: 16
@@ -425,6 +437,7 @@ spec:
                           rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
                       labelSelectors:
                         additionalProperties:
+                          maxLength: 63
                           type: string
                         description: Labels that the pod must have.
                         maxProperties: 64
@@ -438,6 +451,7 @@ spec:
                         type: array
                       nodeSelectors:
                         additionalProperties:
+                          maxLength: 63
                           type: string
                         description: The pod is on a node with these labels, or on one named in nodes.
                         maxProperties: 64
@@ -462,7 +476,9 @@ spec:
                       pods:
                         additionalProperties:
                           items:
+                            maxLength: 253
                             type: string
+                          maxItems: 10000
                           type: array
                         description: Pod names by namespace. With this, the selector's other fields have no effect.
                         maxProperties: 256
@@ -485,6 +501,7 @@ spec:
                         properties:
                           annotationSelectors:
                             additionalProperties:
+                              maxLength: 4096
                               type: string
                             description: Annotations that the pod must have.
                             maxProperties: 64
@@ -523,6 +540,7 @@ spec:
                             type: array
                           fieldSelectors:
                             additionalProperties:
+                              maxLength: 253
                               type: string
                             description: Values that the pod's fields must have, such as spec.nodeName.
                             maxProperties: 16
@@ -532,6 +550,7 @@ spec:
                               rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
                           labelSelectors:
                             additionalProperties:
+                              maxLength: 63
                               type: string
                             description: Labels that the pod must have.
                             maxProperties: 64
@@ -545,6 +564,7 @@ spec:
                             type: array
                           nodeSelectors:
                             additionalProperties:
+                              maxLength: 63
                               type: string
                             description: The pod is on a node with these labels, or on one named in nodes.
                             maxProperties: 64
@@ -569,7 +589,9 @@ spec:
                           pods:
                             additionalProperties:
                               items:
+                                maxLength: 253
                                 type: string
+                              maxItems: 10000
                               type: array
                             description: Pod names by namespace. With this, the selector's other fields have no effect.
                             maxProperties: 256
@@ -633,6 +655,7 @@ spec:
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
               physicalmachineChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               podChaos:
@@ -684,11 +707,15 @@ spec:
                     x-kubernetes-validations:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
+                  respectDisruptionBudget:
+                    description: Makes pod-kill evict, so that a PodDisruptionBudget can hold it back. It keeps trying until its duration ends.
+                    type: boolean
                   scheduler:
                     description: Not supported. Use a Schedule.
                     properties:
                       cron:
                         description: Not supported.
+                        maxLength: 1024
                         type: string
                     type: object
                     x-kubernetes-validations:
@@ -699,6 +726,7 @@ spec:
                     properties:
                       annotationSelectors:
                         additionalProperties:
+                          maxLength: 4096
                           type: string
                         description: Annotations that the pod must have.
                         maxProperties: 64
@@ -737,6 +765,7 @@ spec:
                         type: array
                       fieldSelectors:
                         additionalProperties:
+                          maxLength: 253
                           type: string
                         description: Values that the pod's fields must have, such as spec.nodeName.
                         maxProperties: 16
@@ -746,6 +775,7 @@ spec:
                           rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
                       labelSelectors:
                         additionalProperties:
+                          maxLength: 63
                           type: string
                         description: Labels that the pod must have.
                         maxProperties: 64
@@ -759,6 +789,7 @@ spec:
                         type: array
                       nodeSelectors:
                         additionalProperties:
+                          maxLength: 63
                           type: string
                         description: The pod is on a node with these labels, or on one named in nodes.
                         maxProperties: 64
@@ -783,7 +814,9 @@ spec:
                       pods:
                         additionalProperties:
                           items:
+                            maxLength: 253
                             type: string
+                          maxItems: 10000
                           type: array
                         description: Pod names by namespace. With this, the selector's other fields have no effect.
                         maxProperties: 256
@@ -802,6 +835,9 @@ spec:
                 - fieldPath: .containerNames
                   message: 'container-kill needs the names of the containers, such as containerNames: [app]'
                   rule: self.action != 'container-kill' || has(self.containerNames) && size(self.containerNames) > 0
+                - fieldPath: .respectDisruptionBudget
+                  message: 'only pod-kill can respect a disruption budget: use that action, or remove this field'
+                  rule: self.action == 'pod-kill' || !has(self.respectDisruptionBudget) || !self.respectDisruptionBudget
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
                   rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
@@ -828,6 +864,7 @@ spec:
                 type: integer
               stressChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               suspend:
@@ -835,6 +872,7 @@ spec:
                 type: boolean
               timeChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               timeZone:
@@ -853,6 +891,7 @@ spec:
                 type: string
               workflow:
                 description: Not supported. What Chaos Mesh stored here is kept.
+                maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             required:

@@ -4,5 +4,5 @@ description: Chaos engineering for Kubernetes, where no fault outlives its exper
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# The CRDs' rules use CEL's optional fields, and rely on validation ratcheting.
+# Tenancy rests on ValidatingAdmissionPolicy, and the CRDs on validation ratcheting.
 kubeVersion: ">=1.30.0-0"

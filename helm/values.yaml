@@ -3,6 +3,8 @@ image:
   repository: localhost/faultline
   # The default is the chart's appVersion.
   tag: ""
+  # Such as sha256:…, to pin the image.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -13,11 +15,51 @@ timezone: UTC
 # error, warn, info, debug or trace
 logLevel: info
 
+# An experiment over one of these limits injects nothing, and says which.
+safety:
+  protectedNamespaces: []
+  # Such as 30m. Lasting faults then need a duration.
+  maxDuration: ""
+  maxTargets: 2000
+  # Of the pods that spec.selector matches, rounded up.
+  maxTargetPercent: 100
+  allowFollowPods: true
+
+# These three have Chaos Mesh's names. With false, Faultline serves targetNamespace alone.
+clusterScoped: true
+controllerManager:
+  # The default is the release's namespace.
+  targetNamespace: ""
+  # Choose pods only in namespaces annotated chaos-mesh.org/inject=enabled.
+  enableFilterNamespace: false
+
+# Do nothing while a pod that is labelled as Chaos Mesh's controller runs.
+standByForChaosMesh: true
+
+# Secrets with ca.crt, tls.crt and tls.key, in place of the certificates that Faultline makes and rotates.
+tls:
+  # For client use, with the DNS name controller.faultline.
+  controllerSecret: ""
+  # For server use, with the DNS name chaos-daemon.faultline.
+  daemonSecret: ""
+
+networkPolicy:
+  enabled: false
+  # The peers that may read the metrics. Empty for any.
+  metricsFrom: []
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+
 controller:
   # One acts at a time, and the others stand by.
   replicas: 2
   resources:
     requests: {cpu: 25m, memory: 64Mi}
+  priorityClassName: ""
+  podAnnotations: {}
+  affinity: {}
   nodeSelector: {}
   tolerations: []
 
@@ -29,6 +71,9 @@ daemon:
   # A CPU limit would add to the relay's delays, and a memory limit must leave room for relayMemory.
   resources:
     requests: {cpu: 10m, memory: 16Mi}
+  priorityClassName: ""
+  podAnnotations: {}
+  affinity: {}
   nodeSelector: {}
   tolerations:
     - operator: Exists

@@ -10,8 +10,9 @@ use crate::{
         network_chaos::NetworkChaos,
         pod_chaos::PodChaos,
         schema,
+        selector::Group,
     },
-    faults::Fault,
+    faults::{Fault, SOURCE},
 };
 
 pub static KINDS: [Kind; 2] = [Kind::of::<PodChaos>(), Kind::of::<NetworkChaos>()];
@@ -29,6 +30,13 @@ pub struct Kind {
 pub struct Spec {
     pub common: Common,
     pub fault: Box<dyn Fault>,
+}
+
+impl Spec {
+    /// Each with its `selectorKey`.
+    pub fn groups(&self) -> impl Iterator<Item = (&'static str, &Group)> {
+        [(SOURCE, &self.common.group)].into_iter().chain(self.fault.second_group())
+    }
 }
 
 impl Kind {

@@ -13,6 +13,7 @@ mod faults;
 mod hash;
 mod kinds;
 mod nodes;
+mod safety;
 #[cfg(test)]
 #[path = "../tests/simulation/mod.rs"]
 mod simulation;

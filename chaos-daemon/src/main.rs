@@ -8,6 +8,7 @@ mod clock;
 mod faults;
 mod kernel;
 mod service;
+mod tls;
 
 use std::{net::TcpListener, path::PathBuf};
 
@@ -47,8 +48,6 @@ fn main() -> anyhow::Result<()> {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
 
-    let tls = service::tls(&options.tls_dir)?;
-
     // Before listening, so that a daemon that answers has already swept.
     let host = faults::Host::prepare(&options.network);
     let listener = TcpListener::bind(("::", options.port))
@@ -58,7 +57,7 @@ fn main() -> anyhow::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(service::serve(
         options.node,
         listener,
-        tls,
+        &options.tls_dir,
         faultline_ledger::Ledger::new(host, fastrand::u64(1..)),
     ))
 }

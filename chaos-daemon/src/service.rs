@@ -1,11 +1,11 @@
-//! The gRPC server, which talks only to clients that the CA signed for client use.
+//! The gRPC server.
 
 use std::{net::TcpListener, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use faultline_ledger::Ledger;
 use faultline_proto::{
-    MAX_MESSAGE_BYTES, SyncReply, SyncRequest,
+    CONTROLLER_NAME, MAX_MESSAGE_BYTES, SyncReply, SyncRequest,
     daemon_server::{Daemon, DaemonServer},
 };
 use parking_lot::Mutex;
@@ -13,16 +13,12 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     task::spawn_blocking,
 };
-use tonic::{
-    Request, Response, Status,
-    transport::{Certificate, Identity, Server, ServerTlsConfig, server::TcpIncoming},
-};
+use tonic::{Request, Response, Status, transport::server::TcpIncoming};
 
-use crate::{clock, faults::Host};
+use crate::{clock, faults::Host, tls};
 
 /// The kernel ends a fault on time. This is only how soon its resources are released.
 const REAP_INTERVAL: Duration = Duration::from_millis(500);
-const PEER_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Service {
     node: String,
@@ -32,6 +28,9 @@ struct Service {
 #[tonic::async_trait]
 impl Daemon for Service {
     async fn sync(&self, request: Request<SyncRequest>) -> Result<Response<SyncReply>, Status> {
+        if !tls::is_from_controller(&request) {
+            return Err(Status::permission_denied(format!("the certificate is not for {CONTROLLER_NAME}")));
+        }
         let request = request.into_inner();
         if request.node != self.node {
             let message = format!("this daemon is on node {}, not {}", self.node, request.node);
@@ -46,45 +45,38 @@ impl Daemon for Service {
     }
 }
 
-pub fn tls(folder: &Path) -> anyhow::Result<ServerTlsConfig> {
-    let read = |name| {
-        let path = folder.join(name);
-        std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
-    };
-    Ok(ServerTlsConfig::new()
-        .identity(Identity::from_pem(read("tls.crt")?, read("tls.key")?))
-        .client_ca_root(Certificate::from_pem(read("ca.crt")?))
-        .timeout(PEER_TIMEOUT))
-}
-
 /// Serves until SIGTERM or SIGINT, then recovers every fault.
-pub async fn serve(
-    node: String,
-    listener: TcpListener,
-    tls: ServerTlsConfig,
-    ledger: Ledger<Host>,
-) -> anyhow::Result<()> {
+pub async fn serve(node: String, listener: TcpListener, tls_dir: &Path, ledger: Ledger<Host>) -> anyhow::Result<()> {
     let ledger = Arc::new(Mutex::new(ledger));
     let service =
         DaemonServer::new(Service { node, ledger: ledger.clone() }).max_decoding_message_size(MAX_MESSAGE_BYTES);
     listener.set_nonblocking(true)?;
     tracing::info!(address = %listener.local_addr()?, "listening");
-    let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
-    let server = Server::builder()
-        .tls_config(tls)
-        .context("cannot use the certificates")?
-        .http2_keepalive_interval(Some(PEER_TIMEOUT))
-        .serve_with_incoming(service, incoming);
 
     let mut terminate = signal(SignalKind::terminate())?;
     let result = tokio::select! {
-        result = server => result.context("the server stopped"),
+        result = accept(&listener, service, tls_dir) => result,
         result = reap(&ledger) => result,
         _ = terminate.recv() => Ok(()),
         _ = tokio::signal::ctrl_c() => Ok(()),
     };
     ledger.lock().close();
     result
+}
+
+/// New certificates apply to new connections, and those that are open go on.
+async fn accept(listener: &TcpListener, service: DaemonServer<Service>, tls_dir: &Path) -> anyhow::Result<()> {
+    let mut files = tls::Files::read(tls_dir)?;
+    loop {
+        let incoming =
+            TcpIncoming::from(tokio::net::TcpListener::from_std(listener.try_clone()?)?).with_nodelay(Some(true));
+        let server = files.server()?;
+        files = tokio::select! {
+            result = server.serve_with_incoming(service.clone(), incoming) => return result.context("the server stopped"),
+            renewed = files.renewed(tls_dir) => renewed,
+        };
+        tracing::info!("took up new certificates");
+    }
 }
 
 async fn reap(ledger: &Arc<Mutex<Ledger<Host>>>) -> anyhow::Result<()> {

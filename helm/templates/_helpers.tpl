@@ -1,5 +1,6 @@
 {{- define "faultline.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $digest := ternary "" (print "@" .Values.image.digest) (empty .Values.image.digest) -}}
+image: {{ printf "%s:%s%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) $digest | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -14,19 +15,41 @@ app.kubernetes.io/component: {{ . }}
 {{- $values := index . 1 -}}
 nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") $values.nodeSelector | toJson }}
 tolerations: {{ toJson $values.tolerations }}
+affinity: {{ toJson $values.affinity }}
+priorityClassName: {{ quote $values.priorityClassName }}
 imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
 enableServiceLinks: false
 {{- end }}
 
-{{/* Takes the name of an admission policy. */}}
-{{- define "faultline.binding" -}}
+{{/* Begins an admission policy, after its binding. Takes its name, and whether it outlasts the release. */}}
+{{- define "faultline.policy" -}}
+{{- $name := first . }}
+{{- range $kind := list "ValidatingAdmissionPolicyBinding" "ValidatingAdmissionPolicy" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
+kind: {{ $kind }}
 metadata:
-  name: {{ . }}
+  name: {{ $name }}
   labels: {{- include "faultline.labels" "admission" | nindent 4 }}
+  {{- if last $ }}
+  annotations: {helm.sh/resource-policy: keep, argocd.argoproj.io/sync-options: "Prune=false,Delete=false"}
+  {{- end }}
 spec:
-  policyName: {{ . }}
+  {{- if hasSuffix "Binding" $kind }}
+  policyName: {{ $name }}
   validationActions: [Deny]
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The one namespace that Faultline serves, or nothing if it serves them all. */}}
+{{- define "faultline.targetNamespace" -}}
+{{- if not .Values.clusterScoped }}{{ .Values.controllerManager.targetNamespace | default .Release.Namespace }}{{ end }}
+{{- end }}
+
+{{/* The resource name of each of our kinds, as a JSON list. */}}
+{{- define "faultline.plurals" -}}
+{{- $plurals := list }}
+{{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}{{ $plurals = append $plurals (base $path | trimSuffix ".yaml") }}{{ end }}
+{{- toJson $plurals }}
 {{- end }}

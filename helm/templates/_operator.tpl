@@ -2,12 +2,20 @@
 {{- define "faultline.operator" -}}
 {{- $subcommand := index . 1 -}}
 {{- with first . -}}
+{{- if and .Values.clusterScoped .Values.controllerManager.targetNamespace }}
+{{- fail "controllerManager.targetNamespace limits nothing by itself: also set clusterScoped=false, or remove it." }}
+{{- end -}}
 {{ include "faultline.placement" (list . .Values.controller) }}
 serviceAccountName: faultline-controller
 securityContext:
   runAsNonRoot: true
   runAsUser: 65532
   seccompProfile: {type: RuntimeDefault}
+{{- with .Values.tls.controllerSecret }}
+volumes:
+  - name: tls
+    secret: {secretName: {{ quote . }}}
+{{- end }}
 containers:
   - name: {{ $subcommand }}
     {{- include "faultline.image" . | nindent 4 }}
@@ -16,6 +24,31 @@ containers:
       - {{ printf "--lease=%s" .Values.lease | quote }}
       - {{ printf "--time-zone=%s" .Values.timezone | quote }}
       - --log-level={{ .Values.logLevel }}
+      {{- with include "faultline.targetNamespace" . }}
+      - --target-namespace={{ . }}
+      {{- end }}
+      {{- if .Values.controllerManager.enableFilterNamespace }}
+      - --filter-namespaces
+      {{- end }}
+      {{- range .Values.safety.protectedNamespaces }}
+      - --protected-namespace={{ . }}
+      {{- end }}
+      {{- with .Values.safety.maxDuration }}
+      - --max-duration={{ . }}
+      {{- end }}
+      - --max-targets={{ .Values.safety.maxTargets }}
+      - --max-target-percent={{ .Values.safety.maxTargetPercent }}
+      {{- if not .Values.safety.allowFollowPods }}
+      - --forbid-follow-pods
+      {{- end }}
+      {{- if not .Values.standByForChaosMesh }}
+      - --ignore-chaos-mesh
+      {{- end }}
+      {{- if .Values.tls.controllerSecret }}
+      - --tls-dir=/etc/faultline/tls
+    volumeMounts:
+      - {name: tls, mountPath: /etc/faultline/tls, readOnly: true}
+      {{- end }}
     env:
       - name: POD_NAMESPACE
         valueFrom: {fieldRef: {fieldPath: metadata.namespace}}

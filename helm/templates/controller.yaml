@@ -11,6 +11,7 @@ spec:
   template:
     metadata:
       labels: {{- include "faultline.labels" "controller" | nindent 8 }}
+      annotations: {{ toJson .Values.controller.podAnnotations }}
     spec:
       topologySpreadConstraints:
         - maxSkew: 1

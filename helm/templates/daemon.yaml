@@ -7,9 +7,12 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "faultline.labels" "daemon" | nindent 6 }}
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
   template:
     metadata:
       labels: {{- include "faultline.labels" "daemon" | nindent 8 }}
+      annotations: {{ toJson .Values.daemon.podAnnotations }}
     spec:
       {{- include "faultline.placement" (list . .Values.daemon) | nindent 6 }}
       automountServiceAccountToken: false
@@ -43,7 +46,7 @@ spec:
       volumes:
         - name: tls
           secret:
-            secretName: faultline-daemon-tls
+            secretName: {{ .Values.tls.daemonSecret | default "faultline-daemon-tls" | quote }}
             defaultMode: 0400
             # Naming the keys makes the kubelet wait until the controller has written them.
             items:

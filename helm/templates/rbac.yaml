@@ -1,9 +1,28 @@
-{{- $experiments := list }}
+{{- $plurals := include "faultline.plurals" . | fromJsonArray }}
 {{- $statuses := list }}
-{{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}
-  {{- $plural := base $path | trimSuffix ".yaml" }}
-  {{- $statuses = append $statuses (printf "%s/status" $plural) }}
-  {{- if ne $plural "schedules" }}{{ $experiments = append $experiments $plural }}{{ end }}
+{{- range $plurals }}{{ $statuses = append $statuses (print . "/status") }}{{ end }}
+{{- $only := include "faultline.targetNamespace" . }}
+
+{{- /* Begins a role, after its binding. Takes the root context, its name, and its namespace or none. */}}
+{{- define "faultline.role" }}
+{{- $namespace := last . }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+{{- range $suffix := list "Binding" "" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}{{ $suffix }}
+metadata:
+  name: {{ index $ 1 }}
+  {{- if $namespace }}
+  namespace: {{ quote $namespace }}
+  {{- end }}
+  labels: {{- include "faultline.labels" "controller" | nindent 4 }}
+{{- if $suffix }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ index $ 1 }}}
+subjects:
+  - {kind: ServiceAccount, name: faultline-controller, namespace: {{ quote (first $).Release.Namespace }}}
+{{- end }}
+{{- end }}
 {{- end }}
 apiVersion: v1
 kind: ServiceAccount
@@ -11,27 +30,23 @@ metadata:
   name: faultline-controller
   namespace: {{ .Release.Namespace }}
   labels: {{- include "faultline.labels" "controller" | nindent 4 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: faultline-controller
-  labels: {{- include "faultline.labels" "controller" | nindent 4 }}
+
+{{- include "faultline.role" (list . "faultline-controller-targets" $only) }}
 rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, patch, delete]
   - apiGroups: [""]
-    resources: [nodes, services]
+    resources: [pods/eviction, events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [services]
     verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
   - apiGroups: [chaos-mesh.org]
-    resources: {{ toJson $experiments }}
+    resources: {{ without $plurals "schedules" | toJson }}
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [chaos-mesh.org]
     resources: [schedules]
@@ -43,41 +58,37 @@ rules:
   - apiGroups: [chaos-mesh.org]
     resources: [schedules/finalizers]
     verbs: [update]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: faultline-controller
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "faultline.labels" "controller" | nindent 4 }}
+
+{{- include "faultline.role" (list . "faultline-controller-cluster" "") }}
 rules:
+  - apiGroups: [""]
+    resources: [nodes{{ if .Values.controllerManager.enableFilterNamespace }}, namespaces{{ end }}]
+    verbs: [list, watch]
+
+{{- include "faultline.role" (list . "faultline-controller" .Release.Namespace) }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [faultline-halt]
+    verbs: [list, watch]
+  {{- if not .Values.tls.controllerSecret }}
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [faultline-ca, faultline-daemon-tls]
     verbs: [get, update]
+  {{- end }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [faultline]
     verbs: [get, list, watch, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
   # For the pre-delete Job, which stops the controller and takes its place.
   - apiGroups: [apps]
     resources: [deployments/scale]
     resourceNames: [faultline-controller]
     verbs: [patch]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [create]
-{{- range list "ClusterRole" "Role" }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ . }}Binding
-metadata:
-  name: faultline-controller
-  {{- if eq . "Role" }}
-  namespace: {{ $.Release.Namespace }}
-  {{- end }}
-  labels: {{- include "faultline.labels" "controller" | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: faultline-controller}
-subjects:
-  - {kind: ServiceAccount, name: faultline-controller, namespace: {{ $.Release.Namespace | quote }}}
-{{- end }}

@@ -52,6 +52,7 @@ pub struct Life {
 #[allow(dead_code, reason = "only its schema is used")]
 struct Scheduler {
     /// Not supported.
+    #[schemars(length(max = 1024))]
     cron: Option<String>,
 }
 

@@ -28,6 +28,9 @@ pub const PAUSED_BY_SCHEDULE: &str = "faultline/paused-by-schedule";
 /// `"forced"` lets a deletion finish without waiting for recovery.
 pub const CLEAN_FINALIZER: &str = "chaos-mesh.chaos-mesh.org/cleanFinalizer";
 
+/// While a ConfigMap of this name is in Faultline's namespace, nothing is in force.
+pub const HALT: &str = "faultline-halt";
+
 pub fn resource(kind: &str, plural: &str) -> ApiResource {
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, kind), plural)
 }

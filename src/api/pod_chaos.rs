@@ -7,6 +7,8 @@ use super::{Invalid, ensure, experiment::KindSpec, schema::rule_on};
 
 const CONTAINERS_ADVICE: &str = "container-kill needs the names of the containers, such as containerNames: [app]";
 
+const BUDGET_ADVICE: &str = "only pod-kill can respect a disruption budget: use that action, or remove this field";
+
 /// Kills pods or containers, or keeps pods from running.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -14,6 +16,10 @@ const CONTAINERS_ADVICE: &str = "container-kill needs the names of the container
     "containerNames",
     "self.action != 'container-kill' || has(self.containerNames) && size(self.containerNames) > 0",
     CONTAINERS_ADVICE,
+), rule_on(
+    "respectDisruptionBudget",
+    "self.action == 'pod-kill' || !has(self.respectDisruptionBudget) || !self.respectDisruptionBudget",
+    BUDGET_ADVICE,
 )]))]
 pub struct PodChaos {
     /// pod-kill deletes the pod, container-kill sends SIGKILL to a container, and pod-failure keeps every container from running.
@@ -25,6 +31,9 @@ pub struct PodChaos {
     /// The seconds that pod-kill gives a pod to stop. The default is 0.
     #[serde(default)]
     pub grace_period: u32,
+    /// Makes pod-kill evict, so that a PodDisruptionBudget can hold it back. It keeps trying until its duration ends.
+    #[serde(default)]
+    pub respect_disruption_budget: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -42,6 +51,11 @@ impl KindSpec for PodChaos {
     const ONE_SHOTS: &[&str] = &["pod-kill", "container-kill"];
 
     fn validate(&self) -> Result<(), Invalid> {
+        ensure(
+            self.action == Action::PodKill || !self.respect_disruption_budget,
+            "respectDisruptionBudget",
+            BUDGET_ADVICE,
+        )?;
         ensure(
             self.action != Action::ContainerKill || !self.container_names.is_empty(),
             "containerNames",

@@ -221,6 +221,7 @@ pub fn crd() -> Value {
     for field in ABSENT_TEMPLATES {
         let mut kept = schema::anything(&mut SchemaGenerator::default());
         kept.insert("description".into(), "Not supported. What Chaos Mesh stored here is kept.".into());
+        kept.insert("maxProperties".into(), 64.into());
         spec["properties"][field] = kept.into();
     }
     let columns = [

@@ -23,6 +23,10 @@ pub fn rule_on(field: &str, holds: impl Into<String>, advice: &str) -> Value {
     json!({"rule": holds.into(), "message": advice, "fieldPath": format!(".{field}")})
 }
 
+pub fn text(longest: usize) -> Value {
+    json!({"type": "string", "maxLength": longest})
+}
+
 /// An object that is stored whole, whatever it holds.
 pub fn anything(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
@@ -182,4 +186,33 @@ pub fn crd(kind: &str, plural: &str, spec: &Value, status: &Value, rules: &[Valu
             }],
         },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::schedule;
+
+    fn assert_bounded(path: &str, schema: &Value) {
+        let is_bounded = match schema["type"].as_str() {
+            Some("string") | None => schema.get("maxLength").or(schema.get("enum")).is_some(),
+            Some("array") => schema.get("maxItems").is_some(),
+            Some("object") => schema.get("properties").or(schema.get("maxProperties")).is_some(),
+            _ => true,
+        };
+        assert!(is_bounded, "{path} has no size limit");
+        let inner = ["items", "additionalProperties"].into_iter().filter_map(|key| Some((key, schema.get(key)?)));
+        for (field, schema) in properties(schema).map(|(field, schema)| (field.as_str(), schema)).chain(inner) {
+            assert_bounded(&format!("{path}.{field}"), schema);
+        }
+    }
+
+    #[test]
+    fn every_field_has_a_size_limit() {
+        // A Schedule holds the spec of every kind.
+        assert_bounded(
+            "spec",
+            &schedule::crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"],
+        );
+    }
 }

@@ -6,7 +6,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Invalid, ensure, schema::rule, values::Count};
+use super::{
+    Invalid, ensure,
+    schema::{rule, text},
+    values::Count,
+};
 
 const FIELDS: [&str; 9] = [
     "metadata.name",
@@ -61,16 +65,16 @@ pub struct Selector {
     #[schemars(length(max = 256), inner(length(max = 63)))]
     pub namespaces: Vec<String>,
     /// Labels that the pod must have.
-    #[schemars(extend("maxProperties" = 64))]
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(63)))]
     pub label_selectors: BTreeMap<String, String>,
     /// Requirements on the pod's labels.
     #[schemars(length(max = 64))]
     pub expression_selectors: Vec<Requirement>,
     /// Annotations that the pod must have.
-    #[schemars(extend("maxProperties" = 64))]
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
     pub annotation_selectors: BTreeMap<String, String>,
     /// Values that the pod's fields must have, such as spec.nodeName.
-    #[schemars(extend("maxProperties" = 16, "x-kubernetes-validations" = [
+    #[schemars(extend("maxProperties" = 16, "additionalProperties" = text(253), "x-kubernetes-validations" = [
         rule(format!("self.all(field, field in {FIELDS:?})"), &field_advice())
     ]))]
     pub field_selectors: BTreeMap<String, String>,
@@ -83,10 +87,10 @@ pub struct Selector {
     #[schemars(length(max = 2000), inner(length(max = 253)))]
     pub nodes: Vec<String>,
     /// The pod is on a node with these labels, or on one named in nodes.
-    #[schemars(extend("maxProperties" = 64))]
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(63)))]
     pub node_selectors: BTreeMap<String, String>,
     /// Pod names by namespace. With this, the selector's other fields have no effect.
-    #[schemars(extend("maxProperties" = 256))]
+    #[schemars(extend("maxProperties" = 256, "additionalProperties" = {"type": "array", "maxItems": 10_000, "items": text(253)}))]
     pub pods: BTreeMap<String, Vec<String>>,
 }
 

@@ -21,6 +21,7 @@ use crate::{
         certificates::{self, Source},
         dialer::Grpc,
     },
+    safety::Safety,
 };
 
 #[derive(clap::Args)]
@@ -46,6 +47,11 @@ pub struct Options {
     /// The time zone of Schedules that name none
     #[arg(long, default_value = "UTC", value_parser = timetable::zone)]
     time_zone: Tz,
+    #[command(flatten)]
+    safety: Safety,
+    /// Do not stand by for a pod that is labelled as Chaos Mesh's controller
+    #[arg(long)]
+    ignore_chaos_mesh: bool,
     /// error, warn, info, debug or trace
     #[arg(long, default_value = "info")]
     log_level: tracing::Level,
@@ -104,14 +110,24 @@ pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
 }
 
 async fn start(options: Options, term: Term, uninstalling: bool) -> anyhow::Result<Arc<controllers::Context>> {
-    let Options { namespace, daemon_port, lease, time_zone, tls_dir, .. } = options;
+    let Options { namespace, daemon_port, lease, time_zone, tls_dir, safety, ignore_chaos_mesh, .. } = options;
     let client = term.guard(cluster::connect().await?);
     let source =
         tls_dir.map_or_else(|| Source::Secrets(Api::namespaced(client.clone(), &namespace).into()), Source::Folder);
     let dialer = Box::new(Grpc(certificates::maintain(source).await));
     let nodes = nodes::Settings { namespace, port: daemon_port, dialer, lease };
-    let context =
-        controllers::start(client, term, controllers::Settings { nodes, default_zone: time_zone, uninstalling }).await;
+    let context = controllers::start(
+        client,
+        term,
+        controllers::Settings {
+            nodes,
+            default_zone: time_zone,
+            safety,
+            ignores_chaos_mesh: ignore_chaos_mesh,
+            uninstalling,
+        },
+    )
+    .await;
     tracing::info!("every cache has synced");
     Ok(context)
 }

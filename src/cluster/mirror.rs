@@ -45,7 +45,7 @@ where
 ///
 /// `changed` gets the old and the new value of each that differs, with the view unlocked.
 pub async fn start<K, T>(
-    api: Api<K>,
+    (api, config): (Api<K>, Config),
     view: Arc<RwLock<View>>,
     store: impl Fn(&mut View) -> &mut Store<T> + Send + 'static,
     reduce: fn(K) -> T,
@@ -57,7 +57,7 @@ pub async fn start<K, T>(
     let (listed, first_listing) = oneshot::channel();
     let mut listed = Some(listed);
     ambient::spawn(async move {
-        let mut events = pin!(watch(api, Config::default()));
+        let mut events = pin!(watch(api, config));
         while let Some(event) = events.next().await {
             match event {
                 Event::Init => store(&mut view.write()).begin_listing(),

@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 
 use super::pod_failure::{self, Undo};
-use crate::hash;
+use crate::{hash, safety::PROTECTED};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
@@ -75,6 +75,16 @@ impl Pod {
     pub fn component(&self) -> Option<&str> {
         let is_ours = self.labels.get("app.kubernetes.io/name") == Some("faultline");
         self.labels.get("app.kubernetes.io/component").filter(|_| is_ours)
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.has_annotation(PROTECTED, "true")
+    }
+
+    pub fn is_chaos_mesh_controller(&self) -> bool {
+        self.labels.get("app.kubernetes.io/name") == Some("chaos-mesh")
+            && self.labels.get("app.kubernetes.io/component") == Some("controller-manager")
+            && &*self.phase == "Running"
     }
 
     pub fn has_annotation(&self, key: &str, value: &str) -> bool {

@@ -3,8 +3,9 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, Client,
-    api::{DeleteParams, Patch, PatchParams, Preconditions},
+    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
 };
+use serde_json::{Value, json};
 
 use super::{Error, pod_failure, request};
 use crate::faults::PodAction;
@@ -40,7 +41,8 @@ pub enum Outcome {
 pub async fn perform(client: &Client, experiment_uid: &str, order: &PodOrder) -> Outcome {
     let api = Api::<Pod>::namespaced(client.clone(), &order.namespace);
     let result = match order.action {
-        PodAction::Delete { grace_seconds } => delete(&api, order, grace_seconds).await,
+        PodAction::Delete { grace_seconds, evict: false } => delete(&api, order, grace_seconds).await,
+        PodAction::Delete { grace_seconds, evict: true } => evict(&api, order, grace_seconds).await,
         PodAction::Fail => edit(&api, order, |pod| pod_failure::fail(pod, experiment_uid)).await,
         PodAction::Restore => restore(&api, order, experiment_uid).await,
     };
@@ -60,17 +62,34 @@ async fn delete(api: &Api<Pod>, order: &PodOrder, grace_seconds: u32) -> Result<
     }
 }
 
+async fn evict(api: &Api<Pod>, order: &PodOrder, grace_seconds: u32) -> Result<Outcome, Error> {
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": order.name},
+        "deleteOptions": {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": order.uid}},
+    });
+    let evicted =
+        request(api.create_subresource::<_, Value>("eviction", &order.name, &PostParams::default(), &eviction)).await;
+    let Err(error) = evicted else { return Ok(Outcome::Done) };
+    // A budget is consulted before the UID is, and a conflict may be over either.
+    if error.refusal().is_some() && request(api.get(&order.name)).await?.metadata.uid.as_ref() != Some(&order.uid) {
+        return Ok(Outcome::Gone);
+    }
+    let Error::Refused(status) = &error else { return Err(error) };
+    match status.details.iter().flat_map(|details| &details.causes).find(|cause| cause.reason == "DisruptionBudget") {
+        Some(cause) => Ok(Outcome::Failed { error: format!("not evicted: {}", cause.message), may_have_acted: false }),
+        None => Err(error),
+    }
+}
+
 /// A swap that timed out, or that a deposed leader sent, may not have landed yet.
 async fn restore(api: &Api<Pod>, order: &PodOrder, holder: &str) -> Result<Outcome, Error> {
     edit(api, order, |pod| pod_failure::restore(pod, holder).or_else(|| Some(pod_failure::fence(pod)))).await?;
     edit(api, order, pod_failure::remove_fence).await
 }
 
-async fn edit(
-    api: &Api<Pod>,
-    order: &PodOrder,
-    patch_for: impl Fn(&Pod) -> Option<serde_json::Value>,
-) -> Result<Outcome, Error> {
+async fn edit(api: &Api<Pod>, order: &PodOrder, patch_for: impl Fn(&Pod) -> Option<Value>) -> Result<Outcome, Error> {
     let mut attempt = 1;
     loop {
         let pod = request(api.get(&order.name)).await?;
@@ -85,7 +104,7 @@ async fn edit(
     }
 }
 
-async fn apply(api: &Api<Pod>, order: &PodOrder, patch: &Patch<serde_json::Value>) -> Result<Outcome, Error> {
+async fn apply(api: &Api<Pod>, order: &PodOrder, patch: &Patch<Value>) -> Result<Outcome, Error> {
     // A placeholder that a webhook had rewritten would pass for a true image, and never be restored.
     let rehearsal = PatchParams::default().dry_run();
     if order.action == PodAction::Fail

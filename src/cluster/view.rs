@@ -1,6 +1,10 @@
 //! All that the controllers know of the cluster.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use kube::api::DynamicObject;
 
@@ -15,6 +19,14 @@ pub struct View {
     pub pods: Store<Arc<Pod>>,
     /// Under the empty namespace.
     pub nodes: Store<Labels>,
+    /// Whether each namespace has opted in, under the empty one. Empty unless the filter is on.
+    pub opted_in: Store<bool>,
+    /// Faultline's own, which `pods` may not cover.
+    pub daemons: Store<Pod>,
+    /// The reason of the emergency stop, if there is one.
+    pub halts: Store<String>,
+    /// Chaos Mesh's running controllers, as namespace/name.
+    pub rivals: BTreeSet<String>,
     pub services: Store<Service>,
     pub slices: Store<Slice>,
     /// Our own resources by kind, unparsed, so that one unreadable object cannot fail a list.

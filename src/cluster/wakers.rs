@@ -12,6 +12,8 @@ pub enum Change<'a> {
     /// Its state before or after.
     Pod(&'a Pod),
     Nodes,
+    /// One has opted in or out.
+    Namespaces,
     /// In this namespace.
     Services(&'a str),
     /// A daemon came or went, or started or stopped answering.
@@ -45,6 +47,10 @@ impl Wakers {
         if let Some((notify, _)) = self.0.lock().get(uid) {
             notify.notify_one();
         }
+    }
+
+    pub fn wake_all(&self) {
+        self.0.lock().values().for_each(|(notify, _)| notify.notify_one());
     }
 
     pub fn announce(&self, change: Change) {

@@ -3,37 +3,32 @@
 mod experiment;
 mod orphans;
 mod schedule;
+mod watches;
 
 use std::{future::Future, sync::Arc};
 
 use chrono_tz::Tz;
-use k8s_openapi::api::{
-    core::v1::{Node, Pod, Service},
-    discovery::v1::EndpointSlice,
-};
 use kube::{
     Api, Client,
-    api::{ApiResource, DynamicObject, PartialObjectMeta},
+    api::{ApiResource, DynamicObject},
+    runtime::watcher::Config,
 };
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
 use crate::{
     ambient, api,
-    cluster::{
-        mirror,
-        object::Tracked,
-        term::Term,
-        view::View,
-        wakers::{Change, Wakers},
-    },
+    cluster::{mirror, object::Tracked, term::Term, view::View, wakers::Wakers},
     kinds::KINDS,
     nodes::{self, Nodes},
+    safety::Safety,
 };
 
 pub struct Settings {
     pub nodes: nodes::Settings,
     pub default_zone: Tz,
+    pub safety: Safety,
+    pub ignores_chaos_mesh: bool,
     /// Recover everything, and start nothing.
     pub uninstalling: bool,
 }
@@ -43,6 +38,8 @@ pub struct Context {
     /// Faultline's own.
     namespace: String,
     default_zone: Tz,
+    safety: Safety,
+    ignores_chaos_mesh: bool,
     uninstalling: bool,
     pub view: Arc<RwLock<View>>,
     wakers: Arc<Wakers>,
@@ -53,7 +50,11 @@ pub struct Context {
 impl Context {
     /// Why nothing may be in force anywhere, if that is so.
     fn halt(&self) -> Option<String> {
-        self.uninstalling.then(|| "Faultline was uninstalled".into())
+        let view = self.view.read();
+        let standing_by = |rival| format!("standing by while Chaos Mesh's controller {rival} runs");
+        (self.uninstalling.then(|| "Faultline was uninstalled".into()))
+            .or_else(|| view.halts.all().next().cloned())
+            .or_else(|| view.rivals.first().map(standing_by))
     }
 }
 
@@ -64,13 +65,15 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
         client,
         namespace: settings.nodes.namespace.clone(),
         default_zone: settings.default_zone,
+        safety: settings.safety,
+        ignores_chaos_mesh: settings.ignores_chaos_mesh,
         uninstalling: settings.uninstalling,
         view: Arc::default(),
         nodes: Nodes::new(settings.nodes, term, wakers.clone()),
         wakers,
         failed_pods: orphans::Accounted::default(),
     });
-    mirror_cluster(&context).await;
+    watches::start(&context).await;
 
     // Each experiment found at start holds a receiver until it has placed its orders.
     let (all_placed, unplaced) = watch::channel(());
@@ -89,48 +92,6 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
     context
 }
 
-async fn mirror_cluster(context: &Arc<Context>) {
-    let Context { client, view, wakers, nodes, .. } = &**context;
-    let (daemons, [for_pods, for_nodes, for_services, for_slices]) = (nodes.clone(), [wakers; 4].map(Arc::clone));
-    tokio::join!(
-        mirror::start(
-            Api::<Pod>::all(client.clone()),
-            view.clone(),
-            |view| &mut view.pods,
-            |pod| Arc::new(pod.into()),
-            move |old, new| {
-                daemons.pod_changed(old.map(|pod| &**pod), new.map(|pod| &**pod));
-                old.into_iter().chain(new).for_each(|pod| for_pods.announce(Change::Pod(pod)));
-            }
-        ),
-        mirror::start(
-            Api::<PartialObjectMeta<Node>>::all(client.clone()),
-            view.clone(),
-            |view| &mut view.nodes,
-            |node| node.metadata.labels.into(),
-            move |_, _| for_nodes.announce(Change::Nodes),
-        ),
-        mirror::start(
-            Api::<Service>::all(client.clone()),
-            view.clone(),
-            |view| &mut view.services,
-            Into::into,
-            move |old, new| {
-                new.or(old).into_iter().for_each(|service| for_services.announce(Change::Services(&service.namespace)));
-            }
-        ),
-        mirror::start(
-            Api::<EndpointSlice>::all(client.clone()),
-            view.clone(),
-            |view| &mut view.slices,
-            Into::into,
-            move |old, new| {
-                new.or(old).into_iter().for_each(|slice| for_slices.announce(Change::Services(&slice.namespace)));
-            }
-        ),
-    );
-}
-
 /// Runs `task` once for each UID of a kind. It is woken when its object, its parent or a child changes,
 /// and must end when its object has gone.
 async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
@@ -138,7 +99,10 @@ async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
     resource: ApiResource,
     task: impl Fn(Arc<Context>, Tracked, Arc<Notify>) -> F + Send + 'static,
 ) {
-    let api = Api::<DynamicObject>::all_with(context.client.clone(), &resource);
+    let api = match &context.safety.target_namespace {
+        Some(namespace) => Api::namespaced_with(context.client.clone(), namespace, &resource),
+        None => Api::<DynamicObject>::all_with(context.client.clone(), &resource),
+    };
     let (view, context, kind) = (context.view.clone(), context.clone(), resource.kind.clone());
     let slim = |mut object: DynamicObject| {
         object.metadata.managed_fields = None;
@@ -169,5 +133,12 @@ async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
             }
         }
     };
-    mirror::start(api, view, move |view| view.objects.entry(kind.clone()).or_default(), slim, changed).await;
+    mirror::start(
+        (api, Config::default()),
+        view,
+        move |view| view.objects.entry(kind.clone()).or_default(),
+        slim,
+        changed,
+    )
+    .await;
 }

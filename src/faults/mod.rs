@@ -114,7 +114,7 @@ impl NodeEffect {
 /// What is done through the API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PodAction {
-    Delete { grace_seconds: u32 },
+    Delete { grace_seconds: u32, evict: bool },
     Fail,
     Restore,
 }

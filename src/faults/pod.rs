@@ -42,7 +42,9 @@ impl PodChaos {
             _ if pod.static_uid.is_some() => Step::Refuse(
                 "this is a static pod, which the API server only mirrors; container-kill works on it".into(),
             ),
-            Action::PodKill => Step::Pod(PodAction::Delete { grace_seconds: self.grace_period }),
+            Action::PodKill => {
+                Step::Pod(PodAction::Delete { grace_seconds: self.grace_period, evict: self.respect_disruption_budget })
+            }
             // Under OnFailure too, a container that exits cleanly on SIGTERM completes the pod.
             Action::PodFailure if &*pod.restart_policy != "Always" => Step::Refuse(format!(
                 "the pod has restartPolicy {}, so pod-failure could end it for good; use pod-kill",

@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod admission;
+mod chart;
 mod deletion;
 mod failures;
 mod harness;
@@ -13,5 +14,7 @@ mod migration;
 mod network;
 mod pods;
 mod precision;
+mod safety;
 mod schedules;
 mod services;
+mod tenancy;

@@ -61,7 +61,11 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 disable_hugetlb_controller = true
 cni = { bin_dir = "$(dirname "$(command -v host-local)")", conf_dir = "$dir/cni" }
+registry = { config_path = "$dir/registries" }
 CONFIG
+  # For a registry that a test starts, which speaks plain HTTP.
+  mkdir -p "$dir/registries/$API_HOST:5000"
+  echo "[host.\"http://$API_HOST:5000\"]" >"$dir/registries/$API_HOST:5000/hosts.toml"
   cat >"$dir/kubelet.yaml" <<CONFIG
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration

@@ -24,6 +24,7 @@ use crate::{
         self,
         dialer::{Connection, Dialer},
     },
+    safety::Safety,
 };
 
 pub const LEASE: Duration = Duration::from_secs(20);
@@ -115,7 +116,13 @@ impl Replica {
             let (client, term) = (leadership.term.guard(wire.client()), leadership.term.clone());
             let nodes =
                 nodes::Settings { namespace: "faultline".into(), port: 1, dialer: Box::new(wire), lease: LEASE };
-            let settings = Settings { nodes, default_zone: chrono_tz::UTC, uninstalling: false };
+            let settings = Settings {
+                nodes,
+                default_zone: chrono_tz::UTC,
+                safety: Safety::default(),
+                ignores_chaos_mesh: false,
+                uninstalling: false,
+            };
             ambient::spawn(async move { _ = controllers::start(client, term, settings).await });
             tokio::select! {
                 biased;

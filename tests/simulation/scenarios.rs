@@ -17,6 +17,8 @@ pub enum Step {
     Delete(Name),
     StripFinalizer(Name),
     DeleteNamespace,
+    /// Turns the emergency stop on or off.
+    Halt(bool),
     /// A controller dies, and starts again after this long.
     Crash(usize, u64),
     Terminate(usize),
@@ -123,6 +125,7 @@ pub fn all() -> Vec<Scenario> {
                 (21_500, Tend),
             ],
         ),
+        ("emergency stop", vec![(200, cut(&none)), (200, fail(POD, &one)), (1000, Halt(true)), (2000, Halt(false))]),
         ("pod-kill", vec![(200, Create(POD, spec("pod-kill", &one)))]),
         ("container-kill", vec![(200, Create(POD, spec("container-kill", &json!({"containerNames": ["app"]}))))]),
         ("pod-failure", vec![(200, fail(POD, &none)), (1500, Delete(POD))]),

@@ -109,13 +109,20 @@ mod tests {
     #[test]
     fn finds_the_container_in_every_cgroup_layout() {
         for path in [
+            // The cgroupfs driver, on v1 and v2, as k3s has it without systemd.
             "4:memory:/kubepods/burstable/pod{uid}/{id}\n3:cpu,cpuacct:/kubepods/burstable/pod{uid}/{id}\n0::/",
             "0::/kubepods/pod{uid}/{id}",
+            // The systemd driver, as kubeadm and k3s have it.
             "0::/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod{u_id}.slice/cri-containerd-{id}.scope",
+            // kind, on v1 and v2.
+            "9:pids:/docker/0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef/kubelet/kubepods/pod{uid}/{id}",
             "0::/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-pod{u_id}.slice/cri-containerd-{id}.scope",
+            // CRI-O with runc and with crun, and cri-dockerd.
+            "0::/kubepods/burstable/pod{uid}/crio-{id}",
             "0::/kubepods.slice/kubepods-pod{u_id}.slice/crio-{id}.scope/container",
             "0::/kubepods.slice/kubepods-pod{u_id}.slice/docker-{id}.scope",
             "0::/system.slice/containerd.service/kubepods-burstable-pod{u_id}.slice:cri-containerd:{id}",
+            // From inside a cgroup namespace.
             "0::/../../../burstable/pod{uid}/{id}",
         ] {
             assert_eq!(found(path), [(UID.to_owned(), "ab".repeat(32))], "{path}");
@@ -132,6 +139,17 @@ mod tests {
             "",
         ] {
             assert_eq!(found(path), [], "{path}");
+        }
+    }
+
+    #[test]
+    fn whatever_a_cgroup_or_a_process_is_called_only_real_names_are_found() {
+        let pieces = ["/", ":", "pod", "{uid}", "{u_id}", "{id}", ".slice", ".scope", "-", "é", "\n", ") ", "1 "];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let text: String = (0..random.usize(..10)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let is_real = |(_, id): &(String, String)| *id == "ab".repeat(32) && text.contains("pod");
+            assert!(found(&text).iter().all(is_real) && parse_start_time(&text).is_none(), "{text}");
         }
     }
 

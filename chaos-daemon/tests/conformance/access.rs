@@ -1,6 +1,6 @@
 //! Whom the daemon obeys, and what it refuses to touch.
 
-use faultline_proto::{SyncRequest, fault_report::State};
+use faultline_proto::{ContainerKill, SyncRequest, definition::Effect, fault_report::State};
 
 use crate::rig::*;
 
@@ -8,7 +8,9 @@ use crate::rig::*;
 fn only_the_controller_is_obeyed() {
     let rig = Rig::new();
     let request = rig.daemon.request(60, vec![rig.fault("cut", on_all(Way::Out, loss(1.0)))]);
-    for client in [Client::PlainText, Client::NoCertificate, Client::OtherAuthority, Client::OtherDaemon] {
+    for client in
+        [Client::PlainText, Client::NoCertificate, Client::OtherAuthority, Client::OtherDaemon, Client::OtherName]
+    {
         assert!(rig.daemon.call(client, request.clone()).is_err(), "{client:?}");
     }
     let misdirected = rig.daemon.call(Client::Controller, SyncRequest { node: "other".into(), ..request.clone() });
@@ -17,6 +19,30 @@ fn only_the_controller_is_obeyed() {
 
     rig.daemon.apply(request);
     assert!(rig.ping(PEER[0]).replies.is_empty());
+}
+
+#[test]
+fn new_certificates_are_taken_up_with_no_restart_and_no_gap() {
+    let mut rig = Rig::new();
+    let cut = rig.fault("cut", on_all(Way::Out, loss(1.0)));
+    rig.daemon.sync(vec![cut.clone()]);
+    rig.daemon.change_authority();
+    assert!(rig.ping(PEER[0]).replies.is_empty());
+    assert_eq!(rig.daemon.sync(vec![cut])[0].counts.unwrap().injections, 1);
+}
+
+#[test]
+fn a_container_of_another_pod_is_not_killed() {
+    let (rig, other) = (Rig::new(), Pod::start());
+    let kill = |id, pod: &Pod| {
+        let mut fault = rig.fault(id, on_all(Way::Out, loss(1.0)));
+        let definition = fault.definition.as_mut().unwrap();
+        definition.pod_uid.clone_from(&pod.uid);
+        definition.effect = Some(Effect::ContainerKill(ContainerKill { container_id: other.uid.repeat(2) }));
+        rig.daemon.sync(vec![fault]).remove(0).state()
+    };
+    assert_eq!(kill("misnamed", &rig.pod), State::TargetGone);
+    assert_eq!(kill("named", &other), State::Held, "it was still running");
 }
 
 #[test]

@@ -17,6 +17,8 @@ pub struct Search<'a> {
     pub started_only: bool,
     /// Faultline's pods there are never candidates.
     pub own_namespace: &'a str,
+    /// Whether a pod's namespace must have opted in.
+    pub opted_in_only: bool,
 }
 
 impl Search<'_> {
@@ -36,13 +38,18 @@ impl Search<'_> {
         }
 
         let mut tests = pod_tests(self.selector);
-        tests.extend::<[Test; 5]>([
+        tests.extend::<[Test; 7]>([
             ("is on a selected node", Box::new(|pod| is_on_selected_node(self.selector, pod, view))),
             ("is neither completed nor terminating", Box::new(|pod| !pod.is_completed() && !pod.terminating)),
             ("has started", Box::new(|pod| !self.started_only || &*pod.phase != "Pending")),
             (
                 "is other than Faultline's own",
                 Box::new(|pod| *pod.namespace != *self.own_namespace || pod.component().is_none()),
+            ),
+            ("is without the annotation faultline/protected", Box::new(|pod| !pod.is_protected())),
+            (
+                "is in a namespace annotated chaos-mesh.org/inject=enabled",
+                Box::new(|pod| !self.opted_in_only || view.opted_in.get("", &pod.namespace) == Some(&true)),
             ),
             (
                 "has a container in containerNames",
@@ -180,6 +187,7 @@ mod tests {
             ),
             ("c", json!({"spec": {"nodeName": "n3"}, "status": {"phase": "Pending"}})),
             ("done", json!({"metadata": {"labels": {"app": "job"}}, "status": {"phase": "Succeeded"}})),
+            ("protected", json!({"metadata": {"annotations": {"faultline/protected": "true"}}})),
             ("leaving", json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}})),
             ("other", json!({"metadata": {"namespace": "bank", "labels": {"app": "cart"}}})),
             (
@@ -196,8 +204,14 @@ mod tests {
 
     fn search(selector: &Value) -> String {
         let selector = &crate::api::parse(selector).unwrap();
-        let search =
-            Search { selector, namespace: "shop", containers: &[], started_only: false, own_namespace: "faultline" };
+        let search = Search {
+            selector,
+            namespace: "shop",
+            containers: &[],
+            started_only: false,
+            own_namespace: "faultline",
+            opted_in_only: false,
+        };
         match search.run(&view()) {
             Ok(pods) => pods
                 .iter()

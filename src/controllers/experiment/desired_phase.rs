@@ -9,6 +9,7 @@ pub enum Stop {
     /// Every target of a one-shot has been struck, or is gone.
     Struck,
     Deleted,
+    /// Or over a safety limit.
     Invalid,
     Expired,
     /// This and the next can be undone.
@@ -21,7 +22,7 @@ pub fn decide(subject: &Subject, expired: bool, records: &[Record]) -> Option<St
     [
         (Stop::Struck, subject.is_one_shot() && !records.is_empty() && records.iter().all(is_spent)),
         (Stop::Deleted, subject.deleting),
-        (Stop::Invalid, subject.spec.is_err()),
+        (Stop::Invalid, subject.spec.is_err() || subject.refusal.is_some()),
         (Stop::Expired, expired),
         (Stop::Halted, subject.halt.is_some()),
         (Stop::Paused, subject.paused),

@@ -12,9 +12,13 @@ use crate::{
 const MAY_HAVE_STRUCK: &str = "Chaos Mesh may have struck without recording it; create a new experiment to strike";
 const LEFT_IN_FORCE: &str = "Chaos Mesh left its fault in force, which Faultline cannot undo: delete the pod";
 
-/// `None` for a status that is empty or ours, since ours always has a phase.
+/// Ours always has a phase.
+pub fn is_chaos_meshs(status: &Status) -> bool {
+    status.phase.is_none() && status.experiment.desired_phase.is_some()
+}
+
 pub fn adopt(subject: &Subject, world: &World) -> Option<Status> {
-    if subject.stored.phase.is_some() || subject.stored.experiment.desired_phase.is_none() {
+    if !is_chaos_meshs(subject.stored) {
         return None;
     }
     let mut status = Status { phase: Some(Phase::Pending), ..subject.stored.clone() };
@@ -45,7 +49,7 @@ pub fn adopt(subject: &Subject, world: &World) -> Option<Status> {
 /// To the pod that has the name now, which is the one that Chaos Mesh would have resumed on.
 fn bind(record: &mut Record, world: &World) {
     let (namespace, name) = record.pod();
-    if let Some(pod) = world.view.pods.get(namespace, name) {
+    if let Some(pod) = world.view.pods.get(namespace, name).filter(|pod| pod.component().is_none()) {
         (record.pod_uid, record.node) = (pod.uid.to_string(), pod.node.to_string());
     }
     record.via = (record.phase != RecordPhase::NotInjected).then_some(Channel::ChaosMesh);

@@ -30,9 +30,10 @@ use crate::{
         values::Time,
     },
     cluster::{pod::Pod, view::View},
-    faults::{Hosts, SOURCE, Step},
+    faults::{Hosts, Step},
     kinds::Spec,
     nodes::Observation,
+    safety::Safety,
 };
 
 /// An experiment as it is stored.
@@ -49,6 +50,8 @@ struct Subject<'a> {
     paused: bool,
     /// Why every experiment in the cluster is held back, if it is.
     halt: Option<&'a str>,
+    /// The safety limit that it is over.
+    refusal: Option<&'a str>,
     has_finalizer: bool,
     spec: Result<&'a Spec, &'a Invalid>,
     stored: &'a Status,
@@ -73,9 +76,7 @@ impl Subject<'_> {
 
     /// Each with its `selectorKey`.
     fn groups(&self) -> impl Iterator<Item = (&'static str, &Group)> {
-        self.spec
-            .into_iter()
-            .flat_map(|spec| [(SOURCE, &spec.common.group)].into_iter().chain(spec.fault.second_group()))
+        self.spec.into_iter().flat_map(Spec::groups)
     }
 }
 
@@ -84,6 +85,7 @@ struct World<'a> {
     now: Time,
     view: &'a View,
     hosts: &'a Hosts,
+    safety: &'a Safety,
     /// Faultline's own.
     namespace: &'a str,
     has_daemon: &'a dyn Fn(&str) -> bool,

@@ -47,8 +47,11 @@ pub fn decide(subject: &Subject, world: &World) -> Decision {
     let is_running = desired_phase::decide(subject, expiry.expired, stored.records()).is_none();
     let mut status = Status { expires_at: expiry.at, expired: expiry.expired, ..stored.clone() };
 
-    let Selection { mut slots, outcome } =
+    let Selection { mut slots, outcome, refusal } =
         if is_running { selection::choose(subject, world) } else { Selection::unchanged(subject) };
+    if let Some(refusal) = refusal {
+        return decide(&Subject { refusal: Some(&refusal), ..*subject }, world);
+    }
     if is_running {
         planning::plan(subject, world, &mut slots, &mut status);
     }

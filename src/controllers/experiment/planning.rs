@@ -3,7 +3,7 @@
 use super::{Slot, Subject, World};
 use crate::{
     api::status::Status,
-    faults::{Plan, Scene, Target},
+    faults::{Plan, Scene, Step, Target},
 };
 
 const MAX_WARNINGS: usize = 32;
@@ -16,6 +16,11 @@ pub fn plan(subject: &Subject, world: &World, slots: &mut [Slot], status: &mut S
     let (mut targets, mut steps) = (Vec::new(), Vec::new());
     for Slot { record, step, .. } in slots.iter_mut().filter(|slot| slot.is_chosen && !slot.record.gone) {
         let Some(pod) = world.live_pod(record) else { continue };
+        // It was annotated after it was chosen.
+        if pod.is_protected() {
+            *step = Some(Step::Refuse("the pod is annotated faultline/protected".into()));
+            continue;
+        }
         targets.push(Target { key: &record.selector_key, pod, container_id: subject.container_id(record, Some(pod)) });
         steps.push(step);
     }

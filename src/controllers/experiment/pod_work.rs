@@ -109,7 +109,7 @@ mod tests {
     fn a_pod_that_has_gone_counts_as_struck_only_if_we_may_have_deleted_it() {
         let (record, delete) = (
             Record { id: "shop/a".into(), pod_uid: "a".into(), ..Record::default() },
-            PodAction::Delete { grace_seconds: 0 },
+            PodAction::Delete { grace_seconds: 0, evict: false },
         );
         let failed = |may_have_acted| Outcome::Failed { error: "no".into(), may_have_acted };
         for (outcomes, is_struck) in [

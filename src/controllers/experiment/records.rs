@@ -250,7 +250,7 @@ mod tests {
     #[test]
     fn a_one_shot_is_struck_only_if_it_was() {
         let (pod, no) = (pod("a", &json!({})), || "no".to_owned());
-        let (on, alive) = (Some(&Step::Pod(PodAction::Delete { grace_seconds: 0 })), Some(&pod));
+        let (on, alive) = (Some(&Step::Pod(PodAction::Delete { grace_seconds: 0, evict: false })), Some(&pod));
         for (phase, step, pod, delivery, expected, error) in [
             (NotInjected, None, None, D::Absent, NotInjected, "the pod is gone"),
             (Applying, on, alive, D::Absent, Applying, ""),

@@ -19,13 +19,12 @@ use crate::{
     hash,
 };
 
-/// More would not fit in one object, with an error on each.
-pub const MAX_TARGETS: usize = 2000;
-
 pub struct Selection {
     pub slots: Vec<Slot>,
     /// What was chosen, or why nothing could be.
     pub outcome: Result<String, String>,
+    /// The safety limit that a first choice would be over, which ends the experiment.
+    pub refusal: Option<String>,
 }
 
 impl Selection {
@@ -42,7 +41,7 @@ impl Selection {
             subject.stored.records().iter().map(|record| Slot::new(record.clone(), in_scope(record))).collect();
         let message = subject.stored.condition(ConditionType::Selected).map(|condition| condition.message.clone());
         let message = message.unwrap_or_else(|| "no pod has been looked for".into());
-        Self { outcome: if slots.is_empty() { Err(message) } else { Ok(message) }, slots }
+        Self { outcome: if slots.is_empty() { Err(message) } else { Ok(message) }, slots, refusal: None }
     }
 }
 
@@ -53,6 +52,7 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
     };
     let containers = spec.fault.containers();
     let (mut slots, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
+    let mut limit = None;
     for (key, group) in subject.groups() {
         let path = if key == SOURCE { "spec.selector" } else { "spec.target.selector" };
         let selector = &group.selector;
@@ -62,6 +62,7 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
             containers,
             started_only: subject.follows_pods(),
             own_namespace: world.namespace,
+            opted_in_only: world.safety.filter_namespaces,
         };
         // A missing node is most likely a typo at first, and an autoscaler's doing later.
         let found = candidates::missing_nodes(selector, world.view)
@@ -69,7 +70,16 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
             .map_or_else(|| search.run(world.view), Err);
         let pods = found.inspect_err(|why| _ = problem.get_or_insert(format!("{path}: {why}"))).unwrap_or_default();
 
-        let count = count(group, pods.len(), hash::of((subject.uid, key)));
+        let mut count = count(group, pods.len(), hash::of((subject.uid, key)));
+        // Only traffic with the first group is hit, however many peers there are.
+        let share = world.safety.share_of(pods.len());
+        if key == SOURCE && count > share {
+            let (matching, percent) = (pods.len(), world.safety.max_target_percent);
+            limit = Some(format!(
+                "this would take {count} of {matching} matching pods, and safety.maxTargetPercent is {percent}: choose a smaller mode"
+            ));
+            count = share;
+        }
         notes.push(format!("{path} chose {count} of {} matching pods", pods.len()));
         notes.extend(candidates::missing_pods(selector, world.view));
         let absent = containers.iter().filter(|name| !pods.iter().any(|pod| pod.container_id(name).is_some()));
@@ -77,19 +87,21 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
         slots.extend(hold_count(subject, key, pods, count, containers));
     }
 
-    if slots.len() > MAX_TARGETS {
-        problem = Some(format!(
-            "this would be {} targets, and the most is {MAX_TARGETS}: narrow the selector or the mode",
-            slots.len()
+    if slots.len() > world.safety.max_targets as usize {
+        let (count, most) = (slots.len(), world.safety.max_targets);
+        limit = Some(format!(
+            "this would be {count} targets, and safety.maxTargets is {most}: narrow the selector or the mode"
         ));
         // Those that are leaving still go, which may make room.
         let known: HashSet<_> = stored.iter().map(|record| (&record.selector_key, &record.pod_uid)).collect();
         slots.retain(|Slot { record, .. }| known.contains(&(&record.selector_key, &record.pod_uid)));
     }
+    let refusal = limit.clone().filter(|_| stored.is_empty() && problem.is_none());
+    let problem = problem.or(limit);
     if problem.is_some() && stored.is_empty() {
         slots.clear();
     }
-    Selection { slots, outcome: problem.map_or_else(|| Ok(notes.join("; ")), Err) }
+    Selection { slots, outcome: problem.map_or_else(|| Ok(notes.join("; ")), Err), refusal }
 }
 
 fn count(group: &Group, candidates: usize, seed: u64) -> usize {
@@ -170,7 +182,7 @@ mod tests {
             ("fixed-percent", "50", 5, 3),
             ("fixed-percent", "1", 5, 1),
             ("all", "", 0, 0),
-            ("all", "", MAX_TARGETS + 1, 0),
+            ("all", "", crate::safety::MOST_TARGETS as usize + 1, 0),
         ] {
             let rig = Rig::new(&json!({"action": "pod-kill", "mode": mode, "value": value})).with_pods(pods);
             assert_eq!(chosen(&rig, "uid").len(), expected, "{mode} {value} of {pods}");

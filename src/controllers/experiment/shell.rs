@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{
-    Subject, World, candidates, desired_phase, duration,
+    Subject, World, candidates, desired_phase, duration, inheritance,
     pass::{self, Decision},
     pod_work::PodWork,
 };
@@ -87,7 +87,12 @@ impl Shell {
             return AT_REST;
         }
         let spec = (self.kind.parse)(&object.data["spec"]);
-        let halt = self.context.halt();
+        let (halt, has_rival) = (self.context.halt(), !self.context.view.read().rivals.is_empty());
+        if has_rival && inheritance::is_chaos_meshs(stored) {
+            self.unplaced = None;
+            return AT_REST;
+        }
+        let refusal = spec.as_ref().ok().and_then(|spec| self.context.safety.refusal(spec, &self.tracked.namespace));
         let subject = Subject {
             uid: object.metadata.uid.as_deref().unwrap_or_default(),
             namespace: object.metadata.namespace.as_deref().unwrap_or_default(),
@@ -97,6 +102,7 @@ impl Shell {
             forced: is_annotated(object, CLEAN_FINALIZER, "forced"),
             paused: is_annotated(object, PAUSE, "true") || is_annotated(object, PAUSED_BY_SCHEDULE, "true"),
             halt: halt.as_deref(),
+            refusal: refusal.as_deref(),
             has_finalizer: object.finalizers().iter().any(|finalizer| finalizer == FINALIZER),
             spec: spec.as_ref(),
             stored,
@@ -118,6 +124,8 @@ impl Shell {
         let mut has_news = self.pod_work.keep_due(&self.context.view.read(), subject.uid, &mut orders.pods);
         has_news |= self.pod_work.perform(&self.context.client, subject.uid, orders.pods).await;
 
+        // Chaos Mesh uses the same finalizer, and would put it back for ever.
+        let finalizer = finalizer || (has_rival && subject.has_finalizer && !subject.deleting);
         let stored_all = self.store(object, &subject, &status, finalizer, events).await;
         let until_deadline = wake_at.map_or(AT_REST, |time| time.since(Time::now()) + Duration::from_millis(1));
         let pause = match stored_all {
@@ -149,7 +157,7 @@ impl Shell {
     }
 
     fn decide(&self, subject: &Subject, hosts: &Hosts) -> Decision {
-        let Context { view, nodes, namespace, .. } = &*self.context;
+        let Context { view, nodes, namespace, safety, .. } = &*self.context;
         let view = view.read();
         let observe = |record: &Record| match record.via {
             Some(Channel::Daemon) => nodes.observe(&record.node, subject.uid, &record.target()),
@@ -161,7 +169,15 @@ impl Shell {
         let has_daemon = |node: &str| nodes.has_daemon(node);
         pass::decide(
             subject,
-            &World { now: Time::now(), view: &view, hosts, namespace, has_daemon: &has_daemon, observe: &observe },
+            &World {
+                now: Time::now(),
+                view: &view,
+                hosts,
+                safety,
+                namespace,
+                has_daemon: &has_daemon,
+                observe: &observe,
+            },
         )
     }
 
@@ -234,6 +250,7 @@ fn interest(subject: &Subject, is_running: bool, needs: &Needs) -> impl Fn(Chang
         Change::Nodes => {
             searches.iter().any(|selector| !selector.nodes.is_empty() || !selector.node_selectors.is_empty())
         }
+        Change::Namespaces => !searches.is_empty(),
         Change::Services(namespace) => services.contains(namespace),
         Change::Daemons => !victims.is_empty(),
     }

@@ -47,7 +47,10 @@ pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
         Some(_) if in_force > 0 => (Phase::Recovering, all_recovered.2.clone()),
         Some(Stop::Halted) => (Phase::Paused, paused(subject).2),
         Some(Stop::Paused) => (Phase::Paused, "paused, with nothing in force".into()),
-        Some(Stop::Invalid) => (Phase::Failed, subject.spec.err().map(ToString::to_string).unwrap_or_default()),
+        Some(Stop::Invalid) => (
+            Phase::Failed,
+            subject.spec.map_or_else(ToString::to_string, |_| subject.refusal.unwrap_or_default().into()),
+        ),
         Some(Stop::Struck | Stop::Expired) if !took_effect && !subject.paused => (Phase::Failed, why_not()),
         Some(_) if subject.is_one_shot() && took_effect => {
             (Phase::Finished, format!("struck {} of {} targets", injected.clone().count(), records.len()))
@@ -94,6 +97,7 @@ fn selected(subject: &Subject, facts: &Facts) -> Verdict {
     match (&facts.selection, subject.spec) {
         (Ok(message), _) => (true, "TargetsChosen", message.clone()),
         (Err(_), Err(invalid)) => (false, "InvalidSpec", invalid.to_string()),
+        (Err(_), Ok(_)) if let Some(why) = subject.refusal => (false, "OverLimit", why.into()),
         (Err(why), Ok(_)) => (false, NO_TARGETS, why.clone()),
     }
 }

@@ -16,6 +16,7 @@ pub struct Rig {
     spec: Result<Spec, Invalid>,
     pub status: Status,
     pub view: View,
+    safety: Safety,
     now: i64,
     paused: bool,
     pub finalizer: bool,
@@ -33,6 +34,7 @@ impl Rig {
             spec: parse_spec(&merged(&json!({"mode": "all", "selector": {}}), change)),
             status: Status::default(),
             view: View::default(),
+            safety: Safety::default(),
             now: 0,
             paused: false,
             finalizer: false,
@@ -58,6 +60,7 @@ impl Rig {
             forced: false,
             paused: self.paused,
             halt: None,
+            refusal: None,
             has_finalizer: self.finalizer,
             spec: self.spec.as_ref(),
             stored: &self.status,
@@ -78,6 +81,7 @@ impl Rig {
             now: at(self.now),
             view: &self.view,
             hosts,
+            safety: &self.safety,
             namespace: "faultline",
             has_daemon: &|_| true,
             observe: &observe,
@@ -264,7 +268,7 @@ fn following_holds_the_count_through_churn_and_keeps_the_living() {
 
 #[test]
 fn following_survives_the_replacement_of_more_pods_than_fit_beside_their_successors() {
-    let count = selection::MAX_TARGETS / 2 + 1;
+    let count = crate::safety::MOST_TARGETS as usize / 2 + 1;
     let mut rig = Rig::new(&json!({"action": "pod-failure", "followPods": true})).with_pods(count);
     rig.pass(true);
     for name in (0..count).map(|number| format!("p{number}")) {
@@ -300,4 +304,34 @@ fn a_fault_that_is_confirmed_only_as_it_ends_still_counts() {
     (rig.in_force, rig.now) = (rig.ordered.clone(), 5);
     assert_eq!(rig.settle(), Phase::Finished);
     assert!(rig.holds(ConditionType::AllRecovered));
+}
+
+#[test]
+fn a_choice_over_a_limit_injects_nothing_and_says_which() {
+    let peers = json!({"mode": "all", "selector": {}});
+    for (spec, most, percent, expected) in [
+        (json!({}), 4, 100, "4 of 4 targets injected"),
+        (json!({}), 3, 100, "4 targets, and safety.maxTargets is 3"),
+        (json!({"mode": "fixed", "value": 2}), 9, 26, "2 of 2 targets injected"),
+        (json!({"mode": "fixed", "value": 2}), 9, 25, "2 of 4 matching pods, and safety.maxTargetPercent is 25"),
+        (json!({"mode": "one", "target": peers}), 9, 25, "5 of 5 targets injected"),
+    ] {
+        let mut rig = Rig::new(&merged(&json!({"action": "partition"}), &spec)).with_pods(4);
+        (rig.safety.max_targets, rig.safety.max_target_percent) = (most, percent);
+        assert_eq!(rig.settle() == Phase::Failed, rig.ordered.is_empty());
+        assert!(rig.status.message.contains(expected), "{spec}: {}", rig.status.message);
+    }
+}
+
+#[test]
+fn following_stops_growing_at_a_limit_and_lets_go_of_a_pod_that_becomes_protected() {
+    let mut rig = Rig::new(&json!({"action": "partition", "followPods": true})).with_pods(2);
+    rig.safety.max_targets = 2;
+    rig.settle();
+    rig = rig.with_pods(3);
+    assert_eq!((rig.settle(), rig.in_force.len()), (Phase::Injecting, 2));
+    assert!(rig.status.message.contains("safety.maxTargets is 2"));
+    add_pod(&mut rig.view, pod("p0", &json!({"metadata": {"annotations": {"faultline/protected": "true"}}})));
+    rig.settle();
+    assert!(!rig.in_force.contains("uid-p0"));
 }

@@ -23,7 +23,7 @@ use crate::{
 
 const AUTHORITY_SECRET: &str = "faultline-ca";
 const DAEMON_SECRET: &str = "faultline-daemon-tls";
-const RECHECK: Duration = Duration::from_secs(30);
+const RECHECK: Duration = Duration::from_secs(10);
 
 /// Text by file name.
 type Files = BTreeMap<String, String>;

@@ -105,6 +105,12 @@ impl Namespace {
         (Self::new(), Self::with_turn((None, None)))
     }
 
+    /// Another that shares this one's turn.
+    #[allow(clippy::unused_self, reason = "it proves that there is a turn")]
+    pub fn neighbour(&self) -> Self {
+        Self::with_turn((None, None))
+    }
+
     /// No other test runs while this exists.
     pub fn alone() -> Self {
         Self::with_turn((None, Some(CLUSTER.write())))

@@ -22,6 +22,8 @@ use crate::simulation::{
 
 pub struct Watch {
     resource: String,
+    /// Empty for all.
+    namespace: String,
     /// The version up to which it has been told.
     version: usize,
     /// `None` once it has ended.
@@ -147,7 +149,14 @@ impl World {
         }
         let (lines, mut receiver) = unbounded_channel();
         let (resource, stalled_until) = (request.key.0.clone(), Instant::now());
-        self.watches.push(Watch { resource, version, lines: Some(lines), is_queued: false, stalled_until });
+        self.watches.push(Watch {
+            resource,
+            namespace: request.key.1.clone(),
+            version,
+            lines: Some(lines),
+            is_queued: false,
+            stalled_until,
+        });
         let frames =
             stream::poll_fn(move |context| receiver.poll_recv(context).map(|line| Some(Ok(Frame::data(line?)))));
         http::Response::new(StreamBody::new(frames).boxed_unsync())
@@ -158,7 +167,10 @@ impl World {
         for (index, watch) in
             self.watches.iter_mut().enumerate().filter(|(_, watch)| watch.lines.is_some() && !watch.is_queued)
         {
-            watch.version += log[watch.version..].iter().take_while(|change| change.key.0 != watch.resource).count();
+            watch.version += log[watch.version..]
+                .iter()
+                .take_while(|change| change.key.0 != watch.resource || !change.key.1.starts_with(&watch.namespace))
+                .count();
             if watch.version < log.len() {
                 watch.is_queued = true;
                 self.queue.push((watch.stalled_until.max(Instant::now()), Event::Notify(index)));

@@ -6,6 +6,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{Event, World, after};
+use crate::api::HALT;
 use crate::simulation::{
     api_server::key,
     checks::SKEW,
@@ -28,6 +29,14 @@ impl World {
             }
             Step::DeleteLease => {
                 _ = self.cluster.write(Method::DELETE, key("leases", "faultline", "faultline"), Value::Null)
+            }
+            Step::Halt(on) => {
+                let method = if on { Method::POST } else { Method::DELETE };
+                _ = self.cluster.write(
+                    method,
+                    key("configmaps", "faultline", HALT),
+                    json!({"metadata": {"name": HALT}}),
+                );
             }
             Step::DeleteNamespace => {
                 self.cluster.api.terminating = Some(NAMESPACE.into());

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     env, fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command},
     sync::atomic::{AtomicU64, Ordering},
     thread,
@@ -11,7 +11,7 @@ use std::{
 };
 
 use faultline_proto::{
-    AddressSet, DAEMON_NAME, Fault, FaultReport, SyncReply, SyncRequest, daemon_client::DaemonClient,
+    AddressSet, CONTROLLER_NAME, DAEMON_NAME, Fault, FaultReport, SyncReply, SyncRequest, daemon_client::DaemonClient,
     sync_reply::Verdict,
 };
 use ipnet::IpNet;
@@ -34,6 +34,8 @@ pub enum Client {
     NoCertificate,
     OtherAuthority,
     OtherDaemon,
+    /// Signed for client use by the same CA.
+    OtherName,
 }
 
 type Authority = CertifiedIssuer<'static, KeyPair>;
@@ -45,10 +47,17 @@ fn authority() -> Authority {
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 }
 
-fn issue(authority: &Authority, purpose: Purpose) -> (String, String) {
-    let (mut params, key) = (CertificateParams::new([DAEMON_NAME.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+fn issue(authority: &Authority, name: &str, purpose: Purpose) -> (String, String) {
+    let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
     params.extended_key_usages = vec![purpose];
     (params.signed_by(&key, authority).unwrap().pem(), key.serialize_pem())
+}
+
+fn install(authority: &Authority, folder: &Path) {
+    let (certificate, key) = issue(authority, DAEMON_NAME, Purpose::ServerAuth);
+    for (name, text) in [("ca.crt", authority.pem()), ("tls.crt", certificate), ("tls.key", key)] {
+        fs::write(folder.join(name), text).unwrap();
+    }
 }
 
 pub struct Daemon {
@@ -63,11 +72,8 @@ pub struct Daemon {
 impl Daemon {
     pub fn start(flags: &[&str]) -> Self {
         let (authority, folder) = (authority(), env::temp_dir().join(format!("faultline-{:x}", fastrand::u64(..))));
-        let (certificate, key) = issue(&authority, Purpose::ServerAuth);
         fs::create_dir(&folder).unwrap();
-        for (name, text) in [("ca.crt", authority.pem()), ("tls.crt", certificate), ("tls.key", key)] {
-            fs::write(folder.join(name), text).unwrap();
-        }
+        install(&authority, &folder);
         let mut command = Command::new(env!("CARGO_BIN_EXE_chaos-daemon"));
         command.args(["--node=test", "--log-level=error", "--tls-dir"]).arg(&folder).args(flags);
         if !flags.iter().any(|flag| flag.starts_with("--network-backend")) {
@@ -82,12 +88,23 @@ impl Daemon {
 
         let daemon =
             Self { process: command.spawn().unwrap(), folder, authority, sequence: 0.into(), sets: HashMap::new() };
+        daemon.wait_for_answer();
+        daemon
+    }
+
+    fn wait_for_answer(&self) {
         let start = Instant::now();
-        while let Err(error) = daemon.call(Client::Controller, daemon.greeting()) {
-            assert!(start.elapsed() < Duration::from_secs(30), "the daemon did not start: {error}");
+        while let Err(error) = self.call(Client::Controller, self.greeting()) {
+            assert!(start.elapsed() < Duration::from_secs(30), "the daemon does not answer: {error}");
             thread::sleep(Duration::from_millis(20));
         }
-        daemon
+    }
+
+    /// Returns once the daemon uses and trusts the new one.
+    pub fn change_authority(&mut self) {
+        self.authority = authority();
+        install(&self.authority, &self.folder);
+        self.wait_for_answer();
     }
 
     pub fn add_set(&mut self, networks: impl IntoIterator<Item = IpNet>) -> u64 {
@@ -105,9 +122,10 @@ impl Daemon {
             ClientTlsConfig::new().domain_name(DAEMON_NAME).ca_certificate(Certificate::from_pem(self.authority.pem()));
         let with = |(certificate, key)| Some(trusting.clone().identity(Identity::from_pem(certificate, key)));
         let tls = match client {
-            Client::Controller => with(issue(&self.authority, Purpose::ClientAuth)),
-            Client::OtherAuthority => with(issue(&authority(), Purpose::ClientAuth)),
-            Client::OtherDaemon => with(issue(&self.authority, Purpose::ServerAuth)),
+            Client::Controller => with(issue(&self.authority, CONTROLLER_NAME, Purpose::ClientAuth)),
+            Client::OtherAuthority => with(issue(&authority(), CONTROLLER_NAME, Purpose::ClientAuth)),
+            Client::OtherDaemon => with(issue(&self.authority, DAEMON_NAME, Purpose::ServerAuth)),
+            Client::OtherName => with(issue(&self.authority, DAEMON_NAME, Purpose::ClientAuth)),
             Client::NoCertificate => Some(trusting.clone()),
             Client::PlainText => None,
         };

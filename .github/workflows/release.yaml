@@ -1,0 +1,58 @@
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+env:
+  GH_TOKEN: ${{ github.token }}
+
+jobs:
+  # Each architecture builds natively, from the same Dockerfile that users have.
+  linux:
+    strategy:
+      matrix:
+        include:
+          - {arch: amd64, runner: ubuntu-24.04}
+          - {arch: arm64, runner: ubuntu-24.04-arm}
+    runs-on: ${{ matrix.runner }}
+    permissions: {contents: read, packages: write}
+    env:
+      ARCH: ${{ matrix.arch }}
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - run: |
+          grep -Fqx "appVersion: ${GITHUB_REF_NAME#v}" helm/Chart.yaml
+          image=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}-$ARCH
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          docker build --tag "$image" .
+          docker push "$image"
+          docker build --target binaries --output dist .
+          tar -czf "faultline-linux-$ARCH.tar.gz" -C dist faultline chaos-daemon
+      - uses: actions/upload-artifact@v4
+        with: {name: "linux-${{ matrix.arch }}", path: "*.tar.gz"}
+
+  publish:
+    needs: [linux]
+    runs-on: ubuntu-24.04
+    permissions: {contents: write, packages: write}
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - uses: actions/download-artifact@v4
+        with: {path: release, merge-multiple: true}
+      - run: |
+          repository=ghcr.io/${GITHUB_REPOSITORY,,} version=${GITHUB_REF_NAME#v}
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          docker buildx imagetools create --tag "$repository:$version" "$repository:$version"-{amd64,arm64}
+          # The published chart installs with no values.
+          sed -i "s|repository: localhost/faultline|repository: $repository|" helm/values.yaml
+          helm package helm --version "$version" --destination release
+          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          helm push "release/faultline-$version.tgz" "oci://${repository%/*}/charts"
+          (cd release && sha256sum -- * >../SHA256SUMS)
+          gh release create "$GITHUB_REF_NAME" --generate-notes release/* SHA256SUMS

@@ -1,0 +1,58 @@
+//! Whom the daemon obeys: a client that a trusted CA signed for client use, under the controller's name.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::Context;
+use faultline_proto::CONTROLLER_NAME;
+use rustls::{client::verify_server_name, pki_types::ServerName, server::ParsedCertificate};
+use tonic::{
+    Request,
+    transport::{Certificate, Identity, Server, ServerTlsConfig},
+};
+
+const PEER_TIMEOUT: Duration = Duration::from_secs(30);
+const RECHECK: Duration = Duration::from_secs(2);
+
+#[derive(PartialEq)]
+pub struct Files([Vec<u8>; 3]);
+
+impl Files {
+    pub fn read(folder: &Path) -> anyhow::Result<Self> {
+        let read = |name| {
+            let path = folder.join(name);
+            std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        Ok(Self([read("ca.crt")?, read("tls.crt")?, read("tls.key")?]))
+    }
+
+    pub fn server(&self) -> anyhow::Result<Server> {
+        let [trusted, certificate, key] = &self.0;
+        let identity = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
+        let tls = identity.client_ca_root(Certificate::from_pem(trusted)).timeout(PEER_TIMEOUT);
+        let server = Server::builder().tls_config(tls).context("cannot use the certificates")?;
+        Ok(server.http2_keepalive_interval(Some(PEER_TIMEOUT)))
+    }
+
+    /// Waits for other files that can be used.
+    pub async fn renewed(&self, folder: &Path) -> Self {
+        loop {
+            tokio::time::sleep(RECHECK).await;
+            match Self::read(folder)
+                .and_then(|files| (files != *self).then(|| files.server().map(|_| files)).transpose())
+            {
+                Ok(Some(files)) => return files,
+                Ok(None) => {}
+                Err(error) => tracing::warn!("keeping the old certificates: {error:#}"),
+            }
+        }
+    }
+}
+
+/// A CA that the user names may sign for many other clients.
+pub fn is_from_controller<T>(request: &Request<T>) -> bool {
+    let is_named = |certificates: std::sync::Arc<Vec<_>>| {
+        let certificate = ParsedCertificate::try_from(certificates.first()?).ok()?;
+        verify_server_name(&certificate, &ServerName::try_from(CONTROLLER_NAME).ok()?).ok()
+    };
+    request.peer_certs().and_then(is_named).is_some()
+}

@@ -1,0 +1,136 @@
+//! Fills the view with the rest of the cluster, and wakes whom each change concerns.
+
+use std::sync::Arc;
+
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        core::v1::{ConfigMap, Namespace, Node, Pod, Service},
+        discovery::v1::EndpointSlice,
+    },
+};
+use kube::{Api, Resource, ResourceExt, api::PartialObjectMeta, runtime::watcher::Config};
+
+use super::Context;
+use crate::{
+    api::HALT,
+    cluster::{self, mirror, wakers::Change},
+    safety::INJECT,
+};
+
+const MAX_REASON_CHARS: usize = 200;
+
+/// Returns once every store has had its first listing.
+pub async fn start(context: &Arc<Context>) {
+    tokio::join!(
+        pods(context.clone()),
+        daemons(context.clone()),
+        nodes(context.clone()),
+        namespaces(context.clone()),
+        services(context.clone()),
+        slices(context.clone()),
+        halts(context.clone())
+    );
+}
+
+fn in_scope<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(context: &Context) -> (Api<K>, Config) {
+    let (client, only) = (context.client.clone(), context.safety.target_namespace.as_ref());
+    (only.map_or_else(|| Api::all(client.clone()), |only| Api::namespaced(client.clone(), only)), Config::default())
+}
+
+async fn pods(context: Arc<Context>) {
+    let (source, view) = (in_scope::<Pod>(&context), context.view.clone());
+    let changed = move |old: Option<&Arc<cluster::pod::Pod>>, new: Option<&Arc<cluster::pod::Pod>>| {
+        let rival = |pod: Option<&Arc<cluster::pod::Pod>>| {
+            let pod = pod.filter(|pod| !context.ignores_chaos_mesh && pod.is_chaos_mesh_controller())?;
+            Some(format!("{}/{}", pod.namespace, pod.name))
+        };
+        match (rival(old), rival(new)) {
+            (None, Some(pod)) => {
+                tracing::warn!(pod, "standing by while Chaos Mesh's controller runs");
+                context.view.write().rivals.insert(pod);
+                context.wakers.wake_all();
+            }
+            (Some(pod), None) => {
+                context.view.write().rivals.remove(&pod);
+                context.wakers.wake_all();
+            }
+            _ => {}
+        }
+        old.into_iter().chain(new).for_each(|pod| context.wakers.announce(Change::Pod(pod)));
+    };
+    mirror::start(source, view, |view| &mut view.pods, |pod| Arc::new(pod.into()), changed).await;
+}
+
+async fn daemons(context: Arc<Context>) {
+    let api = Api::<Pod>::namespaced(context.client.clone(), &context.namespace);
+    let (source, view) = ((api, Config::default().labels("app.kubernetes.io/component=daemon")), context.view.clone());
+    mirror::start(
+        source,
+        view,
+        |view| &mut view.daemons,
+        Into::into,
+        move |old, new| context.nodes.pod_changed(old, new),
+    )
+    .await;
+}
+
+async fn nodes(context: Arc<Context>) {
+    let (api, view) = (Api::<PartialObjectMeta<Node>>::all(context.client.clone()), context.view.clone());
+    let changed = move |_: Option<&_>, _: Option<&_>| context.wakers.announce(Change::Nodes);
+    mirror::start((api, Config::default()), view, |view| &mut view.nodes, |node| node.metadata.labels.into(), changed)
+        .await;
+}
+
+async fn namespaces(context: Arc<Context>) {
+    if !context.safety.filter_namespaces {
+        return;
+    }
+    let (api, view) = (Api::<PartialObjectMeta<Namespace>>::all(context.client.clone()), context.view.clone());
+    let opted_in = |namespace: PartialObjectMeta<Namespace>| {
+        namespace.annotations().get(INJECT).is_some_and(|value| value == "enabled")
+    };
+    let changed = move |_: Option<&_>, _: Option<&_>| context.wakers.announce(Change::Namespaces);
+    mirror::start((api, Config::default()), view, |view| &mut view.opted_in, opted_in, changed).await;
+}
+
+async fn services(context: Arc<Context>) {
+    mirror::start(
+        in_scope::<Service>(&context),
+        context.view.clone(),
+        |view| &mut view.services,
+        Into::into,
+        move |old, new| {
+            new.or(old).inspect(|service| context.wakers.announce(Change::Services(&service.namespace)));
+        },
+    )
+    .await;
+}
+
+async fn slices(context: Arc<Context>) {
+    mirror::start(
+        in_scope::<EndpointSlice>(&context),
+        context.view.clone(),
+        |view| &mut view.slices,
+        Into::into,
+        move |old, new| {
+            new.or(old).inspect(|slice| context.wakers.announce(Change::Services(&slice.namespace)));
+        },
+    )
+    .await;
+}
+
+async fn halts(context: Arc<Context>) {
+    let api = Api::<ConfigMap>::namespaced(context.client.clone(), &context.namespace);
+    let (source, view) = ((api, Config::default().fields(&format!("metadata.name={HALT}"))), context.view.clone());
+    let reason = |halt: ConfigMap| {
+        let given = halt.data.as_ref().and_then(|data| data.get("reason"));
+        let given = given.map(|reason| format!(" ({})", reason.chars().take(MAX_REASON_CHARS).collect::<String>()));
+        format!(
+            "the emergency stop is on{}; deleting the ConfigMap {}/{HALT} lifts it",
+            given.unwrap_or_default(),
+            halt.namespace().unwrap_or_default()
+        )
+    };
+    mirror::start(source, view, |view| &mut view.halts, reason, move |_, _| context.wakers.wake_all()).await;
+}

@@ -1,0 +1,157 @@
+//! What a team with rights in its own namespace can and cannot do.
+
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{Namespace, PAUSE, assert_delays, eventually, merged, named},
+    network::delay,
+};
+
+/// Acts as a member of the group that is named after the namespace.
+fn as_team(namespace: &Namespace, arguments: &[&str], input: &str) -> Result<String, String> {
+    namespace.kubectl(&[&["--as=ada", "--as-group", &namespace.name], arguments].concat(), input)
+}
+
+fn apply(namespace: &Namespace, kind: &str, name: &str, spec: &Value) -> Result<String, String> {
+    as_team(namespace, &["apply", "-f", "-"], &namespace.object(kind, name).manifest(json!({"spec": spec})).to_string())
+}
+
+fn patch(namespace: &Namespace, object: &str, patch: &Value) -> Result<String, String> {
+    as_team(namespace, &["patch", object, "--type=merge", "--patch", &patch.to_string()], "")
+}
+
+/// Gives `team` a role in `place`, and waits until it can use it so.
+fn grant(team: &Namespace, place: &Namespace, role: &str, (verb, resource): (&str, &str)) {
+    place.kubectl(&["create", "rolebinding", &format!("for-{resource}"), role, "--group", &team.name], "").unwrap();
+    eventually("the rights", || as_team(team, &["auth", "can-i", verb, resource, "--namespace", &place.name], ""));
+}
+
+fn experimenter(team: &Namespace, place: &Namespace) {
+    grant(team, place, "--clusterrole=faultline-experimenter", ("create", "networkchaos"));
+}
+
+fn own_role(team: &Namespace, resources: &str, proof: &str) {
+    team.object("Role", "own")
+        .create(json!({"rules": [{"apiGroups": ["chaos-mesh.org"], "resources": [resources], "verbs": ["*"]}]}));
+    grant(team, team, "--role=own", ("create", proof));
+}
+
+fn scheduled(spec: &Value) -> Value {
+    json!({"schedule": "@yearly", "type": "NetworkChaos", "networkChaos": spec})
+}
+
+#[track_caller]
+fn assert_denied(result: Result<String, String>, reason: &str) {
+    let error = result.expect_err(reason);
+    assert!(error.contains(reason), "expected {reason:?} in {error}");
+}
+
+#[test]
+fn a_team_can_aim_only_where_it_may_create_that_kind() {
+    let (team, other) = Namespace::pair();
+    let ([own], [foreign]) = (team.pods([("own", 1)]), other.pods([("foreign", 2)]));
+    experimenter(&team, &team);
+    let slow = delay(50, named(&["own"]));
+    let routes = [
+        json!({"selector": {"namespaces": [team.name, other.name]}}),
+        json!({"selector": {"namespaces": [team.name], "pods": {&other.name: ["foreign"]}}}),
+        json!({"target": {"mode": "all", "selector": {"namespaces": [other.name]}}}),
+        json!({"target": {"mode": "all", "selector": {"pods": {&other.name: ["foreign"]}}}}),
+    ]
+    .map(|route| merged(slow.clone(), route));
+    apply(&team, "Schedule", "own", &scheduled(&slow)).unwrap();
+    let reason = format!("ada may not create networkchaos in namespace {}", other.name);
+    for spec in &routes {
+        assert_denied(apply(&team, "NetworkChaos", "x", spec), &reason);
+        assert_denied(apply(&team, "Schedule", "x", &scheduled(spec)), &reason);
+        assert_denied(apply(&team, "Schedule", "own", &scheduled(spec)), &reason);
+    }
+    let kill = json!({"action": "pod-kill", "mode": "all", "selector": {"namespaces": [other.name]}});
+    assert_denied(apply(&team, "PodChaos", "x", &kill), "ada may not create podchaos in namespace");
+
+    apply(&team, "NetworkChaos", "own", &slow).unwrap();
+    team.object("NetworkChaos", "own").wait_for_phase("Running");
+    assert_delays(&own.ping(&foreign.address()), 50, 0);
+    experimenter(&team, &other);
+    apply(&team, "NetworkChaos", "x", &routes[1]).unwrap();
+    team.object("NetworkChaos", "x").wait_for_phase("Running");
+    assert_delays(&own.ping(&foreign.address()), 50, 50);
+}
+
+#[test]
+fn a_schedule_grants_nothing_that_its_author_lacks() {
+    let team = Namespace::new();
+    own_role(&team, "schedules", "schedules");
+    let reason = format!("ada may not create networkchaos in namespace {}", team.name);
+    assert_denied(apply(&team, "Schedule", "x", &scheduled(&delay(1, named(&["a"])))), &reason);
+}
+
+#[test]
+fn what_reaches_further_can_be_paused_and_deleted_but_not_edited() {
+    let team = Namespace::new();
+    experimenter(&team, &team);
+    let far = delay(1, json!({"mode": "all", "selector": {"namespaces": ["elsewhere"]}, "duration": "1m"}));
+    team.create("NetworkChaos", "far", far.clone());
+    team.create("Schedule", "far", scheduled(&far));
+    for (object, edit) in [
+        ("networkchaos/far", json!({"duration": "1h"})),
+        ("networkchaos/far", json!({"duration": null})),
+        ("schedule/far", json!({"schedule": "@hourly", "suspend": true})),
+    ] {
+        assert_denied(patch(&team, object, &json!({"spec": edit})), "in namespace elsewhere");
+    }
+    patch(&team, "schedule/far", &json!({"spec": {"suspend": true}})).unwrap();
+    for object in ["networkchaos/far", "schedule/far"] {
+        patch(&team, object, &json!({"metadata": {"annotations": {PAUSE: "true"}}})).unwrap();
+        as_team(&team, &["delete", object], "").unwrap();
+    }
+}
+
+#[test]
+fn nobody_but_the_controller_writes_a_status() {
+    let team = Namespace::new();
+    own_role(&team, "*", "podchaos");
+    let slow = delay(1, named(&["a"]));
+    team.create("Schedule", "x", scheduled(&slow));
+    let chaos = team.create("NetworkChaos", "x", slow);
+    chaos.wait_for_phase("Pending");
+    let forged = json!({"status": {"message": "forged"}});
+    for object in ["networkchaos/x", "schedule/x"] {
+        let arguments = ["patch", object, "--subresource=status", "--type=merge", "--patch", &forged.to_string()];
+        assert_denied(as_team(&team, &arguments, ""), "Only Faultline's controller may write a status");
+    }
+    patch(&team, "networkchaos/x", &forged).unwrap();
+    assert_ne!(chaos.status()["message"], "forged");
+}
+
+#[test]
+fn rights_are_checked_in_twenty_other_namespaces_and_more_are_refused_as_too_many() {
+    let team = Namespace::new();
+    experimenter(&team, &team);
+    let others: Vec<Namespace> = (0..20).map(|_| team.neighbour()).collect();
+    let mut names: Vec<&str> = others.iter().map(|other| &*other.name).collect();
+    let aim = |names: &[&str]| {
+        let group = json!({"mode": "one", "selector": {"namespaces": names}});
+        apply(
+            &team,
+            "NetworkChaos",
+            &format!("x{}", names.len()),
+            &delay(1, merged(group.clone(), json!({"target": group}))),
+        )
+    };
+    others[..19].iter().for_each(|other| experimenter(&team, other));
+    assert_denied(aim(&names), &format!("in namespace {}", names[19]));
+    experimenter(&team, &others[19]);
+    aim(&names).unwrap();
+    names.push("one-more");
+    assert_denied(aim(&names), "at most 20 other namespaces");
+}
+
+#[test]
+fn a_viewer_reads_and_changes_nothing() {
+    let team = Namespace::new();
+    grant(&team, &team, "--clusterrole=faultline-viewer", ("list", "podchaos"));
+    team.create("NetworkChaos", "seen", delay(1, named(&["a"])));
+    assert!(as_team(&team, &["get", "chaos"], "").unwrap().contains("seen"));
+    assert_denied(as_team(&team, &["delete", "networkchaos/seen"], ""), "cannot delete");
+}
