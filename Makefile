@@ -34,8 +34,10 @@ test: root image ## Run every test
 	tests/kernel/conform netem
 	SANDBOX=test $(SANDBOX_SCRIPT) with scripts/cargo-static test --offline --workspace --test e2e -- --test-threads 4
 
-bench: root binaries ## Measure the relay
+bench: root image ## Measure the relay and the operator
 	BACKEND=relay scripts/cargo-static bench --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/kernel/isolated']" --workspace --bench relay
+	scripts/cargo-static bench --workspace --bench operator --no-run
+	SANDBOX=bench $(SANDBOX_SCRIPT) with scripts/cargo-static bench --offline --workspace --bench operator -- $(PARTS)
 
 check: ## Check formatting, lints, the chart and generated files
 	scripts/tools cargo cargo-clippy cargo-deny cargo-fmt cc helm shellcheck

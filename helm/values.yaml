@@ -14,13 +14,15 @@ lease: 60s
 timezone: UTC
 # error, warn, info, debug or trace
 logLevel: info
+# json or text
+logFormat: json
 
 # An experiment over one of these limits injects nothing, and says which.
 safety:
   protectedNamespaces: []
   # Such as 30m. Lasting faults then need a duration.
   maxDuration: ""
-  maxTargets: 2000
+  maxTargets: 10000
   # Of the pods that spec.selector matches, rounded up.
   maxTargetPercent: 100
   allowFollowPods: true
@@ -33,8 +35,8 @@ controllerManager:
   # Choose pods only in namespaces annotated chaos-mesh.org/inject=enabled.
   enableFilterNamespace: false
 
-# Do nothing while a pod that is labelled as Chaos Mesh's controller runs.
-standByForChaosMesh: true
+# Faultline stands by while Chaos Mesh's controller runs in one of these, or in the release's namespace.
+chaosMeshNamespaces: [chaos-mesh, chaos-testing]
 
 # Secrets with ca.crt, tls.crt and tls.key, in place of the certificates that Faultline makes and rotates.
 tls:

@@ -12,6 +12,7 @@ mod controllers;
 mod faults;
 mod hash;
 mod kinds;
+mod metrics;
 mod nodes;
 mod safety;
 #[cfg(test)]

@@ -2,8 +2,10 @@
 
 use crate::{api::values::GoDuration, kinds::Spec};
 
-/// More would not fit in one object, with an error on each.
-pub const MOST_TARGETS: u32 = 2000;
+/// More would not fit in one object.
+pub const MOST_TARGETS: u32 = 10_000;
+/// For a fault that names containers, whose IDs are long.
+pub const MOST_CONTAINERS: u32 = 5000;
 /// `"true"` on a pod keeps every fault from it.
 pub const PROTECTED: &str = "faultline/protected";
 /// `"enabled"` on a namespace opts it in, where the filter is on.

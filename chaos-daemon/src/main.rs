@@ -7,14 +7,16 @@
 mod clock;
 mod faults;
 mod kernel;
+mod metrics;
 mod service;
 mod tls;
 
-use std::{net::TcpListener, path::PathBuf};
+use std::{path::PathBuf, sync::Arc};
 
-use anyhow::Context;
 use clap::Parser;
+use faultline_ledger::Ledger;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use parking_lot::Mutex;
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -28,36 +30,29 @@ struct Options {
     /// A folder with ca.crt, tls.crt and tls.key
     #[arg(long, default_value = "/etc/faultline/tls")]
     tls_dir: PathBuf,
-    /// error, warn, info, debug or trace
-    #[arg(long, default_value = "info")]
-    log_level: tracing::Level,
+    /// The port for /healthz and /metrics
+    #[arg(long, default_value_t = 31766)]
+    http_port: u16,
+    #[command(flatten)]
+    logging: faultline_telemetry::Logging,
     #[command(flatten)]
     network: faults::network::Options,
 }
 
 fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    tracing_subscriber::fmt().with_max_level(options.log_level).init();
+    options.logging.start();
 
-    // A dead daemon holds no faults. One that lost a thread might hold them badly.
-    std::panic::set_hook(Box::new(|panic| {
-        tracing::error!("{panic}");
-        std::process::abort();
-    }));
     // Every fault holds several descriptors.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
 
     // Before listening, so that a daemon that answers has already swept.
     let host = faults::Host::prepare(&options.network);
-    let listener = TcpListener::bind(("::", options.port))
-        .or_else(|_| TcpListener::bind(("0.0.0.0", options.port)))
-        .with_context(|| format!("cannot listen on port {}", options.port))?;
-
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(service::serve(
-        options.node,
-        listener,
-        &options.tls_dir,
-        faultline_ledger::Ledger::new(host, fastrand::u64(1..)),
-    ))
+    let ledger = Arc::new(Mutex::new(Ledger::new(host, fastrand::u64(1..))));
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let scraped = ledger.clone();
+        faultline_telemetry::serve(options.http_port, move || metrics::registry(&scraped.lock().totals()))?;
+        service::serve(options.node, faultline_telemetry::listen(options.port)?, &options.tls_dir, ledger).await
+    })
 }

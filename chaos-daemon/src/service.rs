@@ -1,6 +1,11 @@
 //! The gRPC server.
 
-use std::{net::TcpListener, path::Path, sync::Arc, time::Duration};
+use std::{
+    net::TcpListener,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Context;
 use faultline_ledger::Ledger;
@@ -15,7 +20,7 @@ use tokio::{
 };
 use tonic::{Request, Response, Status, transport::server::TcpIncoming};
 
-use crate::{clock, faults::Host, tls};
+use crate::{clock, faults::Host, metrics, tls};
 
 /// The kernel ends a fault on time. This is only how soon its resources are released.
 const REAP_INTERVAL: Duration = Duration::from_millis(500);
@@ -36,21 +41,23 @@ impl Daemon for Service {
             let message = format!("this daemon is on node {}, not {}", self.node, request.node);
             return Err(Status::failed_precondition(message));
         }
-        let ledger = self.ledger.clone();
+        let (ledger, started) = (self.ledger.clone(), Instant::now());
         // Runs to its end even if the caller hangs up, so nothing is left half applied.
-        spawn_blocking(move || ledger.lock().sync(request, clock::now))
-            .await
-            .map(Response::new)
-            .map_err(|error| Status::internal(error.to_string()))
+        let reply = spawn_blocking(move || ledger.lock().sync(request, clock::now)).await;
+        metrics::SYNC_SECONDS.observe(started.elapsed().as_secs_f64());
+        reply.map(Response::new).map_err(|error| Status::internal(error.to_string()))
     }
 }
 
 /// Serves until SIGTERM or SIGINT, then recovers every fault.
-pub async fn serve(node: String, listener: TcpListener, tls_dir: &Path, ledger: Ledger<Host>) -> anyhow::Result<()> {
-    let ledger = Arc::new(Mutex::new(ledger));
+pub async fn serve(
+    node: String,
+    listener: TcpListener,
+    tls_dir: &Path,
+    ledger: Arc<Mutex<Ledger<Host>>>,
+) -> anyhow::Result<()> {
     let service =
         DaemonServer::new(Service { node, ledger: ledger.clone() }).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    listener.set_nonblocking(true)?;
     tracing::info!(address = %listener.local_addr()?, "listening");
 
     let mut terminate = signal(SignalKind::terminate())?;

@@ -289,7 +289,7 @@ spec:
                 description: The targets, in Chaos Mesh's layout.
                 properties:
                   containerRecords:
-                    description: One for each target.
+                    description: One for each target. Above 1,000 targets, only the first 100 that have an error.
                     items:
                       properties:
                         containerID:
@@ -387,6 +387,55 @@ spec:
                     - Run
                     - Stop
                     type: string
+                  recordGroups:
+                    description: Above 1,000 targets, the rest.
+                    items:
+                      description: Records that differ only in their pod.
+                      properties:
+                        container:
+                          description: The container's name, for a fault that names one.
+                          type: string
+                        gone:
+                          description: As in a record.
+                          type: boolean
+                        injectedCount:
+                          description: As in a record.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 0
+                          type: integer
+                        members:
+                          description: Separated by spaces, each as podUID,matchedPackets,overflowedPackets,containerID. Zeros and trailing commas are left out.
+                          type: string
+                        namespace:
+                          description: The pods' namespace.
+                          type: string
+                        phase:
+                          description: As in a record.
+                          enum:
+                          - Not Injected
+                          - Not Injected/Wait
+                          - Injected
+                          - Injected/Wait
+                          type: string
+                        recoveredCount:
+                          description: As in a record.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 0
+                          type: integer
+                        selectorKey:
+                          description: As in a record.
+                          type: string
+                        via:
+                          description: As in a record.
+                          enum:
+                          - Daemon
+                          - APIServer
+                          - ChaosMesh
+                          type: string
+                      type: object
+                    type: array
                 type: object
               expired:
                 description: Whether the duration has ended. It never reverts.

@@ -24,6 +24,7 @@ containers:
       - {{ printf "--lease=%s" .Values.lease | quote }}
       - {{ printf "--time-zone=%s" .Values.timezone | quote }}
       - --log-level={{ .Values.logLevel }}
+      - --log-format={{ .Values.logFormat }}
       {{- with include "faultline.targetNamespace" . }}
       - --target-namespace={{ . }}
       {{- end }}
@@ -41,8 +42,8 @@ containers:
       {{- if not .Values.safety.allowFollowPods }}
       - --forbid-follow-pods
       {{- end }}
-      {{- if not .Values.standByForChaosMesh }}
-      - --ignore-chaos-mesh
+      {{- range .Values.chaosMeshNamespaces }}
+      - {{ print "--chaos-mesh-namespace=" . | quote }}
       {{- end }}
       {{- if .Values.tls.controllerSecret }}
       - --tls-dir=/etc/faultline/tls

@@ -27,14 +27,22 @@ spec:
             - --relay-fault-mib={{ .Values.daemon.relayMemory.perFaultMiB }}
             - --relay-total-mib={{ .Values.daemon.relayMemory.totalMiB }}
             - --log-level={{ .Values.logLevel }}
+            - --log-format={{ .Values.logFormat }}
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           ports:
             - {name: grpc, containerPort: 31767}
+            - {name: http, containerPort: 31766}
           readinessProbe:
             tcpSocket: {port: grpc}
             periodSeconds: 2
+          # Only a process that is running answers this, while the kernel would accept a connection for a hung one.
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            initialDelaySeconds: 30
+            timeoutSeconds: 5
+            failureThreshold: 12
           resources: {{ toJson .Values.daemon.resources }}
           securityContext:
             privileged: true

@@ -95,9 +95,39 @@ pub struct Progress {
     /// status.desiredPhase in Chaos Mesh's words.
     #[serde(skip_serializing_if = "is_default")]
     pub desired_phase: Option<RunOrStop>,
-    /// One for each target.
+    /// One for each target. Above 1,000 targets, only the first 100 that have an error.
     #[serde(skip_serializing_if = "is_default")]
     pub container_records: Vec<Record>,
+    /// Above 1,000 targets, the rest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub record_groups: Vec<RecordGroup>,
+}
+
+/// Records that differ only in their pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RecordGroup {
+    /// The pods' namespace.
+    pub namespace: String,
+    /// The container's name, for a fault that names one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub container: String,
+    /// As in a record.
+    pub selector_key: String,
+    /// As in a record.
+    pub phase: RecordPhase,
+    /// As in a record.
+    #[serde(skip_serializing_if = "is_default")]
+    pub via: Option<Channel>,
+    /// As in a record.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gone: bool,
+    /// As in a record.
+    pub injected_count: u32,
+    /// As in a record.
+    pub recovered_count: u32,
+    /// Separated by spaces, each as podUID,matchedPackets,overflowedPackets,containerID. Zeros and trailing commas are left out.
+    pub members: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -173,7 +203,7 @@ impl Record {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum RecordPhase {
     #[default]
     #[serde(rename = "Not Injected")]
@@ -185,7 +215,7 @@ pub enum RecordPhase {
     Recovering,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Channel {
     Daemon,
     #[serde(rename = "APIServer")]

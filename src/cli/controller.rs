@@ -1,21 +1,24 @@
 //! `faultline controller`
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use anyhow::{Context, bail};
-use axum::{Router, routing::get};
+use anyhow::bail;
 use chrono_tz::Tz;
 use kube::Api;
+use parking_lot::RwLock;
 use tokio::{
-    net::TcpListener,
     runtime::Builder,
     signal::unix::{SignalKind, signal},
 };
 
 use crate::{
     api::{timetable, values::GoDuration},
-    cluster::{self, leadership::Leadership, term::Term},
-    controllers,
+    cluster::{self, leadership::Leadership, term::Term, view::View},
+    controllers, metrics,
     nodes::{
         self,
         certificates::{self, Source},
@@ -38,7 +41,7 @@ pub struct Options {
     /// A folder with ca.crt, tls.crt and tls.key, in place of certificates of our own making
     #[arg(long, value_name = "FOLDER")]
     tls_dir: Option<PathBuf>,
-    /// The port for /healthz
+    /// The port for /healthz and /metrics
     #[arg(long, default_value_t = 10080)]
     http_port: u16,
     /// How long a node keeps a fault without hearing from the controller, from 10s to 1h
@@ -49,12 +52,11 @@ pub struct Options {
     time_zone: Tz,
     #[command(flatten)]
     safety: Safety,
-    /// Do not stand by for a pod that is labelled as Chaos Mesh's controller
-    #[arg(long)]
-    ignore_chaos_mesh: bool,
-    /// error, warn, info, debug or trace
-    #[arg(long, default_value = "info")]
-    log_level: tracing::Level,
+    /// Stand by while Chaos Mesh's controller runs in this namespace or in ours. It can be repeated
+    #[arg(long = "chaos-mesh-namespace", value_name = "NAMESPACE")]
+    chaos_mesh_namespaces: Vec<String>,
+    #[command(flatten)]
+    logging: faultline_telemetry::Logging,
 }
 
 fn lease(text: &str) -> Result<Duration, &'static str> {
@@ -76,18 +78,16 @@ pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
     prepare: impl Future<Output = anyhow::Result<()>>,
     work: impl FnOnce(Arc<controllers::Context>) -> Work + Send + 'static,
 ) -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_max_level(options.log_level).init();
-    // A task that died would leave its faults renewed for ever. A restart picks them up again.
-    std::panic::set_hook(Box::new(|panic| {
-        tracing::error!("{panic}");
-        std::process::abort();
-    }));
-
+    options.logging.start();
     // The controllers have a runtime of their own, so that they cannot delay the Lease's renewal.
     let workers = Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = Builder::new_current_thread().enable_all().build()?.block_on(async {
         prepare.await?;
-        serve_health(options.http_port).await?;
+        let view = Arc::<OnceLock<Arc<RwLock<View>>>>::default();
+        let scraped = view.clone();
+        faultline_telemetry::serve(options.http_port, move || {
+            metrics::registry(scraped.get().map(|view| view.read()).as_deref())
+        })?;
         let leases = Api::namespaced(cluster::connect().await?, &options.namespace);
         let mut terminate = signal(SignalKind::terminate())?;
         let mut leadership = tokio::select! {
@@ -96,7 +96,11 @@ pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
         };
         let term = leadership.term.clone();
         tracing::info!(epoch = term.epoch, "leading");
-        let working = workers.spawn(async move { work(start(options, term, uninstalling).await?).await });
+        let working = workers.spawn(async move {
+            let context = start(options, term, uninstalling).await?;
+            view.get_or_init(|| context.view.clone());
+            work(context).await
+        });
         let result = tokio::select! {
             () = leadership.keep() => bail!("lost the Lease"),
             result = working => result?,
@@ -110,7 +114,7 @@ pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
 }
 
 async fn start(options: Options, term: Term, uninstalling: bool) -> anyhow::Result<Arc<controllers::Context>> {
-    let Options { namespace, daemon_port, lease, time_zone, tls_dir, safety, ignore_chaos_mesh, .. } = options;
+    let Options { namespace, daemon_port, lease, time_zone, tls_dir, safety, chaos_mesh_namespaces, .. } = options;
     let client = term.guard(cluster::connect().await?);
     let source =
         tls_dir.map_or_else(|| Source::Secrets(Api::namespaced(client.clone(), &namespace).into()), Source::Folder);
@@ -119,26 +123,9 @@ async fn start(options: Options, term: Term, uninstalling: bool) -> anyhow::Resu
     let context = controllers::start(
         client,
         term,
-        controllers::Settings {
-            nodes,
-            default_zone: time_zone,
-            safety,
-            ignores_chaos_mesh: ignore_chaos_mesh,
-            uninstalling,
-        },
+        controllers::Settings { nodes, default_zone: time_zone, safety, chaos_mesh_namespaces, uninstalling },
     )
     .await;
     tracing::info!("every cache has synced");
     Ok(context)
-}
-
-async fn serve_health(port: u16) -> anyhow::Result<()> {
-    let listener = match TcpListener::bind(("::", port)).await {
-        Err(_) => {
-            TcpListener::bind(("0.0.0.0", port)).await.with_context(|| format!("cannot listen on port {port}"))?
-        }
-        Ok(listener) => listener,
-    };
-    tokio::spawn(axum::serve(listener, Router::new().route("/healthz", get(async || "ok\n"))).into_future());
-    Ok(())
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::{
     Api, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{DynamicObject, Patch, PatchParams},
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -51,9 +51,15 @@ async fn stop_controller(namespace: String) -> anyhow::Result<()> {
 }
 
 fn unrecovered(view: &View) -> Vec<String> {
-    let pods = view.pods.all().filter(|pod| pod.failure.is_some());
+    let pods = view.pods.all().filter(|pod| pod.failure.as_ref().is_some_and(|failure| !failure.holders.is_empty()));
+    let is_held = |object: &DynamicObject| {
+        // While Chaos Mesh runs, the finalizer is left to it.
+        let is_active =
+            ["Injecting", "Running", "Recovering"].iter().any(|phase| object.data["status"]["phase"] == *phase);
+        object.finalizers().iter().any(|finalizer| finalizer == FINALIZER) && (view.rivals.is_empty() || is_active)
+    };
     let experiments = view.objects.iter().flat_map(|(kind, objects)| {
-        let held = objects.all().filter(|object| object.finalizers().iter().any(|finalizer| finalizer == FINALIZER));
+        let held = objects.all().filter(move |object| is_held(object));
         held.map(move |object| format!("{kind} {}/{}", object.namespace().unwrap_or_default(), object.name_any()))
     });
     pods.map(|pod| format!("pod {}/{}", pod.namespace, pod.name)).chain(experiments).collect()

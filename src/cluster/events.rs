@@ -7,7 +7,7 @@ use kube::{
 };
 
 use super::request;
-use crate::{ambient, api::values::Time};
+use crate::{ambient, api::values::Time, metrics::METRICS};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -29,6 +29,9 @@ impl Event {
     pub fn publish(self, client: &Client, resource: &ApiResource, object: &DynamicObject) {
         let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
         tracing::info!(kind = resource.kind, namespace, name, reason = self.reason, "{}", self.message);
+        let severity = if self.is_warning { "Warning" } else { "Normal" };
+        let labels = [("type", severity.into()), ("reason", self.reason.into()), ("namespace", namespace.clone())];
+        METRICS.events.get_or_create(&labels).inc();
         let now = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(Time::now().0);
         let event = v1::Event {
             // Names that rise with time keep the Events of one second in order.
@@ -37,7 +40,7 @@ impl Event {
                 ..ObjectMeta::default()
             },
             involved_object: object.object_ref(resource),
-            type_: Some(if self.is_warning { "Warning" } else { "Normal" }.into()),
+            type_: Some(severity.into()),
             reason: Some(self.reason.into()),
             message: Some(self.message),
             source: Some(EventSource { component: Some("faultline".into()), host: None }),

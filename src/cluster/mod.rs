@@ -13,6 +13,7 @@ pub mod store;
 pub mod term;
 pub mod view;
 pub mod wakers;
+mod words;
 
 use std::{future::Future, time::Duration};
 
@@ -71,6 +72,10 @@ impl Backoff {
     pub fn next(&mut self) -> Duration {
         self.0 = (self.0 + 1).min(8);
         Duration::from_millis(20 << self.0).min(Duration::from_secs(5))
+    }
+
+    pub fn is_retrying(&self) -> bool {
+        self.0 > 0
     }
 
     pub fn reset(&mut self) {

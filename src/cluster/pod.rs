@@ -1,19 +1,22 @@
 //! A pod, reduced to what selection, injection and recovery need.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use k8s_openapi::{
     api::core::v1::{self, Container, ContainerStatus},
     apimachinery::pkg::util::intstr::IntOrString,
 };
 
-use super::pod_failure::{self, Undo};
+use super::{
+    pod_failure::{self, Undo},
+    words::share,
+};
 use crate::{hash, safety::PROTECTED};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Box<[(Box<str>, Box<str>)]>);
+pub struct Labels(Box<[(Arc<str>, Arc<str>)]>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -27,13 +30,13 @@ impl Labels {
 
 impl From<Option<BTreeMap<String, String>>> for Labels {
     fn from(labels: Option<BTreeMap<String, String>>) -> Self {
-        Self(labels.into_iter().flatten().map(|(key, value)| (key.into(), value.into())).collect())
+        Self(labels.into_iter().flatten().map(|(key, value)| (share(&key), share(&value))).collect())
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
-    pub namespace: Box<str>,
+    pub namespace: Arc<str>,
     pub name: Box<str>,
     pub uid: Box<str>,
     /// For a static pod, the UID that its kubelet knows it by.
@@ -41,18 +44,18 @@ pub struct Pod {
     pub labels: Labels,
     /// A hash of each key with its value, since values can be large.
     annotations: Box<[u64]>,
-    pub node: Box<str>,
-    pub nominated_node: Box<str>,
-    pub scheduler: Box<str>,
-    pub service_account: Box<str>,
-    pub restart_policy: Box<str>,
-    pub phase: Box<str>,
+    pub node: Arc<str>,
+    pub nominated_node: Arc<str>,
+    pub scheduler: Arc<str>,
+    pub service_account: Arc<str>,
+    pub restart_policy: Arc<str>,
+    pub phase: Arc<str>,
     pub terminating: bool,
     pub host_network: bool,
     pub ips: Box<[IpAddr]>,
     pub probe_ports: Box<[u16]>,
     /// Each container's name, with its ID while it runs. Sidecars are included.
-    pub containers: Box<[(Box<str>, Box<str>)]>,
+    pub containers: Box<[(Arc<str>, Box<str>)]>,
     /// Present while it carries a pod-failure's undo data.
     pub failure: Option<Box<Failure>>,
 }
@@ -103,6 +106,7 @@ impl From<v1::Pod> for Pod {
         let images_swapped = undo.is_some() && pod_failure::is_swapped(&pod);
         let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
         let text = |text: Option<String>| text.unwrap_or_default().into_boxed_str();
+        let word = |text: Option<String>| share(&text.unwrap_or_default());
         let annotations = meta.annotations.unwrap_or_default();
 
         let sidecars =
@@ -115,8 +119,8 @@ impl From<v1::Pod> for Pod {
             let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
             text(statuses.find(is_it).and_then(|found| found.container_id.clone()))
         };
-        let containers: Box<[(Box<str>, Box<str>)]> =
-            lasting.iter().map(|container| (container.name.as_str().into(), running_id(&container.name))).collect();
+        let containers: Box<[(Arc<str>, Box<str>)]> =
+            lasting.iter().map(|container| (share(&container.name), running_id(&container.name))).collect();
         let is_ready = status
             .conditions
             .iter()
@@ -125,7 +129,7 @@ impl From<v1::Pod> for Pod {
         let is_down = !is_ready && containers.iter().all(|(_, id)| id.is_empty());
 
         Self {
-            namespace: text(meta.namespace),
+            namespace: word(meta.namespace),
             name: text(meta.name),
             uid: text(meta.uid),
             // Anyone who may create a pod may write this annotation. A real one holds 32 hex digits,
@@ -140,12 +144,12 @@ impl From<v1::Pod> for Pod {
             containers,
             failure: undo
                 .map(|undo| Box::new(Failure { holders: undo.holders.into_iter().collect(), images_swapped, is_down })),
-            node: text(spec.node_name),
-            nominated_node: text(status.nominated_node_name),
-            scheduler: text(spec.scheduler_name),
-            service_account: text(spec.service_account_name),
-            restart_policy: text(spec.restart_policy),
-            phase: text(status.phase),
+            node: word(spec.node_name),
+            nominated_node: word(status.nominated_node_name),
+            scheduler: word(spec.scheduler_name),
+            service_account: word(spec.service_account_name),
+            restart_policy: word(spec.restart_policy),
+            phase: word(status.phase),
         }
     }
 }

@@ -28,7 +28,7 @@ pub struct Settings {
     pub nodes: nodes::Settings,
     pub default_zone: Tz,
     pub safety: Safety,
-    pub ignores_chaos_mesh: bool,
+    pub chaos_mesh_namespaces: Vec<String>,
     /// Recover everything, and start nothing.
     pub uninstalling: bool,
 }
@@ -39,7 +39,7 @@ pub struct Context {
     namespace: String,
     default_zone: Tz,
     safety: Safety,
-    ignores_chaos_mesh: bool,
+    chaos_mesh_namespaces: Vec<String>,
     uninstalling: bool,
     pub view: Arc<RwLock<View>>,
     wakers: Arc<Wakers>,
@@ -66,7 +66,7 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
         namespace: settings.nodes.namespace.clone(),
         default_zone: settings.default_zone,
         safety: settings.safety,
-        ignores_chaos_mesh: settings.ignores_chaos_mesh,
+        chaos_mesh_namespaces: settings.chaos_mesh_namespaces,
         uninstalling: settings.uninstalling,
         view: Arc::default(),
         nodes: Nodes::new(settings.nodes, term, wakers.clone()),

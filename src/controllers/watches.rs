@@ -42,7 +42,11 @@ async fn pods(context: Arc<Context>) {
     let (source, view) = (in_scope::<Pod>(&context), context.view.clone());
     let changed = move |old: Option<&Arc<cluster::pod::Pod>>, new: Option<&Arc<cluster::pod::Pod>>| {
         let rival = |pod: Option<&Arc<cluster::pod::Pod>>| {
-            let pod = pod.filter(|pod| !context.ignores_chaos_mesh && pod.is_chaos_mesh_controller())?;
+            // Anywhere else, any tenant could halt the cluster with two labels.
+            let mut trusted = context.chaos_mesh_namespaces.iter().chain([&context.namespace]);
+            let pod = pod.filter(|pod| {
+                pod.is_chaos_mesh_controller() && trusted.any(|namespace| **namespace == *pod.namespace)
+            })?;
             Some(format!("{}/{}", pod.namespace, pod.name))
         };
         match (rival(old), rival(new)) {

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use anyhow::Context;
 use faultline_proto::{MAX_MESSAGE_BYTES, SyncReply, SyncRequest, daemon_client::DaemonClient};
 use futures::future::BoxFuture;
 use tokio::sync::watch;
@@ -19,18 +20,18 @@ pub trait Connection: Send {
 }
 
 /// Dials with the latest certificates.
-pub struct Grpc(pub watch::Receiver<ClientTlsConfig>);
+pub struct Grpc(pub watch::Receiver<Option<ClientTlsConfig>>);
 
 struct GrpcConnection {
     client: DaemonClient<Channel>,
-    tls: watch::Receiver<ClientTlsConfig>,
+    tls: watch::Receiver<Option<ClientTlsConfig>>,
 }
 
 impl Dialer for Grpc {
     fn dial(&self, address: SocketAddr) -> BoxFuture<'_, anyhow::Result<Box<dyn Connection>>> {
         Box::pin(async move {
             let mut tls = self.0.clone();
-            let config = tls.borrow_and_update().clone();
+            let config = tls.borrow_and_update().clone().context("the controller has no certificate; see its log")?;
             let channel = Endpoint::from_shared(format!("https://{address}"))?.tls_config(config)?.connect().await?;
             let client = DaemonClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
             Ok(Box::new(GrpcConnection { client, tls }) as Box<dyn Connection>)

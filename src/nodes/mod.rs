@@ -6,7 +6,7 @@ mod link;
 mod task;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
     sync::{
         Arc,
@@ -124,7 +124,7 @@ impl Nodes {
     }
 
     pub fn claim(self: &Arc<Self>, experiment: &str) -> Claim {
-        Claim { nodes: self.clone(), experiment: experiment.into(), placed: Vec::new() }
+        Claim { nodes: self.clone(), experiment: experiment.into(), placed: Vec::new(), visited: BTreeSet::new() }
     }
 }
 
@@ -133,6 +133,8 @@ pub struct Claim {
     nodes: Arc<Nodes>,
     experiment: String,
     placed: Vec<String>,
+    /// Every node that has had an order.
+    visited: BTreeSet<String>,
 }
 
 /// By node, then by target.
@@ -148,6 +150,7 @@ impl Claim {
             let node = self.nodes.node(&name);
             if node.link.lock().want(&self.experiment, orders) {
                 node.wake.notify_one();
+                self.visited.insert(name);
             }
         }
     }
@@ -156,6 +159,10 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         self.place(NodeOrders::new());
+        for name in &self.visited {
+            let node = self.nodes.by_name.lock().get(name).cloned();
+            node.inspect(|node| node.link.lock().forget(&self.experiment));
+        }
     }
 }
 

@@ -65,7 +65,7 @@ fn faults_end_on_time_with_the_daemon_stopped() {
 
 #[test]
 fn faults_end_on_time_with_the_api_server_down() {
-    assert_faults_end_during(|| Box::new(Frozen::api_server()), 10);
+    assert_faults_end_during(|| Box::new(Frozen::program("kube-apiserver")), 10);
 }
 
 #[test]

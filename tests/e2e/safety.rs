@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{Namespace, Object, Pod, Release, assert_delays, check, eventually, merged, named, records},
+    harness::{Namespace, Object, Pod, Release, assert_delays, check, eventually, merged, named, pod_spec, records},
     network::delay,
 };
 
@@ -121,14 +121,19 @@ fn the_emergency_stop_recovers_everything_and_holds_through_an_upgrade_until_it_
 #[test]
 fn faultline_stands_by_while_chaos_meshs_controller_runs() {
     let namespace = Namespace::alone();
-    let [rival, source] = namespace.pods([("rival", 2), ("source", 1)]);
-    let rival_pod = Temporary(rival.object.clone());
+    let [impostor, source] = namespace.pods([("impostor", 2), ("source", 1)]);
     let labels = json!({"app.kubernetes.io/name": "chaos-mesh", "app.kubernetes.io/component": "controller-manager"});
-    rival.object.patch(&json!({"metadata": {"labels": labels}}));
-    let chaos = namespace.create("NetworkChaos", "slow", delay(50, named(&["source"])));
-    assert_says(&chaos, "Paused", &format!("standing by while Chaos Mesh's controller {}/rival runs", namespace.name));
-    assert_delays(&source.ping(&rival.address()), 0, 0);
-    drop(rival_pod);
+    impostor.object.patch(&json!({"metadata": {"labels": labels}}));
+    let chaos = namespace.inject("slow", &["source"], delay(50, json!({})));
+
+    let home = Temporary(Object::new("", "Namespace", "chaos-mesh").create(json!({})));
+    Object::new("chaos-mesh", "ServiceAccount", "default").wait("to exist", |_| true);
+    Object::new("chaos-mesh", "Pod", "rival").create(json!({"metadata": {"labels": labels}, "spec": pod_spec()}));
+    for chaos in [&chaos, &namespace.create("NetworkChaos", "new", delay(20, named(&["source"])))] {
+        assert_says(chaos, "Paused", "standing by while Chaos Mesh's controller chaos-mesh/rival runs");
+    }
+    assert_delays(&source.ping(&impostor.address()), 0, 0);
+    drop(home);
     chaos.wait_for_phase("Running");
 }
 

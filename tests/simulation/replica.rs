@@ -120,7 +120,7 @@ impl Replica {
                 nodes,
                 default_zone: chrono_tz::UTC,
                 safety: Safety::default(),
-                ignores_chaos_mesh: false,
+                chaos_mesh_namespaces: Vec::new(),
                 uninstalling: false,
             };
             ambient::spawn(async move { _ = controllers::start(client, term, settings).await });

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use faultline_proto::{Counts, Definition, FaultReport, fault_report::State};
 
-use crate::{AddressSets, BootTime, Error, Holding, Order, Round, Sum};
+use crate::{AddressSets, BootTime, Error, Holding, Order, Round, Sum, Totals};
 
 /// How often an unchanged fault is checked against the kernel, or a failed one is tried again.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -23,6 +23,9 @@ pub struct Entry {
     converged: Option<BootTime>,
     /// From before the present holding.
     earlier_counts: Counts,
+    /// Counted before this daemon knew the fault.
+    inherited_packets: u64,
+    lease_expiries: u64,
 }
 
 impl Entry {
@@ -38,6 +41,8 @@ impl Entry {
             held_until: BootTime::default(),
             converged: None,
             earlier_counts: counts,
+            inherited_packets: counts.matched_packets,
+            lease_expiries: 0,
         }
     }
 
@@ -79,6 +84,7 @@ impl Entry {
         }
         // The kernel ended it before this renewal came, so holding it again is another injection.
         if has_run_out {
+            self.lease_expiries += u64::from(self.holding.is_some());
             self.release();
         }
         if let Err(error) = self.hold(round, until) {
@@ -108,6 +114,8 @@ impl Entry {
     }
 
     pub fn lapse(&mut self) {
+        let was_early = self.definition.deadline.is_none_or(|deadline| self.held_until.0 < deadline);
+        self.lease_expiries += u64::from(self.holding.is_some() && was_early);
         self.release();
         (self.state, self.message) = (State::Lapsed, String::new());
     }
@@ -124,6 +132,16 @@ impl Entry {
         if let Some(holding) = self.holding.take() {
             self.earlier_counts = self.earlier_counts.plus(holding.recover());
             tracing::info!(fault = self.id, "recovered");
+        }
+    }
+
+    pub fn add_to(&self, totals: Totals) -> Totals {
+        let matched = self.report().counts.unwrap_or_default().matched_packets.saturating_sub(self.inherited_packets);
+        Totals {
+            held: totals.held + u64::from(self.holding.is_some()),
+            failing: totals.failing + u64::from(self.state == State::Failed),
+            lease_expiries: totals.lease_expiries + self.lease_expiries,
+            matched_packets: totals.matched_packets.saturating_add(matched),
         }
     }
 

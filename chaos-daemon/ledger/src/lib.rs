@@ -20,7 +20,18 @@ use parking_lot::Mutex;
 use self::entry::Entry;
 pub use self::injector::{AddressSets, BootTime, Error, Holding, Injector, Order, Round, Sum};
 
+/// Since the daemon started.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub held: u64,
+    pub failing: u64,
+    pub lease_expiries: u64,
+    pub matched_packets: u64,
+}
+
 pub struct Ledger<I> {
+    /// Of the entries that have ended.
+    past: Totals,
     injector: I,
     incarnation: u64,
     /// The highest (epoch, sequence) applied.
@@ -32,7 +43,14 @@ pub struct Ledger<I> {
 impl<I: Injector> Ledger<I> {
     /// `incarnation` must differ from that of every earlier daemon, and from 0.
     pub fn new(injector: I, incarnation: u64) -> Self {
-        Self { injector, incarnation, fence: (0, 0), lease_end: BootTime::default(), entries: BTreeMap::new() }
+        Self {
+            past: Totals::default(),
+            injector,
+            incarnation,
+            fence: (0, 0),
+            lease_end: BootTime::default(),
+            entries: BTreeMap::new(),
+        }
     }
 
     pub fn sync(&mut self, request: SyncRequest, clock: impl Fn() -> BootTime) -> SyncReply {
@@ -61,6 +79,7 @@ impl<I: Injector> Ledger<I> {
         let unlisted = self.entries.extract_if(.., |id, _| !listed.contains(id.as_str()));
         let mut ended: Vec<Entry> = unlisted.map(|(_, entry)| entry).collect();
         for_each_pod(I::WORKERS, ended.iter_mut(), Entry::end);
+        self.past = ended.iter().fold(self.past, |totals, entry| entry.add_to(totals));
 
         let sets: Arc<AddressSets> = Arc::new(request.address_sets);
         for fault in request.faults {
@@ -84,6 +103,10 @@ impl<I: Injector> Ledger<I> {
         let lease_end = self.lease_end;
         let lapsed = self.entries.values_mut().filter(|entry| entry.has_overstayed(lease_end, now));
         for_each_pod(I::WORKERS, lapsed, Entry::lapse);
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.entries.values().fold(self.past, |totals, entry| entry.add_to(totals))
     }
 
     /// Recovers everything and refuses every later request.

@@ -116,6 +116,9 @@ fn the_sooner_of_deadline_and_lease_ends_a_fault() {
         assert_eq!(node.calls(), [format!("inject until {end}")]);
         node.ledger.reap(BootTime(end * SECOND));
         assert_eq!(node.calls(), ["recover"]);
+        node.sync(end, 99, vec![]);
+        let expected = Totals { lease_expiries: (end < deadline).into(), matched_packets: 2, ..Totals::default() };
+        assert_eq!(node.ledger.totals(), expected);
     }
 }
 

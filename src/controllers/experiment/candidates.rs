@@ -113,7 +113,7 @@ fn meets(pod: &Pod, requirement: &Requirement) -> bool {
 }
 
 fn has_field(pod: &Pod, field: &str, value: &str) -> bool {
-    let found = match field {
+    let found: &str = match field {
         "metadata.name" => &pod.name,
         "metadata.namespace" => &pod.namespace,
         "spec.nodeName" => &pod.node,
@@ -125,7 +125,7 @@ fn has_field(pod: &Pod, field: &str, value: &str) -> bool {
         "status.podIP" => return pod.ips.first().map(ToString::to_string).unwrap_or_default() == value,
         _ => return false,
     };
-    **found == *value
+    found == value
 }
 
 fn is_in_phase(pod: &Pod, phases: &[String]) -> bool {

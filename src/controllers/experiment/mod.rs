@@ -4,11 +4,13 @@
 //! decision, and `shell` carries it out.
 
 mod candidates;
+mod compaction;
 mod deletion;
 mod desired_phase;
 mod duration;
 mod events;
 mod inheritance;
+mod interest;
 mod orders;
 mod packets;
 mod pass;
@@ -17,6 +19,7 @@ mod pod_work;
 mod records;
 mod selection;
 mod shell;
+mod stopwatch;
 mod summary;
 #[cfg(test)]
 mod tests;

@@ -79,5 +79,6 @@ fn without_counts(status: &Status) -> Status {
     for record in &mut status.experiment.container_records {
         (record.matched_packets, record.overflowed_packets) = (0, 0);
     }
-    status
+    // What would not be stored is no difference.
+    super::compaction::pack(status)
 }

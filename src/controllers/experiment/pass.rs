@@ -113,7 +113,9 @@ fn advance(subject: &Subject, world: &World, slots: Vec<Slot>, status: &mut Stat
         if record.via.is_some() && (record.injected_count > injections || counts.matched_packets > 0) {
             status.injected_at.get_or_insert(world.now);
         }
-        if record.may_be_in_force(one_shot) {
+        // A daemon remembers a strike only while it is asked for, so ask until the outcome is stored.
+        let awaits_storage = one_shot && was_admitted && record.via == Some(Channel::Daemon);
+        if record.may_be_in_force(one_shot) || awaits_storage {
             match delivery {
                 Delivery::InForce(caveat) if !caveat.is_empty() => _ = caveats.insert(caveat),
                 Delivery::Unreachable(_, until) => waits_until = waits_until.max(until),

@@ -17,10 +17,17 @@ use crate::{
 };
 
 const CONCURRENCY: usize = 32;
+/// The most in one pass, so that a halt or a deletion is soon seen.
+const BATCH: usize = 128;
 
 /// By target. After a restart it is empty, and every order is simply carried out again.
 #[derive(Default)]
-pub struct PodWork(HashMap<String, (PodAction, Outcome)>);
+pub struct PodWork {
+    outcomes: HashMap<String, (PodAction, Outcome)>,
+    /// When each was last tried, so that those that keep failing take turns with the rest.
+    turns: HashMap<String, u64>,
+    turn: u64,
+}
 
 /// The pod's failure, if the view shows this experiment's swap in place.
 fn swap<'a>(view: &'a View, experiment: &str, pod: (&str, &str), uid: &str) -> Option<&'a Failure> {
@@ -33,7 +40,7 @@ impl PodWork {
         let is_down = || swap(view, experiment, record.pod(), &record.pod_uid).is_some_and(|failure| failure.is_down);
         let is_dying =
             || view.pod(record.pod(), &record.pod_uid).is_none_or(|pod| pod.terminating || pod.is_completed());
-        match self.0.get(&record.target()) {
+        match self.outcomes.get(&record.target()) {
             Some((PodAction::Delete { .. }, Outcome::Failed { may_have_acted: false, error })) if is_dying() => {
                 Delivery::TargetGone(format!("something else removed the pod, after {error}"))
             }
@@ -51,33 +58,40 @@ impl PodWork {
 
     /// Keeps the orders that still need doing. Returns whether that changed what is observed.
     pub fn keep_due(&mut self, view: &View, experiment: &str, orders: &mut BTreeMap<String, PodOrder>) -> bool {
-        let before = self.0.len();
-        self.0.retain(|target, (_, outcome)| orders.contains_key(target) || !matches!(outcome, Outcome::Failed { .. }));
-        orders.retain(|target, order| match self.0.get(target).filter(|(action, _)| *action == order.action) {
+        let before = self.outcomes.len();
+        self.outcomes
+            .retain(|target, (_, outcome)| orders.contains_key(target) || !matches!(outcome, Outcome::Failed { .. }));
+        orders.retain(|target, order| match self.outcomes.get(target).filter(|(action, _)| *action == order.action) {
             None | Some((_, Outcome::Failed { .. })) => true,
             Some((PodAction::Fail, Outcome::Done)) => {
                 swap(view, experiment, (&order.namespace, &order.name), &order.uid).is_none()
             }
             Some(_) => false,
         });
-        self.0.len() != before
+        self.outcomes.len() != before
     }
 
     /// Forgets the targets that have left the status.
     pub fn forget_others(&mut self, records: &[Record]) {
-        if self.0.len() > records.len() {
+        if self.outcomes.len() > records.len() {
             let targets: std::collections::HashSet<String> = records.iter().map(Record::target).collect();
-            self.0.retain(|target, _| targets.contains(target));
+            self.outcomes.retain(|target, _| targets.contains(target));
+            self.turns.retain(|target, _| targets.contains(target));
         }
     }
 
-    /// Returns whether any outcome is new.
+    /// Recoveries go first. Returns whether any outcome is new, or any order still untried.
     pub async fn perform(&mut self, client: &Client, experiment: &str, orders: BTreeMap<String, PodOrder>) -> bool {
         let perform = |(target, order): (String, PodOrder)| async move {
             (target, order.action, pod_actions::perform(client, experiment, &order).await)
         };
+        let mut orders = Vec::from_iter(orders);
+        orders.sort_by_key(|(target, order)| (order.action != PodAction::Restore, self.turns.get(target).copied()));
+        let mut changed = orders.iter().skip(BATCH).any(|(target, _)| !self.turns.contains_key(target));
+        orders.truncate(BATCH);
+        self.turn += 1;
+        self.turns.extend(orders.iter().map(|(target, _)| (target.clone(), self.turn)));
         let mut outcomes = stream::iter(orders).map(perform).buffer_unordered(CONCURRENCY);
-        let mut changed = false;
         while let Some((target, action, outcome)) = outcomes.next().await {
             changed |= self.note(target, action, outcome);
         }
@@ -85,7 +99,7 @@ impl PodWork {
     }
 
     fn note(&mut self, target: String, action: PodAction, mut outcome: Outcome) -> bool {
-        let earlier = self.0.get(&target);
+        let earlier = self.outcomes.get(&target);
         // A deletion whose reply was lost is why the pod has gone.
         if matches!(earlier, Some((PodAction::Delete { .. }, Outcome::Failed { may_have_acted: true, .. })))
             && outcome == Outcome::Gone
@@ -93,11 +107,11 @@ impl PodWork {
             outcome = Outcome::Done;
         }
         let entry = (action, outcome);
-        self.0.insert(target, entry.clone()) != Some(entry)
+        self.outcomes.insert(target, entry.clone()) != Some(entry)
     }
 
     pub fn has_failures(&self) -> bool {
-        self.0.values().any(|(_, outcome)| matches!(outcome, Outcome::Failed { .. }))
+        self.outcomes.values().any(|(_, outcome)| matches!(outcome, Outcome::Failed { .. }))
     }
 }
 

@@ -17,6 +17,7 @@ use crate::{
     cluster::pod::Pod,
     faults::SOURCE,
     hash,
+    safety::MOST_CONTAINERS,
 };
 
 pub struct Selection {
@@ -48,7 +49,8 @@ impl Selection {
 pub fn choose(subject: &Subject, world: &World) -> Selection {
     let stored = subject.stored.records();
     let Some(spec) = subject.spec.ok().filter(|_| stored.is_empty() || subject.follows_pods()) else {
-        return Selection::unchanged(subject);
+        // They may have been chosen by Chaos Mesh, or under a higher limit.
+        return Selection { refusal: too_many(stored.len(), &[], world), ..Selection::unchanged(subject) };
     };
     let containers = spec.fault.containers();
     let (mut slots, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
@@ -87,11 +89,8 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
         slots.extend(hold_count(subject, key, pods, count, containers));
     }
 
-    if slots.len() > world.safety.max_targets as usize {
-        let (count, most) = (slots.len(), world.safety.max_targets);
-        limit = Some(format!(
-            "this would be {count} targets, and safety.maxTargets is {most}: narrow the selector or the mode"
-        ));
+    if let Some(why) = too_many(slots.len(), containers, world) {
+        limit = Some(why);
         // Those that are leaving still go, which may make room.
         let known: HashSet<_> = stored.iter().map(|record| (&record.selector_key, &record.pod_uid)).collect();
         slots.retain(|Slot { record, .. }| known.contains(&(&record.selector_key, &record.pod_uid)));
@@ -102,6 +101,17 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
         slots.clear();
     }
     Selection { slots, outcome: problem.map_or_else(|| Ok(notes.join("; ")), Err), refusal }
+}
+
+fn too_many(targets: usize, containers: &[String], world: &World) -> Option<String> {
+    let is_capped = !containers.is_empty() && world.safety.max_targets > MOST_CONTAINERS;
+    let (most, name) = if is_capped {
+        (MOST_CONTAINERS, "the most containers")
+    } else {
+        (world.safety.max_targets, "safety.maxTargets")
+    };
+    (targets > most as usize)
+        .then(|| format!("this would be {targets} targets, and {name} is {most}: narrow the selector or the mode"))
 }
 
 fn count(group: &Group, candidates: usize, seed: u64) -> usize {

@@ -1,27 +1,23 @@
 //! The I/O around one experiment's controllers: observe, decide, act. It never waits for a node.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use kube::{ResourceExt, api::DynamicObject};
 use tokio::{
     sync::{Notify, watch},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
-    Subject, World, candidates, desired_phase, duration, inheritance,
+    Subject, World, compaction, desired_phase, duration, inheritance, interest,
     pass::{self, Decision},
     pod_work::PodWork,
+    stopwatch::Stopwatch,
 };
 use crate::{
     api::{
         CLEAN_FINALIZER, FINALIZER, PAUSE, PAUSED_BY_SCHEDULE,
-        selector::Selector,
-        status::{Channel, Record, Status},
+        status::{Channel, Phase, Record, Status},
         values::Time,
     },
     cluster::{
@@ -29,18 +25,20 @@ use crate::{
         events::Event,
         object::{self, Tracked, is_annotated},
         resolver::{self, Resolver},
-        wakers::Change,
     },
     controllers::{Context, schedule},
-    faults::{Hosts, Needs},
+    faults::Hosts,
     kinds::Kind,
+    metrics::{self, Busy, METRICS},
     nodes::{Claim, Observation},
 };
 
 /// Nothing should depend on this. It bounds the harm of a wake-up that was missed.
 const AT_REST: Duration = Duration::from_mins(5);
 /// The least time between passes that only a change elsewhere asked for.
-const PACE: Duration = Duration::from_millis(5);
+const PACE: Duration = Duration::from_millis(2);
+/// The least time between writes that only show progress, so that their number does not grow with the nodes.
+const PROGRESS: Duration = Duration::from_millis(500);
 
 struct Shell {
     context: Arc<Context>,
@@ -50,6 +48,11 @@ struct Shell {
     pod_work: PodWork,
     resolver: Resolver,
     backoff: Backoff,
+    stopwatch: Stopwatch,
+    pass_started: Instant,
+    last_write: Option<Instant>,
+    /// During a pass, and until one has succeeded.
+    busy: Option<Busy>,
     /// While any of these exists, nothing is sent to the nodes.
     unplaced: Option<watch::Receiver<()>>,
 }
@@ -63,17 +66,32 @@ pub async fn run(
     unplaced: Option<watch::Receiver<()>>,
 ) {
     let claim = context.nodes.claim(&tracked.uid);
-    let (pod_work, resolver, backoff) = Default::default();
-    let mut shell = Shell { context: context.clone(), kind, tracked, claim, pod_work, resolver, backoff, unplaced };
+    let (pod_work, resolver, backoff, stopwatch, last_write, busy) = Default::default();
+    let (pass_started, context) = (Instant::now(), &context);
+    let mut shell = Shell {
+        context: context.clone(),
+        kind,
+        tracked,
+        claim,
+        pod_work,
+        resolver,
+        backoff,
+        stopwatch,
+        pass_started,
+        last_write,
+        busy,
+        unplaced,
+    };
     loop {
         let Some(object) = shell.tracked.latest(&context.view.read()) else { break };
-        let started = tokio::time::Instant::now();
+        (shell.pass_started, shell.busy) = (Instant::now(), Some(Busy::new()));
         let pause = match object::status(&object) {
-            Ok(stored) => shell.pass(&object, &stored).await,
+            Ok(packed) => shell.pass(&object, &packed).await,
             Err(error) => shell.stand_back(&object, &error).await,
         };
-        if !pause.is_zero() && timeout(pause, wake.notified()).await.is_ok() {
-            sleep(PACE.saturating_sub(started.elapsed())).await;
+        shell.busy.take_if(|_| !shell.backoff.is_retrying());
+        if !pause.is_zero() && timeout(pause, wake.notified()).await.is_ok() && shell.pass_started.elapsed() < PACE {
+            sleep(PACE).await;
         }
     }
     context.failed_pods.lock().remove(&shell.tracked.uid);
@@ -81,8 +99,10 @@ pub async fn run(
 
 impl Shell {
     /// Returns how long to wait for the next one.
-    async fn pass(&mut self, object: &Arc<DynamicObject>, stored: &Status) -> Duration {
-        if *stored == Status::default() && !schedule::may_start(object, &self.context.view.read()) {
+    async fn pass(&mut self, object: &Arc<DynamicObject>, packed: &Status) -> Duration {
+        let stored = &compaction::unpack(packed.clone(), &self.context.view.read());
+        let is_untouched = *stored == Status::default() && object.metadata.deletion_timestamp.is_none();
+        if is_untouched && !schedule::may_start(object, &self.context.view.read()) {
             self.unplaced = None;
             return AT_REST;
         }
@@ -126,11 +146,20 @@ impl Shell {
 
         // Chaos Mesh uses the same finalizer, and would put it back for ever.
         let finalizer = finalizer || (has_rival && subject.has_finalizer && !subject.deleting);
-        let stored_all = self.store(object, &subject, &status, finalizer, events).await;
+        let is_progress = matches!(status.phase, Some(Phase::Injecting | Phase::Recovering))
+            && status.phase == stored.phase
+            && events.is_empty()
+            && finalizer == subject.has_finalizer;
+        let wait =
+            self.last_write.filter(|_| is_progress).map_or(Duration::ZERO, |at| PROGRESS.saturating_sub(at.elapsed()));
+        let changed = Some(compaction::pack(status)).filter(|status| status != packed);
+        let put_off = Some(wait).filter(|wait| changed.is_some() && !wait.is_zero());
+        let stored_all = self.store(object, &subject, changed.filter(|_| put_off.is_none()), finalizer, events).await;
         let until_deadline = wake_at.map_or(AT_REST, |time| time.since(Time::now()) + Duration::from_millis(1));
         let pause = match stored_all {
             Err(error) => {
                 if !error.is_stale() {
+                    METRICS.errors.get_or_create(&metrics::kind(self.kind.name)).inc();
                     tracing::warn!(kind = self.kind.name, namespace = subject.namespace, name = self.tracked.name, %error, "cannot write");
                 }
                 self.backoff.next()
@@ -142,7 +171,7 @@ impl Shell {
                 if hosts.is_empty() { AT_REST } else { resolver::REFRESH }
             }
         };
-        pause.min(until_deadline)
+        pause.min(until_deadline).min(put_off.unwrap_or(AT_REST))
     }
 
     /// Says what changes should wake us, and fetches what the view lacks.
@@ -152,7 +181,7 @@ impl Shell {
             && desired_phase::decide(subject, expired, subject.stored.records()).is_none();
         let spec = subject.spec.ok().filter(|_| is_running);
         let needs = spec.map(|spec| spec.fault.needs(subject.namespace, &self.context.view.read())).unwrap_or_default();
-        self.context.wakers.set_interest(subject.uid, interest(subject, is_running, &needs));
+        self.context.wakers.set_interest(subject.uid, interest::of(subject, is_running, &needs));
         self.resolver.resolve(&needs.hosts).await
     }
 
@@ -187,7 +216,7 @@ impl Shell {
         &mut self,
         object: &Arc<DynamicObject>,
         subject: &Subject<'_>,
-        status: &Status,
+        status: Option<Status>,
         finalizer: bool,
         events: Vec<Event>,
     ) -> Result<bool, cluster::Error> {
@@ -195,9 +224,11 @@ impl Shell {
         if finalizer && !subject.has_finalizer {
             latest = self.tracked.set_finalizer(&latest, FINALIZER, true).await?;
         }
-        if status != subject.stored {
+        if let Some(status) = &status {
             match self.tracked.write_status(&latest, status).await {
                 Ok(written) => {
+                    self.last_write = Some(Instant::now());
+                    self.stopwatch.note(self.kind.name, subject.stored, status, self.pass_started);
                     for event in events {
                         event.publish(&self.context.client, &self.tracked.resource, object);
                     }
@@ -220,7 +251,7 @@ impl Shell {
         self.claim.place(crate::nodes::NodeOrders::new());
         self.context.failed_pods.lock().remove(&self.tracked.uid);
         self.unplaced = None;
-        if object.metadata.deletion_timestamp.is_none() {
+        if object.metadata.deletion_timestamp.is_none() && !self.context.uninstalling {
             let message = format!(
                 "nothing is injected, since the status cannot be read: {error}; delete the experiment and create it again"
             );
@@ -229,29 +260,5 @@ impl Shell {
             return self.backoff.next();
         }
         AT_REST
-    }
-}
-
-fn interest(subject: &Subject, is_running: bool, needs: &Needs) -> impl Fn(Change) -> bool + Send + 'static {
-    let records = if subject.stored.finished_at.is_some() { &[] } else { subject.stored.records() };
-    let victims: HashSet<String> = records.iter().map(|record| record.pod_uid.clone()).collect();
-    let groups = || subject.groups().filter(|_| is_running).map(|(_, group)| &group.selector);
-    let scope: BTreeSet<String> =
-        groups().flat_map(|selector| selector.scope(subject.namespace)).map(str::to_owned).collect();
-    let searches: Vec<Selector> = groups().filter(|_| records.is_empty() || subject.follows_pods()).cloned().collect();
-    let services: BTreeSet<String> =
-        scope.iter().filter(|_| needs.services).chain(&needs.service_namespaces).cloned().collect();
-    move |change| match change {
-        Change::Pod(pod) => {
-            victims.contains(&*pod.uid)
-                || (scope.contains(&*pod.namespace)
-                    && searches.iter().any(|selector| candidates::may_match(selector, pod)))
-        }
-        Change::Nodes => {
-            searches.iter().any(|selector| !selector.nodes.is_empty() || !selector.node_selectors.is_empty())
-        }
-        Change::Namespaces => !searches.is_empty(),
-        Change::Services(namespace) => services.contains(namespace),
-        Change::Daemons => !victims.is_empty(),
     }
 }

@@ -268,8 +268,9 @@ fn following_holds_the_count_through_churn_and_keeps_the_living() {
 
 #[test]
 fn following_survives_the_replacement_of_more_pods_than_fit_beside_their_successors() {
-    let count = crate::safety::MOST_TARGETS as usize / 2 + 1;
+    let count = 6;
     let mut rig = Rig::new(&json!({"action": "pod-failure", "followPods": true})).with_pods(count);
+    rig.safety.max_targets = 10;
     rig.pass(true);
     for name in (0..count).map(|number| format!("p{number}")) {
         add_pod(&mut rig.view, pod(&name, &json!({"metadata": {"uid": format!("new-{name}")}})));
@@ -334,4 +335,24 @@ fn following_stops_growing_at_a_limit_and_lets_go_of_a_pod_that_becomes_protecte
     add_pod(&mut rig.view, pod("p0", &json!({"metadata": {"annotations": {"faultline/protected": "true"}}})));
     rig.settle();
     assert!(!rig.in_force.contains("uid-p0"));
+}
+
+#[test]
+fn a_container_kill_stays_ordered_until_its_strike_is_stored() {
+    let mut rig = Rig::new(&json!({"action": "container-kill", "containerNames": ["app"]})).with_pods(1);
+    (0..2).for_each(|_| _ = rig.pass(true));
+    rig.in_force.clone_from(&rig.ordered);
+    let decision = rig.in_world(|world| pass::decide(&rig.subject(), world));
+    assert!(decision.status.phase == Some(Phase::Finished) && !decision.orders.nodes.is_empty());
+    rig.status = decision.status;
+    assert!(rig.in_world(|world| pass::decide(&rig.subject(), world)).orders.nodes.is_empty());
+}
+
+#[test]
+fn targets_that_were_chosen_under_a_higher_limit_are_not_resumed() {
+    let mut rig = Rig::new(&json!({"action": "partition"})).with_pods(3);
+    rig.settle();
+    rig.safety.max_targets = 2;
+    assert_eq!((rig.settle(), rig.in_force.len()), (Phase::Failed, 0));
+    assert!(rig.status.message.contains("safety.maxTargets is 2"));
 }

@@ -27,6 +27,7 @@ use crate::{
     },
     controllers::Context,
     kinds::{KINDS, Kind},
+    metrics::{self, Busy, METRICS},
 };
 
 /// Sleeping is on the monotonic clock, so this also bounds how late a step of the wall clock is seen.
@@ -42,6 +43,7 @@ pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
     let mut backoff = Backoff::default();
     loop {
         let Some(object) = shell.tracked.latest(&context.view.read()) else { return };
+        let mut busy = Some(Busy::new());
         let pause = match shell.pass(&object).await {
             Ok(next) => {
                 backoff.reset();
@@ -51,11 +53,13 @@ pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
             }
             Err(error) => {
                 if !error.is_stale() {
+                    METRICS.errors.get_or_create(&metrics::kind(api::schedule::KIND)).inc();
                     tracing::warn!(namespace = shell.tracked.namespace, name = shell.tracked.name, %error, "cannot run a Schedule");
                 }
                 backoff.next()
             }
         };
+        busy.take_if(|_| !backoff.is_retrying());
         _ = timeout(pause, wake.notified()).await;
     }
 }

@@ -12,7 +12,10 @@ use faultline_proto::{CONTROLLER_NAME, DAEMON_NAME};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, api::PostParams};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use crate::{
@@ -34,9 +37,10 @@ pub enum Source {
     Folder(PathBuf),
 }
 
-/// Returns once there are certificates, and keeps them current in the background.
-pub async fn maintain(source: Source) -> watch::Receiver<ClientTlsConfig> {
-    let (sender, mut receiver) = watch::channel(ClientTlsConfig::new());
+/// Keeps the certificates current in the background. It waits only briefly for the first, since
+/// recovery through the API server needs none.
+pub async fn maintain(source: Source) -> watch::Receiver<Option<ClientTlsConfig>> {
+    let (sender, mut receiver) = watch::channel(None);
     ambient::spawn(async move {
         let (mut held, mut backoff) = (Files::new(), Backoff::default());
         loop {
@@ -44,7 +48,7 @@ pub async fn maintain(source: Source) -> watch::Receiver<ClientTlsConfig> {
                 Ok(files) => {
                     if files != held {
                         tracing::info!("took up new certificates");
-                        sender.send_replace(config(&files));
+                        sender.send_replace(Some(config(&files)));
                     }
                     held = files;
                     sleep(RECHECK).await;
@@ -56,8 +60,7 @@ pub async fn maintain(source: Source) -> watch::Receiver<ClientTlsConfig> {
             }
         }
     });
-    // The task never ends, so neither does the sender.
-    _ = receiver.changed().await;
+    _ = timeout(RECHECK, receiver.changed()).await;
     receiver
 }
 

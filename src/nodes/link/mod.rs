@@ -161,6 +161,11 @@ impl Link {
         changed
     }
 
+    /// Nobody will read the last reports of an experiment that has gone.
+    pub fn forget(&mut self, experiment: &str) {
+        self.ended.retain(|id, _| id.split('/').next() != Some(experiment));
+    }
+
     /// The next request only greets, since another daemon may be at the other end.
     pub fn reconnected(&mut self) {
         self.contact = None;

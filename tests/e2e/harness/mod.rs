@@ -1,8 +1,11 @@
 //! What the tests share: a namespace each, pods that measure, and objects to wait on.
 
+mod etcd;
+pub mod metrics;
 mod object;
 mod pod;
 mod release;
+mod stand_ins;
 mod strict;
 
 use std::{
@@ -20,9 +23,11 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 pub use self::{
+    etcd::{BrokenPodWatches, SeededPods},
     object::{Object, condition, records},
     pod::{Pod, assert_delays, pod_spec, signal},
     release::{CHART, Frozen, Release, ScaledToZero, helm, leader},
+    stand_ins::StandIns,
     strict::StrictExperiment,
 };
 
@@ -30,8 +35,8 @@ pub const PAUSE: &str = "experiment.chaos-mesh.org/pause";
 /// Generous, since nothing here tests speed.
 const PATIENCE: Duration = Duration::from_secs(90);
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
-static CLIENT: LazyLock<Client> = LazyLock::new(|| {
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+pub static CLIENT: LazyLock<Client> = LazyLock::new(|| {
     sandbox_state();
     RUNTIME.block_on(Client::try_default()).unwrap()
 });

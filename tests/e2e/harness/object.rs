@@ -10,7 +10,7 @@ use super::{CLIENT, PAUSE, RUNTIME, StrictExperiment, eventually, merged};
 
 #[derive(Clone)]
 pub struct Object {
-    api: Api<DynamicObject>,
+    pub api: Api<DynamicObject>,
     resource: ApiResource,
     pub namespace: String,
     pub name: String,
@@ -21,6 +21,7 @@ impl Object {
     pub fn new(namespace: &str, kind: &str, name: &str) -> Self {
         let (group, version) = match kind {
             _ if kind.ends_with("Chaos") || kind == "Schedule" => ("chaos-mesh.org", "v1alpha1"),
+            "Bare" => ("faultline.test", "v1"),
             "Deployment" | "DaemonSet" => ("apps", "v1"),
             "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
             "Lease" => ("coordination.k8s.io", "v1"),

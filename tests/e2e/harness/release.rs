@@ -97,8 +97,8 @@ impl Frozen {
     }
 
     /// The tests run in the sandbox's PID namespace, which holds no other.
-    pub fn api_server() -> Self {
-        Self::new(run("busybox", &["pidof", "kube-apiserver"], "").unwrap().trim().parse().unwrap())
+    pub fn program(name: &str) -> Self {
+        Self::new(run("busybox", &["pidof", name], "").unwrap().trim().parse().unwrap())
     }
 }
 

@@ -1,0 +1,40 @@
+//! The daemon's Prometheus metrics.
+
+use std::sync::LazyLock;
+
+use faultline_ledger::Totals;
+use prometheus_client::{
+    metrics::{counter::ConstCounter, gauge::ConstGauge, histogram::Histogram},
+    registry::Registry,
+};
+
+pub static SYNC_SECONDS: LazyLock<Histogram> = LazyLock::new(faultline_telemetry::seconds_histogram);
+
+pub fn registry(totals: &Totals) -> Registry {
+    let mut registry = Registry::default();
+    for (name, help, value) in [
+        ("faultline_daemon_faults", "Faults in force on this node", totals.held),
+        ("faultline_daemon_failing_faults", "Faults that are asked for and cannot be injected", totals.failing),
+    ] {
+        registry.register(name, help, ConstGauge::new(value));
+    }
+    for (name, help, value) in [
+        (
+            "faultline_daemon_lease_expiries",
+            "Faults that ended because no controller renewed them",
+            totals.lease_expiries,
+        ),
+        (
+            "faultline_daemon_matched_packets",
+            "Packets that faults on this node have applied to",
+            totals.matched_packets,
+        ),
+    ] {
+        registry.register(name, help, ConstCounter::new(value));
+    }
+    // Chaos Mesh's name and labels.
+    let labels = [("grpc_type", "unary"), ("grpc_service", "faultline.v1.Daemon"), ("grpc_method", "Sync")];
+    let calls = registry.sub_registry_with_labels(labels.into_iter().map(|(name, value)| (name.into(), value.into())));
+    calls.register("chaos_daemon_grpc_server_handling_seconds", "Time to answer the controller", SYNC_SECONDS.clone());
+    registry
+}

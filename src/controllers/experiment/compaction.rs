@@ -1,0 +1,151 @@
+//! How more than 1,000 records are stored: as UIDs, grouped by all that they have in common.
+//!
+//! A pod's name and node come back from the view, and only the first errors are kept, since every
+//! pass finds them again. The controllers see whole records either way.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::{
+    api::status::{Record, RecordGroup, Status},
+    cluster::view::View,
+};
+
+const MAX_WHOLE: usize = 1000;
+const MAX_TROUBLED: usize = 100;
+
+pub fn pack(mut status: Status) -> Status {
+    let progress = &mut status.experiment;
+    if progress.container_records.len() <= MAX_WHOLE {
+        return status;
+    }
+    let mut records = std::mem::take(&mut progress.container_records);
+    // In an order that unpacking cannot change.
+    records.sort_by(|a, b| {
+        (&a.pod_uid, a.container(), &a.selector_key).cmp(&(&b.pod_uid, b.container(), &b.selector_key))
+    });
+    let mut groups: BTreeMap<RecordGroup, Vec<String>> = BTreeMap::new();
+    for record in records {
+        if !record.last_error.is_empty() && !record.gone && progress.container_records.len() < MAX_TROUBLED {
+            progress.container_records.push(record);
+        } else {
+            groups.entry(group_of(&record)).or_default().push(member(&record));
+        }
+    }
+    progress.record_groups =
+        groups.into_iter().map(|(group, members)| RecordGroup { members: members.join(" "), ..group }).collect();
+    status
+}
+
+fn group_of(record: &Record) -> RecordGroup {
+    RecordGroup {
+        namespace: record.pod().0.into(),
+        container: record.container().unwrap_or_default().into(),
+        selector_key: record.selector_key.clone(),
+        phase: record.phase,
+        via: record.via,
+        gone: record.gone,
+        injected_count: record.injected_count,
+        recovered_count: record.recovered_count,
+        members: String::new(),
+    }
+}
+
+fn member(record: &Record) -> String {
+    let count = |count: u64| if count == 0 { String::new() } else { count.to_string() };
+    let (matched, overflowed) = (count(record.matched_packets), count(record.overflowed_packets));
+    [&*record.pod_uid, &matched, &overflowed, &record.container_id].join(",").trim_end_matches(',').into()
+}
+
+pub fn unpack(mut status: Status, view: &View) -> Status {
+    let groups = std::mem::take(&mut status.experiment.record_groups);
+    let namespaces: BTreeSet<&str> = groups.iter().map(|group| &*group.namespace).collect();
+    let pods: HashMap<&str, _> = namespaces
+        .into_iter()
+        .flat_map(|namespace| view.pods.within(namespace))
+        .map(|(_, pod)| (&*pod.uid, pod))
+        .collect();
+    for group in &groups {
+        for member in group.members.split(' ') {
+            let mut parts = member.split(',');
+            let mut next = || parts.next().unwrap_or_default();
+            let (uid, matched, overflowed, container_id) = (next(), next(), next(), next());
+            let pod = pods.get(uid);
+            let id = [&*group.namespace, pod.map_or(uid, |pod| &pod.name), &group.container].join("/");
+            status.experiment.container_records.push(Record {
+                id: id.trim_end_matches('/').into(),
+                selector_key: group.selector_key.clone(),
+                phase: group.phase,
+                pod_uid: uid.into(),
+                node: pod.map(|pod| pod.node.to_string()).unwrap_or_default(),
+                container_id: container_id.into(),
+                via: group.via,
+                gone: group.gone,
+                injected_count: group.injected_count,
+                recovered_count: group.recovered_count,
+                matched_packets: matched.parse().unwrap_or(0),
+                overflowed_packets: overflowed.parse().unwrap_or(0),
+                ..Record::default()
+            });
+        }
+    }
+    status
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        api::status::{Channel, RecordPhase},
+        safety::{MOST_CONTAINERS, MOST_TARGETS},
+        testing::{add_pod, pod},
+    };
+
+    /// With the longest names, a node each, and every record troubled if `error` is not empty.
+    fn crowd(count: u32, container: Option<&str>, error: &str) -> (Status, View) {
+        let (mut status, mut view, mut random) = (Status::default(), View::default(), fastrand::Rng::with_seed(1));
+        for number in 0..count {
+            let (name, uid, node) = (format!("{number:0253}"), format!("{number:036}"), format!("{number:063}"));
+            add_pod(&mut view, pod(&name, &json!({"metadata": {"uid": uid}, "spec": {"nodeName": node}})));
+            status.experiment.container_records.push(Record {
+                id: ["shop", &name].into_iter().chain(container).collect::<Vec<_>>().join("/"),
+                selector_key: ".".into(),
+                phase: random.choice([RecordPhase::Applying, RecordPhase::Injected]).unwrap(),
+                pod_uid: uid,
+                node,
+                container_id: container.map(|_| format!("containerd://{number:064}")).unwrap_or_default(),
+                via: Some(Channel::Daemon),
+                last_error: error.into(),
+                injected_count: random.u32(..9),
+                matched_packets: random.u64(..1 << 40),
+                overflowed_packets: random.u64(..2) << 30,
+                ..Record::default()
+            });
+        }
+        (status, view)
+    }
+
+    #[test]
+    fn the_most_targets_fit_in_three_quarters_of_a_mebibyte() {
+        for (count, container) in [(MOST_TARGETS, None), (MOST_CONTAINERS, Some("app"))] {
+            let (status, view) = crowd(count, container, &"x".repeat(240));
+            let packed = pack(status);
+            assert!(json!(packed).to_string().len() < 768 << 10, "{}", json!(packed).to_string().len());
+            assert_eq!(packed.records().len(), MAX_TROUBLED);
+            assert!(pack(unpack(packed.clone(), &view)) == packed, "it would be written for ever");
+        }
+    }
+
+    #[test]
+    fn records_come_back_as_they_were() {
+        for (count, container) in [(1000, None), (1001, None), (1001, Some("app"))] {
+            let (status, view) = crowd(count, container, "");
+            let packed = pack(status.clone());
+            assert_eq!(packed.records().is_empty(), count > 1000);
+            let mut unpacked = unpack(packed, &view);
+            unpacked.experiment.container_records.sort_by(|a, b| a.id.cmp(&b.id));
+            assert!(unpacked == status);
+        }
+    }
+}

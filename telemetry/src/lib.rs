@@ -1,0 +1,73 @@
+//! Logs, health and metrics for both of Faultline's programs. It is no stable interface.
+#![doc(hidden)]
+#![allow(clippy::missing_errors_doc)]
+
+use std::{net::TcpListener, sync::Arc};
+
+use anyhow::Context;
+use axum::{Router, http::header::CONTENT_TYPE, routing::get};
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::histogram::{Histogram, exponential_buckets},
+    registry::Registry,
+};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+    Text,
+}
+
+#[derive(clap::Args)]
+pub struct Logging {
+    /// error, warn, info, debug or trace
+    #[arg(long, default_value = "info")]
+    log_level: tracing::Level,
+    /// How each line of the log is written
+    #[arg(long, value_enum, default_value = "json")]
+    log_format: Format,
+}
+
+impl Logging {
+    /// Also makes a panic end the process, since one that lost a task might hold faults for ever.
+    pub fn start(&self) {
+        let logs = tracing_subscriber::fmt().with_max_level(self.log_level);
+        match self.log_format {
+            Format::Json => logs.json().flatten_event(true).init(),
+            Format::Text => logs.init(),
+        }
+        std::panic::set_hook(Box::new(|panic| {
+            tracing::error!("{panic}");
+            std::process::abort();
+        }));
+    }
+}
+
+/// From a millisecond to about a minute.
+#[must_use]
+pub fn seconds_histogram() -> Histogram {
+    Histogram::new(exponential_buckets(0.001, 2.0, 17))
+}
+
+/// On both IP families, where the pod has them.
+pub fn listen(port: u16) -> anyhow::Result<TcpListener> {
+    let listener = TcpListener::bind(("::", port)).or_else(|_| TcpListener::bind(("0.0.0.0", port)));
+    let listener = listener.with_context(|| format!("cannot listen on port {port}"))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// Serves `/healthz` and `/metrics` in the background. `registry` is called for each scrape, and may block.
+pub fn serve(port: u16, registry: impl Fn() -> Registry + Send + Sync + 'static) -> anyhow::Result<()> {
+    let scrape = Arc::new(move || {
+        let mut text = String::new();
+        encode(&mut text, &registry()).map(|()| text).unwrap_or_default()
+    });
+    let metrics = async move || {
+        let text = tokio::task::spawn_blocking(move || scrape()).await.unwrap_or_default();
+        ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+    };
+    let routes = Router::new().route("/healthz", get(async || "ok\n")).route("/metrics", get(metrics));
+    tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(listen(port)?)?, routes).into_future());
+    Ok(())
+}

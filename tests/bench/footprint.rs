@@ -1,0 +1,132 @@
+//! Memory, as the resident size of each process with its program's pages, and the image's size.
+
+use std::{fs, thread};
+
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{BrokenPodWatches, Namespace, Object, Pod, StandIns, check, eventually, leader, named, run, signal},
+    row,
+    speed::partition,
+};
+
+fn mebibytes(pod: &Pod, field: &str) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", pod.processes().last().unwrap())).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+}
+
+pub fn resident(pod: &Pod) -> f64 {
+    mebibytes(pod, "VmRSS")
+}
+
+fn leading() -> Pod {
+    Pod::when_ready(Object::new("faultline", "Pod", &leader()))
+}
+
+pub fn idle() {
+    let image = concat!("gzip < '", env!("CARGO_MANIFEST_DIR"), "/target/image.tar' | wc -c");
+    let bytes: f64 = run("sh", &["-c", image], "").unwrap().trim().parse().unwrap();
+    row("Image, compressed", &format!("{:.1} MB", bytes / 1e6), "20 MB");
+    row("Controller memory, idle", &format!("{:.1} MiB", resident(&leading())), "25 MiB");
+    row("Daemon memory, idle", &format!("{:.1} MiB", resident(&Pod::daemon(1))), "12 MiB");
+}
+
+pub fn cycles(namespace: &Namespace) {
+    const CLIENTS: usize = 5;
+    let cycle = |times: usize| {
+        thread::scope(|scope| {
+            for client in 0..CLIENTS {
+                let mut watched = crate::timing::Watched::named(namespace, &format!("cycle-{client}"));
+                scope.spawn(move || {
+                    (0..times / CLIENTS)
+                        .for_each(|_| _ = (watched.create(&partition(named(&["one"]))), watched.delete()))
+                });
+            }
+        });
+        [leading(), Pod::daemon(1)].map(|pod| resident(&pod))
+    };
+    let warm = cycle(500);
+    // In parts, since a watch lasts only five minutes.
+    let after = [1000; 5].map(cycle)[4];
+    for (index, program) in ["Controller", "Daemon"].into_iter().enumerate() {
+        let (warm, after) = (warm[index], after[index]);
+        let found = format!("{after:.1} MiB, {:+.1}% on its value after 500", (after / warm - 1.0) * 100.0);
+        row(&format!("{program} memory after 5,000 more experiments"), &found, "10%");
+    }
+}
+
+/// A Deployment's pod with a sidecar, in the way of a service with 20 replicas.
+fn realistic(number: usize) -> Value {
+    let (app, time) = (format!("service-{}", number / 20), "2026-01-01T00:00:00Z");
+    let env: Vec<Value> = (0..12)
+        .map(|index| json!({"name": format!("SETTING_{index}"), "value": format!("value-of-setting-{index}")}))
+        .collect();
+    let image = format!("registry.example.com/team/{app}:1.2.3");
+    let container = |name: &str| {
+        json!({
+            "name": name, "image": image, "env": env, "ports": [{"name": name, "containerPort": 8080, "protocol": "TCP"}],
+            "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "256Mi"}},
+            "readinessProbe": {"httpGet": {"path": "/ready", "port": 8080}}, "livenessProbe": {"httpGet": {"path": "/live", "port": 8080}},
+            "volumeMounts": [{"name": "settings", "mountPath": "/etc/settings", "readOnly": true}],
+        })
+    };
+    let running = |name: &str| {
+        json!({
+            "name": name, "image": image, "imageID": format!("{image}@sha256:{number:064}"), "ready": true, "restartCount": 0,
+            "containerID": format!("containerd://{:032x}{number:032}", fastrand::u128(..)), "state": {"running": {"startedAt": time}},
+        })
+    };
+    let fields: Value = (0..60).map(|index| (format!("f:field-{index}"), json!({".": {}, "f:name": {}}))).collect();
+    let conditions = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
+    json!({
+        "metadata": {
+            "creationTimestamp": time,
+            "labels": {"app.kubernetes.io/name": app, "app.kubernetes.io/version": "1.2.3", "team": format!("team-{}", number / 500), "tier": "backend", "pod-template-hash": format!("{:010}", number / 20)},
+            "annotations": {"prometheus.io/scrape": "true", "checksum/settings": format!("{number:064}"), "kubectl.kubernetes.io/restartedAt": time},
+            "managedFields": [{"manager": "kubelet", "operation": "Update", "apiVersion": "v1", "time": time, "fieldsType": "FieldsV1", "fieldsV1": fields}],
+        },
+        "spec": {"serviceAccountName": app, "containers": [container("app"), container("proxy")], "volumes": [{"name": "settings", "configMap": {"name": app}}]},
+        "status": {
+            "conditions": conditions.map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": time})),
+            "containerStatuses": [running("app"), running("proxy")],
+        },
+    })
+}
+
+pub fn many_pods(namespace: &Namespace, nodes: &StandIns) {
+    let mut seeded = Vec::new();
+    for (total, more) in [(5000, 5000), (25_000, 20_000), (50_000, 25_000)] {
+        let group = format!("checkout-service-7d9f8b6c5d-{total}");
+        seeded.push(nodes.pods(namespace, &group, more, realistic));
+        let size = namespace.object("Pod", &format!("{group}-0")).get().unwrap().to_string().len() as f64 / 1000.0;
+        let old = leader();
+        signal(*leading().processes().last().unwrap(), "TERM");
+        eventually("another leader", || check(leader(), |new| !new.is_empty() && *new != old));
+        // It learns of a pod that comes or goes while no watch runs only by a full listing.
+        let proof = namespace.create(
+            "NetworkChaos",
+            "proof",
+            partition(json!({"selector": {"pods": {&namespace.name: ["late-0"]}}})),
+        );
+        proof.wait_for_phase("Pending");
+        let (controller, broken) = (leading(), BrokenPodWatches::new());
+        let late = crate::harness::SeededPods::store(
+            &namespace.name,
+            "late-",
+            [json!({"metadata": {"name": "late-0"}})].into_iter(),
+        );
+        drop(broken);
+        proof.wait_for_phase("Injecting");
+        let found = format!("{:.1} MiB", mebibytes(&controller, "VmHWM"));
+        row(
+            &format!("Controller's peak through start-up and a relist, {total} pods of {size:.1} KB"),
+            &found,
+            if total == 50_000 { "100 MiB" } else { "linear" },
+        );
+        assert_eq!(leader(), controller.object.name);
+        proof.remove();
+        drop(late);
+    }
+    std::mem::forget(seeded);
+}

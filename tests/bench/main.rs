@@ -1,0 +1,44 @@
+//! The operator's speed and size, against the real API server and etcd. `make bench` runs it in the sandbox.
+//!
+//! Naming `latency`, `cycles`, `crowd` or `memory` runs only those parts.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::cast_precision_loss)]
+
+mod footprint;
+#[allow(dead_code, unused_imports)]
+#[path = "../e2e/harness/mod.rs"]
+mod harness;
+mod speed;
+mod timing;
+
+use harness::{Namespace, StandIns};
+
+fn row(measure: &str, found: &str, target: &str) {
+    println!("| {measure} | {found} | {target} |");
+}
+
+fn main() {
+    let named: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wants = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
+    let namespace = Namespace::alone();
+    println!("| Measure | Found | Target |\n|---|---|---|");
+    let unit = timing::Unit::measure(&namespace);
+    footprint::idle();
+    namespace.pods([("one", 1)]);
+    if wants("latency") {
+        speed::one_pod(&namespace, unit);
+        speed::hundred_pods(&namespace.neighbour(), unit);
+    }
+    if wants("cycles") {
+        footprint::cycles(&namespace);
+    }
+    let (crowded, nodes) = (namespace.neighbour(), StandIns::start(&namespace, 250));
+    if wants("crowd") {
+        speed::ten_thousand_targets(&crowded, &nodes, unit);
+        speed::thousand_experiments(&namespace, &crowded, &nodes);
+    }
+    if wants("memory") {
+        footprint::many_pods(&crowded, &nodes);
+    }
+    // The sandbox is about to be thrown away.
+    std::process::exit(0);
+}

@@ -1,0 +1,95 @@
+//! Times an experiment as a client with a watch sees it.
+
+use std::time::Instant;
+
+use faultline_probe::quantile;
+use futures::{StreamExt, stream::BoxStream};
+use kube::api::{DynamicObject, ListParams, WatchEvent, WatchParams};
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{Namespace, Object, RUNTIME, condition, eventually},
+    row,
+};
+
+/// W: the median seconds of one write of a custom resource that has no schema.
+#[derive(Clone, Copy)]
+pub struct Unit(f64);
+
+impl Unit {
+    pub fn measure(namespace: &Namespace) -> Self {
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
+        let spec = json!({"group": "faultline.test", "scope": "Namespaced", "names": {"kind": "Bare", "plural": "bares"}, "versions": versions});
+        _ = Object::new("", "CustomResourceDefinition", "bares.faultline.test").try_create(json!({"spec": spec}));
+        let bare = namespace.object("Bare", "bare");
+        eventually("the CRD", || bare.try_create(json!({})));
+        let write = |number| {
+            let start = Instant::now();
+            bare.patch(&json!({"spec": {"number": number}}));
+            start.elapsed().as_secs_f64()
+        };
+        let unit = quantile((0..500).map(write), 0.5);
+        row("W", &format!("{:.2} ms", unit * 1000.0), "");
+        Self(unit)
+    }
+
+    pub fn show(self, seconds: f64) -> String {
+        format!("{:.1} W ({:.0} ms)", seconds / self.0, seconds * 1000.0)
+    }
+}
+
+pub struct Watched {
+    pub object: Object,
+    events: BoxStream<'static, kube::Result<WatchEvent<DynamicObject>>>,
+}
+
+impl Watched {
+    pub fn new(namespace: &Namespace) -> Self {
+        Self::named(namespace, "timed")
+    }
+
+    pub fn named(namespace: &Namespace, name: &str) -> Self {
+        let object = namespace.object("NetworkChaos", name);
+        let events = RUNTIME.block_on(async {
+            let version =
+                object.api.list(&ListParams::default().limit(1)).await.unwrap().metadata.resource_version.unwrap();
+            object
+                .api
+                .watch(&WatchParams::default().fields(&format!("metadata.name={name}")), &version)
+                .await
+                .unwrap()
+                .boxed()
+        });
+        Self { object, events }
+    }
+
+    fn time(&mut self, act: impl FnOnce(&Object), is_done: impl Fn(&WatchEvent<DynamicObject>) -> bool) -> f64 {
+        let start = Instant::now();
+        act(&self.object);
+        while !is_done(&RUNTIME.block_on(self.events.next()).expect("it took minutes").unwrap()) {}
+        start.elapsed().as_secs_f64()
+    }
+
+    /// The seconds from the request to `AllInjected`.
+    pub fn create(&mut self, spec: &Value) -> f64 {
+        self.time(
+            |object| object.try_create(json!({"spec": spec})).unwrap(),
+            |event| matches!(event, WatchEvent::Modified(object) if condition(&object.data["status"], "AllInjected").0),
+        )
+    }
+
+    /// The seconds from the request to the object being gone.
+    pub fn delete(&mut self) -> f64 {
+        self.time(Object::delete, |event| matches!(event, WatchEvent::Deleted(_)))
+    }
+
+    /// The seconds of each creation, and of each deletion. Each starts from rest.
+    pub fn repeat(&mut self, spec: &Value, times: usize) -> (Vec<f64>, Vec<f64>) {
+        let rest = |seconds| {
+            std::thread::sleep(std::time::Duration::from_millis(30));
+            seconds
+        };
+        (0..times).map(|_| (rest(self.create(spec)), rest(self.delete()))).unzip()
+    }
+}

@@ -1,0 +1,89 @@
+//! The sandbox's etcd, for what the API server would be too slow at or would not allow.
+
+use std::sync::LazyLock;
+
+use k8s_openapi::ByteString;
+use kube::{Client, Config};
+use serde_json::{Value, json};
+
+use super::{Object, RUNTIME, eventually, run, sandbox_state};
+
+static ETCD: LazyLock<Client> = LazyLock::new(|| {
+    sandbox_state();
+    RUNTIME.block_on(async { Config::new("http://127.0.0.1:2379".parse().unwrap()).try_into().unwrap() })
+});
+
+fn call(method: &str, body: &Value) -> Value {
+    let request = http::Request::post(format!("/v3/kv/{method}")).body(body.to_string().into_bytes()).unwrap();
+    RUNTIME.block_on(ETCD.request(request)).unwrap()
+}
+
+fn bytes(text: &str) -> ByteString {
+    ByteString(text.into())
+}
+
+/// Stores pods whole, status included. Dropping it removes them.
+pub struct SeededPods(String);
+
+impl SeededPods {
+    /// Returns once the API server's cache has them.
+    pub fn new(namespace: &str, prefix: &str, pods: impl Iterator<Item = Value>) -> Self {
+        let stored = Self::store(namespace, prefix, pods);
+        eventually("the API server to catch up", || run("kubectl", &["get", "pods", "--namespace=poison"], ""));
+        stored
+    }
+
+    /// Their names must all start with `prefix`.
+    pub fn store(namespace: &str, prefix: &str, pods: impl Iterator<Item = Value>) -> Self {
+        let mut puts = Vec::new();
+        let mut pods = pods.peekable();
+        while let Some(mut pod) = pods.next() {
+            let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
+            let uid = format!("{:08x}-0000-4000-8000-{:012x}", fastrand::u32(..), fastrand::u64(..1 << 48));
+            (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
+            (pod["metadata"]["namespace"], pod["metadata"]["uid"]) = (namespace.into(), uid.into());
+            puts.push(json!({"requestPut": {"key": bytes(&format!("/registry/pods/{namespace}/{name}")), "value": bytes(&pod.to_string())}}));
+            if puts.len() == 100 || pods.peek().is_none() {
+                call("txn", &json!({"success": std::mem::take(&mut puts)}));
+            }
+        }
+        Self(format!("/registry/pods/{namespace}/{prefix}"))
+    }
+}
+
+impl Drop for SeededPods {
+    fn drop(&mut self) {
+        call("deleterange", &json!({"key": bytes(&self.0), "range_end": bytes(&format!("{}~", self.0))}));
+    }
+}
+
+/// While it exists, a pod that cannot be decoded breaks the API server's cache of pods, and with it
+/// every watch of them. Afterwards no watch can resume, and no earlier listing can continue.
+pub struct BrokenPodWatches;
+
+const POISON: &str = "/registry/pods/poison/poison";
+
+impl BrokenPodWatches {
+    pub fn new() -> Self {
+        call("put", &json!({"key": bytes(POISON), "value": bytes("not a pod")}));
+        eventually("the cache to break", || Self::probe().err().ok_or_else(String::new));
+        Self
+    }
+
+    fn probe() -> Result<String, String> {
+        run(
+            "kubectl",
+            &["get", "--raw", "/api/v1/namespaces/poison/pods?resourceVersion=0", "--request-timeout=1s"],
+            "",
+        )
+    }
+}
+
+impl Drop for BrokenPodWatches {
+    fn drop(&mut self) {
+        let revision = call("deleterange", &json!({"key": bytes(POISON)}))["header"]["revision"].take();
+        call("compaction", &json!({"revision": revision}));
+        eventually("the cache to be mended", Self::probe);
+        Object::new("faultline", "Pod", "").list();
+    }
+}

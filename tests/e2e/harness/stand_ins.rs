@@ -1,0 +1,161 @@
+//! Nodes beyond the two real ones. Their pods are only API objects, and their daemons speak the real
+//! gRPC over mutual TLS and keep the real ledger, but touch no kernel.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use faultline_ledger::{BootTime, Error, Holding, Injector, Ledger, Order, Round};
+use faultline_proto::{
+    Counts, SyncReply, SyncRequest,
+    daemon_server::{Daemon, DaemonServer},
+};
+use k8s_openapi::ByteString;
+use parking_lot::Mutex;
+use prost::Message;
+use serde_json::{Value, json};
+use tokio::{task::JoinHandle, time::Instant};
+use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
+
+use super::{Frozen, Namespace, Object, RUNTIME, SeededPods, eventually, merged, run};
+
+/// Counts the faults that it holds.
+#[derive(Clone, Default)]
+struct NoKernel(Arc<AtomicUsize>);
+
+impl Injector for NoKernel {
+    fn round(&self) -> impl Round {
+        self.clone()
+    }
+}
+
+impl Round for NoKernel {
+    fn inject(&self, _: &Order) -> Result<Option<Box<dyn Holding>>, Error> {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Ok(Some(Box::new(self.clone())))
+    }
+}
+
+impl Holding for NoKernel {
+    fn converge(&mut self, _: &Order) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn counts(&self) -> Counts {
+        Counts::default()
+    }
+
+    fn recover(self: Box<Self>) -> Counts {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+        Counts::default()
+    }
+}
+
+struct Daemons {
+    kernel: NoKernel,
+    ledgers: Mutex<HashMap<String, Ledger<NoKernel>>>,
+    booted: Instant,
+    largest_request: AtomicUsize,
+}
+
+#[tonic::async_trait]
+impl Daemon for Daemons {
+    async fn sync(&self, request: tonic::Request<SyncRequest>) -> Result<tonic::Response<SyncReply>, tonic::Status> {
+        let request = request.into_inner();
+        self.largest_request.fetch_max(request.encoded_len(), Ordering::Relaxed);
+        let mut ledgers = self.ledgers.lock();
+        let ledger =
+            ledgers.entry(request.node.clone()).or_insert_with(|| Ledger::new(self.kernel.clone(), fastrand::u64(1..)));
+        Ok(ledger.sync(request, || BootTime(self.booted.elapsed().as_nanos().try_into().unwrap())).into())
+    }
+}
+
+pub struct StandIns {
+    daemons: Arc<Daemons>,
+    server: JoinHandle<()>,
+    pub nodes: usize,
+    _pods: SeededPods,
+    /// They would delete pods whose nodes do not exist. Dropped last.
+    _controllers: [Frozen; 2],
+}
+
+fn address(network: u8, number: usize) -> String {
+    format!("10.{network}.{}.{}", number / 250, number % 250 + 1)
+}
+
+fn running_on(node: usize, name: &str, labels: &Value, ip: &str) -> Value {
+    json!({
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"nodeName": format!("stand-in-{node}"), "containers": [{"name": "app", "image": "none"}]},
+        "status": {"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}]},
+    })
+}
+
+impl StandIns {
+    pub fn start(_alone: &Namespace, nodes: usize) -> Self {
+        let controllers = ["kube-controller-manager", "kube-scheduler"].map(Frozen::program);
+        run("ip", &["route", "replace", "local", "10.78.0.0/16", "dev", "lo"], "").unwrap();
+        let secret = Object::new("faultline", "Secret", "faultline-daemon-tls").get().unwrap();
+        let file = |name: &str| serde_json::from_value::<ByteString>(secret["data"][name].clone()).unwrap().0;
+        let tls = ServerTlsConfig::new().identity(Identity::from_pem(file("tls.crt"), file("tls.key")));
+        let server = Server::builder().tls_config(tls.client_ca_root(Certificate::from_pem(file("ca.crt")))).unwrap();
+        let (kernel, ledgers, largest_request) = Default::default();
+        let daemons = Arc::new(Daemons { kernel, ledgers, booted: Instant::now(), largest_request });
+        let serving = server.serve(([0, 0, 0, 0], 31767).into(), DaemonServer::from_arc(daemons.clone()));
+        let server = RUNTIME.spawn(async { serving.await.unwrap() });
+
+        let labels = json!({"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"});
+        let pods = (0..nodes).map(|node| running_on(node, &format!("stand-in-{node}"), &labels, &address(78, node)));
+        let pods = SeededPods::new("faultline", "stand-in-", pods);
+        eventually("the controller to greet them", || {
+            super::check(daemons.ledgers.lock().len(), |greeted| *greeted == nodes)
+        });
+        Self { daemons, server, nodes, _pods: pods, _controllers: controllers }
+    }
+
+    /// Pods named GROUP-N and labelled group=GROUP, spread over the nodes, each merged into `body(N)`.
+    pub fn pods(&self, namespace: &Namespace, group: &str, count: usize, body: impl Fn(usize) -> Value) -> SeededPods {
+        static NETWORK: AtomicUsize = AtomicUsize::new(100);
+        let network = NETWORK.fetch_add(1, Ordering::Relaxed).try_into().unwrap();
+        let pod = |number| {
+            let pod = running_on(
+                number % self.nodes,
+                &format!("{group}-{number}"),
+                &json!({"group": group}),
+                &address(network, number),
+            );
+            merged(pod, body(number))
+        };
+        let pods = SeededPods::new(&namespace.name, &format!("{group}-"), (0..count).map(pod));
+        // The controller has seen them all once it knows what the last one lacks.
+        let last = json!({"pods": {&namespace.name: [format!("{group}-{}", count - 1)]}});
+        let probe = namespace.create(
+            "PodChaos",
+            group,
+            json!({"action": "container-kill", "containerNames": ["none"], "mode": "one", "selector": last}),
+        );
+        probe.wait("to see the pod", |status| {
+            status["message"].as_str().is_some_and(|message| message.contains("has a container"))
+        });
+        probe.remove();
+        pods
+    }
+
+    pub fn faults(&self) -> usize {
+        self.daemons.kernel.0.load(Ordering::Relaxed)
+    }
+
+    pub fn largest_request(&self) -> usize {
+        self.daemons.largest_request.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for StandIns {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
