@@ -29,6 +29,7 @@ struct Seen {
 async fn forward(seen: Arc<Seen>, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
     head.headers.remove("host");
+    head.headers.insert("impersonate-user", "system:serviceaccount:faultline:faultline-controller".parse().unwrap());
     let is_of_pods = head.uri.path() == "/api/v1/pods";
     let is_continuation = is_of_pods && head.uri.query().is_some_and(|query| query.contains("continue="));
     if is_continuation && seen.continuations.fetch_add(1, Relaxed) == 0 {
