@@ -6,7 +6,7 @@ export PATH := $(shell . scripts/tools && echo "$$PATH")
 
 LOCAL_IMAGE := localhost/faultline:$(shell sed -n 's/^appVersion: //p' helm/Chart.yaml)
 SANDBOX_SCRIPT := tests/sandbox/sandbox
-SHELL_SCRIPTS := .ci/run $(wildcard scripts/* tests/kernel/* tests/sandbox/*)
+SHELL_SCRIPTS := .ci/run tests/e2e/run $(wildcard scripts/* tests/kernel/* tests/sandbox/*)
 # With its own storage, so that it changes nothing outside target/.
 BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/buildah/run --storage-driver vfs
 
@@ -27,12 +27,12 @@ down: ## Stop the sandbox cluster
 	$(SANDBOX_SCRIPT) down
 
 test: root image ## Run every test
-	scripts/tools docker-registry
+	scripts/tools curl docker-registry
 	scripts/cargo-static test --workspace --no-run
-	scripts/cargo-static test --workspace --lib --bins
+	scripts/cargo-static test --workspace --lib --bins -- --test-threads 1 --nocapture
 	tests/kernel/conform relay
 	tests/kernel/conform netem
-	SANDBOX=test $(SANDBOX_SCRIPT) with scripts/cargo-static test --offline --workspace --test e2e -- --test-threads 4
+	tests/e2e/run
 
 bench: root image ## Measure the relay and the operator
 	BACKEND=relay scripts/cargo-static bench --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/kernel/isolated']" --workspace --bench relay

@@ -74,10 +74,203 @@ spec:
                 - Replace
                 type: string
               dnsChaos:
-                description: Not supported. What Chaos Mesh stored here is kept.
-                maxProperties: 64
+                description: Fails, falsifies or delays the answers to a pod's DNS queries.
+                properties:
+                  action:
+                    description: error fails the query, random answers it with an address that leads nowhere, and delay holds up the true answer.
+                    enum:
+                    - error
+                    - random
+                    - delay
+                    type: string
+                  containerNames:
+                    description: It has no effect, since a pod's containers share one network.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 64
+                    type: array
+                  delay:
+                    description: The time for action delay.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
+                      rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
+                  duration:
+                    description: How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                      rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                  followPods:
+                    description: 'Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.'
+                    type: boolean
+                  mode:
+                    description: How many of the matching pods to take, at random.
+                    enum:
+                    - one
+                    - all
+                    - fixed
+                    - fixed-percent
+                    - random-max-percent
+                    type: string
+                  patterns:
+                    description: The names to affect, each matched whole. The default is every name.
+                    items:
+                      maxLength: 254
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a host name, in which * stands for any text and ? for one character, such as *.example.com
+                        rule: self.matches('^[-a-zA-Z0-9_.*?]+$')
+                    maxItems: 1024
+                    type: array
+                  rcode:
+                    description: The error for action error. The default is SERVFAIL.
+                    enum:
+                    - SERVFAIL
+                    - NXDOMAIN
+                    - REFUSED
+                    type: string
+                  remoteCluster:
+                    description: Not supported.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
+                      rule: self == ''
+                  scheduler:
+                    description: Not supported. Use a Schedule.
+                    properties:
+                      cron:
+                        description: Not supported.
+                        maxLength: 1024
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'this field was removed from the API: put the experiment in an object of kind Schedule'
+                      rule: 'false'
+                  selector:
+                    description: The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+                    properties:
+                      annotationSelectors:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                        description: Annotations that the pod must have.
+                        maxProperties: 64
+                        type: object
+                      expressionSelectors:
+                        description: Requirements on the pod's labels.
+                        items:
+                          properties:
+                            key:
+                              description: The label.
+                              maxLength: 317
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: For In and NotIn.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 2000
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      fieldSelectors:
+                        additionalProperties:
+                          maxLength: 253
+                          type: string
+                        description: Values that the pod's fields must have, such as spec.nodeName.
+                        maxProperties: 16
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
+                          rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                      labelSelectors:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: Labels that the pod must have.
+                        maxProperties: 64
+                        type: object
+                      namespaces:
+                        description: Any of these namespaces. The default is the experiment's own.
+                        items:
+                          maxLength: 63
+                          type: string
+                        maxItems: 256
+                        type: array
+                      nodeSelectors:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: The pod is on a node with these labels, or on one named in nodes.
+                        maxProperties: 64
+                        type: object
+                      nodes:
+                        description: The pod is on one of these nodes, or on one that matches nodeSelectors.
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 2000
+                        type: array
+                      podPhaseSelectors:
+                        description: Any of these phases. A ! before one excludes it.
+                        items:
+                          maxLength: 16
+                          type: string
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-validations:
+                        - message: each must be Pending, Running, Succeeded, Failed or Unknown, with an optional ! before it
+                          rule: self.all(phase, phase.matches('^!?(Pending|Running|Succeeded|Failed|Unknown)$'))
+                      pods:
+                        additionalProperties:
+                          items:
+                            maxLength: 253
+                            type: string
+                          maxItems: 10000
+                          type: array
+                        description: Pod names by namespace. With this, the selector's other fields have no effect.
+                        maxProperties: 256
+                        type: object
+                    type: object
+                  value:
+                    description: The number of pods for mode fixed, or the percentage for the two percent modes.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                required:
+                - action
+                - selector
+                - mode
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - fieldPath: .delay
+                  message: 'action delay needs its time, such as delay: 2s'
+                  rule: self.action != 'delay' || has(self.delay)
+                - fieldPath: .value
+                  message: mode fixed needs a value of at least 1, such as "2"
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+                - fieldPath: .value
+                  message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
               gcpChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
                 maxProperties: 64
@@ -90,10 +283,341 @@ spec:
                 minimum: 0
                 type: integer
               httpChaos:
-                description: Not supported. What Chaos Mesh stored here is kept.
-                maxProperties: 64
+                description: Aborts, delays or alters the HTTP that a pod serves or sends on one port.
+                properties:
+                  abort:
+                    description: Closes the connection with no reply, or resets the stream in HTTP/2.
+                    type: boolean
+                  code:
+                    description: Only responses with this status code.
+                    format: int64
+                    maximum: 999
+                    minimum: 100
+                    type: integer
+                  delay:
+                    description: Holds the message up for this long.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
+                      rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
+                  duration:
+                    description: How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                      rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                  followPods:
+                    description: 'Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.'
+                    type: boolean
+                  method:
+                    description: Only this method.
+                    maxLength: 24
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a method in capitals, such as GET
+                      rule: self.matches('^[-A-Z]*$')
+                  mode:
+                    description: How many of the matching pods to take, at random.
+                    enum:
+                    - one
+                    - all
+                    - fixed
+                    - fixed-percent
+                    - random-max-percent
+                    type: string
+                  patch:
+                    description: Adds to the message.
+                    properties:
+                      body:
+                        description: Merges into a JSON body of at most 1 MiB. Any other body fails its exchange.
+                        properties:
+                          type:
+                            description: Always JSON.
+                            enum:
+                            - JSON
+                            type: string
+                          value:
+                            description: A JSON merge patch, as text.
+                            maxLength: 65536
+                            type: string
+                        required:
+                        - type
+                        - value
+                        type: object
+                      headers:
+                        description: Headers to append, each as [name, value].
+                        items:
+                          items:
+                            maxLength: 4096
+                            type: string
+                          maxItems: 2
+                          minItems: 2
+                          type: array
+                        maxItems: 64
+                        type: array
+                      queries:
+                        description: Parameters to append to a request's query, each as [name, value].
+                        items:
+                          items:
+                            maxLength: 4096
+                            type: string
+                          maxItems: 2
+                          minItems: 2
+                          type: array
+                        maxItems: 64
+                        type: array
+                    type: object
+                  path:
+                    description: Only paths like this, in which * stands for any text and ? for one character.
+                    maxLength: 1024
+                    type: string
+                  percent:
+                    description: The percentage of matching messages to alter, chosen at random. The default is 100.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
+                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                  port:
+                    description: The server's port. Behind a Service, that is the target port in the server's pod and the Service's port in a client's.
+                    format: int64
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  remoteCluster:
+                    description: Not supported.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
+                      rule: self == ''
+                  replace:
+                    description: Overwrites parts of the message.
+                    properties:
+                      body:
+                        description: The whole body, in base64.
+                        maxLength: 262144
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be base64, as `printf TEXT | base64 -w0` writes it
+                          rule: self.matches('^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$')
+                      code:
+                        description: A response's status code.
+                        format: int64
+                        maximum: 999
+                        minimum: 200
+                        type: integer
+                      headers:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                        description: Headers. Others are kept.
+                        maxProperties: 64
+                        type: object
+                      method:
+                        description: A request's method.
+                        maxLength: 24
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a method in capitals, such as GET
+                          rule: self.matches('^[-A-Z]*$')
+                      path:
+                        description: A request's path. Its query is kept.
+                        maxLength: 1024
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must start with / and hold no query or space, such as /api/cart
+                          rule: self.matches('^(/[^?# ]*)?$')
+                      queries:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                        description: Parameters of a request's query. Others are kept.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                  request_headers:
+                    additionalProperties:
+                      maxLength: 4096
+                      type: string
+                    description: Only requests that have these headers.
+                    maxProperties: 64
+                    type: object
+                  response_headers:
+                    additionalProperties:
+                      maxLength: 4096
+                      type: string
+                    description: Only responses that have these headers.
+                    maxProperties: 64
+                    type: object
+                  scheduler:
+                    description: Not supported. Use a Schedule.
+                    properties:
+                      cron:
+                        description: Not supported.
+                        maxLength: 1024
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'this field was removed from the API: put the experiment in an object of kind Schedule'
+                      rule: 'false'
+                  selector:
+                    description: The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+                    properties:
+                      annotationSelectors:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                        description: Annotations that the pod must have.
+                        maxProperties: 64
+                        type: object
+                      expressionSelectors:
+                        description: Requirements on the pod's labels.
+                        items:
+                          properties:
+                            key:
+                              description: The label.
+                              maxLength: 317
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: For In and NotIn.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 2000
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      fieldSelectors:
+                        additionalProperties:
+                          maxLength: 253
+                          type: string
+                        description: Values that the pod's fields must have, such as spec.nodeName.
+                        maxProperties: 16
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
+                          rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                      labelSelectors:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: Labels that the pod must have.
+                        maxProperties: 64
+                        type: object
+                      namespaces:
+                        description: Any of these namespaces. The default is the experiment's own.
+                        items:
+                          maxLength: 63
+                          type: string
+                        maxItems: 256
+                        type: array
+                      nodeSelectors:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: The pod is on a node with these labels, or on one named in nodes.
+                        maxProperties: 64
+                        type: object
+                      nodes:
+                        description: The pod is on one of these nodes, or on one that matches nodeSelectors.
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 2000
+                        type: array
+                      podPhaseSelectors:
+                        description: Any of these phases. A ! before one excludes it.
+                        items:
+                          maxLength: 16
+                          type: string
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-validations:
+                        - message: each must be Pending, Running, Succeeded, Failed or Unknown, with an optional ! before it
+                          rule: self.all(phase, phase.matches('^!?(Pending|Running|Succeeded|Failed|Unknown)$'))
+                      pods:
+                        additionalProperties:
+                          items:
+                            maxLength: 253
+                            type: string
+                          maxItems: 10000
+                          type: array
+                        description: Pod names by namespace. With this, the selector's other fields have no effect.
+                        maxProperties: 256
+                        type: object
+                    type: object
+                  target:
+                    description: Which message is altered.
+                    enum:
+                    - Request
+                    - Response
+                    type: string
+                  tls:
+                    description: A certificate with which to answer in the server's place. Without it, TLS passes untouched.
+                    properties:
+                      caName:
+                        description: The Secret's key for the CA that the real server is checked against. Without it, the server must have the same certificate.
+                        maxLength: 253
+                        type: string
+                      certName:
+                        description: The Secret's key for the certificate.
+                        maxLength: 253
+                        type: string
+                      keyName:
+                        description: The Secret's key for the private key.
+                        maxLength: 253
+                        type: string
+                      secretName:
+                        description: A Secret that you may read.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9][-.a-z0-9]*$
+                        type: string
+                      secretNamespace:
+                        description: It must be the experiment's own.
+                        maxLength: 63
+                        type: string
+                    required:
+                    - secretName
+                    - secretNamespace
+                    - certName
+                    - keyName
+                    type: object
+                  value:
+                    description: The number of pods for mode fixed, or the percentage for the two percent modes.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                required:
+                - target
+                - port
+                - selector
+                - mode
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - fieldPath: .value
+                  message: mode fixed needs a value of at least 1, such as "2"
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+                - fieldPath: .value
+                  message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
               ioChaos:
                 description: Not supported. What Chaos Mesh stored here is kept.
                 maxProperties: 64
@@ -863,10 +1387,245 @@ spec:
                 minimum: 1
                 type: integer
               stressChaos:
-                description: Not supported. What Chaos Mesh stored here is kept.
-                maxProperties: 64
+                description: Loads the CPU, memory or disk from inside a container's limits.
+                properties:
+                  containerNames:
+                    description: The containers to load in each chosen pod. The default is the first.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 64
+                    type: array
+                  duration:
+                    description: How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                      rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                  followPods:
+                    description: 'Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.'
+                    type: boolean
+                  mode:
+                    description: How many of the matching pods to take, at random.
+                    enum:
+                    - one
+                    - all
+                    - fixed
+                    - fixed-percent
+                    - random-max-percent
+                    type: string
+                  remoteCluster:
+                    description: Not supported.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
+                      rule: self == ''
+                  scheduler:
+                    description: Not supported. Use a Schedule.
+                    properties:
+                      cron:
+                        description: Not supported.
+                        maxLength: 1024
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'this field was removed from the API: put the experiment in an object of kind Schedule'
+                      rule: 'false'
+                  selector:
+                    description: The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+                    properties:
+                      annotationSelectors:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                        description: Annotations that the pod must have.
+                        maxProperties: 64
+                        type: object
+                      expressionSelectors:
+                        description: Requirements on the pod's labels.
+                        items:
+                          properties:
+                            key:
+                              description: The label.
+                              maxLength: 317
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: For In and NotIn.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 2000
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      fieldSelectors:
+                        additionalProperties:
+                          maxLength: 253
+                          type: string
+                        description: Values that the pod's fields must have, such as spec.nodeName.
+                        maxProperties: 16
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
+                          rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                      labelSelectors:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: Labels that the pod must have.
+                        maxProperties: 64
+                        type: object
+                      namespaces:
+                        description: Any of these namespaces. The default is the experiment's own.
+                        items:
+                          maxLength: 63
+                          type: string
+                        maxItems: 256
+                        type: array
+                      nodeSelectors:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: The pod is on a node with these labels, or on one named in nodes.
+                        maxProperties: 64
+                        type: object
+                      nodes:
+                        description: The pod is on one of these nodes, or on one that matches nodeSelectors.
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 2000
+                        type: array
+                      podPhaseSelectors:
+                        description: Any of these phases. A ! before one excludes it.
+                        items:
+                          maxLength: 16
+                          type: string
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-validations:
+                        - message: each must be Pending, Running, Succeeded, Failed or Unknown, with an optional ! before it
+                          rule: self.all(phase, phase.matches('^!?(Pending|Running|Succeeded|Failed|Unknown)$'))
+                      pods:
+                        additionalProperties:
+                          items:
+                            maxLength: 253
+                            type: string
+                          maxItems: 10000
+                          type: array
+                        description: Pod names by namespace. With this, the selector's other fields have no effect.
+                        maxProperties: 256
+                        type: object
+                    type: object
+                  stressngStressors:
+                    description: 'In place of stressors, in stress-ng''s words: --cpu, --vm, --vm-bytes, --hdd, --time and --timeout.'
+                    maxLength: 256
+                    type: string
+                    x-kubernetes-validations:
+                    - message: the only options are --cpu, --timeout, --hdd, --vm, --vm-bytes, --time
+                      rule: self.matches('^\\s*(((--cpu|--timeout|--hdd|--vm|--vm-bytes|--time)(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')
+                  stressors:
+                    description: The load to make.
+                    properties:
+                      cpu:
+                        description: Keeps processors busy.
+                        properties:
+                          load:
+                            description: The percentage of one processor that each uses. The default is 100.
+                            format: int64
+                            maximum: 100
+                            minimum: 0
+                            type: integer
+                          options:
+                            description: In stress-ng's words. They override the other fields.
+                            items:
+                              maxLength: 256
+                              type: string
+                              x-kubernetes-validations:
+                              - message: the only options are --cpu, --timeout, --hdd, --vm, --vm-bytes, --time
+                                rule: self.matches('^\\s*(((--cpu|--timeout|--hdd|--vm|--vm-bytes|--time)(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')
+                            maxItems: 16
+                            type: array
+                          workers:
+                            description: How many threads. 0 turns it off.
+                            format: int64
+                            maximum: 8192
+                            minimum: 0
+                            type: integer
+                        required:
+                        - workers
+                        type: object
+                      memory:
+                        description: Fills memory and holds it.
+                        properties:
+                          oomScoreAdj:
+                            description: For the workers. -1000 makes the kernel kill the application instead. The default is the container's own.
+                            format: int64
+                            maximum: 1000
+                            minimum: -1000
+                            type: integer
+                          options:
+                            description: In stress-ng's words. They override the other fields, and --time grows the memory steadily.
+                            items:
+                              maxLength: 256
+                              type: string
+                              x-kubernetes-validations:
+                              - message: the only options are --cpu, --timeout, --hdd, --vm, --vm-bytes, --time
+                                rule: self.matches('^\\s*(((--cpu|--timeout|--hdd|--vm|--vm-bytes|--time)(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')
+                            maxItems: 16
+                            type: array
+                          size:
+                            description: In all, such as 256MB. A percentage is of the container's limit, or else of the node's memory.
+                            maxLength: 32
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: must be a size such as 256MB or 1GiB, or a whole percentage up to 100%
+                              rule: 'type(self) == int ? self >= 0 : self.matches(''^((100|[0-9]{1,2})%|[0-9]{1,15}([.][0-9]+)? ?(?i:([kmgt]i?)?b?))$'')'
+                          workers:
+                            description: How many threads share the size. 0 turns it off.
+                            format: int64
+                            maximum: 8192
+                            minimum: 0
+                            type: integer
+                        required:
+                        - workers
+                        type: object
+                    type: object
+                  value:
+                    description: The number of pods for mode fixed, or the percentage for the two percent modes.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                required:
+                - selector
+                - mode
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - fieldPath: .stressors
+                  message: 'needs at least one worker, such as stressors: {cpu: {workers: 1}}'
+                  rule: has(self.stressors) && (has(self.stressors.cpu) || has(self.stressors.memory)) || has(self.stressngStressors) && self.stressngStressors != ''
+                - fieldPath: .value
+                  message: mode fixed needs a value of at least 1, such as "2"
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+                - fieldPath: .value
+                  message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
               suspend:
                 description: Stops new runs and pauses those in progress, as the pause annotation does.
                 type: boolean
@@ -888,6 +1647,9 @@ spec:
                 enum:
                 - PodChaos
                 - NetworkChaos
+                - StressChaos
+                - DNSChaos
+                - HTTPChaos
                 type: string
               workflow:
                 description: Not supported. What Chaos Mesh stored here is kept.
@@ -908,6 +1670,15 @@ spec:
             - fieldPath: .networkChaos
               message: type NetworkChaos needs the experiment's spec in networkChaos
               rule: self.type != 'NetworkChaos' || has(self.networkChaos)
+            - fieldPath: .stressChaos
+              message: type StressChaos needs the experiment's spec in stressChaos
+              rule: self.type != 'StressChaos' || has(self.stressChaos)
+            - fieldPath: .dnsChaos
+              message: type DNSChaos needs the experiment's spec in dnsChaos
+              rule: self.type != 'DNSChaos' || has(self.dnsChaos)
+            - fieldPath: .httpChaos
+              message: type HTTPChaos needs the experiment's spec in httpChaos
+              rule: self.type != 'HTTPChaos' || has(self.httpChaos)
           status:
             description: The Schedule's last and next run. Only the controller writes it.
             properties:

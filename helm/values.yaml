@@ -26,6 +26,8 @@ safety:
   # Of the pods that spec.selector matches, rounded up.
   maxTargetPercent: 100
   allowFollowPods: true
+  # Lets the controller get a Secret by name, which only HTTPChaos with tls needs.
+  allowSecrets: true
 
 # These three have Chaos Mesh's names. With false, Faultline serves targetNamespace alone.
 clusterScoped: true

@@ -6,16 +6,25 @@ use serde_json::Value;
 use crate::{
     api::{
         self, Invalid,
+        dns_chaos::DnsChaos,
         experiment::{Common, KindSpec, split},
+        http_chaos::HttpChaos,
         network_chaos::NetworkChaos,
         pod_chaos::PodChaos,
         schema,
         selector::Group,
+        stress_chaos::StressChaos,
     },
     faults::{Fault, SOURCE},
 };
 
-pub static KINDS: [Kind; 2] = [Kind::of::<PodChaos>(), Kind::of::<NetworkChaos>()];
+pub static KINDS: [Kind; 5] = [
+    Kind::of::<PodChaos>(),
+    Kind::of::<NetworkChaos>(),
+    Kind::of::<StressChaos>(),
+    Kind::of::<DnsChaos>(),
+    Kind::of::<HttpChaos>(),
+];
 
 pub struct Kind {
     pub name: &'static str,

@@ -2,7 +2,7 @@
 //! custom resources.
 //!
 //! `service` receives the list, the ledger works out the difference, `faults` applies it, and
-//! `kernel` speaks to Linux.
+//! `kernel` speaks to Linux. Faults that burn resources or parse traffic run in a `worker` process.
 
 mod clock;
 mod faults;
@@ -10,6 +10,7 @@ mod kernel;
 mod metrics;
 mod service;
 mod tls;
+mod worker;
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -40,6 +41,9 @@ struct Options {
 }
 
 fn main() -> anyhow::Result<()> {
+    if std::env::args_os().nth(1).is_some_and(|word| word == worker::COMMAND) {
+        return worker::main();
+    }
     let options = Options::parse();
     options.logging.start();
 

@@ -42,6 +42,11 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch]
+  {{- if .Values.safety.allowSecrets }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  {{- end }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

@@ -21,6 +21,11 @@ pub trait KindSpec: DeserializeOwned + JsonSchema {
     /// The actions that strike once instead of lasting.
     const ONE_SHOTS: &[&str] = &[];
 
+    /// A limit on the duration that the kind's own fields set.
+    fn longest(&self) -> Option<GoDuration> {
+        None
+    }
+
     /// The rules that span several fields.
     fn validate(&self) -> Result<(), Invalid>;
 }
@@ -72,12 +77,13 @@ pub fn split<K: KindSpec>(spec: &Value) -> Result<(Common, K), Invalid> {
 
     let group: Group = parse(&take(&["selector", "mode", "value"]))?;
     group.validate()?;
-    let life: Life = parse(&take(&["duration", "followPods", "remoteCluster", "scheduler"]))?;
+    let mut life: Life = parse(&take(&["duration", "followPods", "remoteCluster", "scheduler"]))?;
     ensure(life.remote_cluster.is_empty(), "remoteCluster", REMOTE_ADVICE)?;
     ensure(life.scheduler.is_none(), "scheduler", SCHEDULER_ADVICE)?;
     ensure(!(life.follow_pods && one_shot), "followPods", FOLLOW_ADVICE)?;
     let own: K = parse(&rest.into())?;
     own.validate()?;
+    life.duration = life.duration.into_iter().chain(own.longest()).min_by_key(|duration| duration.0);
     Ok((Common { group, life, one_shot }, own))
 }
 

@@ -3,13 +3,16 @@
 //! Most rules are stated twice, on the same type: in CEL, so that `kubectl apply` refuses a bad
 //! spec, and in Rust, for what CEL cannot see and for objects stored under other rules.
 
+pub mod dns_chaos;
 pub mod experiment;
+pub mod http_chaos;
 pub mod network_chaos;
 pub mod pod_chaos;
 pub mod schedule;
 pub mod schema;
 pub mod selector;
 pub mod status;
+pub mod stress_chaos;
 pub mod timetable;
 pub mod values;
 

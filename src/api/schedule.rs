@@ -26,18 +26,15 @@ pub const SCHEDULED_AT: &str = "faultline/scheduled-at";
 
 /// Chaos Mesh's templates for the kinds that we lack. The API server would erase them from a stored
 /// Schedule if the schema did not name them.
-const ABSENT_TEMPLATES: [&str; 13] = [
+const ABSENT_TEMPLATES: [&str; 10] = [
     "awsChaos",
     "azureChaos",
     "blockChaos",
-    "dnsChaos",
     "gcpChaos",
-    "httpChaos",
     "ioChaos",
     "jvmChaos",
     "kernelChaos",
     "physicalmachineChaos",
-    "stressChaos",
     "timeChaos",
     "workflow",
 ];

@@ -27,6 +27,11 @@ pub fn text(longest: usize) -> Value {
     json!({"type": "string", "maxLength": longest})
 }
 
+/// Text that must match a regular expression.
+pub fn matching(longest: usize, pattern: &str, advice: &str) -> Value {
+    json!({"type": "string", "maxLength": longest, RULES: [rule(format!("self.matches('{pattern}')"), advice)]})
+}
+
 /// An object that is stored whole, whatever it holds.
 pub fn anything(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
@@ -93,7 +98,10 @@ pub fn experiment_crd<K: KindSpec>() -> Value {
         .filter(|(field, _)| !editable.contains(&field.as_str()))
         .map(|(field, schema)| {
             let advice = "what an experiment aims at cannot change: delete it and create a new one";
-            rule_on(&format!("spec.{field}"), unchanged(&format!(".?{field}"), schema).join(" && "), advice)
+            // The first test spares every write of a status the cost of the rest.
+            let holds =
+                format!("self.spec == oldSelf.spec || {}", unchanged(&format!(".?{field}"), schema).join(" && "));
+            rule_on(&format!("spec.{field}"), holds, advice)
         })
         .collect();
     let columns = [

@@ -1,13 +1,14 @@
 //! The API server's side: what the controllers read of the cluster, and how they write to it.
 
 pub mod events;
+pub mod fetcher;
 pub mod leadership;
 pub mod mirror;
 pub mod object;
 pub mod pod;
 pub mod pod_actions;
 pub mod pod_failure;
-pub mod resolver;
+mod resolver;
 pub mod service;
 pub mod store;
 pub mod term;

@@ -32,6 +32,8 @@ pub struct Tracked {
     pub uid: String,
     /// The last version that the API server gave us directly, which the watch may not have yet.
     direct: Option<Arc<DynamicObject>>,
+    /// We removed its last finalizer while it was being deleted.
+    is_released: bool,
 }
 
 impl Tracked {
@@ -44,6 +46,7 @@ impl Tracked {
             name: object.name_any(),
             uid: object.uid().unwrap_or_default(),
             direct: None,
+            is_released: false,
         }
     }
 
@@ -53,8 +56,9 @@ impl Tracked {
 
     /// Never older than our own last write. `None` once the object is gone.
     pub fn latest(&mut self, view: &View) -> Option<Arc<DynamicObject>> {
-        let watched =
-            view.object(&self.resource.kind, &self.namespace, &self.name).filter(|object| self.is_it(object))?;
+        let watched = view
+            .object(&self.resource.kind, &self.namespace, &self.name)
+            .filter(|object| self.is_it(object) && !self.is_released)?;
         // The versions of one resource are decimal numbers that only rise.
         let version = |object: &DynamicObject| object.resource_version().map(|version| (version.len(), version));
         self.direct.take_if(|direct| version(direct) <= version(watched));
@@ -88,6 +92,7 @@ impl Tracked {
         let finalizers: Vec<&str> = others.chain(held.then_some(finalizer)).collect();
         let patch = json!({"metadata": {"uid": self.uid, "resourceVersion": seen.resource_version(), "finalizers": finalizers}});
         let written = request(self.api.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch))).await;
+        self.is_released = written.is_ok() && finalizers.is_empty() && seen.metadata.deletion_timestamp.is_some();
         self.remember(written).await
     }
 

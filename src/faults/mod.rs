@@ -1,7 +1,10 @@
 //! What a spec means for each of its targets. One module per kind, with no I/O.
 
+mod dns;
+mod http;
 mod network;
 mod pod;
+mod stress;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,6 +13,7 @@ use std::{
 };
 
 use faultline_proto::{AddressSet, definition::Effect};
+use k8s_openapi::ByteString;
 
 use crate::{
     api::{selector::Group, status::Channel},
@@ -18,6 +22,8 @@ use crate::{
 
 /// The `selectorKey` of the pods that a spec's own selector chose.
 pub const SOURCE: &str = ".";
+const HOST_NETWORK: &str = "the pod uses hostNetwork, so the fault would hit the whole node";
+const NO_ADDRESS: &str = "the pod has no address yet";
 
 pub trait Fault: Send + Sync {
     /// A second group of pods to choose, with its `selectorKey`.
@@ -25,9 +31,8 @@ pub trait Fault: Send + Sync {
         None
     }
 
-    /// With any, each of these containers is a target of its own.
-    fn containers(&self) -> &[String] {
-        &[]
+    fn containers(&self) -> Containers<'_> {
+        Containers::WholePod
     }
 
     /// What `plan` needs beyond pods, for an experiment in `namespace`.
@@ -41,8 +46,25 @@ pub trait Fault: Send + Sync {
     fn plan(&self, scene: &Scene) -> Plan;
 }
 
+/// What one target is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Containers<'a> {
+    WholePod,
+    First,
+    /// Each of these. A pod with none of them is no candidate.
+    Named(&'a [String]),
+}
+
+impl<'a> Containers<'a> {
+    pub fn names(self) -> &'a [String] {
+        if let Self::Named(names) = self { names } else { &[] }
+    }
+}
+
 #[derive(Default)]
 pub struct Needs {
+    /// A Secret in the experiment's own namespace.
+    pub secret: Option<String>,
     /// Names to look up in DNS.
     pub hosts: BTreeSet<String>,
     /// The Services of the targets' namespaces.
@@ -54,11 +76,19 @@ pub struct Needs {
 /// The addresses of each name, or why it has none.
 pub type Hosts = BTreeMap<String, Result<BTreeSet<IpAddr>, String>>;
 
+/// What the shell has fetched for a fault's needs.
+#[derive(Default)]
+pub struct Fetched {
+    pub hosts: Hosts,
+    /// Its data, or why that could not be read.
+    pub secret: Option<Result<BTreeMap<String, ByteString>, String>>,
+}
+
 pub struct Scene<'a> {
     pub namespace: &'a str,
     pub targets: &'a [Target<'a>],
     pub view: &'a View,
-    pub hosts: &'a Hosts,
+    pub fetched: &'a Fetched,
 }
 
 pub struct Target<'a> {
@@ -66,6 +96,26 @@ pub struct Target<'a> {
     pub pod: &'a Pod,
     /// With the runtime's prefix. Empty unless the fault names containers and this one runs.
     pub container_id: &'a str,
+}
+
+impl Target<'_> {
+    /// For an effect on the container with the ID given.
+    fn in_container(&self, effect: impl FnOnce(String) -> Effect) -> Step {
+        match self.container_id.split_once("://") {
+            Some((_, id)) => NodeEffect::step(self.pod, effect(id.into()), BTreeMap::new()),
+            None => Step::Refuse("the container is not running".into()),
+        }
+    }
+
+    fn in_network(&self, effect: &Effect) -> Step {
+        if self.pod.host_network {
+            Step::Refuse(HOST_NETWORK.into())
+        } else if self.pod.ips.is_empty() {
+            Step::Refuse(NO_ADDRESS.into())
+        } else {
+            NodeEffect::step(self.pod, effect.clone(), BTreeMap::new())
+        }
+    }
 }
 
 #[derive(Default)]

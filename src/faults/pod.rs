@@ -1,15 +1,17 @@
 //! PodChaos.
 
-use std::collections::BTreeMap;
-
 use faultline_proto::{ContainerKill, definition::Effect};
 
-use super::{Fault, NodeEffect, Plan, PodAction, Scene, Step, Target};
+use super::{Containers, Fault, Plan, PodAction, Scene, Step, Target};
 use crate::api::pod_chaos::{Action, PodChaos};
 
 impl Fault for PodChaos {
-    fn containers(&self) -> &[String] {
-        if self.action == Action::ContainerKill { &self.container_names } else { &[] }
+    fn containers(&self) -> Containers<'_> {
+        if self.action == Action::ContainerKill {
+            Containers::Named(&self.container_names)
+        } else {
+            Containers::WholePod
+        }
     }
 
     fn warnings(&self) -> Vec<String> {
@@ -29,16 +31,11 @@ impl Fault for PodChaos {
 }
 
 impl PodChaos {
-    fn step(&self, Target { pod, container_id, .. }: &Target) -> Step {
+    fn step(&self, target @ Target { pod, .. }: &Target) -> Step {
         match self.action {
-            Action::ContainerKill => match container_id.split_once("://") {
-                Some((_, id)) => NodeEffect::step(
-                    pod,
-                    Effect::ContainerKill(ContainerKill { container_id: id.into() }),
-                    BTreeMap::new(),
-                ),
-                None => Step::Refuse("the container is not running".into()),
-            },
+            Action::ContainerKill => {
+                target.in_container(|container_id| Effect::ContainerKill(ContainerKill { container_id }))
+            }
             _ if pod.static_uid.is_some() => Step::Refuse(
                 "this is a static pod, which the API server only mirrors; container-kill works on it".into(),
             ),

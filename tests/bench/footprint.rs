@@ -11,7 +11,7 @@ use crate::{
 };
 
 fn mebibytes(pod: &Pod, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", pod.processes().last().unwrap())).unwrap();
+    let status = fs::read_to_string(format!("/proc/{}/status", pod.main_process())).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }
@@ -101,7 +101,7 @@ pub fn many_pods(namespace: &Namespace, nodes: &StandIns) {
         seeded.push(nodes.pods(namespace, &group, more, realistic));
         let size = namespace.object("Pod", &format!("{group}-0")).get().unwrap().to_string().len() as f64 / 1000.0;
         let old = leader();
-        signal(*leading().processes().last().unwrap(), "TERM");
+        signal(leading().main_process(), "TERM");
         eventually("another leader", || check(leader(), |new| !new.is_empty() && *new != old));
         // It learns of a pod that comes or goes while no watch runs only by a full listing.
         let proof = namespace.create(

@@ -1,12 +1,13 @@
 //! The operator's speed and size, against the real API server and etcd. `make bench` runs it in the sandbox.
 //!
-//! Naming `latency`, `cycles`, `crowd` or `memory` runs only those parts.
+//! Naming `proxies`, `latency`, `cycles`, `crowd` or `memory` runs only those parts.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::cast_precision_loss)]
 
 mod footprint;
 #[allow(dead_code, unused_imports)]
 #[path = "../e2e/harness/mod.rs"]
 mod harness;
+mod proxies;
 mod speed;
 mod timing;
 
@@ -24,6 +25,9 @@ fn main() {
     let unit = timing::Unit::measure(&namespace);
     footprint::idle();
     namespace.pods([("one", 1)]);
+    if wants("proxies") {
+        proxies::unmatched(&namespace);
+    }
     if wants("latency") {
         speed::one_pod(&namespace, unit);
         speed::hundred_pods(&namespace.neighbour(), unit);

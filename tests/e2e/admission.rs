@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use faultline_probe::Stream;
 use serde_json::{Value, json};
 
 use crate::{
@@ -25,6 +26,10 @@ fn a_bad_experiment_is_refused_with_the_field_and_the_fix_also_inside_a_schedule
     let namespace = Namespace::new();
     let kill = ("PodChaos", "podChaos", json!({"action": "pod-kill", "mode": "one", "selector": {}}));
     let slow = ("NetworkChaos", "networkChaos", delay(1, json!({"mode": "one", "selector": {}})));
+    let one = json!({"mode": "one", "selector": {}});
+    let stress = ("StressChaos", "stressChaos", one.clone());
+    let dns = ("DNSChaos", "dnsChaos", merged(one.clone(), json!({"action": "error"})));
+    let http = ("HTTPChaos", "httpChaos", merged(one, json!({"target": "Request", "port": 80})));
     for ((kind, template, base), change, field, fix) in [
         (&kill, json!({"duration": "5 minutes"}), "duration", "such as 30s"),
         (&kill, json!({"duration": ""}), "duration", "such as 30s"),
@@ -57,6 +62,18 @@ fn a_bad_experiment_is_refused_with_the_field_and_the_fix_also_inside_a_schedule
             "spec.nodeName",
         ),
         (&kill, json!({"selector": {"labelSelector": {"a": "b"}}}), "selector.labelSelector", "unknown field"),
+        (&stress, json!({}), "stressors", "at least one worker"),
+        (&stress, json!({"stressngStressors": "--cpu 1 --io 2"}), "stressngStressors", "the only options are --cpu"),
+        (
+            &stress,
+            json!({"stressors": {"memory": {"workers": 1, "size": "150%"}}}),
+            "stressors.memory.size",
+            "such as 256MB",
+        ),
+        (&dns, json!({"action": "delay"}), "delay", "such as delay: 2s"),
+        (&dns, json!({"patterns": ["https://a"]}), "patterns[0]", "must be a host name"),
+        (&http, json!({"method": "get"}), "method", "in capitals"),
+        (&http, json!({"replace": {"body": "{}"}}), "replace.body", "must be base64"),
         (&slow, json!({"action": "loss"}), "loss", "needs its parameters, such as loss:"),
         (&slow, json!({"loss": {"loss": "100.5"}}), "loss.loss", "from 0 to 100"),
         (&slow, json!({"loss": {"loss": 101}}), "loss.loss", "from 0 to 100"),
@@ -70,6 +87,24 @@ fn a_bad_experiment_is_refused_with_the_field_and_the_fix_also_inside_a_schedule
         let schedule = json!({"schedule": "@hourly", "type": kind, *template: spec});
         assert_refused(dry_run(&namespace, "Schedule", schedule), &format!("spec.{template}.{field}"), fix);
     }
+}
+
+#[test]
+fn values_as_people_type_them_mean_what_they_meant() {
+    let namespace = Namespace::new();
+    let [a, b, target] = namespace.pods([("a", 1), ("b", 1), ("target", 2)]);
+    let typed =
+        json!({"mode": "fixed-percent", "value": 50, "action": "loss", "loss": {"loss": 25}, "device": "eth0@if23"});
+    let lossy = namespace.inject("lossy", &["a", "b"], typed);
+    let mut losses = [&a, &b].map(|pod| pod.send(&target.address(), Stream::of(2000, 2000)).loss());
+    losses.sort_by(f64::total_cmp);
+    assert!(losses[0] == 0.0 && (0.2..0.3).contains(&losses[1]), "{losses:?}");
+    lossy.remove();
+
+    // The unit is tc's: 20 KiB a second, so ten packets of 1 KiB take half a second.
+    namespace.inject("narrow", &["a"], json!({"action": "netem", "rate": {"rate": "20 kbps"}}));
+    let echoes = a.send(&target.address(), Stream { bytes: 982, ..Stream::of(10, 1000) });
+    assert!((440.0..560.0).contains(&echoes.replies[9].out_ms), "{echoes:?}");
 }
 
 #[test]
@@ -162,7 +197,14 @@ fn every_example_applies_and_is_understood() {
     let examples = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap().count();
     namespace.kubectl(&["apply", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/examples")], "").unwrap();
     let mut understood = 0;
-    for (kind, phase) in [("PodChaos", "Pending"), ("NetworkChaos", "Pending"), ("Schedule", "Active")] {
+    for (kind, phase) in [
+        ("PodChaos", "Pending"),
+        ("NetworkChaos", "Pending"),
+        ("StressChaos", "Pending"),
+        ("DNSChaos", "Pending"),
+        ("HTTPChaos", "Pending"),
+        ("Schedule", "Active"),
+    ] {
         for object in namespace.list(kind).iter().filter(|object| object["metadata"].get("ownerReferences").is_none()) {
             let status = namespace.object(kind, object["metadata"]["name"].as_str().unwrap()).wait_for_phase(phase);
             assert_eq!(status.get("warnings"), None);

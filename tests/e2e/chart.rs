@@ -133,8 +133,7 @@ fn certificates_rotate_with_no_restart_and_no_gap() {
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     let chaos = namespace.inject("slow", &["source"], delay(50, json!({})));
     let daemon = Pod::daemon(1);
-    let mounted =
-        || fs::read(format!("/proc/{}/root/etc/faultline/tls/tls.crt", daemon.processes().last().unwrap())).unwrap();
+    let mounted = || fs::read(format!("/proc/{}/root/etc/faultline/tls/tls.crt", daemon.main_process())).unwrap();
     let before = (daemon.restarts(), leader());
     // After two, nothing that either side started with is trusted by the other.
     for _ in 0..2 {

@@ -79,7 +79,7 @@ fn killing_a_daemon_restores_traffic_at_once_and_the_gap_is_on_record() {
     let stopped = ScaledToZero::new();
     let daemon = Pod::daemon(2);
     let restarts = daemon.restarts();
-    signal(*daemon.processes().last().unwrap(), "KILL");
+    signal(daemon.main_process(), "KILL");
     assert!(seconds_cut_off(&cut, &target, 1) < 0.2);
     assert_delays(&slow.ping(&target.address()), 0, 0);
     eventually("the daemon to restart", || check(daemon.restarts(), |now| *now != restarts && daemon.is_ready()));
@@ -103,7 +103,7 @@ fn a_fault_stops_with_its_daemon_and_returns_with_it() {
         daemons.patch(&json!({"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}}}))
     };
     let daemon = Pod::daemon(2);
-    let pid = *daemon.processes().last().unwrap();
+    let pid = daemon.main_process();
     signal(pid, "STOP");
     only_on(Some("node1"));
     chaos.wait("to stop claiming the fault", |status| records(status)[0]["phase"] == "Not Injected/Wait");

@@ -6,8 +6,11 @@
 mod admission;
 mod chart;
 mod deletion;
+mod dns;
 mod failures;
+mod grpc;
 mod harness;
+mod http;
 mod lifecycle;
 mod live;
 mod migration;
@@ -19,4 +22,6 @@ mod safety;
 mod scale;
 mod schedules;
 mod services;
+mod stress;
 mod tenancy;
+mod workers;

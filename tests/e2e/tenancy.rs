@@ -22,7 +22,12 @@ fn patch(namespace: &Namespace, object: &str, patch: &Value) -> Result<String, S
 
 /// Gives `team` a role in `place`, and waits until it can use it so.
 fn grant(team: &Namespace, place: &Namespace, role: &str, (verb, resource): (&str, &str)) {
-    place.kubectl(&["create", "rolebinding", &format!("for-{resource}"), role, "--group", &team.name], "").unwrap();
+    place
+        .kubectl(
+            &["create", "rolebinding", &format!("for-{}", resource.replace('/', "-")), role, "--group", &team.name],
+            "",
+        )
+        .unwrap();
     eventually("the rights", || as_team(team, &["auth", "can-i", verb, resource, "--namespace", &place.name], ""));
 }
 
@@ -68,6 +73,16 @@ fn a_team_can_aim_only_where_it_may_create_that_kind() {
     }
     let kill = json!({"action": "pod-kill", "mode": "all", "selector": {"namespaces": [other.name]}});
     assert_denied(apply(&team, "PodChaos", "x", &kill), "ada may not create podchaos in namespace");
+    for (kind, spec) in [
+        ("StressChaos", json!({"action": null, "stressngStressors": "--cpu 1"})),
+        ("DNSChaos", json!({"action": "error"})),
+        ("HTTPChaos", json!({"action": null, "target": "Request", "port": 80})),
+    ] {
+        assert_denied(
+            apply(&team, kind, "x", &merged(kill.clone(), spec)),
+            &format!("may not create {} in", kind.to_lowercase()),
+        );
+    }
 
     apply(&team, "NetworkChaos", "own", &slow).unwrap();
     team.object("NetworkChaos", "own").wait_for_phase("Running");
@@ -154,4 +169,21 @@ fn a_viewer_reads_and_changes_nothing() {
     team.create("NetworkChaos", "seen", delay(1, named(&["a"])));
     assert!(as_team(&team, &["get", "chaos"], "").unwrap().contains("seen"));
     assert_denied(as_team(&team, &["delete", "networkchaos/seen"], ""), "cannot delete");
+}
+
+#[test]
+fn tls_takes_only_a_secret_of_the_same_namespace_that_the_author_may_read() {
+    let team = Namespace::new();
+    experimenter(&team, &team);
+    let spec = |namespace: &str| {
+        let tls = json!({"secretName": "keys", "secretNamespace": namespace, "certName": "crt", "keyName": "key"});
+        merged(named(&["a"]), json!({"target": "Request", "port": 443, "abort": true, "tls": tls}))
+    };
+    let schedule = json!({"schedule": "@yearly", "type": "HTTPChaos", "httpChaos": spec(&team.name)});
+    assert_denied(apply(&team, "HTTPChaos", "x", &spec("faultline")), "tls.secretNamespace must be");
+    assert_denied(apply(&team, "HTTPChaos", "x", &spec(&team.name)), "ada may not read the Secret keys");
+    assert_denied(apply(&team, "Schedule", "x", &schedule), "ada may not read the Secret keys");
+    team.kubectl(&["create", "role", "keys", "--verb=get", "--resource=secrets", "--resource-name=keys"], "").unwrap();
+    grant(&team, &team, "--role=keys", ("get", "secrets/keys"));
+    apply(&team, "HTTPChaos", "x", &spec(&team.name)).unwrap();
 }

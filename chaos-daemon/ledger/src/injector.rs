@@ -27,6 +27,8 @@ pub enum Error {
     TargetGone(&'static str),
     #[error("the pod has no process on this node")]
     PodNotRunning,
+    #[error("the container is not running")]
+    ContainerStopped,
     #[error("the pod's sandbox was replaced or stopped")]
     SandboxGone,
     #[error("the pod shares the node's network, which is never touched")]

@@ -28,7 +28,7 @@ impl Round for Recorder {
         match (order.pod_uid, order.effect) {
             ("broken", _) => Err(Error::UnknownEffect),
             (_, Effect::ContainerKill(_)) => Ok(None),
-            (_, Effect::Network(_)) => Ok(Some(Box::new(self.clone()))),
+            _ => Ok(Some(Box::new(self.clone()))),
         }
     }
 }

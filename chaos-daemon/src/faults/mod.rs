@@ -1,7 +1,9 @@
 //! One module per kind of fault, behind the interface that the ledger drives.
 
 mod container_kill;
+mod interception;
 pub mod network;
+mod stress;
 
 use std::{io, sync::OnceLock};
 
@@ -53,6 +55,10 @@ impl Round for HostRound<'_> {
         let processes = self.processes.get_or_init(Processes::scan);
         match order.effect {
             Effect::ContainerKill(kill) => container_kill::strike(processes, order.pod_uid, kill).map(|()| None),
+            Effect::Stress(_) => Ok(Some(Box::new(stress::inject(processes, order)?))),
+            Effect::Dns(_) | Effect::Http(_) => {
+                Ok(Some(Box::new(interception::inject(&self.host.network, processes, order)?)))
+            }
             Effect::Network(_) => Ok(Some(Box::new(network::inject(&self.host.network, processes, order)?))),
         }
     }

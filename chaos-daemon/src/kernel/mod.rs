@@ -1,5 +1,7 @@
 //! Linux, with no knowledge of faults.
 
+pub mod cgroups;
+pub mod conntrack;
 pub mod links;
 pub mod netlink;
 pub mod netns;

@@ -33,6 +33,10 @@ pub struct Message {
 }
 
 impl Message {
+    pub fn raw(kind: u16, flags: u16, payload: Vec<u8>) -> Self {
+        Self { kind, flags: flags | REQUEST, payload }
+    }
+
     pub fn of(request: &impl NetlinkRequest) -> Self {
         let kind = match request.protocol() {
             Protocol::Raw { request_type, .. } => request_type,
@@ -128,4 +132,19 @@ fn split(mut datagram: &[u8]) -> impl Iterator<Item = (Nlmsghdr, &[u8])> {
 pub fn put(buffer: &mut Vec<u8>, kind: u16, value: &[u8]) {
     push_header(buffer, kind, u16::try_from(value.len()).unwrap_or_default());
     buffer.extend(value);
+}
+
+/// The value of the attribute that these kinds lead to, each nested in the one before.
+pub fn find<'a>(mut attributes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
+    const FLAGS: u16 = 0xc000;
+    let Some((wanted, rest)) = path.split_first() else { return Some(attributes) };
+    loop {
+        let [a, b, c, d] = *attributes.first_chunk()?;
+        let (length, kind) = (usize::from(u16::from_ne_bytes([a, b])), u16::from_ne_bytes([c, d]));
+        let value = attributes.get(4..length)?;
+        if kind & !FLAGS == *wanted {
+            return find(value, rest);
+        }
+        attributes = attributes.get(length.next_multiple_of(4)..)?;
+    }
 }

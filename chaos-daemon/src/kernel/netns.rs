@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::MetadataExt,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
     thread,
 };
 
@@ -41,6 +41,10 @@ impl Netns {
     fn at(path: &str) -> io::Result<Self> {
         let file = File::open(path)?;
         Ok(Self { inode: file.metadata()?.ino(), file })
+    }
+
+    pub fn descriptor(&self) -> io::Result<OwnedFd> {
+        self.file.try_clone().map(Into::into)
     }
 
     /// Whether this is the node's namespace or the daemon's own.

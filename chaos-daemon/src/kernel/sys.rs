@@ -10,7 +10,7 @@ use std::{
 use nix::{errno::Errno, libc};
 
 /// A handle on one process, which stays with it even if its ID is reused.
-pub struct PidFd(OwnedFd);
+pub struct PidFd(pub OwnedFd);
 
 impl PidFd {
     pub fn open(pid: i32) -> nix::Result<Self> {
@@ -52,4 +52,10 @@ pub fn set_tap_offloads(tap: &File, on: bool) -> nix::Result<()> {
     let offloads = libc::c_ulong::from(if on { all } else { 0 });
     // SAFETY: this request takes its argument by value.
     Errno::result(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETOFFLOAD, offloads) }).map(drop)
+}
+
+pub fn unacknowledged_bytes(socket: &std::net::TcpStream) -> nix::Result<libc::c_int> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one `int`, which outlives the call.
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) }).map(|_| bytes)
 }

@@ -51,6 +51,15 @@ The policies are kept on uninstall, since what is stored meanwhile would run aft
         [request.namespace] + variables.scopes[0].filter(n, n != request.namespace)
         + (size(variables.scopes) == 1 ? [] : variables.scopes[1].filter(n, n != request.namespace && !(n in variables.scopes[0])))
   validations:
+    {{- if dig "properties" "spec" "properties" "tls" false $schema }}
+    - expression: variables.isUnedited || !has(variables.spec.tls) || variables.spec.tls.secretNamespace == request.namespace
+      messageExpression: "'tls.secretNamespace must be ' + request.namespace + ': copy the Secret there.'"
+    - expression: >-
+        variables.isUnedited || !has(variables.spec.tls)
+        || authorizer.group('').resource('secrets').namespace(request.namespace).name(variables.spec.tls.secretName).check('get').allowed()
+      messageExpression: "request.userInfo.username + ' may not read the Secret ' + variables.spec.tls.secretName + ', so may not use it in tls.'"
+      reason: Forbidden
+    {{- end }}
     - expression: variables.isExempt || size(variables.namespaces) <= {{ add1 $most }}
       message: >-
         Rights can be checked in at most {{ $most }} other namespaces. Split the experiment, or have it applied by someone

@@ -3,12 +3,14 @@
 mod duration;
 mod external;
 mod number;
+mod stress;
 mod time;
 
 pub use self::{
     duration::{DURATION_PATTERN, GoDuration, Latency},
     external::{Address, External},
     number::{Correlation, Count, Percent, Rate},
+    stress::{MemorySize, StressArguments, StressOptions},
     time::Time,
 };
 

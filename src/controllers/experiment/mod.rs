@@ -33,7 +33,7 @@ use crate::{
         values::Time,
     },
     cluster::{pod::Pod, view::View},
-    faults::{Hosts, Step},
+    faults::{Fetched, Step},
     kinds::Spec,
     nodes::Observation,
     safety::Safety,
@@ -87,7 +87,7 @@ impl Subject<'_> {
 struct World<'a> {
     now: Time,
     view: &'a View,
-    hosts: &'a Hosts,
+    fetched: &'a Fetched,
     safety: &'a Safety,
     /// Faultline's own.
     namespace: &'a str,

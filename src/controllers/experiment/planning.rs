@@ -24,7 +24,7 @@ pub fn plan(subject: &Subject, world: &World, slots: &mut [Slot], status: &mut S
         targets.push(Target { key: &record.selector_key, pod, container_id: subject.container_id(record, Some(pod)) });
         steps.push(step);
     }
-    let scene = Scene { namespace: subject.namespace, targets: &targets, view: world.view, hosts: world.hosts };
+    let scene = Scene { namespace: subject.namespace, targets: &targets, view: world.view, fetched: world.fetched };
     let Plan { steps: planned, warnings, counts_packets } = spec.fault.plan(&scene);
     for (step, planned) in std::iter::zip(steps, planned) {
         *step = Some(planned);
@@ -33,7 +33,7 @@ pub fn plan(subject: &Subject, world: &World, slots: &mut [Slot], status: &mut S
     status.warnings = [spec.common.group.warnings("spec"), spec.fault.warnings(), warnings].concat();
     status.warnings.truncate(MAX_WARNINGS);
     status.matched_packets = status.matched_packets.or(counts_packets.then_some(0));
-    let resolved = world.hosts.iter().filter_map(|(host, ips)| {
+    let resolved = world.fetched.hosts.iter().filter_map(|(host, ips)| {
         Some((host.clone(), ips.as_ref().ok()?.iter().take(MAX_ADDRESSES_SHOWN).map(ToString::to_string).collect()))
     });
     status.resolved_hosts = resolved.take(MAX_HOSTS_SHOWN).collect();

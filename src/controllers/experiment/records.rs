@@ -143,6 +143,7 @@ fn injected(record: &mut Record, now: Time) {
 /// A daemon that only hung has not injected again, so its own count is the true one.
 fn confirmed(record: &mut Record, situation: &Situation) {
     let before = record.injected_count;
+    record.container_id = situation.container_id.into();
     injected(record, situation.now);
     if situation.injections > 0 {
         record.injected_count = situation.injections.max(before).max(record.recovered_count.saturating_add(1));

@@ -15,7 +15,7 @@ use crate::{
         status::{Channel, ConditionType, Record},
     },
     cluster::pod::Pod,
-    faults::SOURCE,
+    faults::{Containers, SOURCE},
     hash,
     safety::MOST_CONTAINERS,
 };
@@ -50,7 +50,10 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
     let stored = subject.stored.records();
     let Some(spec) = subject.spec.ok().filter(|_| stored.is_empty() || subject.follows_pods()) else {
         // They may have been chosen by Chaos Mesh, or under a higher limit.
-        return Selection { refusal: too_many(stored.len(), &[], world), ..Selection::unchanged(subject) };
+        return Selection {
+            refusal: too_many(stored.len(), Containers::WholePod, world),
+            ..Selection::unchanged(subject)
+        };
     };
     let containers = spec.fault.containers();
     let (mut slots, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
@@ -61,7 +64,7 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
         let search = Search {
             selector,
             namespace: subject.namespace,
-            containers,
+            containers: containers.names(),
             started_only: subject.follows_pods(),
             own_namespace: world.namespace,
             opted_in_only: world.safety.filter_namespaces,
@@ -84,7 +87,7 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
         }
         notes.push(format!("{path} chose {count} of {} matching pods", pods.len()));
         notes.extend(candidates::missing_pods(selector, world.view));
-        let absent = containers.iter().filter(|name| !pods.iter().any(|pod| pod.container_id(name).is_some()));
+        let absent = containers.names().iter().filter(|name| !pods.iter().any(|pod| pod.container_id(name).is_some()));
         notes.extend(absent.map(|name| format!("none has a container named {name}")));
         slots.extend(hold_count(subject, key, pods, count, containers));
     }
@@ -103,8 +106,8 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
     Selection { slots, outcome: problem.map_or_else(|| Ok(notes.join("; ")), Err), refusal }
 }
 
-fn too_many(targets: usize, containers: &[String], world: &World) -> Option<String> {
-    let is_capped = !containers.is_empty() && world.safety.max_targets > MOST_CONTAINERS;
+fn too_many(targets: usize, containers: Containers, world: &World) -> Option<String> {
+    let is_capped = containers != Containers::WholePod && world.safety.max_targets > MOST_CONTAINERS;
     let (most, name) = if is_capped {
         (MOST_CONTAINERS, "the most containers")
     } else {
@@ -132,7 +135,7 @@ fn hold_count(
     key: &str,
     mut candidates: Vec<&Pod>,
     count: usize,
-    containers: &[String],
+    containers: Containers,
 ) -> Vec<Slot> {
     let stored = || subject.stored.records().iter().filter(|record| record.selector_key == key);
     let victims: HashSet<&str> = stored().map(|record| &*record.pod_uid).collect();
@@ -153,7 +156,7 @@ fn hold_count(
     kept.chain(new.map(|record| Slot::new(record, true))).collect()
 }
 
-fn new_records(key: &str, pod: &Pod, containers: &[String]) -> Vec<Record> {
+fn new_records(key: &str, pod: &Pod, containers: Containers) -> Vec<Record> {
     let record = |id| Record {
         id,
         selector_key: key.into(),
@@ -162,11 +165,15 @@ fn new_records(key: &str, pod: &Pod, containers: &[String]) -> Vec<Record> {
         ..Record::default()
     };
     let id = format!("{}/{}", pod.namespace, pod.name);
-    if containers.is_empty() {
-        return vec![record(id)];
+    let names = pod.containers.iter().map(|(name, _)| &**name);
+    let in_container = |name| record(format!("{id}/{name}"));
+    match containers {
+        Containers::WholePod => vec![record(id)],
+        Containers::First => names.take(1).map(in_container).collect(),
+        Containers::Named(wanted) => {
+            names.filter(|name| wanted.iter().any(|wanted| wanted == name)).map(in_container).collect()
+        }
     }
-    let named = pod.containers.iter().filter(|(name, _)| containers.iter().any(|wanted| **wanted == **name));
-    named.map(|(name, _)| record(format!("{id}/{name}"))).collect()
 }
 
 #[cfg(test)]

@@ -23,11 +23,10 @@ use crate::{
     cluster::{
         self, Backoff,
         events::Event,
+        fetcher::Fetcher,
         object::{self, Tracked, is_annotated},
-        resolver::{self, Resolver},
     },
     controllers::{Context, schedule},
-    faults::Hosts,
     kinds::Kind,
     metrics::{self, Busy, METRICS},
     nodes::{Claim, Observation},
@@ -46,7 +45,7 @@ struct Shell {
     tracked: Tracked,
     claim: Claim,
     pod_work: PodWork,
-    resolver: Resolver,
+    fetcher: Fetcher,
     backoff: Backoff,
     stopwatch: Stopwatch,
     pass_started: Instant,
@@ -66,7 +65,7 @@ pub async fn run(
     unplaced: Option<watch::Receiver<()>>,
 ) {
     let claim = context.nodes.claim(&tracked.uid);
-    let (pod_work, resolver, backoff, stopwatch, last_write, busy) = Default::default();
+    let (pod_work, fetcher, backoff, stopwatch, last_write, busy) = Default::default();
     let (pass_started, context) = (Instant::now(), &context);
     let mut shell = Shell {
         context: context.clone(),
@@ -74,7 +73,7 @@ pub async fn run(
         tracked,
         claim,
         pod_work,
-        resolver,
+        fetcher,
         backoff,
         stopwatch,
         pass_started,
@@ -127,8 +126,8 @@ impl Shell {
             spec: spec.as_ref(),
             stored,
         };
-        let hosts = self.gather(&subject).await;
-        let Decision { status, finalizer, mut orders, events, wake_at } = self.decide(&subject, &hosts);
+        self.gather(&subject).await;
+        let Decision { status, finalizer, mut orders, events, wake_at } = self.decide(&subject);
 
         let in_force = status
             .records()
@@ -168,24 +167,24 @@ impl Shell {
             Ok(wrote) if wrote || has_news => Duration::ZERO,
             Ok(_) => {
                 self.backoff.reset();
-                if hosts.is_empty() { AT_REST } else { resolver::REFRESH }
+                self.fetcher.refresh().unwrap_or(AT_REST)
             }
         };
         pause.min(until_deadline).min(put_off.unwrap_or(AT_REST))
     }
 
     /// Says what changes should wake us, and fetches what the view lacks.
-    async fn gather(&mut self, subject: &Subject<'_>) -> Hosts {
+    async fn gather(&mut self, subject: &Subject<'_>) {
         let expired = duration::decide(subject, Time::now()).expired;
         let is_running = subject.stored.finished_at.is_none()
             && desired_phase::decide(subject, expired, subject.stored.records()).is_none();
         let spec = subject.spec.ok().filter(|_| is_running);
         let needs = spec.map(|spec| spec.fault.needs(subject.namespace, &self.context.view.read())).unwrap_or_default();
         self.context.wakers.set_interest(subject.uid, interest::of(subject, is_running, &needs));
-        self.resolver.resolve(&needs.hosts).await
+        self.fetcher.fetch(&needs, &self.context.client, subject.namespace).await;
     }
 
-    fn decide(&self, subject: &Subject, hosts: &Hosts) -> Decision {
+    fn decide(&self, subject: &Subject) -> Decision {
         let Context { view, nodes, namespace, safety, .. } = &*self.context;
         let view = view.read();
         let observe = |record: &Record| match record.via {
@@ -201,7 +200,7 @@ impl Shell {
             &World {
                 now: Time::now(),
                 view: &view,
-                hosts,
+                fetched: &self.fetcher.latest,
                 safety,
                 namespace,
                 has_daemon: &has_daemon,
@@ -242,8 +241,7 @@ impl Shell {
         if !finalizer && subject.has_finalizer {
             latest = self.tracked.set_finalizer(&latest, FINALIZER, false).await?;
         }
-        // Its last finalizer gone, the object is too, and there is nothing to do but wait for the watch.
-        Ok(!Arc::ptr_eq(&latest, object) && (finalizer || !subject.deleting))
+        Ok(!Arc::ptr_eq(&latest, object))
     }
 
     /// A status that we cannot read may be a newer release's. It is left whole, with nothing in force.

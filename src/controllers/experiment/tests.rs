@@ -76,11 +76,11 @@ impl Rig {
             },
             counts: Counts { matched_packets: self.matched, ..Counts::default() },
         };
-        let hosts = &Hosts::new();
+        let fetched = &Fetched::default();
         decide(&World {
             now: at(self.now),
             view: &self.view,
-            hosts,
+            fetched,
             safety: &self.safety,
             namespace: "faultline",
             has_daemon: &|_| true,

@@ -92,7 +92,7 @@ impl Externals {
             };
             let problem = match meaning(host, scene.namespace, scene.view) {
                 Meaning::Service(service) => found.add_service(service, port, scene.view).err(),
-                Meaning::Dns(name) => match scene.hosts.get(name) {
+                Meaning::Dns(name) => match scene.fetched.hosts.get(name) {
                     Some(Ok(ips)) => {
                         found.endpoints.extend(ips.iter().map(|ip| (IpNet::from(*ip), port)));
                         None

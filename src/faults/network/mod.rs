@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use faultline_proto::{NetworkFault, definition::Effect};
 
 use self::flows::{Flows, Role};
-use super::{Fault, Needs, NodeEffect, Plan, SOURCE, Scene, Step};
+use super::{Fault, HOST_NETWORK, NO_ADDRESS, Needs, NodeEffect, Plan, SOURCE, Scene, Step};
 use crate::{
     api::{network_chaos::NetworkChaos, selector::Group},
     cluster::{pod::Pod, view::View},
@@ -68,7 +68,7 @@ impl Fault for NetworkChaos {
 impl NetworkChaos {
     fn step(&self, flows: &Flows, pod: &Pod, roles: &BTreeSet<Role>) -> Step {
         if pod.ips.is_empty() {
-            return Step::Refuse("the pod has no address yet".into());
+            return Step::Refuse(NO_ADDRESS.into());
         }
         let (egress, ingress) = flows.rules(pod, roles);
         if !egress.hits_anything() && !ingress.hits_anything() {
@@ -79,7 +79,7 @@ impl NetworkChaos {
             };
         }
         if pod.host_network {
-            return Step::Refuse("the pod uses hostNetwork, so the fault would hit the whole node".into());
+            return Step::Refuse(HOST_NETWORK.into());
         }
         let mut sets = BTreeMap::new();
         let fault = NetworkFault {

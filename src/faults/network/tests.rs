@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
+    faults::Fetched,
     faults::{Hosts, Target},
     testing::{merged, parse_spec, pod},
 };
@@ -61,7 +62,12 @@ impl Cluster {
             .flat_map(|(key, names)| names.iter().map(|name| (*key, probed_pod(name))))
             .collect();
         let targets: Vec<Target> = pods.iter().map(|(key, pod)| Target { key, pod, container_id: "" }).collect();
-        let plan = fault.plan(&Scene { namespace: "shop", targets: &targets, view: &self.view, hosts: &self.hosts });
+        let plan = fault.plan(&Scene {
+            namespace: "shop",
+            targets: &targets,
+            view: &self.view,
+            fetched: &Fetched { hosts: self.hosts.clone(), secret: None },
+        });
         self.steps = pods.iter().map(|(_, pod)| pod.name.to_string()).zip(plan.steps).collect();
         self.warnings = [fault.warnings(), plan.warnings].concat();
     }

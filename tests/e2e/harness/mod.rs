@@ -1,5 +1,6 @@
 //! What the tests share: a namespace each, pods that measure, and objects to wait on.
 
+pub mod dns;
 mod etcd;
 pub mod metrics;
 mod object;
@@ -7,6 +8,8 @@ mod pod;
 mod release;
 mod stand_ins;
 mod strict;
+mod usage;
+pub mod web;
 
 use std::{
     io::Write,
@@ -85,7 +88,10 @@ pub fn merged(mut base: Value, patch: Value) -> Value {
         base = json!({});
     }
     for (key, value) in patch {
-        base[&key] = merged(base[&key].take(), value);
+        let old = base.as_object_mut().unwrap().remove(&key).unwrap_or_default();
+        if !value.is_null() {
+            base[&key] = merged(old, value);
+        }
     }
     base
 }
@@ -143,7 +149,12 @@ impl Namespace {
     /// Creates a NetworkChaos on the pods named, and waits until it is in force.
     #[track_caller]
     pub fn inject(&self, name: &str, sources: &[&str], spec: Value) -> Object {
-        let chaos = self.create("NetworkChaos", name, merged(named(sources), spec));
+        self.inject_kind("NetworkChaos", name, sources, spec)
+    }
+
+    #[track_caller]
+    pub fn inject_kind(&self, kind: &str, name: &str, sources: &[&str], spec: Value) -> Object {
+        let chaos = self.create(kind, name, merged(named(sources), spec));
         chaos.wait_for_phase("Running");
         chaos
     }

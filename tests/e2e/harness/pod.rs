@@ -1,11 +1,12 @@
 //! A running pod, and measurements taken inside it.
 
-use std::{fs, net::IpAddr};
+use std::{fs, net::IpAddr, thread};
 
 use faultline_probe::{Echoes, PORTS, Stream, Transfer};
+use nix::sched::{CloneFlags, setns};
 use serde_json::{Value, json};
 
-use super::{Object, condition, eventually, run};
+use super::{Object, RUNTIME, condition, eventually, run};
 
 pub fn pod_spec() -> Value {
     json!({
@@ -67,6 +68,11 @@ impl Pod {
         serde_json::from_str(&self.exec(&["probe", "tcp", to, &milliseconds.to_string()])).unwrap()
     }
 
+    /// Of a pod with one container.
+    pub fn main_process(&self) -> u32 {
+        self.processes()[1]
+    }
+
     /// Oldest first, so the sandbox's process leads.
     pub fn processes(&self) -> Vec<u32> {
         Self::processes_of(&self.uid)
@@ -76,13 +82,31 @@ impl Pod {
         let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         let is_ours =
             |pid: &u32| fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(uid));
-        pids.filter(is_ours).collect()
+        // One that has exited and is not yet reaped has no program.
+        pids.filter(is_ours).filter(|pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok()).collect()
     }
 
     /// Runs a shell script on the pod's network, with the host's programs.
     #[track_caller]
     pub fn on_network(&self, script: &str) -> String {
         run("nsenter", &["--net", "--target", &self.processes()[0].to_string(), "sh", "-ec", script], "").unwrap()
+    }
+
+    /// Runs `work` on the pod's network. Sockets that it opens stay there.
+    pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let network = fs::File::open(format!("/proc/{}/ns/net", self.processes()[0])).unwrap();
+        let enter_and_work = || {
+            setns(network, CloneFlags::CLONE_NEWNET).unwrap();
+            work()
+        };
+        thread::scope(|scope| scope.spawn(enter_and_work).join().unwrap())
+    }
+
+    /// For a server that the test runs on the pod's behalf.
+    pub fn listen(&self, port: u16) -> tokio::net::TcpListener {
+        let listener = self.inside(|| std::net::TcpListener::bind(("::", port)).unwrap());
+        listener.set_nonblocking(true).unwrap();
+        RUNTIME.block_on(async { listener.try_into().unwrap() })
     }
 
     /// Its rules, qdiscs, filters and links.

@@ -89,7 +89,7 @@ impl Frozen {
     }
 
     pub fn pod(pod: &Pod) -> Self {
-        Self::new(*pod.processes().last().unwrap())
+        Self::new(pod.main_process())
     }
 
     pub fn daemon(node: u8) -> Self {

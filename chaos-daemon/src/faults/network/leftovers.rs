@@ -8,7 +8,7 @@ use super::{
     stage::{Port, Stage},
 };
 use crate::{
-    faults::Error,
+    faults::{Error, interception},
     kernel::{
         links,
         nft::{self, Transaction},
@@ -20,7 +20,9 @@ use crate::{
 pub fn sweep(processes: &Processes) {
     for sandbox in processes.sandboxes() {
         let swept = match PodNetwork::of(sandbox) {
-            Ok(mut pod) => remove(&mut pod, |_| true).map_err(|error| error.to_string()),
+            Ok(mut pod) => {
+                remove(&mut pod, |_| true).and(interception::sweep(&mut pod)).map_err(|error| error.to_string())
+            }
             Err(Error::HostNetwork | Error::SandboxGone) => Ok(()),
             Err(error) => Err(error.to_string()),
         };

@@ -16,7 +16,7 @@ mod features;
 mod lanes;
 mod leftovers;
 mod netem;
-mod pod;
+pub mod pod;
 mod relay;
 mod ruleset;
 mod shaper;
@@ -41,7 +41,6 @@ use crate::{
     clock,
     kernel::{
         links::{self, Link},
-        netns::Netns,
         nft::{self, Table, Transaction},
         processes::{Process, Processes},
         tc::filters::Side,
@@ -74,6 +73,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn has_owned_tables(&self) -> bool {
+        self.features.has(Feature::OwnedTables)
+    }
+
     pub fn probe(options: &Options) -> Self {
         let features = Features::probe(&options.without);
         tracing::info!(?features, "probed the kernel");
@@ -131,7 +134,7 @@ pub fn inject(settings: &Settings, processes: &Processes, order: &Order) -> Resu
 impl Holding for Fault {
     fn converge(&mut self, order: &Order) -> Result<(), Error> {
         let Effect::Network(wanted) = order.effect else { return Err(Error::Malformed("change of kind")) };
-        self.check_sandbox(order.pod_uid)?;
+        self.pod.check_sandbox(&mut self.sandbox, order.pod_uid)?;
         let links = links::list(&mut self.pod.route).doing("list the pod's interfaces")?;
         let tables = self.prepare(wanted, order, &links)?;
         let intact = self.count(&links).doing("read the fault's counters")?;
@@ -182,21 +185,6 @@ impl Holding for Fault {
 }
 
 impl Fault {
-    /// A runtime such as CRI-O keeps a pod's network with no process in it, so a dead process does
-    /// not prove it gone. Its links going does, or the pod turning up in another.
-    fn check_sandbox(&mut self, pod_uid: &str) -> Result<(), Error> {
-        if self.sandbox.is_alive() {
-            return Ok(());
-        }
-        let processes = Processes::scan();
-        match processes.sandbox(pod_uid).and_then(|oldest| Some((oldest, Netns::of(oldest.pid).ok()?))) {
-            Some((_, netns)) if netns != self.pod.netns => return Err(Error::SandboxGone),
-            Some((oldest, _)) => self.sandbox = oldest.clone(),
-            None => {}
-        }
-        Ok(())
-    }
-
     /// Readies all that is inert until the returned tables feed it.
     fn prepare(&mut self, wanted: &NetworkFault, order: &Order, links: &[Link]) -> Result<Vec<Table>, Error> {
         let impairment = wanted.impairment.ok_or(Error::Malformed("impairment"))?;

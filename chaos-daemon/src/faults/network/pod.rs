@@ -10,7 +10,12 @@ use nix::sys::socket::SockProtocol;
 
 use crate::{
     faults::{Doing, Error},
-    kernel::{links::Link, netlink::Socket, netns::Netns, processes::Process},
+    kernel::{
+        links::Link,
+        netlink::Socket,
+        netns::Netns,
+        processes::{Process, Processes},
+    },
 };
 
 pub struct PodNetwork {
@@ -32,6 +37,21 @@ impl PodNetwork {
             return Err(Error::HostNetwork);
         }
         Self::enter(netns).doing("enter the pod's network namespace")
+    }
+
+    /// A runtime such as CRI-O keeps a pod's network with no process in it, so a dead process does
+    /// not prove it gone. Its links going does, or the pod turning up in another.
+    pub fn check_sandbox(&self, sandbox: &mut Process, pod_uid: &str) -> Result<(), Error> {
+        if sandbox.is_alive() {
+            return Ok(());
+        }
+        let processes = Processes::scan();
+        match processes.sandbox(pod_uid).and_then(|oldest| Some((oldest, Netns::of(oldest.pid).ok()?))) {
+            Some((_, netns)) if netns != self.netns => return Err(Error::SandboxGone),
+            Some((oldest, _)) => *sandbox = oldest.clone(),
+            None => {}
+        }
+        Ok(())
     }
 
     pub fn enter(netns: Netns) -> io::Result<Self> {

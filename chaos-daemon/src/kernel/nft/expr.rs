@@ -7,9 +7,12 @@ use netlink_bindings::{
     traits::Pusher,
 };
 
+use super::IpFamily;
 use crate::kernel::netlink::put;
 
 const REGISTER: u32 = Registers::Reg1 as u32;
+const CONNTRACK_ZONE: [u8; 4] = 17_u32.to_be_bytes();
+const DESTINATION_NAT: [u8; 4] = 1_u32.to_be_bytes();
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Expr {
@@ -36,6 +39,12 @@ pub enum Expr {
 
     StoreMark,
     StoreSourceMac,
+    /// Tracks the packet's flow in this zone, for packets in its direction.
+    StoreOriginalZone,
+    /// To the local port in the register.
+    Redirect,
+    /// To the port in the register, for packets of this family.
+    TranslatePort(IpFamily),
     Count,
     /// Sends the packet out of the link whose index is in the register.
     Forward,
@@ -78,7 +87,16 @@ impl Expr {
             }
         };
 
-        let out = Push::new(buffer);
+        let raw = |out: Out, name, attributes: &[(u16, &[u8])]| {
+            const DATA: u16 = 2;
+            let mut data = Vec::new();
+            for (kind, value) in attributes {
+                put(&mut data, *kind, value);
+            }
+            put(out.push_name(name).as_vec_mut(), DATA, &data);
+        };
+
+        let (out, register) = (Push::new(buffer), REGISTER.to_be_bytes());
         match self {
             Self::Load(value) => drop(out.nested_data_immediate().push_dreg(REGISTER).nested_data().push_value(value)),
             Self::LoadEtherType => meta(out, MetaKeys::Protocol),
@@ -102,12 +120,13 @@ impl Expr {
             Self::StoreMark => drop(out.nested_data_meta().push_key(MetaKeys::Mark as u32).push_sreg(REGISTER)),
             Self::StoreSourceMac => payload(out, PayloadBase::LinkLayerHeader, 6, 6, true),
             Self::Count => drop(out.nested_data_counter()),
-            Self::Forward => {
-                const DATA: u16 = 2;
-                const DEVICE_REGISTER: u16 = 1;
-                let mut data = Vec::new();
-                put(&mut data, DEVICE_REGISTER, &REGISTER.to_be_bytes());
-                put(out.push_name(c"fwd").as_vec_mut(), DATA, &data);
+            // The bindings lack the next four. The numbers are those of the kernel's attributes.
+            Self::Forward => raw(out, c"fwd", &[(1, &register)]),
+            Self::StoreOriginalZone => raw(out, c"ct", &[(2, &CONNTRACK_ZONE), (3, &[0]), (4, &register)]),
+            Self::Redirect => raw(out, c"redir", &[(1, &register)]),
+            Self::TranslatePort(family) => {
+                let family: u32 = if *family == IpFamily::V4 { 2 } else { 10 };
+                raw(out, c"nat", &[(1, &DESTINATION_NAT), (2, &family.to_be_bytes()), (5, &register)]);
             }
             Self::Accept => verdict(out, VerdictCode::Accept, None),
             Self::Drop => verdict(out, VerdictCode::Drop, None),

@@ -34,13 +34,17 @@ pub enum Hook {
     Egress(CString),
     Prerouting,
     Postrouting,
+    Output,
+    /// These two see only the first packet of each flow.
+    NatPrerouting,
+    NatOutput,
 }
 
 impl Hook {
     pub fn family(&self) -> Family {
         match self {
             Self::Ingress(_) | Self::Egress(_) => Family::Netdev,
-            Self::Prerouting | Self::Postrouting => Family::Inet,
+            _ => Family::Inet,
         }
     }
 }
@@ -131,11 +135,13 @@ impl Transaction {
         let mut request = Request::new().set_create().op_newchain_do(&header(table.family));
         let attributes = request.encode().push_table(&table.name).push_name(&chain.name);
         if let Some((hook, priority)) = &chain.hook {
-            let at = attributes.push_type(c"filter").nested_hook().push_priority(*priority);
+            let kind = if matches!(hook, Hook::NatPrerouting | Hook::NatOutput) { c"nat" } else { c"filter" };
+            let at = attributes.push_type(kind).nested_hook().push_priority(*priority);
             match hook {
                 Hook::Ingress(device) => at.push_num(0).push_dev(device),
                 Hook::Egress(device) => at.push_num(1).push_dev(device),
-                Hook::Prerouting => at.push_num(0),
+                Hook::Prerouting | Hook::NatPrerouting => at.push_num(0),
+                Hook::Output | Hook::NatOutput => at.push_num(3),
                 Hook::Postrouting => at.push_num(4),
             };
         } else {

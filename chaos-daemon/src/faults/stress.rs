@@ -1,0 +1,115 @@
+//! Stress: one worker process for CPU and disk, and another for memory, which may be killed alone.
+
+use std::time::Duration;
+
+use faultline_ledger::BootTime;
+use faultline_proto::{Counts, Stress, definition::Effect};
+
+use super::{Doing, Error, Holding, Order};
+use crate::{
+    kernel::{
+        processes::{Process, Processes},
+        sys::PidFd,
+    },
+    worker::{Brief, Report, Worker},
+};
+
+/// A worker in a throttled cgroup may take far longer to say that it has started.
+const START: Duration = Duration::from_millis(500);
+const RESTARTED: &str = "a stress worker was killed, most likely for lack of memory, and was started again";
+
+pub struct Fault {
+    init: Process,
+    container_id: String,
+    /// Each with its part of the stress.
+    workers: Vec<(Stress, Worker)>,
+    until: BootTime,
+    caveat: String,
+}
+
+fn wanted<'a>(order: &Order<'a>) -> Result<&'a Stress, Error> {
+    if let Effect::Stress(stress) = order.effect { Ok(stress) } else { Err(Error::Malformed("change of kind")) }
+}
+
+pub fn inject(processes: &Processes, order: &Order) -> Result<Fault, Error> {
+    let container_id = wanted(order)?.container_id.clone();
+    let init = processes.container_init(order.pod_uid, &container_id).ok_or(Error::ContainerStopped)?.clone();
+    let mut fault = Fault { init, container_id, workers: Vec::new(), until: order.until, caveat: String::new() };
+    fault.converge(order)?;
+    Ok(fault)
+}
+
+impl Holding for Fault {
+    fn converge(&mut self, order: &Order) -> Result<(), Error> {
+        let stress = wanted(order)?;
+        if stress.container_id != self.container_id || !self.init.is_alive() {
+            return Err(Error::ContainerStopped);
+        }
+        let parts = [Stress { memory: None, ..stress.clone() }, Stress { memory: stress.memory, ..Stress::default() }];
+        let is_work = |part: &Stress| part.cpu.is_some() || part.memory.is_some() || part.disk_workers > 0;
+        self.hear_workers()?;
+        // Old memory goes before the new comes, or the two would add up. Old load goes after.
+        self.workers.retain(|(part, _)| part.memory.is_none() || parts.contains(part));
+        if order.until != self.until {
+            // One that has just died is replaced next time.
+            self.workers.iter().for_each(|(_, worker)| _ = worker.tell(&Brief::new(None, order.until)));
+            self.until = order.until;
+        }
+        for part in parts.iter().filter(|part| is_work(part)) {
+            if !self.workers.iter().any(|(running, _)| running == part) {
+                self.start(part)?;
+            }
+        }
+        self.workers.retain(|(part, _)| parts.contains(part));
+        Ok(())
+    }
+
+    fn counts(&self) -> Counts {
+        Counts::default()
+    }
+
+    fn caveat(&self) -> String {
+        self.caveat.clone()
+    }
+
+    fn recover(self: Box<Self>) -> Counts {
+        Counts::default()
+    }
+}
+
+impl Fault {
+    /// Takes what they have said since, and drops those that were killed.
+    fn hear_workers(&mut self) -> Result<(), Error> {
+        for (part, worker) in std::mem::take(&mut self.workers) {
+            match worker.listen(Duration::ZERO) {
+                Ok(report) => {
+                    self.note(report.unwrap_or_default());
+                    self.workers.push((part, worker));
+                }
+                Err(Error::Kernel { .. }) => self.caveat = RESTARTED.into(),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, report: Report) {
+        if self.caveat.is_empty() {
+            self.caveat = report.caveat;
+        }
+    }
+
+    fn start(&mut self, part: &Stress) -> Result<(), Error> {
+        let target = PidFd::open(self.init.pid).doing("watch the container")?;
+        let brief = Brief { pid: self.init.pid, ..Brief::new(Some(&Effect::Stress(part.clone())), self.until) };
+        let worker = Worker::start(target.0, &brief)?;
+        let report = worker.listen(START)?.unwrap_or_default();
+        // Checked last, so the cgroups that it joined cannot be those of a reused process ID.
+        if !self.init.is_alive() {
+            return Err(Error::ContainerStopped);
+        }
+        self.note(report);
+        self.workers.push((part.clone(), worker));
+        Ok(())
+    }
+}

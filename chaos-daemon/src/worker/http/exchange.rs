@@ -1,0 +1,184 @@
+//! Passes requests on and responses back, over one upstream connection for each client's.
+
+use std::{pin::pin, sync::Arc};
+
+use anyhow::Context;
+use http_body_util::BodyExt;
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::Incoming,
+    client::conn as client,
+    server::conn as server,
+    service::service_fn,
+    upgrade::{self, OnUpgrade},
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::{io::copy_bidirectional, sync::Mutex};
+
+use super::{
+    Server, Shared, Stream,
+    sniff::Protocol,
+    tamper::{Body, Tamperer, whole},
+};
+
+/// Above what servers allow, so that the proxy refuses nothing that they would take.
+const MAX_HEADERS: usize = 1000;
+const MAX_HEADER_BYTES: u32 = 1 << 20;
+/// Far apart, so that streams that are held up leave room for the others.
+const STREAM_WINDOW: u32 = 512 << 10;
+const CONNECTION_WINDOW: u32 = 64 << 20;
+
+enum Upstream {
+    /// Connected or not, with nothing sent yet.
+    Fresh(Option<Stream>),
+    Http1(client::http1::SendRequest<Body>),
+    Http2(client::http2::SendRequest<Body>),
+}
+
+struct Connection {
+    shared: Shared<Tamperer>,
+    protocol: Protocol,
+    server: Server,
+    upstream: Mutex<Upstream>,
+    /// The two ends, once they have agreed to leave HTTP.
+    tunnel: parking_lot::Mutex<Option<(OnUpgrade, OnUpgrade)>>,
+}
+
+/// Runs a hyper connection, and asks it to finish when the fault is recovered.
+macro_rules! drained {
+    ($shared:expr, $serving:expr) => {{
+        let mut serving = pin!($serving);
+        tokio::select! {
+            biased;
+            result = serving.as_mut() => result,
+            () = $shared.recovering() => {
+                serving.as_mut().graceful_shutdown();
+                serving.await
+            }
+        }
+    }};
+}
+
+pub async fn serve(
+    shared: Shared<Tamperer>,
+    protocol: Protocol,
+    client: Stream,
+    server: Server,
+    upstream: Option<Stream>,
+) -> anyhow::Result<()> {
+    let upstream = Upstream::Fresh(upstream).into();
+    let connection = Arc::new(Connection { shared: shared.clone(), protocol, server, upstream, tunnel: None.into() });
+    let (handler, client) = (connection.clone(), TokioIo::new(client));
+    let service = service_fn(move |request| handler.clone().exchange(request));
+    if protocol == Protocol::Http2 {
+        let mut builder = server::http2::Builder::new(TokioExecutor::new());
+        builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
+        builder.auto_date_header(false).max_concurrent_streams(1000).max_header_list_size(MAX_HEADER_BYTES);
+        drained!(shared, builder.serve_connection(client, service))?;
+    } else {
+        let mut builder = server::http1::Builder::new();
+        builder.auto_date_header(false).preserve_header_case(true).half_close(true).max_headers(MAX_HEADERS);
+        drained!(shared, builder.serve_connection(client, service).with_upgrades())?;
+    }
+    let tunnel = connection.tunnel.lock().take();
+    if let Some((client, server)) = tunnel {
+        copy_bidirectional(&mut TokioIo::new(client.await?), &mut TokioIo::new(server.await?)).await?;
+    }
+    Ok(())
+}
+
+impl Connection {
+    /// An error closes the connection, or resets the stream, with no reply.
+    async fn exchange(self: Arc<Self>, mut request: Request<Incoming>) -> anyhow::Result<Response<Body>> {
+        let (client, is_connect) = (upgrade::on(&mut request), request.method() == Method::CONNECT);
+        let mut request = request.map(|body| body.map_err(Into::into).boxed_unsync());
+        let rule = self.shared.rule().filter(|rule| rule.picks(&request));
+        if let Some(rule) = rule.as_ref().filter(|rule| rule.on_response) {
+            rule.prepare_for_response(&mut request);
+        } else if let Some(rule) = &rule {
+            self.strike(rule).await?;
+            match rule.edit_request(request).await {
+                Ok(edited) => request = edited,
+                Err(why) => return Ok(self.cannot_edit(why)),
+            }
+        }
+        let mut response = match self.send(request).await? {
+            Ok(response) => response.map(|body| body.map_err(Into::into).boxed_unsync()),
+            Err(unreachable) => return Ok(bad_gateway(&format!("cannot reach the server: {unreachable:#}"))),
+        };
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS || (is_connect && response.status().is_success()) {
+            *self.tunnel.lock() = Some((client, upgrade::on(&mut response)));
+        }
+        let Some(rule) = rule.filter(|rule| rule.picks_response(&response) && self.shared.rule().is_some()) else {
+            return Ok(response);
+        };
+        self.strike(&rule).await?;
+        Ok(rule.edit_response(response).await.unwrap_or_else(|why| self.cannot_edit(why)))
+    }
+
+    async fn strike(&self, rule: &Tamperer) -> anyhow::Result<()> {
+        self.shared.wire.count_match();
+        anyhow::ensure!(!rule.abort, "aborted");
+        self.shared.delay(rule.delay).await
+    }
+
+    fn cannot_edit(&self, why: &'static str) -> Response<Body> {
+        self.shared.wire.warn(why);
+        bad_gateway(why)
+    }
+
+    /// The inner error is a failure to connect. A server that breaks off is the outer, so that the client sees just that.
+    async fn send(&self, request: Request<Body>) -> anyhow::Result<anyhow::Result<Response<Incoming>>> {
+        let mut upstream = self.upstream.lock().await;
+        let is_open = match &mut *upstream {
+            Upstream::Fresh(_) => false,
+            Upstream::Http1(sender) => sender.ready().await.is_ok(),
+            Upstream::Http2(sender) => sender.ready().await.is_ok(),
+        };
+        if !is_open && let Err(error) = self.open(&mut upstream).await {
+            return Ok(Err(error));
+        }
+        let response = match &mut *upstream {
+            Upstream::Fresh(_) => None,
+            Upstream::Http1(sender) => Some(sender.send_request(request).await?),
+            Upstream::Http2(sender) => {
+                let response = sender.send_request(request);
+                drop(upstream);
+                Some(response.await?)
+            }
+        };
+        Ok(response.context("there is no connection"))
+    }
+
+    async fn open(&self, upstream: &mut Upstream) -> anyhow::Result<()> {
+        let stream = TokioIo::new(match std::mem::replace(upstream, Upstream::Fresh(None)) {
+            Upstream::Fresh(Some(stream)) => stream,
+            _ => self.server.connect(&self.shared).await?,
+        });
+        if self.protocol == Protocol::Http2 {
+            let (sender, driver) = client::http2::Builder::new(TokioExecutor::new())
+                .initial_stream_window_size(STREAM_WINDOW)
+                .initial_connection_window_size(CONNECTION_WINDOW)
+                .max_header_list_size(MAX_HEADER_BYTES)
+                .handshake(stream)
+                .await?;
+            tokio::spawn(driver);
+            *upstream = Upstream::Http2(sender);
+        } else {
+            let (sender, driver) = client::http1::Builder::new()
+                .preserve_header_case(true)
+                .max_headers(MAX_HEADERS)
+                .handshake(stream)
+                .await?;
+            tokio::spawn(driver.with_upgrades());
+            *upstream = Upstream::Http1(sender);
+        }
+        Ok(())
+    }
+}
+
+fn bad_gateway(why: &str) -> Response<Body> {
+    let mut response = Response::new(whole(format!("Faultline: {why}\n").into()));
+    *response.status_mut() = StatusCode::BAD_GATEWAY;
+    response
+}

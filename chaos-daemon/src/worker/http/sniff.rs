@@ -1,0 +1,64 @@
+//! Tells a connection's protocol from its first bytes.
+
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
+const MAX_METHOD: usize = 24;
+const MAX_LINE: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Http1,
+    Http2,
+    Tls,
+    Other,
+}
+
+/// From what the client has said and the server has. `None` until that is enough.
+pub fn protocol(client: &[u8], server: &[u8]) -> Option<Protocol> {
+    // Among HTTP servers only those of HTTP/2 speak first, with a short frame of settings.
+    let may_be_settings =
+        [0, 0].iter().zip(server).all(|(zero, byte)| zero == byte) && server.get(3).is_none_or(|kind| *kind == 4);
+    if !may_be_settings || server.len() > MAX_LINE {
+        return Some(Protocol::Other);
+    }
+    let method = client.iter().take_while(|byte| byte.is_ascii_uppercase() || **byte == b'-').count();
+    let line = client.iter().position(|byte| *byte == b'\n').map(|end| client[..end].trim_ascii_end());
+    match (client, client.get(method), line) {
+        ([0x16, 3, ..], ..) => Some(Protocol::Tls),
+        ([0x16], ..) => None,
+        _ if client.starts_with(HTTP2_PREFACE) => Some(Protocol::Http2),
+        _ if method > MAX_METHOD => Some(Protocol::Other),
+        (_, None, _) => None,
+        (_, Some(b' '), None) if method > 0 && client.len() <= MAX_LINE => None,
+        (_, Some(b' '), Some(line)) if line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0") => {
+            Some(Protocol::Http1)
+        }
+        _ => Some(Protocol::Other),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Protocol::*, *};
+
+    #[test]
+    fn every_prefix_gives_the_right_answer_or_none_yet() {
+        for (client, server, expected) in [
+            (&b"GET /a?b HTTP/1.1\r\nHost: x"[..], &b""[..], Http1),
+            (b"M-SEARCH * HTTP/1.0\n", b"", Http1),
+            (b"PRI * HTTP/2.0\r\n\r\nSM", b"\0\0\x06\x04\0\0\0\0\0", Http2),
+            (b"\x16\x03\x01\x02", b"", Tls),
+            (b"GET key\r\n", b"", Other),
+            (b"*1\r\n$4\r\nPING\r\n", b"", Other),
+            (b"", b"220 mail ready\r\n", Other),
+        ] {
+            assert_eq!(protocol(client, server), Some(expected));
+            for (said, heard) in (0..=client.len()).flat_map(|said| (0..=server.len()).map(move |heard| (said, heard)))
+            {
+                assert!(
+                    protocol(&client[..said], &server[..heard]).is_none_or(|found| found == expected),
+                    "{client:?} at {said}"
+                );
+            }
+        }
+    }
+}

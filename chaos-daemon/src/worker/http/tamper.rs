@@ -1,0 +1,208 @@
+//! Which messages a fault picks, and how it edits them.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use faultline_proto::{HttpFault, Pair};
+use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
+use hyper::{
+    HeaderMap, Method, Request, Response, StatusCode, Uri,
+    body::{Body as _, Bytes},
+    header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING},
+};
+use serde_json::Value;
+use tokio::{sync::Semaphore, time::timeout};
+use wildmatch::WildMatch;
+
+use super::tls::Keys;
+
+pub type Body = UnsyncBoxBody<Bytes, anyhow::Error>;
+type Headers = Vec<(HeaderName, HeaderValue)>;
+
+const MAX_PATCHED_BYTES: usize = 1 << 20;
+const MAX_PATCH_WAIT: Duration = Duration::from_secs(10);
+const TOO_LARGE: &str = "a body to patch was over 1 MiB or did not end within 10 s, so its exchange failed with 502";
+const NOT_JSON: &str = "a body to patch was not JSON, so its exchange failed with 502";
+const BAD_URI: &str = "an edit gave an invalid URI, so its exchange failed with 502";
+
+/// Bounds the memory that bodies take.
+static PATCHING: Semaphore = Semaphore::const_new(32);
+
+pub fn whole(bytes: Bytes) -> Body {
+    Full::new(bytes).map_err(Into::into).boxed_unsync()
+}
+
+pub struct Tamperer {
+    pub port: u16,
+    pub on_response: bool,
+    pub abort: bool,
+    pub delay: u64,
+    pub tls: Option<Keys>,
+    when: faultline_proto::HttpMatch,
+    path: WildMatch,
+    edit: faultline_proto::HttpEdit,
+    method: Option<Method>,
+    code: Option<StatusCode>,
+    set_headers: Headers,
+    append_headers: Headers,
+    body_patch: Option<Value>,
+}
+
+fn has_all(headers: &HeaderMap, wanted: &[Pair], authority: Option<&str>) -> bool {
+    // HTTP/2 carries the host outside the headers.
+    let is_host = |pair: &Pair| pair.name.eq_ignore_ascii_case("host") && authority == Some(&pair.value);
+    wanted.iter().all(|pair| headers.get_all(&pair.name).iter().any(|value| *value == pair.value) || is_host(pair))
+}
+
+impl Tamperer {
+    pub fn new(fault: &HttpFault) -> anyhow::Result<Self> {
+        let (when, edit) = (fault.when.clone().unwrap_or_default(), fault.edit.clone().unwrap_or_default());
+        let headers = |pairs: &[Pair]| -> anyhow::Result<Headers> {
+            pairs.iter().map(|pair| Ok((pair.name.parse()?, pair.value.parse()?))).collect()
+        };
+        let given = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
+        Ok(Self {
+            port: fault.port.try_into()?,
+            on_response: fault.on_response,
+            abort: fault.abort,
+            delay: fault.delay,
+            tls: fault.tls.as_ref().map(Keys::new).transpose().context("cannot use the Secret in spec.tls")?,
+            path: WildMatch::new(if when.path.is_empty() { "*" } else { &when.path }),
+            method: given(&edit.method).map(|method| method.parse()).transpose()?,
+            code: (edit.code != 0).then(|| StatusCode::from_u16(edit.code.try_into().unwrap_or(0))).transpose()?,
+            set_headers: headers(&edit.set_headers)?,
+            append_headers: headers(&edit.append_headers)?,
+            body_patch: given(&edit.body_patch).map(|patch| patch.parse()).transpose()?,
+            when,
+            edit,
+        })
+    }
+
+    pub fn picks(&self, request: &Request<Body>) -> bool {
+        let authority = request.uri().authority().map(hyper::http::uri::Authority::as_str);
+        self.path.matches(request.uri().path())
+            && (self.when.method.is_empty() || request.method() == self.when.method.as_str())
+            && has_all(request.headers(), &self.when.request_headers, authority)
+            && fastrand::f64() < self.when.probability
+    }
+
+    /// For the response to a request that it picked.
+    pub fn picks_response(&self, response: &Response<Body>) -> bool {
+        self.on_response
+            && [0, response.status().as_u16().into()].contains(&self.when.code)
+            && has_all(response.headers(), &self.when.response_headers, None)
+    }
+
+    /// A compressed body could not be patched.
+    pub fn prepare_for_response(&self, request: &mut Request<Body>) {
+        if self.body_patch.is_some() {
+            request.headers_mut().remove(ACCEPT_ENCODING);
+        }
+    }
+
+    pub async fn edit_request(&self, request: Request<Body>) -> Result<Request<Body>, &'static str> {
+        let (mut head, body) = request.into_parts();
+        head.method = self.method.clone().unwrap_or(head.method);
+        head.uri = self.edit_uri(head.uri).ok_or(BAD_URI)?;
+        let body = self.edit_message(&mut head.headers, body).await?;
+        Ok(Request::from_parts(head, body))
+    }
+
+    pub async fn edit_response(&self, response: Response<Body>) -> Result<Response<Body>, &'static str> {
+        let (mut head, body) = response.into_parts();
+        if let Some(code) = self.code {
+            head.status = code;
+            head.extensions.remove::<hyper::ext::ReasonPhrase>();
+        }
+        let body = self.edit_message(&mut head.headers, body).await?;
+        Ok(Response::from_parts(head, body))
+    }
+
+    fn edit_uri(&self, uri: Uri) -> Option<Uri> {
+        let (set, append) = (&self.edit.set_queries, &self.edit.append_queries);
+        if self.edit.path.is_empty() && set.is_empty() && append.is_empty() {
+            return Some(uri);
+        }
+        // The other parameters keep their spelling.
+        let is_kept = |part: &&str| {
+            form_urlencoded::parse(part.as_bytes())
+                .next()
+                .is_some_and(|(name, _)| set.iter().all(|pair| pair.name != name))
+        };
+        let kept: Vec<&str> = uri.query().unwrap_or_default().split('&').filter(is_kept).collect();
+        let query = form_urlencoded::Serializer::for_suffix(kept.join("&"), 0)
+            .extend_pairs(set.iter().chain(append).map(|pair| (&pair.name, &pair.value)))
+            .finish();
+        let path = if self.edit.path.is_empty() { uri.path() } else { &self.edit.path };
+        let target = if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") };
+        let mut parts = uri.into_parts();
+        parts.path_and_query = Some(target.parse().ok()?);
+        Uri::from_parts(parts).ok()
+    }
+
+    async fn edit_message(&self, headers: &mut HeaderMap, mut body: Body) -> Result<Body, &'static str> {
+        let mut trailers = None;
+        let mut bytes = self.edit.body.clone().map(Bytes::from);
+        // A message with no body, such as a GET or a 204, has nothing to patch.
+        if let Some(patch) = self.body_patch.as_ref().filter(|_| bytes.is_some() || !body.is_end_stream()) {
+            if bytes.is_none() {
+                let read = async {
+                    let _turn = PATCHING.acquire().await;
+                    Limited::new(&mut body, MAX_PATCHED_BYTES).collect().await.ok()
+                };
+                let read = timeout(MAX_PATCH_WAIT, read).await.ok().flatten().ok_or(TOO_LARGE)?;
+                (trailers, bytes) = (read.trailers().cloned(), Some(read.to_bytes()));
+            }
+            let mut document = serde_json::from_slice(&bytes.unwrap_or_default()).map_err(|_| NOT_JSON)?;
+            json_patch::merge(&mut document, patch);
+            bytes = Some(document.to_string().into());
+        }
+        if let Some(bytes) = bytes {
+            headers.remove(TRANSFER_ENCODING);
+            headers.remove(CONTENT_ENCODING);
+            headers.insert(CONTENT_LENGTH, bytes.len().into());
+            // The old body is read to its end for its trailers, where gRPC has its status.
+            let has_grpc_status =
+                headers.get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+            let old_trailers = async move {
+                while trailers.is_none() && has_grpc_status {
+                    trailers = body.frame().await?.ok()?.into_trailers().ok();
+                }
+                trailers.map(Ok)
+            };
+            body = whole(bytes).with_trailers(old_trailers).boxed_unsync();
+        }
+        for (name, value) in &self.set_headers {
+            headers.insert(name, value.clone());
+        }
+        for (name, value) in &self.append_headers {
+            headers.append(name, value.clone());
+        }
+        Ok(body)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use faultline_proto::HttpEdit;
+
+    use super::*;
+
+    #[test]
+    fn a_uri_keeps_what_is_not_edited_and_new_values_stay_text() {
+        let pair = |name: &str, value: &str| vec![Pair { name: name.into(), value: value.into() }];
+        for (edit, uri, expected) in [
+            (HttpEdit::default(), "/a?x=%7e&&y", "/a?x=%7e&&y"),
+            (HttpEdit { path: "/b".into(), ..HttpEdit::default() }, "http://h/a?x=%7e", "http://h/b?x=%7e"),
+            (
+                HttpEdit { set_queries: pair("x y", "1&z=#"), ..HttpEdit::default() },
+                "/a?x+y=0&k&x%20y=2",
+                "/a?k&x+y=1%26z%3D%23",
+            ),
+            (HttpEdit { append_queries: pair("x", "2"), ..HttpEdit::default() }, "/a?x=1", "/a?x=1&x=2"),
+        ] {
+            let tamperer = Tamperer::new(&HttpFault { edit: Some(edit), ..HttpFault::default() }).unwrap();
+            assert_eq!(tamperer.edit_uri(uri.parse().unwrap()).unwrap().to_string(), expected);
+        }
+    }
+}

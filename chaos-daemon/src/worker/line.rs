@@ -1,0 +1,126 @@
+//! What the daemon and a worker say to each other, and the worker's end of that.
+
+use std::{
+    io::{self, Read, Write},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::net::UnixStream,
+    },
+    time::Duration,
+};
+
+use faultline_ledger::BootTime;
+use faultline_proto::{Definition, MAX_MESSAGE_BYTES, definition::Effect};
+use nix::{
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::{
+        signal::{SigEvent, SigevNotify, Signal},
+        timer::{Expiration, Timer, TimerSetTimeFlags},
+    },
+    time::ClockId,
+};
+use prost::Message;
+
+use crate::clock;
+
+/// How long after its deadline a worker may take to end by itself.
+const GRACE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Message)]
+pub struct Brief {
+    /// Only its effect counts. Left out while that is unchanged.
+    #[prost(message, optional, tag = "1")]
+    pub definition: Option<Definition>,
+    #[prost(uint64, tag = "2")]
+    pub until: u64,
+    /// Asks it to wind down, report once more and exit.
+    #[prost(bool, tag = "3")]
+    pub is_last: bool,
+    /// The container's main process.
+    #[prost(int32, tag = "4")]
+    pub pid: i32,
+    /// A proxy's place among those of its pod.
+    #[prost(uint32, tag = "5")]
+    pub slot: u32,
+    #[prost(bool, tag = "6")]
+    pub owns_table: bool,
+}
+
+impl Brief {
+    pub fn new(effect: Option<&Effect>, until: BootTime) -> Self {
+        let definition = effect.map(|effect| Definition { effect: Some(effect.clone()), ..Definition::default() });
+        Self { definition, until: until.0, ..Self::default() }
+    }
+
+    pub fn effect(&self) -> Option<&Effect> {
+        self.definition.as_ref()?.effect.as_ref()
+    }
+}
+
+#[derive(Clone, Message)]
+pub struct Report {
+    #[prost(string, tag = "1")]
+    pub error: String,
+    #[prost(string, tag = "2")]
+    pub caveat: String,
+    /// Queries or messages.
+    #[prost(uint64, tag = "3")]
+    pub matched: u64,
+}
+
+pub fn send(mut stream: &UnixStream, message: &impl Message) -> io::Result<()> {
+    let bytes = message.encode_to_vec();
+    stream.write_all(&[&bytes.len().to_ne_bytes(), &bytes[..]].concat())
+}
+
+pub fn receive<M: Message + Default>(mut stream: &UnixStream) -> io::Result<M> {
+    let mut length = 0_usize.to_ne_bytes();
+    stream.read_exact(&mut length)?;
+    let mut bytes = vec![0; usize::from_ne_bytes(length).min(MAX_MESSAGE_BYTES)];
+    stream.read_exact(&mut bytes)?;
+    Ok(M::decode(&*bytes)?)
+}
+
+pub struct Line {
+    stream: UnixStream,
+    killer: Timer,
+    until: BootTime,
+}
+
+impl Line {
+    pub fn open() -> io::Result<(Self, Brief)> {
+        let kill = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });
+        let stream = io::stdin().as_fd().try_clone_to_owned()?.into();
+        let mut line = Self { stream, killer: Timer::new(ClockId::CLOCK_BOOTTIME, kill)?, until: BootTime::default() };
+        let brief = line.read()?;
+        Ok((line, brief))
+    }
+
+    fn read(&mut self) -> io::Result<Brief> {
+        let brief: Brief = receive(&self.stream)?;
+        self.until = BootTime(brief.until);
+        let at = Expiration::OneShot((Duration::from_nanos(brief.until) + GRACE).into());
+        self.killer.set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
+        Ok(brief)
+    }
+
+    /// `None` once the daemon has gone, the deadline has come or `alarm` is readable.
+    pub fn next(&mut self, alarm: Option<BorrowedFd>) -> Option<Brief> {
+        loop {
+            let left = Some(self.until.since(clock::now())).filter(|left| left.as_millis() > 0)?;
+            let watched = [self.stream.as_fd()].into_iter().chain(alarm);
+            let mut watched: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            // The kernel may stretch a long wait by a thousandth.
+            if poll(&mut watched, PollTimeout::try_from(left.min(Duration::from_secs(5))).ok()?)
+                .is_ok_and(|ready| ready > 0)
+            {
+                let is_alarm = watched.get(1).and_then(PollFd::any) == Some(true);
+                return if is_alarm { None } else { self.read().ok() };
+            }
+        }
+    }
+
+    pub fn reply(&self, report: &Report) -> io::Result<()> {
+        send(&self.stream, report)
+    }
+}

@@ -1,0 +1,160 @@
+//! A proxy's connections: taking them, finding where they were going, and going there.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr},
+    os::fd::AsFd,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use nix::{
+    libc::linger,
+    sys::socket::{SockProtocol, setsockopt, sockopt},
+};
+use parking_lot::Mutex;
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream, UdpSocket},
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    time::{sleep, timeout},
+};
+
+use super::Rule;
+use crate::{
+    kernel::{conntrack, netlink::Socket, sys},
+    worker::{
+        Report,
+        redirect::{Slot, TCP},
+    },
+};
+
+/// Connections and queries at once. More wait their turn.
+const MAX_BUSY: usize = 4096;
+/// Delayed work must leave turns for the traffic that nothing matches.
+static DELAYED: Semaphore = Semaphore::const_new(3072);
+const CROWDED: &str = "more than 3,072 messages were being delayed at once, so some were dropped";
+
+pub struct Wire {
+    mark: u32,
+    port: u16,
+    conntrack: Mutex<Socket>,
+    busy: Arc<Semaphore>,
+    matched: AtomicU64,
+    caveat: Mutex<&'static str>,
+}
+
+impl Wire {
+    pub fn new(slot: Slot, port: u16) -> io::Result<Self> {
+        let (mark, conntrack) = (u32::from_ne_bytes(slot.mark()), Socket::open(SockProtocol::NetlinkNetFilter)?.into());
+        Ok(Self { mark, port, conntrack, busy: Semaphore::new(MAX_BUSY).into(), matched: 0.into(), caveat: "".into() })
+    }
+
+    pub fn report(&self) -> Report {
+        Report {
+            matched: self.matched.load(Ordering::Relaxed),
+            caveat: (*self.caveat.lock()).into(),
+            ..Report::default()
+        }
+    }
+
+    pub fn count_match(&self) {
+        self.matched.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn warn(&self, caveat: &'static str) {
+        *self.caveat.lock() = caveat;
+    }
+
+    /// A recovery waits a little for these to be dropped.
+    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
+        self.busy.clone().acquire_owned().await.ok()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.busy.available_permits() < MAX_BUSY
+    }
+
+    /// `None` for a flow that was not redirected, so the proxy relays nothing that is sent to it directly.
+    pub fn destination(&self, protocol: u8, local: SocketAddr, peer: SocketAddr) -> Option<SocketAddr> {
+        let found = conntrack::original_destination(&mut self.conntrack.lock(), protocol, local, peer);
+        found.ok().filter(|destination| destination.port() == self.port)
+    }
+
+    pub async fn connect(&self, server: SocketAddr) -> io::Result<TcpStream> {
+        let socket = if server.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        setsockopt(&socket, sockopt::Mark, &self.mark)?;
+        socket.set_nodelay(true)?;
+        socket.connect(server).await
+    }
+
+    pub async fn connect_udp(&self, server: SocketAddr) -> io::Result<UdpSocket> {
+        let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let socket = UdpSocket::bind((any, 0)).await?;
+        setsockopt(&socket, sockopt::Mark, &self.mark)?;
+        socket.connect(server).await.map(|()| socket)
+    }
+}
+
+/// What every task of a proxy has.
+pub struct Shared<R> {
+    pub wire: Arc<Wire>,
+    /// `None` once the fault is being recovered.
+    pub rule: watch::Receiver<Option<Arc<R>>>,
+}
+
+impl<R> Clone for Shared<R> {
+    fn clone(&self) -> Self {
+        Self { wire: self.wire.clone(), rule: self.rule.clone() }
+    }
+}
+
+impl<R> Shared<R> {
+    pub fn rule(&self) -> Option<Arc<R>> {
+        self.rule.borrow().clone()
+    }
+
+    pub async fn recovering(&self) {
+        _ = self.rule.clone().wait_for(Option::is_none).await;
+    }
+
+    /// A recovery cuts it short.
+    pub async fn delay(&self, nanos: u64) -> anyhow::Result<()> {
+        if nanos > 0 {
+            let _place = DELAYED.try_acquire().inspect_err(|_| self.wire.warn(CROWDED))?;
+            _ = timeout(Duration::from_nanos(nanos), self.recovering()).await;
+        }
+        Ok(())
+    }
+}
+
+pub async fn accept<R: Rule>(shared: Shared<R>, listener: TcpListener) {
+    loop {
+        let Ok((client, peer)) = listener.accept().await else {
+            sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let (turn, shared) = (shared.wire.turn().await, shared.clone());
+        tokio::spawn(async move { (serve(shared, client, peer).await.ok(), turn) });
+    }
+}
+
+async fn serve<R: Rule>(shared: Shared<R>, client: TcpStream, peer: SocketAddr) -> anyhow::Result<()> {
+    // Until it has ended well, closing it resets it, even if that is because this process is killed.
+    let socket = std::net::TcpStream::from(client.as_fd().try_clone_to_owned()?);
+    setsockopt(&socket, sockopt::Linger, &linger { l_onoff: 1, l_linger: 0 })?;
+    client.set_nodelay(true)?;
+    let Some(server) = shared.wire.destination(TCP, client.local_addr()?, peer) else { return Ok(()) };
+    R::serve(shared, client, server).await?;
+    // What is still in the kernel's buffer needs the redirect too.
+    _ = socket.shutdown(Shutdown::Write);
+    let flushed = async {
+        while socket.peer_addr().is_ok() && sys::unacknowledged_bytes(&socket).is_ok_and(|bytes| bytes > 0) {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    _ = timeout(Duration::from_mins(1), flushed).await;
+    Ok(setsockopt(&socket, sockopt::Linger, &linger { l_onoff: 0, l_linger: 0 })?)
+}

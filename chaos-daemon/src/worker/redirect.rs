@@ -1,0 +1,160 @@
+//! The nftables table that sends one port's new flows to a proxy, while its `LIVE` set has elements.
+//!
+//! Proxies on one pod form a chain by their slots: each marks its own connections, which only later
+//! slots redirect. Other NAT in the pod, such as a mesh's, comes before the first and never sees the rest.
+
+use std::ffi::{CStr, CString};
+
+use faultline_ledger::Error;
+
+use crate::kernel::nft::{Chain, Expr, Family, Hook, IpFamily, LIVE, Table};
+
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+const PREFIX: &str = "faultline-proxy-";
+/// Priorities, to which a slot is added. Connection tracking is at -200, and others' NAT at -100.
+const BEFORE_TRACKING: i32 = -290;
+const BEFORE_OTHER_NAT: i32 = -190;
+const AFTER_OTHER_NAT: i32 = -90;
+/// SYN alone, and with ECN's two flags. Redirecting a later segment would reset its connection.
+const OPENING_FLAGS: [u8; 2] = [0x02, 0xc2];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot(pub u8);
+
+impl Slot {
+    const FIRST: Self = Self(1);
+    const LAST: Self = Self(64);
+
+    /// After all of these, so that faults apply in the order of their injection, or else in a gap.
+    pub fn beside(taken: &[Self]) -> Result<Self, Error> {
+        let highest = taken.iter().max().map_or(0, |slot| slot.0);
+        let free = (highest.saturating_add(1)..=Self::LAST.0)
+            .chain(Self::FIRST.0..=Self::LAST.0)
+            .map(Self)
+            .find(|slot| !taken.contains(slot));
+        free.ok_or_else(|| Error::Unsupported(format!("the pod already has {} DNS and HTTP faults", Self::LAST.0)))
+    }
+
+    pub fn table(self) -> CString {
+        CString::new(format!("{PREFIX}{}", self.0)).unwrap_or_default()
+    }
+
+    pub fn of_table(table: &CStr) -> Option<Self> {
+        table.to_str().ok()?.strip_prefix(PREFIX)?.parse().ok().map(Self)
+    }
+
+    /// Just outside the marks of the network faults, so that those still apply.
+    pub fn mark(self) -> [u8; 4] {
+        [0xf1, 0x31, 0, self.0]
+    }
+}
+
+/// Where the proxy listens.
+#[derive(Clone, Copy)]
+pub struct Door {
+    pub family: IpFamily,
+    pub protocol: u8,
+    pub port: u16,
+}
+
+pub struct Redirect {
+    pub slot: Slot,
+    pub port: u16,
+    pub doors: Vec<Door>,
+    /// Whether what comes to the pod is redirected too.
+    pub inbound: bool,
+    pub owned: bool,
+}
+
+impl Redirect {
+    /// With `zoned`, UDP flows are tracked in a zone of their own. Old flows are then caught, and
+    /// redirected ones go direct as soon as the rules lapse, even if nobody forgets them.
+    pub fn table(&self, zoned: bool) -> Table {
+        let marked = |from: Slot| vec![Expr::LoadMark, Expr::IsWithin(from.mark().into(), Slot::LAST.mark().into())];
+        let skip = |test: Vec<Expr>| [test, vec![Expr::Accept]].concat();
+        let guards = [skip(vec![Expr::LoadEtherType, Expr::IsNotIn(LIVE.into())]), skip(marked(self.slot))];
+        let slot = i32::from(self.slot.0);
+        let chain =
+            |name: &CStr, hook, priority, rules| Chain { name: name.into(), hook: Some((hook, priority)), rules };
+
+        let redirects: Vec<Vec<Expr>> = self.doors.iter().flat_map(|door| self.redirects(*door)).collect();
+        let from_earlier = redirects.iter().map(|rule| [&marked(Slot::FIRST), &rule[..]].concat());
+        // Translating a port to itself settles the flow's NAT, so that a mesh does not loop it back.
+        let settle = |door: &Door| {
+            let ours = [Expr::LoadMark, Expr::Is(self.slot.mark().into())];
+            [
+                &ours,
+                &self.traffic(*door)[..],
+                &[Expr::Load(self.port.to_be_bytes().into()), Expr::TranslatePort(door.family)],
+            ]
+            .concat()
+        };
+        let mut chains = vec![
+            chain(
+                c"chained",
+                Hook::NatOutput,
+                BEFORE_OTHER_NAT + slot,
+                guards.iter().cloned().chain(from_earlier).collect(),
+            ),
+            chain(
+                c"onward",
+                Hook::NatOutput,
+                BEFORE_OTHER_NAT + 1 + i32::from(Slot::LAST.0),
+                self.doors.iter().map(settle).collect(),
+            ),
+            chain(c"out", Hook::NatOutput, AFTER_OTHER_NAT + slot, [&guards, &redirects[..]].concat()),
+        ];
+        if self.inbound {
+            chains.push(chain(c"in", Hook::NatPrerouting, AFTER_OTHER_NAT + slot, [&guards, &redirects[..]].concat()));
+        }
+        // Named after the port, so that a successor meets none of the flows that a killed worker left.
+        let tracking = |door: &Door| [Expr::Load(door.port.to_ne_bytes().into()), Expr::StoreOriginalZone];
+        let rules: Vec<_> = self
+            .doors
+            .iter()
+            .filter(|door| zoned && door.protocol == UDP)
+            .map(|door| [&self.traffic(*door)[..], &tracking(door)].concat())
+            .collect();
+        if !rules.is_empty() {
+            chains.push(chain(c"zone", Hook::Output, BEFORE_TRACKING + slot, [&guards, &rules[..]].concat()));
+        }
+        Table { family: Family::Inet, name: self.slot.table(), owned: self.owned, sets: Vec::new(), chains }
+    }
+
+    fn traffic(&self, door: Door) -> Vec<Expr> {
+        vec![
+            Expr::LoadEtherType,
+            Expr::Is(door.family.ether_type()),
+            Expr::LoadProtocol,
+            Expr::Is(vec![door.protocol]),
+            Expr::LoadTransport(2, 2),
+            Expr::Is(self.port.to_be_bytes().into()),
+        ]
+    }
+
+    fn redirects(&self, door: Door) -> Vec<Vec<Expr>> {
+        let rule = |test: &[Expr]| {
+            [&self.traffic(door), test, &[Expr::Load(door.port.to_be_bytes().into()), Expr::Redirect]].concat()
+        };
+        if door.protocol == TCP {
+            OPENING_FLAGS.map(|flags| rule(&[Expr::LoadTransport(13, 1), Expr::Is(vec![flags])])).into()
+        } else {
+            vec![rule(&[])]
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_proxy_goes_last_or_else_in_a_gap() {
+        let all: Vec<Slot> = (1..=64).map(Slot).collect();
+        for (taken, expected) in [(&[][..], Some(1)), (&all[2..5], Some(6)), (&all[1..], Some(1)), (&all, None)] {
+            assert_eq!(Slot::beside(taken).ok(), expected.map(Slot));
+        }
+        assert_eq!(Slot::of_table(&Slot(7).table()), Some(Slot(7)));
+    }
+}

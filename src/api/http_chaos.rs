@@ -1,0 +1,196 @@
+//! HTTPChaos.
+
+use std::collections::BTreeMap;
+
+use http::{HeaderName, HeaderValue, Method, uri::PathAndQuery};
+use k8s_openapi::ByteString;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    Invalid, ensure,
+    experiment::KindSpec,
+    schema::{matching, rule, text},
+    values::{Latency, Percent},
+};
+
+const METHOD_ADVICE: &str = "must be a method in capitals, such as GET";
+const PATH_ADVICE: &str = "must start with / and hold no query or space, such as /api/cart";
+const HEADER_ADVICE: &str = "a header's name must be one word, and its value one line";
+const JSON_ADVICE: &str = "must be JSON text, such as '{\"status\": \"failed\"}'";
+
+fn method_rules() -> [Value; 1] {
+    [rule("self.matches('^[-A-Z]*$')", METHOD_ADVICE)]
+}
+
+fn pairs() -> Value {
+    json!({"type": "array", "minItems": 2, "maxItems": 2, "items": text(4096)})
+}
+
+type Map = BTreeMap<String, String>;
+
+/// Aborts, delays or alters the HTTP that a pod serves or sends on one port.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpChaos {
+    /// Which message is altered.
+    pub target: Message,
+    /// The server's port. Behind a Service, that is the target port in the server's pod and the Service's port in a client's.
+    #[schemars(range(min = 1))]
+    pub port: u16,
+    /// Only paths like this, in which * stands for any text and ? for one character.
+    #[serde(default)]
+    #[schemars(length(max = 1024))]
+    pub path: String,
+    /// Only this method.
+    #[serde(default)]
+    #[schemars(length(max = 24), extend("x-kubernetes-validations" = method_rules()))]
+    pub method: String,
+    /// Only requests that have these headers.
+    #[serde(default)]
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
+    pub request_headers: Map,
+    /// Only responses with this status code.
+    #[schemars(range(min = 100, max = 999))]
+    pub code: Option<u16>,
+    /// Only responses that have these headers.
+    #[serde(default)]
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
+    pub response_headers: Map,
+    /// The percentage of matching messages to alter, chosen at random. The default is 100.
+    pub percent: Option<Percent>,
+    /// Closes the connection with no reply, or resets the stream in HTTP/2.
+    #[serde(default)]
+    pub abort: bool,
+    /// Holds the message up for this long.
+    pub delay: Option<Latency>,
+    #[serde(default)]
+    pub replace: Replace,
+    #[serde(default)]
+    pub patch: Patch,
+    pub tls: Option<Tls>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum Message {
+    Request,
+    Response,
+}
+
+/// Overwrites parts of the message.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Replace {
+    /// A request's path. Its query is kept.
+    #[schemars(length(max = 1024), extend("x-kubernetes-validations" = [rule("self.matches('^(/[^?# ]*)?$')", PATH_ADVICE)]))]
+    pub path: String,
+    /// A request's method.
+    #[schemars(length(max = 24), extend("x-kubernetes-validations" = method_rules()))]
+    pub method: String,
+    /// A response's status code.
+    #[schemars(range(min = 200, max = 999))]
+    pub code: Option<u16>,
+    /// Parameters of a request's query. Others are kept.
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
+    pub queries: Map,
+    /// Headers. Others are kept.
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
+    pub headers: Map,
+    /// The whole body, in base64.
+    #[schemars(schema_with = "base64")]
+    pub body: Option<ByteString>,
+}
+
+fn base64(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let pattern = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$";
+    matching(256 << 10, pattern, "must be base64, as `printf TEXT | base64 -w0` writes it")
+        .try_into()
+        .unwrap_or_default()
+}
+
+/// Adds to the message.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Patch {
+    /// Parameters to append to a request's query, each as [name, value].
+    #[schemars(with = "Vec<Vec<String>>", length(max = 64), extend("items" = pairs()))]
+    pub queries: Vec<(String, String)>,
+    /// Headers to append, each as [name, value].
+    #[schemars(with = "Vec<Vec<String>>", length(max = 64), extend("items" = pairs()))]
+    pub headers: Vec<(String, String)>,
+    pub body: Option<BodyPatch>,
+}
+
+/// Merges into a JSON body of at most 1 MiB. Any other body fails its exchange.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BodyPatch {
+    /// Always JSON.
+    #[serde(rename = "type")]
+    _format: Format,
+    /// A JSON merge patch, as text.
+    #[schemars(length(max = 65_536))]
+    pub value: String,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+enum Format {
+    Json,
+}
+
+/// A certificate with which to answer in the server's place. Without it, TLS passes untouched.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Tls {
+    /// A Secret that you may read.
+    #[schemars(length(min = 1, max = 253), pattern("^[a-z0-9][-.a-z0-9]*$"))]
+    pub secret_name: String,
+    /// It must be the experiment's own.
+    #[schemars(length(max = 63))]
+    pub secret_namespace: String,
+    /// The Secret's key for the certificate.
+    #[schemars(length(max = 253))]
+    pub cert_name: String,
+    /// The Secret's key for the private key.
+    #[schemars(length(max = 253))]
+    pub key_name: String,
+    /// The Secret's key for the CA that the real server is checked against. Without it, the server must have the same certificate.
+    #[schemars(length(max = 253))]
+    pub ca_name: Option<String>,
+}
+
+fn are_headers<'a>(mut headers: impl Iterator<Item = (&'a String, &'a String)>) -> bool {
+    headers.all(|(name, value)| name.parse::<HeaderName>().is_ok() && value.parse::<HeaderValue>().is_ok())
+}
+
+impl KindSpec for HttpChaos {
+    const KIND: &str = "HTTPChaos";
+    const TEMPLATE_FIELD: &str = "httpChaos";
+    const PARAMETERS: &[&str] = &["percent", "abort", "delay", "replace", "patch"];
+
+    fn validate(&self) -> Result<(), Invalid> {
+        let Self { replace, patch, .. } = self;
+        ensure(replace.method.is_empty() || replace.method.parse::<Method>().is_ok(), "replace.method", METHOD_ADVICE)?;
+        let is_path = |path: &str| {
+            path.starts_with('/') && path.parse::<PathAndQuery>().is_ok_and(|parsed| parsed.path() == path)
+        };
+        ensure(replace.path.is_empty() || is_path(&replace.path), "replace.path", PATH_ADVICE)?;
+        ensure(are_headers(self.request_headers.iter()), "request_headers", HEADER_ADVICE)?;
+        ensure(are_headers(self.response_headers.iter()), "response_headers", HEADER_ADVICE)?;
+        ensure(are_headers(replace.headers.iter()), "replace.headers", HEADER_ADVICE)?;
+        ensure(are_headers(patch.headers.iter().map(|(name, value)| (name, value))), "patch.headers", HEADER_ADVICE)?;
+        ensure(
+            patch.body.as_ref().is_none_or(|body| body.value.parse::<Value>().is_ok()),
+            "patch.body.value",
+            JSON_ADVICE,
+        )?;
+        let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+        ensure(
+            self.tls.as_ref().is_none_or(|tls| is_name(&tls.secret_name)),
+            "tls.secretName",
+            "must be the name of a Secret",
+        )
+    }
+}
