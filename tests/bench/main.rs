@@ -1,6 +1,6 @@
 //! The operator's speed and size, against the real API server and etcd. `make bench` runs it in the sandbox.
 //!
-//! Naming `proxies`, `latency`, `cycles`, `crowd` or `memory` runs only those parts.
+//! Naming `proxies`, `latency`, `hundred`, `cycles`, `crowd` or `memory` runs only those parts.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::cast_precision_loss)]
 
 mod footprint;
@@ -30,6 +30,8 @@ fn main() {
     }
     if wants("latency") {
         speed::one_pod(&namespace, unit);
+    }
+    if wants("hundred") {
         speed::hundred_pods(&namespace.neighbour(), unit);
     }
     if wants("cycles") {

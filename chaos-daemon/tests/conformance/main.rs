@@ -1,4 +1,4 @@
-//! Every network fault, measured with real packets between two namespaces, through the real daemon.
+//! The faults' effects, measured with real packets between two namespaces, through the real daemon.
 //!
 //! `tests/kernel/conform` runs this for each back end and each set of kernel features.
 #![cfg(test)]
@@ -8,3 +8,4 @@ mod actions;
 mod endings;
 mod matching;
 mod rig;
+mod workers;

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use futures::{StreamExt, stream};
 use k8s_openapi::ByteString;
 use kube::{Client, Config};
 use serde_json::{Value, json};
@@ -10,12 +11,17 @@ use super::{Object, RUNTIME, eventually, run, sandbox_state};
 
 static ETCD: LazyLock<Client> = LazyLock::new(|| {
     sandbox_state();
-    RUNTIME.block_on(async { Config::new("http://127.0.0.1:2379".parse().unwrap()).try_into().unwrap() })
+    let _inside = RUNTIME.enter();
+    Config::new("http://127.0.0.1:2379".parse().unwrap()).try_into().unwrap()
 });
 
-fn call(method: &str, body: &Value) -> Value {
+async fn send(method: &str, body: Value) -> Value {
     let request = http::Request::post(format!("/v3/kv/{method}")).body(body.to_string().into_bytes()).unwrap();
-    RUNTIME.block_on(ETCD.request(request)).unwrap()
+    ETCD.request(request).await.unwrap()
+}
+
+fn call(method: &str, body: &Value) -> Value {
+    RUNTIME.block_on(send(method, body.clone()))
 }
 
 fn bytes(text: &str) -> ByteString {
@@ -33,20 +39,24 @@ impl SeededPods {
         stored
     }
 
-    /// Their names must all start with `prefix`.
+    /// Their names must all start with `prefix`. The last is stored last.
     pub fn store(namespace: &str, prefix: &str, pods: impl Iterator<Item = Value>) -> Self {
-        let mut puts = Vec::new();
-        let mut pods = pods.peekable();
-        while let Some(mut pod) = pods.next() {
-            let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
+        let put = |mut pod: Value| {
+            let key = format!("/registry/pods/{namespace}/{}", pod["metadata"]["name"].as_str().unwrap());
             let uid = format!("{:08x}-0000-4000-8000-{:012x}", fastrand::u32(..), fastrand::u64(..1 << 48));
             (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
             (pod["metadata"]["namespace"], pod["metadata"]["uid"]) = (namespace.into(), uid.into());
-            puts.push(json!({"requestPut": {"key": bytes(&format!("/registry/pods/{namespace}/{name}")), "value": bytes(&pod.to_string())}}));
-            if puts.len() == 100 || pods.peek().is_none() {
-                call("txn", &json!({"success": std::mem::take(&mut puts)}));
-            }
-        }
+            send("put", json!({"key": bytes(&key), "value": bytes(&pod.to_string())}))
+        };
+        // Not in transactions: a watch that resumed from one would skip the rest of it.
+        let mut pods = pods.peekable();
+        let mut last = None;
+        let others = std::iter::from_fn(|| {
+            last = Some(pods.next()?);
+            pods.peek().and_then(|_| last.take())
+        });
+        RUNTIME.block_on(stream::iter(others).map(put).buffer_unordered(32).count());
+        last.map(|pod| RUNTIME.block_on(put(pod)));
         Self(format!("/registry/pods/{namespace}/{prefix}"))
     }
 }

@@ -12,7 +12,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 pub struct Pod {
     pub uid: String,
     process: Child,
-    cgroup: PathBuf,
+    pub cgroup: PathBuf,
 }
 
 fn sleeper(cgroup: &Path) -> Child {
