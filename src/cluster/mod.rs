@@ -14,6 +14,7 @@ pub mod store;
 pub mod term;
 pub mod view;
 pub mod wakers;
+pub mod watched_pod;
 mod words;
 
 use std::{future::Future, time::Duration};

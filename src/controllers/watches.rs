@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::{
     NamespaceResourceScope,
     api::{
-        core::v1::{ConfigMap, Namespace, Node, Pod, Service},
+        core::v1::{ConfigMap, Namespace, Node, Service},
         discovery::v1::EndpointSlice,
     },
 };
@@ -14,7 +14,7 @@ use kube::{Api, Resource, ResourceExt, api::PartialObjectMeta, runtime::watcher:
 use super::Context;
 use crate::{
     api::HALT,
-    cluster::{self, mirror, wakers::Change},
+    cluster::{self, mirror, wakers::Change, watched_pod::WatchedPod},
     safety::INJECT,
 };
 
@@ -39,7 +39,7 @@ fn in_scope<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(conte
 }
 
 async fn pods(context: Arc<Context>) {
-    let (source, view) = (in_scope::<Pod>(&context), context.view.clone());
+    let (source, view) = (in_scope::<WatchedPod>(&context), context.view.clone());
     let changed = move |old: Option<&Arc<cluster::pod::Pod>>, new: Option<&Arc<cluster::pod::Pod>>| {
         let rival = |pod: Option<&Arc<cluster::pod::Pod>>| {
             // Anywhere else, any tenant could halt the cluster with two labels.
@@ -63,17 +63,17 @@ async fn pods(context: Arc<Context>) {
         }
         old.into_iter().chain(new).for_each(|pod| context.wakers.announce(Change::Pod(pod)));
     };
-    mirror::start(source, view, |view| &mut view.pods, |pod| Arc::new(pod.into()), changed).await;
+    mirror::start(source, view, |view| &mut view.pods, |pod| pod.reduced, changed).await;
 }
 
 async fn daemons(context: Arc<Context>) {
-    let api = Api::<Pod>::namespaced(context.client.clone(), &context.namespace);
+    let api = Api::<WatchedPod>::namespaced(context.client.clone(), &context.namespace);
     let (source, view) = ((api, Config::default().labels("app.kubernetes.io/component=daemon")), context.view.clone());
     mirror::start(
         source,
         view,
         |view| &mut view.daemons,
-        Into::into,
+        |pod| Arc::unwrap_or_clone(pod.reduced),
         move |old, new| context.nodes.pod_changed(old, new),
     )
     .await;

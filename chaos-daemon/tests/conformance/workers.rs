@@ -77,9 +77,9 @@ fn dns_and_http_are_redirected_on_both_families_and_leave_nothing() {
         let (mut client, mut bytes) =
             (rig.pod.inside(|| TcpStream::connect(peer.replace("7000", "80")).unwrap()), [0; 12]);
         client.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
-        let mut served = server.accept().unwrap().0;
-        served.read_exact(&mut bytes).unwrap();
-        served.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").unwrap();
+        let mut accepted = server.accept().unwrap().0;
+        accepted.read_exact(&mut bytes).unwrap();
+        accepted.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").unwrap();
         client.read_exact(&mut bytes).unwrap();
         assert_eq!(&bytes, b"HTTP/1.1 418");
     }
