@@ -111,11 +111,8 @@ pub fn many_pods(namespace: &Namespace, nodes: &StandIns) {
         );
         proof.wait_for_phase("Pending");
         let (controller, broken) = (leading(), BrokenPodWatches::new());
-        let late = crate::harness::SeededPods::store(
-            &namespace.name,
-            "late-",
-            [json!({"metadata": {"name": "late-0"}})].into_iter(),
-        );
+        let late =
+            crate::harness::SeededPods::store(&namespace.name, [json!({"metadata": {"name": "late-0"}})].into_iter());
         drop(broken);
         proof.wait_for_phase("Injecting");
         let found = format!("{:.1} MiB", mebibytes(&controller, "VmHWM"));

@@ -133,7 +133,10 @@ fn a_pod_is_restored_when_its_experiment_loses_track_of_it() {
     // With an unreadable status, the experiment cannot restore the pod itself.
     let mut records = records(&chaos.status()).to_vec();
     records[0]["events"][0]["timestamp"] = json!("9999-12-31T23:59:59Z");
-    chaos.patch_status(&json!({"experiment": {"containerRecords": records}}));
+    let forged = merged(chaos.get().unwrap(), json!({"status": {"experiment": {"containerRecords": records}}}));
+    let path = format!("/apis/chaos-mesh.org/v1alpha1/namespaces/{}/podchaos/fail/status", namespace.name);
+    let replace = ["replace", "--raw", &path, "--as=system:serviceaccount:faultline:faultline-controller", "-f", "-"];
+    namespace.kubectl(&replace, &forged.to_string()).unwrap();
     eventually("the true image", || check(images(&victim), |images| *images == before));
     chaos.delete();
     eventually("the experiment to go", || {

@@ -81,7 +81,7 @@ fn the_index_is_right_after_an_expired_token_an_expired_watch_and_changes_that_n
     // More than a page, and listed before the real ones.
     let spec = json!({"schedulerName": "none", "containers": [{"name": "app", "image": "none"}]});
     let filler = (0..300).map(|number| json!({"metadata": {"name": format!("a-{number}")}, "spec": spec}));
-    let _filler = SeededPods::new(&namespace.name, "a-", filler);
+    let _filler = SeededPods::new(&namespace.name, filler);
     let (_stopped, seen) = (ScaledToZero::new(), Arc::<Seen>::default());
     let _controller = Controller::behind_proxy(seen.clone());
 

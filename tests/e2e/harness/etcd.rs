@@ -29,23 +29,25 @@ fn bytes(text: &str) -> ByteString {
 }
 
 /// Stores pods whole, status included. Dropping it removes them.
-pub struct SeededPods(String);
+pub struct SeededPods(Vec<String>);
 
 impl SeededPods {
     /// Returns once the API server's cache has them.
-    pub fn new(namespace: &str, prefix: &str, pods: impl Iterator<Item = Value>) -> Self {
-        let stored = Self::store(namespace, prefix, pods);
+    pub fn new(namespace: &str, pods: impl Iterator<Item = Value>) -> Self {
+        let stored = Self::store(namespace, pods);
         eventually("the API server to catch up", || run("kubectl", &["get", "pods", "--namespace=poison"], ""));
         stored
     }
 
-    /// Their names must all start with `prefix`. The last is stored last.
-    pub fn store(namespace: &str, prefix: &str, pods: impl Iterator<Item = Value>) -> Self {
-        let put = |mut pod: Value| {
+    /// The last is stored last.
+    pub fn store(namespace: &str, pods: impl Iterator<Item = Value>) -> Self {
+        let mut keys = Vec::new();
+        let mut put = |mut pod: Value| {
             let key = format!("/registry/pods/{namespace}/{}", pod["metadata"]["name"].as_str().unwrap());
             let uid = format!("{:08x}-0000-4000-8000-{:012x}", fastrand::u32(..), fastrand::u64(..1 << 48));
             (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
             (pod["metadata"]["namespace"], pod["metadata"]["uid"]) = (namespace.into(), uid.into());
+            keys.push(key.clone());
             send("put", json!({"key": bytes(&key), "value": bytes(&pod.to_string())}))
         };
         // Not in transactions: a watch that resumed from one would skip the rest of it.
@@ -55,15 +57,17 @@ impl SeededPods {
             last = Some(pods.next()?);
             pods.peek().and_then(|_| last.take())
         });
-        RUNTIME.block_on(stream::iter(others).map(put).buffer_unordered(32).count());
+        RUNTIME.block_on(stream::iter(others).map(&mut put).buffer_unordered(32).count());
         last.map(|pod| RUNTIME.block_on(put(pod)));
-        Self(format!("/registry/pods/{namespace}/{prefix}"))
+        Self(keys)
     }
 }
 
 impl Drop for SeededPods {
     fn drop(&mut self) {
-        call("deleterange", &json!({"key": bytes(&self.0), "range_end": bytes(&format!("{}~", self.0))}));
+        // One revision each here too.
+        let delete = |key: &String| send("deleterange", json!({"key": bytes(key)}));
+        RUNTIME.block_on(stream::iter(&self.0).map(delete).buffer_unordered(32).count());
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     collections::HashMap,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
 };
 
@@ -60,11 +60,16 @@ struct Daemons {
     ledgers: Mutex<HashMap<String, Ledger<NoKernel>>>,
     booted: Instant,
     largest_request: AtomicUsize,
+    /// Connections outlast the server's task, and must not answer for a later test's daemons.
+    is_stopped: AtomicBool,
 }
 
 #[tonic::async_trait]
 impl Daemon for Daemons {
     async fn sync(&self, request: tonic::Request<SyncRequest>) -> Result<tonic::Response<SyncReply>, tonic::Status> {
+        if self.is_stopped.load(Ordering::Relaxed) {
+            return Err(tonic::Status::unavailable("stopped"));
+        }
         let request = request.into_inner();
         self.largest_request.fetch_max(request.encoded_len(), Ordering::Relaxed);
         let mut ledgers = self.ledgers.lock();
@@ -103,14 +108,14 @@ impl StandIns {
         let file = |name: &str| serde_json::from_value::<ByteString>(secret["data"][name].clone()).unwrap().0;
         let tls = ServerTlsConfig::new().identity(Identity::from_pem(file("tls.crt"), file("tls.key")));
         let server = Server::builder().tls_config(tls.client_ca_root(Certificate::from_pem(file("ca.crt")))).unwrap();
-        let (kernel, ledgers, largest_request) = Default::default();
-        let daemons = Arc::new(Daemons { kernel, ledgers, booted: Instant::now(), largest_request });
+        let (kernel, ledgers, largest_request, is_stopped) = Default::default();
+        let daemons = Arc::new(Daemons { kernel, ledgers, booted: Instant::now(), largest_request, is_stopped });
         let serving = server.serve(([0, 0, 0, 0], 31767).into(), DaemonServer::from_arc(daemons.clone()));
         let server = RUNTIME.spawn(async { serving.await.unwrap() });
 
         let labels = json!({"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"});
         let pods = (0..nodes).map(|node| running_on(node, &format!("stand-in-{node}"), &labels, &address(78, node)));
-        let pods = SeededPods::new("faultline", "stand-in-", pods);
+        let pods = SeededPods::new("faultline", pods);
         eventually("the controller to greet them", || {
             super::check(daemons.ledgers.lock().len(), |greeted| *greeted == nodes)
         });
@@ -130,7 +135,7 @@ impl StandIns {
             );
             merged(pod, body(number))
         };
-        let pods = SeededPods::new(&namespace.name, &format!("{group}-"), (0..count).map(pod));
+        let pods = SeededPods::new(&namespace.name, (0..count).map(pod));
         // The controller has seen them all once it knows what the last one lacks.
         let last = json!({"pods": {&namespace.name: [format!("{group}-{}", count - 1)]}});
         let probe = namespace.create(
@@ -156,6 +161,7 @@ impl StandIns {
 
 impl Drop for StandIns {
     fn drop(&mut self) {
+        self.daemons.is_stopped.store(true, Ordering::Relaxed);
         self.server.abort();
     }
 }

@@ -86,6 +86,7 @@ impl Pod {
             let retry =
                 |family| fs::write(format!("/proc/sys/net/{family}/neigh/{device}/retrans_time_ms"), "50").unwrap();
             pod.inside(|| ["ipv4", "ipv6"].map(retry));
+            pod.run("ip link set lo up");
             pod.run(&format!("ip link set {device} up"));
         }
     }
