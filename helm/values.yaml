@@ -28,6 +28,10 @@ safety:
   allowFollowPods: true
   # Lets the controller get a Secret by name, which only HTTPChaos with tls needs.
   allowSecrets: true
+  # Lets the controller create pods and read their logs, which only a Workflow's Tasks need.
+  allowTasks: true
+  # Lets checks probe loopback and link-local addresses, where clouds keep their metadata.
+  allowLocalProbes: false
 
 # These three have Chaos Mesh's names. With false, Faultline serves targetNamespace alone.
 clusterScoped: true

@@ -11,9 +11,11 @@ use crate::{
         http_chaos::HttpChaos,
         network_chaos::NetworkChaos,
         pod_chaos::PodChaos,
-        schema,
+        schedule, schema,
         selector::Group,
+        status_check,
         stress_chaos::StressChaos,
+        workflow,
     },
     faults::{Fault, SOURCE},
 };
@@ -26,6 +28,20 @@ pub static KINDS: [Kind; 5] = [
     Kind::of::<HttpChaos>(),
 ];
 
+/// Every kind that users create.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    KINDS.iter().map(|kind| kind.name).chain([schedule::KIND, workflow::KIND, status_check::KIND])
+}
+
+/// Of the experiments and of every other kind.
+pub fn crds() -> impl Iterator<Item = Value> {
+    KINDS
+        .iter()
+        .map(|kind| kind.crd)
+        .chain([status_check::crd, workflow::crd, workflow::node_crd, schedule::crd])
+        .map(|crd| crd())
+}
+
 pub struct Kind {
     pub name: &'static str,
     /// The field of a Schedule that holds a spec of this kind.
@@ -35,6 +51,38 @@ pub struct Kind {
     pub parse: fn(&Value) -> Result<Spec, Invalid>,
 }
 
+/// What a Schedule can create: an experiment or a Workflow.
+#[derive(Clone, Copy)]
+pub struct Runnable {
+    pub name: &'static str,
+    pub template_field: &'static str,
+    pub spec_schema: fn() -> Value,
+}
+
+impl Runnable {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let experiments = KINDS.iter().map(|kind| Self {
+            name: kind.name,
+            template_field: kind.template_field,
+            spec_schema: kind.spec_schema,
+        });
+        experiments.chain([Self {
+            name: workflow::KIND,
+            template_field: "workflow",
+            spec_schema: schema::of::<workflow::WorkflowSpec>,
+        }])
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::all().find(|kind| kind.name == name)
+    }
+
+    pub fn validate(self, spec: &Value) -> Result<(), Invalid> {
+        Kind::named(self.name)
+            .map_or_else(|| workflow::Graph::parse(spec).map(drop), |kind| (kind.parse)(spec).map(drop))
+    }
+}
+
 /// A valid spec of any kind.
 pub struct Spec {
     pub common: Common,
@@ -42,6 +90,11 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// The parts that have no effect.
+    pub fn warnings(&self) -> Vec<String> {
+        [self.common.group.warnings("spec"), self.fault.warnings(), self.common.life.warnings()].concat()
+    }
+
     /// Each with its `selectorKey`.
     pub fn groups(&self) -> impl Iterator<Item = (&'static str, &Group)> {
         [(SOURCE, &self.common.group)].into_iter().chain(self.fault.second_group())
@@ -64,6 +117,6 @@ impl Kind {
     }
 
     pub fn resource(&self) -> ApiResource {
-        api::resource(self.name, &self.name.to_lowercase())
+        api::resource(self.name)
     }
 }

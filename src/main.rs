@@ -6,6 +6,7 @@
 
 mod ambient;
 mod api;
+mod checks;
 mod cli;
 mod cluster;
 mod controllers;

@@ -8,7 +8,11 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{api::schedule, cluster::view::View};
+use crate::{
+    api::{schedule, workflow},
+    cluster::view::View,
+    kinds::Kind,
+};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 type ByKind<M> = Family<Labels<1>, M>;
@@ -65,6 +69,7 @@ fn chaos_mesh_phase(experiment: &DynamicObject) -> &'static str {
 pub fn registry(view: Option<&View>) -> Registry {
     let (theirs, ours) = (Family::<Labels<3>, Gauge>::default(), Family::<Labels<3>, Gauge>::default());
     let (schedules, leader) = (Family::<Labels<1>, Gauge>::default(), Gauge::<i64>::default());
+    let workflows = Family::<Labels<1>, Gauge>::default();
     leader.set(view.is_some().into());
     for (kind, objects) in view.into_iter().flat_map(|view| &view.objects) {
         for object in objects.all() {
@@ -72,7 +77,9 @@ pub fn registry(view: Option<&View>) -> Registry {
             let labels = |phase: &str| [namespace.clone(), ("kind", kind.clone()), ("phase", phase.into())];
             if kind == schedule::KIND {
                 schedules.get_or_create(&[namespace]).inc();
-            } else {
+            } else if kind == workflow::KIND {
+                workflows.get_or_create(&[namespace]).inc();
+            } else if Kind::named(kind).is_some() {
                 theirs.get_or_create(&labels(chaos_mesh_phase(object))).inc();
                 ours.get_or_create(&labels(object.data["status"]["phase"].as_str().unwrap_or("Pending"))).inc();
             }
@@ -82,6 +89,7 @@ pub fn registry(view: Option<&View>) -> Registry {
     let Metrics { inject_seconds, recover_seconds, errors, matched_packets, queue_depth, events } = &*METRICS;
     registry.register("chaos_controller_manager_chaos_experiments", "Experiments, by Chaos Mesh's phases", theirs);
     registry.register("chaos_controller_manager_chaos_schedules", "Schedules", schedules);
+    registry.register("chaos_controller_manager_chaos_workflows", "Workflows", workflows);
     registry.register("chaos_controller_manager_emitted_event", "Kubernetes Events", events.clone());
     registry.register("faultline_experiments", "Experiments, by status.phase", ours);
     registry.register("faultline_leader", "Whether this replica leads", leader);

@@ -9,7 +9,11 @@ pub const MOST_CONTAINERS: u32 = 5000;
 /// `"true"` on a pod keeps every fault from it.
 pub const PROTECTED: &str = "faultline/protected";
 /// `"enabled"` on a namespace opts it in, where the filter is on.
-pub const INJECT: &str = "chaos-mesh.org/inject";
+const INJECT: &str = "chaos-mesh.org/inject";
+
+pub fn has_opted_in(namespace: &impl kube::ResourceExt) -> bool {
+    namespace.annotations().get(INJECT).is_some_and(|value| value == "enabled")
+}
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Safety {
@@ -34,6 +38,9 @@ pub struct Safety {
     /// Refuse experiments with followPods
     #[arg(long)]
     pub forbid_follow_pods: bool,
+    /// Let checks probe loopback and link-local addresses
+    #[arg(long)]
+    pub allow_local_probes: bool,
 }
 
 impl Default for Safety {
@@ -46,6 +53,7 @@ impl Default for Safety {
             max_targets: MOST_TARGETS,
             max_target_percent: 100,
             forbid_follow_pods: false,
+            allow_local_probes: false,
         }
     }
 }

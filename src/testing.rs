@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Invalid, values::Time},
+    checks::Reading,
     cluster::{pod::Pod, view::View},
     hash,
     kinds::{Kind, Spec},
@@ -61,4 +62,11 @@ pub fn pod(name: &str, change: &Value) -> Pod {
 
 pub fn add_pod(view: &mut View, pod: Pod) {
     view.pods.put(&pod.namespace.clone(), &pod.name.clone(), Arc::new(pod));
+}
+
+/// One a second: `+` for a success and `-` for a failure.
+pub fn readings(results: &str) -> Vec<Reading> {
+    let reading =
+        |(second, result)| Reading { time: at(second), result: if result == '+' { Ok(()) } else { Err("no".into()) } };
+    (0..).zip(results.chars()).map(reading).collect()
 }

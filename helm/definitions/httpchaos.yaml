@@ -33,6 +33,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.verdict
+      name: Verdict
+      priority: 1
+      type: string
     - jsonPath: .status.matchedPackets
       name: Packets
       priority: 1
@@ -52,6 +56,193 @@ spec:
               abort:
                 description: Closes the connection with no reply, or resets the stream in HTTP/2.
                 type: boolean
+              checks:
+                description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                items:
+                  description: Probes a service again and again.
+                  properties:
+                    duration:
+                      description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                        rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                    failureThreshold:
+                      description: The failures in a row that fail the check. The default is 3.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 1
+                      type: integer
+                    http:
+                      description: A request that the controller sends, following redirects.
+                      properties:
+                        body:
+                          description: The request's body.
+                          maxLength: 65536
+                          type: string
+                        criteria:
+                          description: What a healthy response is like.
+                          properties:
+                            bodyContains:
+                              description: Text that the first MiB of the body must have.
+                              maxLength: 1024
+                              type: string
+                            maxLatency:
+                              description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                              maxLength: 64
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
+                                rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
+                            statusCode:
+                              description: Such as "200" or "200-299".
+                              maxLength: 32
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - statusCode
+                          type: object
+                        headers:
+                          additionalProperties:
+                            items:
+                              maxLength: 8192
+                              type: string
+                            maxItems: 8
+                            type: array
+                          description: Each name with a list of values.
+                          maxProperties: 32
+                          type: object
+                        method:
+                          description: The default is GET.
+                          enum:
+                          - GET
+                          - POST
+                          type: string
+                        url:
+                          description: A Service needs its namespace here, as in http://cart.shop/health.
+                          maxLength: 2048
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a whole URL that starts with http:// or https://
+                            rule: self.matches('^https?://')
+                      required:
+                      - url
+                      - criteria
+                      type: object
+                    intervalSeconds:
+                      description: The time between probes. The default is 10.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 1
+                      type: integer
+                    kubernetes:
+                      description: Enough pods are Ready.
+                      properties:
+                        labelSelectors:
+                          additionalProperties:
+                            maxLength: 63
+                            type: string
+                          description: Labels that the pods must have.
+                          maxProperties: 64
+                          type: object
+                        minReady:
+                          description: How many must be Ready.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        namespace:
+                          description: The default is the object's own. You must be allowed to list pods there.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                      required:
+                      - labelSelectors
+                      - minReady
+                      type: object
+                    mode:
+                      description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                      enum:
+                      - Synchronous
+                      - Continuous
+                      type: string
+                    prometheus:
+                      description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                      properties:
+                        headers:
+                          additionalProperties:
+                            items:
+                              maxLength: 8192
+                              type: string
+                            maxItems: 8
+                            type: array
+                          description: Each name with a list of values.
+                          maxProperties: 32
+                          type: object
+                        operator:
+                          description: How a healthy sample compares with the threshold.
+                          enum:
+                          - <
+                          - <=
+                          - ==
+                          - '!='
+                          - '>='
+                          - '>'
+                          type: string
+                        query:
+                          description: In PromQL.
+                          maxLength: 8192
+                          minLength: 1
+                          type: string
+                        threshold:
+                          description: A number, in quotes unless it is whole.
+                          maxLength: 32
+                          x-kubernetes-int-or-string: true
+                        url:
+                          description: The server, without /api/v1/query.
+                          maxLength: 2048
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a whole URL that starts with http:// or https://
+                            rule: self.matches('^https?://')
+                      required:
+                      - url
+                      - query
+                      - operator
+                      - threshold
+                      type: object
+                    recordsHistoryLimit:
+                      description: The results that a StatusCheck keeps. The default is 100.
+                      format: int64
+                      maximum: 1000
+                      minimum: 1
+                      type: integer
+                    successThreshold:
+                      description: The successes in a row that pass the check. The default is 1.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 1
+                      type: integer
+                    timeoutSeconds:
+                      description: The time that one probe may take. The default is 1.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 1
+                      type: integer
+                    type:
+                      description: What to probe. The default is HTTP.
+                      enum:
+                      - HTTP
+                      - Prometheus
+                      - Kubernetes
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .type
+                    message: 'give exactly the block that type names: http, prometheus or kubernetes'
+                    rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                maxItems: 8
+                type: array
               code:
                 description: Only responses with this status code.
                 format: int64
@@ -385,6 +576,40 @@ spec:
           status:
             description: What is in force, and why the rest is not. Only the controller writes it.
             properties:
+              cause:
+                description: Why the verdict is not Passed.
+                type: string
+              checkResults:
+                description: Each check's first result and its changes, up to the last 50.
+                items:
+                  description: A probe whose outcome differs from the one before it.
+                  properties:
+                    check:
+                      description: The field that has the check.
+                      type: string
+                    message:
+                      description: Why it failed.
+                      type: string
+                    outcome:
+                      description: How it went, as did those that followed until the check's next result.
+                      enum:
+                      - Success
+                      - Failure
+                      type: string
+                    time:
+                      description: When the probe began.
+                      format: date-time
+                      type: string
+                  required:
+                  - check
+                  - time
+                  - outcome
+                  type: object
+                type: array
+              checksPassedAt:
+                description: When every check had passed, which let the injection begin.
+                format: date-time
+                type: string
               conditions:
                 description: Always Selected, AllInjected, AllRecovered and Paused.
                 items:
@@ -637,6 +862,13 @@ spec:
                   type: array
                 description: The addresses that each host name in the spec stands for.
                 type: object
+              verdict:
+                description: With checks, how the experiment ended. It never changes once set.
+                enum:
+                - Passed
+                - Failed
+                - Aborted
+                type: string
               warnings:
                 description: What you should know, although the experiment runs.
                 items:
@@ -647,6 +879,9 @@ spec:
         - spec
         type: object
         x-kubernetes-validations:
+        - fieldPath: .spec.checks
+          message: 'what an experiment aims at cannot change: delete it and create a new one'
+          rule: 'self.spec == oldSelf.spec || (self.spec.?checks.hasValue() && oldSelf.spec.?checks.hasValue() ? self.spec.checks == oldSelf.spec.checks : self.spec.?checks.orValue([]) == [] && oldSelf.spec.?checks.orValue([]) == [])'
         - fieldPath: .spec.code
           message: 'what an experiment aims at cannot change: delete it and create a new one'
           rule: 'self.spec == oldSelf.spec || (self.spec.?code.hasValue() && oldSelf.spec.?code.hasValue() ? self.spec.code == oldSelf.spec.code : self.spec.?code.orValue(0) == 0 && oldSelf.spec.?code.orValue(0) == 0)'

@@ -83,6 +83,193 @@ spec:
                     - random
                     - delay
                     type: string
+                  checks:
+                    description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                    items:
+                      description: Probes a service again and again.
+                      properties:
+                        duration:
+                          description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                        failureThreshold:
+                          description: The failures in a row that fail the check. The default is 3.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        http:
+                          description: A request that the controller sends, following redirects.
+                          properties:
+                            body:
+                              description: The request's body.
+                              maxLength: 65536
+                              type: string
+                            criteria:
+                              description: What a healthy response is like.
+                              properties:
+                                bodyContains:
+                                  description: Text that the first MiB of the body must have.
+                                  maxLength: 1024
+                                  type: string
+                                maxLatency:
+                                  description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                                  maxLength: 64
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
+                                    rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
+                                statusCode:
+                                  description: Such as "200" or "200-299".
+                                  maxLength: 32
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - statusCode
+                              type: object
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: Each name with a list of values.
+                              maxProperties: 32
+                              type: object
+                            method:
+                              description: The default is GET.
+                              enum:
+                              - GET
+                              - POST
+                              type: string
+                            url:
+                              description: A Service needs its namespace here, as in http://cart.shop/health.
+                              maxLength: 2048
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - criteria
+                          type: object
+                        intervalSeconds:
+                          description: The time between probes. The default is 10.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        kubernetes:
+                          description: Enough pods are Ready.
+                          properties:
+                            labelSelectors:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              description: Labels that the pods must have.
+                              maxProperties: 64
+                              type: object
+                            minReady:
+                              description: How many must be Ready.
+                              format: int64
+                              maximum: 4294967295
+                              minimum: 1
+                              type: integer
+                            namespace:
+                              description: The default is the object's own. You must be allowed to list pods there.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - labelSelectors
+                          - minReady
+                          type: object
+                        mode:
+                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                          enum:
+                          - Synchronous
+                          - Continuous
+                          type: string
+                        prometheus:
+                          description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                          properties:
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: Each name with a list of values.
+                              maxProperties: 32
+                              type: object
+                            operator:
+                              description: How a healthy sample compares with the threshold.
+                              enum:
+                              - <
+                              - <=
+                              - ==
+                              - '!='
+                              - '>='
+                              - '>'
+                              type: string
+                            query:
+                              description: In PromQL.
+                              maxLength: 8192
+                              minLength: 1
+                              type: string
+                            threshold:
+                              description: A number, in quotes unless it is whole.
+                              maxLength: 32
+                              x-kubernetes-int-or-string: true
+                            url:
+                              description: The server, without /api/v1/query.
+                              maxLength: 2048
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - query
+                          - operator
+                          - threshold
+                          type: object
+                        recordsHistoryLimit:
+                          description: The results that a StatusCheck keeps. The default is 100.
+                          format: int64
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                        successThreshold:
+                          description: The successes in a row that pass the check. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        timeoutSeconds:
+                          description: The time that one probe may take. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        type:
+                          description: What to probe. The default is HTTP.
+                          enum:
+                          - HTTP
+                          - Prometheus
+                          - Kubernetes
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .type
+                        message: 'give exactly the block that type names: http, prometheus or kubernetes'
+                        rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                    maxItems: 8
+                    type: array
                   containerNames:
                     description: It has no effect, since a pod's containers share one network.
                     items:
@@ -288,6 +475,193 @@ spec:
                   abort:
                     description: Closes the connection with no reply, or resets the stream in HTTP/2.
                     type: boolean
+                  checks:
+                    description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                    items:
+                      description: Probes a service again and again.
+                      properties:
+                        duration:
+                          description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                        failureThreshold:
+                          description: The failures in a row that fail the check. The default is 3.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        http:
+                          description: A request that the controller sends, following redirects.
+                          properties:
+                            body:
+                              description: The request's body.
+                              maxLength: 65536
+                              type: string
+                            criteria:
+                              description: What a healthy response is like.
+                              properties:
+                                bodyContains:
+                                  description: Text that the first MiB of the body must have.
+                                  maxLength: 1024
+                                  type: string
+                                maxLatency:
+                                  description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                                  maxLength: 64
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
+                                    rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
+                                statusCode:
+                                  description: Such as "200" or "200-299".
+                                  maxLength: 32
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - statusCode
+                              type: object
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: Each name with a list of values.
+                              maxProperties: 32
+                              type: object
+                            method:
+                              description: The default is GET.
+                              enum:
+                              - GET
+                              - POST
+                              type: string
+                            url:
+                              description: A Service needs its namespace here, as in http://cart.shop/health.
+                              maxLength: 2048
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - criteria
+                          type: object
+                        intervalSeconds:
+                          description: The time between probes. The default is 10.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        kubernetes:
+                          description: Enough pods are Ready.
+                          properties:
+                            labelSelectors:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              description: Labels that the pods must have.
+                              maxProperties: 64
+                              type: object
+                            minReady:
+                              description: How many must be Ready.
+                              format: int64
+                              maximum: 4294967295
+                              minimum: 1
+                              type: integer
+                            namespace:
+                              description: The default is the object's own. You must be allowed to list pods there.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - labelSelectors
+                          - minReady
+                          type: object
+                        mode:
+                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                          enum:
+                          - Synchronous
+                          - Continuous
+                          type: string
+                        prometheus:
+                          description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                          properties:
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: Each name with a list of values.
+                              maxProperties: 32
+                              type: object
+                            operator:
+                              description: How a healthy sample compares with the threshold.
+                              enum:
+                              - <
+                              - <=
+                              - ==
+                              - '!='
+                              - '>='
+                              - '>'
+                              type: string
+                            query:
+                              description: In PromQL.
+                              maxLength: 8192
+                              minLength: 1
+                              type: string
+                            threshold:
+                              description: A number, in quotes unless it is whole.
+                              maxLength: 32
+                              x-kubernetes-int-or-string: true
+                            url:
+                              description: The server, without /api/v1/query.
+                              maxLength: 2048
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - query
+                          - operator
+                          - threshold
+                          type: object
+                        recordsHistoryLimit:
+                          description: The results that a StatusCheck keeps. The default is 100.
+                          format: int64
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                        successThreshold:
+                          description: The successes in a row that pass the check. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        timeoutSeconds:
+                          description: The time that one probe may take. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        type:
+                          description: What to probe. The default is HTTP.
+                          enum:
+                          - HTTP
+                          - Prometheus
+                          - Kubernetes
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .type
+                        message: 'give exactly the block that type names: http, prometheus or kubernetes'
+                        rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                    maxItems: 8
+                    type: array
                   code:
                     description: Only responses with this status code.
                     format: int64
@@ -685,6 +1059,193 @@ spec:
                     - limit
                     - buffer
                     type: object
+                  checks:
+                    description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                    items:
+                      description: Probes a service again and again.
+                      properties:
+                        duration:
+                          description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                        failureThreshold:
+                          description: The failures in a row that fail the check. The default is 3.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        http:
+                          description: A request that the controller sends, following redirects.
+                          properties:
+                            body:
+                              description: The request's body.
+                              maxLength: 65536
+                              type: string
+                            criteria:
+                              description: What a healthy response is like.
+                              properties:
+                                bodyContains:
+                                  description: Text that the first MiB of the body must have.
+                                  maxLength: 1024
+                                  type: string
+                                maxLatency:
+                                  description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                                  maxLength: 64
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
+                                    rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
+                                statusCode:
+                                  description: Such as "200" or "200-299".
+                                  maxLength: 32
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - statusCode
+                              type: object
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: Each name with a list of values.
+                              maxProperties: 32
+                              type: object
+                            method:
+                              description: The default is GET.
+                              enum:
+                              - GET
+                              - POST
+                              type: string
+                            url:
+                              description: A Service needs its namespace here, as in http://cart.shop/health.
+                              maxLength: 2048
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - criteria
+                          type: object
+                        intervalSeconds:
+                          description: The time between probes. The default is 10.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        kubernetes:
+                          description: Enough pods are Ready.
+                          properties:
+                            labelSelectors:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              description: Labels that the pods must have.
+                              maxProperties: 64
+                              type: object
+                            minReady:
+                              description: How many must be Ready.
+                              format: int64
+                              maximum: 4294967295
+                              minimum: 1
+                              type: integer
+                            namespace:
+                              description: The default is the object's own. You must be allowed to list pods there.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - labelSelectors
+                          - minReady
+                          type: object
+                        mode:
+                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                          enum:
+                          - Synchronous
+                          - Continuous
+                          type: string
+                        prometheus:
+                          description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                          properties:
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: Each name with a list of values.
+                              maxProperties: 32
+                              type: object
+                            operator:
+                              description: How a healthy sample compares with the threshold.
+                              enum:
+                              - <
+                              - <=
+                              - ==
+                              - '!='
+                              - '>='
+                              - '>'
+                              type: string
+                            query:
+                              description: In PromQL.
+                              maxLength: 8192
+                              minLength: 1
+                              type: string
+                            threshold:
+                              description: A number, in quotes unless it is whole.
+                              maxLength: 32
+                              x-kubernetes-int-or-string: true
+                            url:
+                              description: The server, without /api/v1/query.
+                              maxLength: 2048
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - query
+                          - operator
+                          - threshold
+                          type: object
+                        recordsHistoryLimit:
+                          description: The results that a StatusCheck keeps. The default is 100.
+                          format: int64
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                        successThreshold:
+                          description: The successes in a row that pass the check. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        timeoutSeconds:
+                          description: The time that one probe may take. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        type:
+                          description: What to probe. The default is HTTP.
+                          enum:
+                          - HTTP
+                          - Prometheus
+                          - Kubernetes
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .type
+                        message: 'give exactly the block that type names: http, prometheus or kubernetes'
+                        rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                    maxItems: 8
+                    type: array
                   corrupt:
                     description: Flips one bit in packets.
                     properties:
@@ -1192,6 +1753,193 @@ spec:
                     - container-kill
                     - pod-failure
                     type: string
+                  checks:
+                    description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                    items:
+                      description: Probes a service again and again.
+                      properties:
+                        duration:
+                          description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                        failureThreshold:
+                          description: The failures in a row that fail the check. The default is 3.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        http:
+                          description: A request that the controller sends, following redirects.
+                          properties:
+                            body:
+                              description: The request's body.
+                              maxLength: 65536
+                              type: string
+                            criteria:
+                              description: What a healthy response is like.
+                              properties:
+                                bodyContains:
+                                  description: Text that the first MiB of the body must have.
+                                  maxLength: 1024
+                                  type: string
+                                maxLatency:
+                                  description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                                  maxLength: 64
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
+                                    rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
+                                statusCode:
+                                  description: Such as "200" or "200-299".
+                                  maxLength: 32
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - statusCode
+                              type: object
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: Each name with a list of values.
+                              maxProperties: 32
+                              type: object
+                            method:
+                              description: The default is GET.
+                              enum:
+                              - GET
+                              - POST
+                              type: string
+                            url:
+                              description: A Service needs its namespace here, as in http://cart.shop/health.
+                              maxLength: 2048
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - criteria
+                          type: object
+                        intervalSeconds:
+                          description: The time between probes. The default is 10.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        kubernetes:
+                          description: Enough pods are Ready.
+                          properties:
+                            labelSelectors:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              description: Labels that the pods must have.
+                              maxProperties: 64
+                              type: object
+                            minReady:
+                              description: How many must be Ready.
+                              format: int64
+                              maximum: 4294967295
+                              minimum: 1
+                              type: integer
+                            namespace:
+                              description: The default is the object's own. You must be allowed to list pods there.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - labelSelectors
+                          - minReady
+                          type: object
+                        mode:
+                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                          enum:
+                          - Synchronous
+                          - Continuous
+                          type: string
+                        prometheus:
+                          description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                          properties:
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: Each name with a list of values.
+                              maxProperties: 32
+                              type: object
+                            operator:
+                              description: How a healthy sample compares with the threshold.
+                              enum:
+                              - <
+                              - <=
+                              - ==
+                              - '!='
+                              - '>='
+                              - '>'
+                              type: string
+                            query:
+                              description: In PromQL.
+                              maxLength: 8192
+                              minLength: 1
+                              type: string
+                            threshold:
+                              description: A number, in quotes unless it is whole.
+                              maxLength: 32
+                              x-kubernetes-int-or-string: true
+                            url:
+                              description: The server, without /api/v1/query.
+                              maxLength: 2048
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - query
+                          - operator
+                          - threshold
+                          type: object
+                        recordsHistoryLimit:
+                          description: The results that a StatusCheck keeps. The default is 100.
+                          format: int64
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                        successThreshold:
+                          description: The successes in a row that pass the check. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        timeoutSeconds:
+                          description: The time that one probe may take. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        type:
+                          description: What to probe. The default is HTTP.
+                          enum:
+                          - HTTP
+                          - Prometheus
+                          - Kubernetes
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .type
+                        message: 'give exactly the block that type names: http, prometheus or kubernetes'
+                        rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                    maxItems: 8
+                    type: array
                   containerNames:
                     description: The containers that container-kill strikes in each chosen pod.
                     items:
@@ -1389,6 +2137,193 @@ spec:
               stressChaos:
                 description: Loads the CPU, memory or disk from inside a container's limits.
                 properties:
+                  checks:
+                    description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                    items:
+                      description: Probes a service again and again.
+                      properties:
+                        duration:
+                          description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                        failureThreshold:
+                          description: The failures in a row that fail the check. The default is 3.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        http:
+                          description: A request that the controller sends, following redirects.
+                          properties:
+                            body:
+                              description: The request's body.
+                              maxLength: 65536
+                              type: string
+                            criteria:
+                              description: What a healthy response is like.
+                              properties:
+                                bodyContains:
+                                  description: Text that the first MiB of the body must have.
+                                  maxLength: 1024
+                                  type: string
+                                maxLatency:
+                                  description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                                  maxLength: 64
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
+                                    rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
+                                statusCode:
+                                  description: Such as "200" or "200-299".
+                                  maxLength: 32
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - statusCode
+                              type: object
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: Each name with a list of values.
+                              maxProperties: 32
+                              type: object
+                            method:
+                              description: The default is GET.
+                              enum:
+                              - GET
+                              - POST
+                              type: string
+                            url:
+                              description: A Service needs its namespace here, as in http://cart.shop/health.
+                              maxLength: 2048
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - criteria
+                          type: object
+                        intervalSeconds:
+                          description: The time between probes. The default is 10.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        kubernetes:
+                          description: Enough pods are Ready.
+                          properties:
+                            labelSelectors:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              description: Labels that the pods must have.
+                              maxProperties: 64
+                              type: object
+                            minReady:
+                              description: How many must be Ready.
+                              format: int64
+                              maximum: 4294967295
+                              minimum: 1
+                              type: integer
+                            namespace:
+                              description: The default is the object's own. You must be allowed to list pods there.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - labelSelectors
+                          - minReady
+                          type: object
+                        mode:
+                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                          enum:
+                          - Synchronous
+                          - Continuous
+                          type: string
+                        prometheus:
+                          description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                          properties:
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: Each name with a list of values.
+                              maxProperties: 32
+                              type: object
+                            operator:
+                              description: How a healthy sample compares with the threshold.
+                              enum:
+                              - <
+                              - <=
+                              - ==
+                              - '!='
+                              - '>='
+                              - '>'
+                              type: string
+                            query:
+                              description: In PromQL.
+                              maxLength: 8192
+                              minLength: 1
+                              type: string
+                            threshold:
+                              description: A number, in quotes unless it is whole.
+                              maxLength: 32
+                              x-kubernetes-int-or-string: true
+                            url:
+                              description: The server, without /api/v1/query.
+                              maxLength: 2048
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - query
+                          - operator
+                          - threshold
+                          type: object
+                        recordsHistoryLimit:
+                          description: The results that a StatusCheck keeps. The default is 100.
+                          format: int64
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                        successThreshold:
+                          description: The successes in a row that pass the check. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        timeoutSeconds:
+                          description: The time that one probe may take. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        type:
+                          description: What to probe. The default is HTTP.
+                          enum:
+                          - HTTP
+                          - Prometheus
+                          - Kubernetes
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .type
+                        message: 'give exactly the block that type names: http, prometheus or kubernetes'
+                        rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                    maxItems: 8
+                    type: array
                   containerNames:
                     description: The containers to load in each chosen pod. The default is the first.
                     items:
@@ -1643,19 +2578,228 @@ spec:
                 - message: the time zone must be an IANA name, such as Europe/Paris or UTC
                   rule: self.matches('^[A-Za-z]') && self != 'Local' && timestamp('2020-01-01T00:00:00Z').getHours(self) >= 0
               type:
-                description: The kind of experiment to create.
+                description: The kind of experiment to create, or Workflow.
                 enum:
                 - PodChaos
                 - NetworkChaos
                 - StressChaos
                 - DNSChaos
                 - HTTPChaos
+                - Workflow
                 type: string
               workflow:
-                description: Not supported. What Chaos Mesh stored here is kept.
-                maxProperties: 64
+                description: Runs faults, checks and tasks in order, and ends with a verdict.
+                properties:
+                  entry:
+                    description: The template to run.
+                    maxLength: 253
+                    type: string
+                  templates:
+                    description: Each may be used several times. A run has at most 200 steps.
+                    items:
+                      properties:
+                        abortWithStatusCheck:
+                          description: 'For StatusCheck: whether its failure aborts the whole Workflow.'
+                          type: boolean
+                        awsChaos:
+                          description: Not supported. What Chaos Mesh stored here is kept.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        azureChaos:
+                          description: Not supported. What Chaos Mesh stored here is kept.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        blockChaos:
+                          description: Not supported. What Chaos Mesh stored here is kept.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        children:
+                          description: 'For Serial and Parallel: the templates to run.'
+                          items:
+                            maxLength: 253
+                            type: string
+                          maxItems: 200
+                          type: array
+                        conditionalBranches:
+                          description: 'For Task: those that are true run side by side once it has exited.'
+                          items:
+                            properties:
+                              expression:
+                                description: Over exitCode and stdout. Empty for always.
+                                maxLength: 1024
+                                type: string
+                              target:
+                                description: The template to run.
+                                maxLength: 253
+                                type: string
+                            required:
+                            - target
+                            type: object
+                          maxItems: 200
+                          type: array
+                        deadline:
+                          description: How long the step may last, from its start. A fault that reaches it has passed.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                        dnsChaos:
+                          description: The spec of a DNSChaos.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        gcpChaos:
+                          description: Not supported. What Chaos Mesh stored here is kept.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        httpChaos:
+                          description: The spec of a HTTPChaos.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        ioChaos:
+                          description: Not supported. What Chaos Mesh stored here is kept.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        jvmChaos:
+                          description: Not supported. What Chaos Mesh stored here is kept.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        kernelChaos:
+                          description: Not supported. What Chaos Mesh stored here is kept.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        name:
+                          description: Unique in the Workflow.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        networkChaos:
+                          description: The spec of a NetworkChaos.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        physicalmachineChaos:
+                          description: Not supported. What Chaos Mesh stored here is kept.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        podChaos:
+                          description: The spec of a PodChaos.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        schedule:
+                          description: The spec of a Schedule.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        statusCheck:
+                          description: The spec of a StatusCheck.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        steps:
+                          description: 'For DAG: the steps, and what each depends on.'
+                          items:
+                            properties:
+                              cleanedUpWhen:
+                                description: A check that must pass, or run out of time, before the step counts as cleaned up.
+                                maxProperties: 64
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              dependsOn:
+                                description: The steps that must be ready before this one starts.
+                                items:
+                                  maxLength: 253
+                                  type: string
+                                maxItems: 200
+                                type: array
+                              name:
+                                description: Unique in the graph.
+                                maxLength: 253
+                                minLength: 1
+                                type: string
+                              precondition:
+                                description: A check. The step waits while it fails, and is torn down with its dependents if it fails later.
+                                maxProperties: 64
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              readyWhen:
+                                description: Finished (the default), Injected, or a check. With the last two, a fault with no deadline is held until its dependents have finished.
+                                maxLength: 16
+                                maxProperties: 64
+                                x-kubernetes-preserve-unknown-fields: true
+                              template:
+                                description: The template to run.
+                                maxLength: 253
+                                type: string
+                            required:
+                            - name
+                            - template
+                            type: object
+                          maxItems: 200
+                          type: array
+                        stressChaos:
+                          description: The spec of a StressChaos.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        task:
+                          description: 'For Task: a pod that runs once. You must be allowed to create pods in the namespace.'
+                          properties:
+                            container:
+                              description: As in a pod.
+                              maxProperties: 64
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            labels:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              description: For the pod.
+                              maxProperties: 64
+                              type: object
+                            volumes:
+                              description: As in a pod.
+                              items:
+                                description: A volume.
+                                maxProperties: 64
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              maxItems: 64
+                              type: array
+                          required:
+                          - container
+                          type: object
+                        templateType:
+                          description: Serial, Parallel, DAG, Suspend, Task, StatusCheck, Schedule, or a kind of experiment.
+                          maxLength: 32
+                          type: string
+                        timeChaos:
+                          description: Not supported. What Chaos Mesh stored here is kept.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      - templateType
+                      type: object
+                    maxItems: 200
+                    minItems: 1
+                    type: array
+                required:
+                - entry
+                - templates
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
             required:
             - schedule
             - type
@@ -1679,6 +2823,9 @@ spec:
             - fieldPath: .httpChaos
               message: type HTTPChaos needs the experiment's spec in httpChaos
               rule: self.type != 'HTTPChaos' || has(self.httpChaos)
+            - fieldPath: .workflow
+              message: type Workflow needs the experiment's spec in workflow
+              rule: self.type != 'Workflow' || has(self.workflow)
           status:
             description: The Schedule's last and next run. Only the controller writes it.
             properties:

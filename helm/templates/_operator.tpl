@@ -42,6 +42,9 @@ containers:
       {{- if not .Values.safety.allowFollowPods }}
       - --forbid-follow-pods
       {{- end }}
+      {{- if .Values.safety.allowLocalProbes }}
+      - --allow-local-probes
+      {{- end }}
       {{- range .Values.chaosMeshNamespaces }}
       - {{ print "--chaos-mesh-namespace=" . | quote }}
       {{- end }}

@@ -36,6 +36,14 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, patch, delete]
+  {{- if .Values.safety.allowTasks }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  {{- end }}
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]
@@ -51,11 +59,8 @@ rules:
     resources: [endpointslices]
     verbs: [list, watch]
   - apiGroups: [chaos-mesh.org]
-    resources: {{ without $plurals "schedules" | toJson }}
+    resources: {{ toJson $plurals }}
     verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [chaos-mesh.org]
-    resources: [schedules]
-    verbs: [get, list, watch]
   - apiGroups: [chaos-mesh.org]
     resources: {{ toJson $statuses }}
     verbs: [update]

@@ -60,7 +60,9 @@ impl KindSpec for DnsChaos {
         let is_pattern = |pattern: &String| {
             !pattern.is_empty() && pattern.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.*?".contains(&byte))
         };
-        ensure(self.patterns.iter().all(is_pattern), "patterns", PATTERN_ADVICE)?;
+        for (index, pattern) in self.patterns.iter().enumerate() {
+            ensure(is_pattern(pattern), &format!("patterns[{index}]"), PATTERN_ADVICE)?;
+        }
         ensure(self.action != Action::Delay || self.delay.is_some(), "delay", DELAY_ADVICE)
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{Invalid, ensure, parse, schema::rule, selector::Group, values::GoDuration};
+use super::{Invalid, check::Check, ensure, parse, schema::rule, selector::Group, values::GoDuration};
 
 const REMOTE_ADVICE: &str =
     "remote clusters are not supported: install Faultline there, and apply the experiment there";
@@ -43,6 +43,9 @@ pub struct Life {
     pub duration: Option<GoDuration>,
     /// Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.
     pub follow_pods: bool,
+    /// They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+    #[schemars(length(max = 8))]
+    pub checks: Vec<Check>,
     /// Not supported.
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = [rule("self == ''", REMOTE_ADVICE)]))]
     remote_cluster: String,
@@ -50,6 +53,16 @@ pub struct Life {
     // In the schema so that it is refused. The API server would otherwise drop it, and run once.
     #[schemars(with = "Option<Scheduler>")]
     scheduler: Option<Value>,
+}
+
+impl Life {
+    pub fn warnings(&self) -> Vec<String> {
+        let of_check = |(index, check): (usize, &Check)| {
+            let path = format!("spec.checks[{index}]");
+            check.warning(&path).into_iter().chain(self.duration.and_then(|duration| check.too_slow(&path, duration)))
+        };
+        self.checks.iter().enumerate().flat_map(of_check).collect()
+    }
 }
 
 #[derive(JsonSchema)]
@@ -77,10 +90,13 @@ pub fn split<K: KindSpec>(spec: &Value) -> Result<(Common, K), Invalid> {
 
     let group: Group = parse(&take(&["selector", "mode", "value"]))?;
     group.validate()?;
-    let mut life: Life = parse(&take(&["duration", "followPods", "remoteCluster", "scheduler"]))?;
+    let mut life: Life = parse(&take(&["duration", "followPods", "checks", "remoteCluster", "scheduler"]))?;
     ensure(life.remote_cluster.is_empty(), "remoteCluster", REMOTE_ADVICE)?;
     ensure(life.scheduler.is_none(), "scheduler", SCHEDULER_ADVICE)?;
     ensure(!(life.follow_pods && one_shot), "followPods", FOLLOW_ADVICE)?;
+    for (index, check) in life.checks.iter().enumerate() {
+        check.validate().map_err(|invalid| invalid.under(&format!("checks[{index}]")))?;
+    }
     let own: K = parse(&rest.into())?;
     own.validate()?;
     life.duration = life.duration.into_iter().chain(own.longest()).min_by_key(|duration| duration.0);

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono_tz::Tz;
-use kube::api::ApiResource;
-use schemars::{JsonSchema, SchemaGenerator};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -15,18 +14,20 @@ use super::{
     timetable::{self, Timetable},
     values::Time,
 };
-use crate::kinds::{KINDS, Kind};
+use crate::kinds::Runnable;
 
 pub const KIND: &str = "Schedule";
-const PLURAL: &str = "schedules";
 /// On each child: the name of its Schedule, cut to fit a label.
 pub const MANAGED_BY: &str = "managed-by";
 /// On each child: the tick that it is for.
 pub const SCHEDULED_AT: &str = "faultline/scheduled-at";
 
+/// On a Workflow's Schedule: the time from which it counts as paused.
+pub const UNTIL: &str = "faultline/until";
+
 /// Chaos Mesh's templates for the kinds that we lack. The API server would erase them from a stored
 /// Schedule if the schema did not name them.
-const ABSENT_TEMPLATES: [&str; 10] = [
+pub const ABSENT_TEMPLATES: [&str; 9] = [
     "awsChaos",
     "azureChaos",
     "blockChaos",
@@ -36,14 +37,9 @@ const ABSENT_TEMPLATES: [&str; 10] = [
     "kernelChaos",
     "physicalmachineChaos",
     "timeChaos",
-    "workflow",
 ];
 
 const TWO_ZONES_ADVICE: &str = "give the zone either here or in the schedule's CRON_TZ= prefix, not in both";
-
-pub fn resource() -> ApiResource {
-    super::resource(KIND, PLURAL)
-}
 
 /// Creates an experiment at each tick of a timetable.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -60,9 +56,9 @@ pub struct ScheduleSpec {
         rule(timetable::zone_rule("self"), timetable::ZONE_ADVICE)
     ]))]
     pub time_zone: Option<String>,
-    /// The kind of experiment to create.
+    /// The kind of experiment to create, or Workflow.
     #[serde(rename = "type")]
-    #[schemars(extend("enum" = KINDS.each_ref().map(|kind| kind.name)))]
+    #[schemars(extend("enum" = types()))]
     pub kind: String,
     /// What a tick does while an earlier run is unfinished: wait for it (Forbid, the default), run beside it (Allow), or end it and then run (Replace).
     #[serde(default)]
@@ -88,7 +84,11 @@ pub enum ConcurrencyPolicy {
     Replace,
 }
 
-fn template_advice(kind: &Kind) -> String {
+fn types() -> Vec<&'static str> {
+    Runnable::all().map(|kind| kind.name).collect()
+}
+
+fn template_advice(kind: Runnable) -> String {
     format!("type {} needs the experiment's spec in {}", kind.name, kind.template_field)
 }
 
@@ -106,23 +106,20 @@ impl ScheduleSpec {
     }
 
     /// The kind and the spec of each child.
-    pub fn template(&self) -> Result<(&'static Kind, &Value), Invalid> {
-        let kind = Kind::named(&self.kind).ok_or_else(|| {
-            Invalid::new(
-                "type",
-                format!("Faultline has no {}; it has {}", self.kind, KINDS.each_ref().map(|kind| kind.name).join(", ")),
-            )
+    pub fn template(&self) -> Result<(Runnable, &Value), Invalid> {
+        let kind = Runnable::named(&self.kind).ok_or_else(|| {
+            Invalid::new("type", format!("Faultline has no {}; it has {}", self.kind, types().join(", ")))
         })?;
         let template = self
             .templates
             .get(kind.template_field)
             .ok_or_else(|| Invalid::new(kind.template_field, template_advice(kind)))?;
-        (kind.parse)(template).map_err(|invalid| invalid.under(kind.template_field))?;
+        kind.validate(template).map_err(|invalid| invalid.under(kind.template_field))?;
         Ok((kind, template))
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let used = Kind::named(&self.kind).map(|kind| kind.template_field);
+        let used = Runnable::named(&self.kind).map(|kind| kind.template_field);
         let unused = self.templates.keys().filter(|field| Some(field.as_str()) != used);
         unused.map(|field| format!("spec.{field} has no effect with type {}", self.kind)).collect()
     }
@@ -209,17 +206,14 @@ pub struct ChildReference {
 
 pub fn crd() -> Value {
     let mut spec = schema::of::<ScheduleSpec>();
-    for kind in &KINDS {
+    for kind in Runnable::all() {
         let field = kind.template_field;
         let present =
             rule_on(field, format!("self.type != '{}' || has(self.{field})", kind.name), &template_advice(kind));
         schema::merge(&mut spec, json!({"properties": {field: (kind.spec_schema)()}, RULES: [present]}));
     }
     for field in ABSENT_TEMPLATES {
-        let mut kept = schema::anything(&mut SchemaGenerator::default());
-        kept.insert("description".into(), "Not supported. What Chaos Mesh stored here is kept.".into());
-        kept.insert("maxProperties".into(), 64.into());
-        spec["properties"][field] = kept.into();
+        spec["properties"][field] = schema::nested("Not supported. What Chaos Mesh stored here is kept.");
     }
     let columns = [
         column("Schedule", "string", ".spec.schedule", 0),
@@ -231,5 +225,5 @@ pub fn crd() -> Value {
         column("Age", "date", ".metadata.creationTimestamp", 0),
         column("Message", "string", ".status.message", 1),
     ];
-    schema::crd(KIND, PLURAL, &spec, &schema::of::<ScheduleStatus>(), &[], &columns)
+    schema::crd(KIND, &spec, &schema::of::<ScheduleStatus>(), &[], &columns)
 }

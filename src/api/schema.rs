@@ -37,6 +37,11 @@ pub fn anything(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
+/// A spec inside another. The controller checks it, since its rules would cost too much in a list.
+pub fn nested(description: &str) -> Value {
+    json!({"type": "object", "description": description, "maxProperties": 64, "x-kubernetes-preserve-unknown-fields": true})
+}
+
 pub fn of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| {
         settings.inline_subschemas = true;
@@ -110,13 +115,19 @@ pub fn experiment_crd<K: KindSpec>() -> Value {
         column("Injected", "string", ".status.injected", 0),
         column("Duration", "string", ".spec.duration", 0),
         column("Age", "date", ".metadata.creationTimestamp", 0),
+        column("Verdict", "string", ".status.verdict", 1),
         column("Packets", "integer", ".status.matchedPackets", 1),
         column("Message", "string", ".status.message", 1),
     ];
-    crd(K::KIND, &K::KIND.to_lowercase(), &spec, &of::<Status>(), &frozen, &columns)
+    crd(K::KIND, &spec, &of::<Status>(), &frozen, &columns)
 }
 
-fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
+/// The schema of a whole object.
+pub fn root(crd: &Value) -> &Value {
+    &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+}
+
+pub fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
     schema["properties"].as_object().into_iter().flat_map(Map::iter)
 }
 
@@ -156,7 +167,8 @@ pub fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
     column
 }
 
-pub fn crd(kind: &str, plural: &str, spec: &Value, status: &Value, rules: &[Value], columns: &[Value]) -> Value {
+pub fn crd(kind: &str, spec: &Value, status: &Value, rules: &[Value], columns: &[Value]) -> Value {
+    let plural = super::resource(kind).plural;
     let mut root = json!({
         "type": "object",
         "description": spec["description"],
@@ -218,9 +230,22 @@ mod tests {
     #[test]
     fn every_field_has_a_size_limit() {
         // A Schedule holds the spec of every kind.
-        assert_bounded(
-            "spec",
-            &schedule::crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"],
-        );
+        assert_bounded("spec", &root(&schedule::crd())["properties"]["spec"]);
+    }
+
+    fn undescribed(path: &str, schema: &Value) -> Vec<String> {
+        let of_field = |(field, inner): (&String, &Value)| {
+            let path = format!("{path}.{field}");
+            let own = inner["description"].as_str().is_none_or(str::is_empty).then(|| path.clone());
+            own.into_iter().chain(undescribed(&path, inner.get("items").unwrap_or(inner)))
+        };
+        properties(schema).flat_map(of_field).collect()
+    }
+
+    #[test]
+    fn kubectl_explain_describes_every_field() {
+        for crd in crate::kinds::crds() {
+            assert_eq!(undescribed("", root(&crd)), [""; 0], "in {}", crd["metadata"]["name"]);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::values::Time;
+use super::{status_check::CheckResult, values::Time};
 
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -25,6 +25,18 @@ pub struct Status {
     /// The injected targets out of all, such as 2/3.
     #[serde(skip_serializing_if = "is_default")]
     pub injected: String,
+    /// With checks, how the experiment ended. It never changes once set.
+    #[serde(skip_serializing_if = "is_default")]
+    pub verdict: Option<Verdict>,
+    /// Why the verdict is not Passed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cause: String,
+    /// When every check had passed, which let the injection begin.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checks_passed_at: Option<Time>,
+    /// Each check's first result and its changes, up to the last 50.
+    #[serde(skip_serializing_if = "is_default")]
+    pub check_results: Vec<CheckResult>,
     /// When the fault first took effect.
     #[serde(skip_serializing_if = "is_default")]
     pub injected_at: Option<Time>,
@@ -284,4 +296,17 @@ pub enum ConditionType {
 pub enum Truth {
     True,
     False,
+}
+
+impl From<bool> for Truth {
+    fn from(holds: bool) -> Self {
+        if holds { Self::True } else { Self::False }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Verdict {
+    Passed,
+    Failed,
+    Aborted,
 }

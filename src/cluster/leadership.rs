@@ -19,11 +19,11 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::{Error, mirror, request, term::Term};
 use crate::api::values::Time;
 
-const NAME: &str = "faultline";
+pub const NAME: &str = "faultline";
 const DURATION_SECONDS: u8 = 15;
 /// A leader that cannot renew stops well before another may take over.
-const RENEW_WITHIN: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_secs(2);
+pub const RENEW_WITHIN: Duration = Duration::from_secs(10);
+pub const RETRY: Duration = Duration::from_secs(2);
 
 pub struct Leadership {
     api: Api<Lease>,

@@ -10,10 +10,15 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{Error, request, view::View};
-use crate::api::values::Time;
+use crate::api::{PAUSE, PAUSED_BY_SCHEDULE, values::Time};
 
 pub fn is_annotated(object: &DynamicObject, key: &str, value: &str) -> bool {
     object.annotations().get(key).is_some_and(|found| found == value)
+}
+
+/// By a user, or by its Schedule or Workflow.
+pub fn is_paused(object: &DynamicObject) -> bool {
+    is_annotated(object, PAUSE, "true") || is_annotated(object, PAUSED_BY_SCHEDULE, "true")
 }
 
 pub fn created_at(object: &DynamicObject) -> Time {

@@ -1,15 +1,18 @@
 //! The controllers, and the wiring that gives each object a task of its own.
 
 mod experiment;
+mod family;
 mod orphans;
 mod schedule;
+mod status_check;
 mod watches;
+mod workflow;
 
 use std::{future::Future, sync::Arc};
 
 use chrono_tz::Tz;
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject},
     runtime::watcher::Config,
 };
@@ -18,6 +21,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     ambient, api,
+    checks::{Guard, Prober},
     cluster::{mirror, object::Tracked, term::Term, view::View, wakers::Wakers},
     kinds::KINDS,
     nodes::{self, Nodes},
@@ -44,6 +48,7 @@ pub struct Context {
     pub view: Arc<RwLock<View>>,
     wakers: Arc<Wakers>,
     nodes: Arc<Nodes>,
+    prober: Arc<Prober>,
     failed_pods: orphans::Accounted,
 }
 
@@ -60,7 +65,8 @@ impl Context {
 
 /// Starts everything, and returns once it is running. `client` must be guarded by the term.
 pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Context> {
-    let wakers = Arc::<Wakers>::default();
+    let (wakers, view) = (Arc::<Wakers>::default(), Arc::<RwLock<View>>::default());
+    let guard = Guard { allows_local: settings.safety.allow_local_probes };
     let context = Arc::new(Context {
         client,
         namespace: settings.nodes.namespace.clone(),
@@ -68,7 +74,8 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
         safety: settings.safety,
         chaos_mesh_namespaces: settings.chaos_mesh_namespaces,
         uninstalling: settings.uninstalling,
-        view: Arc::default(),
+        prober: Arc::new(Prober { view: view.clone(), wakers: wakers.clone(), guard }),
+        view,
         nodes: Nodes::new(settings.nodes, term, wakers.clone()),
         wakers,
         failed_pods: orphans::Accounted::default(),
@@ -88,7 +95,9 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
 
     context.nodes.open();
     ambient::spawn(orphans::restore(context.clone()));
-    task_per_object(&context, api::schedule::resource(), schedule::run).await;
+    task_per_object(&context, api::resource(api::schedule::KIND), schedule::run).await;
+    task_per_object(&context, api::resource(api::status_check::KIND), status_check::run).await;
+    task_per_object(&context, api::resource(api::workflow::KIND), workflow::run).await;
     context
 }
 
@@ -118,18 +127,14 @@ async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
                 wakers.unregister(&uid);
             });
         }
-        new.into_iter().flat_map(|new| schedule::listed_by(new)).for_each(|child| context.wakers.wake(child));
-        for meta in old.into_iter().chain(new).map(|object| &object.metadata) {
-            context.wakers.wake(meta.uid.as_deref().unwrap_or_default());
-            // By name, since a Schedule also waits for the children of the one that it replaced.
-            for owner in meta.owner_references.iter().flatten() {
-                let namespace = meta.namespace.as_deref().unwrap_or_default();
-                let uid = context
-                    .view
-                    .read()
-                    .object(&owner.kind, namespace, &owner.name)
-                    .and_then(|owner| owner.metadata.uid.clone());
-                context.wakers.wake(&uid.unwrap_or_default());
+        new.into_iter().flat_map(|new| family::listed_by(new)).for_each(|child| context.wakers.wake(child));
+        for object in old.into_iter().chain(new) {
+            let concerned: Vec<String> = family::ancestors(object, &context.view.read())
+                .chain([&**object])
+                .filter_map(ResourceExt::uid)
+                .collect();
+            for uid in concerned {
+                context.wakers.wake(&uid);
             }
         }
     };

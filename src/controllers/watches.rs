@@ -15,7 +15,7 @@ use super::Context;
 use crate::{
     api::HALT,
     cluster::{self, mirror, wakers::Change, watched_pod::WatchedPod},
-    safety::INJECT,
+    safety::has_opted_in,
 };
 
 const MAX_REASON_CHARS: usize = 200;
@@ -91,11 +91,15 @@ async fn namespaces(context: Arc<Context>) {
         return;
     }
     let (api, view) = (Api::<PartialObjectMeta<Namespace>>::all(context.client.clone()), context.view.clone());
-    let opted_in = |namespace: PartialObjectMeta<Namespace>| {
-        namespace.annotations().get(INJECT).is_some_and(|value| value == "enabled")
-    };
     let changed = move |_: Option<&_>, _: Option<&_>| context.wakers.announce(Change::Namespaces);
-    mirror::start((api, Config::default()), view, |view| &mut view.opted_in, opted_in, changed).await;
+    mirror::start(
+        (api, Config::default()),
+        view,
+        |view| &mut view.opted_in,
+        |namespace| has_opted_in(&namespace),
+        changed,
+    )
+    .await;
 }
 
 async fn services(context: Arc<Context>) {

@@ -5,6 +5,7 @@
 
 mod admission;
 mod chart;
+mod checks;
 mod deletion;
 mod dns;
 mod failures;
@@ -25,3 +26,4 @@ mod services;
 mod stress;
 mod tenancy;
 mod workers;
+mod workflows;

@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::{
+    checks::pod_is_ready,
     harness::{Namespace, PAUSE, assert_delays, eventually, merged, named},
     network::delay,
+    workflows::{task, workflow},
 };
 
 /// Acts as a member of the group that is named after the namespace.
@@ -13,7 +15,9 @@ fn as_team(namespace: &Namespace, arguments: &[&str], input: &str) -> Result<Str
 }
 
 fn apply(namespace: &Namespace, kind: &str, name: &str, spec: &Value) -> Result<String, String> {
-    as_team(namespace, &["apply", "-f", "-"], &namespace.object(kind, name).manifest(json!({"spec": spec})).to_string())
+    // Client-side apply would drop a null.
+    let verb = if spec.to_string().contains(":null") { "create" } else { "apply" };
+    as_team(namespace, &[verb, "-f", "-"], &namespace.object(kind, name).manifest(json!({"spec": spec})).to_string())
 }
 
 fn patch(namespace: &Namespace, object: &str, patch: &Value) -> Result<String, String> {
@@ -99,6 +103,87 @@ fn a_schedule_grants_nothing_that_its_author_lacks() {
     own_role(&team, "schedules", "schedules");
     let reason = format!("ada may not create networkchaos in namespace {}", team.name);
     assert_denied(apply(&team, "Schedule", "x", &scheduled(&delay(1, named(&["a"])))), &reason);
+}
+
+/// As a Workflow, and as a Schedule of it.
+fn apply_templates(team: &Namespace, templates: &Value) -> [Result<String, String>; 2] {
+    let (name, spec) = (format!("x{}", fastrand::u32(..)), workflow(templates));
+    [
+        apply(team, "Workflow", &name, &spec),
+        apply(team, "Schedule", &name, &json!({"schedule": "@yearly", "type": "Workflow", "workflow": spec})),
+    ]
+}
+
+#[test]
+fn a_workflow_grants_nothing_that_its_author_lacks() {
+    let team = Namespace::new();
+    experimenter(&team, &team);
+    let (near, far) =
+        (delay(1, named(&["a"])), delay(1, json!({"mode": "all", "selector": {"namespaces": ["elsewhere"]}})));
+    let fault = |spec: &Value| json!({"name": "a", "templateType": "NetworkChaos", "networkChaos": spec});
+    let repeated = |spec| json!({"name": "b", "templateType": "Schedule", "schedule": scheduled(spec)});
+    let mut hidden = far.clone();
+    hidden["selector"]["pods"] = json!({&team.name: null});
+    let aims_far = "ada may not create networkchaos in namespace elsewhere";
+    for (templates, reason) in [
+        (json!([fault(&far)]), aims_far),
+        (json!([fault(&near), repeated(&far)]), aims_far),
+        (
+            json!([fault(&merged(
+                near.clone(),
+                json!({"target": {"mode": "all", "selector": {"pods": {"elsewhere": ["a"]}}}})
+            ))]),
+            aims_far,
+        ),
+        (json!([fault(&hidden)]), aims_far),
+        (json!([task("a", "true")]), "ada may not create pods in namespace"),
+    ] {
+        for result in apply_templates(&team, &templates) {
+            assert_denied(result, reason);
+        }
+    }
+    team.kubectl(&["create", "role", "pods", "--verb=create", "--resource=pods"], "").unwrap();
+    grant(&team, &team, "--role=pods", ("create", "pods"));
+    for result in apply_templates(&team, &json!([fault(&near), repeated(&near), task("c", "true")])) {
+        result.unwrap();
+    }
+    assert_denied(apply(&team, "WorkflowNode", "forged", &json!({})), "Only Faultline's controller may write");
+    let node = eventually("a node", || team.list("WorkflowNode").pop().ok_or_else(String::new));
+    let node = format!("workflownode/{}", node["metadata"]["name"].as_str().unwrap());
+    assert_denied(patch(&team, &node, &json!({"status": {"conditions": []}})), "Only Faultline's controller may write");
+}
+
+#[test]
+fn a_check_counts_only_pods_that_its_author_may_list() {
+    let (team, other) = Namespace::pair();
+    experimenter(&team, &team);
+    let check = merged(pod_is_ready("a"), json!({"kubernetes": {"namespace": other.name}}));
+    let checked = merged(delay(1, named(&["a"])), json!({"checks": [check]}));
+    let graph = |field: &str| json!([{"name": "a", "templateType": "DAG", "steps": [{"name": "b", "template": "b", "readyWhen": "Finished"}, {"name": "c", "template": "b", field: check}]}]);
+    let routes = || {
+        let nested = [
+            graph("precondition"),
+            graph("readyWhen"),
+            graph("cleanedUpWhen"),
+            json!([{"name": "a", "templateType": "StatusCheck", "statusCheck": check}]),
+            json!([{"name": "a", "templateType": "NetworkChaos", "networkChaos": checked}]),
+            json!([{"name": "a", "templateType": "Schedule", "schedule": scheduled(&checked)}]),
+        ];
+        let direct = [
+            apply(&team, "StatusCheck", "x", &check),
+            apply(&team, "NetworkChaos", "x", &checked),
+            apply(&team, "Schedule", "x", &scheduled(&checked)),
+        ];
+        nested.into_iter().flat_map(|templates| apply_templates(&team, &templates)).chain(direct)
+    };
+    for result in routes() {
+        assert_denied(result, &format!("ada may not list pods in namespace {}", other.name));
+    }
+    other.kubectl(&["create", "role", "pods", "--verb=list", "--resource=pods"], "").unwrap();
+    grant(&team, &other, "--role=pods", ("list", "pods"));
+    for result in routes() {
+        result.unwrap();
+    }
 }
 
 #[test]

@@ -51,7 +51,7 @@ pub struct Checks {
     aims: BTreeMap<String, BTreeSet<String>>,
     /// The owner's UID by the child's.
     owners: BTreeMap<String, String>,
-    /// By Schedule and tick, the child that started.
+    /// By owner, and tick or step, the child that started.
     runs: BTreeMap<(String, String), String>,
     /// Whether any pod was ever hit.
     pub saw_effect: bool,
@@ -64,9 +64,9 @@ impl Checks {
             self.owners.insert(uid(object).into(), owner.into());
         }
         if !owner.is_empty() && !object["status"].is_null() {
-            let tick = text(&object["metadata"]["annotations"]["faultline/scheduled-at"]);
+            let tick = object["metadata"]["annotations"]["faultline/scheduled-at"].as_str().unwrap_or(&key.2);
             let first = self.runs.entry((owner.into(), tick.into())).or_insert_with(|| uid(object).into());
-            ensure!(first == uid(object), "a second child runs for the tick {tick}");
+            ensure!(first == uid(object), "a second child runs for {tick}");
         }
         for child in object["status"]["active"].as_array().into_iter().flatten() {
             ensure!(self.owners[text(&child["uid"])] == uid(object), "adopted across UIDs: {} claims {child}", key.2);

@@ -8,6 +8,7 @@ mod api_server;
 mod checks;
 mod cluster;
 mod node;
+mod ordering;
 pub mod process;
 mod replica;
 mod scenarios;

@@ -49,6 +49,7 @@ const NETWORK: Name = ("networkchaos", "x");
 const POD: Name = ("podchaos", "x");
 const OTHER_POD: Name = ("podchaos", "y");
 const SCHEDULE: Name = ("schedules", "x");
+const WORKFLOW: Name = ("workflows", "x");
 
 fn spec(action: &str, more: &Value) -> Value {
     merged(&json!({"action": action, "mode": "all", "selector": {"labelSelectors": {"app": "web"}}}), more)
@@ -68,6 +69,36 @@ pub fn short_life(action: &'static str) -> Scenario {
         name: action,
         script: vec![(200, Step::Create(name, spec(action, &json!({})))), (900, Step::Delete(name))],
     }
+}
+
+/// Each step has a template of its own name, and a list of dependencies. Names that start with `held` are held.
+fn graph(steps: &[(&str, &[&str])]) -> Step {
+    let template = |name: &str| match name {
+        "kill" => {
+            json!({"name": name, "templateType": "PodChaos", "podChaos": spec("pod-kill", &json!({"mode": "one"}))})
+        }
+        "wait" => json!({"name": name, "templateType": "Suspend", "deadline": "2s"}),
+        _ => {
+            json!({"name": name, "templateType": "NetworkChaos", "deadline": (!name.starts_with("held")).then_some("2s"), "networkChaos": spec("partition", &json!({}))})
+        }
+    };
+    let step = |(name, on): &(&str, &[&str])| json!({"name": name, "template": name, "dependsOn": on, "readyWhen": name.starts_with("held").then_some("Injected")});
+    let main = json!({"name": "main", "templateType": "DAG", "steps": steps.iter().map(step).collect::<Vec<_>>()});
+    Step::Create(
+        WORKFLOW,
+        json!({"entry": "main", "templates": steps.iter().map(|(name, _)| template(name)).chain([main]).collect::<Vec<_>>()}),
+    )
+}
+
+fn workflows() -> [(&'static str, Vec<(u64, Step)>); 3] {
+    let diamond = graph(&[("held", &[]), ("kill", &["held"]), ("brief", &["held"]), ("wait", &["kill", "brief"])]);
+    let chain = || graph(&[("held1", &[]), ("held2", &["held1"]), ("wait", &["held2"])]);
+    let abort = json!({"metadata": {"annotations": {"workflow.chaos-mesh.org/abort": "true"}}});
+    [
+        ("diamond", vec![(200, diamond), (5000, Step::Tend)]),
+        ("deleted Workflow", vec![(200, chain()), (1500, Step::Delete(WORKFLOW))]),
+        ("aborted Workflow", vec![(200, chain()), (1500, Step::Patch(WORKFLOW, abort))]),
+    ]
 }
 
 pub fn all() -> Vec<Scenario> {
@@ -150,8 +181,10 @@ pub fn all() -> Vec<Scenario> {
             vec![(200, cuts(1, "Forbid")), (1500, Delete(SCHEDULE)), (1501, cuts(1, "Forbid")), (3500, suspend())],
         ),
     ]
+    .into_iter()
+    .chain(workflows())
     .map(|(name, script)| Scenario { name, script })
-    .into()
+    .collect()
 }
 
 impl Scenario {
@@ -188,7 +221,10 @@ impl Scenario {
                 }
                 _ => {
                     self.script.extend((which == 0).then(|| (at + long / 2, Step::Compact)));
-                    Step::StallWatches(random.choice(["pods", "podchaos", "networkchaos", "schedules"]).unwrap(), long)
+                    Step::StallWatches(
+                        random.choice(["pods", "podchaos", "networkchaos", "schedules", "workflows"]).unwrap(),
+                        long,
+                    )
                 }
             };
             self.script.push((at, step));

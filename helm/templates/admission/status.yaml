@@ -4,7 +4,12 @@
   matchConstraints:
     resourceRules:
       - {apiGroups: [chaos-mesh.org], apiVersions: ["*"], operations: [UPDATE], resources: {{ toJson $statuses }}}
+      - {apiGroups: [chaos-mesh.org], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [workflownodes]}
   validations:
-    - expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:faultline-controller'
-      message: Only Faultline's controller may write a status, since its records drive injection.
+    # Anyone may still change a WorkflowNode's metadata, as the garbage collector does.
+    - expression: >-
+        request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:faultline-controller'
+        || request.kind.kind == 'WorkflowNode' && oldObject != null
+        && dyn(object).spec == dyn(oldObject).spec && dyn(object).?status == dyn(oldObject).?status
+      message: Only Faultline's controller may write a status or a WorkflowNode, since records drive injection.
       reason: Forbidden

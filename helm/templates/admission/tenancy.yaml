@@ -1,77 +1,68 @@
-{{- /*
-An author may aim only where they may create that kind. A policy affords about 28 authorizer checks
-and an expression two, so there is one policy for each kind and one validation for each namespace.
-The policies are kept on uninstall, since what is stored meanwhile would run after a reinstall.
-*/ -}}
-{{- $most := 20 }}
+{{- /* These are kept on uninstall, since what is stored meanwhile would run after a reinstall. */ -}}
 {{- $version := first (.Files.Get "definitions/schedules.yaml" | fromYaml).spec.versions }}
-{{- $templates := keys $version.schema.openAPIV3Schema.properties.spec.properties }}
-{{- range $plural := without (include "faultline.plurals" . | fromJsonArray) "schedules" }}
+{{- $fields := dict }}
+{{- range keys $version.schema.openAPIV3Schema.properties.spec.properties }}
+  {{- if $.Files.Get (printf "definitions/%s.yaml" (lower .)) }}{{ $_ := set $fields (lower .) . }}{{ end }}
+{{- end }}
+
+{{- /* An author may aim only where they may create that kind. */}}
+{{- range $plural, $field := $fields }}
 {{- $crd := ($.Files.Get (printf "definitions/%s.yaml" $plural) | fromYaml).spec }}
 {{- $schema := (first $crd.versions).schema.openAPIV3Schema }}
-{{- $template := "" }}
-{{- range $templates }}{{ if eq (lower .) $plural }}{{ $template = . }}{{ end }}{{ end }}
+{{- /* A client can only respell a field that the CRD freezes, so that is no edit. */}}
 {{- $frozen := list }}
 {{- range index $schema "x-kubernetes-validations" }}{{ $frozen = append $frozen (trimPrefix ".spec." .fieldPath) }}{{ end }}
-{{- $may := printf "authorizer.group('chaos-mesh.org').resource('%s')" $plural }}
-{{- include "faultline.policy" (list (print "faultline-tenancy-" $plural) true) }}
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [chaos-mesh.org], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [{{ $plural }}, schedules]}
-  matchConditions:
-    - name: this-kind
-      expression: request.kind.kind != 'Schedule' || (dyn(object).spec.type == '{{ $crd.names.kind }}' && has(dyn(object).spec.{{ $template }}))
-  variables:
-    # Suspending is never checked. Nor is a field that the CRD freezes, which a client may only respell.
-    - name: unchecked
+{{- include "faultline.tenancy" (list $plural (list $plural "schedules" "workflows") $frozen) }}
+    - name: specs
       expression: >-
-        request.kind.kind != 'Schedule' ? {{ toJson $frozen }} : dyn(object).spec.?suspend.orValue(false) ? ['suspend'] : []
-    - name: isUnedited
-      expression: >-
-        oldObject != null
-        && dyn(object).spec.all(f, f in variables.unchecked || f in dyn(oldObject).spec && dyn(object).spec[f] == dyn(oldObject).spec[f])
-        && dyn(oldObject).spec.all(f, f in variables.unchecked || f in dyn(object).spec)
-    - name: isExempt
-      expression: variables.isUnedited || {{ $may }}.check('create').allowed()
-    - name: spec
-      expression: "request.kind.kind == 'Schedule' ? dyn(object).spec.{{ $template }} : dyn(object).spec"
+        request.kind.kind == '{{ $crd.names.kind }}' ? [variables.spec] : variables.holders.filter(h, has(h.{{ $field }})).map(h, h.{{ $field }})
     - name: selectors
       expression: >-
-        [variables.spec.selector]
+        variables.specs.map(s, has(s.selector) ? s.selector : dyn({}))
         {{- if dig "properties" "spec" "properties" "target" "properties" "selector" false $schema }}
-        + (has(variables.spec.target) ? [variables.spec.target.selector] : [])
+        + variables.specs.filter(s, has(s.target) && has(s.target.selector)).map(s, s.target.selector)
         {{- end }}
-    - name: scopes
+    # Its own namespace comes first, since that is where it is created. Both fields count, since
+    # in a Workflow pods may hold nothing but nulls, which are dropped later.
+    - name: named
       expression: >-
-        variables.selectors.map(s, has(s.pods) && size(s.pods) > 0 ? dyn(s.pods.map(n, n))
-        : has(s.namespaces) && size(s.namespaces) > 0 ? dyn(s.namespaces) : dyn([request.namespace]))
-    # Its own namespace comes first, since that is where a Schedule creates its runs.
-    - name: namespaces
-      expression: >-
-        [request.namespace] + variables.scopes[0].filter(n, n != request.namespace)
-        + (size(variables.scopes) == 1 ? [] : variables.scopes[1].filter(n, n != request.namespace && !(n in variables.scopes[0])))
-  validations:
+        variables.selectors.map(s, request.namespace + ','
+        + (s.?pods.orValue({}).map(n, string(n)) + s.?namespaces.orValue([]).map(n, string(n))).join(',')).join(',')
+{{- include "faultline.eachNamespace" (list (printf "authorizer.group('chaos-mesh.org').resource('%s')" $plural) "create" (print "create " $plural)) }}
     {{- if dig "properties" "spec" "properties" "tls" false $schema }}
-    - expression: variables.isUnedited || !has(variables.spec.tls) || variables.spec.tls.secretNamespace == request.namespace
+    - expression: variables.specs.all(s, !has(s.tls) || s.tls.secretNamespace == request.namespace)
       messageExpression: "'tls.secretNamespace must be ' + request.namespace + ': copy the Secret there.'"
+    # With several Secrets the right must cover them all, since one expression affords only two checks.
     - expression: >-
-        variables.isUnedited || !has(variables.spec.tls)
-        || authorizer.group('').resource('secrets').namespace(request.namespace).name(variables.spec.tls.secretName).check('get').allowed()
-      messageExpression: "request.userInfo.username + ' may not read the Secret ' + variables.spec.tls.secretName + ', so may not use it in tls.'"
-      reason: Forbidden
-    {{- end }}
-    - expression: variables.isExempt || size(variables.namespaces) <= {{ add1 $most }}
-      message: >-
-        Rights can be checked in at most {{ $most }} other namespaces. Split the experiment, or have it applied by someone
-        who may create {{ $plural }} in every namespace.
-      reason: Forbidden
-    {{- range $index := until (add1 $most | int) }}
-    - expression: >-
-        variables.isExempt || size(variables.namespaces) <= {{ $index }}
-        || {{ $may }}.namespace(variables.namespaces[{{ $index }}]).check('create').allowed()
+        [variables.specs.filter(s, has(s.tls)).map(s, string(s.tls.secretName))].all(names, size(names) == 0
+        || authorizer.group('').resource('secrets').namespace(request.namespace).name(names.all(n, n == names[0]) ? names[0] : '').check('get').allowed())
       messageExpression: >-
-        request.userInfo.username + ' may not create {{ $plural }} in namespace ' + variables.namespaces[{{ $index }}]
-        + ', so may not aim one there.'
+        request.userInfo.username + ' may not read the Secret '
+        + variables.specs.filter(s, has(s.tls)).map(s, string(s.tls.secretName)).join(', ') + ', so may not use it in tls.'
       reason: Forbidden
     {{- end }}
 {{- end }}
+
+{{- /* A check counts only pods that its author may list, and a Task needs the right to create pods. */}}
+{{- include "faultline.tenancy" (list "pods" (concat (keys $fields | sortAlpha) (list "schedules" "statuschecks" "workflows")) (list "checks")) }}
+    - name: experiments
+      expression: >-
+        [variables.spec]{{ range $fields }} + variables.holders.filter(h, has(h.{{ . }})).map(h, h.{{ . }}){{ end }}
+    # A list of lists of checks.
+    - name: checks
+      expression: >-
+        [dyn(request.kind.kind == 'StatusCheck' ? [variables.spec] : [])]
+        + variables.experiments.filter(e, has(e.checks)).map(e, dyn(e.checks))
+        + variables.steps.filter(s, has(s.statusCheck)).map(s, dyn([s.statusCheck]))
+        {{- range list "precondition" "readyWhen" "cleanedUpWhen" }}
+        + variables.steps.filter(s, has(s.steps)).map(s, dyn(s.steps.filter(g, has(g.{{ . }}) && type(g.{{ . }}) != string).map(g, g.{{ . }})))
+        {{- end }}
+    - name: named
+      expression: >-
+        variables.checks.map(l, l.filter(c, has(c.kubernetes))
+        .map(c, ('namespace' in c.kubernetes ? string(c.kubernetes['namespace']) : request.namespace) + ',').join('')).join('')
+{{- include "faultline.eachNamespace" (list "authorizer.group('').resource('pods')" "list" "list pods") }}
+    - expression: >-
+        !variables.steps.exists(s, has(s.task)) || authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed()
+      messageExpression: request.userInfo.username + ' may not create pods in namespace ' + request.namespace + ', so may not use a Task.'
+      reason: Forbidden

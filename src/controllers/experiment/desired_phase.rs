@@ -6,6 +6,8 @@ use crate::api::status::{DesiredPhase, Record, RunOrStop};
 /// In order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
+    /// A check has failed.
+    Aborted,
     /// Every target of a one-shot has been struck, or is gone.
     Struck,
     Deleted,
@@ -19,8 +21,12 @@ pub enum Stop {
 
 pub fn decide(subject: &Subject, expired: bool, records: &[Record]) -> Option<Stop> {
     let is_spent = |record: &Record| record.has_struck(true) || (record.gone && !record.may_be_in_force(true));
+    // A kill with checks is watched until its duration ends.
+    let is_watched =
+        !expired && subject.spec.is_ok_and(|spec| spec.common.life.duration.is_some()) && !subject.checks().is_empty();
     [
-        (Stop::Struck, subject.is_one_shot() && !records.is_empty() && records.iter().all(is_spent)),
+        (Stop::Aborted, subject.stored.verdict.is_some()),
+        (Stop::Struck, subject.is_one_shot() && !is_watched && !records.is_empty() && records.iter().all(is_spent)),
         (Stop::Deleted, subject.deleting),
         (Stop::Invalid, subject.spec.is_err() || subject.refusal.is_some()),
         (Stop::Expired, expired),

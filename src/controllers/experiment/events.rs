@@ -24,6 +24,7 @@ pub fn between(old: &Status, new: &Status, stop: Option<Stop>) -> Vec<Event> {
         Some(Stop::Paused) => events.push(Event::normal("Paused", "paused by annotation")),
         Some(Stop::Halted) => events
             .push(Event::warning("Halted", new.condition(ConditionType::Paused).map_or("", |paused| &paused.message))),
+        Some(Stop::Aborted) => events.push(Event::warning("Aborted", &new.cause)),
         Some(Stop::Expired) => events.push(Event::normal("TimeUp", "the duration has ended")),
         Some(Stop::Deleted) => events.push(Event::normal("Deleted", "the experiment is being deleted")),
         _ => {}

@@ -4,6 +4,7 @@
 //! decision, and `shell` carries it out.
 
 mod candidates;
+mod checks;
 mod compaction;
 mod deletion;
 mod desired_phase;
@@ -28,10 +29,12 @@ pub use self::shell::run;
 use crate::{
     api::{
         Invalid,
+        check::Check,
         selector::Group,
         status::{Record, Status},
         values::Time,
     },
+    checks::{Health, Reading},
     cluster::{pod::Pod, view::View},
     faults::{Fetched, Step},
     kinds::Spec,
@@ -65,6 +68,10 @@ impl Subject<'_> {
         self.spec.is_ok_and(|spec| spec.common.one_shot)
     }
 
+    fn checks(&self) -> &[Check] {
+        self.spec.map_or(&[], |spec| &spec.common.life.checks)
+    }
+
     fn follows_pods(&self) -> bool {
         self.spec.is_ok_and(|spec| spec.common.life.follow_pods)
     }
@@ -88,6 +95,9 @@ struct World<'a> {
     now: Time,
     view: &'a View,
     fetched: &'a Fetched,
+    /// Of each of the spec's checks.
+    health: &'a [Health],
+    readings: &'a [Vec<Reading>],
     safety: &'a Safety,
     /// Faultline's own.
     namespace: &'a str,

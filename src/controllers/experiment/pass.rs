@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::{
-    Slot, Subject, World, deletion, desired_phase, duration, events, inheritance,
+    Slot, Subject, World, checks, deletion, desired_phase, duration, events, inheritance,
     orders::Orders,
     packets, planning,
     records::{self, Situation},
@@ -47,12 +47,22 @@ pub fn decide(subject: &Subject, world: &World) -> Decision {
     let is_running = desired_phase::decide(subject, expiry.expired, stored.records()).is_none();
     let mut status = Status { expires_at: expiry.at, expired: expiry.expired, ..stored.clone() };
 
-    let Selection { mut slots, outcome, refusal } =
-        if is_running { selection::choose(subject, world) } else { Selection::unchanged(subject) };
+    if is_running {
+        checks::judge(subject, world, &mut status);
+    }
+    if status.verdict != stored.verdict {
+        return decide(&Subject { stored: &status, ..*subject }, world);
+    }
+    let is_gated = checks::hold_back(subject, world);
+    let Selection { mut slots, outcome, refusal } = match (is_running, is_gated) {
+        (true, false) => selection::choose(subject, world),
+        (true, true) => Selection { outcome: Err(checks::WAITING.into()), ..Selection::unchanged(subject) },
+        (false, _) => Selection::unchanged(subject),
+    };
     if let Some(refusal) = refusal {
         return decide(&Subject { refusal: Some(&refusal), ..*subject }, world);
     }
-    if is_running {
+    if is_running && !is_gated {
         planning::plan(subject, world, &mut slots, &mut status);
     }
     let (orders, waits_until) = advance(subject, world, slots, &mut status);
@@ -62,6 +72,7 @@ pub fn decide(subject: &Subject, world: &World) -> Decision {
     let (ours, theirs) = desired_phase::words(stop);
     (status.desired_phase, status.experiment.desired_phase) = (Some(ours), Some(theirs));
     summary::write(subject, &Facts { stop, selection: outcome, waits_until, now: world.now }, &mut status);
+    checks::conclude(subject, stop, &mut status);
     packets::warn(&mut status);
 
     let status = packets::sparingly(stored, status, world.now);

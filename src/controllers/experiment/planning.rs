@@ -30,7 +30,7 @@ pub fn plan(subject: &Subject, world: &World, slots: &mut [Slot], status: &mut S
         *step = Some(planned);
     }
 
-    status.warnings = [spec.common.group.warnings("spec"), spec.fault.warnings(), warnings].concat();
+    status.warnings = [spec.warnings(), warnings].concat();
     status.warnings.truncate(MAX_WARNINGS);
     status.matched_packets = status.matched_packets.or(counts_packets.then_some(0));
     let resolved = world.fetched.hosts.iter().filter_map(|(host, ips)| {

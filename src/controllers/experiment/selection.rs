@@ -61,18 +61,7 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
     for (key, group) in subject.groups() {
         let path = if key == SOURCE { "spec.selector" } else { "spec.target.selector" };
         let selector = &group.selector;
-        let search = Search {
-            selector,
-            namespace: subject.namespace,
-            containers: containers.names(),
-            started_only: subject.follows_pods(),
-            own_namespace: world.namespace,
-            opted_in_only: world.safety.filter_namespaces,
-        };
-        // A missing node is most likely a typo at first, and an autoscaler's doing later.
-        let found = candidates::missing_nodes(selector, world.view)
-            .filter(|_| stored.is_empty())
-            .map_or_else(|| search.run(world.view), Err);
+        let found = find(subject, world, group, containers);
         let pods = found.inspect_err(|why| _ = problem.get_or_insert(format!("{path}: {why}"))).unwrap_or_default();
 
         let mut count = count(group, pods.len(), hash::of((subject.uid, key)));
@@ -106,6 +95,27 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
     Selection { slots, outcome: problem.map_or_else(|| Ok(notes.join("; ")), Err), refusal }
 }
 
+/// The pods that a group may choose from.
+pub fn find<'v>(
+    subject: &Subject,
+    world: &World<'v>,
+    group: &Group,
+    containers: Containers,
+) -> Result<Vec<&'v Pod>, String> {
+    let search = Search {
+        selector: &group.selector,
+        namespace: subject.namespace,
+        containers: containers.names(),
+        started_only: subject.follows_pods(),
+        own_namespace: world.namespace,
+        opted_in_only: world.safety.filter_namespaces,
+    };
+    // A missing node is most likely a typo at first, and an autoscaler's doing later.
+    let missing =
+        candidates::missing_nodes(&group.selector, world.view).filter(|_| subject.stored.records().is_empty());
+    missing.map_or_else(|| search.run(world.view), Err)
+}
+
 fn too_many(targets: usize, containers: Containers, world: &World) -> Option<String> {
     let is_capped = containers != Containers::WholePod && world.safety.max_targets > MOST_CONTAINERS;
     let (most, name) = if is_capped {
@@ -117,7 +127,7 @@ fn too_many(targets: usize, containers: Containers, world: &World) -> Option<Str
         .then(|| format!("this would be {targets} targets, and {name} is {most}: narrow the selector or the mode"))
 }
 
-fn count(group: &Group, candidates: usize, seed: u64) -> usize {
+pub fn count(group: &Group, candidates: usize, seed: u64) -> usize {
     let percent = |percent: usize| (candidates * percent).div_ceil(100);
     match group.mode {
         Mode::One => candidates.min(1),

@@ -16,17 +16,18 @@ use super::{
 };
 use crate::{
     api::{
-        CLEAN_FINALIZER, FINALIZER, PAUSE, PAUSED_BY_SCHEDULE,
+        CLEAN_FINALIZER, FINALIZER,
         status::{Channel, Phase, Record, Status},
         values::Time,
     },
+    checks::Monitors,
     cluster::{
         self, Backoff,
         events::Event,
         fetcher::Fetcher,
         object::{self, Tracked, is_annotated},
     },
-    controllers::{Context, schedule},
+    controllers::{Context, family},
     kinds::Kind,
     metrics::{self, Busy, METRICS},
     nodes::{Claim, Observation},
@@ -46,6 +47,7 @@ struct Shell {
     claim: Claim,
     pod_work: PodWork,
     fetcher: Fetcher,
+    monitors: Monitors<usize>,
     backoff: Backoff,
     stopwatch: Stopwatch,
     pass_started: Instant,
@@ -65,7 +67,7 @@ pub async fn run(
     unplaced: Option<watch::Receiver<()>>,
 ) {
     let claim = context.nodes.claim(&tracked.uid);
-    let (pod_work, fetcher, backoff, stopwatch, last_write, busy) = Default::default();
+    let (pod_work, fetcher, monitors, backoff, stopwatch, last_write, busy) = Default::default();
     let (pass_started, context) = (Instant::now(), &context);
     let mut shell = Shell {
         context: context.clone(),
@@ -74,6 +76,7 @@ pub async fn run(
         claim,
         pod_work,
         fetcher,
+        monitors,
         backoff,
         stopwatch,
         pass_started,
@@ -100,8 +103,7 @@ impl Shell {
     /// Returns how long to wait for the next one.
     async fn pass(&mut self, object: &Arc<DynamicObject>, packed: &Status) -> Duration {
         let stored = &compaction::unpack(packed.clone(), &self.context.view.read());
-        let is_untouched = *stored == Status::default() && object.metadata.deletion_timestamp.is_none();
-        if is_untouched && !schedule::may_start(object, &self.context.view.read()) {
+        if !family::may_start(object, &self.context.view.read()) {
             self.unplaced = None;
             return AT_REST;
         }
@@ -119,7 +121,7 @@ impl Shell {
             created: object::created_at(object),
             deleting: object.metadata.deletion_timestamp.is_some(),
             forced: is_annotated(object, CLEAN_FINALIZER, "forced"),
-            paused: is_annotated(object, PAUSE, "true") || is_annotated(object, PAUSED_BY_SCHEDULE, "true"),
+            paused: object::is_paused(object),
             halt: halt.as_deref(),
             refusal: refusal.as_deref(),
             has_finalizer: object.finalizers().iter().any(|finalizer| finalizer == FINALIZER),
@@ -181,6 +183,8 @@ impl Shell {
         let spec = subject.spec.ok().filter(|_| is_running);
         let needs = spec.map(|spec| spec.fault.needs(subject.namespace, &self.context.view.read())).unwrap_or_default();
         self.context.wakers.set_interest(subject.uid, interest::of(subject, is_running, &needs));
+        let checks: Vec<_> = subject.checks().iter().enumerate().filter(|_| is_running).collect();
+        self.monitors.keep(&checks, &self.context.prober, subject.namespace, subject.uid);
         self.fetcher.fetch(&needs, &self.context.client, subject.namespace).await;
     }
 
@@ -201,6 +205,8 @@ impl Shell {
                 now: Time::now(),
                 view: &view,
                 fetched: &self.fetcher.latest,
+                health: &(0..subject.checks().len()).map(|index| self.monitors.health(&index)).collect::<Vec<_>>(),
+                readings: &(0..subject.checks().len()).map(|index| self.monitors.readings(&index)).collect::<Vec<_>>(),
                 safety,
                 namespace,
                 has_daemon: &has_daemon,

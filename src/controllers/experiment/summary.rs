@@ -45,6 +45,7 @@ pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
         None if records.is_empty() => (Phase::Pending, selected.2.clone()),
         None => (if is_working { Phase::Running } else { Phase::Injecting }, all_injected.2.clone()),
         Some(_) if in_force > 0 => (Phase::Recovering, all_recovered.2.clone()),
+        Some(Stop::Aborted) => (if took_effect { Phase::Finished } else { Phase::Failed }, status.cause.clone()),
         Some(Stop::Halted) => (Phase::Paused, paused(subject).2),
         Some(Stop::Paused) => (Phase::Paused, "paused, with nothing in force".into()),
         Some(Stop::Invalid) => (
@@ -98,6 +99,7 @@ fn selected(subject: &Subject, facts: &Facts) -> Verdict {
         (Ok(message), _) => (true, "TargetsChosen", message.clone()),
         (Err(_), Err(invalid)) => (false, "InvalidSpec", invalid.to_string()),
         (Err(_), Ok(_)) if let Some(why) = subject.refusal => (false, "OverLimit", why.into()),
+        (Err(why), Ok(_)) if why == super::checks::WAITING => (false, "Checking", why.clone()),
         (Err(why), Ok(_)) => (false, NO_TARGETS, why.clone()),
     }
 }
@@ -146,7 +148,7 @@ fn paused(subject: &Subject) -> Verdict {
 }
 
 fn condition(subject: &Subject, kind: ConditionType, (holds, reason, message): Verdict, now: Time) -> Condition {
-    let status = if holds { Truth::True } else { Truth::False };
+    let status = Truth::from(holds);
     let since = subject
         .stored
         .condition(kind)

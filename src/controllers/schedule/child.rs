@@ -1,6 +1,5 @@
 //! The experiments that a Schedule creates.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{ResourceExt, api::DynamicObject};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,14 +8,13 @@ use crate::{
     api::{
         FINALIZER, GROUP, PAUSED_BY_SCHEDULE, VERSION,
         schedule::{self, MANAGED_BY, SCHEDULED_AT},
+        shortened,
         status::Phase,
         values::Time,
     },
-    cluster::{
-        object::{created_at, is_annotated},
-        view::View,
-    },
-    kinds::Kind,
+    cluster::object::{created_at, is_annotated},
+    controllers::family,
+    kinds::Runnable,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,28 +41,11 @@ pub struct Child {
     pub paused_by_schedule: bool,
 }
 
-fn owner(object: &DynamicObject) -> Option<&OwnerReference> {
-    let mut owners = object.owner_references().iter().filter(|owner| owner.controller == Some(true));
-    owners.find(|owner| owner.kind == schedule::KIND && owner.api_version.starts_with(GROUP))
-}
-
-/// The UIDs of the children that a Schedule's status lists.
-pub fn listed_by(schedule: &DynamicObject) -> impl Iterator<Item = &str> {
-    schedule.data["status"]["active"].as_array().into_iter().flatten().filter_map(|child| child["uid"].as_str())
-}
-
-/// False for a Schedule's child until the Schedule has listed it.
-pub fn may_start(object: &DynamicObject, view: &View) -> bool {
-    owner(object).is_none_or(|owner| {
-        let schedule = view.object(schedule::KIND, &object.namespace().unwrap_or_default(), &owner.name);
-        schedule.is_some_and(|schedule| listed_by(schedule).any(|uid| object.metadata.uid.as_deref() == Some(uid)))
-    })
-}
-
 impl Child {
     /// `None` unless a Schedule of this name owns the object.
-    pub fn of(kind: &'static Kind, object: &DynamicObject, schedule_name: &str, schedule_uid: &str) -> Option<Self> {
-        let owner = owner(object).filter(|owner| owner.name == schedule_name)?;
+    pub fn of(kind: Runnable, object: &DynamicObject, schedule_name: &str, schedule_uid: &str) -> Option<Self> {
+        let owner =
+            family::parent(object).filter(|owner| owner.kind == schedule::KIND && owner.name == schedule_name)?;
         let status = &object.data["status"];
         let may_be_in_force = object.finalizers().iter().any(|finalizer| finalizer == FINALIZER);
         let state = match Phase::deserialize(&status["phase"]) {
@@ -90,20 +71,16 @@ impl Child {
     }
 }
 
-fn cut(name: &str, length: usize) -> &str {
-    name.get(..length).unwrap_or(name).trim_end_matches(['-', '.'])
-}
-
 pub fn label(schedule_name: &str) -> &str {
-    cut(schedule_name, 63)
+    shortened(schedule_name, 63)
 }
 
 /// The same for every try at one tick, and different for a Schedule created again. It fits a label.
 pub fn name(schedule_name: &str, schedule_uid: &str, tick: Time) -> String {
-    format!("{}-{}-{}", cut(schedule_name, 43), tick.second(), cut(schedule_uid, 8))
+    format!("{}-{}-{}", shortened(schedule_name, 43), tick.second(), shortened(schedule_uid, 8))
 }
 
-pub fn manifest(schedule_name: &str, schedule_uid: &str, tick: Time, kind: &Kind, spec: &Value) -> Value {
+pub fn manifest(schedule_name: &str, schedule_uid: &str, tick: Time, kind: Runnable, spec: &Value) -> Value {
     let api_version = format!("{GROUP}/{VERSION}");
     json!({
         "apiVersion": api_version,

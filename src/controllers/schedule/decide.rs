@@ -23,7 +23,7 @@ use crate::{
         values::Time,
     },
     cluster::events::Event,
-    kinds::Kind,
+    kinds::Runnable,
 };
 
 const DEFAULT_HISTORY: u32 = 3;
@@ -48,7 +48,7 @@ pub struct Decision<'a> {
     /// Children to pause or to resume.
     pub pauses: Vec<(&'a Child, bool)>,
     /// The kind and the manifest of a child to create, which must then be added to `status.active`.
-    pub create: Option<(&'static Kind, Value)>,
+    pub create: Option<(Runnable, Value)>,
     pub status: ScheduleStatus,
     pub events: Vec<Event>,
     /// Only after the status: until then a child is the only proof that its tick has run.
@@ -146,7 +146,7 @@ struct Ticks<'a> {
     subject: &'a Subject<'a>,
     spec: &'a ScheduleSpec,
     timetable: Timetable,
-    template: (&'static Kind, &'a Value),
+    template: (Runnable, &'a Value),
     paused: bool,
     now: Time,
 }

@@ -6,7 +6,4 @@ mod shell;
 #[cfg(test)]
 mod tests;
 
-pub use self::{
-    child::{listed_by, may_start},
-    shell::run,
-};
+pub use self::shell::run;

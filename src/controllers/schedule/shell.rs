@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use kube::{
-    Api,
+    Api, ResourceExt,
     api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde_json::json;
@@ -15,18 +15,18 @@ use super::{
 };
 use crate::{
     api::{
-        self, PAUSE, PAUSED_BY_SCHEDULE,
+        self, PAUSED_BY_SCHEDULE,
         schedule::{MANAGED_BY, SchedulePhase, ScheduleStatus},
         values::Time,
     },
     cluster::{
         Backoff, Error,
         events::Event,
-        object::{self, Tracked, is_annotated},
+        object::{self, Tracked},
         request,
     },
-    controllers::Context,
-    kinds::{KINDS, Kind},
+    controllers::{Context, family},
+    kinds::Runnable,
     metrics::{self, Busy, METRICS},
 };
 
@@ -67,7 +67,7 @@ pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
 impl Shell {
     /// Returns the next tick.
     async fn pass(&mut self, object: &DynamicObject) -> Result<Option<Time>, Error> {
-        if object.metadata.deletion_timestamp.is_some() {
+        if object.metadata.deletion_timestamp.is_some() || !family::may_start(object, &self.context.view.read()) {
             return Ok(None);
         }
         let stored: ScheduleStatus = match object::status(object) {
@@ -82,13 +82,14 @@ impl Shell {
         };
         let (spec, meta) = (api::parse(&object.data["spec"]), &object.metadata);
         let halt = self.context.halt();
+        let until = object.annotations().get(api::schedule::UNTIL).and_then(|until| Time::try_from(until.clone()).ok());
         let subject = Subject {
             namespace: meta.namespace.as_deref().unwrap_or_default(),
             name: meta.name.as_deref().unwrap_or_default(),
             uid: meta.uid.as_deref().unwrap_or_default(),
             generation: meta.generation.unwrap_or_default(),
             created: object::created_at(object),
-            paused: is_annotated(object, PAUSE, "true"),
+            paused: object::is_paused(object) || until.is_some_and(|until| until <= Time::now()),
             halt: halt.as_deref(),
             spec: spec.as_ref(),
             stored: &stored,
@@ -108,24 +109,23 @@ impl Shell {
     }
 
     fn api(&self, kind: &str) -> Api<DynamicObject> {
-        let resource = Kind::named(kind).map_or_else(|| self.tracked.resource.clone(), Kind::resource);
-        Api::namespaced_with(self.context.client.clone(), &self.tracked.namespace, &resource)
+        Api::namespaced_with(self.context.client.clone(), &self.tracked.namespace, &api::resource(kind))
     }
 
     fn watched_children(&self) -> Vec<Child> {
         let (view, Tracked { namespace, name, uid, .. }) = (self.context.view.read(), &self.tracked);
-        let of_kind = |kind: &'static Kind| {
+        let of_kind = |kind: Runnable| {
             let objects = view.objects.get(kind.name).into_iter().flat_map(|store| store.within(namespace));
             objects.filter_map(move |(_, object)| Child::of(kind, object, name, uid))
         };
-        KINDS.iter().flat_map(of_kind).collect()
+        Runnable::all().flat_map(of_kind).collect()
     }
 
     async fn listed_children(&self) -> Result<Vec<Child>, Error> {
         let Tracked { name, uid, .. } = &self.tracked;
         let labelled = ListParams::default().labels(&format!("{MANAGED_BY}={}", child::label(name)));
         let mut children = Vec::new();
-        for kind in &KINDS {
+        for kind in Runnable::all() {
             let objects = request(self.api(kind.name).list(&labelled)).await?;
             children.extend(objects.iter().filter_map(|object| Child::of(kind, object, name, uid)));
         }
@@ -136,8 +136,8 @@ impl Shell {
     /// too early would be taken for a stray.
     async fn confirmed(&self, mut children: Vec<Child>, stored: &ScheduleStatus) -> Result<Vec<Child>, Error> {
         for listed in &stored.active {
-            let is_missing = |_: &&Kind| !children.iter().any(|child| child.uid == listed.uid);
-            let Some(kind) = Kind::named(&listed.kind).filter(is_missing) else { continue };
+            let is_missing = |_: &Runnable| !children.iter().any(|child| child.uid == listed.uid);
+            let Some(kind) = Runnable::named(&listed.kind).filter(is_missing) else { continue };
             let found = request(self.api(kind.name).get_opt(&listed.name)).await?;
             let found = found.and_then(|object| Child::of(kind, &object, &self.tracked.name, &self.tracked.uid));
             children.extend(found.filter(|child| child.uid == listed.uid));

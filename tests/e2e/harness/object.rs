@@ -20,7 +20,9 @@ impl Object {
     /// The namespace is empty for a kind that has none.
     pub fn new(namespace: &str, kind: &str, name: &str) -> Self {
         let (group, version) = match kind {
-            _ if kind.ends_with("Chaos") || kind == "Schedule" => ("chaos-mesh.org", "v1alpha1"),
+            _ if kind.ends_with("Chaos") || ["Schedule", "StatusCheck", "Workflow", "WorkflowNode"].contains(&kind) => {
+                ("chaos-mesh.org", "v1alpha1")
+            }
             "Bare" => ("faultline.test", "v1"),
             "Deployment" | "DaemonSet" => ("apps", "v1"),
             "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
@@ -41,15 +43,28 @@ impl Object {
     }
 
     pub fn manifest(&self, body: Value) -> Value {
-        merged(
-            json!({"apiVersion": self.resource.api_version, "kind": self.resource.kind, "metadata": {"name": self.name}}),
-            body,
-        )
+        // The spec is kept as it is, nulls included.
+        let head = json!({"apiVersion": self.resource.api_version, "kind": self.resource.kind, "metadata": {"name": self.name}});
+        let mut manifest = merged(head, body.clone());
+        if let Some(spec) = body.get("spec") {
+            manifest["spec"] = spec.clone();
+        }
+        manifest
+    }
+
+    fn post(&self, body: Value, dry_run: bool) -> Result<(), String> {
+        let (object, options) =
+            (serde_json::from_value(self.manifest(body)).unwrap(), PostParams { dry_run, ..PostParams::default() });
+        RUNTIME.block_on(self.api.create(&options, &object)).map(drop).map_err(|error| error.to_string())
     }
 
     pub fn try_create(&self, body: Value) -> Result<(), String> {
-        let object = serde_json::from_value(self.manifest(body)).unwrap();
-        RUNTIME.block_on(self.api.create(&PostParams::default(), &object)).map(drop).map_err(|error| error.to_string())
+        self.post(body, false)
+    }
+
+    /// Whether it could be created.
+    pub fn rehearse(&self, body: &Value) -> Result<(), String> {
+        self.post(body.clone(), true)
     }
 
     #[track_caller]

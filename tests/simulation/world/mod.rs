@@ -15,6 +15,7 @@ use self::calls::Watch;
 use super::{
     checks::{self, Checks},
     cluster::Cluster,
+    ordering::{self, Ordering},
     replica::{Call, LEASE, Replica},
     scenarios::{Scenario, Step},
     strategy::{Move, Strategy, Turn},
@@ -38,6 +39,7 @@ enum Event {
 pub struct World {
     cluster: Cluster,
     pub checks: Checks,
+    ordering: Ordering,
     /// How much of the API server's log has been checked.
     checked: usize,
     replicas: [Option<Replica>; 2],
@@ -60,6 +62,7 @@ impl World {
         Self {
             cluster: Cluster::new(),
             checks: Checks::default(),
+            ordering: Ordering::default(),
             checked: 0,
             replicas: [None, None],
             calls: unbounded_channel(),
@@ -84,7 +87,7 @@ impl World {
                 || Instant::now() < self.stormy_until
             {
                 calm_since = Instant::now();
-            } else if let Err(why) = checks::settled(&self.cluster) {
+            } else if let Err(why) = checks::settled(&self.cluster).and_then(|()| ordering::settled(&self.cluster)) {
                 (settled_since, unsettled) = (Instant::now(), why);
             }
             if calm_since.elapsed() > PATIENCE + rest || self.cluster.born.elapsed() > 10 * PATIENCE + rest {
@@ -164,6 +167,7 @@ impl World {
         let mut needs_tending = false;
         for change in &self.cluster.api.log[self.checked..] {
             self.checks.on_change(change)?;
+            self.ordering.on_change(&self.cluster, change)?;
             needs_tending |= change.key.0 == "pods" || (change.kind != "MODIFIED" && change.key.0 != "leases");
         }
         self.checked = self.cluster.api.log.len();
@@ -183,7 +187,7 @@ impl World {
             }
         }
         self.queue_notifications();
-        self.checks.always(&self.cluster)
+        self.checks.always(&self.cluster).and_then(|()| ordering::always(&self.cluster))
     }
 
     fn note(&mut self, line: impl FnOnce() -> String) {

@@ -83,6 +83,7 @@ impl World {
         let kind = match resource {
             "podchaos" => "PodChaos",
             "networkchaos" => "NetworkChaos",
+            "workflows" => "Workflow",
             _ => "Schedule",
         };
         let object =

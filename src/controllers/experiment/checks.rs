@@ -1,0 +1,103 @@
+//! Owns `checksPassedAt`, `checkResults`, `verdict` and `cause`. Nothing is injected until every check
+//! has passed, also after a pause, and a check that fails ends the experiment for good.
+
+use super::{Subject, World, desired_phase::Stop};
+use crate::{
+    api::status::{Record, Status, Verdict},
+    checks::{Health, history},
+};
+
+pub const WAITING: &str = "waiting for its checks to pass";
+
+fn all_pass(subject: &Subject, world: &World) -> bool {
+    (0..subject.checks().len()).all(|index| world.health.get(index) == Some(&Health::Passing))
+}
+
+/// A fault that is already in force is not held back, since a new leader has yet to probe.
+pub fn hold_back(subject: &Subject, world: &World) -> bool {
+    let has_effect = |record: &Record| record.may_be_in_force(false) || record.has_struck(subject.is_one_shot());
+    !all_pass(subject, world) && !subject.stored.records().iter().any(has_effect)
+}
+
+/// For an experiment that is running.
+pub fn judge(subject: &Subject, world: &World, status: &mut Status) {
+    let (health, now) = (world.health, world.now);
+    for (index, readings) in world.readings.iter().enumerate() {
+        history::note_changes(&mut status.check_results, &format!("checks[{index}]"), readings, history::MOST_RESULTS);
+    }
+    let has_begun = status.checks_passed_at.is_some();
+    for (index, check) in subject.checks().iter().enumerate() {
+        // With a duration, a check has that long to pass, however often it fails first.
+        let is_overdue = check.duration.map(|duration| subject.created.plus(duration.0) <= now);
+        let why = match (health.get(index).unwrap_or(&Health::Undecided), is_overdue) {
+            (Health::Failing(why), is_overdue) if has_begun || is_overdue != Some(false) => why,
+            (Health::Undecided, Some(true)) if !has_begun => "it did not pass within its duration",
+            _ => continue,
+        };
+        let (verdict, when) =
+            if has_begun { (Verdict::Aborted, "during the run") } else { (Verdict::Failed, "before the injection") };
+        (status.verdict, status.cause) = (Some(verdict), format!("spec.checks[{index}] failed {when}: {why}"));
+        return;
+    }
+    if all_pass(subject, world) && !subject.checks().is_empty() {
+        status.checks_passed_at.get_or_insert(now);
+    }
+}
+
+/// Gives the verdict of one that has finished with no check failing.
+pub fn conclude(subject: &Subject, stop: Option<Stop>, status: &mut Status) {
+    if status.finished_at.is_none() || status.verdict.is_some() || subject.checks().is_empty() {
+        return;
+    }
+    let (verdict, cause) = match stop {
+        Some(Stop::Deleted) => (Verdict::Aborted, "it was deleted".into()),
+        Some(Stop::Invalid) => (Verdict::Failed, status.message.clone()),
+        _ if status.injected_at.is_none() => (Verdict::Failed, status.message.clone()),
+        _ => (Verdict::Passed, String::new()),
+    };
+    (status.verdict, status.cause) = (Some(verdict), cause);
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{super::tests::Rig, *};
+    use crate::api::status::Phase;
+
+    #[test]
+    fn checks_gate_the_injection_and_a_failure_is_final() {
+        let failing = || Health::Failing("no".into());
+        for (action, story, expected, verdict) in [
+            ("partition", vec![(0, Health::Undecided)], Phase::Pending, None),
+            ("partition", vec![(0, Health::Undecided), (60, Health::Undecided)], Phase::Failed, Some(Verdict::Failed)),
+            ("partition", vec![(0, failing()), (1, Health::Passing)], Phase::Failed, Some(Verdict::Failed)),
+            ("partition", vec![(0, Health::Passing), (1, Health::Undecided)], Phase::Running, None),
+            (
+                "partition",
+                vec![(0, Health::Passing), (1, failing()), (2, Health::Passing)],
+                Phase::Finished,
+                Some(Verdict::Aborted),
+            ),
+            ("partition", vec![(0, Health::Passing), (60, Health::Passing)], Phase::Finished, Some(Verdict::Passed)),
+            ("container-kill", vec![(0, Health::Passing), (59, Health::Passing)], Phase::Running, None),
+            ("container-kill", vec![(0, Health::Passing), (59, failing())], Phase::Finished, Some(Verdict::Aborted)),
+        ] {
+            let checks = json!([{"type": "Kubernetes", "kubernetes": {"labelSelectors": {}, "minReady": 1}}]);
+            let containers = (action == "container-kill").then_some(["app"]);
+            let mut rig =
+                Rig::new(&json!({"action": action, "containerNames": containers, "duration": "1m", "checks": checks}))
+                    .with_pods(1);
+            for (now, health) in &story {
+                (rig.now, rig.health) = (*now, vec![health.clone()]);
+                rig.settle();
+            }
+            assert_eq!((rig.status.phase, rig.status.verdict), (Some(expected), verdict), "{action} {story:?}");
+            assert_eq!(
+                rig.ordered.is_empty(),
+                expected != Phase::Running || containers.is_some(),
+                "{action} {story:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Makes each step's object match the step as it is stored, and says what it is doing.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DeleteParams, DynamicObject, LogParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use serde_json::{Value, json};
+
+use super::{Seen, Subject, progress};
+use crate::{
+    api::{
+        self, GROUP, PAUSED_BY_SCHEDULE, VERSION, schedule, status_check,
+        workflow::{self, PARENT_LABEL, StepPhase, StepStatus, TEARDOWN_TIME, WORKFLOW_LABEL, Work},
+    },
+    cluster::{Error, object::is_annotated, request},
+    controllers::{Context, family},
+    kinds::Kind,
+};
+
+const MAX_OUTPUT_BYTES: i64 = 1 << 20;
+
+/// Of a step's object or WorkflowNode.
+pub fn metadata(subject: &Subject, index: usize, parent: &str) -> Value {
+    let label = |name| api::shortened(name, 63);
+    let owner = json!({"apiVersion": format!("{GROUP}/{VERSION}"), "kind": workflow::KIND, "name": subject.name, "uid": subject.uid, "controller": true});
+    json!({"name": subject.name_of(index), "labels": {WORKFLOW_LABEL: label(subject.name), PARENT_LABEL: label(parent)}, "ownerReferences": [owner]})
+}
+
+pub struct Child<'a> {
+    context: &'a Context,
+    subject: &'a Subject<'a>,
+    steps: &'a [StepStatus],
+    index: usize,
+    name: String,
+    resource: ApiResource,
+}
+
+impl<'a> Child<'a> {
+    /// `None` for a step that has no object.
+    pub fn of(context: &'a Context, subject: &'a Subject, steps: &'a [StepStatus], index: usize) -> Option<Self> {
+        let resource = match subject.graph.steps.get(index)?.work {
+            Work::Object(kind, _) => api::resource(kind),
+            Work::Task(_) => ApiResource::erase::<Pod>(&()),
+            Work::Group | Work::Suspend => return None,
+        };
+        Some(Self { context, subject, steps, index, name: subject.name_of(index), resource })
+    }
+
+    fn api(&self) -> Api<DynamicObject> {
+        Api::namespaced_with(self.context.client.clone(), self.subject.namespace, &self.resource)
+    }
+
+    /// Creates, pauses or removes it, as its step's stored phase asks.
+    pub async fn tend(&self, is_paused: bool) -> Result<Seen, Error> {
+        let status = &self.steps[self.index];
+        let is_in_progress = matches!(status.phase, StepPhase::Running | StepPhase::CleaningUp);
+        let (watched, pod_runs) = {
+            let (view, namespace) = (self.context.view.read(), self.subject.namespace);
+            (
+                view.object(&self.resource.kind, namespace, &self.name).cloned(),
+                view.pods.get(namespace, &self.name).is_some_and(|pod| !pod.is_completed()),
+            )
+        };
+        // The watch may lag, so only the API server can say that it is absent.
+        let found = match watched {
+            None if (is_in_progress || pod_runs) && status.exit_code.is_none() => {
+                request(self.api().get_opt(&self.name)).await?.map(Arc::new)
+            }
+            watched => watched,
+        };
+        let is_own = |object: &Arc<DynamicObject>| {
+            object.metadata.uid.as_ref() == Some(&status.child_uid)
+                || family::parent(object).is_some_and(|parent| parent.uid == self.subject.uid)
+        };
+        let Some(object) = found.filter(is_own) else {
+            return if status.phase == StepPhase::Running && status.child_uid.is_empty() {
+                self.create().await
+            } else {
+                Ok(Seen::Absent)
+            };
+        };
+        let uid = object.uid().unwrap_or_default();
+        let is_wanted = status.phase == StepPhase::Running && [&*uid, ""].contains(&&*status.child_uid);
+        if self.resource.kind == "Pod" {
+            return self.tend_task(&object, is_wanted).await;
+        }
+        if !is_wanted && object.metadata.deletion_timestamp.is_none() {
+            // A Schedule must stay until its runs have recovered.
+            let options =
+                if self.resource.kind == schedule::KIND { DeleteParams::foreground() } else { DeleteParams::default() };
+            request(self.api().delete_opt(
+                &self.name,
+                &options.preconditions(Preconditions { uid: Some(uid.clone()), resource_version: None }),
+            ))
+            .await?;
+        } else if is_wanted && is_annotated(&object, PAUSED_BY_SCHEDULE, "true") != is_paused {
+            self.patch(
+                &json!({"metadata": {"uid": uid, "annotations": {PAUSED_BY_SCHEDULE: is_paused.then_some("true")}}}),
+            )
+            .await?;
+        }
+        // Another that took its name has never started.
+        Ok(if status.child_uid == uid || is_wanted { self.seen(&object) } else { Seen::Absent })
+    }
+
+    fn seen(&self, object: &DynamicObject) -> Seen {
+        let (uid, status) = (object.uid().unwrap_or_default(), &object.data["status"]);
+        match &*self.resource.kind {
+            status_check::KIND => progress::of_check(uid, status),
+            schedule::KIND => {
+                let has_injected = |(_, run): (_, &DynamicObject)| !run.data["status"]["injectedAt"].is_null();
+                let is_injected = self.steps[self.index].injected_at.is_some()
+                    || family::children(object, &self.context.view.read()).any(has_injected);
+                Seen::Working {
+                    uid,
+                    is_injected,
+                    lacks: (!is_injected).then(|| "no run of its Schedule injected anything".into()),
+                }
+            }
+            _ => progress::of_experiment(uid, status),
+        }
+    }
+
+    async fn patch(&self, patch: &Value) -> Result<(), Error> {
+        request(self.api().patch(&self.name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
+    }
+
+    async fn create(&self) -> Result<Seen, Error> {
+        let mut metadata = metadata(self.subject, self.index, &self.name);
+        let spec = match &self.subject.graph.steps[self.index].work {
+            Work::Object(kind, spec) => self.bounded(kind, spec.clone(), &mut metadata),
+            Work::Task(task) => {
+                task.labels.iter().for_each(|(key, value)| metadata["labels"][key] = value.as_str().into());
+                json!({"restartPolicy": "Never", "containers": [task.container], "volumes": task.volumes})
+            }
+            Work::Group | Work::Suspend => Value::Null,
+        };
+        let manifest = json!({"apiVersion": self.resource.api_version, "kind": self.resource.kind, "metadata": metadata, "spec": spec});
+        // The API server would otherwise drop a misspelt field of a Task's container.
+        let mut call = kube::core::Request::new(self.api().resource_url())
+            .create(&PostParams::default(), manifest.to_string().into())
+            .map_err(|error| Error::Transport(kube::Error::BuildRequest(error).into()))?;
+        *call.uri_mut() = format!("{}?fieldValidation=Strict", call.uri().path()).parse().unwrap_or_default();
+        match request(self.context.client.request::<DynamicObject>(call)).await {
+            Ok(created) => Ok(self.seen(&created)),
+            Err(error) if matches!(error.refusal(), Some(400 | 403 | 422)) => {
+                Ok(Seen::Refused(error.to_string().chars().take(400).collect()))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Tells the object when it must end, so that it does whatever becomes of this controller.
+    fn bounded(&self, kind: &str, mut spec: Value, metadata: &mut Value) -> Value {
+        let end = |index: usize| Some(self.steps[index].start_time?.plus(self.subject.graph.steps[index].deadline?.0));
+        let (own, outer) = (end(self.index), self.subject.graph.lineage(self.index).skip(1).filter_map(end).min());
+        if let Some(kind) = Kind::named(kind) {
+            // A kill with checks would be watched for all of its duration.
+            let lasts = (kind.parse)(&spec).is_ok_and(|spec| !spec.common.one_shot);
+            if let Some(end) = own.into_iter().chain(outer.filter(|_| lasts).map(|end| end.plus(TEARDOWN_TIME))).min() {
+                spec["duration"] = format!("{}s", end.since(self.subject.now).as_millis().div_ceil(1000)).into();
+            }
+        } else if let Some(end) = own.into_iter().chain(outer).min().filter(|_| kind == schedule::KIND) {
+            metadata["annotations"] = json!({schedule::UNTIL: end});
+        }
+        spec
+    }
+
+    /// The pod is kept, for its log and so that no late request can create it again.
+    async fn tend_task(&self, pod: &DynamicObject, is_wanted: bool) -> Result<Seen, Error> {
+        let (uid, status) = (pod.uid().unwrap_or_default(), &pod.data["status"]);
+        if !matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")) {
+            if !is_wanted && pod.data["spec"]["nodeName"].is_null() {
+                request(self.api().delete_opt(&self.name, &DeleteParams::default())).await?;
+            } else if !is_wanted && pod.data["spec"]["activeDeadlineSeconds"].is_null() {
+                self.patch(&json!({"spec": {"activeDeadlineSeconds": 1}})).await?;
+            }
+            return Ok(Seen::Working { uid, is_injected: false, lacks: Some("its pod had not exited".into()) });
+        }
+        let code = status["containerStatuses"][0]["state"]["terminated"]["exitCode"]
+            .as_i64()
+            .and_then(|code| code.try_into().ok());
+        let branches = self.subject.graph.steps[self.index]
+            .children
+            .iter()
+            .filter_map(|branch| self.subject.graph.steps[*branch].expression.as_ref());
+        let mut output = String::new();
+        if is_wanted && code.is_some() && branches.into_iter().any(|expression| expression.contains("stdout")) {
+            let options = LogParams { limit_bytes: Some(MAX_OUTPUT_BYTES), ..LogParams::default() };
+            let read = async {
+                let mut bytes = Vec::new();
+                let pods = Api::<Pod>::namespaced(self.context.client.clone(), self.subject.namespace);
+                let mut log = std::pin::pin!(pods.log_stream(&self.name, &options).await?);
+                futures::AsyncReadExt::read_to_end(&mut log, &mut bytes)
+                    .await
+                    .map(|_| bytes)
+                    .map_err(kube::Error::ReadEvents)
+            };
+            output = String::from_utf8_lossy(&request(read).await?).trim().into();
+        }
+        // One that was evicted, or never started, has no code.
+        Ok(Seen::Exited { uid, code: code.unwrap_or(-1), output })
+    }
+}

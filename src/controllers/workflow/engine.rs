@@ -1,0 +1,327 @@
+//! Moves every step of a Workflow as far as it can go.
+//!
+//! ```text
+//!   Pending ──► Running ──► CleaningUp ──► Finished
+//!      └──► Skipped
+//! ```
+//!
+//! A step starts when those that it depends on are ready. One that is torn down, or only held for
+//! others, is cleaned up after all that depend on it. Its own deadline waits for none of them.
+
+use std::time::Duration;
+
+use super::{Role, Seen, Subject, World};
+use crate::{
+    api::{
+        check::Check,
+        expression,
+        status::Verdict,
+        values::Time,
+        workflow::{Readiness, Step, StepPhase, StepStatus, Work},
+    },
+    checks::Health,
+};
+
+/// For a `cleanedUpWhen` with no duration, since a deletion waits for it.
+const CLEAN_UP_TIME: Duration = Duration::from_mins(1);
+
+#[derive(Default)]
+pub struct Outcome<'a> {
+    pub steps: Vec<StepStatus>,
+    /// The checks that must be running.
+    pub checks: Vec<((usize, Role), &'a Check)>,
+    pub wake_at: Option<Time>,
+}
+
+pub fn advance<'a>(subject: &Subject<'a>, stored: &[StepStatus], world: &World) -> Outcome<'a> {
+    let fresh = |step: &Step| StepStatus { path: step.path.clone(), ..StepStatus::default() };
+    let steps = if stored.len() == subject.graph.steps.len() {
+        stored.into()
+    } else {
+        subject.graph.steps.iter().map(fresh).collect()
+    };
+    let dependents = (0..subject.graph.steps.len()).map(|index| subject.graph.dependents(index)).collect();
+    let mut engine = Engine { subject, world, stored, dependents, outcome: Outcome { steps, ..Outcome::default() } };
+    // Phases only move forward, so this ends.
+    loop {
+        let before = engine.outcome.steps.clone();
+        (engine.outcome.checks, engine.outcome.wake_at) = (Vec::new(), None);
+        (0..before.len()).for_each(|index| engine.watch_precondition(index));
+        (0..before.len()).for_each(|index| engine.step(index));
+        if engine.outcome.steps == before {
+            return engine.outcome;
+        }
+    }
+}
+
+/// Why a step must end before it has ended by itself.
+enum Stop {
+    /// That of a step around it. Being cut short by one is no failure.
+    Deadline,
+    TornDown(String),
+}
+
+struct Engine<'e, 'a> {
+    subject: &'e Subject<'a>,
+    world: &'e World<'e>,
+    stored: &'e [StepStatus],
+    dependents: Vec<Vec<usize>>,
+    outcome: Outcome<'a>,
+}
+
+impl<'a> Engine<'_, 'a> {
+    fn plan(&self, index: usize) -> &'a Step {
+        &self.subject.graph.steps[index]
+    }
+
+    fn status(&self, index: usize) -> &StepStatus {
+        &self.outcome.steps[index]
+    }
+
+    fn are_over(&self, indices: &[usize]) -> bool {
+        indices.iter().all(|index| self.status(*index).is_over())
+    }
+
+    /// Whether its dependents may start.
+    fn is_ready(&self, index: usize) -> bool {
+        let status = self.status(index);
+        // After a pause, a held fault must first be back in force.
+        let has_lapsed = matches!(
+            (&self.plan(index).work, &self.world.seen[index]),
+            (Work::Object(..), Seen::Working { is_injected: false, .. })
+        );
+        match status.verdict {
+            None => status.ready_time.is_some() && !has_lapsed,
+            Some(verdict) => verdict == Verdict::Passed && (status.is_over() || status.ready_time.is_some()),
+        }
+    }
+
+    /// Also asks to be woken at that time.
+    fn has_come(&mut self, time: Option<Time>) -> bool {
+        self.outcome.wake_at =
+            self.outcome.wake_at.into_iter().chain(time.filter(|time| *time > self.subject.now)).min();
+        time.is_some_and(|time| time <= self.subject.now)
+    }
+
+    fn is_past_deadline(&mut self, index: usize) -> bool {
+        self.has_come(
+            self.status(index)
+                .start_time
+                .zip(self.plan(index).deadline)
+                .map(|(start, deadline)| start.plus(deadline.0)),
+        )
+    }
+
+    fn health(&mut self, index: usize, role: Role, check: &'a Check) -> Health {
+        self.outcome.checks.push(((index, role), check));
+        (self.world.health)(index, role)
+    }
+
+    /// The step, or one that it depends on, whose precondition has failed.
+    fn revoker(&self, index: usize) -> Option<usize> {
+        (0..self.dependents.len())
+            .find(|other| self.status(*other).revoked && (*other == index || self.dependents[*other].contains(&index)))
+    }
+
+    fn stop(&mut self, index: usize) -> Option<Stop> {
+        if let Some(revoker) = self.revoker(index) {
+            return Some(Stop::TornDown(format!("the precondition of {} failed", self.plan(revoker).path)));
+        }
+        let Some(parent) = self.plan(index).parent else {
+            return self.subject.abort.map(|why| Stop::TornDown(why.into()));
+        };
+        // A step's insides wait for its own turn, as it does.
+        let has_turn = self.are_over(&self.dependents[parent]) || self.status(index).phase == StepPhase::Pending;
+        match self.stop(parent) {
+            Some(stop) if has_turn => Some(stop),
+            _ => (self.is_past_deadline(parent) || self.is_released(parent) || self.status(parent).verdict.is_some())
+                .then_some(Stop::Deadline),
+        }
+    }
+
+    /// Whether it was being held for its dependents, and they are over.
+    fn is_released(&self, index: usize) -> bool {
+        let lasts =
+            matches!(self.plan(index).work, Work::Object(..) | Work::Group) && self.plan(index).deadline.is_none();
+        lasts && self.status(index).ready_time.is_some() && self.are_over(&self.dependents[index])
+    }
+
+    /// It counts for as long as the step or one of its dependents is in progress.
+    fn watch_precondition(&mut self, index: usize) {
+        let Some(check) = &self.plan(index).precondition else { return };
+        let has_started = self.status(index).start_time.is_some() && !self.status(index).revoked;
+        let matters = self.status(index).phase == StepPhase::Running || !self.are_over(&self.dependents[index]);
+        if has_started
+            && matters
+            && let Health::Failing(why) = self.health(index, Role::Precondition, check)
+        {
+            let status = &mut self.outcome.steps[index];
+            (status.revoked, status.message) = (true, format!("its precondition failed: {why}"));
+        }
+    }
+
+    fn step(&mut self, index: usize) {
+        match self.status(index).phase {
+            StepPhase::Pending => self.start(index),
+            StepPhase::Running => self.run(index),
+            StepPhase::CleaningUp => self.clean_up(index),
+            StepPhase::Finished | StepPhase::Skipped => {}
+        }
+    }
+
+    fn skip(&mut self, index: usize, verdict: Option<Verdict>, message: String) {
+        let status = &mut self.outcome.steps[index];
+        (status.phase, status.verdict, status.message, status.waiting_since) =
+            (StepPhase::Skipped, verdict, message, None);
+    }
+
+    fn start(&mut self, index: usize) {
+        let (step, now) = (self.plan(index), self.subject.now);
+        let blocker = step.depends_on.iter().map(|other| self.status(*other)).find(|other| {
+            other.phase == StepPhase::Skipped || other.verdict.is_some_and(|verdict| verdict != Verdict::Passed)
+        });
+        let obstacle = blocker.map(|blocker| format!("{} did not pass", blocker.path));
+        let parent = step.parent.map(|parent| self.status(parent).phase);
+        match (self.stop(index), obstacle) {
+            _ if parent == Some(StepPhase::Skipped) => return self.skip(index, None, String::new()),
+            _ if self.status(index).chosen == Some(false) => {
+                return self.skip(index, None, "its expression was false".into());
+            }
+            (Some(Stop::TornDown(why)), _) | (_, Some(why)) => return self.skip(index, None, why),
+            (Some(Stop::Deadline), _) => {
+                // One that never got past its precondition has not been tested.
+                let verdict = self.status(index).waiting_since.map(|_| Verdict::Failed);
+                let message = verdict
+                    .map_or_else(|| "a step around it ended first".into(), |_| self.status(index).message.clone());
+                return self.skip(index, verdict, message);
+            }
+            (None, None) => {}
+        }
+        let is_due =
+            parent != Some(StepPhase::Pending) && (step.expression.is_none() || self.status(index).chosen.is_some());
+        if self.subject.paused || !is_due || !step.depends_on.iter().all(|other| self.is_ready(*other)) {
+            return;
+        }
+        if let Some(check) = &step.precondition {
+            let health = self.health(index, Role::Precondition, check);
+            if health != Health::Passing {
+                let status = &mut self.outcome.steps[index];
+                let (since, why) = (
+                    *status.waiting_since.get_or_insert(now),
+                    if let Health::Failing(why) = health { why } else { "it is being probed".into() },
+                );
+                status.message = format!("its precondition has not passed: {why}");
+                if self.has_come(check.duration.map(|duration| since.plus(duration.0))) {
+                    self.skip(index, Some(Verdict::Failed), self.status(index).message.clone());
+                }
+                return;
+            }
+        }
+        let status = &mut self.outcome.steps[index];
+        (status.phase, status.start_time, status.waiting_since, status.message) =
+            (StepPhase::Running, Some(now), None, String::new());
+    }
+
+    fn run(&mut self, index: usize) {
+        let (step, seen) = (self.plan(index), self.observe(index));
+        let unready = self.await_readiness(index, &seen);
+        let (ending, has_turn) = (self.stop(index), self.are_over(&self.dependents[index]));
+        let is_cut_short = self.is_past_deadline(index) || self.is_released(index) || (ending.is_some() && has_turn);
+        let (was_created, exit_code) = (!self.status(index).child_uid.is_empty(), self.status(index).exit_code);
+
+        let result = match (&step.work, seen) {
+            (Work::Group, _) => self.are_over(&step.children).then_some(Ok(())),
+            (Work::Task(_), _) if exit_code.is_some() => self.are_over(&step.children).then(|| match exit_code {
+                Some(code) if code != 0 && step.children.is_empty() => Err(format!("it exited with {code}")),
+                _ => Ok(()),
+            }),
+            (Work::Suspend, _) => is_cut_short.then_some(Ok(())),
+            (_, Seen::Refused(why)) => Some(Err(why)),
+            (_, Seen::Done { error, .. }) => Some(error.map_or(Ok(()), Err)),
+            (_, Seen::Absent) if was_created => Some(Err("its object was deleted".into())),
+            (_, Seen::Working { lacks, .. }) => is_cut_short.then(|| lacks.map_or(Ok(()), Err)),
+            _ => is_cut_short.then(|| Err("its time ran out before its object could be created".into())),
+        };
+        let (verdict, message) = match (result, unready, ending) {
+            (Some(_), _, Some(Stop::TornDown(why))) => (Verdict::Aborted, why),
+            (Some(Err(why)), ..) | (_, Some(Err(why)), _) => (Verdict::Failed, why),
+            // Its work is done, and its dependents still wait for its check.
+            (Some(Ok(())), Some(Ok(())), _) if !is_cut_short => return,
+            (Some(Ok(())), Some(Ok(())), _) => (Verdict::Failed, "its readyWhen was never met".into()),
+            (Some(Ok(())), None, _) => (Verdict::Passed, String::new()),
+            (None, ..) => return,
+        };
+        let status = &mut self.outcome.steps[index];
+        (status.phase, status.verdict) = (StepPhase::CleaningUp, Some(verdict));
+        if !status.revoked {
+            status.message = message;
+        }
+    }
+
+    /// Takes down the object's UID, and a Task's exit and branches.
+    fn observe(&mut self, index: usize) -> Seen {
+        let seen = self.world.seen[index].clone();
+        if let Seen::Working { uid, .. } | Seen::Done { uid, .. } | Seen::Exited { uid, .. } = &seen {
+            self.outcome.steps[index].child_uid.clone_from(uid);
+        }
+        if let (Seen::Exited { code, output, .. }, None) = (&seen, self.status(index).exit_code) {
+            self.outcome.steps[index].exit_code = Some(*code);
+            for branch in &self.plan(index).children {
+                let expression = self.plan(*branch).expression.as_deref().unwrap_or_default();
+                self.outcome.steps[*branch].chosen =
+                    Some(expression::evaluate(expression, *code, output).unwrap_or(false));
+            }
+        }
+        seen
+    }
+
+    /// `None` if nothing is awaited any more, and an error if it was awaited in vain.
+    fn await_readiness(&mut self, index: usize, seen: &Seen) -> Option<Result<(), String>> {
+        let is_injected = matches!(seen, Seen::Working { is_injected: true, .. } | Seen::Done { error: None, .. });
+        let is_ready = match &self.plan(index).readiness {
+            _ if self.status(index).ready_time.is_some() => return None,
+            Readiness::Finished => return None,
+            Readiness::Injected => is_injected,
+            // Before its fault is in force, a check would only see the world as it was.
+            Readiness::Check(_) if matches!(self.plan(index).work, Work::Object(..)) && !is_injected => false,
+            Readiness::Check(check) => {
+                let overdue = self.has_come(
+                    self.status(index).start_time.zip(check.duration).map(|(start, duration)| start.plus(duration.0)),
+                );
+                match self.health(index, Role::ReadyWhen, check) {
+                    Health::Passing => true,
+                    _ if overdue => return Some(Err("its readyWhen did not pass within its duration".into())),
+                    _ => false,
+                }
+            }
+        };
+        self.outcome.steps[index].ready_time = is_ready.then_some(self.subject.now);
+        (!is_ready).then_some(Ok(()))
+    }
+
+    fn clean_up(&mut self, index: usize) {
+        let (step, now) = (self.plan(index), self.subject.now);
+        let has_gone = matches!(self.world.seen[index], Seen::Absent | Seen::Refused(_) | Seen::Exited { .. });
+        // Until this phase is stored, another controller may still create the object.
+        let is_stored = self.stored.get(index).is_some_and(|stored| stored.phase == StepPhase::CleaningUp)
+            || matches!(step.work, Work::Group | Work::Suspend);
+        if !has_gone || !is_stored || !self.are_over(&step.children) {
+            return;
+        }
+        if let Some(check) = &step.cleaned_up_when {
+            let since = *self.outcome.steps[index].waiting_since.get_or_insert(now);
+            if self.health(index, Role::CleanedUpWhen, check) != Health::Passing {
+                if !self
+                    .has_come(Some(check.duration.map_or(since.plus(CLEAN_UP_TIME), |duration| since.plus(duration.0))))
+                {
+                    return;
+                }
+                let message = &mut self.outcome.steps[index].message;
+                *message =
+                    [message, "its cleanedUpWhen did not pass in time"].join("; ").trim_start_matches("; ").into();
+            }
+        }
+        let status = &mut self.outcome.steps[index];
+        (status.phase, status.end_time, status.waiting_since) = (StepPhase::Finished, Some(now), None);
+    }
+}

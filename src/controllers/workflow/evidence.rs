@@ -1,0 +1,47 @@
+//! Copies what a step's object has done into the step, since the object is deleted when the step ends.
+
+use kube::api::DynamicObject;
+
+use crate::{
+    api::{
+        status::Status,
+        status_check::{self, CheckStatus, ProbeOutcome},
+        workflow::{StepPhase, StepStatus},
+    },
+    checks::{Reading, history},
+    cluster::object,
+};
+
+/// How many targets, and results of each check, one step may keep.
+pub fn allowance(steps: usize) -> usize {
+    (800 / steps.max(1)).min(history::MOST_RESULTS)
+}
+
+pub fn keep(step: &mut StepStatus, kind: &str, object: &DynamicObject, most: usize) {
+    if step.phase == StepPhase::Running && !step.revoked {
+        step.message = object.data["status"]["message"].as_str().unwrap_or_default().into();
+    }
+    if kind == status_check::KIND {
+        let readings: Vec<Reading> =
+            object::status::<CheckStatus>(object).unwrap_or_default().records.iter().map(Reading::from).collect();
+        history::note_changes(&mut step.check_results, "statusCheck", &readings, most);
+    } else if let Ok(status) = object::status::<Status>(object) {
+        let hit = status.records().iter().filter(|record| record.via.is_some() && record.injected_count > 0);
+        for record in hit {
+            if step.targets.len() < most && !step.targets.contains(&record.id) {
+                step.targets.push(record.id.clone());
+            }
+        }
+        (step.injected_at, step.matched_packets) =
+            (step.injected_at.or(status.injected_at), step.matched_packets.max(status.matched_packets));
+        for result in &status.check_results {
+            let outcome = if result.outcome == ProbeOutcome::Success { Ok(()) } else { Err(result.message.clone()) };
+            history::note_changes(
+                &mut step.check_results,
+                &result.check,
+                &[Reading { time: result.time, result: outcome }],
+                most,
+            );
+        }
+    }
+}

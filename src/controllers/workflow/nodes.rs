@@ -1,0 +1,96 @@
+//! Shows each step that has started as a WorkflowNode, for scripts that were written for Chaos Mesh.
+//! Nothing reads them back.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use kube::{
+    Api, Client,
+    api::{DynamicObject, Patch, PatchParams},
+};
+use serde_json::{Value, json};
+
+use super::{Subject, children::metadata};
+use crate::{
+    api::{
+        self, GROUP,
+        status::{Truth, Verdict},
+        workflow::{NODE_KIND, StepPhase, StepStatus, Work},
+    },
+    cluster::{Error, request},
+    hash,
+};
+
+/// A hash of each node as it was last written.
+#[derive(Default)]
+pub struct Nodes(BTreeMap<usize, u64>);
+
+impl Nodes {
+    pub async fn write(&mut self, client: &Client, subject: &Subject<'_>, steps: &[StepStatus]) -> Result<(), Error> {
+        let api = Api::<DynamicObject>::namespaced_with(client.clone(), subject.namespace, &api::resource(NODE_KIND));
+        for index in (0..steps.len()).filter(|index| steps[*index].start_time.is_some()) {
+            let node = manifest(subject, steps, index);
+            let hash = hash::of(node.to_string());
+            if self.0.get(&index) != Some(&hash) {
+                match request(api.patch(
+                    &subject.name_of(index),
+                    &PatchParams::apply("faultline").force(),
+                    &Patch::Apply(node),
+                ))
+                .await
+                {
+                    // A terminating namespace refuses it.
+                    Err(error) if !matches!(error.refusal(), Some(403 | 404)) => return Err(error),
+                    _ => self.0.insert(index, hash),
+                };
+            }
+        }
+        Ok(())
+    }
+}
+
+fn manifest(subject: &Subject, steps: &[StepStatus], index: usize) -> Value {
+    let (step, status) = (&subject.graph.steps[index], &steps[index]);
+    let deadline = status.start_time.zip(step.deadline).map(|(start, deadline)| start.plus(deadline.0));
+    let condition = |kind: &str, holds: bool, [yes, no]: [&str; 2]| json!({"type": kind, "status": Truth::from(holds), "reason": if holds { yes } else { no }});
+    let is_aborted = status.verdict == Some(Verdict::Aborted);
+    // An experiment counts its duration from a whole second, so it may end up to one early.
+    let mut conditions = vec![
+        condition("Accomplished", status.is_over() && !is_aborted, ["", ""]),
+        condition(
+            "DeadlineExceed",
+            deadline.zip(status.end_time).is_some_and(|(deadline, end)| deadline <= end.plus(Duration::from_secs(1))),
+            ["NodeDeadlineExceed", "NodeDeadlineNotExceed"],
+        ),
+        condition("Aborted", is_aborted, [if index == 0 { "WorkflowAborted" } else { "ParentNodeAborted" }, ""]),
+    ];
+    let children = |phases: &[StepPhase]| -> Vec<Value> {
+        step.children
+            .iter()
+            .filter(|child| phases.contains(&steps[**child].phase))
+            .map(|child| json!({"name": subject.name_of(*child)}))
+            .collect()
+    };
+    let resource = api::resource(NODE_KIND);
+    let mut node = json!({
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "metadata": metadata(subject, index, &step.parent.map_or_else(|| subject.name.into(), |parent| subject.name_of(parent))),
+        "spec": {"templateName": step.template, "workflowName": subject.name, "type": step.template_type, "startTime": status.start_time},
+        "status": {"activeChildren": children(&[StepPhase::Running, StepPhase::CleaningUp]), "finishedChildren": children(&[StepPhase::Finished])},
+    });
+    if let Some(deadline) = deadline {
+        node["spec"]["deadline"] = json!(deadline);
+    }
+    if let Work::Object(kind, _) = step.work {
+        let exists = !status.child_uid.is_empty() && !status.is_over();
+        conditions.push(condition("ChaosInjected", exists, ["ChaosCRCreated", "ChaosCRNotExists"]));
+        node["status"]["chaosResource"] = json!({"apiGroup": GROUP, "kind": kind, "name": subject.name_of(index)});
+    }
+    if status.exit_code.is_some() {
+        let branch = |child: &usize| json!({"target": subject.graph.steps[*child].template, "evaluationResult": Truth::from(steps[*child].chosen == Some(true))});
+        node["status"]["conditionalBranchesStatus"] =
+            json!({"branches": step.children.iter().map(branch).collect::<Vec<_>>()});
+    }
+    node["status"]["conditions"] = conditions.into();
+    node
+}

@@ -1,0 +1,98 @@
+//! Owns a Workflow's phase, verdict and conditions, which follow from its steps.
+
+use super::Subject;
+use crate::api::{
+    GROUP, VERSION,
+    schedule::ChildReference,
+    status::Verdict,
+    values::Time,
+    workflow::{Graph, StepStatus, Work, WorkflowCondition, WorkflowPhase, WorkflowStatus},
+};
+
+const MAX_ERRORS: usize = 20;
+
+/// Why the stored status says to tear the Workflow down. An abort cannot be taken back.
+pub fn abort(graph: &Graph, stored: &WorkflowStatus) -> Option<String> {
+    let mut steps = graph.steps.iter().zip(&stored.steps);
+    let failed = steps.find(|(step, status)| step.aborts_on_failure && status.verdict == Some(Verdict::Failed));
+    let earlier = (stored.verdict == Some(Verdict::Aborted)).then(|| stored.cause.clone());
+    earlier.or(failed.map(|(_, status)| format!("the check {} failed: {}", status.path, status.message)))
+}
+
+pub fn of(subject: &Subject, stored: &WorkflowStatus, steps: Vec<StepStatus>) -> WorkflowStatus {
+    let failed = steps.iter().filter(|step| step.verdict == Some(Verdict::Failed) || step.revoked);
+    let errors: Vec<String> = failed.take(MAX_ERRORS).map(|step| format!("{}: {}", step.path, step.message)).collect();
+    let is_over = steps.iter().all(StepStatus::is_over);
+    let reference = |(index, status): (usize, &StepStatus)| {
+        let Work::Object(kind, _) = subject.graph.steps[index].work else { return None };
+        let (api_version, namespace) = (format!("{GROUP}/{VERSION}"), subject.namespace.into());
+        let child = ChildReference {
+            api_version,
+            kind: kind.into(),
+            namespace,
+            name: subject.name_of(index),
+            uid: status.child_uid.clone(),
+        };
+        (!status.is_over() && !child.uid.is_empty()).then_some(child)
+    };
+    let mut status = WorkflowStatus {
+        progress: format!("{}/{}", steps.iter().filter(|step| step.is_over()).count(), steps.len()),
+        entry_node: subject.name_of(0),
+        start_time: stored.start_time.or(Some(subject.now)),
+        warnings: subject.graph.warnings.clone(),
+        active: steps.iter().enumerate().filter_map(reference).collect(),
+        conditions: conditions(false),
+        steps,
+        ..WorkflowStatus::default()
+    };
+    // It may have been due to a check that has only just failed.
+    let abort = subject.abort.map(str::to_owned).or_else(|| abort(subject.graph, &status));
+    (status.verdict, status.cause) = match &abort {
+        Some(why) => (Some(Verdict::Aborted), why.clone()),
+        None => {
+            (is_over.then_some(if errors.is_empty() { Verdict::Passed } else { Verdict::Failed }), errors.join("; "))
+        }
+    };
+    status.phase = Some(match (abort, subject.paused) {
+        (Some(_), _) => WorkflowPhase::CleaningUp,
+        (None, true) => WorkflowPhase::Paused,
+        (None, false) => WorkflowPhase::Running,
+    });
+    if is_over { finished(status, WorkflowPhase::Finished, subject.now) } else { status }
+}
+
+/// For one that will never run.
+pub fn refused(stored: &WorkflowStatus, cause: String, now: Time) -> WorkflowStatus {
+    finished(WorkflowStatus { verdict: Some(Verdict::Failed), cause, ..stored.clone() }, WorkflowPhase::Failed, now)
+}
+
+/// Chaos Mesh kept its progress in WorkflowNodes, and may have struck without recording it, so none is resumed.
+pub fn inherited(stored: &WorkflowStatus, now: Time) -> WorkflowStatus {
+    match stored.end_time {
+        Some(end) => finished(stored.clone(), WorkflowPhase::Finished, end),
+        None => refused(
+            stored,
+            "Chaos Mesh began this Workflow, and it is not resumed: delete it and create it again".into(),
+            now,
+        ),
+    }
+}
+
+fn finished(status: WorkflowStatus, phase: WorkflowPhase, now: Time) -> WorkflowStatus {
+    WorkflowStatus {
+        phase: Some(phase),
+        end_time: Some(now),
+        finished_at: Some(now),
+        conditions: conditions(true),
+        ..status
+    }
+}
+
+fn conditions(is_accomplished: bool) -> Vec<WorkflowCondition> {
+    let condition = |(kind, holds): (&str, bool)| WorkflowCondition {
+        kind: kind.into(),
+        status: holds.into(),
+        reason: String::new(),
+    };
+    [("Scheduled", true), ("Accomplished", is_accomplished)].map(condition).into()
+}

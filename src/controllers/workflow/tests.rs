@@ -1,0 +1,185 @@
+//! The engine against objects that do as they are told, one second at a time.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    api::{
+        status::Verdict,
+        workflow::{StepPhase, Work, WorkflowStatus},
+    },
+    testing::at,
+};
+
+struct Rig {
+    graph: Graph,
+    status: WorkflowStatus,
+    seen: Vec<Seen>,
+    now: i64,
+    aborted: bool,
+    failing: bool,
+}
+
+impl Rig {
+    /// Steps may use the templates held, brief (2 s), broken and wait (3 s).
+    fn new(steps: &Value) -> Self {
+        let fault = |name, deadline: Option<&str>| json!({"name": name, "templateType": "NetworkChaos", "deadline": deadline, "networkChaos": {"action": "partition", "mode": "all", "selector": {}}});
+        let templates = json!([
+            {"name": "main", "templateType": "DAG", "steps": steps},
+            fault("held", None), fault("brief", Some("2s")), fault("broken", Some("2s")),
+            {"name": "wait", "templateType": "Suspend", "deadline": "3s"},
+            {"name": "both", "templateType": "Serial", "children": ["brief", "wait"]},
+        ]);
+        let graph = Graph::parse(&json!({"entry": "main", "templates": templates})).unwrap();
+        Self {
+            seen: vec![Seen::Absent; graph.steps.len()],
+            graph,
+            status: WorkflowStatus::default(),
+            now: 0,
+            aborted: false,
+            failing: false,
+        }
+    }
+
+    /// Each object catches up with its step if `obeys` says so.
+    fn tick(&mut self, mut obeys: impl FnMut() -> bool) {
+        for (index, (step, status)) in self.graph.steps.iter().zip(&self.status.steps).enumerate() {
+            let is_broken = step.template == "broken";
+            if matches!(step.work, Work::Object(..)) && obeys() {
+                self.seen[index] = match status.phase {
+                    StepPhase::Running => Seen::Working {
+                        uid: "uid".into(),
+                        is_injected: !is_broken,
+                        lacks: is_broken.then(|| "no pod".into()),
+                    },
+                    _ => Seen::Absent,
+                };
+            }
+        }
+        let abort = self.aborted.then_some("aborted");
+        let subject = Subject {
+            name: "w",
+            namespace: "shop",
+            uid: "uid",
+            graph: &self.graph,
+            paused: false,
+            abort,
+            now: at(self.now),
+        };
+        let health = |_, _| if self.failing { Health::Failing("no".into()) } else { Health::Passing };
+        let outcome = engine::advance(&subject, &self.status.steps, &World { seen: &self.seen, health: &health });
+        if self.status.finished_at.is_none() {
+            self.status = summary::of(&subject, &self.status, outcome.steps);
+        }
+        self.now += 1;
+    }
+
+    /// Each step's phase, or its verdict once it has finished.
+    fn after(&mut self, seconds: usize) -> String {
+        (0..seconds).for_each(|_| self.tick(|| true));
+        let word = |step: &crate::api::workflow::StepStatus| match (step.phase, step.verdict) {
+            (StepPhase::Finished, Some(verdict)) => format!("{verdict:?}"),
+            (phase, _) => format!("{phase:?}"),
+        };
+        self.status.steps[1..].iter().map(word).collect::<Vec<_>>().join(" ")
+    }
+}
+
+fn check() -> Value {
+    json!({"type": "Kubernetes", "duration": "20s", "kubernetes": {"labelSelectors": {}, "minReady": 1}})
+}
+
+#[test]
+fn a_fault_is_held_until_its_dependents_have_finished() {
+    let mut rig = Rig::new(&json!([
+        {"name": "slow", "template": "held", "readyWhen": "Injected"},
+        {"name": "left", "template": "wait", "dependsOn": ["slow"]},
+        {"name": "last", "template": "wait", "dependsOn": ["left"]},
+    ]));
+    assert_eq!(rig.after(1), "Running Pending Pending");
+    assert_eq!(rig.after(1), "Running Running Pending");
+    assert_eq!(rig.after(3), "Running Passed Running");
+    assert_eq!(rig.after(3), "CleaningUp Passed Passed");
+    assert_eq!((rig.after(1), rig.status.verdict), ("Passed Passed Passed".into(), Some(Verdict::Passed)));
+}
+
+#[test]
+fn a_failed_step_blocks_only_its_dependents_and_all_errors_are_told() {
+    let mut rig = Rig::new(&json!([
+        {"name": "a", "template": "broken"},
+        {"name": "b", "template": "wait", "dependsOn": ["a"]},
+        {"name": "c", "template": "wait"},
+        {"name": "d", "template": "broken", "dependsOn": ["c"]},
+    ]));
+    assert_eq!(rig.after(9), "Failed Skipped Passed Failed");
+    assert_eq!((rig.status.verdict, &*rig.status.cause), (Some(Verdict::Failed), "main/a: no pod; main/d: no pod"));
+}
+
+#[test]
+fn a_precondition_holds_a_step_back_and_later_tears_it_down_after_its_dependents() {
+    let steps = json!([
+        {"name": "a", "template": "held", "readyWhen": "Injected", "precondition": check()},
+        {"name": "b", "template": "held", "dependsOn": ["a"], "cleanedUpWhen": check()},
+    ]);
+    let mut rig = Rig { failing: true, ..Rig::new(&steps) };
+    assert_eq!(rig.after(10), "Pending Pending");
+    rig.failing = false;
+    assert_eq!(rig.after(3), "Running Running");
+    rig.failing = true;
+    assert_eq!(rig.after(20), "Running CleaningUp", "its cleanedUpWhen has 20 s");
+    assert_eq!((rig.after(4), rig.status.verdict), ("Aborted Aborted".into(), Some(Verdict::Failed)));
+
+    let mut rig = Rig { failing: true, ..Rig::new(&steps) };
+    assert_eq!((rig.after(22), rig.status.verdict), ("Skipped Skipped".into(), Some(Verdict::Failed)));
+}
+
+#[test]
+fn on_random_graphs_steps_start_after_their_dependencies_and_are_cleaned_up_before_them() {
+    for seed in 0..2000 {
+        let mut random = Rng::with_seed(seed);
+        let count = random.usize(1..8);
+        let mut step = |number: usize| {
+            let template = random.choice(["held", "held", "brief", "broken", "wait", "both"]).unwrap();
+            let depends_on: Vec<String> =
+                (0..number).filter(|_| random.u8(..3) == 0).map(|other| other.to_string()).collect();
+            let cleaned_up_when = random.bool().then(check);
+            json!({"name": number.to_string(), "template": template, "dependsOn": depends_on, "readyWhen": (template == "held").then_some("Injected"), "cleanedUpWhen": cleaned_up_when})
+        };
+        let mut steps: Vec<Value> = (0..count).map(&mut step).collect();
+        random.shuffle(&mut steps);
+        let (mut rig, abort_at) = (Rig::new(&steps.into()), random.i64(1..30));
+        while rig.status.finished_at.is_none() {
+            assert!(rig.now < 1000, "seed {seed} does not end: {:#?}", rig.status);
+            let before = rig.status.steps.clone();
+            (rig.aborted, rig.failing) = (rig.now >= abort_at, random.bool());
+            rig.tick(|| random.bool());
+            for (index, (step, status)) in rig.graph.steps.iter().zip(&rig.status.steps).enumerate() {
+                let was = before.get(index).cloned().unwrap_or_default();
+                assert!(
+                    was.start_time.is_none_or(|start| status.start_time == Some(start)),
+                    "seed {seed}: a step started twice"
+                );
+                assert!(!status.is_over() || rig.seen[index] == Seen::Absent, "seed {seed}: it is over and in force");
+                if was.start_time != status.start_time {
+                    let is_ready = |other: &usize| {
+                        rig.status.steps[*other].ready_time.is_some()
+                            || (rig.status.steps[*other].verdict == Some(Verdict::Passed)
+                                && rig.seen[*other] == Seen::Absent)
+                    };
+                    assert!(
+                        !rig.aborted && step.depends_on.iter().all(is_ready),
+                        "seed {seed}: {} started early",
+                        step.path
+                    );
+                }
+                let is_released = step.template == "held" && status.verdict.is_some();
+                assert!(
+                    !is_released || rig.graph.dependents(index).iter().all(|other| rig.status.steps[*other].is_over()),
+                    "seed {seed}: {} ended early",
+                    step.path
+                );
+            }
+        }
+    }
+}
