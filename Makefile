@@ -27,7 +27,7 @@ down: ## Stop the sandbox cluster
 	$(SANDBOX_SCRIPT) down
 
 test: root image ## Run every test
-	scripts/tools curl docker-registry
+	scripts/tools curl docker-registry prometheus script
 	scripts/cargo-static test --workspace --no-run
 	scripts/cargo-static test --workspace --lib --bins -- --test-threads 1 --nocapture
 	tests/kernel/conform relay
@@ -49,10 +49,12 @@ check: ## Check formatting, lints, the chart and generated files
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	$(MAKE) binaries
 	rm -rf target/crds && mkdir target/crds && target/dist/faultline crds --output-dir target/crds
-	diff -ru crds target/crds && diff -ru helm/definitions target/crds || { echo "Run 'make generate'." >&2; exit 1; }
+	diff -ru crds target/crds && diff -ru helm/definitions target/crds \
+		&& target/dist/faultline crds --reference | diff -u docs/reference.md - || { echo "Run 'make generate'." >&2; exit 1; }
 
-generate: binaries ## Write the CRDs from the Rust types
+generate: binaries ## Write the CRDs and the API reference from the Rust types
 	for folder in crds helm/definitions; do rm -f $$folder/*; target/dist/faultline crds --output-dir $$folder; done
+	target/dist/faultline crds --reference >docs/reference.md
 
 binaries: ## Build static binaries into target/dist
 	scripts/tools cargo cc

@@ -22,6 +22,6 @@ mod simulation;
 #[cfg(test)]
 mod testing;
 
-fn main() -> anyhow::Result<()> {
+fn main() -> std::process::ExitCode {
     cli::run()
 }

@@ -53,10 +53,11 @@ fn main() -> anyhow::Result<()> {
 
     // Before listening, so that a daemon that answers has already swept.
     let host = faults::Host::prepare(&options.network);
+    let features = host.network.features;
     let ledger = Arc::new(Mutex::new(Ledger::new(host, fastrand::u64(1..))));
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let scraped = ledger.clone();
-        faultline_telemetry::serve(options.http_port, move || metrics::registry(&scraped.lock().totals()))?;
+        faultline_telemetry::serve(options.http_port, move || metrics::registry(&scraped.lock().totals(), features))?;
         service::serve(options.node, faultline_telemetry::listen(options.port)?, &options.tls_dir, ledger).await
     })
 }

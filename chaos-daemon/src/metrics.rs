@@ -2,15 +2,23 @@
 
 use std::sync::LazyLock;
 
+use clap::ValueEnum;
 use faultline_ledger::Totals;
 use prometheus_client::{
-    metrics::{counter::ConstCounter, gauge::ConstGauge, histogram::Histogram},
+    metrics::{
+        counter::ConstCounter,
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+        histogram::Histogram,
+    },
     registry::Registry,
 };
 
+use crate::faults::network::features::{Feature, Features};
+
 pub static SYNC_SECONDS: LazyLock<Histogram> = LazyLock::new(faultline_telemetry::seconds_histogram);
 
-pub fn registry(totals: &Totals) -> Registry {
+pub fn registry(totals: &Totals, features: Features) -> Registry {
     let mut registry = Registry::default();
     for (name, help, value) in [
         ("faultline_daemon_faults", "Faults in force on this node", totals.held),
@@ -32,6 +40,17 @@ pub fn registry(totals: &Totals) -> Registry {
     ] {
         registry.register(name, help, ConstCounter::new(value));
     }
+    let kernel = Family::<[(&str, String); 2], Gauge>::default();
+    for feature in Feature::value_variants() {
+        kernel
+            .get_or_create(&[("feature", format!("{feature:?}")), ("needs", feature.describe().into())])
+            .set(features.has(*feature).into());
+    }
+    registry.register(
+        "faultline_daemon_kernel_feature",
+        "Whether it worked when the daemon tried it at its start",
+        kernel,
+    );
     // Chaos Mesh's name and labels.
     let labels = [("grpc_type", "unary"), ("grpc_service", "faultline.v1.Daemon"), ("grpc_method", "Sync")];
     let calls = registry.sub_registry_with_labels(labels.into_iter().map(|(name, value)| (name.into(), value.into())));

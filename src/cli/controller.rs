@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use crate::{
-    api::{timetable, values::GoDuration},
+    api::timetable,
     cluster::{self, leadership::Leadership, term::Term, view::View},
     controllers, metrics,
     nodes::{
@@ -60,7 +60,7 @@ pub struct Options {
 }
 
 fn lease(text: &str) -> Result<Duration, &'static str> {
-    let lease = Duration::try_from(GoDuration::try_from(text.to_owned())?.0).unwrap_or_default();
+    let lease = super::shared::duration(text)?;
     (Duration::from_secs(10)..=Duration::from_hours(1))
         .contains(&lease)
         .then_some(lease)

@@ -13,13 +13,15 @@ use kube::{
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::controller::{Options, operate};
+use super::{
+    controller::{Options, operate},
+    shared::installation::DEPLOYMENT,
+};
 use crate::{
     api::FINALIZER,
     cluster::{self, request, view::View},
 };
 
-const DEPLOYMENT: &str = "faultline-controller";
 /// Beyond the lease that a silent node needs.
 const PATIENCE: Duration = Duration::from_secs(45);
 

@@ -19,6 +19,7 @@ use kube::{
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
+pub use self::experiment::{forecast, some_of};
 use crate::{
     ambient, api,
     checks::{Guard, Prober},

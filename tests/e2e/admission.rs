@@ -1,6 +1,4 @@
-//! What `kubectl apply` takes and refuses, and what becomes of a bad object that got in.
-
-use std::fs;
+//! What `kubectl apply` and `faultline validate` take and refuse, and what becomes of a bad object that got in.
 
 use faultline_probe::Stream;
 use serde_json::{Value, json};
@@ -10,15 +8,22 @@ use crate::{
     network::delay,
 };
 
-fn dry_run(namespace: &Namespace, kind: &str, spec: Value) -> Result<String, String> {
-    let manifest = namespace.object(kind, "x").manifest(Value::from_iter([("spec", spec)]));
-    namespace.kubectl(&["apply", "--dry-run=server", "-f", "-"], &manifest.to_string())
+/// What the API server says, and then what `faultline validate` says.
+fn dry_run(namespace: &Namespace, kind: &str, spec: Value) -> [Result<String, String>; 2] {
+    let manifest = namespace.manifest(kind, "x", spec);
+    let offline = namespace.faultline("validate -f -", &manifest);
+    [
+        namespace.kubectl(&["apply", "--dry-run=server", "-f", "-"], &manifest),
+        if offline.code == 0 { Ok(offline.out) } else { Err(offline.out) },
+    ]
 }
 
 #[track_caller]
-fn assert_refused(result: Result<String, String>, field: &str, fix: &str) {
-    let error = result.expect_err(field);
-    assert!(error.contains(field) && error.contains(fix), "expected {field} and {fix:?} in {error}");
+fn assert_refused(results: impl IntoIterator<Item = Result<String, String>>, field: &str, fix: &str) {
+    for result in results {
+        let error = result.expect_err(field);
+        assert!(error.contains(field) && error.contains(fix), "expected {field} and {fix:?} in {error}");
+    }
 }
 
 #[test]
@@ -116,21 +121,26 @@ fn a_bad_timetable_is_refused_or_else_reported_with_nothing_run() {
             change,
         )
     };
-    for (change, field, fix) in [
-        (json!({"schedule": "* * * *"}), "spec.schedule", "five cron fields"),
-        (json!({"schedule": "61 * * * *"}), "spec.schedule", "minute 0-59"),
-        (json!({"schedule": "@every 1d"}), "spec.schedule", "@every 90s"),
-        (json!({"schedule": "CRON_TZ=Mars/Olympus @daily"}), "spec.schedule", "an IANA name"),
-        (json!({"timeZone": "CEST"}), "spec.timeZone", "an IANA name"),
-        (json!({"schedule": "TZ=UTC @daily", "timeZone": "UTC"}), "spec.timeZone", "not in both"),
-        (json!({"type": "NetworkChaos"}), "spec.networkChaos", "needs the experiment's spec"),
+    // A rule in CEL has one message, where the parser can say more.
+    for (change, field, fix, parsers_fix) in [
+        (json!({"schedule": "* * * *"}), "spec.schedule", "five cron fields", None),
+        (json!({"schedule": "61 * * * *"}), "spec.schedule", "minute 0-59", Some("a value from 0 to 59")),
+        (json!({"schedule": "@every 1d"}), "spec.schedule", "@every 90s", Some("such as 30s")),
+        (json!({"schedule": "CRON_TZ=Mars/Olympus @daily"}), "spec.schedule", "an IANA name", None),
+        (json!({"timeZone": "CEST"}), "spec.timeZone", "an IANA name", None),
+        (json!({"schedule": "TZ=UTC @daily", "timeZone": "UTC"}), "spec.timeZone", "not in both", None),
+        (json!({"type": "NetworkChaos"}), "spec.networkChaos", "needs the experiment's spec", None),
     ] {
-        assert_refused(dry_run(&namespace, "Schedule", with(change)), field, fix);
+        let [cluster, offline] = dry_run(&namespace, "Schedule", with(change));
+        assert_refused([cluster], field, fix);
+        assert_refused([offline], field, parsers_fix.unwrap_or(fix));
     }
     for schedule in
         ["*/5 * * * * *", "CRON_TZ=Pacific/Auckland 0 9-16 ? Jan-jun,12 MON-FRI,7", "@every 1h30m", " 05  4 * * * "]
     {
-        dry_run(&namespace, "Schedule", with(json!({"schedule": schedule}))).unwrap();
+        for result in dry_run(&namespace, "Schedule", with(json!({"schedule": schedule}))) {
+            result.unwrap();
+        }
     }
     let backwards = namespace.create("Schedule", "backwards", with(json!({"schedule": "59-1 * * * * *"})));
     assert!(
@@ -157,7 +167,7 @@ fn what_an_experiment_aims_at_cannot_be_edited() {
         ("externalTargets", json!(["192.0.2.1"])),
     ] {
         let result = chaos.try_patch(&json!({"spec": {field: value}})).map(|()| String::new());
-        assert_refused(result, &format!("spec.{field}"), "create a new one");
+        assert_refused([result], &format!("spec.{field}"), "create a new one");
     }
     chaos.patch(&json!({"spec": {"duration": "1m", "delay": {"latency": "2ms"}}}));
 }
@@ -189,29 +199,6 @@ fn one_unreadable_stored_object_stalls_no_other() {
     namespace.inject("sound", &["source"], delay(50, json!({})));
     assert_delays(&source.ping(&target.address()), 50, 0);
     broken.remove();
-}
-
-#[test]
-fn every_example_applies_and_is_understood() {
-    let namespace = Namespace::new();
-    let examples = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap().count();
-    namespace.kubectl(&["apply", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/examples")], "").unwrap();
-    let mut understood = 0;
-    for (kind, phase) in [
-        ("PodChaos", "Pending"),
-        ("NetworkChaos", "Pending"),
-        ("StressChaos", "Pending"),
-        ("DNSChaos", "Pending"),
-        ("HTTPChaos", "Pending"),
-        ("Schedule", "Active"),
-    ] {
-        for object in namespace.list(kind).iter().filter(|object| object["metadata"].get("ownerReferences").is_none()) {
-            let status = namespace.object(kind, object["metadata"]["name"].as_str().unwrap()).wait_for_phase(phase);
-            assert_eq!(status.get("warnings"), None);
-            understood += 1;
-        }
-    }
-    assert_eq!(understood, examples);
 }
 
 #[test]

@@ -6,8 +6,10 @@
 mod admission;
 mod chart;
 mod checks;
+mod cli;
 mod deletion;
 mod dns;
+mod examples;
 mod failures;
 mod grpc;
 mod harness;

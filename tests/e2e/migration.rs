@@ -57,8 +57,13 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
     let [survivor, source, target] = namespace.pods([("survivor", 1), ("source", 1), ("target", 2)]);
     let _release = Release::of(&namespace);
     helm(&["uninstall", "faultline", "--wait"]).unwrap();
-    let crds =
-        [("PodChaos", "podchaos"), ("NetworkChaos", "networkchaos"), ("Schedule", "schedules"), ("IOChaos", "iochaos")];
+    let crds = [
+        ("PodChaos", "podchaos"),
+        ("NetworkChaos", "networkchaos"),
+        ("Schedule", "schedules"),
+        ("Workflow", "workflows"),
+        ("IOChaos", "iochaos"),
+    ];
     let crds = crds.map(|(kind, plural)| leave_crd(kind, plural));
     let uids = || crds.each_ref().map(|crd| crd.get().unwrap()["metadata"]["uid"].take());
     let before = uids();
@@ -86,6 +91,30 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
         &json!({"spec": merged(yearly, json!({"type": "IOChaos", "ioChaos": io}))}),
     );
 
+    let lacking = store(&namespace, "IOChaos", "disk", &json!({"spec": io}));
+    let now = "2026-12-01T10:00:00Z";
+    let suspend = json!({"entry": "a", "templates": [{"name": "a", "templateType": "Suspend", "deadline": "1s"}]});
+    let [begun, ended] = [("begun", None), ("ended", Some(now))].map(|(name, end)| {
+        store(
+            &namespace,
+            "Workflow",
+            name,
+            &json!({"spec": suspend, "status": {"entryNode": "a-x7k2p", "startTime": now, "endTime": end}}),
+        )
+    });
+    let name = &namespace.name;
+    namespace.faultline("status", "").says(2, &["see faultline doctor --migration"]);
+    namespace.faultline("doctor --migration", "").says(
+        1,
+        &[
+            &format!("Problem IOChaos Faultline has no such kind, so these would do nothing: {name}/disk"),
+            &format!("Problem networkchaos/left in {name} it is in force"),
+            &format!("Problem schedule/io in {name} spec.type: Faultline has no IOChaos"),
+            &format!("Problem workflow/begun in {name} it has not ended"),
+        ],
+    );
+    lacking.remove();
+
     assert!(Release::install(CHART, &[]).unwrap_err().contains("cannot be imported"));
     Release::install(CHART, &["--take-ownership"]).unwrap();
     assert_eq!(uids(), before, "a CRD was deleted");
@@ -103,6 +132,9 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
         status["message"].as_str().is_some_and(|text| text.ends_with("delete the pod"))
     });
     left.remove();
+
+    assert!(begun.wait_for_phase("Failed")["cause"].as_str().unwrap().contains("is not resumed"));
+    assert_eq!(ended.wait_for_phase("Finished")["finishedAt"], now);
 
     assert_eq!(paused.wait_for_phase("Paused")["instances"], instances);
     paused.pause(false);

@@ -25,7 +25,7 @@ impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
 
 /// The real node.
 pub struct Host {
-    network: network::Settings,
+    pub network: network::Settings,
 }
 
 impl Host {

@@ -9,7 +9,7 @@ mod handle;
 mod http;
 mod line;
 mod proxy;
-mod redirect;
+pub mod redirect;
 mod stress;
 
 use faultline_proto::definition::Effect;

@@ -10,6 +10,7 @@ mod deletion;
 mod desired_phase;
 mod duration;
 mod events;
+pub mod forecast;
 mod inheritance;
 mod interest;
 mod orders;
@@ -25,7 +26,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-pub use self::shell::run;
+pub use self::{candidates::some_of, shell::run};
 use crate::{
     api::{
         Invalid,

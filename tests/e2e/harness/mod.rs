@@ -1,5 +1,6 @@
 //! What the tests share: a namespace each, pods that measure, and objects to wait on.
 
+pub mod cli;
 pub mod dns;
 mod etcd;
 pub mod metrics;

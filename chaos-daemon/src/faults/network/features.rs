@@ -10,12 +10,13 @@ use crate::{
     kernel::{
         links,
         netns::Netns,
-        nft::{Chain, Expr, Hook, Table, Transaction},
+        nft::{Chain, Expr, Hook, IpFamily, Table, Transaction},
         tc::{
             filters::{self, Side},
             qdiscs::{self, Bucket, Netem},
         },
     },
+    worker::redirect::{Door, Redirect, Slot, TCP},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -29,6 +30,7 @@ pub enum Feature {
     Tbf,
     Redirect,
     BpfFilter,
+    Nat,
 }
 
 impl Feature {
@@ -43,6 +45,7 @@ impl Feature {
             Self::Tbf => "tbf (CONFIG_NET_SCH_TBF, CONFIG_VETH)",
             Self::Redirect => "tc redirection (CONFIG_NET_SCH_INGRESS, CONFIG_NET_CLS_U32, CONFIG_NET_ACT_MIRRED)",
             Self::BpfFilter => "tc BPF filters (CONFIG_NET_SCH_INGRESS, CONFIG_NET_CLS_BPF)",
+            Self::Nat => "NAT in nftables (CONFIG_NFT_REDIR, CONFIG_NFT_NAT)",
         }
     }
 
@@ -75,6 +78,13 @@ impl Feature {
             Self::Redirect => filters::redirect_all(route, LOOPBACK, LOOPBACK, Side::Ingress),
             Self::BpfFilter => filters::ensure_clsact(route, LOOPBACK)
                 .and_then(|_| filters::divert_marked(route, LOOPBACK, 1, 1, None)),
+            Self::Nat => {
+                let doors = vec![Door { family: IpFamily::V4, protocol: TCP, port: 1 }];
+                let mut transaction = Transaction::default();
+                transaction
+                    .create(&Redirect { slot: Slot(1), port: 1, doors, inbound: true, owned: false }.table(false));
+                transaction.commit(&mut pod.netfilter)
+            }
         }
     }
 }

@@ -12,7 +12,7 @@
 //! `lanes` and `ruleset` are the plan, as pure functions. This module makes the kernel match it.
 
 mod diversion;
-mod features;
+pub mod features;
 mod lanes;
 mod leftovers;
 mod netem;
@@ -66,7 +66,7 @@ pub struct Options {
 
 #[derive(Clone)]
 pub struct Settings {
-    features: Features,
+    pub features: Features,
     preference: Preference,
     memory: relay::Budget,
     bytes_per_fault: usize,

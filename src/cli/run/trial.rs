@@ -1,0 +1,267 @@
+//! The objects of one run, from their creation to their end.
+
+use std::{pin::pin, time::Duration};
+
+use anyhow::{Context, ensure};
+use kube::{
+    ResourceExt,
+    api::{DynamicObject, Patch, PatchParams, PostParams},
+};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::progress::Progress;
+use crate::{
+    api::status::{ConditionType, Status, Verdict},
+    cli::shared::{
+        POLL,
+        cluster::{Cluster, call, explain},
+        manifest::Manifest,
+        objects::{Object, kind_named},
+        output::{self, span},
+    },
+    cluster::request,
+};
+
+/// The fault may itself be what keeps the API server from answering.
+const OUTAGE: Duration = Duration::from_mins(2);
+/// Beyond a lease and a step's clean-up.
+const RECOVERY: Duration = Duration::from_mins(5);
+
+pub struct Entrant {
+    /// As it was last seen.
+    pub object: Object,
+    /// What its status does not show: it was given up on, or lapsed while the command ran.
+    pub overruled: Option<(Verdict, String)>,
+    pub time: Duration,
+    is_gone: bool,
+}
+
+impl Entrant {
+    fn is_over(&self) -> bool {
+        self.is_gone || self.object.ended_at().is_some()
+    }
+
+    fn is_in_force(&self) -> bool {
+        !self.is_gone
+            && (self.object.text("phase") == "Running"
+                || (self.object.is_one_shot() && self.is_over() && self.object.time("injectedAt").is_some()))
+    }
+
+    /// Its checks have a time limit of their own.
+    fn is_checking(&self) -> bool {
+        self.object
+            .status::<Status>()
+            .condition(ConditionType::Selected)
+            .is_some_and(|selected| selected.reason == "Checking")
+    }
+}
+
+pub struct Trial<'a> {
+    cluster: &'a Cluster,
+    planned: Vec<Object>,
+    pub entrants: Vec<Entrant>,
+    start_timeout: Duration,
+    /// Just after the last creation.
+    began: Instant,
+    last_checking: Instant,
+    last_answer: Instant,
+    progress: Progress,
+}
+
+impl<'a> Trial<'a> {
+    /// Sees that the API server would take them all, and deletes the finished objects of an earlier run.
+    pub async fn prepare(
+        cluster: &'a Cluster,
+        manifests: &[Manifest],
+        start_timeout: Duration,
+    ) -> anyhow::Result<Self> {
+        let (mut planned, mut earlier) = (Vec::<Object>::new(), Vec::new());
+        for manifest in manifests {
+            let mut stored: DynamicObject = manifest.to_new_object()?;
+            stored.metadata.namespace = Some(manifest.namespace(cluster)?.into());
+            let object = Object { kind: kind_named(manifest.kind()).context("no such kind")?, stored };
+            let is_repeat = |other: &Object| {
+                object.stored.metadata.name.is_some()
+                    && (other.label(), other.namespace()) == (object.label(), object.namespace())
+            };
+            ensure!(!planned.iter().any(is_repeat), "{} is given twice", object.label());
+            match request(
+                object.api(cluster).create(&PostParams { dry_run: true, ..PostParams::default() }, &object.stored),
+            )
+            .await
+            {
+                Err(error) if error.refusal() == Some(409) => earlier
+                    .push(Object { kind: object.kind, stored: call(object.api(cluster).get(manifest.name())).await? }),
+                result => drop(result.map_err(explain)?),
+            }
+            planned.push(object);
+        }
+        for object in &earlier {
+            ensure!(
+                object.ended_at().is_some(),
+                "{} exists and has not finished: wait for it, or delete it",
+                object.label()
+            );
+        }
+        for object in &earlier {
+            object.remove(cluster, RECOVERY).await?;
+        }
+        let now = Instant::now();
+        Ok(Self {
+            cluster,
+            planned,
+            entrants: Vec::new(),
+            start_timeout,
+            began: now,
+            last_checking: now,
+            last_answer: now,
+            progress: Progress::new(),
+        })
+    }
+
+    pub async fn create(&mut self) -> anyhow::Result<()> {
+        for object in std::mem::take(&mut self.planned) {
+            let stored = call(object.api(self.cluster).create(&PostParams::default(), &object.stored)).await?;
+            self.entrants.push(Entrant {
+                object: Object { stored, ..object },
+                overruled: None,
+                time: Duration::ZERO,
+                is_gone: false,
+            });
+        }
+        self.began = Instant::now();
+        Ok(())
+    }
+
+    async fn look(&mut self) -> anyhow::Result<()> {
+        for entrant in self.entrants.iter_mut().filter(|entrant| !entrant.is_over()) {
+            match entrant.object.reread(self.cluster).await {
+                Ok(Some(latest)) => entrant.object = latest,
+                Ok(None) => entrant.is_gone = true,
+                Err(_) if self.last_answer.elapsed() < OUTAGE => return Ok(()),
+                Err(error) => return Err(error),
+            }
+            if entrant.is_gone || entrant.object.stored.metadata.deletion_timestamp.is_some() {
+                entrant.overruled.get_or_insert((Verdict::Aborted, "something else deleted it".into()));
+            }
+            entrant.time = self.began.elapsed();
+            self.progress.tell(&entrant.object);
+        }
+        self.last_answer = Instant::now();
+        if self.entrants.iter().any(Entrant::is_checking) {
+            self.last_checking = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// Fails those that should have started by now. Returns whether there are any.
+    fn fail_late(&mut self, has_started: impl Fn(&Entrant) -> bool) -> bool {
+        let is_late = self.last_checking.max(self.began).elapsed() >= self.start_timeout;
+        let late = self.entrants.iter_mut().filter(|entrant| is_late && !entrant.is_over() && !has_started(entrant));
+        let fail = |entrant: &mut Entrant| {
+            entrant.overruled = Some((
+                Verdict::Failed,
+                format!("it had not taken effect after {}: {}", span(self.start_timeout), entrant.object.message()),
+            ))
+        };
+        late.map(fail).count() > 0
+    }
+
+    async fn pause(&self) {
+        Progress::show_waiting(
+            self.entrants.iter().filter(|entrant| !entrant.is_over()).map(|entrant| &entrant.object),
+        );
+        sleep(POLL).await;
+    }
+
+    /// Returns whether every fault is in force. If not, one never will be.
+    pub async fn await_effect(&mut self) -> anyhow::Result<bool> {
+        loop {
+            self.look().await?;
+            if self.entrants.iter().all(Entrant::is_in_force) {
+                output::transient("");
+                return Ok(true);
+            }
+            let ended = self.entrants.iter_mut().filter(|entrant| entrant.is_over() && !entrant.is_in_force());
+            let fail = |entrant: &mut Entrant| {
+                _ = entrant.overruled.get_or_insert((
+                    Verdict::Failed,
+                    format!("it ended before the command could start: {}", entrant.object.message()),
+                ))
+            };
+            if ended.map(fail).count() > 0 || self.fail_late(Entrant::is_in_force) {
+                return Ok(false);
+            }
+            self.pause().await;
+        }
+    }
+
+    /// A command that passes without its fault has shown nothing, so a lapse fails the run.
+    pub async fn hold_while<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
+        let mut work = pin!(work);
+        loop {
+            let done = tokio::time::timeout(POLL, &mut work).await;
+            self.look().await?;
+            for entrant in self
+                .entrants
+                .iter_mut()
+                .filter(|entrant| !entrant.is_in_force() && entrant.object.text("verdict") != "Aborted")
+            {
+                entrant.overruled.get_or_insert((
+                    Verdict::Failed,
+                    format!("it was not in force for all of the command: {}", entrant.object.message()),
+                ));
+            }
+            if let Ok(result) = done {
+                return Ok(result);
+            }
+        }
+    }
+
+    /// Ends each experiment by cutting its duration to the time that it has had.
+    pub async fn expire(&self) -> anyhow::Result<()> {
+        for Entrant { object, .. } in self.entrants.iter().filter(|entrant| !entrant.is_over()) {
+            let patch = json!({"metadata": {"uid": object.stored.uid()}, "spec": {"duration": format!("{}s", self.began.elapsed().as_secs())}});
+            call(object.api(self.cluster).patch(
+                &object.stored.name_any(),
+                &PatchParams::default(),
+                &Patch::Merge(patch),
+            ))
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Returns early if one does not start.
+    pub async fn await_end(&mut self) -> anyhow::Result<()> {
+        let has_started = |Entrant { object, .. }: &Entrant| {
+            !object.text(if object.is_experiment() { "injectedAt" } else { "phase" }).is_empty()
+        };
+        loop {
+            self.look().await?;
+            if self.entrants.iter().all(Entrant::is_over) || self.fail_late(has_started) {
+                output::transient("");
+                return Ok(());
+            }
+            self.pause().await;
+        }
+    }
+
+    /// Deletes whatever has not ended, and waits until it has gone.
+    pub async fn withdraw(&mut self, why: &str) -> anyhow::Result<()> {
+        let remove = async |entrant: &mut Entrant| {
+            entrant.overruled.get_or_insert((Verdict::Aborted, why.into()));
+            output::note(&format!("deleting {}, which recovers it first", entrant.object.label()));
+            entrant
+                .object
+                .remove(self.cluster, RECOVERY)
+                .await
+                .with_context(|| format!("{} may still be in force", entrant.object.label()))
+        };
+        futures::future::join_all(self.entrants.iter_mut().filter(|entrant| !entrant.is_over()).map(remove))
+            .await
+            .into_iter()
+            .collect()
+    }
+}

@@ -1,0 +1,112 @@
+//! Where Faultline runs in a cluster, and with which settings.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::{CommandFactory, Parser};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        apps::v1::Deployment,
+        coordination::v1::Lease,
+        core::v1::{ConfigMap, PodSpec},
+    },
+};
+use kube::{Api, Client, Resource};
+
+use super::cluster::{Cluster, call};
+use crate::{
+    api::{HALT, values::Time},
+    cluster::{leadership, request},
+    safety::Safety,
+};
+
+pub const DEPLOYMENT: &str = "faultline-controller";
+
+/// The part of the controller's flags that matters to the command line.
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+pub struct Settings {
+    #[arg(long, default_value = "60s", value_parser = super::duration)]
+    pub lease: Duration,
+    #[arg(long = "chaos-mesh-namespace")]
+    pub chaos_mesh_namespaces: Vec<String>,
+    #[command(flatten)]
+    pub safety: Safety,
+}
+
+pub struct Installation {
+    client: Client,
+    pub namespace: String,
+}
+
+impl Installation {
+    pub async fn find(cluster: &Cluster) -> anyhow::Result<Self> {
+        let found = Self {
+            client: cluster.client.clone(),
+            namespace: cluster.faultline_namespace.clone().unwrap_or_else(|| "faultline".into()),
+        };
+        if let Ok(None) = request(found.api::<Deployment>().get_opt(DEPLOYMENT)).await {
+            bail!(
+                "Faultline is not installed in namespace {}: name the right one with --faultline-namespace",
+                found.namespace
+            );
+        }
+        Ok(found)
+    }
+
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    pub async fn deployment(&self) -> anyhow::Result<Deployment> {
+        call(self.api::<Deployment>().get(DEPLOYMENT)).await
+    }
+
+    pub async fn controller_pod(&self) -> anyhow::Result<PodSpec> {
+        self.deployment()
+            .await?
+            .spec
+            .and_then(|spec| spec.template.spec)
+            .context("the controller's Deployment has no pod")
+    }
+
+    pub async fn settings(&self) -> anyhow::Result<Settings> {
+        let command = Settings::command();
+        let is_known = |argument: &String| {
+            command.get_arguments().any(|known| argument.trim_start_matches('-').split('=').next() == known.get_long())
+        };
+        let arguments = self
+            .controller_pod()
+            .await?
+            .containers
+            .into_iter()
+            .take(1)
+            .flat_map(|container| container.args.unwrap_or_default());
+        Settings::try_parse_from(arguments.filter(is_known)).context("cannot understand the controller's flags")
+    }
+
+    pub async fn is_halted(&self) -> anyhow::Result<bool> {
+        Ok(call(self.api::<ConfigMap>().get_opt(HALT)).await?.is_some())
+    }
+
+    /// The controller that is at work, if one is.
+    pub async fn leader(&self) -> anyhow::Result<Option<String>> {
+        let read = async || {
+            let spec = call(self.api::<Lease>().get_opt(leadership::NAME))
+                .await?
+                .and_then(|lease| lease.spec)
+                .unwrap_or_default();
+            anyhow::Ok(
+                spec.holder_identity.filter(|holder| !holder.is_empty()).zip(spec.renew_time.map(|time| Time(time.0))),
+            )
+        };
+        let Some((holder, renewed)) = read().await? else { return Ok(None) };
+        if renewed.0.duration_since(Time::now().0).unsigned_abs() < 2 * leadership::RETRY {
+            return Ok(Some(holder));
+        }
+        // Our clock may be off, so see whether it is renewed.
+        tokio::time::sleep(2 * leadership::RETRY).await;
+        Ok(read().await?.filter(|(_, latest)| *latest != renewed).map(|(holder, _)| holder))
+    }
+}

@@ -1,0 +1,107 @@
+//! What an experiment would do if it were created now, by the code that would do it.
+
+use super::{Subject, World, selection};
+use crate::{
+    api::{selector::Mode, status::Status, values::Time},
+    cluster::{pod::Pod, view::View},
+    faults::{Fetched, Scene, Step, Target},
+    kinds::Spec,
+    nodes::Observation,
+    safety::Safety,
+};
+
+pub struct Forecast<'v> {
+    pub groups: Vec<Choice<'v>>,
+    /// The limit that would fail it.
+    pub refusal: Option<String>,
+    /// The candidates that it could not inject, and why.
+    pub unfit: Vec<(&'v Pod, String)>,
+}
+
+pub struct Choice<'v> {
+    pub key: &'static str,
+    /// Or why there is none.
+    pub candidates: Result<Vec<&'v Pod>, String>,
+    pub count: usize,
+}
+
+/// `own_namespace` is Faultline's. A random percentage counts as its largest.
+pub fn forecast<'v>(
+    spec: &mut Spec,
+    namespace: &str,
+    view: &'v View,
+    safety: &Safety,
+    own_namespace: &str,
+) -> Forecast<'v> {
+    if spec.common.group.mode == Mode::RandomMaxPercent {
+        spec.common.group.mode = Mode::FixedPercent;
+    }
+    let (spec, stored, fetched) = (&*spec, &Status::default(), &Fetched::default());
+    let subject = &Subject {
+        uid: "",
+        namespace,
+        generation: 1,
+        created: Time::default(),
+        deleting: false,
+        forced: false,
+        paused: false,
+        halt: None,
+        refusal: None,
+        has_finalizer: false,
+        spec: Ok(spec),
+        stored,
+    };
+    let world = &World {
+        now: Time::default(),
+        view,
+        fetched,
+        health: &[],
+        readings: &[],
+        safety,
+        namespace: own_namespace,
+        has_daemon: &|_| true,
+        observe: &|_| Observation::default(),
+    };
+
+    let mut groups = Vec::new();
+    for (key, group) in spec.groups() {
+        let found = selection::find(subject, world, group, spec.fault.containers());
+        // The world borrows the view only briefly.
+        let candidates: Result<Vec<&Pod>, _> =
+            found.map(|pods| pods.iter().filter_map(|pod| view.pod((&pod.namespace, &pod.name), &pod.uid)).collect());
+        let largest = u64::try_from(group.number().saturating_sub(1)).unwrap_or(0) << 32;
+        groups.push(Choice {
+            key,
+            count: selection::count(group, candidates.as_ref().map_or(0, Vec::len), largest),
+            candidates,
+        });
+    }
+    let refusal = safety.refusal(spec, namespace).or_else(|| selection::choose(subject, world).refusal);
+    let needs = spec.fault.needs(namespace, view);
+    let unfit = if needs.hosts.is_empty() && needs.secret.is_none() {
+        unfit(spec, namespace, view, &groups)
+    } else {
+        Vec::new()
+    };
+    Forecast { groups, refusal, unfit }
+}
+
+fn unfit<'v>(spec: &Spec, namespace: &str, view: &View, groups: &[Choice<'v>]) -> Vec<(&'v Pod, String)> {
+    let pods = || groups.iter().flat_map(|group| group.candidates.iter().flatten().map(|pod| (group.key, *pod)));
+    let names = spec.fault.containers().names();
+    let target = |(key, pod): (&'static str, &'v Pod)| {
+        let container =
+            pod.containers.iter().find(|(name, _)| names.is_empty() || names.iter().any(|wanted| **wanted == **name));
+        Target { key, pod, container_id: container.map_or("", |(_, id)| id) }
+    };
+    let plan = spec.fault.plan(&Scene {
+        namespace,
+        targets: &pods().map(target).collect::<Vec<_>>(),
+        view,
+        fetched: &Fetched::default(),
+    });
+    pods()
+        .zip(plan.steps)
+        .filter_map(|((_, pod), step)| if let Step::Refuse(why) = step { Some((pod, why)) } else { None })
+        .collect()
+}

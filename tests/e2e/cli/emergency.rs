@@ -1,0 +1,75 @@
+//! `halt`.
+
+use serde_json::json;
+
+use crate::{
+    harness::{Namespace, Object, Pod, Release, ScaledToZero, assert_delays, cli::faultline, merged, named},
+    network::delay,
+};
+
+/// Lifts the stop when it is dropped.
+struct Scene {
+    web: Pod,
+    db: Pod,
+    victim: Pod,
+    experiments: [Object; 2],
+}
+
+impl Scene {
+    fn new(namespace: &Namespace) -> Self {
+        let [web, db, victim] = namespace.pods([("web", 1), ("db", 2), ("victim", 1)]);
+        let slow = namespace.inject("slow", &["web"], delay(50, json!({})));
+        let failure =
+            namespace.create("PodChaos", "fail", merged(named(&["victim"]), json!({"action": "pod-failure"})));
+        failure.wait_for_phase("Running");
+        Self { web, db, victim, experiments: [slow, failure] }
+    }
+
+    #[track_caller]
+    fn assert_recovered(&self) {
+        assert_delays(&self.web.send_directly(&self.db.address(), faultline_probe::Stream::of(41, 200)), 0, 0);
+        assert_eq!(self.victim.object.get().unwrap()["spec"]["containers"][0]["image"], "sandbox.local/workload:1");
+    }
+}
+
+impl Drop for Scene {
+    fn drop(&mut self) {
+        Object::new("faultline", "ConfigMap", "faultline-halt").delete();
+    }
+}
+
+#[test]
+fn halt_returns_once_everything_is_recovered_and_lift_resumes_it() {
+    let namespace = Namespace::alone();
+    let scene = Scene::new(&namespace);
+    let recovered =
+        ["networkchaos/slow", "podchaos/fail"].map(|name| format!("Recovered {name} in {}", namespace.name));
+    faultline(&["halt", "--reason", "a drill"], "").says(0, &[&recovered[0], &recovered[1], "Nothing is in force"]);
+    scene.assert_recovered();
+    namespace.faultline("status", "").says(0, &["The emergency stop is on.", "(a drill)"]);
+    namespace.faultline("halt", "").says(2, &["covers the whole cluster"]);
+    faultline(&["halt"], "").says(0, &["Nothing is in force"]);
+
+    faultline(&["halt", "--lift"], "").says(0, &["is lifted"]);
+    scene.experiments[0].wait_for_phase("Running");
+    assert_delays(&scene.web.ping(&scene.db.address()), 50, 0);
+}
+
+#[test]
+fn with_no_controller_halt_restores_failed_pods_and_waits_out_the_lease() {
+    let namespace = Namespace::alone();
+    let _release = Release::with(&namespace, &["--set=lease=10s"]);
+    let scene = Scene::new(&namespace);
+    let stopped = ScaledToZero::new();
+    let restored = format!("Recovered pod {}/victim its images are restored", namespace.name);
+    faultline(&["halt", "--timeout=0s"], "")
+        .says(1, &[&restored, "it ends with its lease, within", "may still be in force"]);
+    namespace.faultline("status", "").says(0, &["no controller is at work"]);
+    faultline(&["doctor"], "").says(1, &["Problem Controllers 0 of 0", "Warning Emergency stop"]);
+    faultline(&["halt"], "").says(0, &["its lease has run out", "Nothing is in force"]);
+    scene.assert_recovered();
+
+    drop(stopped);
+    scene.experiments.iter().for_each(|chaos| _ = chaos.wait_for_phase("Paused"));
+    scene.assert_recovered();
+}

@@ -1,0 +1,92 @@
+//! What each subcommand says with no cluster, with no rights, and with no Faultline.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::{
+    examples::FOLDER,
+    harness::{Namespace, Object, Release, check, cli::faultline, eventually, helm, run, sandbox_state},
+};
+
+/// Each that needs a cluster.
+#[track_caller]
+fn assert_each_says(flags: &[&str], words: &str) {
+    let file = format!("{FOLDER}/delay.yaml");
+    let commands: [&[&str]; 11] = [
+        &["preview", "-f", &file],
+        &["run", "-f", &file],
+        &["status"],
+        &["pause", "x"],
+        &["resume", "x"],
+        &["trigger", "x"],
+        &["halt"],
+        &["halt", "--lift"],
+        &["doctor"],
+        &["doctor", "--probe"],
+        &["report", "x"],
+    ];
+    for command in commands {
+        faultline(&[command, flags].concat(), "").says(2, &["error: ", words]);
+    }
+    faultline(&[&["validate", "-f", &file], flags].concat(), "").says(0, &["Valid: 1."]);
+}
+
+/// The sandbox's, with another context that has these changes.
+fn kubeconfig(name: &str, server: Option<&str>, token: &str) -> String {
+    let mut config: serde_json::Value =
+        run("kubectl", &["config", "view", "--raw", "--flatten", "-ojson"], "").unwrap().parse().unwrap();
+    let mut cluster = config["clusters"][0]["cluster"].clone();
+    if let Some(server) = server {
+        cluster["server"] = server.into();
+    }
+    for (list, field, entry) in [
+        ("clusters", "cluster", cluster),
+        ("users", "user", json!({"token": token})),
+        ("contexts", "context", json!({"cluster": "other", "user": "other"})),
+    ] {
+        config[list].as_array_mut().unwrap().push(json!({"name": "other", field: entry}));
+    }
+    let path = sandbox_state().join(name);
+    fs::write(&path, config.to_string()).unwrap();
+    format!("--kubeconfig={}", path.display())
+}
+
+#[test]
+fn with_no_cluster() {
+    assert_each_says(&["--kubeconfig=/no/such/file"], "cannot find a cluster");
+    assert_each_says(&["--context=no-such-context"], "no-such-context");
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    assert_each_says(
+        &[&kubeconfig("unanswered", Some(&format!("https://{closed}")), "none"), "--context=other"],
+        "no cluster answers at https://127.0.0.1",
+    );
+}
+
+#[test]
+fn with_no_rights() {
+    let namespace = Namespace::new();
+    assert_each_says(&[&kubeconfig("unknown", None, "none"), "--context=other"], "log in again");
+    let token = namespace.kubectl(&["create", "token", "default"], "").unwrap();
+    assert_each_says(&[&kubeconfig("powerless", None, token.trim()), "--context=other"], "; ask for that right");
+}
+
+#[test]
+fn with_no_faultline() {
+    let namespace = Namespace::alone();
+    let _release = Release::of(&namespace);
+    helm(&["uninstall", "faultline", "--wait"]).unwrap();
+    // Its definitions are kept.
+    assert_each_says(&[], "Faultline is not installed");
+    for crd in Object::new("", "CustomResourceDefinition", "")
+        .list()
+        .iter()
+        .filter(|crd| crd["spec"]["group"] == "chaos-mesh.org")
+    {
+        Object::new("", "CustomResourceDefinition", crd["metadata"]["name"].as_str().unwrap()).remove();
+    }
+    eventually("discovery to notice", || {
+        check(faultline(&["doctor", "--migration"], "").out, |out| out.contains("nothing to move"))
+    });
+    assert_each_says(&[], "Faultline is not installed");
+}

@@ -1,0 +1,7 @@
+//! The command line, against the sandbox.
+
+mod emergency;
+mod errors;
+mod looking;
+mod running;
+mod steering;

@@ -1,0 +1,80 @@
+//! The `faultline` program, run as a user would.
+
+use std::{
+    io::Write,
+    process::{Child, Command, Stdio},
+};
+
+use serde_json::Value;
+
+use super::{Namespace, sandbox_state};
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_faultline");
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Ran {
+    pub fn of(child: Child) -> Self {
+        let output = child.wait_with_output().unwrap();
+        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(!out.contains('\x1b') && !err.contains('\x1b'), "colour, and no terminal: {out}{err}");
+        Self { code: output.status.code().unwrap(), out, err }
+    }
+
+    /// It exited with this code, and printed each of these. Any run of spaces matches one.
+    #[track_caller]
+    pub fn says(self, code: i32, parts: &[&str]) -> Self {
+        let all =
+            [&*self.out, &self.err].concat().split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+        assert!(
+            self.code == code && parts.iter().all(|part| all.contains(part)),
+            "expected {code} and {parts:?}, got {}:\n{}{}",
+            self.code,
+            self.out,
+            self.err
+        );
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        self.out.parse().unwrap()
+    }
+}
+
+pub fn start(arguments: &[&str], input: &str) -> Child {
+    sandbox_state();
+    let mut child = Command::new(PROGRAM)
+        .args(arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    // It may rightly exit before it reads.
+    _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    child
+}
+
+pub fn faultline(arguments: &[&str], input: &str) -> Ran {
+    Ran::of(start(arguments, input))
+}
+
+impl Namespace {
+    /// The words of `line` are the arguments.
+    pub fn faultline(&self, line: &str, input: &str) -> Ran {
+        Ran::of(self.start_faultline(line, input))
+    }
+
+    pub fn start_faultline(&self, line: &str, input: &str) -> Child {
+        start(&["-n", &self.name].into_iter().chain(line.split(' ')).collect::<Vec<_>>(), input)
+    }
+
+    pub fn manifest(&self, kind: &str, name: &str, spec: Value) -> String {
+        self.object(kind, name).manifest(Value::from_iter([("spec", spec)])).to_string()
+    }
+}
