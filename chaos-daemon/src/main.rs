@@ -16,6 +16,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use clap::Parser;
 use faultline_ledger::Ledger;
+use faultline_proto::{DAEMON_HTTP_PORT, DAEMON_PORT};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
 
@@ -25,15 +26,9 @@ struct Options {
     /// The name of this node
     #[arg(long, env = "NODE_NAME")]
     node: String,
-    /// The port for gRPC
-    #[arg(long, default_value_t = 31767)]
-    port: u16,
     /// A folder with ca.crt, tls.crt and tls.key
     #[arg(long, default_value = "/etc/faultline/tls")]
     tls_dir: PathBuf,
-    /// The port for /healthz and /metrics
-    #[arg(long, default_value_t = 31766)]
-    http_port: u16,
     #[command(flatten)]
     logging: faultline_telemetry::Logging,
     #[command(flatten)]
@@ -57,7 +52,7 @@ fn main() -> anyhow::Result<()> {
     let ledger = Arc::new(Mutex::new(Ledger::new(host, fastrand::u64(1..))));
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let scraped = ledger.clone();
-        faultline_telemetry::serve(options.http_port, move || metrics::registry(&scraped.lock().totals(), features))?;
-        service::serve(options.node, faultline_telemetry::listen(options.port)?, &options.tls_dir, ledger).await
+        faultline_telemetry::serve(DAEMON_HTTP_PORT, move || metrics::registry(&scraped.lock().totals(), features))?;
+        service::serve(options.node, faultline_telemetry::listen(DAEMON_PORT)?, &options.tls_dir, ledger).await
     })
 }

@@ -27,6 +27,9 @@ use crate::{
     safety::Safety,
 };
 
+/// For /healthz and /metrics.
+const HTTP_PORT: u16 = 10080;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// The namespace that Faultline is installed in
@@ -35,15 +38,9 @@ pub struct Options {
     /// This replica's name, for leader election
     #[arg(long, env = "POD_NAME")]
     identity: String,
-    /// The daemons' port for gRPC
-    #[arg(long, default_value_t = 31767)]
-    daemon_port: u16,
     /// A folder with ca.crt, tls.crt and tls.key, in place of certificates of our own making
     #[arg(long, value_name = "FOLDER")]
     tls_dir: Option<PathBuf>,
-    /// The port for /healthz and /metrics
-    #[arg(long, default_value_t = 10080)]
-    http_port: u16,
     /// How long a node keeps a fault without hearing from the controller, from 10s to 1h
     #[arg(long, default_value = "60s", value_parser = lease)]
     pub lease: Duration,
@@ -85,7 +82,7 @@ pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
         prepare.await?;
         let view = Arc::<OnceLock<Arc<RwLock<View>>>>::default();
         let scraped = view.clone();
-        faultline_telemetry::serve(options.http_port, move || {
+        faultline_telemetry::serve(HTTP_PORT, move || {
             metrics::registry(scraped.get().map(|view| view.read()).as_deref())
         })?;
         let leases = Api::namespaced(cluster::connect().await?, &options.namespace);
@@ -114,12 +111,12 @@ pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
 }
 
 async fn start(options: Options, term: Term, uninstalling: bool) -> anyhow::Result<Arc<controllers::Context>> {
-    let Options { namespace, daemon_port, lease, time_zone, tls_dir, safety, chaos_mesh_namespaces, .. } = options;
+    let Options { namespace, lease, time_zone, tls_dir, safety, chaos_mesh_namespaces, .. } = options;
     let client = term.guard(cluster::connect().await?);
     let source =
         tls_dir.map_or_else(|| Source::Secrets(Api::namespaced(client.clone(), &namespace).into()), Source::Folder);
     let dialer = Box::new(Grpc(certificates::maintain(source).await));
-    let nodes = nodes::Settings { namespace, port: daemon_port, dialer, lease };
+    let nodes = nodes::Settings { namespace, port: faultline_proto::DAEMON_PORT, dialer, lease };
     let context = controllers::start(
         client,
         term,

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use faultline_proto::{Counts, Definition, FaultReport, fault_report::State};
 
-use crate::{AddressSets, BootTime, Error, Holding, Order, Round, Sum, Totals};
+use crate::{AddressSets, BootTime, Error, Holding, Order, Round, Totals};
 
 /// How often an unchanged fault is checked against the kernel, or a failed one is tried again.
 const RECHECK: Duration = Duration::from_secs(1);
@@ -130,7 +130,7 @@ impl Entry {
 
     fn release(&mut self) {
         if let Some(holding) = self.holding.take() {
-            self.earlier_counts = self.earlier_counts.plus(holding.recover());
+            self.earlier_counts = sum(self.earlier_counts, holding.recover());
             tracing::info!(fault = self.id, "recovered");
         }
     }
@@ -152,7 +152,15 @@ impl Entry {
             revision: self.revision,
             state: self.state.into(),
             message: self.message.clone(),
-            counts: Some(self.earlier_counts.plus(counts)),
+            counts: Some(sum(self.earlier_counts, counts)),
         }
+    }
+}
+
+fn sum(one: Counts, other: Counts) -> Counts {
+    Counts {
+        matched_packets: one.matched_packets.saturating_add(other.matched_packets),
+        overflowed_packets: one.overflowed_packets.saturating_add(other.overflowed_packets),
+        injections: one.injections.saturating_add(other.injections),
     }
 }

@@ -77,17 +77,3 @@ pub trait Round: Sync {
     /// A one-shot strikes and gives `None`. A failure leaves nothing behind.
     fn inject(&self, order: &Order) -> Result<Option<Box<dyn Holding>>, Error>;
 }
-
-pub trait Sum {
-    fn plus(self, other: Self) -> Self;
-}
-
-impl Sum for Counts {
-    fn plus(self, other: Self) -> Self {
-        Self {
-            matched_packets: self.matched_packets.saturating_add(other.matched_packets),
-            overflowed_packets: self.overflowed_packets.saturating_add(other.overflowed_packets),
-            injections: self.injections.saturating_add(other.injections),
-        }
-    }
-}

@@ -18,7 +18,7 @@ use faultline_proto::{SyncReply, SyncRequest, sync_reply::Verdict};
 use parking_lot::Mutex;
 
 use self::entry::Entry;
-pub use self::injector::{AddressSets, BootTime, Error, Holding, Injector, Order, Round, Sum};
+pub use self::injector::{AddressSets, BootTime, Error, Holding, Injector, Order, Round};
 
 /// Since the daemon started.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -19,6 +19,12 @@ pub const DAEMON_NAME: &str = "chaos-daemon.faultline";
 /// The name in the only certificate that a daemon obeys.
 pub const CONTROLLER_NAME: &str = "controller.faultline";
 
+/// Where a daemon serves gRPC.
+pub const DAEMON_PORT: u16 = 31767;
+
+/// Where a daemon serves `/healthz` and `/metrics`.
+pub const DAEMON_HTTP_PORT: u16 = 31766;
+
 /// The largest message that either side accepts.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     kernel::{
-        nft::{self, Family, Transaction},
+        nft::{self, Family},
         processes::{Process, Processes},
     },
     worker::{Brief, Report, Slot, Worker},
@@ -40,9 +40,7 @@ impl Drop for Place {
 
 /// It fails if the table has gone, or if a living worker owns it and will remove it itself.
 fn remove(pod: &mut PodNetwork, slot: Slot) {
-    let mut transaction = Transaction::default();
-    transaction.delete(Family::Inet, &slot.table());
-    _ = transaction.commit(&mut pod.netfilter);
+    _ = nft::delete(&mut pod.netfilter, Family::Inet, &slot.table());
 }
 
 fn taken(pod: &mut PodNetwork) -> io::Result<Vec<Slot>> {

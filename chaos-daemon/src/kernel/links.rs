@@ -3,7 +3,7 @@
 use std::{
     ffi::{CStr, CString},
     io,
-    net::IpAddr,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
 use netlink_bindings::{
@@ -87,4 +87,9 @@ pub fn bring_up_silent(route: &mut Socket, index: i32, mac: &[u8], mtu: u32, que
 
 pub fn delete(route: &mut Socket, index: i32) -> io::Result<()> {
     route.call(&rt_link::Request::new().op_dellink_do(&Ifinfomsg { ifi_index: index, ..Ifinfomsg::new() }))
+}
+
+/// The wildcard address of the same family.
+pub fn any_address(like: IpAddr) -> IpAddr {
+    if like.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
 }

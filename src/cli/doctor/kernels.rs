@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use faultline_proto::DAEMON_HTTP_PORT;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1;
 use kube::{Api, ResourceExt, api::PartialObjectMeta};
@@ -16,7 +17,6 @@ use crate::{
     controllers::some_of,
 };
 
-const METRICS_PORT: u16 = 31766;
 const CONCURRENCY: usize = 16;
 const LOAD: &str = "load those modules on the node, or use a kernel that has them";
 const UPGRADE: &str = "use a newer kernel";
@@ -40,7 +40,7 @@ pub async fn examine(cluster: &Cluster, installation: &Installation) -> anyhow::
                 vec![Level::Problem.of("", "no daemon is ready, so only pod-kill and pod-failure work", &fix)],
             );
         };
-        let path = format!("/api/v1/namespaces/{namespace}/pods/{}:{METRICS_PORT}/proxy/metrics", daemon.name);
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{}:{DAEMON_HTTP_PORT}/proxy/metrics", daemon.name);
         let findings = match call(async {
             cluster
                 .client

@@ -110,7 +110,8 @@ impl StandIns {
         let server = Server::builder().tls_config(tls.client_ca_root(Certificate::from_pem(file("ca.crt")))).unwrap();
         let (kernel, ledgers, largest_request, is_stopped) = Default::default();
         let daemons = Arc::new(Daemons { kernel, ledgers, booted: Instant::now(), largest_request, is_stopped });
-        let serving = server.serve(([0, 0, 0, 0], 31767).into(), DaemonServer::from_arc(daemons.clone()));
+        let serving =
+            server.serve(([0, 0, 0, 0], faultline_proto::DAEMON_PORT).into(), DaemonServer::from_arc(daemons.clone()));
         let server = RUNTIME.spawn(async { serving.await.unwrap() });
 
         let labels = json!({"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"});

@@ -10,7 +10,7 @@ use crate::{
     kernel::{
         links,
         netns::Netns,
-        nft::{Chain, Expr, Hook, IpFamily, Table, Transaction},
+        nft::{self, Chain, Expr, Hook, IpFamily, Table},
         tc::{
             filters::{self, Side},
             qdiscs::{self, Bucket, Netem},
@@ -54,10 +54,8 @@ impl Feature {
         let mut table = |hook: Hook, owned, rule| {
             let family = hook.family();
             let chains = vec![Chain { name: c"probe".into(), hook: Some((hook, 0)), rules: vec![rule] }];
-            let mut transaction = Transaction::default();
             let name = super::stage::name(format!("{self:?}"));
-            transaction.create(&Table { family, name, owned, sets: Vec::new(), chains });
-            transaction.commit(&mut pod.netfilter)
+            nft::create(&mut pod.netfilter, &Table { family, name, owned, sets: Vec::new(), chains })
         };
         let forward = vec![Expr::Load(LOOPBACK.to_ne_bytes().into()), Expr::Forward];
         let route = &mut pod.route;
@@ -80,10 +78,8 @@ impl Feature {
                 .and_then(|_| filters::divert_marked(route, LOOPBACK, 1, 1, None)),
             Self::Nat => {
                 let doors = vec![Door { family: IpFamily::V4, protocol: TCP, port: 1 }];
-                let mut transaction = Transaction::default();
-                transaction
-                    .create(&Redirect { slot: Slot(1), port: 1, doors, inbound: true, owned: false }.table(false));
-                transaction.commit(&mut pod.netfilter)
+                let redirect = Redirect { slot: Slot(1), port: 1, doors, inbound: true, owned: false };
+                nft::create(&mut pod.netfilter, &redirect.table(false))
             }
         }
     }

@@ -4,7 +4,6 @@ use std::io;
 
 use faultline_proto::{Chance, Impairment, TokenBucket};
 
-use super::shaper::fraction;
 use crate::kernel::{
     netlink::Socket,
     tc::qdiscs::{self, Bucket, Netem},
@@ -14,7 +13,13 @@ use crate::kernel::{
 const MAX_DELAYED_PACKETS: u32 = 100_000;
 /// Packets that may wait for a slow link, on top of those being delayed.
 pub const LINK_QUEUE_PACKETS: u32 = 1_000;
-const ETHERNET_HEADER: u32 = 14;
+pub const ETHERNET_HEADER: u32 = 14;
+
+/// A probability as a fraction of `u32::MAX`.
+#[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
+pub fn fraction(probability: f64) -> u32 {
+    (probability * f64::from(u32::MAX)) as u32
+}
 
 /// What netem cannot do. Its own correlation would lower the rate asked, so it is not used.
 pub fn shortfall(impairment: &Impairment) -> Option<&'static str> {

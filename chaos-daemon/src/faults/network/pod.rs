@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket},
+    net::{IpAddr, UdpSocket},
 };
 
 use ipnet::IpNet;
@@ -11,7 +11,7 @@ use nix::sys::socket::SockProtocol;
 use crate::{
     faults::{Doing, Error},
     kernel::{
-        links::Link,
+        links::{Link, any_address},
         netlink::Socket,
         netns::Netns,
         processes::{Process, Processes},
@@ -66,8 +66,7 @@ impl PodNetwork {
 pub fn node_addresses(links: &[Link]) -> Result<Vec<IpNet>, Error> {
     // Connecting a UDP socket consults the routes and sends nothing.
     let source = |pod: &IpAddr| {
-        let any = if pod.is_ipv4() { IpAddr::from(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
-        let socket = UdpSocket::bind((any, 0)).ok()?;
+        let socket = UdpSocket::bind((any_address(*pod), 0)).ok()?;
         socket.connect((*pod, 9)).ok()?;
         Some(IpNet::from(socket.local_addr().ok()?.ip()))
     };

@@ -175,7 +175,7 @@ impl Plan<'_> {
 
         let dice = match fate {
             Fate::Drop(probability) if probability < 1.0 => {
-                vec![Expr::LoadRandom, Expr::IsBelow(super::shaper::fraction(probability).to_be_bytes().into())]
+                vec![Expr::LoadRandom, Expr::IsBelow(super::netem::fraction(probability).to_be_bytes().into())]
             }
             _ => Vec::new(),
         };

@@ -45,12 +45,6 @@ pub enum Backend {
     Relay,
 }
 
-/// A probability as a fraction of `u32::MAX`.
-#[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
-pub fn fraction(probability: f64) -> u32 {
-    (probability * f64::from(u32::MAX)) as u32
-}
-
 /// The probability of loss, if that is all there is, since nftables then needs no shaper.
 pub fn plain_loss(impairment: &Impairment) -> Option<f64> {
     let loss = impairment.loss?;

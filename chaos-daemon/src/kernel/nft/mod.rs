@@ -30,7 +30,7 @@ pub enum Family {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hook {
     Ingress(CString),
-    /// Needs Linux 5.16.
+    /// Needs Linux 5.16, and 5.17 to forward from it.
     Egress(CString),
     Prerouting,
     Postrouting,
@@ -81,6 +81,18 @@ fn header(family: Family) -> Nfgenmsg {
 /// Changes that take effect together or not at all.
 #[derive(Default)]
 pub struct Transaction(Vec<Message>);
+
+pub fn create(socket: &mut Socket, table: &Table) -> io::Result<()> {
+    let mut transaction = Transaction::default();
+    transaction.create(table);
+    transaction.commit(socket)
+}
+
+pub fn delete(socket: &mut Socket, family: Family, name: &CStr) -> io::Result<()> {
+    let mut transaction = Transaction::default();
+    transaction.delete(family, name);
+    transaction.commit(socket)
+}
 
 impl Transaction {
     /// The table's `LIVE` set starts empty.

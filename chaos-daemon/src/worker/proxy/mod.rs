@@ -34,6 +34,7 @@ use crate::{
     clock,
     kernel::{
         conntrack,
+        links::any_address,
         netlink::Socket,
         nft::{self, IpFamily, Table, Transaction},
     },
@@ -124,9 +125,7 @@ fn run_with<R: Rule>(line: &mut Line, mut brief: Brief) -> anyhow::Result<()> {
     runtime.shutdown_timeout(DRAIN);
     _ = keep_live(&mut netfilter, &table, 0);
     _ = conntrack::forget_redirected(&mut netfilter, port, &ends);
-    let mut transaction = Transaction::default();
-    transaction.delete(table.family, &table.name);
-    _ = transaction.commit(&mut netfilter);
+    _ = nft::delete(&mut netfilter, table.family, &table.name);
     result?;
     if brief.is_last {
         line.reply(&wire.report())?;
@@ -135,9 +134,7 @@ fn run_with<R: Rule>(line: &mut Line, mut brief: Brief) -> anyhow::Result<()> {
 }
 
 fn create(netfilter: &mut Socket, table: Table) -> io::Result<Table> {
-    let mut transaction = Transaction::default();
-    transaction.create(&table);
-    transaction.commit(netfilter).map(|()| table)
+    nft::create(netfilter, &table).map(|()| table)
 }
 
 fn keep_live(netfilter: &mut Socket, table: &Table, until: u64) -> io::Result<()> {
@@ -150,8 +147,7 @@ async fn listen<R: Rule>(shared: &Shared<R>) -> anyhow::Result<Vec<Door>> {
     let mut doors = Vec::new();
     let loopbacks: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
     for (family, loopback) in IpFamily::BOTH.into_iter().zip(loopbacks) {
-        let any = if loopback.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        let listener = match TcpListener::bind((if R::INBOUND { any } else { loopback }, 0)).await {
+        let listener = match TcpListener::bind((if R::INBOUND { any_address(loopback) } else { loopback }, 0)).await {
             // The pod has no IPv6.
             Err(_) if loopback.is_ipv6() => continue,
             listener => listener.context("cannot listen in the pod")?,

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr},
+    net::{Shutdown, SocketAddr},
     os::fd::AsFd,
     sync::{
         Arc,
@@ -91,8 +91,7 @@ impl Wire {
     }
 
     pub async fn connect_udp(&self, server: SocketAddr) -> io::Result<UdpSocket> {
-        let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        let socket = UdpSocket::bind((any, 0)).await?;
+        let socket = UdpSocket::bind((crate::kernel::links::any_address(server.ip()), 0)).await?;
         setsockopt(&socket, sockopt::Mark, &self.mark)?;
         socket.connect(server).await.map(|()| socket)
     }

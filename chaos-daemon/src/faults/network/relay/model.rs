@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use faultline_proto::{Chance, Impairment, TokenBucket};
 
-use crate::faults::network::netem::LINK_QUEUE_PACKETS;
+use crate::faults::network::netem::{ETHERNET_HEADER, LINK_QUEUE_PACKETS};
 
 /// Above this, a 64 KiB packet takes about a millisecond, and segmenting costs more than it gains.
 const FAST_LINK: u64 = 60_000_000;
@@ -79,6 +79,10 @@ impl Model {
     }
 
     pub fn tune(&mut self, impairment: &Impairment) {
+        // At a higher rate, the time owed at the old one would look like a full queue until it had passed.
+        if !buckets(impairment).eq(buckets(&self.impairment)) {
+            (self.full_at, self.idle_at) = Default::default();
+        }
         self.impairment = *impairment;
     }
 
@@ -137,9 +141,8 @@ impl Model {
 
     /// A bit past the IP header, where a transport checksum covers it on either IP version.
     fn bit_to_flip(&mut self, frame: &[u8]) -> Option<usize> {
-        const ETHERNET_HEADER: usize = 14;
-        let first = *frame.get(ETHERNET_HEADER)?;
-        let payload = ETHERNET_HEADER + if first >> 4 == 6 { 40 } else { usize::from(first & 0xf) * 4 };
+        let first = *frame.get(ETHERNET_HEADER as usize)?;
+        let payload = ETHERNET_HEADER as usize + if first >> 4 == 6 { 40 } else { usize::from(first & 0xf) * 4 };
         (payload < frame.len()).then(|| self.random.usize(payload * 8..frame.len() * 8))
     }
 }
@@ -225,6 +228,15 @@ mod tests {
             let longest = Duration::from_micros(queue_bytes.max(1000).into());
             assert!(packets.iter().all(|(now, out)| out.iter().all(|departure| departure.at <= *now + longest)));
         }
+    }
+
+    #[test]
+    fn a_higher_rate_applies_at_once_however_long_the_queue_was() {
+        let mut model = Model::new(Rng::with_seed(7));
+        model.tune(&Impairment { bytes_per_second: 1000, ..Impairment::default() });
+        (0..100).for_each(|_| _ = model.admit(Duration::ZERO, &[0x45; 1000]));
+        model.tune(&Impairment { bytes_per_second: 1_000_000, ..Impairment::default() });
+        assert_eq!(model.admit(Duration::ZERO, &[0x45; 1000])[0].unwrap().at, Duration::from_millis(1));
     }
 
     #[test]
