@@ -23,13 +23,9 @@ pub fn at(second: i64) -> Time {
 
 /// `base` after a JSON merge patch.
 pub fn merged(base: &Value, patch: &Value) -> Value {
-    let Value::Object(patch) = patch else { return patch.clone() };
-    let mut result = base.as_object().cloned().unwrap_or_default();
-    for (key, value) in patch {
-        let old = result.remove(key).unwrap_or_default();
-        result.extend((!value.is_null()).then(|| (key.clone(), merged(&old, value))));
-    }
-    result.into()
+    let mut result = base.clone();
+    json_patch::merge(&mut result, patch);
+    result
 }
 
 /// Short random sequences of `pieces`, the same in every run.

@@ -112,7 +112,8 @@ fn two_hundred_create_and_delete_races_leave_no_rule() {
 
 #[test]
 fn a_namespace_that_holds_experiments_can_be_deleted() {
-    let (namespace, doomed) = Namespace::pair();
+    let namespace = Namespace::new();
+    let doomed = namespace.neighbour();
     let [source, victim, target] = namespace.pods([("source", 1), ("victim", 1), ("target", 2)]);
     let elsewhere =
         |pod: &str, fault| merged(json!({"mode": "all", "selector": {"pods": {&namespace.name: [pod]}}}), fault);

@@ -148,7 +148,8 @@ fn a_schedule_created_again_waits_for_the_runs_of_the_old_one() {
 
 #[test]
 fn replace_ends_the_last_run_and_the_same_name_works_in_two_namespaces() {
-    let (namespace, other) = Namespace::pair();
+    let namespace = Namespace::new();
+    let other = namespace.neighbour();
     namespace.pods([("source", 1)]);
     other.pods([("source", 2)]);
     other.create("Schedule", "same", of_delays("@every 2s", None, json!({}))).wait_for_phase("Waiting");

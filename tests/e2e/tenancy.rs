@@ -57,7 +57,8 @@ fn assert_denied(result: Result<String, String>, reason: &str) {
 
 #[test]
 fn a_team_can_aim_only_where_it_may_create_that_kind() {
-    let (team, other) = Namespace::pair();
+    let team = Namespace::new();
+    let other = team.neighbour();
     let ([own], [foreign]) = (team.pods([("own", 1)]), other.pods([("foreign", 2)]));
     experimenter(&team, &team);
     let slow = delay(50, named(&["own"]));
@@ -155,7 +156,8 @@ fn a_workflow_grants_nothing_that_its_author_lacks() {
 
 #[test]
 fn a_check_counts_only_pods_that_its_author_may_list() {
-    let (team, other) = Namespace::pair();
+    let team = Namespace::new();
+    let other = team.neighbour();
     experimenter(&team, &team);
     let check = merged(pod_is_ready("a"), json!({"kubernetes": {"namespace": other.name}}));
     let checked = merged(delay(1, named(&["a"])), json!({"checks": [check]}));

@@ -1,6 +1,4 @@
 //! When a Schedule ticks: robfig/cron's dialect, which Chaos Mesh uses, in a time zone.
-//!
-//! This is the only module that uses chrono.
 
 mod dialect;
 #[cfg(test)]

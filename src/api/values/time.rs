@@ -14,7 +14,7 @@ pub struct Time(pub Timestamp);
 schema!(Time, {"type": "string", "format": "date-time"});
 
 impl Time {
-    /// To the millisecond. Only the shell around the controllers calls this.
+    /// To the millisecond. Decisions never call this: they are given the time.
     pub fn now() -> Self {
         let now = crate::ambient::wall_clock();
         Self(Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now))

@@ -83,17 +83,9 @@ pub fn check<T: std::fmt::Debug>(value: T, test: impl FnOnce(&T) -> bool) -> Res
 }
 
 /// `base` after a JSON merge patch.
+#[allow(clippy::needless_pass_by_value, reason = "callers pass literals")]
 pub fn merged(mut base: Value, patch: Value) -> Value {
-    let Value::Object(patch) = patch else { return patch };
-    if !base.is_object() {
-        base = json!({});
-    }
-    for (key, value) in patch {
-        let old = base.as_object_mut().unwrap().remove(&key).unwrap_or_default();
-        if !value.is_null() {
-            base[&key] = merged(old, value);
-        }
-    }
+    json_patch::merge(&mut base, &patch);
     base
 }
 
@@ -110,11 +102,6 @@ pub struct Namespace {
 impl Namespace {
     pub fn new() -> Self {
         Self::with_turn((Some(CLUSTER.read()), None))
-    }
-
-    /// The second shares the first one's turn.
-    pub fn pair() -> (Self, Self) {
-        (Self::new(), Self::with_turn((None, None)))
     }
 
     /// Another that shares this one's turn.
