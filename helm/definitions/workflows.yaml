@@ -378,6 +378,9 @@ spec:
                       description: When its fault first took effect.
                       format: date-time
                       type: string
+                    interrupted:
+                      description: It ended while a pause kept a fault out of force, so the Workflow cannot pass.
+                      type: boolean
                     matchedPackets:
                       description: A lower bound on the packets that its fault applied to.
                       format: int64
@@ -425,6 +428,11 @@ spec:
                       description: Since when it has waited for its precondition, or for cleanedUpWhen.
                       format: date-time
                       type: string
+                    warnings:
+                      description: The first few warnings of its experiment, and the targets that it missed.
+                      items:
+                        type: string
+                      type: array
                   type: object
                 type: array
               verdict:

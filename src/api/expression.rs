@@ -9,6 +9,8 @@ use regex_lite::RegexBuilder;
 use super::check::Comparison;
 
 const MAX_DEPTH: usize = 32;
+/// Compiled. The time that a match takes grows with it.
+const MAX_PATTERN_BYTES: usize = 1 << 15;
 const SYMBOLS: [&str; 15] = ["==", "!=", "<=", ">=", "&&", "||", "<", ">", "!", "(", ")", "[", "]", ",", "-"];
 const SUPPORTED: &str = "the operators are == != < <= > >= and or not in contains startsWith endsWith matches";
 
@@ -162,7 +164,7 @@ impl Parser<'_> {
             ("startsWith", Value::Text(text), Value::Text(part)) => text.starts_with(part),
             ("endsWith", Value::Text(text), Value::Text(part)) => text.ends_with(part),
             ("matches", Value::Text(text), Value::Text(pattern)) => RegexBuilder::new(pattern)
-                .size_limit(1 << 20)
+                .size_limit(MAX_PATTERN_BYTES)
                 .build()
                 .map_err(|_| format!("{pattern:?} is no regular expression, or is too large"))?
                 .is_match(text),
@@ -225,6 +227,7 @@ mod tests {
             ("exitCode + 1 == 3", Err("+ is not supported")),
             ("len(stdout) > 0", Err("len is not supported")),
             ("true || exitCode == '2'", Err("== cannot take")),
+            ("stdout matches '(a{99}){99}'", Err("\"(a{99}){99}\" is no regular expression, or is too large")),
             ("exitCode", Err("a condition must be")),
             ("stdout matches '('", Err("\"(\" is no regular")),
         ] {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use http::{HeaderName, HeaderValue, Method, uri::PathAndQuery};
+use http::{HeaderName, HeaderValue, uri::PathAndQuery};
 use k8s_openapi::ByteString;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -172,7 +172,9 @@ impl KindSpec for HttpChaos {
 
     fn validate(&self) -> Result<(), Invalid> {
         let Self { replace, patch, .. } = self;
-        ensure(replace.method.is_empty() || replace.method.parse::<Method>().is_ok(), "replace.method", METHOD_ADVICE)?;
+        for (field, method) in [("method", &self.method), ("replace.method", &replace.method)] {
+            ensure(method.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-'), field, METHOD_ADVICE)?;
+        }
         let is_path = |path: &str| {
             path.starts_with('/') && path.parse::<PathAndQuery>().is_ok_and(|parsed| parsed.path() == path)
         };

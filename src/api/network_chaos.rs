@@ -99,6 +99,10 @@ impl Device {
     pub fn name(&self) -> &str {
         self.0.split_once('@').map_or(&self.0, |(name, _)| name)
     }
+
+    fn is_valid(&self) -> bool {
+        self.0.is_empty() || ((1..=15).contains(&self.name().chars().count()) && !self.name().contains(['/', ':', ' ']))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
@@ -251,6 +255,8 @@ impl KindSpec for NetworkChaos {
             "ports",
             PORTS_ADVICE,
         )?;
+        ensure(self.device.is_valid(), "device", DEVICE_ADVICE)?;
+        ensure(self.target_device.is_valid(), "targetDevice", DEVICE_ADVICE)?;
         self.target.as_ref().map_or(Ok(()), |target| target.validate().map_err(|invalid| invalid.under("target")))
     }
 }

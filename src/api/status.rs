@@ -79,6 +79,12 @@ impl Status {
         &self.experiment.container_records
     }
 
+    /// A sentence for each target that an error has kept from ever being injected.
+    pub fn missed_targets(&self) -> impl Iterator<Item = String> {
+        let missed = self.records().iter().filter(|record| record.injected_count == 0 && !record.last_error.is_empty());
+        missed.map(|record| format!("{} was never injected: {}", record.id, record.last_error))
+    }
+
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }

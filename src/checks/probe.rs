@@ -104,12 +104,14 @@ fn judge(prometheus: &Prometheus, answer: &Value) -> Result<(), String> {
     };
     let number = |text: Option<&str>| text.and_then(|text| text.parse().ok()).unwrap_or(f64::NAN);
     let threshold = number(Some(&prometheus.threshold.0));
+    // The value is the server's to give out, so it stays out of the message.
     match samples
         .iter()
         .map(|sample| number(sample[1].as_str()))
         .find(|value| !prometheus.operator.holds(value, &threshold))
     {
-        Some(value) => Err(format!("a sample is {value}, against a threshold of {threshold}")),
+        Some(value) if value.is_nan() => Err("a sample is not a number".into()),
+        Some(_) => Err(format!("a sample does not meet the threshold of {threshold}")),
         None if samples.is_empty() => Err("the query gives no sample".into()),
         None => Ok(()),
     }
@@ -126,9 +128,9 @@ mod tests {
         let vector = |values: &[&str]| json!({"resultType": "vector", "result": values.iter().map(|value| json!({"value": [0, value]})).collect::<Vec<_>>()});
         for (operator, data, error) in [
             ("<", vector(&["0", "0.4"]), None),
-            ("<", vector(&["0", "0.5"]), Some("a sample is 0.5")),
+            ("<", vector(&["0", "0.5"]), Some("a sample does not meet the threshold of 0.5")),
             (">=", json!({"resultType": "scalar", "result": [0, "+Inf"]}), None),
-            ("!=", vector(&["NaN"]), Some("a sample is NaN")),
+            ("!=", vector(&["NaN"]), Some("a sample is not a number")),
             ("<", vector(&[]), Some("the query gives no sample")),
             ("<", json!({"resultType": "matrix", "result": []}), Some("the answer is not")),
         ] {

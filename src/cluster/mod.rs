@@ -1,5 +1,6 @@
 //! The API server's side: what the controllers read of the cluster, and how they write to it.
 
+pub mod depth;
 pub mod events;
 pub mod fetcher;
 pub mod leadership;
@@ -53,7 +54,7 @@ impl Error {
 pub async fn connect() -> anyhow::Result<kube::Client> {
     let mut config = kube::Config::infer().await.context("cannot find a cluster")?;
     config.default_retry = false;
-    Ok(config.try_into()?)
+    Ok(depth::limited(config.try_into()?))
 }
 
 /// Every request but a watch goes through this.

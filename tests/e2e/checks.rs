@@ -151,7 +151,7 @@ fn a_query_to_a_real_prometheus_aborts_an_experiment_when_it_crosses_its_thresho
     }
     assert_eq!(
         chaos.wait_for_phase("Finished")["cause"],
-        "spec.checks[0] failed during the run: a sample is 2, against a threshold of 1.5"
+        "spec.checks[0] failed during the run: a sample does not meet the threshold of 1.5"
     );
     assert_delays(&web.ping(&db.address()), 0, 0);
 }

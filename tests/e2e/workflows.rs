@@ -226,6 +226,37 @@ fn a_schedule_runs_a_workflow_that_runs_a_schedule() {
 }
 
 #[test]
+fn a_step_fails_if_someone_deletes_its_fault_and_its_warnings_outlast_it() {
+    let namespace = Namespace::new();
+    namespace.pods([("web", 1)]);
+    let silent = merged(slow("slow", 50, None), json!({"networkChaos": {"externalTargets": ["192.0.2.1"]}}));
+    let cut_short = namespace.create("Workflow", "cut-short", workflow(&json!([silent])));
+    let running = wait_for(&cut_short, "slow", "injectedAt");
+    namespace.object("NetworkChaos", running["active"][0]["name"].as_str().unwrap()).delete();
+    let status = cut_short.wait_for_phase("Finished");
+    assert_eq!(
+        (&status["cause"], &status["warnings"]),
+        (&json!("slow: its object was deleted"), &json!(["slow: no packet has matched the fault"]))
+    );
+}
+
+#[test]
+fn a_spec_nested_too_deeply_to_decode_is_refused_and_hides_no_other() {
+    let namespace = Namespace::new();
+    let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
+    let templates = json!([merged(kill("victim"), json!({"podChaos": {"zzz": deep}}))]);
+    namespace
+        .kubectl(&["create", "-oname", "-f-"], &namespace.manifest("Workflow", "deep", workflow(&templates)))
+        .unwrap();
+    eventually("the refusal", || {
+        check(namespace.faultline("status --all", "").says(0, &[]).out, |out| {
+            out.contains("podChaos.zzz: unknown field")
+        })
+    });
+    namespace.kubectl(&["delete", "workflow", "deep"], "").unwrap();
+}
+
+#[test]
 fn a_workflow_with_a_mistake_anywhere_runs_nothing() {
     let namespace = Namespace::new();
     let [victim] = namespace.pods([("victim", 1)]);

@@ -13,6 +13,8 @@ use crate::{
 };
 
 const MAX_STEPS: usize = 200;
+/// Each step has a copy of its template, so a small spec could otherwise fill the controller's memory.
+const MAX_BYTES: usize = 2 << 20;
 const MAX_WARNINGS: usize = 32;
 
 #[derive(Debug, Default)]
@@ -46,12 +48,16 @@ pub struct Step {
 pub struct Graph {
     pub steps: Vec<Step>,
     pub warnings: Vec<String>,
+    /// As JSON: each template, and all the steps so far.
+    template_bytes: Vec<usize>,
+    bytes: usize,
 }
 
 impl Graph {
     pub fn parse(spec: &Value) -> Result<Self, Invalid> {
+        let template_bytes = spec["templates"].as_array().into_iter().flatten().map(|each| each.to_string().len());
+        let mut graph = Self { template_bytes: template_bytes.collect(), ..Self::default() };
         let spec: WorkflowSpec = api::parse(&validation::without_nulls(spec))?;
-        let mut graph = Self::default();
         for (index, template) in spec.templates.iter().enumerate() {
             let under = |invalid: Invalid| invalid.under(&format!("templates[{index}]"));
             ensure(
@@ -123,6 +129,8 @@ impl Graph {
             ));
         }
         ensure(self.steps.len() < MAX_STEPS, field, &format!("a run may have at most {MAX_STEPS} steps"))?;
+        self.bytes += self.template_bytes.get(place).unwrap_or(&0);
+        ensure(self.bytes <= MAX_BYTES, field, "the steps' templates come to over 2 MiB: use a large one less often")?;
 
         let index = self.steps.len();
         self.steps.push(Step {
@@ -262,6 +270,7 @@ mod tests {
             (serial(&["wait", "loop"]), "templates[2].children[0]: templates form a cycle: main -> loop -> main"),
             (serial(&["nothing"]), "templates[0].children[0]: there is no template named nothing"),
             (serial(&["wait"; 200]), "templates[0].children[199]: a run may have at most 200 steps"),
+            (serial(&["large"; 3]), "templates[0].children[2]: the steps' templates come to over 2 MiB"),
             (json!({"name": "main", "templateType": "IOChaos"}), "templates[0].templateType: Faultline has no IOChaos"),
             (
                 json!({"name": "main", "templateType": "Suspend", "children": ["wait"]}),
@@ -279,8 +288,9 @@ mod tests {
             let others = [
                 json!({"name": "wait", "templateType": "Suspend", "deadline": "1s"}),
                 json!({"name": "loop", "templateType": "Parallel", "children": ["main"]}),
+                json!({"name": "large", "templateType": "Task", "task": {"container": {"image": "x".repeat(800_000)}}}),
             ];
-            let found = Graph::parse(&json!({"entry": "main", "templates": [main, others[0], others[1]]}))
+            let found = Graph::parse(&json!({"entry": "main", "templates": [main, others[0], others[1], others[2]]}))
                 .unwrap_err()
                 .to_string();
             assert!(found.starts_with(&format!("spec.{error}")), "{found}");

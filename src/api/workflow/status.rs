@@ -101,6 +101,9 @@ pub struct StepStatus {
     /// Its precondition has failed since it started, so it and its dependents are torn down.
     #[serde(skip_serializing_if = "is_default")]
     pub revoked: bool,
+    /// It ended while a pause kept a fault out of force, so the Workflow cannot pass.
+    #[serde(skip_serializing_if = "is_default")]
+    pub interrupted: bool,
     /// The UID of its experiment, Schedule, StatusCheck or pod.
     #[serde(rename = "childUID", skip_serializing_if = "is_default")]
     pub child_uid: String,
@@ -113,6 +116,9 @@ pub struct StepStatus {
     /// A lower bound on the packets that its fault applied to.
     #[serde(skip_serializing_if = "is_default")]
     pub matched_packets: Option<u64>,
+    /// The first few warnings of its experiment, and the targets that it missed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
     /// The last changes in the results of each of its checks.
     #[serde(skip_serializing_if = "is_default")]
     pub check_results: Vec<CheckResult>,

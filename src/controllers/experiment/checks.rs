@@ -53,6 +53,9 @@ pub fn conclude(subject: &Subject, stop: Option<Stop>, status: &mut Status) {
         Some(Stop::Deleted) => (Verdict::Aborted, "it was deleted".into()),
         Some(Stop::Invalid) => (Verdict::Failed, status.message.clone()),
         _ if status.injected_at.is_none() => (Verdict::Failed, status.message.clone()),
+        Some(Stop::Expired) if !subject.is_one_shot() && (subject.paused || subject.halt.is_some()) => {
+            (Verdict::Aborted, "its time ran out during a pause, with the fault out of force".into())
+        }
         _ => (Verdict::Passed, String::new()),
     };
     (status.verdict, status.cause) = (Some(verdict), cause);
@@ -99,5 +102,15 @@ mod tests {
                 "{action} {story:?}"
             );
         }
+    }
+
+    #[test]
+    fn one_whose_time_runs_out_during_a_pause_has_not_passed() {
+        let checks = json!([{"type": "Kubernetes", "kubernetes": {"labelSelectors": {}, "minReady": 1}}]);
+        let mut rig = Rig::new(&json!({"action": "partition", "duration": "1m", "checks": checks})).with_pods(1);
+        rig.health = vec![Health::Passing];
+        assert_eq!(rig.settle(), Phase::Running);
+        (rig.paused, rig.now) = (true, 60);
+        assert_eq!((rig.settle(), rig.status.verdict), (Phase::Finished, Some(Verdict::Aborted)));
     }
 }

@@ -19,7 +19,7 @@ pub struct Rig {
     safety: Safety,
     pub now: i64,
     pub health: Vec<Health>,
-    paused: bool,
+    pub paused: bool,
     pub finalizer: bool,
     /// The targets that were last ordered, and those that the nodes have since put in force.
     pub ordered: BTreeSet<String>,
@@ -113,8 +113,10 @@ impl Rig {
         let is_alive = |target: &&String| self.view.pods.all().any(|pod| target.starts_with(&*pod.uid));
         for target in self.ordered.union(&self.in_force).filter(is_alive) {
             let record = self.status.records().iter().find(|record| record.target() == *target);
+            // A strike that is on record leaves nothing to recover.
+            let is_spent = record.is_some_and(|record| record.has_struck(self.subject().is_one_shot()));
             assert!(
-                self.finalizer && record.is_some_and(|record| record.may_be_in_force(false)),
+                is_spent || (self.finalizer && record.is_some_and(|record| record.may_be_in_force(false))),
                 "{target} in {:#?}",
                 self.status
             );

@@ -1,18 +1,20 @@
 //! Makes each step's object match the step as it is stored, and says what it is doing.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
+use futures::AsyncReadExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, LogParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
 
 use super::{Seen, Subject, progress};
 use crate::{
     api::{
-        self, GROUP, PAUSED_BY_SCHEDULE, VERSION, schedule, status_check,
+        self, GROUP, PAUSED_BY_SCHEDULE, VERSION, expression, schedule, status_check,
         workflow::{self, PARENT_LABEL, StepPhase, StepStatus, TEARDOWN_TIME, WORKFLOW_LABEL, Work},
     },
     cluster::{Error, object::is_annotated, request},
@@ -21,6 +23,8 @@ use crate::{
 };
 
 const MAX_OUTPUT_BYTES: i64 = 1 << 20;
+/// The exit code of a Task that was evicted, or never started.
+const NO_CODE: i32 = -1;
 
 /// Of a step's object or WorkflowNode.
 pub fn metadata(subject: &Subject, index: usize, parent: &str) -> Value {
@@ -87,7 +91,11 @@ impl<'a> Child<'a> {
         if self.resource.kind == "Pod" {
             return self.tend_task(&object, is_wanted).await;
         }
-        if !is_wanted && object.metadata.deletion_timestamp.is_none() {
+        let is_going = object.metadata.deletion_timestamp.is_some();
+        if is_wanted && is_going {
+            return Ok(Seen::Done { uid, error: Some("its object was deleted".into()) });
+        }
+        if !is_wanted && !is_going {
             // A Schedule must stay until its runs have recovered.
             let options =
                 if self.resource.kind == schedule::KIND { DeleteParams::foreground() } else { DeleteParams::default() };
@@ -109,16 +117,11 @@ impl<'a> Child<'a> {
     fn seen(&self, object: &DynamicObject) -> Seen {
         let (uid, status) = (object.uid().unwrap_or_default(), &object.data["status"]);
         match &*self.resource.kind {
-            status_check::KIND => progress::of_check(uid, status),
+            status_check::KIND => progress::of_check(uid, &object.data["spec"], status),
             schedule::KIND => {
-                let has_injected = |(_, run): (_, &DynamicObject)| !run.data["status"]["injectedAt"].is_null();
-                let is_injected = self.steps[self.index].injected_at.is_some()
-                    || family::children(object, &self.context.view.read()).any(has_injected);
-                Seen::Working {
-                    uid,
-                    is_injected,
-                    lacks: (!is_injected).then(|| "no run of its Schedule injected anything".into()),
-                }
+                let view = self.context.view.read();
+                let runs: Vec<&Value> = family::children(object, &view).map(|(_, run)| &run.data["status"]).collect();
+                progress::of_schedule(uid, &runs, self.steps[self.index].injected_at.is_some())
             }
             _ => progress::of_experiment(uid, status),
         }
@@ -183,25 +186,32 @@ impl<'a> Child<'a> {
         let code = status["containerStatuses"][0]["state"]["terminated"]["exitCode"]
             .as_i64()
             .and_then(|code| code.try_into().ok());
-        let branches = self.subject.graph.steps[self.index]
-            .children
-            .iter()
-            .filter_map(|branch| self.subject.graph.steps[*branch].expression.as_ref());
-        let mut output = String::new();
-        if is_wanted && code.is_some() && branches.into_iter().any(|expression| expression.contains("stdout")) {
-            let options = LogParams { limit_bytes: Some(MAX_OUTPUT_BYTES), ..LogParams::default() };
-            let read = async {
-                let mut bytes = Vec::new();
-                let pods = Api::<Pod>::namespaced(self.context.client.clone(), self.subject.namespace);
-                let mut log = std::pin::pin!(pods.log_stream(&self.name, &options).await?);
-                futures::AsyncReadExt::read_to_end(&mut log, &mut bytes)
-                    .await
-                    .map(|_| bytes)
-                    .map_err(kube::Error::ReadEvents)
-            };
-            output = String::from_utf8_lossy(&request(read).await?).trim().into();
+        let chosen = if is_wanted { self.choose_branches(code).await? } else { Vec::new() };
+        Ok(Seen::Exited { uid, code: code.unwrap_or(NO_CODE), chosen })
+    }
+
+    async fn choose_branches(&self, code: Option<i32>) -> Result<Vec<usize>, Error> {
+        let steps = &self.subject.graph.steps;
+        let with_expression = |branch: &usize| Some((*branch, steps[*branch].expression.clone()?));
+        let branches: Vec<(usize, String)> = steps[self.index].children.iter().filter_map(with_expression).collect();
+        let reads_output = code.is_some() && branches.iter().any(|(_, expression)| expression.contains("stdout"));
+        let choose = move |output: &str| {
+            let holds = |text| expression::evaluate(text, code.unwrap_or(NO_CODE), output) == Ok(true);
+            branches.iter().filter(|(_, text)| holds(text)).map(|(branch, _)| *branch).collect()
+        };
+        if !reads_output {
+            return Ok(choose(""));
         }
-        // One that was evicted, or never started, has no code.
-        Ok(Seen::Exited { uid, code: code.unwrap_or(-1), output })
+        let output = request(self.read_log()).await?;
+        // A pattern can take seconds over a long log, and must hold up no other object.
+        let choosing = spawn_blocking(move || choose(String::from_utf8_lossy(&output).trim()));
+        choosing.await.map_err(|error| Error::Transport(kube::Error::Service(error.into()).into()))
+    }
+
+    async fn read_log(&self) -> kube::Result<Vec<u8>> {
+        let options = LogParams { limit_bytes: Some(MAX_OUTPUT_BYTES), ..LogParams::default() };
+        let pods = Api::<Pod>::namespaced(self.context.client.clone(), self.subject.namespace);
+        let (mut log, mut bytes) = (pin!(pods.log_stream(&self.name, &options).await?), Vec::new());
+        log.read_to_end(&mut bytes).await.map(|_| bytes).map_err(kube::Error::ReadEvents)
     }
 }

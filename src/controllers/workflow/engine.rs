@@ -14,8 +14,8 @@ use super::{Role, Seen, Subject, World};
 use crate::{
     api::{
         check::Check,
-        expression,
         status::Verdict,
+        status_check,
         values::Time,
         workflow::{Readiness, Step, StepPhase, StepStatus, Work},
     },
@@ -85,15 +85,30 @@ impl<'a> Engine<'_, 'a> {
     /// Whether its dependents may start.
     fn is_ready(&self, index: usize) -> bool {
         let status = self.status(index);
-        // After a pause, a held fault must first be back in force.
-        let has_lapsed = matches!(
-            (&self.plan(index).work, &self.world.seen[index]),
-            (Work::Object(..), Seen::Working { is_injected: false, .. })
-        );
         match status.verdict {
-            None => status.ready_time.is_some() && !has_lapsed,
+            None => status.ready_time.is_some(),
             Some(verdict) => verdict == Verdict::Passed && (status.is_over() || status.ready_time.is_some()),
         }
+    }
+
+    /// Whether it counts on a held fault that is out of force, as one is just after a pause.
+    fn awaits_fault(&self, index: usize) -> bool {
+        let graph = self.subject.graph;
+        let is_counted_on = |held: usize| {
+            self.status(held).ready_time.is_some()
+                && graph.lineage(index).any(|inner| self.dependents[held].contains(&inner))
+        };
+        (0..graph.steps.len()).any(|other| {
+            self.is_running_fault(other)
+                && self.status(other).injected_at.is_some()
+                && matches!(self.world.seen[other], Seen::Working { is_injected: false, .. })
+                && graph.lineage(other).any(is_counted_on)
+        })
+    }
+
+    fn is_running_fault(&self, index: usize) -> bool {
+        self.status(index).phase == StepPhase::Running
+            && matches!(self.plan(index).work, Work::Object(kind, _) if kind != status_check::KIND)
     }
 
     /// Also asks to be woken at that time.
@@ -134,16 +149,21 @@ impl<'a> Engine<'_, 'a> {
         let has_turn = self.are_over(&self.dependents[parent]) || self.status(index).phase == StepPhase::Pending;
         match self.stop(parent) {
             Some(stop) if has_turn => Some(stop),
-            _ => (self.is_past_deadline(parent) || self.is_released(parent) || self.status(parent).verdict.is_some())
-                .then_some(Stop::Deadline),
+            _ => (self.is_past_deadline(parent) || self.status(parent).verdict.is_some()).then_some(Stop::Deadline),
         }
     }
 
-    /// Whether it was being held for its dependents, and they are over.
+    /// Whether it would never end, and those that it was held for are over: its own dependents, or its group's.
     fn is_released(&self, index: usize) -> bool {
-        let lasts =
-            matches!(self.plan(index).work, Work::Object(..) | Work::Group) && self.plan(index).deadline.is_none();
-        lasts && self.status(index).ready_time.is_some() && self.are_over(&self.dependents[index])
+        let is_spent = |held: usize| self.status(held).ready_time.is_some() && self.are_over(&self.dependents[held]);
+        match (&self.plan(index).work, self.plan(index).deadline) {
+            (Work::Object(..), None) if self.status(index).ready_time.is_some() => is_spent(index),
+            (Work::Object(..), None) => {
+                matches!(self.world.seen[index], Seen::Working { is_injected: true, .. })
+                    && self.subject.graph.lineage(index).any(is_spent)
+            }
+            _ => false,
+        }
     }
 
     /// It counts for as long as the step or one of its dependents is in progress.
@@ -199,7 +219,11 @@ impl<'a> Engine<'_, 'a> {
         }
         let is_due =
             parent != Some(StepPhase::Pending) && (step.expression.is_none() || self.status(index).chosen.is_some());
-        if self.subject.paused || !is_due || !step.depends_on.iter().all(|other| self.is_ready(*other)) {
+        // It is skipped once the steps around it have their turn to be torn down.
+        let is_doomed = self.subject.abort.is_some()
+            || self.subject.graph.lineage(index).any(|outer| self.revoker(outer).is_some());
+        let is_ready = is_due && step.depends_on.iter().all(|other| self.is_ready(*other));
+        if self.subject.paused || is_doomed || !is_ready || self.awaits_fault(index) {
             return;
         }
         if let Some(check) = &step.precondition {
@@ -251,8 +275,11 @@ impl<'a> Engine<'_, 'a> {
             (Some(Ok(())), None, _) => (Verdict::Passed, String::new()),
             (None, ..) => return,
         };
+        let is_hollow = self.subject.paused
+            && verdict == Verdict::Passed
+            && (0..self.dependents.len()).any(|other| self.is_running_fault(other));
         let status = &mut self.outcome.steps[index];
-        (status.phase, status.verdict) = (StepPhase::CleaningUp, Some(verdict));
+        (status.phase, status.verdict, status.interrupted) = (StepPhase::CleaningUp, Some(verdict), is_hollow);
         if !status.revoked {
             status.message = message;
         }
@@ -264,12 +291,10 @@ impl<'a> Engine<'_, 'a> {
         if let Seen::Working { uid, .. } | Seen::Done { uid, .. } | Seen::Exited { uid, .. } = &seen {
             self.outcome.steps[index].child_uid.clone_from(uid);
         }
-        if let (Seen::Exited { code, output, .. }, None) = (&seen, self.status(index).exit_code) {
+        if let (Seen::Exited { code, chosen, .. }, None) = (&seen, self.status(index).exit_code) {
             self.outcome.steps[index].exit_code = Some(*code);
             for branch in &self.plan(index).children {
-                let expression = self.plan(*branch).expression.as_deref().unwrap_or_default();
-                self.outcome.steps[*branch].chosen =
-                    Some(expression::evaluate(expression, *code, output).unwrap_or(false));
+                self.outcome.steps[*branch].chosen = Some(chosen.contains(branch));
             }
         }
         seen

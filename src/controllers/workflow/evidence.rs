@@ -12,6 +12,9 @@ use crate::{
     cluster::object,
 };
 
+const MAX_WARNINGS: usize = 3;
+const MAX_WARNING_CHARS: usize = 300;
+
 /// How many targets, and results of each check, one step may keep.
 pub fn allowance(steps: usize) -> usize {
     (800 / steps.max(1)).min(history::MOST_RESULTS)
@@ -31,6 +34,11 @@ pub fn keep(step: &mut StepStatus, kind: &str, object: &DynamicObject, most: usi
             if step.targets.len() < most && !step.targets.contains(&record.id) {
                 step.targets.push(record.id.clone());
             }
+        }
+        // A Schedule's own status has no records, and must not blank what its runs said.
+        if !status.records().is_empty() {
+            let warnings = status.missed_targets().chain(status.warnings.iter().cloned()).take(MAX_WARNINGS);
+            step.warnings = warnings.map(|warning| warning.chars().take(MAX_WARNING_CHARS).collect()).collect();
         }
         (step.injected_at, step.matched_packets) =
             (step.injected_at.or(status.injected_at), step.matched_packets.max(status.matched_packets));

@@ -57,21 +57,11 @@ enum Seen {
     /// The API server will never take it.
     Refused(String),
     /// `lacks` is why the step would fail if it ended now.
-    Working {
-        uid: String,
-        is_injected: bool,
-        lacks: Option<String>,
-    },
+    Working { uid: String, is_injected: bool, lacks: Option<String> },
     /// It has done its work, well or with this error.
-    Done {
-        uid: String,
-        error: Option<String>,
-    },
-    Exited {
-        uid: String,
-        code: i32,
-        output: String,
-    },
+    Done { uid: String, error: Option<String> },
+    /// `chosen` are the branches whose expressions are true.
+    Exited { uid: String, code: i32, chosen: Vec<usize> },
 }
 
 /// Which of a step's checks.

@@ -39,7 +39,7 @@ pub fn of(subject: &Subject, stored: &WorkflowStatus, steps: Vec<StepStatus>) ->
         progress: format!("{}/{}", steps.iter().filter(|step| step.is_over()).count(), steps.len()),
         entry_node: subject.name_of(0),
         start_time: stored.start_time.or(Some(subject.now)),
-        warnings: subject.graph.warnings.clone(),
+        warnings: warnings(subject.graph, &steps),
         active: steps.iter().enumerate().filter_map(reference).collect(),
         conditions: conditions(false),
         steps,
@@ -47,11 +47,13 @@ pub fn of(subject: &Subject, stored: &WorkflowStatus, steps: Vec<StepStatus>) ->
     };
     // It may have been due to a check that has only just failed.
     let abort = subject.abort.map(str::to_owned).or_else(|| abort(subject.graph, &status));
-    (status.verdict, status.cause) = match &abort {
-        Some(why) => (Some(Verdict::Aborted), why.clone()),
-        None => {
-            (is_over.then_some(if errors.is_empty() { Verdict::Passed } else { Verdict::Failed }), errors.join("; "))
+    let interrupted = status.steps.iter().find(|step| step.interrupted).filter(|_| is_over && errors.is_empty());
+    (status.verdict, status.cause) = match (&abort, interrupted) {
+        (Some(why), _) => (Some(Verdict::Aborted), why.clone()),
+        (_, Some(step)) => {
+            (Some(Verdict::Aborted), format!("{} ended during a pause, with a fault out of force", step.path))
         }
+        _ => (is_over.then_some(if errors.is_empty() { Verdict::Passed } else { Verdict::Failed }), errors.join("; ")),
     };
     status.phase = Some(match (abort, subject.paused) {
         (Some(_), _) => WorkflowPhase::CleaningUp,
@@ -59,6 +61,14 @@ pub fn of(subject: &Subject, stored: &WorkflowStatus, steps: Vec<StepStatus>) ->
         (None, false) => WorkflowPhase::Running,
     });
     if is_over { finished(status, WorkflowPhase::Finished, subject.now) } else { status }
+}
+
+fn warnings(graph: &Graph, steps: &[StepStatus]) -> Vec<String> {
+    let is_new = |warning: &&String| !graph.warnings.iter().any(|known| known.ends_with(*warning));
+    let of_steps = steps
+        .iter()
+        .flat_map(|step| step.warnings.iter().filter(is_new).map(|warning| format!("{}: {warning}", step.path)));
+    graph.warnings.iter().cloned().chain(of_steps.take(MAX_ERRORS)).collect()
 }
 
 /// For one that will never run.

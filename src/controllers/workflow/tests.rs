@@ -18,11 +18,12 @@ struct Rig {
     seen: Vec<Seen>,
     now: i64,
     aborted: bool,
+    paused: bool,
     failing: bool,
 }
 
 impl Rig {
-    /// Steps may use the templates held, brief (2 s), broken and wait (3 s).
+    /// Steps may use the templates held, brief (2 s), broken and wait (3 s), and the groups both, deep and holder.
     fn new(steps: &Value) -> Self {
         let fault = |name, deadline: Option<&str>| json!({"name": name, "templateType": "NetworkChaos", "deadline": deadline, "networkChaos": {"action": "partition", "mode": "all", "selector": {}}});
         let templates = json!([
@@ -30,6 +31,8 @@ impl Rig {
             fault("held", None), fault("brief", Some("2s")), fault("broken", Some("2s")),
             {"name": "wait", "templateType": "Suspend", "deadline": "3s"},
             {"name": "both", "templateType": "Serial", "children": ["brief", "wait"]},
+            {"name": "deep", "templateType": "Parallel", "children": ["both"]},
+            {"name": "holder", "templateType": "Serial", "children": ["wait", "held"]},
         ]);
         let graph = Graph::parse(&json!({"entry": "main", "templates": templates})).unwrap();
         Self {
@@ -38,6 +41,7 @@ impl Rig {
             status: WorkflowStatus::default(),
             now: 0,
             aborted: false,
+            paused: false,
             failing: false,
         }
     }
@@ -50,7 +54,7 @@ impl Rig {
                 self.seen[index] = match status.phase {
                     StepPhase::Running => Seen::Working {
                         uid: "uid".into(),
-                        is_injected: !is_broken,
+                        is_injected: !is_broken && !self.paused,
                         lacks: is_broken.then(|| "no pod".into()),
                     },
                     _ => Seen::Absent,
@@ -63,12 +67,17 @@ impl Rig {
             namespace: "shop",
             uid: "uid",
             graph: &self.graph,
-            paused: false,
+            paused: self.paused,
             abort,
             now: at(self.now),
         };
         let health = |_, _| if self.failing { Health::Failing("no".into()) } else { Health::Passing };
-        let outcome = engine::advance(&subject, &self.status.steps, &World { seen: &self.seen, health: &health });
+        let mut outcome = engine::advance(&subject, &self.status.steps, &World { seen: &self.seen, health: &health });
+        for (step, seen) in outcome.steps.iter_mut().zip(&self.seen) {
+            if matches!(seen, Seen::Working { is_injected: true, .. }) {
+                step.injected_at.get_or_insert(subject.now);
+            }
+        }
         if self.status.finished_at.is_none() {
             self.status = summary::of(&subject, &self.status, outcome.steps);
         }
@@ -132,6 +141,45 @@ fn a_precondition_holds_a_step_back_and_later_tears_it_down_after_its_dependents
 
     let mut rig = Rig { failing: true, ..Rig::new(&steps) };
     assert_eq!((rig.after(22), rig.status.verdict), ("Skipped Skipped".into(), Some(Verdict::Failed)));
+}
+
+#[test]
+fn a_group_that_is_ready_early_runs_all_its_steps_and_then_lets_its_fault_go() {
+    let mut rig = Rig::new(&json!([
+        {"name": "group", "template": "holder", "readyWhen": check()},
+        {"name": "after", "template": "brief", "dependsOn": ["group"]},
+    ]));
+    assert_eq!((rig.after(9), rig.status.verdict), ("Passed Passed Passed Passed".into(), Some(Verdict::Passed)));
+}
+
+#[test]
+fn a_pause_spoils_the_verdict_only_if_a_step_ends_in_it() {
+    for (seconds, verdict) in [(1, Verdict::Passed), (5, Verdict::Aborted)] {
+        let mut rig = Rig::new(&json!([
+            {"name": "slow", "template": "held", "readyWhen": "Injected"},
+            {"name": "watch", "template": "wait", "dependsOn": ["slow"]},
+            {"name": "last", "template": "wait", "dependsOn": ["watch"]},
+        ]));
+        assert_eq!(rig.after(2), "Running Running Pending");
+        rig.paused = true;
+        rig.after(seconds);
+        rig.paused = false;
+        rig.tick(|| false);
+        assert_eq!(rig.status.steps[3].phase, StepPhase::Pending, "the held fault is not yet back");
+        assert_eq!((rig.after(9), rig.status.verdict), ("Passed Passed Passed".into(), Some(verdict)));
+    }
+}
+
+#[test]
+fn nothing_starts_in_a_group_that_waits_to_be_torn_down() {
+    let mut rig = Rig::new(&json!([
+        {"name": "group", "template": "deep", "readyWhen": check()},
+        {"name": "after", "template": "held", "dependsOn": ["group"], "cleanedUpWhen": check()},
+    ]));
+    assert_eq!(rig.after(2), "Running Running Running Pending Running");
+    (rig.aborted, rig.failing) = (true, true);
+    assert_eq!(rig.after(10), "Running Running Passed Pending CleaningUp");
+    assert_eq!(rig.after(20), "Aborted Aborted Passed Skipped Aborted");
 }
 
 #[test]
