@@ -16,8 +16,8 @@ use tokio::time::{Instant, sleep};
 
 use super::shared::{
     self, POLL,
-    cluster::{Cluster, Flags, call, explain, list_map},
-    installation::Installation,
+    cluster::{Cluster, Flags, NotInstalled, call, explain, list_map},
+    installation::{Installation, Settings},
     objects::{self, Object},
     output::{self, Output, Page, span},
 };
@@ -28,7 +28,7 @@ use crate::{
         values::Time,
     },
     cluster::{
-        leadership,
+        Error, leadership,
         pod_actions::{self, Outcome, PodOrder},
         pod_failure::Undo,
         request,
@@ -74,8 +74,14 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         flags.namespace.is_none(),
         "the emergency stop covers the whole cluster: leave out --namespace, or use faultline pause"
     );
-    let cluster = flags.connect().await?;
-    let installation = Installation::find(&cluster).await?;
+    let found = async {
+        let cluster = flags.connect().await?;
+        anyhow::Ok((Installation::find(&cluster).await?, cluster))
+    };
+    let (installation, cluster) = match found.await {
+        Err(absent) if absent.is::<NotInstalled>() && !options.lift => return sweep_up(options, flags, absent).await,
+        found => found?,
+    };
     let stops = installation.api::<ConfigMap>();
     if options.lift {
         let was_on = call(stops.delete_opt(HALT, &DeleteParams::default())).await?.is_some();
@@ -107,6 +113,32 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     Ok(shared::exit_code(account.is_complete()))
 }
 
+/// A removal that skipped the chart's hooks leaves failed pods, and nothing to restore them.
+async fn sweep_up(options: &Options, flags: &Flags, absent: anyhow::Error) -> anyhow::Result<ExitCode> {
+    // Naming the wrong namespace must not pass for a stop.
+    let restored = match absent.downcast_ref() {
+        Some(NotInstalled::InCluster) => restore_pods(&flags.connect_to_any().await?, None).await.unwrap_or_default(),
+        _ => Vec::new(),
+    };
+    if restored.is_empty() {
+        return Err(absent);
+    }
+    let account = Account { halted: false, recovery: restored.into_iter().collect() };
+    options.output.show(&account, Account::text)?;
+    Ok(shared::exit_code(account.is_complete()))
+}
+
+struct Vigil<'a> {
+    cluster: &'a Cluster,
+    installation: &'a Installation,
+    settings: Settings,
+    /// When this command turned the stop on, by the cluster's clock.
+    began: Option<Time>,
+    last_led: Instant,
+    last_sweep: Option<Instant>,
+    account: Account,
+}
+
 async fn await_recovery(
     cluster: &Cluster,
     installation: &Installation,
@@ -114,39 +146,49 @@ async fn await_recovery(
     timeout: Duration,
 ) -> anyhow::Result<Account> {
     let (settings, start) = (installation.settings().await?, Instant::now());
-    let only = settings.safety.target_namespace.as_deref();
-    let (mut account, mut last_led, mut next_sweep) =
-        (Account { halted: true, ..Account::default() }, start, start + HEAD_START);
+    let account = Account { halted: true, ..Account::default() };
+    let mut vigil = Vigil { cluster, installation, settings, began, last_led: start, last_sweep: None, account };
     loop {
-        let has_leader = installation.leader().await?.is_some();
-        if has_leader {
-            last_led = Instant::now();
+        let is_late = start.elapsed() >= timeout;
+        match vigil.look(start).await {
+            // A fault may be what keeps the API server from answering.
+            Err(error) if error.is::<Error>() && !is_late => output::transient(&error.to_string()),
+            Err(error) => return Err(error),
+            Ok(()) if vigil.account.is_complete() || is_late => {
+                output::transient("");
+                return Ok(vigil.account);
+            }
+            Ok(()) => output::transient(&format!("{} left to recover", vigil.account.left())),
         }
-        if Instant::now() >= next_sweep || (!has_leader && next_sweep == start + HEAD_START) {
-            account.recovery.extend(restore_pods(cluster, only).await?);
-            next_sweep = Instant::now() + 3 * HEAD_START;
+        sleep(POLL).await;
+    }
+}
+
+impl Vigil<'_> {
+    async fn look(&mut self, start: Instant) -> anyhow::Result<()> {
+        let only = self.settings.safety.target_namespace.as_deref();
+        let has_leader = self.installation.leader().await?.is_some();
+        if has_leader {
+            self.last_led = Instant::now();
+        }
+        let is_sweep_due = self
+            .last_sweep
+            .map_or(!has_leader || start.elapsed() >= HEAD_START, |last| last.elapsed() >= 3 * HEAD_START);
+        if is_sweep_due {
+            self.account.update(true, restore_pods(self.cluster, only).await?);
+            self.last_sweep = Some(Instant::now());
         }
         let lease_left =
-            (last_led + leadership::RENEW_WITHIN + settings.lease).saturating_duration_since(Instant::now());
-        let experiments = objects::list_all(cluster, KINDS.iter().map(|kind| kind.name), only).await?;
-        // One that has gone was recovered first.
-        for (_, recovery) in account.recovery.iter_mut().filter(|(name, _)| !name.starts_with("pod ")) {
-            *recovery = Recovery { recovered: true, detail: String::new() };
-        }
-        for experiment in experiments {
-            let name = format!("{} in {}", experiment.label(), experiment.namespace());
-            let state = if has_leader { as_led(&experiment, began) } else { as_unled(&experiment, lease_left) };
-            account.recovery.extend(state.map(|state| (name, state)));
-        }
-        if account.is_complete() || start.elapsed() >= timeout {
-            output::transient("");
-            return Ok(account);
-        }
-        output::transient(&format!(
-            "{} left to recover",
-            account.recovery.values().filter(|state| !state.recovered).count()
-        ));
-        sleep(POLL).await;
+            (self.last_led + leadership::RENEW_WITHIN + self.settings.lease).saturating_duration_since(Instant::now());
+        let experiments = objects::list_all(self.cluster, KINDS.iter().map(|kind| kind.name), only).await?;
+        let stands = experiments.iter().filter_map(|experiment| {
+            let state = if has_leader { as_led(experiment, self.began) } else { as_unled(experiment, lease_left) };
+            Some((format!("{} in {}", experiment.label(), experiment.namespace()), state?))
+        });
+        // An experiment that lost its finalizer may have gone and left its fault.
+        let nodes = (!has_leader).then(|| ("every node".into(), by_lease(lease_left)));
+        self.account.update(false, stands.chain(nodes).collect());
+        Ok(())
     }
 }
 
@@ -168,12 +210,18 @@ fn as_led(experiment: &Object, began: Option<Time>) -> Option<Recovery> {
 /// With no controller, its status is out of date.
 fn as_unled(experiment: &Object, lease_left: Duration) -> Option<Recovery> {
     experiment.stored.finalizers().iter().find(|finalizer| *finalizer == FINALIZER)?;
-    let (recovered, detail) = match experiment.action() {
-        "pod-failure" => (true, "no controller is at work, so its pods were restored from here".into()),
-        _ if lease_left.is_zero() => (true, "no controller is at work, and its lease has run out".into()),
-        _ => (false, format!("no controller is at work; it ends with its lease, within {}", span(lease_left))),
+    let restored =
+        || Recovery { recovered: true, detail: "no controller is at work, so its pods were restored from here".into() };
+    Some(if experiment.action() == "pod-failure" { restored() } else { by_lease(lease_left) })
+}
+
+fn by_lease(left: Duration) -> Recovery {
+    let detail = if left.is_zero() {
+        "no controller is at work, and its lease has run out".into()
+    } else {
+        format!("no controller is at work; it ends with its lease, within {}", span(left))
     };
-    Some(Recovery { recovered, detail })
+    Recovery { recovered: left.is_zero(), detail }
 }
 
 /// Goes by the pods' own annotations, so it also finds those whose experiment has gone.
@@ -202,8 +250,22 @@ async fn restore_pods(cluster: &Cluster, only: Option<&str>) -> anyhow::Result<V
 }
 
 impl Account {
+    /// Replaces what is known of pods, or of all else. What is no longer listed was recovered first.
+    fn update(&mut self, of_pods: bool, latest: Vec<(String, Recovery)>) {
+        for (name, recovery) in &mut self.recovery {
+            if name.starts_with("pod ") == of_pods && !recovery.recovered {
+                *recovery = Recovery { recovered: true, detail: String::new() };
+            }
+        }
+        self.recovery.extend(latest);
+    }
+
+    fn left(&self) -> usize {
+        self.recovery.values().filter(|state| !state.recovered).count()
+    }
+
     fn is_complete(&self) -> bool {
-        self.recovery.values().all(|state| state.recovered)
+        self.left() == 0
     }
 
     fn text(&self) -> String {
@@ -211,10 +273,10 @@ impl Account {
         for (name, Recovery { recovered, detail }) in &self.recovery {
             page.row(&[if *recovered { "Recovered" } else { "Recovering" }, name, detail]);
         }
-        page.line(if self.is_complete() {
-            "Nothing is in force. faultline halt --lift lifts the stop."
-        } else {
-            "Some faults may still be in force. Run this again to keep waiting."
+        page.line(match (self.is_complete(), self.halted) {
+            (true, true) => "Nothing is in force. faultline halt --lift lifts the stop.",
+            (true, false) => "Faultline is not installed. The pods that it left failed are restored.",
+            (false, _) => "Some faults may still be in force. Run this again to keep waiting.",
         });
         page.finish()
     }

@@ -56,6 +56,8 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
             }
         }
     }
+    let count = findings.valid.len() + findings.problems.len() + findings.skipped;
+    anyhow::ensure!(count > 0, "the input is empty: see that whatever wrote it worked");
     options.output.show(&findings, Findings::text)?;
     Ok(exit_code(findings.problems.is_empty()))
 }
@@ -139,7 +141,13 @@ metadata: {name: weekdays}
 spec:
   schedule: CRON_TZ=Europe/Paris 0 9 * * 1-5
   type: PodChaos
-  podChaos: {action: pod-kill, mode: one, selector: {}}
+  podChaos: {action: pod-kill, mode: one, selector: {labelSelectors: {app: null}}}
+---
+apiVersion: v1alpha1
+kind: Workflow
+metadata: {name: a, namespace: a.b, labels: {team: two words}}
+---
+- kind: PodChaos
 ";
         let mut findings = Findings::default();
         parse("x.yaml", text.as_bytes())
@@ -147,14 +155,20 @@ spec:
             .iter()
             .for_each(|manifest| findings.add(manifest, time("2027-01-01T00:00:00Z")));
         let expected = [
-            "Valid  Schedule weekdays, in x.yaml",
+            "Valid    Schedule weekdays, in x.yaml",
+            "spec.podChaos.selector.labelSelectors.app has no value and is dropped",
             "next runs: 2027-01-01T08:00:00Z, 2027-01-04T08:00:00Z, 2027-01-05T08:00:00Z",
             "x.yaml:5: kind: Faultline has no IOChaos; it has PodChaos,",
             "x.yaml:9: apiVersion: must be one of chaos-mesh.org/v1alpha1",
             "x.yaml:12: metadata.name: must be up to 253 lower-case",
             "x.yaml:13: metadata.annotations.experiment.chaos-mesh.org/pause: must be text: put it in quotes",
             "x.yaml:14: spec.mode: is required: add it",
-            "Valid: 1. Problems: 5. Skipped, as not Faultline's: 1.",
+            "x.yaml:26: apiVersion: must be one of",
+            "x.yaml:26: spec: is required",
+            "x.yaml:28: metadata.namespace: must be up to 63",
+            "x.yaml:28: metadata.labels.team: a label's name and value",
+            "x.yaml:30: must be a map",
+            "Valid: 1. Problems: 10. Skipped, as not Faultline's: 1.",
         ];
         let text = findings.text();
         assert!(

@@ -54,14 +54,15 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     for manifest in &manifests {
         let (namespace, label) =
             (manifest.namespace(&cluster)?, format!("{}/{}", manifest.kind().to_lowercase(), manifest.name()));
-        preview.refusals.extend(rehearse(&cluster, manifest, namespace).await?.map(|why| format!("{label}: {why}")));
+        let refusal = rehearse(&cluster, manifest, namespace).await?.map(|why| format!("{label}: {why}"));
         for (label, mut spec) in experiments_in(label, manifest.kind(), &manifest.value["spec"]) {
             if let Err(error) = surroundings.load(&spec, namespace, &safety).await {
                 // It most likely says the same, and more to the point.
-                anyhow::bail!(preview.refusals.pop().unwrap_or_else(|| format!("{error:#}")));
+                anyhow::bail!(refusal.unwrap_or_else(|| format!("{error:#}")));
             }
             preview.experiments.push(Radius::of(label, &mut spec, namespace, &surroundings, &safety, &own_namespace));
         }
+        preview.refusals.extend(refusal);
     }
     preview.notes.append(&mut surroundings.notes);
     options.output.show(&preview, Preview::text)?;

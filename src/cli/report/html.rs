@@ -7,7 +7,7 @@ use super::{
     story::Story,
     timeline::{Lane, Span, Timeline},
 };
-use crate::cli::shared::output::span;
+use crate::cli::shared::output::{plain, span};
 
 /// Of a box, and of the cell around it.
 const BOX: (usize, usize) = (170, 48);
@@ -31,7 +31,7 @@ pub fn render(stories: &[Story]) -> String {
             }
         }
     };
-    page.into_string() + "\n"
+    page.into_string().lines().flat_map(|line| [plain(line), "\n".into()]).collect()
 }
 
 fn article(story: &Story) -> Markup {

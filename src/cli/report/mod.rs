@@ -77,10 +77,8 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
 }
 
 /// For `run`, which has a verdict of its own for each.
-pub fn save<'a>(path: &Path, objects: impl Iterator<Item = (&'a Object, (Verdict, &'a str))>) -> anyhow::Result<()> {
-    let stories: Vec<Story> = objects
-        .map(|(object, (verdict, cause))| Story::of(object, Some((verdict, cause.into())), Time::now()))
-        .collect();
+pub fn save<'a>(path: &Path, objects: impl Iterator<Item = (&'a Object, (Verdict, String))>) -> anyhow::Result<()> {
+    let stories: Vec<Story> = objects.map(|(object, verdict)| Story::of(object, Some(verdict), Time::now())).collect();
     let format = if path.extension().is_some_and(|ending| ending == "md") { Format::Markdown } else { Format::Html };
     fs::write(path, format.render(&stories)).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::testing::at;
 
-const MARKUP: &str = "</title></style><script>alert(1)</script><img src=x>\" onload=\"x | [a](b) `c` *d* \n# e";
+const MARKUP: &str = "</title></style><script>alert(1)</script><img src=x>\" onload=\"x | [a](b) `c` *d* \n# e\x1b";
 
 fn story(kind: &'static str, name: &str, spec: &Value, status: &Value) -> Story {
     let object = json!({"metadata": {"name": name, "namespace": name, "creationTimestamp": at(0)}, "spec": spec, "status": status});
@@ -82,7 +82,7 @@ fn groups_are_dissolved_into_arrows_between_their_steps() {
 #[test]
 fn names_and_messages_with_markup_stay_text() {
     for (format, special, shown) in [
-        (Format::Html, "<>\"", "&lt;script&gt;alert(1)"),
+        (Format::Html, "<>\"\x1b", "&lt;script&gt;alert(1)"),
         (Format::Markdown, "<>\"|[]()`\n", "&#60;script&#62;alert&#40;1&#41;"),
     ] {
         let [harmless, hostile] = ["x", MARKUP].map(|text| format.render(&[experiment(text), workflow(text)]));

@@ -205,11 +205,9 @@ impl Timeline {
                         .into_iter()
                         .flatten()
                         .any(|(_, inner)| is_one_shot(spec["type"].as_str().unwrap_or_default(), inner));
-                let span = if strikes { Mark::Struck } else { Mark::InForce }.during(
-                    from,
-                    end,
-                    if spec["schedule"].is_null() { "" } else { "times are the whole Schedule's" },
-                );
+                let is_exact = stands.targets.len() == 1 && spec["schedule"].is_null() && !stands.interrupted;
+                let note = if is_exact { "" } else { "times are the whole step's" };
+                let span = if strikes { Mark::Struck } else { Mark::InForce }.during(from, end, note);
                 stands.targets.iter().for_each(|target| self.add(Section::Pods, target, name, vec![span.clone()]));
             }
             // A readyWhen is probed only until it passes.

@@ -7,7 +7,14 @@ mod outcome;
 mod progress;
 mod trial;
 
-use std::{ffi::OsString, fs, os::unix::process::ExitStatusExt, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    ffi::OsString,
+    fs, io,
+    os::unix::process::ExitStatusExt,
+    path::PathBuf,
+    process::{ExitCode, Stdio},
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use tokio::process::Command;
@@ -21,7 +28,7 @@ use super::{
         cluster::Flags,
         manifest::{Files, Manifest},
         objects::is_one_shot,
-        output::{self, Output},
+        output::Output,
         problems::valid_manifests,
         signals::{self, Signals},
     },
@@ -35,7 +42,7 @@ const DEFAULT_DURATION: &str = "10m";
 pub struct Options {
     #[command(flatten)]
     files: Files,
-    /// In place of each experiment's own. A lasting fault with neither gets 10m
+    /// In place of each experiment's own. One with neither gets 10m
     #[arg(long, value_parser = |text: &str| shared::duration(text).map(|_| text.to_owned()))]
     duration: Option<String>,
     /// Give up on an experiment that has not taken effect by then
@@ -84,27 +91,13 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         result = driven => ("the run ended early", result.map(|()| None)),
         () = tokio::time::sleep(options.timeout.unwrap_or(Duration::MAX)) => ("it had not ended at --timeout", Ok(None)),
     };
-    tokio::select! {
-        withdrawn = trial.withdraw(given_up) => withdrawn?,
-        _ = signals.next() => output::note("no longer waiting: see faultline status"),
-    }
+    let withdrawn = trial.withdraw(given_up, signals.next()).await;
     drop(command);
 
-    let interruption = result?;
     let outcome = Outcome::of(&trial.entrants, options.require_effect, exit_code);
-    if let Some(path) = &options.junit {
-        fs::write(path, junit::render(&outcome)).with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    if let Some(path) = &options.report {
-        report::save(
-            path,
-            trial
-                .entrants
-                .iter()
-                .map(|entrant| &entrant.object)
-                .zip(outcome.results.iter().map(|result| (result.verdict, &*result.cause))),
-        )?;
-    }
+    let saved = options.save(&outcome, &trial);
+    let interruption = withdrawn.and(result)?;
+    saved?;
     options.output.show(&outcome, Outcome::text)?;
     Ok(interruption
         .or(exit_code.filter(|code| *code != 0))
@@ -122,7 +115,8 @@ async fn drive(
         if !trial.await_effect().await? {
             return Ok(());
         }
-        let spawned = Command::new(program).args(arguments).kill_on_drop(true).spawn();
+        let stdout = if options.output.is_for_programs() { io::stderr().into() } else { Stdio::inherit() };
+        let spawned = Command::new(program).args(arguments).stdout(stdout).kill_on_drop(true).spawn();
         let child = child.insert(spawned.with_context(|| format!("cannot run {}", program.display()))?);
         let status = trial.hold_while(child.wait()).await??;
         *exit_code = Some(
@@ -136,6 +130,14 @@ async fn drive(
 }
 
 impl Options {
+    fn save(&self, outcome: &Outcome, trial: &Trial) -> anyhow::Result<()> {
+        if let Some(path) = &self.junit {
+            fs::write(path, junit::render(outcome)).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        let objects = trial.entrants.iter().map(|entrant| &entrant.object);
+        self.report.as_ref().map_or(Ok(()), |path| report::save(path, objects.zip(outcome.verdicts())))
+    }
+
     fn prepare(&self, manifest: &mut Manifest) -> anyhow::Result<()> {
         let (kind, name) = (manifest.kind().to_owned(), manifest.name().to_owned());
         ensure!(
@@ -151,7 +153,8 @@ impl Options {
             return Ok(());
         }
         let spec = &mut manifest.value["spec"];
-        let is_endless = spec["duration"].is_null() && !is_one_shot(&kind, spec);
+        // A kill that finds no pod waits for one. With checks, it would be watched for all of its duration.
+        let is_endless = spec["duration"].is_null() && (spec["checks"].is_null() || !is_one_shot(&kind, spec));
         if let Some(duration) = self.duration.as_deref().or(is_endless.then_some(DEFAULT_DURATION)) {
             spec["duration"] = duration.into();
         }

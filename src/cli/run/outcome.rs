@@ -43,20 +43,21 @@ impl Outcome {
             let (verdict, cause) = overruled.clone().unwrap_or_else(|| judge(object, require_effect));
             let (name, namespace, steps) =
                 (object.label(), object.namespace().into(), object.status::<WorkflowStatus>().steps);
-            Judged {
-                name,
-                namespace,
-                verdict,
-                cause,
-                seconds: time.as_secs_f64(),
-                warnings: [object.warnings(), missed(object)].concat(),
-                steps,
-            }
+            Judged { name, namespace, verdict, cause, seconds: time.as_secs_f64(), warnings: object.warnings(), steps }
         };
         let results: Vec<Judged> = entrants.iter().map(judged).collect();
         let passed =
             results.iter().all(|result| result.verdict == Verdict::Passed) && command_exit_code.unwrap_or(0) == 0;
         Self { passed, results, command_exit_code }
+    }
+
+    /// For each result, with the command's part in it.
+    pub fn verdicts(&self) -> impl Iterator<Item = (Verdict, String)> {
+        self.results.iter().map(|Judged { verdict, cause, .. }| {
+            let Some(code) = self.command_exit_code else { return (*verdict, cause.clone()) };
+            let verdict = if code != 0 && *verdict == Verdict::Passed { Verdict::Failed } else { *verdict };
+            (verdict, format!("{cause}; the command exited with {code}"))
+        })
     }
 
     pub fn text(&self) -> String {
@@ -70,12 +71,6 @@ impl Outcome {
         }
         page.finish()
     }
-}
-
-fn missed(object: &Object) -> Vec<String> {
-    let status: Status = object.status();
-    let missed = status.records().iter().filter(|record| record.injected_count == 0 && !record.last_error.is_empty());
-    missed.take(10).map(|record| format!("{} was never injected: {}", record.id, record.last_error)).collect()
 }
 
 /// For one that has ended.
@@ -96,13 +91,15 @@ pub fn judge(object: &Object, require_effect: bool) -> (Verdict, String) {
         _ if status.injected_at.is_none() => failed("nothing was injected"),
         _ if require_effect && status.matched_packets == Some(0) => failed("no packet matched the fault"),
         _ if object.is_one_shot() => (Verdict::Passed, status.message),
-        _ => (
-            Verdict::Passed,
-            status.matched_packets.map_or_else(
-                || "injected and recovered".into(),
-                |packets| format!("injected and recovered; {packets} packets matched"),
-            ),
-        ),
+        _ => {
+            let missed = Some(status.missed_targets().count()).filter(|missed| *missed > 0);
+            let parts = [
+                Some("injected and recovered".into()),
+                missed.map(|missed| format!("{missed} of its targets were missed")),
+                status.matched_packets.map(|packets| format!("{packets} packets matched")),
+            ];
+            (Verdict::Passed, parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 //! The objects of one run, from their creation to their end.
 
-use std::{pin::pin, time::Duration};
+use std::{collections::HashMap, pin::pin, time::Duration};
 
 use anyhow::{Context, ensure};
+use futures::future::join_all;
 use kube::{
     ResourceExt,
     api::{DynamicObject, Patch, PatchParams, PostParams},
@@ -12,10 +13,11 @@ use tokio::time::{Instant, sleep};
 
 use super::progress::Progress;
 use crate::{
-    api::status::{ConditionType, Status, Verdict},
+    api::status::{ConditionType, Record, Status, Verdict},
     cli::shared::{
         POLL,
         cluster::{Cluster, call, explain},
+        installation::Installation,
         manifest::Manifest,
         objects::{Object, kind_named},
         output::{self, span},
@@ -54,6 +56,20 @@ impl Entrant {
             .status::<Status>()
             .condition(ConditionType::Selected)
             .is_some_and(|selected| selected.reason == "Checking")
+    }
+
+    /// A Workflow's own verdict accounts for a pause.
+    fn is_paused(&self) -> bool {
+        self.object.is_experiment() && self.object.text("phase") == "Paused"
+    }
+
+    /// A target that has been injected again since `earlier` had a gap, however brief.
+    fn reinjected_since(&self, earlier: &Status) -> Option<String> {
+        let status: Status = self.object.status();
+        let counts: HashMap<_, _> = earlier.records().iter().map(|old| (old.target(), old.injected_count)).collect();
+        let has_risen =
+            |record: &&Record| record.injected_count > counts.get(&record.target()).map_or(1, |old| 1.max(*old));
+        status.records().iter().find(has_risen).map(|record| format!("{} had to be injected again", record.id))
     }
 }
 
@@ -122,13 +138,16 @@ impl<'a> Trial<'a> {
 
     pub async fn create(&mut self) -> anyhow::Result<()> {
         for object in std::mem::take(&mut self.planned) {
-            let stored = call(object.api(self.cluster).create(&PostParams::default(), &object.stored)).await?;
-            self.entrants.push(Entrant {
-                object: Object { stored, ..object },
-                overruled: None,
-                time: Duration::ZERO,
-                is_gone: false,
-            });
+            let entrant = |object| Entrant { object, overruled: None, time: Duration::ZERO, is_gone: false };
+            match request(object.api(self.cluster).create(&PostParams::default(), &object.stored)).await {
+                Ok(stored) => self.entrants.push(entrant(Object { stored, ..object })),
+                Err(error) if error.refusal().is_some() => return Err(explain(error)),
+                Err(error) => {
+                    let doubt = format!("{} may have been created all the same", object.label());
+                    self.entrants.extend(object.stored.metadata.name.is_some().then(|| entrant(object)));
+                    return Err(explain(error).context(doubt));
+                }
+            }
         }
         self.began = Instant::now();
         Ok(())
@@ -144,6 +163,9 @@ impl<'a> Trial<'a> {
             }
             if entrant.is_gone || entrant.object.stored.metadata.deletion_timestamp.is_some() {
                 entrant.overruled.get_or_insert((Verdict::Aborted, "something else deleted it".into()));
+            }
+            if entrant.is_paused() {
+                entrant.overruled.get_or_insert((Verdict::Aborted, entrant.object.message().into()));
             }
             entrant.time = self.began.elapsed();
             self.progress.tell(&entrant.object);
@@ -168,7 +190,11 @@ impl<'a> Trial<'a> {
         late.map(fail).count() > 0
     }
 
-    async fn pause(&self) {
+    fn has_pause(&self) -> bool {
+        self.entrants.iter().any(Entrant::is_paused)
+    }
+
+    async fn wait_a_moment(&self) {
         Progress::show_waiting(
             self.entrants.iter().filter(|entrant| !entrant.is_over()).map(|entrant| &entrant.object),
         );
@@ -190,28 +216,32 @@ impl<'a> Trial<'a> {
                     format!("it ended before the command could start: {}", entrant.object.message()),
                 ))
             };
-            if ended.map(fail).count() > 0 || self.fail_late(Entrant::is_in_force) {
+            if ended.map(fail).count() > 0 || self.has_pause() || self.fail_late(Entrant::is_in_force) {
                 return Ok(false);
             }
-            self.pause().await;
+            self.wait_a_moment().await;
         }
     }
 
     /// A command that passes without its fault has shown nothing, so a lapse fails the run.
     pub async fn hold_while<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
         let mut work = pin!(work);
+        let at_start: Vec<Status> = self.entrants.iter().map(|entrant| entrant.object.status()).collect();
         loop {
             let done = tokio::time::timeout(POLL, &mut work).await;
             self.look().await?;
-            for entrant in self
-                .entrants
-                .iter_mut()
-                .filter(|entrant| !entrant.is_in_force() && entrant.object.text("verdict") != "Aborted")
-            {
-                entrant.overruled.get_or_insert((
-                    Verdict::Failed,
-                    format!("it was not in force for all of the command: {}", entrant.object.message()),
-                ));
+            let is_unled = done.is_ok() && Installation::is_known_to_be_unled(self.cluster).await;
+            for (entrant, earlier) in self.entrants.iter_mut().zip(&at_start) {
+                let lapse = match entrant.reinjected_since(earlier) {
+                    _ if entrant.object.text("verdict") == "Aborted" => None,
+                    _ if !entrant.is_in_force() => Some(entrant.object.message().into()),
+                    None if is_unled && !entrant.is_over() => {
+                        Some("no controller is at work to renew its lease".into())
+                    }
+                    gap => gap,
+                };
+                let failure = |why| (Verdict::Failed, format!("it was not in force for all of the command: {why}"));
+                entrant.overruled = entrant.overruled.take().or(lapse.map(failure));
             }
             if let Ok(result) = done {
                 return Ok(result);
@@ -233,35 +263,40 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    /// Returns early if one does not start.
+    /// Returns early if one does not start, or is paused.
     pub async fn await_end(&mut self) -> anyhow::Result<()> {
         let has_started = |Entrant { object, .. }: &Entrant| {
             !object.text(if object.is_experiment() { "injectedAt" } else { "phase" }).is_empty()
         };
         loop {
             self.look().await?;
-            if self.entrants.iter().all(Entrant::is_over) || self.fail_late(has_started) {
+            if self.entrants.iter().all(Entrant::is_over) || self.has_pause() || self.fail_late(has_started) {
                 output::transient("");
                 return Ok(());
             }
-            self.pause().await;
+            self.wait_a_moment().await;
         }
     }
 
-    /// Deletes whatever has not ended, and waits until it has gone.
-    pub async fn withdraw(&mut self, why: &str) -> anyhow::Result<()> {
-        let remove = async |entrant: &mut Entrant| {
+    /// Deletes whatever has not ended, and waits until it has gone. `impatience` ends only the waiting.
+    pub async fn withdraw(&mut self, why: &str, impatience: impl Future) -> anyhow::Result<()> {
+        let mut objects = Vec::new();
+        for entrant in self.entrants.iter_mut().filter(|entrant| !entrant.is_over()) {
             entrant.overruled.get_or_insert((Verdict::Aborted, why.into()));
             output::note(&format!("deleting {}, which recovers it first", entrant.object.label()));
-            entrant
-                .object
-                .remove(self.cluster, RECOVERY)
-                .await
-                .with_context(|| format!("{} may still be in force", entrant.object.label()))
+            objects.push(&entrant.object);
+        }
+        let remove = async |object: &Object, patience| {
+            let removed = object.remove(self.cluster, patience).await;
+            removed.with_context(|| format!("{} may still be in force", object.label()))
         };
-        futures::future::join_all(self.entrants.iter_mut().filter(|entrant| !entrant.is_over()).map(remove))
-            .await
-            .into_iter()
-            .collect()
+        join_all(objects.iter().map(|object| remove(object, Duration::ZERO))).await;
+        tokio::select! {
+            results = join_all(objects.iter().map(|object| remove(object, RECOVERY))) => results.into_iter().collect(),
+            _ = impatience => {
+                output::note("no longer waiting: see faultline status");
+                Ok(())
+            }
+        }
     }
 }

@@ -13,13 +13,21 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     api::{self, GROUP, VERSION},
-    cluster::{Error, request},
+    cluster::{Error, depth, request},
 };
 
 /// Its subject is in Faultline's namespace. Only an administrator can make one, while any tenant can label a Deployment.
 const BINDING: &str = "faultline-controller-cluster";
-const NOT_INSTALLED: &str =
-    "Faultline is not installed in this cluster: install its Helm chart, or choose another cluster with --context";
+
+#[derive(Debug, thiserror::Error)]
+pub enum NotInstalled {
+    #[error(
+        "Faultline is not installed in this cluster: install its Helm chart, or choose another cluster with --context"
+    )]
+    InCluster,
+    #[error("Faultline is not installed in namespace {0}: name the right one with --faultline-namespace")]
+    InNamespace(String),
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -68,7 +76,7 @@ impl Flags {
                 !cluster.serves("podchaos"),
                 "this cluster has Chaos Mesh's definitions and not Faultline's: see faultline doctor --migration"
             );
-            bail!(NOT_INSTALLED);
+            bail!(NotInstalled::InCluster);
         }
         if cluster.faultline_namespace.is_none() {
             match request(Api::<ClusterRoleBinding>::all(cluster.client.clone()).get(BINDING)).await {
@@ -77,7 +85,7 @@ impl Flags {
                         binding.subjects.into_iter().flatten().find_map(|subject| subject.namespace)
                 }
                 // The definitions outlast an uninstall.
-                Err(error) if error.refusal() == Some(404) => bail!(NOT_INSTALLED),
+                Err(error) if error.refusal() == Some(404) => bail!(NotInstalled::InCluster),
                 Err(error) if error.refusal() == Some(403) => {}
                 Err(error) => return Err(explain(error)),
             }
@@ -91,7 +99,7 @@ impl Flags {
             self.config().await.context("cannot find a cluster: set KUBECONFIG, or pass --kubeconfig or --context")?;
         let (address, namespace) =
             (config.cluster_url.clone(), self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone()));
-        let client = Client::try_from(config).context("cannot use the kubeconfig")?;
+        let client = depth::limited(Client::try_from(config).context("cannot use the kubeconfig")?);
         let served = match request(client.list_api_group_resources(&format!("{GROUP}/{VERSION}"))).await {
             Ok(group) => group.resources.into_iter().map(|resource| resource.name).collect(),
             Err(error) if error.refusal() == Some(404) => Vec::new(),

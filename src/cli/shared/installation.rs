@@ -14,7 +14,7 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, Resource};
 
-use super::cluster::{Cluster, call};
+use super::cluster::{Cluster, NotInstalled, call};
 use crate::{
     api::{HALT, values::Time},
     cluster::{leadership, request},
@@ -47,12 +47,15 @@ impl Installation {
             namespace: cluster.faultline_namespace.clone().unwrap_or_else(|| "faultline".into()),
         };
         if let Ok(None) = request(found.api::<Deployment>().get_opt(DEPLOYMENT)).await {
-            bail!(
-                "Faultline is not installed in namespace {}: name the right one with --faultline-namespace",
-                found.namespace
-            );
+            bail!(NotInstalled::InNamespace(found.namespace));
         }
         Ok(found)
+    }
+
+    /// False too if the user may not look.
+    pub async fn is_known_to_be_unled(cluster: &Cluster) -> bool {
+        let leader = async { Self::find(cluster).await?.leader().await };
+        leader.await.is_ok_and(|leader| leader.is_none())
     }
 
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {

@@ -14,7 +14,10 @@ use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
 use super::cluster::Cluster;
-use crate::api::GROUP;
+use crate::{
+    api::{GROUP, VERSION},
+    kinds,
+};
 
 #[derive(clap::Args)]
 pub struct Files {
@@ -46,7 +49,11 @@ impl Manifest {
     /// Other projects have kinds named Workflow and Schedule, but a misspelt group must not hide an experiment.
     pub fn is_ours(&self) -> bool {
         let group = self.value["apiVersion"].as_str().unwrap_or_default().split('/').next().unwrap_or_default();
-        self.kind().ends_with("Chaos") || strsim::levenshtein(group, GROUP) <= 3
+        let lacks_group = ["", VERSION].contains(&group) && kinds::names().any(|kind| kind == self.kind());
+        self.kind().ends_with("Chaos")
+            || strsim::levenshtein(group, GROUP) <= 3
+            || lacks_group
+            || !self.value.is_object()
     }
 
     pub fn namespace<'a>(&'a self, cluster: &'a Cluster) -> anyhow::Result<&'a str> {

@@ -87,7 +87,11 @@ impl Object {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.status::<Warned>().warnings
+        let mut warnings = self.status::<Warned>().warnings;
+        if self.is_experiment() && self.ended_at().is_some() {
+            warnings.extend(self.status::<Status>().missed_targets().take(10));
+        }
+        warnings
     }
 
     /// Whether a controller has said that it has nothing in force, and is not about to have.

@@ -22,6 +22,11 @@ pub struct Output {
 }
 
 impl Output {
+    /// If so, nothing else may write to standard output.
+    pub fn is_for_programs(&self) -> bool {
+        self.output.is_some()
+    }
+
     pub fn show<T: Serialize + ?Sized>(&self, result: &T, for_people: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
         print(&match self.output {
             Some(Format::Json) => serde_json::to_string_pretty(result)? + "\n",

@@ -56,22 +56,60 @@ fn envelope() -> Value {
     json!({"type": "object", "required": ["apiVersion", "kind", "metadata", "spec"], "properties": properties})
 }
 
+fn misnamed(metadata: &Value) -> Vec<Invalid> {
+    let is_word = |text: &str| {
+        text.len() <= 63
+            && text.trim_matches(['-', '_', '.']) == text
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    };
+    let generated = metadata["generateName"].as_str().map(|prefix| format!("{prefix}x"));
+    let name = metadata["name"].as_str().or(generated.as_deref()).unwrap_or_default();
+    let mut found = Vec::from_iter(cluster::name(name).err().map(|advice| Invalid::new("metadata.name", advice)));
+    let namespace = metadata["namespace"].as_str().filter(|namespace| !namespace.is_empty());
+    if namespace
+        .is_some_and(|namespace| cluster::name(namespace).is_err() || namespace.len() > 63 || namespace.contains('.'))
+    {
+        found.push(Invalid::new("metadata.namespace", "must be up to 63 lower-case letters, digits and dashes"));
+    }
+    for (key, value) in metadata["labels"].as_object().into_iter().flatten() {
+        let (domain, word) = key.split_once('/').unwrap_or(("x", key));
+        if cluster::name(domain).is_err() || word.is_empty() || !is_word(word) || !value.as_str().is_none_or(is_word) {
+            let advice = "a label's name and value must each be up to 63 letters, digits, dashes, dots and underscores";
+            found.push(Invalid::new(&format!("metadata.labels.{key}"), advice));
+        }
+    }
+    found
+}
+
+/// A template that renders nothing leaves a null, which the API server drops.
+fn blank_selectors(value: &Value, path: &str, warnings: &mut Vec<String>) {
+    match value {
+        Value::Null if path.contains(".selector.") => {
+            warnings.push(format!("{path} has no value and is dropped, so the selector matches more pods"))
+        }
+        Value::Object(fields) => {
+            fields.iter().for_each(|(name, inner)| blank_selectors(inner, &format!("{path}.{name}"), warnings))
+        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .for_each(|(index, item)| blank_selectors(item, &format!("{path}[{index}]"), warnings)),
+        _ => {}
+    }
+}
+
 /// Returns its warnings, if it has no problem.
 pub fn examine(manifest: &Manifest) -> Result<Vec<String>, Vec<Problem>> {
     let object = validation::without_nulls(&manifest.value);
     let mut found = validation::misfits(&envelope(), &object);
-    let generated = object["metadata"]["generateName"].as_str().map(|prefix| format!("{prefix}x"));
-    let name = object["metadata"]["name"].as_str().or(generated.as_deref()).unwrap_or_default();
-    let namespace = object["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty());
-    for (field, name) in
-        [("metadata.name", name)].into_iter().chain(namespace.map(|namespace| ("metadata.namespace", namespace)))
-    {
-        found.extend(cluster::name(name).err().map(|advice| Invalid::new(field, advice)));
+    if object.is_object() {
+        found.extend(misnamed(&object["metadata"]));
     }
     let mut warnings = Vec::new();
+    blank_selectors(&manifest.value["spec"], "spec", &mut warnings);
     if kinds::names().any(|kind| kind == manifest.kind()) && !object["spec"].is_null() {
         match validation::validate(manifest.kind(), &object["spec"]) {
-            Ok(more) => warnings = more,
+            Ok(more) => warnings.extend(more),
             Err(invalid) => found.extend(invalid.into_iter().map(|invalid| invalid.under("spec"))),
         }
     }
@@ -92,6 +130,13 @@ pub fn our_manifests(files: &Files) -> anyhow::Result<Vec<Manifest>> {
     let (ours, others): (Vec<_>, Vec<_>) = all.into_iter().flatten().partition(Manifest::is_ours);
     for other in others {
         output::note(&format!("skipped {} {} in {}, which is not Faultline's", other.kind(), other.name(), other.file));
+    }
+    let mut warnings = Vec::new();
+    for manifest in &ours {
+        blank_selectors(&manifest.value["spec"], &format!("{}: spec", manifest.file), &mut warnings);
+    }
+    for warning in warnings {
+        output::note(&format!("warning: {warning}"));
     }
     ensure!(!ours.is_empty(), "these files have no experiment, Schedule, Workflow or StatusCheck");
     Ok(ours

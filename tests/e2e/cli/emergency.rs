@@ -3,7 +3,10 @@
 use serde_json::json;
 
 use crate::{
-    harness::{Namespace, Object, Pod, Release, ScaledToZero, assert_delays, cli::faultline, merged, named},
+    harness::{
+        Namespace, Object, Pod, Release, ScaledToZero, assert_delays, check, cli::faultline, eventually, helm, merged,
+        named,
+    },
     network::delay,
 };
 
@@ -53,6 +56,18 @@ fn halt_returns_once_everything_is_recovered_and_lift_resumes_it() {
     faultline(&["halt", "--lift"], "").says(0, &["is lifted"]);
     scene.experiments[0].wait_for_phase("Running");
     assert_delays(&scene.web.ping(&scene.db.address()), 50, 0);
+}
+
+#[test]
+fn after_a_removal_without_hooks_halt_restores_failed_pods() {
+    let namespace = Namespace::alone();
+    let _release = Release::of(&namespace);
+    let scene = Scene::new(&namespace);
+    helm(&["uninstall", "faultline", "--no-hooks", "--wait"]).unwrap();
+    eventually("Faultline's pods to go", || check(Object::new("faultline", "Pod", "").list().len(), |pods| *pods == 0));
+    faultline(&["halt"], "").says(0, &["/victim its images are restored", "Faultline is not installed"]);
+    scene.assert_recovered();
+    scene.experiments.iter().for_each(Object::delete);
 }
 
 #[test]

@@ -74,6 +74,23 @@ fn a_run_that_proves_nothing_fails() {
 }
 
 #[test]
+fn a_run_that_is_paused_is_given_up_and_its_commands_output_stays_out_of_the_json() {
+    let namespace = Namespace::new();
+    namespace.pods([("web", 1)]);
+    let manifest = slow_web(&namespace, json!({}));
+    let ran = namespace.faultline("run -f - -o json -- echo noise", &manifest).says(0, &["noise"]);
+    assert_eq!(ran.json()["commandExitCode"], 0);
+
+    let chaos = namespace.object("NetworkChaos", "slow");
+    chaos.remove();
+    let running = namespace.start_faultline("run -f -", &manifest);
+    chaos.wait_for_phase("Running");
+    chaos.pause(true);
+    Ran::of(running).says(1, &["Aborted networkchaos/slow: paused"]);
+    assert_eq!(chaos.get(), None);
+}
+
+#[test]
 fn an_interrupt_recovers_first() {
     let namespace = Namespace::new();
     let [web, db] = namespace.pods([("web", 1), ("db", 2)]);
