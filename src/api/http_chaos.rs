@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use http::{HeaderName, HeaderValue, uri::PathAndQuery};
 use k8s_openapi::ByteString;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::{
@@ -18,6 +18,7 @@ use super::{
 const METHOD_ADVICE: &str = "must be a method in capitals, such as GET";
 const PATH_ADVICE: &str = "must start with / and hold no query or space, such as /api/cart";
 const HEADER_ADVICE: &str = "a header's name must be one word, and its value one line";
+const BASE64_ADVICE: &str = "must be base64, as `printf TEXT | base64 -w0` writes it";
 const JSON_ADVICE: &str = "must be JSON text, such as '{\"status\": \"failed\"}'";
 
 fn method_rules() -> [Value; 1] {
@@ -98,15 +99,18 @@ pub struct Replace {
     #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
     pub headers: Map,
     /// The whole body, in base64.
+    #[serde(deserialize_with = "decode")]
     #[schemars(schema_with = "base64")]
     pub body: Option<ByteString>,
 }
 
+fn decode<'de, D: Deserializer<'de>>(text: D) -> Result<Option<ByteString>, D::Error> {
+    Deserialize::deserialize(text).map_err(|_| serde::de::Error::custom(BASE64_ADVICE))
+}
+
 fn base64(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     let pattern = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$";
-    matching(256 << 10, pattern, "must be base64, as `printf TEXT | base64 -w0` writes it")
-        .try_into()
-        .unwrap_or_default()
+    matching(256 << 10, pattern, BASE64_ADVICE).try_into().unwrap_or_default()
 }
 
 /// Adds to the message.
