@@ -36,8 +36,20 @@ jobs:
       - uses: actions/upload-artifact@v4
         with: {name: "linux-${{ matrix.arch }}", path: "*.tar.gz"}
 
+  macos:
+    runs-on: macos-15
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - run: |
+          rustup toolchain install 1.95 --profile minimal
+          cargo +1.95 build --locked --release --package faultline
+          tar -czf faultline-macos-arm64.tar.gz -C target/release faultline
+      - uses: actions/upload-artifact@v4
+        with: {name: macos, path: "*.tar.gz"}
+
   publish:
-    needs: [linux]
+    needs: [linux, macos]
     runs-on: ubuntu-24.04
     permissions: {contents: write, packages: write}
     steps:
