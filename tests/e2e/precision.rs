@@ -48,7 +48,7 @@ fn probes_fail_under_a_fault_unless_they_are_exempt() {
     for (name, is_exempt) in [("exempt", true), ("plain", false)] {
         namespace.inject(name, &[name], delay(5000, json!({"direction": "both", "exemptKubeletProbes": is_exempt})));
     }
-    let slow = Stream { patience: std::time::Duration::from_secs(11), ..Stream::of(21, 200) };
+    let slow = Stream { patience: std::time::Duration::from_secs(11), ..Stream::of(21, 100) };
     assert_delays(&peer.send(&exempt.address(), slow), 5000, 5000);
     eventually("the other pod to restart", || check(plain.restarts()[0], |restarts| *restarts > 0));
     assert_eq!(exempt.restarts(), [0]);

@@ -118,8 +118,9 @@ impl Rig {
         self.pod.inside(|| faultline_probe::echoes(to, stream).unwrap())
     }
 
+    /// Spread over 200 ms, so that one stall of the machine cannot move the median.
     pub fn ping(&self, to: &str) -> Echoes {
-        self.send(to, Stream { patience: Duration::from_millis(250), ..Stream::of(21, 400) })
+        self.send(to, Stream { patience: Duration::from_millis(250), ..Stream::of(21, 100) })
     }
 
     /// Every packet comes back, with these median delays to within 5 ms.
