@@ -14,13 +14,17 @@ use crate::{
     row,
 };
 
+/// Five pairs of this many connections leave 7,500 ports in TIME_WAIT. Past about 14,000, the
+/// kernel's search for a free one takes milliseconds and hides what the proxy costs.
+const EXCHANGES: usize = 500;
+
 fn median_microseconds(mut exchange: impl FnMut()) -> f64 {
     let time = |_| {
         let start = Instant::now();
         exchange();
         start.elapsed().as_secs_f64() * 1e6
     };
-    quantile((0..2000).map(time), 0.5)
+    quantile((0..EXCHANGES).map(time), 0.5)
 }
 
 fn connect(server: &Pod) -> BufReader<TcpStream> {
