@@ -39,6 +39,8 @@ use crate::{
 
 /// How long a controller gets before failed pods are restored from here.
 const HEAD_START: Duration = Duration::from_secs(3);
+/// How a pod's name starts in an account.
+const POD: &str = "pod ";
 const CONCURRENCY: usize = 16;
 
 #[derive(clap::Args)]
@@ -134,6 +136,7 @@ struct Vigil<'a> {
     settings: Settings,
     /// When this command turned the stop on, by the cluster's clock.
     began: Option<Time>,
+    start: Instant,
     last_led: Instant,
     last_sweep: Option<Instant>,
     account: Account,
@@ -147,10 +150,10 @@ async fn await_recovery(
 ) -> anyhow::Result<Account> {
     let (settings, start) = (installation.settings().await?, Instant::now());
     let account = Account { halted: true, ..Account::default() };
-    let mut vigil = Vigil { cluster, installation, settings, began, last_led: start, last_sweep: None, account };
+    let mut vigil = Vigil { cluster, installation, settings, began, start, last_led: start, last_sweep: None, account };
     loop {
         let is_late = start.elapsed() >= timeout;
-        match vigil.look(start).await {
+        match vigil.look().await {
             // A fault may be what keeps the API server from answering.
             Err(error) if error.is::<Error>() && !is_late => output::transient(&error.to_string()),
             Err(error) => return Err(error),
@@ -165,7 +168,7 @@ async fn await_recovery(
 }
 
 impl Vigil<'_> {
-    async fn look(&mut self, start: Instant) -> anyhow::Result<()> {
+    async fn look(&mut self) -> anyhow::Result<()> {
         let only = self.settings.safety.target_namespace.as_deref();
         let has_leader = self.installation.leader().await?.is_some();
         if has_leader {
@@ -173,7 +176,7 @@ impl Vigil<'_> {
         }
         let is_sweep_due = self
             .last_sweep
-            .map_or(!has_leader || start.elapsed() >= HEAD_START, |last| last.elapsed() >= 3 * HEAD_START);
+            .map_or(!has_leader || self.start.elapsed() >= HEAD_START, |last| last.elapsed() >= 3 * HEAD_START);
         if is_sweep_due {
             self.account.update(true, restore_pods(self.cluster, only).await?);
             self.last_sweep = Some(Instant::now());
@@ -240,7 +243,7 @@ async fn restore_pods(cluster: &Cluster, only: Option<&str>) -> anyhow::Result<V
                 state = Recovery { recovered: false, detail: error };
             }
         }
-        (format!("pod {}/{}", order.namespace, order.name), state)
+        (format!("{POD}{}/{}", order.namespace, order.name), state)
     };
     Ok(stream::iter(list_map(&pods, "", failed).await.map_err(explain)?)
         .map(restore)
@@ -253,7 +256,7 @@ impl Account {
     /// Replaces what is known of pods, or of all else. What is no longer listed was recovered first.
     fn update(&mut self, of_pods: bool, latest: Vec<(String, Recovery)>) {
         for (name, recovery) in &mut self.recovery {
-            if name.starts_with("pod ") == of_pods && !recovery.recovered {
+            if name.starts_with(POD) == of_pods && !recovery.recovered {
                 *recovery = Recovery { recovered: true, detail: String::new() };
             }
         }

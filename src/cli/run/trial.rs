@@ -240,8 +240,10 @@ impl<'a> Trial<'a> {
                     }
                     gap => gap,
                 };
-                let failure = |why| (Verdict::Failed, format!("it was not in force for all of the command: {why}"));
-                entrant.overruled = entrant.overruled.take().or(lapse.map(failure));
+                if let Some(why) = lapse {
+                    let cause = format!("it was not in force for all of the command: {why}");
+                    entrant.overruled.get_or_insert((Verdict::Failed, cause));
+                }
             }
             if let Ok(result) = done {
                 return Ok(result);
@@ -290,6 +292,7 @@ impl<'a> Trial<'a> {
             let removed = object.remove(self.cluster, patience).await;
             removed.with_context(|| format!("{} may still be in force", object.label()))
         };
+        // Each is asked once before impatience can cut in. The second round reports any error.
         join_all(objects.iter().map(|object| remove(object, Duration::ZERO))).await;
         tokio::select! {
             results = join_all(objects.iter().map(|object| remove(object, RECOVERY))) => results.into_iter().collect(),

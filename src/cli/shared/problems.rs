@@ -82,19 +82,18 @@ fn misnamed(metadata: &Value) -> Vec<Invalid> {
 }
 
 /// A template that renders nothing leaves a null, which the API server drops.
-fn blank_selectors(value: &Value, path: &str, warnings: &mut Vec<String>) {
+fn blank_selectors(value: &Value, path: &str) -> Vec<String> {
     match value {
         Value::Null if path.contains(".selector.") => {
-            warnings.push(format!("{path} has no value and is dropped, so the selector matches more pods"))
+            vec![format!("{path} has no value and is dropped, so the selector matches more pods")]
         }
         Value::Object(fields) => {
-            fields.iter().for_each(|(name, inner)| blank_selectors(inner, &format!("{path}.{name}"), warnings))
+            fields.iter().flat_map(|(name, inner)| blank_selectors(inner, &format!("{path}.{name}"))).collect()
         }
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .for_each(|(index, item)| blank_selectors(item, &format!("{path}[{index}]"), warnings)),
-        _ => {}
+        Value::Array(items) => {
+            items.iter().enumerate().flat_map(|(at, item)| blank_selectors(item, &format!("{path}[{at}]"))).collect()
+        }
+        _ => Vec::new(),
     }
 }
 
@@ -105,8 +104,7 @@ pub fn examine(manifest: &Manifest) -> Result<Vec<String>, Vec<Problem>> {
     if object.is_object() {
         found.extend(misnamed(&object["metadata"]));
     }
-    let mut warnings = Vec::new();
-    blank_selectors(&manifest.value["spec"], "spec", &mut warnings);
+    let mut warnings = blank_selectors(&manifest.value["spec"], "spec");
     if kinds::names().any(|kind| kind == manifest.kind()) && !object["spec"].is_null() {
         match validation::validate(manifest.kind(), &object["spec"]) {
             Ok(more) => warnings.extend(more),
@@ -131,12 +129,10 @@ pub fn our_manifests(files: &Files) -> anyhow::Result<Vec<Manifest>> {
     for other in others {
         output::note(&format!("skipped {} {} in {}, which is not Faultline's", other.kind(), other.name(), other.file));
     }
-    let mut warnings = Vec::new();
     for manifest in &ours {
-        blank_selectors(&manifest.value["spec"], &format!("{}: spec", manifest.file), &mut warnings);
-    }
-    for warning in warnings {
-        output::note(&format!("warning: {warning}"));
+        for warning in blank_selectors(&manifest.value["spec"], "spec") {
+            output::note(&format!("warning: {}: {warning}", manifest.file));
+        }
     }
     ensure!(!ours.is_empty(), "these files have no experiment, Schedule, Workflow or StatusCheck");
     Ok(ours
