@@ -4,8 +4,8 @@ use serde_json::json;
 
 use crate::{
     harness::{
-        Namespace, Object, Pod, Release, ScaledToZero, assert_delays, check, cli::faultline, eventually, helm, merged,
-        named,
+        Namespace, Object, PING, Pod, Release, ScaledToZero, assert_delays, check, cli::faultline, eventually, helm,
+        merged, named,
     },
     network::delay,
 };
@@ -30,7 +30,7 @@ impl Scene {
 
     #[track_caller]
     fn assert_recovered(&self) {
-        assert_delays(&self.web.send_directly(&self.db.address(), faultline_probe::Stream::of(41, 200)), 0, 0);
+        assert_delays(&self.web.send_directly(&self.db.address(), PING), 0, 0);
         assert_eq!(self.victim.object.get().unwrap()["spec"]["containers"][0]["image"], "sandbox.local/workload:1");
     }
 }

@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use faultline_probe::{Echoes, Stream};
+use faultline_probe::Echoes;
 use serde_json::{Value, json};
 
 use crate::{
     checks::pod_is_ready,
     harness::{
-        Namespace, assert_delays,
+        Namespace, PING, assert_delays,
         cli::{Ran, faultline},
         merged, named, sandbox_state, signal,
     },
@@ -29,8 +29,7 @@ fn a_command_runs_under_the_fault_and_its_exit_code_is_returned() {
     let namespace = Namespace::new();
     let [web, db] = namespace.pods([("web", 1), ("db", 2)]);
     let (manifest, junit) = (slow_web(&namespace, json!({})), scratch(&namespace, "xml"));
-    let probe =
-        format!("kubectl -n {} exec web -- probe udp {} {}", namespace.name, db.address(), json!(Stream::of(41, 200)));
+    let probe = format!("kubectl -n {} exec web -- probe udp {} {}", namespace.name, db.address(), json!(PING));
     let ran = namespace
         .faultline(&format!("run -f - --require-effect -- {probe}"), &manifest)
         .says(0, &["Running: 1 of 1 targets injected", "packets matched"]);

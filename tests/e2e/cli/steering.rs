@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    harness::{Namespace, assert_delays, named},
+    harness::{Namespace, PING, assert_delays, named},
     network::delay,
 };
 
@@ -29,7 +29,7 @@ fn a_triggered_run_belongs_to_its_schedule_and_pause_returns_once_it_has_recover
     namespace.faultline("report yearly -o markdown", "").says(0, &["# Running: NetworkChaos yearly-manual-"]);
 
     namespace.faultline("pause yearly", "").says(0, &["schedule/yearly Paused"]);
-    assert_delays(&web.send_directly(&db.address(), faultline_probe::Stream::of(41, 200)), 0, 0);
+    assert_delays(&web.send_directly(&db.address(), PING), 0, 0);
     namespace.faultline(&format!("resume {} --timeout 2s", run.name), "").says(1, &["something else holds it"]);
     namespace.faultline("resume schedules yearly", "").says(0, &["schedule/yearly Active"]);
     run.wait_for_phase("Running");

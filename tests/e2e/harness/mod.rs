@@ -29,7 +29,7 @@ use tokio::runtime::Runtime;
 pub use self::{
     etcd::{BrokenPodWatches, SeededPods},
     object::{Object, condition, records},
-    pod::{Pod, assert_delays, pod_spec, signal},
+    pod::{PING, Pod, assert_delays, pod_spec, signal},
     release::{CHART, Frozen, Release, ScaledToZero, helm, leader},
     stand_ins::StandIns,
     strict::StrictExperiment,

@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 
 use super::{Object, RUNTIME, condition, eventually, run};
 
+/// Spread over 200 ms, so that one stall of the machine cannot move the median.
+pub const PING: Stream = Stream::of(41, 200);
+
 pub fn pod_spec() -> Value {
     json!({
         "containers": [{"name": "app", "image": "sandbox.local/workload:1", "command": ["probe", "serve"]}],
@@ -60,7 +63,7 @@ impl Pod {
 
     #[track_caller]
     pub fn ping(&self, to: &str) -> Echoes {
-        self.send(to, Stream::of(41, 200))
+        self.send(to, PING)
     }
 
     #[track_caller]

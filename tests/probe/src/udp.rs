@@ -52,7 +52,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn of(count: u32, per_second: u32) -> Self {
+    pub const fn of(count: u32, per_second: u32) -> Self {
         Self { count, per_second, bytes: 64, patience: Duration::from_millis(700) }
     }
 }
