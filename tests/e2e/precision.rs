@@ -4,7 +4,7 @@ use faultline_probe::{PORTS, Stream};
 use serde_json::json;
 
 use crate::{
-    harness::{Namespace, assert_delays, check, eventually, merged, named, pod_spec},
+    harness::{Namespace, Pod, assert_delays, check, eventually, merged, named, pod_spec},
     network::delay,
 };
 
@@ -125,18 +125,36 @@ fn the_pods_own_qdisc_and_firewall_keep_working_and_are_unchanged() {
     assert_eq!(source.network_state(), before);
 }
 
-#[test]
-fn a_named_device_is_the_only_one_hit() {
-    let namespace = Namespace::new();
-    let [source, target] = namespace.pods([("source", 1), ("target", 1)]);
+/// Joins the two by `sig1`, and returns the target's addresses on it.
+fn add_second_link(source: &Pod, target: &Pod) -> [String; 2] {
     source.on_network(&format!("ip link add sig1 type veth peer name sig1 netns {}", target.processes()[0]));
-    for (pod, host) in [(&source, 1), (&target, 2)] {
+    for (pod, host) in [(source, 1), (target, 2)] {
         pod.on_network(&format!("ip address add 10.99.0.{host}/24 dev sig1; ip address add fd99::{host}/64 dev sig1 nodad; ip link set sig1 up"));
     }
     let second_nic = [format!("10.99.0.2:{}", PORTS[0]), format!("[fd99::2]:{}", PORTS[0])];
     for address in &second_nic {
         eventually("the link to work", || check(source.ping(address), |echoes| echoes.loss() == 0.0));
     }
+    second_nic
+}
+
+#[test]
+fn a_target_device_is_the_only_one_of_the_targets_that_is_hit() {
+    let namespace = Namespace::new();
+    let [source, target] = namespace.pods([("source", 1), ("target", 1)]);
+    add_second_link(&source, &target);
+    let aim = json!({"direction": "from", "target": named(&["target"]), "targetDevice": "sig1"});
+    namespace.inject("slow", &["source"], delay(30, aim));
+    assert_delays(&source.ping(&target.address()), 0, 0);
+    target.on_network(&format!("ip route add {} via 10.99.0.1", source.ips[0]));
+    assert_delays(&source.ping(&target.address()), 0, 30);
+}
+
+#[test]
+fn a_named_device_is_the_only_one_hit() {
+    let namespace = Namespace::new();
+    let [source, target] = namespace.pods([("source", 1), ("target", 1)]);
+    let second_nic = add_second_link(&source, &target);
     namespace.inject("deaf", &["source"], json!({"action": "partition", "direction": "from", "device": "sig1@if7"}));
     assert!(second_nic.iter().all(|address| source.ping(address).replies.is_empty()));
     assert_delays(&source.ping(&target.address()), 0, 0);

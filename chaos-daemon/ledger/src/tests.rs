@@ -108,6 +108,16 @@ fn applies_renews_and_recovers_the_difference() {
 }
 
 #[test]
+fn recovery_goes_before_injection() {
+    let mut node = Node::new();
+    node.sync(0, 60, fault(|_| ()));
+    let mut other = fault(|definition| definition.pod_uid = "another".into());
+    other[0].id = "a".into();
+    node.sync(1, 61, other);
+    assert_eq!(node.calls(), ["inject until 60", "recover", "inject until 61"]);
+}
+
+#[test]
 fn the_sooner_of_deadline_and_lease_ends_a_fault() {
     for (deadline, end) in [(10, 10), (90, 60)] {
         let mut node = Node::new();
