@@ -77,8 +77,9 @@ daemon:
   # The most packet data that the relay holds, for one fault on one pod and for the whole node.
   relayMemory: {perFaultMiB: 64, totalMiB: 256}
   # A CPU limit would add to the relay's delays, and a memory limit must leave room for relayMemory.
+  # The CPU request is the relay's weight against busy pods: with less, its packets leave late.
   resources:
-    requests: {cpu: 10m, memory: 16Mi}
+    requests: {cpu: 100m, memory: 16Mi}
   priorityClassName: ""
   podAnnotations: {}
   affinity: {}
