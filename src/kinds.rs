@@ -30,7 +30,10 @@ pub static KINDS: [Kind; 5] = [
 
 /// Every kind that users create.
 pub fn names() -> impl Iterator<Item = &'static str> {
-    KINDS.iter().map(|kind| kind.name).chain([schedule::KIND, workflow::KIND, status_check::KIND])
+    KINDS
+        .iter()
+        .map(|kind| kind.name)
+        .chain([schedule::KIND, workflow::KIND, status_check::KIND])
 }
 
 /// Of the experiments and of every other kind.
@@ -38,7 +41,12 @@ pub fn crds() -> impl Iterator<Item = Value> {
     KINDS
         .iter()
         .map(|kind| kind.crd)
-        .chain([status_check::crd, workflow::crd, workflow::node_crd, schedule::crd])
+        .chain([
+            status_check::crd,
+            workflow::crd,
+            workflow::node_crd,
+            schedule::crd,
+        ])
         .map(|crd| crd())
 }
 
@@ -78,8 +86,10 @@ impl Runnable {
     }
 
     pub fn validate(self, spec: &Value) -> Result<(), Invalid> {
-        Kind::named(self.name)
-            .map_or_else(|| workflow::Graph::parse(spec).map(drop), |kind| (kind.parse)(spec).map(drop))
+        Kind::named(self.name).map_or_else(
+            || workflow::Graph::parse(spec).map(drop),
+            |kind| (kind.parse)(spec).map(drop),
+        )
     }
 }
 
@@ -92,12 +102,19 @@ pub struct Spec {
 impl Spec {
     /// The parts that have no effect.
     pub fn warnings(&self) -> Vec<String> {
-        [self.common.group.warnings("spec"), self.fault.warnings(), self.common.life.warnings()].concat()
+        [
+            self.common.group.warnings("spec"),
+            self.fault.warnings(),
+            self.common.life.warnings(),
+        ]
+        .concat()
     }
 
     /// Each with its `selectorKey`.
     pub fn groups(&self) -> impl Iterator<Item = (&'static str, &Group)> {
-        [(SOURCE, &self.common.group)].into_iter().chain(self.fault.second_group())
+        [(SOURCE, &self.common.group)]
+            .into_iter()
+            .chain(self.fault.second_group())
     }
 }
 
@@ -108,7 +125,12 @@ impl Kind {
             template_field: K::TEMPLATE_FIELD,
             spec_schema: schema::spec::<K>,
             crd: schema::experiment_crd::<K>,
-            parse: |spec| split::<K>(spec).map(|(common, fault)| Spec { common, fault: Box::new(fault) }),
+            parse: |spec| {
+                split::<K>(spec).map(|(common, fault)| Spec {
+                    common,
+                    fault: Box::new(fault),
+                })
+            },
         }
     }
 

@@ -67,44 +67,100 @@ fn chaos_mesh_phase(experiment: &DynamicObject) -> &'static str {
 
 /// Only the leader has a view.
 pub fn registry(view: Option<&View>) -> Registry {
-    let (theirs, ours) = (Family::<Labels<3>, Gauge>::default(), Family::<Labels<3>, Gauge>::default());
-    let (schedules, leader) = (Family::<Labels<1>, Gauge>::default(), Gauge::<i64>::default());
+    let (theirs, ours) = (
+        Family::<Labels<3>, Gauge>::default(),
+        Family::<Labels<3>, Gauge>::default(),
+    );
+    let (schedules, leader) = (
+        Family::<Labels<1>, Gauge>::default(),
+        Gauge::<i64>::default(),
+    );
     let workflows = Family::<Labels<1>, Gauge>::default();
     leader.set(view.is_some().into());
     for (kind, objects) in view.into_iter().flat_map(|view| &view.objects) {
         for object in objects.all() {
             let namespace = ("namespace", object.namespace().unwrap_or_default());
-            let labels = |phase: &str| [namespace.clone(), ("kind", kind.clone()), ("phase", phase.into())];
+            let labels = |phase: &str| {
+                [
+                    namespace.clone(),
+                    ("kind", kind.clone()),
+                    ("phase", phase.into()),
+                ]
+            };
             if kind == schedule::KIND {
                 schedules.get_or_create(&[namespace]).inc();
             } else if kind == workflow::KIND {
                 workflows.get_or_create(&[namespace]).inc();
             } else if Kind::named(kind).is_some() {
-                theirs.get_or_create(&labels(chaos_mesh_phase(object))).inc();
-                ours.get_or_create(&labels(object.data["status"]["phase"].as_str().unwrap_or("Pending"))).inc();
+                theirs
+                    .get_or_create(&labels(chaos_mesh_phase(object)))
+                    .inc();
+                ours.get_or_create(&labels(
+                    object.data["status"]["phase"].as_str().unwrap_or("Pending"),
+                ))
+                .inc();
             }
         }
     }
     let mut registry = Registry::default();
-    let Metrics { inject_seconds, recover_seconds, errors, matched_packets, queue_depth, events } = &*METRICS;
-    registry.register("chaos_controller_manager_chaos_experiments", "Experiments, by Chaos Mesh's phases", theirs);
-    registry.register("chaos_controller_manager_chaos_schedules", "Schedules", schedules);
-    registry.register("chaos_controller_manager_chaos_workflows", "Workflows", workflows);
-    registry.register("chaos_controller_manager_emitted_event", "Kubernetes Events", events.clone());
-    registry.register("faultline_experiments", "Experiments, by status.phase", ours);
+    let Metrics {
+        inject_seconds,
+        recover_seconds,
+        errors,
+        matched_packets,
+        queue_depth,
+        events,
+    } = &*METRICS;
+    registry.register(
+        "chaos_controller_manager_chaos_experiments",
+        "Experiments, by Chaos Mesh's phases",
+        theirs,
+    );
+    registry.register(
+        "chaos_controller_manager_chaos_schedules",
+        "Schedules",
+        schedules,
+    );
+    registry.register(
+        "chaos_controller_manager_chaos_workflows",
+        "Workflows",
+        workflows,
+    );
+    registry.register(
+        "chaos_controller_manager_emitted_event",
+        "Kubernetes Events",
+        events.clone(),
+    );
+    registry.register(
+        "faultline_experiments",
+        "Experiments, by status.phase",
+        ours,
+    );
     registry.register("faultline_leader", "Whether this replica leads", leader);
     registry.register(
         "faultline_inject_seconds",
         "From choosing targets to all being injected",
         inject_seconds.clone(),
     );
-    registry.register("faultline_recover_seconds", "From stopping to nothing being in force", recover_seconds.clone());
-    registry.register("faultline_reconcile_errors", "Passes that could not write, conflicts aside", errors.clone());
+    registry.register(
+        "faultline_recover_seconds",
+        "From stopping to nothing being in force",
+        recover_seconds.clone(),
+    );
+    registry.register(
+        "faultline_reconcile_errors",
+        "Passes that could not write, conflicts aside",
+        errors.clone(),
+    );
     registry.register(
         "faultline_reconcile_queue_depth",
         "Objects in a pass or waiting to retry one",
         queue_depth.clone(),
     );
-    registry.register("faultline_matched_packets", "Packets that faults have applied to", matched_packets.clone());
+    registry.register(
+        "faultline_matched_packets",
+        "Packets that faults have applied to",
+        matched_packets.clone(),
+    );
     registry
 }

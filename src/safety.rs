@@ -12,7 +12,10 @@ pub const PROTECTED: &str = "faultline/protected";
 const INJECT: &str = "chaos-mesh.org/inject";
 
 pub fn has_opted_in(namespace: &impl kube::ResourceExt) -> bool {
-    namespace.annotations().get(INJECT).is_some_and(|value| value == "enabled")
+    namespace
+        .annotations()
+        .get(INJECT)
+        .is_some_and(|value| value == "enabled")
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -61,22 +64,36 @@ impl Default for Safety {
 impl Safety {
     /// The limit that a spec in `namespace` is over, whichever pods there are.
     pub fn refusal(&self, spec: &Spec, namespace: &str) -> Option<String> {
-        for aim in spec.groups().flat_map(|(_, group)| group.selector.scope(namespace)) {
-            if self.protected_namespaces.iter().any(|protected| protected == aim) {
-                return Some(format!("namespace {aim} is in safety.protectedNamespaces: aim at another"));
+        for aim in spec
+            .groups()
+            .flat_map(|(_, group)| group.selector.scope(namespace))
+        {
+            if self
+                .protected_namespaces
+                .iter()
+                .any(|protected| protected == aim)
+            {
+                return Some(format!(
+                    "namespace {aim} is in safety.protectedNamespaces: aim at another"
+                ));
             }
             if let Some(only) = self.target_namespace.as_ref().filter(|only| *only != aim) {
-                return Some(format!("Faultline is installed for namespace {only} alone, so it cannot aim at {aim}"));
+                return Some(format!(
+                    "Faultline is installed for namespace {only} alone, so it cannot aim at {aim}"
+                ));
             }
         }
         let life = &spec.common.life;
         if life.follow_pods && self.forbid_follow_pods {
             return Some("safety.allowFollowPods is off: remove spec.followPods".into());
         }
-        let most = self
-            .max_duration
-            .filter(|most| !spec.common.one_shot && life.duration.is_none_or(|asked| asked.0 > most.0))?;
-        Some(format!("safety.maxDuration is {:#}: set spec.duration to that or less", most.0))
+        let most = self.max_duration.filter(|most| {
+            !spec.common.one_shot && life.duration.is_none_or(|asked| asked.0 > most.0)
+        })?;
+        Some(format!(
+            "safety.maxDuration is {:#}: set spec.duration to that or less",
+            most.0
+        ))
     }
 
     /// The most pods that may be taken of those that a selector matches.
@@ -94,28 +111,62 @@ mod tests {
 
     #[test]
     fn a_spec_over_a_limit_is_told_which() {
-        let protected = Safety { protected_namespaces: vec!["bank".into()], ..Safety::default() };
-        let scoped = Safety { target_namespace: Some("shop".into()), ..Safety::default() };
-        let brief = Safety { max_duration: "5m".to_owned().try_into().ok(), ..Safety::default() };
-        let fixed = Safety { forbid_follow_pods: true, ..Safety::default() };
+        let protected = Safety {
+            protected_namespaces: vec!["bank".into()],
+            ..Safety::default()
+        };
+        let scoped = Safety {
+            target_namespace: Some("shop".into()),
+            ..Safety::default()
+        };
+        let brief = Safety {
+            max_duration: "5m".to_owned().try_into().ok(),
+            ..Safety::default()
+        };
+        let fixed = Safety {
+            forbid_follow_pods: true,
+            ..Safety::default()
+        };
         let bank = json!({"mode": "all", "selector": {"pods": {"bank": ["vault"]}}});
         for (safety, change, expected) in [
             (&protected, json!({}), None),
-            (&protected, json!({"selector": {"namespaces": ["shop", "bank"]}}), Some("safety.protectedNamespaces")),
-            (&protected, json!({"target": bank}), Some("safety.protectedNamespaces")),
+            (
+                &protected,
+                json!({"selector": {"namespaces": ["shop", "bank"]}}),
+                Some("safety.protectedNamespaces"),
+            ),
+            (
+                &protected,
+                json!({"target": bank}),
+                Some("safety.protectedNamespaces"),
+            ),
             (&scoped, json!({}), None),
             (&scoped, bank.clone(), Some("for namespace shop alone")),
             (&brief, json!({"duration": "5m"}), None),
-            (&brief, json!({"duration": "301s"}), Some("safety.maxDuration is 5m")),
+            (
+                &brief,
+                json!({"duration": "301s"}),
+                Some("safety.maxDuration is 5m"),
+            ),
             (&brief, json!({}), Some("safety.maxDuration is 5m")),
             (&brief, json!({"action": "pod-kill"}), None),
-            (&fixed, json!({"followPods": true}), Some("safety.allowFollowPods")),
+            (
+                &fixed,
+                json!({"followPods": true}),
+                Some("safety.allowFollowPods"),
+            ),
         ] {
-            let spec =
-                parse_spec(&merged(&json!({"action": "partition", "mode": "all", "selector": {}}), &change)).unwrap();
+            let spec = parse_spec(&merged(
+                &json!({"action": "partition", "mode": "all", "selector": {}}),
+                &change,
+            ))
+            .unwrap();
             let refusal = safety.refusal(&spec, "shop");
             assert!(
-                refusal.as_ref().map(|text| text.contains(expected.unwrap_or("?"))) == expected.map(|_| true),
+                refusal
+                    .as_ref()
+                    .map(|text| text.contains(expected.unwrap_or("?")))
+                    == expected.map(|_| true),
                 "{change}: {refusal:?}"
             );
         }

@@ -31,13 +31,23 @@ pub fn merged(base: &Value, patch: &Value) -> Value {
 /// Short random sequences of `pieces`, the same in every run.
 pub fn garbage(pieces: &[&str]) -> Vec<String> {
     let mut random = fastrand::Rng::with_seed(1);
-    (0..20_000).map(|_| (0..random.usize(..8)).map(|_| pieces[random.usize(..pieces.len())]).collect()).collect()
+    (0..20_000)
+        .map(|_| {
+            (0..random.usize(..8))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect()
+        })
+        .collect()
 }
 
 /// Takes the kind from the action.
 pub fn parse_spec(spec: &Value) -> Result<Spec, Invalid> {
     let action = spec["action"].as_str().unwrap();
-    let kind = if action.starts_with("pod-") || action == "container-kill" { "PodChaos" } else { "NetworkChaos" };
+    let kind = if action.starts_with("pod-") || action == "container-kill" {
+        "PodChaos"
+    } else {
+        "NetworkChaos"
+    };
     (Kind::named(kind).unwrap().parse)(spec)
 }
 
@@ -53,16 +63,25 @@ pub fn pod(name: &str, change: &Value) -> Pod {
             "containerStatuses": [{"name": "app", "containerID": "containerd://first", "state": {"running": {}}}],
         },
     });
-    serde_json::from_value::<k8s_openapi::api::core::v1::Pod>(merged(&pod, change)).unwrap().into()
+    serde_json::from_value::<k8s_openapi::api::core::v1::Pod>(merged(&pod, change))
+        .unwrap()
+        .into()
 }
 
 pub fn add_pod(view: &mut View, pod: Pod) {
-    view.pods.put(&pod.namespace.clone(), &pod.name.clone(), Arc::new(pod));
+    view.pods
+        .put(&pod.namespace.clone(), &pod.name.clone(), Arc::new(pod));
 }
 
 /// One a second: `+` for a success and `-` for a failure.
 pub fn readings(results: &str) -> Vec<Reading> {
-    let reading =
-        |(second, result)| Reading { time: at(second), result: if result == '+' { Ok(()) } else { Err("no".into()) } };
+    let reading = |(second, result)| Reading {
+        time: at(second),
+        result: if result == '+' {
+            Ok(())
+        } else {
+            Err("no".into())
+        },
+    };
     (0..).zip(results.chars()).map(reading).collect()
 }

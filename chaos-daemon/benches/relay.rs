@@ -2,7 +2,11 @@
 #![cfg(test)]
 
 #[path = "../tests/conformance/rig/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the conformance tests use the rest")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "the conformance tests use the rest"
+)]
 mod rig;
 
 use std::time::Duration;
@@ -17,7 +21,9 @@ fn row(measure: &str, found: &str, target: &str) {
 
 fn megabits(rig: &Rig, seconds: u64) -> f64 {
     rig.pod.inside(|| {
-        faultline_probe::transfer(PEER[0].parse().unwrap(), Duration::from_secs(seconds)).unwrap().megabits()
+        faultline_probe::transfer(PEER[0].parse().unwrap(), Duration::from_secs(seconds))
+            .unwrap()
+            .megabits()
     })
 }
 
@@ -27,12 +33,19 @@ fn main() {
     println!("|---|---|---|");
 
     let one_way = |rig: &Rig, share| {
-        quantile(rig.send(PEER[0], Stream::of(1000, 500)).replies.iter().map(|echo| echo.out_ms), share)
+        quantile(
+            rig.send(PEER[0], Stream::of(1000, 500))
+                .replies
+                .iter()
+                .map(|echo| echo.out_ms),
+            share,
+        )
     };
     let baseline = one_way(&rig, 0.5);
     for asked in [1_u32, 10, 100] {
         rig.hold(on_all(Way::Out, delay(asked.into())));
-        let [median, tail] = [0.5, 0.99].map(|share| one_way(&rig, share) - baseline - f64::from(asked));
+        let [median, tail] =
+            [0.5, 0.99].map(|share| one_way(&rig, share) - baseline - f64::from(asked));
         row(
             &format!("Error of a {asked} ms delay"),
             &format!("median {median:+.2} ms, p99 {tail:+.2} ms"),
@@ -42,13 +55,22 @@ fn main() {
 
     rig.hold(on_all(Way::Out, delay(200)));
     let loss = rig.send(PEER[0], Stream::of(200_000, 20_000)).loss();
-    row("Loss under a 200 ms delay at 20,000 packets/s", &format!("{:.3}%", loss * 100.0), "under 0.1%");
+    row(
+        "Loss under a 200 ms delay at 20,000 packets/s",
+        &format!("{:.3}%", loss * 100.0),
+        "under 0.1%",
+    );
 
     rig.hold(on_all(Way::Out, delay(10)));
     let (out, back) = rig.ping(PEER[0]).delays_ms();
-    let limits = rig.pod.inside(|| std::fs::read_to_string("/proc/sys/net/ipv4/tcp_wmem").unwrap());
+    let limits = rig
+        .pod
+        .inside(|| std::fs::read_to_string("/proc/sys/net/ipv4/tcp_wmem").unwrap());
     let window: f64 = limits.split_whitespace().last().unwrap().parse().unwrap();
-    let (found, allowed) = (quantile((0..5).map(|_| megabits(&rig, 5)), 0.5), window * 8.0 / 1e3 / (out + back));
+    let (found, allowed) = (
+        quantile((0..5).map(|_| megabits(&rig, 5)), 0.5),
+        window * 8.0 / 1e3 / (out + back),
+    );
     let share = format!(
         "{found:.0} Mbit/s, {:.0}% of what a {:.0} MiB window allows",
         found / allowed * 100.0,
@@ -56,8 +78,17 @@ fn main() {
     );
     row("TCP through a 10 ms delay", &share, "80%");
 
-    let others = rig.daemon.add_set((0..=255).map(|host| ipnet::IpNet::new([10, 77, host, 1].into(), 32).unwrap()));
-    let elsewhere = on(Way::Out, vec![Rule { peer: Some(Peer::AddressSet(others)), ..Rule::default() }], delay(10));
+    let others = rig
+        .daemon
+        .add_set((0..=255).map(|host| ipnet::IpNet::new([10, 77, host, 1].into(), 32).unwrap()));
+    let elsewhere = on(
+        Way::Out,
+        vec![Rule {
+            peer: Some(Peer::AddressSet(others)),
+            ..Rule::default()
+        }],
+        delay(10),
+    );
     // In pairs, since the machine's own speed drifts.
     let ratios = (0..15).map(|_| {
         rig.hold_all(&[]);
@@ -67,7 +98,10 @@ fn main() {
     });
     row(
         "TCP that the fault does not match",
-        &format!("{:.0}% of its speed with no fault", quantile(ratios, 0.5) * 100.0),
+        &format!(
+            "{:.0}% of its speed with no fault",
+            quantile(ratios, 0.5) * 100.0
+        ),
         "90%",
     );
 }

@@ -8,5 +8,10 @@ use nix::time::{ClockId, clock_gettime};
 /// An unreadable clock reads as the end of time, which ends every fault.
 pub fn now() -> BootTime {
     let nanos = clock_gettime(ClockId::CLOCK_BOOTTIME).map(|time| Duration::from(time).as_nanos());
-    BootTime(nanos.ok().and_then(|nanos| nanos.try_into().ok()).unwrap_or(u64::MAX))
+    BootTime(
+        nanos
+            .ok()
+            .and_then(|nanos| nanos.try_into().ok())
+            .unwrap_or(u64::MAX),
+    )
 }

@@ -36,7 +36,10 @@ struct Options {
 }
 
 fn main() -> anyhow::Result<()> {
-    if std::env::args_os().nth(1).is_some_and(|word| word == worker::COMMAND) {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == worker::COMMAND)
+    {
         return worker::main();
     }
     let options = Options::parse();
@@ -50,9 +53,20 @@ fn main() -> anyhow::Result<()> {
     let host = faults::Host::prepare(&options.network);
     let features = host.network.features;
     let ledger = Arc::new(Mutex::new(Ledger::new(host, fastrand::u64(1..))));
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let scraped = ledger.clone();
-        faultline_telemetry::serve(DAEMON_HTTP_PORT, move || metrics::registry(&scraped.lock().totals(), features))?;
-        service::serve(options.node, faultline_telemetry::listen(DAEMON_PORT)?, &options.tls_dir, ledger).await
-    })
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            let scraped = ledger.clone();
+            faultline_telemetry::serve(DAEMON_HTTP_PORT, move || {
+                metrics::registry(&scraped.lock().totals(), features)
+            })?;
+            service::serve(
+                options.node,
+                faultline_telemetry::listen(DAEMON_PORT)?,
+                &options.tls_dir,
+                ledger,
+            )
+            .await
+        })
 }

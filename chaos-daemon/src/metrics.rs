@@ -16,13 +16,22 @@ use prometheus_client::{
 
 use crate::faults::network::features::{Feature, Features};
 
-pub static SYNC_SECONDS: LazyLock<Histogram> = LazyLock::new(faultline_telemetry::seconds_histogram);
+pub static SYNC_SECONDS: LazyLock<Histogram> =
+    LazyLock::new(faultline_telemetry::seconds_histogram);
 
 pub fn registry(totals: &Totals, features: Features) -> Registry {
     let mut registry = Registry::default();
     for (name, help, value) in [
-        ("faultline_daemon_faults", "Faults in force on this node", totals.held),
-        ("faultline_daemon_failing_faults", "Faults that are asked for and cannot be injected", totals.failing),
+        (
+            "faultline_daemon_faults",
+            "Faults in force on this node",
+            totals.held,
+        ),
+        (
+            "faultline_daemon_failing_faults",
+            "Faults that are asked for and cannot be injected",
+            totals.failing,
+        ),
     ] {
         registry.register(name, help, ConstGauge::new(value));
     }
@@ -43,7 +52,10 @@ pub fn registry(totals: &Totals, features: Features) -> Registry {
     let kernel = Family::<[(&str, String); 2], Gauge>::default();
     for feature in Feature::value_variants() {
         kernel
-            .get_or_create(&[("feature", format!("{feature:?}")), ("needs", feature.describe().into())])
+            .get_or_create(&[
+                ("feature", format!("{feature:?}")),
+                ("needs", feature.describe().into()),
+            ])
             .set(features.has(*feature).into());
     }
     registry.register(
@@ -52,8 +64,20 @@ pub fn registry(totals: &Totals, features: Features) -> Registry {
         kernel,
     );
     // Chaos Mesh's name and labels.
-    let labels = [("grpc_type", "unary"), ("grpc_service", "faultline.v1.Daemon"), ("grpc_method", "Sync")];
-    let calls = registry.sub_registry_with_labels(labels.into_iter().map(|(name, value)| (name.into(), value.into())));
-    calls.register("chaos_daemon_grpc_server_handling_seconds", "Time to answer the controller", SYNC_SECONDS.clone());
+    let labels = [
+        ("grpc_type", "unary"),
+        ("grpc_service", "faultline.v1.Daemon"),
+        ("grpc_method", "Sync"),
+    ];
+    let calls = registry.sub_registry_with_labels(
+        labels
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into())),
+    );
+    calls.register(
+        "chaos_daemon_grpc_server_handling_seconds",
+        "Time to answer the controller",
+        SYNC_SECONDS.clone(),
+    );
     registry
 }

@@ -34,7 +34,9 @@ struct Service {
 impl Daemon for Service {
     async fn sync(&self, request: Request<SyncRequest>) -> Result<Response<SyncReply>, Status> {
         if !tls::is_from_controller(&request) {
-            return Err(Status::permission_denied(format!("the certificate is not for {CONTROLLER_NAME}")));
+            return Err(Status::permission_denied(format!(
+                "the certificate is not for {CONTROLLER_NAME}"
+            )));
         }
         let request = request.into_inner();
         if request.node != self.node {
@@ -45,7 +47,9 @@ impl Daemon for Service {
         // Runs to its end even if the caller hangs up, so nothing is left half applied.
         let reply = spawn_blocking(move || ledger.lock().sync(request, clock::now)).await;
         metrics::SYNC_SECONDS.observe(started.elapsed().as_secs_f64());
-        reply.map(Response::new).map_err(|error| Status::internal(error.to_string()))
+        reply
+            .map(Response::new)
+            .map_err(|error| Status::internal(error.to_string()))
     }
 }
 
@@ -56,8 +60,11 @@ pub async fn serve(
     tls_dir: &Path,
     ledger: Arc<Mutex<Ledger<Host>>>,
 ) -> anyhow::Result<()> {
-    let service =
-        DaemonServer::new(Service { node, ledger: ledger.clone() }).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let service = DaemonServer::new(Service {
+        node,
+        ledger: ledger.clone(),
+    })
+    .max_decoding_message_size(MAX_MESSAGE_BYTES);
     tracing::info!(address = %listener.local_addr()?, "listening");
 
     let mut terminate = signal(SignalKind::terminate())?;
@@ -72,11 +79,15 @@ pub async fn serve(
 }
 
 /// New certificates apply to new connections, and those that are open go on.
-async fn accept(listener: &TcpListener, service: DaemonServer<Service>, tls_dir: &Path) -> anyhow::Result<()> {
+async fn accept(
+    listener: &TcpListener,
+    service: DaemonServer<Service>,
+    tls_dir: &Path,
+) -> anyhow::Result<()> {
     let mut files = tls::Files::read(tls_dir)?;
     loop {
-        let incoming =
-            TcpIncoming::from(tokio::net::TcpListener::from_std(listener.try_clone()?)?).with_nodelay(Some(true));
+        let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener.try_clone()?)?)
+            .with_nodelay(Some(true));
         let server = files.server()?;
         files = tokio::select! {
             result = server.serve_with_incoming(service.clone(), incoming) => return result.context("the server stopped"),

@@ -28,8 +28,12 @@ impl Files {
     pub fn server(&self) -> anyhow::Result<Server> {
         let [trusted, certificate, key] = &self.0;
         let identity = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
-        let tls = identity.client_ca_root(Certificate::from_pem(trusted)).timeout(PEER_TIMEOUT);
-        let server = Server::builder().tls_config(tls).context("cannot use the certificates")?;
+        let tls = identity
+            .client_ca_root(Certificate::from_pem(trusted))
+            .timeout(PEER_TIMEOUT);
+        let server = Server::builder()
+            .tls_config(tls)
+            .context("cannot use the certificates")?;
         Ok(server.http2_keepalive_interval(Some(PEER_TIMEOUT)))
     }
 
@@ -37,9 +41,11 @@ impl Files {
     pub async fn renewed(&self, folder: &Path) -> Self {
         loop {
             tokio::time::sleep(RECHECK).await;
-            match Self::read(folder)
-                .and_then(|files| (files != *self).then(|| files.server().map(|_| files)).transpose())
-            {
+            match Self::read(folder).and_then(|files| {
+                (files != *self)
+                    .then(|| files.server().map(|_| files))
+                    .transpose()
+            }) {
                 Ok(Some(files)) => return files,
                 Ok(None) => {}
                 Err(error) => tracing::warn!("keeping the old certificates: {error:#}"),

@@ -121,8 +121,13 @@ pub struct Criteria {
 
 impl Criteria {
     pub fn codes(&self) -> Option<RangeInclusive<u16>> {
-        let (first, last) = self.status_code.0.split_once('-').unwrap_or((&self.status_code.0, &self.status_code.0));
-        Some(first.parse().ok()?..=last.parse().ok()?).filter(|codes| !codes.is_empty() && *codes.end() < 1000)
+        let (first, last) = self
+            .status_code
+            .0
+            .split_once('-')
+            .unwrap_or((&self.status_code.0, &self.status_code.0));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+            .filter(|codes| !codes.is_empty() && *codes.end() < 1000)
     }
 }
 
@@ -193,15 +198,24 @@ pub struct Readiness {
 
 fn is_url(text: &str) -> bool {
     Url::parse(text).is_ok_and(|url| {
-        matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && url.password().is_none()
     })
 }
 
 fn validate_headers(headers: &Headers) -> Result<(), Invalid> {
     let is_header = |(name, values): (&String, &Vec<String>)| {
-        name.parse::<HeaderName>().is_ok() && values.iter().all(|value| value.parse::<HeaderValue>().is_ok())
+        name.parse::<HeaderName>().is_ok()
+            && values
+                .iter()
+                .all(|value| value.parse::<HeaderValue>().is_ok())
     };
-    ensure(headers.iter().all(is_header), "headers", "a header's name must be one word, and its value one line")
+    ensure(
+        headers.iter().all(is_header),
+        "headers",
+        "a header's name must be one word, and its value one line",
+    )
 }
 
 impl Check {
@@ -219,7 +233,12 @@ impl Check {
 
     /// How many results like this in a row decide the check.
     pub fn threshold(&self, success: bool) -> u32 {
-        if success { self.success_threshold.unwrap_or(1) } else { self.failure_threshold.unwrap_or(3) }.max(1)
+        if success {
+            self.success_threshold.unwrap_or(1)
+        } else {
+            self.failure_threshold.unwrap_or(3)
+        }
+        .max(1)
     }
 
     pub fn validate(&self) -> Result<(), Invalid> {
@@ -228,11 +247,21 @@ impl Check {
             (CheckType::Prometheus, self.prometheus.is_some()),
             (CheckType::Kubernetes, self.kubernetes.is_some()),
         ];
-        ensure(given.iter().all(|(kind, is_given)| (*kind == self.kind) == *is_given), "type", BLOCK_ADVICE)?;
+        ensure(
+            given
+                .iter()
+                .all(|(kind, is_given)| (*kind == self.kind) == *is_given),
+            "type",
+            BLOCK_ADVICE,
+        )?;
         let url_advice = format!("{URL_ADVICE}, with no user or password");
         if let Some(http) = &self.http {
             ensure(is_url(&http.url), "http.url", &url_advice)?;
-            ensure(http.criteria.codes().is_some(), "http.criteria.statusCode", CODE_ADVICE)?;
+            ensure(
+                http.criteria.codes().is_some(),
+                "http.criteria.statusCode",
+                CODE_ADVICE,
+            )?;
             validate_headers(&http.headers).map_err(|invalid| invalid.under("http"))?;
         }
         if let Some(prometheus) = &self.prometheus {
@@ -260,7 +289,8 @@ impl Check {
 
     /// For a check that is part of something else, where the fields of a StatusCheck alone have no effect.
     pub fn warning(&self, path: &str) -> Option<String> {
-        (self.mode.is_some() || self.records_history_limit.is_some())
-            .then(|| format!("{path}: mode and recordsHistoryLimit have an effect only in a StatusCheck"))
+        (self.mode.is_some() || self.records_history_limit.is_some()).then(|| {
+            format!("{path}: mode and recordsHistoryLimit have an effect only in a StatusCheck")
+        })
     }
 }

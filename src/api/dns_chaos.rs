@@ -11,8 +11,7 @@ use super::{
 };
 
 const DELAY_ADVICE: &str = "action delay needs its time, such as delay: 2s";
-const PATTERN_ADVICE: &str =
-    "must be a host name, in which * stands for any text and ? for one character, such as *.example.com";
+const PATTERN_ADVICE: &str = "must be a host name, in which * stands for any text and ? for one character, such as *.example.com";
 
 /// Fails, falsifies or delays the answers to a pod's DNS queries.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -58,11 +57,22 @@ impl KindSpec for DnsChaos {
 
     fn validate(&self) -> Result<(), Invalid> {
         let is_pattern = |pattern: &String| {
-            !pattern.is_empty() && pattern.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.*?".contains(&byte))
+            !pattern.is_empty()
+                && pattern
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_.*?".contains(&byte))
         };
         for (index, pattern) in self.patterns.iter().enumerate() {
-            ensure(is_pattern(pattern), &format!("patterns[{index}]"), PATTERN_ADVICE)?;
+            ensure(
+                is_pattern(pattern),
+                &format!("patterns[{index}]"),
+                PATTERN_ADVICE,
+            )?;
         }
-        ensure(self.action != Action::Delay || self.delay.is_some(), "delay", DELAY_ADVICE)
+        ensure(
+            self.action != Action::Delay || self.delay.is_some(),
+            "delay",
+            DELAY_ADVICE,
+        )
     }
 }

@@ -11,8 +11,11 @@ use super::check::Comparison;
 const MAX_DEPTH: usize = 32;
 /// Compiled. The time that a match takes grows with it.
 const MAX_PATTERN_BYTES: usize = 1 << 15;
-const SYMBOLS: [&str; 15] = ["==", "!=", "<=", ">=", "&&", "||", "<", ">", "!", "(", ")", "[", "]", ",", "-"];
-const SUPPORTED: &str = "the operators are == != < <= > >= and or not in contains startsWith endsWith matches";
+const SYMBOLS: [&str; 15] = [
+    "==", "!=", "<=", ">=", "&&", "||", "<", ">", "!", "(", ")", "[", "]", ",", "-",
+];
+const SUPPORTED: &str =
+    "the operators are == != < <= > >= and or not in contains startsWith endsWith matches";
 
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
 enum Value {
@@ -30,12 +33,19 @@ enum Token {
 
 /// An empty expression is true.
 pub fn evaluate(expression: &str, exit_code: i32, stdout: &str) -> Result<bool, String> {
-    let mut parser = Parser { tokens: tokens(expression)?.into_iter().peekable(), exit_code, stdout };
+    let mut parser = Parser {
+        tokens: tokens(expression)?.into_iter().peekable(),
+        exit_code,
+        stdout,
+    };
     if parser.tokens.peek().is_none() {
         return Ok(true);
     }
     let value = parser.or(0)?;
-    parser.tokens.next().map_or_else(|| truth(&value), |token| Err(unexpected(Some(token))))
+    parser
+        .tokens
+        .next()
+        .map_or_else(|| truth(&value), |token| Err(unexpected(Some(token))))
 }
 
 fn tokens(mut text: &str) -> Result<Vec<Token>, String> {
@@ -44,13 +54,19 @@ fn tokens(mut text: &str) -> Result<Vec<Token>, String> {
         text = text.trim_start();
         text.chars().next()
     } {
-        let word = &text[..text.find(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c)).unwrap_or(text.len())];
+        let word = &text[..text
+            .find(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c))
+            .unwrap_or(text.len())];
         let (token, length) = match SYMBOLS.iter().find(|symbol| text.starts_with(**symbol)) {
             Some(symbol) => (Token::Word((*symbol).into()), symbol.len()),
             None if matches!(first, '"' | '\'') => quoted(text, first)?,
-            None if word.is_empty() => return Err(format!("{first} is not supported; {SUPPORTED}")),
+            None if word.is_empty() => {
+                return Err(format!("{first} is not supported; {SUPPORTED}"));
+            }
             None => match word.parse() {
-                Ok(number) if first.is_ascii_digit() => (Token::Literal(Value::Number(number)), word.len()),
+                Ok(number) if first.is_ascii_digit() => {
+                    (Token::Literal(Value::Number(number)), word.len())
+                }
                 _ => (Token::Word(word.into()), word.len()),
             },
         };
@@ -70,7 +86,11 @@ fn quoted(text: &str, quote: char) -> Result<(Token, usize), String> {
                 Some('r') => '\r',
                 Some('t') => '\t',
                 Some(same @ ('\\' | '"' | '\'')) => same,
-                _ => return Err("a backslash must be doubled, or come before n, r, t or a quote".into()),
+                _ => {
+                    return Err(
+                        "a backslash must be doubled, or come before n, r, t or a quote".into(),
+                    );
+                }
             },
             _ => next,
         });
@@ -81,7 +101,9 @@ fn quoted(text: &str, quote: char) -> Result<(Token, usize), String> {
 fn unexpected(token: Option<Token>) -> String {
     match token {
         Some(Token::Word(word)) => {
-            format!("{word} is not supported there; the variables are exitCode and stdout, and {SUPPORTED}")
+            format!(
+                "{word} is not supported there; the variables are exitCode and stdout, and {SUPPORTED}"
+            )
         }
         Some(Token::Literal(_)) => "an operator is missing between two values".into(),
         None => "it ends too soon".into(),
@@ -108,12 +130,20 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn take(&mut self, words: &[&'static str]) -> Option<&'static str> {
-        let Token::Word(next) = self.tokens.peek()? else { return None };
-        words.iter().find(|word| *word == next).copied().inspect(|_| _ = self.tokens.next())
+        let Token::Word(next) = self.tokens.peek()? else {
+            return None;
+        };
+        words
+            .iter()
+            .find(|word| *word == next)
+            .copied()
+            .inspect(|_| _ = self.tokens.next())
     }
 
     fn expect(&mut self, word: &'static str) -> Result<(), String> {
-        self.take(&[word]).map(drop).ok_or_else(|| unexpected(self.tokens.next()))
+        self.take(&[word])
+            .map(drop)
+            .ok_or_else(|| unexpected(self.tokens.next()))
     }
 
     fn or(&mut self, depth: usize) -> Result<Value, String> {
@@ -156,58 +186,68 @@ impl Parser<'_> {
         if operator == "matches" && !matches!(self.tokens.peek(), Some(Token::Literal(_))) {
             return Err("matches needs a pattern in quotes".into());
         }
-        Ok(Value::Truth(match (operator, &left, &self.operand(depth)?) {
-            ("in" | "not", _, Value::List(items)) if items.iter().all(|item| is_alike(item, &left)) => {
-                items.contains(&left) == (operator == "in")
-            }
-            ("contains", Value::Text(text), Value::Text(part)) => text.contains(part),
-            ("startsWith", Value::Text(text), Value::Text(part)) => text.starts_with(part),
-            ("endsWith", Value::Text(text), Value::Text(part)) => text.ends_with(part),
-            ("matches", Value::Text(text), Value::Text(pattern)) => RegexBuilder::new(pattern)
-                .size_limit(MAX_PATTERN_BYTES)
-                .build()
-                .map_err(|_| format!("{pattern:?} is no regular expression, or is too large"))?
-                .is_match(text),
-            (_, left, right) => {
-                let comparison = super::parse::<Comparison>(&operator.into()).ok().filter(|_| is_alike(left, right));
-                comparison
+        Ok(Value::Truth(
+            match (operator, &left, &self.operand(depth)?) {
+                ("in" | "not", _, Value::List(items))
+                    if items.iter().all(|item| is_alike(item, &left)) =>
+                {
+                    items.contains(&left) == (operator == "in")
+                }
+                ("contains", Value::Text(text), Value::Text(part)) => text.contains(part),
+                ("startsWith", Value::Text(text), Value::Text(part)) => text.starts_with(part),
+                ("endsWith", Value::Text(text), Value::Text(part)) => text.ends_with(part),
+                ("matches", Value::Text(text), Value::Text(pattern)) => RegexBuilder::new(pattern)
+                    .size_limit(MAX_PATTERN_BYTES)
+                    .build()
+                    .map_err(|_| format!("{pattern:?} is no regular expression, or is too large"))?
+                    .is_match(text),
+                (_, left, right) => {
+                    let comparison = super::parse::<Comparison>(&operator.into())
+                        .ok()
+                        .filter(|_| is_alike(left, right));
+                    comparison
                     .ok_or_else(|| {
                         format!("{operator} cannot take these two; exitCode is a number and stdout is text")
                     })?
                     .holds(left, right)
-            }
-        }))
+                }
+            },
+        ))
     }
 
     fn operand(&mut self, depth: usize) -> Result<Value, String> {
         if depth > MAX_DEPTH {
             return Err(format!("it nests more than {MAX_DEPTH} deep"));
         }
-        Ok(match self.take(&["not", "!", "-", "(", "[", "true", "false", "exitCode", "stdout"]) {
-            Some("not" | "!") => Value::Truth(!truth(&self.operand(depth + 1)?)?),
-            Some("-") => match self.operand(depth + 1)? {
-                Value::Number(number) => Value::Number(-number),
-                _ => return Err("- needs a number".into()),
-            },
-            Some("(") => {
-                let value = self.or(depth + 1)?;
-                self.expect(")").map(|()| value)?
-            }
-            Some("[") => {
-                let mut items = vec![self.or(depth + 1)?];
-                while self.take(&[","]).is_some() {
-                    items.push(self.or(depth + 1)?);
+        Ok(
+            match self.take(&[
+                "not", "!", "-", "(", "[", "true", "false", "exitCode", "stdout",
+            ]) {
+                Some("not" | "!") => Value::Truth(!truth(&self.operand(depth + 1)?)?),
+                Some("-") => match self.operand(depth + 1)? {
+                    Value::Number(number) => Value::Number(-number),
+                    _ => return Err("- needs a number".into()),
+                },
+                Some("(") => {
+                    let value = self.or(depth + 1)?;
+                    self.expect(")").map(|()| value)?
                 }
-                self.expect("]").map(|()| Value::List(items))?
-            }
-            Some("exitCode") => Value::Number(self.exit_code.into()),
-            Some("stdout") => Value::Text(self.stdout.into()),
-            Some(word) => Value::Truth(word == "true"),
-            None => match self.tokens.next() {
-                Some(Token::Literal(value)) => value,
-                other => return Err(unexpected(other)),
+                Some("[") => {
+                    let mut items = vec![self.or(depth + 1)?];
+                    while self.take(&[","]).is_some() {
+                        items.push(self.or(depth + 1)?);
+                    }
+                    self.expect("]").map(|()| Value::List(items))?
+                }
+                Some("exitCode") => Value::Number(self.exit_code.into()),
+                Some("stdout") => Value::Text(self.stdout.into()),
+                Some(word) => Value::Truth(word == "true"),
+                None => match self.tokens.next() {
+                    Some(Token::Literal(value)) => value,
+                    other => return Err(unexpected(other)),
+                },
             },
-        })
+        )
     }
 }
 
@@ -220,20 +260,31 @@ mod tests {
         for (expression, expected) in [
             ("", Ok(true)),
             (r#"exitCode == 2 && stdout == "lag: 5""#, Ok(true)),
-            ("exitCode != 2 or exitCode > -1 and not (stdout contains 'x')", Ok(true)),
+            (
+                "exitCode != 2 or exitCode > -1 and not (stdout contains 'x')",
+                Ok(true),
+            ),
             ("true || false && false", Ok(true)),
             ("exitCode in [0, 1] || exitCode not in [2]", Ok(false)),
-            (r"stdout startsWith 'lag' and stdout endsWith '5' and stdout matches '\\d$'", Ok(true)),
+            (
+                r"stdout startsWith 'lag' and stdout endsWith '5' and stdout matches '\\d$'",
+                Ok(true),
+            ),
             ("exitCode + 1 == 3", Err("+ is not supported")),
             ("len(stdout) > 0", Err("len is not supported")),
             ("true || exitCode == '2'", Err("== cannot take")),
-            ("stdout matches '(a{99}){99}'", Err("\"(a{99}){99}\" is no regular expression, or is too large")),
+            (
+                "stdout matches '(a{99}){99}'",
+                Err("\"(a{99}){99}\" is no regular expression, or is too large"),
+            ),
             ("exitCode", Err("a condition must be")),
             ("stdout matches '('", Err("\"(\" is no regular")),
         ] {
             let found = evaluate(expression, 2, "lag: 5");
             assert!(
-                found.clone().map_err(|error| expected.is_err_and(|start| error.starts_with(start)))
+                found
+                    .clone()
+                    .map_err(|error| expected.is_err_and(|start| error.starts_with(start)))
                     == expected.map_err(|_| true),
                 "{expression}: {found:?}"
             );
@@ -264,7 +315,11 @@ mod tests {
             "true",
         ];
         for expression in crate::testing::garbage(&pieces) {
-            assert_eq!(evaluate(&expression, 0, "").is_ok(), evaluate(&expression, 1, "(é").is_ok(), "{expression}");
+            assert_eq!(
+                evaluate(&expression, 0, "").is_ok(),
+                evaluate(&expression, 1, "(é").is_ok(),
+                "{expression}"
+            );
         }
     }
 }

@@ -110,7 +110,9 @@ fn decode<'de, D: Deserializer<'de>>(text: D) -> Result<Option<ByteString>, D::E
 
 fn base64(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     let pattern = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$";
-    matching(256 << 10, pattern, BASE64_ADVICE).try_into().unwrap_or_default()
+    matching(256 << 10, pattern, BASE64_ADVICE)
+        .try_into()
+        .unwrap_or_default()
 }
 
 /// Adds to the message.
@@ -166,7 +168,9 @@ pub struct Tls {
 }
 
 fn are_headers<'a>(mut headers: impl Iterator<Item = (&'a String, &'a String)>) -> bool {
-    headers.all(|(name, value)| name.parse::<HeaderName>().is_ok() && value.parse::<HeaderValue>().is_ok())
+    headers.all(|(name, value)| {
+        name.parse::<HeaderName>().is_ok() && value.parse::<HeaderValue>().is_ok()
+    })
 }
 
 impl KindSpec for HttpChaos {
@@ -176,25 +180,65 @@ impl KindSpec for HttpChaos {
 
     fn validate(&self) -> Result<(), Invalid> {
         let Self { replace, patch, .. } = self;
-        for (field, method) in [("method", &self.method), ("replace.method", &replace.method)] {
-            ensure(method.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-'), field, METHOD_ADVICE)?;
+        for (field, method) in [
+            ("method", &self.method),
+            ("replace.method", &replace.method),
+        ] {
+            ensure(
+                method
+                    .bytes()
+                    .all(|byte| byte.is_ascii_uppercase() || byte == b'-'),
+                field,
+                METHOD_ADVICE,
+            )?;
         }
         let is_path = |path: &str| {
-            path.starts_with('/') && path.parse::<PathAndQuery>().is_ok_and(|parsed| parsed.path() == path)
+            path.starts_with('/')
+                && path
+                    .parse::<PathAndQuery>()
+                    .is_ok_and(|parsed| parsed.path() == path)
         };
-        ensure(replace.path.is_empty() || is_path(&replace.path), "replace.path", PATH_ADVICE)?;
-        ensure(are_headers(self.request_headers.iter()), "request_headers", HEADER_ADVICE)?;
-        ensure(are_headers(self.response_headers.iter()), "response_headers", HEADER_ADVICE)?;
-        ensure(are_headers(replace.headers.iter()), "replace.headers", HEADER_ADVICE)?;
-        ensure(are_headers(patch.headers.iter().map(|(name, value)| (name, value))), "patch.headers", HEADER_ADVICE)?;
         ensure(
-            patch.body.as_ref().is_none_or(|body| body.value.parse::<Value>().is_ok()),
+            replace.path.is_empty() || is_path(&replace.path),
+            "replace.path",
+            PATH_ADVICE,
+        )?;
+        ensure(
+            are_headers(self.request_headers.iter()),
+            "request_headers",
+            HEADER_ADVICE,
+        )?;
+        ensure(
+            are_headers(self.response_headers.iter()),
+            "response_headers",
+            HEADER_ADVICE,
+        )?;
+        ensure(
+            are_headers(replace.headers.iter()),
+            "replace.headers",
+            HEADER_ADVICE,
+        )?;
+        ensure(
+            are_headers(patch.headers.iter().map(|(name, value)| (name, value))),
+            "patch.headers",
+            HEADER_ADVICE,
+        )?;
+        ensure(
+            patch
+                .body
+                .as_ref()
+                .is_none_or(|body| body.value.parse::<Value>().is_ok()),
             "patch.body.value",
             JSON_ADVICE,
         )?;
-        let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+        let is_name = |name: &str| {
+            name.bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+        };
         ensure(
-            self.tls.as_ref().is_none_or(|tls| is_name(&tls.secret_name)),
+            self.tls
+                .as_ref()
+                .is_none_or(|tls| is_name(&tls.secret_name)),
             "tls.secretName",
             "must be the name of a Secret",
         )

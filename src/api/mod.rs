@@ -47,7 +47,9 @@ pub fn resource(kind: &str) -> ApiResource {
 
 /// The start of a name, still fit to be a name or a label's value.
 pub fn shortened(name: &str, length: usize) -> &str {
-    name.get(..length).unwrap_or(name).trim_end_matches(['-', '.'])
+    name.get(..length)
+        .unwrap_or(name)
+        .trim_end_matches(['-', '.'])
 }
 
 /// What is wrong with a spec, and how to put it right.
@@ -61,7 +63,11 @@ pub struct Invalid {
 
 impl Invalid {
     pub fn new(field: &str, problem: impl Into<String>) -> Self {
-        Self { path: String::new(), problem: problem.into() }.under(field)
+        Self {
+            path: String::new(),
+            problem: problem.into(),
+        }
+        .under(field)
     }
 
     #[must_use]
@@ -76,7 +82,11 @@ impl Invalid {
 }
 
 pub fn ensure(holds: bool, field: &str, problem: &str) -> Result<(), Invalid> {
-    if holds { Ok(()) } else { Err(Invalid::new(field, problem)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Invalid::new(field, problem))
+    }
 }
 
 pub fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, Invalid> {

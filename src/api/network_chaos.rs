@@ -18,9 +18,14 @@ const BLOCKS: [(Action, &str, &str); 5] = [
     (Action::Loss, "loss", "{loss: \"25\"}"),
     (Action::Duplicate, "duplicate", "{duplicate: \"25\"}"),
     (Action::Corrupt, "corrupt", "{corrupt: \"25\"}"),
-    (Action::Bandwidth, "bandwidth", "{rate: 1mbit, limit: 100000, buffer: 10000}"),
+    (
+        Action::Bandwidth,
+        "bandwidth",
+        "{rate: 1mbit, limit: 100000, buffer: 10000}",
+    ),
 ];
-const NETEM_ADVICE: &str = "action netem needs at least one of delay, loss, duplicate, corrupt and rate";
+const NETEM_ADVICE: &str =
+    "action netem needs at least one of delay, loss, duplicate, corrupt and rate";
 const PORTS_ADVICE: &str = "endPort must not be below port";
 const DEVICE_ADVICE: &str = "must be the name of an interface in the pod, such as eth0";
 
@@ -101,7 +106,9 @@ impl Device {
     }
 
     fn is_valid(&self) -> bool {
-        self.0.is_empty() || ((1..=15).contains(&self.name().chars().count()) && !self.name().contains(['/', ':', ' ']))
+        self.0.is_empty()
+            || ((1..=15).contains(&self.name().chars().count())
+                && !self.name().contains(['/', ':', ' ']))
     }
 }
 
@@ -202,17 +209,28 @@ pub struct Bandwidth {
 impl Bandwidth {
     /// The peak rate in bytes a second, and its burst, if both are given and it is above the rate.
     pub fn peak(&self) -> Option<(u64, u32)> {
-        self.peakrate.map(|bits| bits / 8).filter(|peak| *peak > self.rate.bytes_per_second).zip(self.minburst)
+        self.peakrate
+            .map(|bits| bits / 8)
+            .filter(|peak| *peak > self.rate.bytes_per_second)
+            .zip(self.minburst)
     }
 }
 
 impl NetworkChaos {
     fn rules() -> Vec<Value> {
         let needs_block = |(_, name, example): (Action, &str, &str)| {
-            rule_on(name, format!("self.action != '{name}' || has(self.{name})"), &block_advice(name, example))
+            rule_on(
+                name,
+                format!("self.action != '{name}' || has(self.{name})"),
+                &block_advice(name, example),
+            )
         };
         let any = "has(self.delay) || has(self.loss) || has(self.duplicate) || has(self.corrupt) || has(self.rate)";
-        let netem = rule_on("action", format!("self.action != 'netem' || {any}"), NETEM_ADVICE);
+        let netem = rule_on(
+            "action",
+            format!("self.action != 'netem' || {any}"),
+            NETEM_ADVICE,
+        );
         BLOCKS.into_iter().map(needs_block).chain([netem]).collect()
     }
 
@@ -232,7 +250,8 @@ impl NetworkChaos {
 
     /// Whether the action applies the block of this name.
     pub fn uses(&self, block: &str) -> bool {
-        self.action != Action::Partition && (self.action == Action::Bandwidth) == (block == "bandwidth")
+        self.action != Action::Partition
+            && (self.action == Action::Bandwidth) == (block == "bandwidth")
     }
 }
 
@@ -249,14 +268,22 @@ impl KindSpec for NetworkChaos {
                 &block_advice(name, example),
             )?;
         }
-        ensure(self.action != Action::Netem || self.blocks().any(|block| self.uses(block)), "action", NETEM_ADVICE)?;
         ensure(
-            self.ports.iter().all(|ports| ports.end_port.is_none_or(|end| end >= ports.port)),
+            self.action != Action::Netem || self.blocks().any(|block| self.uses(block)),
+            "action",
+            NETEM_ADVICE,
+        )?;
+        ensure(
+            self.ports
+                .iter()
+                .all(|ports| ports.end_port.is_none_or(|end| end >= ports.port)),
             "ports",
             PORTS_ADVICE,
         )?;
         ensure(self.device.is_valid(), "device", DEVICE_ADVICE)?;
         ensure(self.target_device.is_valid(), "targetDevice", DEVICE_ADVICE)?;
-        self.target.as_ref().map_or(Ok(()), |target| target.validate().map_err(|invalid| invalid.under("target")))
+        self.target.as_ref().map_or(Ok(()), |target| {
+            target.validate().map_err(|invalid| invalid.under("target"))
+        })
     }
 }

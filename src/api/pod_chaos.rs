@@ -5,9 +5,11 @@ use serde::Deserialize;
 
 use super::{Invalid, ensure, experiment::KindSpec, schema::rule_on};
 
-const CONTAINERS_ADVICE: &str = "container-kill needs the names of the containers, such as containerNames: [app]";
+const CONTAINERS_ADVICE: &str =
+    "container-kill needs the names of the containers, such as containerNames: [app]";
 
-const BUDGET_ADVICE: &str = "only pod-kill can respect a disruption budget: use that action, or remove this field";
+const BUDGET_ADVICE: &str =
+    "only pod-kill can respect a disruption budget: use that action, or remove this field";
 
 /// Kills pods or containers, or keeps pods from running.
 #[derive(Debug, Deserialize, JsonSchema)]

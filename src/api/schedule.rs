@@ -39,7 +39,8 @@ pub const ABSENT_TEMPLATES: [&str; 9] = [
     "timeChaos",
 ];
 
-const TWO_ZONES_ADVICE: &str = "give the zone either here or in the schedule's CRON_TZ= prefix, not in both";
+const TWO_ZONES_ADVICE: &str =
+    "give the zone either here or in the schedule's CRON_TZ= prefix, not in both";
 
 /// Creates an experiment at each tick of a timetable.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -89,7 +90,10 @@ fn types() -> Vec<&'static str> {
 }
 
 fn template_advice(kind: Runnable) -> String {
-    format!("type {} needs the experiment's spec in {}", kind.name, kind.template_field)
+    format!(
+        "type {} needs the experiment's spec in {}",
+        kind.name, kind.template_field
+    )
 }
 
 impl ScheduleSpec {
@@ -100,7 +104,11 @@ impl ScheduleSpec {
             .map(timetable::zone)
             .transpose()
             .map_err(|advice| Invalid::new("timeZone", advice))?;
-        ensure(zone.is_none() || !self.schedule.contains("TZ="), "timeZone", TWO_ZONES_ADVICE)?;
+        ensure(
+            zone.is_none() || !self.schedule.contains("TZ="),
+            "timeZone",
+            TWO_ZONES_ADVICE,
+        )?;
         Timetable::parse(&self.schedule, zone.unwrap_or(default_zone))
             .map_err(|advice| Invalid::new("schedule", advice))
     }
@@ -108,20 +116,33 @@ impl ScheduleSpec {
     /// The kind and the spec of each child.
     pub fn template(&self) -> Result<(Runnable, &Value), Invalid> {
         let kind = Runnable::named(&self.kind).ok_or_else(|| {
-            Invalid::new("type", format!("Faultline has no {}; it has {}", self.kind, types().join(", ")))
+            Invalid::new(
+                "type",
+                format!(
+                    "Faultline has no {}; it has {}",
+                    self.kind,
+                    types().join(", ")
+                ),
+            )
         })?;
         let template = self
             .templates
             .get(kind.template_field)
             .ok_or_else(|| Invalid::new(kind.template_field, template_advice(kind)))?;
-        kind.validate(template).map_err(|invalid| invalid.under(kind.template_field))?;
+        kind.validate(template)
+            .map_err(|invalid| invalid.under(kind.template_field))?;
         Ok((kind, template))
     }
 
     pub fn warnings(&self) -> Vec<String> {
         let used = Runnable::named(&self.kind).map(|kind| kind.template_field);
-        let unused = self.templates.keys().filter(|field| Some(field.as_str()) != used);
-        unused.map(|field| format!("spec.{field} has no effect with type {}", self.kind)).collect()
+        let unused = self
+            .templates
+            .keys()
+            .filter(|field| Some(field.as_str()) != used);
+        unused
+            .map(|field| format!("spec.{field} has no effect with type {}", self.kind))
+            .collect()
     }
 }
 
@@ -208,12 +229,19 @@ pub fn crd() -> Value {
     let mut spec = schema::of::<ScheduleSpec>();
     for kind in Runnable::all() {
         let field = kind.template_field;
-        let present =
-            rule_on(field, format!("self.type != '{}' || has(self.{field})", kind.name), &template_advice(kind));
-        schema::merge(&mut spec, json!({"properties": {field: (kind.spec_schema)()}, RULES: [present]}));
+        let present = rule_on(
+            field,
+            format!("self.type != '{}' || has(self.{field})", kind.name),
+            &template_advice(kind),
+        );
+        schema::merge(
+            &mut spec,
+            json!({"properties": {field: (kind.spec_schema)()}, RULES: [present]}),
+        );
     }
     for field in ABSENT_TEMPLATES {
-        spec["properties"][field] = schema::nested("Not supported. What Chaos Mesh stored here is kept.");
+        spec["properties"][field] =
+            schema::nested("Not supported. What Chaos Mesh stored here is kept.");
     }
     let columns = [
         column("Schedule", "string", ".spec.schedule", 0),

@@ -1,7 +1,8 @@
 //! Builds the CustomResourceDefinitions from the types.
 
 use schemars::{
-    JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema, transform::RecursiveTransform,
+    JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema,
+    transform::RecursiveTransform,
 };
 use serde_json::{Map, Value, json};
 
@@ -47,17 +48,24 @@ pub fn of<T: JsonSchema>() -> Value {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
     });
-    let generator = settings.with_transform(RecursiveTransform(make_structural)).into_generator();
+    let generator = settings
+        .with_transform(RecursiveTransform(make_structural))
+        .into_generator();
     generator.into_root_schema_for::<T>().to_value()
 }
 
 /// Rewrites one node in the subset of JSON Schema that Kubernetes takes.
 fn make_structural(schema: &mut Schema) {
-    let Some(node) = schema.as_object_mut() else { return };
+    let Some(node) = schema.as_object_mut() else {
+        return;
+    };
     // Nothing is nullable: the API server then drops a null, which is what `None` means.
     if let Some(Value::Array(mut choices)) = node.remove("anyOf") {
-        let Value::Object(some) = choices.swap_remove(0) else { return };
-        some.into_iter().for_each(|(key, value)| _ = node.entry(key).or_insert(value));
+        let Value::Object(some) = choices.swap_remove(0) else {
+            return;
+        };
+        some.into_iter()
+            .for_each(|(key, value)| _ = node.entry(key).or_insert(value));
     }
     if let Some(first) = node.get("type").and_then(|types| types.get(0)).cloned() {
         node.insert("type".into(), first);
@@ -91,7 +99,10 @@ pub fn spec<K: KindSpec>() -> Value {
     let mut spec = of::<K>();
     merge(&mut spec, of::<Group>());
     merge(&mut spec, of::<Life>());
-    merge(&mut spec, json!({RULES: Vec::from_iter(follow_rule::<K>())}));
+    merge(
+        &mut spec,
+        json!({RULES: Vec::from_iter(follow_rule::<K>())}),
+    );
     spec
 }
 
@@ -104,8 +115,10 @@ pub fn experiment_crd<K: KindSpec>() -> Value {
         .map(|(field, schema)| {
             let advice = "what an experiment aims at cannot change: delete it and create a new one";
             // The first test spares every write of a status the cost of the rest.
-            let holds =
-                format!("self.spec == oldSelf.spec || {}", unchanged(&format!(".?{field}"), schema).join(" && "));
+            let holds = format!(
+                "self.spec == oldSelf.spec || {}",
+                unchanged(&format!(".?{field}"), schema).join(" && ")
+            );
             rule_on(&format!("spec.{field}"), holds, advice)
         })
         .collect();
@@ -128,14 +141,19 @@ pub fn root(crd: &Value) -> &Value {
 }
 
 pub fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    schema["properties"].as_object().into_iter().flat_map(Map::iter)
+    schema["properties"]
+        .as_object()
+        .into_iter()
+        .flat_map(Map::iter)
 }
 
 /// CEL tests that a field is as it was. Absent counts as empty, since a Go client that sends the
 /// whole object back drops empty fields.
 fn unchanged(path: &str, schema: &Value) -> Vec<String> {
     if schema.get("properties").is_some() {
-        return properties(schema).flat_map(|(field, schema)| unchanged(&format!("{path}.?{field}"), schema)).collect();
+        return properties(schema)
+            .flat_map(|(field, schema)| unchanged(&format!("{path}.?{field}"), schema))
+            .collect();
     }
     let empty = match schema["type"].as_str() {
         _ if path.ends_with("?direction") => "'to'",
@@ -151,7 +169,11 @@ fn unchanged(path: &str, schema: &Value) -> Vec<String> {
         ""
     };
     // The values are compared by their plain paths, since an optional has no size to cost the rule by.
-    let (new, old, plain) = (format!("self.spec{path}"), format!("oldSelf.spec{path}"), path.replace('?', ""));
+    let (new, old, plain) = (
+        format!("self.spec{path}"),
+        format!("oldSelf.spec{path}"),
+        path.replace('?', ""),
+    );
     vec![format!(
         "({new}.hasValue() && {old}.hasValue() ? self.spec{plain}{normalised} == oldSelf.spec{plain}{normalised} \
         : {new}.orValue({empty}) == {empty} && {old}.orValue({empty}) == {empty})"
@@ -217,12 +239,20 @@ mod tests {
         let is_bounded = match schema["type"].as_str() {
             Some("string") | None => schema.get("maxLength").or(schema.get("enum")).is_some(),
             Some("array") => schema.get("maxItems").is_some(),
-            Some("object") => schema.get("properties").or(schema.get("maxProperties")).is_some(),
+            Some("object") => schema
+                .get("properties")
+                .or(schema.get("maxProperties"))
+                .is_some(),
             _ => true,
         };
         assert!(is_bounded, "{path} has no size limit");
-        let inner = ["items", "additionalProperties"].into_iter().filter_map(|key| Some((key, schema.get(key)?)));
-        for (field, schema) in properties(schema).map(|(field, schema)| (field.as_str(), schema)).chain(inner) {
+        let inner = ["items", "additionalProperties"]
+            .into_iter()
+            .filter_map(|key| Some((key, schema.get(key)?)));
+        for (field, schema) in properties(schema)
+            .map(|(field, schema)| (field.as_str(), schema))
+            .chain(inner)
+        {
             assert_bounded(&format!("{path}.{field}"), schema);
         }
     }
@@ -236,8 +266,12 @@ mod tests {
     fn undescribed(path: &str, schema: &Value) -> Vec<String> {
         let of_field = |(field, inner): (&String, &Value)| {
             let path = format!("{path}.{field}");
-            let own = inner["description"].as_str().is_none_or(str::is_empty).then(|| path.clone());
-            own.into_iter().chain(undescribed(&path, inner.get("items").unwrap_or(inner)))
+            let own = inner["description"]
+                .as_str()
+                .is_none_or(str::is_empty)
+                .then(|| path.clone());
+            own.into_iter()
+                .chain(undescribed(&path, inner.get("items").unwrap_or(inner)))
         };
         properties(schema).flat_map(of_field).collect()
     }
@@ -245,7 +279,12 @@ mod tests {
     #[test]
     fn kubectl_explain_describes_every_field() {
         for crd in crate::kinds::crds() {
-            assert_eq!(undescribed("", root(&crd)), [""; 0], "in {}", crd["metadata"]["name"]);
+            assert_eq!(
+                undescribed("", root(&crd)),
+                [""; 0],
+                "in {}",
+                crd["metadata"]["name"]
+            );
         }
     }
 }

@@ -26,9 +26,11 @@ const FIELDS: [&str; 9] = [
 const PHASES: [&str; 5] = ["Pending", "Running", "Succeeded", "Failed", "Unknown"];
 
 const FIXED_ADVICE: &str = "mode fixed needs a value of at least 1, such as \"2\"";
-const PERCENT_ADVICE: &str = "this mode needs a whole percentage from 1 to 100 with no % sign, such as \"50\"";
+const PERCENT_ADVICE: &str =
+    "this mode needs a whole percentage from 1 to 100 with no % sign, such as \"50\"";
 const VALUES_ADVICE: &str = "In and NotIn need values; Exists and DoesNotExist take none";
-const PHASE_ADVICE: &str = "each must be Pending, Running, Succeeded, Failed or Unknown, with an optional ! before it";
+const PHASE_ADVICE: &str =
+    "each must be Pending, Running, Succeeded, Failed or Unknown, with an optional ! before it";
 
 fn field_advice() -> String {
     format!("the usable fields are {}", FIELDS.join(", "))
@@ -122,9 +124,13 @@ pub enum Operator {
 impl Group {
     fn rules() -> Value {
         let needs_value = |modes: &str, most: &str, pattern: &str, advice| {
-            let number =
-                format!("type(self.value) == int ? self.value >= 1{most} : self.value.matches('^[+]?0*{pattern}$')");
-            let mut rule = rule(format!("!(self.mode in {modes}) || has(self.value) && ({number})"), advice);
+            let number = format!(
+                "type(self.value) == int ? self.value >= 1{most} : self.value.matches('^[+]?0*{pattern}$')"
+            );
+            let mut rule = rule(
+                format!("!(self.mode in {modes}) || has(self.value) && ({number})"),
+                advice,
+            );
             rule["fieldPath"] = ".value".into();
             rule
         };
@@ -152,16 +158,26 @@ impl Group {
                 ensure((1..=100).contains(&self.number()), "value", PERCENT_ADVICE)
             }
         }?;
-        self.selector.validate().map_err(|invalid| invalid.under("selector"))
+        self.selector
+            .validate()
+            .map_err(|invalid| invalid.under("selector"))
     }
 
     /// What has no effect. `path` is where the group is in the spec.
     pub fn warnings(&self, path: &str) -> Vec<String> {
-        let Selector { namespaces, pods, .. } = self.selector.clone();
-        let only_pods = Selector { namespaces, pods, ..Selector::default() };
+        let Selector {
+            namespaces, pods, ..
+        } = self.selector.clone();
+        let only_pods = Selector {
+            namespaces,
+            pods,
+            ..Selector::default()
+        };
         let mut warnings = Vec::new();
         if !only_pods.pods.is_empty() && only_pods != self.selector {
-            warnings.push(format!("{path}.selector names pods, so its other fields have no effect"));
+            warnings.push(format!(
+                "{path}.selector names pods, so its other fields have no effect"
+            ));
         }
         if matches!(self.mode, Mode::One | Mode::All) && !self.value.0.is_empty() {
             warnings.push(format!("{path}.value has no effect with mode one or all"));
@@ -172,16 +188,29 @@ impl Group {
 
 impl Selector {
     fn validate(&self) -> Result<(), Invalid> {
-        let takes_values = |requirement: &Requirement| matches!(requirement.operator, Operator::In | Operator::NotIn);
-        let fits = |requirement: &Requirement| takes_values(requirement) != requirement.values.is_empty();
+        let takes_values = |requirement: &Requirement| {
+            matches!(requirement.operator, Operator::In | Operator::NotIn)
+        };
+        let fits =
+            |requirement: &Requirement| takes_values(requirement) != requirement.values.is_empty();
         let is_phase = |phase: &String| PHASES.contains(&phase.strip_prefix('!').unwrap_or(phase));
-        ensure(self.expression_selectors.iter().all(fits), "expressionSelectors", VALUES_ADVICE)?;
         ensure(
-            self.field_selectors.keys().all(|field| FIELDS.contains(&field.as_str())),
+            self.expression_selectors.iter().all(fits),
+            "expressionSelectors",
+            VALUES_ADVICE,
+        )?;
+        ensure(
+            self.field_selectors
+                .keys()
+                .all(|field| FIELDS.contains(&field.as_str())),
             "fieldSelectors",
             &field_advice(),
         )?;
-        ensure(self.pod_phase_selectors.iter().all(is_phase), "podPhaseSelectors", PHASE_ADVICE)
+        ensure(
+            self.pod_phase_selectors.iter().all(is_phase),
+            "podPhaseSelectors",
+            PHASE_ADVICE,
+        )
     }
 
     /// The namespaces that it reaches, for an experiment in `own`, each once.

@@ -81,12 +81,17 @@ impl Status {
 
     /// A sentence for each target that an error has kept from ever being injected.
     pub fn missed_targets(&self) -> impl Iterator<Item = String> {
-        let missed = self.records().iter().filter(|record| record.injected_count == 0 && !record.last_error.is_empty());
+        let missed = self
+            .records()
+            .iter()
+            .filter(|record| record.injected_count == 0 && !record.last_error.is_empty());
         missed.map(|record| format!("{} was never injected: {}", record.id, record.last_error))
     }
 
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.kind == kind)
+        self.conditions
+            .iter()
+            .find(|condition| condition.kind == kind)
     }
 }
 
@@ -122,7 +127,9 @@ pub struct Progress {
 }
 
 /// Records that differ only in their pod.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RecordGroup {
     /// The pods' namespace.
@@ -200,7 +207,10 @@ impl Record {
     /// The namespace and the name of the pod.
     pub fn pod(&self) -> (&str, &str) {
         let mut parts = self.id.split('/');
-        (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+        (
+            parts.next().unwrap_or_default(),
+            parts.next().unwrap_or_default(),
+        )
     }
 
     pub fn container(&self) -> Option<&str> {
@@ -209,7 +219,10 @@ impl Record {
 
     /// Names the target within its experiment. A pod in both groups has two records and one fault.
     pub fn target(&self) -> String {
-        self.container().map_or_else(|| self.pod_uid.clone(), |container| format!("{}/{container}", self.pod_uid))
+        self.container().map_or_else(
+            || self.pod_uid.clone(),
+            |container| format!("{}/{container}", self.pod_uid),
+        )
     }
 
     pub fn has_struck(&self, one_shot: bool) -> bool {
@@ -221,7 +234,9 @@ impl Record {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum RecordPhase {
     #[default]
     #[serde(rename = "Not Injected")]
@@ -233,7 +248,9 @@ pub enum RecordPhase {
     Recovering,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum Channel {
     Daemon,
     #[serde(rename = "APIServer")]

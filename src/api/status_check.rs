@@ -90,7 +90,11 @@ pub struct CheckCondition {
 }
 
 pub fn crd() -> Value {
-    let frozen = rule_on("spec", "self.spec == oldSelf.spec", "a check cannot change: delete it and create a new one");
+    let frozen = rule_on(
+        "spec",
+        "self.spec == oldSelf.spec",
+        "a check cannot change: delete it and create a new one",
+    );
     let columns = [
         column("Type", "string", ".spec.type", 0),
         column("Phase", "string", ".status.phase", 0),
@@ -98,5 +102,11 @@ pub fn crd() -> Value {
         column("Age", "date", ".metadata.creationTimestamp", 0),
         column("Message", "string", ".status.message", 1),
     ];
-    schema::crd(KIND, &schema::of::<Check>(), &schema::of::<CheckStatus>(), &[frozen], &columns)
+    schema::crd(
+        KIND,
+        &schema::of::<Check>(),
+        &schema::of::<CheckStatus>(),
+        &[frozen],
+        &columns,
+    )
 }

@@ -81,8 +81,14 @@ impl StressChaos {
     pub fn used_stressors(&self) -> (Option<&Cpu>, Option<&Memory>) {
         let is_used = self.stressng_stressors.0.trim().is_empty();
         (
-            self.stressors.cpu.as_ref().filter(|cpu| is_used && cpu.workers > 0),
-            self.stressors.memory.as_ref().filter(|memory| is_used && memory.workers > 0),
+            self.stressors
+                .cpu
+                .as_ref()
+                .filter(|cpu| is_used && cpu.workers > 0),
+            self.stressors
+                .memory
+                .as_ref()
+                .filter(|memory| is_used && memory.workers > 0),
         )
     }
 
@@ -97,10 +103,18 @@ impl StressChaos {
         };
         for (field, arguments) in [
             ("stressors.cpu.options", cpu.map(|cpu| &cpu.options[..])),
-            ("stressors.memory.options", memory.map(|memory| &memory.options[..])),
-            ("stressngStressors", Some(std::slice::from_ref(&self.stressng_stressors))),
+            (
+                "stressors.memory.options",
+                memory.map(|memory| &memory.options[..]),
+            ),
+            (
+                "stressngStressors",
+                Some(std::slice::from_ref(&self.stressng_stressors)),
+            ),
         ] {
-            options.add(arguments.unwrap_or_default()).map_err(|advice| Invalid::new(field, advice))?;
+            options
+                .add(arguments.unwrap_or_default())
+                .map_err(|advice| Invalid::new(field, advice))?;
         }
         Ok(options)
     }
@@ -117,7 +131,15 @@ impl KindSpec for StressChaos {
 
     fn validate(&self) -> Result<(), Invalid> {
         let options = self.options()?;
-        ensure(options.cpu.or(options.memory).or(options.disk).is_some(), "stressors", STRESSORS_ADVICE)?;
-        ensure(options.memory.is_none() || options.memory_size.is_some(), "stressors.memory.size", SIZE_ADVICE)
+        ensure(
+            options.cpu.or(options.memory).or(options.disk).is_some(),
+            "stressors",
+            STRESSORS_ADVICE,
+        )?;
+        ensure(
+            options.memory.is_none() || options.memory_size.is_some(),
+            "stressors.memory.size",
+            SIZE_ADVICE,
+        )
     }
 }

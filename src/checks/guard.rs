@@ -14,9 +14,14 @@ pub struct Guard {
 impl Guard {
     pub fn allows(self, address: IpAddr) -> bool {
         let is_local = match address.to_canonical() {
-            IpAddr::V4(ip) => ip.is_loopback() || ip.is_link_local() || ip.octets()[0] == 0 || ip == METADATA_V4,
+            IpAddr::V4(ip) => {
+                ip.is_loopback() || ip.is_link_local() || ip.octets()[0] == 0 || ip == METADATA_V4
+            }
             IpAddr::V6(ip) => {
-                ip.is_loopback() || ip.is_unicast_link_local() || ip.is_unspecified() || ip == METADATA_V6
+                ip.is_loopback()
+                    || ip.is_unicast_link_local()
+                    || ip.is_unspecified()
+                    || ip == METADATA_V6
             }
         };
         self.allows_local || !is_local
@@ -42,7 +47,10 @@ mod tests {
             "fd00:ec2::254",
             "100.100.100.200",
         ];
-        for (addresses, is_allowed) in [(&local[..], false), (&["10.96.0.1", "192.0.2.1", "fd96::1"], true)] {
+        for (addresses, is_allowed) in [
+            (&local[..], false),
+            (&["10.96.0.1", "192.0.2.1", "fd96::1"], true),
+        ] {
             for address in addresses.iter().map(|address| address.parse().unwrap()) {
                 assert_eq!(Guard::default().allows(address), is_allowed, "{address}");
                 assert!(Guard { allows_local: true }.allows(address));

@@ -6,15 +6,29 @@ use crate::api::status_check::CheckResult;
 pub const MOST_RESULTS: usize = 50;
 
 /// Adds the changes that are new, and keeps the check's last `most`.
-pub fn note_changes(results: &mut Vec<CheckResult>, check: &str, readings: &[Reading], most: usize) {
+pub fn note_changes(
+    results: &mut Vec<CheckResult>,
+    check: &str,
+    readings: &[Reading],
+    most: usize,
+) {
     for reading in readings {
         let last = results.iter().rfind(|result| result.check == check);
         if last.is_none_or(|last| last.time < reading.time && last.outcome != reading.outcome()) {
             let message = reading.result.clone().err().unwrap_or_default();
-            results.push(CheckResult { check: check.into(), time: reading.time, outcome: reading.outcome(), message });
+            results.push(CheckResult {
+                check: check.into(),
+                time: reading.time,
+                outcome: reading.outcome(),
+                message,
+            });
         }
     }
-    let mut excess = results.iter().filter(|result| result.check == check).count().saturating_sub(most);
+    let mut excess = results
+        .iter()
+        .filter(|result| result.check == check)
+        .count()
+        .saturating_sub(most);
     results.retain(|result| {
         let goes = excess > 0 && result.check == check;
         excess -= usize::from(goes);
@@ -33,8 +47,14 @@ mod tests {
         for _ in 0..2 {
             note_changes(&mut results, "steady", &readings("+++"), 2);
             note_changes(&mut results, "flapping", &readings("++--+-"), 2);
-            let kept: Vec<_> = results.iter().map(|result| (&*result.check, result.time)).collect();
-            assert_eq!(kept, [("steady", at(0)), ("flapping", at(4)), ("flapping", at(5))]);
+            let kept: Vec<_> = results
+                .iter()
+                .map(|result| (&*result.check, result.time))
+                .collect();
+            assert_eq!(
+                kept,
+                [("steady", at(0)), ("flapping", at(4)), ("flapping", at(5))]
+            );
         }
     }
 }

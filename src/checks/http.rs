@@ -27,11 +27,16 @@ const MAX_BODY_BYTES: usize = 1 << 20;
 
 /// The image has no certificate files.
 static TLS: LazyLock<Option<TlsConnector>> = LazyLock::new(|| {
-    #[allow(deprecated, reason = "it lacks post-quantum algorithms, but needs no C build system")]
+    #[allow(
+        deprecated,
+        reason = "it lacks post-quantum algorithms, but needs no C build system"
+    )]
     let config = ClientConfig::builder_with_provider(ring::default_provider().into())
         .with_safe_default_protocol_versions()
         .ok()?;
-    let roots = RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.into() };
+    let roots = RootCertStore {
+        roots: webpki_roots::TLS_SERVER_ROOTS.into(),
+    };
     Some(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
 });
 
@@ -54,7 +59,11 @@ pub struct Answer {
 pub async fn fetch(mut call: Call, allows: impl Fn(IpAddr) -> bool) -> Result<Answer, String> {
     for _ in 0..=MAX_REDIRECTS {
         let answer = connect_and_ask(&call, &allows).await?;
-        let Some(location) = answer.location.as_ref().filter(|_| answer.status.is_redirection()) else {
+        let Some(location) = answer
+            .location
+            .as_ref()
+            .filter(|_| answer.status.is_redirection())
+        else {
             return Ok(answer);
         };
         let url = call
@@ -67,7 +76,12 @@ pub async fn fetch(mut call: Call, allows: impl Fn(IpAddr) -> bool) -> Result<An
         if url.origin() != call.url.origin() {
             call.headers.clear();
         }
-        if ![StatusCode::TEMPORARY_REDIRECT, StatusCode::PERMANENT_REDIRECT].contains(&answer.status) {
+        if ![
+            StatusCode::TEMPORARY_REDIRECT,
+            StatusCode::PERMANENT_REDIRECT,
+        ]
+        .contains(&answer.status)
+        {
             (call.method, call.body) = (Method::GET, Bytes::new());
         }
         call.url = url;
@@ -76,32 +90,52 @@ pub async fn fetch(mut call: Call, allows: impl Fn(IpAddr) -> bool) -> Result<An
 }
 
 async fn connect_and_ask(call: &Call, allows: impl Fn(IpAddr) -> bool) -> Result<Answer, String> {
-    let host = call.url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-    let found = tokio::net::lookup_host((&*host, call.url.port_or_known_default().unwrap_or(80))).await;
-    let addresses: Vec<SocketAddr> = found.map_err(|_| "its host name does not resolve")?.collect();
+    let host = call
+        .url
+        .host_str()
+        .unwrap_or_default()
+        .trim_matches(['[', ']'])
+        .to_owned();
+    let found =
+        tokio::net::lookup_host((&*host, call.url.port_or_known_default().unwrap_or(80))).await;
+    let addresses: Vec<SocketAddr> = found
+        .map_err(|_| "its host name does not resolve")?
+        .collect();
     if !addresses.iter().all(|address| allows(address.ip())) {
         return Err("it leads to a loopback or link-local address, which safety.allowLocalProbes would allow".into());
     }
-    let stream =
-        TcpStream::connect(&addresses[..]).await.map_err(|error| format!("cannot connect: {}", error.kind()))?;
+    let stream = TcpStream::connect(&addresses[..])
+        .await
+        .map_err(|error| format!("cannot connect: {}", error.kind()))?;
     if call.url.scheme() == "http" {
         return ask(call, stream).await;
     }
-    let (tls, name) = TLS.as_ref().zip(host.try_into().ok()).ok_or("its host is no name that TLS can check")?;
-    ask(call, tls.connect(name, stream).await.map_err(|_| "TLS failed; the certificate must be from a public CA")?)
-        .await
+    let (tls, name) = TLS
+        .as_ref()
+        .zip(host.try_into().ok())
+        .ok_or("its host is no name that TLS can check")?;
+    ask(
+        call,
+        tls.connect(name, stream)
+            .await
+            .map_err(|_| "TLS failed; the certificate must be from a public CA")?,
+    )
+    .await
 }
 
 async fn ask(call: &Call, stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<Answer, String> {
     const BROKEN: &str = "the server broke off, or does not speak HTTP";
-    let request = Request::builder().method(&call.method).uri(&call.url[Position::BeforePath..Position::AfterQuery]);
+    let request = Request::builder()
+        .method(&call.method)
+        .uri(&call.url[Position::BeforePath..Position::AfterQuery]);
     let mut request = request
         .header(HOST, &call.url[Position::BeforeHost..Position::AfterPort])
         .body(Full::new(call.body.clone()))
         .map_err(|_| "its URL is invalid")?;
     request.headers_mut().extend(call.headers.clone());
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(|_| BROKEN)?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+        .await
+        .map_err(|_| BROKEN)?;
     let exchange = async {
         let (head, mut frames) = sender.send_request(request).await?.into_parts();
         let mut body = Vec::new();
@@ -112,8 +146,16 @@ async fn ask(call: &Call, stream: impl AsyncRead + AsyncWrite + Unpin) -> Result
             body.extend(frame?.into_data().unwrap_or_default());
         }
         body.truncate(MAX_BODY_BYTES);
-        let location = head.headers.get(LOCATION).and_then(|location| location.to_str().ok()).map(str::to_owned);
-        Ok::<_, hyper::Error>(Answer { status: head.status, location, body })
+        let location = head
+            .headers
+            .get(LOCATION)
+            .and_then(|location| location.to_str().ok())
+            .map(str::to_owned);
+        Ok::<_, hyper::Error>(Answer {
+            status: head.status,
+            location,
+            body,
+        })
     };
     // The connection may end before its last bytes have been read.
     let driven = async {
@@ -146,8 +188,15 @@ mod tests {
     }
 
     fn call(url: &str) -> Call {
-        let headers = HeaderMap::from_iter([(http::header::AUTHORIZATION, "secret".parse().unwrap())]);
-        Call { url: url.parse().unwrap(), method: Method::GET, headers, body: Bytes::new(), reads_body: true }
+        let headers =
+            HeaderMap::from_iter([(http::header::AUTHORIZATION, "secret".parse().unwrap())]);
+        Call {
+            url: url.parse().unwrap(),
+            method: Method::GET,
+            headers,
+            body: Bytes::new(),
+            reads_body: true,
+        }
     }
 
     #[tokio::test]
@@ -159,9 +208,16 @@ mod tests {
         };
         let inner = serve("127.0.0.2", Router::new().route("/", get(tell))).await;
         let redirect = Redirect::temporary(&inner);
-        let outer = serve("127.0.0.1", Router::new().route("/", get(async move || redirect))).await;
+        let outer = serve(
+            "127.0.0.1",
+            Router::new().route("/", get(async move || redirect)),
+        )
+        .await;
 
-        let refused = fetch(call(&outer), |address| address == IpAddr::from([127, 0, 0, 1])).await;
+        let refused = fetch(call(&outer), |address| {
+            address == IpAddr::from([127, 0, 0, 1])
+        })
+        .await;
         assert!(refused.err().unwrap().contains("safety.allowLocalProbes"));
         assert_eq!(VISITS.load(Ordering::Relaxed), 0);
         assert_eq!(fetch(call(&outer), |_| true).await.unwrap().body, b"false");
@@ -170,11 +226,22 @@ mod tests {
 
     #[tokio::test]
     async fn an_endless_body_and_an_endless_redirect_are_cut_off() {
-        let endless =
-            async || Body::from_stream(futures::stream::repeat(Ok::<_, Infallible>(Bytes::from_static(&[0; 4096]))));
-        let routes = Router::new().route("/", get(endless)).route("/loop", get(async || Redirect::to("/loop")));
+        let endless = async || {
+            Body::from_stream(futures::stream::repeat(Ok::<_, Infallible>(
+                Bytes::from_static(&[0; 4096]),
+            )))
+        };
+        let routes = Router::new()
+            .route("/", get(endless))
+            .route("/loop", get(async || Redirect::to("/loop")));
         let url = serve("127.0.0.1", routes).await;
-        assert_eq!(fetch(call(&url), |_| true).await.unwrap().body.len(), MAX_BODY_BYTES);
-        assert_eq!(fetch(call(&(url + "loop")), |_| true).await.err().unwrap(), "it redirects more than 10 times");
+        assert_eq!(
+            fetch(call(&url), |_| true).await.unwrap().body.len(),
+            MAX_BODY_BYTES
+        );
+        assert_eq!(
+            fetch(call(&(url + "loop")), |_| true).await.err().unwrap(),
+            "it redirects more than 10 times"
+        );
     }
 }

@@ -41,14 +41,22 @@ impl From<&ProbeRecord> for Reading {
     fn from(record: &ProbeRecord) -> Self {
         Self {
             time: record.start_time,
-            result: if record.outcome == ProbeOutcome::Success { Ok(()) } else { Err(String::new()) },
+            result: if record.outcome == ProbeOutcome::Success {
+                Ok(())
+            } else {
+                Err(String::new())
+            },
         }
     }
 }
 
 impl Reading {
     pub fn outcome(&self) -> ProbeOutcome {
-        if self.result.is_ok() { ProbeOutcome::Success } else { ProbeOutcome::Failure }
+        if self.result.is_ok() {
+            ProbeOutcome::Success
+        } else {
+            ProbeOutcome::Failure
+        }
     }
 }
 
@@ -74,14 +82,25 @@ struct Tally {
 impl Tally {
     fn note(&mut self, check: &Check, reading: Reading) {
         let success = reading.result.is_ok();
-        self.streak = (success, if self.streak.0 == success { self.streak.1.saturating_add(1) } else { 1 });
+        self.streak = (
+            success,
+            if self.streak.0 == success {
+                self.streak.1.saturating_add(1)
+            } else {
+                1
+            },
+        );
         if self.streak.1 >= check.threshold(success) {
             if self.health == Health::Passing {
                 self.relapse = self.relapse.take().or(reading.result.clone().err());
             }
-            self.health = reading.result.clone().map_or_else(Health::Failing, |()| Health::Passing);
+            self.health = reading
+                .result
+                .clone()
+                .map_or_else(Health::Failing, |()| Health::Passing);
         }
-        self.readings.drain(..self.readings.len().saturating_sub(MAX_READINGS));
+        self.readings
+            .drain(..self.readings.len().saturating_sub(MAX_READINGS));
         self.readings.push(reading);
     }
 }
@@ -97,8 +116,15 @@ impl<K> Default for Monitors<K> {
 
 impl<K: Ord + Clone> Monitors<K> {
     /// Runs exactly these. Each result wakes the task of the object with this UID.
-    pub fn keep(&mut self, wanted: &[(K, &Check)], prober: &Arc<Prober>, namespace: &str, uid: &str) {
-        self.0.retain(|key, _| wanted.iter().any(|(wanted, _)| wanted == key));
+    pub fn keep(
+        &mut self,
+        wanted: &[(K, &Check)],
+        prober: &Arc<Prober>,
+        namespace: &str,
+        uid: &str,
+    ) {
+        self.0
+            .retain(|key, _| wanted.iter().any(|(wanted, _)| wanted == key));
         for (key, check) in wanted {
             self.0.entry(key.clone()).or_insert_with(|| {
                 let tally = Arc::default();
@@ -116,8 +142,13 @@ impl<K: Ord + Clone> Monitors<K> {
 
     /// Once a check that was passing has failed, it stays failed here for as long as it is wanted.
     pub fn health(&self, key: &K) -> Health {
-        let Some(tally) = self.0.get(key).map(|tally| tally.lock()) else { return Health::Undecided };
-        tally.relapse.clone().map_or_else(|| tally.health.clone(), Health::Failing)
+        let Some(tally) = self.0.get(key).map(|tally| tally.lock()) else {
+            return Health::Undecided;
+        };
+        tally
+            .relapse
+            .clone()
+            .map_or_else(|| tally.health.clone(), Health::Failing)
     }
 
     /// Lets a check that passed and then failed pass again.
@@ -127,7 +158,10 @@ impl<K: Ord + Clone> Monitors<K> {
 
     /// The last hundred or so.
     pub fn readings(&self, key: &K) -> Vec<Reading> {
-        self.0.get(key).map(|tally| tally.lock().readings.clone()).unwrap_or_default()
+        self.0
+            .get(key)
+            .map(|tally| tally.lock().readings.clone())
+            .unwrap_or_default()
     }
 }
 
@@ -141,7 +175,9 @@ async fn monitor(
     while tally.strong_count() > 0 {
         let (time, next) = (Time::now(), Instant::now() + check.interval());
         let result = probe::run(&check, &prober, &namespace).await;
-        tally.upgrade().inspect(|tally| tally.lock().note(&check, Reading { time, result }));
+        tally
+            .upgrade()
+            .inspect(|tally| tally.lock().note(&check, Reading { time, result }));
         prober.wakers.wake(&uid);
         sleep_until(next).await;
     }
@@ -155,7 +191,8 @@ mod tests {
 
     #[test]
     fn thresholds_count_results_in_a_row_and_a_failure_is_not_forgotten() {
-        let check: Check = crate::api::parse(&json!({"failureThreshold": 2, "successThreshold": 2})).unwrap();
+        let check: Check =
+            crate::api::parse(&json!({"failureThreshold": 2, "successThreshold": 2})).unwrap();
         let failing = || Health::Failing("no".into());
         for (results, expected) in [
             ("+-+-", Health::Undecided),
@@ -168,7 +205,11 @@ mod tests {
             for reading in crate::testing::readings(results) {
                 tally.note(&check, reading);
             }
-            assert_eq!(Monitors([(0, Arc::new(tally.into()))].into()).health(&0), expected, "{results}");
+            assert_eq!(
+                Monitors([(0, Arc::new(tally.into()))].into()).health(&0),
+                expected,
+                "{results}"
+            );
         }
     }
 }

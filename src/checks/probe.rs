@@ -25,17 +25,28 @@ pub async fn run(check: &Check, prober: &Prober, namespace: &str) -> Result<(), 
             _ => Err("there is nothing to probe".into()),
         }
     };
-    timeout(check.timeout(), probe).await.unwrap_or_else(|_| Err(format!("no answer within {:?}", check.timeout())))
+    timeout(check.timeout(), probe)
+        .await
+        .unwrap_or_else(|_| Err(format!("no answer within {:?}", check.timeout())))
 }
 
 fn count_ready(readiness: &Readiness, view: &View, own: &str) -> Result<(), String> {
-    let pods = view.pods.within(readiness.namespace.as_deref().unwrap_or(own));
+    let pods = view
+        .pods
+        .within(readiness.namespace.as_deref().unwrap_or(own));
     let ready = pods
-        .filter(|(_, pod)| pod.is_ready && !pod.terminating && pod.labels.include(&readiness.label_selectors))
+        .filter(|(_, pod)| {
+            pod.is_ready && !pod.terminating && pod.labels.include(&readiness.label_selectors)
+        })
         .count();
     (ready >= readiness.min_ready as usize)
         .then_some(())
-        .ok_or_else(|| format!("{ready} pods are Ready, and it needs {}", readiness.min_ready))
+        .ok_or_else(|| {
+            format!(
+                "{ready} pods are Ready, and it needs {}",
+                readiness.min_ready
+            )
+        })
 }
 
 fn parse_url(url: &str) -> Result<Url, String> {
@@ -43,13 +54,25 @@ fn parse_url(url: &str) -> Result<Url, String> {
 }
 
 fn header_map(headers: &Headers) -> HeaderMap {
-    let values = headers.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
-    values.filter_map(|(name, value)| name.parse::<HeaderName>().ok().zip(value.parse::<HeaderValue>().ok())).collect()
+    let values = headers
+        .iter()
+        .flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
+    values
+        .filter_map(|(name, value)| {
+            name.parse::<HeaderName>()
+                .ok()
+                .zip(value.parse::<HeaderValue>().ok())
+        })
+        .collect()
 }
 
 async fn request(http: &Http, guard: Guard) -> Result<(), String> {
     let (criteria, start) = (&http.criteria, Instant::now());
-    let method = if http.method == check::Method::Post { Method::POST } else { Method::GET };
+    let method = if http.method == check::Method::Post {
+        Method::POST
+    } else {
+        Method::GET
+    };
     let reads_body = !criteria.body_contains.is_empty();
     let answer = fetch(
         Call {
@@ -62,9 +85,19 @@ async fn request(http: &Http, guard: Guard) -> Result<(), String> {
         |address| guard.allows(address),
     )
     .await?;
-    match criteria.max_latency.map(|most| Duration::from_nanos(most.nanos)) {
-        _ if !criteria.codes().is_some_and(|codes| codes.contains(&answer.status.as_u16())) => {
-            Err(format!("the status is {}, not {}", answer.status.as_u16(), criteria.status_code.0))
+    match criteria
+        .max_latency
+        .map(|most| Duration::from_nanos(most.nanos))
+    {
+        _ if !criteria
+            .codes()
+            .is_some_and(|codes| codes.contains(&answer.status.as_u16())) =>
+        {
+            Err(format!(
+                "the status is {}, not {}",
+                answer.status.as_u16(),
+                criteria.status_code.0
+            ))
         }
         _ if !String::from_utf8_lossy(&answer.body).contains(&criteria.body_contains) => {
             Err("the body lacks the text in bodyContains".into())
@@ -76,8 +109,12 @@ async fn request(http: &Http, guard: Guard) -> Result<(), String> {
 
 async fn query(prometheus: &Prometheus, guard: Guard) -> Result<(), String> {
     let mut url = parse_url(&prometheus.url)?;
-    url.set_path(&format!("{}/api/v1/query", url.path().trim_end_matches('/')));
-    url.query_pairs_mut().append_pair("query", &prometheus.query);
+    url.set_path(&format!(
+        "{}/api/v1/query",
+        url.path().trim_end_matches('/')
+    ));
+    url.query_pairs_mut()
+        .append_pair("query", &prometheus.query);
     let answer = fetch(
         Call {
             url,
@@ -90,9 +127,15 @@ async fn query(prometheus: &Prometheus, guard: Guard) -> Result<(), String> {
     )
     .await?;
     if !answer.status.is_success() {
-        return Err(format!("Prometheus answered {}; see that the query is valid", answer.status.as_u16()));
+        return Err(format!(
+            "Prometheus answered {}; see that the query is valid",
+            answer.status.as_u16()
+        ));
     }
-    judge(prometheus, &serde_json::from_slice(&answer.body).unwrap_or_default())
+    judge(
+        prometheus,
+        &serde_json::from_slice(&answer.body).unwrap_or_default(),
+    )
 }
 
 fn judge(prometheus: &Prometheus, answer: &Value) -> Result<(), String> {
@@ -111,7 +154,9 @@ fn judge(prometheus: &Prometheus, answer: &Value) -> Result<(), String> {
         .find(|value| !prometheus.operator.holds(value, &threshold))
     {
         Some(value) if value.is_nan() => Err("a sample is not a number".into()),
-        Some(_) => Err(format!("a sample does not meet the threshold of {threshold}")),
+        Some(_) => Err(format!(
+            "a sample does not meet the threshold of {threshold}"
+        )),
         None if samples.is_empty() => Err("the query gives no sample".into()),
         None => Ok(()),
     }
@@ -128,17 +173,34 @@ mod tests {
         let vector = |values: &[&str]| json!({"resultType": "vector", "result": values.iter().map(|value| json!({"value": [0, value]})).collect::<Vec<_>>()});
         for (operator, data, error) in [
             ("<", vector(&["0", "0.4"]), None),
-            ("<", vector(&["0", "0.5"]), Some("a sample does not meet the threshold of 0.5")),
-            (">=", json!({"resultType": "scalar", "result": [0, "+Inf"]}), None),
+            (
+                "<",
+                vector(&["0", "0.5"]),
+                Some("a sample does not meet the threshold of 0.5"),
+            ),
+            (
+                ">=",
+                json!({"resultType": "scalar", "result": [0, "+Inf"]}),
+                None,
+            ),
             ("!=", vector(&["NaN"]), Some("a sample is not a number")),
             ("<", vector(&[]), Some("the query gives no sample")),
-            ("<", json!({"resultType": "matrix", "result": []}), Some("the answer is not")),
+            (
+                "<",
+                json!({"resultType": "matrix", "result": []}),
+                Some("the answer is not"),
+            ),
         ] {
-            let prometheus =
-                crate::api::parse(&json!({"url": "", "query": "q", "operator": operator, "threshold": "0.5"})).unwrap();
+            let prometheus = crate::api::parse(
+                &json!({"url": "", "query": "q", "operator": operator, "threshold": "0.5"}),
+            )
+            .unwrap();
             let found = judge(&prometheus, &json!({"data": data})).err();
             assert!(
-                found.as_ref().map(|found| found.starts_with(error.unwrap_or("?"))) == error.map(|_| true),
+                found
+                    .as_ref()
+                    .map(|found| found.starts_with(error.unwrap_or("?")))
+                    == error.map(|_| true),
                 "{data}: {found:?}"
             );
         }

@@ -65,7 +65,9 @@ fn lease(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    operate(options, false, async { Ok(()) }, async |_| std::future::pending().await)
+    operate(options, false, async { Ok(()) }, async |_| {
+        std::future::pending().await
+    })
 }
 
 /// Runs `prepare`, then leads until `work` ends, SIGTERM comes or the Lease is lost.
@@ -77,50 +79,81 @@ pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
 ) -> anyhow::Result<()> {
     options.logging.start();
     // The controllers have a runtime of their own, so that they cannot delay the Lease's renewal.
-    let workers = Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let result = Builder::new_current_thread().enable_all().build()?.block_on(async {
-        prepare.await?;
-        let view = Arc::<OnceLock<Arc<RwLock<View>>>>::default();
-        let scraped = view.clone();
-        faultline_telemetry::serve(HTTP_PORT, move || {
-            metrics::registry(scraped.get().map(|view| view.read()).as_deref())
-        })?;
-        let leases = Api::namespaced(cluster::connect().await?, &options.namespace);
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut leadership = tokio::select! {
-            leadership = Leadership::acquire(leases, &options.identity) => leadership,
-            _ = terminate.recv() => return Ok(()),
-        };
-        let term = leadership.term.clone();
-        tracing::info!(epoch = term.epoch, "leading");
-        let working = workers.spawn(async move {
-            let context = start(options, term, uninstalling).await?;
-            view.get_or_init(|| context.view.clone());
-            work(context).await
+    let workers = Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()?;
+    let result = Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            prepare.await?;
+            let view = Arc::<OnceLock<Arc<RwLock<View>>>>::default();
+            let scraped = view.clone();
+            faultline_telemetry::serve(HTTP_PORT, move || {
+                metrics::registry(scraped.get().map(|view| view.read()).as_deref())
+            })?;
+            let leases = Api::namespaced(cluster::connect().await?, &options.namespace);
+            let mut terminate = signal(SignalKind::terminate())?;
+            let mut leadership = tokio::select! {
+                leadership = Leadership::acquire(leases, &options.identity) => leadership,
+                _ = terminate.recv() => return Ok(()),
+            };
+            let term = leadership.term.clone();
+            tracing::info!(epoch = term.epoch, "leading");
+            let working = workers.spawn(async move {
+                let context = start(options, term, uninstalling).await?;
+                view.get_or_init(|| context.view.clone());
+                work(context).await
+            });
+            let result = tokio::select! {
+                () = leadership.keep() => bail!("lost the Lease"),
+                result = working => result?,
+                _ = terminate.recv() => Ok(()),
+            };
+            leadership.release().await;
+            result
         });
-        let result = tokio::select! {
-            () = leadership.keep() => bail!("lost the Lease"),
-            result = working => result?,
-            _ = terminate.recv() => Ok(()),
-        };
-        leadership.release().await;
-        result
-    });
     workers.shutdown_background();
     result
 }
 
-async fn start(options: Options, term: Term, uninstalling: bool) -> anyhow::Result<Arc<controllers::Context>> {
-    let Options { namespace, lease, time_zone, tls_dir, safety, chaos_mesh_namespaces, .. } = options;
+async fn start(
+    options: Options,
+    term: Term,
+    uninstalling: bool,
+) -> anyhow::Result<Arc<controllers::Context>> {
+    let Options {
+        namespace,
+        lease,
+        time_zone,
+        tls_dir,
+        safety,
+        chaos_mesh_namespaces,
+        ..
+    } = options;
     let client = term.guard(cluster::connect().await?);
-    let source =
-        tls_dir.map_or_else(|| Source::Secrets(Api::namespaced(client.clone(), &namespace).into()), Source::Folder);
+    let source = tls_dir.map_or_else(
+        || Source::Secrets(Api::namespaced(client.clone(), &namespace).into()),
+        Source::Folder,
+    );
     let dialer = Box::new(Grpc(certificates::maintain(source).await));
-    let nodes = nodes::Settings { namespace, port: faultline_proto::DAEMON_PORT, dialer, lease };
+    let nodes = nodes::Settings {
+        namespace,
+        port: faultline_proto::DAEMON_PORT,
+        dialer,
+        lease,
+    };
     let context = controllers::start(
         client,
         term,
-        controllers::Settings { nodes, default_zone: time_zone, safety, chaos_mesh_namespaces, uninstalling },
+        controllers::Settings {
+            nodes,
+            default_zone: time_zone,
+            safety,
+            chaos_mesh_namespaces,
+            uninstalling,
+        },
     )
     .await;
     tracing::info!("every cache has synced");

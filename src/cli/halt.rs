@@ -81,23 +81,36 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         anyhow::Ok((Installation::find(&cluster).await?, cluster))
     };
     let (installation, cluster) = match found.await {
-        Err(absent) if absent.is::<NotInstalled>() && !options.lift => return sweep_up(options, flags, absent).await,
+        Err(absent) if absent.is::<NotInstalled>() && !options.lift => {
+            return sweep_up(options, flags, absent).await;
+        }
         found => found?,
     };
     let stops = installation.api::<ConfigMap>();
     if options.lift {
-        let was_on = call(stops.delete_opt(HALT, &DeleteParams::default())).await?.is_some();
+        let was_on = call(stops.delete_opt(HALT, &DeleteParams::default()))
+            .await?
+            .is_some();
         let text = if was_on {
             "The emergency stop is lifted. Whatever has not expired resumes.\n"
         } else {
             "The emergency stop was not on.\n"
         };
-        return options.output.show(&Account::default(), |_| text.into()).map(|()| ExitCode::SUCCESS);
+        return options
+            .output
+            .show(&Account::default(), |_| text.into())
+            .map(|()| ExitCode::SUCCESS);
     }
 
-    let data = options.reason.clone().map(|reason| [("reason".into(), reason)].into());
+    let data = options
+        .reason
+        .clone()
+        .map(|reason| [("reason".into(), reason)].into());
     let stop = ConfigMap {
-        metadata: ObjectMeta { name: Some(HALT.into()), ..ObjectMeta::default() },
+        metadata: ObjectMeta {
+            name: Some(HALT.into()),
+            ..ObjectMeta::default()
+        },
         data,
         ..ConfigMap::default()
     };
@@ -116,16 +129,25 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
 }
 
 /// A removal that skipped the chart's hooks leaves failed pods, and nothing to restore them.
-async fn sweep_up(options: &Options, flags: &Flags, absent: anyhow::Error) -> anyhow::Result<ExitCode> {
+async fn sweep_up(
+    options: &Options,
+    flags: &Flags,
+    absent: anyhow::Error,
+) -> anyhow::Result<ExitCode> {
     // Naming the wrong namespace must not pass for a stop.
     let restored = match absent.downcast_ref() {
-        Some(NotInstalled::InCluster) => restore_pods(&flags.connect_to_any().await?, None).await.unwrap_or_default(),
+        Some(NotInstalled::InCluster) => restore_pods(&flags.connect_to_any().await?, None)
+            .await
+            .unwrap_or_default(),
         _ => Vec::new(),
     };
     if restored.is_empty() {
         return Err(absent);
     }
-    let account = Account { halted: false, recovery: restored.into_iter().collect() };
+    let account = Account {
+        halted: false,
+        recovery: restored.into_iter().collect(),
+    };
     options.output.show(&account, Account::text)?;
     Ok(shared::exit_code(account.is_complete()))
 }
@@ -149,8 +171,20 @@ async fn await_recovery(
     timeout: Duration,
 ) -> anyhow::Result<Account> {
     let (settings, start) = (installation.settings().await?, Instant::now());
-    let account = Account { halted: true, ..Account::default() };
-    let mut vigil = Vigil { cluster, installation, settings, began, start, last_led: start, last_sweep: None, account };
+    let account = Account {
+        halted: true,
+        ..Account::default()
+    };
+    let mut vigil = Vigil {
+        cluster,
+        installation,
+        settings,
+        began,
+        start,
+        last_led: start,
+        last_sweep: None,
+        account,
+    };
     loop {
         let is_late = start.elapsed() >= timeout;
         match vigil.look().await {
@@ -176,17 +210,28 @@ impl Vigil<'_> {
         }
         let is_sweep_due = self
             .last_sweep
-            .map_or(!has_leader || self.start.elapsed() >= HEAD_START, |last| last.elapsed() >= 3 * HEAD_START);
+            .map_or(!has_leader || self.start.elapsed() >= HEAD_START, |last| {
+                last.elapsed() >= 3 * HEAD_START
+            });
         if is_sweep_due {
-            self.account.update(true, restore_pods(self.cluster, only).await?);
+            self.account
+                .update(true, restore_pods(self.cluster, only).await?);
             self.last_sweep = Some(Instant::now());
         }
-        let lease_left =
-            (self.last_led + leadership::RENEW_WITHIN + self.settings.lease).saturating_duration_since(Instant::now());
-        let experiments = objects::list_all(self.cluster, KINDS.iter().map(|kind| kind.name), only).await?;
+        let lease_left = (self.last_led + leadership::RENEW_WITHIN + self.settings.lease)
+            .saturating_duration_since(Instant::now());
+        let experiments =
+            objects::list_all(self.cluster, KINDS.iter().map(|kind| kind.name), only).await?;
         let stands = experiments.iter().filter_map(|experiment| {
-            let state = if has_leader { as_led(experiment, self.began) } else { as_unled(experiment, lease_left) };
-            Some((format!("{} in {}", experiment.label(), experiment.namespace()), state?))
+            let state = if has_leader {
+                as_led(experiment, self.began)
+            } else {
+                as_unled(experiment, lease_left)
+            };
+            Some((
+                format!("{} in {}", experiment.label(), experiment.namespace()),
+                state?,
+            ))
         });
         // An experiment that lost its finalizer may have gone and left its fault.
         let nodes = (!has_leader).then(|| ("every node".into(), by_lease(lease_left)));
@@ -198,58 +243,108 @@ impl Vigil<'_> {
 /// `None` if the stop has made no difference to it.
 fn as_led(experiment: &Object, began: Option<Time>) -> Option<Recovery> {
     if !experiment.is_at_rest() {
-        return Some(Recovery { recovered: false, detail: experiment.message().into() });
+        return Some(Recovery {
+            recovered: false,
+            detail: experiment.message().into(),
+        });
     }
     let status: Status = experiment.status();
     let was_stopped_now = |condition: &Condition| {
-        condition.status == Truth::True && began.is_some() && condition.last_transition_time >= began
+        condition.status == Truth::True
+            && began.is_some()
+            && condition.last_transition_time >= began
     };
     status
         .condition(ConditionType::AllRecovered)
         .is_some_and(was_stopped_now)
-        .then(|| Recovery { recovered: true, detail: String::new() })
+        .then(|| Recovery {
+            recovered: true,
+            detail: String::new(),
+        })
 }
 
 /// With no controller, its status is out of date.
 fn as_unled(experiment: &Object, lease_left: Duration) -> Option<Recovery> {
-    experiment.stored.finalizers().iter().find(|finalizer| *finalizer == FINALIZER)?;
-    let restored =
-        || Recovery { recovered: true, detail: "no controller is at work, so its pods were restored from here".into() };
-    Some(if experiment.action() == "pod-failure" { restored() } else { by_lease(lease_left) })
+    experiment
+        .stored
+        .finalizers()
+        .iter()
+        .find(|finalizer| *finalizer == FINALIZER)?;
+    let restored = || Recovery {
+        recovered: true,
+        detail: "no controller is at work, so its pods were restored from here".into(),
+    };
+    Some(if experiment.action() == "pod-failure" {
+        restored()
+    } else {
+        by_lease(lease_left)
+    })
 }
 
 fn by_lease(left: Duration) -> Recovery {
     let detail = if left.is_zero() {
         "no controller is at work, and its lease has run out".into()
     } else {
-        format!("no controller is at work; it ends with its lease, within {}", span(left))
+        format!(
+            "no controller is at work; it ends with its lease, within {}",
+            span(left)
+        )
     };
-    Recovery { recovered: left.is_zero(), detail }
+    Recovery {
+        recovered: left.is_zero(),
+        detail,
+    }
 }
 
 /// Goes by the pods' own annotations, so it also finds those whose experiment has gone.
-async fn restore_pods(cluster: &Cluster, only: Option<&str>) -> anyhow::Result<Vec<(String, Recovery)>> {
+async fn restore_pods(
+    cluster: &Cluster,
+    only: Option<&str>,
+) -> anyhow::Result<Vec<(String, Recovery)>> {
     let client = &cluster.client;
-    let pods: Api<PartialObjectMeta<Pod>> =
-        only.map_or_else(|| Api::all(client.clone()), |only| Api::namespaced(client.clone(), only));
+    let pods: Api<PartialObjectMeta<Pod>> = only.map_or_else(
+        || Api::all(client.clone()),
+        |only| Api::namespaced(client.clone(), only),
+    );
     let failed = |pod: PartialObjectMeta<Pod>| {
-        let order = PodOrder::new((&pod.namespace()?, &pod.name_any()), &pod.uid()?, PodAction::Restore);
-        Some((order, Undo::of(&Pod { metadata: pod.metadata, ..Pod::default() })?.holders))
+        let order = PodOrder::new(
+            (&pod.namespace()?, &pod.name_any()),
+            &pod.uid()?,
+            PodAction::Restore,
+        );
+        Some((
+            order,
+            Undo::of(&Pod {
+                metadata: pod.metadata,
+                ..Pod::default()
+            })?
+            .holders,
+        ))
     };
     let restore = async |(order, holders): (PodOrder, std::collections::BTreeSet<String>)| {
-        let mut state = Recovery { recovered: true, detail: "its images are restored".into() };
+        let mut state = Recovery {
+            recovered: true,
+            detail: "its images are restored".into(),
+        };
         for holder in holders {
-            if let Outcome::Failed { error, .. } = pod_actions::perform(client, &holder, &order).await {
-                state = Recovery { recovered: false, detail: error };
+            if let Outcome::Failed { error, .. } =
+                pod_actions::perform(client, &holder, &order).await
+            {
+                state = Recovery {
+                    recovered: false,
+                    detail: error,
+                };
             }
         }
         (format!("{POD}{}/{}", order.namespace, order.name), state)
     };
-    Ok(stream::iter(list_map(&pods, "", failed).await.map_err(explain)?)
-        .map(restore)
-        .buffer_unordered(CONCURRENCY)
-        .collect()
-        .await)
+    Ok(
+        stream::iter(list_map(&pods, "", failed).await.map_err(explain)?)
+            .map(restore)
+            .buffer_unordered(CONCURRENCY)
+            .collect()
+            .await,
+    )
 }
 
 impl Account {
@@ -257,14 +352,20 @@ impl Account {
     fn update(&mut self, of_pods: bool, latest: Vec<(String, Recovery)>) {
         for (name, recovery) in &mut self.recovery {
             if name.starts_with(POD) == of_pods && !recovery.recovered {
-                *recovery = Recovery { recovered: true, detail: String::new() };
+                *recovery = Recovery {
+                    recovered: true,
+                    detail: String::new(),
+                };
             }
         }
         self.recovery.extend(latest);
     }
 
     fn left(&self) -> usize {
-        self.recovery.values().filter(|state| !state.recovered).count()
+        self.recovery
+            .values()
+            .filter(|state| !state.recovered)
+            .count()
     }
 
     fn is_complete(&self) -> bool {
@@ -274,11 +375,21 @@ impl Account {
     fn text(&self) -> String {
         let mut page = Page::default();
         for (name, Recovery { recovered, detail }) in &self.recovery {
-            page.row(&[if *recovered { "Recovered" } else { "Recovering" }, name, detail]);
+            page.row(&[
+                if *recovered {
+                    "Recovered"
+                } else {
+                    "Recovering"
+                },
+                name,
+                detail,
+            ]);
         }
         page.line(match (self.is_complete(), self.halted) {
             (true, true) => "Nothing is in force. faultline halt --lift lifts the stop.",
-            (true, false) => "Faultline is not installed. The pods that it left failed are restored.",
+            (true, false) => {
+                "Faultline is not installed. The pods that it left failed are restored."
+            }
             (false, _) => "Some faults may still be in force. Run this again to keep waiting.",
         });
         page.finish()

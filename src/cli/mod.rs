@@ -104,7 +104,9 @@ fn dispatch(command: Command, flags: &Flags) -> anyhow::Result<ExitCode> {
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let result = runtime.block_on(work);
     // A look-up of the server's name may still hang.
     runtime.shutdown_background();
@@ -118,8 +120,17 @@ mod tests {
     #[test]
     fn the_flags_are_consistent_and_kubectls_may_come_first_or_last() {
         Arguments::command().debug_assert();
-        for line in ["faultline -n shop status", "faultline status --namespace=shop"] {
-            assert_eq!(Arguments::parse_from(line.split(' ')).flags.namespace.as_deref(), Some("shop"));
+        for line in [
+            "faultline -n shop status",
+            "faultline status --namespace=shop",
+        ] {
+            assert_eq!(
+                Arguments::parse_from(line.split(' '))
+                    .flags
+                    .namespace
+                    .as_deref(),
+                Some("shop")
+            );
         }
     }
 }

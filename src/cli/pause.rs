@@ -33,21 +33,37 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
     let cluster = flags.connect().await?;
     let objects = options.named.fetch(&cluster).await?;
     ensure!(
-        objects.iter().all(|object| object.kind != status_check::KIND),
+        objects
+            .iter()
+            .all(|object| object.kind != status_check::KIND),
         "a StatusCheck cannot be paused: delete it"
     );
     for object in &objects {
         let patch = json!({"metadata": {"uid": object.stored.uid(), "annotations": {PAUSE: paused.then_some("true")}}});
-        call(object.api(&cluster).patch(&object.stored.name_any(), &PatchParams::default(), &Patch::Merge(patch)))
-            .await?;
+        call(object.api(&cluster).patch(
+            &object.stored.name_any(),
+            &PatchParams::default(),
+            &Patch::Merge(patch),
+        ))
+        .await?;
     }
 
-    let (deadline, mut page, mut results) = (Instant::now() + options.timeout, Page::default(), Vec::new());
+    let (deadline, mut page, mut results) = (
+        Instant::now() + options.timeout,
+        Page::default(),
+        Vec::new(),
+    );
     for mut object in objects {
         let is_done = loop {
-            let Some(latest) = object.reread(&cluster).await? else { break paused };
+            let Some(latest) = object.reread(&cluster).await? else {
+                break paused;
+            };
             object = latest;
-            let is_done = if paused { has_paused(&cluster, &object).await? } else { object.text("phase") != "Paused" };
+            let is_done = if paused {
+                has_paused(&cluster, &object).await?
+            } else {
+                object.text("phase") != "Paused"
+            };
             if is_done || Instant::now() >= deadline {
                 break is_done;
             }
@@ -56,13 +72,17 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
         let why = match (is_done, paused) {
             (true, _) => "",
             (false, true) => "not yet recovered: see faultline status",
-            (false, false) => "something else holds it: spec.suspend, its Schedule or Workflow, or the emergency stop",
+            (false, false) => {
+                "something else holds it: spec.suspend, its Schedule or Workflow, or the emergency stop"
+            }
         };
         page.row(&[&object.label(), object.text("phase"), why]);
         results.push(json!({"kind": object.kind, "name": object.stored.name_any(), "phase": object.text("phase"), "done": is_done}));
     }
     options.output.show(&results, |_| page.finish())?;
-    Ok(shared::exit_code(results.iter().all(|result| result["done"] == true)))
+    Ok(shared::exit_code(
+        results.iter().all(|result| result["done"] == true),
+    ))
 }
 
 /// It and all that it runs.

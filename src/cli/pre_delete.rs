@@ -27,19 +27,26 @@ const PATIENCE: Duration = Duration::from_secs(45);
 
 pub fn run(options: Options) -> anyhow::Result<()> {
     let (namespace, patience) = (options.namespace.clone(), options.lease + PATIENCE);
-    operate(options, true, stop_controller(namespace), async move |context| {
-        let deadline = Instant::now() + patience;
-        loop {
-            let left = unrecovered(&context.view.read());
-            let Some(first) = left.first() else { return Ok(()) };
-            ensure!(
-                Instant::now() < deadline,
-                "{first} and {} more are not recovered: see the experiments' status, then uninstall again",
-                left.len() - 1
-            );
-            sleep(Duration::from_millis(100)).await;
-        }
-    })
+    operate(
+        options,
+        true,
+        stop_controller(namespace),
+        async move |context| {
+            let deadline = Instant::now() + patience;
+            loop {
+                let left = unrecovered(&context.view.read());
+                let Some(first) = left.first() else {
+                    return Ok(());
+                };
+                ensure!(
+                    Instant::now() < deadline,
+                    "{first} and {} more are not recovered: see the experiments' status, then uninstall again",
+                    left.len() - 1
+                );
+                sleep(Duration::from_millis(100)).await;
+            }
+        },
+    )
 }
 
 /// Otherwise it would inject again between our exit and its own deletion.
@@ -53,16 +60,33 @@ async fn stop_controller(namespace: String) -> anyhow::Result<()> {
 }
 
 fn unrecovered(view: &View) -> Vec<String> {
-    let pods = view.pods.all().filter(|pod| pod.failure.as_ref().is_some_and(|failure| !failure.holders.is_empty()));
+    let pods = view.pods.all().filter(|pod| {
+        pod.failure
+            .as_ref()
+            .is_some_and(|failure| !failure.holders.is_empty())
+    });
     let is_held = |object: &DynamicObject| {
         // While Chaos Mesh runs, the finalizer is left to it.
-        let is_active =
-            ["Injecting", "Running", "Recovering"].iter().any(|phase| object.data["status"]["phase"] == *phase);
-        object.finalizers().iter().any(|finalizer| finalizer == FINALIZER) && (view.rivals.is_empty() || is_active)
+        let is_active = ["Injecting", "Running", "Recovering"]
+            .iter()
+            .any(|phase| object.data["status"]["phase"] == *phase);
+        object
+            .finalizers()
+            .iter()
+            .any(|finalizer| finalizer == FINALIZER)
+            && (view.rivals.is_empty() || is_active)
     };
     let experiments = view.objects.iter().flat_map(|(kind, objects)| {
         let held = objects.all().filter(move |object| is_held(object));
-        held.map(move |object| format!("{kind} {}/{}", object.namespace().unwrap_or_default(), object.name_any()))
+        held.map(move |object| {
+            format!(
+                "{kind} {}/{}",
+                object.namespace().unwrap_or_default(),
+                object.name_any()
+            )
+        })
     });
-    pods.map(|pod| format!("pod {}/{}", pod.namespace, pod.name)).chain(experiments).collect()
+    pods.map(|pod| format!("pod {}/{}", pod.namespace, pod.name))
+        .chain(experiments)
+        .collect()
 }

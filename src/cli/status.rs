@@ -43,7 +43,8 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     } else {
         options.named.fetch(&cluster).await?
     };
-    objects.retain(|object| options.all || !options.named.is_empty() || object.ended_at().is_none());
+    objects
+        .retain(|object| options.all || !options.named.is_empty() || object.ended_at().is_none());
     objects.sort_by(|a, b| a.namespace().cmp(b.namespace()));
     for object in &mut objects {
         object.stored.metadata.managed_fields = None;
@@ -53,7 +54,11 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     }
 
     let items = json!({"apiVersion": "v1", "kind": "List", "items": objects.iter().map(|object| &object.stored).collect::<Vec<_>>()});
-    let most = if options.named.is_empty() { RECORDS_SHOWN } else { usize::MAX };
+    let most = if options.named.is_empty() {
+        RECORDS_SHOWN
+    } else {
+        usize::MAX
+    };
     options.output.show(&items, |_| match namespace {
         Some(namespace) if objects.is_empty() => {
             format!("Nothing is running in namespace {namespace}. Experiments elsewhere may aim there: -A shows all.\n")
@@ -67,9 +72,15 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
 async fn caveat(cluster: &Cluster) -> Option<&'static str> {
     let installation = Installation::find(cluster).await.ok()?;
     if installation.leader().await.ok()?.is_none() {
-        return Some("warning: no controller is at work, so this may be out of date; see faultline doctor");
+        return Some(
+            "warning: no controller is at work, so this may be out of date; see faultline doctor",
+        );
     }
-    installation.is_halted().await.ok()?.then_some("The emergency stop is on. faultline halt --lift lifts it.")
+    installation
+        .is_halted()
+        .await
+        .ok()?
+        .then_some("The emergency stop is on. faultline halt --lift lifts it.")
 }
 
 /// Until it ends, or for a Schedule until its next run.
@@ -85,7 +96,18 @@ pub fn time_left(object: &Object, now: Time) -> String {
 
 fn text(objects: &[Object], with_namespaces: bool, most: usize, now: Time) -> String {
     let (mut page, first) = (Page::default(), usize::from(!with_namespaces));
-    page.row(&["NAMESPACE", "NAME", "ACTION", "PHASE", "PROGRESS", "LEFT", "VERDICT", "MESSAGE"][first..]);
+    page.row(
+        &[
+            "NAMESPACE",
+            "NAME",
+            "ACTION",
+            "PHASE",
+            "PROGRESS",
+            "LEFT",
+            "VERDICT",
+            "MESSAGE",
+        ][first..],
+    );
     for object in objects {
         let progress = [object.text("injected"), object.text("progress")].concat();
         let cells = [
@@ -102,8 +124,8 @@ fn text(objects: &[Object], with_namespaces: bool, most: usize, now: Time) -> St
     }
     for object in objects {
         let (status, warnings) = (object.status::<Status>(), object.warnings());
-        let has_records =
-            object.is_experiment() && !(status.records().is_empty() && status.experiment.record_groups.is_empty());
+        let has_records = object.is_experiment()
+            && !(status.records().is_empty() && status.experiment.record_groups.is_empty());
         if !has_records && object.kind != workflow::KIND && warnings.is_empty() {
             continue;
         }
@@ -111,7 +133,11 @@ fn text(objects: &[Object], with_namespaces: bool, most: usize, now: Time) -> St
         page.line(&format!(
             "{}{}",
             object.label(),
-            if with_namespaces { format!(" in {}", object.namespace()) } else { String::new() }
+            if with_namespaces {
+                format!(" in {}", object.namespace())
+            } else {
+                String::new()
+            }
         ));
         match object.kind {
             workflow::KIND => tree(&mut page, object, now),
@@ -140,21 +166,33 @@ fn records(page: &mut Page, status: &Status, most: usize) {
     for group in &status.experiment.record_groups {
         page.row(&[
             "",
-            &format!("{} more in {}", group.members.split(' ').count(), group.namespace),
+            &format!(
+                "{} more in {}",
+                group.members.split(' ').count(),
+                group.namespace
+            ),
             "",
             &word(group.phase),
             "",
         ]);
     }
     if records.len() > most {
-        page.line(&format!("  and {} more: name the experiment to see them", records.len() - most));
+        page.line(&format!(
+            "  and {} more: name the experiment to see them",
+            records.len() - most
+        ));
     }
 }
 
 fn tree(page: &mut Page, object: &Object, now: Time) {
-    let (status, graph) = (object.status::<WorkflowStatus>(), Graph::parse(object.spec()).unwrap_or_default());
+    let (status, graph) = (
+        object.status::<WorkflowStatus>(),
+        Graph::parse(object.spec()).unwrap_or_default(),
+    );
     let is_last = |index: usize| {
-        graph.steps[index].parent.is_none_or(|parent| graph.steps[parent].children.last() == Some(&index))
+        graph.steps[index]
+            .parent
+            .is_none_or(|parent| graph.steps[parent].children.last() == Some(&index))
     };
     for (index, (step, stands)) in graph.steps.iter().zip(&status.steps).enumerate() {
         let twig = |(depth, above): (usize, usize)| match (depth, is_last(above)) {
@@ -172,10 +210,28 @@ fn tree(page: &mut Page, object: &Object, now: Time) {
             .zip(step.deadline)
             .filter(|_| stands.phase == StepPhase::Running)
             .map(|(start, deadline)| start.plus(deadline.0));
-        let after: Vec<&str> = step.depends_on.iter().map(|other| graph.name(*other)).collect();
-        let is_queued = stands.message.is_empty() && stands.phase == StepPhase::Pending && !after.is_empty();
-        let message = if is_queued { format!("after {}", after.join(", ")) } else { stands.message.clone() };
-        let left = end.map(|end| format!("{} left", span(end.since(now)))).unwrap_or_default();
-        page.row(&["", &(twigs.concat() + graph.name(index)), &step.template_type, &state, &left, &message]);
+        let after: Vec<&str> = step
+            .depends_on
+            .iter()
+            .map(|other| graph.name(*other))
+            .collect();
+        let is_queued =
+            stands.message.is_empty() && stands.phase == StepPhase::Pending && !after.is_empty();
+        let message = if is_queued {
+            format!("after {}", after.join(", "))
+        } else {
+            stands.message.clone()
+        };
+        let left = end
+            .map(|end| format!("{} left", span(end.since(now))))
+            .unwrap_or_default();
+        page.row(&[
+            "",
+            &(twigs.concat() + graph.name(index)),
+            &step.template_type,
+            &state,
+            &left,
+            &message,
+        ]);
     }
 }

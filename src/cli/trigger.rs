@@ -31,8 +31,18 @@ pub struct Options {
 
 pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     let cluster = flags.connect().await?;
-    let parent = objects::find(&cluster, &cluster.namespace, Some(schedule::KIND), &options.schedule).await?;
-    ensure!(parent.kind == schedule::KIND, "{} is no Schedule: use faultline run", parent.label());
+    let parent = objects::find(
+        &cluster,
+        &cluster.namespace,
+        Some(schedule::KIND),
+        &options.schedule,
+    )
+    .await?;
+    ensure!(
+        parent.kind == schedule::KIND,
+        "{} is no Schedule: use faultline run",
+        parent.label()
+    );
     let spec: ScheduleSpec = api::parse(parent.spec())?;
     let (kind, template) = spec.template()?;
     let name = parent.stored.name_any();
@@ -45,24 +55,45 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
                 .iter()
                 .any(|owner| Some(&owner.uid) == parent.stored.metadata.uid.as_ref())
     };
-    let others = objects::list_all(&cluster, [kind.name].into_iter(), Some(&cluster.namespace)).await?;
-    if let Some(other) =
-        others.into_iter().find(is_unfinished_run).filter(|_| spec.concurrency_policy != ConcurrencyPolicy::Allow)
+    let others =
+        objects::list_all(&cluster, [kind.name].into_iter(), Some(&cluster.namespace)).await?;
+    if let Some(other) = others
+        .into_iter()
+        .find(is_unfinished_run)
+        .filter(|_| spec.concurrency_policy != ConcurrencyPolicy::Allow)
     {
-        bail!("{} has not finished, and concurrencyPolicy is not Allow: wait for it, or delete it", other.label());
+        bail!(
+            "{} has not finished, and concurrencyPolicy is not Allow: wait for it, or delete it",
+            other.label()
+        );
     }
 
     let mut run = DynamicObject::new("", &api::resource(kind.name)).data(json!({"spec": template}));
-    (run.metadata.name, run.metadata.generate_name) = (None, Some(format!("{}-manual-", shortened(&name, 50))));
-    run.labels_mut().insert(MANAGED_BY.into(), shortened(&name, 63).into());
+    (run.metadata.name, run.metadata.generate_name) =
+        (None, Some(format!("{}-manual-", shortened(&name, 50))));
+    run.labels_mut()
+        .insert(MANAGED_BY.into(), shortened(&name, 63).into());
     // A paused Schedule would pause a run that it controls.
     let controller = Some(!spec.suspend && !is_paused(&parent.stored));
     let owner = parent.stored.owner_ref(&api::resource(schedule::KIND));
-    run.owner_references_mut().extend(
-        owner.map(|owner| k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference { controller, ..owner }),
-    );
+    run.owner_references_mut().extend(owner.map(|owner| {
+        k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference {
+            controller,
+            ..owner
+        }
+    }));
 
-    let stored = call(cluster.api(kind.name, Some(&cluster.namespace)).create(&PostParams::default(), &run)).await?;
-    let run = Object { kind: kind.name, stored };
-    options.output.show(&run.stored, |_| format!("{} created\n", run.label()))
+    let stored = call(
+        cluster
+            .api(kind.name, Some(&cluster.namespace))
+            .create(&PostParams::default(), &run),
+    )
+    .await?;
+    let run = Object {
+        kind: kind.name,
+        stored,
+    };
+    options
+        .output
+        .show(&run.stored, |_| format!("{} created\n", run.label()))
 }

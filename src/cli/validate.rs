@@ -50,14 +50,26 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let mut findings = Findings::default();
     for file in options.files.read_each()? {
         match file {
-            Ok(manifests) => manifests.iter().for_each(|manifest| findings.add(manifest, Time::now())),
-            Err(Malformed { file, line, message }) => {
-                findings.problems.push(Problem { file, line, field: String::new(), message })
-            }
+            Ok(manifests) => manifests
+                .iter()
+                .for_each(|manifest| findings.add(manifest, Time::now())),
+            Err(Malformed {
+                file,
+                line,
+                message,
+            }) => findings.problems.push(Problem {
+                file,
+                line,
+                field: String::new(),
+                message,
+            }),
         }
     }
     let count = findings.valid.len() + findings.problems.len() + findings.skipped;
-    anyhow::ensure!(count > 0, "the input is empty: see that whatever wrote it worked");
+    anyhow::ensure!(
+        count > 0,
+        "the input is empty: see that whatever wrote it worked"
+    );
     options.output.show(&findings, Findings::text)?;
     Ok(exit_code(findings.problems.is_empty()))
 }
@@ -68,15 +80,32 @@ impl Findings {
             None => self.skipped += 1,
             Some(Err(problems)) => self.problems.extend(problems),
             Some(Ok(warnings)) => {
-                let (file, kind, name) = (manifest.file.clone(), manifest.kind().into(), manifest.name().into());
-                self.valid.push(Valid { file, kind, name, warnings, next_runs: next_runs(manifest, now) });
+                let (file, kind, name) = (
+                    manifest.file.clone(),
+                    manifest.kind().into(),
+                    manifest.name().into(),
+                );
+                self.valid.push(Valid {
+                    file,
+                    kind,
+                    name,
+                    warnings,
+                    next_runs: next_runs(manifest, now),
+                });
             }
         }
     }
 
     fn text(&self) -> String {
         let mut page = Page::default();
-        for Valid { file, kind, name, warnings, next_runs } in &self.valid {
+        for Valid {
+            file,
+            kind,
+            name,
+            warnings,
+            next_runs,
+        } in &self.valid
+        {
             page.row(&["Valid", &format!("{kind} {name}, in {file}")]);
             for warning in warnings {
                 page.row(&["Warning", &format!("  {warning}")]);
@@ -84,7 +113,14 @@ impl Findings {
             if !next_runs.is_empty() {
                 page.row(&[
                     "",
-                    &format!("  next runs: {}", next_runs.iter().map(Time::to_string).collect::<Vec<_>>().join(", ")),
+                    &format!(
+                        "  next runs: {}",
+                        next_runs
+                            .iter()
+                            .map(Time::to_string)
+                            .collect::<Vec<_>>()
+                            .join(", ")
+                    ),
                 ]);
             }
         }
@@ -105,9 +141,15 @@ impl Findings {
 fn next_runs(manifest: &Manifest, now: Time) -> Vec<Time> {
     let spec = api::parse::<ScheduleSpec>(&validation::without_nulls(&manifest.value["spec"])).ok();
     let is_paused = manifest.value["metadata"]["annotations"][api::PAUSE] == "true";
-    let running = spec.filter(|spec| manifest.kind() == schedule::KIND && !spec.suspend && !is_paused);
-    let Some(timetable) = running.and_then(|spec| spec.timetable(chrono_tz::UTC).ok()) else { return Vec::new() };
-    std::iter::successors(Some(now), |last| timetable.next_after(*last, now)).skip(1).take(RUNS_SHOWN).collect()
+    let running =
+        spec.filter(|spec| manifest.kind() == schedule::KIND && !spec.suspend && !is_paused);
+    let Some(timetable) = running.and_then(|spec| spec.timetable(chrono_tz::UTC).ok()) else {
+        return Vec::new();
+    };
+    std::iter::successors(Some(now), |last| timetable.next_after(*last, now))
+        .skip(1)
+        .take(RUNS_SHOWN)
+        .collect()
 }
 
 #[cfg(test)]
@@ -173,7 +215,10 @@ metadata: {name: a, namespace: a.b, labels: {team: two words}}
         let text = findings.text();
         assert!(
             text.lines().count() == expected.len()
-                && text.lines().zip(expected).all(|(line, part)| line.contains(part)),
+                && text
+                    .lines()
+                    .zip(expected)
+                    .all(|(line, part)| line.contains(part)),
             "{text}"
         );
     }

@@ -17,11 +17,17 @@ pub fn limited(client: Client) -> Client {
     let send = move |request: Request<Body>| {
         let client = client.clone();
         let mut pruner = request.uri().path().contains(GROUP).then(Pruner::default);
-        let mut prune =
-            move |data: bytes::Bytes| pruner.as_mut().map(|pruner| pruner.feed(&data).into()).unwrap_or(data);
+        let mut prune = move |data: bytes::Bytes| {
+            pruner
+                .as_mut()
+                .map(|pruner| pruner.feed(&data).into())
+                .unwrap_or(data)
+        };
         async move {
             let response = client.send(request).await?;
-            Ok::<_, kube::Error>(response.map(|body| body.map_frame(move |frame| frame.map_data(&mut prune))))
+            Ok::<_, kube::Error>(
+                response.map(|body| body.map_frame(move |frame| frame.map_data(&mut prune))),
+            )
         }
     };
     Client::new(tower::service_fn(send), namespace)
@@ -63,14 +69,30 @@ mod tests {
 
     #[test]
     fn only_what_is_too_deep_is_cut_wherever_the_chunks_end() {
-        let nested = |depth, core: &str| format!("{}{core}{}", r#"{"[\"\\":"#.repeat(depth), "}".repeat(depth));
+        let nested = |depth, core: &str| {
+            format!(
+                "{}{core}{}",
+                r#"{"[\"\\":"#.repeat(depth),
+                "}".repeat(depth)
+            )
+        };
         for (given, expected) in [
-            (nested(MAX_DEPTH, "1").repeat(2), nested(MAX_DEPTH, "1").repeat(2)),
-            (nested(500, r#"["]"]"#).repeat(2), nested(MAX_DEPTH, r#""nested too deeply""#).repeat(2)),
+            (
+                nested(MAX_DEPTH, "1").repeat(2),
+                nested(MAX_DEPTH, "1").repeat(2),
+            ),
+            (
+                nested(500, r#"["]"]"#).repeat(2),
+                nested(MAX_DEPTH, r#""nested too deeply""#).repeat(2),
+            ),
         ] {
             for size in [1, 7, usize::MAX] {
                 let mut pruner = Pruner::default();
-                let kept: Vec<u8> = given.as_bytes().chunks(size).flat_map(|chunk| pruner.feed(chunk)).collect();
+                let kept: Vec<u8> = given
+                    .as_bytes()
+                    .chunks(size)
+                    .flat_map(|chunk| pruner.feed(chunk))
+                    .collect();
                 assert_eq!(String::from_utf8(kept).unwrap(), expected);
             }
         }

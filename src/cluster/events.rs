@@ -18,32 +18,58 @@ pub struct Event {
 
 impl Event {
     pub fn normal(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { is_warning: false, reason, message: message.into() }
+        Self {
+            is_warning: false,
+            reason,
+            message: message.into(),
+        }
     }
 
     pub fn warning(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { is_warning: true, reason, message: message.into() }
+        Self {
+            is_warning: true,
+            reason,
+            message: message.into(),
+        }
     }
 
     /// kube's recorder is not used: it folds Events with one reason together, and loses their messages.
     pub fn publish(self, client: &Client, resource: &ApiResource, object: &DynamicObject) {
         let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
-        tracing::info!(kind = resource.kind, namespace, name, reason = self.reason, "{}", self.message);
+        tracing::info!(
+            kind = resource.kind,
+            namespace,
+            name,
+            reason = self.reason,
+            "{}",
+            self.message
+        );
         let severity = if self.is_warning { "Warning" } else { "Normal" };
-        let labels = [("type", severity.into()), ("reason", self.reason.into()), ("namespace", namespace.clone())];
+        let labels = [
+            ("type", severity.into()),
+            ("reason", self.reason.into()),
+            ("namespace", namespace.clone()),
+        ];
         METRICS.events.get_or_create(&labels).inc();
         let now = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(Time::now().0);
         let event = v1::Event {
             // Names that rise with time keep the Events of one second in order.
             metadata: ObjectMeta {
-                name: Some(format!("{}.{:x}", object.uid().unwrap_or_default(), ambient::wall_clock().as_nanosecond())),
+                name: Some(format!(
+                    "{}.{:x}",
+                    object.uid().unwrap_or_default(),
+                    ambient::wall_clock().as_nanosecond()
+                )),
                 ..ObjectMeta::default()
             },
             involved_object: object.object_ref(resource),
             type_: Some(severity.into()),
             reason: Some(self.reason.into()),
             message: Some(self.message),
-            source: Some(EventSource { component: Some("faultline".into()), host: None }),
+            source: Some(EventSource {
+                component: Some("faultline".into()),
+                host: None,
+            }),
             count: Some(1),
             first_timestamp: Some(now.clone()),
             last_timestamp: Some(now),

@@ -24,23 +24,34 @@ pub struct Fetcher {
 impl Fetcher {
     pub async fn fetch(&mut self, needs: &Needs, client: &Client, namespace: &str) {
         self.latest.hosts = self.resolver.resolve(&needs.hosts).await;
-        let Some(name) = &needs.secret else { return (self.latest.secret, self.secret_read) = (None, None) };
-        if self.secret_read.is_some_and(|read| read.elapsed() < SECRET_REFRESH) {
+        let Some(name) = &needs.secret else {
+            return (self.latest.secret, self.secret_read) = (None, None);
+        };
+        if self
+            .secret_read
+            .is_some_and(|read| read.elapsed() < SECRET_REFRESH)
+        {
             return;
         }
         self.secret_read = Some(Instant::now());
         match request(Api::<Secret>::namespaced(client.clone(), namespace).get(name)).await {
             // An outage is no reason to end the fault.
-            Err(error) if !matches!(error.refusal(), Some(403 | 404)) && self.latest.secret.is_some() => {}
+            Err(error)
+                if !matches!(error.refusal(), Some(403 | 404)) && self.latest.secret.is_some() => {}
             result => {
-                self.latest.secret =
-                    Some(result.map(|secret| secret.data.unwrap_or_default()).map_err(|error| error.to_string()))
+                self.latest.secret = Some(
+                    result
+                        .map(|secret| secret.data.unwrap_or_default())
+                        .map_err(|error| error.to_string()),
+                )
             }
         }
     }
 
     /// When to fetch again, if ever.
     pub fn refresh(&self) -> Option<Duration> {
-        (!self.latest.hosts.is_empty()).then_some(resolver::REFRESH).or(self.secret_read.map(|_| SECRET_REFRESH))
+        (!self.latest.hosts.is_empty())
+            .then_some(resolver::REFRESH)
+            .or(self.secret_read.map(|_| SECRET_REFRESH))
     }
 }

@@ -33,8 +33,13 @@ pub struct Leadership {
 
 impl Leadership {
     pub async fn acquire(api: Api<Lease>, identity: &str) -> Self {
-        let is_release = |event: &Event<Lease>| ready(matches!(event, Event::Apply(lease) if holder(lease).is_none()));
-        let changes = mirror::watch(api.clone(), Config::default().fields(&format!("metadata.name={NAME}")));
+        let is_release = |event: &Event<Lease>| {
+            ready(matches!(event, Event::Apply(lease) if holder(lease).is_none()))
+        };
+        let changes = mirror::watch(
+            api.clone(),
+            Config::default().fields(&format!("metadata.name={NAME}")),
+        );
         let mut releases = pin!(changes.filter(is_release));
         let mut seen = Seen::default();
         loop {
@@ -42,8 +47,16 @@ impl Leadership {
             let started = Instant::now();
             match try_acquire(&api, identity, &mut seen).await {
                 Ok(Some(lease)) => {
-                    let epoch = acquired_at(&lease).0.as_millisecond().try_into().unwrap_or(0);
-                    return Self { api, lease, term: Term::new(epoch, started + RENEW_WITHIN) };
+                    let epoch = acquired_at(&lease)
+                        .0
+                        .as_millisecond()
+                        .try_into()
+                        .unwrap_or(0);
+                    return Self {
+                        api,
+                        lease,
+                        term: Term::new(epoch, started + RENEW_WITHIN),
+                    };
                 }
                 Ok(None) => {}
                 Err(error) => tracing::warn!(%error, "cannot take the Lease"),
@@ -58,7 +71,9 @@ impl Leadership {
             let started = Instant::now();
             let renew = |spec: &mut LeaseSpec| spec.renew_time = Some(MicroTime(Time::now().0));
             match timeout_at(self.term.end(), self.update(renew)).await {
-                Ok(Ok(true)) if self.term.check().is_ok() => self.term.set_end(started + RENEW_WITHIN),
+                Ok(Ok(true)) if self.term.check().is_ok() => {
+                    self.term.set_end(started + RENEW_WITHIN)
+                }
                 Ok(Err(error)) => tracing::warn!(%error, "cannot renew the Lease"),
                 _ => break,
             }
@@ -70,7 +85,9 @@ impl Leadership {
     /// Ends the term, and lets the next controller start at once.
     pub async fn release(mut self) {
         self.term.set_end(Instant::now());
-        if let Ok(Err(error)) = timeout(RETRY, self.update(|spec| spec.holder_identity = None)).await {
+        if let Ok(Err(error)) =
+            timeout(RETRY, self.update(|spec| spec.holder_identity = None)).await
+        {
             tracing::warn!(%error, "cannot release the Lease");
         }
     }
@@ -89,20 +106,34 @@ impl Leadership {
                 Err(error) if error.is_stale() => {}
                 Err(error) => return Err(error),
             }
-            let is_ours =
-                |lease: &Lease| holder(lease) == holder(&self.lease) && acquired_at(lease) == acquired_at(&self.lease);
-            let Some(current) = request(self.api.get_opt(NAME)).await?.filter(is_ours) else { return Ok(false) };
+            let is_ours = |lease: &Lease| {
+                holder(lease) == holder(&self.lease)
+                    && acquired_at(lease) == acquired_at(&self.lease)
+            };
+            let Some(current) = request(self.api.get_opt(NAME)).await?.filter(is_ours) else {
+                return Ok(false);
+            };
             self.lease = current;
         }
     }
 }
 
 fn holder(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+    lease
+        .spec
+        .as_ref()?
+        .holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty())
 }
 
 fn acquired_at(lease: &Lease) -> Time {
-    lease.spec.as_ref().and_then(|spec| spec.acquire_time.as_ref()).map(|time| Time(time.0)).unwrap_or_default()
+    lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.acquire_time.as_ref())
+        .map(|time| Time(time.0))
+        .unwrap_or_default()
 }
 
 /// What a candidate has seen of the Lease.
@@ -113,21 +144,41 @@ struct Seen {
     acquired: Time,
 }
 
-async fn try_acquire(api: &Api<Lease>, identity: &str, seen: &mut Seen) -> Result<Option<Lease>, Error> {
+async fn try_acquire(
+    api: &Api<Lease>,
+    identity: &str,
+    seen: &mut Seen,
+) -> Result<Option<Lease>, Error> {
     let found = request(api.get_opt(NAME)).await?;
-    let version = found.as_ref().and_then(|lease| lease.metadata.resource_version.clone());
+    let version = found
+        .as_ref()
+        .and_then(|lease| lease.metadata.resource_version.clone());
     seen.version.take_if(|(known, _)| *known != version);
     let (_, since) = seen.version.get_or_insert((version, Instant::now()));
-    seen.acquired = seen.acquired.max(found.as_ref().map(acquired_at).unwrap_or_default());
+    seen.acquired = seen
+        .acquired
+        .max(found.as_ref().map(acquired_at).unwrap_or_default());
     // The chart makes the Lease, so a missing one was deleted, which does not stop its holder.
     // Our own name there is this pod's earlier container, which has certainly stopped.
-    let may_be_held = found.as_ref().is_none_or(|lease| holder(lease).is_some_and(|holder| holder != identity));
+    let may_be_held = found
+        .as_ref()
+        .is_none_or(|lease| holder(lease).is_some_and(|holder| holder != identity));
     if may_be_held && since.elapsed().as_secs() < DURATION_SECONDS.into() {
         return Ok(None);
     }
     // The epoch must rise even if our clock is behind, and must not restart if the Lease is deleted.
-    let acquired = MicroTime(Time::now().max(seen.acquired.plus(Duration::from_millis(1))).0);
-    let named = || Lease { metadata: ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() }, spec: None };
+    let acquired = MicroTime(
+        Time::now()
+            .max(seen.acquired.plus(Duration::from_millis(1)))
+            .0,
+    );
+    let named = || Lease {
+        metadata: ObjectMeta {
+            name: Some(NAME.into()),
+            ..ObjectMeta::default()
+        },
+        spec: None,
+    };
     let mut lease = found.unwrap_or_else(named);
     lease.spec = Some(LeaseSpec {
         holder_identity: Some(identity.into()),

@@ -24,21 +24,26 @@ where
 {
     let resource = api.resource_url().to_owned();
     let events = watcher(api, config.page_size(PAGE_SIZE)).boxed();
-    stream::unfold((events, resource, Backoff::default()), async |(mut events, resource, mut backoff)| {
-        loop {
-            match events.next().await? {
-                Ok(event) => {
-                    // A listing that keeps failing begins each time.
-                    if !matches!(event, Event::Init | Event::InitApply(_)) {
-                        backoff.reset();
+    stream::unfold(
+        (events, resource, Backoff::default()),
+        async |(mut events, resource, mut backoff)| {
+            loop {
+                match events.next().await? {
+                    Ok(event) => {
+                        // A listing that keeps failing begins each time.
+                        if !matches!(event, Event::Init | Event::InitApply(_)) {
+                            backoff.reset();
+                        }
+                        return Some((event, (events, resource, backoff)));
                     }
-                    return Some((event, (events, resource, backoff)));
+                    Err(error) => {
+                        tracing::warn!(resource, %error, "a watch failed, and will be tried again")
+                    }
                 }
-                Err(error) => tracing::warn!(resource, %error, "a watch failed, and will be tried again"),
+                tokio::time::sleep(backoff.next()).await;
             }
-            tokio::time::sleep(backoff.next()).await;
-        }
-    })
+        },
+    )
 }
 
 /// Returns once the store has had its first full listing, and goes on in the background.
@@ -62,7 +67,8 @@ pub async fn start<K, T>(
             match event {
                 Event::Init => store(&mut view.write()).begin_listing(),
                 Event::InitApply(object) | Event::Apply(object) => {
-                    let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+                    let (namespace, name) =
+                        (object.namespace().unwrap_or_default(), object.name_any());
                     let new = reduce(object);
                     let old = store(&mut view.write()).put(&namespace, &name, new.clone());
                     if old.as_ref() != Some(&new) {
@@ -70,8 +76,8 @@ pub async fn start<K, T>(
                     }
                 }
                 Event::Delete(object) => {
-                    let old =
-                        store(&mut view.write()).remove(&object.namespace().unwrap_or_default(), &object.name_any());
+                    let old = store(&mut view.write())
+                        .remove(&object.namespace().unwrap_or_default(), &object.name_any());
                     changed(old.as_ref(), None);
                 }
                 Event::InitDone => {

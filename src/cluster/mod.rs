@@ -52,7 +52,9 @@ impl Error {
 
 /// With no retries of its own, so that callers know of every request whose outcome is in doubt.
 pub async fn connect() -> anyhow::Result<kube::Client> {
-    let mut config = kube::Config::infer().await.context("cannot find a cluster")?;
+    let mut config = kube::Config::infer()
+        .await
+        .context("cannot find a cluster")?;
     config.default_retry = false;
     Ok(depth::limited(config.try_into()?))
 }

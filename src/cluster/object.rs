@@ -13,7 +13,10 @@ use super::{Error, request, view::View};
 use crate::api::{PAUSE, PAUSED_BY_SCHEDULE, values::Time};
 
 pub fn is_annotated(object: &DynamicObject, key: &str, value: &str) -> bool {
-    object.annotations().get(key).is_some_and(|found| found == value)
+    object
+        .annotations()
+        .get(key)
+        .is_some_and(|found| found == value)
 }
 
 /// By a user, or by its Schedule or Workflow.
@@ -22,11 +25,19 @@ pub fn is_paused(object: &DynamicObject) -> bool {
 }
 
 pub fn created_at(object: &DynamicObject) -> Time {
-    object.metadata.creation_timestamp.as_ref().map(|time| Time(time.0)).unwrap_or_default()
+    object
+        .metadata
+        .creation_timestamp
+        .as_ref()
+        .map(|time| Time(time.0))
+        .unwrap_or_default()
 }
 
 pub fn status<T: DeserializeOwned + Default>(object: &DynamicObject) -> serde_json::Result<T> {
-    object.data.get("status").map_or_else(|| Ok(T::default()), T::deserialize)
+    object
+        .data
+        .get("status")
+        .map_or_else(|| Ok(T::default()), T::deserialize)
 }
 
 pub struct Tracked {
@@ -65,8 +76,13 @@ impl Tracked {
             .object(&self.resource.kind, &self.namespace, &self.name)
             .filter(|object| self.is_it(object) && !self.is_released)?;
         // The versions of one resource are decimal numbers that only rise.
-        let version = |object: &DynamicObject| object.resource_version().map(|version| (version.len(), version));
-        self.direct.take_if(|direct| version(direct) <= version(watched));
+        let version = |object: &DynamicObject| {
+            object
+                .resource_version()
+                .map(|version| (version.len(), version))
+        };
+        self.direct
+            .take_if(|direct| version(direct) <= version(watched));
         Some(self.direct.as_ref().unwrap_or(watched).clone())
     }
 
@@ -82,7 +98,13 @@ impl Tracked {
             "metadata": {"name": self.name, "uid": self.uid, "resourceVersion": seen.resource_version()},
             "status": status,
         });
-        let written = request(self.api.replace_subresource("status", &self.name, &PostParams::default(), &body)).await;
+        let written = request(self.api.replace_subresource(
+            "status",
+            &self.name,
+            &PostParams::default(),
+            &body,
+        ))
+        .await;
         self.remember(written).await
     }
 
@@ -93,15 +115,28 @@ impl Tracked {
         finalizer: &str,
         held: bool,
     ) -> Result<Arc<DynamicObject>, Error> {
-        let others = seen.finalizers().iter().map(String::as_str).filter(|other| *other != finalizer);
+        let others = seen
+            .finalizers()
+            .iter()
+            .map(String::as_str)
+            .filter(|other| *other != finalizer);
         let finalizers: Vec<&str> = others.chain(held.then_some(finalizer)).collect();
         let patch = json!({"metadata": {"uid": self.uid, "resourceVersion": seen.resource_version(), "finalizers": finalizers}});
-        let written = request(self.api.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch))).await;
-        self.is_released = written.is_ok() && finalizers.is_empty() && seen.metadata.deletion_timestamp.is_some();
+        let written = request(self.api.patch(
+            &self.name,
+            &PatchParams::default(),
+            &Patch::Merge(patch),
+        ))
+        .await;
+        self.is_released =
+            written.is_ok() && finalizers.is_empty() && seen.metadata.deletion_timestamp.is_some();
         self.remember(written).await
     }
 
-    async fn remember(&mut self, written: Result<DynamicObject, Error>) -> Result<Arc<DynamicObject>, Error> {
+    async fn remember(
+        &mut self,
+        written: Result<DynamicObject, Error>,
+    ) -> Result<Arc<DynamicObject>, Error> {
         match written {
             Ok(object) => Ok(self.direct.insert(Arc::new(object)).clone()),
             Err(error) => {

@@ -20,17 +20,28 @@ pub struct Labels(Box<[(Arc<str>, Arc<str>)]>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.iter().find(|(known, _)| **known == *key).map(|(_, value)| &**value)
+        self.0
+            .iter()
+            .find(|(known, _)| **known == *key)
+            .map(|(_, value)| &**value)
     }
 
     pub fn include(&self, wanted: &BTreeMap<String, String>) -> bool {
-        wanted.iter().all(|(key, value)| self.get(key) == Some(value))
+        wanted
+            .iter()
+            .all(|(key, value)| self.get(key) == Some(value))
     }
 }
 
 impl From<Option<BTreeMap<String, String>>> for Labels {
     fn from(labels: Option<BTreeMap<String, String>>) -> Self {
-        Self(labels.into_iter().flatten().map(|(key, value)| (share(&key), share(&value))).collect())
+        Self(
+            labels
+                .into_iter()
+                .flatten()
+                .map(|(key, value)| (share(&key), share(&value)))
+                .collect(),
+        )
     }
 }
 
@@ -78,7 +89,9 @@ impl Pod {
     /// Which part of Faultline it says that it is. Trust that only in Faultline's namespace.
     pub fn component(&self) -> Option<&str> {
         let is_ours = self.labels.get("app.kubernetes.io/name") == Some("faultline");
-        self.labels.get("app.kubernetes.io/component").filter(|_| is_ours)
+        self.labels
+            .get("app.kubernetes.io/component")
+            .filter(|_| is_ours)
     }
 
     pub fn is_protected(&self) -> bool {
@@ -97,7 +110,10 @@ impl Pod {
 
     /// Empty while the container is not running. `None` if the pod has no such container.
     pub fn container_id(&self, name: &str) -> Option<&str> {
-        self.containers.iter().find(|(known, _)| **known == *name).map(|(_, id)| &**id)
+        self.containers
+            .iter()
+            .find(|(known, _)| **known == *name)
+            .map(|(_, id)| &**id)
     }
 }
 
@@ -105,23 +121,44 @@ impl From<v1::Pod> for Pod {
     fn from(pod: v1::Pod) -> Self {
         let undo = Undo::of(&pod);
         let images_swapped = undo.is_some() && pod_failure::is_swapped(&pod);
-        let (meta, spec, status) = (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+        let (meta, spec, status) = (
+            pod.metadata,
+            pod.spec.unwrap_or_default(),
+            pod.status.unwrap_or_default(),
+        );
         let text = |text: Option<String>| text.unwrap_or_default().into_boxed_str();
         let word = |text: Option<String>| share(&text.unwrap_or_default());
         let annotations = meta.annotations.unwrap_or_default();
 
-        let sidecars =
-            spec.init_containers.iter().flatten().filter(|init| init.restart_policy.as_deref() == Some("Always"));
+        let sidecars = spec
+            .init_containers
+            .iter()
+            .flatten()
+            .filter(|init| init.restart_policy.as_deref() == Some("Always"));
         let lasting: Vec<&Container> = spec.containers.iter().chain(sidecars).collect();
         let running_id = |name: &str| {
             let is_it = |found: &&ContainerStatus| {
-                found.name == name && found.state.as_ref().is_some_and(|state| state.running.is_some())
+                found.name == name
+                    && found
+                        .state
+                        .as_ref()
+                        .is_some_and(|state| state.running.is_some())
             };
-            let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
-            text(statuses.find(is_it).and_then(|found| found.container_id.clone()))
+            let mut statuses = status
+                .container_statuses
+                .iter()
+                .chain(&status.init_container_statuses)
+                .flatten();
+            text(
+                statuses
+                    .find(is_it)
+                    .and_then(|found| found.container_id.clone()),
+            )
         };
-        let containers: Box<[(Arc<str>, Box<str>)]> =
-            lasting.iter().map(|container| (share(&container.name), running_id(&container.name))).collect();
+        let containers: Box<[(Arc<str>, Box<str>)]> = lasting
+            .iter()
+            .map(|container| (share(&container.name), running_id(&container.name)))
+            .collect();
         let is_ready = status
             .conditions
             .iter()
@@ -135,17 +172,35 @@ impl From<v1::Pod> for Pod {
             uid: text(meta.uid),
             // Anyone who may create a pod may write this annotation. A real one holds 32 hex digits,
             // so it cannot name an ordinary pod, whose UID has dashes.
-            static_uid: annotations.get(MIRROR).map(|uid| uid.replace('-', "").into()),
+            static_uid: annotations
+                .get(MIRROR)
+                .map(|uid| uid.replace('-', "").into()),
             labels: meta.labels.into(),
-            annotations: annotations.iter().map(|(key, value)| hash::of((key.as_str(), value.as_str()))).collect(),
+            annotations: annotations
+                .iter()
+                .map(|(key, value)| hash::of((key.as_str(), value.as_str())))
+                .collect(),
             terminating: meta.deletion_timestamp.is_some(),
             is_ready,
             host_network: spec.host_network.unwrap_or(false),
-            ips: status.pod_ips.iter().flatten().filter_map(|ip| ip.ip.parse().ok()).collect(),
-            probe_ports: lasting.iter().flat_map(|container| probe_ports(container)).collect(),
+            ips: status
+                .pod_ips
+                .iter()
+                .flatten()
+                .filter_map(|ip| ip.ip.parse().ok())
+                .collect(),
+            probe_ports: lasting
+                .iter()
+                .flat_map(|container| probe_ports(container))
+                .collect(),
             containers,
-            failure: undo
-                .map(|undo| Box::new(Failure { holders: undo.holders.into_iter().collect(), images_swapped, is_down })),
+            failure: undo.map(|undo| {
+                Box::new(Failure {
+                    holders: undo.holders.into_iter().collect(),
+                    images_swapped,
+                    is_down,
+                })
+            }),
             node: word(spec.node_name),
             nominated_node: word(status.nominated_node_name),
             scheduler: word(spec.scheduler_name),
@@ -166,11 +221,22 @@ fn probe_ports(container: &Container) -> impl Iterator<Item = u16> {
             .find(|port| port.name.as_ref() == Some(name))
             .map(|port| port.container_port),
     };
-    [&container.liveness_probe, &container.readiness_probe, &container.startup_probe].into_iter().flatten().filter_map(
-        move |probe| {
-            let port =
-                probe.http_get.as_ref().map(|get| &get.port).or(probe.tcp_socket.as_ref().map(|socket| &socket.port));
-            port.and_then(number).or(probe.grpc.as_ref().map(|grpc| grpc.port))?.try_into().ok()
-        },
-    )
+    [
+        &container.liveness_probe,
+        &container.readiness_probe,
+        &container.startup_probe,
+    ]
+    .into_iter()
+    .flatten()
+    .filter_map(move |probe| {
+        let port = probe
+            .http_get
+            .as_ref()
+            .map(|get| &get.port)
+            .or(probe.tcp_socket.as_ref().map(|socket| &socket.port));
+        port.and_then(number)
+            .or(probe.grpc.as_ref().map(|grpc| grpc.port))?
+            .try_into()
+            .ok()
+    })
 }

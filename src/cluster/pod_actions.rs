@@ -23,7 +23,12 @@ pub struct PodOrder {
 
 impl PodOrder {
     pub fn new((namespace, name): (&str, &str), uid: &str, action: PodAction) -> Self {
-        Self { namespace: namespace.into(), name: name.into(), uid: uid.into(), action }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+            uid: uid.into(),
+            action,
+        }
     }
 }
 
@@ -41,21 +46,35 @@ pub enum Outcome {
 pub async fn perform(client: &Client, experiment_uid: &str, order: &PodOrder) -> Outcome {
     let api = Api::<Pod>::namespaced(client.clone(), &order.namespace);
     let result = match order.action {
-        PodAction::Delete { grace_seconds, evict: false } => delete(&api, order, grace_seconds).await,
-        PodAction::Delete { grace_seconds, evict: true } => evict(&api, order, grace_seconds).await,
+        PodAction::Delete {
+            grace_seconds,
+            evict: false,
+        } => delete(&api, order, grace_seconds).await,
+        PodAction::Delete {
+            grace_seconds,
+            evict: true,
+        } => evict(&api, order, grace_seconds).await,
         PodAction::Fail => edit(&api, order, |pod| pod_failure::fail(pod, experiment_uid)).await,
         PodAction::Restore => restore(&api, order, experiment_uid).await,
     };
     match result {
         Ok(outcome) => outcome,
         Err(error) if error.refusal() == Some(404) => Outcome::Gone,
-        Err(error) => Outcome::Failed { may_have_acted: error.refusal().is_none(), error: error.to_string() },
+        Err(error) => Outcome::Failed {
+            may_have_acted: error.refusal().is_none(),
+            error: error.to_string(),
+        },
     }
 }
 
 async fn delete(api: &Api<Pod>, order: &PodOrder, grace_seconds: u32) -> Result<Outcome, Error> {
-    let this_pod = Preconditions { uid: Some(order.uid.clone()), resource_version: None };
-    let options = DeleteParams::default().grace_period(grace_seconds).preconditions(this_pod);
+    let this_pod = Preconditions {
+        uid: Some(order.uid.clone()),
+        resource_version: None,
+    };
+    let options = DeleteParams::default()
+        .grace_period(grace_seconds)
+        .preconditions(this_pod);
     match request(api.delete(&order.name, &options)).await {
         Err(error) if error.is_stale() => Ok(Outcome::Gone),
         result => result.map(|_| Outcome::Done),
@@ -69,34 +88,62 @@ async fn evict(api: &Api<Pod>, order: &PodOrder, grace_seconds: u32) -> Result<O
         "metadata": {"name": order.name},
         "deleteOptions": {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": order.uid}},
     });
-    let evicted =
-        request(api.create_subresource::<_, Value>("eviction", &order.name, &PostParams::default(), &eviction)).await;
-    let Err(error) = evicted else { return Ok(Outcome::Done) };
+    let evicted = request(api.create_subresource::<_, Value>(
+        "eviction",
+        &order.name,
+        &PostParams::default(),
+        &eviction,
+    ))
+    .await;
+    let Err(error) = evicted else {
+        return Ok(Outcome::Done);
+    };
     // A budget is consulted before the UID is, and a conflict may be over either.
-    if error.refusal().is_some() && request(api.get(&order.name)).await?.metadata.uid.as_ref() != Some(&order.uid) {
+    if error.refusal().is_some()
+        && request(api.get(&order.name)).await?.metadata.uid.as_ref() != Some(&order.uid)
+    {
         return Ok(Outcome::Gone);
     }
-    let Error::Refused(status) = &error else { return Err(error) };
-    match status.details.iter().flat_map(|details| &details.causes).find(|cause| cause.reason == "DisruptionBudget") {
-        Some(cause) => Ok(Outcome::Failed { error: format!("not evicted: {}", cause.message), may_have_acted: false }),
+    let Error::Refused(status) = &error else {
+        return Err(error);
+    };
+    match status
+        .details
+        .iter()
+        .flat_map(|details| &details.causes)
+        .find(|cause| cause.reason == "DisruptionBudget")
+    {
+        Some(cause) => Ok(Outcome::Failed {
+            error: format!("not evicted: {}", cause.message),
+            may_have_acted: false,
+        }),
         None => Err(error),
     }
 }
 
 /// A swap that timed out, or that a deposed leader sent, may not have landed yet.
 async fn restore(api: &Api<Pod>, order: &PodOrder, holder: &str) -> Result<Outcome, Error> {
-    edit(api, order, |pod| pod_failure::restore(pod, holder).or_else(|| Some(pod_failure::fence(pod)))).await?;
+    edit(api, order, |pod| {
+        pod_failure::restore(pod, holder).or_else(|| Some(pod_failure::fence(pod)))
+    })
+    .await?;
     edit(api, order, pod_failure::remove_fence).await
 }
 
-async fn edit(api: &Api<Pod>, order: &PodOrder, patch_for: impl Fn(&Pod) -> Option<Value>) -> Result<Outcome, Error> {
+async fn edit(
+    api: &Api<Pod>,
+    order: &PodOrder,
+    patch_for: impl Fn(&Pod) -> Option<Value>,
+) -> Result<Outcome, Error> {
     let mut attempt = 1;
     loop {
         let pod = request(api.get(&order.name)).await?;
         if pod.metadata.uid.as_ref() != Some(&order.uid) {
             return Ok(Outcome::Gone);
         }
-        let Some(patch) = patch_for(&pod) else { return Ok(Outcome::Done) };
+        let Some(patch) = patch_for(&pod) else {
+            return Ok(Outcome::Done);
+        };
         match apply(api, order, &Patch::Strategic(patch)).await {
             Err(error) if error.is_stale() && attempt < ATTEMPTS => attempt += 1,
             result => return result,
@@ -110,8 +157,16 @@ async fn apply(api: &Api<Pod>, order: &PodOrder, patch: &Patch<Value>) -> Result
     if order.action == PodAction::Fail
         && !pod_failure::is_swapped(&request(api.patch(&order.name, &rehearsal, patch)).await?)
     {
-        let error = format!("an admission webhook rewrites the image {}: exempt it there", pod_failure::PLACEHOLDER);
-        return Ok(Outcome::Failed { error, may_have_acted: false });
+        let error = format!(
+            "an admission webhook rewrites the image {}: exempt it there",
+            pod_failure::PLACEHOLDER
+        );
+        return Ok(Outcome::Failed {
+            error,
+            may_have_acted: false,
+        });
     }
-    request(api.patch(&order.name, &PatchParams::default(), patch)).await.map(|_| Outcome::Done)
+    request(api.patch(&order.name, &PatchParams::default(), patch))
+        .await
+        .map(|_| Outcome::Done)
 }

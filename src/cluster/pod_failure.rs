@@ -31,8 +31,15 @@ impl Undo {
 /// Each with the name of its list in the spec.
 fn containers(pod: &Pod) -> impl Iterator<Item = (&'static str, &Container)> {
     pod.spec.iter().flat_map(|spec| {
-        let init = spec.init_containers.iter().flatten().map(|container| ("initContainers", container));
-        spec.containers.iter().map(|container| ("containers", container)).chain(init)
+        let init = spec
+            .init_containers
+            .iter()
+            .flatten()
+            .map(|container| ("initContainers", container));
+        spec.containers
+            .iter()
+            .map(|container| ("containers", container))
+            .chain(init)
     })
 }
 
@@ -52,7 +59,10 @@ pub fn fail(pod: &Pod, holder: &str) -> Option<Value> {
     }
     // An image set while the pod was failed is the one that its owner now wants.
     for (_, container) in containers(pod).filter(|(_, container)| !has_placeholder(container)) {
-        undo.images.insert(container.name.clone(), container.image.clone().unwrap_or_default());
+        undo.images.insert(
+            container.name.clone(),
+            container.image.clone().unwrap_or_default(),
+        );
     }
     Some(patch(pod, Some(&undo), |_| Some(PLACEHOLDER)))
 }
@@ -65,7 +75,10 @@ pub fn restore(pod: &Pod, holder: &str) -> Option<Value> {
         return Some(patch(pod, Some(&undo), |_| None));
     }
     Some(patch(pod, None, |container| {
-        undo.images.get(&container.name).filter(|_| has_placeholder(container)).map(String::as_str)
+        undo.images
+            .get(&container.name)
+            .filter(|_| has_placeholder(container))
+            .map(String::as_str)
     }))
 }
 
@@ -80,11 +93,18 @@ pub fn remove_fence(pod: &Pod) -> Option<Value> {
 }
 
 /// A strategic merge patch that applies only to this version of this pod.
-fn patch<'a>(pod: &Pod, undo: Option<&Undo>, image_for: impl Fn(&Container) -> Option<&'a str>) -> Value {
+fn patch<'a>(
+    pod: &Pod,
+    undo: Option<&Undo>,
+    image_for: impl Fn(&Container) -> Option<&'a str>,
+) -> Value {
     let mut lists: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
     for (list, container) in containers(pod) {
         if let Some(image) = image_for(container) {
-            lists.entry(list).or_default().push(json!({"name": container.name, "image": image}));
+            lists
+                .entry(list)
+                .or_default()
+                .push(json!({"name": container.name, "image": image}));
         }
     }
     let annotations = json!({ANNOTATION: undo.map(|undo| json!(undo).to_string())});
@@ -142,14 +162,20 @@ mod tests {
             }
             let patch = restore(&pod, "a");
             apply(&mut pod, patch);
-            let images: Vec<_> = containers(&pod).map(|(_, container)| container.image.clone().unwrap()).collect();
+            let images: Vec<_> = containers(&pod)
+                .map(|(_, container)| container.image.clone().unwrap())
+                .collect();
             assert_eq!(images, ["app:2", "init:1"]);
         }
     }
 
     #[test]
     fn the_stored_form_of_the_undo_data_still_reads() {
-        let undo: Undo = serde_json::from_str(r#"{"holders":["a"],"images":{"app":"app:1"}}"#).unwrap();
-        assert_eq!((undo.holders.len(), undo.images["app"].as_str()), (1, "app:1"));
+        let undo: Undo =
+            serde_json::from_str(r#"{"holders":["a"],"images":{"app":"app:1"}}"#).unwrap();
+        assert_eq!(
+            (undo.holders.len(), undo.images["app"].as_str()),
+            (1, "app:1")
+        );
     }
 }

@@ -35,7 +35,8 @@ impl Name {
         self.asked = Some(now);
         match answer {
             Ok(addresses) => {
-                self.addresses.extend(addresses.into_iter().map(|address| (address, now)));
+                self.addresses
+                    .extend(addresses.into_iter().map(|address| (address, now)));
                 self.addresses.retain(|_, seen| now - *seen < LINGER);
             }
             Err(error) => self.error = error,
@@ -48,8 +49,11 @@ impl Resolver {
     pub async fn resolve(&mut self, names: &BTreeSet<String>) -> Hosts {
         self.0.retain(|name, _| names.contains(name));
         let asked = |name: &String| self.0.get(name).and_then(|known| known.asked);
-        let mut due: Vec<String> =
-            names.iter().filter(|name| asked(name).is_none_or(|at| at.elapsed() >= REFRESH)).cloned().collect();
+        let mut due: Vec<String> = names
+            .iter()
+            .filter(|name| asked(name).is_none_or(|at| at.elapsed() >= REFRESH))
+            .cloned()
+            .collect();
         due.sort_by_key(asked);
 
         let deadline = Instant::now() + REFRESH;
@@ -64,7 +68,10 @@ impl Resolver {
                 Ok(name.addresses.keys().copied().collect())
             }
         };
-        self.0.iter().map(|(host, name)| (host.clone(), answer(name))).collect()
+        self.0
+            .iter()
+            .map(|(host, name)| (host.clone(), answer(name)))
+            .collect()
     }
 }
 

@@ -50,7 +50,11 @@ impl Service {
                     backends.extend(slice.backends.iter().map(|(ip, _)| (*ip, *target)));
                 }
             }
-            Route { addresses: self.addresses.clone(), port: (*protocol, *port), backends }
+            Route {
+                addresses: self.addresses.clone(),
+                port: (*protocol, *port),
+                backends,
+            }
         };
         self.ports.iter().map(route).collect()
     }
@@ -68,7 +72,11 @@ fn named_port(name: Option<String>, protocol: Option<&str>, port: i32) -> Option
 impl From<v1::Service> for Service {
     fn from(service: v1::Service) -> Self {
         let spec = service.spec.unwrap_or_default();
-        let balancers = service.status.and_then(|status| status.load_balancer?.ingress).into_iter().flatten();
+        let balancers = service
+            .status
+            .and_then(|status| status.load_balancer?.ingress)
+            .into_iter()
+            .flatten();
         let addresses = spec
             .cluster_ips
             .into_iter()
@@ -78,7 +86,9 @@ impl From<v1::Service> for Service {
         Self {
             namespace: service.metadata.namespace.unwrap_or_default(),
             addresses: addresses.filter_map(|ip| ip.parse().ok()).collect(),
-            alias_of: spec.external_name.filter(|_| spec.type_.as_deref() == Some("ExternalName")),
+            alias_of: spec
+                .external_name
+                .filter(|_| spec.type_.as_deref() == Some("ExternalName")),
             ports: spec
                 .ports
                 .into_iter()
@@ -92,7 +102,10 @@ impl From<v1::Service> for Service {
 impl From<EndpointSlice> for Slice {
     fn from(slice: EndpointSlice) -> Self {
         let backends = slice.endpoints.iter().flat_map(|endpoint| {
-            endpoint.addresses.iter().filter_map(|ip| Some((ip.parse().ok()?, endpoint.hostname.clone())))
+            endpoint
+                .addresses
+                .iter()
+                .filter_map(|ip| Some((ip.parse().ok()?, endpoint.hostname.clone())))
         });
         Self {
             namespace: slice.metadata.namespace.unwrap_or_default(),

@@ -12,28 +12,43 @@ pub struct Store<T> {
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { namespaces: BTreeMap::new(), listing: 0 }
+        Self {
+            namespaces: BTreeMap::new(),
+            listing: 0,
+        }
     }
 }
 
 impl<T> Store<T> {
     pub fn get(&self, namespace: &str, name: &str) -> Option<&T> {
-        self.namespaces.get(namespace)?.get(name).map(|(_, value)| value)
+        self.namespaces
+            .get(namespace)?
+            .get(name)
+            .map(|(_, value)| value)
     }
 
     /// By name.
     pub fn within(&self, namespace: &str) -> impl Iterator<Item = (&str, &T)> + use<'_, T> {
-        self.namespaces.get(namespace).into_iter().flatten().map(|(name, (_, value))| (&**name, value))
+        self.namespaces
+            .get(namespace)
+            .into_iter()
+            .flatten()
+            .map(|(name, (_, value))| (&**name, value))
     }
 
     pub fn all(&self) -> impl Iterator<Item = &T> {
-        self.namespaces.values().flat_map(BTreeMap::values).map(|(_, value)| value)
+        self.namespaces
+            .values()
+            .flat_map(BTreeMap::values)
+            .map(|(_, value)| value)
     }
 
     /// Returns what it replaced.
     pub fn put(&mut self, namespace: &str, name: &str, value: T) -> Option<T> {
         let names = self.namespaces.entry(namespace.into()).or_default();
-        names.insert(name.into(), (self.listing, value)).map(|(_, old)| old)
+        names
+            .insert(name.into(), (self.listing, value))
+            .map(|(_, old)| old)
     }
 
     pub fn remove(&mut self, namespace: &str, name: &str) -> Option<T> {
@@ -54,7 +69,11 @@ impl<T> Store<T> {
     pub fn end_listing(&mut self) -> Vec<T> {
         let mut missing = Vec::new();
         self.namespaces.retain(|_, names| {
-            missing.extend(names.extract_if(.., |_, (seen, _)| *seen != self.listing).map(|(_, (_, value))| value));
+            missing.extend(
+                names
+                    .extract_if(.., |_, (seen, _)| *seen != self.listing)
+                    .map(|(_, (_, value))| value),
+            );
             !names.is_empty()
         });
         missing
@@ -73,7 +92,11 @@ mod tests {
         store.put("bank", "kept", 3);
         store.begin_listing();
         assert_eq!(store.put("shop", "kept", 4), Some(1));
-        assert_eq!(store.get("shop", "deleted"), Some(&2), "nothing goes before the listing ends");
+        assert_eq!(
+            store.get("shop", "deleted"),
+            Some(&2),
+            "nothing goes before the listing ends"
+        );
         assert_eq!(store.end_listing(), [3, 2]);
         assert_eq!(store.all().collect::<Vec<_>>(), [&4]);
     }

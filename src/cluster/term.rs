@@ -23,7 +23,10 @@ pub struct Term {
 
 impl Term {
     pub fn new(epoch: u64, end: Instant) -> Self {
-        Self { epoch, end: Arc::new(end.into()) }
+        Self {
+            epoch,
+            end: Arc::new(end.into()),
+        }
     }
 
     pub fn end(&self) -> Instant {
@@ -35,7 +38,11 @@ impl Term {
     }
 
     pub fn check(&self) -> Result<(), Deposed> {
-        if Instant::now() < self.end() { Ok(()) } else { Err(Deposed) }
+        if Instant::now() < self.end() {
+            Ok(())
+        } else {
+            Err(Deposed)
+        }
     }
 
     /// A client that sends nothing once the term is over.

@@ -36,7 +36,10 @@ pub struct View {
 impl View {
     /// `None` if it is gone, or the name has passed to another pod.
     pub fn pod(&self, (namespace, name): (&str, &str), uid: &str) -> Option<&Pod> {
-        self.pods.get(namespace, name).map(|pod| &**pod).filter(|pod| *pod.uid == *uid)
+        self.pods
+            .get(namespace, name)
+            .map(|pod| &**pod)
+            .filter(|pod| *pod.uid == *uid)
     }
 
     pub fn object(&self, kind: &str, namespace: &str, name: &str) -> Option<&Arc<DynamicObject>> {
@@ -49,16 +52,28 @@ impl View {
         for (_, slice) in self.slices.within(namespace) {
             slices.entry(&slice.service).or_default().push(slice);
         }
-        self.services.within(namespace).flat_map(move |(name, service)| {
-            let routes = service.routes(slices.get(name).map_or(&[], Vec::as_slice));
-            routes.into_iter().map(move |route| (name, route))
-        })
+        self.services
+            .within(namespace)
+            .flat_map(move |(name, service)| {
+                let routes = service.routes(slices.get(name).map_or(&[], Vec::as_slice));
+                routes.into_iter().map(move |route| (name, route))
+            })
     }
 
     /// With a host name, only the backends that have it.
-    pub fn backends_of(&self, namespace: &str, service: &str, hostname: Option<&str>) -> impl Iterator<Item = IpAddr> {
-        let slices = self.slices.within(namespace).filter(move |(_, slice)| slice.service == service);
+    pub fn backends_of(
+        &self,
+        namespace: &str,
+        service: &str,
+        hostname: Option<&str>,
+    ) -> impl Iterator<Item = IpAddr> {
+        let slices = self
+            .slices
+            .within(namespace)
+            .filter(move |(_, slice)| slice.service == service);
         let backends = slices.flat_map(|(_, slice)| &slice.backends);
-        backends.filter(move |(_, name)| hostname.is_none() || name.as_deref() == hostname).map(|(ip, _)| *ip)
+        backends
+            .filter(move |(_, name)| hostname.is_none() || name.as_deref() == hostname)
+            .map(|(ip, _)| *ip)
     }
 }

@@ -50,7 +50,10 @@ impl Wakers {
     }
 
     pub fn wake_all(&self) {
-        self.0.lock().values().for_each(|(notify, _)| notify.notify_one());
+        self.0
+            .lock()
+            .values()
+            .for_each(|(notify, _)| notify.notify_one());
     }
 
     pub fn announce(&self, change: Change) {

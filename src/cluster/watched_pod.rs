@@ -18,14 +18,22 @@ pub struct WatchedPod {
 
 impl From<v1::Pod> for WatchedPod {
     fn from(pod: v1::Pod) -> Self {
-        let ObjectMeta { name, namespace, resource_version, .. } = &pod.metadata;
+        let ObjectMeta {
+            name,
+            namespace,
+            resource_version,
+            ..
+        } = &pod.metadata;
         let metadata = ObjectMeta {
             name: name.clone(),
             namespace: namespace.clone(),
             resource_version: resource_version.clone(),
             ..ObjectMeta::default()
         };
-        Self { metadata, reduced: Arc::new(pod.into()) }
+        Self {
+            metadata,
+            reduced: Arc::new(pod.into()),
+        }
     }
 }
 

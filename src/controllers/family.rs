@@ -10,29 +10,57 @@ use crate::{
 };
 
 pub fn parent(object: &DynamicObject) -> Option<&OwnerReference> {
-    let mut owners = object.owner_references().iter().filter(|owner| owner.controller == Some(true));
-    owners
-        .find(|owner| [schedule::KIND, workflow::KIND].contains(&&*owner.kind) && owner.api_version.starts_with(GROUP))
-}
-
-pub fn listed_by(parent: &DynamicObject) -> impl Iterator<Item = &str> {
-    parent.data["status"]["active"].as_array().into_iter().flatten().filter_map(|child| child["uid"].as_str())
-}
-
-/// The children that a parent lists, each with its kind.
-pub fn children<'a>(parent: &'a DynamicObject, view: &'a View) -> impl Iterator<Item = (&'a str, &'a DynamicObject)> {
-    parent.data["status"]["active"].as_array().into_iter().flatten().filter_map(|listed| {
-        let kind = listed["kind"].as_str()?;
-        let child = view.object(kind, parent.metadata.namespace.as_deref()?, listed["name"].as_str()?)?;
-        (child.metadata.uid.as_deref() == listed["uid"].as_str()).then_some((kind, &**child))
+    let mut owners = object
+        .owner_references()
+        .iter()
+        .filter(|owner| owner.controller == Some(true));
+    owners.find(|owner| {
+        [schedule::KIND, workflow::KIND].contains(&&*owner.kind)
+            && owner.api_version.starts_with(GROUP)
     })
 }
 
+pub fn listed_by(parent: &DynamicObject) -> impl Iterator<Item = &str> {
+    parent.data["status"]["active"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|child| child["uid"].as_str())
+}
+
+/// The children that a parent lists, each with its kind.
+pub fn children<'a>(
+    parent: &'a DynamicObject,
+    view: &'a View,
+) -> impl Iterator<Item = (&'a str, &'a DynamicObject)> {
+    parent.data["status"]["active"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|listed| {
+            let kind = listed["kind"].as_str()?;
+            let child = view.object(
+                kind,
+                parent.metadata.namespace.as_deref()?,
+                listed["name"].as_str()?,
+            )?;
+            (child.metadata.uid.as_deref() == listed["uid"].as_str()).then_some((kind, &**child))
+        })
+}
+
 /// By name, since a Schedule also waits for the children of the one that it replaced.
-pub fn ancestors<'a>(object: &'a DynamicObject, view: &'a View) -> impl Iterator<Item = &'a DynamicObject> {
+pub fn ancestors<'a>(
+    object: &'a DynamicObject,
+    view: &'a View,
+) -> impl Iterator<Item = &'a DynamicObject> {
     let above = |child: &&'a DynamicObject| {
         let owner = parent(child)?;
-        view.object(&owner.kind, child.metadata.namespace.as_deref()?, &owner.name).map(|parent| &**parent)
+        view.object(
+            &owner.kind,
+            child.metadata.namespace.as_deref()?,
+            &owner.name,
+        )
+        .map(|parent| &**parent)
     };
     // A Workflow's Schedule's run is as deep as a change matters, and users can write a cycle.
     std::iter::successors(Some(object), above).skip(1).take(2)
@@ -41,8 +69,14 @@ pub fn ancestors<'a>(object: &'a DynamicObject, view: &'a View) -> impl Iterator
 /// True too for one that has already started, or is being deleted and may have a finalizer to drop.
 pub fn may_start(object: &DynamicObject, view: &View) -> bool {
     let is_listed = |owner: &OwnerReference| {
-        let parent = view.object(&owner.kind, &object.namespace().unwrap_or_default(), &owner.name);
-        parent.is_some_and(|parent| listed_by(parent).any(|uid| object.metadata.uid.as_deref() == Some(uid)))
+        let parent = view.object(
+            &owner.kind,
+            &object.namespace().unwrap_or_default(),
+            &owner.name,
+        );
+        parent.is_some_and(|parent| {
+            listed_by(parent).any(|uid| object.metadata.uid.as_deref() == Some(uid))
+        })
     };
     object.data.get("status").is_some()
         || object.metadata.deletion_timestamp.is_some()

@@ -58,16 +58,20 @@ impl Context {
     fn halt(&self) -> Option<String> {
         let view = self.view.read();
         let standing_by = |rival| format!("standing by while Chaos Mesh's controller {rival} runs");
-        (self.uninstalling.then(|| "Faultline was uninstalled".into()))
-            .or_else(|| view.halts.all().next().cloned())
-            .or_else(|| view.rivals.first().map(standing_by))
+        (self
+            .uninstalling
+            .then(|| "Faultline was uninstalled".into()))
+        .or_else(|| view.halts.all().next().cloned())
+        .or_else(|| view.rivals.first().map(standing_by))
     }
 }
 
 /// Starts everything, and returns once it is running. `client` must be guarded by the term.
 pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Context> {
     let (wakers, view) = (Arc::<Wakers>::default(), Arc::<RwLock<View>>::default());
-    let guard = Guard { allows_local: settings.safety.allow_local_probes };
+    let guard = Guard {
+        allows_local: settings.safety.allow_local_probes,
+    };
     let context = Arc::new(Context {
         client,
         namespace: settings.nodes.namespace.clone(),
@@ -75,7 +79,11 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
         safety: settings.safety,
         chaos_mesh_namespaces: settings.chaos_mesh_namespaces,
         uninstalling: settings.uninstalling,
-        prober: Arc::new(Prober { view: view.clone(), wakers: wakers.clone(), guard }),
+        prober: Arc::new(Prober {
+            view: view.clone(),
+            wakers: wakers.clone(),
+            guard,
+        }),
         view,
         nodes: Nodes::new(settings.nodes, term, wakers.clone()),
         wakers,
@@ -88,7 +96,9 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
     let unplaced = Arc::new(Mutex::new(Some(unplaced)));
     for kind in &KINDS {
         let unplaced = unplaced.clone();
-        let task = move |context, tracked, wake| experiment::run(context, kind, tracked, wake, unplaced.lock().clone());
+        let task = move |context, tracked, wake| {
+            experiment::run(context, kind, tracked, wake, unplaced.lock().clone())
+        };
         task_per_object(&context, kind.resource(), task).await;
     }
     unplaced.lock().take();
@@ -97,7 +107,12 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
     context.nodes.open();
     ambient::spawn(orphans::restore(context.clone()));
     task_per_object(&context, api::resource(api::schedule::KIND), schedule::run).await;
-    task_per_object(&context, api::resource(api::status_check::KIND), status_check::run).await;
+    task_per_object(
+        &context,
+        api::resource(api::status_check::KIND),
+        status_check::run,
+    )
+    .await;
     task_per_object(&context, api::resource(api::workflow::KIND), workflow::run).await;
     context
 }
@@ -119,7 +134,9 @@ async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
         Arc::new(object)
     };
     let changed = move |old: Option<&Arc<DynamicObject>>, new: Option<&Arc<DynamicObject>>| {
-        if let Some(new) = new.filter(|new| old.is_none_or(|old| old.metadata.uid != new.metadata.uid)) {
+        if let Some(new) =
+            new.filter(|new| old.is_none_or(|old| old.metadata.uid != new.metadata.uid))
+        {
             let tracked = Tracked::new(context.client.clone(), resource.clone(), new);
             let (uid, wakers) = (tracked.uid.clone(), context.wakers.clone());
             let running = task(context.clone(), tracked, wakers.register(&uid));
@@ -128,7 +145,9 @@ async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
                 wakers.unregister(&uid);
             });
         }
-        new.into_iter().flat_map(|new| family::listed_by(new)).for_each(|child| context.wakers.wake(child));
+        new.into_iter()
+            .flat_map(|new| family::listed_by(new))
+            .for_each(|child| context.wakers.wake(child));
         for object in old.into_iter().chain(new) {
             let concerned: Vec<String> = family::ancestors(object, &context.view.read())
                 .chain([&**object])

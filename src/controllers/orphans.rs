@@ -29,7 +29,9 @@ pub async fn restore(context: Arc<Context>) {
                 Outcome::Failed { error, .. } => {
                     tracing::warn!(pod, error, "cannot restore a pod whose experiment has gone")
                 }
-                Outcome::Done | Outcome::Gone => tracing::info!(pod, "restored a pod whose experiment has gone"),
+                Outcome::Done | Outcome::Gone => {
+                    tracing::info!(pod, "restored a pod whose experiment has gone")
+                }
             }
         }
         tokio::time::sleep(INTERVAL).await;
@@ -37,14 +39,26 @@ pub async fn restore(context: Arc<Context>) {
 }
 
 fn orphans(context: &Context) -> Vec<(String, PodOrder)> {
-    let failed: Vec<_> = context.view.read().pods.all().filter(|pod| pod.failure.is_some()).cloned().collect();
+    let failed: Vec<_> = context
+        .view
+        .read()
+        .pods
+        .all()
+        .filter(|pod| pod.failure.is_some())
+        .cloned()
+        .collect();
     let accounted = context.failed_pods.lock();
     let mut orphans = Vec::new();
     for pod in failed {
         for holder in pod.failure.iter().flat_map(|failure| &failure.holders) {
-            if !accounted.get(holder).is_some_and(|pods| pods.contains(&*pod.uid)) {
-                orphans
-                    .push((holder.clone(), PodOrder::new((&pod.namespace, &pod.name), &pod.uid, PodAction::Restore)));
+            if !accounted
+                .get(holder)
+                .is_some_and(|pods| pods.contains(&*pod.uid))
+            {
+                orphans.push((
+                    holder.clone(),
+                    PodOrder::new((&pod.namespace, &pod.name), &pod.uid, PodAction::Restore),
+                ));
             }
         }
     }

@@ -25,13 +25,23 @@ const AT_REST: Duration = Duration::from_mins(5);
 pub async fn run(context: Arc<Context>, mut tracked: Tracked, wake: Arc<Notify>) {
     let (mut monitors, mut backoff) = (Monitors::default(), Backoff::default());
     loop {
-        let Some(object) = tracked.latest(&context.view.read()) else { return };
+        let Some(object) = tracked.latest(&context.view.read()) else {
+            return;
+        };
         let check = Check::parse(&object.data["spec"]);
         let mut pause = AT_REST;
         let may_start = family::may_start(&object, &context.view.read());
         if may_start && let Ok(stored) = object::status::<CheckStatus>(&object) {
-            let status = decide(check.as_ref(), &stored, &monitors.readings(&()), Time::now());
-            let running = check.as_ref().ok().filter(|_| status.completion_time.is_none());
+            let status = decide(
+                check.as_ref(),
+                &stored,
+                &monitors.readings(&()),
+                Time::now(),
+            );
+            let running = check
+                .as_ref()
+                .ok()
+                .filter(|_| status.completion_time.is_none());
             monitors.keep(
                 running.map(|check| ((), check)).as_slice(),
                 &context.prober,
@@ -40,7 +50,9 @@ pub async fn run(context: Arc<Context>, mut tracked: Tracked, wake: Arc<Notify>)
             );
             pause = running
                 .and_then(|check| end(check, &status))
-                .map_or(AT_REST, |end| end.since(Time::now()) + Duration::from_millis(1));
+                .map_or(AT_REST, |end| {
+                    end.since(Time::now()) + Duration::from_millis(1)
+                });
             if status != stored && tracked.write_status(&object, &status).await.is_err() {
                 pause = backoff.next();
             } else {
@@ -62,8 +74,16 @@ fn end(check: &Check, status: &CheckStatus) -> Option<Time> {
     Some(status.start_time?.plus(check.duration?.0))
 }
 
-fn decide(check: Result<&Check, &Invalid>, stored: &CheckStatus, readings: &[Reading], now: Time) -> CheckStatus {
-    let mut status = CheckStatus { start_time: stored.start_time.or(Some(now)), ..stored.clone() };
+fn decide(
+    check: Result<&Check, &Invalid>,
+    stored: &CheckStatus,
+    readings: &[Reading],
+    now: Time,
+) -> CheckStatus {
+    let mut status = CheckStatus {
+        start_time: stored.start_time.or(Some(now)),
+        ..stored.clone()
+    };
     let check = match check {
         _ if stored.completion_time.is_some() => return stored.clone(),
         Ok(check) => check,
@@ -78,25 +98,40 @@ fn decide(check: Result<&Check, &Invalid>, stored: &CheckStatus, readings: &[Rea
     };
     let is_continuous = check.mode == Some(Mode::Continuous);
     let has_reached = |status: &CheckStatus, outcome| {
-        status.records.last().is_some_and(|last| last.outcome == outcome)
+        status
+            .records
+            .last()
+            .is_some_and(|last| last.outcome == outcome)
             && status.streak >= check.threshold(outcome == ProbeOutcome::Success)
     };
     let is_decided = |status: &CheckStatus| {
-        has_reached(status, ProbeOutcome::Failure) || (!is_continuous && has_reached(status, ProbeOutcome::Success))
+        has_reached(status, ProbeOutcome::Failure)
+            || (!is_continuous && has_reached(status, ProbeOutcome::Success))
     };
     let newest = stored.records.last().map(|record| record.start_time);
-    for reading in readings.iter().filter(|reading| Some(reading.time) > newest) {
+    for reading in readings
+        .iter()
+        .filter(|reading| Some(reading.time) > newest)
+    {
         if !is_decided(&status) {
             add(&mut status, reading);
         }
     }
-    status
-        .records
-        .drain(..status.records.len().saturating_sub(check.records_history_limit.unwrap_or(100).max(1) as usize));
+    status.records.drain(
+        ..status
+            .records
+            .len()
+            .saturating_sub(check.records_history_limit.unwrap_or(100).max(1) as usize),
+    );
 
-    let (failed, succeeded) =
-        (has_reached(&status, ProbeOutcome::Failure), has_reached(&status, ProbeOutcome::Success));
-    let last_succeeded = status.records.last().is_some_and(|last| last.outcome == ProbeOutcome::Success);
+    let (failed, succeeded) = (
+        has_reached(&status, ProbeOutcome::Failure),
+        has_reached(&status, ProbeOutcome::Success),
+    );
+    let last_succeeded = status
+        .records
+        .last()
+        .is_some_and(|last| last.outcome == ProbeOutcome::Success);
     let is_over = end(check, &status).is_some_and(|end| end <= now);
     let (phase, reason) = match (failed, is_over) {
         (true, _) => ("Failed", "StatusCheckFailureThresholdExceed"),
@@ -116,7 +151,10 @@ fn decide(check: Result<&Check, &Invalid>, stored: &CheckStatus, readings: &[Rea
         ("SuccessThresholdExceed", succeeded, ""),
     ];
     let condition = |(kind, holds, reason): (&str, bool, &str)| {
-        let same = stored.conditions.iter().find(|old| old.kind == kind && old.status == holds.into());
+        let same = stored
+            .conditions
+            .iter()
+            .find(|old| old.kind == kind && old.status == holds.into());
         CheckCondition {
             kind: kind.into(),
             status: holds.into(),
@@ -131,11 +169,27 @@ fn decide(check: Result<&Check, &Invalid>, stored: &CheckStatus, readings: &[Rea
 
 fn add(status: &mut CheckStatus, reading: &Reading) {
     let outcome = reading.outcome();
-    let continues = status.records.last().is_some_and(|last| last.outcome == outcome);
-    (status.streak, status.count) =
-        (if continues { status.streak.saturating_add(1) } else { 1 }, status.count.saturating_add(1));
-    status.message = reading.result.clone().err().unwrap_or_else(|| "the last probe succeeded".into());
-    status.records.push(ProbeRecord { start_time: reading.time, outcome });
+    let continues = status
+        .records
+        .last()
+        .is_some_and(|last| last.outcome == outcome);
+    (status.streak, status.count) = (
+        if continues {
+            status.streak.saturating_add(1)
+        } else {
+            1
+        },
+        status.count.saturating_add(1),
+    );
+    status.message = reading
+        .result
+        .clone()
+        .err()
+        .unwrap_or_else(|| "the last probe succeeded".into());
+    status.records.push(ProbeRecord {
+        start_time: reading.time,
+        outcome,
+    });
 }
 
 #[cfg(test)]
@@ -157,7 +211,10 @@ mod tests {
             ("Continuous", "+--", 60, "Passed", 3),
             ("Continuous", "--", 60, "Failed", 2),
         ] {
-            let check = crate::api::parse(&json!({"mode": mode, "duration": "1m", "recordsHistoryLimit": 2})).unwrap();
+            let check = crate::api::parse(
+                &json!({"mode": mode, "duration": "1m", "recordsHistoryLimit": 2}),
+            )
+            .unwrap();
             let readings = crate::testing::readings(results);
             let mut status = CheckStatus::default();
             for known in 0..=readings.len() {

@@ -33,19 +33,35 @@ pub async fn start(context: &Arc<Context>) {
     );
 }
 
-fn in_scope<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(context: &Context) -> (Api<K>, Config) {
-    let (client, only) = (context.client.clone(), context.safety.target_namespace.as_ref());
-    (only.map_or_else(|| Api::all(client.clone()), |only| Api::namespaced(client.clone(), only)), Config::default())
+fn in_scope<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+    context: &Context,
+) -> (Api<K>, Config) {
+    let (client, only) = (
+        context.client.clone(),
+        context.safety.target_namespace.as_ref(),
+    );
+    (
+        only.map_or_else(
+            || Api::all(client.clone()),
+            |only| Api::namespaced(client.clone(), only),
+        ),
+        Config::default(),
+    )
 }
 
 async fn pods(context: Arc<Context>) {
     let (source, view) = (in_scope::<WatchedPod>(&context), context.view.clone());
-    let changed = move |old: Option<&Arc<cluster::pod::Pod>>, new: Option<&Arc<cluster::pod::Pod>>| {
+    let changed = move |old: Option<&Arc<cluster::pod::Pod>>,
+                        new: Option<&Arc<cluster::pod::Pod>>| {
         let rival = |pod: Option<&Arc<cluster::pod::Pod>>| {
             // Anywhere else, any tenant could halt the cluster with two labels.
-            let mut trusted = context.chaos_mesh_namespaces.iter().chain([&context.namespace]);
+            let mut trusted = context
+                .chaos_mesh_namespaces
+                .iter()
+                .chain([&context.namespace]);
             let pod = pod.filter(|pod| {
-                pod.is_chaos_mesh_controller() && trusted.any(|namespace| **namespace == *pod.namespace)
+                pod.is_chaos_mesh_controller()
+                    && trusted.any(|namespace| **namespace == *pod.namespace)
             })?;
             Some(format!("{}/{}", pod.namespace, pod.name))
         };
@@ -61,14 +77,29 @@ async fn pods(context: Arc<Context>) {
             }
             _ => {}
         }
-        old.into_iter().chain(new).for_each(|pod| context.wakers.announce(Change::Pod(pod)));
+        old.into_iter()
+            .chain(new)
+            .for_each(|pod| context.wakers.announce(Change::Pod(pod)));
     };
-    mirror::start(source, view, |view| &mut view.pods, |pod| pod.reduced, changed).await;
+    mirror::start(
+        source,
+        view,
+        |view| &mut view.pods,
+        |pod| pod.reduced,
+        changed,
+    )
+    .await;
 }
 
 async fn daemons(context: Arc<Context>) {
     let api = Api::<WatchedPod>::namespaced(context.client.clone(), &context.namespace);
-    let (source, view) = ((api, Config::default().labels("app.kubernetes.io/component=daemon")), context.view.clone());
+    let (source, view) = (
+        (
+            api,
+            Config::default().labels("app.kubernetes.io/component=daemon"),
+        ),
+        context.view.clone(),
+    );
     mirror::start(
         source,
         view,
@@ -80,17 +111,29 @@ async fn daemons(context: Arc<Context>) {
 }
 
 async fn nodes(context: Arc<Context>) {
-    let (api, view) = (Api::<PartialObjectMeta<Node>>::all(context.client.clone()), context.view.clone());
+    let (api, view) = (
+        Api::<PartialObjectMeta<Node>>::all(context.client.clone()),
+        context.view.clone(),
+    );
     let changed = move |_: Option<&_>, _: Option<&_>| context.wakers.announce(Change::Nodes);
-    mirror::start((api, Config::default()), view, |view| &mut view.nodes, |node| node.metadata.labels.into(), changed)
-        .await;
+    mirror::start(
+        (api, Config::default()),
+        view,
+        |view| &mut view.nodes,
+        |node| node.metadata.labels.into(),
+        changed,
+    )
+    .await;
 }
 
 async fn namespaces(context: Arc<Context>) {
     if !context.safety.filter_namespaces {
         return;
     }
-    let (api, view) = (Api::<PartialObjectMeta<Namespace>>::all(context.client.clone()), context.view.clone());
+    let (api, view) = (
+        Api::<PartialObjectMeta<Namespace>>::all(context.client.clone()),
+        context.view.clone(),
+    );
     let changed = move |_: Option<&_>, _: Option<&_>| context.wakers.announce(Change::Namespaces);
     mirror::start(
         (api, Config::default()),
@@ -109,7 +152,11 @@ async fn services(context: Arc<Context>) {
         |view| &mut view.services,
         Into::into,
         move |old, new| {
-            new.or(old).inspect(|service| context.wakers.announce(Change::Services(&service.namespace)));
+            new.or(old).inspect(|service| {
+                context
+                    .wakers
+                    .announce(Change::Services(&service.namespace))
+            });
         },
     )
     .await;
@@ -122,7 +169,8 @@ async fn slices(context: Arc<Context>) {
         |view| &mut view.slices,
         Into::into,
         move |old, new| {
-            new.or(old).inspect(|slice| context.wakers.announce(Change::Services(&slice.namespace)));
+            new.or(old)
+                .inspect(|slice| context.wakers.announce(Change::Services(&slice.namespace)));
         },
     )
     .await;
@@ -130,15 +178,33 @@ async fn slices(context: Arc<Context>) {
 
 async fn halts(context: Arc<Context>) {
     let api = Api::<ConfigMap>::namespaced(context.client.clone(), &context.namespace);
-    let (source, view) = ((api, Config::default().fields(&format!("metadata.name={HALT}"))), context.view.clone());
+    let (source, view) = (
+        (
+            api,
+            Config::default().fields(&format!("metadata.name={HALT}")),
+        ),
+        context.view.clone(),
+    );
     let reason = |halt: ConfigMap| {
         let given = halt.data.as_ref().and_then(|data| data.get("reason"));
-        let given = given.map(|reason| format!(" ({})", reason.chars().take(MAX_REASON_CHARS).collect::<String>()));
+        let given = given.map(|reason| {
+            format!(
+                " ({})",
+                reason.chars().take(MAX_REASON_CHARS).collect::<String>()
+            )
+        });
         format!(
             "the emergency stop is on{}; deleting the ConfigMap {}/{HALT} lifts it",
             given.unwrap_or_default(),
             halt.namespace().unwrap_or_default()
         )
     };
-    mirror::start(source, view, |view| &mut view.halts, reason, move |_, _| context.wakers.wake_all()).await;
+    mirror::start(
+        source,
+        view,
+        |view| &mut view.halts,
+        reason,
+        move |_, _| context.wakers.wake_all(),
+    )
+    .await;
 }

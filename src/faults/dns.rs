@@ -16,7 +16,10 @@ impl Fault for DnsChaos {
                 self.delay.is_some() && self.action != Action::Delay,
                 "spec.delay has no effect: only action delay uses it",
             ),
-            (!self.container_names.is_empty(), "spec.containerNames has no effect: the fault covers the whole pod"),
+            (
+                !self.container_names.is_empty(),
+                "spec.containerNames has no effect: the fault covers the whole pod",
+            ),
         ]
         .into_iter()
         .filter(|(applies, _)| *applies)
@@ -26,15 +29,25 @@ impl Fault for DnsChaos {
 
     fn plan(&self, scene: &Scene) -> Plan {
         let effect = Effect::Dns(DnsFault {
-            patterns: self.patterns.iter().map(|pattern| pattern.trim_end_matches('.').to_ascii_lowercase()).collect(),
+            patterns: self
+                .patterns
+                .iter()
+                .map(|pattern| pattern.trim_end_matches('.').to_ascii_lowercase())
+                .collect(),
             answer: Some(match self.action {
-                Action::Error => Answer::ResponseCode(self.rcode.unwrap_or(ResponseCode::ServFail) as u32),
+                Action::Error => {
+                    Answer::ResponseCode(self.rcode.unwrap_or(ResponseCode::ServFail) as u32)
+                }
                 Action::Random => Answer::Random(true),
                 Action::Delay => Answer::Delay(self.delay.unwrap_or_default().nanos),
             }),
         });
         Plan {
-            steps: scene.targets.iter().map(|target| target.in_network(&effect)).collect(),
+            steps: scene
+                .targets
+                .iter()
+                .map(|target| target.in_network(&effect))
+                .collect(),
             counts_packets: true,
             ..Plan::default()
         }

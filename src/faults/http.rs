@@ -9,13 +9,25 @@ use crate::{
 };
 
 fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vec<Pair> {
-    pairs.into_iter().map(|(name, value)| Pair { name: name.clone(), value: value.clone() }).collect()
+    pairs
+        .into_iter()
+        .map(|(name, value)| Pair {
+            name: name.clone(),
+            value: value.clone(),
+        })
+        .collect()
 }
 
 impl Fault for HttpChaos {
     fn needs(&self, namespace: &str, _: &View) -> Needs {
-        let own = self.tls.as_ref().filter(|tls| tls.secret_namespace == namespace);
-        Needs { secret: own.map(|tls| tls.secret_name.clone()), ..Needs::default() }
+        let own = self
+            .tls
+            .as_ref()
+            .filter(|tls| tls.secret_namespace == namespace);
+        Needs {
+            secret: own.map(|tls| tls.secret_name.clone()),
+            ..Needs::default()
+        }
     }
 
     fn warnings(&self) -> Vec<String> {
@@ -29,42 +41,61 @@ impl Fault for HttpChaos {
             ("replace.queries", !replace.queries.is_empty(), true),
             ("patch.queries", !patch.queries.is_empty(), true),
         ];
-        let unused = fields.into_iter().filter(|(_, is_given, for_requests)| *is_given && *for_requests != on_request);
-        let mut warnings: Vec<String> =
-            unused.map(|(field, ..)| format!("spec.{field} has no effect with target {:?}", self.target)).collect();
-        match (self.abort, self.delay.is_some() || self.edit() != HttpEdit::default()) {
-            (true, true) => {
-                warnings.push("spec.abort ends the exchange, so delay, replace and patch have no effect".into())
-            }
-            (false, false) => warnings.push("with no abort, delay, replace or patch, messages are only counted".into()),
+        let unused = fields
+            .into_iter()
+            .filter(|(_, is_given, for_requests)| *is_given && *for_requests != on_request);
+        let mut warnings: Vec<String> = unused
+            .map(|(field, ..)| format!("spec.{field} has no effect with target {:?}", self.target))
+            .collect();
+        match (
+            self.abort,
+            self.delay.is_some() || self.edit() != HttpEdit::default(),
+        ) {
+            (true, true) => warnings.push(
+                "spec.abort ends the exchange, so delay, replace and patch have no effect".into(),
+            ),
+            (false, false) => warnings
+                .push("with no abort, delay, replace or patch, messages are only counted".into()),
             _ => {}
         }
         warnings
     }
 
     fn plan(&self, scene: &Scene) -> Plan {
-        let effect = self.tls.as_ref().map(|tls| keys(tls, scene)).transpose().map(|tls| {
-            Effect::Http(HttpFault {
-                port: self.port.into(),
-                when: Some(HttpMatch {
-                    path: self.path.clone(),
-                    method: self.method.clone(),
-                    request_headers: pairs(&self.request_headers),
-                    code: self.code.unwrap_or(0).into(),
-                    response_headers: pairs(&self.response_headers),
-                    probability: self.percent.map_or(1.0, |percent| percent.fraction),
-                }),
-                on_response: self.target == Message::Response,
-                abort: self.abort,
-                delay: self.delay.unwrap_or_default().nanos,
-                edit: Some(self.edit()),
-                tls,
-            })
-        });
+        let effect = self
+            .tls
+            .as_ref()
+            .map(|tls| keys(tls, scene))
+            .transpose()
+            .map(|tls| {
+                Effect::Http(HttpFault {
+                    port: self.port.into(),
+                    when: Some(HttpMatch {
+                        path: self.path.clone(),
+                        method: self.method.clone(),
+                        request_headers: pairs(&self.request_headers),
+                        code: self.code.unwrap_or(0).into(),
+                        response_headers: pairs(&self.response_headers),
+                        probability: self.percent.map_or(1.0, |percent| percent.fraction),
+                    }),
+                    on_response: self.target == Message::Response,
+                    abort: self.abort,
+                    delay: self.delay.unwrap_or_default().nanos,
+                    edit: Some(self.edit()),
+                    tls,
+                })
+            });
         let step = |target: &Target| {
-            effect.as_ref().map_or_else(|why| Step::Refuse(why.clone()), |effect| target.in_network(effect))
+            effect.as_ref().map_or_else(
+                |why| Step::Refuse(why.clone()),
+                |effect| target.in_network(effect),
+            )
         };
-        Plan { steps: scene.targets.iter().map(step).collect(), counts_packets: true, ..Plan::default() }
+        Plan {
+            steps: scene.targets.iter().map(step).collect(),
+            counts_packets: true,
+            ..Plan::default()
+        }
     }
 }
 
@@ -80,20 +111,39 @@ impl HttpChaos {
             set_headers: pairs(&replace.headers),
             append_headers: pairs(patch.headers.iter().map(|(name, value)| (name, value))),
             body: replace.body.clone().map(|body| body.0),
-            body_patch: patch.body.as_ref().map(|body| body.value.clone()).unwrap_or_default(),
+            body_patch: patch
+                .body
+                .as_ref()
+                .map(|body| body.value.clone())
+                .unwrap_or_default(),
         }
     }
 }
 
 fn keys(tls: &Tls, scene: &Scene) -> Result<HttpTls, String> {
-    let secret =
-        scene.fetched.secret.as_ref().ok_or_else(|| format!("spec.tls.secretNamespace must be {}", scene.namespace))?;
-    let data = secret.as_ref().map_err(|error| format!("cannot read the Secret {}: {error}", tls.secret_name))?;
+    let secret = scene
+        .fetched
+        .secret
+        .as_ref()
+        .ok_or_else(|| format!("spec.tls.secretNamespace must be {}", scene.namespace))?;
+    let data = secret
+        .as_ref()
+        .map_err(|error| format!("cannot read the Secret {}: {error}", tls.secret_name))?;
     let file = |key: &String| {
         data.get(key)
             .map(|bytes| bytes.0.clone())
             .ok_or_else(|| format!("the Secret {} has no key {key}", tls.secret_name))
     };
-    let authority = tls.ca_name.as_ref().filter(|name| !name.is_empty()).map(file).transpose()?.unwrap_or_default();
-    Ok(HttpTls { certificate: file(&tls.cert_name)?, key: file(&tls.key_name)?, authority })
+    let authority = tls
+        .ca_name
+        .as_ref()
+        .filter(|name| !name.is_empty())
+        .map(file)
+        .transpose()?
+        .unwrap_or_default();
+    Ok(HttpTls {
+        certificate: file(&tls.cert_name)?,
+        key: file(&tls.key_name)?,
+        authority,
+    })
 }

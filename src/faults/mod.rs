@@ -57,7 +57,11 @@ pub enum Containers<'a> {
 
 impl<'a> Containers<'a> {
     pub fn names(self) -> &'a [String] {
-        if let Self::Named(names) = self { names } else { &[] }
+        if let Self::Named(names) = self {
+            names
+        } else {
+            &[]
+        }
     }
 }
 
@@ -157,7 +161,11 @@ pub struct NodeEffect {
 
 impl NodeEffect {
     fn step(pod: &Pod, effect: Effect, sets: BTreeMap<u64, Arc<AddressSet>>) -> Step {
-        Step::Node(Box::new(Self { pod_uid: pod.static_uid.as_ref().unwrap_or(&pod.uid).to_string(), effect, sets }))
+        Step::Node(Box::new(Self {
+            pod_uid: pod.static_uid.as_ref().unwrap_or(&pod.uid).to_string(),
+            effect,
+            sets,
+        }))
     }
 }
 

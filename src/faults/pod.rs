@@ -17,7 +17,8 @@ impl Fault for PodChaos {
     fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if self.action != Action::ContainerKill && !self.container_names.is_empty() {
-            warnings.push("spec.containerNames has no effect: this action takes the whole pod".into());
+            warnings
+                .push("spec.containerNames has no effect: this action takes the whole pod".into());
         }
         if self.action != Action::PodKill && self.grace_period > 0 {
             warnings.push("spec.gracePeriod has no effect: only pod-kill uses it".into());
@@ -26,7 +27,14 @@ impl Fault for PodChaos {
     }
 
     fn plan(&self, scene: &Scene) -> Plan {
-        Plan { steps: scene.targets.iter().map(|target| self.step(target)).collect(), ..Plan::default() }
+        Plan {
+            steps: scene
+                .targets
+                .iter()
+                .map(|target| self.step(target))
+                .collect(),
+            ..Plan::default()
+        }
     }
 }
 

@@ -9,13 +9,20 @@ use crate::api::{stress_chaos::StressChaos, values::MemorySize};
 
 impl Fault for StressChaos {
     fn containers(&self) -> Containers<'_> {
-        if self.container_names.is_empty() { Containers::First } else { Containers::Named(&self.container_names) }
+        if self.container_names.is_empty() {
+            Containers::First
+        } else {
+            Containers::Named(&self.container_names)
+        }
     }
 
     fn warnings(&self) -> Vec<String> {
         let (options, (cpu, memory)) = (self.options().unwrap_or_default(), self.used_stressors());
-        let unused =
-            |field| format!("spec.stressors.{field} has no effect with 0 workers, or beside stressngStressors");
+        let unused = |field| {
+            format!(
+                "spec.stressors.{field} has no effect with 0 workers, or beside stressngStressors"
+            )
+        };
         [
             (self.stressors.cpu.is_some() && cpu.is_none()).then(|| unused("cpu")),
             (self.stressors.memory.is_some() && memory.is_none()).then(|| unused("memory")),
@@ -29,10 +36,16 @@ impl Fault for StressChaos {
 
     fn plan(&self, scene: &Scene) -> Plan {
         let (options, (cpu, memory)) = (self.options().unwrap_or_default(), self.used_stressors());
-        let ramp = options.ramp.and_then(|ramp| Duration::try_from(ramp.0).ok()).unwrap_or_default();
+        let ramp = options
+            .ramp
+            .and_then(|ramp| Duration::try_from(ramp.0).ok())
+            .unwrap_or_default();
         let stress = Stress {
             container_id: String::new(),
-            cpu: options.cpu.map(|workers| CpuStress { workers, percent: cpu.and_then(|cpu| cpu.load).unwrap_or(100) }),
+            cpu: options.cpu.map(|workers| CpuStress {
+                workers,
+                percent: cpu.and_then(|cpu| cpu.load).unwrap_or(100),
+            }),
             memory: options.memory.map(|workers| MemoryStress {
                 workers,
                 size: options.memory_size.map(|size| match size {
@@ -45,8 +58,16 @@ impl Fault for StressChaos {
             disk_workers: options.disk.unwrap_or(0),
         };
         let step = |target: &Target| {
-            target.in_container(|container_id| Effect::Stress(Stress { container_id, ..stress.clone() }))
+            target.in_container(|container_id| {
+                Effect::Stress(Stress {
+                    container_id,
+                    ..stress.clone()
+                })
+            })
         };
-        Plan { steps: scene.targets.iter().map(step).collect(), ..Plan::default() }
+        Plan {
+            steps: scene.targets.iter().map(step).collect(),
+            ..Plan::default()
+        }
     }
 }

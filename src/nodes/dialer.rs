@@ -31,8 +31,14 @@ impl Dialer for Grpc {
     fn dial(&self, address: SocketAddr) -> BoxFuture<'_, anyhow::Result<Box<dyn Connection>>> {
         Box::pin(async move {
             let mut tls = self.0.clone();
-            let config = tls.borrow_and_update().clone().context("the controller has no certificate; see its log")?;
-            let channel = Endpoint::from_shared(format!("https://{address}"))?.tls_config(config)?.connect().await?;
+            let config = tls
+                .borrow_and_update()
+                .clone()
+                .context("the controller has no certificate; see its log")?;
+            let channel = Endpoint::from_shared(format!("https://{address}"))?
+                .tls_config(config)?
+                .connect()
+                .await?;
             let client = DaemonClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
             Ok(Box::new(GrpcConnection { client, tls }) as Box<dyn Connection>)
         })

@@ -60,12 +60,22 @@ struct Node {
 
 impl Nodes {
     pub fn new(settings: Settings, term: Term, wakers: Arc<Wakers>) -> Arc<Self> {
-        Arc::new(Self { settings, term, wakers, elected: Now::read(), open: false.into(), by_name: Mutex::default() })
+        Arc::new(Self {
+            settings,
+            term,
+            wakers,
+            elected: Now::read(),
+            open: false.into(),
+            by_name: Mutex::default(),
+        })
     }
 
     pub fn open(&self) {
         self.open.store(true, Ordering::SeqCst);
-        self.by_name.lock().values().for_each(|node| node.wake.notify_one());
+        self.by_name
+            .lock()
+            .values()
+            .for_each(|node| node.wake.notify_one());
     }
 
     fn node(self: &Arc<Self>, name: &str) -> Arc<Node> {
@@ -74,7 +84,12 @@ impl Nodes {
             return node.clone();
         }
         let link = Link::new(self.term.epoch, self.settings.lease, self.elected).into();
-        let node = Arc::new(Node { name: name.into(), link, daemons: Mutex::default(), wake: Notify::new() });
+        let node = Arc::new(Node {
+            name: name.into(),
+            link,
+            daemons: Mutex::default(),
+            wake: Notify::new(),
+        });
         nodes.insert(name.into(), node.clone());
         ambient::spawn(task::run(self.clone(), node.clone()));
         node
@@ -84,17 +99,22 @@ impl Nodes {
     fn retire(&self, node: &Arc<Node>) -> bool {
         let mut nodes = self.by_name.lock();
         // One reference is the map's, and one the task's.
-        let unused =
-            Arc::strong_count(node) == 2 && node.daemons.lock().is_empty() && node.link.lock().is_spent(Now::read());
+        let unused = Arc::strong_count(node) == 2
+            && node.daemons.lock().is_empty()
+            && node.link.lock().is_spent(Now::read());
         unused && nodes.remove(&node.name).is_some()
     }
 
     /// Follows the daemons among all pods.
     pub fn pod_changed(self: &Arc<Self>, old: Option<&Pod>, new: Option<&Pod>) {
         let daemon = |pod: Option<&Pod>| {
-            let pod =
-                pod.filter(|pod| *pod.namespace == self.settings.namespace && pod.component() == Some("daemon"))?;
-            let ip = pod.ips.first().filter(|_| &*pod.phase == "Running" && !pod.terminating)?;
+            let pod = pod.filter(|pod| {
+                *pod.namespace == self.settings.namespace && pod.component() == Some("daemon")
+            })?;
+            let ip = pod
+                .ips
+                .first()
+                .filter(|_| &*pod.phase == "Running" && !pod.terminating)?;
             Some((self.node(&pod.node), pod.uid.clone(), *ip))
         };
         let (old, new) = (daemon(old), daemon(new));
@@ -104,27 +124,47 @@ impl Nodes {
         if let Some((node, uid, ip)) = &new {
             node.daemons.lock().insert(uid.clone(), *ip);
         }
-        if let Some((node, uid, _)) = old.as_ref().filter(|old| new.as_ref().is_none_or(|new| new.1 != old.1)) {
+        if let Some((node, uid, _)) = old
+            .as_ref()
+            .filter(|old| new.as_ref().is_none_or(|new| new.1 != old.1))
+        {
             node.daemons.lock().remove(uid);
         }
-        old.iter().chain(&new).for_each(|(node, ..)| node.wake.notify_one());
+        old.iter()
+            .chain(&new)
+            .for_each(|(node, ..)| node.wake.notify_one());
         self.wakers.announce(Change::Daemons);
     }
 
     pub fn has_daemon(&self, node: &str) -> bool {
-        self.by_name.lock().get(node).is_some_and(|node| !node.daemons.lock().is_empty())
+        self.by_name
+            .lock()
+            .get(node)
+            .is_some_and(|node| !node.daemons.lock().is_empty())
     }
 
     fn address(&self, node: &Node) -> Option<SocketAddr> {
-        node.daemons.lock().values().next().map(|ip| (*ip, self.settings.port).into())
+        node.daemons
+            .lock()
+            .values()
+            .next()
+            .map(|ip| (*ip, self.settings.port).into())
     }
 
     pub fn observe(self: &Arc<Self>, node: &str, experiment: &str, target: &str) -> Observation {
-        self.node(node).link.lock().observe(experiment, target, Now::read())
+        self.node(node)
+            .link
+            .lock()
+            .observe(experiment, target, Now::read())
     }
 
     pub fn claim(self: &Arc<Self>, experiment: &str) -> Claim {
-        Claim { nodes: self.clone(), experiment: experiment.into(), placed: Vec::new(), visited: BTreeSet::new() }
+        Claim {
+            nodes: self.clone(),
+            experiment: experiment.into(),
+            placed: Vec::new(),
+            visited: BTreeSet::new(),
+        }
     }
 }
 

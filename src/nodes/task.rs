@@ -31,10 +31,16 @@ pub async fn run(nodes: Arc<Nodes>, node: Arc<Node>) {
         let mut pause = IDLE;
         if nodes.open.load(Ordering::SeqCst) {
             let result = match address {
-                Some(address) => exchange(&nodes, &node, address, &mut connection).await.map_err(|error| {
-                    tracing::debug!(node = node.name, "{error:#}");
-                    format!("the daemon on node {} does not answer: {}", node.name, error.root_cause())
-                }),
+                Some(address) => exchange(&nodes, &node, address, &mut connection)
+                    .await
+                    .map_err(|error| {
+                        tracing::debug!(node = node.name, "{error:#}");
+                        format!(
+                            "the daemon on node {} does not answer: {}",
+                            node.name,
+                            error.root_cause()
+                        )
+                    }),
                 None => Err(no_daemon(&node.name)),
             };
             let mut link = node.link.lock();
@@ -46,7 +52,11 @@ pub async fn run(nodes: Arc<Nodes>, node: Arc<Node>) {
                 }
                 Err(trouble) => {
                     connection = None;
-                    pause = if address.is_some() { backoff.next().min(POLL) } else { IDLE };
+                    pause = if address.is_some() {
+                        backoff.next().min(POLL)
+                    } else {
+                        IDLE
+                    };
                     link.failed(trouble)
                 }
             };
@@ -79,6 +89,12 @@ async fn exchange(
     // In this order, no lease that we grant counts from later than a successor's election.
     let now = Now::read();
     nodes.term.check()?;
-    let request = SyncRequest { node: node.name.clone(), ..node.link.lock().request(now) };
-    timeout(CALL_TIMEOUT, daemon.sync(request)).await.ok().context("the call timed out")?
+    let request = SyncRequest {
+        node: node.name.clone(),
+        ..node.link.lock().request(now)
+    };
+    timeout(CALL_TIMEOUT, daemon.sync(request))
+        .await
+        .ok()
+        .context("the call timed out")?
 }

@@ -51,23 +51,41 @@ pub fn seconds_histogram() -> Histogram {
 
 /// On both IP families, where the pod has them.
 pub fn listen(port: u16) -> anyhow::Result<TcpListener> {
-    let listener = TcpListener::bind(("::", port)).or_else(|_| TcpListener::bind(("0.0.0.0", port)));
+    let listener =
+        TcpListener::bind(("::", port)).or_else(|_| TcpListener::bind(("0.0.0.0", port)));
     let listener = listener.with_context(|| format!("cannot listen on port {port}"))?;
     listener.set_nonblocking(true)?;
     Ok(listener)
 }
 
 /// Serves `/healthz` and `/metrics` in the background. `registry` is called for each scrape, and may block.
-pub fn serve(port: u16, registry: impl Fn() -> Registry + Send + Sync + 'static) -> anyhow::Result<()> {
+pub fn serve(
+    port: u16,
+    registry: impl Fn() -> Registry + Send + Sync + 'static,
+) -> anyhow::Result<()> {
     let scrape = Arc::new(move || {
         let mut text = String::new();
-        encode(&mut text, &registry()).map(|()| text).unwrap_or_default()
+        encode(&mut text, &registry())
+            .map(|()| text)
+            .unwrap_or_default()
     });
     let metrics = async move || {
-        let text = tokio::task::spawn_blocking(move || scrape()).await.unwrap_or_default();
-        ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+        let text = tokio::task::spawn_blocking(move || scrape())
+            .await
+            .unwrap_or_default();
+        (
+            [(
+                CONTENT_TYPE,
+                "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            )],
+            text,
+        )
     };
-    let routes = Router::new().route("/healthz", get(async || "ok\n")).route("/metrics", get(metrics));
-    tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(listen(port)?)?, routes).into_future());
+    let routes = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/metrics", get(metrics));
+    tokio::spawn(
+        axum::serve(tokio::net::TcpListener::from_std(listen(port)?)?, routes).into_future(),
+    );
     Ok(())
 }

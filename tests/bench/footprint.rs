@@ -5,7 +5,10 @@ use std::{fs, thread};
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{BrokenPodWatches, Namespace, Object, Pod, StandIns, check, eventually, leader, named, run, signal},
+    harness::{
+        BrokenPodWatches, Namespace, Object, Pod, StandIns, check, eventually, leader, named, run,
+        signal,
+    },
     row,
     speed::partition,
 };
@@ -13,7 +16,12 @@ use crate::{
 fn mebibytes(pod: &Pod, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", pod.main_process())).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        / 1024.0
 }
 
 pub fn resident(pod: &Pod) -> f64 {
@@ -25,11 +33,31 @@ fn leading() -> Pod {
 }
 
 pub fn idle() {
-    let image = concat!("gzip < '", env!("CARGO_MANIFEST_DIR"), "/target/image.tar' | wc -c");
-    let bytes: f64 = run("sh", &["-c", image], "").unwrap().trim().parse().unwrap();
-    row("Image, compressed", &format!("{:.1} MB", bytes / 1e6), "20 MB");
-    row("Controller memory, idle", &format!("{:.1} MiB", resident(&leading())), "25 MiB");
-    row("Daemon memory, idle", &format!("{:.1} MiB", resident(&Pod::daemon(1))), "12 MiB");
+    let image = concat!(
+        "gzip < '",
+        env!("CARGO_MANIFEST_DIR"),
+        "/target/image.tar' | wc -c"
+    );
+    let bytes: f64 = run("sh", &["-c", image], "")
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap();
+    row(
+        "Image, compressed",
+        &format!("{:.1} MB", bytes / 1e6),
+        "20 MB",
+    );
+    row(
+        "Controller memory, idle",
+        &format!("{:.1} MiB", resident(&leading())),
+        "25 MiB",
+    );
+    row(
+        "Daemon memory, idle",
+        &format!("{:.1} MiB", resident(&Pod::daemon(1))),
+        "12 MiB",
+    );
 }
 
 pub fn cycles(namespace: &Namespace) {
@@ -37,10 +65,15 @@ pub fn cycles(namespace: &Namespace) {
     let cycle = |times: usize| {
         thread::scope(|scope| {
             for client in 0..CLIENTS {
-                let mut watched = crate::timing::Watched::named(namespace, &format!("cycle-{client}"));
+                let mut watched =
+                    crate::timing::Watched::named(namespace, &format!("cycle-{client}"));
                 scope.spawn(move || {
-                    (0..times / CLIENTS)
-                        .for_each(|_| _ = (watched.create(&partition(named(&["one"]))), watched.delete()))
+                    (0..times / CLIENTS).for_each(|_| {
+                        _ = (
+                            watched.create(&partition(named(&["one"]))),
+                            watched.delete(),
+                        )
+                    })
                 });
             }
         });
@@ -51,8 +84,15 @@ pub fn cycles(namespace: &Namespace) {
     let after = [1000; 5].map(cycle)[4];
     for (index, program) in ["Controller", "Daemon"].into_iter().enumerate() {
         let (warm, after) = (warm[index], after[index]);
-        let found = format!("{after:.1} MiB, {:+.1}% on its value after 500", (after / warm - 1.0) * 100.0);
-        row(&format!("{program} memory after 5,000 more experiments"), &found, "10%");
+        let found = format!(
+            "{after:.1} MiB, {:+.1}% on its value after 500",
+            (after / warm - 1.0) * 100.0
+        );
+        row(
+            &format!("{program} memory after 5,000 more experiments"),
+            &found,
+            "10%",
+        );
     }
 }
 
@@ -77,8 +117,16 @@ fn realistic(number: usize) -> Value {
             "containerID": format!("containerd://{:032x}{number:032}", fastrand::u128(..)), "state": {"running": {"startedAt": time}},
         })
     };
-    let fields: Value = (0..60).map(|index| (format!("f:field-{index}"), json!({".": {}, "f:name": {}}))).collect();
-    let conditions = ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
+    let fields: Value = (0..60)
+        .map(|index| (format!("f:field-{index}"), json!({".": {}, "f:name": {}})))
+        .collect();
+    let conditions = [
+        "PodReadyToStartContainers",
+        "Initialized",
+        "Ready",
+        "ContainersReady",
+        "PodScheduled",
+    ];
     json!({
         "metadata": {
             "creationTimestamp": time,
@@ -99,10 +147,18 @@ pub fn many_pods(namespace: &Namespace, nodes: &StandIns) {
     for (total, more) in [(5000, 5000), (25_000, 20_000), (50_000, 25_000)] {
         let group = format!("checkout-service-7d9f8b6c5d-{total}");
         seeded.push(nodes.pods(namespace, &group, more, realistic));
-        let size = namespace.object("Pod", &format!("{group}-0")).get().unwrap().to_string().len() as f64 / 1000.0;
+        let size = namespace
+            .object("Pod", &format!("{group}-0"))
+            .get()
+            .unwrap()
+            .to_string()
+            .len() as f64
+            / 1000.0;
         let old = leader();
         signal(leading().main_process(), "TERM");
-        eventually("another leader", || check(leader(), |new| !new.is_empty() && *new != old));
+        eventually("another leader", || {
+            check(leader(), |new| !new.is_empty() && *new != old)
+        });
         // It learns of a pod that comes or goes while no watch runs only by a full listing.
         let proof = namespace.create(
             "NetworkChaos",
@@ -111,13 +167,17 @@ pub fn many_pods(namespace: &Namespace, nodes: &StandIns) {
         );
         proof.wait_for_phase("Pending");
         let (controller, broken) = (leading(), BrokenPodWatches::new());
-        let late =
-            crate::harness::SeededPods::store(&namespace.name, [json!({"metadata": {"name": "late-0"}})].into_iter());
+        let late = crate::harness::SeededPods::store(
+            &namespace.name,
+            [json!({"metadata": {"name": "late-0"}})].into_iter(),
+        );
         drop(broken);
         proof.wait_for_phase("Injecting");
         let found = format!("{:.1} MiB", mebibytes(&controller, "VmHWM"));
         row(
-            &format!("Controller's peak through start-up and a relist, {total} pods of {size:.1} KB"),
+            &format!(
+                "Controller's peak through start-up and a relist, {total} pods of {size:.1} KB"
+            ),
             &found,
             if total == 50_000 { "100 MiB" } else { "linear" },
         );

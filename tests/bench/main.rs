@@ -1,7 +1,12 @@
 //! The operator's speed and size, against the real API server and etcd. `make bench` runs it in the sandbox.
 //!
 //! Naming `proxies`, `latency`, `hundred`, `cycles`, `crowd` or `memory` runs only those parts.
-#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::cast_precision_loss)]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::cast_precision_loss
+)]
 
 mod footprint;
 #[allow(dead_code, unused_imports)]
@@ -18,7 +23,10 @@ fn row(measure: &str, found: &str, target: &str) {
 }
 
 fn main() {
-    let named: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let named: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     let wants = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
     let namespace = Namespace::alone();
     println!("| Measure | Found | Target |\n|---|---|---|");

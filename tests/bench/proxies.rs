@@ -32,7 +32,10 @@ fn connect(server: &Pod) -> BufReader<TcpStream> {
 }
 
 fn request(stream: &mut BufReader<TcpStream>) {
-    stream.get_mut().write_all(b"HEAD / HTTP/1.1\r\nhost: x\r\n\r\n").unwrap();
+    stream
+        .get_mut()
+        .write_all(b"HEAD / HTTP/1.1\r\nhost: x\r\n\r\n")
+        .unwrap();
     assert!(stream.lines().any(|line| line.unwrap().is_empty()));
 }
 
@@ -49,9 +52,17 @@ pub fn unmatched(namespace: &Namespace) {
         };
         let (direct, proxied): (Vec<f64>, Vec<f64>) = (0..5).map(pair).unzip();
         let (direct, proxied) = (quantile(direct, 0.5), quantile(proxied, 0.5));
-        row(measure, &format!("{:.1} times: {proxied:.0} µs against {direct:.0} µs", proxied / direct), "2 times");
+        row(
+            measure,
+            &format!(
+                "{:.1} times: {proxied:.0} µs against {direct:.0} µs",
+                proxied / direct
+            ),
+            "2 times",
+        );
     };
-    let query = || median_microseconds(|| assert_eq!(dns::ask(&dns::socket(), dns::KNOWN.0), dns::KNOWN.1));
+    let query =
+        || median_microseconds(|| assert_eq!(dns::ask(&dns::socket(), dns::KNOWN.0), dns::KNOWN.1));
     compare(
         "A DNS query that no pattern matches",
         "DNSChaos",
@@ -59,11 +70,19 @@ pub fn unmatched(namespace: &Namespace) {
         &query,
     );
     let abort = json!({"target": "Request", "port": web::PORT, "path": "/other", "abort": true});
-    compare("An HTTP request that no rule matches, on an open connection", "HTTPChaos", &abort, &|| {
-        let mut stream = connect(&server);
-        median_microseconds(|| request(&mut stream))
-    });
-    compare("The same, on a new connection", "HTTPChaos", &abort, &|| {
-        median_microseconds(|| request(&mut connect(&server)))
-    });
+    compare(
+        "An HTTP request that no rule matches, on an open connection",
+        "HTTPChaos",
+        &abort,
+        &|| {
+            let mut stream = connect(&server);
+            median_microseconds(|| request(&mut stream))
+        },
+    );
+    compare(
+        "The same, on a new connection",
+        "HTTPChaos",
+        &abort,
+        &|| median_microseconds(|| request(&mut connect(&server))),
+    );
 }

@@ -13,15 +13,25 @@ use crate::{
 };
 
 pub fn partition(aim: Value) -> Value {
-    merged(json!({"action": "partition", "mode": "all", "selector": {}}), aim)
+    merged(
+        json!({"action": "partition", "mode": "all", "selector": {}}),
+        aim,
+    )
 }
 
 pub fn one_pod(namespace: &Namespace, unit: Unit) {
     let delay = json!({"action": "delay", "delay": {"latency": "10ms"}});
-    for (name, spec) in [("partition", partition(named(&["one"]))), ("delay", merged(named(&["one"]), delay))] {
+    for (name, spec) in [
+        ("partition", partition(named(&["one"]))),
+        ("delay", merged(named(&["one"]), delay)),
+    ] {
         let (creations, deletions) = Watched::new(namespace).repeat(&spec, 200);
         let [median, p99] = [0.5, 0.99].map(|share| unit.show(quantile(creations.clone(), share)));
-        row(&format!("Create to `AllInjected`, one pod, {name}"), &format!("median {median}, p99 {p99}"), "15 W, 60 W");
+        row(
+            &format!("Create to `AllInjected`, one pod, {name}"),
+            &format!("median {median}, p99 {p99}"),
+            "15 W, 60 W",
+        );
         row(
             &format!("Delete to object gone, one pod, {name}"),
             &format!("median {}", unit.show(quantile(deletions, 0.5))),
@@ -32,13 +42,23 @@ pub fn one_pod(namespace: &Namespace, unit: Unit) {
 
 pub fn hundred_pods(namespace: &Namespace, unit: Unit) {
     let names: Vec<String> = (0..100).map(|number| format!("p{number}")).collect();
-    namespace.pods::<100>(std::array::from_fn(|number| (&*names[number], 1 + u8::from(number % 2 == 1))));
+    namespace.pods::<100>(std::array::from_fn(|number| {
+        (&*names[number], 1 + u8::from(number % 2 == 1))
+    }));
     // The kubelets are busy for a while after the last pod is ready.
     thread::sleep(Duration::from_secs(10));
     let (mut watched, spec) = (Watched::new(namespace), partition(json!({})));
     let (creations, deletions) = watched.repeat(&spec, 9);
-    row("Create to `AllInjected`, 100 real pods on two nodes", &unit.show(quantile(creations, 0.5)), "150 W");
-    row("Delete to object gone, the same", &unit.show(quantile(deletions, 0.5)), "300 W");
+    row(
+        "Create to `AllInjected`, 100 real pods on two nodes",
+        &unit.show(quantile(creations, 0.5)),
+        "150 W",
+    );
+    row(
+        "Delete to object gone, the same",
+        &unit.show(quantile(deletions, 0.5)),
+        "300 W",
+    );
 
     let count = || {
         thread::sleep(Duration::from_secs(1));
@@ -50,8 +70,16 @@ pub fn hundred_pods(namespace: &Namespace, unit: Unit) {
     thread::sleep(Duration::from_secs(35));
     let rested = count();
     watched.delete();
-    row("Writes for the whole life of that experiment, Events included", &(count() - before).to_string(), "20");
-    row("Writes in 35 s at rest", &(rested - injected).to_string(), "0");
+    row(
+        "Writes for the whole life of that experiment, Events included",
+        &(count() - before).to_string(),
+        "20",
+    );
+    row(
+        "Writes in 35 s at rest",
+        &(rested - injected).to_string(),
+        "0",
+    );
 
     // All on one node, for the daemon's memory.
     let more: Vec<String> = (0..50).map(|number| format!("q{number}")).collect();
@@ -73,17 +101,36 @@ pub fn ten_thousand_targets(namespace: &Namespace, nodes: &StandIns, unit: Unit)
     let injected = watched.create(&partition(json!({})));
     assert_eq!(nodes.faults(), 10_000);
     let size = watched.object.get().unwrap().to_string().len() / 1024;
-    let found = format!("{}; {}; {size} KiB", unit.show(injected), unit.show(watched.delete()));
-    row("10,000 targets on 250 stand-in nodes: injected; recovered; size", &found, "3,000 W; 3,000 W; 1 MiB");
+    let found = format!(
+        "{}; {}; {size} KiB",
+        unit.show(injected),
+        unit.show(watched.delete())
+    );
+    row(
+        "10,000 targets on 250 stand-in nodes: injected; recovered; size",
+        &found,
+        "3,000 W; 3,000 W; 1 MiB",
+    );
 }
 
 pub fn thousand_experiments(namespace: &Namespace, crowded: &Namespace, nodes: &StandIns) {
     let _pods = nodes.pods(crowded, "busy", 1000, |_| json!({}));
-    let median = || quantile(Watched::new(namespace).repeat(&partition(named(&["one"])), 100).0, 0.5);
+    let median = || {
+        quantile(
+            Watched::new(namespace)
+                .repeat(&partition(named(&["one"])), 100)
+                .0,
+            0.5,
+        )
+    };
     let idle = median();
     let create = |number| {
         let name = format!("busy-{number}");
-        crowded.create("NetworkChaos", &name, partition(json!({"selector": {"pods": {&crowded.name: [name]}}})))
+        crowded.create(
+            "NetworkChaos",
+            &name,
+            partition(json!({"selector": {"pods": {&crowded.name: [name]}}})),
+        )
     };
     let experiments: Vec<_> = (0..1000).map(create).collect();
     for chaos in &experiments {
@@ -95,5 +142,7 @@ pub fn thousand_experiments(namespace: &Namespace, crowded: &Namespace, nodes: &
         "3 times",
     );
     experiments.iter().for_each(crate::harness::Object::delete);
-    eventually("them to go", || check(crowded.list("NetworkChaos").len(), |left| *left == 0));
+    eventually("them to go", || {
+        check(crowded.list("NetworkChaos").len(), |left| *left == 0)
+    });
 }

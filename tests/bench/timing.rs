@@ -21,7 +21,8 @@ impl Unit {
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
         let spec = json!({"group": "faultline.test", "scope": "Namespaced", "names": {"kind": "Bare", "plural": "bares"}, "versions": versions});
-        _ = Object::new("", "CustomResourceDefinition", "bares.faultline.test").try_create(json!({"spec": spec}));
+        _ = Object::new("", "CustomResourceDefinition", "bares.faultline.test")
+            .try_create(json!({"spec": spec}));
         let bare = namespace.object("Bare", "bare");
         eventually("the CRD", || bare.try_create(json!({})));
         let write = |number| {
@@ -52,11 +53,20 @@ impl Watched {
     pub fn named(namespace: &Namespace, name: &str) -> Self {
         let object = namespace.object("NetworkChaos", name);
         let events = RUNTIME.block_on(async {
-            let version =
-                object.api.list(&ListParams::default().limit(1)).await.unwrap().metadata.resource_version.unwrap();
+            let version = object
+                .api
+                .list(&ListParams::default().limit(1))
+                .await
+                .unwrap()
+                .metadata
+                .resource_version
+                .unwrap();
             object
                 .api
-                .watch(&WatchParams::default().fields(&format!("metadata.name={name}")), &version)
+                .watch(
+                    &WatchParams::default().fields(&format!("metadata.name={name}")),
+                    &version,
+                )
                 .await
                 .unwrap()
                 .boxed()
@@ -64,10 +74,19 @@ impl Watched {
         Self { object, events }
     }
 
-    fn time(&mut self, act: impl FnOnce(&Object), is_done: impl Fn(&WatchEvent<DynamicObject>) -> bool) -> f64 {
+    fn time(
+        &mut self,
+        act: impl FnOnce(&Object),
+        is_done: impl Fn(&WatchEvent<DynamicObject>) -> bool,
+    ) -> f64 {
         let start = Instant::now();
         act(&self.object);
-        while !is_done(&RUNTIME.block_on(self.events.next()).expect("it took minutes").unwrap()) {}
+        while !is_done(
+            &RUNTIME
+                .block_on(self.events.next())
+                .expect("it took minutes")
+                .unwrap(),
+        ) {}
         start.elapsed().as_secs_f64()
     }
 
@@ -81,7 +100,9 @@ impl Watched {
 
     /// The seconds from the request to the object being gone.
     pub fn delete(&mut self) -> f64 {
-        self.time(Object::delete, |event| matches!(event, WatchEvent::Deleted(_)))
+        self.time(Object::delete, |event| {
+            matches!(event, WatchEvent::Deleted(_))
+        })
     }
 
     /// The seconds of each creation, and of each deletion. Each starts from rest.
@@ -90,6 +111,8 @@ impl Watched {
             std::thread::sleep(std::time::Duration::from_millis(30));
             seconds
         };
-        (0..times).map(|_| (rest(self.create(spec)), rest(self.delete()))).unzip()
+        (0..times)
+            .map(|_| (rest(self.create(spec)), rest(self.delete())))
+            .unzip()
     }
 }

@@ -7,14 +7,15 @@ use std::{
 };
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose as Purpose, IsCa, KeyPair,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType,
+    ExtendedKeyUsagePurpose as Purpose, IsCa, KeyPair,
 };
 use serde_json::json;
 
 use crate::{
     harness::{
-        CHART, Namespace, Object, Pod, Release, assert_delays, check, eventually, helm, leader, records, run,
-        sandbox_state,
+        CHART, Namespace, Object, Pod, Release, assert_delays, check, eventually, helm, leader,
+        records, run, sandbox_state,
     },
     network::delay,
 };
@@ -23,24 +24,43 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const REGISTRY: &str = "10.77.0.1:5000";
 
 fn render(flags: &[&str]) -> Result<String, String> {
-    helm(&[&["template", "faultline", CHART, "--kube-version=1.30.0"], flags].concat())
+    helm(
+        &[
+            &["template", "faultline", CHART, "--kube-version=1.30.0"],
+            flags,
+        ]
+        .concat(),
+    )
 }
 
 #[test]
 fn two_renders_are_identical_and_the_api_server_takes_the_options() {
     let namespace = Namespace::new();
-    let options =
-        ["--set=networkPolicy.enabled=true,serviceMonitor.enabled=true,daemon.priorityClassName=system-node-critical"];
+    let options = [
+        "--set=networkPolicy.enabled=true,serviceMonitor.enabled=true,daemon.priorityClassName=system-node-critical",
+    ];
     let rendered = render(&options).unwrap();
     assert_eq!(rendered, render(&options).unwrap());
     // By client-side apply, which keeps a copy of each CRD in an annotation of limited size.
-    let (monitors, known): (Vec<&str>, Vec<&str>) =
-        rendered.split("\n---\n").partition(|object| object.contains("kind: ServiceMonitor"));
+    let (monitors, known): (Vec<&str>, Vec<&str>) = rendered
+        .split("\n---\n")
+        .partition(|object| object.contains("kind: ServiceMonitor"));
     let applied = namespace
-        .kubectl(&["apply", "--namespace=faultline", "--dry-run=server", "-f", "-"], &known.join("\n---\n"))
+        .kubectl(
+            &[
+                "apply",
+                "--namespace=faultline",
+                "--dry-run=server",
+                "-f",
+                "-",
+            ],
+            &known.join("\n---\n"),
+        )
         .unwrap();
     assert!(
-        monitors.len() == 1 && applied.contains("networkpolicy") && applied.contains("schedules.chaos-mesh.org"),
+        monitors.len() == 1
+            && applied.contains("networkpolicy")
+            && applied.contains("schedules.chaos-mesh.org"),
         "{applied}"
     );
 }
@@ -49,8 +69,14 @@ fn two_renders_are_identical_and_the_api_server_takes_the_options() {
 fn values_that_would_leave_a_cluster_unguarded_are_refused() {
     for (flag, reason) in [
         ("--kube-version=1.29.9", "kubeVersion"),
-        ("--set=controllerManager.targetNamespace=shop", "also set clusterScoped=false"),
-        ("--set=controllerManager.allowHostNetworkTesting=true", "allowHostNetworkTesting"),
+        (
+            "--set=controllerManager.targetNamespace=shop",
+            "also set clusterScoped=false",
+        ),
+        (
+            "--set=controllerManager.allowHostNetworkTesting=true",
+            "allowHostNetworkTesting",
+        ),
         ("--set=enableFilterNamespace=true", "enableFilterNamespace"),
         ("--set=safety.maxDuration=1d", "maxDuration"),
         ("--set=tls.daemonSecret=own", "Set both"),
@@ -64,7 +90,10 @@ struct Registry(Child);
 
 impl Registry {
     fn start() -> Self {
-        let (config, storage) = (sandbox_state().join("registry.yaml"), sandbox_state().join("registry"));
+        let (config, storage) = (
+            sandbox_state().join("registry.yaml"),
+            sandbox_state().join("registry"),
+        );
         let settings = json!({"version": "0.1", "storage": {"filesystem": {"rootdirectory": storage}}, "http": {"addr": REGISTRY}});
         fs::write(&config, settings.to_string()).unwrap();
         let registry = Self(
@@ -76,7 +105,9 @@ impl Registry {
                 .spawn()
                 .unwrap(),
         );
-        eventually("the registry", || TcpStream::connect(REGISTRY).map_err(|error| error.to_string()));
+        eventually("the registry", || {
+            TcpStream::connect(REGISTRY).map_err(|error| error.to_string())
+        });
         registry
     }
 }
@@ -89,8 +120,16 @@ impl Drop for Registry {
 }
 
 /// Replaces any Secret of this name.
-fn store_certificate(authority: &CertifiedIssuer<KeyPair>, secret: &str, name: &str, purpose: Purpose) {
-    let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+fn store_certificate(
+    authority: &CertifiedIssuer<KeyPair>,
+    secret: &str,
+    name: &str,
+    purpose: Purpose,
+) {
+    let (mut params, key) = (
+        CertificateParams::new([name.to_owned()]).unwrap(),
+        KeyPair::generate().unwrap(),
+    );
     params.extended_key_usages = vec![purpose];
     let files = json!({"ca.crt": authority.pem(), "tls.crt": params.signed_by(&key, authority).unwrap().pem(), "tls.key": key.serialize_pem()});
     let secret = Object::new("faultline", "Secret", secret);
@@ -103,15 +142,45 @@ fn the_packaged_chart_installs_with_a_pulled_image_and_the_users_own_certificate
     let namespace = Namespace::alone();
     let _registry = Registry::start();
     let image = format!("IMAGE={REGISTRY}/faultline:pushed");
-    run("make", &["-C", ROOT, "--assume-old=image", "push", &image, "PUSH_FLAGS=--tls-verify=false"], "").unwrap();
+    run(
+        "make",
+        &[
+            "-C",
+            ROOT,
+            "--assume-old=image",
+            "push",
+            &image,
+            "PUSH_FLAGS=--tls-verify=false",
+        ],
+        "",
+    )
+    .unwrap();
     let digest = fs::read_to_string(format!("{ROOT}/target/image.digest")).unwrap();
-    let packaged = helm(&["package", CHART, "--destination", sandbox_state().to_str().unwrap()]).unwrap();
+    let packaged = helm(&[
+        "package",
+        CHART,
+        "--destination",
+        sandbox_state().to_str().unwrap(),
+    ])
+    .unwrap();
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    params.distinguished_name.push(DnType::CommonName, "company CA");
+    params
+        .distinguished_name
+        .push(DnType::CommonName, "company CA");
     let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-    store_certificate(&authority, "own-client", "controller.faultline", Purpose::ClientAuth);
-    store_certificate(&authority, "own-server", "chaos-daemon.faultline", Purpose::ServerAuth);
+    store_certificate(
+        &authority,
+        "own-client",
+        "controller.faultline",
+        Purpose::ClientAuth,
+    );
+    store_certificate(
+        &authority,
+        "own-server",
+        "chaos-daemon.faultline",
+        Purpose::ServerAuth,
+    );
 
     let _release = Release::of(&namespace);
     helm(&["uninstall", "faultline", "--wait"]).unwrap();
@@ -119,12 +188,27 @@ fn the_packaged_chart_installs_with_a_pulled_image_and_the_users_own_certificate
         "--set=image.repository={REGISTRY}/faultline,image.tag=pushed,image.digest={digest},image.pullPolicy=Always"
     );
     let archive = packaged.split_whitespace().last().unwrap();
-    Release::install(archive, &[&pulled, "--set=tls.controllerSecret=own-client,tls.daemonSecret=own-server"]).unwrap();
+    Release::install(
+        archive,
+        &[
+            &pulled,
+            "--set=tls.controllerSecret=own-client,tls.daemonSecret=own-server",
+        ],
+    )
+    .unwrap();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     namespace.inject("slow", &["source"], delay(50, json!({})));
     assert_delays(&source.ping(&target.address()), 50, 0);
-    assert!(Pod::daemon(1).object.status()["containerStatuses"][0]["imageID"].as_str().unwrap().ends_with(&digest));
-    assert_eq!(Object::new("faultline", "Secret", "faultline-ca").get(), None);
+    assert!(
+        Pod::daemon(1).object.status()["containerStatuses"][0]["imageID"]
+            .as_str()
+            .unwrap()
+            .ends_with(&digest)
+    );
+    assert_eq!(
+        Object::new("faultline", "Secret", "faultline-ca").get(),
+        None
+    );
 }
 
 #[test]
@@ -133,12 +217,19 @@ fn certificates_rotate_with_no_restart_and_no_gap() {
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     let chaos = namespace.inject("slow", &["source"], delay(50, json!({})));
     let daemon = Pod::daemon(1);
-    let mounted = || fs::read(format!("/proc/{}/root/etc/faultline/tls/tls.crt", daemon.main_process())).unwrap();
+    let mounted = || {
+        fs::read(format!(
+            "/proc/{}/root/etc/faultline/tls/tls.crt",
+            daemon.main_process()
+        ))
+        .unwrap()
+    };
     let before = (daemon.restarts(), leader());
     // After two, nothing that either side started with is trusted by the other.
     for _ in 0..2 {
         let old = mounted();
-        Object::new("faultline", "Secret", "faultline-ca").patch(&json!({"data": {"rotated-at": null}}));
+        Object::new("faultline", "Secret", "faultline-ca")
+            .patch(&json!({"data": {"rotated-at": null}}));
         eventually("the new certificate", || {
             // A change to a pod makes the kubelet refresh its volumes now, and not within a minute.
             for node in [1, 2] {
@@ -148,10 +239,18 @@ fn certificates_rotate_with_no_restart_and_no_gap() {
             }
             check(mounted() != old, |changed| *changed)
         });
-        namespace.inject("proof", &["target"], delay(1, json!({}))).remove();
+        namespace
+            .inject("proof", &["target"], delay(1, json!({})))
+            .remove();
         std::thread::sleep(std::time::Duration::from_secs(3));
     }
     assert_eq!((daemon.restarts(), leader()), before);
-    assert_eq!(records(&chaos.status())[0]["events"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        records(&chaos.status())[0]["events"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
     assert_delays(&source.ping(&target.address()), 50, 0);
 }

@@ -22,21 +22,34 @@ pub fn http_check(server: &Pod, criteria: &Value) -> Value {
 }
 
 fn outcomes(status: &Value) -> Vec<&str> {
-    status["checkResults"].as_array().unwrap().iter().map(|result| result["outcome"].as_str().unwrap()).collect()
+    status["checkResults"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|result| result["outcome"].as_str().unwrap())
+        .collect()
 }
 
 #[test]
 fn checks_gate_the_injection_and_a_later_failure_recovers_for_good() {
     let namespace = Namespace::new();
     let [web, db] = namespace.pods([("web", 1), ("db", 2)]);
-    let quick =
-        merged(http_check(&web, &json!({"maxLatency": "900ms"})), json!({"duration": "1m", "timeoutSeconds": 5}));
-    let chaos =
-        namespace.create("NetworkChaos", "slow", merged(delay(20, named(&["web"])), json!({"checks": [quick]})));
+    let quick = merged(
+        http_check(&web, &json!({"maxLatency": "900ms"})),
+        json!({"duration": "1m", "timeoutSeconds": 5}),
+    );
+    let chaos = namespace.create(
+        "NetworkChaos",
+        "slow",
+        merged(delay(20, named(&["web"])), json!({"checks": [quick]})),
+    );
     let status = chaos.wait("to have probed", |status| status["checkResults"].is_array());
     assert_eq!(
         (&status["phase"], &status["checkResults"][0]["message"]),
-        (&json!("Pending"), &json!("cannot connect: connection refused"))
+        (
+            &json!("Pending"),
+            &json!("cannot connect: connection refused")
+        )
     );
     assert_delays(&web.ping(&db.address()), 0, 0);
 
@@ -46,12 +59,20 @@ fn checks_gate_the_injection_and_a_later_failure_recovers_for_good() {
     chaos.patch(&json!({"spec": {"delay": {"latency": "600ms"}}}));
     let status = chaos.wait_for_phase("Finished");
     assert_delays(&web.ping(&db.address()), 0, 0);
-    assert_eq!((&status["verdict"], outcomes(&status)), (&json!("Aborted"), vec!["Failure", "Success", "Failure"]));
-    assert_eq!(status["cause"], "spec.checks[0] failed during the run: it took more than 900ms");
+    assert_eq!(
+        (&status["verdict"], outcomes(&status)),
+        (&json!("Aborted"), vec!["Failure", "Success", "Failure"])
+    );
+    assert_eq!(
+        status["cause"],
+        "spec.checks[0] failed during the run: it took more than 900ms"
+    );
 
     chaos.patch(&json!({"spec": {"delay": {"latency": "20ms"}}}));
     chaos.wait("to say that the edit has no effect", |status| {
-        status["warnings"].to_string().contains("after the experiment had finished")
+        status["warnings"]
+            .to_string()
+            .contains("after the experiment had finished")
     });
     assert_delays(&web.ping(&db.address()), 0, 0);
 }
@@ -64,12 +85,21 @@ fn a_kill_with_a_check_passes_or_never_strikes() {
         namespace.create(
             "PodChaos",
             name,
-            merged(named(&["victim"]), json!({"action": "pod-kill", "checks": [pod_is_ready(ready)]})),
+            merged(
+                named(&["victim"]),
+                json!({"action": "pod-kill", "checks": [pod_is_ready(ready)]}),
+            ),
         )
     };
-    assert_eq!(kill("unsafe", "absent").wait_for_phase("Failed")["verdict"], "Failed");
+    assert_eq!(
+        kill("unsafe", "absent").wait_for_phase("Failed")["verdict"],
+        "Failed"
+    );
     assert!(victim.is_ready());
-    assert_eq!(kill("safe", "other").wait_for_phase("Finished")["verdict"], "Passed");
+    assert_eq!(
+        kill("safe", "other").wait_for_phase("Finished")["verdict"],
+        "Passed"
+    );
     victim.object.wait_until_gone();
 }
 
@@ -78,12 +108,26 @@ fn a_status_check_sends_its_request_and_tells_nothing_of_the_answer() {
     let namespace = Namespace::new();
     let [web] = namespace.pods([("web", 1)]);
     let _server = web::serve(&web);
-    let request =
-        json!({"timeoutSeconds": 5, "http": {"method": "POST", "body": "ping", "headers": {"x-team": ["a", "b"]}}});
+    let request = json!({"timeoutSeconds": 5, "http": {"method": "POST", "body": "ping", "headers": {"x-team": ["a", "b"]}}});
     for (name, criteria, url, message) in [
-        ("sent", json!({"bodyContains": r#""x-team":["a","b"]},"method":"POST""#}), None, "the last probe succeeded"),
-        ("body", json!({"bodyContains": "pong"}), None, "the body lacks the text in bodyContains"),
-        ("code", json!({"statusCode": 204}), None, "the status is 200, not 204"),
+        (
+            "sent",
+            json!({"bodyContains": r#""x-team":["a","b"]},"method":"POST""#}),
+            None,
+            "the last probe succeeded",
+        ),
+        (
+            "body",
+            json!({"bodyContains": "pong"}),
+            None,
+            "the body lacks the text in bodyContains",
+        ),
+        (
+            "code",
+            json!({"statusCode": 204}),
+            None,
+            "the status is 200, not 204",
+        ),
         // The controller's own port, which would answer.
         (
             "local",
@@ -96,10 +140,14 @@ fn a_status_check_sends_its_request_and_tells_nothing_of_the_answer() {
         if let Some(url) = url {
             spec["http"]["url"] = url.into();
         }
-        let status =
-            namespace.create("StatusCheck", name, spec).wait("to end", |status| condition(status, "Completed").0);
+        let status = namespace
+            .create("StatusCheck", name, spec)
+            .wait("to end", |status| condition(status, "Completed").0);
         assert_eq!(
-            (&status["message"], condition(&status, "SuccessThresholdExceed").0),
+            (
+                &status["message"],
+                condition(&status, "SuccessThresholdExceed").0
+            ),
             (&json!(message), name == "sent")
         );
     }
@@ -112,9 +160,12 @@ impl Prometheus {
     fn start(pod: &Pod) -> Self {
         let folder = sandbox_state().join(&pod.uid);
         fs::create_dir(&folder).unwrap();
-        let job =
-            json!({"job_name": "itself", "scrape_interval": "1s", "static_configs": [{"targets": ["127.0.0.1:9090"]}]});
-        fs::write(folder.join("prometheus.yml"), json!({"scrape_configs": [job]}).to_string()).unwrap();
+        let job = json!({"job_name": "itself", "scrape_interval": "1s", "static_configs": [{"targets": ["127.0.0.1:9090"]}]});
+        fs::write(
+            folder.join("prometheus.yml"),
+            json!({"scrape_configs": [job]}).to_string(),
+        )
+        .unwrap();
         let mut command = Command::new("nsenter");
         command.args([
             "--net",
@@ -124,7 +175,13 @@ impl Prometheus {
             "--config.file=prometheus.yml",
             "--storage.tsdb.path=data",
         ]);
-        Self(command.current_dir(folder).stderr(Stdio::null()).spawn().unwrap())
+        Self(
+            command
+                .current_dir(folder)
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
     }
 }
 

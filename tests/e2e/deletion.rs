@@ -7,14 +7,18 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        Frozen, Namespace, Object, Pod, Release, ScaledToZero, assert_delays, check, condition, eventually, helm,
-        merged, named,
+        Frozen, Namespace, Object, Pod, Release, ScaledToZero, assert_delays, check, condition,
+        eventually, helm, merged, named,
     },
     network::delay,
 };
 
 fn fail(namespace: &Namespace, pod: &str) -> Object {
-    let failure = namespace.create("PodChaos", "fail", merged(named(&[pod]), json!({"action": "pod-failure"})));
+    let failure = namespace.create(
+        "PodChaos",
+        "fail",
+        merged(named(&[pod]), json!({"action": "pod-failure"})),
+    );
     failure.wait_for_phase("Running");
     failure
 }
@@ -23,12 +27,16 @@ fn fail(namespace: &Namespace, pod: &str) -> Object {
 fn a_deleted_experiment_stays_until_its_pods_have_recovered_or_gone() {
     let namespace = Namespace::alone();
     let [source, doomed, target] = namespace.pods([("source", 1), ("doomed", 1), ("target", 2)]);
-    let [kept, orphaned] =
-        ["source", "doomed"].map(|pod| namespace.inject(pod, &[pod], json!({"action": "partition"})));
+    let [kept, orphaned] = ["source", "doomed"]
+        .map(|pod| namespace.inject(pod, &[pod], json!({"action": "partition"})));
     let frozen = Frozen::daemon(1);
     kept.delete();
     orphaned.delete();
-    kept.wait("to wait for the node", |status| condition(status, "AllRecovered").1.contains("does not answer"));
+    kept.wait("to wait for the node", |status| {
+        condition(status, "AllRecovered")
+            .1
+            .contains("does not answer")
+    });
     assert!(source.ping(&target.address()).replies.is_empty());
 
     doomed.object.remove();
@@ -47,9 +55,16 @@ fn a_forced_deletion_does_not_wait_and_the_fault_still_ends() {
     let frozen = Frozen::daemon(1);
     chaos.patch(&json!({"metadata": {"annotations": {"chaos-mesh.chaos-mesh.org/cleanFinalizer": "forced"}}}));
     chaos.remove();
-    assert!(source.ping(&target.address()).replies.is_empty(), "it waited for the lease");
+    assert!(
+        source.ping(&target.address()).replies.is_empty(),
+        "it waited for the lease"
+    );
     drop(frozen);
-    eventually("the fault to end", || check(source.ping(&target.address()), |echoes| echoes.loss() == 0.0));
+    eventually("the fault to end", || {
+        check(source.ping(&target.address()), |echoes| {
+            echoes.loss() == 0.0
+        })
+    });
 }
 
 #[test]
@@ -77,9 +92,18 @@ fn deletion_waits_for_a_silent_node_until_the_time_in_the_status_and_no_longer()
     let chaos = namespace.inject("cut", &["source"], json!({"action": "partition"}));
     let _frozen = Frozen::daemon(1);
     chaos.delete();
-    let status =
-        chaos.wait("to say until when", |status| condition(status, "AllRecovered").1.contains("certainly end by"));
-    let until: Timestamp = condition(&status, "AllRecovered").1.rsplit(' ').next().unwrap().parse().unwrap();
+    let status = chaos.wait("to say until when", |status| {
+        condition(status, "AllRecovered")
+            .1
+            .contains("certainly end by")
+    });
+    let until: Timestamp = condition(&status, "AllRecovered")
+        .1
+        .rsplit(' ')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
     chaos.wait_until_gone();
     assert!(Timestamp::now() >= until);
     assert_delays(&source.ping(&target.address()), 0, 0);
@@ -95,17 +119,31 @@ fn two_hundred_create_and_delete_races_leave_no_rule() {
             let (namespace, mut random) = (&namespace, fastrand::Rng::with_seed(racer));
             scope.spawn(move || {
                 for _ in 0..50 {
-                    let fault = if random.bool() { delay(10, json!({})) } else { json!({"action": "partition"}) };
-                    let chaos =
-                        namespace.create("NetworkChaos", &format!("race-{racer}"), merged(named(&["a", "b"]), fault));
+                    let fault = if random.bool() {
+                        delay(10, json!({}))
+                    } else {
+                        json!({"action": "partition"})
+                    };
+                    let chaos = namespace.create(
+                        "NetworkChaos",
+                        &format!("race-{racer}"),
+                        merged(named(&["a", "b"]), fault),
+                    );
                     thread::sleep(Duration::from_millis(random.u64(..120)));
                     chaos.remove();
                 }
             });
         }
     });
-    let applied = namespace.list("Event").iter().filter(|event| event["reason"] == "Recovered").count();
-    assert!((1..200).contains(&applied), "{applied} of 200 were injected, so there was no race");
+    let applied = namespace
+        .list("Event")
+        .iter()
+        .filter(|event| event["reason"] == "Recovered")
+        .count();
+    assert!(
+        (1..200).contains(&applied),
+        "{applied} of 200 were injected, so there was no race"
+    );
     assert_eq!(pods.each_ref().map(Pod::network_state), before);
     assert_delays(&pods[0].ping(&pods[1].address()), 0, 0);
 }
@@ -115,10 +153,26 @@ fn a_namespace_that_holds_experiments_can_be_deleted() {
     let namespace = Namespace::new();
     let doomed = namespace.neighbour();
     let [source, victim, target] = namespace.pods([("source", 1), ("victim", 1), ("target", 2)]);
-    let elsewhere =
-        |pod: &str, fault| merged(json!({"mode": "all", "selector": {"pods": {&namespace.name: [pod]}}}), fault);
-    doomed.create("NetworkChaos", "cut", elsewhere("source", json!({"action": "partition"}))).wait_for_phase("Running");
-    doomed.create("PodChaos", "fail", elsewhere("victim", json!({"action": "pod-failure"}))).wait_for_phase("Running");
+    let elsewhere = |pod: &str, fault| {
+        merged(
+            json!({"mode": "all", "selector": {"pods": {&namespace.name: [pod]}}}),
+            fault,
+        )
+    };
+    doomed
+        .create(
+            "NetworkChaos",
+            "cut",
+            elsewhere("source", json!({"action": "partition"})),
+        )
+        .wait_for_phase("Running");
+    doomed
+        .create(
+            "PodChaos",
+            "fail",
+            elsewhere("victim", json!({"action": "pod-failure"})),
+        )
+        .wait_for_phase("Running");
     Object::new("", "Namespace", &doomed.name).remove();
     assert_delays(&source.ping(&target.address()), 0, 0);
     Pod::when_ready(victim.object);
@@ -129,7 +183,10 @@ fn uninstalling_recovers_every_pod_and_leaves_no_finalizer() {
     let namespace = Namespace::alone();
     let [source, victim, target] = namespace.pods([("source", 1), ("victim", 1), ("target", 2)]);
     let before = source.network_state();
-    let experiments = [namespace.inject("slow", &["source"], delay(50, json!({}))), fail(&namespace, "victim")];
+    let experiments = [
+        namespace.inject("slow", &["source"], delay(50, json!({}))),
+        fail(&namespace, "victim"),
+    ];
     let _release = Release::of(&namespace);
     helm(&["uninstall", "faultline", "--wait"]).unwrap();
 
@@ -137,7 +194,10 @@ fn uninstalling_recovers_every_pod_and_leaves_no_finalizer() {
     assert_delays(&source.ping(&target.address()), 0, 0);
     Pod::when_ready(victim.object);
     for chaos in experiments {
-        assert_eq!(chaos.status()["message"], "halted: Faultline was uninstalled");
+        assert_eq!(
+            chaos.status()["message"],
+            "halted: Faultline was uninstalled"
+        );
         chaos.delete();
         assert_eq!(chaos.get(), None::<Value>);
     }
@@ -152,7 +212,11 @@ fn removal_without_hooks_ends_every_node_fault() {
     namespace.inject("cut", &["target"], json!({"action": "partition"}));
     let _release = Release::of(&namespace);
     helm(&["uninstall", "faultline", "--no-hooks", "--wait"]).unwrap();
-    eventually("Faultline's pods to go", || check(Object::new("faultline", "Pod", "").list().len(), |pods| *pods == 0));
+    eventually("Faultline's pods to go", || {
+        check(Object::new("faultline", "Pod", "").list().len(), |pods| {
+            *pods == 0
+        })
+    });
     assert_eq!(source.network_state(), before);
     assert_delays(&source.ping(&target.address()), 0, 0);
 }

@@ -21,15 +21,28 @@ pub const FOREIGN_NAT: &str = "nft 'add table ip mesh; add chain ip mesh out { t
 fn matching_names_fail_over_udp_and_tcp_and_others_resolve() {
     let namespace = Namespace::new();
     let [pod, bystander] = namespace.pods([("client", 1), ("bystander", 1)]);
-    let service = namespace.create("Service", "db", json!({"ports": [{"port": 1}]})).get().unwrap();
-    let (name, address) =
-        (format!("db.{}.svc.cluster.local.", namespace.name), service["spec"]["clusterIP"].as_str().unwrap());
+    let service = namespace
+        .create("Service", "db", json!({"ports": [{"port": 1}]}))
+        .get()
+        .unwrap();
+    let (name, address) = (
+        format!("db.{}.svc.cluster.local.", namespace.name),
+        service["spec"]["clusterIP"].as_str().unwrap(),
+    );
     pod.on_network(FOREIGN_NAT);
     let (before, resolv_conf) = (pod.network_state(), pod.exec(&["cat", "/etc/resolv.conf"]));
     let old_socket = pod.inside(dns::socket);
-    eventually("the name", || check(dns::ask(&old_socket, &name), |answer| answer == address));
+    eventually("the name", || {
+        check(dns::ask(&old_socket, &name), |answer| answer == address)
+    });
     let ask = |name: &str| {
-        pod.inside(|| [dns::ask(&dns::socket(), name), dns::ask(&old_socket, name), dns::ask_over_tcp(name).unwrap()])
+        pod.inside(|| {
+            [
+                dns::ask(&dns::socket(), name),
+                dns::ask(&old_socket, name),
+                dns::ask_over_tcp(name).unwrap(),
+            ]
+        })
     };
 
     let chaos = namespace.inject_kind(
@@ -40,16 +53,36 @@ fn matching_names_fail_over_udp_and_tcp_and_others_resolve() {
     );
     assert_eq!(ask(&name), ["ServFail"; 3]);
     assert_eq!(ask(KNOWN.0), [KNOWN.1; 3]);
-    assert_eq!(bystander.inside(|| dns::ask(&dns::socket(), &name)), address);
-    let lookup =
-        run("kubectl", &["exec", "-n", &namespace.name, "client", "--", "probe", "tcp", "db:1", "1"], "").unwrap_err();
+    assert_eq!(
+        bystander.inside(|| dns::ask(&dns::socket(), &name)),
+        address
+    );
+    let lookup = run(
+        "kubectl",
+        &[
+            "exec",
+            "-n",
+            &namespace.name,
+            "client",
+            "--",
+            "probe",
+            "tcp",
+            "db:1",
+            "1",
+        ],
+        "",
+    )
+    .unwrap_err();
     assert!(lookup.contains("name resolution"), "{lookup}");
     assert_eq!(pod.exec(&["cat", "/etc/resolv.conf"]), resolv_conf);
     for (rcode, expected) in [("NXDOMAIN", "NXDomain"), ("REFUSED", "Refused")] {
         chaos.patch(&json!({"spec": {"rcode": rcode}}));
         eventually("the edit", || {
             check(ask(&name), |answers| {
-                assert!(answers.iter().all(|answer| answer != address), "there was a gap");
+                assert!(
+                    answers.iter().all(|answer| answer != address),
+                    "there was a gap"
+                );
                 *answers == [expected; 3]
             })
         });
@@ -57,7 +90,10 @@ fn matching_names_fail_over_udp_and_tcp_and_others_resolve() {
 
     chaos.pause(true);
     assert!(chaos.wait_for_phase("Paused")["matchedPackets"].as_u64() >= Some(9));
-    assert_eq!(pod.on_network("conntrack -L -p udp --dport 53 --reply-src 127.0.0.1"), "");
+    assert_eq!(
+        pod.on_network("conntrack -L -p udp --dport 53 --reply-src 127.0.0.1"),
+        ""
+    );
     assert_eq!(ask(&name), [address; 3]);
     assert_eq!(pod.network_state(), before);
 }
@@ -66,8 +102,18 @@ fn matching_names_fail_over_udp_and_tcp_and_others_resolve() {
 fn random_and_delay_stack_with_each_other_and_with_a_network_delay() {
     let namespace = Namespace::new();
     let [pod] = namespace.pods([("client", 2)]);
-    let slow = namespace.inject_kind("DNSChaos", "slow", &["client"], json!({"action": "delay", "delay": "300ms"}));
-    namespace.inject_kind("DNSChaos", "false", &["client"], json!({"action": "random", "patterns": ["example.*"]}));
+    let slow = namespace.inject_kind(
+        "DNSChaos",
+        "slow",
+        &["client"],
+        json!({"action": "delay", "delay": "300ms"}),
+    );
+    namespace.inject_kind(
+        "DNSChaos",
+        "false",
+        &["client"],
+        json!({"action": "random", "patterns": ["example.*"]}),
+    );
     namespace.inject("far", &["client"], delay(200, json!({})));
     let ask = |name: &str| {
         pod.inside(|| {
@@ -76,13 +122,20 @@ fn random_and_delay_stack_with_each_other_and_with_a_network_delay() {
         })
     };
     let (answer, milliseconds) = ask(KNOWN.0);
-    assert!(answer == KNOWN.1 && (500..700).contains(&milliseconds), "{answer} after {milliseconds} ms");
+    assert!(
+        answer == KNOWN.1 && (500..700).contains(&milliseconds),
+        "{answer} after {milliseconds} ms"
+    );
     let (answer, milliseconds) = ask("example.org.");
     assert!(
-        answer.parse::<Ipv4Addr>().unwrap().octets()[0] == 198 && (300..500).contains(&milliseconds),
+        answer.parse::<Ipv4Addr>().unwrap().octets()[0] == 198
+            && (300..500).contains(&milliseconds),
         "{answer} after {milliseconds} ms"
     );
     slow.remove();
     let (other, milliseconds) = ask("example.org.");
-    assert!(other.starts_with("198.") && milliseconds < 200, "{other} after {milliseconds} ms");
+    assert!(
+        other.starts_with("198.") && milliseconds < 200,
+        "{other} after {milliseconds} ms"
+    );
 }

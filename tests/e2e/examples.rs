@@ -10,11 +10,19 @@ pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
 /// Each with its path.
 fn examples() -> Vec<(String, Value)> {
-    let mut paths: Vec<_> = fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> = fs::read_dir(FOLDER)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     paths.sort();
     paths
         .iter()
-        .map(|path| (path.display().to_string(), serde_saphyr::from_str(&fs::read_to_string(path).unwrap()).unwrap()))
+        .map(|path| {
+            (
+                path.display().to_string(),
+                serde_saphyr::from_str(&fs::read_to_string(path).unwrap()).unwrap(),
+            )
+        })
         .collect()
 }
 
@@ -25,18 +33,35 @@ pub fn deploy(namespace: &Namespace, app: &str, replicas: usize) {
 }
 
 pub fn await_ready(namespace: &Namespace, count: usize) {
-    let is_ready = |pod: &Value| condition(&pod["status"], "Ready").0 && pod["metadata"]["deletionTimestamp"].is_null();
+    let is_ready = |pod: &Value| {
+        condition(&pod["status"], "Ready").0 && pod["metadata"]["deletionTimestamp"].is_null()
+    };
     eventually("every pod to be ready", || {
-        check(namespace.list("Pod").iter().map(is_ready).collect::<Vec<_>>(), |pods| *pods == vec![true; count])
+        check(
+            namespace
+                .list("Pod")
+                .iter()
+                .map(is_ready)
+                .collect::<Vec<_>>(),
+            |pods| *pods == vec![true; count],
+        )
     });
 }
 
 #[test]
 fn every_example_runs_and_passes() {
     let namespace = Namespace::new();
-    let found = namespace.faultline(&format!("validate -o json -f {FOLDER}"), "").says(0, &[]).json();
+    let found = namespace
+        .faultline(&format!("validate -o json -f {FOLDER}"), "")
+        .says(0, &[])
+        .json();
     assert_eq!(
-        found["valid"].as_array().unwrap().iter().filter(|valid| valid["warnings"] == json!([])).count(),
+        found["valid"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|valid| valid["warnings"] == json!([]))
+            .count(),
         examples().len(),
         "{found:#}"
     );
@@ -46,31 +71,57 @@ fn every_example_runs_and_passes() {
         await_ready(&namespace, 3);
         if example["kind"] == "Schedule" {
             namespace.kubectl(&["apply", "-f", &path], "").unwrap();
-            let run = namespace.faultline("trigger -o json schedule", "").says(0, &[]).json();
+            let run = namespace
+                .faultline("trigger -o json schedule", "")
+                .says(0, &[])
+                .json();
             namespace
-                .object(run["kind"].as_str().unwrap(), run["metadata"]["name"].as_str().unwrap())
+                .object(
+                    run["kind"].as_str().unwrap(),
+                    run["metadata"]["name"].as_str().unwrap(),
+                )
                 .wait_for_phase("Finished");
         } else {
             // Their durations are minutes. This recovers as soon as the fault is in force.
-            let command = if example["kind"] == "Workflow" { "" } else { " -- true" };
-            namespace.faultline(&format!("run -f {path}{command}"), "").says(0, &["Passed"]);
+            let command = if example["kind"] == "Workflow" {
+                ""
+            } else {
+                " -- true"
+            };
+            namespace
+                .faultline(&format!("run -f {path}{command}"), "")
+                .says(0, &["Passed"]);
         }
         // New pods, since the kubelet is slow to restart a container again and again.
         if example["kind"] == "PodChaos" {
-            namespace.kubectl(&["delete", "pods", "--selector=app=web"], "").unwrap();
+            namespace
+                .kubectl(&["delete", "pods", "--selector=app=web"], "")
+                .unwrap();
         }
     }
 }
 
 /// `value` with each part in turn left out or replaced.
 fn mutations(value: &Value) -> Vec<Value> {
-    let wrong =
-        [json!(null), json!("x y"), json!(""), json!(0), json!(-1), json!(0.5), json!(true), json!([]), json!({})];
+    let wrong = [
+        json!(null),
+        json!("x y"),
+        json!(""),
+        json!(0),
+        json!(-1),
+        json!(0.5),
+        json!(true),
+        json!([]),
+        json!({}),
+    ];
     let inner: Vec<Value> = match value {
         Value::Object(fields) => {
             let of_field = |(name, field): (&String, &Value)| -> Vec<Value> {
                 let without = merged(value.clone(), json!({name: null}));
-                mutations(field).into_iter().map(|mutant| merged(without.clone(), json!({name: mutant}))).collect()
+                mutations(field)
+                    .into_iter()
+                    .map(|mutant| merged(without.clone(), json!({name: mutant})))
+                    .collect()
             };
             fields.iter().flat_map(of_field).collect()
         }
@@ -93,15 +144,30 @@ fn validate_and_the_cluster_agree_on_every_example_and_on_every_mutation_of_one(
     let namespace = Namespace::new();
     let mut counts = [0; 3];
     // A Workflow's nested specs are checked by the controller alone.
-    for (_, example) in examples().into_iter().filter(|(_, example)| example["kind"] != "Workflow") {
+    for (_, example) in examples()
+        .into_iter()
+        .filter(|(_, example)| example["kind"] != "Workflow")
+    {
         let kind = example["kind"].as_str().unwrap();
-        let specs: Vec<Value> =
-            mutations(&example["spec"]).into_iter().chain([example["spec"].clone()]).filter(Value::is_object).collect();
-        let documents: Vec<String> = specs.iter().map(|spec| namespace.manifest(kind, "x", spec.clone())).collect();
-        let problems =
-            namespace.faultline("validate -o json -f -", &documents.join("\n---\n")).json()["problems"].take();
+        let specs: Vec<Value> = mutations(&example["spec"])
+            .into_iter()
+            .chain([example["spec"].clone()])
+            .filter(Value::is_object)
+            .collect();
+        let documents: Vec<String> = specs
+            .iter()
+            .map(|spec| namespace.manifest(kind, "x", spec.clone()))
+            .collect();
+        let problems = namespace
+            .faultline("validate -o json -f -", &documents.join("\n---\n"))
+            .json()["problems"]
+            .take();
         for (index, spec) in specs.into_iter().enumerate() {
-            let problem = problems.as_array().unwrap().iter().find(|problem| problem["line"] == 2 * index + 1);
+            let problem = problems
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|problem| problem["line"] == 2 * index + 1);
             let (object, body) = (namespace.object(kind, "x"), json!({"spec": spec}));
             match (problem, object.rehearse(&body)) {
                 (None, Ok(())) => counts[0] += 1,
@@ -111,7 +177,10 @@ fn validate_and_the_cluster_agree_on_every_example_and_on_every_mutation_of_one(
                     let object = object.create(body);
                     let message = object.wait_for_phase("Failed")["message"].take();
                     assert!(
-                        message.as_str().unwrap().ends_with(problem["message"].as_str().unwrap()),
+                        message
+                            .as_str()
+                            .unwrap()
+                            .ends_with(problem["message"].as_str().unwrap()),
                         "{spec}: {message} and {problem}"
                     );
                     object.remove();

@@ -12,8 +12,8 @@ use serde_json::json;
 
 use crate::{
     harness::{
-        CHART, Frozen, Namespace, Object, Pod, Release, ScaledToZero, assert_delays, check, eventually, leader,
-        records, signal,
+        CHART, Frozen, Namespace, Object, Pod, Release, ScaledToZero, assert_delays, check,
+        eventually, leader, records, signal,
     },
     network::delay,
 };
@@ -23,9 +23,23 @@ const PER_SECOND: u32 = 50;
 
 /// Sends for this long. Returns the seconds until a packet got through, after which all did.
 fn seconds_cut_off(source: &Pod, target: &Pod, seconds: u32) -> f64 {
-    let echoes = source.send_directly(&target.address(), Stream::of(seconds * PER_SECOND, PER_SECOND));
-    let first = u32::try_from(echoes.replies.first().expect("the fault never ended").number).unwrap();
-    assert_eq!(echoes.replies.len(), (echoes.sent - first) as usize, "the fault came back");
+    let echoes = source.send_directly(
+        &target.address(),
+        Stream::of(seconds * PER_SECOND, PER_SECOND),
+    );
+    let first = u32::try_from(
+        echoes
+            .replies
+            .first()
+            .expect("the fault never ended")
+            .number,
+    )
+    .unwrap();
+    assert_eq!(
+        echoes.replies.len(),
+        (echoes.sent - first) as usize,
+        "the fault came back"
+    );
     f64::from(first) / f64::from(PER_SECOND)
 }
 
@@ -35,7 +49,13 @@ fn assert_faults_end_during(outage: impl FnOnce() -> Box<dyn Any>, grace: u32) {
     let _release = Release::with(&namespace, &[&format!("--set=lease={LEASE_SECONDS}s")]);
     let [timed, endless, target] = namespace.pods([("timed", 1), ("endless", 1), ("target", 2)]);
     namespace.inject("endless", &["endless"], json!({"action": "partition"}));
-    let status = namespace.inject("timed", &["timed"], json!({"action": "partition", "duration": "10s"})).status();
+    let status = namespace
+        .inject(
+            "timed",
+            &["timed"],
+            json!({"action": "partition", "duration": "10s"}),
+        )
+        .status();
     let expiry: Timestamp = status["expiresAt"].as_str().unwrap().parse().unwrap();
 
     let _outage = outage();
@@ -45,8 +65,13 @@ fn assert_faults_end_during(outage: impl FnOnce() -> Box<dyn Any>, grace: u32) {
             .map(|pod| scope.spawn(|| seconds_cut_off(pod, &target, 22 + grace)))
             .map(|sender| sender.join().unwrap())
     });
-    println!("with {left:.2} s left it ended after {timed:.2} s, and with no duration after {endless:.2} s");
-    assert!(left > 1.0 && (timed - left).abs() < 0.5, "with {left:.2} s left, it ended after {timed:.2} s");
+    println!(
+        "with {left:.2} s left it ended after {timed:.2} s, and with no duration after {endless:.2} s"
+    );
+    assert!(
+        left > 1.0 && (timed - left).abs() < 0.5,
+        "with {left:.2} s left, it ended after {timed:.2} s"
+    );
     assert!(
         (LEASE_SECONDS / 3.0..=LEASE_SECONDS + f64::from(grace)).contains(&endless),
         "its lease took {endless:.2} s"
@@ -82,11 +107,17 @@ fn killing_a_daemon_restores_traffic_at_once_and_the_gap_is_on_record() {
     signal(daemon.main_process(), "KILL");
     assert!(seconds_cut_off(&cut, &target, 1) < 0.2);
     assert_delays(&slow.ping(&target.address()), 0, 0);
-    eventually("the daemon to restart", || check(daemon.restarts(), |now| *now != restarts && daemon.is_ready()));
+    eventually("the daemon to restart", || {
+        check(daemon.restarts(), |now| {
+            *now != restarts && daemon.is_ready()
+        })
+    });
     assert_eq!([&cut, &slow].map(Pod::network_state), before);
 
     drop(stopped);
-    let status = chaos.wait("to be injected again", |status| records(status)[0]["injectedCount"] == 2);
+    let status = chaos.wait("to be injected again", |status| {
+        records(status)[0]["injectedCount"] == 2
+    });
     assert_eq!(records(&status)[0]["events"][1]["type"], "Failed");
     assert!(cut.ping(&target.address()).replies.is_empty());
 }
@@ -106,16 +137,31 @@ fn a_fault_stops_with_its_daemon_and_returns_with_it() {
     let pid = daemon.main_process();
     signal(pid, "STOP");
     only_on(Some("node1"));
-    chaos.wait("to stop claiming the fault", |status| records(status)[0]["phase"] == "Not Injected/Wait");
+    chaos.wait("to stop claiming the fault", |status| {
+        records(status)[0]["phase"] == "Not Injected/Wait"
+    });
     signal(pid, "KILL");
     daemon.object.wait_until_gone();
     let (state, echoes) = (source.network_state(), source.ping(&target.address()));
     only_on(None);
-    namespace.kubectl(&["rollout", "status", "daemonset/faultline-daemon", "--namespace=faultline"], "").unwrap();
+    namespace
+        .kubectl(
+            &[
+                "rollout",
+                "status",
+                "daemonset/faultline-daemon",
+                "--namespace=faultline",
+            ],
+            "",
+        )
+        .unwrap();
     assert_eq!(state, before);
     assert_delays(&echoes, 0, 0);
 
-    assert_eq!(records(&chaos.wait_for_phase("Running"))[0]["injectedCount"], 2);
+    assert_eq!(
+        records(&chaos.wait_for_phase("Running"))[0]["injectedCount"],
+        2
+    );
     assert_delays(&source.ping(&target.address()), 50, 0);
 }
 
@@ -135,8 +181,12 @@ fn a_handover_a_failover_and_an_upgrade_let_no_packet_by() {
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     let chaos = namespace.inject("cut", &["source"], json!({"action": "partition"}));
     let succeeds = |old: &Pod| {
-        eventually("another leader", || check(leader(), |new| !new.is_empty() && *new != old.object.name));
-        namespace.inject("proof", &["target"], delay(1, json!({}))).remove();
+        eventually("another leader", || {
+            check(leader(), |new| !new.is_empty() && *new != old.object.name)
+        });
+        namespace
+            .inject("proof", &["target"], delay(1, json!({})))
+            .remove();
     };
     let leading = || Pod::when_ready(Object::new("faultline", "Pod", &leader()));
     let done = AtomicBool::new(false);
@@ -146,7 +196,13 @@ fn a_handover_a_failover_and_an_upgrade_let_no_packet_by() {
             let (source, target, done) = (&source, &target, &done);
             scope.spawn(move || {
                 while !done.load(Ordering::Relaxed) {
-                    assert_eq!(source.send_directly(&target.address(), Stream::of(count, 100)).replies.len(), 0);
+                    assert_eq!(
+                        source
+                            .send_directly(&target.address(), Stream::of(count, 100))
+                            .replies
+                            .len(),
+                        0
+                    );
                 }
             });
         }
@@ -154,9 +210,15 @@ fn a_handover_a_failover_and_an_upgrade_let_no_packet_by() {
         let (first, asked) = (leading(), Timestamp::now());
         first.object.delete();
         succeeds(&first);
-        let lease = Object::new("faultline", "Lease", "faultline").get().unwrap();
-        let handover =
-            lease["spec"]["acquireTime"].as_str().unwrap().parse::<Timestamp>().unwrap().duration_since(asked);
+        let lease = Object::new("faultline", "Lease", "faultline")
+            .get()
+            .unwrap();
+        let handover = lease["spec"]["acquireTime"]
+            .as_str()
+            .unwrap()
+            .parse::<Timestamp>()
+            .unwrap()
+            .duration_since(asked);
         assert!(handover.as_secs() < 13, "it waited for the Lease to expire");
         println!("the handover took {handover:#}");
 
@@ -164,7 +226,9 @@ fn a_handover_a_failover_and_an_upgrade_let_no_packet_by() {
         let (restarts, frozen) = (second.restarts(), Frozen::pod(&second));
         succeeds(&second);
         drop(frozen);
-        eventually("the deposed leader to exit", || check(second.restarts(), |now| *now != restarts));
+        eventually("the deposed leader to exit", || {
+            check(second.restarts(), |now| *now != restarts)
+        });
 
         let third = leading();
         Release::install(CHART, &["--set=timezone=Europe/Paris"]).unwrap();

@@ -10,7 +10,10 @@ use faultline_proto::{
 use serde_json::json;
 use tonic::{
     Code, Request, Response, Status,
-    transport::{Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig, server::TcpIncoming},
+    transport::{
+        Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig,
+        server::TcpIncoming,
+    },
 };
 
 use crate::{
@@ -30,14 +33,23 @@ impl Daemon for Echo {
         if request.metadata().contains_key("fail") {
             return Err(Status::aborted("as asked"));
         }
-        Ok(SyncReply { clock: request.into_inner().sequence, ..SyncReply::default() }.into())
+        Ok(SyncReply {
+            clock: request.into_inner().sequence,
+            ..SyncReply::default()
+        }
+        .into())
     }
 }
 
 fn serve(pod: &Pod, mut server: Server) -> Serving {
     let incoming = TcpIncoming::from(pod.listen(PORT));
     server = server.tcp_nodelay(true);
-    Serving(RUNTIME.spawn(async { server.serve_with_incoming(DaemonServer::new(Echo), incoming).await.unwrap() }))
+    Serving(RUNTIME.spawn(async {
+        server
+            .serve_with_incoming(DaemonServer::new(Echo), incoming)
+            .await
+            .unwrap()
+    }))
 }
 
 /// Eight calls at once on one connection. They must all end alike.
@@ -45,17 +57,35 @@ fn call(client: &Pod, endpoint: &Endpoint) -> (Result<u64, Code>, Duration) {
     let calls = async {
         let (channel, start) = (endpoint.connect().await.unwrap(), Instant::now());
         let call = async |_| {
-            DaemonClient::new(channel.clone()).sync(SyncRequest { sequence: 7, ..SyncRequest::default() }).await
+            DaemonClient::new(channel.clone())
+                .sync(SyncRequest {
+                    sequence: 7,
+                    ..SyncRequest::default()
+                })
+                .await
         };
         let results = futures::future::join_all((0..8).map(call)).await;
         let results: Vec<_> = results
             .into_iter()
-            .map(|result| result.map(|reply| reply.into_inner().clock).map_err(|status| status.code()))
+            .map(|result| {
+                result
+                    .map(|reply| reply.into_inner().clock)
+                    .map_err(|status| status.code())
+            })
             .collect();
-        assert!(results.iter().all(|result| *result == results[0]), "{results:?}");
+        assert!(
+            results.iter().all(|result| *result == results[0]),
+            "{results:?}"
+        );
         (results[0], start.elapsed())
     };
-    client.inside(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(calls))
+    client.inside(|| {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(calls)
+    })
 }
 
 #[test]
@@ -66,11 +96,31 @@ fn grpc_calls_are_delayed_side_by_side_edited_and_aborted_with_their_trailers_in
     let endpoint = Endpoint::from_shared(url(&server, 0, "")).unwrap();
     // The last body is a message whose number is 9.
     for (target, spec, expected, least) in [
-        ("Request", json!({"path": "/other.Service/*", "abort": true}), Ok(7), 0),
-        ("Request", json!({"path": "/faultline.v1.Daemon/Sync", "delay": "500ms"}), Ok(7), 500),
-        ("Request", json!({"patch": {"headers": [["fail", "yes"]]}}), Err(Code::Aborted), 0),
+        (
+            "Request",
+            json!({"path": "/other.Service/*", "abort": true}),
+            Ok(7),
+            0,
+        ),
+        (
+            "Request",
+            json!({"path": "/faultline.v1.Daemon/Sync", "delay": "500ms"}),
+            Ok(7),
+            500,
+        ),
+        (
+            "Request",
+            json!({"patch": {"headers": [["fail", "yes"]]}}),
+            Err(Code::Aborted),
+            0,
+        ),
         ("Response", json!({"abort": true}), Err(Code::Internal), 0),
-        ("Response", json!({"replace": {"body": "AAAAAAIYCQ=="}}), Ok(9), 0),
+        (
+            "Response",
+            json!({"replace": {"body": "AAAAAAIYCQ=="}}),
+            Ok(9),
+            0,
+        ),
     ] {
         let chaos = tamper(&namespace, "grpc", "server", target, spec.clone());
         let (result, time) = call(&client, &endpoint);
@@ -90,30 +140,51 @@ fn tls_passes_untouched_with_a_warning_unless_the_fault_has_its_key() {
     let (certificate, key) = (keys.cert.pem(), keys.signing_key.serialize_pem());
     let _serving = serve(
         &server,
-        Server::builder().tls_config(ServerTlsConfig::new().identity(Identity::from_pem(&certificate, &key))).unwrap(),
+        Server::builder()
+            .tls_config(ServerTlsConfig::new().identity(Identity::from_pem(&certificate, &key)))
+            .unwrap(),
     );
-    let trusting =
-        ClientTlsConfig::new().domain_name("server.test").ca_certificate(Certificate::from_pem(&certificate));
-    let endpoint =
-        Endpoint::from_shared(url(&server, 0, "").replace("http", "https")).unwrap().tls_config(trusting).unwrap();
+    let trusting = ClientTlsConfig::new()
+        .domain_name("server.test")
+        .ca_certificate(Certificate::from_pem(&certificate));
+    let endpoint = Endpoint::from_shared(url(&server, 0, "").replace("http", "https"))
+        .unwrap()
+        .tls_config(trusting)
+        .unwrap();
     let fail = json!({"target": "Request", "port": PORT, "patch": {"headers": [["fail", "yes"]]}});
 
     let opaque = namespace.inject_kind("HTTPChaos", "opaque", &["server"], fail.clone());
     assert_eq!(call(&client, &endpoint).0, Ok(7));
-    opaque.wait("to warn", |status| status["warnings"].to_string().contains("spec.tls can open them"));
+    opaque.wait("to warn", |status| {
+        status["warnings"]
+            .to_string()
+            .contains("spec.tls can open them")
+    });
     opaque.remove();
 
-    let tls =
-        json!({"tls": {"secretName": "keys", "secretNamespace": namespace.name, "certName": "crt", "keyName": "key"}});
+    let tls = json!({"tls": {"secretName": "keys", "secretNamespace": namespace.name, "certName": "crt", "keyName": "key"}});
     let keyed = merged(fail, tls);
-    let chaos = namespace.create("HTTPChaos", "same", merged(named(&["server"]), keyed.clone()));
+    let chaos = namespace.create(
+        "HTTPChaos",
+        "same",
+        merged(named(&["server"]), keyed.clone()),
+    );
     eventually("the cause", || {
-        check(chaos.status()["message"].to_string(), |message| message.contains("cannot read the Secret keys"))
+        check(chaos.status()["message"].to_string(), |message| {
+            message.contains("cannot read the Secret keys")
+        })
     });
-    namespace.object("Secret", "keys").create(json!({"stringData": {"crt": certificate, "key": key}}));
+    namespace
+        .object("Secret", "keys")
+        .create(json!({"stringData": {"crt": certificate, "key": key}}));
     chaos.wait_for_phase("Running");
     assert_eq!(call(&client, &endpoint).0, Err(Code::Aborted));
     chaos.remove();
-    namespace.inject_kind("HTTPChaos", "authority", &["client"], merged(keyed, json!({"tls": {"caName": "crt"}})));
+    namespace.inject_kind(
+        "HTTPChaos",
+        "authority",
+        &["client"],
+        merged(keyed, json!({"tls": {"caName": "crt"}})),
+    );
     assert_eq!(call(&client, &endpoint).0, Err(Code::Aborted));
 }

@@ -18,19 +18,30 @@ use crate::{
 };
 
 pub fn tamper(namespace: &Namespace, name: &str, pod: &str, target: &str, spec: Value) -> Object {
-    namespace.inject_kind("HTTPChaos", name, &[pod], merged(json!({"target": target, "port": PORT}), spec))
+    namespace.inject_kind(
+        "HTTPChaos",
+        name,
+        &[pod],
+        merged(json!({"target": target, "port": PORT}), spec),
+    )
 }
 
 pub fn connect(client: &Pod, server: &Pod, port: u16) -> BufReader<TcpStream> {
     let stream = client.inside(|| TcpStream::connect((server.ips[0], port)).unwrap());
-    stream.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+    stream
+        .set_read_timeout(Some(Duration::from_secs(20)))
+        .unwrap();
     BufReader::new(stream)
 }
 
 /// Sends the text, and reads lines until one starts so.
 pub fn exchange(stream: &mut BufReader<TcpStream>, text: &str, last: &str) -> String {
     stream.get_mut().write_all(text.as_bytes()).unwrap();
-    stream.lines().map(Result::unwrap).find(|line| line.starts_with(last)).unwrap()
+    stream
+        .lines()
+        .map(Result::unwrap)
+        .find(|line| line.starts_with(last))
+        .unwrap()
 }
 
 #[test]
@@ -47,9 +58,13 @@ fn a_request_is_edited_at_the_server_or_the_client_on_both_families_and_only_if_
         let before = pod.network_state();
         let chaos = tamper(&namespace, name, name, "Request", edit.clone());
         let post = |family, path, team| {
-            curl(&client, &url(&server, family, path), &["-H", team, "-H", "x-set: old", "-d", r#"{"n":1,"k":0}"#])
-                .unwrap()
-                .json()
+            curl(
+                &client,
+                &url(&server, family, path),
+                &["-H", team, "-H", "x-set: old", "-d", r#"{"n":1,"k":0}"#],
+            )
+            .unwrap()
+            .json()
         };
         for family in [0, 1] {
             let seen = post(family, "/api/v1/cart?a=1&b=1", "x-team: cart");
@@ -64,9 +79,20 @@ fn a_request_is_edited_at_the_server_or_the_client_on_both_families_and_only_if_
         }
         assert_eq!(post(0, "/web", "x-team: cart")["uri"], "/web");
         assert_eq!(post(0, "/api/", "x-team: other")["uri"], "/api/");
-        assert_eq!(curl(&client, &url(&server, 0, "/api/"), &["-H", "x-team: cart"]).unwrap().json()["method"], "GET");
         assert_eq!(
-            curl(&client, &url(&server, 0, "/api/"), &["-H", "x-team: cart", "-d", "no json"]).unwrap().code,
+            curl(&client, &url(&server, 0, "/api/"), &["-H", "x-team: cart"])
+                .unwrap()
+                .json()["method"],
+            "GET"
+        );
+        assert_eq!(
+            curl(
+                &client,
+                &url(&server, 0, "/api/"),
+                &["-H", "x-team: cart", "-d", "no json"]
+            )
+            .unwrap()
+            .code,
             502
         );
         chaos.pause(true);
@@ -86,16 +112,20 @@ fn response_faults_apply_in_order_stack_with_a_network_delay_and_follow_edits() 
     let outer = json!({"code": 503, "response_headers": {"retry-after": "5"}, "patch": {"body": {"type": "JSON", "value": r#"{"b":2}"#}}});
     let outer = tamper(&namespace, "outer", "server", "Response", outer);
     assert_eq!(get().unwrap().json()["method"], "GET");
-    let inner =
-        json!({"delay": "300ms", "replace": {"code": 503, "headers": {"Retry-After": "5"}, "body": "eyJhIjoxfQ=="}});
+    let inner = json!({"delay": "300ms", "replace": {"code": 503, "headers": {"Retry-After": "5"}, "body": "eyJhIjoxfQ=="}});
     let inner = tamper(&namespace, "inner", "server", "Response", inner);
     namespace.inject("far", &["server"], delay(100, json!({})));
     let reply = get().unwrap();
     assert!(
-        reply.code == 503 && reply.head.contains("retry-after: 5") && reply.body == r#"{"a":1,"b":2}"#,
+        reply.code == 503
+            && reply.head.contains("retry-after: 5")
+            && reply.body == r#"{"a":1,"b":2}"#,
         "{reply:?}"
     );
-    assert!((0.5..0.8).contains(&reply.seconds), "the handshake and the reply are each delayed: {reply:?}");
+    assert!(
+        (0.5..0.8).contains(&reply.seconds),
+        "the handshake and the reply are each delayed: {reply:?}"
+    );
 
     outer.remove();
     assert_eq!(get().unwrap().body, r#"{"a":1}"#);
@@ -106,39 +136,73 @@ fn response_faults_apply_in_order_stack_with_a_network_delay_and_follow_edits() 
             Err(reply.body)
         })
     });
-    assert!(error.contains("reset") || error.contains("Empty reply"), "{error}");
+    assert!(
+        error.contains("reset") || error.contains("Empty reply"),
+        "{error}"
+    );
 }
 
 #[test]
 fn a_share_of_requests_is_hit_and_an_unreachable_server_gives_502() {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 2), ("server", 1)]);
-    tamper(&namespace, "some", "client", "Response", json!({"percent": 25, "replace": {"code": 500}}));
+    tamper(
+        &namespace,
+        "some",
+        "client",
+        "Response",
+        json!({"percent": 25, "replace": {"code": 500}}),
+    );
     assert_eq!(curl(&client, &url(&server, 0, "/"), &[]).unwrap().code, 502);
     let _serving = web::serve(&server);
     let mut stream = connect(&client, &server, PORT);
     let failed = (0..2000)
-        .filter(|_| exchange(&mut stream, "HEAD / HTTP/1.1\r\nhost: x\r\n\r\n", "HTTP/").contains("500"))
+        .filter(|_| {
+            exchange(&mut stream, "HEAD / HTTP/1.1\r\nhost: x\r\n\r\n", "HTTP/").contains("500")
+        })
         .count();
     assert!((400..600).contains(&failed), "{failed} of 2000");
 }
 
 #[test]
-fn bodies_stream_and_earlier_connections_are_left_alone_and_a_recovery_lets_a_delayed_request_finish() {
+fn bodies_stream_and_earlier_connections_are_left_alone_and_a_recovery_lets_a_delayed_request_finish()
+ {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
     let _serving = web::serve(&server);
     let mut earlier = connect(&client, &server, PORT);
-    let chaos = tamper(&namespace, "slow", "server", "Request", json!({"path": "/slow", "delay": "1h"}));
-    assert_eq!(exchange(&mut earlier, "HEAD /slow HTTP/1.1\r\nhost: x\r\n\r\n", "HTTP/"), "HTTP/1.1 200 OK");
-    exchange(&mut connect(&client, &server, PORT), "GET /stream HTTP/1.1\r\nhost: x\r\n\r\n", "first");
+    let chaos = tamper(
+        &namespace,
+        "slow",
+        "server",
+        "Request",
+        json!({"path": "/slow", "delay": "1h"}),
+    );
+    assert_eq!(
+        exchange(
+            &mut earlier,
+            "HEAD /slow HTTP/1.1\r\nhost: x\r\n\r\n",
+            "HTTP/"
+        ),
+        "HTTP/1.1 200 OK"
+    );
+    exchange(
+        &mut connect(&client, &server, PORT),
+        "GET /stream HTTP/1.1\r\nhost: x\r\n\r\n",
+        "first",
+    );
     thread::scope(|scope| {
         let delayed = scope.spawn(|| curl(&client, &url(&server, 0, "/slow"), &[]));
-        chaos.wait("to count the request", |status| status["matchedPackets"] == 1);
+        chaos.wait("to count the request", |status| {
+            status["matchedPackets"] == 1
+        });
         chaos.remove();
         assert_eq!(delayed.join().unwrap().unwrap().code, 200);
     });
-    assert_eq!(server.on_network(&format!("conntrack -L -p tcp --dport {PORT} --dst-nat")), "");
+    assert_eq!(
+        server.on_network(&format!("conntrack -L -p tcp --dport {PORT} --dst-nat")),
+        ""
+    );
 }
 
 #[test]
@@ -146,7 +210,13 @@ fn other_bytes_and_upgraded_connections_pass_through() {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
     let listener = server.inside(|| TcpListener::bind(("0.0.0.0", PORT)).unwrap());
-    let chaos = tamper(&namespace, "abort", "server", "Request", json!({"path": "/other", "abort": true}));
+    let chaos = tamper(
+        &namespace,
+        "abort",
+        "server",
+        "Request",
+        json!({"path": "/other", "abort": true}),
+    );
     let upgrade = "connection: upgrade\r\nupgrade: echo\r\n\r\n";
     for (server_first, request, response) in [
         ("220 ready\n", String::new(), String::new()),
@@ -163,9 +233,15 @@ fn other_bytes_and_upgraded_connections_pass_through() {
             far.get_mut().write_all(server_first.as_bytes()).unwrap();
             exchange(&mut near, "", "220");
         }
-        for (text, writes_near) in [(request, true), (response, false)].into_iter().filter(|(text, _)| !text.is_empty())
+        for (text, writes_near) in [(request, true), (response, false)]
+            .into_iter()
+            .filter(|(text, _)| !text.is_empty())
         {
-            let (from, to) = if writes_near { (&mut near, &mut far) } else { (&mut far, &mut near) };
+            let (from, to) = if writes_near {
+                (&mut near, &mut far)
+            } else {
+                (&mut far, &mut near)
+            };
             from.get_mut().write_all(text.as_bytes()).unwrap();
             assert!(to.lines().any(|line| line.unwrap().is_empty()));
         }
@@ -176,7 +252,9 @@ fn other_bytes_and_upgraded_connections_pass_through() {
         assert_eq!(rest, b"\0\xff raw");
     }
     eventually("no match", || {
-        check(chaos.status()["warnings"].to_string(), |warnings| warnings.contains("no packet has matched"))
+        check(chaos.status()["warnings"].to_string(), |warnings| {
+            warnings.contains("no packet has matched")
+        })
     });
 }
 
@@ -191,8 +269,19 @@ fn beside_a_sidecar_it_acts_behind_the_sidecar_and_does_not_loop_through_it() {
         "nft 'add table ip mesh; add chain ip mesh out {{ type nat hook output priority -100; }}; \
          add rule ip mesh out tcp dport {PORT} tcp sport != 15002 redirect to :15001'"
     ));
-    tamper(&namespace, "teapot", "client", "Response", json!({"replace": {"code": 418}}));
+    tamper(
+        &namespace,
+        "teapot",
+        "client",
+        "Response",
+        json!({"replace": {"code": 418}}),
+    );
     let _application = connect(&client, &server, PORT);
     sidecar.accept().unwrap();
-    assert_eq!(curl(&client, &url(&server, 0, "/"), &["--local-port", "15002"]).unwrap().code, 418);
+    assert_eq!(
+        curl(&client, &url(&server, 0, "/"), &["--local-port", "15002"])
+            .unwrap()
+            .code,
+        418
+    );
 }

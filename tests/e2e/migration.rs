@@ -3,12 +3,17 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    CHART, Namespace, Object, PAUSE, Release, assert_delays, eventually, helm, merged, named, records,
+    CHART, Namespace, Object, PAUSE, Release, assert_delays, eventually, helm, merged, named,
+    records,
 };
 
 /// As Chaos Mesh leaves it: with no status subresource, and no mark of Helm's.
 fn leave_crd(kind: &str, plural: &str) -> Object {
-    let crd = Object::new("", "CustomResourceDefinition", &format!("{plural}.chaos-mesh.org"));
+    let crd = Object::new(
+        "",
+        "CustomResourceDefinition",
+        &format!("{plural}.chaos-mesh.org"),
+    );
     crd.remove();
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     crd.create(json!({"spec": {
@@ -54,7 +59,8 @@ fn experiment(namespace: &Namespace, pod: &str, spec: Value, history: (&str, u32
 #[test]
 fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
     let namespace = Namespace::alone();
-    let [survivor, source, target] = namespace.pods([("survivor", 1), ("source", 1), ("target", 2)]);
+    let [survivor, source, target] =
+        namespace.pods([("survivor", 1), ("source", 1), ("target", 2)]);
     let _release = Release::of(&namespace);
     helm(&["uninstall", "faultline", "--wait"]).unwrap();
     let crds = [
@@ -65,25 +71,65 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
         ("IOChaos", "iochaos"),
     ];
     let crds = crds.map(|(kind, plural)| leave_crd(kind, plural));
-    let uids = || crds.each_ref().map(|crd| crd.get().unwrap()["metadata"]["uid"].take());
+    let uids = || {
+        crds.each_ref()
+            .map(|crd| crd.get().unwrap()["metadata"]["uid"].take())
+    };
     let before = uids();
 
-    let kill = |history| experiment(&namespace, "survivor", json!({"action": "pod-kill", "gracePeriod": 0}), history);
-    let unsure = store(&namespace, "PodChaos", "unsure", &kill(("Not Injected", 0, 0)));
+    let kill = |history| {
+        experiment(
+            &namespace,
+            "survivor",
+            json!({"action": "pod-kill", "gracePeriod": 0}),
+            history,
+        )
+    };
+    let unsure = store(
+        &namespace,
+        "PodChaos",
+        "unsure",
+        &kill(("Not Injected", 0, 0)),
+    );
     let slow = json!({"action": "delay", "direction": "to", "delay": {"latency": "50ms", "jitter": "0ms", "correlation": "0"}});
     let instances = json!({format!("{}/source", namespace.name): 2});
-    let paused = json!({"metadata": {"annotations": {PAUSE: "true"}}, "status": {"instances": instances}});
-    let paused = merged(experiment(&namespace, "source", slow.clone(), ("Not Injected", 1, 1)), paused);
+    let paused =
+        json!({"metadata": {"annotations": {PAUSE: "true"}}, "status": {"instances": instances}});
+    let paused = merged(
+        experiment(&namespace, "source", slow.clone(), ("Not Injected", 1, 1)),
+        paused,
+    );
     let paused = store(&namespace, "NetworkChaos", "paused", &paused);
-    let left = store(&namespace, "NetworkChaos", "left", &experiment(&namespace, "target", slow, ("Injected", 1, 0)));
+    let left = store(
+        &namespace,
+        "NetworkChaos",
+        "left",
+        &experiment(&namespace, "target", slow, ("Injected", 1, 0)),
+    );
     let yearly = json!({"schedule": "@every 8760h", "concurrencyPolicy": "Forbid", "historyLimit": 1, "startingDeadlineSeconds": null});
-    let kills = merged(yearly.clone(), json!({"type": "PodChaos", "podChaos": kill(("", 0, 0))["spec"]}));
-    let schedule =
-        store(&namespace, "Schedule", "kills", &json!({"spec": kills, "status": {"time": "2026-12-01T10:00:00Z"}}));
+    let kills = merged(
+        yearly.clone(),
+        json!({"type": "PodChaos", "podChaos": kill(("", 0, 0))["spec"]}),
+    );
+    let schedule = store(
+        &namespace,
+        "Schedule",
+        "kills",
+        &json!({"spec": kills, "status": {"time": "2026-12-01T10:00:00Z"}}),
+    );
     let owner = json!({"apiVersion": "chaos-mesh.org/v1alpha1", "kind": "Schedule", "name": "kills", "controller": true, "uid": schedule.get().unwrap()["metadata"]["uid"]});
-    let child = json!({"metadata": {"labels": {"managed-by": "kills"}, "ownerReferences": [owner]}});
-    let struck = store(&namespace, "PodChaos", "kills-x7k2p", &merged(kill(("Injected", 1, 0)), child));
-    let io = merged(named(&["source"]), json!({"action": "latency", "delay": "1s", "volumePath": "/data"}));
+    let child =
+        json!({"metadata": {"labels": {"managed-by": "kills"}, "ownerReferences": [owner]}});
+    let struck = store(
+        &namespace,
+        "PodChaos",
+        "kills-x7k2p",
+        &merged(kill(("Injected", 1, 0)), child),
+    );
+    let io = merged(
+        named(&["source"]),
+        json!({"action": "latency", "delay": "1s", "volumePath": "/data"}),
+    );
     let foreign = store(
         &namespace,
         "Schedule",
@@ -103,11 +149,15 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
         )
     });
     let name = &namespace.name;
-    namespace.faultline("status", "").says(2, &["see faultline doctor --migration"]);
+    namespace
+        .faultline("status", "")
+        .says(2, &["see faultline doctor --migration"]);
     namespace.faultline("doctor --migration", "").says(
         1,
         &[
-            &format!("Problem IOChaos Faultline has no such kind, so these would do nothing: {name}/disk"),
+            &format!(
+                "Problem IOChaos Faultline has no such kind, so these would do nothing: {name}/disk"
+            ),
             &format!("Problem networkchaos/left in {name} it is in force"),
             &format!("Problem schedule/io in {name} spec.type: Faultline has no IOChaos"),
             &format!("Problem workflow/begun in {name} it has not ended"),
@@ -115,7 +165,11 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
     );
     lacking.remove();
 
-    assert!(Release::install(CHART, &[]).unwrap_err().contains("cannot be imported"));
+    assert!(
+        Release::install(CHART, &[])
+            .unwrap_err()
+            .contains("cannot be imported")
+    );
     Release::install(CHART, &["--take-ownership"]).unwrap();
     assert_eq!(uids(), before, "a CRD was deleted");
 
@@ -124,25 +178,54 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
         (&status["injectedAt"], &records(&status)[0]["phase"]),
         (&json!("2026-03-01T10:00:00Z"), &json!("Injected"))
     );
-    assert!(unsure.wait_for_phase("Failed")["message"].as_str().unwrap().contains("may have struck"));
-    assert_eq!(schedule.wait_for_phase("Active")["active"][0]["name"], "kills-x7k2p");
-    assert!(foreign.wait_for_phase("Failed")["message"].as_str().unwrap().contains("Faultline has no IOChaos"));
+    assert!(
+        unsure.wait_for_phase("Failed")["message"]
+            .as_str()
+            .unwrap()
+            .contains("may have struck")
+    );
+    assert_eq!(
+        schedule.wait_for_phase("Active")["active"][0]["name"],
+        "kills-x7k2p"
+    );
+    assert!(
+        foreign.wait_for_phase("Failed")["message"]
+            .as_str()
+            .unwrap()
+            .contains("Faultline has no IOChaos")
+    );
     assert_eq!(foreign.get().unwrap()["spec"]["ioChaos"], io);
     left.wait("to say what is left", |status| {
-        status["message"].as_str().is_some_and(|text| text.ends_with("delete the pod"))
+        status["message"]
+            .as_str()
+            .is_some_and(|text| text.ends_with("delete the pod"))
     });
     left.remove();
 
-    assert!(begun.wait_for_phase("Failed")["cause"].as_str().unwrap().contains("is not resumed"));
+    assert!(
+        begun.wait_for_phase("Failed")["cause"]
+            .as_str()
+            .unwrap()
+            .contains("is not resumed")
+    );
     assert_eq!(ended.wait_for_phase("Finished")["finishedAt"], now);
 
     assert_eq!(paused.wait_for_phase("Paused")["instances"], instances);
     paused.pause(false);
-    assert_eq!(records(&paused.wait_for_phase("Running"))[0]["injectedCount"], 2);
+    assert_eq!(
+        records(&paused.wait_for_phase("Running"))[0]["injectedCount"],
+        2
+    );
     assert_delays(&source.ping(&target.address()), 50, 0);
-    assert_eq!(survivor.object.get().unwrap()["metadata"]["uid"], survivor.uid);
+    assert_eq!(
+        survivor.object.get().unwrap()["metadata"]["uid"],
+        survivor.uid
+    );
 
-    let refusal = namespace.object("IOChaos", "new").try_create(json!({"spec": io})).unwrap_err();
+    let refusal = namespace
+        .object("IOChaos", "new")
+        .try_create(json!({"spec": io}))
+        .unwrap_err();
     assert!(refusal.contains("Faultline has no IOChaos"), "{refusal}");
 }
 

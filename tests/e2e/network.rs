@@ -6,14 +6,22 @@ use serde_json::{Value, json};
 use crate::harness::{Namespace, assert_delays, merged, named};
 
 pub fn delay(milliseconds: u32, rest: Value) -> Value {
-    merged(json!({"action": "delay", "delay": {"latency": format!("{milliseconds}ms")}}), rest)
+    merged(
+        json!({"action": "delay", "delay": {"latency": format!("{milliseconds}ms")}}),
+        rest,
+    )
 }
 
 #[test]
 fn a_delay_is_exact_on_both_ip_families_and_spares_bystanders() {
     let namespace = Namespace::new();
-    let [source, target, bystander] = namespace.pods([("source", 1), ("target", 2), ("bystander", 1)]);
-    namespace.inject("slow", &["source"], delay(100, json!({"target": named(&["target"])})));
+    let [source, target, bystander] =
+        namespace.pods([("source", 1), ("target", 2), ("bystander", 1)]);
+    namespace.inject(
+        "slow",
+        &["source"],
+        delay(100, json!({"target": named(&["target"])})),
+    );
     for (to_target, to_bystander) in std::iter::zip(target.addresses(), bystander.addresses()) {
         assert_delays(&source.ping(&to_target), 100, 0);
         assert_delays(&source.ping(&to_bystander), 0, 0);
@@ -29,13 +37,17 @@ fn tcp_through_a_delay_keeps_its_speed() {
     assert_delays(&source.ping(&target.address()), 10, 0);
     let transfer = source.transfer(&target.address(), 3000).unwrap();
     println!("TCP through 10 ms: {:.0} Mbit/s", transfer.megabits());
-    assert!(transfer.intact && transfer.megabits() > 100.0, "{transfer:?}");
+    assert!(
+        transfer.intact && transfer.megabits() > 100.0,
+        "{transfer:?}"
+    );
 }
 
 #[test]
 fn direction_decides_which_way_is_hit_for_pods_external_addresses_and_anything() {
     let namespace = Namespace::new();
-    let [source, target, bystander] = namespace.pods([("source", 1), ("target", 2), ("bystander", 2)]);
+    let [source, target, bystander] =
+        namespace.pods([("source", 1), ("target", 2), ("bystander", 2)]);
     let externals = [target.ips[0].to_string(), format!("{}/128", target.ips[1])];
     for (other_end, spares) in [
         (json!({"target": named(&["target"])}), true),
@@ -47,7 +59,10 @@ fn direction_decides_which_way_is_hit_for_pods_external_addresses_and_anything()
             let chaos = namespace.inject(
                 "slow",
                 &["source"],
-                merged(delay(40, json!({"direction": direction})), other_end.clone()),
+                merged(
+                    delay(40, json!({"direction": direction})),
+                    other_end.clone(),
+                ),
             );
             for address in target.addresses() {
                 assert_delays(&source.ping(&address), out, back);
@@ -65,23 +80,37 @@ fn direction_decides_which_way_is_hit_for_pods_external_addresses_and_anything()
 #[test]
 fn a_partition_is_silent_and_cuts_only_the_pods_meant() {
     let namespace = Namespace::new();
-    let [source, target, bystander] = namespace.pods([("source", 1), ("target", 1), ("bystander", 2)]);
-    for other_end in [json!({"target": named(&["target"])}), json!({"externalTargets": target.ips})] {
+    let [source, target, bystander] =
+        namespace.pods([("source", 1), ("target", 1), ("bystander", 2)]);
+    for other_end in [
+        json!({"target": named(&["target"])}),
+        json!({"externalTargets": target.ips}),
+    ] {
         for direction in ["to", "from", "both"] {
             println!("{direction} {other_end}");
             let chaos = namespace.inject(
                 "cut",
                 &["source"],
-                merged(json!({"action": "partition", "direction": direction}), other_end.clone()),
+                merged(
+                    json!({"action": "partition", "direction": direction}),
+                    other_end.clone(),
+                ),
             );
             for address in target.addresses() {
                 let echoes = source.ping(&address);
-                assert_eq!((echoes.replies.len(), echoes.send_errors), (0, 0), "to {address}");
+                assert_eq!(
+                    (echoes.replies.len(), echoes.send_errors),
+                    (0, 0),
+                    "to {address}"
+                );
             }
             assert_delays(&source.ping(&bystander.address()), 0, 0);
             if direction == "both" {
                 assert_delays(&bystander.ping(&target.address()), 0, 0);
-                assert_eq!(source.transfer(&target.addresses()[1], 100).unwrap_err(), "connection timed out");
+                assert_eq!(
+                    source.transfer(&target.addresses()[1], 100).unwrap_err(),
+                    "connection timed out"
+                );
             }
             chaos.remove();
         }

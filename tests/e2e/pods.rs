@@ -5,18 +5,26 @@ use std::{thread, time::Duration};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Namespace, Object, Pod, assert_delays, check, condition, eventually, merged, named, pod_spec, records,
+    Namespace, Object, Pod, assert_delays, check, condition, eventually, merged, named, pod_spec,
+    records,
 };
 
 const QUIET: Duration = Duration::from_secs(3);
 
 fn images(pod: &Pod) -> Value {
     let spec = pod.object.get().unwrap()["spec"].take();
-    json!([spec["initContainers"][0]["image"], spec["containers"][0]["image"]])
+    json!([
+        spec["initContainers"][0]["image"],
+        spec["containers"][0]["image"]
+    ])
 }
 
 fn fail(namespace: &Namespace, name: &str, pod: &str) -> Object {
-    namespace.create("PodChaos", name, merged(named(&[pod]), json!({"action": "pod-failure"})))
+    namespace.create(
+        "PodChaos",
+        name,
+        merged(named(&[pod]), json!({"action": "pod-failure"})),
+    )
 }
 
 #[test]
@@ -30,9 +38,13 @@ fn pod_kill_strikes_exactly_the_number_asked_for_once() {
     );
     let status = chaos.wait_for_phase("Finished");
     assert!(condition(&status, "AllInjected").0 && status["finishedAt"].is_string());
-    let (dead, alive): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| pod.object.get().is_none());
+    let (dead, alive): (Vec<&Pod>, Vec<&Pod>) =
+        pods.iter().partition(|pod| pod.object.get().is_none());
     assert_eq!(
-        records(&status).iter().map(|record| &record["podUID"]).collect::<Vec<_>>(),
+        records(&status)
+            .iter()
+            .map(|record| &record["podUID"])
+            .collect::<Vec<_>>(),
         [&dead[0].uid, &dead[1].uid]
     );
     assert_eq!(alive.len(), 2);
@@ -62,14 +74,25 @@ fn container_kill_strikes_exactly_the_containers_asked_for_once() {
         ("c", 2, spec(false)),
         ("d", 1, spec(false)),
     ]);
-    let kill =
-        json!({"action": "container-kill", "containerNames": ["helper"], "mode": "fixed", "value": 3, "selector": {}});
-    let status = namespace.create("PodChaos", "kill", kill).wait_for_phase("Finished");
+    let kill = json!({"action": "container-kill", "containerNames": ["helper"], "mode": "fixed", "value": 3, "selector": {}});
+    let status = namespace
+        .create("PodChaos", "kill", kill)
+        .wait_for_phase("Finished");
 
-    let is_victim = |pod: &Pod| records(&status).iter().any(|record| record["podUID"] == pod.uid);
-    let expected = pods.each_ref().map(|pod| vec![0, u64::from(is_victim(pod))]);
+    let is_victim = |pod: &Pod| {
+        records(&status)
+            .iter()
+            .any(|record| record["podUID"] == pod.uid)
+    };
+    let expected = pods
+        .each_ref()
+        .map(|pod| vec![0, u64::from(is_victim(pod))]);
     assert_eq!(expected.iter().flatten().sum::<u64>(), 3);
-    eventually("the restarts", || check(pods.each_ref().map(Pod::restarts), |restarts| *restarts == expected));
+    eventually("the restarts", || {
+        check(pods.each_ref().map(Pod::restarts), |restarts| {
+            *restarts == expected
+        })
+    });
     thread::sleep(QUIET);
     assert_eq!(pods.each_ref().map(Pod::restarts), expected);
 }
@@ -82,13 +105,17 @@ fn a_pod_without_probes_is_down_for_the_whole_of_a_pod_failure() {
     let chaos = namespace.create(
         "PodChaos",
         "fail",
-        merged(named(&["victim"]), json!({"action": "pod-failure", "duration": "25s"})),
+        merged(
+            named(&["victim"]),
+            json!({"action": "pod-failure", "duration": "25s"}),
+        ),
     );
     chaos.wait_for_phase("Running");
     assert!(client.ping(&victim.address()).replies.is_empty());
     let mut samples = 0;
     // The pod is read first, so a ready pod is wrong if the experiment still runs afterwards.
-    while let (is_ready, "Running") = (victim.is_ready(), chaos.status()["phase"].as_str().unwrap()) {
+    while let (is_ready, "Running") = (victim.is_ready(), chaos.status()["phase"].as_str().unwrap())
+    {
         assert!(!is_ready);
         samples += 1;
         thread::sleep(Duration::from_millis(200));
@@ -118,7 +145,10 @@ fn overlapping_pod_failures_restore_the_true_images_whichever_ends_last() {
         assert!(images(&pod) != before && !pod.is_ready());
         failures[1 - first_to_end].remove();
         assert_eq!(images(&pod), before);
-        assert_eq!(pod.object.get().unwrap()["metadata"].get("annotations"), None);
+        assert_eq!(
+            pod.object.get().unwrap()["metadata"].get("annotations"),
+            None
+        );
         Pod::when_ready(pod.object);
     }
 }
@@ -133,14 +163,34 @@ fn a_pod_is_restored_when_its_experiment_loses_track_of_it() {
     // With an unreadable status, the experiment cannot restore the pod itself.
     let mut records = records(&chaos.status()).to_vec();
     records[0]["events"][0]["timestamp"] = json!("9999-12-31T23:59:59Z");
-    let forged = merged(chaos.get().unwrap(), json!({"status": {"experiment": {"containerRecords": records}}}));
-    let path = format!("/apis/chaos-mesh.org/v1alpha1/namespaces/{}/podchaos/fail/status", namespace.name);
-    let replace = ["replace", "--raw", &path, "--as=system:serviceaccount:faultline:faultline-controller", "-f", "-"];
+    let forged = merged(
+        chaos.get().unwrap(),
+        json!({"status": {"experiment": {"containerRecords": records}}}),
+    );
+    let path = format!(
+        "/apis/chaos-mesh.org/v1alpha1/namespaces/{}/podchaos/fail/status",
+        namespace.name
+    );
+    let replace = [
+        "replace",
+        "--raw",
+        &path,
+        "--as=system:serviceaccount:faultline:faultline-controller",
+        "-f",
+        "-",
+    ];
     namespace.kubectl(&replace, &forged.to_string()).unwrap();
-    eventually("the true image", || check(images(&victim), |images| *images == before));
+    eventually("the true image", || {
+        check(images(&victim), |images| *images == before)
+    });
     chaos.delete();
     eventually("the experiment to go", || {
-        check(namespace.kubectl(&["get", "podchaos", "-oname"], "").unwrap(), String::is_empty)
+        check(
+            namespace
+                .kubectl(&["get", "podchaos", "-oname"], "")
+                .unwrap(),
+            String::is_empty,
+        )
     });
 }
 
@@ -149,6 +199,11 @@ fn pod_failure_refuses_a_pod_that_it_would_end_for_good() {
     let namespace = Namespace::new();
     let [job] = namespace.custom_pods([("job", 1, json!({"restartPolicy": "Never"}))]);
     let status = fail(&namespace, "fail", "job").wait_for_phase("Injecting");
-    assert!(records(&status)[0]["lastError"].as_str().unwrap().contains("restartPolicy Never"));
+    assert!(
+        records(&status)[0]["lastError"]
+            .as_str()
+            .unwrap()
+            .contains("restartPolicy Never")
+    );
     assert!(job.is_ready());
 }

@@ -14,11 +14,18 @@ fn ports_limit_a_fault_to_conversations_with_them_at_either_end() {
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
     for (source, protocol) in [("client", None), ("server", Some("TCP"))] {
         let ports = json!([{"port": PORTS[0] - 5, "endPort": PORTS[0], "protocol": protocol}]);
-        let chaos = namespace.inject("cut", &[source], json!({"action": "partition", "ports": ports}));
+        let chaos = namespace.inject(
+            "cut",
+            &[source],
+            json!({"action": "partition", "ports": ports}),
+        );
         for meant in server.addresses() {
             let spared = meant.replace(&format!(":{}", PORTS[0]), &format!(":{}", PORTS[1]));
             assert_eq!(client.ping(&meant).replies.is_empty(), protocol.is_none());
-            assert_eq!(client.transfer(&meant, 10).unwrap_err(), "connection timed out");
+            assert_eq!(
+                client.transfer(&meant, 10).unwrap_err(),
+                "connection timed out"
+            );
             assert_delays(&client.ping(&spared), 0, 0);
             assert!(client.transfer(&spared, 10).unwrap().intact);
         }
@@ -30,7 +37,11 @@ fn ports_limit_a_fault_to_conversations_with_them_at_either_end() {
 fn an_external_targets_port_means_tcp_to_that_port() {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
-    namespace.inject("cut", &["client"], json!({"action": "partition", "externalTargets": server.addresses()}));
+    namespace.inject(
+        "cut",
+        &["client"],
+        json!({"action": "partition", "externalTargets": server.addresses()}),
+    );
     for address in server.addresses() {
         assert!(client.transfer(&address, 10).is_err());
         assert_delays(&client.ping(&address), 0, 0);
@@ -40,17 +51,31 @@ fn an_external_targets_port_means_tcp_to_that_port() {
 #[test]
 fn probes_fail_under_a_fault_unless_they_are_exempt() {
     let namespace = Namespace::new();
-    let probe =
-        json!({"tcpSocket": {"port": PORTS[0]}, "periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 2});
+    let probe = json!({"tcpSocket": {"port": PORTS[0]}, "periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 2});
     let probed = json!({"containers": [merged(pod_spec()["containers"][0].take(), json!({"livenessProbe": probe}))]});
-    let [exempt, plain, peer] =
-        namespace.custom_pods([("exempt", 1, probed.clone()), ("plain", 1, probed), ("peer", 1, json!({}))]);
+    let [exempt, plain, peer] = namespace.custom_pods([
+        ("exempt", 1, probed.clone()),
+        ("plain", 1, probed),
+        ("peer", 1, json!({})),
+    ]);
     for (name, is_exempt) in [("exempt", true), ("plain", false)] {
-        namespace.inject(name, &[name], delay(5000, json!({"direction": "both", "exemptKubeletProbes": is_exempt})));
+        namespace.inject(
+            name,
+            &[name],
+            delay(
+                5000,
+                json!({"direction": "both", "exemptKubeletProbes": is_exempt}),
+            ),
+        );
     }
-    let slow = Stream { patience: std::time::Duration::from_secs(11), ..Stream::of(21, 100) };
+    let slow = Stream {
+        patience: std::time::Duration::from_secs(11),
+        ..Stream::of(21, 100)
+    };
     assert_delays(&peer.send(&exempt.address(), slow), 5000, 5000);
-    eventually("the other pod to restart", || check(plain.restarts()[0], |restarts| *restarts > 0));
+    eventually("the other pod to restart", || {
+        check(plain.restarts()[0], |restarts| *restarts > 0)
+    });
     assert_eq!(exempt.restarts(), [0]);
 }
 
@@ -58,19 +83,30 @@ fn probes_fail_under_a_fault_unless_they_are_exempt() {
 fn experiments_stack_and_end_independently() {
     let namespace = Namespace::new();
     let [source, first, second] = namespace.pods([("source", 1), ("first", 2), ("second", 2)]);
-    let wide = namespace.inject("wide", &["source"], delay(30, json!({"target": named(&["first", "second"])})));
+    let wide = namespace.inject(
+        "wide",
+        &["source"],
+        delay(30, json!({"target": named(&["first", "second"])})),
+    );
     let lossy = namespace.inject(
         "lossy",
         &["source"],
         json!({"action": "loss", "loss": {"loss": "40"}, "target": named(&["first"])}),
     );
-    namespace.inject("narrow", &["source"], delay(50, json!({"target": named(&["first"])})));
+    namespace.inject(
+        "narrow",
+        &["source"],
+        delay(50, json!({"target": named(&["first"])})),
+    );
     assert_delays(&source.ping(&second.address()), 30, 0);
 
     for (ended, milliseconds) in [(wide, 80.0), (lossy, 50.0)] {
         let loss = source.send(&first.address(), Stream::of(3800, 2000)).loss();
         let (out, _) = source.ping(&first.address()).delays_ms();
-        assert!((loss - 0.4).abs() < 0.04 && (out - milliseconds).abs() < 5.0, "lost {loss}, and took {out} ms");
+        assert!(
+            (loss - 0.4).abs() < 0.04 && (out - milliseconds).abs() < 5.0,
+            "lost {loss}, and took {out} ms"
+        );
         ended.remove();
     }
     assert_delays(&source.ping(&first.address()), 50, 0);
@@ -82,7 +118,11 @@ fn pods_in_both_groups_are_hit_once() {
     let namespace = Namespace::new();
     let [a, b] = namespace.pods([("a", 1), ("b", 2)]);
     for other_end in [json!({"target": named(&["a", "b"])}), json!({})] {
-        let chaos = namespace.inject("mesh", &["a", "b"], delay(40, merged(json!({"direction": "both"}), other_end)));
+        let chaos = namespace.inject(
+            "mesh",
+            &["a", "b"],
+            delay(40, merged(json!({"direction": "both"}), other_end)),
+        );
         assert_delays(&a.ping(&b.address()), 40, 40);
         chaos.remove();
     }
@@ -93,17 +133,25 @@ fn a_pod_in_crash_loop_back_off_is_injected() {
     let namespace = Namespace::new();
     let [client] = namespace.pods([("client", 2)]);
     let crashing = json!({"nodeName": "node1", "containers": [merged(pod_spec()["containers"][0].take(), json!({"command": ["false"]}))]});
-    let pod = namespace
-        .object("Pod", "crashing")
-        .create(json!({"metadata": {"labels": {"name": "crashing"}}, "spec": merged(pod_spec(), crashing)}));
+    let pod = namespace.object("Pod", "crashing").create(
+        json!({"metadata": {"labels": {"name": "crashing"}}, "spec": merged(pod_spec(), crashing)}),
+    );
     let status = pod.wait("to back off", |status| {
         status["containerStatuses"][0]["state"]["waiting"]["reason"] == "CrashLoopBackOff"
     });
     let address = format!("{}:{}", status["podIP"].as_str().unwrap(), PORTS[0]);
     // Nothing listens, but the pod's kernel answers until it is cut off.
-    assert!(client.transfer(&address, 10).unwrap_err().contains("refused"));
+    assert!(
+        client
+            .transfer(&address, 10)
+            .unwrap_err()
+            .contains("refused")
+    );
     namespace.inject("cut", &["crashing"], json!({"action": "partition"}));
-    assert_eq!(client.transfer(&address, 10).unwrap_err(), "connection timed out");
+    assert_eq!(
+        client.transfer(&address, 10).unwrap_err(),
+        "connection timed out"
+    );
 }
 
 #[test]
@@ -120,20 +168,33 @@ fn the_pods_own_qdisc_and_firewall_keep_working_and_are_unchanged() {
     let before = source.network_state();
     let chaos = namespace.inject("slow", &["source"], delay(30, json!({"direction": "both"})));
     assert_delays(&source.ping(&target.address()), 30, 30);
-    assert!(source.ping(&format!("{}:{}", target.ips[0], PORTS[1])).replies.is_empty());
+    assert!(
+        source
+            .ping(&format!("{}:{}", target.ips[0], PORTS[1]))
+            .replies
+            .is_empty()
+    );
     chaos.remove();
     assert_eq!(source.network_state(), before);
 }
 
 /// Joins the two by `sig1`, and returns the target's addresses on it.
 fn add_second_link(source: &Pod, target: &Pod) -> [String; 2] {
-    source.on_network(&format!("ip link add sig1 type veth peer name sig1 netns {}", target.processes()[0]));
+    source.on_network(&format!(
+        "ip link add sig1 type veth peer name sig1 netns {}",
+        target.processes()[0]
+    ));
     for (pod, host) in [(source, 1), (target, 2)] {
         pod.on_network(&format!("ip address add 10.99.0.{host}/24 dev sig1; ip address add fd99::{host}/64 dev sig1 nodad; ip link set sig1 up"));
     }
-    let second_nic = [format!("10.99.0.2:{}", PORTS[0]), format!("[fd99::2]:{}", PORTS[0])];
+    let second_nic = [
+        format!("10.99.0.2:{}", PORTS[0]),
+        format!("[fd99::2]:{}", PORTS[0]),
+    ];
     for address in &second_nic {
-        eventually("the link to work", || check(source.ping(address), |echoes| echoes.loss() == 0.0));
+        eventually("the link to work", || {
+            check(source.ping(address), |echoes| echoes.loss() == 0.0)
+        });
     }
     second_nic
 }
@@ -155,8 +216,16 @@ fn a_named_device_is_the_only_one_hit() {
     let namespace = Namespace::new();
     let [source, target] = namespace.pods([("source", 1), ("target", 1)]);
     let second_nic = add_second_link(&source, &target);
-    namespace.inject("deaf", &["source"], json!({"action": "partition", "direction": "from", "device": "sig1@if7"}));
-    assert!(second_nic.iter().all(|address| source.ping(address).replies.is_empty()));
+    namespace.inject(
+        "deaf",
+        &["source"],
+        json!({"action": "partition", "direction": "from", "device": "sig1@if7"}),
+    );
+    assert!(
+        second_nic
+            .iter()
+            .all(|address| source.ping(address).replies.is_empty())
+    );
     assert_delays(&source.ping(&target.address()), 0, 0);
 }
 
@@ -164,8 +233,15 @@ fn a_named_device_is_the_only_one_hit() {
 fn the_status_counts_the_packets_and_says_when_there_were_none() {
     let namespace = Namespace::new();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
-    let chaos = namespace.inject("slow", &["source"], delay(10, json!({"target": named(&["target"])})));
-    assert_eq!(chaos.status()["warnings"], json!(["no packet has matched the fault"]));
+    let chaos = namespace.inject(
+        "slow",
+        &["source"],
+        delay(10, json!({"target": named(&["target"])})),
+    );
+    assert_eq!(
+        chaos.status()["warnings"],
+        json!(["no packet has matched the fault"])
+    );
     let mut sent = source.ping(&target.address()).sent;
     chaos.wait("to see packets", |status| {
         status["matchedPackets"].as_u64() > Some(0) && status.get("warnings").is_none()
@@ -185,11 +261,18 @@ fn duplicate_corrupt_and_bandwidth_reach_real_pods() {
     let namespace = Namespace::new();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     let sample = Stream::of(3800, 2000);
-    let chaos =
-        namespace.inject("twice", &["source"], json!({"action": "duplicate", "duplicate": {"duplicate": "40"}}));
+    let chaos = namespace.inject(
+        "twice",
+        &["source"],
+        json!({"action": "duplicate", "duplicate": {"duplicate": "40"}}),
+    );
     let duplication = source.send(&target.address(), sample).duplication();
     chaos.remove();
-    let chaos = namespace.inject("garbled", &["source"], json!({"action": "corrupt", "corrupt": {"corrupt": "40"}}));
+    let chaos = namespace.inject(
+        "garbled",
+        &["source"],
+        json!({"action": "corrupt", "corrupt": {"corrupt": "40"}}),
+    );
     let garbled = source.send(&target.addresses()[1], sample);
     chaos.remove();
     namespace.inject(

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        Frozen, Namespace, Object, Pod, StandIns, assert_delays, check, eventually, leader, merged, metrics, named,
-        records, run,
+        Frozen, Namespace, Object, Pod, StandIns, assert_delays, check, eventually, leader, merged,
+        metrics, named, records, run,
     },
     network::delay,
 };
@@ -17,7 +17,11 @@ fn group(name: &str) -> Value {
 }
 
 fn cut(namespace: &Namespace, aim: Value) -> Object {
-    namespace.create("NetworkChaos", "cut", merged(json!({"action": "partition"}), aim))
+    namespace.create(
+        "NetworkChaos",
+        "cut",
+        merged(json!({"action": "partition"}), aim),
+    )
 }
 
 #[test]
@@ -28,13 +32,23 @@ fn a_hundred_pods_on_a_hundred_nodes_take_at_most_twenty_writes_and_none_at_rest
     let before = metrics::writes(&namespace);
     let chaos = cut(&namespace, group("web"));
     chaos.wait_for_phase("Running");
-    eventually("its Events", || check(namespace.event_reasons("cut"), |reasons| reasons.contains(&"Applied".into())));
+    eventually("its Events", || {
+        check(namespace.event_reasons("cut"), |reasons| {
+            reasons.contains(&"Applied".into())
+        })
+    });
     let settled = metrics::writes(&namespace);
     thread::sleep(Duration::from_secs(5));
-    assert_eq!((metrics::writes(&namespace), nodes.faults()), (settled, 100));
+    assert_eq!(
+        (metrics::writes(&namespace), nodes.faults()),
+        (settled, 100)
+    );
     chaos.remove();
     let writes = metrics::writes(&namespace) - before;
-    assert!((4.0..=20.0).contains(&writes) && nodes.faults() == 0, "{writes} writes");
+    assert!(
+        (4.0..=20.0).contains(&writes) && nodes.faults() == 0,
+        "{writes} writes"
+    );
 }
 
 #[test]
@@ -42,23 +56,49 @@ fn two_large_groups_are_stored_compactly_sent_once_to_each_node_and_survive_a_ha
     let namespace = Namespace::alone();
     let nodes = StandIns::start(&namespace, 10);
     let _pods = ["web", "db"].map(|name| nodes.pods(&namespace, name, 1000, |_| json!({})));
-    let chaos = cut(&namespace, merged(group("web"), json!({"direction": "both", "target": group("db")})));
+    let chaos = cut(
+        &namespace,
+        merged(
+            group("web"),
+            json!({"direction": "both", "target": group("db")}),
+        ),
+    );
     let status = chaos.wait_for_phase("Running");
-    assert_eq!((&status["injected"], records(&status).len(), nodes.faults()), (&json!("2000/2000"), 0, 2000));
+    assert_eq!(
+        (&status["injected"], records(&status).len(), nodes.faults()),
+        (&json!("2000/2000"), 0, 2000)
+    );
     assert!(status.to_string().len() < 2000 * 40);
     // 200 faults and two sets of 1,000 addresses. A set in each fault would be 2 MB.
-    assert!(nodes.largest_request() < 100_000, "{} bytes", nodes.largest_request());
+    assert!(
+        nodes.largest_request() < 100_000,
+        "{} bytes",
+        nodes.largest_request()
+    );
 
     let first = leader();
     Object::new("faultline", "Pod", &first).delete();
-    eventually("another leader", || check(leader(), |new| !new.is_empty() && *new != first));
+    eventually("another leader", || {
+        check(leader(), |new| !new.is_empty() && *new != first)
+    });
     chaos.pause(true);
     let groups = chaos.wait_for_phase("Paused")["experiment"]["recordGroups"].take();
-    assert!(groups.as_array().unwrap().iter().all(|group| group["injectedCount"] == 1 && group["recoveredCount"] == 1));
+    assert!(
+        groups
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|group| group["injectedCount"] == 1 && group["recoveredCount"] == 1)
+    );
     assert_eq!(nodes.faults(), 0);
     chaos.remove();
     drop(nodes);
-    let rolled_out = ["rollout", "status", "deployment/faultline-controller", "--namespace=faultline"];
+    let rolled_out = [
+        "rollout",
+        "status",
+        "deployment/faultline-controller",
+        "--namespace=faultline",
+    ];
     run("kubectl", &rolled_out, "").unwrap();
 }
 
@@ -67,10 +107,16 @@ fn a_hung_node_delays_no_other() {
     let namespace = Namespace::alone();
     let [_, healthy, target] = namespace.pods([("hung", 1), ("healthy", 2), ("target", 2)]);
     let _frozen = Frozen::daemon(1);
-    let chaos = namespace.create("NetworkChaos", "slow", delay(50, named(&["hung", "healthy"])));
+    let chaos = namespace.create(
+        "NetworkChaos",
+        "slow",
+        delay(50, named(&["hung", "healthy"])),
+    );
     let status = chaos.wait("to inject one", |status| status["injected"] == "1/2");
     assert!(
-        records(&status).iter().all(|record| record.get("lastError").is_none()),
+        records(&status)
+            .iter()
+            .all(|record| record.get("lastError").is_none()),
         "it waited for the call to time out"
     );
     assert_delays(&healthy.ping(&target.address()), 50, 0);
@@ -86,23 +132,45 @@ fn both_programs_serve_metrics_and_log_json() {
     chaos.wait_for_phase("Paused");
     let own = format!("namespace=\"{}\"", namespace.name);
     let controller = [
-        vec!["chaos_controller_manager_chaos_experiments", &own, "kind=\"NetworkChaos\"", "phase=\"paused\""],
-        vec!["chaos_controller_manager_emitted_event_total", &own, "reason=\"Applied\""],
+        vec![
+            "chaos_controller_manager_chaos_experiments",
+            &own,
+            "kind=\"NetworkChaos\"",
+            "phase=\"paused\"",
+        ],
+        vec![
+            "chaos_controller_manager_emitted_event_total",
+            &own,
+            "reason=\"Applied\"",
+        ],
         vec!["faultline_experiments", &own, "phase=\"Paused\""],
         vec!["faultline_inject_seconds_count"],
         vec!["faultline_recover_seconds_count"],
         vec!["faultline_matched_packets_total"],
     ];
-    let daemon =
-        [vec!["faultline_daemon_matched_packets_total"], vec!["chaos_daemon_grpc_server_handling_seconds_count"]];
-    for (pod, port, expected) in [(leader(), 10080, &controller[..]), (Pod::daemon(1).object.name, 31766, &daemon)] {
+    let daemon = [
+        vec!["faultline_daemon_matched_packets_total"],
+        vec!["chaos_daemon_grpc_server_handling_seconds_count"],
+    ];
+    for (pod, port, expected) in [
+        (leader(), 10080, &controller[..]),
+        (Pod::daemon(1).object.name, 31766, &daemon),
+    ] {
         let path = format!("/api/v1/namespaces/faultline/pods/{pod}:{port}/proxy/metrics");
-        let has_all = |text: &String| expected.iter().all(|series| metrics::sum(text, series) >= 1.0);
-        eventually("every series", || check(run("kubectl", &["get", "--raw", &path], "")?, has_all));
+        let has_all = |text: &String| {
+            expected
+                .iter()
+                .all(|series| metrics::sum(text, series) >= 1.0)
+        };
+        eventually("every series", || {
+            check(run("kubectl", &["get", "--raw", &path], "")?, has_all)
+        });
         let log = run("kubectl", &["logs", "--namespace=faultline", &pod], "").unwrap();
         assert!(
             !log.is_empty()
-                && log.lines().all(|line| line.parse::<Value>().is_ok_and(|line| line["message"].is_string())),
+                && log.lines().all(|line| line
+                    .parse::<Value>()
+                    .is_ok_and(|line| line["message"].is_string())),
             "{log}"
         );
     }

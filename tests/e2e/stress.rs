@@ -5,19 +5,27 @@ use serde_json::{Value, json};
 use crate::harness::{Namespace, Pod, check, eventually, merged, pod_spec, records, signal};
 
 pub fn limited(limits: &Value) -> Value {
-    let resources = json!({"resources": {"limits": limits, "requests": {"cpu": "10m", "memory": "1Mi"}}});
+    let resources =
+        json!({"resources": {"limits": limits, "requests": {"cpu": "10m", "memory": "1Mi"}}});
     json!({"containers": [merged(pod_spec()["containers"][0].take(), resources)]})
 }
 
 #[track_caller]
 fn assert_cpu(pod: &Pod, percent: f64) {
     let found = pod.cpu_percent();
-    assert!((found - percent).abs() <= 10.0, "{found:.1}% of a processor, not {percent}%");
+    assert!(
+        (found - percent).abs() <= 10.0,
+        "{found:.1}% of a processor, not {percent}%"
+    );
 }
 
 #[track_caller]
 pub fn wait_for_megabytes(pod: &Pod, wanted: f64) {
-    eventually("the memory", || check(pod.megabytes(), |found| (found - wanted).abs() <= (wanted / 10.0).max(3.0)));
+    eventually("the memory", || {
+        check(pod.megabytes(), |found| {
+            (found - wanted).abs() <= (wanted / 10.0).max(3.0)
+        })
+    });
 }
 
 #[test]
@@ -36,7 +44,9 @@ fn cpu_load_is_as_asked_stacks_follows_edits_and_obeys_the_limit() {
     let second = namespace.inject_kind("StressChaos", "second", &["busy"], options);
     assert_cpu(&pod, 50.0);
     first.patch(&json!({"spec": {"stressors": {"cpu": {"load": 100}}}}));
-    eventually("the edit", || check(pod.cpu_percent(), |found| *found > 60.0));
+    eventually("the edit", || {
+        check(pod.cpu_percent(), |found| *found > 60.0)
+    });
     assert_cpu(&pod, 70.0);
     first.pause(true);
     first.wait_for_phase("Paused");
@@ -56,8 +66,12 @@ fn memory_is_held_as_asked_and_comes_back_after_a_restart() {
         json!({"stressors": {"memory": {"workers": 3, "size": "60MB"}}}),
     );
     wait_for_megabytes(&pod, 60.0);
-    chaos.patch(&json!({"spec": {"stressors": {"memory": {"size": "50%", "options": ["--time", "4s"]}}}}));
-    eventually("the growth", || check(pod.megabytes(), |found| (20.0..45.0).contains(found)));
+    chaos.patch(
+        &json!({"spec": {"stressors": {"memory": {"size": "50%", "options": ["--time", "4s"]}}}}),
+    );
+    eventually("the growth", || {
+        check(pod.megabytes(), |found| (20.0..45.0).contains(found))
+    });
     wait_for_megabytes(&pod, 100.0);
 
     let first = records(&chaos.status())[0]["containerID"].clone();
@@ -74,16 +88,25 @@ fn memory_is_held_as_asked_and_comes_back_after_a_restart() {
 fn memory_past_the_limit_is_a_real_oom_kill() {
     let namespace = Namespace::new();
     let [pod] = namespace.custom_pods([("small", 1, limited(&json!({"memory": "64Mi"})))]);
-    let chaos =
-        namespace.inject_kind("StressChaos", "burst", &["small"], json!({"stressngStressors": "--vm 2 --vm-bytes 1g"}));
+    let chaos = namespace.inject_kind(
+        "StressChaos",
+        "burst",
+        &["small"],
+        json!({"stressngStressors": "--vm 2 --vm-bytes 1g"}),
+    );
     // On cgroup v2 the kernel kills the whole container with the worker.
-    let was_killed =
-        |status: &Value| status["containerStatuses"][0]["lastState"]["terminated"]["reason"] == "OOMKilled";
+    let was_killed = |status: &Value| {
+        status["containerStatuses"][0]["lastState"]["terminated"]["reason"] == "OOMKilled"
+    };
     eventually("the kill", || {
-        check(was_killed(&pod.object.status()) || (pod.is_ready() && pod.has_had_an_oom_kill()), |killed| *killed)
+        check(
+            was_killed(&pod.object.status()) || (pod.is_ready() && pod.has_had_an_oom_kill()),
+            |killed| *killed,
+        )
     });
-    chaos
-        .wait("to tell of it", |status| status["warnings"].to_string().contains("was killed") || pod.restarts() != [0]);
+    chaos.wait("to tell of it", |status| {
+        status["warnings"].to_string().contains("was killed") || pod.restarts() != [0]
+    });
     chaos.remove();
 }
 
@@ -100,7 +123,11 @@ fn a_disk_worker_writes_until_its_timeout_ends_the_experiment() {
     let worker = pod.processes()[2];
     let written = || {
         let io = std::fs::read_to_string(format!("/proc/{worker}/io")).unwrap();
-        io.lines().find_map(|line| line.strip_prefix("wchar: ")).unwrap().parse::<u64>().unwrap()
+        io.lines()
+            .find_map(|line| line.strip_prefix("wchar: "))
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
     };
     eventually("the writes", || check(written(), |bytes| *bytes > 2 << 20));
     chaos.wait_for_phase("Finished");

@@ -11,32 +11,74 @@ use crate::{
 
 /// Acts as a member of the group that is named after the namespace.
 fn as_team(namespace: &Namespace, arguments: &[&str], input: &str) -> Result<String, String> {
-    namespace.kubectl(&[&["--as=ada", "--as-group", &namespace.name], arguments].concat(), input)
+    namespace.kubectl(
+        &[&["--as=ada", "--as-group", &namespace.name], arguments].concat(),
+        input,
+    )
 }
 
 fn apply(namespace: &Namespace, kind: &str, name: &str, spec: &Value) -> Result<String, String> {
     // Client-side apply would drop a null.
-    let verb = if spec.to_string().contains(":null") { "create" } else { "apply" };
-    as_team(namespace, &[verb, "-f", "-"], &namespace.object(kind, name).manifest(json!({"spec": spec})).to_string())
+    let verb = if spec.to_string().contains(":null") {
+        "create"
+    } else {
+        "apply"
+    };
+    as_team(
+        namespace,
+        &[verb, "-f", "-"],
+        &namespace
+            .object(kind, name)
+            .manifest(json!({"spec": spec}))
+            .to_string(),
+    )
 }
 
 fn patch(namespace: &Namespace, object: &str, patch: &Value) -> Result<String, String> {
-    as_team(namespace, &["patch", object, "--type=merge", "--patch", &patch.to_string()], "")
+    as_team(
+        namespace,
+        &[
+            "patch",
+            object,
+            "--type=merge",
+            "--patch",
+            &patch.to_string(),
+        ],
+        "",
+    )
 }
 
 /// Gives `team` a role in `place`, and waits until it can use it so.
 fn grant(team: &Namespace, place: &Namespace, role: &str, (verb, resource): (&str, &str)) {
     place
         .kubectl(
-            &["create", "rolebinding", &format!("for-{}", resource.replace('/', "-")), role, "--group", &team.name],
+            &[
+                "create",
+                "rolebinding",
+                &format!("for-{}", resource.replace('/', "-")),
+                role,
+                "--group",
+                &team.name,
+            ],
             "",
         )
         .unwrap();
-    eventually("the rights", || as_team(team, &["auth", "can-i", verb, resource, "--namespace", &place.name], ""));
+    eventually("the rights", || {
+        as_team(
+            team,
+            &["auth", "can-i", verb, resource, "--namespace", &place.name],
+            "",
+        )
+    });
 }
 
 fn experimenter(team: &Namespace, place: &Namespace) {
-    grant(team, place, "--clusterrole=faultline-experimenter", ("create", "networkchaos"));
+    grant(
+        team,
+        place,
+        "--clusterrole=faultline-experimenter",
+        ("create", "networkchaos"),
+    );
 }
 
 fn own_role(team: &Namespace, resources: &str, proof: &str) {
@@ -70,18 +112,31 @@ fn a_team_can_aim_only_where_it_may_create_that_kind() {
     ]
     .map(|route| merged(slow.clone(), route));
     apply(&team, "Schedule", "own", &scheduled(&slow)).unwrap();
-    let reason = format!("ada may not create networkchaos in namespace {}", other.name);
+    let reason = format!(
+        "ada may not create networkchaos in namespace {}",
+        other.name
+    );
     for spec in &routes {
         assert_denied(apply(&team, "NetworkChaos", "x", spec), &reason);
         assert_denied(apply(&team, "Schedule", "x", &scheduled(spec)), &reason);
         assert_denied(apply(&team, "Schedule", "own", &scheduled(spec)), &reason);
     }
-    let kill = json!({"action": "pod-kill", "mode": "all", "selector": {"namespaces": [other.name]}});
-    assert_denied(apply(&team, "PodChaos", "x", &kill), "ada may not create podchaos in namespace");
+    let kill =
+        json!({"action": "pod-kill", "mode": "all", "selector": {"namespaces": [other.name]}});
+    assert_denied(
+        apply(&team, "PodChaos", "x", &kill),
+        "ada may not create podchaos in namespace",
+    );
     for (kind, spec) in [
-        ("StressChaos", json!({"action": null, "stressngStressors": "--cpu 1"})),
+        (
+            "StressChaos",
+            json!({"action": null, "stressngStressors": "--cpu 1"}),
+        ),
         ("DNSChaos", json!({"action": "error"})),
-        ("HTTPChaos", json!({"action": null, "target": "Request", "port": 80})),
+        (
+            "HTTPChaos",
+            json!({"action": null, "target": "Request", "port": 80}),
+        ),
     ] {
         assert_denied(
             apply(&team, kind, "x", &merged(kill.clone(), spec)),
@@ -103,7 +158,10 @@ fn a_schedule_grants_nothing_that_its_author_lacks() {
     let team = Namespace::new();
     own_role(&team, "schedules", "schedules");
     let reason = format!("ada may not create networkchaos in namespace {}", team.name);
-    assert_denied(apply(&team, "Schedule", "x", &scheduled(&delay(1, named(&["a"])))), &reason);
+    assert_denied(
+        apply(&team, "Schedule", "x", &scheduled(&delay(1, named(&["a"])))),
+        &reason,
+    );
 }
 
 /// As a Workflow, and as a Schedule of it.
@@ -111,7 +169,12 @@ fn apply_templates(team: &Namespace, templates: &Value) -> [Result<String, Strin
     let (name, spec) = (format!("x{}", fastrand::u32(..)), workflow(templates));
     [
         apply(team, "Workflow", &name, &spec),
-        apply(team, "Schedule", &name, &json!({"schedule": "@yearly", "type": "Workflow", "workflow": spec})),
+        apply(
+            team,
+            "Schedule",
+            &name,
+            &json!({"schedule": "@yearly", "type": "Workflow", "workflow": spec}),
+        ),
     ]
 }
 
@@ -119,10 +182,17 @@ fn apply_templates(team: &Namespace, templates: &Value) -> [Result<String, Strin
 fn a_workflow_grants_nothing_that_its_author_lacks() {
     let team = Namespace::new();
     experimenter(&team, &team);
-    let (near, far) =
-        (delay(1, named(&["a"])), delay(1, json!({"mode": "all", "selector": {"namespaces": ["elsewhere"]}})));
-    let fault = |spec: &Value| json!({"name": "a", "templateType": "NetworkChaos", "networkChaos": spec});
-    let repeated = |spec| json!({"name": "b", "templateType": "Schedule", "schedule": scheduled(spec)});
+    let (near, far) = (
+        delay(1, named(&["a"])),
+        delay(
+            1,
+            json!({"mode": "all", "selector": {"namespaces": ["elsewhere"]}}),
+        ),
+    );
+    let fault =
+        |spec: &Value| json!({"name": "a", "templateType": "NetworkChaos", "networkChaos": spec});
+    let repeated =
+        |spec| json!({"name": "b", "templateType": "Schedule", "schedule": scheduled(spec)});
     let mut hidden = far.clone();
     hidden["selector"]["pods"] = json!({&team.name: null});
     let aims_far = "ada may not create networkchaos in namespace elsewhere";
@@ -137,21 +207,42 @@ fn a_workflow_grants_nothing_that_its_author_lacks() {
             aims_far,
         ),
         (json!([fault(&hidden)]), aims_far),
-        (json!([task("a", "true")]), "ada may not create pods in namespace"),
+        (
+            json!([task("a", "true")]),
+            "ada may not create pods in namespace",
+        ),
     ] {
         for result in apply_templates(&team, &templates) {
             assert_denied(result, reason);
         }
     }
-    team.kubectl(&["create", "role", "pods", "--verb=create", "--resource=pods"], "").unwrap();
+    team.kubectl(
+        &["create", "role", "pods", "--verb=create", "--resource=pods"],
+        "",
+    )
+    .unwrap();
     grant(&team, &team, "--role=pods", ("create", "pods"));
-    for result in apply_templates(&team, &json!([fault(&near), repeated(&near), task("c", "true")])) {
+    for result in apply_templates(
+        &team,
+        &json!([fault(&near), repeated(&near), task("c", "true")]),
+    ) {
         result.unwrap();
     }
-    assert_denied(apply(&team, "WorkflowNode", "forged", &json!({})), "Only Faultline's controller may write");
-    let node = eventually("a node", || team.list("WorkflowNode").pop().ok_or_else(String::new));
-    let node = format!("workflownode/{}", node["metadata"]["name"].as_str().unwrap());
-    assert_denied(patch(&team, &node, &json!({"status": {"conditions": []}})), "Only Faultline's controller may write");
+    assert_denied(
+        apply(&team, "WorkflowNode", "forged", &json!({})),
+        "Only Faultline's controller may write",
+    );
+    let node = eventually("a node", || {
+        team.list("WorkflowNode").pop().ok_or_else(String::new)
+    });
+    let node = format!(
+        "workflownode/{}",
+        node["metadata"]["name"].as_str().unwrap()
+    );
+    assert_denied(
+        patch(&team, &node, &json!({"status": {"conditions": []}})),
+        "Only Faultline's controller may write",
+    );
 }
 
 #[test]
@@ -159,7 +250,10 @@ fn a_check_counts_only_pods_that_its_author_may_list() {
     let team = Namespace::new();
     let other = team.neighbour();
     experimenter(&team, &team);
-    let check = merged(pod_is_ready("a"), json!({"kubernetes": {"namespace": other.name}}));
+    let check = merged(
+        pod_is_ready("a"),
+        json!({"kubernetes": {"namespace": other.name}}),
+    );
     let checked = merged(delay(1, named(&["a"])), json!({"checks": [check]}));
     let graph = |field: &str| json!([{"name": "a", "templateType": "DAG", "steps": [{"name": "b", "template": "b", "readyWhen": "Finished"}, {"name": "c", "template": "b", field: check}]}]);
     let routes = || {
@@ -176,12 +270,23 @@ fn a_check_counts_only_pods_that_its_author_may_list() {
             apply(&team, "NetworkChaos", "x", &checked),
             apply(&team, "Schedule", "x", &scheduled(&checked)),
         ];
-        nested.into_iter().flat_map(|templates| apply_templates(&team, &templates)).chain(direct)
+        nested
+            .into_iter()
+            .flat_map(|templates| apply_templates(&team, &templates))
+            .chain(direct)
     };
     for result in routes() {
-        assert_denied(result, &format!("ada may not list pods in namespace {}", other.name));
+        assert_denied(
+            result,
+            &format!("ada may not list pods in namespace {}", other.name),
+        );
     }
-    other.kubectl(&["create", "role", "pods", "--verb=list", "--resource=pods"], "").unwrap();
+    other
+        .kubectl(
+            &["create", "role", "pods", "--verb=list", "--resource=pods"],
+            "",
+        )
+        .unwrap();
     grant(&team, &other, "--role=pods", ("list", "pods"));
     for result in routes() {
         result.unwrap();
@@ -192,19 +297,33 @@ fn a_check_counts_only_pods_that_its_author_may_list() {
 fn what_reaches_further_can_be_paused_and_deleted_but_not_edited() {
     let team = Namespace::new();
     experimenter(&team, &team);
-    let far = delay(1, json!({"mode": "all", "selector": {"namespaces": ["elsewhere"]}, "duration": "1m"}));
+    let far = delay(
+        1,
+        json!({"mode": "all", "selector": {"namespaces": ["elsewhere"]}, "duration": "1m"}),
+    );
     team.create("NetworkChaos", "far", far.clone());
     team.create("Schedule", "far", scheduled(&far));
     for (object, edit) in [
         ("networkchaos/far", json!({"duration": "1h"})),
         ("networkchaos/far", json!({"duration": null})),
-        ("schedule/far", json!({"schedule": "@hourly", "suspend": true})),
+        (
+            "schedule/far",
+            json!({"schedule": "@hourly", "suspend": true}),
+        ),
     ] {
-        assert_denied(patch(&team, object, &json!({"spec": edit})), "in namespace elsewhere");
+        assert_denied(
+            patch(&team, object, &json!({"spec": edit})),
+            "in namespace elsewhere",
+        );
     }
     patch(&team, "schedule/far", &json!({"spec": {"suspend": true}})).unwrap();
     for object in ["networkchaos/far", "schedule/far"] {
-        patch(&team, object, &json!({"metadata": {"annotations": {PAUSE: "true"}}})).unwrap();
+        patch(
+            &team,
+            object,
+            &json!({"metadata": {"annotations": {PAUSE: "true"}}}),
+        )
+        .unwrap();
         as_team(&team, &["delete", object], "").unwrap();
     }
 }
@@ -219,8 +338,18 @@ fn nobody_but_the_controller_writes_a_status() {
     chaos.wait_for_phase("Pending");
     let forged = json!({"status": {"message": "forged"}});
     for object in ["networkchaos/x", "schedule/x"] {
-        let arguments = ["patch", object, "--subresource=status", "--type=merge", "--patch", &forged.to_string()];
-        assert_denied(as_team(&team, &arguments, ""), "Only Faultline's controller may write a status");
+        let arguments = [
+            "patch",
+            object,
+            "--subresource=status",
+            "--type=merge",
+            "--patch",
+            &forged.to_string(),
+        ];
+        assert_denied(
+            as_team(&team, &arguments, ""),
+            "Only Faultline's controller may write a status",
+        );
     }
     patch(&team, "networkchaos/x", &forged).unwrap();
     assert_ne!(chaos.status()["message"], "forged");
@@ -241,7 +370,9 @@ fn rights_are_checked_in_twenty_other_namespaces_and_more_are_refused_as_too_man
             &delay(1, merged(group.clone(), json!({"target": group}))),
         )
     };
-    others[..19].iter().for_each(|other| experimenter(&team, other));
+    others[..19]
+        .iter()
+        .for_each(|other| experimenter(&team, other));
     assert_denied(aim(&names), &format!("in namespace {}", names[19]));
     experimenter(&team, &others[19]);
     aim(&names).unwrap();
@@ -252,10 +383,22 @@ fn rights_are_checked_in_twenty_other_namespaces_and_more_are_refused_as_too_man
 #[test]
 fn a_viewer_reads_and_changes_nothing() {
     let team = Namespace::new();
-    grant(&team, &team, "--clusterrole=faultline-viewer", ("list", "podchaos"));
+    grant(
+        &team,
+        &team,
+        "--clusterrole=faultline-viewer",
+        ("list", "podchaos"),
+    );
     team.create("NetworkChaos", "seen", delay(1, named(&["a"])));
-    assert!(as_team(&team, &["get", "chaos"], "").unwrap().contains("seen"));
-    assert_denied(as_team(&team, &["delete", "networkchaos/seen"], ""), "cannot delete");
+    assert!(
+        as_team(&team, &["get", "chaos"], "")
+            .unwrap()
+            .contains("seen")
+    );
+    assert_denied(
+        as_team(&team, &["delete", "networkchaos/seen"], ""),
+        "cannot delete",
+    );
 }
 
 #[test]
@@ -264,13 +407,37 @@ fn tls_takes_only_a_secret_of_the_same_namespace_that_the_author_may_read() {
     experimenter(&team, &team);
     let spec = |namespace: &str| {
         let tls = json!({"secretName": "keys", "secretNamespace": namespace, "certName": "crt", "keyName": "key"});
-        merged(named(&["a"]), json!({"target": "Request", "port": 443, "abort": true, "tls": tls}))
+        merged(
+            named(&["a"]),
+            json!({"target": "Request", "port": 443, "abort": true, "tls": tls}),
+        )
     };
-    let schedule = json!({"schedule": "@yearly", "type": "HTTPChaos", "httpChaos": spec(&team.name)});
-    assert_denied(apply(&team, "HTTPChaos", "x", &spec("faultline")), "tls.secretNamespace must be");
-    assert_denied(apply(&team, "HTTPChaos", "x", &spec(&team.name)), "ada may not read the Secret keys");
-    assert_denied(apply(&team, "Schedule", "x", &schedule), "ada may not read the Secret keys");
-    team.kubectl(&["create", "role", "keys", "--verb=get", "--resource=secrets", "--resource-name=keys"], "").unwrap();
+    let schedule =
+        json!({"schedule": "@yearly", "type": "HTTPChaos", "httpChaos": spec(&team.name)});
+    assert_denied(
+        apply(&team, "HTTPChaos", "x", &spec("faultline")),
+        "tls.secretNamespace must be",
+    );
+    assert_denied(
+        apply(&team, "HTTPChaos", "x", &spec(&team.name)),
+        "ada may not read the Secret keys",
+    );
+    assert_denied(
+        apply(&team, "Schedule", "x", &schedule),
+        "ada may not read the Secret keys",
+    );
+    team.kubectl(
+        &[
+            "create",
+            "role",
+            "keys",
+            "--verb=get",
+            "--resource=secrets",
+            "--resource-name=keys",
+        ],
+        "",
+    )
+    .unwrap();
     grant(&team, &team, "--role=keys", ("get", "secrets/keys"));
     apply(&team, "HTTPChaos", "x", &spec(&team.name)).unwrap();
 }

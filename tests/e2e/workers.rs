@@ -19,9 +19,17 @@ use crate::{
 
 fn faults(port: u16) -> [(&'static str, &'static str, Value); 3] {
     [
-        ("StressChaos", "stressChaos", json!({"stressors": {"memory": {"workers": 1, "size": "40MB"}}})),
+        (
+            "StressChaos",
+            "stressChaos",
+            json!({"stressors": {"memory": {"workers": 1, "size": "40MB"}}}),
+        ),
         ("DNSChaos", "dnsChaos", json!({"action": "error"})),
-        ("HTTPChaos", "httpChaos", json!({"target": "Response", "port": port, "replace": {"code": 503}})),
+        (
+            "HTTPChaos",
+            "httpChaos",
+            json!({"target": "Response", "port": port, "replace": {"code": 503}}),
+        ),
     ]
 }
 
@@ -31,7 +39,11 @@ fn all_three_run_from_schedules_and_follow_onto_a_scratch_non_root_read_only_con
     let [client] = namespace.pods([("client", 1)]);
     for (kind, field, spec) in faults(10080) {
         let spec = merged(merged(named(&["bare"]), spec), json!({"followPods": true}));
-        namespace.create("Schedule", &kind.to_lowercase(), json!({"schedule": "@every 1s", "type": kind, field: spec}));
+        namespace.create(
+            "Schedule",
+            &kind.to_lowercase(),
+            json!({"schedule": "@every 1s", "type": kind, field: spec}),
+        );
     }
     // Faultline's own image is such a one. With no rights, its controller only serves /healthz.
     let image = Pod::daemon(1).object.get().unwrap()["spec"]["containers"][0]["image"].take();
@@ -40,8 +52,11 @@ fn all_three_run_from_schedules_and_follow_onto_a_scratch_non_root_read_only_con
         "args": ["controller", "--namespace", namespace.name, "--identity=none", "--log-level=error"],
         "securityContext": {"runAsNonRoot": true, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
     });
-    let [bare] =
-        namespace.custom_pods([("bare", 2, json!({"containers": [container], "automountServiceAccountToken": true}))]);
+    let [bare] = namespace.custom_pods([(
+        "bare",
+        2,
+        json!({"containers": [container], "automountServiceAccountToken": true}),
+    )]);
     for (kind, ..) in faults(0) {
         eventually(kind, || {
             namespace
@@ -53,8 +68,20 @@ fn all_three_run_from_schedules_and_follow_onto_a_scratch_non_root_read_only_con
         });
     }
     wait_for_megabytes(&bare, 42.0);
-    assert_eq!(bare.inside(|| dns::ask(&dns::socket(), KNOWN.0)), "ServFail");
-    assert_eq!(curl(&client, &format!("http://{}:10080/healthz", bare.ips[0]), &[]).unwrap().code, 503);
+    assert_eq!(
+        bare.inside(|| dns::ask(&dns::socket(), KNOWN.0)),
+        "ServFail"
+    );
+    assert_eq!(
+        curl(
+            &client,
+            &format!("http://{}:10080/healthz", bare.ips[0]),
+            &[]
+        )
+        .unwrap()
+        .code,
+        503
+    );
 }
 
 /// `disturb` takes the daemon, the victim and the expiry. It returns
@@ -65,12 +92,26 @@ fn assert_healthy_after<T>(disturb: impl FnOnce(&Pod, &Pod, Timestamp) -> (T, Ti
     let _serving = web::serve(&server);
     pod.on_network(FOREIGN_NAT);
     let before = pod.network_state();
-    let experiments: [Object; 3] = faults(PORT)
-        .map(|(kind, _, spec)| namespace.inject_kind(kind, "x", &["victim"], merged(spec, json!({"duration": "12s"}))));
-    let expiry = experiments[2].status()["expiresAt"].as_str().unwrap().parse().unwrap();
+    let experiments: [Object; 3] = faults(PORT).map(|(kind, _, spec)| {
+        namespace.inject_kind(
+            kind,
+            "x",
+            &["victim"],
+            merged(spec, json!({"duration": "12s"})),
+        )
+    });
+    let expiry = experiments[2].status()["expiresAt"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
     let (socket, mut waiting) = (pod.inside(dns::socket), connect(&pod, &server, PORT));
     assert_eq!(dns::ask(&socket, KNOWN.0), "ServFail");
-    exchange(&mut waiting, "GET /stream HTTP/1.1\r\nhost: x\r\n\r\n", "first");
+    exchange(
+        &mut waiting,
+        "GET /stream HTTP/1.1\r\nhost: x\r\n\r\n",
+        "first",
+    );
     wait_for_megabytes(&pod, 40.0);
 
     let _stopped = ScaledToZero::new();
@@ -82,7 +123,11 @@ fn assert_healthy_after<T>(disturb: impl FnOnce(&Pod, &Pod, Timestamp) -> (T, Ti
         "{error} at {}, not by {end}",
         Timestamp::now()
     );
-    thread::sleep(end.duration_since(Timestamp::now()).try_into().unwrap_or_default());
+    thread::sleep(
+        end.duration_since(Timestamp::now())
+            .try_into()
+            .unwrap_or_default(),
+    );
     assert_eq!(dns::ask(&socket, KNOWN.0), KNOWN.1);
     assert_eq!(curl(&pod, &url(&server, 0, "/"), &[]).unwrap().code, 200);
     assert_eq!((pod.processes().len(), pod.network_state()), (2, before));
@@ -103,7 +148,10 @@ fn the_kernel_ends_workers_that_are_stopped_with_their_daemon() {
     assert_healthy_after(|daemon, pod, expiry| {
         let frozen = Frozen::pod(daemon);
         let network = |pid: &u32| std::fs::read_link(format!("/proc/{pid}/ns/net")).ok();
-        let proxies = daemon.processes().into_iter().filter(|pid| network(pid) == network(&pod.main_process()));
+        let proxies = daemon
+            .processes()
+            .into_iter()
+            .filter(|pid| network(pid) == network(&pod.main_process()));
         let workers: Vec<u32> = proxies.chain(pod.processes().split_off(2)).collect();
         assert_eq!(workers.len(), 3);
         for worker in workers {

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use crate::{
     checks::{http_check, pod_is_ready},
-    harness::{Namespace, Object, assert_delays, check, condition, eventually, merged, named, pod_spec, web},
+    harness::{
+        Namespace, Object, assert_delays, check, condition, eventually, merged, named, pod_spec,
+        web,
+    },
     network::delay,
 };
 
@@ -31,21 +34,32 @@ fn gate(pod: &str) -> Value {
 
 fn step<'a>(status: &'a Value, name: &str) -> &'a Value {
     let mut steps = status["steps"].as_array().into_iter().flatten();
-    steps.find(|step| step["path"].as_str().unwrap().rsplit('/').next() == Some(name)).unwrap_or(&Value::Null)
+    steps
+        .find(|step| step["path"].as_str().unwrap().rsplit('/').next() == Some(name))
+        .unwrap_or(&Value::Null)
 }
 
 #[track_caller]
 fn wait_for(workflow: &Object, name: &str, field: &str) -> Value {
-    workflow.wait(&format!("{name} to have {field}"), |status| !step(status, name)[field].is_null())
+    workflow.wait(&format!("{name} to have {field}"), |status| {
+        !step(status, name)[field].is_null()
+    })
 }
 
 /// Each is a step and one of its times.
 #[track_caller]
 fn assert_in_order(status: &Value, times: &[(&str, &str)]) {
     let time = |(name, field): &(&str, &str)| {
-        step(status, name)[field].as_str().unwrap().parse::<k8s_openapi::jiff::Timestamp>().unwrap()
+        step(status, name)[field]
+            .as_str()
+            .unwrap()
+            .parse::<k8s_openapi::jiff::Timestamp>()
+            .unwrap()
     };
-    assert!(times.iter().map(time).is_sorted(), "{times:?} in {status:#}");
+    assert!(
+        times.iter().map(time).is_sorted(),
+        "{times:?} in {status:#}"
+    );
 }
 
 #[test]
@@ -72,7 +86,10 @@ fn a_diamond_holds_its_first_fault_until_every_dependent_has_finished() {
 
     assert_eq!(
         (&status["verdict"], &step(&status, "kill")["targets"]),
-        (&json!("Passed"), &json!([format!("{}/leader", namespace.name)]))
+        (
+            &json!("Passed"),
+            &json!([format!("{}/leader", namespace.name)])
+        )
     );
     assert_in_order(
         &status,
@@ -94,7 +111,10 @@ fn a_failing_check_aborts_the_workflow_and_traffic_is_restored() {
     let namespace = Namespace::new();
     let [web, db] = namespace.pods([("web", 1), ("db", 2)]);
     let _server = web::serve(&web);
-    let health = merged(http_check(&web, &json!({})), json!({"mode": "Continuous", "failureThreshold": 6}));
+    let health = merged(
+        http_check(&web, &json!({})),
+        json!({"mode": "Continuous", "failureThreshold": 6}),
+    );
     let templates = json!([
         {"name": "main", "templateType": "Parallel", "children": ["health", "faults"]},
         {"name": "health", "templateType": "StatusCheck", "abortWithStatusCheck": true, "statusCheck": health},
@@ -108,8 +128,14 @@ fn a_failing_check_aborts_the_workflow_and_traffic_is_restored() {
 
     let status = game_day.wait_for_phase("Finished");
     assert_delays(&web.ping(&db.address()), 0, 0);
-    assert_eq!((&status["verdict"], &step(&status, "kill")["phase"]), (&json!("Aborted"), &json!("Skipped")));
-    assert_eq!(status["cause"], "the check main/health failed: no answer within 1s");
+    assert_eq!(
+        (&status["verdict"], &step(&status, "kill")["phase"]),
+        (&json!("Aborted"), &json!("Skipped"))
+    );
+    assert_eq!(
+        status["cause"],
+        "the check main/health failed: no answer within 1s"
+    );
 }
 
 #[test]
@@ -123,7 +149,8 @@ fn a_false_precondition_holds_a_step_back_and_later_tears_it_down_after_its_depe
     let templates = json!([{"name": "main", "templateType": "DAG", "steps": steps}, slow("first", 50, None), slow("second", 30, None)]);
     let guarded = namespace.create("Workflow", "guarded", workflow(&templates));
     guarded.wait("to say why it waits", |status| {
-        step(status, "first")["message"] == "its precondition has not passed: 0 pods are Ready, and it needs 1"
+        step(status, "first")["message"]
+            == "its precondition has not passed: 0 pods are Ready, and it needs 1"
     });
     assert_delays(&web.ping(&db.address()), 0, 0);
 
@@ -151,13 +178,18 @@ fn a_pause_recovers_and_a_deletion_waits_for_each_step_to_be_cleaned_up() {
     for (paused, phase, milliseconds) in [(true, "Paused", 0), (false, "Running", 80)] {
         chain.pause(paused);
         eventually("both steps to follow", || {
-            check(namespace.list("NetworkChaos"), |all| all.iter().all(|chaos| chaos["status"]["phase"] == phase))
+            check(namespace.list("NetworkChaos"), |all| {
+                all.iter().all(|chaos| chaos["status"]["phase"] == phase)
+            })
         });
         assert_delays(&web.ping(&db.address()), milliseconds, 0);
     }
 
     chain.delete();
-    assert_eq!(wait_for(&chain, "second", "waitingSince")["phase"], "CleaningUp");
+    assert_eq!(
+        wait_for(&chain, "second", "waitingSince")["phase"],
+        "CleaningUp"
+    );
     assert_delays(&web.ping(&db.address()), 50, 0);
     namespace.pods([("healed", 1)]);
     chain.wait_until_gone();
@@ -165,7 +197,10 @@ fn a_pause_recovers_and_a_deletion_waits_for_each_step_to_be_cleaned_up() {
 }
 
 pub fn task(name: &str, script: &str) -> Value {
-    let container = merged(pod_spec()["containers"][0].take(), json!({"command": ["sh", "-c", script]}));
+    let container = merged(
+        pod_spec()["containers"][0].take(),
+        json!({"command": ["sh", "-c", script]}),
+    );
     json!({"name": name, "templateType": "Task", "task": {"container": container}})
 }
 
@@ -179,25 +214,60 @@ fn a_task_chooses_its_branches_and_workflow_nodes_show_each_step() {
         {"target": "endless"},
     ]);
     let templates = json!([
-        merged(task("ask", "echo lag: 12; exit 3"), json!({"conditionalBranches": branches})),
+        merged(
+            task("ask", "echo lag: 12; exit 3"),
+            json!({"conditionalBranches": branches})
+        ),
         kill("victim"),
         task("never", "true"),
-        merged(task("endless", "trap 'exit 0' TERM; sleep 1000 & wait"), json!({"deadline": "8s"})),
+        merged(
+            task("endless", "trap 'exit 0' TERM; sleep 1000 & wait"),
+            json!({"deadline": "8s"})
+        ),
     ]);
-    let status = namespace.create("Workflow", "branches", workflow(&templates)).wait_for_phase("Finished");
+    let status = namespace
+        .create("Workflow", "branches", workflow(&templates))
+        .wait_for_phase("Finished");
     victim.object.wait_until_gone();
     assert_eq!(
         (&step(&status, "never")["phase"], &status["cause"]),
-        (&json!("Skipped"), &json!("ask/endless: its pod had not exited"))
+        (
+            &json!("Skipped"),
+            &json!("ask/endless: its pod had not exited")
+        )
     );
-    assert!(namespace.list("Pod").iter().all(|pod| pod["status"]["phase"] == "Failed"), "a Task's pod still runs");
+    assert!(
+        namespace
+            .list("Pod")
+            .iter()
+            .all(|pod| pod["status"]["phase"] == "Failed"),
+        "a Task's pod still runs"
+    );
 
     let entry = status["entryNode"].as_str().unwrap();
     let names = |label: &str| {
-        namespace.kubectl(&["get", "wfn", "-l", label, "-o", "jsonpath={.items[*].spec.templateName}"], "").unwrap()
+        namespace
+            .kubectl(
+                &[
+                    "get",
+                    "wfn",
+                    "-l",
+                    label,
+                    "-o",
+                    "jsonpath={.items[*].spec.templateName}",
+                ],
+                "",
+            )
+            .unwrap()
     };
-    assert_eq!(names("chaos-mesh.org/workflow=branches"), "ask endless kill");
-    assert_eq!(names(&format!("chaos-mesh.org/controlled-by={entry}")), "endless kill");
+    assert_eq!(
+        names("chaos-mesh.org/workflow=branches"),
+        "ask endless kill"
+    );
+    assert_eq!(
+        names(&format!("chaos-mesh.org/controlled-by={entry}")),
+        "endless kill"
+    );
     let node = namespace.object("WorkflowNode", entry).status();
     assert!(condition(&node, "Accomplished").0);
     assert_eq!(
@@ -214,29 +284,51 @@ fn a_schedule_runs_a_workflow_that_runs_a_schedule() {
     let templates = json!([{"name": "often", "templateType": "Schedule", "deadline": "15s", "schedule": inner}]);
     let outer = namespace.create("Schedule", "outer", json!({"schedule": "@every 1s", "startingDeadlineSeconds": 5, "type": "Workflow", "workflow": workflow(&templates)}));
     eventually("a run", || {
-        check(namespace.list("NetworkChaos"), |runs| runs.iter().any(|run| run["status"]["phase"] == "Running"))
+        check(namespace.list("NetworkChaos"), |runs| {
+            runs.iter().any(|run| run["status"]["phase"] == "Running")
+        })
     });
     assert_delays(&web.ping(&db.address()), 50, 0);
     outer.patch(&json!({"spec": {"schedule": "@yearly"}}));
 
-    let run = namespace.object("Workflow", outer.status()["active"][0]["name"].as_str().unwrap());
+    let run = namespace.object(
+        "Workflow",
+        outer.status()["active"][0]["name"].as_str().unwrap(),
+    );
     assert_eq!(run.wait_for_phase("Finished")["verdict"], "Passed");
     assert_delays(&web.ping(&db.address()), 0, 0);
-    assert_eq!((namespace.list("Schedule").len(), namespace.list("NetworkChaos").len()), (1, 0));
+    assert_eq!(
+        (
+            namespace.list("Schedule").len(),
+            namespace.list("NetworkChaos").len()
+        ),
+        (1, 0)
+    );
 }
 
 #[test]
 fn a_step_fails_if_someone_deletes_its_fault_and_its_warnings_outlast_it() {
     let namespace = Namespace::new();
     namespace.pods([("web", 1)]);
-    let silent = merged(slow("slow", 50, None), json!({"networkChaos": {"externalTargets": ["192.0.2.1"]}}));
+    let silent = merged(
+        slow("slow", 50, None),
+        json!({"networkChaos": {"externalTargets": ["192.0.2.1"]}}),
+    );
     let cut_short = namespace.create("Workflow", "cut-short", workflow(&json!([silent])));
     let running = wait_for(&cut_short, "slow", "injectedAt");
-    namespace.object("NetworkChaos", running["active"][0]["name"].as_str().unwrap()).delete();
+    namespace
+        .object(
+            "NetworkChaos",
+            running["active"][0]["name"].as_str().unwrap(),
+        )
+        .delete();
     let status = cut_short.wait_for_phase("Finished");
     assert_eq!(
         (&status["cause"], &status["warnings"]),
-        (&json!("slow: its object was deleted"), &json!(["slow: no packet has matched the fault"]))
+        (
+            &json!("slow: its object was deleted"),
+            &json!(["slow: no packet has matched the fault"])
+        )
     );
 }
 
@@ -246,14 +338,20 @@ fn a_spec_nested_too_deeply_to_decode_is_refused_and_hides_no_other() {
     let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
     let templates = json!([merged(kill("victim"), json!({"podChaos": {"zzz": deep}}))]);
     namespace
-        .kubectl(&["create", "-oname", "-f-"], &namespace.manifest("Workflow", "deep", workflow(&templates)))
+        .kubectl(
+            &["create", "-oname", "-f-"],
+            &namespace.manifest("Workflow", "deep", workflow(&templates)),
+        )
         .unwrap();
     eventually("the refusal", || {
-        check(namespace.faultline("status --all", "").says(0, &[]).out, |out| {
-            out.contains("podChaos.zzz: unknown field")
-        })
+        check(
+            namespace.faultline("status --all", "").says(0, &[]).out,
+            |out| out.contains("podChaos.zzz: unknown field"),
+        )
     });
-    namespace.kubectl(&["delete", "workflow", "deep"], "").unwrap();
+    namespace
+        .kubectl(&["delete", "workflow", "deep"], "")
+        .unwrap();
 }
 
 #[test]
@@ -269,18 +367,28 @@ fn a_workflow_with_a_mistake_anywhere_runs_nothing() {
         ),
         (
             "typo",
-            merged(slow("second", 1, None), json!({"networkChaos": {"directon": "to"}})),
+            merged(
+                slow("second", 1, None),
+                json!({"networkChaos": {"directon": "to"}}),
+            ),
             "spec.templates[2].networkChaos.directon: unknown field; did you mean direction?",
         ),
         (
             "aimless",
-            merged(slow("second", 1, None), json!({"networkChaos": {"selector": null}})),
+            merged(
+                slow("second", 1, None),
+                json!({"networkChaos": {"selector": null}}),
+            ),
             "spec.templates[2].networkChaos.selector: is required: add it",
         ),
     ] {
-        let templates =
-            json!([{"name": "main", "templateType": "Serial", "children": ["kill", "second"]}, kill("victim"), second]);
-        assert_eq!(namespace.create("Workflow", name, workflow(&templates)).wait_for_phase("Failed")["cause"], cause);
+        let templates = json!([{"name": "main", "templateType": "Serial", "children": ["kill", "second"]}, kill("victim"), second]);
+        assert_eq!(
+            namespace
+                .create("Workflow", name, workflow(&templates))
+                .wait_for_phase("Failed")["cause"],
+            cause
+        );
     }
     assert!(victim.is_ready());
 }

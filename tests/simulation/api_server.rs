@@ -27,7 +27,10 @@ pub struct Request {
 impl Request {
     pub fn parse(head: &http::request::Parts, body: &[u8]) -> Self {
         let path = head.uri.path();
-        let parts: Vec<&str> = path.split('/').skip(if path.starts_with("/apis/") { 4 } else { 3 }).collect();
+        let parts: Vec<&str> = path
+            .split('/')
+            .skip(if path.starts_with("/apis/") { 4 } else { 3 })
+            .collect();
         let (namespace, rest) = match &parts[..] {
             ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
             rest => ("", rest),
@@ -36,13 +39,21 @@ impl Request {
             method: head.method.clone(),
             key: key(rest[0], namespace, rest.get(1).unwrap_or(&"")),
             is_status: rest.get(2) == Some(&"status"),
-            query: form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect(),
+            query: form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+                .into_owned()
+                .collect(),
             body: serde_json::from_slice(body).unwrap_or_default(),
         }
     }
 
     pub fn new(method: Method, key: Key, body: Value) -> Self {
-        Self { method, key, is_status: false, query: BTreeMap::new(), body }
+        Self {
+            method,
+            key,
+            is_status: false,
+            query: BTreeMap::new(),
+            body,
+        }
     }
 }
 
@@ -55,7 +66,12 @@ pub struct Change {
 
 impl Change {
     pub fn line(&self) -> Bytes {
-        format!("{{\"type\":\"{}\",\"object\":{}}}\n", self.kind, serde_json::to_string(&self.object).unwrap()).into()
+        format!(
+            "{{\"type\":\"{}\",\"object\":{}}}\n",
+            self.kind,
+            serde_json::to_string(&self.object).unwrap()
+        )
+        .into()
     }
 }
 
@@ -79,7 +95,10 @@ impl ApiServer {
             _ => {}
         }
         let old = self.objects.get(key).ok_or(404_u16)?;
-        let expected = body.get("preconditions").or(body.get("metadata")).unwrap_or(&Value::Null);
+        let expected = body
+            .get("preconditions")
+            .or(body.get("metadata"))
+            .unwrap_or(&Value::Null);
         if ["uid", "resourceVersion"]
             .iter()
             .any(|&field| !expected[field].is_null() && expected[field] != old["metadata"][field])
@@ -100,21 +119,31 @@ impl ApiServer {
             _ => {}
         }
         if new["spec"] != old["spec"] {
-            new["metadata"]["generation"] = (old["metadata"]["generation"].as_u64().unwrap() + 1).into();
+            new["metadata"]["generation"] =
+                (old["metadata"]["generation"].as_u64().unwrap() + 1).into();
         }
         if new == *old || request.query.contains_key("dryRun") {
             return Ok(new);
         }
-        let is_gone = !new["metadata"]["deletionTimestamp"].is_null() && new["metadata"]["finalizers"][0].is_null();
-        Ok(self.commit(key.clone(), if is_gone { "DELETED" } else { "MODIFIED" }, new))
+        let is_gone = !new["metadata"]["deletionTimestamp"].is_null()
+            && new["metadata"]["finalizers"][0].is_null();
+        Ok(self.commit(
+            key.clone(),
+            if is_gone { "DELETED" } else { "MODIFIED" },
+            new,
+        ))
     }
 
     pub fn all<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = (&'a Key, &'a Value)> {
-        self.objects.iter().filter(move |(key, _)| key.0 == resource)
+        self.objects
+            .iter()
+            .filter(move |(key, _)| key.0 == resource)
     }
 
     fn list(&self, Request { key, query, .. }: &Request) -> Value {
-        let label = query.get("labelSelector").and_then(|selector| selector.split_once('='));
+        let label = query
+            .get("labelSelector")
+            .and_then(|selector| selector.split_once('='));
         let items = self.all(&key.0).filter(|(found, object)| {
             (key.1.is_empty() || key.1 == found.1)
                 && label.is_none_or(|(name, value)| object["metadata"]["labels"][name] == value)
@@ -122,8 +151,17 @@ impl ApiServer {
         json!({"metadata": {"resourceVersion": self.log.len().to_string()}, "items": items.map(|(_, object)| object).collect::<Vec<_>>()})
     }
 
-    fn create(&mut self, (resource, namespace, _): &Key, mut object: Value, now: Time) -> Result<Value, u16> {
-        let key = key(resource, namespace, object["metadata"]["name"].as_str().unwrap());
+    fn create(
+        &mut self,
+        (resource, namespace, _): &Key,
+        mut object: Value,
+        now: Time,
+    ) -> Result<Value, u16> {
+        let key = key(
+            resource,
+            namespace,
+            object["metadata"]["name"].as_str().unwrap(),
+        );
         if self.terminating.as_ref() == Some(namespace) {
             return Err(403);
         } else if self.objects.contains_key(&key) {
@@ -146,7 +184,11 @@ impl ApiServer {
         } else {
             self.objects.insert(key.clone(), object.clone());
         }
-        self.log.push(Change { key, kind, object: object.clone() });
+        self.log.push(Change {
+            key,
+            kind,
+            object: object.clone(),
+        });
         object
     }
 }

@@ -21,7 +21,9 @@ use crate::api::values::Time;
 pub const SKEW: Duration = Duration::from_secs(1);
 
 fn records(experiment: &Value) -> &[Value] {
-    experiment["status"]["experiment"]["containerRecords"].as_array().map_or(&[], Vec::as_slice)
+    experiment["status"]["experiment"]["containerRecords"]
+        .as_array()
+        .map_or(&[], Vec::as_slice)
 }
 
 fn is_kill(experiment: &Value) -> bool {
@@ -33,14 +35,23 @@ fn has_finalizer(object: &Value) -> bool {
 }
 
 fn expiry(experiment: &Value) -> Option<Time> {
-    let seconds = experiment["spec"]["duration"].as_str()?.trim_end_matches('s').parse().ok()?;
-    let created = Time::try_from(text(&experiment["metadata"]["creationTimestamp"]).to_owned()).ok()?;
+    let seconds = experiment["spec"]["duration"]
+        .as_str()?
+        .trim_end_matches('s')
+        .parse()
+        .ok()?;
+    let created =
+        Time::try_from(text(&experiment["metadata"]["creationTimestamp"]).to_owned()).ok()?;
     Some(created.plus(Duration::from_secs(seconds)))
 }
 
 /// How many of the two pods it is to hit.
 fn quota(experiment: &Value) -> usize {
-    if experiment["spec"]["mode"] == "all" { 2 } else { 1 }
+    if experiment["spec"]["mode"] == "all" {
+        2
+    } else {
+        1
+    }
 }
 
 #[derive(Default)]
@@ -64,12 +75,21 @@ impl Checks {
             self.owners.insert(uid(object).into(), owner.into());
         }
         if !owner.is_empty() && !object["status"].is_null() {
-            let tick = object["metadata"]["annotations"]["faultline/scheduled-at"].as_str().unwrap_or(&key.2);
-            let first = self.runs.entry((owner.into(), tick.into())).or_insert_with(|| uid(object).into());
+            let tick = object["metadata"]["annotations"]["faultline/scheduled-at"]
+                .as_str()
+                .unwrap_or(&key.2);
+            let first = self
+                .runs
+                .entry((owner.into(), tick.into()))
+                .or_insert_with(|| uid(object).into());
             ensure!(first == uid(object), "a second child runs for {tick}");
         }
         for child in object["status"]["active"].as_array().into_iter().flatten() {
-            ensure!(self.owners[text(&child["uid"])] == uid(object), "adopted across UIDs: {} claims {child}", key.2);
+            ensure!(
+                self.owners[text(&child["uid"])] == uid(object),
+                "adopted across UIDs: {} claims {child}",
+                key.2
+            );
         }
         if records(object).is_empty() {
             return Ok(());
@@ -77,10 +97,16 @@ impl Checks {
         let is_first = !self.aims.contains_key(uid(object));
         let aims = self.aims.entry(uid(object).into()).or_default();
         for record in records(object) {
-            ensure!(!is_first || record["injectedCount"] == 0, "adopted across UIDs: {} began with {record}", key.2);
+            ensure!(
+                !is_first || record["injectedCount"] == 0,
+                "adopted across UIDs: {} began with {record}",
+                key.2
+            );
             if record["phase"] != "Not Injected" {
                 aims.insert(
-                    text(record.get("containerID").unwrap_or(&record["podUID"])).trim_start_matches("sim://").into(),
+                    text(record.get("containerID").unwrap_or(&record["podUID"]))
+                        .trim_start_matches("sim://")
+                        .into(),
                 );
             }
         }
@@ -95,7 +121,10 @@ impl Checks {
     /// A controller has deleted this pod, or a daemon has killed this container.
     pub fn on_strike(&mut self, victim: &str) -> Result<()> {
         self.saw_effect = true;
-        ensure!(self.aims.values().any(|aims| aims.contains(victim)), "a strike without a record: {victim}");
+        ensure!(
+            self.aims.values().any(|aims| aims.contains(victim)),
+            "a strike without a record: {victim}"
+        );
         Ok(())
     }
 
@@ -103,15 +132,29 @@ impl Checks {
         let faults = cluster.faults();
         for fault in &faults {
             self.saw_effect = true;
-            ensure!(fault.left.is_none_or(|left| left <= LEASE), "a fault outlasts its lease: {fault:?}");
+            ensure!(
+                fault.left.is_none_or(|left| left <= LEASE),
+                "a fault outlasts its lease: {fault:?}"
+            );
             if self.abandoned.contains(&fault.experiment) {
                 continue;
             }
-            let experiment = cluster.experiments().find(|object| uid(object) == fault.experiment);
-            let experiment = experiment.with_context(|| format!("a fault has outlived its experiment: {fault:?}"))?;
-            let admits = |record: &Value| record["podUID"] == *fault.pod && record["phase"] != "Not Injected";
-            ensure!(records(experiment).iter().any(admits), "a fault without a record: {fault:?}");
-            ensure!(has_finalizer(experiment), "no finalizer over a live fault: {fault:?}");
+            let experiment = cluster
+                .experiments()
+                .find(|object| uid(object) == fault.experiment);
+            let experiment = experiment
+                .with_context(|| format!("a fault has outlived its experiment: {fault:?}"))?;
+            let admits = |record: &Value| {
+                record["podUID"] == *fault.pod && record["phase"] != "Not Injected"
+            };
+            ensure!(
+                records(experiment).iter().any(admits),
+                "a fault without a record: {fault:?}"
+            );
+            ensure!(
+                has_finalizer(experiment),
+                "no finalizer over a live fault: {fault:?}"
+            );
             let is_late = |(left, expiry): (Duration, Time)| {
                 cluster.now().plus(left) > expiry.plus(SKEW + Duration::from_millis(2))
             };
@@ -119,7 +162,10 @@ impl Checks {
                 !fault.left.zip(expiry(experiment)).is_some_and(is_late),
                 "a fault outlasts its duration: {fault:?}"
             );
-            let victims = faults.iter().filter(|other| other.experiment == fault.experiment).count();
+            let victims = faults
+                .iter()
+                .filter(|other| other.experiment == fault.experiment)
+                .count();
             ensure!(victims <= quota(experiment), "too many victims: {faults:?}");
         }
         Ok(())
@@ -130,19 +176,39 @@ impl Checks {
 pub fn settled(cluster: &Cluster) -> Result<()> {
     let mut faults = cluster.faults();
     for experiment in cluster.experiments() {
-        let own: Vec<Live> = faults.extract_if(.., |fault| fault.experiment == uid(experiment)).collect();
-        settled_experiment(cluster, experiment, &own).with_context(|| format!("{experiment} with {own:?}"))?;
+        let own: Vec<Live> = faults
+            .extract_if(.., |fault| fault.experiment == uid(experiment))
+            .collect();
+        settled_experiment(cluster, experiment, &own)
+            .with_context(|| format!("{experiment} with {own:?}"))?;
     }
     ensure!(faults.is_empty(), "no experiment has {faults:?}");
-    for pod in cluster.pods().filter(|pod| pod["spec"]["containers"][0]["image"] == IMAGE) {
-        ensure!(pod["metadata"]["annotations"]["faultline/pod-failure"].is_null(), "undo data is left on {pod}");
+    for pod in cluster
+        .pods()
+        .filter(|pod| pod["spec"]["containers"][0]["image"] == IMAGE)
+    {
+        ensure!(
+            pod["metadata"]["annotations"]["faultline/pod-failure"].is_null(),
+            "undo data is left on {pod}"
+        );
     }
     for (_, schedule) in cluster.api.all("schedules") {
-        let children =
-            || cluster.experiments().filter(|child| child["metadata"]["ownerReferences"][0]["uid"] == uid(schedule));
-        let finished = children().filter(|child| !child["status"]["finishedAt"].is_null()).count();
-        ensure!(schedule["status"]["phase"] == "Paused", "not suspended: {schedule}");
-        ensure!(finished as u64 <= schedule["spec"]["historyLimit"].as_u64().unwrap(), "too much history: {schedule}");
+        let children = || {
+            cluster
+                .experiments()
+                .filter(|child| child["metadata"]["ownerReferences"][0]["uid"] == uid(schedule))
+        };
+        let finished = children()
+            .filter(|child| !child["status"]["finishedAt"].is_null())
+            .count();
+        ensure!(
+            schedule["status"]["phase"] == "Paused",
+            "not suspended: {schedule}"
+        );
+        ensure!(
+            finished as u64 <= schedule["spec"]["historyLimit"].as_u64().unwrap(),
+            "too much history: {schedule}"
+        );
         ensure!(
             schedule["status"]["active"].as_array().map_or(0, Vec::len) == children().count(),
             "wrong children: {schedule}"
@@ -153,12 +219,18 @@ pub fn settled(cluster: &Cluster) -> Result<()> {
 
 fn settled_experiment(cluster: &Cluster, experiment: &Value, faults: &[Live]) -> Result<()> {
     let (metadata, status) = (&experiment["metadata"], &experiment["status"]);
-    let is_paused = ["experiment.chaos-mesh.org/pause", "faultline/paused-by-schedule"]
-        .iter()
-        .any(|key| metadata["annotations"][key] == "true");
+    let is_paused = [
+        "experiment.chaos-mesh.org/pause",
+        "faultline/paused-by-schedule",
+    ]
+    .iter()
+    .any(|key| metadata["annotations"][key] == "true");
     let is_finished = !status["finishedAt"].is_null();
     ensure!(!status.is_null(), "it has no status");
-    ensure!(metadata["deletionTimestamp"].is_null(), "its deletion has not completed");
+    ensure!(
+        metadata["deletionTimestamp"].is_null(),
+        "its deletion has not completed"
+    );
     ensure!(
         has_finalizer(experiment) != faults.is_empty(),
         "the finalizer is not held exactly while something is in force"
@@ -166,12 +238,22 @@ fn settled_experiment(cluster: &Cluster, experiment: &Value, faults: &[Live]) ->
     if expiry(experiment).is_some() || (is_kill(experiment) && (is_finished || !is_paused)) {
         ensure!(is_finished && faults.is_empty(), "it has not finished");
     } else if is_paused {
-        ensure!(status["phase"] == "Paused" && faults.is_empty(), "it has not paused");
+        ensure!(
+            status["phase"] == "Paused" && faults.is_empty(),
+            "it has not paused"
+        );
     } else {
         let is_alive = |record: &&Value| cluster.pods().any(|pod| record["podUID"] == uid(pod));
         let living = records(experiment).iter().filter(is_alive).count();
-        let injected = records(experiment).iter().filter(|record| record["phase"] == "Injected").count();
-        let had_churn = cluster.api.log.iter().any(|change| change.key.0 == "pods" && change.kind == "DELETED");
+        let injected = records(experiment)
+            .iter()
+            .filter(|record| record["phase"] == "Injected")
+            .count();
+        let had_churn = cluster
+            .api
+            .log
+            .iter()
+            .any(|change| change.key.0 == "pods" && change.kind == "DELETED");
         ensure!(
             records(experiment).len() >= if had_churn { 1 } else { quota(experiment) },
             "it has not chosen its targets"
@@ -180,7 +262,10 @@ fn settled_experiment(cluster: &Cluster, experiment: &Value, faults: &[Live]) ->
             living == quota(experiment) || experiment["spec"]["followPods"] != true,
             "it has not followed its pods"
         );
-        ensure!(injected == living && faults.len() == living, "it is not in force on exactly its living targets");
+        ensure!(
+            injected == living && faults.len() == living,
+            "it is not in force on exactly its living targets"
+        );
     }
     Ok(())
 }

@@ -34,12 +34,27 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new() -> Self {
-        let mut cluster = Self { api: ApiServer::default(), nodes: [Node::new(), Node::new()], born: Instant::now() };
-        let labels = json!({"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"});
+        let mut cluster = Self {
+            api: ApiServer::default(),
+            nodes: [Node::new(), Node::new()],
+            born: Instant::now(),
+        };
+        let labels =
+            json!({"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"});
         for node in 0..2 {
-            cluster.create_pod("faultline", &format!("daemon-{node}"), node, &labels, &format!("10.0.0.{node}"));
+            cluster.create_pod(
+                "faultline",
+                &format!("daemon-{node}"),
+                node,
+                &labels,
+                &format!("10.0.0.{node}"),
+            );
         }
-        _ = cluster.write(Method::POST, key("leases", "faultline", ""), json!({"metadata": {"name": "faultline"}}));
+        _ = cluster.write(
+            Method::POST,
+            key("leases", "faultline", ""),
+            json!({"metadata": {"name": "faultline"}}),
+        );
         cluster.tend();
         cluster
     }
@@ -70,7 +85,13 @@ impl Cluster {
     pub fn tend(&mut self) {
         for (node, name) in PODS.into_iter().enumerate() {
             if !self.api.objects.contains_key(&key("pods", NAMESPACE, name)) {
-                self.create_pod(NAMESPACE, name, node, &json!({"app": "web"}), &format!("10.1.0.{node}"));
+                self.create_pod(
+                    NAMESPACE,
+                    name,
+                    node,
+                    &json!({"app": "web"}),
+                    &format!("10.1.0.{node}"),
+                );
             }
             self.run_kubelet(node, key("pods", NAMESPACE, name));
         }
@@ -78,11 +99,9 @@ impl Cluster {
             let owner = &object["metadata"]["ownerReferences"][0]["uid"];
             !owner.is_null() && !self.api.objects.values().any(|object| uid(object) == owner)
         };
-        let garbage = self
-            .api
-            .objects
-            .iter()
-            .filter(|(key, object)| is_orphan(object) || self.api.terminating.as_ref() == Some(&key.1));
+        let garbage = self.api.objects.iter().filter(|(key, object)| {
+            is_orphan(object) || self.api.terminating.as_ref() == Some(&key.1)
+        });
         for key in garbage.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             _ = self.write(Method::DELETE, key, Value::Null);
         }
@@ -91,8 +110,11 @@ impl Cluster {
     fn run_kubelet(&mut self, node: usize, key: Key) {
         let kernel = self.nodes[node].kernel.clone();
         let running = &mut kernel.0.lock().containers;
-        let Some(pod) = self.api.objects.get(&key) else { return running.clear() };
-        let known = text(&pod["status"]["containerStatuses"][0]["containerID"]).trim_start_matches("sim://");
+        let Some(pod) = self.api.objects.get(&key) else {
+            return running.clear();
+        };
+        let known = text(&pod["status"]["containerStatuses"][0]["containerID"])
+            .trim_start_matches("sim://");
         let can_run = pod["spec"]["containers"][0]["image"] == IMAGE;
         if (can_run && running.contains(known)) || (!can_run && known.is_empty()) {
             return;
@@ -104,25 +126,43 @@ impl Cluster {
             status = json!({"name": "app", "containerID": format!("sim://{id}"), "state": {"running": {}}});
             running.insert(id);
         }
-        _ = self.write(Method::PATCH, key, json!({"status": {"containerStatuses": [status]}}));
+        _ = self.write(
+            Method::PATCH,
+            key,
+            json!({"status": {"containerStatuses": [status]}}),
+        );
     }
 
     pub fn pods(&self) -> impl Iterator<Item = &Value> {
-        self.api.all("pods").filter(|(key, _)| key.1 == NAMESPACE).map(|(_, pod)| pod)
+        self.api
+            .all("pods")
+            .filter(|(key, _)| key.1 == NAMESPACE)
+            .map(|(_, pod)| pod)
     }
 
     pub fn experiments(&self) -> impl Iterator<Item = &Value> {
-        self.api.objects.iter().filter(|(key, _)| key.0.ends_with("chaos")).map(|(_, object)| object)
+        self.api
+            .objects
+            .iter()
+            .filter(|(key, _)| key.0.ends_with("chaos"))
+            .map(|(_, object)| object)
     }
 
     /// Every fault on a pod that exists.
     pub fn faults(&self) -> Vec<Live> {
         let mut faults: Vec<Live> = self.nodes.iter().flat_map(Node::faults).collect();
         faults.retain(|fault| self.pods().any(|pod| uid(pod) == fault.pod));
-        for pod in self.pods().filter(|pod| pod["spec"]["containers"][0]["image"] != IMAGE) {
-            let undo: Value =
-                text(&pod["metadata"]["annotations"]["faultline/pod-failure"]).parse().unwrap_or_default();
-            let holders = undo["holders"].as_array().cloned().unwrap_or_else(|| vec!["no experiment".into()]);
+        for pod in self
+            .pods()
+            .filter(|pod| pod["spec"]["containers"][0]["image"] != IMAGE)
+        {
+            let undo: Value = text(&pod["metadata"]["annotations"]["faultline/pod-failure"])
+                .parse()
+                .unwrap_or_default();
+            let holders = undo["holders"]
+                .as_array()
+                .cloned()
+                .unwrap_or_else(|| vec!["no experiment".into()]);
             faults.extend(holders.iter().map(|holder| Live {
                 experiment: text(holder).into(),
                 pod: uid(pod).into(),

@@ -36,7 +36,10 @@ impl Round for Kernel {
     fn inject(&self, order: &Order) -> Result<Option<Box<dyn Holding>>, Error> {
         if let Effect::ContainerKill(kill) = order.effect {
             let mut state = self.0.lock();
-            let killed = state.containers.take(&kill.container_id).ok_or(Error::TargetGone("it had stopped"))?;
+            let killed = state
+                .containers
+                .take(&kill.container_id)
+                .ok_or(Error::TargetGone("it had stopped"))?;
             state.killed.push(killed);
             return Ok(None);
         }
@@ -48,7 +51,11 @@ impl Round for Kernel {
 
 impl Holding for Held {
     fn converge(&mut self, order: &Order) -> Result<(), Error> {
-        self.0.0.lock().faults.insert(self.1.clone(), (order.pod_uid.into(), order.until));
+        self.0
+            .0
+            .lock()
+            .faults
+            .insert(self.1.clone(), (order.pod_uid.into(), order.until));
         Ok(())
     }
 
@@ -89,7 +96,13 @@ pub struct Node {
 impl Node {
     pub fn new() -> Self {
         let now = Instant::now();
-        let mut node = Self { kernel: Kernel::default(), daemon: None, incarnation: 0, booted: now, hangs_until: now };
+        let mut node = Self {
+            kernel: Kernel::default(),
+            daemon: None,
+            incarnation: 0,
+            booted: now,
+            hangs_until: now,
+        };
         node.start_daemon();
         node
     }
@@ -123,7 +136,11 @@ impl Node {
         let (now, state) = (self.clock(), self.kernel.0.lock());
         let live = |(id, (pod, until)): (&String, &(String, BootTime))| {
             let experiment = id.split('/').next()?.into();
-            (now < *until).then(|| Live { experiment, pod: pod.clone(), left: Some(until.since(now)) })
+            (now < *until).then(|| Live {
+                experiment,
+                pod: pod.clone(),
+                left: Some(until.since(now)),
+            })
         };
         state.faults.iter().filter_map(live).collect()
     }

@@ -12,7 +12,10 @@ use super::{
 
 /// Each step of the scenarios has a template of its own, which its object is named after.
 fn step_of(object: &Value) -> &str {
-    text(&object["metadata"]["name"]).split('-').next().unwrap_or_default()
+    text(&object["metadata"]["name"])
+        .split('-')
+        .next()
+        .unwrap_or_default()
 }
 
 fn owner_of(object: &Value) -> &str {
@@ -20,9 +23,19 @@ fn owner_of(object: &Value) -> &str {
 }
 
 fn dependencies<'a>(workflow: &'a Value, step: &str) -> Vec<&'a str> {
-    let steps = workflow["spec"]["templates"].as_array().and_then(|templates| templates.last()?["steps"].as_array());
-    let found = steps.into_iter().flatten().find(|found| found["name"] == step);
-    found.and_then(|found| found["dependsOn"].as_array()).into_iter().flatten().map(text).collect()
+    let steps = workflow["spec"]["templates"]
+        .as_array()
+        .and_then(|templates| templates.last()?["steps"].as_array());
+    let found = steps
+        .into_iter()
+        .flatten()
+        .find(|found| found["name"] == step);
+    found
+        .and_then(|found| found["dependsOn"].as_array())
+        .into_iter()
+        .flatten()
+        .map(text)
+        .collect()
 }
 
 /// The steps whose fault has taken effect, each with its Workflow's UID.
@@ -30,14 +43,20 @@ fn dependencies<'a>(workflow: &'a Value, step: &str) -> Vec<&'a str> {
 pub struct Ordering(BTreeSet<(String, String)>);
 
 impl Ordering {
-    pub fn on_change(&mut self, cluster: &Cluster, Change { key, object, .. }: &Change) -> Result<()> {
+    pub fn on_change(
+        &mut self,
+        cluster: &Cluster,
+        Change { key, object, .. }: &Change,
+    ) -> Result<()> {
         let workflow = cluster
             .api
             .all("workflows")
             .map(|(_, workflow)| workflow)
             .find(|workflow| uid(workflow) == owner_of(object));
         // One with no status has not started.
-        let Some(workflow) = workflow.filter(|_| key.0.ends_with("chaos") && !object["status"].is_null()) else {
+        let Some(workflow) =
+            workflow.filter(|_| key.0.ends_with("chaos") && !object["status"].is_null())
+        else {
             return Ok(());
         };
         let (owner, step) = (uid(workflow), step_of(object));
@@ -45,16 +64,25 @@ impl Ordering {
             self.0.insert((owner.into(), step.into()));
         }
         for earlier in dependencies(workflow, step) {
-            ensure!(self.0.contains(&(owner.into(), earlier.into())), "{step} started before {earlier} was injected");
+            ensure!(
+                self.0.contains(&(owner.into(), earlier.into())),
+                "{step} started before {earlier} was injected"
+            );
         }
         let is_dependent = |other: &&Value| {
             owner_of(other) == owner
                 && !other["status"].is_null()
                 && dependencies(workflow, step_of(other)).contains(&step)
         };
-        let dependent =
-            cluster.experiments().find(is_dependent).filter(|_| !object["metadata"]["deletionTimestamp"].is_null());
-        ensure!(dependent.is_none(), "{step} is cleaned up before {:?}", dependent.map(step_of));
+        let dependent = cluster
+            .experiments()
+            .find(is_dependent)
+            .filter(|_| !object["metadata"]["deletionTimestamp"].is_null());
+        ensure!(
+            dependent.is_none(),
+            "{step} is cleaned up before {:?}",
+            dependent.map(step_of)
+        );
         Ok(())
     }
 }
@@ -62,13 +90,17 @@ impl Ordering {
 /// No Workflow goes before its faults.
 pub fn always(cluster: &Cluster) -> Result<()> {
     let is_of_workflow = |object: &&Value| {
-        object["metadata"]["ownerReferences"][0]["kind"] == "Workflow" && !object["metadata"]["finalizers"][0].is_null()
+        object["metadata"]["ownerReferences"][0]["kind"] == "Workflow"
+            && !object["metadata"]["finalizers"][0].is_null()
     };
     for object in cluster.experiments().filter(is_of_workflow) {
         let is_at_work = |(_, workflow): (_, &Value)| {
             uid(workflow) == owner_of(object) && workflow["status"]["finishedAt"].is_null()
         };
-        ensure!(cluster.api.all("workflows").any(is_at_work), "a step has outlived its Workflow: {object}");
+        ensure!(
+            cluster.api.all("workflows").any(is_at_work),
+            "a step has outlived its Workflow: {object}"
+        );
     }
     Ok(())
 }
@@ -78,9 +110,12 @@ pub fn settled(cluster: &Cluster) -> Result<()> {
         let (metadata, status) = (&workflow["metadata"], &workflow["status"]);
         let is_cleaned_up = !status["finishedAt"].is_null()
             && metadata["finalizers"][0].is_null()
-            && cluster.experiments().all(|object| owner_of(object) != uid(workflow));
+            && cluster
+                .experiments()
+                .all(|object| owner_of(object) != uid(workflow));
         ensure!(
-            metadata["deletionTimestamp"].is_null() && (is_cleaned_up || status["phase"] == "Paused"),
+            metadata["deletionTimestamp"].is_null()
+                && (is_cleaned_up || status["phase"] == "Paused"),
             "it has not ended: {workflow}"
         );
     }

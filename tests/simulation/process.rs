@@ -32,7 +32,10 @@ pub struct Process {
 
 impl Process {
     pub fn new(wall_clock: Timestamp) -> Self {
-        Self { state: Arc::new(State::Running.into()), clock: (Instant::now(), wall_clock) }
+        Self {
+            state: Arc::new(State::Running.into()),
+            clock: (Instant::now(), wall_clock),
+        }
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -74,7 +77,9 @@ impl Process {
 pub fn inherit(task: impl Future<Output = ()> + Send + 'static) -> impl Future<Output = ()> + Send {
     let (process, mut task) = (CURRENT.with_borrow(Clone::clone), Box::pin(task));
     poll_fn(move |context| {
-        let Some(process) = &process else { return task.as_mut().poll(context) };
+        let Some(process) = &process else {
+            return task.as_mut().poll(context);
+        };
         match &mut *process.state.lock() {
             State::Running => {}
             State::Dead => return Poll::Ready(()),
@@ -88,5 +93,11 @@ pub fn inherit(task: impl Future<Output = ()> + Send + 'static) -> impl Future<O
 }
 
 pub fn wall_clock() -> Option<Timestamp> {
-    CURRENT.with_borrow(|process| process.as_ref().map(|Process { clock: (at, read), .. }| *read + at.elapsed()))
+    CURRENT.with_borrow(|process| {
+        process.as_ref().map(
+            |Process {
+                 clock: (at, read), ..
+             }| *read + at.elapsed(),
+        )
+    })
 }

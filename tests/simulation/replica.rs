@@ -60,7 +60,13 @@ struct Wire {
 impl Wire {
     async fn ask(&self, question: Question) -> Option<Answer> {
         let (reply, answer) = oneshot::channel();
-        self.calls.send(Call { replica: self.replica, question, reply: Some(reply) }).ok()?;
+        self.calls
+            .send(Call {
+                replica: self.replica,
+                question,
+                reply: Some(reply),
+            })
+            .ok()?;
         answer.await.ok()
     }
 
@@ -70,7 +76,13 @@ impl Wire {
             let wire = wire.clone();
             async move {
                 let (head, body) = request.into_parts();
-                match wire.ask(Question::Api(Request::parse(&head, &body.collect_bytes().await?))).await {
+                match wire
+                    .ask(Question::Api(Request::parse(
+                        &head,
+                        &body.collect_bytes().await?,
+                    )))
+                    .await
+                {
                     Some(Answer::Api(response)) => Ok(response),
                     _ => Err(anyhow!("the connection broke")),
                 }
@@ -108,14 +120,28 @@ pub struct Replica {
 
 impl Replica {
     pub fn start(replica: usize, wall_clock: Timestamp, calls: UnboundedSender<Call>) -> Self {
-        let (process, terminate, wire) = (Process::new(wall_clock), Arc::new(Notify::new()), Wire { replica, calls });
-        let started = Self { process: process.clone(), terminate: terminate.clone() };
+        let (process, terminate, wire) = (
+            Process::new(wall_clock),
+            Arc::new(Notify::new()),
+            Wire { replica, calls },
+        );
+        let started = Self {
+            process: process.clone(),
+            terminate: terminate.clone(),
+        };
         started.process.spawn(async move {
             let leases = Api::namespaced(wire.client(), "faultline");
             let mut leadership = Leadership::acquire(leases, &format!("replica-{replica}")).await;
-            let (client, term) = (leadership.term.guard(wire.client()), leadership.term.clone());
-            let nodes =
-                nodes::Settings { namespace: "faultline".into(), port: 1, dialer: Box::new(wire), lease: LEASE };
+            let (client, term) = (
+                leadership.term.guard(wire.client()),
+                leadership.term.clone(),
+            );
+            let nodes = nodes::Settings {
+                namespace: "faultline".into(),
+                port: 1,
+                dialer: Box::new(wire),
+                lease: LEASE,
+            };
             let settings = Settings {
                 nodes,
                 default_zone: chrono_tz::UTC,

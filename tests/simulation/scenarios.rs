@@ -52,7 +52,10 @@ const SCHEDULE: Name = ("schedules", "x");
 const WORKFLOW: Name = ("workflows", "x");
 
 fn spec(action: &str, more: &Value) -> Value {
-    merged(&json!({"action": action, "mode": "all", "selector": {"labelSelectors": {"app": "web"}}}), more)
+    merged(
+        &json!({"action": action, "mode": "all", "selector": {"labelSelectors": {"app": "web"}}}),
+        more,
+    )
 }
 
 fn pause(name: Name, paused: bool) -> Step {
@@ -67,7 +70,10 @@ pub fn short_life(action: &'static str) -> Scenario {
     let name = if action == "partition" { NETWORK } else { POD };
     Scenario {
         name: action,
-        script: vec![(200, Step::Create(name, spec(action, &json!({})))), (900, Step::Delete(name))],
+        script: vec![
+            (200, Step::Create(name, spec(action, &json!({})))),
+            (900, Step::Delete(name)),
+        ],
     }
 }
 
@@ -91,13 +97,24 @@ fn graph(steps: &[(&str, &[&str])]) -> Step {
 }
 
 fn workflows() -> [(&'static str, Vec<(u64, Step)>); 3] {
-    let diamond = graph(&[("held", &[]), ("kill", &["held"]), ("brief", &["held"]), ("wait", &["kill", "brief"])]);
+    let diamond = graph(&[
+        ("held", &[]),
+        ("kill", &["held"]),
+        ("brief", &["held"]),
+        ("wait", &["kill", "brief"]),
+    ]);
     let chain = || graph(&[("held1", &[]), ("held2", &["held1"]), ("wait", &["held2"])]);
     let abort = json!({"metadata": {"annotations": {"workflow.chaos-mesh.org/abort": "true"}}});
     [
         ("diamond", vec![(200, diamond), (5000, Step::Tend)]),
-        ("deleted Workflow", vec![(200, chain()), (1500, Step::Delete(WORKFLOW))]),
-        ("aborted Workflow", vec![(200, chain()), (1500, Step::Patch(WORKFLOW, abort))]),
+        (
+            "deleted Workflow",
+            vec![(200, chain()), (1500, Step::Delete(WORKFLOW))],
+        ),
+        (
+            "aborted Workflow",
+            vec![(200, chain()), (1500, Step::Patch(WORKFLOW, abort))],
+        ),
     ]
 }
 
@@ -113,16 +130,42 @@ pub fn all() -> Vec<Scenario> {
             json!({"schedule": schedule, "concurrencyPolicy": policy, "historyLimit": limit, "type": kind, field: template}),
         )
     };
-    let kills = || every(2, "Forbid", 0, "PodChaos", "podChaos", spec("pod-kill", &one));
+    let kills = || {
+        every(
+            2,
+            "Forbid",
+            0,
+            "PodChaos",
+            "podChaos",
+            spec("pod-kill", &one),
+        )
+    };
     let cuts = |interval, policy| {
-        every(interval, policy, 1, "NetworkChaos", "networkChaos", spec("partition", &json!({"duration": "8s"})))
+        every(
+            interval,
+            policy,
+            1,
+            "NetworkChaos",
+            "networkChaos",
+            spec("partition", &json!({"duration": "8s"})),
+        )
     };
     let suspend = || Patch(SCHEDULE, json!({"spec": {"suspend": true}}));
     let force = json!({"metadata": {"annotations": {"chaos-mesh.chaos-mesh.org/cleanFinalizer": "forced"}}});
     let slow = |latency| json!({"delay": {"latency": latency}});
     [
-        ("expiry", vec![(200, cut(&json!({"duration": "3s"}))), (3500, Tend)]),
-        ("pause and resume", vec![(200, cut(&none)), (1500, pause(NETWORK, true)), (2500, pause(NETWORK, false))]),
+        (
+            "expiry",
+            vec![(200, cut(&json!({"duration": "3s"}))), (3500, Tend)],
+        ),
+        (
+            "pause and resume",
+            vec![
+                (200, cut(&none)),
+                (1500, pause(NETWORK, true)),
+                (2500, pause(NETWORK, false)),
+            ],
+        ),
         (
             "edit",
             vec![
@@ -130,7 +173,14 @@ pub fn all() -> Vec<Scenario> {
                 (1500, Patch(NETWORK, json!({"spec": slow("2ms")}))),
             ],
         ),
-        ("recreate", vec![(200, cut(&none)), (1500, Delete(NETWORK)), (1501, cut(&one))]),
+        (
+            "recreate",
+            vec![
+                (200, cut(&none)),
+                (1500, Delete(NETWORK)),
+                (1501, cut(&one)),
+            ],
+        ),
         (
             "follow",
             vec![
@@ -139,13 +189,34 @@ pub fn all() -> Vec<Scenario> {
                 (2500, Delete(("pods", "b"))),
             ],
         ),
-        ("daemon restart", vec![(200, cut(&none)), (1000, KillDaemon(0, 2000)), (4500, Tend)]),
+        (
+            "daemon restart",
+            vec![(200, cut(&none)), (1000, KillDaemon(0, 2000)), (4500, Tend)],
+        ),
         (
             "deletion with a silent node",
-            vec![(200, cut(&none)), (1000, HangDaemon(1, 40_000)), (1500, Delete(NETWORK))],
+            vec![
+                (200, cut(&none)),
+                (1000, HangDaemon(1, 40_000)),
+                (1500, Delete(NETWORK)),
+            ],
         ),
-        ("forced deletion", vec![(200, cut(&none)), (1000, Patch(NETWORK, force)), (1500, Delete(NETWORK))]),
-        ("handover", vec![(200, cut(&none)), (1000, Terminate(0)), (1500, Delete(NETWORK))]),
+        (
+            "forced deletion",
+            vec![
+                (200, cut(&none)),
+                (1000, Patch(NETWORK, force)),
+                (1500, Delete(NETWORK)),
+            ],
+        ),
+        (
+            "handover",
+            vec![
+                (200, cut(&none)),
+                (1000, Terminate(0)),
+                (1500, Delete(NETWORK)),
+            ],
+        ),
         (
             "deposed leader",
             vec![
@@ -156,10 +227,30 @@ pub fn all() -> Vec<Scenario> {
                 (21_500, Tend),
             ],
         ),
-        ("emergency stop", vec![(200, cut(&none)), (200, fail(POD, &one)), (1000, Halt(true)), (2000, Halt(false))]),
+        (
+            "emergency stop",
+            vec![
+                (200, cut(&none)),
+                (200, fail(POD, &one)),
+                (1000, Halt(true)),
+                (2000, Halt(false)),
+            ],
+        ),
         ("pod-kill", vec![(200, Create(POD, spec("pod-kill", &one)))]),
-        ("container-kill", vec![(200, Create(POD, spec("container-kill", &json!({"containerNames": ["app"]}))))]),
-        ("pod-failure", vec![(200, fail(POD, &none)), (1500, Delete(POD))]),
+        (
+            "container-kill",
+            vec![(
+                200,
+                Create(
+                    POD,
+                    spec("container-kill", &json!({"containerNames": ["app"]})),
+                ),
+            )],
+        ),
+        (
+            "pod-failure",
+            vec![(200, fail(POD, &none)), (1500, Delete(POD))],
+        ),
         (
             "overlapping pod-failures",
             vec![
@@ -171,14 +262,34 @@ pub fn all() -> Vec<Scenario> {
         ),
         (
             "stripped finalizer",
-            vec![(200, fail(POD, &none)), (1500, StripFinalizer(POD)), (1500, Delete(POD)), (1501, fail(POD, &one))],
+            vec![
+                (200, fail(POD, &none)),
+                (1500, StripFinalizer(POD)),
+                (1500, Delete(POD)),
+                (1501, fail(POD, &one)),
+            ],
         ),
-        ("namespace deletion", vec![(200, fail(POD, &one)), (200, cut(&none)), (1500, DeleteNamespace)]),
+        (
+            "namespace deletion",
+            vec![
+                (200, fail(POD, &one)),
+                (200, cut(&none)),
+                (1500, DeleteNamespace),
+            ],
+        ),
         ("scheduled kills", vec![(200, kills()), (5000, suspend())]),
-        ("replaced runs", vec![(200, cuts(2, "Replace")), (5000, suspend())]),
+        (
+            "replaced runs",
+            vec![(200, cuts(2, "Replace")), (5000, suspend())],
+        ),
         (
             "recreated Schedule",
-            vec![(200, cuts(1, "Forbid")), (1500, Delete(SCHEDULE)), (1501, cuts(1, "Forbid")), (3500, suspend())],
+            vec![
+                (200, cuts(1, "Forbid")),
+                (1500, Delete(SCHEDULE)),
+                (1501, cuts(1, "Forbid")),
+                (3500, suspend()),
+            ],
         ),
     ]
     .into_iter()
@@ -189,7 +300,11 @@ pub fn all() -> Vec<Scenario> {
 
 impl Scenario {
     pub fn end(&self) -> u64 {
-        self.script.iter().map(|(at, _)| *at).max().unwrap_or_default()
+        self.script
+            .iter()
+            .map(|(at, _)| *at)
+            .max()
+            .unwrap_or_default()
     }
 
     /// With a few random disturbances among its steps.
@@ -202,7 +317,11 @@ impl Scenario {
             .cloned()
             .collect();
         for _ in 0..random.usize(1..5) {
-            let (at, which, long) = (random.u64(..span), random.usize(..2), random.u64(..30_000) >> random.u8(..5));
+            let (at, which, long) = (
+                random.u64(..span),
+                random.usize(..2),
+                random.u64(..30_000) >> random.u8(..5),
+            );
             let step = match (random.u8(..12), random.choice(&created)) {
                 (0, _) => Step::Crash(which, long),
                 (1, _) => Step::Terminate(which),
@@ -220,9 +339,12 @@ impl Scenario {
                     Step::Delete(*name)
                 }
                 _ => {
-                    self.script.extend((which == 0).then(|| (at + long / 2, Step::Compact)));
+                    self.script
+                        .extend((which == 0).then(|| (at + long / 2, Step::Compact)));
                     Step::StallWatches(
-                        random.choice(["pods", "podchaos", "networkchaos", "schedules", "workflows"]).unwrap(),
+                        random
+                            .choice(["pods", "podchaos", "networkchaos", "schedules", "workflows"])
+                            .unwrap(),
                         long,
                     )
                 }

@@ -20,7 +20,15 @@ pub enum Mishap {
 
 fn mishaps(lateness: u64) -> [Mishap; 7] {
     use Mishap::*;
-    [CrashBefore, CrashAfter, Error, Conflict, LostReply, LateDuplicate(lateness), Late(lateness)]
+    [
+        CrashBefore,
+        CrashAfter,
+        Error,
+        Conflict,
+        LostReply,
+        LateDuplicate(lateness),
+        Late(lateness),
+    ]
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,8 +54,15 @@ pub struct Turn {
 impl Turn {
     /// Every move but the default.
     pub fn deviations(self) -> impl Iterator<Item = Move> {
-        let spoils = mishaps(3000).into_iter().filter(move |_| self.is_call).map(Move::Spoil);
-        (1..self.due).map(Move::Take).chain([Move::Postpone]).chain(self.can_hurry.then_some(Move::Hurry)).chain(spoils)
+        let spoils = mishaps(3000)
+            .into_iter()
+            .filter(move |_| self.is_call)
+            .map(Move::Spoil);
+        (1..self.due)
+            .map(Move::Take)
+            .chain([Move::Postpone])
+            .chain(self.can_hurry.then_some(Move::Hurry))
+            .chain(spoils)
     }
 }
 
@@ -61,9 +76,10 @@ pub enum Strategy {
 impl Strategy {
     pub fn choose(&mut self, number: usize, turn: Turn) -> Move {
         match self {
-            Self::Planned(plan) => {
-                plan.iter().find(|(at, _)| *at == number).map_or(Move::Take(0), |(_, chosen)| *chosen)
-            }
+            Self::Planned(plan) => plan
+                .iter()
+                .find(|(at, _)| *at == number)
+                .map_or(Move::Take(0), |(_, chosen)| *chosen),
             Self::Seeded(random) => match random.u8(..100) {
                 0..4 if turn.is_call => {
                     let lateness = random.u64(..12_000) >> random.u8(..8);

@@ -54,11 +54,14 @@ impl Entry {
         if definition.pod_uid != self.definition.pod_uid {
             self.release();
         }
-        (self.revision, self.definition, self.sets, self.converged) = (revision, definition, sets, None);
+        (self.revision, self.definition, self.sets, self.converged) =
+            (revision, definition, sets, None);
     }
 
     fn until(&self, lease_end: BootTime) -> BootTime {
-        self.definition.deadline.map_or(lease_end, |deadline| BootTime(deadline).min(lease_end))
+        self.definition
+            .deadline
+            .map_or(lease_end, |deadline| BootTime(deadline).min(lease_end))
     }
 
     /// A one-shot that has struck holds nothing, and must never run again.
@@ -67,7 +70,11 @@ impl Entry {
     }
 
     pub fn is_due(&self, lease_end: BootTime, now: BootTime) -> bool {
-        let fresh = |at| self.held_until == self.until(lease_end) && now < self.held_until && now.since(at) < RECHECK;
+        let fresh = |at| {
+            self.held_until == self.until(lease_end)
+                && now < self.held_until
+                && now.since(at) < RECHECK
+        };
         !self.is_final() && !self.converged.is_some_and(fresh)
     }
 
@@ -93,14 +100,28 @@ impl Entry {
             if message != self.message {
                 tracing::warn!(fault = self.id, "not in force: {message}");
             }
-            self.state = if matches!(error, Error::TargetGone(_)) { State::TargetGone } else { State::Failed };
+            self.state = if matches!(error, Error::TargetGone(_)) {
+                State::TargetGone
+            } else {
+                State::Failed
+            };
             self.message = message;
         }
     }
 
     fn hold(&mut self, round: &impl Round, until: BootTime) -> Result<(), Error> {
-        let effect = self.definition.effect.as_ref().ok_or(Error::UnknownEffect)?;
-        let order = Order { id: &self.id, pod_uid: &self.definition.pod_uid, effect, sets: &self.sets, until };
+        let effect = self
+            .definition
+            .effect
+            .as_ref()
+            .ok_or(Error::UnknownEffect)?;
+        let order = Order {
+            id: &self.id,
+            pod_uid: &self.definition.pod_uid,
+            effect,
+            sets: &self.sets,
+            until,
+        };
         if let Some(holding) = &mut self.holding {
             holding.converge(&order)?;
         } else {
@@ -109,12 +130,19 @@ impl Entry {
             tracing::info!(fault = self.id, "injected");
         }
         self.state = State::Held;
-        self.message = self.holding.as_ref().map(|holding| holding.caveat()).unwrap_or_default();
+        self.message = self
+            .holding
+            .as_ref()
+            .map(|holding| holding.caveat())
+            .unwrap_or_default();
         Ok(())
     }
 
     pub fn lapse(&mut self) {
-        let was_early = self.definition.deadline.is_none_or(|deadline| self.held_until.0 < deadline);
+        let was_early = self
+            .definition
+            .deadline
+            .is_none_or(|deadline| self.held_until.0 < deadline);
         self.lease_expiries += u64::from(self.holding.is_some() && was_early);
         self.release();
         (self.state, self.message) = (State::Lapsed, String::new());
@@ -136,7 +164,12 @@ impl Entry {
     }
 
     pub fn add_to(&self, totals: Totals) -> Totals {
-        let matched = self.report().counts.unwrap_or_default().matched_packets.saturating_sub(self.inherited_packets);
+        let matched = self
+            .report()
+            .counts
+            .unwrap_or_default()
+            .matched_packets
+            .saturating_sub(self.inherited_packets);
         Totals {
             held: totals.held + u64::from(self.holding.is_some()),
             failing: totals.failing + u64::from(self.state == State::Failed),
@@ -146,7 +179,11 @@ impl Entry {
     }
 
     pub fn report(&self) -> FaultReport {
-        let counts = self.holding.as_ref().map(|holding| holding.counts()).unwrap_or_default();
+        let counts = self
+            .holding
+            .as_ref()
+            .map(|holding| holding.counts())
+            .unwrap_or_default();
         FaultReport {
             id: self.id.clone(),
             revision: self.revision,
@@ -160,7 +197,9 @@ impl Entry {
 fn sum(one: Counts, other: Counts) -> Counts {
     Counts {
         matched_packets: one.matched_packets.saturating_add(other.matched_packets),
-        overflowed_packets: one.overflowed_packets.saturating_add(other.overflowed_packets),
+        overflowed_packets: one
+            .overflowed_packets
+            .saturating_add(other.overflowed_packets),
         injections: one.injections.saturating_add(other.injections),
     }
 }

@@ -36,7 +36,10 @@ pub enum Error {
     #[error("{0}")]
     Unsupported(String),
     #[error("cannot {action}: {source}")]
-    Kernel { action: &'static str, source: io::Error },
+    Kernel {
+        action: &'static str,
+        source: io::Error,
+    },
 }
 
 pub struct Order<'a> {

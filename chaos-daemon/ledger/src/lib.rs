@@ -2,7 +2,11 @@
 //!
 //! It is a crate of its own so that simulated nodes run the same decisions. It is no stable interface.
 #![doc(hidden)]
-#![allow(clippy::missing_errors_doc, clippy::must_use_candidate, clippy::return_self_not_must_use)]
+#![allow(
+    clippy::missing_errors_doc,
+    clippy::must_use_candidate,
+    clippy::return_self_not_must_use
+)]
 
 mod entry;
 mod injector;
@@ -61,11 +65,20 @@ impl<I: Injector> Ledger<I> {
         } else {
             Verdict::Applied
         };
-        let ended = if verdict == Verdict::Applied { self.apply(request, clock()) } else { Vec::new() };
+        let ended = if verdict == Verdict::Applied {
+            self.apply(request, clock())
+        } else {
+            Vec::new()
+        };
         SyncReply {
             verdict: verdict.into(),
             incarnation: self.incarnation,
-            faults: self.entries.values().chain(&ended).map(Entry::report).collect(),
+            faults: self
+                .entries
+                .values()
+                .chain(&ended)
+                .map(Entry::report)
+                .collect(),
             clock: clock().0,
         }
     }
@@ -75,16 +88,26 @@ impl<I: Injector> Ledger<I> {
         self.fence = (request.epoch, request.sequence);
         self.lease_end = BootTime(request.lease_end);
 
-        let listed: HashSet<&str> = request.faults.iter().map(|fault| fault.id.as_str()).collect();
-        let unlisted = self.entries.extract_if(.., |id, _| !listed.contains(id.as_str()));
+        let listed: HashSet<&str> = request
+            .faults
+            .iter()
+            .map(|fault| fault.id.as_str())
+            .collect();
+        let unlisted = self
+            .entries
+            .extract_if(.., |id, _| !listed.contains(id.as_str()));
         let mut ended: Vec<Entry> = unlisted.map(|(_, entry)| entry).collect();
         for_each_pod(I::WORKERS, ended.iter_mut(), Entry::end);
-        self.past = ended.iter().fold(self.past, |totals, entry| entry.add_to(totals));
+        self.past = ended
+            .iter()
+            .fold(self.past, |totals, entry| entry.add_to(totals));
 
         let sets: Arc<AddressSets> = Arc::new(request.address_sets);
         for fault in request.faults {
             // Without a definition the report shows the old revision or none, and it is sent again.
-            let Some(definition) = fault.definition else { continue };
+            let Some(definition) = fault.definition else {
+                continue;
+            };
             self.entries
                 .entry(fault.id)
                 .or_insert_with_key(|id| Entry::new(id, definition.counts.unwrap_or_default()))
@@ -93,20 +116,30 @@ impl<I: Injector> Ledger<I> {
 
         let lease_end = self.lease_end;
         let round = self.injector.round();
-        let due = self.entries.values_mut().filter(|entry| entry.is_due(lease_end, now));
-        for_each_pod(I::WORKERS, due, |entry| entry.converge(&round, lease_end, now));
+        let due = self
+            .entries
+            .values_mut()
+            .filter(|entry| entry.is_due(lease_end, now));
+        for_each_pod(I::WORKERS, due, |entry| {
+            entry.converge(&round, lease_end, now)
+        });
         ended
     }
 
     /// Releases what the faults past their deadline still hold.
     pub fn reap(&mut self, now: BootTime) {
         let lease_end = self.lease_end;
-        let lapsed = self.entries.values_mut().filter(|entry| entry.has_overstayed(lease_end, now));
+        let lapsed = self
+            .entries
+            .values_mut()
+            .filter(|entry| entry.has_overstayed(lease_end, now));
         for_each_pod(I::WORKERS, lapsed, Entry::lapse);
     }
 
     pub fn totals(&self) -> Totals {
-        self.entries.values().fold(self.past, |totals, entry| entry.add_to(totals))
+        self.entries
+            .values()
+            .fold(self.past, |totals, entry| entry.add_to(totals))
     }
 
     /// Recovers everything and refuses every later request.
@@ -117,10 +150,16 @@ impl<I: Injector> Ledger<I> {
 }
 
 /// Works on pods in parallel, but on one pod's faults in turn, since they stack on each other.
-fn for_each_pod<'a>(workers: usize, entries: impl Iterator<Item = &'a mut Entry>, work: impl Fn(&mut Entry) + Sync) {
+fn for_each_pod<'a>(
+    workers: usize,
+    entries: impl Iterator<Item = &'a mut Entry>,
+    work: impl Fn(&mut Entry) + Sync,
+) {
     let mut pods: BTreeMap<String, Vec<&mut Entry>> = BTreeMap::new();
     for entry in entries {
-        pods.entry(entry.pod_uid().to_owned()).or_default().push(entry);
+        pods.entry(entry.pod_uid().to_owned())
+            .or_default()
+            .push(entry);
     }
     let workers = pods.len().min(workers);
     let queue = Mutex::new(pods.into_values());

@@ -12,7 +12,9 @@ struct Recorder(Arc<Mutex<Vec<String>>>);
 
 impl Recorder {
     fn log(&self, what: &str, order: &Order) {
-        self.0.lock().push(format!("{what} until {}", order.until.0 / SECOND));
+        self.0
+            .lock()
+            .push(format!("{what} until {}", order.until.0 / SECOND));
     }
 }
 
@@ -40,12 +42,18 @@ impl Holding for Recorder {
     }
 
     fn counts(&self) -> Counts {
-        Counts { matched_packets: 1, ..Counts::default() }
+        Counts {
+            matched_packets: 1,
+            ..Counts::default()
+        }
     }
 
     fn recover(self: Box<Self>) -> Counts {
         self.0.lock().push("recover".into());
-        Counts { matched_packets: 2, ..Counts::default() }
+        Counts {
+            matched_packets: 2,
+            ..Counts::default()
+        }
     }
 }
 
@@ -56,7 +64,10 @@ struct Node {
 
 impl Node {
     fn new() -> Self {
-        Self { ledger: Ledger::new(Recorder::default(), 7), sequence: 0 }
+        Self {
+            ledger: Ledger::new(Recorder::default(), 7),
+            sequence: 0,
+        }
     }
 
     fn request(&mut self, lease_end: u64, faults: Vec<Fault>) -> SyncRequest {
@@ -77,7 +88,11 @@ impl Node {
 
     fn sync(&mut self, now: u64, lease_end: u64, faults: Vec<Fault>) -> Vec<State> {
         let request = self.request(lease_end, faults);
-        self.deliver(now, request).faults.iter().map(faultline_proto::FaultReport::state).collect()
+        self.deliver(now, request)
+            .faults
+            .iter()
+            .map(faultline_proto::FaultReport::state)
+            .collect()
     }
 
     fn calls(&self) -> Vec<String> {
@@ -87,13 +102,25 @@ impl Node {
 
 fn fault(change: impl FnOnce(&mut Definition)) -> Vec<Fault> {
     let effect = Some(Effect::Network(NetworkFault::default()));
-    let mut definition = Definition { pod_uid: "pod".into(), effect, ..Definition::default() };
+    let mut definition = Definition {
+        pod_uid: "pod".into(),
+        effect,
+        ..Definition::default()
+    };
     change(&mut definition);
-    vec![Fault { id: "f".into(), revision: 1, definition: Some(definition) }]
+    vec![Fault {
+        id: "f".into(),
+        revision: 1,
+        definition: Some(definition),
+    }]
 }
 
 fn by_id() -> Vec<Fault> {
-    vec![Fault { id: "f".into(), revision: 1, definition: None }]
+    vec![Fault {
+        id: "f".into(),
+        revision: 1,
+        definition: None,
+    }]
 }
 
 #[test]
@@ -104,7 +131,10 @@ fn applies_renews_and_recovers_the_difference() {
     assert_eq!(node.sync(15, 75, by_id()), [State::Held]);
     assert_eq!(node.sync(16, 75, vec![]), [State::Ended]);
     assert_eq!(node.sync(17, 75, vec![]), []);
-    assert_eq!(node.calls(), ["inject until 60", "converge until 75", "recover"]);
+    assert_eq!(
+        node.calls(),
+        ["inject until 60", "converge until 75", "recover"]
+    );
 }
 
 #[test]
@@ -114,20 +144,31 @@ fn recovery_goes_before_injection() {
     let mut other = fault(|definition| definition.pod_uid = "another".into());
     other[0].id = "a".into();
     node.sync(1, 61, other);
-    assert_eq!(node.calls(), ["inject until 60", "recover", "inject until 61"]);
+    assert_eq!(
+        node.calls(),
+        ["inject until 60", "recover", "inject until 61"]
+    );
 }
 
 #[test]
 fn the_sooner_of_deadline_and_lease_ends_a_fault() {
     for (deadline, end) in [(10, 10), (90, 60)] {
         let mut node = Node::new();
-        node.sync(0, 60, fault(|definition| definition.deadline = Some(deadline * SECOND)));
+        node.sync(
+            0,
+            60,
+            fault(|definition| definition.deadline = Some(deadline * SECOND)),
+        );
         node.ledger.reap(BootTime(end * SECOND - 1));
         assert_eq!(node.calls(), [format!("inject until {end}")]);
         node.ledger.reap(BootTime(end * SECOND));
         assert_eq!(node.calls(), ["recover"]);
         node.sync(end, 99, vec![]);
-        let expected = Totals { lease_expiries: (end < deadline).into(), matched_packets: 2, ..Totals::default() };
+        let expected = Totals {
+            lease_expiries: (end < deadline).into(),
+            matched_packets: 2,
+            ..Totals::default()
+        };
         assert_eq!(node.ledger.totals(), expected);
     }
 }
@@ -139,9 +180,29 @@ fn a_late_replayed_or_deposed_request_cannot_bring_a_fault_back() {
     node.sync(1, 60, vec![]);
     for (request, verdict) in [
         (old.clone(), Verdict::Superseded),
-        (SyncRequest { sequence: 2, ..old.clone() }, Verdict::Superseded),
-        (SyncRequest { epoch: 4, sequence: 99, ..old.clone() }, Verdict::Superseded),
-        (SyncRequest { incarnation: 0, sequence: 99, ..old.clone() }, Verdict::OtherIncarnation),
+        (
+            SyncRequest {
+                sequence: 2,
+                ..old.clone()
+            },
+            Verdict::Superseded,
+        ),
+        (
+            SyncRequest {
+                epoch: 4,
+                sequence: 99,
+                ..old.clone()
+            },
+            Verdict::Superseded,
+        ),
+        (
+            SyncRequest {
+                incarnation: 0,
+                sequence: 99,
+                ..old.clone()
+            },
+            Verdict::OtherIncarnation,
+        ),
     ] {
         assert_eq!(node.deliver(2, request).verdict(), verdict);
     }
@@ -155,13 +216,21 @@ fn a_new_leader_starts_its_own_sequence() {
     let mut node = Node::new();
     node.sequence = 40;
     node.sync(0, 60, vec![]);
-    let request = SyncRequest { epoch: 6, sequence: 1, ..node.request(60, vec![]) };
+    let request = SyncRequest {
+        epoch: 6,
+        sequence: 1,
+        ..node.request(60, vec![])
+    };
     assert_eq!(node.deliver(1, request).verdict(), Verdict::Applied);
 }
 
 #[test]
 fn a_kill_strikes_once_however_often_it_is_sent() {
-    let kill = || fault(|definition| definition.effect = Some(Effect::ContainerKill(ContainerKill::default())));
+    let kill = || {
+        fault(|definition| {
+            definition.effect = Some(Effect::ContainerKill(ContainerKill::default()))
+        })
+    };
     let mut node = Node::new();
     node.sync(0, 60, kill());
     node.ledger.reap(BootTime(70 * SECOND));
@@ -172,7 +241,14 @@ fn a_kill_strikes_once_however_often_it_is_sent() {
 #[test]
 fn a_failed_fault_is_reported_and_tried_again() {
     let mut node = Node::new();
-    assert_eq!(node.sync(0, 60, fault(|definition| definition.pod_uid = "broken".into())), [State::Failed]);
+    assert_eq!(
+        node.sync(
+            0,
+            60,
+            fault(|definition| definition.pod_uid = "broken".into())
+        ),
+        [State::Failed]
+    );
     assert_eq!(node.sync(2, 60, by_id()), [State::Failed]);
     assert_eq!(node.calls().len(), 2);
 }
@@ -185,11 +261,20 @@ fn an_unknown_id_is_left_out_of_the_reply() {
 #[test]
 fn counts_carry_on_from_the_definition_and_across_a_lapse() {
     let mut node = Node::new();
-    let counts = Some(Counts { matched_packets: 100, ..Counts::default() });
+    let counts = Some(Counts {
+        matched_packets: 100,
+        ..Counts::default()
+    });
     node.sync(0, 60, fault(|definition| definition.counts = counts));
     node.ledger.reap(BootTime(60 * SECOND));
     let request = node.request(130, fault(|definition| definition.counts = counts));
-    assert_eq!(node.deliver(70, request).faults[0].counts.unwrap().matched_packets, 103);
+    assert_eq!(
+        node.deliver(70, request).faults[0]
+            .counts
+            .unwrap()
+            .matched_packets,
+        103
+    );
 }
 
 #[test]
@@ -198,6 +283,12 @@ fn a_renewal_that_comes_too_late_counts_as_another_injection() {
     node.sync(0, 60, fault(|_| ()));
     for (now, injections) in [(59, 1), (119, 2)] {
         let request = node.request(now + 60, by_id());
-        assert_eq!(node.deliver(now, request).faults[0].counts.unwrap().injections, injections);
+        assert_eq!(
+            node.deliver(now, request).faults[0]
+                .counts
+                .unwrap()
+                .injections,
+            injections
+        );
     }
 }

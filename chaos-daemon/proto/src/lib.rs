@@ -34,7 +34,10 @@ impl From<IpNet> for Network {
             IpAddr::V4(address) => address.octets().to_vec(),
             IpAddr::V6(address) => address.octets().to_vec(),
         };
-        Self { address, prefix_length: network.prefix_len().into() }
+        Self {
+            address,
+            prefix_length: network.prefix_len().into(),
+        }
     }
 }
 

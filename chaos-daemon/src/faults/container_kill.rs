@@ -11,9 +11,17 @@ const GONE: Error = Error::TargetGone("the container had already stopped");
 pub fn strike(processes: &Processes, pod_uid: &str, kill: &ContainerKill) -> Result<(), Error> {
     // Finding none of the pod says that it is hidden from us, not that the container stopped.
     processes.sandbox(pod_uid).ok_or(Error::PodNotRunning)?;
-    let init = processes.container_init(pod_uid, &kill.container_id).ok_or(GONE)?;
+    let init = processes
+        .container_init(pod_uid, &kill.container_id)
+        .ok_or(GONE)?;
     // Checked after opening the descriptor, so the signal cannot reach a reused process ID.
-    let signalled = PidFd::open(init.pid).and_then(|fd| if init.is_alive() { fd.kill() } else { Err(Errno::ESRCH) });
+    let signalled = PidFd::open(init.pid).and_then(|fd| {
+        if init.is_alive() {
+            fd.kill()
+        } else {
+            Err(Errno::ESRCH)
+        }
+    });
     match signalled {
         Err(Errno::ESRCH) => Err(GONE),
         other => other.doing("kill the container"),

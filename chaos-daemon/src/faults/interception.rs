@@ -44,7 +44,10 @@ fn remove(pod: &mut PodNetwork, slot: Slot) {
 }
 
 fn taken(pod: &mut PodNetwork) -> io::Result<Vec<Slot>> {
-    Ok(nft::tables(&mut pod.netfilter)?.iter().filter_map(|(_, name)| Slot::of_table(name)).collect())
+    Ok(nft::tables(&mut pod.netfilter)?
+        .iter()
+        .filter_map(|(_, name)| Slot::of_table(name))
+        .collect())
 }
 
 pub fn sweep(pod: &mut PodNetwork) -> io::Result<()> {
@@ -52,7 +55,10 @@ pub fn sweep(pod: &mut PodNetwork) -> io::Result<()> {
 }
 
 pub fn inject(settings: &Settings, processes: &Processes, order: &Order) -> Result<Fault, Error> {
-    let sandbox = processes.sandbox(order.pod_uid).ok_or(Error::PodNotRunning)?.clone();
+    let sandbox = processes
+        .sandbox(order.pod_uid)
+        .ok_or(Error::PodNotRunning)?
+        .clone();
     let mut pod = PodNetwork::of(&sandbox)?;
     let slot = Slot::beside(&taken(&mut pod).doing("list the pod's nftables tables")?)?;
     let place = Place { pod, slot };
@@ -61,14 +67,30 @@ pub fn inject(settings: &Settings, processes: &Processes, order: &Order) -> Resu
         owns_table: settings.has_owned_tables(),
         ..Brief::new(Some(order.effect), order.until)
     };
-    let worker = Worker::start(place.pod.netns.descriptor().doing("share the pod's network")?, &brief)?;
-    Ok(Fault { sandbox, brief, report: worker.answer()?, worker, place })
+    let worker = Worker::start(
+        place
+            .pod
+            .netns
+            .descriptor()
+            .doing("share the pod's network")?,
+        &brief,
+    )?;
+    Ok(Fault {
+        sandbox,
+        brief,
+        report: worker.answer()?,
+        worker,
+        place,
+    })
 }
 
 impl Holding for Fault {
     fn converge(&mut self, order: &Order) -> Result<(), Error> {
-        self.place.pod.check_sandbox(&mut self.sandbox, order.pod_uid)?;
-        let edited: Option<&Effect> = Some(order.effect).filter(|effect| self.brief.effect() != Some(effect));
+        self.place
+            .pod
+            .check_sandbox(&mut self.sandbox, order.pod_uid)?;
+        let edited: Option<&Effect> =
+            Some(order.effect).filter(|effect| self.brief.effect() != Some(effect));
         let brief = Brief::new(edited, order.until);
         self.report = self.worker.ask(&brief)?;
         self.brief.until = brief.until;
@@ -77,7 +99,10 @@ impl Holding for Fault {
     }
 
     fn counts(&self) -> Counts {
-        Counts { matched_packets: self.report.matched, ..Counts::default() }
+        Counts {
+            matched_packets: self.report.matched,
+            ..Counts::default()
+        }
     }
 
     fn caveat(&self) -> String {
@@ -85,7 +110,11 @@ impl Holding for Fault {
     }
 
     fn recover(mut self: Box<Self>) -> Counts {
-        if let Ok(last) = self.worker.ask(&Brief { is_last: true, until: self.brief.until, ..Brief::default() }) {
+        if let Ok(last) = self.worker.ask(&Brief {
+            is_last: true,
+            until: self.brief.until,
+            ..Brief::default()
+        }) {
             self.report = last;
         }
         self.counts()

@@ -19,7 +19,10 @@ trait Doing<T> {
 
 impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
     fn doing(self, action: &'static str) -> Result<T, Error> {
-        self.map_err(|source| Error::Kernel { action, source: source.into() })
+        self.map_err(|source| Error::Kernel {
+            action,
+            source: source.into(),
+        })
     }
 }
 
@@ -32,7 +35,9 @@ impl Host {
     /// Probes the kernel, and sweeps up after an earlier daemon.
     pub fn prepare(options: &network::Options) -> Self {
         network::sweep(&Processes::scan());
-        Self { network: network::Settings::probe(options) }
+        Self {
+            network: network::Settings::probe(options),
+        }
     }
 }
 
@@ -41,7 +46,10 @@ impl Injector for Host {
     const WORKERS: usize = 32;
 
     fn round(&self) -> impl Round {
-        HostRound { host: self, processes: OnceLock::new() }
+        HostRound {
+            host: self,
+            processes: OnceLock::new(),
+        }
     }
 }
 
@@ -54,12 +62,20 @@ impl Round for HostRound<'_> {
     fn inject(&self, order: &Order) -> Result<Option<Box<dyn Holding>>, Error> {
         let processes = self.processes.get_or_init(Processes::scan);
         match order.effect {
-            Effect::ContainerKill(kill) => container_kill::strike(processes, order.pod_uid, kill).map(|()| None),
-            Effect::Stress(_) => Ok(Some(Box::new(stress::inject(processes, order)?))),
-            Effect::Dns(_) | Effect::Http(_) => {
-                Ok(Some(Box::new(interception::inject(&self.host.network, processes, order)?)))
+            Effect::ContainerKill(kill) => {
+                container_kill::strike(processes, order.pod_uid, kill).map(|()| None)
             }
-            Effect::Network(_) => Ok(Some(Box::new(network::inject(&self.host.network, processes, order)?))),
+            Effect::Stress(_) => Ok(Some(Box::new(stress::inject(processes, order)?))),
+            Effect::Dns(_) | Effect::Http(_) => Ok(Some(Box::new(interception::inject(
+                &self.host.network,
+                processes,
+                order,
+            )?))),
+            Effect::Network(_) => Ok(Some(Box::new(network::inject(
+                &self.host.network,
+                processes,
+                order,
+            )?))),
         }
     }
 }

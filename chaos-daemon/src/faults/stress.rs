@@ -16,7 +16,8 @@ use crate::{
 
 /// A worker in a throttled cgroup may take far longer to say that it has started.
 const START: Duration = Duration::from_millis(500);
-const RESTARTED: &str = "a stress worker was killed, most likely for lack of memory, and was started again";
+const RESTARTED: &str =
+    "a stress worker was killed, most likely for lack of memory, and was started again";
 
 pub struct Fault {
     init: Process,
@@ -28,13 +29,26 @@ pub struct Fault {
 }
 
 fn wanted<'a>(order: &Order<'a>) -> Result<&'a Stress, Error> {
-    if let Effect::Stress(stress) = order.effect { Ok(stress) } else { Err(Error::Malformed("change of kind")) }
+    if let Effect::Stress(stress) = order.effect {
+        Ok(stress)
+    } else {
+        Err(Error::Malformed("change of kind"))
+    }
 }
 
 pub fn inject(processes: &Processes, order: &Order) -> Result<Fault, Error> {
     let container_id = wanted(order)?.container_id.clone();
-    let init = processes.container_init(order.pod_uid, &container_id).ok_or(Error::ContainerStopped)?.clone();
-    let mut fault = Fault { init, container_id, workers: Vec::new(), until: order.until, caveat: String::new() };
+    let init = processes
+        .container_init(order.pod_uid, &container_id)
+        .ok_or(Error::ContainerStopped)?
+        .clone();
+    let mut fault = Fault {
+        init,
+        container_id,
+        workers: Vec::new(),
+        until: order.until,
+        caveat: String::new(),
+    };
     fault.converge(order)?;
     Ok(fault)
 }
@@ -45,14 +59,27 @@ impl Holding for Fault {
         if stress.container_id != self.container_id || !self.init.is_alive() {
             return Err(Error::ContainerStopped);
         }
-        let parts = [Stress { memory: None, ..stress.clone() }, Stress { memory: stress.memory, ..Stress::default() }];
-        let is_work = |part: &Stress| part.cpu.is_some() || part.memory.is_some() || part.disk_workers > 0;
+        let parts = [
+            Stress {
+                memory: None,
+                ..stress.clone()
+            },
+            Stress {
+                memory: stress.memory,
+                ..Stress::default()
+            },
+        ];
+        let is_work =
+            |part: &Stress| part.cpu.is_some() || part.memory.is_some() || part.disk_workers > 0;
         self.hear_workers()?;
         // Old memory goes before the new comes, or the two would add up. Old load goes after.
-        self.workers.retain(|(part, _)| part.memory.is_none() || parts.contains(part));
+        self.workers
+            .retain(|(part, _)| part.memory.is_none() || parts.contains(part));
         if order.until != self.until {
             // One that has just died is replaced next time.
-            self.workers.iter().for_each(|(_, worker)| _ = worker.tell(&Brief::new(None, order.until)));
+            self.workers
+                .iter()
+                .for_each(|(_, worker)| _ = worker.tell(&Brief::new(None, order.until)));
             self.until = order.until;
         }
         for part in parts.iter().filter(|part| is_work(part)) {
@@ -101,7 +128,10 @@ impl Fault {
 
     fn start(&mut self, part: &Stress) -> Result<(), Error> {
         let target = PidFd::open(self.init.pid).doing("watch the container")?;
-        let brief = Brief { pid: self.init.pid, ..Brief::new(Some(&Effect::Stress(part.clone())), self.until) };
+        let brief = Brief {
+            pid: self.init.pid,
+            ..Brief::new(Some(&Effect::Stress(part.clone())), self.until)
+        };
         let worker = Worker::start(target.0, &brief)?;
         let report = worker.listen(START)?.unwrap_or_default();
         // Checked last, so the cgroups that it joined cannot be those of a reused process ID.

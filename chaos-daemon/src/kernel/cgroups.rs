@@ -17,28 +17,48 @@ pub struct Cgroups(Vec<PathBuf>);
 impl Cgroups {
     pub fn of(pid: i32) -> io::Result<Self> {
         // Paths are relative to the reader's cgroup namespace.
-        setns(File::open("/proc/1/ns/cgroup")?, CloneFlags::CLONE_NEWCGROUP)?;
-        let read = |path: &str| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        let folders = folders(&read(&format!("/proc/{pid}/cgroup"))?, &read("/proc/1/mountinfo")?);
-        Ok(Self(folders.iter().map(|folder| format!("{NODE_ROOT}{folder}").into()).collect()))
+        setns(
+            File::open("/proc/1/ns/cgroup")?,
+            CloneFlags::CLONE_NEWCGROUP,
+        )?;
+        let read =
+            |path: &str| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let folders = folders(
+            &read(&format!("/proc/{pid}/cgroup"))?,
+            &read("/proc/1/mountinfo")?,
+        );
+        Ok(Self(
+            folders
+                .iter()
+                .map(|folder| format!("{NODE_ROOT}{folder}").into())
+                .collect(),
+        ))
     }
 
     pub fn join(&self) -> io::Result<()> {
         if self.0.is_empty() {
             return Err(io::Error::other("the node has no cgroup mounted"));
         }
-        self.0.iter().try_for_each(|folder| fs::write(folder.join("cgroup.procs"), "0"))
+        self.0
+            .iter()
+            .try_for_each(|folder| fs::write(folder.join("cgroup.procs"), "0"))
     }
 
     /// The tightest limit on it or above it, in bytes.
     pub fn memory_limit(&self) -> Option<u64> {
-        let limits =
-            |folder: &Path| ["memory.max", "memory.limit_in_bytes"].map(|file| fs::read_to_string(folder.join(file)));
-        let cgroups = self
-            .0
-            .iter()
-            .flat_map(|folder| folder.ancestors().take_while(|folder| folder.join("cgroup.procs").exists()));
-        cgroups.flat_map(limits).filter_map(|limit| limit.ok()?.trim().parse().ok()).min()
+        let limits = |folder: &Path| {
+            ["memory.max", "memory.limit_in_bytes"]
+                .map(|file| fs::read_to_string(folder.join(file)))
+        };
+        let cgroups = self.0.iter().flat_map(|folder| {
+            folder
+                .ancestors()
+                .take_while(|folder| folder.join("cgroup.procs").exists())
+        });
+        cgroups
+            .flat_map(limits)
+            .filter_map(|limit| limit.ok()?.trim().parse().ok())
+            .min()
     }
 }
 
@@ -51,12 +71,15 @@ fn folders(cgroups: &str, mounts: &str) -> Vec<String> {
             let (root, point) = mount.split(' ').nth(3).zip(mount.split(' ').nth(4))?;
             let is_it = match filesystem.split(' ').collect::<Vec<_>>()[..] {
                 ["cgroup2", ..] => controllers.is_empty(),
-                ["cgroup", _, options] => {
-                    controllers.split(',').all(|name| options.split(',').any(|option| option == name))
-                }
+                ["cgroup", _, options] => controllers
+                    .split(',')
+                    .all(|name| options.split(',').any(|option| option == name)),
                 _ => false,
             };
-            let below = Path::new(path).strip_prefix(root).ok().filter(|below| is_it && !below.starts_with(".."))?;
+            let below = Path::new(path)
+                .strip_prefix(root)
+                .ok()
+                .filter(|below| is_it && !below.starts_with(".."))?;
             Some(Path::new(point).join(below).to_str()?.to_owned())
         })
     };
@@ -73,16 +96,36 @@ mod tests {
         let v1 = "31 30 0:27 / /sys/fs/cgroup/systemd rw - cgroup cgroup rw,xattr,name=systemd\n\
             32 30 0:28 / /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset\n\
             33 30 0:29 / /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct";
-        let in_docker = "33 30 0:29 /docker/node /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory";
+        let in_docker =
+            "33 30 0:29 /docker/node /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory";
         for (cgroups, mounts, expected) in [
             ("0::/kubepods/pod1/c", v2, &["kubepods/pod1/c"][..]),
-            ("0::/kubepods.slice/pod1.slice/cri-c.scope", v2, &["kubepods.slice/pod1.slice/cri-c.scope"]),
-            ("0::/containerd.service/pod1.slice:cri:c", v2, &["containerd.service/pod1.slice:cri:c"]),
-            ("3:cpu,cpuacct:/pod1/c\n1:name=systemd:/pod1/c\n0::/", v1, &["cpu,cpuacct/pod1/c", "systemd/pod1/c"]),
-            ("4:memory:/docker/node/pod1/c", in_docker, &["memory/pod1/c"]),
+            (
+                "0::/kubepods.slice/pod1.slice/cri-c.scope",
+                v2,
+                &["kubepods.slice/pod1.slice/cri-c.scope"],
+            ),
+            (
+                "0::/containerd.service/pod1.slice:cri:c",
+                v2,
+                &["containerd.service/pod1.slice:cri:c"],
+            ),
+            (
+                "3:cpu,cpuacct:/pod1/c\n1:name=systemd:/pod1/c\n0::/",
+                v1,
+                &["cpu,cpuacct/pod1/c", "systemd/pod1/c"],
+            ),
+            (
+                "4:memory:/docker/node/pod1/c",
+                in_docker,
+                &["memory/pod1/c"],
+            ),
             ("0::/../elsewhere", v2, &[]),
         ] {
-            let expected: Vec<String> = expected.iter().map(|folder| format!("/sys/fs/cgroup/{folder}")).collect();
+            let expected: Vec<String> = expected
+                .iter()
+                .map(|folder| format!("/sys/fs/cgroup/{folder}"))
+                .collect();
             assert_eq!(folders(cgroups, mounts), expected);
         }
     }

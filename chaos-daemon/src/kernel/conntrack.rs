@@ -31,7 +31,9 @@ fn about(kind: u16, family: u8, reply: &[u8]) -> Message {
 }
 
 fn port(flow: &[u8], tuple: u16, end: u16) -> Option<u16> {
-    Some(u16::from_be_bytes(find(flow, &[tuple, TRANSPORT, end])?.try_into().ok()?))
+    Some(u16::from_be_bytes(
+        find(flow, &[tuple, TRANSPORT, end])?.try_into().ok()?,
+    ))
 }
 
 /// Where `peer` was sending before its flow was redirected to `local`.
@@ -41,10 +43,17 @@ pub fn original_destination(
     local: SocketAddr,
     peer: SocketAddr,
 ) -> io::Result<SocketAddr> {
-    let (family, source) = if local.is_ipv4() { (2, SOURCE_V4) } else { (10, SOURCE_V6) };
+    let (family, source) = if local.is_ipv4() {
+        (2, SOURCE_V4)
+    } else {
+        (10, SOURCE_V6)
+    };
     let (mut addresses, mut transport, mut reply) = (Vec::new(), Vec::new(), Vec::new());
     put(&mut transport, PROTOCOL, &[protocol]);
-    for (end, address_kind, port_kind) in [(local, source, SOURCE_PORT), (peer, source + 1, DESTINATION_PORT)] {
+    for (end, address_kind, port_kind) in [
+        (local, source, SOURCE_PORT),
+        (peer, source + 1, DESTINATION_PORT),
+    ] {
         match end.ip() {
             IpAddr::V4(ip) => put(&mut addresses, address_kind, &ip.octets()),
             IpAddr::V6(ip) => put(&mut addresses, address_kind, &ip.octets()),
@@ -56,11 +65,18 @@ pub fn original_destination(
 
     let read = |flow: &[u8]| {
         let ip = find(flow, &[ORIGINAL, ADDRESSES, source + 1])?;
-        let ip = <[u8; 4]>::try_from(ip).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(ip).map(IpAddr::from));
-        Some(SocketAddr::new(ip.ok()?, port(flow, ORIGINAL, DESTINATION_PORT)?))
+        let ip = <[u8; 4]>::try_from(ip)
+            .map(IpAddr::from)
+            .or_else(|_| <[u8; 16]>::try_from(ip).map(IpAddr::from));
+        Some(SocketAddr::new(
+            ip.ok()?,
+            port(flow, ORIGINAL, DESTINATION_PORT)?,
+        ))
     };
     let mut found = None;
-    netfilter.exchange(&[about(GET, family, &reply)], 0, |answer| found = answer.get(4..).and_then(read))?;
+    netfilter.exchange(&[about(GET, family, &reply)], 0, |answer| {
+        found = answer.get(4..).and_then(read)
+    })?;
     found.ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 
@@ -68,12 +84,17 @@ pub fn original_destination(
 pub fn forget_redirected(netfilter: &mut Socket, from: u16, to: &[(u8, u16)]) -> io::Result<()> {
     let deletion = |answer: &[u8]| {
         let flow = answer.get(4..)?;
-        let end = (*find(flow, &[REPLY, TRANSPORT, PROTOCOL])?.first()?, port(flow, REPLY, SOURCE_PORT)?);
+        let end = (
+            *find(flow, &[REPLY, TRANSPORT, PROTOCOL])?.first()?,
+            port(flow, REPLY, SOURCE_PORT)?,
+        );
         let is_ours = to.contains(&end) && port(flow, ORIGINAL, DESTINATION_PORT)? == from;
         is_ours.then(|| Some(about(DELETE, answer[0], find(flow, &[REPLY])?)))?
     };
     let mut deletions = Vec::new();
-    netfilter.exchange(&[Message::raw(GET, DUMP, vec![0; 4])], 0, |answer| deletions.extend(deletion(answer)))?;
+    netfilter.exchange(&[Message::raw(GET, DUMP, vec![0; 4])], 0, |answer| {
+        deletions.extend(deletion(answer))
+    })?;
     for deletion in deletions {
         // One that has expired meanwhile is as good as deleted.
         _ = netfilter.exchange(&[deletion], 0, |_| ());

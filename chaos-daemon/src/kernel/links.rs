@@ -32,30 +32,44 @@ pub struct Link {
 pub fn list(route: &mut Socket) -> io::Result<Vec<Link>> {
     let request = rt_addr::Request::new().op_getaddr_dump(&rt_addr::Ifaddrmsg::new());
     let addresses = route.query(&request, |(header, attributes)| {
-        let address = attributes.get_local().or_else(|_| attributes.get_address()).ok()?;
-        (header.ifa_scope == libc::RT_SCOPE_UNIVERSE).then_some((header.ifa_index.cast_signed(), address))
+        let address = attributes
+            .get_local()
+            .or_else(|_| attributes.get_address())
+            .ok()?;
+        (header.ifa_scope == libc::RT_SCOPE_UNIVERSE)
+            .then_some((header.ifa_index.cast_signed(), address))
     })?;
-    route.query(&rt_link::Request::new().op_getlink_dump(&Ifinfomsg::new()), |(header, attributes)| {
-        let flags = InterfaceFlags::from_bits_truncate(header.ifi_flags.cast_signed());
-        Some(Link {
-            index: header.ifi_index,
-            name: attributes.get_ifname().ok()?.to_owned(),
-            up: flags.contains(InterfaceFlags::IFF_UP),
-            loopback: flags.contains(InterfaceFlags::IFF_LOOPBACK),
-            ethernet: header.ifi_type == libc::ARPHRD_ETHER,
-            mac: attributes.get_address().unwrap_or_default().to_vec(),
-            mtu: attributes.get_mtu().ok()?,
-            addresses: addresses.iter().filter(|(index, _)| *index == header.ifi_index).map(|(_, ip)| *ip).collect(),
-            dropped: attributes.get_stats64().map_or(0, |stats| stats.tx_dropped),
-        })
-    })
+    route.query(
+        &rt_link::Request::new().op_getlink_dump(&Ifinfomsg::new()),
+        |(header, attributes)| {
+            let flags = InterfaceFlags::from_bits_truncate(header.ifi_flags.cast_signed());
+            Some(Link {
+                index: header.ifi_index,
+                name: attributes.get_ifname().ok()?.to_owned(),
+                up: flags.contains(InterfaceFlags::IFF_UP),
+                loopback: flags.contains(InterfaceFlags::IFF_LOOPBACK),
+                ethernet: header.ifi_type == libc::ARPHRD_ETHER,
+                mac: attributes.get_address().unwrap_or_default().to_vec(),
+                mtu: attributes.get_mtu().ok()?,
+                addresses: addresses
+                    .iter()
+                    .filter(|(index, _)| *index == header.ifi_index)
+                    .map(|(_, ip)| *ip)
+                    .collect(),
+                dropped: attributes.get_stats64().map_or(0, |stats| stats.tx_dropped),
+            })
+        },
+    )
 }
 
 pub fn index_of(route: &mut Socket, name: &CStr) -> io::Result<i32> {
     let mut request = rt_link::Request::new().op_getlink_do(&Ifinfomsg::new());
     request.encode().push_ifname(name);
     let found = route.query(&request, |(header, _)| Some(header.ifi_index))?;
-    found.first().copied().ok_or_else(|| io::ErrorKind::NotFound.into())
+    found
+        .first()
+        .copied()
+        .ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 
 pub fn create_veth(route: &mut Socket, name: &CStr, peer: &CStr) -> io::Result<()> {
@@ -66,13 +80,31 @@ pub fn create_veth(route: &mut Socket, name: &CStr, peer: &CStr) -> io::Result<(
     let mut data = Vec::new();
     put(&mut data, VETH_PEER, &peer_link);
 
-    let mut request = rt_link::Request::new().set_create().set_excl().op_newlink_do(&Ifinfomsg::new());
-    put(request.encode().push_ifname(name).nested_linkinfo().push_kind(c"veth").as_vec_mut(), INFO_DATA, &data);
+    let mut request = rt_link::Request::new()
+        .set_create()
+        .set_excl()
+        .op_newlink_do(&Ifinfomsg::new());
+    put(
+        request
+            .encode()
+            .push_ifname(name)
+            .nested_linkinfo()
+            .push_kind(c"veth")
+            .as_vec_mut(),
+        INFO_DATA,
+        &data,
+    );
     route.call(&request)
 }
 
 /// Brings a link up with ARP and multicast off, so that it sends nothing of its own.
-pub fn bring_up_silent(route: &mut Socket, index: i32, mac: &[u8], mtu: u32, queue_length: u32) -> io::Result<()> {
+pub fn bring_up_silent(
+    route: &mut Socket,
+    index: i32,
+    mac: &[u8],
+    mtu: u32,
+    queue_length: u32,
+) -> io::Result<()> {
     let on = InterfaceFlags::IFF_UP | InterfaceFlags::IFF_NOARP;
     let header = Ifinfomsg {
         ifi_index: index,
@@ -81,15 +113,26 @@ pub fn bring_up_silent(route: &mut Socket, index: i32, mac: &[u8], mtu: u32, que
         ..Ifinfomsg::new()
     };
     let mut request = rt_link::Request::new().op_setlink_do(&header);
-    request.encode().push_address(mac).push_mtu(mtu).push_txqlen(queue_length);
+    request
+        .encode()
+        .push_address(mac)
+        .push_mtu(mtu)
+        .push_txqlen(queue_length);
     route.call(&request)
 }
 
 pub fn delete(route: &mut Socket, index: i32) -> io::Result<()> {
-    route.call(&rt_link::Request::new().op_dellink_do(&Ifinfomsg { ifi_index: index, ..Ifinfomsg::new() }))
+    route.call(&rt_link::Request::new().op_dellink_do(&Ifinfomsg {
+        ifi_index: index,
+        ..Ifinfomsg::new()
+    }))
 }
 
 /// The wildcard address of the same family.
 pub fn any_address(like: IpAddr) -> IpAddr {
-    if like.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
+    if like.is_ipv4() {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    }
 }

@@ -14,7 +14,10 @@ use netlink_bindings::{
     utils::push_header,
 };
 use nix::sys::{
-    socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, setsockopt, socket, sockopt},
+    socket::{
+        AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, setsockopt, socket,
+        sockopt,
+    },
     time::TimeVal,
 };
 
@@ -34,7 +37,11 @@ pub struct Message {
 
 impl Message {
     pub fn raw(kind: u16, flags: u16, payload: Vec<u8>) -> Self {
-        Self { kind, flags: flags | REQUEST, payload }
+        Self {
+            kind,
+            flags: flags | REQUEST,
+            payload,
+        }
     }
 
     pub fn of(request: &impl NetlinkRequest) -> Self {
@@ -43,7 +50,11 @@ impl Message {
             // No generic family is compiled in, and the kernel refuses type 0.
             Protocol::Generic(_) => 0,
         };
-        Self { kind, flags: request.flags() | REQUEST, payload: request.payload().to_vec() }
+        Self {
+            kind,
+            flags: request.flags() | REQUEST,
+            payload: request.payload().to_vec(),
+        }
     }
 }
 
@@ -54,7 +65,12 @@ pub struct Socket {
 
 impl Socket {
     pub fn open(protocol: SockProtocol) -> io::Result<Self> {
-        let fd = socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?;
+        let fd = socket(
+            AddressFamily::Netlink,
+            SockType::Raw,
+            SockFlag::SOCK_CLOEXEC,
+            protocol,
+        )?;
         // A transaction must fit one write. This is a limit, and allocates nothing.
         setsockopt(&fd, sockopt::SndBufForce, &(32 << 20))?;
         setsockopt(&fd, sockopt::ReceiveTimeout, &TimeVal::new(5, 0))?;
@@ -72,7 +88,9 @@ impl Socket {
         mut read: impl FnMut(R::ReplyType<'_>) -> Option<T>,
     ) -> io::Result<Vec<T>> {
         let mut found = Vec::new();
-        self.exchange(&[Message::of(request)], 0, |payload| found.extend(read(R::decode_reply(payload))))?;
+        self.exchange(&[Message::of(request)], 0, |payload| {
+            found.extend(read(R::decode_reply(payload)))
+        })?;
         Ok(found)
     }
 
@@ -103,12 +121,17 @@ impl Socket {
         let mut buffer = vec![0; DATAGRAM];
         loop {
             let length = recv(self.fd.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
-            for (header, payload) in split(&buffer[..length]).filter(|(header, _)| header.seq == self.sequence) {
+            for (header, payload) in
+                split(&buffer[..length]).filter(|(header, _)| header.seq == self.sequence)
+            {
                 if !matches!(header.r#type, ERROR | DONE) {
                     on_reply(payload);
                     continue;
                 }
-                return match payload.first_chunk().map_or(0, |code| i32::from_ne_bytes(*code)) {
+                return match payload
+                    .first_chunk()
+                    .map_or(0, |code| i32::from_ne_bytes(*code))
+                {
                     0 => Ok(()),
                     code => Err(io::Error::from_raw_os_error(code.saturating_neg())),
                 };
@@ -123,7 +146,9 @@ fn split(mut datagram: &[u8]) -> impl Iterator<Item = (Nlmsghdr, &[u8])> {
         let header = Nlmsghdr::new_from_slice(datagram.get(..HEADER)?)?;
         let length = (header.len as usize).clamp(HEADER, datagram.len());
         let payload = &datagram[HEADER..length];
-        datagram = datagram.get(length.next_multiple_of(4)..).unwrap_or_default();
+        datagram = datagram
+            .get(length.next_multiple_of(4)..)
+            .unwrap_or_default();
         Some((header, payload))
     })
 }
@@ -137,10 +162,15 @@ pub fn put(buffer: &mut Vec<u8>, kind: u16, value: &[u8]) {
 /// The value of the attribute that these kinds lead to, each nested in the one before.
 pub fn find<'a>(mut attributes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
     const FLAGS: u16 = 0xc000;
-    let Some((wanted, rest)) = path.split_first() else { return Some(attributes) };
+    let Some((wanted, rest)) = path.split_first() else {
+        return Some(attributes);
+    };
     loop {
         let [a, b, c, d] = *attributes.first_chunk()?;
-        let (length, kind) = (usize::from(u16::from_ne_bytes([a, b])), u16::from_ne_bytes([c, d]));
+        let (length, kind) = (
+            usize::from(u16::from_ne_bytes([a, b])),
+            u16::from_ne_bytes([c, d]),
+        );
         let value = attributes.get(4..length)?;
         if kind & !FLAGS == *wanted {
             return find(value, rest);

@@ -40,7 +40,10 @@ impl Netns {
 
     fn at(path: &str) -> io::Result<Self> {
         let file = File::open(path)?;
-        Ok(Self { inode: file.metadata()?.ino(), file })
+        Ok(Self {
+            inode: file.metadata()?.ino(),
+            file,
+        })
     }
 
     pub fn descriptor(&self) -> io::Result<OwnedFd> {
@@ -64,6 +67,8 @@ impl Netns {
 fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     thread::scope(|scope| {
         let thread = thread::Builder::new().spawn_scoped(scope, work)?;
-        thread.join().map_err(|_| io::Error::other("the thread panicked"))?
+        thread
+            .join()
+            .map_err(|_| io::Error::other("the thread panicked"))?
     })
 }

@@ -24,12 +24,26 @@ impl Processes {
     pub fn scan() -> Self {
         let mut pods: HashMap<String, Vec<Process>> = HashMap::new();
         for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
-            let Ok(cgroups) = fs::read(entry.path().join("cgroup")) else { continue };
+            let Some(pid) = entry
+                .file_name()
+                .to_str()
+                .and_then(|name| name.parse().ok())
+            else {
+                continue;
+            };
+            let Ok(cgroups) = fs::read(entry.path().join("cgroup")) else {
+                continue;
+            };
             let owners = owners(&String::from_utf8_lossy(&cgroups));
-            let Some(started) = owners.first().and_then(|_| start_time(pid)) else { continue };
+            let Some(started) = owners.first().and_then(|_| start_time(pid)) else {
+                continue;
+            };
             for (pod_uid, container_id) in owners {
-                pods.entry(pod_uid).or_default().push(Process { pid, started, container_id });
+                pods.entry(pod_uid).or_default().push(Process {
+                    pid,
+                    started,
+                    container_id,
+                });
             }
         }
         for processes in pods.values_mut() {
@@ -50,13 +64,18 @@ impl Processes {
 
     /// The container's oldest process. It is not PID 1 where the pod shares its PID namespace.
     pub fn container_init(&self, pod_uid: &str, container_id: &str) -> Option<&Process> {
-        self.0.get(pod_uid)?.iter().find(|process| process.container_id == container_id)
+        self.0
+            .get(pod_uid)?
+            .iter()
+            .find(|process| process.container_id == container_id)
     }
 }
 
 /// `None` for a process that has exited, even if it has not been reaped.
 fn start_time(pid: i32) -> Option<u64> {
-    parse_start_time(&String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/stat")).ok()?))
+    parse_start_time(&String::from_utf8_lossy(
+        &fs::read(format!("/proc/{pid}/stat")).ok()?,
+    ))
 }
 
 fn parse_start_time(stat: &str) -> Option<u64> {
@@ -64,7 +83,11 @@ fn parse_start_time(stat: &str) -> Option<u64> {
     let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
     let (state, threads, started) = (*fields.first()?, *fields.get(17)?, fields.get(19)?);
     // A process whose first thread has exited shows as a zombie while the others run.
-    if matches!(state, "Z" | "X") && threads == "1" { None } else { started.parse().ok() }
+    if matches!(state, "Z" | "X") && threads == "1" {
+        None
+    } else {
+        started.parse().ok()
+    }
 }
 
 /// The (pod UID, container ID) pairs in a `/proc/PID/cgroup`. Nested clusters give several.
@@ -73,9 +96,15 @@ fn owners(cgroups: &str) -> Vec<(String, String)> {
     for line in cgroups.lines() {
         let segments: Vec<&str> = line.split(['/', ':']).collect();
         for (at, segment) in segments.iter().enumerate() {
-            let Some(pod_uid) = pod_uid(segment) else { continue };
+            let Some(pod_uid) = pod_uid(segment) else {
+                continue;
+            };
             // With the systemd driver and no systemd, the path is `SLICE:RUNTIME:ID`.
-            let container_id = segments.iter().skip(at + 1).take(2).find_map(|segment| container_id(segment));
+            let container_id = segments
+                .iter()
+                .skip(at + 1)
+                .take(2)
+                .find_map(|segment| container_id(segment));
             let owner = container_id.map(|id| (pod_uid, id.to_owned()));
             owners.extend(owner.filter(|owner| !owners.contains(owner)));
         }
@@ -84,15 +113,28 @@ fn owners(cgroups: &str) -> Vec<(String, String)> {
 }
 
 fn pod_uid(segment: &str) -> Option<String> {
-    let (_, uid) = segment.strip_suffix(".slice").unwrap_or(segment).rsplit_once("pod")?;
-    let plausible = uid.len() >= 32 && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || b"-_".contains(&byte));
+    let (_, uid) = segment
+        .strip_suffix(".slice")
+        .unwrap_or(segment)
+        .rsplit_once("pod")?;
+    let plausible = uid.len() >= 32
+        && uid
+            .bytes()
+            .all(|byte| byte.is_ascii_hexdigit() || b"-_".contains(&byte));
     plausible.then(|| uid.replace('_', "-"))
 }
 
 fn container_id(segment: &str) -> Option<&str> {
-    let id = segment.strip_suffix(".scope").unwrap_or(segment).rsplit('-').next()?;
+    let id = segment
+        .strip_suffix(".scope")
+        .unwrap_or(segment)
+        .rsplit('-')
+        .next()?;
     // CRI-O's monitor carries the container's ID, but runs outside it.
-    (id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) && !segment.contains("conmon")).then_some(id)
+    (id.len() == 64
+        && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+        && !segment.contains("conmon"))
+    .then_some(id)
 }
 
 #[cfg(test)]
@@ -102,7 +144,9 @@ mod tests {
     const UID: &str = "0f6c1a52-7b1e-4d0a-9c55-3e8f2b6d4a17";
 
     fn found(template: &str) -> Vec<(String, String)> {
-        let path = template.replace("{uid}", UID).replace("{u_id}", &UID.replace('-', "_"));
+        let path = template
+            .replace("{uid}", UID)
+            .replace("{u_id}", &UID.replace('-', "_"));
         owners(&path.replace("{id}", &"ab".repeat(32)))
     }
 
@@ -144,19 +188,29 @@ mod tests {
 
     #[test]
     fn whatever_a_cgroup_or_a_process_is_called_only_real_names_are_found() {
-        let pieces = ["/", ":", "pod", "{uid}", "{u_id}", "{id}", ".slice", ".scope", "-", "é", "\n", ") ", "1 "];
+        let pieces = [
+            "/", ":", "pod", "{uid}", "{u_id}", "{id}", ".slice", ".scope", "-", "é", "\n", ") ",
+            "1 ",
+        ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
-            let text: String = (0..random.usize(..10)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            let is_real = |(_, id): &(String, String)| *id == "ab".repeat(32) && text.contains("pod");
-            assert!(found(&text).iter().all(is_real) && parse_start_time(&text).is_none(), "{text}");
+            let text: String = (0..random.usize(..10))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
+            let is_real =
+                |(_, id): &(String, String)| *id == "ab".repeat(32) && text.contains("pod");
+            assert!(
+                found(&text).iter().all(is_real) && parse_start_time(&text).is_none(),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn reads_the_start_time_whatever_the_process_is_called() {
-        let stat =
-            |state, threads| format!("7 (a) R 1 (b) {state} 1 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 4242 0");
+        let stat = |state, threads| {
+            format!("7 (a) R 1 (b) {state} 1 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 4242 0")
+        };
         assert_eq!(parse_start_time(&stat("S", 1)), Some(4242));
         assert_eq!(parse_start_time(&stat("Z", 3)), Some(4242));
         assert_eq!(parse_start_time(&stat("Z", 1)), None);

@@ -24,18 +24,31 @@ impl PidFd {
     pub fn kill(&self) -> nix::Result<()> {
         let no_info = std::ptr::null::<libc::siginfo_t>();
         // SAFETY: the only pointer is null, which the call allows.
-        let result =
-            unsafe { libc::syscall(libc::SYS_pidfd_send_signal, self.0.as_raw_fd(), libc::SIGKILL, no_info, 0) };
+        let result = unsafe {
+            libc::syscall(
+                libc::SYS_pidfd_send_signal,
+                self.0.as_raw_fd(),
+                libc::SIGKILL,
+                no_info,
+                0,
+            )
+        };
         Errno::result(result).map(drop)
     }
 }
 
 /// Makes a TAP device that lasts as long as `tun`. Its frames start with a virtio header.
 pub fn create_tap(tun: &File, name: &CStr) -> nix::Result<()> {
-    #[allow(clippy::cast_possible_truncation, reason = "the flags are a 16-bit field")]
-    const FLAGS: i16 = (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR | libc::IFF_TUN_EXCL) as i16;
-    let mut request =
-        libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: FLAGS } };
+    #[allow(
+        clippy::cast_possible_truncation,
+        reason = "the flags are a 16-bit field"
+    )]
+    const FLAGS: i16 =
+        (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR | libc::IFF_TUN_EXCL) as i16;
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: FLAGS },
+    };
     if name.count_bytes() >= libc::IFNAMSIZ {
         return Err(Errno::ENAMETOOLONG);
     }
@@ -43,7 +56,8 @@ pub fn create_tap(tun: &File, name: &CStr) -> nix::Result<()> {
         *slot = libc::c_char::from_ne_bytes([*byte]);
     }
     // SAFETY: the request is a whole `ifreq` that outlives the call.
-    Errno::result(unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, &raw mut request) }).map(drop)
+    Errno::result(unsafe { libc::ioctl(tun.as_raw_fd(), libc::TUNSETIFF, &raw mut request) })
+        .map(drop)
 }
 
 /// With offloads off, the kernel segments and checksums each packet before handing it over.
@@ -57,5 +71,6 @@ pub fn set_tap_offloads(tap: &File, on: bool) -> nix::Result<()> {
 pub fn unacknowledged_bytes(socket: &std::net::TcpStream) -> nix::Result<libc::c_int> {
     let mut bytes: libc::c_int = 0;
     // SAFETY: this request writes one `int`, which outlives the call.
-    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) }).map(|_| bytes)
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })
+        .map(|_| bytes)
 }

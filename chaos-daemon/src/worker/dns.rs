@@ -43,7 +43,9 @@ enum Fate {
 impl Responder {
     /// `None` if it does not match, or is no query.
     fn fate(&self, query: &[u8]) -> Option<Fate> {
-        let query = Message::from_vec(query).ok().filter(|query| query.metadata.message_type == MessageType::Query)?;
+        let query = Message::from_vec(query)
+            .ok()
+            .filter(|query| query.metadata.message_type == MessageType::Query)?;
         let question = query.queries.first()?;
         let name = question.name.to_ascii().to_ascii_lowercase();
         let matches = |pattern: &WildMatch| pattern.matches(name.trim_end_matches('.'));
@@ -52,30 +54,47 @@ impl Responder {
         // From ranges that are reserved for tests, so that no stranger gets the traffic.
         let (code, address) = match (self.answer, question.query_type) {
             (Answer::Delay(nanos), _) => return Some(Fate::Forward(nanos)),
-            (Answer::ResponseCode(code), _) => (ResponseCode::from_low(code.try_into().ok()?), None),
+            (Answer::ResponseCode(code), _) => {
+                (ResponseCode::from_low(code.try_into().ok()?), None)
+            }
             (Answer::Random(_), RecordType::A) => (
                 ResponseCode::NoError,
-                Some(RData::A(Ipv4Addr::new(198, fastrand::u8(18..20), fastrand::u8(..), fastrand::u8(1..255)).into())),
+                Some(RData::A(
+                    Ipv4Addr::new(
+                        198,
+                        fastrand::u8(18..20),
+                        fastrand::u8(..),
+                        fastrand::u8(1..255),
+                    )
+                    .into(),
+                )),
             ),
             (Answer::Random(_), RecordType::AAAA) => (
                 ResponseCode::NoError,
-                Some(RData::AAAA(Ipv6Addr::from(0x2001_0db8 << 96 | u128::from(fastrand::u64(1..))).into())),
+                Some(RData::AAAA(
+                    Ipv6Addr::from(0x2001_0db8 << 96 | u128::from(fastrand::u64(1..))).into(),
+                )),
             ),
             (Answer::Random(_), _) => (ResponseCode::ServFail, None),
         };
         let mut reply = Message::response(query.metadata.id, query.metadata.op_code);
         reply.metadata = Metadata::response_from_request(&query.metadata);
-        (reply.metadata.response_code, reply.metadata.recursion_available) = (code, true);
-        reply
-            .add_query(question.clone())
-            .add_answers(address.map(|data| Record::from_rdata(question.name.clone(), TTL_SECONDS, data)));
+        (
+            reply.metadata.response_code,
+            reply.metadata.recursion_available,
+        ) = (code, true);
+        reply.add_query(question.clone()).add_answers(
+            address.map(|data| Record::from_rdata(question.name.clone(), TTL_SECONDS, data)),
+        );
         reply.to_vec().ok().map(Fate::Reply)
     }
 }
 
 /// The reply, if it is ours to give. It returns once any delay is over.
 async fn intervene(shared: &Shared<Responder>, query: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
-    let Some(fate) = shared.rule().and_then(|rule| rule.fate(query)) else { return Ok(None) };
+    let Some(fate) = shared.rule().and_then(|rule| rule.fate(query)) else {
+        return Ok(None);
+    };
     shared.wire.count_match();
     match fate {
         Fate::Reply(reply) => Ok(Some(reply)),
@@ -83,7 +102,11 @@ async fn intervene(shared: &Shared<Responder>, query: &[u8]) -> anyhow::Result<O
     }
 }
 
-async fn forward_datagram(shared: &Shared<Responder>, server: SocketAddr, query: &[u8]) -> std::io::Result<Vec<u8>> {
+async fn forward_datagram(
+    shared: &Shared<Responder>,
+    server: SocketAddr,
+    query: &[u8],
+) -> std::io::Result<Vec<u8>> {
     let upstream = shared.wire.connect_udp(server).await?;
     upstream.send(query).await?;
     upstream.ready(Interest::READABLE | Interest::ERROR).await?;
@@ -98,7 +121,9 @@ async fn read_message(stream: &mut TcpStream) -> std::io::Result<Vec<u8>> {
 }
 
 async fn write_message(stream: &mut TcpStream, message: &[u8]) -> anyhow::Result<()> {
-    Ok(stream.write_all(&[&u16::try_from(message.len())?.to_be_bytes(), message].concat()).await?)
+    Ok(stream
+        .write_all(&[&u16::try_from(message.len())?.to_be_bytes(), message].concat())
+        .await?)
 }
 
 async fn answer_datagram(
@@ -110,11 +135,18 @@ async fn answer_datagram(
     let reply = if let Some(reply) = intervene(shared, query).await? {
         reply
     } else {
-        let Some(server) = shared.wire.destination(UDP, socket.local_addr()?, peer) else { return Ok(()) };
+        let Some(server) = shared.wire.destination(UDP, socket.local_addr()?, peer) else {
+            return Ok(());
+        };
         // A server that refuses must fail the query at once, as it would have without us.
-        let failing =
-            Responder { patterns: Vec::new(), answer: Answer::ResponseCode(ResponseCode::ServFail.low().into()) };
-        match timeout(SERVER_TIMEOUT, forward_datagram(shared, server, query)).await?.map_err(|_| failing.fate(query)) {
+        let failing = Responder {
+            patterns: Vec::new(),
+            answer: Answer::ResponseCode(ResponseCode::ServFail.low().into()),
+        };
+        match timeout(SERVER_TIMEOUT, forward_datagram(shared, server, query))
+            .await?
+            .map_err(|_| failing.fate(query))
+        {
             Ok(reply) | Err(Some(Fate::Reply(reply))) => reply,
             Err(_) => return Ok(()),
         }
@@ -127,16 +159,31 @@ impl Rule for Responder {
     const INBOUND: bool = false;
 
     fn parse(effect: &Effect) -> anyhow::Result<Self> {
-        let Effect::Dns(fault) = effect else { bail!("the controller changed the fault's kind") };
-        let Some(answer) = fault.answer else { bail!("the controller sent no answer") };
-        Ok(Self { patterns: fault.patterns.iter().map(|pattern| WildMatch::new(pattern)).collect(), answer })
+        let Effect::Dns(fault) = effect else {
+            bail!("the controller changed the fault's kind")
+        };
+        let Some(answer) = fault.answer else {
+            bail!("the controller sent no answer")
+        };
+        Ok(Self {
+            patterns: fault
+                .patterns
+                .iter()
+                .map(|pattern| WildMatch::new(pattern))
+                .collect(),
+            answer,
+        })
     }
 
     fn port(&self) -> u16 {
         53
     }
 
-    async fn serve(shared: Shared<Self>, mut client: TcpStream, server: SocketAddr) -> anyhow::Result<()> {
+    async fn serve(
+        shared: Shared<Self>,
+        mut client: TcpStream,
+        server: SocketAddr,
+    ) -> anyhow::Result<()> {
         loop {
             let query = tokio::select! {
                 biased;
@@ -160,10 +207,21 @@ impl Rule for Responder {
     async fn serve_datagrams(shared: Shared<Self>, socket: UdpSocket) {
         let (socket, mut buffer) = (Arc::new(socket), vec![0; MAX_DATAGRAM]);
         loop {
-            let Ok((length, peer)) = socket.recv_from(&mut buffer).await else { continue };
-            let (turn, shared, socket, query) =
-                (shared.wire.turn().await, shared.clone(), socket.clone(), buffer[..length].to_vec());
-            tokio::spawn(async move { (answer_datagram(&shared, &socket, peer, &query).await.ok(), turn) });
+            let Ok((length, peer)) = socket.recv_from(&mut buffer).await else {
+                continue;
+            };
+            let (turn, shared, socket, query) = (
+                shared.wire.turn().await,
+                shared.clone(),
+                socket.clone(),
+                buffer[..length].to_vec(),
+            );
+            tokio::spawn(async move {
+                (
+                    answer_datagram(&shared, &socket, peer, &query).await.ok(),
+                    turn,
+                )
+            });
         }
     }
 }
@@ -175,7 +233,10 @@ mod tests {
     use super::*;
 
     fn query(name: &str) -> Vec<u8> {
-        Message::query().add_query(Query::query(name.parse().unwrap(), RecordType::A)).to_vec().unwrap()
+        Message::query()
+            .add_query(Query::query(name.parse().unwrap(), RecordType::A))
+            .to_vec()
+            .unwrap()
     }
 
     #[test]
@@ -187,15 +248,27 @@ mod tests {
             ("db*", "db-0.shop.svc.cluster.local.", true),
             ("*.cluster.local", "db.shop.svc.cluster.local.", true),
         ] {
-            let responder = Responder { patterns: vec![WildMatch::new(pattern)], answer: Answer::Delay(1) };
-            assert_eq!(responder.fate(&query(name)), matches.then_some(Fate::Forward(1)), "{pattern} {name}");
+            let responder = Responder {
+                patterns: vec![WildMatch::new(pattern)],
+                answer: Answer::Delay(1),
+            };
+            assert_eq!(
+                responder.fate(&query(name)),
+                matches.then_some(Fate::Forward(1)),
+                "{pattern} {name}"
+            );
         }
     }
 
     #[test]
     fn a_damaged_query_gets_a_reply_with_its_id_or_is_passed_on() {
-        let (responder, mut random) =
-            (Responder { patterns: Vec::new(), answer: Answer::Random(true) }, fastrand::Rng::with_seed(1));
+        let (responder, mut random) = (
+            Responder {
+                patterns: Vec::new(),
+                answer: Answer::Random(true),
+            },
+            fastrand::Rng::with_seed(1),
+        );
         for _ in 0..20_000 {
             let mut bytes = query("www.example.com.");
             for _ in 0..random.usize(..4) {
@@ -204,9 +277,9 @@ mod tests {
             }
             bytes.truncate(random.usize(..2 * bytes.len()));
             assert!(
-                responder
-                    .fate(&bytes)
-                    .is_none_or(|fate| matches!(fate, Fate::Reply(reply) if reply[..2] == bytes[..2]))
+                responder.fate(&bytes).is_none_or(
+                    |fate| matches!(fate, Fate::Reply(reply) if reply[..2] == bytes[..2])
+                )
             );
         }
     }

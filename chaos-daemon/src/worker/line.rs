@@ -48,8 +48,15 @@ pub struct Brief {
 
 impl Brief {
     pub fn new(effect: Option<&Effect>, until: BootTime) -> Self {
-        let definition = effect.map(|effect| Definition { effect: Some(effect.clone()), ..Definition::default() });
-        Self { definition, until: until.0, ..Self::default() }
+        let definition = effect.map(|effect| Definition {
+            effect: Some(effect.clone()),
+            ..Definition::default()
+        });
+        Self {
+            definition,
+            until: until.0,
+            ..Self::default()
+        }
     }
 
     pub fn effect(&self) -> Option<&Effect> {
@@ -89,9 +96,16 @@ pub struct Line {
 
 impl Line {
     pub fn open() -> io::Result<(Self, Brief)> {
-        let kill = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGKILL, si_value: 0 });
+        let kill = SigEvent::new(SigevNotify::SigevSignal {
+            signal: Signal::SIGKILL,
+            si_value: 0,
+        });
         let stream = io::stdin().as_fd().try_clone_to_owned()?.into();
-        let mut line = Self { stream, killer: Timer::new(ClockId::CLOCK_BOOTTIME, kill)?, until: BootTime::default() };
+        let mut line = Self {
+            stream,
+            killer: Timer::new(ClockId::CLOCK_BOOTTIME, kill)?,
+            until: BootTime::default(),
+        };
         let brief = line.read()?;
         Ok((line, brief))
     }
@@ -109,10 +123,15 @@ impl Line {
         loop {
             let left = Some(self.until.since(clock::now())).filter(|left| left.as_millis() > 0)?;
             let watched = [self.stream.as_fd()].into_iter().chain(alarm);
-            let mut watched: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+            let mut watched: Vec<_> = watched
+                .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
+                .collect();
             // The kernel may stretch a long wait by a thousandth.
-            if poll(&mut watched, PollTimeout::try_from(left.min(Duration::from_secs(5))).ok()?)
-                .is_ok_and(|ready| ready > 0)
+            if poll(
+                &mut watched,
+                PollTimeout::try_from(left.min(Duration::from_secs(5))).ok()?,
+            )
+            .is_ok_and(|ready| ready > 0)
             {
                 let is_alarm = watched.get(1).and_then(PollFd::any) == Some(true);
                 return if is_alarm { None } else { self.read().ok() };

@@ -30,7 +30,10 @@ pub fn main() -> anyhow::Result<()> {
         _ => proxy::run(&mut line, brief),
     };
     if let Err(error) = result {
-        line.reply(&Report { error: format!("{error:#}"), ..Report::default() })?;
+        line.reply(&Report {
+            error: format!("{error:#}"),
+            ..Report::default()
+        })?;
     }
     Ok(())
 }

@@ -33,7 +33,12 @@ impl Slot {
             .chain(Self::FIRST.0..=Self::LAST.0)
             .map(Self)
             .find(|slot| !taken.contains(slot));
-        free.ok_or_else(|| Error::Unsupported(format!("the pod already has {} DNS and HTTP faults", Self::LAST.0)))
+        free.ok_or_else(|| {
+            Error::Unsupported(format!(
+                "the pod already has {} DNS and HTTP faults",
+                Self::LAST.0
+            ))
+        })
     }
 
     pub fn table(self) -> CString {
@@ -41,7 +46,13 @@ impl Slot {
     }
 
     pub fn of_table(table: &CStr) -> Option<Self> {
-        table.to_str().ok()?.strip_prefix(PREFIX)?.parse().ok().map(Self)
+        table
+            .to_str()
+            .ok()?
+            .strip_prefix(PREFIX)?
+            .parse()
+            .ok()
+            .map(Self)
     }
 
     /// Just outside the marks of the network faults, so that those still apply.
@@ -71,22 +82,42 @@ impl Redirect {
     /// With `zoned`, UDP flows are tracked in a zone of their own. Old flows are then caught, and
     /// redirected ones go direct as soon as the rules lapse, even if nobody forgets them.
     pub fn table(&self, zoned: bool) -> Table {
-        let marked = |from: Slot| vec![Expr::LoadMark, Expr::IsWithin(from.mark().into(), Slot::LAST.mark().into())];
+        let marked = |from: Slot| {
+            vec![
+                Expr::LoadMark,
+                Expr::IsWithin(from.mark().into(), Slot::LAST.mark().into()),
+            ]
+        };
         let skip = |test: Vec<Expr>| [test, vec![Expr::Accept]].concat();
-        let guards = [skip(vec![Expr::LoadEtherType, Expr::IsNotIn(LIVE.into())]), skip(marked(self.slot))];
+        let guards = [
+            skip(vec![Expr::LoadEtherType, Expr::IsNotIn(LIVE.into())]),
+            skip(marked(self.slot)),
+        ];
         let slot = i32::from(self.slot.0);
-        let chain =
-            |name: &CStr, hook, priority, rules| Chain { name: name.into(), hook: Some((hook, priority)), rules };
+        let chain = |name: &CStr, hook, priority, rules| Chain {
+            name: name.into(),
+            hook: Some((hook, priority)),
+            rules,
+        };
 
-        let redirects: Vec<Vec<Expr>> = self.doors.iter().flat_map(|door| self.redirects(*door)).collect();
-        let from_earlier = redirects.iter().map(|rule| [&marked(Slot::FIRST), &rule[..]].concat());
+        let redirects: Vec<Vec<Expr>> = self
+            .doors
+            .iter()
+            .flat_map(|door| self.redirects(*door))
+            .collect();
+        let from_earlier = redirects
+            .iter()
+            .map(|rule| [&marked(Slot::FIRST), &rule[..]].concat());
         // Translating a port to itself settles the flow's NAT, so that a mesh does not loop it back.
         let settle = |door: &Door| {
             let ours = [Expr::LoadMark, Expr::Is(self.slot.mark().into())];
             [
                 &ours,
                 &self.traffic(*door)[..],
-                &[Expr::Load(self.port.to_be_bytes().into()), Expr::TranslatePort(door.family)],
+                &[
+                    Expr::Load(self.port.to_be_bytes().into()),
+                    Expr::TranslatePort(door.family),
+                ],
             ]
             .concat()
         };
@@ -103,13 +134,28 @@ impl Redirect {
                 BEFORE_OTHER_NAT + 1 + i32::from(Slot::LAST.0),
                 self.doors.iter().map(settle).collect(),
             ),
-            chain(c"out", Hook::NatOutput, AFTER_OTHER_NAT + slot, [&guards, &redirects[..]].concat()),
+            chain(
+                c"out",
+                Hook::NatOutput,
+                AFTER_OTHER_NAT + slot,
+                [&guards, &redirects[..]].concat(),
+            ),
         ];
         if self.inbound {
-            chains.push(chain(c"in", Hook::NatPrerouting, AFTER_OTHER_NAT + slot, [&guards, &redirects[..]].concat()));
+            chains.push(chain(
+                c"in",
+                Hook::NatPrerouting,
+                AFTER_OTHER_NAT + slot,
+                [&guards, &redirects[..]].concat(),
+            ));
         }
         // Named after the port, so that a successor meets none of the flows that a killed worker left.
-        let tracking = |door: &Door| [Expr::Load(door.port.to_ne_bytes().into()), Expr::StoreOriginalZone];
+        let tracking = |door: &Door| {
+            [
+                Expr::Load(door.port.to_ne_bytes().into()),
+                Expr::StoreOriginalZone,
+            ]
+        };
         let rules: Vec<_> = self
             .doors
             .iter()
@@ -117,9 +163,20 @@ impl Redirect {
             .map(|door| [&self.traffic(*door)[..], &tracking(door)].concat())
             .collect();
         if !rules.is_empty() {
-            chains.push(chain(c"zone", Hook::Output, BEFORE_TRACKING + slot, [&guards, &rules[..]].concat()));
+            chains.push(chain(
+                c"zone",
+                Hook::Output,
+                BEFORE_TRACKING + slot,
+                [&guards, &rules[..]].concat(),
+            ));
         }
-        Table { family: Family::Inet, name: self.slot.table(), owned: self.owned, sets: Vec::new(), chains }
+        Table {
+            family: Family::Inet,
+            name: self.slot.table(),
+            owned: self.owned,
+            sets: Vec::new(),
+            chains,
+        }
     }
 
     fn traffic(&self, door: Door) -> Vec<Expr> {
@@ -135,10 +192,17 @@ impl Redirect {
 
     fn redirects(&self, door: Door) -> Vec<Vec<Expr>> {
         let rule = |test: &[Expr]| {
-            [&self.traffic(door), test, &[Expr::Load(door.port.to_be_bytes().into()), Expr::Redirect]].concat()
+            [
+                &self.traffic(door),
+                test,
+                &[Expr::Load(door.port.to_be_bytes().into()), Expr::Redirect],
+            ]
+            .concat()
         };
         if door.protocol == TCP {
-            OPENING_FLAGS.map(|flags| rule(&[Expr::LoadTransport(13, 1), Expr::Is(vec![flags])])).into()
+            OPENING_FLAGS
+                .map(|flags| rule(&[Expr::LoadTransport(13, 1), Expr::Is(vec![flags])]))
+                .into()
         } else {
             vec![rule(&[])]
         }
@@ -152,7 +216,12 @@ mod tests {
     #[test]
     fn a_new_proxy_goes_last_or_else_in_a_gap() {
         let all: Vec<Slot> = (1..=64).map(Slot).collect();
-        for (taken, expected) in [(&[][..], Some(1)), (&all[2..5], Some(6)), (&all[1..], Some(1)), (&all, None)] {
+        for (taken, expected) in [
+            (&[][..], Some(1)),
+            (&all[2..5], Some(6)),
+            (&all[1..], Some(1)),
+            (&all, None),
+        ] {
             assert_eq!(Slot::beside(taken).ok(), expected.map(Slot));
         }
         assert_eq!(Slot::of_table(&Slot(7).table()), Some(Slot(7)));

@@ -35,14 +35,21 @@ const DISK: &str = "/proc/1/root/var/lib";
 
 pub fn run(line: &mut Line, pid: i32, stress: &Stress) -> anyhow::Result<()> {
     let cgroups = Cgroups::of(pid).context("cannot find the container's cgroups")?;
-    let asked = stress.memory.map(|memory| memory.oom_score_adjustment).filter(|asked| *asked != 0);
-    let adjustment = asked
-        .map_or_else(|| fs::read_to_string(format!("/proc/{pid}/oom_score_adj")), |asked| Ok(asked.to_string()))?;
+    let asked = stress
+        .memory
+        .map(|memory| memory.oom_score_adjustment)
+        .filter(|asked| *asked != 0);
+    let adjustment = asked.map_or_else(
+        || fs::read_to_string(format!("/proc/{pid}/oom_score_adj")),
+        |asked| Ok(asked.to_string()),
+    )?;
     let caveat = match fs::write("/proc/self/oom_score_adj", adjustment) {
         Err(error) if asked.is_some() => format!("oomScoreAdj could not be set: {error}"),
         _ => String::new(),
     };
-    cgroups.join().context("cannot join the container's cgroups")?;
+    cgroups
+        .join()
+        .context("cannot join the container's cgroups")?;
 
     // The work may leave this thread no time or memory to answer with, so it waits for the answer.
     let gate = &*Box::leak(Box::new(std::sync::RwLock::new(())));
@@ -69,23 +76,35 @@ pub fn run(line: &mut Line, pid: i32, stress: &Stress) -> anyhow::Result<()> {
     if let Some(memory) = stress.memory {
         let share = total_bytes(&memory, &cgroups)? / u64::from(memory.workers.max(1));
         for _ in 0..memory.workers {
-            start(Box::new(move || hold(share, Duration::from_nanos(memory.ramp))))?;
+            start(Box::new(move || {
+                hold(share, Duration::from_nanos(memory.ramp))
+            }))?;
         }
     }
     for _ in 0..stress.disk_workers {
-        let file = OpenOptions::new().write(true).custom_flags(libc::O_TMPFILE).mode(0o600).open(DISK);
+        let file = OpenOptions::new()
+            .write(true)
+            .custom_flags(libc::O_TMPFILE)
+            .mode(0o600)
+            .open(DISK);
         let file = file.context("cannot make a file in the node's /var/lib")?;
         let daemon = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         start(Box::new(move || {
             if let Err(error) = churn(&file) {
                 _ = line::send(
                     &daemon,
-                    &Report { error: format!("cannot write to the node's /var/lib: {error}"), ..Report::default() },
+                    &Report {
+                        error: format!("cannot write to the node's /var/lib: {error}"),
+                        ..Report::default()
+                    },
                 );
             }
         }))?;
     }
-    line.reply(&Report { caveat, ..Report::default() })?;
+    line.reply(&Report {
+        caveat,
+        ..Report::default()
+    })?;
     drop(closed);
 
     // The runtime cannot remove the cgroups of a container that has stopped until we have left them.
@@ -98,22 +117,34 @@ fn total_bytes(memory: &MemoryStress, cgroups: &Cgroups) -> anyhow::Result<u64> 
         Size::Bytes(bytes) => Ok(bytes),
         Size::Percent(percent) => {
             let node = nix::sys::sysinfo::sysinfo()?.ram_total();
-            Ok(cgroups.memory_limit().map_or(node, |limit| limit.min(node)) / 100 * u64::from(percent))
+            Ok(
+                cgroups.memory_limit().map_or(node, |limit| limit.min(node)) / 100
+                    * u64::from(percent),
+            )
         }
     }
 }
 
 /// Counts processor time, so that waiting for a processor does not pass for work.
 fn burn(busy: Duration) {
-    let used = || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default();
+    let used = || {
+        clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID)
+            .map(Duration::from)
+            .unwrap_or_default()
+    };
     let (mut quota, mut slice_end) = (used(), Instant::now());
     loop {
         quota += busy;
         while used() < quota {
-            black_box((0..black_box(2000)).map(|number| f64::from(number).sqrt()).sum::<f64>());
+            black_box(
+                (0..black_box(2000))
+                    .map(|number| f64::from(number).sqrt())
+                    .sum::<f64>(),
+            );
         }
         // Time that was lost is made up for, but not a whole throttled period of it.
-        slice_end = (slice_end + SLICE).max(Instant::now().checked_sub(5 * SLICE).unwrap_or(slice_end));
+        slice_end =
+            (slice_end + SLICE).max(Instant::now().checked_sub(5 * SLICE).unwrap_or(slice_end));
         thread::sleep(slice_end.saturating_duration_since(Instant::now()));
     }
 }
@@ -122,8 +153,17 @@ fn hold(bytes: u64, ramp: Duration) {
     let (start, mut chunks) = (Instant::now(), Vec::new());
     for held in (0..bytes).step_by(CHUNK_BYTES.try_into().unwrap_or(usize::MAX)) {
         let due = ramp.as_nanos() * u128::from(held) / u128::from(bytes);
-        thread::sleep(Duration::from_nanos(due.try_into().unwrap_or(u64::MAX)).saturating_sub(start.elapsed()));
-        chunks.push(black_box(vec![1_u8; (bytes - held).min(CHUNK_BYTES).try_into().unwrap_or(0)]));
+        thread::sleep(
+            Duration::from_nanos(due.try_into().unwrap_or(u64::MAX))
+                .saturating_sub(start.elapsed()),
+        );
+        chunks.push(black_box(vec![
+            1_u8;
+            (bytes - held)
+                .min(CHUNK_BYTES)
+                .try_into()
+                .unwrap_or(0)
+        ]));
     }
     loop {
         thread::park();

@@ -7,14 +7,33 @@ use crate::rig::*;
 #[test]
 fn only_the_controller_is_obeyed() {
     let rig = Rig::new();
-    let request = rig.daemon.request(60, vec![rig.fault("cut", on_all(Way::Out, loss(1.0)))]);
-    for client in
-        [Client::PlainText, Client::NoCertificate, Client::OtherAuthority, Client::OtherDaemon, Client::OtherName]
-    {
-        assert!(rig.daemon.call(client, request.clone()).is_err(), "{client:?}");
+    let request = rig
+        .daemon
+        .request(60, vec![rig.fault("cut", on_all(Way::Out, loss(1.0)))]);
+    for client in [
+        Client::PlainText,
+        Client::NoCertificate,
+        Client::OtherAuthority,
+        Client::OtherDaemon,
+        Client::OtherName,
+    ] {
+        assert!(
+            rig.daemon.call(client, request.clone()).is_err(),
+            "{client:?}"
+        );
     }
-    let misdirected = rig.daemon.call(Client::Controller, SyncRequest { node: "other".into(), ..request.clone() });
-    assert!(misdirected.unwrap_err().contains("this daemon is on node test"));
+    let misdirected = rig.daemon.call(
+        Client::Controller,
+        SyncRequest {
+            node: "other".into(),
+            ..request.clone()
+        },
+    );
+    assert!(
+        misdirected
+            .unwrap_err()
+            .contains("this daemon is on node test")
+    );
     rig.assert_delays(PEER[0], 0, 0);
 
     rig.daemon.apply(request);
@@ -38,7 +57,9 @@ fn a_container_of_another_pod_is_not_killed() {
         let mut fault = rig.fault(id, on_all(Way::Out, loss(1.0)));
         let definition = fault.definition.as_mut().unwrap();
         definition.pod_uid.clone_from(&pod.uid);
-        definition.effect = Some(Effect::ContainerKill(ContainerKill { container_id: other.uid.repeat(2) }));
+        definition.effect = Some(Effect::ContainerKill(ContainerKill {
+            container_id: other.uid.repeat(2),
+        }));
         rig.daemon.sync(vec![fault]).remove(0).state()
     };
     assert_eq!(kill("misnamed", &rig.pod), State::TargetGone);
@@ -57,7 +78,10 @@ fn the_nodes_own_network_and_unknown_pods_are_refused() {
         let mut fault = rig.fault("cut", on_all(Way::Out, loss(1.0)));
         fault.definition.as_mut().unwrap().pod_uid = pod_uid.into();
         let report = rig.daemon.sync(vec![fault]).remove(0);
-        assert!(report.state() == State::Failed && report.message.contains(cause), "{report:?}");
+        assert!(
+            report.state() == State::Failed && report.message.contains(cause),
+            "{report:?}"
+        );
     }
 }
 
@@ -66,6 +90,9 @@ fn a_kernel_that_can_shape_in_no_way_is_named_for_what_it_lacks() {
     let rig = Rig::with_flags(&["--network-backend=auto", "--without=tap,netem"]);
     let before = rig.pod.state();
     let report = rig.try_hold(&[Some(on_all(Way::Out, delay(10)))]).remove(0);
-    assert!(report.message.contains("CONFIG_NET_SCH_NETEM") && report.message.contains("CONFIG_TUN"), "{report:?}");
+    assert!(
+        report.message.contains("CONFIG_NET_SCH_NETEM") && report.message.contains("CONFIG_TUN"),
+        "{report:?}"
+    );
     assert_eq!(rig.pod.state(), before);
 }

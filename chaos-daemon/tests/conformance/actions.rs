@@ -15,16 +15,24 @@ const SAMPLE: u32 = 3800;
 
 #[track_caller]
 fn assert_within_a_tenth(found: f64, wanted: f64, context: impl std::fmt::Debug) {
-    assert!((found - wanted).abs() < wanted / 10.0, "{context:?}: found {found:.3}, wanted {wanted:.3}");
+    assert!(
+        (found - wanted).abs() < wanted / 10.0,
+        "{context:?}: found {found:.3}, wanted {wanted:.3}"
+    );
 }
 
 /// Outgoing over one IP family and incoming over the other, then the reverse in the next test.
 fn cases(ways: Vec<Way>, first_family: usize) -> impl Iterator<Item = (Way, &'static str)> {
-    ways.into_iter().zip(PEER.into_iter().cycle().skip(first_family))
+    ways.into_iter()
+        .zip(PEER.into_iter().cycle().skip(first_family))
 }
 
 fn leg(way: Way, echo: &Echo) -> f64 {
-    if way == Way::Out { echo.out_ms } else { echo.back_ms }
+    if way == Way::Out {
+        echo.out_ms
+    } else {
+        echo.back_ms
+    }
 }
 
 #[test]
@@ -41,9 +49,19 @@ fn delay_is_exact() {
 #[test]
 fn jitter_has_the_spread_asked() {
     let rig = Rig::new();
-    let delay = Some(Delay { latency: 150_000_000, jitter: 100_000_000, ..Delay::default() });
+    let delay = Some(Delay {
+        latency: 150_000_000,
+        jitter: 100_000_000,
+        ..Delay::default()
+    });
     for (way, peer) in cases(shaped_ways(), 0) {
-        rig.hold(on_all(way, Impairment { delay, ..Impairment::default() }));
+        rig.hold(on_all(
+            way,
+            Impairment {
+                delay,
+                ..Impairment::default()
+            },
+        ));
         let echoes = rig.send(peer, Stream::of(1500, 1000));
         let at = |share| quantile(echoes.replies.iter().map(|echo| leg(way, echo)), share);
         assert_within_a_tenth(at(0.5), 150.0, way);
@@ -55,12 +73,26 @@ fn jitter_has_the_spread_asked() {
 #[test]
 fn reorder_lets_the_share_asked_overtake() {
     let rig = Rig::new();
-    let delay =
-        Some(Delay { latency: 200_000_000, reorder: Some(chance(RATE, 0.0)), reorder_gap: 1, ..Delay::default() });
+    let delay = Some(Delay {
+        latency: 200_000_000,
+        reorder: Some(chance(RATE, 0.0)),
+        reorder_gap: 1,
+        ..Delay::default()
+    });
     for (way, peer) in cases(shaped_ways(), 1) {
-        rig.hold(on_all(way, Impairment { delay, ..Impairment::default() }));
+        rig.hold(on_all(
+            way,
+            Impairment {
+                delay,
+                ..Impairment::default()
+            },
+        ));
         let echoes = rig.send(peer, burst(SAMPLE));
-        let early: f64 = echoes.replies.iter().map(|echo| f64::from(leg(way, echo) < 200.0)).sum();
+        let early: f64 = echoes
+            .replies
+            .iter()
+            .map(|echo| f64::from(leg(way, echo) < 200.0))
+            .sum();
         assert_within_a_tenth(early / f64::from(SAMPLE), RATE, way);
     }
 }
@@ -79,20 +111,38 @@ fn loss_drops_the_share_asked_with_no_error_to_the_sender() {
 #[test]
 fn correlated_loss_comes_in_bursts_at_the_rate_asked() {
     let rig = Rig::new();
-    rig.hold(on_all(Way::Out, Impairment { loss: Some(chance(RATE, 0.5)), ..Impairment::default() }));
+    rig.hold(on_all(
+        Way::Out,
+        Impairment {
+            loss: Some(chance(RATE, 0.5)),
+            ..Impairment::default()
+        },
+    ));
     let echoes = rig.send(PEER[1], burst(3 * SAMPLE));
     assert_within_a_tenth(echoes.loss(), RATE, "rate");
     let answered: HashSet<u64> = echoes.replies.iter().map(|echo| echo.number).collect();
     let lost = (0..u64::from(echoes.sent) - 1).filter(|number| !answered.contains(number));
-    let lost_again: f64 = lost.map(|number| f64::from(!answered.contains(&(number + 1)))).sum();
-    assert_within_a_tenth(lost_again / (echoes.loss() * f64::from(echoes.sent)), 0.5 + 0.5 * RATE, "after a loss");
+    let lost_again: f64 = lost
+        .map(|number| f64::from(!answered.contains(&(number + 1))))
+        .sum();
+    assert_within_a_tenth(
+        lost_again / (echoes.loss() * f64::from(echoes.sent)),
+        0.5 + 0.5 * RATE,
+        "after a loss",
+    );
 }
 
 #[test]
 fn duplicate_repeats_the_share_asked() {
     let rig = Rig::new();
     for (way, peer) in cases(shaped_ways(), 1) {
-        rig.hold(on_all(way, Impairment { duplicate: Some(chance(RATE, 0.0)), ..Impairment::default() }));
+        rig.hold(on_all(
+            way,
+            Impairment {
+                duplicate: Some(chance(RATE, 0.0)),
+                ..Impairment::default()
+            },
+        ));
         let echoes = rig.send(peer, burst(SAMPLE));
         assert_within_a_tenth(echoes.duplication(), RATE, way);
         assert!(echoes.loss() == 0.0);
@@ -102,22 +152,37 @@ fn duplicate_repeats_the_share_asked() {
 #[test]
 fn corrupt_damages_the_share_asked_and_no_application_sees_it() {
     let rig = Rig::new();
-    let corrupt = |rate| Impairment { corrupt: Some(chance(rate, 0.0)), ..Impairment::default() };
+    let corrupt = |rate| Impairment {
+        corrupt: Some(chance(rate, 0.0)),
+        ..Impairment::default()
+    };
     rig.pod.inside(|| faultline_probe::serve().unwrap());
     for (way, peer) in cases(shaped_ways(), 0) {
         rig.hold(on_all(way, corrupt(RATE)));
         // Large, since netem may also flip a bit of a header that nothing checks.
-        let echoes = rig.send(peer, Stream { bytes: 1400, ..burst(SAMPLE + 400) });
+        let echoes = rig.send(
+            peer,
+            Stream {
+                bytes: 1400,
+                ..burst(SAMPLE + 400)
+            },
+        );
         assert_within_a_tenth(echoes.loss(), RATE, way);
         assert_eq!(echoes.damaged, 0);
 
         rig.hold(on_all(way, corrupt(0.01)));
-        let (sender, receiver) = if way == Way::Out { (&rig.pod, peer) } else { (&rig.peer, "[fd09::1]:7000") };
+        let (sender, receiver) = if way == Way::Out {
+            (&rig.pod, peer)
+        } else {
+            (&rig.peer, "[fd09::1]:7000")
+        };
         // Enough for dozens of damaged segments, however long retransmissions take.
         let mut bytes = 0;
         while bytes < 4 << 20 {
-            let transfer = sender
-                .inside(|| faultline_probe::transfer(receiver.parse().unwrap(), Duration::from_millis(500)).unwrap());
+            let transfer = sender.inside(|| {
+                faultline_probe::transfer(receiver.parse().unwrap(), Duration::from_millis(500))
+                    .unwrap()
+            });
             assert!(transfer.intact, "{way:?}: {transfer:?}");
             bytes += transfer.bytes;
         }
@@ -129,21 +194,42 @@ fn rate_and_bandwidth_hold_the_speed_asked() {
     const BYTES_PER_SECOND: u32 = 500_000;
     let rig = Rig::new();
     let bucket = |bytes_per_second: u32, burst_bytes| {
-        Some(TokenBucket { bytes_per_second: bytes_per_second.into(), burst_bytes })
+        Some(TokenBucket {
+            bytes_per_second: bytes_per_second.into(),
+            burst_bytes,
+        })
     };
     let bandwidth = |sustained, peak| Impairment {
-        bandwidth: Some(Bandwidth { sustained, peak, queue_bytes: 50_000 }),
+        bandwidth: Some(Bandwidth {
+            sustained,
+            peak,
+            queue_bytes: 50_000,
+        }),
         ..Impairment::default()
     };
     for impairment in [
-        Impairment { bytes_per_second: BYTES_PER_SECOND.into(), ..Impairment::default() },
+        Impairment {
+            bytes_per_second: BYTES_PER_SECOND.into(),
+            ..Impairment::default()
+        },
         bandwidth(bucket(BYTES_PER_SECOND, 10_000), None),
         // The bucket lasts longer than the test, so the peak rate is what shows.
-        bandwidth(bucket(BYTES_PER_SECOND / 2, 1_000_000), bucket(BYTES_PER_SECOND, 10_000)),
+        bandwidth(
+            bucket(BYTES_PER_SECOND / 2, 1_000_000),
+            bucket(BYTES_PER_SECOND, 10_000),
+        ),
     ] {
         for (way, peer) in cases(shaped_ways(), 1) {
             rig.hold(on_all(way, impairment));
-            let replies = rig.send(peer, Stream { bytes: 1200, ..Stream::of(600, 800) }).replies;
+            let replies = rig
+                .send(
+                    peer,
+                    Stream {
+                        bytes: 1200,
+                        ..Stream::of(600, 800)
+                    },
+                )
+                .replies;
             let arrival = |echo: &Echo| echo.at_ms + echo.back_ms;
             // The first few ride the burst.
             let steady = &replies[30..];
@@ -164,10 +250,17 @@ fn a_partition_is_silent_even_with_a_cold_neighbour_cache() {
         rig.pod.run("ip neighbour flush dev ens5");
         for peer in PEER {
             let echoes = rig.ping(peer);
-            assert_eq!((echoes.replies.len(), echoes.send_errors), (0, 0), "{way:?} {peer}");
+            assert_eq!(
+                (echoes.replies.len(), echoes.send_errors),
+                (0, 0),
+                "{way:?} {peer}"
+            );
         }
         let neighbours = rig.pod.run("ip neighbour show nud reachable");
-        assert!(neighbours.contains("10.9.0.2 ") && neighbours.contains("fd09::2 "), "{neighbours}");
+        assert!(
+            neighbours.contains("10.9.0.2 ") && neighbours.contains("fd09::2 "),
+            "{neighbours}"
+        );
     }
 }
 
@@ -175,9 +268,22 @@ fn a_partition_is_silent_even_with_a_cold_neighbour_cache() {
 fn a_full_relay_drops_and_counts_what_does_not_fit() {
     let rig = Rig::with_flags(&["--network-backend=relay", "--relay-fault-mib=1"]);
     rig.hold(on_all(Way::Out, delay(2000)));
-    let echoes =
-        rig.send(PEER[0], Stream { bytes: 1400, patience: Duration::from_millis(2500), ..Stream::of(1000, 1000) });
+    let echoes = rig.send(
+        PEER[0],
+        Stream {
+            bytes: 1400,
+            patience: Duration::from_millis(2500),
+            ..Stream::of(1000, 1000)
+        },
+    );
     let counts = rig.try_hold(&[])[0].counts.unwrap();
-    assert!((600..750).contains(&echoes.replies.len()), "{} fitted in 1 MiB", echoes.replies.len());
-    assert!((1000..1010).contains(&(counts.overflowed_packets + echoes.replies.len() as u64)), "{counts:?}");
+    assert!(
+        (600..750).contains(&echoes.replies.len()),
+        "{} fitted in 1 MiB",
+        echoes.replies.len()
+    );
+    assert!(
+        (1000..1010).contains(&(counts.overflowed_packets + echoes.replies.len() as u64)),
+        "{counts:?}"
+    );
 }

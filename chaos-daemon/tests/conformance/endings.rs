@@ -12,7 +12,10 @@ use nix::sys::signal::Signal;
 use crate::rig::*;
 
 fn shape_and_drop() -> [Option<faultline_proto::NetworkFault>; 2] {
-    [Some(on_all(Way::Out, delay(30))), Some(on_all(Way::In, loss(1.0)))]
+    [
+        Some(on_all(Way::Out, delay(30))),
+        Some(on_all(Way::In, loss(1.0))),
+    ]
 }
 
 #[test]
@@ -28,7 +31,13 @@ fn recovery_leaves_the_pods_own_qdiscs_and_rules_alone() {
         let before = rig.pod.state();
         rig.hold(on_all(Way::Out, delay(30)));
         rig.assert_delays(PEER[0], 30, 0);
-        rig.hold_all(&[shape_and_drop().as_slice(), &[Some(on_all(Way::Out, loss(0.5)))]].concat());
+        rig.hold_all(
+            &[
+                shape_and_drop().as_slice(),
+                &[Some(on_all(Way::Out, loss(0.5)))],
+            ]
+            .concat(),
+        );
         rig.hold_all(&[None, None, Some(on_all(Way::Out, loss(0.5)))]);
         rig.hold_all(&[]);
         assert_eq!(rig.pod.state(), before, "after {addition}");
@@ -42,12 +51,19 @@ fn the_kernel_ends_a_fault_on_time_while_the_daemon_hangs() {
     for by_lease in [true, false] {
         let mut request = rig.daemon.request(
             3,
-            shape_and_drop().into_iter().zip(["a", "b"]).map(|(fault, id)| rig.fault(id, fault.unwrap())).collect(),
+            shape_and_drop()
+                .into_iter()
+                .zip(["a", "b"])
+                .map(|(fault, id)| rig.fault(id, fault.unwrap()))
+                .collect(),
         );
         let end = Instant::now() + Duration::from_secs(3);
         if !by_lease {
             let deadline = std::mem::replace(&mut request.lease_end, u64::MAX);
-            request.faults.iter_mut().for_each(|fault| fault.definition.as_mut().unwrap().deadline = Some(deadline));
+            request
+                .faults
+                .iter_mut()
+                .for_each(|fault| fault.definition.as_mut().unwrap().deadline = Some(deadline));
         }
         rig.daemon.apply(request);
         rig.daemon.signal(Signal::SIGSTOP);
@@ -67,7 +83,10 @@ fn a_killed_daemons_faults_end_and_its_successor_leaves_nothing() {
     rig.hold_all(&shape_and_drop());
     rig.daemon.end(Signal::SIGKILL);
     if lacks("owned-tables") {
-        assert!(rig.ping(PEER[0]).replies.is_empty(), "only the deadline or a sweep can end it here");
+        assert!(
+            rig.ping(PEER[0]).replies.is_empty(),
+            "only the deadline or a sweep can end it here"
+        );
     } else {
         rig.assert_delays(PEER[0], 0, 0);
     }
@@ -90,8 +109,15 @@ fn the_relay_gives_back_what_it_holds_when_the_fault_ends() {
     let rig = Rig::with_flags(&["--network-backend=relay"]);
     rig.hold(on_all(Way::Out, delay(60_000)));
     let echoes = thread::scope(|scope| {
-        let sender =
-            scope.spawn(|| rig.send(PEER[0], Stream { patience: Duration::from_secs(2), ..Stream::of(20, 1000) }));
+        let sender = scope.spawn(|| {
+            rig.send(
+                PEER[0],
+                Stream {
+                    patience: Duration::from_secs(2),
+                    ..Stream::of(20, 1000)
+                },
+            )
+        });
         thread::sleep(Duration::from_millis(300));
         rig.hold_all(&[]);
         sender.join().unwrap()
@@ -105,7 +131,8 @@ fn a_fault_outlasts_the_pods_only_process() {
     let fault = || vec![rig.fault("slow", on_all(Way::Out, delay(30)))];
     let (first, meanwhile, after) = (fault(), fault(), fault());
     rig.daemon.sync(first);
-    rig.pod.restart(|| assert_eq!(rig.daemon.sync(meanwhile)[0].state(), State::Held));
+    rig.pod
+        .restart(|| assert_eq!(rig.daemon.sync(meanwhile)[0].state(), State::Held));
     rig.assert_delays(PEER[0], 30, 0);
     assert_eq!(rig.daemon.sync(after)[0].state(), State::Held);
 }

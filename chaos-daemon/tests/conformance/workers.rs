@@ -9,8 +9,8 @@ use std::{
 };
 
 use faultline_proto::{
-    CpuStress, DnsFault, HttpEdit, HttpFault, HttpMatch, Stress, definition::Effect, dns_fault::Answer,
-    fault_report::State,
+    CpuStress, DnsFault, HttpEdit, HttpFault, HttpMatch, Stress, definition::Effect,
+    dns_fault::Answer, fault_report::State,
 };
 
 use crate::rig::*;
@@ -28,9 +28,27 @@ fn stress_is_charged_to_the_containers_cgroup_and_leaves_when_the_container_stop
     let mut rig = Rig::new();
     let cgroup = rig.pod.cgroup.clone();
     let read = |file| fs::read_to_string(cgroup.join(file)).unwrap();
-    let used = || read("cpu.stat").split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1e6;
-    let cpu = Some(CpuStress { workers: 1, percent: 30 });
-    hold(&rig, Effect::Stress(Stress { container_id: rig.pod.uid.repeat(2), cpu, ..Stress::default() }));
+    let used = || {
+        read("cpu.stat")
+            .split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+            / 1e6
+    };
+    let cpu = Some(CpuStress {
+        workers: 1,
+        percent: 30,
+    });
+    hold(
+        &rig,
+        Effect::Stress(Stress {
+            container_id: rig.pod.uid.repeat(2),
+            cpu,
+            ..Stress::default()
+        }),
+    );
     thread::sleep(Duration::from_secs(1));
     let before = used();
     thread::sleep(Duration::from_secs(2));
@@ -49,19 +67,40 @@ fn stress_is_charged_to_the_containers_cgroup_and_leaves_when_the_container_stop
 fn dns_and_http_are_redirected_on_both_families_and_leave_nothing() {
     let rig = Rig::new();
     let before = rig.pod.state();
-    hold(&rig, Effect::Dns(DnsFault { patterns: Vec::new(), answer: Some(Answer::ResponseCode(5)) }));
+    hold(
+        &rig,
+        Effect::Dns(DnsFault {
+            patterns: Vec::new(),
+            answer: Some(Answer::ResponseCode(5)),
+        }),
+    );
     for peer in PEER {
         let socket = rig.pod.inside(|| UdpSocket::bind("[::]:0").unwrap());
-        socket.set_read_timeout(Some(Duration::from_secs(5))).unwrap();
+        socket
+            .set_read_timeout(Some(Duration::from_secs(5)))
+            .unwrap();
         let mut reply = [0; 512];
-        socket.send_to(b"id\x01\0\0\x01\0\0\0\0\0\0\x01a\0\0\x01\0\x01", peer.replace("7000", "53")).unwrap();
+        socket
+            .send_to(
+                b"id\x01\0\0\x01\0\0\0\0\0\0\x01a\0\0\x01\0\x01",
+                peer.replace("7000", "53"),
+            )
+            .unwrap();
         assert_eq!(socket.recv_from(&mut reply).unwrap().1.port(), 53);
         assert_eq!((&reply[..2], reply[3] & 0xf), (&b"id"[..], 5));
     }
     rig.daemon.sync(Vec::new());
 
-    let (when, edit) =
-        (HttpMatch { probability: 1.0, ..HttpMatch::default() }, HttpEdit { code: 418, ..HttpEdit::default() });
+    let (when, edit) = (
+        HttpMatch {
+            probability: 1.0,
+            ..HttpMatch::default()
+        },
+        HttpEdit {
+            code: 418,
+            ..HttpEdit::default()
+        },
+    );
     hold(
         &rig,
         Effect::Http(HttpFault {
@@ -72,14 +111,21 @@ fn dns_and_http_are_redirected_on_both_families_and_leave_nothing() {
             ..HttpFault::default()
         }),
     );
-    let server = rig.peer.inside(|| std::net::TcpListener::bind("[::]:80").unwrap());
+    let server = rig
+        .peer
+        .inside(|| std::net::TcpListener::bind("[::]:80").unwrap());
     for peer in PEER {
-        let (mut client, mut bytes) =
-            (rig.pod.inside(|| TcpStream::connect(peer.replace("7000", "80")).unwrap()), [0; 12]);
+        let (mut client, mut bytes) = (
+            rig.pod
+                .inside(|| TcpStream::connect(peer.replace("7000", "80")).unwrap()),
+            [0; 12],
+        );
         client.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
         let mut accepted = server.accept().unwrap().0;
         accepted.read_exact(&mut bytes).unwrap();
-        accepted.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").unwrap();
+        accepted
+            .write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")
+            .unwrap();
         client.read_exact(&mut bytes).unwrap();
         assert_eq!(&bytes, b"HTTP/1.1 418");
     }

@@ -17,16 +17,54 @@ struct Field {
     numbers: &'static str,
 }
 
-const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const MONTHS: [&str; 12] = [
+    "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+];
 const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
 const SUNDAY_AGAIN: u32 = 7;
 const FIELDS: [Field; 6] = [
-    Field { name: "second", first: 0, last: 59, names: &[], numbers: "[0-5]?[0-9]" },
-    Field { name: "minute", first: 0, last: 59, names: &[], numbers: "[0-5]?[0-9]" },
-    Field { name: "hour", first: 0, last: 23, names: &[], numbers: "[01]?[0-9]|2[0-3]" },
-    Field { name: "day", first: 1, last: 31, names: &[], numbers: "0?[1-9]|[12][0-9]|3[01]" },
-    Field { name: "month", first: 1, last: 12, names: &MONTHS, numbers: "0?[1-9]|1[0-2]" },
-    Field { name: "weekday", first: 0, last: 6, names: &WEEKDAYS, numbers: "0?[0-7]" },
+    Field {
+        name: "second",
+        first: 0,
+        last: 59,
+        names: &[],
+        numbers: "[0-5]?[0-9]",
+    },
+    Field {
+        name: "minute",
+        first: 0,
+        last: 59,
+        names: &[],
+        numbers: "[0-5]?[0-9]",
+    },
+    Field {
+        name: "hour",
+        first: 0,
+        last: 23,
+        names: &[],
+        numbers: "[01]?[0-9]|2[0-3]",
+    },
+    Field {
+        name: "day",
+        first: 1,
+        last: 31,
+        names: &[],
+        numbers: "0?[1-9]|[12][0-9]|3[01]",
+    },
+    Field {
+        name: "month",
+        first: 1,
+        last: 12,
+        names: &MONTHS,
+        numbers: "0?[1-9]|1[0-2]",
+    },
+    Field {
+        name: "weekday",
+        first: 0,
+        last: 6,
+        names: &WEEKDAYS,
+        numbers: "0?[0-7]",
+    },
 ];
 
 /// A regular expression for five or six fields. It cannot tell that a range runs backwards.
@@ -60,7 +98,10 @@ impl Field {
 
     fn add(&self, item: &str, values: &mut Values) -> Option<()> {
         let (range, step) = match item.split_once('/') {
-            Some((range, step)) => (range, Some(step.parse::<usize>().ok().filter(|step| *step > 0)?)),
+            Some((range, step)) => (
+                range,
+                Some(step.parse::<usize>().ok().filter(|step| *step > 0)?),
+            ),
             None => (item, None),
         };
         let (first, last) = match (range, range.split_once('-')) {
@@ -69,18 +110,36 @@ impl Field {
                 (self.first, self.last)
             }
             (_, Some((first, last))) => (self.value(first)?, self.value(last)?),
-            (_, None) => {
-                self.value(range).map(|first| (first, if step.is_some() { first.max(self.last) } else { first }))?
-            }
+            (_, None) => self.value(range).map(|first| {
+                (
+                    first,
+                    if step.is_some() {
+                        first.max(self.last)
+                    } else {
+                        first
+                    },
+                )
+            })?,
         };
-        values.list.extend((first..=last).step_by(step.unwrap_or(1)));
+        values
+            .list
+            .extend((first..=last).step_by(step.unwrap_or(1)));
         (first <= last).then_some(())
     }
 
     fn value(&self, text: &str) -> Option<u32> {
-        let named = (self.first..).zip(self.names).find(|(_, name)| name.eq_ignore_ascii_case(text));
-        let highest = if self.names == WEEKDAYS { SUNDAY_AGAIN } else { self.last };
-        named.map(|(value, _)| value).or(text.parse().ok()).filter(|value| (self.first..=highest).contains(value))
+        let named = (self.first..)
+            .zip(self.names)
+            .find(|(_, name)| name.eq_ignore_ascii_case(text));
+        let highest = if self.names == WEEKDAYS {
+            SUNDAY_AGAIN
+        } else {
+            self.last
+        };
+        named
+            .map(|(value, _)| value)
+            .or(text.parse().ok())
+            .filter(|value| (self.first..=highest).contains(value))
     }
 }
 
@@ -99,21 +158,51 @@ impl Calendar {
             _ => fields.try_into().map_err(|_| super::ADVICE)?,
         };
         let parse = |at: usize| FIELDS[at].parse(fields[at]);
-        let (second, minute, hour, day, month, mut weekday) =
-            (parse(0)?, parse(1)?, parse(2)?, parse(3)?, parse(4)?, parse(5)?);
-        weekday.list = weekday.list.iter().map(|weekday| weekday % SUNDAY_AGAIN + 1).collect();
+        let (second, minute, hour, day, month, mut weekday) = (
+            parse(0)?,
+            parse(1)?,
+            parse(2)?,
+            parse(3)?,
+            parse(4)?,
+            parse(5)?,
+        );
+        weekday.list = weekday
+            .list
+            .iter()
+            .map(|weekday| weekday % SUNDAY_AGAIN + 1)
+            .collect();
 
-        let list = |values: &Values| values.list.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+        let list = |values: &Values| {
+            values
+                .list
+                .iter()
+                .map(u32::to_string)
+                .collect::<Vec<_>>()
+                .join(",")
+        };
         let days = if day.unrestricted || weekday.unrestricted {
             vec![(list(&day), list(&weekday))]
         } else {
             vec![(list(&day), "*".into()), ("*".into(), list(&weekday))]
         };
         let schedule = |(day, weekday)| {
-            format!("{} {} {} {day} {} {weekday}", list(&second), list(&minute), list(&hour), list(&month)).parse()
+            format!(
+                "{} {} {} {day} {} {weekday}",
+                list(&second),
+                list(&minute),
+                list(&hour),
+                list(&month)
+            )
+            .parse()
         };
-        let schedules = days.into_iter().map(schedule).collect::<Result<_, cron::error::Error>>();
-        Ok(Self { schedules: schedules.map_err(|error| error.to_string())?, every_hour: hour.list.len() == 24 })
+        let schedules = days
+            .into_iter()
+            .map(schedule)
+            .collect::<Result<_, cron::error::Error>>();
+        Ok(Self {
+            schedules: schedules.map_err(|error| error.to_string())?,
+            every_hour: hour.list.len() == 24,
+        })
     }
 
     pub fn after(&self, wall: NaiveDateTime) -> Option<NaiveDateTime> {

@@ -30,7 +30,10 @@ fn reads_the_dialect() {
         ("@weekly", ["01-03T00:00:00", "01-10T00:00:00"]),
         ("@every 1m30.9s", ["01-01T12:01:30", "01-01T12:03:00"]),
         ("@every 10ms", ["01-01T12:00:01", "01-01T12:00:02"]),
-        ("CRON_TZ=Asia/Kolkata @midnight", ["01-01T18:30:00", "01-02T18:30:00"]),
+        (
+            "CRON_TZ=Asia/Kolkata @midnight",
+            ["01-01T18:30:00", "01-02T18:30:00"],
+        ),
     ] {
         assert_eq!(ticks(schedule, from, 2), expected, "{schedule}");
     }
@@ -60,10 +63,22 @@ fn refuses_the_rest_and_says_why() {
 fn a_fixed_time_runs_once_when_the_clocks_change() {
     // Paris skips 02:00 to 03:00 at 01:00 UTC on 28 March 2027, and repeats it on 31 October.
     let (spring, autumn) = ("2027-03-28T00:00:00Z", "2027-10-30T23:45:00Z");
-    assert_eq!(ticks("TZ=Europe/Paris 30 2 * * *", spring, 2), ["03-28T01:00:00", "03-29T00:30:00"]);
-    assert_eq!(ticks("TZ=Europe/Paris 30 2 * * *", autumn, 2), ["10-31T00:30:00", "11-01T01:30:00"]);
-    assert_eq!(ticks("TZ=Europe/Paris 30 * * * *", spring, 2), ["03-28T00:30:00", "03-28T01:30:00"]);
-    assert_eq!(ticks("TZ=Europe/Paris 30 * * * *", autumn, 3), ["10-31T00:30:00", "10-31T01:30:00", "10-31T02:30:00"]);
+    assert_eq!(
+        ticks("TZ=Europe/Paris 30 2 * * *", spring, 2),
+        ["03-28T01:00:00", "03-29T00:30:00"]
+    );
+    assert_eq!(
+        ticks("TZ=Europe/Paris 30 2 * * *", autumn, 2),
+        ["10-31T00:30:00", "11-01T01:30:00"]
+    );
+    assert_eq!(
+        ticks("TZ=Europe/Paris 30 * * * *", spring, 2),
+        ["03-28T00:30:00", "03-28T01:30:00"]
+    );
+    assert_eq!(
+        ticks("TZ=Europe/Paris 30 * * * *", autumn, 3),
+        ["10-31T00:30:00", "10-31T01:30:00", "10-31T02:30:00"]
+    );
 }
 
 /// A field made at random, with the values that it means and whether it is a plain star.
@@ -74,8 +89,16 @@ fn random_field(random: &mut Rng, first: u32, last: u32) -> (String, Vec<u32>, b
         0 => (a.to_string(), vec![a], false),
         1 => (format!("{b},{a}"), vec![a, b], false),
         2 => (format!("{a}-{b}"), (a..=b).collect(), false),
-        3 => (format!("{a}/{step}"), (a..=last).step_by(step).collect(), false),
-        4 => (format!("*/{step}"), (first..=last).step_by(step).collect(), false),
+        3 => (
+            format!("{a}/{step}"),
+            (a..=last).step_by(step).collect(),
+            false,
+        ),
+        4 => (
+            format!("*/{step}"),
+            (first..=last).step_by(step).collect(),
+            false,
+        ),
         _ => ("*".into(), (first..=last).collect(), true),
     }
 }
@@ -96,19 +119,33 @@ fn agrees_with_a_clock_watched_minute_by_minute() {
     ];
     let mut compared = 0;
     for (zone, change) in changes.into_iter().cycle().take(400) {
-        let fields =
-            [(0, 59), (0, 23), (1, 31), (1, 12), (0, 6)].map(|(first, last)| random_field(&mut random, first, last));
+        let fields = [(0, 59), (0, 23), (1, 31), (1, 12), (0, 6)]
+            .map(|(first, last)| random_field(&mut random, first, last));
         let text = fields.each_ref().map(|field| field.0.as_str()).join(" ");
         let [minute, hour, day, month, weekday] = &fields;
         let matches = |wall: NaiveDateTime| {
-            let days = [day.1.contains(&wall.day()), weekday.1.contains(&wall.weekday().num_days_from_sunday())];
-            let day = if day.2 || weekday.2 { days[0] && days[1] } else { days[0] || days[1] };
-            day && minute.1.contains(&wall.minute()) && hour.1.contains(&wall.hour()) && month.1.contains(&wall.month())
+            let days = [
+                day.1.contains(&wall.day()),
+                weekday.1.contains(&wall.weekday().num_days_from_sunday()),
+            ];
+            let day = if day.2 || weekday.2 {
+                days[0] && days[1]
+            } else {
+                days[0] || days[1]
+            };
+            day && minute.1.contains(&wall.minute())
+                && hour.1.contains(&wall.hour())
+                && month.1.contains(&wall.month())
         };
 
         // At set hours, a minute ticks if it takes the wall clock past a match for the first time.
         let (start, end) = (time(change).second() - DAY, time(change).second() + 2 * DAY);
-        let wall = |second| DateTime::from_timestamp(second, 0).unwrap().with_timezone(&zone).naive_local();
+        let wall = |second| {
+            DateTime::from_timestamp(second, 0)
+                .unwrap()
+                .with_timezone(&zone)
+                .naive_local()
+        };
         let mut reached = wall(start);
         let mut is_tick = |second: &i64| {
             let mut passed = false;
@@ -116,9 +153,16 @@ fn agrees_with_a_clock_watched_minute_by_minute() {
                 reached += TimeDelta::minutes(1);
                 passed |= matches(reached);
             }
-            if hour.1.len() == 24 { matches(wall(*second)) } else { passed }
+            if hour.1.len() == 24 {
+                matches(wall(*second))
+            } else {
+                passed
+            }
         };
-        let expected: Vec<i64> = (start + 60..=end).step_by(60).filter(|second| is_tick(second)).collect();
+        let expected: Vec<i64> = (start + 60..=end)
+            .step_by(60)
+            .filter(|second| is_tick(second))
+            .collect();
 
         let Ok(timetable) = Timetable::parse(&text, zone) else {
             assert_eq!(expected, [0; 0], "{text}");
@@ -128,9 +172,19 @@ fn agrees_with_a_clock_watched_minute_by_minute() {
         for _ in 0..20 {
             let near = if random.bool() { 7200 } else { DAY };
             let now = time(change).second() + random.i64(-near..near);
-            let next = timetable.next_after(at(now), at(start)).map(Time::second).filter(|tick| *tick <= end);
-            assert_eq!(next, expected.iter().copied().find(|tick| *tick > now), "{text} in {zone} after {}", at(now));
-            let last = timetable.last_between(at(start), at(now), at(start)).map(Time::second);
+            let next = timetable
+                .next_after(at(now), at(start))
+                .map(Time::second)
+                .filter(|tick| *tick <= end);
+            assert_eq!(
+                next,
+                expected.iter().copied().find(|tick| *tick > now),
+                "{text} in {zone} after {}",
+                at(now)
+            );
+            let last = timetable
+                .last_between(at(start), at(now), at(start))
+                .map(Time::second);
             assert_eq!(
                 last,
                 expected.iter().copied().rfind(|tick| *tick <= now),
@@ -146,10 +200,29 @@ fn agrees_with_a_clock_watched_minute_by_minute() {
 #[test]
 fn any_text_is_refused_or_ticks_in_the_future() {
     let now = time("2027-01-01T00:00:00Z");
-    for text in garbage(&["* ", "* * * ", "1", "7", "-", "/", ",", "?", " ", "@every ", "s", "TZ=", "é", "99999999999"])
-    {
+    for text in garbage(&[
+        "* ",
+        "* * * ",
+        "1",
+        "7",
+        "-",
+        "/",
+        ",",
+        "?",
+        " ",
+        "@every ",
+        "s",
+        "TZ=",
+        "é",
+        "99999999999",
+    ]) {
         if let Ok(timetable) = Timetable::parse(&text, Tz::UTC) {
-            assert!(timetable.next_after(now, now).is_some_and(|next| next > now), "{text}");
+            assert!(
+                timetable
+                    .next_after(now, now)
+                    .is_some_and(|next| next > now),
+                "{text}"
+            );
         }
     }
 }

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use super::{scaled, schema, split_number};
 
 pub const DURATION_PATTERN: &str = r"(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)";
-const DURATION_ADVICE: &str = "must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)";
+const DURATION_ADVICE: &str =
+    "must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)";
 const LATENCY_ADVICE: &str = "must be a number with a unit, such as 100ms or 1.5s, and at most 24h";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -30,9 +31,11 @@ impl TryFrom<String> for GoDuration {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let sign = if text.starts_with('-') { -1 } else { 1 };
-        let nanos =
-            nanoseconds(text.strip_prefix(['-', '+']).unwrap_or(&text)).and_then(|nanos| i64::try_from(nanos).ok());
-        nanos.map(|nanos| Self(SignedDuration::from_nanos(sign * nanos))).ok_or(DURATION_ADVICE)
+        let nanos = nanoseconds(text.strip_prefix(['-', '+']).unwrap_or(&text))
+            .and_then(|nanos| i64::try_from(nanos).ok());
+        nanos
+            .map(|nanos| Self(SignedDuration::from_nanos(sign * nanos)))
+            .ok_or(DURATION_ADVICE)
     }
 }
 
@@ -55,7 +58,8 @@ impl TryFrom<String> for Latency {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let nanos = nanoseconds(&text).filter(|nanos| Duration::from_nanos(*nanos) <= Duration::from_hours(24));
+        let nanos = nanoseconds(&text)
+            .filter(|nanos| Duration::from_nanos(*nanos) <= Duration::from_hours(24));
         nanos.map(|nanos| Self { nanos }).ok_or(LATENCY_ADVICE)
     }
 }
@@ -67,7 +71,10 @@ fn nanoseconds(mut text: &str) -> Option<u64> {
     let mut total: u64 = 0;
     loop {
         let (number, rest) = split_number(text);
-        let (unit, rest) = rest.split_at(rest.find(|c: char| c.is_ascii_digit() || c == '.').unwrap_or(rest.len()));
+        let (unit, rest) = rest.split_at(
+            rest.find(|c: char| c.is_ascii_digit() || c == '.')
+                .unwrap_or(rest.len()),
+        );
         let unit = match unit {
             "ns" => 1,
             "us" | "µs" | "μs" => 1_000,
@@ -91,7 +98,9 @@ mod tests {
     use crate::testing::garbage;
 
     fn parse(text: &str) -> Option<i128> {
-        GoDuration::try_from(text.to_owned()).ok().map(|duration| duration.0.as_nanos())
+        GoDuration::try_from(text.to_owned())
+            .ok()
+            .map(|duration| duration.0.as_nanos())
     }
 
     #[test]
@@ -115,9 +124,21 @@ mod tests {
 
     #[test]
     fn refuses_what_go_refuses() {
-        for text in
-            ["", "-", "5", "00", "1d", "1h 30m", "--1s", "s", ".s", "1.2.3s", "1S", "1s0", "9223372036854775808ns"]
-        {
+        for text in [
+            "",
+            "-",
+            "5",
+            "00",
+            "1d",
+            "1h 30m",
+            "--1s",
+            "s",
+            ".s",
+            "1.2.3s",
+            "1S",
+            "1s0",
+            "9223372036854775808ns",
+        ] {
             assert_eq!(parse(text), None, "{text}");
         }
     }

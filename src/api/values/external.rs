@@ -40,26 +40,44 @@ impl TryFrom<String> for External {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         // Tried whole first, since the last group of a bare IPv6 address is not a port.
         if let Some(address) = address(&text) {
-            return Ok(Self { address, port: None });
+            return Ok(Self {
+                address,
+                port: None,
+            });
         }
         let (host, port) = text.rsplit_once(':').ok_or(ADVICE)?;
         let port = port.parse::<NonZeroU16>().map_err(|_| ADVICE)?;
-        Ok(Self { address: address(host).ok_or(ADVICE)?, port: Some(port.get()) })
+        Ok(Self {
+            address: address(host).ok_or(ADVICE)?,
+            port: Some(port.get()),
+        })
     }
 }
 
 fn address(text: &str) -> Option<Address> {
-    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    if let Ok(network) = bare.parse::<IpAddr>().map(|ip| ip.to_canonical().into()).or_else(|_| bare.parse::<IpNet>()) {
+    let bare = text
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+        .unwrap_or(text);
+    if let Ok(network) = bare
+        .parse::<IpAddr>()
+        .map(|ip| ip.to_canonical().into())
+        .or_else(|_| bare.parse::<IpNet>())
+    {
         return Some(Address::Network(network.trunc()));
     }
     let host = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
     let is_label = |label: &str| {
         (1..=63).contains(&label.len())
-            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+            && label
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     };
     // A mistyped address, such as 10.0.0.256, is not a name.
-    let ends_in_number = host.rsplit('.').next().is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
+    let ends_in_number = host
+        .rsplit('.')
+        .next()
+        .is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
     (host.split('.').all(is_label) && !ends_in_number).then_some(Address::Host(host))
 }
 

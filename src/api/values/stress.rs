@@ -7,7 +7,14 @@ use serde_json::Value;
 use super::{Count, GoDuration, scaled, schema, split_number};
 
 const SIZE_ADVICE: &str = "must be a size such as 256MB or 1GiB, or a whole percentage up to 100%";
-const OPTIONS: [&str; 6] = ["--cpu", "--timeout", "--hdd", "--vm", "--vm-bytes", "--time"];
+const OPTIONS: [&str; 6] = [
+    "--cpu",
+    "--timeout",
+    "--hdd",
+    "--vm",
+    "--vm-bytes",
+    "--time",
+];
 const MAX_DISK_WORKERS: u32 = 64;
 /// As in stress-ng.
 const DEFAULT_SIZE: MemorySize = MemorySize::Bytes(256 << 20);
@@ -38,13 +45,23 @@ impl MemorySize {
     fn parse(text: &str, base: u64) -> Option<Self> {
         let (number, unit) = split_number(text);
         if unit == "%" {
-            return number.parse().ok().filter(|percent| *percent <= 100).map(Self::Percent);
+            return number
+                .parse()
+                .ok()
+                .filter(|percent| *percent <= 100)
+                .map(Self::Percent);
         }
         let unit = unit.strip_prefix(' ').unwrap_or(unit).to_ascii_lowercase();
         let unit = unit.strip_suffix('b').unwrap_or(&unit);
-        let (prefix, base) =
-            unit.strip_suffix('i').filter(|prefix| !prefix.is_empty()).map_or((unit, base), |prefix| (prefix, 1024));
-        let power = ["", "k", "m", "g", "t"].into_iter().zip(0..).find(|(known, _)| *known == prefix)?.1;
+        let (prefix, base) = unit
+            .strip_suffix('i')
+            .filter(|prefix| !prefix.is_empty())
+            .map_or((unit, base), |prefix| (prefix, 1024));
+        let power = ["", "k", "m", "g", "t"]
+            .into_iter()
+            .zip(0..)
+            .find(|(known, _)| *known == prefix)?
+            .1;
         scaled(number, base.pow(power)).map(Self::Bytes)
     }
 }
@@ -83,19 +100,30 @@ pub struct StressOptions {
 impl StressOptions {
     /// A later option overrides an earlier one.
     pub fn add(&mut self, arguments: &[StressArguments]) -> Result<(), String> {
-        let mut words =
-            arguments.iter().flat_map(|words| words.0.split_whitespace()).flat_map(|word| word.splitn(2, '='));
+        let mut words = arguments
+            .iter()
+            .flat_map(|words| words.0.split_whitespace())
+            .flat_map(|word| word.splitn(2, '='));
         while let Some(option) = words.next() {
             let value = words.next().unwrap_or_default();
             let workers = |most: u32| {
-                let count = value.parse().ok().filter(|count| (1..=most).contains(count));
-                count.map(Some).ok_or(format!("{option} needs a number of workers from 1 to {most}"))
+                let count = value
+                    .parse()
+                    .ok()
+                    .filter(|count| (1..=most).contains(count));
+                count.map(Some).ok_or(format!(
+                    "{option} needs a number of workers from 1 to {most}"
+                ))
             };
             // As in stress-ng, a bare number is seconds.
             let time = || {
-                let seconds =
-                    value.parse::<u32>().ok().map(|seconds| GoDuration(SignedDuration::from_secs(seconds.into())));
-                let time = seconds.or_else(|| value.to_owned().try_into().ok()).filter(|time| !time.0.is_negative());
+                let seconds = value
+                    .parse::<u32>()
+                    .ok()
+                    .map(|seconds| GoDuration(SignedDuration::from_secs(seconds.into())));
+                let time = seconds
+                    .or_else(|| value.to_owned().try_into().ok())
+                    .filter(|time| !time.0.is_negative());
                 time.map(|time| Some(time).filter(|time| !time.0.is_zero()))
                     .ok_or(format!("{option} needs a time, such as 60 or 5m"))
             };
@@ -104,10 +132,15 @@ impl StressOptions {
                 "--cpu" => self.cpu = workers(MAX_WORKERS)?,
                 "--hdd" => self.disk = workers(MAX_DISK_WORKERS)?,
                 "--vm" => {
-                    (self.memory, self.memory_size) = (workers(MAX_WORKERS)?, self.memory_size.or(Some(DEFAULT_SIZE)))
+                    (self.memory, self.memory_size) = (
+                        workers(MAX_WORKERS)?,
+                        self.memory_size.or(Some(DEFAULT_SIZE)),
+                    )
                 }
                 "--vm-bytes" => {
-                    self.memory_size = Some(MemorySize::parse(value, 1024).ok_or(format!("{option} {SIZE_ADVICE}"))?)
+                    self.memory_size = Some(
+                        MemorySize::parse(value, 1024).ok_or(format!("{option} {SIZE_ADVICE}"))?,
+                    )
                 }
                 "--timeout" => self.timeout = time()?,
                 "--time" => self.ramp = time()?,
@@ -125,7 +158,14 @@ mod tests {
 
     fn options(words: &[&str]) -> Result<StressOptions, String> {
         let mut options = StressOptions::default();
-        options.add(&words.iter().map(|words| StressArguments((*words).into())).collect::<Vec<_>>()).map(|()| options)
+        options
+            .add(
+                &words
+                    .iter()
+                    .map(|words| StressArguments((*words).into()))
+                    .collect::<Vec<_>>(),
+            )
+            .map(|()| options)
     }
 
     #[test]
@@ -140,7 +180,11 @@ mod tests {
             ("1ib", None),
             ("99999999999TB", None),
         ] {
-            assert_eq!(MemorySize::try_from(Value::from(text)).ok(), expected, "{text}");
+            assert_eq!(
+                MemorySize::try_from(Value::from(text)).ok(),
+                expected,
+                "{text}"
+            );
         }
     }
 
@@ -150,19 +194,49 @@ mod tests {
         let ramp = "90s".to_owned().try_into().ok();
         assert_eq!(
             found,
-            StressOptions { cpu: Some(2), memory_size: Some(Bytes(1 << 30)), ramp, ..StressOptions::default() }
+            StressOptions {
+                cpu: Some(2),
+                memory_size: Some(Bytes(1 << 30)),
+                ramp,
+                ..StressOptions::default()
+            }
         );
-        assert!(options(&["--io 4"]).unwrap_err().starts_with("--io is not supported"));
-        assert!(options(&["--hdd"]).unwrap_err().starts_with("--hdd needs a number"));
+        assert!(
+            options(&["--io 4"])
+                .unwrap_err()
+                .starts_with("--io is not supported")
+        );
+        assert!(
+            options(&["--hdd"])
+                .unwrap_err()
+                .starts_with("--hdd needs a number")
+        );
     }
 
     #[test]
     fn no_word_is_dropped() {
-        for text in
-            garbage(&["--cpu", "--vm-bytes", "--timeout", "--io", " ", "=", "1", "9999999999", ".", "g", "%", "é"])
-        {
-            let words = text.split_whitespace().flat_map(|word| word.splitn(2, '=')).count();
-            assert!(options(&[&text]).is_err() || (words % 2 == 0 && !text.contains("--io")), "{text}");
+        for text in garbage(&[
+            "--cpu",
+            "--vm-bytes",
+            "--timeout",
+            "--io",
+            " ",
+            "=",
+            "1",
+            "9999999999",
+            ".",
+            "g",
+            "%",
+            "é",
+        ]) {
+            let words = text
+                .split_whitespace()
+                .flat_map(|word| word.splitn(2, '='))
+                .count();
+            assert!(
+                options(&[&text]).is_err() || (words % 2 == 0 && !text.contains("--io")),
+                "{text}"
+            );
         }
     }
 }

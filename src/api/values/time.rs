@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::schema;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Time(pub Timestamp);
 
@@ -30,12 +32,19 @@ impl Time {
 
     #[must_use]
     pub fn plus(self, duration: impl TryInto<SignedDuration>) -> Self {
-        Self(self.0.saturating_add(duration.try_into().unwrap_or(SignedDuration::MAX)).unwrap_or(self.0))
+        Self(
+            self.0
+                .saturating_add(duration.try_into().unwrap_or(SignedDuration::MAX))
+                .unwrap_or(self.0),
+        )
     }
 
     /// Zero if `earlier` is not.
     pub fn since(self, earlier: Self) -> Duration {
-        self.0.duration_since(earlier.0).try_into().unwrap_or_default()
+        self.0
+            .duration_since(earlier.0)
+            .try_into()
+            .unwrap_or_default()
     }
 }
 

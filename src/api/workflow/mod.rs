@@ -27,8 +27,11 @@ pub const PARENT_LABEL: &str = "chaos-mesh.org/controlled-by";
 pub const TEARDOWN_TIME: std::time::Duration = std::time::Duration::from_mins(1);
 
 pub fn crd() -> Value {
-    let frozen =
-        rule_on("spec", "self.spec == oldSelf.spec", "a Workflow cannot change: delete it and create a new one");
+    let frozen = rule_on(
+        "spec",
+        "self.spec == oldSelf.spec",
+        "a Workflow cannot change: delete it and create a new one",
+    );
     let columns = [
         column("Phase", "string", ".status.phase", 0),
         column("Verdict", "string", ".status.verdict", 0),
@@ -36,17 +39,33 @@ pub fn crd() -> Value {
         column("Age", "date", ".metadata.creationTimestamp", 0),
         column("Cause", "string", ".status.cause", 1),
     ];
-    let mut crd =
-        schema::crd(KIND, &schema::of::<WorkflowSpec>(), &schema::of::<WorkflowStatus>(), &[frozen], &columns);
+    let mut crd = schema::crd(
+        KIND,
+        &schema::of::<WorkflowSpec>(),
+        &schema::of::<WorkflowStatus>(),
+        &[frozen],
+        &columns,
+    );
     crd["spec"]["names"]["shortNames"] = json!(["wf"]);
     crd
 }
 
 /// It is only a view of its Workflow's status, so one write covers all of it.
 pub fn node_crd() -> Value {
-    let spec = schema::nested("One step of a Workflow, in Chaos Mesh's layout. Only the controller writes it.");
-    let columns = [column("Type", "string", ".spec.type", 0), column("Age", "date", ".metadata.creationTimestamp", 0)];
-    let mut crd = schema::crd(NODE_KIND, &spec, &schema::nested("The step's conditions and children."), &[], &columns);
+    let spec = schema::nested(
+        "One step of a Workflow, in Chaos Mesh's layout. Only the controller writes it.",
+    );
+    let columns = [
+        column("Type", "string", ".spec.type", 0),
+        column("Age", "date", ".metadata.creationTimestamp", 0),
+    ];
+    let mut crd = schema::crd(
+        NODE_KIND,
+        &spec,
+        &schema::nested("The step's conditions and children."),
+        &[],
+        &columns,
+    );
     crd["spec"]["names"]["shortNames"] = json!(["wfn"]);
     crd["spec"]["names"]["categories"] = json!([]);
     crd["spec"]["versions"][0]["subresources"] = json!({});

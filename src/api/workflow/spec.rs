@@ -63,7 +63,9 @@ pub struct Template {
 }
 
 fn add_kinds(schema: &mut Schema) {
-    let Some(properties) = schema.get_mut("properties") else { return };
+    let Some(properties) = schema.get_mut("properties") else {
+        return;
+    };
     let kinds = KINDS
         .iter()
         .map(|kind| (kind.template_field, kind.name))
@@ -104,7 +106,9 @@ pub struct GraphStep {
 }
 
 fn check(_: &mut SchemaGenerator) -> Schema {
-    nested("The spec of a StatusCheck.").try_into().unwrap_or_default()
+    nested("The spec of a StatusCheck.")
+        .try_into()
+        .unwrap_or_default()
 }
 
 fn word_or_check(_: &mut SchemaGenerator) -> Schema {

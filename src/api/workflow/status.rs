@@ -143,9 +143,10 @@ pub enum StepPhase {
 impl StepStatus {
     /// Its phase, or its verdict once it is over.
     pub fn state(&self) -> String {
-        self.verdict
-            .filter(|_| self.is_over())
-            .map_or_else(|| format!("{:?}", self.phase), |verdict| format!("{verdict:?}"))
+        self.verdict.filter(|_| self.is_over()).map_or_else(
+            || format!("{:?}", self.phase),
+            |verdict| format!("{verdict:?}"),
+        )
     }
 
     pub fn is_over(&self) -> bool {

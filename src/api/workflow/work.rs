@@ -25,9 +25,12 @@ pub enum Work {
 /// The kind of the object that it creates, and the field with its spec.
 fn object(template: &Template) -> Option<(&'static str, &'static str)> {
     let experiment = Kind::named(&template.kind).map(|kind| (kind.name, kind.template_field));
-    experiment.or([(schedule::KIND, "schedule"), (status_check::KIND, "statusCheck")]
-        .into_iter()
-        .find(|(name, _)| *name == template.kind))
+    experiment.or([
+        (schedule::KIND, "schedule"),
+        (status_check::KIND, "statusCheck"),
+    ]
+    .into_iter()
+    .find(|(name, _)| *name == template.kind))
 }
 
 pub fn work(template: &Template) -> Work {
@@ -60,30 +63,66 @@ pub fn validate_nested(kind: &str, spec: &Value) -> Result<Vec<String>, Invalid>
 /// Returns the warnings.
 pub fn validate(template: &Template) -> Result<Vec<String>, Invalid> {
     let (kind, object) = (&*template.kind, object(template));
-    let is_known = object.is_some() || ["Serial", "Parallel", "DAG", "Suspend", "Task"].contains(&kind);
+    let is_known =
+        object.is_some() || ["Serial", "Parallel", "DAG", "Suspend", "Task"].contains(&kind);
     ensure(
         is_known,
         "templateType",
-        &format!("Faultline has no {kind}; see kubectl explain workflow.spec.templates.templateType"),
+        &format!(
+            "Faultline has no {kind}; see kubectl explain workflow.spec.templates.templateType"
+        ),
     )?;
     let fields = [
-        ("children", !template.children.is_empty(), matches!(kind, "Serial" | "Parallel")),
+        (
+            "children",
+            !template.children.is_empty(),
+            matches!(kind, "Serial" | "Parallel"),
+        ),
         ("steps", !template.steps.is_empty(), kind == "DAG"),
         ("task", template.task.is_some(), kind == "Task"),
-        ("conditionalBranches", !template.conditional_branches.is_empty(), kind == "Task"),
-        ("abortWithStatusCheck", template.abort_with_status_check, kind == status_check::KIND),
+        (
+            "conditionalBranches",
+            !template.conditional_branches.is_empty(),
+            kind == "Task",
+        ),
+        (
+            "abortWithStatusCheck",
+            template.abort_with_status_check,
+            kind == status_check::KIND,
+        ),
     ];
-    let specs = template.specs.keys().map(|field| (&**field, true, object.is_some_and(|(_, own)| own == field)));
+    let specs = template
+        .specs
+        .keys()
+        .map(|field| (&**field, true, object.is_some_and(|(_, own)| own == field)));
     for (field, is_given, belongs) in fields.into_iter().chain(specs) {
-        ensure(!is_given || belongs, field, &format!("does not belong in a template of type {kind}: remove it"))?;
+        ensure(
+            !is_given || belongs,
+            field,
+            &format!("does not belong in a template of type {kind}: remove it"),
+        )?;
     }
 
-    ensure(kind != "Suspend" || template.deadline.is_some(), "deadline", "Suspend needs one, such as deadline: 30s")?;
-    ensure(kind != "Task" || template.task.is_some(), "task", "Task needs its container, in task.container")?;
+    ensure(
+        kind != "Suspend" || template.deadline.is_some(),
+        "deadline",
+        "Suspend needs one, such as deadline: 30s",
+    )?;
+    ensure(
+        kind != "Task" || template.task.is_some(),
+        "task",
+        "Task needs its container, in task.container",
+    )?;
 
-    let (Work::Object(_, spec), Some((_, field))) = (work(template), object) else { return Ok(Vec::new()) };
+    let (Work::Object(_, spec), Some((_, field))) = (work(template), object) else {
+        return Ok(Vec::new());
+    };
     let under = |invalid: Invalid| invalid.under(field);
-    ensure(!spec.is_null(), field, &format!("{kind} needs its spec here"))?;
+    ensure(
+        !spec.is_null(),
+        field,
+        &format!("{kind} needs its spec here"),
+    )?;
     ensure(
         Kind::named(kind).is_none() || spec.get("duration").is_none(),
         "duration",
@@ -97,7 +136,11 @@ pub fn validate(template: &Template) -> Result<Vec<String>, Invalid> {
     )
     .map_err(under)?;
     let mut warnings = validate_nested(kind, &spec).map_err(under)?;
-    let continuous = Check::parse(&spec).ok().filter(|check| check.mode == Some(Mode::Continuous));
-    warnings.extend(continuous.and_then(|check| check.too_slow(field, check.duration.or(template.deadline)?)));
+    let continuous = Check::parse(&spec)
+        .ok()
+        .filter(|check| check.mode == Some(Mode::Continuous));
+    warnings.extend(
+        continuous.and_then(|check| check.too_slow(field, check.duration.or(template.deadline)?)),
+    );
     Ok(warnings)
 }

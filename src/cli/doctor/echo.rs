@@ -32,8 +32,8 @@ pub struct Round {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
-    let socket =
-        UdpSocket::bind((Ipv6Addr::UNSPECIFIED, PORT)).or_else(|_| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT)))?;
+    let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, PORT))
+        .or_else(|_| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT)))?;
     let Some(to) = options.to else {
         let mut packet = [0; 8];
         loop {
@@ -57,7 +57,10 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     for number in 1..=ROUNDS {
         let mut times: Vec<f64> = (0..PACKETS).filter_map(|_| ask()).collect();
         times.sort_by(f64::total_cmp);
-        let round = Round { number, median_ms: times.get(times.len() / 2).copied() };
+        let round = Round {
+            number,
+            median_ms: times.get(times.len() / 2).copied(),
+        };
         output::print(&(serde_json::to_string(&round)? + "\n"))?;
     }
     Ok(())

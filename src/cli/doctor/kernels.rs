@@ -21,26 +21,45 @@ const CONCURRENCY: usize = 16;
 const LOAD: &str = "load those modules on the node, or use a kernel that has them";
 const UPGRADE: &str = "use a newer kernel";
 
-pub async fn examine(cluster: &Cluster, installation: &Installation) -> anyhow::Result<Vec<Finding>> {
-    let nodes =
-        list(&Api::<PartialObjectMeta<v1::Node>>::all(cluster.client.clone()), "kubernetes.io/os=linux").await?;
-    let daemons: Vec<Pod> = list(&installation.api::<v1::Pod>(), "app.kubernetes.io/component=daemon")
-        .await?
-        .into_iter()
-        .map(Pod::from)
-        .collect();
+pub async fn examine(
+    cluster: &Cluster,
+    installation: &Installation,
+) -> anyhow::Result<Vec<Finding>> {
+    let nodes = list(
+        &Api::<PartialObjectMeta<v1::Node>>::all(cluster.client.clone()),
+        "kubernetes.io/os=linux",
+    )
+    .await?;
+    let daemons: Vec<Pod> = list(
+        &installation.api::<v1::Pod>(),
+        "app.kubernetes.io/component=daemon",
+    )
+    .await?
+    .into_iter()
+    .map(Pod::from)
+    .collect();
     let namespace = &installation.namespace;
     let of_node = async |node: String| {
-        let Some(daemon) = daemons.iter().find(|daemon| *daemon.node == node && daemon.is_ready) else {
+        let Some(daemon) = daemons
+            .iter()
+            .find(|daemon| *daemon.node == node && daemon.is_ready)
+        else {
             let fix = format!(
                 "see kubectl -n {namespace} describe daemonset faultline-daemon; the namespace must admit privileged pods"
             );
             return (
                 node,
-                vec![Level::Problem.of("", "no daemon is ready, so only pod-kill and pod-failure work", &fix)],
+                vec![Level::Problem.of(
+                    "",
+                    "no daemon is ready, so only pod-kill and pod-failure work",
+                    &fix,
+                )],
             );
         };
-        let path = format!("/api/v1/namespaces/{namespace}/pods/{}:{DAEMON_HTTP_PORT}/proxy/metrics", daemon.name);
+        let path = format!(
+            "/api/v1/namespaces/{namespace}/pods/{}:{DAEMON_HTTP_PORT}/proxy/metrics",
+            daemon.name
+        );
         let findings = match call(async {
             cluster
                 .client
@@ -66,17 +85,29 @@ pub async fn examine(cluster: &Cluster, installation: &Installation) -> anyhow::
         .collect::<Vec<_>>()
         .await
     {
-        for Finding { level, detail, fix, .. } in findings {
-            alike.entry((fix, detail)).or_insert((level, Vec::new())).1.push(node.clone());
+        for Finding {
+            level, detail, fix, ..
+        } in findings
+        {
+            alike
+                .entry((fix, detail))
+                .or_insert((level, Vec::new()))
+                .1
+                .push(node.clone());
         }
     }
-    Ok(alike.into_iter().map(|((fix, detail), (level, nodes))| level.of(&some_of(nodes), detail, &fix)).collect())
+    Ok(alike
+        .into_iter()
+        .map(|((fix, detail), (level, nodes))| level.of(&some_of(nodes), detail, &fix))
+        .collect())
 }
 
 /// What a feature needs, if the metrics say that it is missing.
 fn lack<'a>(metrics: &'a str, feature: &str) -> Option<&'a str> {
     let start = format!("faultline_daemon_kernel_feature{{feature=\"{feature}\",needs=\"");
-    metrics.lines().find_map(|line| line.strip_prefix(&start)?.strip_suffix("\"} 0"))
+    metrics
+        .lines()
+        .find_map(|line| line.strip_prefix(&start)?.strip_suffix("\"} 0"))
 }
 
 fn diagnose(metrics: &str) -> Vec<Finding> {
@@ -90,19 +121,43 @@ fn diagnose(metrics: &str) -> Vec<Finding> {
     let has = |feature| lack(metrics, feature).is_none();
     let netem = has("Netem") && has("Tbf") && has("Redirect");
     let gaps = [
-        ("Nftables", Level::Problem, "no network, DNS or HTTP fault works", LOAD),
-        ("OwnedTables", Level::Warning, "a killed daemon's faults last until their lease ends", UPGRADE),
-        ("NetdevTables", Level::Warning, "incoming packets can be dropped but not shaped", LOAD),
+        (
+            "Nftables",
+            Level::Problem,
+            "no network, DNS or HTTP fault works",
+            LOAD,
+        ),
+        (
+            "OwnedTables",
+            Level::Warning,
+            "a killed daemon's faults last until their lease ends",
+            UPGRADE,
+        ),
+        (
+            "NetdevTables",
+            Level::Warning,
+            "incoming packets can be dropped but not shaped",
+            LOAD,
+        ),
         (
             "EgressHook",
             Level::Warning,
             "outgoing packets take a tc filter, which a pod's ingress qdisc rules out",
             UPGRADE,
         ),
-        ("BpfFilter", Level::Problem.unless(has("EgressHook")), "outgoing packets cannot be shaped", LOAD),
+        (
+            "BpfFilter",
+            Level::Problem.unless(has("EgressHook")),
+            "outgoing packets cannot be shaped",
+            LOAD,
+        ),
         (
             "Tap",
-            if netem { Level::Warning } else { Level::Problem },
+            if netem {
+                Level::Warning
+            } else {
+                Level::Problem
+            },
             if netem {
                 "jitter, correlation and corruption are less exact"
             } else {
@@ -110,10 +165,22 @@ fn diagnose(metrics: &str) -> Vec<Finding> {
             },
             LOAD,
         ),
-        ("Nat", Level::Warning, "DNSChaos and HTTPChaos do not work", LOAD),
+        (
+            "Nat",
+            Level::Warning,
+            "DNSChaos and HTTPChaos do not work",
+            LOAD,
+        ),
     ];
     let finding = |(feature, level, effect, fix): (&str, Level, &str, &str)| {
-        Some(level.of("", format!("without {}, {effect}", lack(metrics, feature).filter(|_| level != Level::Ok)?), fix))
+        Some(level.of(
+            "",
+            format!(
+                "without {}, {effect}",
+                lack(metrics, feature).filter(|_| level != Level::Ok)?
+            ),
+            fix,
+        ))
     };
     let mut findings: Vec<Finding> = gaps.into_iter().filter_map(finding).collect();
     if findings.is_empty() {
@@ -121,15 +188,18 @@ fn diagnose(metrics: &str) -> Vec<Finding> {
             "",
             format!(
                 "the kernel can carry every fault, with {} for shaping",
-                if netem { "netem and the relay" } else { "the relay" }
+                if netem {
+                    "netem and the relay"
+                } else {
+                    "the relay"
+                }
             ),
             "",
         ));
     }
-    if metrics
-        .lines()
-        .any(|line| line.starts_with("chaos_daemon_grpc_server_handling_seconds_count") && line.ends_with(" 0"))
-    {
+    if metrics.lines().any(|line| {
+        line.starts_with("chaos_daemon_grpc_server_handling_seconds_count") && line.ends_with(" 0")
+    }) {
         findings.push(Level::Problem.of(
             "",
             "no controller has reached its daemon",
@@ -146,12 +216,36 @@ mod tests {
     #[test]
     fn a_gap_matters_only_if_nothing_stands_in_for_it() {
         for (missing, level, detail) in [
-            (&[][..], Level::Ok, "the kernel can carry every fault, with netem and the relay for shaping"),
-            (&["Netem", "BpfFilter"], Level::Ok, "the kernel can carry every fault, with the relay for shaping"),
-            (&["Tap"], Level::Warning, "without TAP, jitter, correlation and corruption are less exact"),
-            (&["Tap", "Netem"], Level::Problem, "without TAP, nothing can be delayed or shaped"),
-            (&["EgressHook", "BpfFilter"], Level::Problem, "without BPFFILTER, outgoing packets cannot be shaped"),
-            (&["Nat"], Level::Warning, "without NAT, DNSChaos and HTTPChaos do not work"),
+            (
+                &[][..],
+                Level::Ok,
+                "the kernel can carry every fault, with netem and the relay for shaping",
+            ),
+            (
+                &["Netem", "BpfFilter"],
+                Level::Ok,
+                "the kernel can carry every fault, with the relay for shaping",
+            ),
+            (
+                &["Tap"],
+                Level::Warning,
+                "without TAP, jitter, correlation and corruption are less exact",
+            ),
+            (
+                &["Tap", "Netem"],
+                Level::Problem,
+                "without TAP, nothing can be delayed or shaped",
+            ),
+            (
+                &["EgressHook", "BpfFilter"],
+                Level::Problem,
+                "without BPFFILTER, outgoing packets cannot be shaped",
+            ),
+            (
+                &["Nat"],
+                Level::Warning,
+                "without NAT, DNSChaos and HTTPChaos do not work",
+            ),
         ] {
             let line = |(feature, value): (&&str, u8)| {
                 format!(
@@ -159,10 +253,17 @@ mod tests {
                     feature.to_uppercase()
                 )
             };
-            let metrics: String =
-                missing.iter().map(|feature| (feature, 0)).chain([(&"Nftables", 1)]).map(line).collect();
+            let metrics: String = missing
+                .iter()
+                .map(|feature| (feature, 0))
+                .chain([(&"Nftables", 1)])
+                .map(line)
+                .collect();
             let found = diagnose(&metrics).pop().unwrap();
-            assert_eq!((found.level, &*found.detail, found.fix.is_empty()), (level, detail, level == Level::Ok));
+            assert_eq!(
+                (found.level, &*found.detail, found.fix.is_empty()),
+                (level, detail, level == Level::Ok)
+            );
         }
     }
 }

@@ -20,7 +20,12 @@ use crate::{
 };
 
 /// Chaos Mesh's own bookkeeping.
-const INTERNAL: [&str; 4] = ["PodHttpChaos", "PodIOChaos", "PodNetworkChaos", workflow::NODE_KIND];
+const INTERNAL: [&str; 4] = [
+    "PodHttpChaos",
+    "PodIOChaos",
+    "PodNetworkChaos",
+    workflow::NODE_KIND,
+];
 
 pub async fn examine(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
     if cluster.served.is_empty() {
@@ -31,20 +36,37 @@ pub async fn examine(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
         )]);
     }
     let (mut findings, mut carried) = (Vec::new(), 0);
-    let resources = call(cluster.client.list_api_group_resources(&format!("{GROUP}/{VERSION}"))).await?.resources;
-    for resource in
-        resources.iter().filter(|resource| !resource.name.contains('/') && !INTERNAL.contains(&&*resource.kind))
+    let resources = call(
+        cluster
+            .client
+            .list_api_group_resources(&format!("{GROUP}/{VERSION}")),
+    )
+    .await?
+    .resources;
+    for resource in resources
+        .iter()
+        .filter(|resource| !resource.name.contains('/') && !INTERNAL.contains(&&*resource.kind))
     {
-        let api =
-            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, &resource.kind), &resource.name);
-        let objects = list(&Api::<DynamicObject>::all_with(cluster.client.clone(), &api), "").await?;
+        let api = ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(GROUP, VERSION, &resource.kind),
+            &resource.name,
+        );
+        let objects = list(
+            &Api::<DynamicObject>::all_with(cluster.client.clone(), &api),
+            "",
+        )
+        .await?;
         let Some(kind) = kind_named(&resource.kind) else {
-            let names = some_of(
-                objects.iter().map(|object| [object.namespace().unwrap_or_default(), object.name_any()].join("/")),
-            );
+            let names = some_of(objects.iter().map(|object| {
+                [object.namespace().unwrap_or_default(), object.name_any()].join("/")
+            }));
             let detail = format!("Faultline has no such kind, so these would do nothing: {names}");
             findings.extend((!objects.is_empty()).then(|| {
-                Level::Problem.of(&resource.kind, detail, "delete them while Chaos Mesh can still recover them")
+                Level::Problem.of(
+                    &resource.kind,
+                    detail,
+                    "delete them while Chaos Mesh can still recover them",
+                )
             }));
             continue;
         };
@@ -54,23 +76,36 @@ pub async fn examine(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
             findings.extend(found);
         }
     }
-    findings.push(Level::Ok.of("The rest", format!("objects that carry over: {carried}"), ""));
+    findings.push(Level::Ok.of(
+        "The rest",
+        format!("objects that carry over: {carried}"),
+        "",
+    ));
     Ok(findings)
 }
 
 fn examine_object(object: &Object) -> Vec<Finding> {
     let subject = &format!("{} in {}", object.label(), object.namespace());
     let mut findings: Vec<Finding> = match validation::validate(object.kind, object.spec()) {
-        Ok(warnings) => warnings.into_iter().map(|warning| Level::Warning.of(subject, warning, "")).collect(),
+        Ok(warnings) => warnings
+            .into_iter()
+            .map(|warning| Level::Warning.of(subject, warning, ""))
+            .collect(),
         Err(all) => all
             .iter()
-            .map(|invalid| Level::Problem.of(subject, invalid.to_string(), "change it, or delete it"))
+            .map(|invalid| {
+                Level::Problem.of(subject, invalid.to_string(), "change it, or delete it")
+            })
             .collect(),
     };
     // Only Faultline writes a phase.
     let is_theirs = object.text("phase").is_empty();
     let is_in_force = !object.is_one_shot()
-        && object.status::<Status>().records().iter().any(|record| record.phase != RecordPhase::NotInjected);
+        && object
+            .status::<Status>()
+            .records()
+            .iter()
+            .any(|record| record.phase != RecordPhase::NotInjected);
     if is_theirs && is_in_force {
         findings.push(Level::Problem.of(
             subject,
@@ -97,7 +132,8 @@ mod tests {
     #[test]
     fn what_is_in_force_unfinished_or_not_supported_would_not_carry_over() {
         let pods = |action: &str| json!({"action": action, "mode": "one", "selector": {}});
-        let injected = json!({"experiment": {"containerRecords": [{"id": "a/b", "phase": "Injected"}]}});
+        let injected =
+            json!({"experiment": {"containerRecords": [{"id": "a/b", "phase": "Injected"}]}});
         let workflow = json!({"entry": "a", "templates": [{"name": "a", "templateType": "Suspend", "deadline": "1s"}]});
         for (kind, spec, status, detail) in [
             ("PodChaos", pods("pod-kill"), injected.clone(), ""),
@@ -109,16 +145,31 @@ mod tests {
                 json!({}),
                 "spec.type: Faultline has no IOChaos",
             ),
-            ("Workflow", workflow.clone(), json!({"entryNode": "a"}), "it has not ended"),
-            ("Workflow", workflow, json!({"endTime": "2027-01-01T00:00:00Z"}), ""),
+            (
+                "Workflow",
+                workflow.clone(),
+                json!({"entryNode": "a"}),
+                "it has not ended",
+            ),
+            (
+                "Workflow",
+                workflow,
+                json!({"endTime": "2027-01-01T00:00:00Z"}),
+                "",
+            ),
         ] {
             let found = examine_object(&Object {
                 kind,
-                stored: serde_json::from_value(json!({"metadata": {"name": "x"}, "spec": spec, "status": status}))
-                    .unwrap(),
+                stored: serde_json::from_value(
+                    json!({"metadata": {"name": "x"}, "spec": spec, "status": status}),
+                )
+                .unwrap(),
             });
             assert!(
-                found.first().map_or(detail.is_empty(), |found| !detail.is_empty() && found.detail.starts_with(detail)),
+                found
+                    .first()
+                    .map_or(detail.is_empty(), |found| !detail.is_empty()
+                        && found.detail.starts_with(detail)),
                 "{spec}: {found:?}"
             );
         }

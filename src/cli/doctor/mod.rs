@@ -52,7 +52,11 @@ impl Level {
             level: self,
             subject: subject.into(),
             detail: detail.into(),
-            fix: if self == Self::Ok { String::new() } else { fix.into() },
+            fix: if self == Self::Ok {
+                String::new()
+            } else {
+                fix.into()
+            },
         }
     }
 
@@ -76,12 +80,22 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         findings
     };
     options.output.show(&findings[..], text)?;
-    Ok(exit_code(findings.iter().all(|finding| finding.level != Level::Problem)))
+    Ok(exit_code(
+        findings
+            .iter()
+            .all(|finding| finding.level != Level::Problem),
+    ))
 }
 
 fn text(findings: &[Finding]) -> String {
     let mut page = Page::default();
-    for Finding { level, subject, detail, fix } in findings {
+    for Finding {
+        level,
+        subject,
+        detail,
+        fix,
+    } in findings
+    {
         page.row(&[&word(level), subject, detail]);
         if !fix.is_empty() {
             page.row(&["", "", &format!("Fix: {fix}")]);

@@ -52,21 +52,34 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     let (safety, own_namespace) = limits(&cluster, &mut preview).await;
     let mut surroundings = Surroundings::new(&cluster);
     for manifest in &manifests {
-        let (namespace, label) =
-            (manifest.namespace(&cluster)?, format!("{}/{}", manifest.kind().to_lowercase(), manifest.name()));
-        let refusal = rehearse(&cluster, manifest, namespace).await?.map(|why| format!("{label}: {why}"));
+        let (namespace, label) = (
+            manifest.namespace(&cluster)?,
+            format!("{}/{}", manifest.kind().to_lowercase(), manifest.name()),
+        );
+        let refusal = rehearse(&cluster, manifest, namespace)
+            .await?
+            .map(|why| format!("{label}: {why}"));
         for (label, mut spec) in experiments_in(label, manifest.kind(), &manifest.value["spec"]) {
             if let Err(error) = surroundings.load(&spec, namespace, &safety).await {
                 // It most likely says the same, and more to the point.
                 anyhow::bail!(refusal.unwrap_or_else(|| format!("{error:#}")));
             }
-            preview.experiments.push(Radius::of(label, &mut spec, namespace, &surroundings, &safety, &own_namespace));
+            preview.experiments.push(Radius::of(
+                label,
+                &mut spec,
+                namespace,
+                &surroundings,
+                &safety,
+                &own_namespace,
+            ));
         }
         preview.refusals.extend(refusal);
     }
     preview.notes.append(&mut surroundings.notes);
     options.output.show(&preview, Preview::text)?;
-    Ok(shared::exit_code(preview.refusals.is_empty() && preview.experiments.iter().all(Radius::would_inject)))
+    Ok(shared::exit_code(
+        preview.refusals.is_empty() && preview.experiments.iter().all(Radius::would_inject),
+    ))
 }
 
 /// With Faultline's namespace.
@@ -74,26 +87,46 @@ async fn limits(cluster: &Cluster, preview: &mut Preview) -> (Safety, String) {
     let read = async {
         let installation = Installation::find(cluster).await?;
         let is_halted = installation.is_halted().await.unwrap_or(false);
-        anyhow::Ok((installation.settings().await?.safety, installation.namespace, is_halted))
+        anyhow::Ok((
+            installation.settings().await?.safety,
+            installation.namespace,
+            is_halted,
+        ))
     };
     match read.await {
         Ok((safety, namespace, is_halted)) => {
-            preview
-                .refusals
-                .extend(is_halted.then(|| "the emergency stop is on: faultline halt --lift lifts it".into()));
+            preview.refusals.extend(
+                is_halted
+                    .then(|| "the emergency stop is on: faultline halt --lift lifts it".into()),
+            );
             (safety, namespace)
         }
         Err(error) => {
-            preview.notes.push(format!("the safety limits are not checked: {error:#}"));
+            preview
+                .notes
+                .push(format!("the safety limits are not checked: {error:#}"));
             (Safety::default(), "faultline".into())
         }
     }
 }
 
 /// Returns why the API server would not take it.
-async fn rehearse(cluster: &Cluster, manifest: &Manifest, namespace: &str) -> anyhow::Result<Option<String>> {
-    let rehearsal = PostParams { dry_run: true, ..PostParams::default() };
-    match request(cluster.api(manifest.kind(), Some(namespace)).create(&rehearsal, &manifest.to_new_object()?)).await {
+async fn rehearse(
+    cluster: &Cluster,
+    manifest: &Manifest,
+    namespace: &str,
+) -> anyhow::Result<Option<String>> {
+    let rehearsal = PostParams {
+        dry_run: true,
+        ..PostParams::default()
+    };
+    match request(
+        cluster
+            .api(manifest.kind(), Some(namespace))
+            .create(&rehearsal, &manifest.to_new_object()?),
+    )
+    .await
+    {
         Err(error) if error.refusal().is_none() => Err(explain(error)),
         Err(error) if error.refusal() != Some(409) => Ok(Some(explain(error).to_string())),
         _ => Ok(None),
@@ -103,7 +136,9 @@ async fn rehearse(cluster: &Cluster, manifest: &Manifest, namespace: &str) -> an
 /// Every experiment that a valid spec of any kind can lead to.
 fn experiments_in(label: String, kind: &str, spec: &Value) -> Vec<(String, Spec)> {
     if kind == schedule::KIND {
-        let Ok(schedule) = api::parse::<ScheduleSpec>(spec) else { return Vec::new() };
+        let Ok(schedule) = api::parse::<ScheduleSpec>(spec) else {
+            return Vec::new();
+        };
         return schedule
             .template()
             .map(|(kind, spec)| experiments_in(format!("each run of {label}"), kind.name, spec))
@@ -118,14 +153,28 @@ fn experiments_in(label: String, kind: &str, spec: &Value) -> Vec<(String, Spec)
     }
     let (graph, mut found) = (Graph::parse(spec).unwrap_or_default(), Vec::new());
     for (index, step) in graph.steps.iter().enumerate() {
-        let Work::Object(kind, mut spec) = step.work.clone() else { continue };
-        let longest = |above: usize| {
-            Some(graph.steps[above].deadline?.0.unsigned_abs() + TEARDOWN_TIME * u32::from(above != index))
+        let Work::Object(kind, mut spec) = step.work.clone() else {
+            continue;
         };
-        if let Some(duration) = graph.lineage(index).filter_map(longest).min().filter(|_| Kind::named(kind).is_some()) {
+        let longest = |above: usize| {
+            Some(
+                graph.steps[above].deadline?.0.unsigned_abs()
+                    + TEARDOWN_TIME * u32::from(above != index),
+            )
+        };
+        if let Some(duration) = graph
+            .lineage(index)
+            .filter_map(longest)
+            .min()
+            .filter(|_| Kind::named(kind).is_some())
+        {
             spec["duration"] = format!("{}ms", duration.as_millis()).into();
         }
-        found.extend(experiments_in(format!("step {} of {label}", step.path), kind, &spec));
+        found.extend(experiments_in(
+            format!("step {} of {label}", step.path),
+            kind,
+            &spec,
+        ));
     }
     found
 }

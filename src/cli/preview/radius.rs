@@ -66,7 +66,12 @@ impl Radius {
         safety: &Safety,
         own_namespace: &str,
     ) -> Self {
-        let (warnings, modes) = (spec.warnings(), spec.groups().map(|(_, group)| group.mode).collect::<Vec<_>>());
+        let (warnings, modes) = (
+            spec.warnings(),
+            spec.groups()
+                .map(|(_, group)| group.mode)
+                .collect::<Vec<_>>(),
+        );
         let forecast = forecast(spec, namespace, &surroundings.view, safety, own_namespace);
         Self {
             name: label,
@@ -77,14 +82,23 @@ impl Radius {
                 .map(|(choice, mode)| Group::of(choice, mode, surroundings))
                 .collect(),
             refusal: forecast.refusal,
-            unfit: forecast.unfit.into_iter().map(|(pod, why)| (name(pod), why)).collect(),
+            unfit: forecast
+                .unfit
+                .into_iter()
+                .map(|(pod, why)| (name(pod), why))
+                .collect(),
             warnings,
         }
     }
 
     pub fn would_inject(&self) -> bool {
         self.refusal.is_none()
-            && self.groups.iter().all(|group| group.candidates.iter().any(|pod| !self.unfit.contains_key(pod)))
+            && self.groups.iter().all(|group| {
+                group
+                    .candidates
+                    .iter()
+                    .any(|pod| !self.unfit.contains_key(pod))
+            })
     }
 
     pub fn describe(&self, page: &mut Page) {
@@ -107,38 +121,75 @@ impl Radius {
 }
 
 impl Group {
-    fn of(Choice { key, candidates, count }: Choice, mode: Mode, surroundings: &Surroundings) -> Self {
+    fn of(
+        Choice {
+            key,
+            candidates,
+            count,
+        }: Choice,
+        mode: Mode,
+        surroundings: &Surroundings,
+    ) -> Self {
         let field = if key == SOURCE { "selector" } else { "target" };
-        let mut group =
-            Self { field, would_hit: count, is_upper_bound: mode == Mode::RandomMaxPercent, ..Self::default() };
-        let pods = candidates.inspect_err(|why| group.problem = Some(why.clone())).unwrap_or_default();
+        let mut group = Self {
+            field,
+            would_hit: count,
+            is_upper_bound: mode == Mode::RandomMaxPercent,
+            ..Self::default()
+        };
+        let pods = candidates
+            .inspect_err(|why| group.problem = Some(why.clone()))
+            .unwrap_or_default();
         for pod in &pods {
             group.candidates.push(name(pod));
             *group
                 .nodes
-                .entry(if pod.node.is_empty() { "no node".into() } else { pod.node.to_string() })
+                .entry(if pod.node.is_empty() {
+                    "no node".into()
+                } else {
+                    pod.node.to_string()
+                })
                 .or_default() += 1;
-            let Some(belonging) = surroundings.belongings.get(&pod.uid) else { continue };
-            *group.workloads.entry(belonging.workload.clone()).or_default() += 1;
+            let Some(belonging) = surroundings.belongings.get(&pod.uid) else {
+                continue;
+            };
+            *group
+                .workloads
+                .entry(belonging.workload.clone())
+                .or_default() += 1;
             for (budget, allowed) in &belonging.budgets {
                 group
                     .disruption_budgets
                     .entry(budget.clone())
-                    .or_insert(Share { candidates: 0, of: (*allowed).try_into().unwrap_or(0) })
+                    .or_insert(Share {
+                        candidates: 0,
+                        of: (*allowed).try_into().unwrap_or(0),
+                    })
                     .candidates += 1;
             }
         }
         let view = &surroundings.view;
-        for namespace in pods.iter().map(|pod| &*pod.namespace).collect::<BTreeSet<_>>() {
+        for namespace in pods
+            .iter()
+            .map(|pod| &*pod.namespace)
+            .collect::<BTreeSet<_>>()
+        {
             for (service, _) in view.services.within(namespace) {
                 let addresses: HashSet<_> = view.backends_of(namespace, service, None).collect();
-                let is_backend =
-                    |pod: &Pod| *pod.namespace == *namespace && pod.ips.iter().any(|ip| addresses.contains(ip));
+                let is_backend = |pod: &Pod| {
+                    *pod.namespace == *namespace && pod.ips.iter().any(|ip| addresses.contains(ip))
+                };
                 let share = Share {
                     candidates: pods.iter().filter(|pod| is_backend(pod)).count(),
-                    of: view.pods.within(namespace).filter(|(_, pod)| is_backend(pod)).count(),
+                    of: view
+                        .pods
+                        .within(namespace)
+                        .filter(|(_, pod)| is_backend(pod))
+                        .count(),
                 };
-                group.services.extend((share.candidates > 0).then(|| (format!("{namespace}/{service}"), share)));
+                group.services.extend(
+                    (share.candidates > 0).then(|| (format!("{namespace}/{service}"), share)),
+                );
             }
         }
         group
@@ -148,22 +199,45 @@ impl Group {
         if let Some(problem) = &self.problem {
             return page.line(&format!("  {}: {problem}", self.field));
         }
-        let (count, bound) = (self.would_hit, if self.is_upper_bound { "up to " } else { "" });
-        page.line(&format!("  {}: would take {bound}{count} of {} candidates", self.field, self.candidates.len()));
-        let counted =
-            |counts: &BTreeMap<String, usize>| some_of(counts.iter().map(|(name, count)| format!("{name} ({count})")));
+        let (count, bound) = (
+            self.would_hit,
+            if self.is_upper_bound { "up to " } else { "" },
+        );
+        page.line(&format!(
+            "  {}: would take {bound}{count} of {} candidates",
+            self.field,
+            self.candidates.len()
+        ));
+        let counted = |counts: &BTreeMap<String, usize>| {
+            some_of(
+                counts
+                    .iter()
+                    .map(|(name, count)| format!("{name} ({count})")),
+            )
+        };
         let service = |(name, share): (&String, &Share)| {
-            format!("{name} (up to {} of {} backends)", share.candidates.min(count), share.of)
+            format!(
+                "{name} (up to {} of {} backends)",
+                share.candidates.min(count),
+                share.of
+            )
         };
         let budget = |(name, share): (&String, &Share)| {
-            format!("{name} (up to {} pods, and it allows {})", share.candidates.min(count), share.of)
+            format!(
+                "{name} (up to {} pods, and it allows {})",
+                share.candidates.min(count),
+                share.of
+            )
         };
         for (heading, text) in [
             ("pods", some_of(&self.candidates)),
             ("workloads", counted(&self.workloads)),
             ("nodes", counted(&self.nodes)),
             ("Services", some_of(self.services.iter().map(service))),
-            ("budgets", some_of(self.disruption_budgets.iter().map(budget))),
+            (
+                "budgets",
+                some_of(self.disruption_budgets.iter().map(budget)),
+            ),
         ] {
             if !text.is_empty() {
                 page.row(&[&format!("    {heading}"), &text]);

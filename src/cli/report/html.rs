@@ -31,12 +31,19 @@ pub fn render(stories: &[Story]) -> String {
             }
         }
     };
-    page.into_string().lines().flat_map(|line| [plain(line), "\n".into()]).collect()
+    page.into_string()
+        .lines()
+        .flat_map(|line| [plain(line), "\n".into()])
+        .collect()
 }
 
 fn article(story: &Story) -> Markup {
     let timeline = &story.timeline;
-    let spans = timeline.sections.values().flatten().flat_map(|lane| lane.spans.iter().map(move |span| (lane, span)));
+    let spans = timeline
+        .sections
+        .values()
+        .flatten()
+        .flat_map(|lane| lane.spans.iter().map(move |span| (lane, span)));
     let mut events: Vec<(&Lane, &Span)> = spans.collect();
     events.sort_by_key(|(_, span)| span.from);
     html! {
@@ -68,12 +75,24 @@ fn article(story: &Story) -> Markup {
 fn chart(timeline: &Timeline) -> Markup {
     let length = timeline.offset(timeline.end).max(1.0);
     let percent = |seconds: f64| format!("{:.2}%", (seconds / length * 100.0).min(100.0));
-    let steps = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 86_400, 604_800];
-    let step = steps.into_iter().find(|step| length / f64::from(*step) <= 8.0).unwrap_or(u32::MAX);
-    let ticks: Vec<u32> =
-        (0..9).map_while(|count| step.checked_mul(count)).filter(|tick| f64::from(*tick) <= length).collect();
-    let mut marks: Vec<&str> =
-        timeline.sections.values().flatten().flat_map(|lane| &lane.spans).map(|span| span.mark.words()).collect();
+    let steps = [
+        1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 86_400, 604_800,
+    ];
+    let step = steps
+        .into_iter()
+        .find(|step| length / f64::from(*step) <= 8.0)
+        .unwrap_or(u32::MAX);
+    let ticks: Vec<u32> = (0..9)
+        .map_while(|count| step.checked_mul(count))
+        .filter(|tick| f64::from(*tick) <= length)
+        .collect();
+    let mut marks: Vec<&str> = timeline
+        .sections
+        .values()
+        .flatten()
+        .flat_map(|lane| &lane.spans)
+        .map(|span| span.mark.words())
+        .collect();
     marks.sort_unstable();
     marks.dedup();
     html! {
@@ -102,11 +121,21 @@ fn chart(timeline: &Timeline) -> Markup {
 
 fn graph(diagram: &Diagram) -> Markup {
     let corner = |node: &Node| (node.column * CELL.0 + 2, node.row * CELL.1 + 2);
-    let (right, bottom) =
-        diagram.nodes.iter().map(corner).fold((0, 0), |(right, bottom), (x, y)| (right.max(x), bottom.max(y)));
+    let (right, bottom) = diagram
+        .nodes
+        .iter()
+        .map(corner)
+        .fold((0, 0), |(right, bottom), (x, y)| {
+            (right.max(x), bottom.max(y))
+        });
     let arrow = |(from, to): &(usize, usize)| {
         let ((x1, y1), (x2, y2)) = (corner(&diagram.nodes[*from]), corner(&diagram.nodes[*to]));
-        let (x1, y1, y2, bend) = (x1 + BOX.0, y1 + BOX.1 / 2, y2 + BOX.1 / 2, (CELL.0 - BOX.0) / 2);
+        let (x1, y1, y2, bend) = (
+            x1 + BOX.0,
+            y1 + BOX.1 / 2,
+            y2 + BOX.1 / 2,
+            (CELL.0 - BOX.0) / 2,
+        );
         // One that skips a column runs between the rows, so that it cannot seem to touch a box there.
         let between = y1 + CELL.1 / 2;
         let detour = if x2 - x1 > CELL.0 {
@@ -120,7 +149,10 @@ fn graph(diagram: &Diagram) -> Markup {
         } else {
             format!("C{} {y1}", x1 + bend)
         };
-        format!("M{x1} {y1}{detour} {} {y2} {x2} {y2}m-7 -4l7 4l-7 4", x2 - bend)
+        format!(
+            "M{x1} {y1}{detour} {} {y2} {x2} {y2}m-7 -4l7 4l-7 4",
+            x2 - bend
+        )
     };
     let label = |name: &str| {
         if name.chars().count() > LABEL_CHARS {

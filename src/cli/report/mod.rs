@@ -50,9 +50,13 @@ impl Format {
 pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     let (mut objects, mut unsaved) = (Vec::new(), Vec::new());
     for manifest in options.named.manifests()? {
-        match kind_named(manifest.kind()).filter(|kind| *kind != schedule::KIND && manifest.value["status"].is_object())
+        match kind_named(manifest.kind())
+            .filter(|kind| *kind != schedule::KIND && manifest.value["status"].is_object())
         {
-            Some(kind) => objects.push(Object { kind, stored: serde_json::from_value(manifest.value)? }),
+            Some(kind) => objects.push(Object {
+                kind,
+                stored: serde_json::from_value(manifest.value)?,
+            }),
             None => unsaved.push(manifest),
         }
     }
@@ -72,13 +76,26 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
             }
         }
     }
-    let stories: Vec<Story> = objects.iter().map(|object| Story::of(object, None, Time::now())).collect();
+    let stories: Vec<Story> = objects
+        .iter()
+        .map(|object| Story::of(object, None, Time::now()))
+        .collect();
     output::print(&options.output.render(&stories))
 }
 
 /// For `run`, which has a verdict of its own for each.
-pub fn save<'a>(path: &Path, objects: impl Iterator<Item = (&'a Object, (Verdict, String))>) -> anyhow::Result<()> {
-    let stories: Vec<Story> = objects.map(|(object, verdict)| Story::of(object, Some(verdict), Time::now())).collect();
-    let format = if path.extension().is_some_and(|ending| ending == "md") { Format::Markdown } else { Format::Html };
-    fs::write(path, format.render(&stories)).with_context(|| format!("cannot write {}", path.display()))
+pub fn save<'a>(
+    path: &Path,
+    objects: impl Iterator<Item = (&'a Object, (Verdict, String))>,
+) -> anyhow::Result<()> {
+    let stories: Vec<Story> = objects
+        .map(|(object, verdict)| Story::of(object, Some(verdict), Time::now()))
+        .collect();
+    let format = if path.extension().is_some_and(|ending| ending == "md") {
+        Format::Markdown
+    } else {
+        Format::Html
+    };
+    fs::write(path, format.render(&stories))
+        .with_context(|| format!("cannot write {}", path.display()))
 }

@@ -38,23 +38,54 @@ impl Story {
             .filter(|object| object.kind == workflow::KIND)
             .and_then(|object| Graph::parse(object.spec()).ok())
             .unwrap_or_default();
-        let (steps, timeline) = (object.status::<WorkflowStatus>().steps, Timeline::of(object, &graph, now));
-        let packets = object
-            .status::<Status>()
-            .matched_packets
-            .or_else(|| steps.iter().filter_map(|step| step.matched_packets).reduce(u64::saturating_add));
+        let (steps, timeline) = (
+            object.status::<WorkflowStatus>().steps,
+            Timeline::of(object, &graph, now),
+        );
+        let packets = object.status::<Status>().matched_packets.or_else(|| {
+            steps
+                .iter()
+                .filter_map(|step| step.matched_packets)
+                .reduce(u64::saturating_add)
+        });
         let facts = [
             ("Namespace", object.namespace().into()),
             ("Action", object.action().into()),
-            ("Began", timeline.start.0.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()),
-            (if object.ended_at().is_some() { "Took" } else { "So far" }, span(timeline.end.since(timeline.start))),
-            ("Packets matched", packets.map(|packets| packets.to_string()).unwrap_or_default()),
+            (
+                "Began",
+                timeline
+                    .start
+                    .0
+                    .strftime("%Y-%m-%d %H:%M:%S UTC")
+                    .to_string(),
+            ),
+            (
+                if object.ended_at().is_some() {
+                    "Took"
+                } else {
+                    "So far"
+                },
+                span(timeline.end.since(timeline.start)),
+            ),
+            (
+                "Packets matched",
+                packets
+                    .map(|packets| packets.to_string())
+                    .unwrap_or_default(),
+            ),
         ];
         Self {
-            title: format!("{} {}", object.kind, object.stored.metadata.name.as_deref().unwrap_or_default()),
+            title: format!(
+                "{} {}",
+                object.kind,
+                object.stored.metadata.name.as_deref().unwrap_or_default()
+            ),
             state,
             summary,
-            facts: facts.into_iter().filter(|(_, value)| !value.is_empty()).collect(),
+            facts: facts
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .collect(),
             warnings: object.warnings(),
             diagram: Diagram::of(&graph, &steps),
             timeline,

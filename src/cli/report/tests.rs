@@ -6,11 +6,19 @@ use super::{
 };
 use crate::testing::at;
 
-const MARKUP: &str = "</title></style><script>alert(1)</script><img src=x>\" onload=\"x | [a](b) `c` *d* \n# e\x1b";
+const MARKUP: &str =
+    "</title></style><script>alert(1)</script><img src=x>\" onload=\"x | [a](b) `c` *d* \n# e\x1b";
 
 fn story(kind: &'static str, name: &str, spec: &Value, status: &Value) -> Story {
     let object = json!({"metadata": {"name": name, "namespace": name, "creationTimestamp": at(0)}, "spec": spec, "status": status});
-    Story::of(&Object { kind, stored: serde_json::from_value(object).unwrap() }, None, at(60))
+    Story::of(
+        &Object {
+            kind,
+            stored: serde_json::from_value(object).unwrap(),
+        },
+        None,
+        at(60),
+    )
 }
 
 fn experiment(text: &str) -> Story {
@@ -73,8 +81,20 @@ fn a_pods_lane_shows_its_gaps_and_a_checks_lane_its_changes() {
 #[test]
 fn groups_are_dissolved_into_arrows_between_their_steps() {
     let diagram = workflow("kill").diagram;
-    let nodes: Vec<_> = diagram.nodes.iter().map(|node| (&*node.name, node.column, node.row)).collect();
-    assert_eq!(nodes, [("kill", 0, 0), ("ask", 0, 1), ("kill", 1, 0), ("kill", 2, 0)]);
+    let nodes: Vec<_> = diagram
+        .nodes
+        .iter()
+        .map(|node| (&*node.name, node.column, node.row))
+        .collect();
+    assert_eq!(
+        nodes,
+        [
+            ("kill", 0, 0),
+            ("ask", 0, 1),
+            ("kill", 1, 0),
+            ("kill", 2, 0)
+        ]
+    );
     assert_eq!(Vec::from_iter(diagram.arrows), [(0, 3), (1, 2), (2, 3)]);
 }
 
@@ -83,10 +103,19 @@ fn groups_are_dissolved_into_arrows_between_their_steps() {
 fn names_and_messages_with_markup_stay_text() {
     for (format, special, shown) in [
         (Format::Html, "<>\"\x1b", "&lt;script&gt;alert(1)"),
-        (Format::Markdown, "<>\"|[]()`\n", "&#60;script&#62;alert&#40;1&#41;"),
+        (
+            Format::Markdown,
+            "<>\"|[]()`\n",
+            "&#60;script&#62;alert&#40;1&#41;",
+        ),
     ] {
-        let [harmless, hostile] = ["x", MARKUP].map(|text| format.render(&[experiment(text), workflow(text)]));
-        let skeleton = |page: &str| page.chars().filter(|c| special.contains(*c)).collect::<String>();
+        let [harmless, hostile] =
+            ["x", MARKUP].map(|text| format.render(&[experiment(text), workflow(text)]));
+        let skeleton = |page: &str| {
+            page.chars()
+                .filter(|c| special.contains(*c))
+                .collect::<String>()
+        };
         assert_eq!(skeleton(&hostile), skeleton(&harmless));
         assert!(hostile.matches(shown).count() > 10, "{hostile}");
     }

@@ -59,7 +59,12 @@ pub struct Timeline {
 
 impl Span {
     pub fn caption(&self) -> String {
-        [self.mark.words(), if self.note.is_empty() { "" } else { ": " }, &self.note].concat()
+        [
+            self.mark.words(),
+            if self.note.is_empty() { "" } else { ": " },
+            &self.note,
+        ]
+        .concat()
     }
 }
 
@@ -79,7 +84,11 @@ impl Mark {
         Span {
             mark: self,
             from,
-            to: if matches!(self, Self::Struck | Self::Error) { from } else { to.max(from) },
+            to: if matches!(self, Self::Struck | Self::Error) {
+                from
+            } else {
+                to.max(from)
+            },
             note: note.into(),
         }
     }
@@ -87,9 +96,15 @@ impl Mark {
 
 impl Timeline {
     pub fn of(object: &Object, graph: &Graph, now: Time) -> Self {
-        let start = object.time("startTime").unwrap_or_else(|| created_at(&object.stored));
-        let mut timeline =
-            Self { start, end: object.ended_at().unwrap_or(now).max(start), sections: BTreeMap::new(), left_out: 0 };
+        let start = object
+            .time("startTime")
+            .unwrap_or_else(|| created_at(&object.stored));
+        let mut timeline = Self {
+            start,
+            end: object.ended_at().unwrap_or(now).max(start),
+            sections: BTreeMap::new(),
+            left_out: 0,
+        };
         if object.is_experiment() {
             timeline.add_experiment(object);
         } else if object.kind == status_check::KIND {
@@ -120,22 +135,49 @@ impl Timeline {
         if lanes.len() >= MOST_LANES && section != Section::Steps {
             self.left_out += 1;
         // A pod in both groups has two records.
-        } else if !lanes.iter().any(|lane| (&*lane.name, &*lane.detail, &lane.spans) == (name, detail, &spans)) {
-            lanes.push(Lane { name: name.into(), detail: detail.into(), spans });
+        } else if !lanes
+            .iter()
+            .any(|lane| (&*lane.name, &*lane.detail, &lane.spans) == (name, detail, &spans))
+        {
+            lanes.push(Lane {
+                name: name.into(),
+                detail: detail.into(),
+                spans,
+            });
         }
     }
 
     fn add_experiment(&mut self, object: &Object) {
-        let (status, mark) =
-            (object.status::<Status>(), if object.is_one_shot() { Mark::Struck } else { Mark::InForce });
+        let (status, mark) = (
+            object.status::<Status>(),
+            if object.is_one_shot() {
+                Mark::Struck
+            } else {
+                Mark::InForce
+            },
+        );
         // The other end of a fault is never touched.
-        for record in status.records().iter().filter(|record| record.via.is_some() || record.injected_count == 0) {
-            self.add(Section::Pods, &record.id, &record.node, self.spans(record, mark, &status));
-        }
-        for group in
-            status.experiment.record_groups.iter().filter(|group| group.via.is_some() && group.injected_count > 0)
+        for record in status
+            .records()
+            .iter()
+            .filter(|record| record.via.is_some() || record.injected_count == 0)
         {
-            let spans = status.injected_at.map(|from| mark.during(from, self.end, "times are the whole experiment's"));
+            self.add(
+                Section::Pods,
+                &record.id,
+                &record.node,
+                self.spans(record, mark, &status),
+            );
+        }
+        for group in status
+            .experiment
+            .record_groups
+            .iter()
+            .filter(|group| group.via.is_some() && group.injected_count > 0)
+        {
+            let spans = status
+                .injected_at
+                .map(|from| mark.during(from, self.end, "times are the whole experiment's"));
             self.add(
                 Section::Pods,
                 &format!("{} targets", group.members.split(' ').count()),
@@ -155,7 +197,8 @@ impl Timeline {
             return whole
                 .into_iter()
                 .chain(
-                    (!record.last_error.is_empty()).then(|| Mark::Error.during(self.end, self.end, &record.last_error)),
+                    (!record.last_error.is_empty())
+                        .then(|| Mark::Error.during(self.end, self.end, &record.last_error)),
                 )
                 .collect();
         }
@@ -163,7 +206,11 @@ impl Timeline {
         for event in &record.events {
             // A recovery that failed has changed nothing.
             if (event.operation, event.outcome) != (Operation::Recover, Outcome::Failed) {
-                spans.extend(since.take().map(|from| mark.during(from, event.timestamp, "")));
+                spans.extend(
+                    since
+                        .take()
+                        .map(|from| mark.during(from, event.timestamp, "")),
+                );
             }
             match (event.operation, event.outcome) {
                 (_, Outcome::Failed) => {
@@ -185,13 +232,19 @@ impl Timeline {
         for (check, results) in by_check {
             let ends = results.iter().skip(1).map(|next| next.time).chain([end]);
             let span = |(result, to): (&&CheckResult, Time)| {
-                if result.outcome == ProbeOutcome::Success { Mark::Passing } else { Mark::Failing }.during(
-                    result.time,
-                    to,
-                    &result.message,
-                )
+                if result.outcome == ProbeOutcome::Success {
+                    Mark::Passing
+                } else {
+                    Mark::Failing
+                }
+                .during(result.time, to, &result.message)
             };
-            self.add(Section::Checks, check, owner, results.iter().zip(ends).map(span).collect());
+            self.add(
+                Section::Checks,
+                check,
+                owner,
+                results.iter().zip(ends).map(span).collect(),
+            );
         }
     }
 
@@ -200,29 +253,44 @@ impl Timeline {
             let (name, end) = (graph.name(index), stands.end_time.unwrap_or(self.end));
             if let (Work::Object(kind, spec), Some(from)) = (&step.work, stands.injected_at) {
                 let strikes = is_one_shot(kind, spec)
-                    || spec
-                        .as_object()
-                        .into_iter()
-                        .flatten()
-                        .any(|(_, inner)| is_one_shot(spec["type"].as_str().unwrap_or_default(), inner));
-                let is_exact = stands.targets.len() == 1 && spec["schedule"].is_null() && !stands.interrupted;
-                let note = if is_exact { "" } else { "times are the whole step's" };
-                let span = if strikes { Mark::Struck } else { Mark::InForce }.during(from, end, note);
-                stands.targets.iter().for_each(|target| self.add(Section::Pods, target, name, vec![span.clone()]));
+                    || spec.as_object().into_iter().flatten().any(|(_, inner)| {
+                        is_one_shot(spec["type"].as_str().unwrap_or_default(), inner)
+                    });
+                let is_exact =
+                    stands.targets.len() == 1 && spec["schedule"].is_null() && !stands.interrupted;
+                let note = if is_exact {
+                    ""
+                } else {
+                    "times are the whole step's"
+                };
+                let span =
+                    if strikes { Mark::Struck } else { Mark::InForce }.during(from, end, note);
+                stands
+                    .targets
+                    .iter()
+                    .for_each(|target| self.add(Section::Pods, target, name, vec![span.clone()]));
             }
             // A readyWhen is probed only until it passes.
-            let (once, rest): (Vec<_>, Vec<_>) =
-                stands.check_results.iter().cloned().partition(|result| result.check == "readyWhen");
+            let (once, rest): (Vec<_>, Vec<_>) = stands
+                .check_results
+                .iter()
+                .cloned()
+                .partition(|result| result.check == "readyWhen");
             self.add_checks(&once, name, stands.ready_time.unwrap_or(end));
             self.add_checks(&rest, name, end);
             if !matches!(step.work, Work::Group) {
-                let ran = stands.start_time.map(|from| Mark::Running.during(from, end, ""));
-                let trouble = stands.is_over() && !stands.message.is_empty() && stands.verdict.is_some();
+                let ran = stands
+                    .start_time
+                    .map(|from| Mark::Running.during(from, end, ""));
+                let trouble =
+                    stands.is_over() && !stands.message.is_empty() && stands.verdict.is_some();
                 self.add(
                     Section::Steps,
                     name,
                     &step.template_type,
-                    ran.into_iter().chain(trouble.then(|| Mark::Error.during(end, end, &stands.message))).collect(),
+                    ran.into_iter()
+                        .chain(trouble.then(|| Mark::Error.during(end, end, &stands.message)))
+                        .collect(),
                 );
             }
         }

@@ -24,12 +24,20 @@ pub fn render(outcome: &Outcome) -> String {
             failure,
             is_skipped: false,
         });
-        cases.extend(result.steps.iter().skip(1).map(|step| Case {
-            class: result.name.clone(),
-            name: step.path.clone(),
-            seconds: step.end_time.zip(step.start_time).map_or(0.0, |(end, start)| end.since(start).as_secs_f64()),
-            failure: step.verdict.filter(|verdict| *verdict != Verdict::Passed).map(|_| step.message.clone()),
-            is_skipped: step.verdict.is_none(),
+        cases.extend(result.steps.iter().skip(1).map(|step| {
+            Case {
+                class: result.name.clone(),
+                name: step.path.clone(),
+                seconds: step
+                    .end_time
+                    .zip(step.start_time)
+                    .map_or(0.0, |(end, start)| end.since(start).as_secs_f64()),
+                failure: step
+                    .verdict
+                    .filter(|verdict| *verdict != Verdict::Passed)
+                    .map(|_| step.message.clone()),
+                is_skipped: step.verdict.is_none(),
+            }
         }));
     }
     cases.extend(outcome.command_exit_code.map(|code| Case {

@@ -69,7 +69,9 @@ pub struct Options {
 
 pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     let mut manifests = valid_manifests(&options.files)?;
-    manifests.iter_mut().try_for_each(|manifest| options.prepare(manifest))?;
+    manifests
+        .iter_mut()
+        .try_for_each(|manifest| options.prepare(manifest))?;
     // Before anything is injected for the sake of a file that cannot be written. This also voids an old result.
     for path in options.junit.iter().chain(&options.report) {
         fs::write(path, "").with_context(|| format!("cannot write {}", path.display()))?;
@@ -115,15 +117,23 @@ async fn drive(
         if !trial.await_effect().await? {
             return Ok(());
         }
-        let stdout = if options.output.is_for_programs() { io::stderr().into() } else { Stdio::inherit() };
-        let spawned = Command::new(program).args(arguments).stdout(stdout).kill_on_drop(true).spawn();
-        let child = child.insert(spawned.with_context(|| format!("cannot run {}", program.display()))?);
+        let stdout = if options.output.is_for_programs() {
+            io::stderr().into()
+        } else {
+            Stdio::inherit()
+        };
+        let spawned = Command::new(program)
+            .args(arguments)
+            .stdout(stdout)
+            .kill_on_drop(true)
+            .spawn();
+        let child =
+            child.insert(spawned.with_context(|| format!("cannot run {}", program.display()))?);
         let status = trial.hold_while(child.wait()).await??;
-        *exit_code = Some(
-            status
-                .code()
-                .map_or_else(|| signals::exit_code(status.signal().unwrap_or(0)), |code| code.try_into().unwrap_or(1)),
-        );
+        *exit_code = Some(status.code().map_or_else(
+            || signals::exit_code(status.signal().unwrap_or(0)),
+            |code| code.try_into().unwrap_or(1),
+        ));
         trial.expire().await?;
     }
     trial.await_end().await
@@ -132,10 +142,13 @@ async fn drive(
 impl Options {
     fn save(&self, outcome: &Outcome, trial: &Trial) -> anyhow::Result<()> {
         if let Some(path) = &self.junit {
-            fs::write(path, junit::render(outcome)).with_context(|| format!("cannot write {}", path.display()))?;
+            fs::write(path, junit::render(outcome))
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
         let objects = trial.entrants.iter().map(|entrant| &entrant.object);
-        self.report.as_ref().map_or(Ok(()), |path| report::save(path, objects.zip(outcome.verdicts())))
+        self.report.as_ref().map_or(Ok(()), |path| {
+            report::save(path, objects.zip(outcome.verdicts()))
+        })
     }
 
     fn prepare(&self, manifest: &mut Manifest) -> anyhow::Result<()> {
@@ -149,13 +162,21 @@ impl Options {
                 self.command.is_empty(),
                 "a command runs only beside experiments, and {name} is a {kind}: make the command a Task"
             );
-            ensure!(self.duration.is_none(), "--duration is for experiments, and {name} is a {kind}: use --timeout");
+            ensure!(
+                self.duration.is_none(),
+                "--duration is for experiments, and {name} is a {kind}: use --timeout"
+            );
             return Ok(());
         }
         let spec = &mut manifest.value["spec"];
         // A kill that finds no pod waits for one. With checks, it would be watched for all of its duration.
-        let is_endless = spec["duration"].is_null() && (spec["checks"].is_null() || !is_one_shot(&kind, spec));
-        if let Some(duration) = self.duration.as_deref().or(is_endless.then_some(DEFAULT_DURATION)) {
+        let is_endless =
+            spec["duration"].is_null() && (spec["checks"].is_null() || !is_one_shot(&kind, spec));
+        if let Some(duration) = self
+            .duration
+            .as_deref()
+            .or(is_endless.then_some(DEFAULT_DURATION))
+        {
             spec["duration"] = duration.into();
         }
         Ok(())

@@ -26,14 +26,23 @@ pub struct Progress {
 
 impl Progress {
     pub fn new() -> Self {
-        Self { began: Instant::now(), said: BTreeMap::new() }
+        Self {
+            began: Instant::now(),
+            said: BTreeMap::new(),
+        }
     }
 
     pub fn tell(&mut self, object: &Object) {
         if object.kind == workflow::KIND {
             let steps = object.status::<WorkflowStatus>().steps.into_iter().skip(1);
-            for step in steps.filter(|step| step.phase != StepPhase::Pending || !step.message.is_empty()) {
-                self.say(format!("{} {}", object.label(), step.path), &step.state(), &step.message);
+            for step in
+                steps.filter(|step| step.phase != StepPhase::Pending || !step.message.is_empty())
+            {
+                self.say(
+                    format!("{} {}", object.label(), step.path),
+                    &step.state(),
+                    &step.message,
+                );
             }
         }
         if !object.text("phase").is_empty() {
@@ -42,7 +51,10 @@ impl Progress {
     }
 
     fn say(&mut self, subject: String, state: &str, message: &str) {
-        let text = plain(&format!("{subject}  {state}{}{message}", if message.is_empty() { "" } else { ": " }));
+        let text = plain(&format!(
+            "{subject}  {state}{}{message}",
+            if message.is_empty() { "" } else { ": " }
+        ));
         if self.said.get(&subject) != Some(&text) {
             output::note(&format!("{:>6}  {text}", span(self.began.elapsed())));
             self.said.insert(subject, text);
@@ -50,11 +62,15 @@ impl Progress {
     }
 
     pub fn show_waiting<'a>(objects: impl Iterator<Item = &'a Object>) {
-        let describe = |object: &Object| match (time_left(object, Time::now()), object.text("progress")) {
-            (left, "") if !left.is_empty() => format!("{}: {left} left", object.label()),
-            (_, "") => object.label(),
-            (_, steps) => format!("{}: {steps} steps", object.label()),
-        };
-        output::transient(&format!("        waiting for {}", objects.map(describe).collect::<Vec<_>>().join(", ")));
+        let describe =
+            |object: &Object| match (time_left(object, Time::now()), object.text("progress")) {
+                (left, "") if !left.is_empty() => format!("{}: {left} left", object.label()),
+                (_, "") => object.label(),
+                (_, steps) => format!("{}: {steps} steps", object.label()),
+            };
+        output::transient(&format!(
+            "        waiting for {}",
+            objects.map(describe).collect::<Vec<_>>().join(", ")
+        ));
     }
 }

@@ -47,7 +47,9 @@ impl Entrant {
     fn is_in_force(&self) -> bool {
         !self.is_gone
             && (self.object.text("phase") == "Running"
-                || (self.object.is_one_shot() && self.is_over() && self.object.time("injectedAt").is_some()))
+                || (self.object.is_one_shot()
+                    && self.is_over()
+                    && self.object.time("injectedAt").is_some()))
     }
 
     /// Its checks have a time limit of their own.
@@ -66,10 +68,19 @@ impl Entrant {
     /// A target that has been injected again since `earlier` had a gap, however brief.
     fn reinjected_since(&self, earlier: &Status) -> Option<String> {
         let status: Status = self.object.status();
-        let counts: HashMap<_, _> = earlier.records().iter().map(|old| (old.target(), old.injected_count)).collect();
-        let has_risen =
-            |record: &&Record| record.injected_count > counts.get(&record.target()).map_or(1, |old| 1.max(*old));
-        status.records().iter().find(has_risen).map(|record| format!("{} had to be injected again", record.id))
+        let counts: HashMap<_, _> = earlier
+            .records()
+            .iter()
+            .map(|old| (old.target(), old.injected_count))
+            .collect();
+        let has_risen = |record: &&Record| {
+            record.injected_count > counts.get(&record.target()).map_or(1, |old| 1.max(*old))
+        };
+        status
+            .records()
+            .iter()
+            .find(has_risen)
+            .map(|record| format!("{} had to be injected again", record.id))
     }
 }
 
@@ -96,19 +107,32 @@ impl<'a> Trial<'a> {
         for manifest in manifests {
             let mut stored: DynamicObject = manifest.to_new_object()?;
             stored.metadata.namespace = Some(manifest.namespace(cluster)?.into());
-            let object = Object { kind: kind_named(manifest.kind()).context("no such kind")?, stored };
+            let object = Object {
+                kind: kind_named(manifest.kind()).context("no such kind")?,
+                stored,
+            };
             let is_repeat = |other: &Object| {
                 object.stored.metadata.name.is_some()
                     && (other.label(), other.namespace()) == (object.label(), object.namespace())
             };
-            ensure!(!planned.iter().any(is_repeat), "{} is given twice", object.label());
-            match request(
-                object.api(cluster).create(&PostParams { dry_run: true, ..PostParams::default() }, &object.stored),
-            )
+            ensure!(
+                !planned.iter().any(is_repeat),
+                "{} is given twice",
+                object.label()
+            );
+            match request(object.api(cluster).create(
+                &PostParams {
+                    dry_run: true,
+                    ..PostParams::default()
+                },
+                &object.stored,
+            ))
             .await
             {
-                Err(error) if error.refusal() == Some(409) => earlier
-                    .push(Object { kind: object.kind, stored: call(object.api(cluster).get(manifest.name())).await? }),
+                Err(error) if error.refusal() == Some(409) => earlier.push(Object {
+                    kind: object.kind,
+                    stored: call(object.api(cluster).get(manifest.name())).await?,
+                }),
                 result => drop(result.map_err(explain)?),
             }
             planned.push(object);
@@ -138,13 +162,31 @@ impl<'a> Trial<'a> {
 
     pub async fn create(&mut self) -> anyhow::Result<()> {
         for object in std::mem::take(&mut self.planned) {
-            let entrant = |object| Entrant { object, overruled: None, time: Duration::ZERO, is_gone: false };
-            match request(object.api(self.cluster).create(&PostParams::default(), &object.stored)).await {
+            let entrant = |object| Entrant {
+                object,
+                overruled: None,
+                time: Duration::ZERO,
+                is_gone: false,
+            };
+            match request(
+                object
+                    .api(self.cluster)
+                    .create(&PostParams::default(), &object.stored),
+            )
+            .await
+            {
                 Ok(stored) => self.entrants.push(entrant(Object { stored, ..object })),
                 Err(error) if error.refusal().is_some() => return Err(explain(error)),
                 Err(error) => {
                     let doubt = format!("{} may have been created all the same", object.label());
-                    self.entrants.extend(object.stored.metadata.name.is_some().then(|| entrant(object)));
+                    self.entrants.extend(
+                        object
+                            .stored
+                            .metadata
+                            .name
+                            .is_some()
+                            .then(|| entrant(object)),
+                    );
                     return Err(explain(error).context(doubt));
                 }
             }
@@ -154,7 +196,11 @@ impl<'a> Trial<'a> {
     }
 
     async fn look(&mut self) -> anyhow::Result<()> {
-        for entrant in self.entrants.iter_mut().filter(|entrant| !entrant.is_over()) {
+        for entrant in self
+            .entrants
+            .iter_mut()
+            .filter(|entrant| !entrant.is_over())
+        {
             match entrant.object.reread(self.cluster).await {
                 Ok(Some(latest)) => entrant.object = latest,
                 Ok(None) => entrant.is_gone = true,
@@ -162,10 +208,14 @@ impl<'a> Trial<'a> {
                 Err(error) => return Err(error),
             }
             if entrant.is_gone || entrant.object.stored.metadata.deletion_timestamp.is_some() {
-                entrant.overruled.get_or_insert((Verdict::Aborted, "something else deleted it".into()));
+                entrant
+                    .overruled
+                    .get_or_insert((Verdict::Aborted, "something else deleted it".into()));
             }
             if entrant.is_paused() {
-                entrant.overruled.get_or_insert((Verdict::Aborted, entrant.object.message().into()));
+                entrant
+                    .overruled
+                    .get_or_insert((Verdict::Aborted, entrant.object.message().into()));
             }
             entrant.time = self.began.elapsed();
             self.progress.tell(&entrant.object);
@@ -180,11 +230,18 @@ impl<'a> Trial<'a> {
     /// Fails those that should have started by now. Returns whether there are any.
     fn fail_late(&mut self, has_started: impl Fn(&Entrant) -> bool) -> bool {
         let is_late = self.last_checking.max(self.began).elapsed() >= self.start_timeout;
-        let late = self.entrants.iter_mut().filter(|entrant| is_late && !entrant.is_over() && !has_started(entrant));
+        let late = self
+            .entrants
+            .iter_mut()
+            .filter(|entrant| is_late && !entrant.is_over() && !has_started(entrant));
         let fail = |entrant: &mut Entrant| {
             entrant.overruled = Some((
                 Verdict::Failed,
-                format!("it had not taken effect after {}: {}", span(self.start_timeout), entrant.object.message()),
+                format!(
+                    "it had not taken effect after {}: {}",
+                    span(self.start_timeout),
+                    entrant.object.message()
+                ),
             ))
         };
         late.map(fail).count() > 0
@@ -196,7 +253,10 @@ impl<'a> Trial<'a> {
 
     async fn wait_a_moment(&self) {
         Progress::show_waiting(
-            self.entrants.iter().filter(|entrant| !entrant.is_over()).map(|entrant| &entrant.object),
+            self.entrants
+                .iter()
+                .filter(|entrant| !entrant.is_over())
+                .map(|entrant| &entrant.object),
         );
         sleep(POLL).await;
     }
@@ -209,14 +269,23 @@ impl<'a> Trial<'a> {
                 output::transient("");
                 return Ok(true);
             }
-            let ended = self.entrants.iter_mut().filter(|entrant| entrant.is_over() && !entrant.is_in_force());
+            let ended = self
+                .entrants
+                .iter_mut()
+                .filter(|entrant| entrant.is_over() && !entrant.is_in_force());
             let fail = |entrant: &mut Entrant| {
                 _ = entrant.overruled.get_or_insert((
                     Verdict::Failed,
-                    format!("it ended before the command could start: {}", entrant.object.message()),
+                    format!(
+                        "it ended before the command could start: {}",
+                        entrant.object.message()
+                    ),
                 ))
             };
-            if ended.map(fail).count() > 0 || self.has_pause() || self.fail_late(Entrant::is_in_force) {
+            if ended.map(fail).count() > 0
+                || self.has_pause()
+                || self.fail_late(Entrant::is_in_force)
+            {
                 return Ok(false);
             }
             self.wait_a_moment().await;
@@ -226,7 +295,11 @@ impl<'a> Trial<'a> {
     /// A command that passes without its fault has shown nothing, so a lapse fails the run.
     pub async fn hold_while<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
         let mut work = pin!(work);
-        let at_start: Vec<Status> = self.entrants.iter().map(|entrant| entrant.object.status()).collect();
+        let at_start: Vec<Status> = self
+            .entrants
+            .iter()
+            .map(|entrant| entrant.object.status())
+            .collect();
         loop {
             let done = tokio::time::timeout(POLL, &mut work).await;
             self.look().await?;
@@ -268,11 +341,20 @@ impl<'a> Trial<'a> {
     /// Returns early if one does not start, or is paused.
     pub async fn await_end(&mut self) -> anyhow::Result<()> {
         let has_started = |Entrant { object, .. }: &Entrant| {
-            !object.text(if object.is_experiment() { "injectedAt" } else { "phase" }).is_empty()
+            !object
+                .text(if object.is_experiment() {
+                    "injectedAt"
+                } else {
+                    "phase"
+                })
+                .is_empty()
         };
         loop {
             self.look().await?;
-            if self.entrants.iter().all(Entrant::is_over) || self.has_pause() || self.fail_late(has_started) {
+            if self.entrants.iter().all(Entrant::is_over)
+                || self.has_pause()
+                || self.fail_late(has_started)
+            {
                 output::transient("");
                 return Ok(());
             }
@@ -283,9 +365,18 @@ impl<'a> Trial<'a> {
     /// Deletes whatever has not ended, and waits until it has gone. `impatience` ends only the waiting.
     pub async fn withdraw(&mut self, why: &str, impatience: impl Future) -> anyhow::Result<()> {
         let mut objects = Vec::new();
-        for entrant in self.entrants.iter_mut().filter(|entrant| !entrant.is_over()) {
-            entrant.overruled.get_or_insert((Verdict::Aborted, why.into()));
-            output::note(&format!("deleting {}, which recovers it first", entrant.object.label()));
+        for entrant in self
+            .entrants
+            .iter_mut()
+            .filter(|entrant| !entrant.is_over())
+        {
+            entrant
+                .overruled
+                .get_or_insert((Verdict::Aborted, why.into()));
+            output::note(&format!(
+                "deleting {}, which recovers it first",
+                entrant.object.label()
+            ));
             objects.push(&entrant.object);
         }
         let remove = async |object: &Object, patience| {

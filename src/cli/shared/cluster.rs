@@ -25,7 +25,9 @@ pub enum NotInstalled {
         "Faultline is not installed in this cluster: install its Helm chart, or choose another cluster with --context"
     )]
     InCluster,
-    #[error("Faultline is not installed in namespace {0}: name the right one with --faultline-namespace")]
+    #[error(
+        "Faultline is not installed in namespace {0}: name the right one with --faultline-namespace"
+    )]
     InNamespace(String),
 }
 
@@ -51,7 +53,9 @@ pub fn name(text: &str) -> Result<String, &'static str> {
     let is_label = |label: &str| {
         !label.is_empty()
             && label.trim_matches('-') == label
-            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            && label
+                .bytes()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
     let fits = text.len() <= 253 && text.split('.').all(is_label);
     fits.then(|| text.into())
@@ -79,10 +83,14 @@ impl Flags {
             bail!(NotInstalled::InCluster);
         }
         if cluster.faultline_namespace.is_none() {
-            match request(Api::<ClusterRoleBinding>::all(cluster.client.clone()).get(BINDING)).await {
+            match request(Api::<ClusterRoleBinding>::all(cluster.client.clone()).get(BINDING)).await
+            {
                 Ok(binding) => {
-                    cluster.faultline_namespace =
-                        binding.subjects.into_iter().flatten().find_map(|subject| subject.namespace)
+                    cluster.faultline_namespace = binding
+                        .subjects
+                        .into_iter()
+                        .flatten()
+                        .find_map(|subject| subject.namespace)
                 }
                 // The definitions outlast an uninstall.
                 Err(error) if error.refusal() == Some(404) => bail!(NotInstalled::InCluster),
@@ -95,17 +103,31 @@ impl Flags {
 
     /// Whether Faultline is installed there or not.
     pub async fn connect_to_any(&self) -> anyhow::Result<Cluster> {
-        let config =
-            self.config().await.context("cannot find a cluster: set KUBECONFIG, or pass --kubeconfig or --context")?;
-        let (address, namespace) =
-            (config.cluster_url.clone(), self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone()));
+        let config = self
+            .config()
+            .await
+            .context("cannot find a cluster: set KUBECONFIG, or pass --kubeconfig or --context")?;
+        let (address, namespace) = (
+            config.cluster_url.clone(),
+            self.namespace
+                .clone()
+                .unwrap_or_else(|| config.default_namespace.clone()),
+        );
         let client = depth::limited(Client::try_from(config).context("cannot use the kubeconfig")?);
-        let served = match request(client.list_api_group_resources(&format!("{GROUP}/{VERSION}"))).await {
-            Ok(group) => group.resources.into_iter().map(|resource| resource.name).collect(),
+        let served = match request(client.list_api_group_resources(&format!("{GROUP}/{VERSION}")))
+            .await
+        {
+            Ok(group) => group
+                .resources
+                .into_iter()
+                .map(|resource| resource.name)
+                .collect(),
             Err(error) if error.refusal() == Some(404) => Vec::new(),
             Err(error) if error.refusal().is_some() => return Err(explain(error)),
             Err(error) => {
-                bail!("no cluster answers at {address}: see that it runs, and that --context is right ({error})")
+                bail!(
+                    "no cluster answers at {address}: see that it runs, and that --context is right ({error})"
+                )
             }
         };
         Ok(Cluster {
@@ -118,16 +140,27 @@ impl Flags {
     }
 
     async fn config(&self) -> anyhow::Result<Config> {
-        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let is_chosen = self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+        let file = self
+            .kubeconfig
+            .as_ref()
+            .map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let is_chosen = self.kubeconfig.is_some()
+            || self.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some();
         match file {
             Ok(file) => Ok(Config::from_custom_kubeconfig(
                 file,
-                &KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() },
+                &KubeConfigOptions {
+                    context: self.context.clone(),
+                    ..KubeConfigOptions::default()
+                },
             )
             .await?),
             // Only if no cluster was named, so that a typo cannot aim at the one that this runs in.
-            Err(error) => Config::incluster().ok().filter(|_| !is_chosen).ok_or_else(|| anyhow!("{error}")),
+            Err(error) => Config::incluster()
+                .ok()
+                .filter(|_| !is_chosen)
+                .ok_or_else(|| anyhow!("{error}")),
         }
     }
 }
@@ -186,6 +219,9 @@ pub async fn list_map<K: Clone + DeserializeOwned + Debug, T>(
     }
 }
 
-pub async fn list<K: Clone + DeserializeOwned + Debug>(api: &Api<K>, labels: &str) -> anyhow::Result<Vec<K>> {
+pub async fn list<K: Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    labels: &str,
+) -> anyhow::Result<Vec<K>> {
     list_map(api, labels, Some).await.map_err(explain)
 }

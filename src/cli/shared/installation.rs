@@ -44,7 +44,10 @@ impl Installation {
     pub async fn find(cluster: &Cluster) -> anyhow::Result<Self> {
         let found = Self {
             client: cluster.client.clone(),
-            namespace: cluster.faultline_namespace.clone().unwrap_or_else(|| "faultline".into()),
+            namespace: cluster
+                .faultline_namespace
+                .clone()
+                .unwrap_or_else(|| "faultline".into()),
         };
         if let Ok(None) = request(found.api::<Deployment>().get_opt(DEPLOYMENT)).await {
             bail!(NotInstalled::InNamespace(found.namespace));
@@ -77,7 +80,9 @@ impl Installation {
     pub async fn settings(&self) -> anyhow::Result<Settings> {
         let command = Settings::command();
         let is_known = |argument: &String| {
-            command.get_arguments().any(|known| argument.trim_start_matches('-').split('=').next() == known.get_long())
+            command
+                .get_arguments()
+                .any(|known| argument.trim_start_matches('-').split('=').next() == known.get_long())
         };
         let arguments = self
             .controller_pod()
@@ -86,7 +91,8 @@ impl Installation {
             .into_iter()
             .take(1)
             .flat_map(|container| container.args.unwrap_or_default());
-        Settings::try_parse_from(arguments.filter(is_known)).context("cannot understand the controller's flags")
+        Settings::try_parse_from(arguments.filter(is_known))
+            .context("cannot understand the controller's flags")
     }
 
     pub async fn is_halted(&self) -> anyhow::Result<bool> {
@@ -101,15 +107,22 @@ impl Installation {
                 .and_then(|lease| lease.spec)
                 .unwrap_or_default();
             anyhow::Ok(
-                spec.holder_identity.filter(|holder| !holder.is_empty()).zip(spec.renew_time.map(|time| Time(time.0))),
+                spec.holder_identity
+                    .filter(|holder| !holder.is_empty())
+                    .zip(spec.renew_time.map(|time| Time(time.0))),
             )
         };
-        let Some((holder, renewed)) = read().await? else { return Ok(None) };
+        let Some((holder, renewed)) = read().await? else {
+            return Ok(None);
+        };
         if renewed.0.duration_since(Time::now().0).unsigned_abs() < 2 * leadership::RETRY {
             return Ok(Some(holder));
         }
         // Our clock may be off, so see whether it is renewed.
         tokio::time::sleep(2 * leadership::RETRY).await;
-        Ok(read().await?.filter(|(_, latest)| *latest != renewed).map(|(holder, _)| holder))
+        Ok(read()
+            .await?
+            .filter(|(_, latest)| *latest != renewed)
+            .map(|(holder, _)| holder))
     }
 }

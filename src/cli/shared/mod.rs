@@ -21,5 +21,8 @@ pub fn exit_code(is_well: bool) -> ExitCode {
 
 /// For a flag.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    GoDuration::try_from(text.to_owned())?.0.try_into().map_err(|_| "must not be negative")
+    GoDuration::try_from(text.to_owned())?
+        .0
+        .try_into()
+        .map_err(|_| "must not be negative")
 }

@@ -36,7 +36,11 @@ impl Object {
     }
 
     pub fn namespace(&self) -> &str {
-        self.stored.metadata.namespace.as_deref().unwrap_or_default()
+        self.stored
+            .metadata
+            .namespace
+            .as_deref()
+            .unwrap_or_default()
     }
 
     pub fn api(&self, cluster: &Cluster) -> Api<DynamicObject> {
@@ -53,7 +57,9 @@ impl Object {
 
     /// A field of the status, or nothing.
     pub fn text(&self, field: &str) -> &str {
-        self.stored.data["status"][field].as_str().unwrap_or_default()
+        self.stored.data["status"][field]
+            .as_str()
+            .unwrap_or_default()
     }
 
     pub fn time(&self, field: &str) -> Option<Time> {
@@ -83,7 +89,10 @@ impl Object {
 
     /// Its action, or what stands for one.
     pub fn action(&self) -> &str {
-        ["action", "type", "target"].iter().find_map(|field| self.spec()[field].as_str()).unwrap_or_default()
+        ["action", "type", "target"]
+            .iter()
+            .find_map(|field| self.spec()[field].as_str())
+            .unwrap_or_default()
     }
 
     pub fn warnings(&self) -> Vec<String> {
@@ -105,23 +114,32 @@ impl Object {
         let found = call(self.api(cluster).get_opt(&self.stored.name_any())).await?;
         Ok(found
             .filter(|found| found.metadata.uid == self.stored.metadata.uid)
-            .map(|stored| Self { kind: self.kind, stored }))
+            .map(|stored| Self {
+                kind: self.kind,
+                stored,
+            }))
     }
 
     /// Deletes it, and waits until it has gone.
     pub async fn remove(&self, cluster: &Cluster, patience: Duration) -> anyhow::Result<()> {
-        let this_one =
-            DeleteParams::background().preconditions(Preconditions { uid: self.stored.uid(), resource_version: None });
+        let this_one = DeleteParams::background().preconditions(Preconditions {
+            uid: self.stored.uid(),
+            resource_version: None,
+        });
         let deadline = Instant::now() + patience;
         loop {
             // Asking again tells whether it is still there, and outlasts an outage.
-            let trouble = match request(self.api(cluster).delete(&self.stored.name_any(), &this_one)).await {
-                Err(error) if error.is_stale() => return Ok(()),
-                Err(error) if error.refusal().is_some_and(|code| code != 429) => return Err(explain(error)),
-                result => {
-                    result.err().map_or_else(|| anyhow!("it has not recovered in time: see faultline status"), explain)
-                }
-            };
+            let trouble =
+                match request(self.api(cluster).delete(&self.stored.name_any(), &this_one)).await {
+                    Err(error) if error.is_stale() => return Ok(()),
+                    Err(error) if error.refusal().is_some_and(|code| code != 429) => {
+                        return Err(explain(error));
+                    }
+                    result => result.err().map_or_else(
+                        || anyhow!("it has not recovered in time: see faultline status"),
+                        explain,
+                    ),
+                };
             if Instant::now() >= deadline {
                 return Err(trouble);
             }
@@ -133,8 +151,15 @@ impl Object {
     pub async fn children(&self, cluster: &Cluster) -> anyhow::Result<Vec<Self>> {
         let mut children = Vec::new();
         for listed in self.status::<Parent>().active {
-            let Some(kind) = kind_named(&listed.kind) else { continue };
-            let found = call(cluster.api(kind, Some(self.namespace())).get_opt(&listed.name)).await?;
+            let Some(kind) = kind_named(&listed.kind) else {
+                continue;
+            };
+            let found = call(
+                cluster
+                    .api(kind, Some(self.namespace()))
+                    .get_opt(&listed.name),
+            )
+            .await?;
             children.extend(
                 found
                     .filter(|found| found.metadata.uid.as_ref() == Some(&listed.uid))
@@ -162,8 +187,11 @@ pub fn is_one_shot(kind: &str, spec: &Value) -> bool {
 /// In any of kubectl's spellings.
 pub fn kind_named(word: &str) -> Option<&'static str> {
     let word = word.to_lowercase();
-    let word = word.strip_suffix(&format!(".{GROUP}")).unwrap_or(if word == "wf" { "workflow" } else { &word });
-    kinds::names().find(|kind| kind.eq_ignore_ascii_case(word) || api::resource(kind).plural == word)
+    let word = word
+        .strip_suffix(&format!(".{GROUP}"))
+        .unwrap_or(if word == "wf" { "workflow" } else { &word });
+    kinds::names()
+        .find(|kind| kind.eq_ignore_ascii_case(word) || api::resource(kind).plural == word)
 }
 
 /// Of these kinds, in a namespace or in all.
@@ -174,10 +202,17 @@ pub async fn list_all(
 ) -> anyhow::Result<Vec<Object>> {
     let of_kind = async |kind| {
         anyhow::Ok(
-            list(&cluster.api(kind, namespace), "").await?.into_iter().map(move |stored| Object { kind, stored }),
+            list(&cluster.api(kind, namespace), "")
+                .await?
+                .into_iter()
+                .map(move |stored| Object { kind, stored }),
         )
     };
-    Ok(try_join_all(kinds.map(of_kind)).await?.into_iter().flatten().collect())
+    Ok(try_join_all(kinds.map(of_kind))
+        .await?
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 #[derive(clap::Args)]
@@ -199,7 +234,11 @@ impl Named {
     }
 
     pub fn manifests(&self) -> anyhow::Result<Vec<Manifest>> {
-        if self.files.filename.is_empty() { Ok(Vec::new()) } else { our_manifests(&self.files) }
+        if self.files.filename.is_empty() {
+            Ok(Vec::new())
+        } else {
+            our_manifests(&self.files)
+        }
     }
 
     pub async fn fetch(&self, cluster: &Cluster) -> anyhow::Result<Vec<Object>> {
@@ -207,10 +246,19 @@ impl Named {
     }
 
     /// With these in place of the files' manifests.
-    pub async fn fetch_with(&self, cluster: &Cluster, manifests: &[Manifest]) -> anyhow::Result<Vec<Object>> {
-        anyhow::ensure!(!self.is_empty(), "name an object, as NAME, KIND/NAME or -f FILE");
+    pub async fn fetch_with(
+        &self,
+        cluster: &Cluster,
+        manifests: &[Manifest],
+    ) -> anyhow::Result<Vec<Object>> {
+        anyhow::ensure!(
+            !self.is_empty(),
+            "name an object, as NAME, KIND/NAME or -f FILE"
+        );
         let (common_kind, names) = match &self.names[..] {
-            [first, rest @ ..] if !rest.is_empty() && kind_named(first).is_some() => (kind_named(first), rest),
+            [first, rest @ ..] if !rest.is_empty() && kind_named(first).is_some() => {
+                (kind_named(first), rest)
+            }
             all => (None, all),
         };
         let mut objects = Vec::new();
@@ -219,8 +267,13 @@ impl Named {
         }
         for manifest in manifests {
             objects.push(
-                find(cluster, manifest.namespace(cluster)?, None, &format!("{}/{}", manifest.kind(), manifest.name()))
-                    .await?,
+                find(
+                    cluster,
+                    manifest.namespace(cluster)?,
+                    None,
+                    &format!("{}/{}", manifest.kind(), manifest.name()),
+                )
+                .await?,
             );
         }
         Ok(objects)
@@ -236,17 +289,31 @@ pub async fn find(
 ) -> anyhow::Result<Object> {
     let known = || kinds::names().collect::<Vec<_>>().join(", ");
     let (kind, name) = match word.split_once('/') {
-        Some((kind, name)) => {
-            (Some(kind_named(kind).with_context(|| format!("Faultline has no {kind}; it has {}", known()))?), name)
-        }
+        Some((kind, name)) => (
+            Some(
+                kind_named(kind)
+                    .with_context(|| format!("Faultline has no {kind}; it has {}", known()))?,
+            ),
+            name,
+        ),
         None => (kind, word),
     };
     for name in [namespace, name] {
         cluster::name(name).map_err(|advice| anyhow!("the name {name:?} {advice}"))?;
     }
-    let get = async |kind| (kind, request(cluster.api(kind, Some(namespace)).get_opt(name)).await);
+    let get = async |kind| {
+        (
+            kind,
+            request(cluster.api(kind, Some(namespace)).get_opt(name)).await,
+        )
+    };
     let (mut found, mut error) = (Vec::new(), None);
-    for (kind, result) in join_all(kinds::names().filter(|known| kind.is_none_or(|kind| kind == *known)).map(get)).await
+    for (kind, result) in join_all(
+        kinds::names()
+            .filter(|known| kind.is_none_or(|kind| kind == *known))
+            .map(get),
+    )
+    .await
     {
         match result {
             Ok(stored) => found.extend(stored.map(|stored| Object { kind, stored })),
@@ -261,6 +328,13 @@ pub async fn find(
             "namespace {namespace} has no {} named {name}: see faultline status --all -A",
             kind.unwrap_or("experiment, Schedule or Workflow")
         ),
-        _ => bail!("{name} could be {}: say which", found.iter().map(Object::label).collect::<Vec<_>>().join(" or ")),
+        _ => bail!(
+            "{name} could be {}: say which",
+            found
+                .iter()
+                .map(Object::label)
+                .collect::<Vec<_>>()
+                .join(" or ")
+        ),
     }
 }

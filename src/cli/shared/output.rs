@@ -27,7 +27,11 @@ impl Output {
         self.output.is_some()
     }
 
-    pub fn show<T: Serialize + ?Sized>(&self, result: &T, for_people: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
+    pub fn show<T: Serialize + ?Sized>(
+        &self,
+        result: &T,
+        for_people: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
         print(&match self.output {
             Some(Format::Json) => serde_json::to_string_pretty(result)? + "\n",
             Some(Format::Yaml) => serde_saphyr::to_string(&serde_json::to_value(result)?)?,
@@ -53,19 +57,36 @@ fn is_live() -> bool {
 /// It never fails, since a command may still have to clean up.
 pub fn note(text: &str) {
     let lines: Vec<String> = text.lines().map(plain).collect();
-    _ = writeln!(io::stderr(), "{}{}", if is_live() { ERASE_LINE } else { "" }, lines.join("\n"));
+    _ = writeln!(
+        io::stderr(),
+        "{}{}",
+        if is_live() { ERASE_LINE } else { "" },
+        lines.join("\n")
+    );
 }
 
 /// On a terminal, a line that the next one or the next note replaces.
 pub fn transient(text: &str) {
     if is_live() {
-        _ = write!(io::stderr(), "{ERASE_LINE}{}", plain(text).chars().take(79).collect::<String>());
+        _ = write!(
+            io::stderr(),
+            "{ERASE_LINE}{}",
+            plain(text).chars().take(79).collect::<String>()
+        );
     }
 }
 
 /// Text from a manifest or a status cannot move the cursor or forge a line.
 pub fn plain(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') { ' ' } else { c }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') {
+                ' '
+            } else {
+                c
+            }
+        })
+        .collect()
 }
 
 /// Colours the words that say how something stands, on a terminal.
@@ -76,8 +97,13 @@ fn painted(cell: &str) -> String {
         "Failed" | "Aborted" | "Problem" => 31,
         _ => return plain(cell),
     };
-    let is_wanted = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    if is_wanted { format!("\x1b[{colour}m{cell}\x1b[0m") } else { cell.into() }
+    let is_wanted = io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    if is_wanted {
+        format!("\x1b[{colour}m{cell}\x1b[0m")
+    } else {
+        cell.into()
+    }
 }
 
 /// Lines whose cells line up with those of their neighbours.
@@ -86,7 +112,12 @@ pub struct Page(String);
 
 impl Page {
     pub fn row(&mut self, cells: &[&str]) {
-        self.0 += &(cells.iter().map(|cell| painted(cell)).collect::<Vec<_>>().join("\t") + "\n");
+        self.0 += &(cells
+            .iter()
+            .map(|cell| painted(cell))
+            .collect::<Vec<_>>()
+            .join("\t")
+            + "\n");
     }
 
     pub fn line(&mut self, text: &str) {
@@ -121,5 +152,9 @@ pub fn span(time: Duration) -> String {
 
 /// A value of one of the API's enums, as it is written there.
 pub fn word(value: impl Serialize) -> String {
-    serde_json::to_value(value).unwrap_or_default().as_str().unwrap_or_default().into()
+    serde_json::to_value(value)
+        .unwrap_or_default()
+        .as_str()
+        .unwrap_or_default()
+        .into()
 }

@@ -15,7 +15,8 @@ fn all_pass(subject: &Subject, world: &World) -> bool {
 
 /// A fault that is already in force is not held back, since a new leader has yet to probe.
 pub fn hold_back(subject: &Subject, world: &World) -> bool {
-    let has_effect = |record: &Record| record.may_be_in_force(false) || record.has_struck(subject.is_one_shot());
+    let has_effect =
+        |record: &Record| record.may_be_in_force(false) || record.has_struck(subject.is_one_shot());
     !all_pass(subject, world) && !subject.stored.records().iter().any(has_effect)
 }
 
@@ -23,20 +24,33 @@ pub fn hold_back(subject: &Subject, world: &World) -> bool {
 pub fn judge(subject: &Subject, world: &World, status: &mut Status) {
     let (health, now) = (world.health, world.now);
     for (index, readings) in world.readings.iter().enumerate() {
-        history::note_changes(&mut status.check_results, &format!("checks[{index}]"), readings, history::MOST_RESULTS);
+        history::note_changes(
+            &mut status.check_results,
+            &format!("checks[{index}]"),
+            readings,
+            history::MOST_RESULTS,
+        );
     }
     let has_begun = status.checks_passed_at.is_some();
     for (index, check) in subject.checks().iter().enumerate() {
         // With a duration, a check has that long to pass, however often it fails first.
-        let is_overdue = check.duration.map(|duration| subject.created.plus(duration.0) <= now);
+        let is_overdue = check
+            .duration
+            .map(|duration| subject.created.plus(duration.0) <= now);
         let why = match (health.get(index).unwrap_or(&Health::Undecided), is_overdue) {
             (Health::Failing(why), is_overdue) if has_begun || is_overdue != Some(false) => why,
             (Health::Undecided, Some(true)) if !has_begun => "it did not pass within its duration",
             _ => continue,
         };
-        let (verdict, when) =
-            if has_begun { (Verdict::Aborted, "during the run") } else { (Verdict::Failed, "before the injection") };
-        (status.verdict, status.cause) = (Some(verdict), format!("spec.checks[{index}] failed {when}: {why}"));
+        let (verdict, when) = if has_begun {
+            (Verdict::Aborted, "during the run")
+        } else {
+            (Verdict::Failed, "before the injection")
+        };
+        (status.verdict, status.cause) = (
+            Some(verdict),
+            format!("spec.checks[{index}] failed {when}: {why}"),
+        );
         return;
     }
     if all_pass(subject, world) && !subject.checks().is_empty() {
@@ -53,8 +67,13 @@ pub fn conclude(subject: &Subject, stop: Option<Stop>, status: &mut Status) {
         Some(Stop::Deleted) => (Verdict::Aborted, "it was deleted".into()),
         Some(Stop::Invalid) => (Verdict::Failed, status.message.clone()),
         _ if status.injected_at.is_none() => (Verdict::Failed, status.message.clone()),
-        Some(Stop::Expired) if !subject.is_one_shot() && (subject.paused || subject.halt.is_some()) => {
-            (Verdict::Aborted, "its time ran out during a pause, with the fault out of force".into())
+        Some(Stop::Expired)
+            if !subject.is_one_shot() && (subject.paused || subject.halt.is_some()) =>
+        {
+            (
+                Verdict::Aborted,
+                "its time ran out during a pause, with the fault out of force".into(),
+            )
         }
         _ => (Verdict::Passed, String::new()),
     };
@@ -72,19 +91,54 @@ mod tests {
     fn checks_gate_the_injection_and_a_failure_is_final() {
         let failing = || Health::Failing("no".into());
         for (action, story, expected, verdict) in [
-            ("partition", vec![(0, Health::Undecided)], Phase::Pending, None),
-            ("partition", vec![(0, Health::Undecided), (60, Health::Undecided)], Phase::Failed, Some(Verdict::Failed)),
-            ("partition", vec![(0, failing()), (1, Health::Passing)], Phase::Failed, Some(Verdict::Failed)),
-            ("partition", vec![(0, Health::Passing), (1, Health::Undecided)], Phase::Running, None),
+            (
+                "partition",
+                vec![(0, Health::Undecided)],
+                Phase::Pending,
+                None,
+            ),
+            (
+                "partition",
+                vec![(0, Health::Undecided), (60, Health::Undecided)],
+                Phase::Failed,
+                Some(Verdict::Failed),
+            ),
+            (
+                "partition",
+                vec![(0, failing()), (1, Health::Passing)],
+                Phase::Failed,
+                Some(Verdict::Failed),
+            ),
+            (
+                "partition",
+                vec![(0, Health::Passing), (1, Health::Undecided)],
+                Phase::Running,
+                None,
+            ),
             (
                 "partition",
                 vec![(0, Health::Passing), (1, failing()), (2, Health::Passing)],
                 Phase::Finished,
                 Some(Verdict::Aborted),
             ),
-            ("partition", vec![(0, Health::Passing), (60, Health::Passing)], Phase::Finished, Some(Verdict::Passed)),
-            ("container-kill", vec![(0, Health::Passing), (59, Health::Passing)], Phase::Running, None),
-            ("container-kill", vec![(0, Health::Passing), (59, failing())], Phase::Finished, Some(Verdict::Aborted)),
+            (
+                "partition",
+                vec![(0, Health::Passing), (60, Health::Passing)],
+                Phase::Finished,
+                Some(Verdict::Passed),
+            ),
+            (
+                "container-kill",
+                vec![(0, Health::Passing), (59, Health::Passing)],
+                Phase::Running,
+                None,
+            ),
+            (
+                "container-kill",
+                vec![(0, Health::Passing), (59, failing())],
+                Phase::Finished,
+                Some(Verdict::Aborted),
+            ),
         ] {
             let checks = json!([{"type": "Kubernetes", "kubernetes": {"labelSelectors": {}, "minReady": 1}}]);
             let containers = (action == "container-kill").then_some(["app"]);
@@ -95,7 +149,11 @@ mod tests {
                 (rig.now, rig.health) = (*now, vec![health.clone()]);
                 rig.settle();
             }
-            assert_eq!((rig.status.phase, rig.status.verdict), (Some(expected), verdict), "{action} {story:?}");
+            assert_eq!(
+                (rig.status.phase, rig.status.verdict),
+                (Some(expected), verdict),
+                "{action} {story:?}"
+            );
             assert_eq!(
                 rig.ordered.is_empty(),
                 expected != Phase::Running || containers.is_some(),
@@ -106,11 +164,16 @@ mod tests {
 
     #[test]
     fn one_whose_time_runs_out_during_a_pause_has_not_passed() {
-        let checks = json!([{"type": "Kubernetes", "kubernetes": {"labelSelectors": {}, "minReady": 1}}]);
-        let mut rig = Rig::new(&json!({"action": "partition", "duration": "1m", "checks": checks})).with_pods(1);
+        let checks =
+            json!([{"type": "Kubernetes", "kubernetes": {"labelSelectors": {}, "minReady": 1}}]);
+        let mut rig = Rig::new(&json!({"action": "partition", "duration": "1m", "checks": checks}))
+            .with_pods(1);
         rig.health = vec![Health::Passing];
         assert_eq!(rig.settle(), Phase::Running);
         (rig.paused, rig.now) = (true, 60);
-        assert_eq!((rig.settle(), rig.status.verdict), (Phase::Finished, Some(Verdict::Aborted)));
+        assert_eq!(
+            (rig.settle(), rig.status.verdict),
+            (Phase::Finished, Some(Verdict::Aborted))
+        );
     }
 }

@@ -21,18 +21,33 @@ pub fn pack(mut status: Status) -> Status {
     let mut records = std::mem::take(&mut progress.container_records);
     // In an order that unpacking cannot change.
     records.sort_by(|a, b| {
-        (&a.pod_uid, a.container(), &a.selector_key).cmp(&(&b.pod_uid, b.container(), &b.selector_key))
+        (&a.pod_uid, a.container(), &a.selector_key).cmp(&(
+            &b.pod_uid,
+            b.container(),
+            &b.selector_key,
+        ))
     });
     let mut groups: BTreeMap<RecordGroup, Vec<String>> = BTreeMap::new();
     for record in records {
-        if !record.last_error.is_empty() && !record.gone && progress.container_records.len() < MAX_TROUBLED {
+        if !record.last_error.is_empty()
+            && !record.gone
+            && progress.container_records.len() < MAX_TROUBLED
+        {
             progress.container_records.push(record);
         } else {
-            groups.entry(group_of(&record)).or_default().push(member(&record));
+            groups
+                .entry(group_of(&record))
+                .or_default()
+                .push(member(&record));
         }
     }
-    progress.record_groups =
-        groups.into_iter().map(|(group, members)| RecordGroup { members: members.join(" "), ..group }).collect();
+    progress.record_groups = groups
+        .into_iter()
+        .map(|(group, members)| RecordGroup {
+            members: members.join(" "),
+            ..group
+        })
+        .collect();
     status
 }
 
@@ -51,9 +66,26 @@ fn group_of(record: &Record) -> RecordGroup {
 }
 
 fn member(record: &Record) -> String {
-    let count = |count: u64| if count == 0 { String::new() } else { count.to_string() };
-    let (matched, overflowed) = (count(record.matched_packets), count(record.overflowed_packets));
-    [&*record.pod_uid, &matched, &overflowed, &record.container_id].join(",").trim_end_matches(',').into()
+    let count = |count: u64| {
+        if count == 0 {
+            String::new()
+        } else {
+            count.to_string()
+        }
+    };
+    let (matched, overflowed) = (
+        count(record.matched_packets),
+        count(record.overflowed_packets),
+    );
+    [
+        &*record.pod_uid,
+        &matched,
+        &overflowed,
+        &record.container_id,
+    ]
+    .join(",")
+    .trim_end_matches(',')
+    .into()
 }
 
 pub fn unpack(mut status: Status, view: &View) -> Status {
@@ -70,7 +102,12 @@ pub fn unpack(mut status: Status, view: &View) -> Status {
             let mut next = || parts.next().unwrap_or_default();
             let (uid, matched, overflowed, container_id) = (next(), next(), next(), next());
             let pod = pods.get(uid);
-            let id = [&*group.namespace, pod.map_or(uid, |pod| &pod.name), &group.container].join("/");
+            let id = [
+                &*group.namespace,
+                pod.map_or(uid, |pod| &pod.name),
+                &group.container,
+            ]
+            .join("/");
             status.experiment.container_records.push(Record {
                 id: id.trim_end_matches('/').into(),
                 selector_key: group.selector_key.clone(),
@@ -104,17 +141,39 @@ mod tests {
 
     /// With the longest names, a node each, and every record troubled if `error` is not empty.
     fn crowd(count: u32, container: Option<&str>, error: &str) -> (Status, View) {
-        let (mut status, mut view, mut random) = (Status::default(), View::default(), fastrand::Rng::with_seed(1));
+        let (mut status, mut view, mut random) = (
+            Status::default(),
+            View::default(),
+            fastrand::Rng::with_seed(1),
+        );
         for number in 0..count {
-            let (name, uid, node) = (format!("{number:0253}"), format!("{number:036}"), format!("{number:063}"));
-            add_pod(&mut view, pod(&name, &json!({"metadata": {"uid": uid}, "spec": {"nodeName": node}})));
+            let (name, uid, node) = (
+                format!("{number:0253}"),
+                format!("{number:036}"),
+                format!("{number:063}"),
+            );
+            add_pod(
+                &mut view,
+                pod(
+                    &name,
+                    &json!({"metadata": {"uid": uid}, "spec": {"nodeName": node}}),
+                ),
+            );
             status.experiment.container_records.push(Record {
-                id: ["shop", &name].into_iter().chain(container).collect::<Vec<_>>().join("/"),
+                id: ["shop", &name]
+                    .into_iter()
+                    .chain(container)
+                    .collect::<Vec<_>>()
+                    .join("/"),
                 selector_key: ".".into(),
-                phase: random.choice([RecordPhase::Applying, RecordPhase::Injected]).unwrap(),
+                phase: random
+                    .choice([RecordPhase::Applying, RecordPhase::Injected])
+                    .unwrap(),
                 pod_uid: uid,
                 node,
-                container_id: container.map(|_| format!("containerd://{number:064}")).unwrap_or_default(),
+                container_id: container
+                    .map(|_| format!("containerd://{number:064}"))
+                    .unwrap_or_default(),
                 via: Some(Channel::Daemon),
                 last_error: error.into(),
                 injected_count: random.u32(..9),
@@ -131,9 +190,16 @@ mod tests {
         for (count, container) in [(MOST_TARGETS, None), (MOST_CONTAINERS, Some("app"))] {
             let (status, view) = crowd(count, container, &"x".repeat(240));
             let packed = pack(status);
-            assert!(json!(packed).to_string().len() < 768 << 10, "{}", json!(packed).to_string().len());
+            assert!(
+                json!(packed).to_string().len() < 768 << 10,
+                "{}",
+                json!(packed).to_string().len()
+            );
             assert_eq!(packed.records().len(), MAX_TROUBLED);
-            assert!(pack(unpack(packed.clone(), &view)) == packed, "it would be written for ever");
+            assert!(
+                pack(unpack(packed.clone(), &view)) == packed,
+                "it would be written for ever"
+            );
         }
     }
 
@@ -144,7 +210,10 @@ mod tests {
             let packed = pack(status.clone());
             assert_eq!(packed.records().is_empty(), count > 1000);
             let mut unpacked = unpack(packed, &view);
-            unpacked.experiment.container_records.sort_by(|a, b| a.id.cmp(&b.id));
+            unpacked
+                .experiment
+                .container_records
+                .sort_by(|a, b| a.id.cmp(&b.id));
             assert!(unpacked == status);
         }
     }

@@ -8,7 +8,9 @@ pub fn holds_finalizer(subject: &Subject, records: &[Record]) -> bool {
     // The API server takes no new finalizer on an object that is being deleted.
     let may_hold = !subject.deleting || (subject.has_finalizer && !subject.forced);
     // Waiting would not end what Chaos Mesh left.
-    let mut ours = records.iter().filter(|record| record.via != Some(Channel::ChaosMesh));
+    let mut ours = records
+        .iter()
+        .filter(|record| record.via != Some(Channel::ChaosMesh));
     may_hold && ours.any(|record| record.may_be_in_force(subject.is_one_shot()))
 }
 
@@ -28,12 +30,20 @@ mod tests {
             ("pod-failure", "", Injected, None, false),
             ("pod-failure", "forced", Injected, sent, true),
             ("pod-failure", "deleting held", Recovering, sent, true),
-            ("pod-failure", "deleting held forced", Recovering, sent, false),
+            (
+                "pod-failure",
+                "deleting held forced",
+                Recovering,
+                sent,
+                false,
+            ),
             ("pod-failure", "deleting", Recovering, sent, false),
             ("pod-kill", "", Applying, sent, true),
             ("pod-kill", "held", Injected, sent, false),
         ] {
-            let (rig, has) = (Rig::new(&json!({"action": action})), |fact| facts.contains(fact));
+            let (rig, has) = (Rig::new(&json!({"action": action})), |fact| {
+                facts.contains(fact)
+            });
             let subject = Subject {
                 deleting: has("deleting"),
                 has_finalizer: has("held"),
@@ -41,7 +51,14 @@ mod tests {
                 ..rig.subject()
             };
             assert_eq!(
-                holds_finalizer(&subject, &[Record { phase, via, ..Record::default() }]),
+                holds_finalizer(
+                    &subject,
+                    &[Record {
+                        phase,
+                        via,
+                        ..Record::default()
+                    }]
+                ),
                 expected,
                 "{action} {facts} {phase:?}"
             );

@@ -20,15 +20,28 @@ pub enum Stop {
 }
 
 pub fn decide(subject: &Subject, expired: bool, records: &[Record]) -> Option<Stop> {
-    let is_spent = |record: &Record| record.has_struck(true) || (record.gone && !record.may_be_in_force(true));
+    let is_spent =
+        |record: &Record| record.has_struck(true) || (record.gone && !record.may_be_in_force(true));
     // A kill with checks is watched until its duration ends.
-    let is_watched =
-        !expired && subject.spec.is_ok_and(|spec| spec.common.life.duration.is_some()) && !subject.checks().is_empty();
+    let is_watched = !expired
+        && subject
+            .spec
+            .is_ok_and(|spec| spec.common.life.duration.is_some())
+        && !subject.checks().is_empty();
     [
         (Stop::Aborted, subject.stored.verdict.is_some()),
-        (Stop::Struck, subject.is_one_shot() && !is_watched && !records.is_empty() && records.iter().all(is_spent)),
+        (
+            Stop::Struck,
+            subject.is_one_shot()
+                && !is_watched
+                && !records.is_empty()
+                && records.iter().all(is_spent),
+        ),
         (Stop::Deleted, subject.deleting),
-        (Stop::Invalid, subject.spec.is_err() || subject.refusal.is_some()),
+        (
+            Stop::Invalid,
+            subject.spec.is_err() || subject.refusal.is_some(),
+        ),
         (Stop::Expired, expired),
         (Stop::Halted, subject.halt.is_some()),
         (Stop::Paused, subject.paused),
@@ -39,7 +52,11 @@ pub fn decide(subject: &Subject, expired: bool, records: &[Record]) -> Option<St
 
 /// In our words and in Chaos Mesh's.
 pub fn words(stop: Option<Stop>) -> (DesiredPhase, RunOrStop) {
-    if stop.is_some() { (DesiredPhase::Finished, RunOrStop::Stop) } else { (DesiredPhase::Running, RunOrStop::Run) }
+    if stop.is_some() {
+        (DesiredPhase::Finished, RunOrStop::Stop)
+    } else {
+        (DesiredPhase::Running, RunOrStop::Run)
+    }
 }
 
 #[cfg(test)]
@@ -51,15 +68,29 @@ mod tests {
 
     #[test]
     fn the_first_reason_to_stop_wins() {
-        let struck = Record { phase: RecordPhase::Injected, ..Record::default() };
-        let (gone, waiting) = (Record { gone: true, ..Record::default() }, Record::default());
+        let struck = Record {
+            phase: RecordPhase::Injected,
+            ..Record::default()
+        };
+        let (gone, waiting) = (
+            Record {
+                gone: true,
+                ..Record::default()
+            },
+            Record::default(),
+        );
         for (action, facts, records, expected) in [
             ("pod-failure", "", vec![struck.clone()], None),
             ("pod-failure", "paused", vec![], Some(Stop::Paused)),
             ("pod-failure", "paused halted", vec![], Some(Stop::Halted)),
             ("pod-failure", "halted expired", vec![], Some(Stop::Expired)),
             ("pod-failure", "paused expired", vec![], Some(Stop::Expired)),
-            ("pod-failure", "paused expired deleting", vec![], Some(Stop::Deleted)),
+            (
+                "pod-failure",
+                "paused expired deleting",
+                vec![],
+                Some(Stop::Deleted),
+            ),
             ("no-such-action", "paused", vec![], Some(Stop::Invalid)),
             ("pod-kill", "", vec![], None),
             ("pod-kill", "paused", vec![], Some(Stop::Paused)),
@@ -73,7 +104,11 @@ mod tests {
                 deleting: facts.contains("deleting"),
                 ..rig.subject()
             };
-            assert_eq!(decide(&subject, facts.contains("expired"), &records), expected, "{action} {facts}");
+            assert_eq!(
+                decide(&subject, facts.contains("expired"), &records),
+                expected,
+                "{action} {facts}"
+            );
         }
     }
 }

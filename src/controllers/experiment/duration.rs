@@ -22,10 +22,23 @@ pub fn decide(subject: &Subject, now: Time) -> Expiry {
         at: subject.stored.expires_at,
         expired: subject.stored.expired || has_passed(subject.stored.expires_at),
     };
-    let (Ok(spec), false) = (subject.spec, stored.expired) else { return stored };
-    let shortest = if spec.common.one_shot { SHORTEST_ONE_SHOT } else { SignedDuration::ZERO };
-    let at = spec.common.life.duration.map(|duration| subject.created.plus(duration.0.max(shortest)));
-    Expiry { at, expired: has_passed(at) }
+    let (Ok(spec), false) = (subject.spec, stored.expired) else {
+        return stored;
+    };
+    let shortest = if spec.common.one_shot {
+        SHORTEST_ONE_SHOT
+    } else {
+        SignedDuration::ZERO
+    };
+    let at = spec
+        .common
+        .life
+        .duration
+        .map(|duration| subject.created.plus(duration.0.max(shortest)));
+    Expiry {
+        at,
+        expired: has_passed(at),
+    }
 }
 
 #[cfg(test)]
@@ -37,18 +50,77 @@ mod tests {
 
     #[test]
     fn expires_once_and_for_all() {
-        let expiry = |second: Option<i64>, expired| Expiry { at: second.map(at), expired };
+        let expiry = |second: Option<i64>, expired| Expiry {
+            at: second.map(at),
+            expired,
+        };
         let fresh = expiry(None, false);
         for (case, action, duration, stored, now, expected) in [
             ("no duration", "pod-failure", json!(null), fresh, 999, fresh),
-            ("before the end", "pod-failure", json!("30s"), fresh, 29, expiry(Some(30), false)),
-            ("at the end", "pod-failure", json!("30s"), fresh, 30, expiry(Some(30), true)),
-            ("negative", "pod-failure", json!("-1h"), fresh, 0, expiry(Some(0), true)),
-            ("lengthened in time", "pod-failure", json!("1m"), expiry(Some(30), false), 29, expiry(Some(60), false)),
-            ("lengthened too late", "pod-failure", json!("1m"), expiry(Some(30), false), 31, expiry(Some(30), true)),
-            ("clock stepped back", "pod-failure", json!("30s"), expiry(Some(30), true), 5, expiry(Some(30), true)),
-            ("unreadable edit", "pod-failure", json!("soon"), expiry(Some(30), false), 5, expiry(Some(30), false)),
-            ("a hasty kill", "pod-kill", json!("0"), fresh, 1, expiry(Some(10), false)),
+            (
+                "before the end",
+                "pod-failure",
+                json!("30s"),
+                fresh,
+                29,
+                expiry(Some(30), false),
+            ),
+            (
+                "at the end",
+                "pod-failure",
+                json!("30s"),
+                fresh,
+                30,
+                expiry(Some(30), true),
+            ),
+            (
+                "negative",
+                "pod-failure",
+                json!("-1h"),
+                fresh,
+                0,
+                expiry(Some(0), true),
+            ),
+            (
+                "lengthened in time",
+                "pod-failure",
+                json!("1m"),
+                expiry(Some(30), false),
+                29,
+                expiry(Some(60), false),
+            ),
+            (
+                "lengthened too late",
+                "pod-failure",
+                json!("1m"),
+                expiry(Some(30), false),
+                31,
+                expiry(Some(30), true),
+            ),
+            (
+                "clock stepped back",
+                "pod-failure",
+                json!("30s"),
+                expiry(Some(30), true),
+                5,
+                expiry(Some(30), true),
+            ),
+            (
+                "unreadable edit",
+                "pod-failure",
+                json!("soon"),
+                expiry(Some(30), false),
+                5,
+                expiry(Some(30), false),
+            ),
+            (
+                "a hasty kill",
+                "pod-kill",
+                json!("0"),
+                fresh,
+                1,
+                expiry(Some(10), false),
+            ),
         ] {
             let mut rig = Rig::new(&json!({"action": action, "duration": duration}));
             (rig.status.expires_at, rig.status.expired) = (stored.at, stored.expired);

@@ -10,9 +10,12 @@ use crate::{
 };
 
 fn trouble(status: &Status) -> Option<&str> {
-    let reason = status.condition(ConditionType::AllInjected).map(|condition| condition.reason.as_str());
+    let reason = status
+        .condition(ConditionType::AllInjected)
+        .map(|condition| condition.reason.as_str());
     reason.filter(|reason| {
-        [NO_TARGETS, TARGETS_FAILING].contains(reason) && status.desired_phase == Some(DesiredPhase::Running)
+        [NO_TARGETS, TARGETS_FAILING].contains(reason)
+            && status.desired_phase == Some(DesiredPhase::Running)
     })
 }
 
@@ -22,18 +25,28 @@ pub fn between(old: &Status, new: &Status, stop: Option<Stop>) -> Vec<Event> {
     match stop.filter(|_| turned) {
         None if turned => events.push(Event::normal("Started", "the fault is to be in force")),
         Some(Stop::Paused) => events.push(Event::normal("Paused", "paused by annotation")),
-        Some(Stop::Halted) => events
-            .push(Event::warning("Halted", new.condition(ConditionType::Paused).map_or("", |paused| &paused.message))),
+        Some(Stop::Halted) => events.push(Event::warning(
+            "Halted",
+            new.condition(ConditionType::Paused)
+                .map_or("", |paused| &paused.message),
+        )),
         Some(Stop::Aborted) => events.push(Event::warning("Aborted", &new.cause)),
         Some(Stop::Expired) => events.push(Event::normal("TimeUp", "the duration has ended")),
-        Some(Stop::Deleted) => events.push(Event::normal("Deleted", "the experiment is being deleted")),
+        Some(Stop::Deleted) => {
+            events.push(Event::normal("Deleted", "the experiment is being deleted"))
+        }
         _ => {}
     }
-    let was_active = matches!(old.phase, Some(Phase::Injecting | Phase::Running | Phase::Recovering));
+    let was_active = matches!(
+        old.phase,
+        Some(Phase::Injecting | Phase::Running | Phase::Recovering)
+    );
     match new.phase.filter(|_| old.phase != new.phase) {
         Some(Phase::Failed) => events.push(Event::warning("Failed", &new.message)),
         Some(Phase::Running) => events.push(Event::normal("Applied", &new.message)),
-        Some(Phase::Finished) if stop == Some(Stop::Struck) => events.push(Event::normal("Applied", &new.message)),
+        Some(Phase::Finished) if stop == Some(Stop::Struck) => {
+            events.push(Event::normal("Applied", &new.message))
+        }
         Some(Phase::Finished | Phase::Paused) if was_active && new.injected_at.is_some() => {
             events.push(Event::normal("Recovered", "nothing is in force any more"));
         }

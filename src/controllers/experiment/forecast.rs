@@ -67,8 +67,11 @@ pub fn forecast<'v>(
     for (key, group) in spec.groups() {
         let found = selection::find(subject, world, group, spec.fault.containers());
         // The world borrows the view only briefly.
-        let candidates: Result<Vec<&Pod>, _> =
-            found.map(|pods| pods.iter().filter_map(|pod| view.pod((&pod.namespace, &pod.name), &pod.uid)).collect());
+        let candidates: Result<Vec<&Pod>, _> = found.map(|pods| {
+            pods.iter()
+                .filter_map(|pod| view.pod((&pod.namespace, &pod.name), &pod.uid))
+                .collect()
+        });
         let largest = u64::try_from(group.number().saturating_sub(1)).unwrap_or(0) << 32;
         groups.push(Choice {
             key,
@@ -76,23 +79,48 @@ pub fn forecast<'v>(
             candidates,
         });
     }
-    let refusal = safety.refusal(spec, namespace).or_else(|| selection::choose(subject, world).refusal);
+    let refusal = safety
+        .refusal(spec, namespace)
+        .or_else(|| selection::choose(subject, world).refusal);
     let needs = spec.fault.needs(namespace, view);
     let unfit = if needs.hosts.is_empty() && needs.secret.is_none() {
         unfit(spec, namespace, view, &groups)
     } else {
         Vec::new()
     };
-    Forecast { groups, refusal, unfit }
+    Forecast {
+        groups,
+        refusal,
+        unfit,
+    }
 }
 
-fn unfit<'v>(spec: &Spec, namespace: &str, view: &View, groups: &[Choice<'v>]) -> Vec<(&'v Pod, String)> {
-    let pods = || groups.iter().flat_map(|group| group.candidates.iter().flatten().map(|pod| (group.key, *pod)));
+fn unfit<'v>(
+    spec: &Spec,
+    namespace: &str,
+    view: &View,
+    groups: &[Choice<'v>],
+) -> Vec<(&'v Pod, String)> {
+    let pods = || {
+        groups.iter().flat_map(|group| {
+            group
+                .candidates
+                .iter()
+                .flatten()
+                .map(|pod| (group.key, *pod))
+        })
+    };
     let names = spec.fault.containers().names();
     let target = |(key, pod): (&'static str, &'v Pod)| {
-        let container =
-            pod.containers.iter().find(|(name, _)| names.is_empty() || names.iter().any(|wanted| **wanted == **name));
-        Target { key, pod, container_id: container.map_or("", |(_, id)| id) }
+        let container = pod
+            .containers
+            .iter()
+            .find(|(name, _)| names.is_empty() || names.iter().any(|wanted| **wanted == **name));
+        Target {
+            key,
+            pod,
+            container_id: container.map_or("", |(_, id)| id),
+        }
     };
     let plan = spec.fault.plan(&Scene {
         namespace,
@@ -102,6 +130,12 @@ fn unfit<'v>(spec: &Spec, namespace: &str, view: &View, groups: &[Choice<'v>]) -
     });
     pods()
         .zip(plan.steps)
-        .filter_map(|((_, pod), step)| if let Step::Refuse(why) = step { Some((pod, why)) } else { None })
+        .filter_map(|((_, pod), step)| {
+            if let Step::Refuse(why) = step {
+                Some((pod, why))
+            } else {
+                None
+            }
+        })
         .collect()
 }

@@ -9,8 +9,10 @@ use crate::{
     nodes::{Delivery, Observation},
 };
 
-const MAY_HAVE_STRUCK: &str = "Chaos Mesh may have struck without recording it; create a new experiment to strike";
-const LEFT_IN_FORCE: &str = "Chaos Mesh left its fault in force, which Faultline cannot undo: delete the pod";
+const MAY_HAVE_STRUCK: &str =
+    "Chaos Mesh may have struck without recording it; create a new experiment to strike";
+const LEFT_IN_FORCE: &str =
+    "Chaos Mesh left its fault in force, which Faultline cannot undo: delete the pod";
 
 /// Ours always has a phase.
 pub fn is_chaos_meshs(status: &Status) -> bool {
@@ -21,7 +23,10 @@ pub fn adopt(subject: &Subject, world: &World) -> Option<Status> {
     if !is_chaos_meshs(subject.stored) {
         return None;
     }
-    let mut status = Status { phase: Some(Phase::Pending), ..subject.stored.clone() };
+    let mut status = Status {
+        phase: Some(Phase::Pending),
+        ..subject.stored.clone()
+    };
     let records = &mut status.experiment.container_records;
     let is_unproven_kill = records.is_empty() && subject.is_one_shot();
     status.expired = is_unproven_kill;
@@ -34,10 +39,20 @@ pub fn adopt(subject: &Subject, world: &World) -> Option<Status> {
     }
 
     let events = records.iter().flat_map(|record| &record.events);
-    let applied = events.filter(|event| (event.operation, event.outcome) == (Operation::Apply, Outcome::Succeeded));
-    let took_effect = records.iter().any(|record| record.injected_count > 0 || record.phase == RecordPhase::Injected);
-    status.injected_at = applied.map(|event| event.timestamp).min().or(took_effect.then_some(subject.created));
-    for selected in status.conditions.iter_mut().filter(|condition| condition.kind == ConditionType::Selected) {
+    let applied = events
+        .filter(|event| (event.operation, event.outcome) == (Operation::Apply, Outcome::Succeeded));
+    let took_effect = records
+        .iter()
+        .any(|record| record.injected_count > 0 || record.phase == RecordPhase::Injected);
+    status.injected_at = applied
+        .map(|event| event.timestamp)
+        .min()
+        .or(took_effect.then_some(subject.created));
+    for selected in status
+        .conditions
+        .iter_mut()
+        .filter(|condition| condition.kind == ConditionType::Selected)
+    {
         selected.message = match subject.stored.records().len() {
             0 if is_unproven_kill => MAY_HAVE_STRUCK.into(),
             count => format!("Chaos Mesh chose {count} targets"),
@@ -49,7 +64,12 @@ pub fn adopt(subject: &Subject, world: &World) -> Option<Status> {
 /// To the pod that has the name now, which is the one that Chaos Mesh would have resumed on.
 fn bind(record: &mut Record, world: &World) {
     let (namespace, name) = record.pod();
-    if let Some(pod) = world.view.pods.get(namespace, name).filter(|pod| pod.component().is_none()) {
+    if let Some(pod) = world
+        .view
+        .pods
+        .get(namespace, name)
+        .filter(|pod| pod.component().is_none())
+    {
         (record.pod_uid, record.node) = (pod.uid.to_string(), pod.node.to_string());
     }
     record.via = (record.phase != RecordPhase::NotInjected).then_some(Channel::ChaosMesh);
@@ -57,7 +77,10 @@ fn bind(record: &mut Record, world: &World) {
 
 /// What Chaos Mesh left ends only with its pod.
 pub fn observe() -> Observation {
-    Observation { delivery: Delivery::Failed(LEFT_IN_FORCE.into()), ..Observation::default() }
+    Observation {
+        delivery: Delivery::Failed(LEFT_IN_FORCE.into()),
+        ..Observation::default()
+    }
 }
 
 #[cfg(test)]
@@ -69,15 +92,64 @@ mod tests {
     #[test]
     fn a_stored_experiment_goes_on_from_where_chaos_mesh_left_it() {
         for (action, duration, record, expected, message, orders) in [
-            ("pod-kill", None, Some(("p0", "Injected", 1)), Phase::Finished, "struck 1 of 1", 0),
-            ("pod-kill", None, Some(("p0", "Not Injected", 0)), Phase::Failed, MAY_HAVE_STRUCK, 0),
+            (
+                "pod-kill",
+                None,
+                Some(("p0", "Injected", 1)),
+                Phase::Finished,
+                "struck 1 of 1",
+                0,
+            ),
+            (
+                "pod-kill",
+                None,
+                Some(("p0", "Not Injected", 0)),
+                Phase::Failed,
+                MAY_HAVE_STRUCK,
+                0,
+            ),
             ("pod-kill", None, None, Phase::Failed, MAY_HAVE_STRUCK, 0),
-            ("partition", Some("0"), Some(("p0", "Not Injected", 1)), Phase::Finished, "nothing is in force", 0),
-            ("partition", None, Some(("p0", "Not Injected", 1)), Phase::Running, "1 of 1", 1),
+            (
+                "partition",
+                Some("0"),
+                Some(("p0", "Not Injected", 1)),
+                Phase::Finished,
+                "nothing is in force",
+                0,
+            ),
+            (
+                "partition",
+                None,
+                Some(("p0", "Not Injected", 1)),
+                Phase::Running,
+                "1 of 1",
+                1,
+            ),
             ("partition", None, None, Phase::Running, "2 of 2", 2),
-            ("pod-failure", None, Some(("p0", "Injected", 1)), Phase::Injecting, LEFT_IN_FORCE, 0),
-            ("partition", Some("0"), Some(("p0", "Injected/Wait", 1)), Phase::Recovering, "1 targets left", 0),
-            ("partition", Some("0"), Some(("deleted", "Injected", 1)), Phase::Finished, "nothing is in force", 0),
+            (
+                "pod-failure",
+                None,
+                Some(("p0", "Injected", 1)),
+                Phase::Injecting,
+                LEFT_IN_FORCE,
+                0,
+            ),
+            (
+                "partition",
+                Some("0"),
+                Some(("p0", "Injected/Wait", 1)),
+                Phase::Recovering,
+                "1 targets left",
+                0,
+            ),
+            (
+                "partition",
+                Some("0"),
+                Some(("deleted", "Injected", 1)),
+                Phase::Finished,
+                "nothing is in force",
+                0,
+            ),
         ] {
             let mut rig = Rig::new(&json!({"action": action, "duration": duration})).with_pods(2);
             let records = Vec::from_iter(record.map(|(pod, phase, count)| {
@@ -90,7 +162,11 @@ mod tests {
                 (expected, orders, orders > 0),
                 "{action} {record:?}"
             );
-            assert!(rig.status.message.contains(message), "{action} {record:?}: {}", rig.status.message);
+            assert!(
+                rig.status.message.contains(message),
+                "{action} {record:?}: {}",
+                rig.status.message
+            );
         }
     }
 }

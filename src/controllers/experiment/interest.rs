@@ -5,24 +5,51 @@ use std::collections::{BTreeSet, HashSet};
 use super::{Subject, candidates};
 use crate::{api::selector::Selector, cluster::wakers::Change, faults::Needs};
 
-pub fn of(subject: &Subject, is_running: bool, needs: &Needs) -> impl Fn(Change) -> bool + Send + 'static {
-    let records = if subject.stored.finished_at.is_some() { &[] } else { subject.stored.records() };
-    let victims: HashSet<String> = records.iter().map(|record| record.pod_uid.clone()).collect();
-    let groups = || subject.groups().filter(|_| is_running).map(|(_, group)| &group.selector);
-    let scope: BTreeSet<String> =
-        groups().flat_map(|selector| selector.scope(subject.namespace)).map(str::to_owned).collect();
-    let searches: Vec<Selector> = groups().filter(|_| records.is_empty() || subject.follows_pods()).cloned().collect();
-    let services: BTreeSet<String> =
-        scope.iter().filter(|_| needs.services).chain(&needs.service_namespaces).cloned().collect();
+pub fn of(
+    subject: &Subject,
+    is_running: bool,
+    needs: &Needs,
+) -> impl Fn(Change) -> bool + Send + 'static {
+    let records = if subject.stored.finished_at.is_some() {
+        &[]
+    } else {
+        subject.stored.records()
+    };
+    let victims: HashSet<String> = records
+        .iter()
+        .map(|record| record.pod_uid.clone())
+        .collect();
+    let groups = || {
+        subject
+            .groups()
+            .filter(|_| is_running)
+            .map(|(_, group)| &group.selector)
+    };
+    let scope: BTreeSet<String> = groups()
+        .flat_map(|selector| selector.scope(subject.namespace))
+        .map(str::to_owned)
+        .collect();
+    let searches: Vec<Selector> = groups()
+        .filter(|_| records.is_empty() || subject.follows_pods())
+        .cloned()
+        .collect();
+    let services: BTreeSet<String> = scope
+        .iter()
+        .filter(|_| needs.services)
+        .chain(&needs.service_namespaces)
+        .cloned()
+        .collect();
     move |change| match change {
         Change::Pod(pod) => {
             victims.contains(&*pod.uid)
                 || (scope.contains(&*pod.namespace)
-                    && searches.iter().any(|selector| candidates::may_match(selector, pod)))
+                    && searches
+                        .iter()
+                        .any(|selector| candidates::may_match(selector, pod)))
         }
-        Change::Nodes => {
-            searches.iter().any(|selector| !selector.nodes.is_empty() || !selector.node_selectors.is_empty())
-        }
+        Change::Nodes => searches
+            .iter()
+            .any(|selector| !selector.nodes.is_empty() || !selector.node_selectors.is_empty()),
         Change::Namespaces => !searches.is_empty(),
         Change::Services(namespace) => services.contains(namespace),
         Change::Daemons => !victims.is_empty(),

@@ -45,7 +45,10 @@ use crate::{
 
 /// An experiment as it is stored.
 #[derive(Clone, Copy)]
-#[allow(clippy::struct_excessive_bools, reason = "each is an independent fact about the object")]
+#[allow(
+    clippy::struct_excessive_bools,
+    reason = "each is an independent fact about the object"
+)]
 struct Subject<'a> {
     uid: &'a str,
     namespace: &'a str,
@@ -82,7 +85,11 @@ impl Subject<'_> {
         if self.is_one_shot() && !record.container_id.is_empty() {
             return &record.container_id;
         }
-        record.container().zip(pod).and_then(|(name, pod)| pod.container_id(name)).unwrap_or_default()
+        record
+            .container()
+            .zip(pod)
+            .and_then(|(name, pod)| pod.container_id(name))
+            .unwrap_or_default()
     }
 
     /// Each with its `selectorKey`.
@@ -108,7 +115,9 @@ struct World<'a> {
 
 impl<'a> World<'a> {
     fn live_pod(&self, record: &Record) -> Option<&'a Pod> {
-        self.view.pod(record.pod(), &record.pod_uid).filter(|pod| !pod.is_completed())
+        self.view
+            .pod(record.pod(), &record.pod_uid)
+            .filter(|pod| !pod.is_completed())
     }
 }
 
@@ -123,6 +132,10 @@ struct Slot {
 
 impl Slot {
     fn new(record: Record, is_chosen: bool) -> Self {
-        Self { record, is_chosen, step: None }
+        Self {
+            record,
+            is_chosen,
+            step: None,
+        }
     }
 }

@@ -26,12 +26,23 @@ impl Orders {
             (RecordPhase::Recovering, Some(Channel::ApiServer), _) => PodAction::Restore,
             (_, Some(Channel::ApiServer), Some(Step::Pod(action))) => action,
             (_, Some(Channel::Daemon), Some(Step::Node(effect))) => {
-                let order = NodeOrder { effect: *effect, expires_at, counts: super::packets::recorded(record) };
-                self.nodes.entry(record.node.clone()).or_default().entry(record.target()).or_insert(order);
+                let order = NodeOrder {
+                    effect: *effect,
+                    expires_at,
+                    counts: super::packets::recorded(record),
+                };
+                self.nodes
+                    .entry(record.node.clone())
+                    .or_default()
+                    .entry(record.target())
+                    .or_insert(order);
                 return;
             }
             _ => return,
         };
-        self.pods.insert(record.target(), PodOrder::new(record.pod(), &record.pod_uid, action));
+        self.pods.insert(
+            record.target(),
+            PodOrder::new(record.pod(), &record.pod_uid, action),
+        );
     }
 }

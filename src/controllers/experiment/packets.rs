@@ -43,31 +43,53 @@ impl Tally {
     pub fn add(&mut self, status: &mut Status, record: &mut Record, latest: Counts) {
         let known = self.0.entry(record.target()).or_default();
         let matched = latest.matched_packets.saturating_sub(known.matched_packets);
-        let overflowed = latest.overflowed_packets.saturating_sub(known.overflowed_packets);
+        let overflowed = latest
+            .overflowed_packets
+            .saturating_sub(known.overflowed_packets);
         known.matched_packets += matched;
         known.overflowed_packets += overflowed;
-        (record.matched_packets, record.overflowed_packets) = (known.matched_packets, known.overflowed_packets);
-        status.matched_packets = status.matched_packets.map(|total| total.saturating_add(matched));
+        (record.matched_packets, record.overflowed_packets) =
+            (known.matched_packets, known.overflowed_packets);
+        status.matched_packets = status
+            .matched_packets
+            .map(|total| total.saturating_add(matched));
         status.overflowed_packets = status.overflowed_packets.saturating_add(overflowed);
     }
 }
 
 pub fn warn(status: &mut Status) {
-    status.warnings.retain(|warning| ![NO_MATCH, OVERFLOW].contains(&warning.as_str()));
+    status
+        .warnings
+        .retain(|warning| ![NO_MATCH, OVERFLOW].contains(&warning.as_str()));
     let applies = [
-        (NO_MATCH, status.injected_at.is_some() && status.matched_packets == Some(0)),
+        (
+            NO_MATCH,
+            status.injected_at.is_some() && status.matched_packets == Some(0),
+        ),
         (OVERFLOW, status.overflowed_packets > 0),
     ];
-    status.warnings.extend(applies.into_iter().filter(|(_, applies)| *applies).map(|(warning, _)| warning.to_owned()));
+    status.warnings.extend(
+        applies
+            .into_iter()
+            .filter(|(_, applies)| *applies)
+            .map(|(warning, _)| warning.to_owned()),
+    );
 }
 
 /// The status to store: `stored` again if only the counts have moved and it is too soon for that.
 pub fn sparingly(stored: &Status, mut next: Status, now: Time) -> Status {
-    let totals = |status: &Status| (status.matched_packets.unwrap_or(0), status.overflowed_packets);
+    let totals = |status: &Status| {
+        (
+            status.matched_packets.unwrap_or(0),
+            status.overflowed_packets,
+        )
+    };
     if totals(stored) == totals(&next) {
         return next;
     }
-    if stored.counted_at.is_some_and(|at| now.since(at) < REFRESH) && without_counts(stored) == without_counts(&next) {
+    if stored.counted_at.is_some_and(|at| now.since(at) < REFRESH)
+        && without_counts(stored) == without_counts(&next)
+    {
         return stored.clone();
     }
     next.counted_at = Some(now);
@@ -75,7 +97,11 @@ pub fn sparingly(stored: &Status, mut next: Status, now: Time) -> Status {
 }
 
 fn without_counts(status: &Status) -> Status {
-    let mut status = Status { matched_packets: None, overflowed_packets: 0, ..status.clone() };
+    let mut status = Status {
+        matched_packets: None,
+        overflowed_packets: 0,
+        ..status.clone()
+    };
     for record in &mut status.experiment.container_records {
         (record.matched_packets, record.overflowed_packets) = (0, 0);
     }

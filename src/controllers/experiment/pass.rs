@@ -38,29 +38,64 @@ pub fn decide(subject: &Subject, world: &World) -> Decision {
     let stored = subject.stored;
     if let Some(adopted) = inheritance::adopt(subject, world) {
         // No record of Chaos Mesh's admits to an order of ours, so this pass only stores them.
-        return Decision { orders: Orders::default(), ..decide(&Subject { stored: &adopted, ..*subject }, world) };
+        return Decision {
+            orders: Orders::default(),
+            ..decide(
+                &Subject {
+                    stored: &adopted,
+                    ..*subject
+                },
+                world,
+            )
+        };
     }
     if stored.finished_at.is_some() {
-        return Decision { status: summary::after_the_end(subject, world.now), ..Decision::default() };
+        return Decision {
+            status: summary::after_the_end(subject, world.now),
+            ..Decision::default()
+        };
     }
     let expiry = duration::decide(subject, world.now);
     let is_running = desired_phase::decide(subject, expiry.expired, stored.records()).is_none();
-    let mut status = Status { expires_at: expiry.at, expired: expiry.expired, ..stored.clone() };
+    let mut status = Status {
+        expires_at: expiry.at,
+        expired: expiry.expired,
+        ..stored.clone()
+    };
 
     if is_running {
         checks::judge(subject, world, &mut status);
     }
     if status.verdict != stored.verdict {
-        return decide(&Subject { stored: &status, ..*subject }, world);
+        return decide(
+            &Subject {
+                stored: &status,
+                ..*subject
+            },
+            world,
+        );
     }
     let is_gated = checks::hold_back(subject, world);
-    let Selection { mut slots, outcome, refusal } = match (is_running, is_gated) {
+    let Selection {
+        mut slots,
+        outcome,
+        refusal,
+    } = match (is_running, is_gated) {
         (true, false) => selection::choose(subject, world),
-        (true, true) => Selection { outcome: Err(checks::WAITING.into()), ..Selection::unchanged(subject) },
+        (true, true) => Selection {
+            outcome: Err(checks::WAITING.into()),
+            ..Selection::unchanged(subject)
+        },
         (false, _) => Selection::unchanged(subject),
     };
     if let Some(refusal) = refusal {
-        return decide(&Subject { refusal: Some(&refusal), ..*subject }, world);
+        return decide(
+            &Subject {
+                refusal: Some(&refusal),
+                ..*subject
+            },
+            world,
+        );
     }
     if is_running && !is_gated {
         planning::plan(subject, world, &mut slots, &mut status);
@@ -71,33 +106,66 @@ pub fn decide(subject: &Subject, world: &World) -> Decision {
     let stop = desired_phase::decide(subject, expiry.expired, status.records());
     let (ours, theirs) = desired_phase::words(stop);
     (status.desired_phase, status.experiment.desired_phase) = (Some(ours), Some(theirs));
-    summary::write(subject, &Facts { stop, selection: outcome, waits_until, now: world.now }, &mut status);
+    summary::write(
+        subject,
+        &Facts {
+            stop,
+            selection: outcome,
+            waits_until,
+            now: world.now,
+        },
+        &mut status,
+    );
     checks::conclude(subject, stop, &mut status);
     packets::warn(&mut status);
 
     let status = packets::sparingly(stored, status, world.now);
-    let recount = (is_running && status.matched_packets.is_some()).then(|| world.now.plus(packets::REFRESH));
+    let recount =
+        (is_running && status.matched_packets.is_some()).then(|| world.now.plus(packets::REFRESH));
     Decision {
         finalizer: deletion::holds_finalizer(subject, status.records()),
         events: events::between(stored, &status, stop),
-        wake_at: [expiry.at.filter(|_| !expiry.expired), waits_until, recount].into_iter().flatten().min(),
+        wake_at: [expiry.at.filter(|_| !expiry.expired), waits_until, recount]
+            .into_iter()
+            .flatten()
+            .min(),
         orders,
         status,
     }
 }
 
 /// Moves every record. Returns the orders, and until when recovery waits for silent nodes.
-fn advance(subject: &Subject, world: &World, slots: Vec<Slot>, status: &mut Status) -> (Orders, Option<Time>) {
-    let (one_shot, keeps_history) = (subject.is_one_shot(), slots.len() <= MAX_TARGETS_WITH_HISTORY);
+fn advance(
+    subject: &Subject,
+    world: &World,
+    slots: Vec<Slot>,
+    status: &mut Status,
+) -> (Orders, Option<Time>) {
+    let (one_shot, keeps_history) = (
+        subject.is_one_shot(),
+        slots.len() <= MAX_TARGETS_WITH_HISTORY,
+    );
     let (mut orders, mut waits_until) = (Orders::default(), None);
     let (mut caveats, mut next) = (BTreeSet::new(), Vec::new());
     let mut tally = packets::Tally::of(subject.stored.records());
     // A pod in both groups has two records and one fault, which stays while either needs it.
-    let is_ordered =
-        |slot: &&Slot| slot.record.may_be_in_force(one_shot) && slot.step.as_ref().and_then(Step::channel).is_some();
-    let kept: HashSet<String> = slots.iter().filter(is_ordered).map(|slot| slot.record.target()).collect();
-    for Slot { mut record, is_chosen, step } in slots {
-        let was_admitted = record.may_be_in_force(one_shot) && record.phase != RecordPhase::Recovering;
+    let is_ordered = |slot: &&Slot| {
+        slot.record.may_be_in_force(one_shot)
+            && slot.step.as_ref().and_then(Step::channel).is_some()
+    };
+    let kept: HashSet<String> = slots
+        .iter()
+        .filter(is_ordered)
+        .map(|slot| slot.record.target())
+        .collect();
+    for Slot {
+        mut record,
+        is_chosen,
+        step,
+    } in slots
+    {
+        let was_admitted =
+            record.may_be_in_force(one_shot) && record.phase != RecordPhase::Recovering;
         let is_its_own = record.via.is_some() && (is_chosen || !kept.contains(&record.target()));
         let Observation { delivery, counts } = match record.via {
             Some(Channel::ChaosMesh) => inheritance::observe(),
@@ -121,7 +189,9 @@ fn advance(subject: &Subject, world: &World, slots: Vec<Slot>, status: &mut Stat
         records::advance(&mut record, &situation);
 
         tally.add(status, &mut record, counts);
-        if record.via.is_some() && (record.injected_count > injections || counts.matched_packets > 0) {
+        if record.via.is_some()
+            && (record.injected_count > injections || counts.matched_packets > 0)
+        {
             status.injected_at.get_or_insert(world.now);
         }
         // A daemon remembers a strike only while it is asked for, so ask until the outcome is stored.

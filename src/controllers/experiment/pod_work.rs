@@ -32,16 +32,34 @@ pub struct PodWork {
 /// The pod's failure, if the view shows this experiment's swap in place.
 fn swap<'a>(view: &'a View, experiment: &str, pod: (&str, &str), uid: &str) -> Option<&'a Failure> {
     let failure = view.pod(pod, uid)?.failure.as_deref()?;
-    (failure.images_swapped && failure.holders.iter().any(|holder| holder == experiment)).then_some(failure)
+    (failure.images_swapped && failure.holders.iter().any(|holder| holder == experiment))
+        .then_some(failure)
 }
 
 impl PodWork {
-    pub fn observe(&self, view: &View, experiment: &str, record: &Record, one_shot: bool) -> Delivery {
-        let is_down = || swap(view, experiment, record.pod(), &record.pod_uid).is_some_and(|failure| failure.is_down);
-        let is_dying =
-            || view.pod(record.pod(), &record.pod_uid).is_none_or(|pod| pod.terminating || pod.is_completed());
+    pub fn observe(
+        &self,
+        view: &View,
+        experiment: &str,
+        record: &Record,
+        one_shot: bool,
+    ) -> Delivery {
+        let is_down = || {
+            swap(view, experiment, record.pod(), &record.pod_uid)
+                .is_some_and(|failure| failure.is_down)
+        };
+        let is_dying = || {
+            view.pod(record.pod(), &record.pod_uid)
+                .is_none_or(|pod| pod.terminating || pod.is_completed())
+        };
         match self.outcomes.get(&record.target()) {
-            Some((PodAction::Delete { .. }, Outcome::Failed { may_have_acted: false, error })) if is_dying() => {
+            Some((
+                PodAction::Delete { .. },
+                Outcome::Failed {
+                    may_have_acted: false,
+                    error,
+                },
+            )) if is_dying() => {
                 Delivery::TargetGone(format!("something else removed the pod, after {error}"))
             }
             Some((_, Outcome::Failed { error, .. })) => Delivery::Failed(error.clone()),
@@ -57,16 +75,32 @@ impl PodWork {
     }
 
     /// Keeps the orders that still need doing. Returns whether that changed what is observed.
-    pub fn keep_due(&mut self, view: &View, experiment: &str, orders: &mut BTreeMap<String, PodOrder>) -> bool {
+    pub fn keep_due(
+        &mut self,
+        view: &View,
+        experiment: &str,
+        orders: &mut BTreeMap<String, PodOrder>,
+    ) -> bool {
         let before = self.outcomes.len();
-        self.outcomes
-            .retain(|target, (_, outcome)| orders.contains_key(target) || !matches!(outcome, Outcome::Failed { .. }));
-        orders.retain(|target, order| match self.outcomes.get(target).filter(|(action, _)| *action == order.action) {
-            None | Some((_, Outcome::Failed { .. })) => true,
-            Some((PodAction::Fail, Outcome::Done)) => {
-                swap(view, experiment, (&order.namespace, &order.name), &order.uid).is_none()
+        self.outcomes.retain(|target, (_, outcome)| {
+            orders.contains_key(target) || !matches!(outcome, Outcome::Failed { .. })
+        });
+        orders.retain(|target, order| {
+            match self
+                .outcomes
+                .get(target)
+                .filter(|(action, _)| *action == order.action)
+            {
+                None | Some((_, Outcome::Failed { .. })) => true,
+                Some((PodAction::Fail, Outcome::Done)) => swap(
+                    view,
+                    experiment,
+                    (&order.namespace, &order.name),
+                    &order.uid,
+                )
+                .is_none(),
+                Some(_) => false,
             }
-            Some(_) => false,
         });
         self.outcomes.len() != before
     }
@@ -74,24 +108,45 @@ impl PodWork {
     /// Forgets the targets that have left the status.
     pub fn forget_others(&mut self, records: &[Record]) {
         if self.outcomes.len() > records.len() {
-            let targets: std::collections::HashSet<String> = records.iter().map(Record::target).collect();
+            let targets: std::collections::HashSet<String> =
+                records.iter().map(Record::target).collect();
             self.outcomes.retain(|target, _| targets.contains(target));
             self.turns.retain(|target, _| targets.contains(target));
         }
     }
 
     /// Recoveries go first. Returns whether any outcome is new, or any order still untried.
-    pub async fn perform(&mut self, client: &Client, experiment: &str, orders: BTreeMap<String, PodOrder>) -> bool {
+    pub async fn perform(
+        &mut self,
+        client: &Client,
+        experiment: &str,
+        orders: BTreeMap<String, PodOrder>,
+    ) -> bool {
         let perform = |(target, order): (String, PodOrder)| async move {
-            (target, order.action, pod_actions::perform(client, experiment, &order).await)
+            (
+                target,
+                order.action,
+                pod_actions::perform(client, experiment, &order).await,
+            )
         };
         let mut orders = Vec::from_iter(orders);
-        orders.sort_by_key(|(target, order)| (order.action != PodAction::Restore, self.turns.get(target).copied()));
-        let mut changed = orders.iter().skip(BATCH).any(|(target, _)| !self.turns.contains_key(target));
+        orders.sort_by_key(|(target, order)| {
+            (
+                order.action != PodAction::Restore,
+                self.turns.get(target).copied(),
+            )
+        });
+        let mut changed = orders
+            .iter()
+            .skip(BATCH)
+            .any(|(target, _)| !self.turns.contains_key(target));
         orders.truncate(BATCH);
         self.turn += 1;
-        self.turns.extend(orders.iter().map(|(target, _)| (target.clone(), self.turn)));
-        let mut outcomes = stream::iter(orders).map(perform).buffer_unordered(CONCURRENCY);
+        self.turns
+            .extend(orders.iter().map(|(target, _)| (target.clone(), self.turn)));
+        let mut outcomes = stream::iter(orders)
+            .map(perform)
+            .buffer_unordered(CONCURRENCY);
         while let Some((target, action, outcome)) = outcomes.next().await {
             changed |= self.note(target, action, outcome);
         }
@@ -101,8 +156,16 @@ impl PodWork {
     fn note(&mut self, target: String, action: PodAction, mut outcome: Outcome) -> bool {
         let earlier = self.outcomes.get(&target);
         // A deletion whose reply was lost is why the pod has gone.
-        if matches!(earlier, Some((PodAction::Delete { .. }, Outcome::Failed { may_have_acted: true, .. })))
-            && outcome == Outcome::Gone
+        if matches!(
+            earlier,
+            Some((
+                PodAction::Delete { .. },
+                Outcome::Failed {
+                    may_have_acted: true,
+                    ..
+                }
+            ))
+        ) && outcome == Outcome::Gone
         {
             outcome = Outcome::Done;
         }
@@ -111,7 +174,9 @@ impl PodWork {
     }
 
     pub fn has_failures(&self) -> bool {
-        self.outcomes.values().any(|(_, outcome)| matches!(outcome, Outcome::Failed { .. }))
+        self.outcomes
+            .values()
+            .any(|(_, outcome)| matches!(outcome, Outcome::Failed { .. }))
     }
 }
 
@@ -122,10 +187,20 @@ mod tests {
     #[test]
     fn a_pod_that_has_gone_counts_as_struck_only_if_we_may_have_deleted_it() {
         let (record, delete) = (
-            Record { id: "shop/a".into(), pod_uid: "a".into(), ..Record::default() },
-            PodAction::Delete { grace_seconds: 0, evict: false },
+            Record {
+                id: "shop/a".into(),
+                pod_uid: "a".into(),
+                ..Record::default()
+            },
+            PodAction::Delete {
+                grace_seconds: 0,
+                evict: false,
+            },
         );
-        let failed = |may_have_acted| Outcome::Failed { error: "no".into(), may_have_acted };
+        let failed = |may_have_acted| Outcome::Failed {
+            error: "no".into(),
+            may_have_acted,
+        };
         for (outcomes, is_struck) in [
             (vec![Outcome::Done], true),
             (vec![failed(true), Outcome::Gone], true),
@@ -139,7 +214,11 @@ mod tests {
             }
             let delivery = work.observe(&View::default(), "experiment", &record, true);
             assert!(
-                if is_struck { delivery == Delivery::Struck } else { matches!(delivery, Delivery::TargetGone(_)) },
+                if is_struck {
+                    delivery == Delivery::Struck
+                } else {
+                    matches!(delivery, Delivery::TargetGone(_))
+                },
                 "{outcomes:?}"
             );
         }

@@ -22,7 +22,8 @@ use crate::{
 
 const MAX_EVENTS: usize = 8;
 const MAX_ERROR_CHARS: usize = 240;
-const UNSEEN_GAP: &str = "it was not in force for a while: its daemon or pod restarted, or its lease ran out";
+const UNSEEN_GAP: &str =
+    "it was not in force for a while: its daemon or pod restarted, or its lease ran out";
 
 /// All that is known of one target.
 pub struct Situation<'a> {
@@ -45,7 +46,9 @@ pub fn advance(record: &mut Record, situation: &Situation) {
     }
     match (situation.step, record.may_be_in_force(situation.one_shot)) {
         (_, true) if situation.one_shot => follow_strike(record, situation),
-        (Some(Step::Nothing), _) if record.phase != RecordPhase::Injected => injected(record, situation.now),
+        (Some(Step::Nothing), _) if record.phase != RecordPhase::Injected => {
+            injected(record, situation.now)
+        }
         (Some(Step::Nothing), _) => {}
         (Some(Step::Node(_) | Step::Pod(_)), true) => follow_injection(record, situation),
         (Some(step @ (Step::Node(_) | Step::Pod(_))), false) => begin(record, step, situation),
@@ -58,10 +61,18 @@ fn begin(record: &mut Record, step: &Step, situation: &Situation) {
     record.node = pod.node.to_string();
     if step.channel() == Some(Channel::Daemon) && !situation.has_daemon {
         record.phase = RecordPhase::NotInjected;
-        return failed(record, Operation::Apply, &nodes::no_daemon(&pod.node), situation.now);
+        return failed(
+            record,
+            Operation::Apply,
+            &nodes::no_daemon(&pod.node),
+            situation.now,
+        );
     }
-    (record.phase, record.via, record.container_id) =
-        (RecordPhase::Applying, step.channel(), situation.container_id.into());
+    (record.phase, record.via, record.container_id) = (
+        RecordPhase::Applying,
+        step.channel(),
+        situation.container_id.into(),
+    );
     record.last_error.clear();
 }
 
@@ -70,7 +81,9 @@ fn follow_injection(record: &mut Record, situation: &Situation) {
         // What is observed still belongs to the recovery.
         (RecordPhase::Recovering, _) => record.phase = RecordPhase::Applying,
         (RecordPhase::Applying, Delivery::InForce(_)) => confirmed(record, situation),
-        (RecordPhase::Injected, Delivery::InForce(_)) if situation.injections > record.injected_count => {
+        (RecordPhase::Injected, Delivery::InForce(_))
+            if situation.injections > record.injected_count =>
+        {
             failed(record, Operation::Apply, UNSEEN_GAP, situation.now);
             confirmed(record, situation);
         }
@@ -87,14 +100,22 @@ fn follow_strike(record: &mut Record, situation: &Situation) {
     match situation.delivery {
         Delivery::InForce(_) | Delivery::Struck => injected(record, situation.now),
         // A controller that crashed after deleting the pod leaves exactly this behind.
-        Delivery::Absent if is_dying && record.via == Some(Channel::ApiServer) => injected(record, situation.now),
+        Delivery::Absent if is_dying && record.via == Some(Channel::ApiServer) => {
+            injected(record, situation.now)
+        }
         Delivery::TargetGone(why) => {
             (record.phase, record.gone) = (RecordPhase::NotInjected, true);
             failed(record, Operation::Apply, why, situation.now);
         }
-        Delivery::Absent | Delivery::Unreachable(..) if situation.pod.is_none() => settle(record, situation),
-        Delivery::Absent if situation.step.is_none_or(|step| step.channel().is_none()) => settle(record, situation),
-        Delivery::Failed(why) | Delivery::Unreachable(why, _) => failed(record, Operation::Apply, why, situation.now),
+        Delivery::Absent | Delivery::Unreachable(..) if situation.pod.is_none() => {
+            settle(record, situation)
+        }
+        Delivery::Absent if situation.step.is_none_or(|step| step.channel().is_none()) => {
+            settle(record, situation)
+        }
+        Delivery::Failed(why) | Delivery::Unreachable(why, _) => {
+            failed(record, Operation::Apply, why, situation.now)
+        }
         Delivery::Absent | Delivery::Pending | Delivery::TakingEffect => {}
     }
 }
@@ -105,12 +126,17 @@ fn recover(record: &mut Record, situation: &Situation) {
     }
     // It did take effect, although the experiment stopped before that was recorded.
     if record.phase == RecordPhase::Applying
-        && matches!(situation.delivery, Delivery::InForce(_) | Delivery::TakingEffect)
+        && matches!(
+            situation.delivery,
+            Delivery::InForce(_) | Delivery::TakingEffect
+        )
     {
         injected(record, situation.now);
     }
     match (record.phase, situation.delivery) {
-        (_, Delivery::Absent | Delivery::Struck | Delivery::TargetGone(_)) => settle(record, situation),
+        (_, Delivery::Absent | Delivery::Struck | Delivery::TargetGone(_)) => {
+            settle(record, situation)
+        }
         (RecordPhase::Recovering, Delivery::Failed(why) | Delivery::Unreachable(why, _)) => {
             failed(record, Operation::Recover, why, situation.now);
         }
@@ -124,7 +150,12 @@ fn settle(record: &mut Record, situation: &Situation) {
     if was_active && record.injected_count > record.recovered_count {
         record.recovered_count += 1;
         record.last_error.clear();
-        log(record, Operation::Recover, Outcome::Succeeded, situation.now);
+        log(
+            record,
+            Operation::Recover,
+            Outcome::Succeeded,
+            situation.now,
+        );
     }
     if let Some(Step::Refuse(why)) = situation.step {
         failed(record, Operation::Apply, why, situation.now);
@@ -146,7 +177,10 @@ fn confirmed(record: &mut Record, situation: &Situation) {
     record.container_id = situation.container_id.into();
     injected(record, situation.now);
     if situation.injections > 0 {
-        record.injected_count = situation.injections.max(before).max(record.recovered_count.saturating_add(1));
+        record.injected_count = situation
+            .injections
+            .max(before)
+            .max(record.recovered_count.saturating_add(1));
     }
 }
 
@@ -160,8 +194,15 @@ fn failed(record: &mut Record, operation: Operation, why: &str, now: Time) {
 }
 
 fn log(record: &mut Record, operation: Operation, outcome: Outcome, timestamp: Time) {
-    record.events.push(RecordEvent { outcome, operation, timestamp, message: record.last_error.clone() });
-    record.events.drain(..record.events.len().saturating_sub(MAX_EVENTS));
+    record.events.push(RecordEvent {
+        outcome,
+        operation,
+        timestamp,
+        message: record.last_error.clone(),
+    });
+    record
+        .events
+        .drain(..record.events.len().saturating_sub(MAX_EVENTS));
 }
 
 #[cfg(test)]
@@ -182,11 +223,23 @@ mod tests {
         pod: Option<&Pod>,
         delivery: &Delivery,
     ) -> (RecordPhase, String) {
-        let mut record =
-            Record { phase, via: (phase != NotInjected).then_some(Channel::ApiServer), ..Record::default() };
+        let mut record = Record {
+            phase,
+            via: (phase != NotInjected).then_some(Channel::ApiServer),
+            ..Record::default()
+        };
         advance(
             &mut record,
-            &Situation { pod, step, container_id: "", has_daemon: true, delivery, injections: 0, one_shot, now: at(0) },
+            &Situation {
+                pod,
+                step,
+                container_id: "",
+                has_daemon: true,
+                delivery,
+                injections: 0,
+                one_shot,
+                now: at(0),
+            },
         );
         (record.phase, record.last_error)
     }
@@ -199,7 +252,13 @@ mod tests {
             (NotInjected, on, D::Absent, Applying, ""),
             (NotInjected, Some(&Step::Nothing), D::Absent, Injected, ""),
             (NotInjected, Some(&refused), D::Absent, NotInjected, "no"),
-            (NotInjected, None, D::Unreachable(no(), None), NotInjected, ""),
+            (
+                NotInjected,
+                None,
+                D::Unreachable(no(), None),
+                NotInjected,
+                "",
+            ),
             (Applying, on, D::Pending, Applying, ""),
             (Applying, on, D::InForce(String::new()), Injected, ""),
             (Applying, on, D::Failed(no()), Applying, "no"),
@@ -207,9 +266,21 @@ mod tests {
             (Applying, None, D::Pending, Recovering, ""),
             (Injected, on, D::Pending, Injected, ""),
             (Injected, on, D::Unreachable(no(), None), Applying, "no"),
-            (Injected, Some(&refused), D::InForce(String::new()), Recovering, ""),
+            (
+                Injected,
+                Some(&refused),
+                D::InForce(String::new()),
+                Recovering,
+                "",
+            ),
             (Recovering, on, D::InForce(String::new()), Applying, ""),
-            (Recovering, None, D::Unreachable(no(), Some(at(9))), Recovering, "no"),
+            (
+                Recovering,
+                None,
+                D::Unreachable(no(), Some(at(9))),
+                Recovering,
+                "no",
+            ),
             (Recovering, None, D::Absent, NotInjected, ""),
         ] {
             assert_eq!(
@@ -227,7 +298,12 @@ mod tests {
     #[test]
     fn a_gap_that_no_pass_saw_is_still_on_record() {
         let (pod, step) = (pod("a", &json!({})), Step::Pod(PodAction::Fail));
-        let mut record = Record { phase: Injected, via: Some(Channel::Daemon), injected_count: 1, ..Record::default() };
+        let mut record = Record {
+            phase: Injected,
+            via: Some(Channel::Daemon),
+            injected_count: 1,
+            ..Record::default()
+        };
         for (injections, outcomes) in [(1, &[][..]), (2, &[Outcome::Failed, Outcome::Succeeded])] {
             let (pod, step, delivery) = (Some(&pod), Some(&step), &D::InForce(String::new()));
             advance(
@@ -243,17 +319,40 @@ mod tests {
                     now: at(0),
                 },
             );
-            assert_eq!(record.events.iter().map(|event| event.outcome).collect::<Vec<_>>(), outcomes);
-            assert_eq!((record.phase, record.injected_count), (Injected, injections));
+            assert_eq!(
+                record
+                    .events
+                    .iter()
+                    .map(|event| event.outcome)
+                    .collect::<Vec<_>>(),
+                outcomes
+            );
+            assert_eq!(
+                (record.phase, record.injected_count),
+                (Injected, injections)
+            );
         }
     }
 
     #[test]
     fn a_one_shot_is_struck_only_if_it_was() {
         let (pod, no) = (pod("a", &json!({})), || "no".to_owned());
-        let (on, alive) = (Some(&Step::Pod(PodAction::Delete { grace_seconds: 0, evict: false })), Some(&pod));
+        let (on, alive) = (
+            Some(&Step::Pod(PodAction::Delete {
+                grace_seconds: 0,
+                evict: false,
+            })),
+            Some(&pod),
+        );
         for (phase, step, pod, delivery, expected, error) in [
-            (NotInjected, None, None, D::Absent, NotInjected, "the pod is gone"),
+            (
+                NotInjected,
+                None,
+                None,
+                D::Absent,
+                NotInjected,
+                "the pod is gone",
+            ),
             (Applying, on, alive, D::Absent, Applying, ""),
             (Applying, None, alive, D::Struck, Injected, ""),
             (Applying, None, None, D::Absent, Injected, ""),

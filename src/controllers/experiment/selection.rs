@@ -32,23 +32,46 @@ impl Selection {
     /// The targets as they are stored.
     pub fn unchanged(subject: &Subject) -> Self {
         // Records drive injection, so one that the spec could not have led to is never acted on.
-        let scopes: Vec<_> =
-            subject.groups().map(|(key, group)| (key, group.selector.scope(subject.namespace))).collect();
+        let scopes: Vec<_> = subject
+            .groups()
+            .map(|(key, group)| (key, group.selector.scope(subject.namespace)))
+            .collect();
         let in_scope = |record: &Record| {
             record.via != Some(Channel::ChaosMesh)
-                && scopes.iter().any(|(key, scope)| *key == record.selector_key && scope.contains(&record.pod().0))
+                && scopes.iter().any(|(key, scope)| {
+                    *key == record.selector_key && scope.contains(&record.pod().0)
+                })
         };
-        let slots: Vec<_> =
-            subject.stored.records().iter().map(|record| Slot::new(record.clone(), in_scope(record))).collect();
-        let message = subject.stored.condition(ConditionType::Selected).map(|condition| condition.message.clone());
+        let slots: Vec<_> = subject
+            .stored
+            .records()
+            .iter()
+            .map(|record| Slot::new(record.clone(), in_scope(record)))
+            .collect();
+        let message = subject
+            .stored
+            .condition(ConditionType::Selected)
+            .map(|condition| condition.message.clone());
         let message = message.unwrap_or_else(|| "no pod has been looked for".into());
-        Self { outcome: if slots.is_empty() { Err(message) } else { Ok(message) }, slots, refusal: None }
+        Self {
+            outcome: if slots.is_empty() {
+                Err(message)
+            } else {
+                Ok(message)
+            },
+            slots,
+            refusal: None,
+        }
     }
 }
 
 pub fn choose(subject: &Subject, world: &World) -> Selection {
     let stored = subject.stored.records();
-    let Some(spec) = subject.spec.ok().filter(|_| stored.is_empty() || subject.follows_pods()) else {
+    let Some(spec) = subject
+        .spec
+        .ok()
+        .filter(|_| stored.is_empty() || subject.follows_pods())
+    else {
         // They may have been chosen by Chaos Mesh, or under a higher limit.
         return Selection {
             refusal: too_many(stored.len(), Containers::WholePod, world),
@@ -59,10 +82,16 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
     let (mut slots, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
     let mut limit = None;
     for (key, group) in subject.groups() {
-        let path = if key == SOURCE { "spec.selector" } else { "spec.target.selector" };
+        let path = if key == SOURCE {
+            "spec.selector"
+        } else {
+            "spec.target.selector"
+        };
         let selector = &group.selector;
         let found = find(subject, world, group, containers);
-        let pods = found.inspect_err(|why| _ = problem.get_or_insert(format!("{path}: {why}"))).unwrap_or_default();
+        let pods = found
+            .inspect_err(|why| _ = problem.get_or_insert(format!("{path}: {why}")))
+            .unwrap_or_default();
 
         let mut count = count(group, pods.len(), hash::of((subject.uid, key)));
         // Only traffic with the first group is hit, however many peers there are.
@@ -74,9 +103,15 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
             ));
             count = share;
         }
-        notes.push(format!("{path} chose {count} of {} matching pods", pods.len()));
+        notes.push(format!(
+            "{path} chose {count} of {} matching pods",
+            pods.len()
+        ));
         notes.extend(candidates::missing_pods(selector, world.view));
-        let absent = containers.names().iter().filter(|name| !pods.iter().any(|pod| pod.container_id(name).is_some()));
+        let absent = containers
+            .names()
+            .iter()
+            .filter(|name| !pods.iter().any(|pod| pod.container_id(name).is_some()));
         notes.extend(absent.map(|name| format!("none has a container named {name}")));
         slots.extend(hold_count(subject, key, pods, count, containers));
     }
@@ -84,15 +119,25 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
     if let Some(why) = too_many(slots.len(), containers, world) {
         limit = Some(why);
         // Those that are leaving still go, which may make room.
-        let known: HashSet<_> = stored.iter().map(|record| (&record.selector_key, &record.pod_uid)).collect();
-        slots.retain(|Slot { record, .. }| known.contains(&(&record.selector_key, &record.pod_uid)));
+        let known: HashSet<_> = stored
+            .iter()
+            .map(|record| (&record.selector_key, &record.pod_uid))
+            .collect();
+        slots
+            .retain(|Slot { record, .. }| known.contains(&(&record.selector_key, &record.pod_uid)));
     }
-    let refusal = limit.clone().filter(|_| stored.is_empty() && problem.is_none());
+    let refusal = limit
+        .clone()
+        .filter(|_| stored.is_empty() && problem.is_none());
     let problem = problem.or(limit);
     if problem.is_some() && stored.is_empty() {
         slots.clear();
     }
-    Selection { slots, outcome: problem.map_or_else(|| Ok(notes.join("; ")), Err), refusal }
+    Selection {
+        slots,
+        outcome: problem.map_or_else(|| Ok(notes.join("; ")), Err),
+        refusal,
+    }
 }
 
 /// The pods that a group may choose from.
@@ -111,20 +156,24 @@ pub fn find<'v>(
         opted_in_only: world.safety.filter_namespaces,
     };
     // A missing node is most likely a typo at first, and an autoscaler's doing later.
-    let missing =
-        candidates::missing_nodes(&group.selector, world.view).filter(|_| subject.stored.records().is_empty());
+    let missing = candidates::missing_nodes(&group.selector, world.view)
+        .filter(|_| subject.stored.records().is_empty());
     missing.map_or_else(|| search.run(world.view), Err)
 }
 
 fn too_many(targets: usize, containers: Containers, world: &World) -> Option<String> {
-    let is_capped = containers != Containers::WholePod && world.safety.max_targets > MOST_CONTAINERS;
+    let is_capped =
+        containers != Containers::WholePod && world.safety.max_targets > MOST_CONTAINERS;
     let (most, name) = if is_capped {
         (MOST_CONTAINERS, "the most containers")
     } else {
         (world.safety.max_targets, "safety.maxTargets")
     };
-    (targets > most as usize)
-        .then(|| format!("this would be {targets} targets, and {name} is {most}: narrow the selector or the mode"))
+    (targets > most as usize).then(|| {
+        format!(
+            "this would be {targets} targets, and {name} is {most}: narrow the selector or the mode"
+        )
+    })
 }
 
 pub fn count(group: &Group, candidates: usize, seed: u64) -> usize {
@@ -147,23 +196,47 @@ fn hold_count(
     count: usize,
     containers: Containers,
 ) -> Vec<Slot> {
-    let stored = || subject.stored.records().iter().filter(|record| record.selector_key == key);
+    let stored = || {
+        subject
+            .stored
+            .records()
+            .iter()
+            .filter(|record| record.selector_key == key)
+    };
     let victims: HashSet<&str> = stored().map(|record| &*record.pod_uid).collect();
-    candidates.sort_by_cached_key(|pod| (!victims.contains(&*pod.uid), hash::of((subject.uid, key, &pod.uid))));
+    candidates.sort_by_cached_key(|pod| {
+        (
+            !victims.contains(&*pod.uid),
+            hash::of((subject.uid, key, &pod.uid)),
+        )
+    });
     candidates.truncate(count);
     let chosen: HashSet<&str> = candidates.iter().map(|pod| &*pod.uid).collect();
 
     // A victim on its way out keeps its place until it is recovered, so the count is never exceeded.
-    let is_leaving = |record: &&Record| !chosen.contains(&*record.pod_uid) && record.may_be_in_force(false);
-    let leaving: HashSet<&str> = stored().filter(is_leaving).map(|record| &*record.pod_uid).collect();
-    let is_limited = subject.groups().any(|(known, group)| known == key && group.mode != Mode::All);
-    candidates.truncate(if is_limited { count.saturating_sub(leaving.len()) } else { count });
+    let is_leaving =
+        |record: &&Record| !chosen.contains(&*record.pod_uid) && record.may_be_in_force(false);
+    let leaving: HashSet<&str> = stored()
+        .filter(is_leaving)
+        .map(|record| &*record.pod_uid)
+        .collect();
+    let is_limited = subject
+        .groups()
+        .any(|(known, group)| known == key && group.mode != Mode::All);
+    candidates.truncate(if is_limited {
+        count.saturating_sub(leaving.len())
+    } else {
+        count
+    });
     candidates.retain(|pod| !victims.contains(&*pod.uid));
     candidates.sort_by_key(|pod| (&pod.namespace, &pod.name));
 
     let kept = stored().map(|record| Slot::new(record.clone(), chosen.contains(&*record.pod_uid)));
-    let new = candidates.into_iter().flat_map(|pod| new_records(key, pod, containers));
-    kept.chain(new.map(|record| Slot::new(record, true))).collect()
+    let new = candidates
+        .into_iter()
+        .flat_map(|pod| new_records(key, pod, containers));
+    kept.chain(new.map(|record| Slot::new(record, true)))
+        .collect()
 }
 
 fn new_records(key: &str, pod: &Pod, containers: Containers) -> Vec<Record> {
@@ -180,9 +253,10 @@ fn new_records(key: &str, pod: &Pod, containers: Containers) -> Vec<Record> {
     match containers {
         Containers::WholePod => vec![record(id)],
         Containers::First => names.take(1).map(in_container).collect(),
-        Containers::Named(wanted) => {
-            names.filter(|name| wanted.iter().any(|wanted| wanted == name)).map(in_container).collect()
-        }
+        Containers::Named(wanted) => names
+            .filter(|name| wanted.iter().any(|wanted| wanted == name))
+            .map(in_container)
+            .collect(),
     }
 }
 
@@ -195,8 +269,20 @@ mod tests {
     use super::{super::tests::Rig, *};
 
     fn chosen(rig: &Rig, uid: &str) -> Vec<String> {
-        let selection = rig.in_world(|world| choose(&Subject { uid, ..rig.subject() }, world));
-        selection.slots.into_iter().map(|slot| slot.record.id).collect()
+        let selection = rig.in_world(|world| {
+            choose(
+                &Subject {
+                    uid,
+                    ..rig.subject()
+                },
+                world,
+            )
+        });
+        selection
+            .slots
+            .into_iter()
+            .map(|slot| slot.record.id)
+            .collect()
     }
 
     #[test]
@@ -211,15 +297,24 @@ mod tests {
             ("all", "", 0, 0),
             ("all", "", crate::safety::MOST_TARGETS as usize + 1, 0),
         ] {
-            let rig = Rig::new(&json!({"action": "pod-kill", "mode": mode, "value": value})).with_pods(pods);
-            assert_eq!(chosen(&rig, "uid").len(), expected, "{mode} {value} of {pods}");
+            let rig = Rig::new(&json!({"action": "pod-kill", "mode": mode, "value": value}))
+                .with_pods(pods);
+            assert_eq!(
+                chosen(&rig, "uid").len(),
+                expected,
+                "{mode} {value} of {pods}"
+            );
         }
     }
 
     #[test]
     fn random_max_percent_takes_from_one_pod_up_to_its_share() {
-        let rig = Rig::new(&json!({"action": "pod-kill", "mode": "random-max-percent", "value": 40})).with_pods(10);
-        let counts: HashSet<usize> = (0..200).map(|seed| chosen(&rig, &seed.to_string()).len()).collect();
+        let rig =
+            Rig::new(&json!({"action": "pod-kill", "mode": "random-max-percent", "value": 40}))
+                .with_pods(10);
+        let counts: HashSet<usize> = (0..200)
+            .map(|seed| chosen(&rig, &seed.to_string()).len())
+            .collect();
         assert_eq!(counts, HashSet::from([1, 2, 3, 4]));
     }
 
@@ -228,9 +323,14 @@ mod tests {
         let rig = Rig::new(&json!({"action": "pod-kill", "mode": "one"})).with_pods(4);
         let mut hits: BTreeMap<String, u32> = BTreeMap::new();
         for seed in 0..4000 {
-            *hits.entry(chosen(&rig, &seed.to_string()).remove(0)).or_default() += 1;
+            *hits
+                .entry(chosen(&rig, &seed.to_string()).remove(0))
+                .or_default() += 1;
         }
-        assert!(hits.len() == 4 && hits.values().all(|hits| (880..1120).contains(hits)), "{hits:?}");
+        assert!(
+            hits.len() == 4 && hits.values().all(|hits| (880..1120).contains(hits)),
+            "{hits:?}"
+        );
     }
 
     #[test]
@@ -239,6 +339,9 @@ mod tests {
         let rig = Rig::new(&json!({"action": "partition", "target": target})).with_pods(2);
         let selection = rig.in_world(|world| choose(&rig.subject(), world));
         assert!(selection.slots.is_empty());
-        assert_eq!(selection.outcome.unwrap_err(), "spec.target.selector: no pod in shop matches labelSelectors");
+        assert_eq!(
+            selection.outcome.unwrap_err(),
+            "spec.target.selector: no pod in shop matches labelSelectors"
+        );
     }
 }

@@ -85,14 +85,19 @@ pub async fn run(
         unplaced,
     };
     loop {
-        let Some(object) = shell.tracked.latest(&context.view.read()) else { break };
+        let Some(object) = shell.tracked.latest(&context.view.read()) else {
+            break;
+        };
         (shell.pass_started, shell.busy) = (Instant::now(), Some(Busy::new()));
         let pause = match object::status(&object) {
             Ok(packed) => shell.pass(&object, &packed).await,
             Err(error) => shell.stand_back(&object, &error).await,
         };
         shell.busy.take_if(|_| !shell.backoff.is_retrying());
-        if !pause.is_zero() && timeout(pause, wake.notified()).await.is_ok() && shell.pass_started.elapsed() < PACE {
+        if !pause.is_zero()
+            && timeout(pause, wake.notified()).await.is_ok()
+            && shell.pass_started.elapsed() < PACE
+        {
             sleep(PACE).await;
         }
     }
@@ -108,12 +113,18 @@ impl Shell {
             return AT_REST;
         }
         let spec = (self.kind.parse)(&object.data["spec"]);
-        let (halt, has_rival) = (self.context.halt(), !self.context.view.read().rivals.is_empty());
+        let (halt, has_rival) = (
+            self.context.halt(),
+            !self.context.view.read().rivals.is_empty(),
+        );
         if has_rival && inheritance::is_chaos_meshs(stored) {
             self.unplaced = None;
             return AT_REST;
         }
-        let refusal = spec.as_ref().ok().and_then(|spec| self.context.safety.refusal(spec, &self.tracked.namespace));
+        let refusal = spec
+            .as_ref()
+            .ok()
+            .and_then(|spec| self.context.safety.refusal(spec, &self.tracked.namespace));
         let subject = Subject {
             uid: object.metadata.uid.as_deref().unwrap_or_default(),
             namespace: object.metadata.namespace.as_deref().unwrap_or_default(),
@@ -124,26 +135,39 @@ impl Shell {
             paused: object::is_paused(object),
             halt: halt.as_deref(),
             refusal: refusal.as_deref(),
-            has_finalizer: object.finalizers().iter().any(|finalizer| finalizer == FINALIZER),
+            has_finalizer: object
+                .finalizers()
+                .iter()
+                .any(|finalizer| finalizer == FINALIZER),
             spec: spec.as_ref(),
             stored,
         };
         self.gather(&subject).await;
-        let Decision { status, finalizer, mut orders, events, wake_at } = self.decide(&subject);
+        let Decision {
+            status,
+            finalizer,
+            mut orders,
+            events,
+            wake_at,
+        } = self.decide(&subject);
 
-        let in_force = status
-            .records()
-            .iter()
-            .filter(|record| record.via == Some(Channel::ApiServer) && record.may_be_in_force(subject.is_one_shot()));
-        self.context
-            .failed_pods
-            .lock()
-            .insert(subject.uid.into(), in_force.map(|record| record.pod_uid.clone()).collect());
+        let in_force = status.records().iter().filter(|record| {
+            record.via == Some(Channel::ApiServer) && record.may_be_in_force(subject.is_one_shot())
+        });
+        self.context.failed_pods.lock().insert(
+            subject.uid.into(),
+            in_force.map(|record| record.pod_uid.clone()).collect(),
+        );
         self.claim.place(orders.nodes);
         self.unplaced = None;
         self.pod_work.forget_others(status.records());
-        let mut has_news = self.pod_work.keep_due(&self.context.view.read(), subject.uid, &mut orders.pods);
-        has_news |= self.pod_work.perform(&self.context.client, subject.uid, orders.pods).await;
+        let mut has_news =
+            self.pod_work
+                .keep_due(&self.context.view.read(), subject.uid, &mut orders.pods);
+        has_news |= self
+            .pod_work
+            .perform(&self.context.client, subject.uid, orders.pods)
+            .await;
 
         // Chaos Mesh uses the same finalizer, and would put it back for ever.
         let finalizer = finalizer || (has_rival && subject.has_finalizer && !subject.deleting);
@@ -151,16 +175,31 @@ impl Shell {
             && status.phase == stored.phase
             && events.is_empty()
             && finalizer == subject.has_finalizer;
-        let wait =
-            self.last_write.filter(|_| is_progress).map_or(Duration::ZERO, |at| PROGRESS.saturating_sub(at.elapsed()));
+        let wait = self
+            .last_write
+            .filter(|_| is_progress)
+            .map_or(Duration::ZERO, |at| PROGRESS.saturating_sub(at.elapsed()));
         let changed = Some(compaction::pack(status)).filter(|status| status != packed);
         let put_off = Some(wait).filter(|wait| changed.is_some() && !wait.is_zero());
-        let stored_all = self.store(object, &subject, changed.filter(|_| put_off.is_none()), finalizer, events).await;
-        let until_deadline = wake_at.map_or(AT_REST, |time| time.since(Time::now()) + Duration::from_millis(1));
+        let stored_all = self
+            .store(
+                object,
+                &subject,
+                changed.filter(|_| put_off.is_none()),
+                finalizer,
+                events,
+            )
+            .await;
+        let until_deadline = wake_at.map_or(AT_REST, |time| {
+            time.since(Time::now()) + Duration::from_millis(1)
+        });
         let pause = match stored_all {
             Err(error) => {
                 if !error.is_stale() {
-                    METRICS.errors.get_or_create(&metrics::kind(self.kind.name)).inc();
+                    METRICS
+                        .errors
+                        .get_or_create(&metrics::kind(self.kind.name))
+                        .inc();
                     tracing::warn!(kind = self.kind.name, namespace = subject.namespace, name = self.tracked.name, %error, "cannot write");
                 }
                 self.backoff.next()
@@ -181,20 +220,47 @@ impl Shell {
         let is_running = subject.stored.finished_at.is_none()
             && desired_phase::decide(subject, expired, subject.stored.records()).is_none();
         let spec = subject.spec.ok().filter(|_| is_running);
-        let needs = spec.map(|spec| spec.fault.needs(subject.namespace, &self.context.view.read())).unwrap_or_default();
-        self.context.wakers.set_interest(subject.uid, interest::of(subject, is_running, &needs));
-        let checks: Vec<_> = subject.checks().iter().enumerate().filter(|_| is_running).collect();
-        self.monitors.keep(&checks, &self.context.prober, subject.namespace, subject.uid);
-        self.fetcher.fetch(&needs, &self.context.client, subject.namespace).await;
+        let needs = spec
+            .map(|spec| {
+                spec.fault
+                    .needs(subject.namespace, &self.context.view.read())
+            })
+            .unwrap_or_default();
+        self.context
+            .wakers
+            .set_interest(subject.uid, interest::of(subject, is_running, &needs));
+        let checks: Vec<_> = subject
+            .checks()
+            .iter()
+            .enumerate()
+            .filter(|_| is_running)
+            .collect();
+        self.monitors.keep(
+            &checks,
+            &self.context.prober,
+            subject.namespace,
+            subject.uid,
+        );
+        self.fetcher
+            .fetch(&needs, &self.context.client, subject.namespace)
+            .await;
     }
 
     fn decide(&self, subject: &Subject) -> Decision {
-        let Context { view, nodes, namespace, safety, .. } = &*self.context;
+        let Context {
+            view,
+            nodes,
+            namespace,
+            safety,
+            ..
+        } = &*self.context;
         let view = view.read();
         let observe = |record: &Record| match record.via {
             Some(Channel::Daemon) => nodes.observe(&record.node, subject.uid, &record.target()),
             _ => Observation {
-                delivery: self.pod_work.observe(&view, subject.uid, record, subject.is_one_shot()),
+                delivery: self
+                    .pod_work
+                    .observe(&view, subject.uid, record, subject.is_one_shot()),
                 ..Observation::default()
             },
         };
@@ -205,8 +271,12 @@ impl Shell {
                 now: Time::now(),
                 view: &view,
                 fetched: &self.fetcher.latest,
-                health: &(0..subject.checks().len()).map(|index| self.monitors.health(&index)).collect::<Vec<_>>(),
-                readings: &(0..subject.checks().len()).map(|index| self.monitors.readings(&index)).collect::<Vec<_>>(),
+                health: &(0..subject.checks().len())
+                    .map(|index| self.monitors.health(&index))
+                    .collect::<Vec<_>>(),
+                readings: &(0..subject.checks().len())
+                    .map(|index| self.monitors.readings(&index))
+                    .collect::<Vec<_>>(),
                 safety,
                 namespace,
                 has_daemon: &has_daemon,
@@ -233,7 +303,8 @@ impl Shell {
             match self.tracked.write_status(&latest, status).await {
                 Ok(written) => {
                     self.last_write = Some(Instant::now());
-                    self.stopwatch.note(self.kind.name, subject.stored, status, self.pass_started);
+                    self.stopwatch
+                        .note(self.kind.name, subject.stored, status, self.pass_started);
                     for event in events {
                         event.publish(&self.context.client, &self.tracked.resource, object);
                     }
@@ -245,7 +316,10 @@ impl Shell {
             }
         }
         if !finalizer && subject.has_finalizer {
-            latest = self.tracked.set_finalizer(&latest, FINALIZER, false).await?;
+            latest = self
+                .tracked
+                .set_finalizer(&latest, FINALIZER, false)
+                .await?;
         }
         Ok(!Arc::ptr_eq(&latest, object))
     }
@@ -259,8 +333,17 @@ impl Shell {
             let message = format!(
                 "nothing is injected, since the status cannot be read: {error}; delete the experiment and create it again"
             );
-            Event::warning("Failed", message).publish(&self.context.client, &self.tracked.resource, object);
-        } else if self.tracked.set_finalizer(object, FINALIZER, false).await.is_err() {
+            Event::warning("Failed", message).publish(
+                &self.context.client,
+                &self.tracked.resource,
+                object,
+            );
+        } else if self
+            .tracked
+            .set_finalizer(object, FINALIZER, false)
+            .await
+            .is_err()
+        {
             return self.backoff.next();
         }
         AT_REST

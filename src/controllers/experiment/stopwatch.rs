@@ -15,18 +15,27 @@ impl Stopwatch {
     pub fn note(&mut self, kind: &str, old: &Status, new: &Status, pass_started: Instant) {
         let kind = metrics::kind(kind);
         if let Some(total) = new.matched_packets {
-            METRICS.matched_packets.get_or_create(&kind).inc_by(total.saturating_sub(old.matched_packets.unwrap_or(0)));
+            METRICS
+                .matched_packets
+                .get_or_create(&kind)
+                .inc_by(total.saturating_sub(old.matched_packets.unwrap_or(0)));
         }
         if old.phase == new.phase {
             return;
         }
         let histograms = match (old.phase, new.phase) {
-            (Some(Phase::Injecting), Some(Phase::Running | Phase::Finished)) => Some(&METRICS.inject_seconds),
-            (Some(Phase::Recovering), Some(Phase::Paused | Phase::Finished)) => Some(&METRICS.recover_seconds),
+            (Some(Phase::Injecting), Some(Phase::Running | Phase::Finished)) => {
+                Some(&METRICS.inject_seconds)
+            }
+            (Some(Phase::Recovering), Some(Phase::Paused | Phase::Finished)) => {
+                Some(&METRICS.recover_seconds)
+            }
             _ => None,
         };
         if let Some((histograms, started)) = histograms.zip(self.0.replace(pass_started)) {
-            histograms.get_or_create(&kind).observe(started.elapsed().as_secs_f64());
+            histograms
+                .get_or_create(&kind)
+                .observe(started.elapsed().as_secs_f64());
         }
     }
 }

@@ -10,7 +10,8 @@ use crate::api::{
 pub const TARGETS_FAILING: &str = "TargetsFailing";
 /// The reason of `Selected` when pods were looked for in vain.
 pub const NO_TARGETS: &str = "NoTargets";
-const EDITED_LATE: &str = "the spec was edited after the experiment had finished, which has no effect";
+const EDITED_LATE: &str =
+    "the spec was edited after the experiment had finished, which has no effect";
 
 pub struct Facts {
     pub stop: Option<Stop>,
@@ -25,46 +26,86 @@ type Verdict = (bool, &'static str, String);
 
 pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
     let records = &status.experiment.container_records;
-    let injected = records.iter().filter(|record| record.phase == RecordPhase::Injected);
+    let injected = records
+        .iter()
+        .filter(|record| record.phase == RecordPhase::Injected);
 
-    let in_force = records.iter().filter(|record| record.may_be_in_force(subject.is_one_shot())).count();
+    let in_force = records
+        .iter()
+        .filter(|record| record.may_be_in_force(subject.is_one_shot()))
+        .count();
     let took_effect = status.injected_at.is_some();
 
     let selected = selected(subject, facts);
     let all_injected = all_injected(facts, records, &selected);
     let all_recovered = all_recovered(facts, in_force, took_effect);
-    let is_settled = records.iter().all(|record| record.gone || record.phase == RecordPhase::Injected);
-    let is_working = is_settled && selected.0 && injected.clone().any(|record| record.via.is_some());
+    let is_settled = records
+        .iter()
+        .all(|record| record.gone || record.phase == RecordPhase::Injected);
+    let is_working =
+        is_settled && selected.0 && injected.clone().any(|record| record.via.is_some());
     let why_not = || match first_error(records) {
         None if records.iter().any(|record| record.via.is_some()) => {
             "it ended before any injection was confirmed".into()
         }
-        cause => format!("nothing was injected: {}", cause.as_deref().or(subject.halt).unwrap_or(&selected.2)),
+        cause => format!(
+            "nothing was injected: {}",
+            cause.as_deref().or(subject.halt).unwrap_or(&selected.2)
+        ),
     };
     let (phase, message) = match facts.stop {
         None if records.is_empty() => (Phase::Pending, selected.2.clone()),
-        None => (if is_working { Phase::Running } else { Phase::Injecting }, all_injected.2.clone()),
+        None => (
+            if is_working {
+                Phase::Running
+            } else {
+                Phase::Injecting
+            },
+            all_injected.2.clone(),
+        ),
         Some(_) if in_force > 0 => (Phase::Recovering, all_recovered.2.clone()),
-        Some(Stop::Aborted) => (if took_effect { Phase::Finished } else { Phase::Failed }, status.cause.clone()),
+        Some(Stop::Aborted) => (
+            if took_effect {
+                Phase::Finished
+            } else {
+                Phase::Failed
+            },
+            status.cause.clone(),
+        ),
         Some(Stop::Halted) => (Phase::Paused, paused(subject).2),
         Some(Stop::Paused) => (Phase::Paused, "paused, with nothing in force".into()),
         Some(Stop::Invalid) => (
             Phase::Failed,
-            subject.spec.map_or_else(ToString::to_string, |_| subject.refusal.unwrap_or_default().into()),
+            subject.spec.map_or_else(ToString::to_string, |_| {
+                subject.refusal.unwrap_or_default().into()
+            }),
         ),
-        Some(Stop::Struck | Stop::Expired) if !took_effect && !subject.paused => (Phase::Failed, why_not()),
-        Some(_) if subject.is_one_shot() && took_effect => {
-            (Phase::Finished, format!("struck {} of {} targets", injected.clone().count(), records.len()))
+        Some(Stop::Struck | Stop::Expired) if !took_effect && !subject.paused => {
+            (Phase::Failed, why_not())
         }
+        Some(_) if subject.is_one_shot() && took_effect => (
+            Phase::Finished,
+            format!(
+                "struck {} of {} targets",
+                injected.clone().count(),
+                records.len()
+            ),
+        ),
         Some(_) => (Phase::Finished, all_recovered.2.clone()),
     };
 
-    status.injected =
-        if records.is_empty() { String::new() } else { format!("{}/{}", injected.count(), records.len()) };
+    status.injected = if records.is_empty() {
+        String::new()
+    } else {
+        format!("{}/{}", injected.count(), records.len())
+    };
     (status.phase, status.message) = (Some(phase), message);
     status.finished_at = matches!(phase, Phase::Finished | Phase::Failed).then_some(facts.now);
     // A halt no longer concerns one that has just finished.
-    let paused = paused(&Subject { stored: status, ..*subject });
+    let paused = paused(&Subject {
+        stored: status,
+        ..*subject
+    });
     status.conditions = [
         (ConditionType::Selected, selected),
         (ConditionType::AllInjected, all_injected),
@@ -81,7 +122,10 @@ pub fn after_the_end(subject: &Subject, now: Time) -> Status {
     if subject.deleting {
         return status;
     }
-    let is_edited = status.conditions.iter().any(|condition| condition.observed_generation != subject.generation);
+    let is_edited = status
+        .conditions
+        .iter()
+        .any(|condition| condition.observed_generation != subject.generation);
     if is_edited && !status.warnings.iter().any(|warning| warning == EDITED_LATE) {
         status.warnings.push(EDITED_LATE.into());
     }
@@ -105,19 +149,36 @@ fn selected(subject: &Subject, facts: &Facts) -> Verdict {
 }
 
 fn first_error(records: &[Record]) -> Option<String> {
-    let record = records.iter().find(|record| !record.last_error.is_empty())?;
-    let on_node = if record.node.is_empty() { String::new() } else { format!(" on {}", record.node) };
+    let record = records
+        .iter()
+        .find(|record| !record.last_error.is_empty())?;
+    let on_node = if record.node.is_empty() {
+        String::new()
+    } else {
+        format!(" on {}", record.node)
+    };
     Some(format!("{}{on_node}: {}", record.id, record.last_error))
 }
 
 fn all_injected(facts: &Facts, records: &[Record], selected: &Verdict) -> Verdict {
-    let injected = records.iter().filter(|record| record.phase == RecordPhase::Injected).count();
+    let injected = records
+        .iter()
+        .filter(|record| record.phase == RecordPhase::Injected)
+        .count();
     let progress = format!("{injected} of {} targets injected", records.len());
     match first_error(records) {
         _ if !selected.0 => (false, selected.1, selected.2.clone()),
         _ if injected == records.len() && injected > 0 => (true, "Injected", progress),
         Some(error) => (false, TARGETS_FAILING, format!("{progress}; {error}")),
-        None => (false, if facts.stop.is_some() { "Stopped" } else { "Injecting" }, progress),
+        None => (
+            false,
+            if facts.stop.is_some() {
+                "Stopped"
+            } else {
+                "Injecting"
+            },
+            progress,
+        ),
     }
 }
 
@@ -138,7 +199,10 @@ fn all_recovered(facts: &Facts, in_force: usize, took_effect: bool) -> Verdict {
 }
 
 fn paused(subject: &Subject) -> Verdict {
-    if let Some(why) = subject.halt.filter(|_| subject.stored.finished_at.is_none()) {
+    if let Some(why) = subject
+        .halt
+        .filter(|_| subject.stored.finished_at.is_none())
+    {
         (true, "Halted", format!("halted: {why}"))
     } else if subject.paused {
         (true, "Paused", "paused by annotation".into())
@@ -147,7 +211,12 @@ fn paused(subject: &Subject) -> Verdict {
     }
 }
 
-fn condition(subject: &Subject, kind: ConditionType, (holds, reason, message): Verdict, now: Time) -> Condition {
+fn condition(
+    subject: &Subject,
+    kind: ConditionType,
+    (holds, reason, message): Verdict,
+    now: Time,
+) -> Condition {
     let status = Truth::from(holds);
     let since = subject
         .stored

@@ -48,7 +48,8 @@ impl Rig {
     }
 
     pub fn with_pods(mut self, count: usize) -> Self {
-        (0..count).for_each(|number| add_pod(&mut self.view, pod(&format!("p{number}"), &json!({}))));
+        (0..count)
+            .for_each(|number| add_pod(&mut self.view, pod(&format!("p{number}"), &json!({}))));
         self
     }
 
@@ -71,12 +72,18 @@ impl Rig {
 
     pub fn in_world<T>(&self, decide: impl FnOnce(&World) -> T) -> T {
         let observe = |record: &Record| Observation {
-            delivery: match (self.ordered.contains(&record.target()), self.in_force.contains(&record.target())) {
+            delivery: match (
+                self.ordered.contains(&record.target()),
+                self.in_force.contains(&record.target()),
+            ) {
                 (true, true) => Delivery::InForce(String::new()),
                 (false, false) => Delivery::Absent,
                 _ => Delivery::Pending,
             },
-            counts: Counts { matched_packets: self.matched, ..Counts::default() },
+            counts: Counts {
+                matched_packets: self.matched,
+                ..Counts::default()
+            },
         };
         let fetched = &Fetched::default();
         decide(&World {
@@ -95,10 +102,20 @@ impl Rig {
     /// One pass. Its writes are lost unless `stores`.
     fn pass(&mut self, stores: bool) -> Orders {
         let decision = self.in_world(|world| pass::decide(&self.subject(), world));
-        let on_nodes = decision.orders.nodes.values().flat_map(|orders| orders.keys());
-        let failing =
-            decision.orders.pods.iter().filter(|(_, order)| order.action != crate::faults::PodAction::Restore);
-        self.ordered = on_nodes.chain(failing.map(|(target, _)| target)).cloned().collect();
+        let on_nodes = decision
+            .orders
+            .nodes
+            .values()
+            .flat_map(|orders| orders.keys());
+        let failing = decision
+            .orders
+            .pods
+            .iter()
+            .filter(|(_, order)| order.action != crate::faults::PodAction::Restore);
+        self.ordered = on_nodes
+            .chain(failing.map(|(target, _)| target))
+            .cloned()
+            .collect();
         self.assert_accounted_for();
         if stores {
             self.writes += usize::from(decision.status != self.status);
@@ -110,13 +127,25 @@ impl Rig {
 
     /// Whatever is ordered or in force on a living pod is in the stored status, under the finalizer.
     fn assert_accounted_for(&self) {
-        let is_alive = |target: &&String| self.view.pods.all().any(|pod| target.starts_with(&*pod.uid));
+        let is_alive = |target: &&String| {
+            self.view
+                .pods
+                .all()
+                .any(|pod| target.starts_with(&*pod.uid))
+        };
         for target in self.ordered.union(&self.in_force).filter(is_alive) {
-            let record = self.status.records().iter().find(|record| record.target() == *target);
+            let record = self
+                .status
+                .records()
+                .iter()
+                .find(|record| record.target() == *target);
             // A strike that is on record leaves nothing to recover.
-            let is_spent = record.is_some_and(|record| record.has_struck(self.subject().is_one_shot()));
+            let is_spent =
+                record.is_some_and(|record| record.has_struck(self.subject().is_one_shot()));
             assert!(
-                is_spent || (self.finalizer && record.is_some_and(|record| record.may_be_in_force(false))),
+                is_spent
+                    || (self.finalizer
+                        && record.is_some_and(|record| record.may_be_in_force(false))),
                 "{target} in {:#?}",
                 self.status
             );
@@ -139,10 +168,16 @@ impl Rig {
 #[test]
 fn a_whole_life_takes_four_status_writes_however_many_pods() {
     let mut rig = Rig::new(&json!({"action": "partition", "duration": "1m"})).with_pods(100);
-    assert_eq!((rig.settle(), rig.in_force.len(), rig.writes), (Phase::Running, 100, 2));
+    assert_eq!(
+        (rig.settle(), rig.in_force.len(), rig.writes),
+        (Phase::Running, 100, 2)
+    );
     assert!(rig.holds(ConditionType::AllInjected) && !rig.holds(ConditionType::AllRecovered));
     rig.now = 60;
-    assert_eq!((rig.settle(), rig.in_force.len(), rig.writes), (Phase::Finished, 0, 4));
+    assert_eq!(
+        (rig.settle(), rig.in_force.len(), rig.writes),
+        (Phase::Finished, 0, 4)
+    );
     assert!(rig.holds(ConditionType::AllRecovered) && !rig.finalizer);
     assert_eq!(rig.status.finished_at, Some(at(60)));
 }
@@ -169,26 +204,41 @@ fn an_experiment_created_paused_selects_nothing_and_is_not_done() {
     rig.paused = true;
     assert_eq!(rig.settle(), Phase::Paused);
     assert!(
-        rig.status.records().is_empty() && !rig.holds(ConditionType::AllRecovered) && rig.status.finished_at.is_none()
+        rig.status.records().is_empty()
+            && !rig.holds(ConditionType::AllRecovered)
+            && rig.status.finished_at.is_none()
     );
 }
 
 #[test]
 fn a_record_outside_the_specs_namespaces_is_never_acted_on() {
     let mut rig = Rig::new(&json!({"action": "pod-kill"}));
-    add_pod(&mut rig.view, pod("vault", &json!({"metadata": {"namespace": "bank"}})));
-    let forged =
-        Record { id: "bank/vault".into(), selector_key: ".".into(), pod_uid: "uid-vault".into(), ..Record::default() };
+    add_pod(
+        &mut rig.view,
+        pod("vault", &json!({"metadata": {"namespace": "bank"}})),
+    );
+    let forged = Record {
+        id: "bank/vault".into(),
+        selector_key: ".".into(),
+        pod_uid: "uid-vault".into(),
+        ..Record::default()
+    };
     rig.status.experiment.container_records = vec![forged];
     rig.settle();
-    assert_eq!((rig.ordered.len(), rig.status.records()[0].phase), (0, RecordPhase::NotInjected));
+    assert_eq!(
+        (rig.ordered.len(), rig.status.records()[0].phase),
+        (0, RecordPhase::NotInjected)
+    );
 }
 
 #[test]
 fn a_pod_that_takes_a_victims_name_is_left_alone() {
     let mut rig = Rig::new(&json!({"action": "partition"})).with_pods(2);
     rig.settle();
-    add_pod(&mut rig.view, pod("p0", &json!({"metadata": {"uid": "successor"}})));
+    add_pod(
+        &mut rig.view,
+        pod("p0", &json!({"metadata": {"uid": "successor"}})),
+    );
     assert_eq!(rig.settle(), Phase::Running);
     assert_eq!(rig.in_force, ["uid-p1".to_owned()].into());
     assert!(!rig.holds(ConditionType::AllInjected) && rig.status.records()[0].gone);
@@ -196,10 +246,15 @@ fn a_pod_that_takes_a_victims_name_is_left_alone() {
 
 #[test]
 fn a_container_kill_never_names_the_successor() {
-    let mut rig = Rig::new(&json!({"action": "container-kill", "containerNames": ["app"]})).with_pods(1);
+    let mut rig =
+        Rig::new(&json!({"action": "container-kill", "containerNames": ["app"]})).with_pods(1);
     rig.pass(true);
-    let restarted = json!([{"name": "app", "containerID": "containerd://second", "state": {"running": {}}}]);
-    add_pod(&mut rig.view, pod("p0", &json!({"status": {"containerStatuses": restarted}})));
+    let restarted =
+        json!([{"name": "app", "containerID": "containerd://second", "state": {"running": {}}}]);
+    add_pod(
+        &mut rig.view,
+        pod("p0", &json!({"status": {"containerStatuses": restarted}})),
+    );
     let orders = rig.pass(true);
     assert!(format!("{:?}", orders.nodes["n1"]["uid-p0/app"].effect).contains("\"first\""));
 }
@@ -211,20 +266,43 @@ fn a_finished_experiment_does_not_restart_from_an_edit() {
     rig.now = 10;
     rig.settle();
     rig.spec = Rig::new(&json!({"action": "partition", "duration": "1h"})).spec;
-    let decision = rig.in_world(|world| pass::decide(&Subject { generation: 2, ..rig.subject() }, world));
+    let decision = rig.in_world(|world| {
+        pass::decide(
+            &Subject {
+                generation: 2,
+                ..rig.subject()
+            },
+            world,
+        )
+    });
     assert!(decision.orders.nodes.is_empty() && decision.status.phase == Some(Phase::Finished));
-    assert!(decision.status.warnings.last().unwrap().contains("edited after"));
+    assert!(
+        decision
+            .status
+            .warnings
+            .last()
+            .unwrap()
+            .contains("edited after")
+    );
 }
 
 #[test]
 fn counts_are_written_at_first_then_sparingly_then_in_full() {
     let mut rig = Rig::new(&json!({"action": "partition", "duration": "1m"})).with_pods(1);
-    for (now, matched, shown, warns) in
-        [(0, 0, 0, true), (1, 5, 5, false), (20, 50, 5, false), (31, 70, 70, false), (60, 99, 99, false)]
-    {
+    for (now, matched, shown, warns) in [
+        (0, 0, 0, true),
+        (1, 5, 5, false),
+        (20, 50, 5, false),
+        (31, 70, 70, false),
+        (60, 99, 99, false),
+    ] {
         (rig.now, rig.matched) = (now, matched);
         rig.settle();
-        assert_eq!((rig.status.matched_packets, !rig.status.warnings.is_empty()), (Some(shown), warns), "at {now} s");
+        assert_eq!(
+            (rig.status.matched_packets, !rig.status.warnings.is_empty()),
+            (Some(shown), warns),
+            "at {now} s"
+        );
     }
 }
 
@@ -235,26 +313,43 @@ fn following_holds_the_count_through_churn_and_keeps_the_living() {
         let spec = json!({"action": "partition", "mode": "fixed", "value": 2, "followPods": true, "selector": {"labelSelectors": {"app": "web"}}});
         let mut rig = Rig::new(&spec);
         let is_candidate = |rig: &Rig, uid: &str| {
-            rig.view.pods.all().any(|pod| *pod.uid == *uid && pod.labels.get("app").is_some() && !pod.terminating)
+            rig.view
+                .pods
+                .all()
+                .any(|pod| *pod.uid == *uid && pod.labels.get("app").is_some() && !pod.terminating)
         };
         for _ in 0..60 {
             let name = format!("p{}", random.u8(..6));
             let meta = |more: Value| json!({"metadata": merged(&json!({"uid": format!("{name}-{seed}"), "labels": {"app": "web"}}), &more)});
             match random.u8(..10) {
-                0 | 1 => {
-                    add_pod(&mut rig.view, pod(&name, &meta(json!({"uid": format!("{name}-{:08x}", random.u32(..))}))))
-                }
+                0 | 1 => add_pod(
+                    &mut rig.view,
+                    pod(
+                        &name,
+                        &meta(json!({"uid": format!("{name}-{:08x}", random.u32(..))})),
+                    ),
+                ),
                 2 if rig.view.pods.get("shop", &name).is_some() => {
                     let uid = rig.view.pods.get("shop", &name).unwrap().uid.clone();
-                    let leaving =
-                        if random.bool() { json!({"labels": null}) } else { json!({"deletionTimestamp": at(0)}) };
-                    add_pod(&mut rig.view, pod(&name, &meta(merged(&leaving, &json!({"uid": uid})))));
+                    let leaving = if random.bool() {
+                        json!({"labels": null})
+                    } else {
+                        json!({"deletionTimestamp": at(0)})
+                    };
+                    add_pod(
+                        &mut rig.view,
+                        pod(&name, &meta(merged(&leaving, &json!({"uid": uid})))),
+                    );
                 }
                 3 => _ = rig.view.pods.remove("shop", &name),
                 4 | 5 => rig.in_force.clone_from(&rig.ordered),
                 _ => {
-                    let living: Vec<String> =
-                        rig.ordered.iter().filter(|uid| is_candidate(&rig, uid)).cloned().collect();
+                    let living: Vec<String> = rig
+                        .ordered
+                        .iter()
+                        .filter(|uid| is_candidate(&rig, uid))
+                        .cloned()
+                        .collect();
                     rig.pass(random.u8(..4) > 0);
                     assert!(
                         living.iter().all(|uid| rig.ordered.contains(uid)),
@@ -263,12 +358,24 @@ fn following_holds_the_count_through_churn_and_keeps_the_living() {
                 }
             }
             let victims =
-                rig.view.pods.all().filter(|pod| rig.in_force.contains(&*pod.uid) || rig.ordered.contains(&*pod.uid));
+                rig.view.pods.all().filter(|pod| {
+                    rig.in_force.contains(&*pod.uid) || rig.ordered.contains(&*pod.uid)
+                });
             assert!(victims.count() <= 2, "seed {seed}");
         }
         rig.settle();
-        let wanted = rig.view.pods.all().filter(|pod| is_candidate(&rig, &pod.uid)).count().min(2);
-        assert_eq!((rig.in_force.len(), rig.status.records().len()), (wanted, wanted), "seed {seed}");
+        let wanted = rig
+            .view
+            .pods
+            .all()
+            .filter(|pod| is_candidate(&rig, &pod.uid))
+            .count()
+            .min(2);
+        assert_eq!(
+            (rig.in_force.len(), rig.status.records().len()),
+            (wanted, wanted),
+            "seed {seed}"
+        );
     }
 }
 
@@ -279,25 +386,43 @@ fn following_survives_the_replacement_of_more_pods_than_fit_beside_their_success
     rig.safety.max_targets = 10;
     rig.pass(true);
     for name in (0..count).map(|number| format!("p{number}")) {
-        add_pod(&mut rig.view, pod(&name, &json!({"metadata": {"uid": format!("new-{name}")}})));
+        add_pod(
+            &mut rig.view,
+            pod(&name, &json!({"metadata": {"uid": format!("new-{name}")}})),
+        );
     }
     (0..2).for_each(|_| _ = rig.pass(true));
     assert!(
         rig.status.records().len() == count
-            && rig.status.records().iter().all(|record| record.pod_uid.starts_with("new-"))
+            && rig
+                .status
+                .records()
+                .iter()
+                .all(|record| record.pod_uid.starts_with("new-"))
     );
 }
 
 #[test]
 fn a_pod_that_leaves_one_group_keeps_its_fault_and_its_count_in_the_other() {
     let target = json!({"mode": "one", "selector": {"labelSelectors": {"role": "replica"}}});
-    let mut rig = Rig::new(&json!({"action": "partition", "followPods": true, "target": target})).with_pods(2);
+    let mut rig = Rig::new(&json!({"action": "partition", "followPods": true, "target": target}))
+        .with_pods(2);
     for replica in ["p0", "p1"] {
         rig = rig.with_pods(2);
-        add_pod(&mut rig.view, pod(replica, &json!({"metadata": {"labels": {"role": "replica"}}})));
+        add_pod(
+            &mut rig.view,
+            pod(
+                replica,
+                &json!({"metadata": {"labels": {"role": "replica"}}}),
+            ),
+        );
         rig.matched = 10;
         assert_eq!(
-            (rig.settle(), rig.status.injected.as_str(), rig.status.matched_packets),
+            (
+                rig.settle(),
+                rig.status.injected.as_str(),
+                rig.status.matched_packets
+            ),
             (Phase::Running, "3/3", Some(20))
         );
         assert_eq!(rig.status.records()[2].pod().1, replica);
@@ -319,14 +444,33 @@ fn a_choice_over_a_limit_injects_nothing_and_says_which() {
     for (spec, most, percent, expected) in [
         (json!({}), 4, 100, "4 of 4 targets injected"),
         (json!({}), 3, 100, "4 targets, and safety.maxTargets is 3"),
-        (json!({"mode": "fixed", "value": 2}), 9, 26, "2 of 2 targets injected"),
-        (json!({"mode": "fixed", "value": 2}), 9, 25, "2 of 4 matching pods, and safety.maxTargetPercent is 25"),
-        (json!({"mode": "one", "target": peers}), 9, 25, "5 of 5 targets injected"),
+        (
+            json!({"mode": "fixed", "value": 2}),
+            9,
+            26,
+            "2 of 2 targets injected",
+        ),
+        (
+            json!({"mode": "fixed", "value": 2}),
+            9,
+            25,
+            "2 of 4 matching pods, and safety.maxTargetPercent is 25",
+        ),
+        (
+            json!({"mode": "one", "target": peers}),
+            9,
+            25,
+            "5 of 5 targets injected",
+        ),
     ] {
         let mut rig = Rig::new(&merged(&json!({"action": "partition"}), &spec)).with_pods(4);
         (rig.safety.max_targets, rig.safety.max_target_percent) = (most, percent);
         assert_eq!(rig.settle() == Phase::Failed, rig.ordered.is_empty());
-        assert!(rig.status.message.contains(expected), "{spec}: {}", rig.status.message);
+        assert!(
+            rig.status.message.contains(expected),
+            "{spec}: {}",
+            rig.status.message
+        );
     }
 }
 
@@ -338,20 +482,32 @@ fn following_stops_growing_at_a_limit_and_lets_go_of_a_pod_that_becomes_protecte
     rig = rig.with_pods(3);
     assert_eq!((rig.settle(), rig.in_force.len()), (Phase::Injecting, 2));
     assert!(rig.status.message.contains("safety.maxTargets is 2"));
-    add_pod(&mut rig.view, pod("p0", &json!({"metadata": {"annotations": {"faultline/protected": "true"}}})));
+    add_pod(
+        &mut rig.view,
+        pod(
+            "p0",
+            &json!({"metadata": {"annotations": {"faultline/protected": "true"}}}),
+        ),
+    );
     rig.settle();
     assert!(!rig.in_force.contains("uid-p0"));
 }
 
 #[test]
 fn a_container_kill_stays_ordered_until_its_strike_is_stored() {
-    let mut rig = Rig::new(&json!({"action": "container-kill", "containerNames": ["app"]})).with_pods(1);
+    let mut rig =
+        Rig::new(&json!({"action": "container-kill", "containerNames": ["app"]})).with_pods(1);
     (0..2).for_each(|_| _ = rig.pass(true));
     rig.in_force.clone_from(&rig.ordered);
     let decision = rig.in_world(|world| pass::decide(&rig.subject(), world));
     assert!(decision.status.phase == Some(Phase::Finished) && !decision.orders.nodes.is_empty());
     rig.status = decision.status;
-    assert!(rig.in_world(|world| pass::decide(&rig.subject(), world)).orders.nodes.is_empty());
+    assert!(
+        rig.in_world(|world| pass::decide(&rig.subject(), world))
+            .orders
+            .nodes
+            .is_empty()
+    );
 }
 
 #[test]

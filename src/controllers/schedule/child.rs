@@ -43,11 +43,19 @@ pub struct Child {
 
 impl Child {
     /// `None` unless a Schedule of this name owns the object.
-    pub fn of(kind: Runnable, object: &DynamicObject, schedule_name: &str, schedule_uid: &str) -> Option<Self> {
-        let owner =
-            family::parent(object).filter(|owner| owner.kind == schedule::KIND && owner.name == schedule_name)?;
+    pub fn of(
+        kind: Runnable,
+        object: &DynamicObject,
+        schedule_name: &str,
+        schedule_uid: &str,
+    ) -> Option<Self> {
+        let owner = family::parent(object)
+            .filter(|owner| owner.kind == schedule::KIND && owner.name == schedule_name)?;
         let status = &object.data["status"];
-        let may_be_in_force = object.finalizers().iter().any(|finalizer| finalizer == FINALIZER);
+        let may_be_in_force = object
+            .finalizers()
+            .iter()
+            .any(|finalizer| finalizer == FINALIZER);
         let state = match Phase::deserialize(&status["phase"]) {
             _ if status.get("finishedAt").is_some() => State::Finished,
             Ok(Phase::Pending | Phase::Injecting) if !may_be_in_force => State::Stalled,
@@ -60,9 +68,12 @@ impl Child {
             version: object.resource_version()?,
             is_own: owner.uid == schedule_uid,
             // The annotation can be edited, and a tick in the future would stop the Schedule.
-            tick: (object.annotations().get(SCHEDULED_AT).and_then(|tick| tick.clone().try_into().ok()))
-                .filter(|tick: &Time| tick.since(created_at(object)).as_secs() < 60)
-                .unwrap_or_else(|| created_at(object)),
+            tick: (object
+                .annotations()
+                .get(SCHEDULED_AT)
+                .and_then(|tick| tick.clone().try_into().ok()))
+            .filter(|tick: &Time| tick.since(created_at(object)).as_secs() < 60)
+            .unwrap_or_else(|| created_at(object)),
             created: created_at(object),
             state,
             deleting: object.metadata.deletion_timestamp.is_some(),
@@ -77,10 +88,21 @@ pub fn label(schedule_name: &str) -> &str {
 
 /// The same for every try at one tick, and different for a Schedule created again. It fits a label.
 pub fn name(schedule_name: &str, schedule_uid: &str, tick: Time) -> String {
-    format!("{}-{}-{}", shortened(schedule_name, 43), tick.second(), shortened(schedule_uid, 8))
+    format!(
+        "{}-{}-{}",
+        shortened(schedule_name, 43),
+        tick.second(),
+        shortened(schedule_uid, 8)
+    )
 }
 
-pub fn manifest(schedule_name: &str, schedule_uid: &str, tick: Time, kind: Runnable, spec: &Value) -> Value {
+pub fn manifest(
+    schedule_name: &str,
+    schedule_uid: &str,
+    tick: Time,
+    kind: Runnable,
+    spec: &Value,
+) -> Value {
     let api_version = format!("{GROUP}/{VERSION}");
     json!({
         "apiVersion": api_version,

@@ -17,7 +17,8 @@ use crate::{
     api::{
         GROUP, Invalid, VERSION,
         schedule::{
-            ChildReference, ConcurrencyPolicy, SchedulePhase, ScheduleSpec, ScheduleStatus, SkipReason, Skipped,
+            ChildReference, ConcurrencyPolicy, SchedulePhase, ScheduleSpec, ScheduleStatus,
+            SkipReason, Skipped,
         },
         timetable::Timetable,
         values::Time,
@@ -57,49 +58,84 @@ pub struct Decision<'a> {
 
 pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decision<'a> {
     let paused = subject.paused || subject.spec.is_ok_and(|spec| spec.suspend);
-    let (strays, children): (Vec<&Child>, Vec<&Child>) = children.iter().partition(|child| is_stray(subject, child));
+    let (strays, children): (Vec<&Child>, Vec<&Child>) =
+        children.iter().partition(|child| is_stray(subject, child));
     let children = &children[..];
     let own = children.iter().copied().filter(|child| child.is_own);
-    let is_wrong =
-        |child: &&Child| child.paused_by_schedule != paused && child.state != State::Finished && !child.deleting;
+    let is_wrong = |child: &&Child| {
+        child.paused_by_schedule != paused && child.state != State::Finished && !child.deleting
+    };
     // A run that the status lacks was created just before a crash or a conflict.
-    let unrecorded =
-        own.clone().filter(|child| Some(child.tick) > subject.stored.last_schedule_time).max_by_key(|child| child.tick);
+    let unrecorded = own
+        .clone()
+        .filter(|child| Some(child.tick) > subject.stored.last_schedule_time)
+        .max_by_key(|child| child.tick);
     let newest = unrecorded.map(|child| child.tick);
     let mut decision = Decision {
-        pauses: own.clone().filter(is_wrong).map(|child| (child, paused)).collect(),
+        pauses: own
+            .clone()
+            .filter(is_wrong)
+            .map(|child| (child, paused))
+            .collect(),
         create: None,
         status: ScheduleStatus {
-            phase: Some(if paused { SchedulePhase::Paused } else { SchedulePhase::Active }),
+            phase: Some(if paused {
+                SchedulePhase::Paused
+            } else {
+                SchedulePhase::Active
+            }),
             message: String::new(),
             last_schedule_time: subject.stored.last_schedule_time.max(newest),
-            time: unrecorded.map(|child| child.created).or(subject.stored.time),
+            time: unrecorded
+                .map(|child| child.created)
+                .or(subject.stored.time),
             next_schedule_time: None,
-            handled_until: subject.stored.handled_until.or(subject.stored.time).max(newest),
-            active: own.map(|child| reference(subject.namespace, child)).collect(),
+            handled_until: subject
+                .stored
+                .handled_until
+                .or(subject.stored.time)
+                .max(newest),
+            active: own
+                .map(|child| reference(subject.namespace, child))
+                .collect(),
             warnings: subject.spec.map(ScheduleSpec::warnings).unwrap_or_default(),
             observed_generation: subject.generation,
             ..subject.stored.clone()
         },
         events: Vec::new(),
-        deletions: subject.spec.map(|spec| history_overflow(spec, children)).unwrap_or_default(),
+        deletions: subject
+            .spec
+            .map(|spec| history_overflow(spec, children))
+            .unwrap_or_default(),
     };
     decision.deletions.extend(strays);
     decision.status.active.sort_by(|a, b| a.name.cmp(&b.name));
 
-    let parts = subject
-        .spec
-        .map_err(Clone::clone)
-        .and_then(|spec| Ok((spec, spec.timetable(subject.default_zone)?, spec.template()?)));
+    let parts = subject.spec.map_err(Clone::clone).and_then(|spec| {
+        Ok((
+            spec,
+            spec.timetable(subject.default_zone)?,
+            spec.template()?,
+        ))
+    });
     match parts {
-        Ok((spec, timetable, template)) => {
-            Ticks { subject, spec, timetable, template, paused, now }.handle(children, &mut decision)
+        Ok((spec, timetable, template)) => Ticks {
+            subject,
+            spec,
+            timetable,
+            template,
+            paused,
+            now,
         }
+        .handle(children, &mut decision),
         Err(invalid) => {
             // Forgetting the timetable makes ticks count from when the spec is mended.
             let status = &mut decision.status;
-            (status.phase, status.message, status.timetable) =
-                (Some(SchedulePhase::Failed), invalid.to_string(), "none".into());
+            (status.phase, status.message, status.timetable) = (
+                Some(SchedulePhase::Failed),
+                invalid.to_string(),
+                "none".into(),
+            );
         }
     }
     let (old, new) = (subject.stored, &decision.status);
@@ -118,7 +154,11 @@ fn is_stray(subject: &Subject, child: &Child) -> bool {
     child.is_own
         && Some(child.tick) <= subject.stored.handled_until
         && child.name == child::name(subject.name, subject.uid, child.tick)
-        && !subject.stored.active.iter().any(|listed| listed.uid == child.uid)
+        && !subject
+            .stored
+            .active
+            .iter()
+            .any(|listed| listed.uid == child.uid)
 }
 
 pub fn reference(namespace: &str, child: &Child) -> ChildReference {
@@ -138,7 +178,11 @@ fn history_overflow<'a>(spec: &ScheduleSpec, children: &[&'a Child]) -> Vec<&'a 
         .filter(|child| child.is_own && child.state == State::Finished && !child.deleting)
         .collect();
     finished.sort_by_key(|child| (child.tick, &child.name));
-    finished.truncate(finished.len().saturating_sub(spec.history_limit.unwrap_or(DEFAULT_HISTORY) as usize));
+    finished.truncate(
+        finished
+            .len()
+            .saturating_sub(spec.history_limit.unwrap_or(DEFAULT_HISTORY) as usize),
+    );
     finished
 }
 
@@ -153,17 +197,26 @@ struct Ticks<'a> {
 
 impl Ticks<'_> {
     fn handle<'a>(&self, children: &[&'a Child], decision: &mut Decision<'a>) {
-        let (Subject { created, stored, .. }, status) = (*self.subject, &mut decision.status);
+        let (
+            Subject {
+                created, stored, ..
+            },
+            status,
+        ) = (*self.subject, &mut decision.status);
         status.timetable = format!(
             "{} in {}",
             self.spec.schedule,
-            self.spec.time_zone.as_deref().unwrap_or(self.subject.default_zone.name())
+            self.spec
+                .time_zone
+                .as_deref()
+                .unwrap_or(self.subject.default_zone.name())
         );
         if !stored.timetable.is_empty() && stored.timetable != status.timetable {
             status.handled_until = status.handled_until.max(Some(self.now));
         }
         if let Some(why) = self.subject.halt {
-            (status.phase, status.message) = (Some(SchedulePhase::Paused), format!("halted: {why}"));
+            (status.phase, status.message) =
+                (Some(SchedulePhase::Paused), format!("halted: {why}"));
             return;
         }
         if self.paused {
@@ -172,45 +225,75 @@ impl Ticks<'_> {
         }
         let handled = status.handled_until.unwrap_or(created);
         status.next_schedule_time = self.timetable.next_after(self.now.max(handled), created);
-        let Some(tick) = self.timetable.last_between(handled, self.now, created) else { return };
+        let Some(tick) = self.timetable.last_between(handled, self.now, created) else {
+            return;
+        };
 
         // What held things up until now is why any earlier tick got no run.
         let (reason, because) = match stored.phase {
             Some(SchedulePhase::Paused) => (SkipReason::Paused, "the Schedule was paused"),
-            Some(SchedulePhase::Waiting) => (SkipReason::StillRunning, "an earlier run had not finished"),
-            _ => (SkipReason::Missed, "the controller was not running, or could not create the run"),
+            Some(SchedulePhase::Waiting) => {
+                (SkipReason::StillRunning, "an earlier run had not finished")
+            }
+            _ => (
+                SkipReason::Missed,
+                "the controller was not running, or could not create the run",
+            ),
         };
         let just_before = Time::from_second(tick.second() - 1).unwrap_or(tick);
         if let Some(time) = self.timetable.last_between(handled, just_before, created) {
-            status.last_skipped = Some(Skipped { time, reason, message: because.into() });
+            status.last_skipped = Some(Skipped {
+                time,
+                reason,
+                message: because.into(),
+            });
             status.handled_until = Some(time);
         }
         if let Some(deadline) = self.spec.starting_deadline_seconds
             && self.now.since(tick) > Duration::from_secs(deadline.into())
         {
             let message = format!("it could not start within {deadline} s, because {because}");
-            decision.events.push(Event::warning("MissSchedule", format!("skipped the run of {tick}: {message}")));
-            status.last_skipped = Some(Skipped { time: tick, reason: SkipReason::TooLate, message });
+            decision.events.push(Event::warning(
+                "MissSchedule",
+                format!("skipped the run of {tick}: {message}"),
+            ));
+            status.last_skipped = Some(Skipped {
+                time: tick,
+                reason: SkipReason::TooLate,
+                message,
+            });
             status.handled_until = Some(tick);
             return;
         }
         match self.make_way(children, decision) {
             Some(child) => {
                 decision.status.phase = Some(SchedulePhase::Waiting);
-                decision.status.message = format!("a run is due, and waits for {} {} to end", child.kind, child.name);
+                decision.status.message = format!(
+                    "a run is due, and waits for {} {} to end",
+                    child.kind, child.name
+                );
             }
             None => self.start(tick, decision),
         }
     }
 
     /// Deletes the runs that a new one replaces, and returns one that it must wait for.
-    fn make_way<'a>(&self, children: &[&'a Child], decision: &mut Decision<'a>) -> Option<&'a Child> {
+    fn make_way<'a>(
+        &self,
+        children: &[&'a Child],
+        decision: &mut Decision<'a>,
+    ) -> Option<&'a Child> {
         let policy = self.spec.concurrency_policy;
         // Stalled runs would otherwise block every tick, or pile up and all strike the first pod to appear.
         let is_replaced = |child: &Child| {
-            child.state == State::Stalled || (child.state == State::Busy && policy == ConcurrencyPolicy::Replace)
+            child.state == State::Stalled
+                || (child.state == State::Busy && policy == ConcurrencyPolicy::Replace)
         };
-        for child in children.iter().copied().filter(|child| child.is_own && !child.deleting && is_replaced(child)) {
+        for child in children
+            .iter()
+            .copied()
+            .filter(|child| child.is_own && !child.deleting && is_replaced(child))
+        {
             decision.deletions.push(child);
             if child.state == State::Stalled {
                 decision.events.push(Event::warning(
@@ -223,16 +306,22 @@ impl Ticks<'_> {
             }
         }
         let blocks = |child: &&Child| !child.is_own || child.state != State::Finished;
-        children.iter().copied().find(blocks).filter(|_| policy != ConcurrencyPolicy::Allow)
+        children
+            .iter()
+            .copied()
+            .find(blocks)
+            .filter(|_| policy != ConcurrencyPolicy::Allow)
     }
 
     fn start(&self, tick: Time, decision: &mut Decision) {
         let (Subject { name, uid, .. }, (kind, spec)) = (*self.subject, self.template);
         decision.create = Some((kind, child::manifest(name, uid, tick, kind, spec)));
-        decision
-            .events
-            .push(Event::normal("Spawned", format!("created {} {}", kind.name, child::name(name, uid, tick))));
+        decision.events.push(Event::normal(
+            "Spawned",
+            format!("created {} {}", kind.name, child::name(name, uid, tick)),
+        ));
         let status = &mut decision.status;
-        (status.time, status.last_schedule_time, status.handled_until) = (Some(self.now), Some(tick), Some(tick));
+        (status.time, status.last_schedule_time, status.handled_until) =
+            (Some(self.now), Some(tick), Some(tick));
     }
 }

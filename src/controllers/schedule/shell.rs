@@ -39,10 +39,15 @@ struct Shell {
 }
 
 pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
-    let mut shell = Shell { context: context.clone(), tracked };
+    let mut shell = Shell {
+        context: context.clone(),
+        tracked,
+    };
     let mut backoff = Backoff::default();
     loop {
-        let Some(object) = shell.tracked.latest(&context.view.read()) else { return };
+        let Some(object) = shell.tracked.latest(&context.view.read()) else {
+            return;
+        };
         let mut busy = Some(Busy::new());
         let pause = match shell.pass(&object).await {
             Ok(next) => {
@@ -53,7 +58,10 @@ pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
             }
             Err(error) => {
                 if !error.is_stale() {
-                    METRICS.errors.get_or_create(&metrics::kind(api::schedule::KIND)).inc();
+                    METRICS
+                        .errors
+                        .get_or_create(&metrics::kind(api::schedule::KIND))
+                        .inc();
                     tracing::warn!(namespace = shell.tracked.namespace, name = shell.tracked.name, %error, "cannot run a Schedule");
                 }
                 backoff.next()
@@ -67,7 +75,9 @@ pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
 impl Shell {
     /// Returns the next tick.
     async fn pass(&mut self, object: &DynamicObject) -> Result<Option<Time>, Error> {
-        if object.metadata.deletion_timestamp.is_some() || !family::may_start(object, &self.context.view.read()) {
+        if object.metadata.deletion_timestamp.is_some()
+            || !family::may_start(object, &self.context.view.read())
+        {
             return Ok(None);
         }
         let stored: ScheduleStatus = match object::status(object) {
@@ -76,13 +86,20 @@ impl Shell {
                 let message = format!(
                     "nothing runs, since the status cannot be read: {error}; delete the Schedule and create it again"
                 );
-                Event::warning("Failed", message).publish(&self.context.client, &self.tracked.resource, object);
+                Event::warning("Failed", message).publish(
+                    &self.context.client,
+                    &self.tracked.resource,
+                    object,
+                );
                 return Ok(None);
             }
         };
         let (spec, meta) = (api::parse(&object.data["spec"]), &object.metadata);
         let halt = self.context.halt();
-        let until = object.annotations().get(api::schedule::UNTIL).and_then(|until| Time::try_from(until.clone()).ok());
+        let until = object
+            .annotations()
+            .get(api::schedule::UNTIL)
+            .and_then(|until| Time::try_from(until.clone()).ok());
         let subject = Subject {
             namespace: meta.namespace.as_deref().unwrap_or_default(),
             name: meta.name.as_deref().unwrap_or_default(),
@@ -101,21 +118,41 @@ impl Shell {
         let mut decision = decide(&subject, &watched, Time::now());
         if decision.create.is_some() {
             // The watch may not show the last run yet, and a new one must not overlap it.
-            listed = self.confirmed(self.listed_children().await?, &stored).await?;
+            listed = self
+                .confirmed(self.listed_children().await?, &stored)
+                .await?;
             decision = decide(&subject, &listed, Time::now());
         }
         let next = decision.status.next_schedule_time;
-        self.carry_out(object, &stored, decision).await.map(|()| next)
+        self.carry_out(object, &stored, decision)
+            .await
+            .map(|()| next)
     }
 
     fn api(&self, kind: &str) -> Api<DynamicObject> {
-        Api::namespaced_with(self.context.client.clone(), &self.tracked.namespace, &api::resource(kind))
+        Api::namespaced_with(
+            self.context.client.clone(),
+            &self.tracked.namespace,
+            &api::resource(kind),
+        )
     }
 
     fn watched_children(&self) -> Vec<Child> {
-        let (view, Tracked { namespace, name, uid, .. }) = (self.context.view.read(), &self.tracked);
+        let (
+            view,
+            Tracked {
+                namespace,
+                name,
+                uid,
+                ..
+            },
+        ) = (self.context.view.read(), &self.tracked);
         let of_kind = |kind: Runnable| {
-            let objects = view.objects.get(kind.name).into_iter().flat_map(|store| store.within(namespace));
+            let objects = view
+                .objects
+                .get(kind.name)
+                .into_iter()
+                .flat_map(|store| store.within(namespace));
             objects.filter_map(move |(_, object)| Child::of(kind, object, name, uid))
         };
         Runnable::all().flat_map(of_kind).collect()
@@ -123,23 +160,35 @@ impl Shell {
 
     async fn listed_children(&self) -> Result<Vec<Child>, Error> {
         let Tracked { name, uid, .. } = &self.tracked;
-        let labelled = ListParams::default().labels(&format!("{MANAGED_BY}={}", child::label(name)));
+        let labelled =
+            ListParams::default().labels(&format!("{MANAGED_BY}={}", child::label(name)));
         let mut children = Vec::new();
         for kind in Runnable::all() {
             let objects = request(self.api(kind.name).list(&labelled)).await?;
-            children.extend(objects.iter().filter_map(|object| Child::of(kind, object, name, uid)));
+            children.extend(
+                objects
+                    .iter()
+                    .filter_map(|object| Child::of(kind, object, name, uid)),
+            );
         }
         Ok(children)
     }
 
     /// Adds the children in the status that seem to have gone and have not. One that left the status
     /// too early would be taken for a stray.
-    async fn confirmed(&self, mut children: Vec<Child>, stored: &ScheduleStatus) -> Result<Vec<Child>, Error> {
+    async fn confirmed(
+        &self,
+        mut children: Vec<Child>,
+        stored: &ScheduleStatus,
+    ) -> Result<Vec<Child>, Error> {
         for listed in &stored.active {
             let is_missing = |_: &Runnable| !children.iter().any(|child| child.uid == listed.uid);
-            let Some(kind) = Runnable::named(&listed.kind).filter(is_missing) else { continue };
+            let Some(kind) = Runnable::named(&listed.kind).filter(is_missing) else {
+                continue;
+            };
             let found = request(self.api(kind.name).get_opt(&listed.name)).await?;
-            let found = found.and_then(|object| Child::of(kind, &object, &self.tracked.name, &self.tracked.uid));
+            let found = found
+                .and_then(|object| Child::of(kind, &object, &self.tracked.name, &self.tracked.uid));
             children.extend(found.filter(|child| child.uid == listed.uid));
         }
         Ok(children)
@@ -151,24 +200,40 @@ impl Shell {
         stored: &ScheduleStatus,
         decision: Decision<'_>,
     ) -> Result<(), Error> {
-        let Decision { pauses, create, mut status, mut events, deletions } = decision;
+        let Decision {
+            pauses,
+            create,
+            mut status,
+            mut events,
+            deletions,
+        } = decision;
         let mut result = Ok(());
         for (child, paused) in pauses {
-            let patch =
-                json!({"metadata": {"uid": child.uid, "annotations": {PAUSED_BY_SCHEDULE: paused.then_some("true")}}});
+            let patch = json!({"metadata": {"uid": child.uid, "annotations": {PAUSED_BY_SCHEDULE: paused.then_some("true")}}});
             result = result.and(
-                request(self.api(child.kind).patch(&child.name, &PatchParams::default(), &Patch::Merge(patch)))
-                    .await
-                    .map(drop),
+                request(self.api(child.kind).patch(
+                    &child.name,
+                    &PatchParams::default(),
+                    &Patch::Merge(patch),
+                ))
+                .await
+                .map(drop),
             );
         }
         if let Some((kind, manifest)) = create {
             let manifest = serde_json::from_value(manifest)
                 .map_err(|error| Error::Transport(kube::Error::SerdeError(error).into()))?;
-            match request(self.api(kind.name).create(&PostParams::default(), &manifest)).await {
+            match request(
+                self.api(kind.name)
+                    .create(&PostParams::default(), &manifest),
+            )
+            .await
+            {
                 Ok(created) => {
                     let child = Child::of(kind, &created, &self.tracked.name, &self.tracked.uid);
-                    status.active.extend(child.map(|child| reference(&self.tracked.namespace, &child)));
+                    status
+                        .active
+                        .extend(child.map(|child| reference(&self.tracked.namespace, &child)));
                     status.active.sort_by(|a, b| a.name.cmp(&b.name));
                 }
                 // An earlier try at this tick got through, and the next pass will find it.
@@ -176,10 +241,19 @@ impl Shell {
                 Err(error) => {
                     let message = format!(
                         "cannot create a run: {}",
-                        error.to_string().replace(&manifest.metadata.name.unwrap_or_default(), "…")
+                        error
+                            .to_string()
+                            .replace(&manifest.metadata.name.unwrap_or_default(), "…")
                     );
-                    events = Vec::from_iter((message != stored.message).then(|| Event::warning("Failed", &message)));
-                    let ScheduleStatus { time, last_schedule_time, handled_until, .. } = *stored;
+                    events = Vec::from_iter(
+                        (message != stored.message).then(|| Event::warning("Failed", &message)),
+                    );
+                    let ScheduleStatus {
+                        time,
+                        last_schedule_time,
+                        handled_until,
+                        ..
+                    } = *stored;
                     status = ScheduleStatus {
                         phase: Some(SchedulePhase::Failed),
                         message,
@@ -202,8 +276,10 @@ impl Shell {
         for child in deletions {
             // A stalled child that has changed may have found its pod.
             let resource_version = (child.state == State::Stalled).then(|| child.version.clone());
-            let options =
-                DeleteParams::default().preconditions(Preconditions { uid: Some(child.uid.clone()), resource_version });
+            let options = DeleteParams::default().preconditions(Preconditions {
+                uid: Some(child.uid.clone()),
+                resource_version,
+            });
             request(self.api(child.kind).delete_opt(&child.name, &options)).await?;
         }
         Ok(())

@@ -48,9 +48,17 @@ fn child(tick: i64, state: State) -> Child {
 impl Rig {
     fn new(change: &Value) -> Self {
         let kill = json!({"action": "pod-kill", "mode": "one", "selector": {}});
-        let spec = merged(&json!({"schedule": "@every 10s", "type": "PodChaos", "podChaos": kill}), change);
-        let mut rig =
-            Self { spec, status: ScheduleStatus::default(), children: Vec::new(), paused: false, runs: Vec::new() };
+        let spec = merged(
+            &json!({"schedule": "@every 10s", "type": "PodChaos", "podChaos": kill}),
+            change,
+        );
+        let mut rig = Self {
+            spec,
+            status: ScheduleStatus::default(),
+            children: Vec::new(),
+            paused: false,
+            runs: Vec::new(),
+        };
         rig.pass(0);
         rig
     }
@@ -65,7 +73,11 @@ impl Rig {
 
     /// Takes only the first `steps` of: pause, create, store the status, delete.
     fn pass_until_crash(&mut self, now: i64, steps: usize) {
-        let (spec, stored, children) = (api::parse(&self.spec), self.status.clone(), self.children.clone());
+        let (spec, stored, children) = (
+            api::parse(&self.spec),
+            self.status.clone(),
+            self.children.clone(),
+        );
         let subject = Subject {
             halt: None,
             namespace: "shop",
@@ -80,27 +92,46 @@ impl Rig {
         };
         let mut decision = decide(&subject, &children, at(now));
         for (paused, mark) in decision.pauses.iter().filter(|_| steps > 0) {
-            self.children.iter_mut().find(|child| child == paused).unwrap().paused_by_schedule = *mark;
+            self.children
+                .iter_mut()
+                .find(|child| child == paused)
+                .unwrap()
+                .paused_by_schedule = *mark;
         }
         if let Some((_, manifest)) = decision.create.filter(|_| steps > 1) {
             let tick = second(decision.status.last_schedule_time.unwrap());
             assert_eq!(manifest["metadata"]["name"], child(tick, Busy).name);
-            decision.status.active.push(reference("shop", &child(tick, Busy)));
+            decision
+                .status
+                .active
+                .push(reference("shop", &child(tick, Busy)));
             self.children.push(child(tick, Busy));
             self.runs.push(tick);
         }
         if steps > 2 {
             self.status = decision.status;
         }
-        self.children.retain(|child| steps <= 3 || !decision.deletions.iter().any(|deleted| deleted.uid == child.uid));
+        self.children.retain(|child| {
+            steps <= 3
+                || !decision
+                    .deletions
+                    .iter()
+                    .any(|deleted| deleted.uid == child.uid)
+        });
     }
 
     fn ticks(&self) -> Vec<i64> {
-        self.children.iter().map(|child| second(child.tick)).collect()
+        self.children
+            .iter()
+            .map(|child| second(child.tick))
+            .collect()
     }
 
     fn skipped(&self) -> Option<(i64, SkipReason)> {
-        self.status.last_skipped.as_ref().map(|skipped| (second(skipped.time), skipped.reason))
+        self.status
+            .last_skipped
+            .as_ref()
+            .map(|skipped| (second(skipped.time), skipped.reason))
     }
 }
 
@@ -110,8 +141,11 @@ fn policy_history_deadline_pause_and_zone_each_have_their_say() {
     let zones = [("UTC", 6 * 3600), ("Asia/Kolkata", 1800)];
     let policies = ["Forbid", "Allow", "Replace"];
     for case in 0..2 * 3 * 3 * 2 * 2 * 2 {
-        let ((zone, first), policy, earlier) =
-            (zones[case % 2], policies[case / 2 % 3], [Busy, Stalled, Finished][case / 6 % 3]);
+        let ((zone, first), policy, earlier) = (
+            zones[case % 2],
+            policies[case / 2 % 3],
+            [Busy, Stalled, Finished][case / 6 % 3],
+        );
         let (history, is_late, suspend) = (case / 18 % 2, case / 36 % 2 == 1, case / 72 == 1);
         let spec = json!({"schedule": "0 6,18 * * *", "timeZone": zone, "concurrencyPolicy": policy, "historyLimit": history, "startingDeadlineSeconds": 60});
         let mut rig = Rig::new(&spec);
@@ -127,13 +161,26 @@ fn policy_history_deadline_pause_and_zone_each_have_their_say() {
             Stalled => !is_due,
             Busy => !is_due || policy != "Replace",
         };
-        let expected: Vec<i64> = [keeps.then_some(first), runs.then_some(tick)].into_iter().flatten().collect();
+        let expected: Vec<i64> = [keeps.then_some(first), runs.then_some(tick)]
+            .into_iter()
+            .flatten()
+            .collect();
         let context = format!("{spec} after {earlier:?}, late {is_late}, suspended {suspend}");
         assert_eq!(rig.ticks(), expected, "{context}");
-        assert_eq!(rig.skipped(), (is_late && !suspend).then_some((tick, SkipReason::TooLate)), "{context}");
-        assert_eq!(rig.status.next_schedule_time, (!suspend).then(|| at(tick + 12 * 3600)), "{context}");
+        assert_eq!(
+            rig.skipped(),
+            (is_late && !suspend).then_some((tick, SkipReason::TooLate)),
+            "{context}"
+        );
+        assert_eq!(
+            rig.status.next_schedule_time,
+            (!suspend).then(|| at(tick + 12 * 3600)),
+            "{context}"
+        );
         assert!(
-            rig.children.iter().all(|child| child.paused_by_schedule == (suspend && child.state != Finished)),
+            rig.children
+                .iter()
+                .all(|child| child.paused_by_schedule == (suspend && child.state != Finished)),
             "{context}"
         );
     }
@@ -143,7 +190,10 @@ fn policy_history_deadline_pause_and_zone_each_have_their_say() {
 fn every_does_not_drift_however_late_each_pass_is() {
     let mut rig = Rig::new(&json!({"concurrencyPolicy": "Allow"}));
     rig.passes([9, 13, 19, 29, 30]);
-    assert_eq!((rig.runs, rig.status.next_schedule_time), (vec![10, 20, 30], Some(at(40))));
+    assert_eq!(
+        (rig.runs, rig.status.next_schedule_time),
+        (vec![10, 20, 30], Some(at(40)))
+    );
 }
 
 #[test]
@@ -156,17 +206,32 @@ fn any_number_of_missed_ticks_gives_one_late_run() {
     assert_eq!(rig.status, while_paused);
     rig.paused = false;
     rig.passes([900_000_000, 900_000_000, 900_000_001]);
-    assert_eq!((rig.skipped(), rig.runs), (Some((899_999_999, SkipReason::Paused)), vec![900_000_000, 900_000_001]));
+    assert_eq!(
+        (rig.skipped(), rig.runs),
+        (
+            Some((899_999_999, SkipReason::Paused)),
+            vec![900_000_000, 900_000_001]
+        )
+    );
 }
 
 #[test]
 fn a_held_up_tick_runs_as_soon_as_it_can() {
     let mut rig = Rig::new(&json!({}));
     rig.passes([10, 20, 30]);
-    assert_eq!((rig.status.phase, rig.skipped()), (Some(SchedulePhase::Waiting), Some((20, SkipReason::StillRunning))));
+    assert_eq!(
+        (rig.status.phase, rig.skipped()),
+        (
+            Some(SchedulePhase::Waiting),
+            Some((20, SkipReason::StillRunning))
+        )
+    );
     rig.children[0].state = Finished;
     rig.pass(34);
-    assert_eq!((rig.status.phase, rig.runs), (Some(SchedulePhase::Active), vec![10, 30]));
+    assert_eq!(
+        (rig.status.phase, rig.runs),
+        (Some(SchedulePhase::Active), vec![10, 30])
+    );
 }
 
 #[test]
@@ -184,7 +249,9 @@ fn a_fixed_time_runs_once_on_both_nights_when_the_clocks_change() {
         let mut rig = Rig::new(
             &json!({"schedule": "CRON_TZ=Europe/Paris 30 2 * * *", "concurrencyPolicy": "Allow", "startingDeadlineSeconds": 60}),
         );
-        (day * DAY - 7200..day * DAY + 6 * 3600).step_by(60).for_each(|now| rig.pass(now));
+        (day * DAY - 7200..day * DAY + 6 * 3600)
+            .step_by(60)
+            .for_each(|now| rig.pass(now));
         assert_eq!(rig.runs, [day * DAY + expected]);
     }
 }
@@ -214,12 +281,19 @@ fn an_edit_counts_from_when_it_was_made() {
 fn the_children_of_a_predecessor_are_waited_for_and_never_touched() {
     for (policy, runs) in [("Forbid", vec![]), ("Replace", vec![]), ("Allow", vec![10])] {
         let mut rig = Rig::new(&json!({"concurrencyPolicy": policy, "historyLimit": 0}));
-        let inherited = [child(-20, Finished), child(-10, Stalled)].map(|child| Child { is_own: false, ..child });
+        let inherited = [child(-20, Finished), child(-10, Stalled)].map(|child| Child {
+            is_own: false,
+            ..child
+        });
         rig.children = inherited.to_vec();
         rig.pass(10);
         rig.paused = true;
         rig.pass(11);
-        assert_eq!((&rig.children[..2], &rig.runs), (&inherited[..], &runs), "{policy}");
+        assert_eq!(
+            (&rig.children[..2], &rig.runs),
+            (&inherited[..], &runs),
+            "{policy}"
+        );
         assert_eq!(rig.status.active.len(), runs.len());
     }
 }
@@ -229,18 +303,32 @@ fn no_tick_runs_twice_or_overlaps_through_crashes_and_a_pruned_history() {
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
         let policy = ["Forbid", "Allow", "Replace"][random.usize(..3)];
-        let mut rig = Rig::new(&json!({"concurrencyPolicy": policy, "historyLimit": random.u8(..2)}));
+        let mut rig =
+            Rig::new(&json!({"concurrencyPolicy": policy, "historyLimit": random.u8(..2)}));
         let mut now = 0;
         for _ in 0..100 {
             now += random.i64(-1..6);
             rig.pass_until_crash(now, random.usize(..6));
-            rig.children.iter_mut().filter(|_| random.bool()).for_each(|child| child.state = Finished);
+            rig.children
+                .iter_mut()
+                .filter(|_| random.bool())
+                .for_each(|child| child.state = Finished);
             assert!(
-                policy == "Allow" || rig.children.iter().filter(|child| child.state == Busy).count() <= 1,
+                policy == "Allow"
+                    || rig
+                        .children
+                        .iter()
+                        .filter(|child| child.state == Busy)
+                        .count()
+                        <= 1,
                 "seed {seed}"
             );
         }
-        assert!(rig.runs.len() > 5 && rig.runs.is_sorted_by(|a, b| a < b), "seed {seed}: {:?}", rig.runs);
+        assert!(
+            rig.runs.len() > 5 && rig.runs.is_sorted_by(|a, b| a < b),
+            "seed {seed}: {:?}",
+            rig.runs
+        );
     }
 }
 
@@ -249,7 +337,13 @@ fn the_longest_name_gives_a_valid_child_name_and_label() {
     let long = format!("{}.{}", "a".repeat(42), "b".repeat(210));
     let name = child::name(&long, "0f6c1a52-7b1e", at(0));
     assert_eq!(name, format!("{}-1798761600-0f6c1a52", "a".repeat(42)));
-    assert_eq!((child::name(&"a".repeat(253), "0f6c1a52-7b1e", at(0)).len(), child::label(&long).len()), (63, 63));
+    assert_eq!(
+        (
+            child::name(&"a".repeat(253), "0f6c1a52-7b1e", at(0)).len(),
+            child::label(&long).len()
+        ),
+        (63, 63)
+    );
 }
 
 #[test]
@@ -257,7 +351,10 @@ fn a_run_created_just_before_a_crash_reaches_the_status() {
     let mut rig = Rig::new(&json!({}));
     rig.pass_until_crash(10, 2);
     rig.pass(15);
-    assert_eq!((rig.status.time, rig.status.last_schedule_time, rig.runs), (Some(at(10)), Some(at(10)), vec![10]));
+    assert_eq!(
+        (rig.status.time, rig.status.last_schedule_time, rig.runs),
+        (Some(at(10)), Some(at(10)), vec![10])
+    );
 }
 
 #[test]
@@ -266,7 +363,10 @@ fn a_child_that_is_created_after_its_tick_was_dealt_with_is_deleted_and_never_li
     rig.pass(10);
     rig.children[0].state = Finished;
     rig.passes([11, 12]);
-    rig.children.push(Child { uid: "late".into(), ..child(10, Busy) });
+    rig.children.push(Child {
+        uid: "late".into(),
+        ..child(10, Busy)
+    });
     rig.pass(13);
     assert!(rig.children.is_empty() && rig.status.active.is_empty());
 }

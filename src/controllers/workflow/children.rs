@@ -6,7 +6,10 @@ use futures::AsyncReadExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, ResourceExt,
-    api::{ApiResource, DeleteParams, DynamicObject, LogParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, LogParams, Patch, PatchParams, PostParams,
+        Preconditions,
+    },
 };
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
@@ -15,7 +18,9 @@ use super::{Seen, Subject, progress};
 use crate::{
     api::{
         self, GROUP, PAUSED_BY_SCHEDULE, VERSION, expression, schedule, status_check,
-        workflow::{self, PARENT_LABEL, StepPhase, StepStatus, TEARDOWN_TIME, WORKFLOW_LABEL, Work},
+        workflow::{
+            self, PARENT_LABEL, StepPhase, StepStatus, TEARDOWN_TIME, WORKFLOW_LABEL, Work,
+        },
     },
     cluster::{Error, object::is_annotated, request},
     controllers::{Context, family},
@@ -44,17 +49,33 @@ pub struct Child<'a> {
 
 impl<'a> Child<'a> {
     /// `None` for a step that has no object.
-    pub fn of(context: &'a Context, subject: &'a Subject, steps: &'a [StepStatus], index: usize) -> Option<Self> {
+    pub fn of(
+        context: &'a Context,
+        subject: &'a Subject,
+        steps: &'a [StepStatus],
+        index: usize,
+    ) -> Option<Self> {
         let resource = match subject.graph.steps.get(index)?.work {
             Work::Object(kind, _) => api::resource(kind),
             Work::Task(_) => ApiResource::erase::<Pod>(&()),
             Work::Group | Work::Suspend => return None,
         };
-        Some(Self { context, subject, steps, index, name: subject.name_of(index), resource })
+        Some(Self {
+            context,
+            subject,
+            steps,
+            index,
+            name: subject.name_of(index),
+            resource,
+        })
     }
 
     fn api(&self) -> Api<DynamicObject> {
-        Api::namespaced_with(self.context.client.clone(), self.subject.namespace, &self.resource)
+        Api::namespaced_with(
+            self.context.client.clone(),
+            self.subject.namespace,
+            &self.resource,
+        )
     }
 
     /// Creates, pauses or removes it, as its step's stored phase asks.
@@ -64,8 +85,11 @@ impl<'a> Child<'a> {
         let (watched, pod_runs) = {
             let (view, namespace) = (self.context.view.read(), self.subject.namespace);
             (
-                view.object(&self.resource.kind, namespace, &self.name).cloned(),
-                view.pods.get(namespace, &self.name).is_some_and(|pod| !pod.is_completed()),
+                view.object(&self.resource.kind, namespace, &self.name)
+                    .cloned(),
+                view.pods
+                    .get(namespace, &self.name)
+                    .is_some_and(|pod| !pod.is_completed()),
             )
         };
         // The watch may lag, so only the API server can say that it is absent.
@@ -87,21 +111,31 @@ impl<'a> Child<'a> {
             };
         };
         let uid = object.uid().unwrap_or_default();
-        let is_wanted = status.phase == StepPhase::Running && [&*uid, ""].contains(&&*status.child_uid);
+        let is_wanted =
+            status.phase == StepPhase::Running && [&*uid, ""].contains(&&*status.child_uid);
         if self.resource.kind == "Pod" {
             return self.tend_task(&object, is_wanted).await;
         }
         let is_going = object.metadata.deletion_timestamp.is_some();
         if is_wanted && is_going {
-            return Ok(Seen::Done { uid, error: Some("its object was deleted".into()) });
+            return Ok(Seen::Done {
+                uid,
+                error: Some("its object was deleted".into()),
+            });
         }
         if !is_wanted && !is_going {
             // A Schedule must stay until its runs have recovered.
-            let options =
-                if self.resource.kind == schedule::KIND { DeleteParams::foreground() } else { DeleteParams::default() };
+            let options = if self.resource.kind == schedule::KIND {
+                DeleteParams::foreground()
+            } else {
+                DeleteParams::default()
+            };
             request(self.api().delete_opt(
                 &self.name,
-                &options.preconditions(Preconditions { uid: Some(uid.clone()), resource_version: None }),
+                &options.preconditions(Preconditions {
+                    uid: Some(uid.clone()),
+                    resource_version: None,
+                }),
             ))
             .await?;
         } else if is_wanted && is_annotated(&object, PAUSED_BY_SCHEDULE, "true") != is_paused {
@@ -111,7 +145,11 @@ impl<'a> Child<'a> {
             .await?;
         }
         // Another that took its name has never started.
-        Ok(if status.child_uid == uid || is_wanted { self.seen(&object) } else { Seen::Absent })
+        Ok(if status.child_uid == uid || is_wanted {
+            self.seen(&object)
+        } else {
+            Seen::Absent
+        })
     }
 
     fn seen(&self, object: &DynamicObject) -> Seen {
@@ -120,7 +158,9 @@ impl<'a> Child<'a> {
             status_check::KIND => progress::of_check(uid, &object.data["spec"], status),
             schedule::KIND => {
                 let view = self.context.view.read();
-                let runs: Vec<&Value> = family::children(object, &view).map(|(_, run)| &run.data["status"]).collect();
+                let runs: Vec<&Value> = family::children(object, &view)
+                    .map(|(_, run)| &run.data["status"])
+                    .collect();
                 progress::of_schedule(uid, &runs, self.steps[self.index].injected_at.is_some())
             }
             _ => progress::of_experiment(uid, status),
@@ -128,7 +168,12 @@ impl<'a> Child<'a> {
     }
 
     async fn patch(&self, patch: &Value) -> Result<(), Error> {
-        request(self.api().patch(&self.name, &PatchParams::default(), &Patch::Merge(patch))).await.map(drop)
+        request(
+            self.api()
+                .patch(&self.name, &PatchParams::default(), &Patch::Merge(patch)),
+        )
+        .await
+        .map(drop)
     }
 
     async fn create(&self) -> Result<Seen, Error> {
@@ -136,7 +181,9 @@ impl<'a> Child<'a> {
         let spec = match &self.subject.graph.steps[self.index].work {
             Work::Object(kind, spec) => self.bounded(kind, spec.clone(), &mut metadata),
             Work::Task(task) => {
-                task.labels.iter().for_each(|(key, value)| metadata["labels"][key] = value.as_str().into());
+                task.labels
+                    .iter()
+                    .for_each(|(key, value)| metadata["labels"][key] = value.as_str().into());
                 json!({"restartPolicy": "Never", "containers": [task.container], "volumes": task.volumes})
             }
             Work::Group | Work::Suspend => Value::Null,
@@ -146,7 +193,9 @@ impl<'a> Child<'a> {
         let mut call = kube::core::Request::new(self.api().resource_url())
             .create(&PostParams::default(), manifest.to_string().into())
             .map_err(|error| Error::Transport(kube::Error::BuildRequest(error).into()))?;
-        *call.uri_mut() = format!("{}?fieldValidation=Strict", call.uri().path()).parse().unwrap_or_default();
+        *call.uri_mut() = format!("{}?fieldValidation=Strict", call.uri().path())
+            .parse()
+            .unwrap_or_default();
         match request(self.context.client.request::<DynamicObject>(call)).await {
             Ok(created) => Ok(self.seen(&created)),
             Err(error) if matches!(error.refusal(), Some(400 | 403 | 422)) => {
@@ -158,15 +207,42 @@ impl<'a> Child<'a> {
 
     /// Tells the object when it must end, so that it does whatever becomes of this controller.
     fn bounded(&self, kind: &str, mut spec: Value, metadata: &mut Value) -> Value {
-        let end = |index: usize| Some(self.steps[index].start_time?.plus(self.subject.graph.steps[index].deadline?.0));
-        let (own, outer) = (end(self.index), self.subject.graph.lineage(self.index).skip(1).filter_map(end).min());
+        let end = |index: usize| {
+            Some(
+                self.steps[index]
+                    .start_time?
+                    .plus(self.subject.graph.steps[index].deadline?.0),
+            )
+        };
+        let (own, outer) = (
+            end(self.index),
+            self.subject
+                .graph
+                .lineage(self.index)
+                .skip(1)
+                .filter_map(end)
+                .min(),
+        );
         if let Some(kind) = Kind::named(kind) {
             // A kill with checks would be watched for all of its duration.
             let lasts = (kind.parse)(&spec).is_ok_and(|spec| !spec.common.one_shot);
-            if let Some(end) = own.into_iter().chain(outer.filter(|_| lasts).map(|end| end.plus(TEARDOWN_TIME))).min() {
-                spec["duration"] = format!("{}s", end.since(self.subject.now).as_millis().div_ceil(1000)).into();
+            if let Some(end) = own
+                .into_iter()
+                .chain(outer.filter(|_| lasts).map(|end| end.plus(TEARDOWN_TIME)))
+                .min()
+            {
+                spec["duration"] = format!(
+                    "{}s",
+                    end.since(self.subject.now).as_millis().div_ceil(1000)
+                )
+                .into();
             }
-        } else if let Some(end) = own.into_iter().chain(outer).min().filter(|_| kind == schedule::KIND) {
+        } else if let Some(end) = own
+            .into_iter()
+            .chain(outer)
+            .min()
+            .filter(|_| kind == schedule::KIND)
+        {
             metadata["annotations"] = json!({schedule::UNTIL: end});
         }
         spec
@@ -179,25 +255,50 @@ impl<'a> Child<'a> {
             if !is_wanted && pod.data["spec"]["nodeName"].is_null() {
                 request(self.api().delete_opt(&self.name, &DeleteParams::default())).await?;
             } else if !is_wanted && pod.data["spec"]["activeDeadlineSeconds"].is_null() {
-                self.patch(&json!({"spec": {"activeDeadlineSeconds": 1}})).await?;
+                self.patch(&json!({"spec": {"activeDeadlineSeconds": 1}}))
+                    .await?;
             }
-            return Ok(Seen::Working { uid, is_injected: false, lacks: Some("its pod had not exited".into()) });
+            return Ok(Seen::Working {
+                uid,
+                is_injected: false,
+                lacks: Some("its pod had not exited".into()),
+            });
         }
         let code = status["containerStatuses"][0]["state"]["terminated"]["exitCode"]
             .as_i64()
             .and_then(|code| code.try_into().ok());
-        let chosen = if is_wanted { self.choose_branches(code).await? } else { Vec::new() };
-        Ok(Seen::Exited { uid, code: code.unwrap_or(NO_CODE), chosen })
+        let chosen = if is_wanted {
+            self.choose_branches(code).await?
+        } else {
+            Vec::new()
+        };
+        Ok(Seen::Exited {
+            uid,
+            code: code.unwrap_or(NO_CODE),
+            chosen,
+        })
     }
 
     async fn choose_branches(&self, code: Option<i32>) -> Result<Vec<usize>, Error> {
         let steps = &self.subject.graph.steps;
         let with_expression = |branch: &usize| Some((*branch, steps[*branch].expression.clone()?));
-        let branches: Vec<(usize, String)> = steps[self.index].children.iter().filter_map(with_expression).collect();
-        let reads_output = code.is_some() && branches.iter().any(|(_, expression)| expression.contains("stdout"));
+        let branches: Vec<(usize, String)> = steps[self.index]
+            .children
+            .iter()
+            .filter_map(with_expression)
+            .collect();
+        let reads_output = code.is_some()
+            && branches
+                .iter()
+                .any(|(_, expression)| expression.contains("stdout"));
         let choose = move |output: &str| {
-            let holds = |text| expression::evaluate(text, code.unwrap_or(NO_CODE), output) == Ok(true);
-            branches.iter().filter(|(_, text)| holds(text)).map(|(branch, _)| *branch).collect()
+            let holds =
+                |text| expression::evaluate(text, code.unwrap_or(NO_CODE), output) == Ok(true);
+            branches
+                .iter()
+                .filter(|(_, text)| holds(text))
+                .map(|(branch, _)| *branch)
+                .collect()
         };
         if !reads_output {
             return Ok(choose(""));
@@ -205,13 +306,24 @@ impl<'a> Child<'a> {
         let output = request(self.read_log()).await?;
         // A pattern can take seconds over a long log, and must hold up no other object.
         let choosing = spawn_blocking(move || choose(String::from_utf8_lossy(&output).trim()));
-        choosing.await.map_err(|error| Error::Transport(kube::Error::Service(error.into()).into()))
+        choosing
+            .await
+            .map_err(|error| Error::Transport(kube::Error::Service(error.into()).into()))
     }
 
     async fn read_log(&self) -> kube::Result<Vec<u8>> {
-        let options = LogParams { limit_bytes: Some(MAX_OUTPUT_BYTES), ..LogParams::default() };
+        let options = LogParams {
+            limit_bytes: Some(MAX_OUTPUT_BYTES),
+            ..LogParams::default()
+        };
         let pods = Api::<Pod>::namespaced(self.context.client.clone(), self.subject.namespace);
-        let (mut log, mut bytes) = (pin!(pods.log_stream(&self.name, &options).await?), Vec::new());
-        log.read_to_end(&mut bytes).await.map(|_| bytes).map_err(kube::Error::ReadEvents)
+        let (mut log, mut bytes) = (
+            pin!(pods.log_stream(&self.name, &options).await?),
+            Vec::new(),
+        );
+        log.read_to_end(&mut bytes)
+            .await
+            .map(|_| bytes)
+            .map_err(kube::Error::ReadEvents)
     }
 }

@@ -34,14 +34,28 @@ pub struct Outcome<'a> {
 }
 
 pub fn advance<'a>(subject: &Subject<'a>, stored: &[StepStatus], world: &World) -> Outcome<'a> {
-    let fresh = |step: &Step| StepStatus { path: step.path.clone(), ..StepStatus::default() };
+    let fresh = |step: &Step| StepStatus {
+        path: step.path.clone(),
+        ..StepStatus::default()
+    };
     let steps = if stored.len() == subject.graph.steps.len() {
         stored.into()
     } else {
         subject.graph.steps.iter().map(fresh).collect()
     };
-    let dependents = (0..subject.graph.steps.len()).map(|index| subject.graph.dependents(index)).collect();
-    let mut engine = Engine { subject, world, stored, dependents, outcome: Outcome { steps, ..Outcome::default() } };
+    let dependents = (0..subject.graph.steps.len())
+        .map(|index| subject.graph.dependents(index))
+        .collect();
+    let mut engine = Engine {
+        subject,
+        world,
+        stored,
+        dependents,
+        outcome: Outcome {
+            steps,
+            ..Outcome::default()
+        },
+    };
     // Phases only move forward, so this ends.
     loop {
         let before = engine.outcome.steps.clone();
@@ -87,7 +101,9 @@ impl<'a> Engine<'_, 'a> {
         let status = self.status(index);
         match status.verdict {
             None => status.ready_time.is_some(),
-            Some(verdict) => verdict == Verdict::Passed && (status.is_over() || status.ready_time.is_some()),
+            Some(verdict) => {
+                verdict == Verdict::Passed && (status.is_over() || status.ready_time.is_some())
+            }
         }
     }
 
@@ -96,12 +112,20 @@ impl<'a> Engine<'_, 'a> {
         let graph = self.subject.graph;
         let is_counted_on = |held: usize| {
             self.status(held).ready_time.is_some()
-                && graph.lineage(index).any(|inner| self.dependents[held].contains(&inner))
+                && graph
+                    .lineage(index)
+                    .any(|inner| self.dependents[held].contains(&inner))
         };
         (0..graph.steps.len()).any(|other| {
             self.is_running_fault(other)
                 && self.status(other).injected_at.is_some()
-                && matches!(self.world.seen[other], Seen::Working { is_injected: false, .. })
+                && matches!(
+                    self.world.seen[other],
+                    Seen::Working {
+                        is_injected: false,
+                        ..
+                    }
+                )
                 && graph.lineage(other).any(is_counted_on)
         })
     }
@@ -113,8 +137,12 @@ impl<'a> Engine<'_, 'a> {
 
     /// Also asks to be woken at that time.
     fn has_come(&mut self, time: Option<Time>) -> bool {
-        self.outcome.wake_at =
-            self.outcome.wake_at.into_iter().chain(time.filter(|time| *time > self.subject.now)).min();
+        self.outcome.wake_at = self
+            .outcome
+            .wake_at
+            .into_iter()
+            .chain(time.filter(|time| *time > self.subject.now))
+            .min();
         time.is_some_and(|time| time <= self.subject.now)
     }
 
@@ -134,33 +162,47 @@ impl<'a> Engine<'_, 'a> {
 
     /// The step, or one that it depends on, whose precondition has failed.
     fn revoker(&self, index: usize) -> Option<usize> {
-        (0..self.dependents.len())
-            .find(|other| self.status(*other).revoked && (*other == index || self.dependents[*other].contains(&index)))
+        (0..self.dependents.len()).find(|other| {
+            self.status(*other).revoked
+                && (*other == index || self.dependents[*other].contains(&index))
+        })
     }
 
     fn stop(&mut self, index: usize) -> Option<Stop> {
         if let Some(revoker) = self.revoker(index) {
-            return Some(Stop::TornDown(format!("the precondition of {} failed", self.plan(revoker).path)));
+            return Some(Stop::TornDown(format!(
+                "the precondition of {} failed",
+                self.plan(revoker).path
+            )));
         }
         let Some(parent) = self.plan(index).parent else {
             return self.subject.abort.map(|why| Stop::TornDown(why.into()));
         };
         // A step's insides wait for its own turn, as it does.
-        let has_turn = self.are_over(&self.dependents[parent]) || self.status(index).phase == StepPhase::Pending;
+        let has_turn = self.are_over(&self.dependents[parent])
+            || self.status(index).phase == StepPhase::Pending;
         match self.stop(parent) {
             Some(stop) if has_turn => Some(stop),
-            _ => (self.is_past_deadline(parent) || self.status(parent).verdict.is_some()).then_some(Stop::Deadline),
+            _ => (self.is_past_deadline(parent) || self.status(parent).verdict.is_some())
+                .then_some(Stop::Deadline),
         }
     }
 
     /// Whether it would never end, and those that it was held for are over: its own dependents, or its group's.
     fn is_released(&self, index: usize) -> bool {
-        let is_spent = |held: usize| self.status(held).ready_time.is_some() && self.are_over(&self.dependents[held]);
+        let is_spent = |held: usize| {
+            self.status(held).ready_time.is_some() && self.are_over(&self.dependents[held])
+        };
         match (&self.plan(index).work, self.plan(index).deadline) {
             (Work::Object(..), None) if self.status(index).ready_time.is_some() => is_spent(index),
             (Work::Object(..), None) => {
-                matches!(self.world.seen[index], Seen::Working { is_injected: true, .. })
-                    && self.subject.graph.lineage(index).any(is_spent)
+                matches!(
+                    self.world.seen[index],
+                    Seen::Working {
+                        is_injected: true,
+                        ..
+                    }
+                ) && self.subject.graph.lineage(index).any(is_spent)
             }
             _ => false,
         }
@@ -168,9 +210,12 @@ impl<'a> Engine<'_, 'a> {
 
     /// It counts for as long as the step or one of its dependents is in progress.
     fn watch_precondition(&mut self, index: usize) {
-        let Some(check) = &self.plan(index).precondition else { return };
+        let Some(check) = &self.plan(index).precondition else {
+            return;
+        };
         let has_started = self.status(index).start_time.is_some() && !self.status(index).revoked;
-        let matters = self.status(index).phase == StepPhase::Running || !self.are_over(&self.dependents[index]);
+        let matters = self.status(index).phase == StepPhase::Running
+            || !self.are_over(&self.dependents[index]);
         if has_started
             && matters
             && let Health::Failing(why) = self.health(index, Role::Precondition, check)
@@ -191,19 +236,32 @@ impl<'a> Engine<'_, 'a> {
 
     fn skip(&mut self, index: usize, verdict: Option<Verdict>, message: String) {
         let status = &mut self.outcome.steps[index];
-        (status.phase, status.verdict, status.message, status.waiting_since) =
-            (StepPhase::Skipped, verdict, message, None);
+        (
+            status.phase,
+            status.verdict,
+            status.message,
+            status.waiting_since,
+        ) = (StepPhase::Skipped, verdict, message, None);
     }
 
     fn start(&mut self, index: usize) {
         let (step, now) = (self.plan(index), self.subject.now);
-        let blocker = step.depends_on.iter().map(|other| self.status(*other)).find(|other| {
-            other.phase == StepPhase::Skipped || other.verdict.is_some_and(|verdict| verdict != Verdict::Passed)
-        });
+        let blocker = step
+            .depends_on
+            .iter()
+            .map(|other| self.status(*other))
+            .find(|other| {
+                other.phase == StepPhase::Skipped
+                    || other
+                        .verdict
+                        .is_some_and(|verdict| verdict != Verdict::Passed)
+            });
         let obstacle = blocker.map(|blocker| format!("{} did not pass", blocker.path));
         let parent = step.parent.map(|parent| self.status(parent).phase);
         match (self.stop(index), obstacle) {
-            _ if parent == Some(StepPhase::Skipped) => return self.skip(index, None, String::new()),
+            _ if parent == Some(StepPhase::Skipped) => {
+                return self.skip(index, None, String::new());
+            }
             _ if self.status(index).chosen == Some(false) => {
                 return self.skip(index, None, "its expression was false".into());
             }
@@ -211,17 +269,23 @@ impl<'a> Engine<'_, 'a> {
             (Some(Stop::Deadline), _) => {
                 // One that never got past its precondition has not been tested.
                 let verdict = self.status(index).waiting_since.map(|_| Verdict::Failed);
-                let message = verdict
-                    .map_or_else(|| "a step around it ended first".into(), |_| self.status(index).message.clone());
+                let message = verdict.map_or_else(
+                    || "a step around it ended first".into(),
+                    |_| self.status(index).message.clone(),
+                );
                 return self.skip(index, verdict, message);
             }
             (None, None) => {}
         }
-        let is_due =
-            parent != Some(StepPhase::Pending) && (step.expression.is_none() || self.status(index).chosen.is_some());
+        let is_due = parent != Some(StepPhase::Pending)
+            && (step.expression.is_none() || self.status(index).chosen.is_some());
         // It is skipped once the steps around it have their turn to be torn down.
         let is_doomed = self.subject.abort.is_some()
-            || self.subject.graph.lineage(index).any(|outer| self.revoker(outer).is_some());
+            || self
+                .subject
+                .graph
+                .lineage(index)
+                .any(|outer| self.revoker(outer).is_some());
         let is_ready = is_due && step.depends_on.iter().all(|other| self.is_ready(*other));
         if self.subject.paused || is_doomed || !is_ready || self.awaits_fault(index) {
             return;
@@ -232,46 +296,70 @@ impl<'a> Engine<'_, 'a> {
                 let status = &mut self.outcome.steps[index];
                 let (since, why) = (
                     *status.waiting_since.get_or_insert(now),
-                    if let Health::Failing(why) = health { why } else { "it is being probed".into() },
+                    if let Health::Failing(why) = health {
+                        why
+                    } else {
+                        "it is being probed".into()
+                    },
                 );
                 status.message = format!("its precondition has not passed: {why}");
                 if self.has_come(check.duration.map(|duration| since.plus(duration.0))) {
-                    self.skip(index, Some(Verdict::Failed), self.status(index).message.clone());
+                    self.skip(
+                        index,
+                        Some(Verdict::Failed),
+                        self.status(index).message.clone(),
+                    );
                 }
                 return;
             }
         }
         let status = &mut self.outcome.steps[index];
-        (status.phase, status.start_time, status.waiting_since, status.message) =
-            (StepPhase::Running, Some(now), None, String::new());
+        (
+            status.phase,
+            status.start_time,
+            status.waiting_since,
+            status.message,
+        ) = (StepPhase::Running, Some(now), None, String::new());
     }
 
     fn run(&mut self, index: usize) {
         let (step, seen) = (self.plan(index), self.observe(index));
         let unready = self.await_readiness(index, &seen);
         let (ending, has_turn) = (self.stop(index), self.are_over(&self.dependents[index]));
-        let is_cut_short = self.is_past_deadline(index) || self.is_released(index) || (ending.is_some() && has_turn);
-        let (was_created, exit_code) = (!self.status(index).child_uid.is_empty(), self.status(index).exit_code);
+        let is_cut_short = self.is_past_deadline(index)
+            || self.is_released(index)
+            || (ending.is_some() && has_turn);
+        let (was_created, exit_code) = (
+            !self.status(index).child_uid.is_empty(),
+            self.status(index).exit_code,
+        );
 
         let result = match (&step.work, seen) {
             (Work::Group, _) => self.are_over(&step.children).then_some(Ok(())),
-            (Work::Task(_), _) if exit_code.is_some() => self.are_over(&step.children).then(|| match exit_code {
-                Some(code) if code != 0 && step.children.is_empty() => Err(format!("it exited with {code}")),
-                _ => Ok(()),
-            }),
+            (Work::Task(_), _) if exit_code.is_some() => {
+                self.are_over(&step.children).then(|| match exit_code {
+                    Some(code) if code != 0 && step.children.is_empty() => {
+                        Err(format!("it exited with {code}"))
+                    }
+                    _ => Ok(()),
+                })
+            }
             (Work::Suspend, _) => is_cut_short.then_some(Ok(())),
             (_, Seen::Refused(why)) => Some(Err(why)),
             (_, Seen::Done { error, .. }) => Some(error.map_or(Ok(()), Err)),
             (_, Seen::Absent) if was_created => Some(Err("its object was deleted".into())),
             (_, Seen::Working { lacks, .. }) => is_cut_short.then(|| lacks.map_or(Ok(()), Err)),
-            _ => is_cut_short.then(|| Err("its time ran out before its object could be created".into())),
+            _ => is_cut_short
+                .then(|| Err("its time ran out before its object could be created".into())),
         };
         let (verdict, message) = match (result, unready, ending) {
             (Some(_), _, Some(Stop::TornDown(why))) => (Verdict::Aborted, why),
             (Some(Err(why)), ..) | (_, Some(Err(why)), _) => (Verdict::Failed, why),
             // Its work is done, and its dependents still wait for its check.
             (Some(Ok(())), Some(Ok(())), _) if !is_cut_short => return,
-            (Some(Ok(())), Some(Ok(())), _) => (Verdict::Failed, "its readyWhen was never met".into()),
+            (Some(Ok(())), Some(Ok(())), _) => {
+                (Verdict::Failed, "its readyWhen was never met".into())
+            }
             (Some(Ok(())), None, _) => (Verdict::Passed, String::new()),
             (None, ..) => return,
         };
@@ -279,7 +367,8 @@ impl<'a> Engine<'_, 'a> {
             && verdict == Verdict::Passed
             && (0..self.dependents.len()).any(|other| self.is_running_fault(other));
         let status = &mut self.outcome.steps[index];
-        (status.phase, status.verdict, status.interrupted) = (StepPhase::CleaningUp, Some(verdict), is_hollow);
+        (status.phase, status.verdict, status.interrupted) =
+            (StepPhase::CleaningUp, Some(verdict), is_hollow);
         if !status.revoked {
             status.message = message;
         }
@@ -288,7 +377,8 @@ impl<'a> Engine<'_, 'a> {
     /// Takes down the object's UID, and a Task's exit and branches.
     fn observe(&mut self, index: usize) -> Seen {
         let seen = self.world.seen[index].clone();
-        if let Seen::Working { uid, .. } | Seen::Done { uid, .. } | Seen::Exited { uid, .. } = &seen {
+        if let Seen::Working { uid, .. } | Seen::Done { uid, .. } | Seen::Exited { uid, .. } = &seen
+        {
             self.outcome.steps[index].child_uid.clone_from(uid);
         }
         if let (Seen::Exited { code, chosen, .. }, None) = (&seen, self.status(index).exit_code) {
@@ -302,20 +392,35 @@ impl<'a> Engine<'_, 'a> {
 
     /// `None` if nothing is awaited any more, and an error if it was awaited in vain.
     fn await_readiness(&mut self, index: usize, seen: &Seen) -> Option<Result<(), String>> {
-        let is_injected = matches!(seen, Seen::Working { is_injected: true, .. } | Seen::Done { error: None, .. });
+        let is_injected = matches!(
+            seen,
+            Seen::Working {
+                is_injected: true,
+                ..
+            } | Seen::Done { error: None, .. }
+        );
         let is_ready = match &self.plan(index).readiness {
             _ if self.status(index).ready_time.is_some() => return None,
             Readiness::Finished => return None,
             Readiness::Injected => is_injected,
             // Before its fault is in force, a check would only see the world as it was.
-            Readiness::Check(_) if matches!(self.plan(index).work, Work::Object(..)) && !is_injected => false,
+            Readiness::Check(_)
+                if matches!(self.plan(index).work, Work::Object(..)) && !is_injected =>
+            {
+                false
+            }
             Readiness::Check(check) => {
                 let overdue = self.has_come(
-                    self.status(index).start_time.zip(check.duration).map(|(start, duration)| start.plus(duration.0)),
+                    self.status(index)
+                        .start_time
+                        .zip(check.duration)
+                        .map(|(start, duration)| start.plus(duration.0)),
                 );
                 match self.health(index, Role::ReadyWhen, check) {
                     Health::Passing => true,
-                    _ if overdue => return Some(Err("its readyWhen did not pass within its duration".into())),
+                    _ if overdue => {
+                        return Some(Err("its readyWhen did not pass within its duration".into()));
+                    }
                     _ => false,
                 }
             }
@@ -326,9 +431,15 @@ impl<'a> Engine<'_, 'a> {
 
     fn clean_up(&mut self, index: usize) {
         let (step, now) = (self.plan(index), self.subject.now);
-        let has_gone = matches!(self.world.seen[index], Seen::Absent | Seen::Refused(_) | Seen::Exited { .. });
+        let has_gone = matches!(
+            self.world.seen[index],
+            Seen::Absent | Seen::Refused(_) | Seen::Exited { .. }
+        );
         // Until this phase is stored, another controller may still create the object.
-        let is_stored = self.stored.get(index).is_some_and(|stored| stored.phase == StepPhase::CleaningUp)
+        let is_stored = self
+            .stored
+            .get(index)
+            .is_some_and(|stored| stored.phase == StepPhase::CleaningUp)
             || matches!(step.work, Work::Group | Work::Suspend);
         if !has_gone || !is_stored || !self.are_over(&step.children) {
             return;
@@ -336,17 +447,22 @@ impl<'a> Engine<'_, 'a> {
         if let Some(check) = &step.cleaned_up_when {
             let since = *self.outcome.steps[index].waiting_since.get_or_insert(now);
             if self.health(index, Role::CleanedUpWhen, check) != Health::Passing {
-                if !self
-                    .has_come(Some(check.duration.map_or(since.plus(CLEAN_UP_TIME), |duration| since.plus(duration.0))))
-                {
+                if !self.has_come(Some(
+                    check
+                        .duration
+                        .map_or(since.plus(CLEAN_UP_TIME), |duration| since.plus(duration.0)),
+                )) {
                     return;
                 }
                 let message = &mut self.outcome.steps[index].message;
-                *message =
-                    [message, "its cleanedUpWhen did not pass in time"].join("; ").trim_start_matches("; ").into();
+                *message = [message, "its cleanedUpWhen did not pass in time"]
+                    .join("; ")
+                    .trim_start_matches("; ")
+                    .into();
             }
         }
         let status = &mut self.outcome.steps[index];
-        (status.phase, status.end_time, status.waiting_since) = (StepPhase::Finished, Some(now), None);
+        (status.phase, status.end_time, status.waiting_since) =
+            (StepPhase::Finished, Some(now), None);
     }
 }

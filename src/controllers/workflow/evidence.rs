@@ -22,14 +22,24 @@ pub fn allowance(steps: usize) -> usize {
 
 pub fn keep(step: &mut StepStatus, kind: &str, object: &DynamicObject, most: usize) {
     if step.phase == StepPhase::Running && !step.revoked {
-        step.message = object.data["status"]["message"].as_str().unwrap_or_default().into();
+        step.message = object.data["status"]["message"]
+            .as_str()
+            .unwrap_or_default()
+            .into();
     }
     if kind == status_check::KIND {
-        let readings: Vec<Reading> =
-            object::status::<CheckStatus>(object).unwrap_or_default().records.iter().map(Reading::from).collect();
+        let readings: Vec<Reading> = object::status::<CheckStatus>(object)
+            .unwrap_or_default()
+            .records
+            .iter()
+            .map(Reading::from)
+            .collect();
         history::note_changes(&mut step.check_results, "statusCheck", &readings, most);
     } else if let Ok(status) = object::status::<Status>(object) {
-        let hit = status.records().iter().filter(|record| record.via.is_some() && record.injected_count > 0);
+        let hit = status
+            .records()
+            .iter()
+            .filter(|record| record.via.is_some() && record.injected_count > 0);
         for record in hit {
             if step.targets.len() < most && !step.targets.contains(&record.id) {
                 step.targets.push(record.id.clone());
@@ -37,17 +47,31 @@ pub fn keep(step: &mut StepStatus, kind: &str, object: &DynamicObject, most: usi
         }
         // A Schedule's own status has no records, and must not blank what its runs said.
         if !status.records().is_empty() {
-            let warnings = status.missed_targets().chain(status.warnings.iter().cloned()).take(MAX_WARNINGS);
-            step.warnings = warnings.map(|warning| warning.chars().take(MAX_WARNING_CHARS).collect()).collect();
+            let warnings = status
+                .missed_targets()
+                .chain(status.warnings.iter().cloned())
+                .take(MAX_WARNINGS);
+            step.warnings = warnings
+                .map(|warning| warning.chars().take(MAX_WARNING_CHARS).collect())
+                .collect();
         }
-        (step.injected_at, step.matched_packets) =
-            (step.injected_at.or(status.injected_at), step.matched_packets.max(status.matched_packets));
+        (step.injected_at, step.matched_packets) = (
+            step.injected_at.or(status.injected_at),
+            step.matched_packets.max(status.matched_packets),
+        );
         for result in &status.check_results {
-            let outcome = if result.outcome == ProbeOutcome::Success { Ok(()) } else { Err(result.message.clone()) };
+            let outcome = if result.outcome == ProbeOutcome::Success {
+                Ok(())
+            } else {
+                Err(result.message.clone())
+            };
             history::note_changes(
                 &mut step.check_results,
                 &result.check,
-                &[Reading { time: result.time, result: outcome }],
+                &[Reading {
+                    time: result.time,
+                    result: outcome,
+                }],
                 most,
             );
         }

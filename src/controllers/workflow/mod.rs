@@ -34,12 +34,16 @@ struct Subject<'a> {
 impl Subject<'_> {
     /// Of a step's WorkflowNode and of its object. It is the same at every try, and fits a label.
     fn name_of(&self, index: usize) -> String {
-        let template = self.graph.steps[index]
-            .template
-            .chars()
-            .take(40)
-            .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
-        format!("{}{}{index}", template.collect::<String>(), infix(self.uid)).trim_start_matches('-').into()
+        let template = self.graph.steps[index].template.chars().take(40).map(|c| {
+            if c.is_ascii_alphanumeric() {
+                c.to_ascii_lowercase()
+            } else {
+                '-'
+            }
+        });
+        format!("{}{}{index}", template.collect::<String>(), infix(self.uid))
+            .trim_start_matches('-')
+            .into()
     }
 }
 
@@ -57,11 +61,19 @@ enum Seen {
     /// The API server will never take it.
     Refused(String),
     /// `lacks` is why the step would fail if it ended now.
-    Working { uid: String, is_injected: bool, lacks: Option<String> },
+    Working {
+        uid: String,
+        is_injected: bool,
+        lacks: Option<String>,
+    },
     /// It has done its work, well or with this error.
     Done { uid: String, error: Option<String> },
     /// `chosen` are the branches whose expressions are true.
-    Exited { uid: String, code: i32, chosen: Vec<usize> },
+    Exited {
+        uid: String,
+        code: i32,
+        chosen: Vec<usize>,
+    },
 }
 
 /// Which of a step's checks.

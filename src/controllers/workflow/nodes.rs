@@ -25,8 +25,17 @@ use crate::{
 pub struct Nodes(BTreeMap<usize, u64>);
 
 impl Nodes {
-    pub async fn write(&mut self, client: &Client, subject: &Subject<'_>, steps: &[StepStatus]) -> Result<(), Error> {
-        let api = Api::<DynamicObject>::namespaced_with(client.clone(), subject.namespace, &api::resource(NODE_KIND));
+    pub async fn write(
+        &mut self,
+        client: &Client,
+        subject: &Subject<'_>,
+        steps: &[StepStatus],
+    ) -> Result<(), Error> {
+        let api = Api::<DynamicObject>::namespaced_with(
+            client.clone(),
+            subject.namespace,
+            &api::resource(NODE_KIND),
+        );
         for index in (0..steps.len()).filter(|index| steps[*index].start_time.is_some()) {
             let node = manifest(subject, steps, index);
             let hash = hash::of(node.to_string());
@@ -50,7 +59,10 @@ impl Nodes {
 
 fn manifest(subject: &Subject, steps: &[StepStatus], index: usize) -> Value {
     let (step, status) = (&subject.graph.steps[index], &steps[index]);
-    let deadline = status.start_time.zip(step.deadline).map(|(start, deadline)| start.plus(deadline.0));
+    let deadline = status
+        .start_time
+        .zip(step.deadline)
+        .map(|(start, deadline)| start.plus(deadline.0));
     let condition = |kind: &str, holds: bool, [yes, no]: [&str; 2]| json!({"type": kind, "status": Truth::from(holds), "reason": if holds { yes } else { no }});
     let is_aborted = status.verdict == Some(Verdict::Aborted);
     // An experiment counts its duration from a whole second, so it may end up to one early.
@@ -58,10 +70,23 @@ fn manifest(subject: &Subject, steps: &[StepStatus], index: usize) -> Value {
         condition("Accomplished", status.is_over() && !is_aborted, ["", ""]),
         condition(
             "DeadlineExceed",
-            deadline.zip(status.end_time).is_some_and(|(deadline, end)| deadline <= end.plus(Duration::from_secs(1))),
+            deadline
+                .zip(status.end_time)
+                .is_some_and(|(deadline, end)| deadline <= end.plus(Duration::from_secs(1))),
             ["NodeDeadlineExceed", "NodeDeadlineNotExceed"],
         ),
-        condition("Aborted", is_aborted, [if index == 0 { "WorkflowAborted" } else { "ParentNodeAborted" }, ""]),
+        condition(
+            "Aborted",
+            is_aborted,
+            [
+                if index == 0 {
+                    "WorkflowAborted"
+                } else {
+                    "ParentNodeAborted"
+                },
+                "",
+            ],
+        ),
     ];
     let children = |phases: &[StepPhase]| -> Vec<Value> {
         step.children
@@ -83,8 +108,13 @@ fn manifest(subject: &Subject, steps: &[StepStatus], index: usize) -> Value {
     }
     if let Work::Object(kind, _) = step.work {
         let exists = !status.child_uid.is_empty() && !status.is_over();
-        conditions.push(condition("ChaosInjected", exists, ["ChaosCRCreated", "ChaosCRNotExists"]));
-        node["status"]["chaosResource"] = json!({"apiGroup": GROUP, "kind": kind, "name": subject.name_of(index)});
+        conditions.push(condition(
+            "ChaosInjected",
+            exists,
+            ["ChaosCRCreated", "ChaosCRNotExists"],
+        ));
+        node["status"]["chaosResource"] =
+            json!({"apiGroup": GROUP, "kind": kind, "name": subject.name_of(index)});
     }
     if status.exit_code.is_some() {
         let branch = |child: &usize| json!({"target": subject.graph.steps[*child].template, "evaluationResult": Truth::from(steps[*child].chosen == Some(true))});

@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use kube::{ResourceExt, api::DynamicObject};
 use tokio::{sync::Notify, time::timeout};
 
-use super::{Role, Seen, Subject, World, children::Child, engine, evidence, infix, nodes::Nodes, summary};
+use super::{
+    Role, Seen, Subject, World, children::Child, engine, evidence, infix, nodes::Nodes, summary,
+};
 use crate::{
     api::{
         CLEAN_FINALIZER, FINALIZER, Invalid,
@@ -36,11 +38,18 @@ pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
     // The pods of its Tasks.
     let (namespace, part) = (tracked.namespace.clone(), infix(&tracked.uid));
     context.wakers.set_interest(&tracked.uid, move |change| matches!(change, Change::Pod(pod) if *pod.namespace == namespace && pod.name.contains(&part[1..])));
-    let mut shell = Shell { context: context.clone(), tracked, monitors: Monitors::default(), nodes: Nodes::default() };
+    let mut shell = Shell {
+        context: context.clone(),
+        tracked,
+        monitors: Monitors::default(),
+        nodes: Nodes::default(),
+    };
     // The spec cannot change.
     let (mut parsed, mut backoff) = (None, Backoff::default());
     loop {
-        let Some(object) = shell.tracked.latest(&context.view.read()) else { return };
+        let Some(object) = shell.tracked.latest(&context.view.read()) else {
+            return;
+        };
         let mut busy = Some(Busy::new());
         let graph = parsed.get_or_insert_with(|| Graph::parse(&object.data["spec"]));
         let pause = shell.pass(&object, graph.as_ref()).await.inspect(|_| backoff.reset()).unwrap_or_else(|error| {
@@ -57,7 +66,11 @@ pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
 
 impl Shell {
     /// Returns how long to wait for the next one.
-    async fn pass(&mut self, object: &Arc<DynamicObject>, graph: Result<&Graph, &Invalid>) -> Result<Duration, Error> {
+    async fn pass(
+        &mut self,
+        object: &Arc<DynamicObject>,
+        graph: Result<&Graph, &Invalid>,
+    ) -> Result<Duration, Error> {
         if !family::may_start(object, &self.context.view.read()) {
             return Ok(AT_REST);
         }
@@ -75,15 +88,23 @@ impl Shell {
             _ if stored.phase.is_none() && !stored.entry_node.is_empty() => {
                 (summary::inherited(&stored, Time::now()), AT_REST, Ok(()))
             }
-            Err(invalid) if stored.finished_at.is_none() => {
-                (summary::refused(&stored, invalid.to_string(), Time::now()), AT_REST, Ok(()))
-            }
+            Err(invalid) if stored.finished_at.is_none() => (
+                summary::refused(&stored, invalid.to_string(), Time::now()),
+                AT_REST,
+                Ok(()),
+            ),
             Err(_) => (stored.clone(), AT_REST, Ok(())),
             Ok(graph) => self.advance(object, graph, &stored).await,
         };
-        let is_forced = object.metadata.deletion_timestamp.is_some() && is_annotated(object, CLEAN_FINALIZER, "forced");
+        let is_forced = object.metadata.deletion_timestamp.is_some()
+            && is_annotated(object, CLEAN_FINALIZER, "forced");
         let holds = status.finished_at.is_none() && !is_forced && !self.context.uninstalling;
-        self.store(object, Some(&status).filter(|status| **status != stored), holds).await?;
+        self.store(
+            object,
+            Some(&status).filter(|status| **status != stored),
+            holds,
+        )
+        .await?;
         if status.finished_at != stored.finished_at {
             let event = if status.cause.is_empty() {
                 Event::normal("WorkflowAccomplished", "it has ended")
@@ -92,7 +113,13 @@ impl Shell {
             };
             event.publish(&self.context.client, &self.tracked.resource, object);
         }
-        trouble.map(|()| if status == stored { pause } else { Duration::ZERO })
+        trouble.map(|()| {
+            if status == stored {
+                pause
+            } else {
+                Duration::ZERO
+            }
+        })
     }
 
     /// Returns the next status, how long it may wait, and an error that held up some step.
@@ -103,25 +130,57 @@ impl Shell {
         stored: &WorkflowStatus,
     ) -> (WorkflowStatus, Duration, Result<(), Error>) {
         let asked = [
-            (object.metadata.deletion_timestamp.is_some(), "it was deleted"),
-            (is_annotated(object, ABORT, "true"), "it was aborted by annotation"),
+            (
+                object.metadata.deletion_timestamp.is_some(),
+                "it was deleted",
+            ),
+            (
+                is_annotated(object, ABORT, "true"),
+                "it was aborted by annotation",
+            ),
         ];
-        let abort = summary::abort(graph, stored)
-            .or(asked.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why.into()));
+        let abort = summary::abort(graph, stored).or(asked
+            .into_iter()
+            .find(|(applies, _)| *applies)
+            .map(|(_, why)| why.into()));
         let is_paused = object::is_paused(object);
-        let Tracked { name, namespace, uid, .. } = &self.tracked;
+        let Tracked {
+            name,
+            namespace,
+            uid,
+            ..
+        } = &self.tracked;
         let paused = is_paused || self.context.halt().is_some();
-        let mut subject = Subject { name, namespace, uid, graph, paused, abort: abort.as_deref(), now: Time::now() };
+        let mut subject = Subject {
+            name,
+            namespace,
+            uid,
+            graph,
+            paused,
+            abort: abort.as_deref(),
+            now: Time::now(),
+        };
 
         let (mut seen, mut trouble) = (vec![Seen::Absent; graph.steps.len()], Ok(()));
-        for (index, step) in stored.steps.iter().enumerate().filter(|(_, step)| step.start_time.is_some()) {
-            let Some(child) = Child::of(&self.context, &subject, &stored.steps, index) else { continue };
+        for (index, step) in stored
+            .steps
+            .iter()
+            .enumerate()
+            .filter(|(_, step)| step.start_time.is_some())
+        {
+            let Some(child) = Child::of(&self.context, &subject, &stored.steps, index) else {
+                continue;
+            };
             // One step's trouble holds up no other. Until it is known, its object counts as unchanged.
             seen[index] = child.tend(is_paused).await.unwrap_or_else(|error| {
-                let lacks =
-                    Some(format!("its object cannot be reached: {error}")).filter(|_| step.ready_time.is_none());
+                let lacks = Some(format!("its object cannot be reached: {error}"))
+                    .filter(|_| step.ready_time.is_none());
                 trouble = Err(error);
-                Seen::Working { uid: step.child_uid.clone(), is_injected: false, lacks }
+                Seen::Working {
+                    uid: step.child_uid.clone(),
+                    is_injected: false,
+                    lacks,
+                }
             });
         }
         if stored.finished_at.is_some() {
@@ -129,18 +188,35 @@ impl Shell {
         }
         subject.now = Time::now();
         let health = |index, role| self.monitors.health(&(index, role));
-        let mut outcome = engine::advance(&subject, &stored.steps, &World { seen: &seen, health: &health });
+        let mut outcome = engine::advance(
+            &subject,
+            &stored.steps,
+            &World {
+                seen: &seen,
+                health: &health,
+            },
+        );
         self.keep_evidence(&subject, &mut outcome.steps);
         // A step that has not started may have seen its precondition pass and fail again, and goes on waiting.
-        for (index, _) in outcome.steps.iter().enumerate().filter(|(_, step)| step.phase == StepPhase::Pending) {
+        for (index, _) in outcome
+            .steps
+            .iter()
+            .enumerate()
+            .filter(|(_, step)| step.phase == StepPhase::Pending)
+        {
             self.monitors.forgive(&(index, Role::Precondition));
         }
-        self.monitors.keep(&outcome.checks, &self.context.prober, namespace, uid);
+        self.monitors
+            .keep(&outcome.checks, &self.context.prober, namespace, uid);
         let status = summary::of(&subject, stored, outcome.steps);
         // Before the status, so that they are complete when it says that the Workflow is.
-        let shown = self.nodes.write(&self.context.client, &subject, &status.steps).await;
-        let pause =
-            outcome.wake_at.map_or(AT_REST, |time| (time.since(Time::now()) + Duration::from_millis(1)).min(AT_REST));
+        let shown = self
+            .nodes
+            .write(&self.context.client, &subject, &status.steps)
+            .await;
+        let pause = outcome.wake_at.map_or(AT_REST, |time| {
+            (time.since(Time::now()) + Duration::from_millis(1)).min(AT_REST)
+        });
         (status, pause, trouble.and(shown))
     }
 
@@ -173,8 +249,13 @@ impl Shell {
         status: Option<&WorkflowStatus>,
         holds: bool,
     ) -> Result<(), Error> {
-        let (mut latest, has_finalizer) =
-            (object.clone(), object.finalizers().iter().any(|finalizer| finalizer == FINALIZER));
+        let (mut latest, has_finalizer) = (
+            object.clone(),
+            object
+                .finalizers()
+                .iter()
+                .any(|finalizer| finalizer == FINALIZER),
+        );
         if holds && !has_finalizer && object.metadata.deletion_timestamp.is_none() {
             latest = self.tracked.set_finalizer(&latest, FINALIZER, true).await?;
         }
@@ -182,7 +263,9 @@ impl Shell {
             latest = self.tracked.write_status(&latest, status).await?;
         }
         if !holds && has_finalizer {
-            self.tracked.set_finalizer(&latest, FINALIZER, false).await?;
+            self.tracked
+                .set_finalizer(&latest, FINALIZER, false)
+                .await?;
         }
         Ok(())
     }

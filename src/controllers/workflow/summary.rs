@@ -14,17 +14,27 @@ const MAX_ERRORS: usize = 20;
 /// Why the stored status says to tear the Workflow down. An abort cannot be taken back.
 pub fn abort(graph: &Graph, stored: &WorkflowStatus) -> Option<String> {
     let mut steps = graph.steps.iter().zip(&stored.steps);
-    let failed = steps.find(|(step, status)| step.aborts_on_failure && status.verdict == Some(Verdict::Failed));
+    let failed = steps
+        .find(|(step, status)| step.aborts_on_failure && status.verdict == Some(Verdict::Failed));
     let earlier = (stored.verdict == Some(Verdict::Aborted)).then(|| stored.cause.clone());
-    earlier.or(failed.map(|(_, status)| format!("the check {} failed: {}", status.path, status.message)))
+    earlier
+        .or(failed
+            .map(|(_, status)| format!("the check {} failed: {}", status.path, status.message)))
 }
 
 pub fn of(subject: &Subject, stored: &WorkflowStatus, steps: Vec<StepStatus>) -> WorkflowStatus {
-    let failed = steps.iter().filter(|step| step.verdict == Some(Verdict::Failed) || step.revoked);
-    let errors: Vec<String> = failed.take(MAX_ERRORS).map(|step| format!("{}: {}", step.path, step.message)).collect();
+    let failed = steps
+        .iter()
+        .filter(|step| step.verdict == Some(Verdict::Failed) || step.revoked);
+    let errors: Vec<String> = failed
+        .take(MAX_ERRORS)
+        .map(|step| format!("{}: {}", step.path, step.message))
+        .collect();
     let is_over = steps.iter().all(StepStatus::is_over);
     let reference = |(index, status): (usize, &StepStatus)| {
-        let Work::Object(kind, _) = subject.graph.steps[index].work else { return None };
+        let Work::Object(kind, _) = subject.graph.steps[index].work else {
+            return None;
+        };
         let (api_version, namespace) = (format!("{GROUP}/{VERSION}"), subject.namespace.into());
         let child = ChildReference {
             api_version,
@@ -36,7 +46,11 @@ pub fn of(subject: &Subject, stored: &WorkflowStatus, steps: Vec<StepStatus>) ->
         (!status.is_over() && !child.uid.is_empty()).then_some(child)
     };
     let mut status = WorkflowStatus {
-        progress: format!("{}/{}", steps.iter().filter(|step| step.is_over()).count(), steps.len()),
+        progress: format!(
+            "{}/{}",
+            steps.iter().filter(|step| step.is_over()).count(),
+            steps.len()
+        ),
         entry_node: subject.name_of(0),
         start_time: stored.start_time.or(Some(subject.now)),
         warnings: warnings(subject.graph, &steps),
@@ -46,34 +60,72 @@ pub fn of(subject: &Subject, stored: &WorkflowStatus, steps: Vec<StepStatus>) ->
         ..WorkflowStatus::default()
     };
     // It may have been due to a check that has only just failed.
-    let abort = subject.abort.map(str::to_owned).or_else(|| abort(subject.graph, &status));
-    let interrupted = status.steps.iter().find(|step| step.interrupted).filter(|_| is_over && errors.is_empty());
+    let abort = subject
+        .abort
+        .map(str::to_owned)
+        .or_else(|| abort(subject.graph, &status));
+    let interrupted = status
+        .steps
+        .iter()
+        .find(|step| step.interrupted)
+        .filter(|_| is_over && errors.is_empty());
     (status.verdict, status.cause) = match (&abort, interrupted) {
         (Some(why), _) => (Some(Verdict::Aborted), why.clone()),
-        (_, Some(step)) => {
-            (Some(Verdict::Aborted), format!("{} ended during a pause, with a fault out of force", step.path))
-        }
-        _ => (is_over.then_some(if errors.is_empty() { Verdict::Passed } else { Verdict::Failed }), errors.join("; ")),
+        (_, Some(step)) => (
+            Some(Verdict::Aborted),
+            format!(
+                "{} ended during a pause, with a fault out of force",
+                step.path
+            ),
+        ),
+        _ => (
+            is_over.then_some(if errors.is_empty() {
+                Verdict::Passed
+            } else {
+                Verdict::Failed
+            }),
+            errors.join("; "),
+        ),
     };
     status.phase = Some(match (abort, subject.paused) {
         (Some(_), _) => WorkflowPhase::CleaningUp,
         (None, true) => WorkflowPhase::Paused,
         (None, false) => WorkflowPhase::Running,
     });
-    if is_over { finished(status, WorkflowPhase::Finished, subject.now) } else { status }
+    if is_over {
+        finished(status, WorkflowPhase::Finished, subject.now)
+    } else {
+        status
+    }
 }
 
 fn warnings(graph: &Graph, steps: &[StepStatus]) -> Vec<String> {
     let is_new = |warning: &&String| !graph.warnings.iter().any(|known| known.ends_with(*warning));
-    let of_steps = steps
+    let of_steps = steps.iter().flat_map(|step| {
+        step.warnings
+            .iter()
+            .filter(is_new)
+            .map(|warning| format!("{}: {warning}", step.path))
+    });
+    graph
+        .warnings
         .iter()
-        .flat_map(|step| step.warnings.iter().filter(is_new).map(|warning| format!("{}: {warning}", step.path)));
-    graph.warnings.iter().cloned().chain(of_steps.take(MAX_ERRORS)).collect()
+        .cloned()
+        .chain(of_steps.take(MAX_ERRORS))
+        .collect()
 }
 
 /// For one that will never run.
 pub fn refused(stored: &WorkflowStatus, cause: String, now: Time) -> WorkflowStatus {
-    finished(WorkflowStatus { verdict: Some(Verdict::Failed), cause, ..stored.clone() }, WorkflowPhase::Failed, now)
+    finished(
+        WorkflowStatus {
+            verdict: Some(Verdict::Failed),
+            cause,
+            ..stored.clone()
+        },
+        WorkflowPhase::Failed,
+        now,
+    )
 }
 
 /// Chaos Mesh kept its progress in WorkflowNodes, and may have struck without recording it, so none is resumed.
@@ -82,7 +134,8 @@ pub fn inherited(stored: &WorkflowStatus, now: Time) -> WorkflowStatus {
         Some(end) => finished(stored.clone(), WorkflowPhase::Finished, end),
         None => refused(
             stored,
-            "Chaos Mesh began this Workflow, and it is not resumed: delete it and create it again".into(),
+            "Chaos Mesh began this Workflow, and it is not resumed: delete it and create it again"
+                .into(),
             now,
         ),
     }
@@ -104,5 +157,7 @@ fn conditions(is_accomplished: bool) -> Vec<WorkflowCondition> {
         status: holds.into(),
         reason: String::new(),
     };
-    [("Scheduled", true), ("Accomplished", is_accomplished)].map(condition).into()
+    [("Scheduled", true), ("Accomplished", is_accomplished)]
+        .map(condition)
+        .into()
 }

@@ -71,10 +71,29 @@ impl Rig {
             abort,
             now: at(self.now),
         };
-        let health = |_, _| if self.failing { Health::Failing("no".into()) } else { Health::Passing };
-        let mut outcome = engine::advance(&subject, &self.status.steps, &World { seen: &self.seen, health: &health });
+        let health = |_, _| {
+            if self.failing {
+                Health::Failing("no".into())
+            } else {
+                Health::Passing
+            }
+        };
+        let mut outcome = engine::advance(
+            &subject,
+            &self.status.steps,
+            &World {
+                seen: &self.seen,
+                health: &health,
+            },
+        );
         for (step, seen) in outcome.steps.iter_mut().zip(&self.seen) {
-            if matches!(seen, Seen::Working { is_injected: true, .. }) {
+            if matches!(
+                seen,
+                Seen::Working {
+                    is_injected: true,
+                    ..
+                }
+            ) {
                 step.injected_at.get_or_insert(subject.now);
             }
         }
@@ -91,7 +110,11 @@ impl Rig {
             (StepPhase::Finished, Some(verdict)) => format!("{verdict:?}"),
             (phase, _) => format!("{phase:?}"),
         };
-        self.status.steps[1..].iter().map(word).collect::<Vec<_>>().join(" ")
+        self.status.steps[1..]
+            .iter()
+            .map(word)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 
@@ -110,7 +133,10 @@ fn a_fault_is_held_until_its_dependents_have_finished() {
     assert_eq!(rig.after(1), "Running Running Pending");
     assert_eq!(rig.after(3), "Running Passed Running");
     assert_eq!(rig.after(3), "CleaningUp Passed Passed");
-    assert_eq!((rig.after(1), rig.status.verdict), ("Passed Passed Passed".into(), Some(Verdict::Passed)));
+    assert_eq!(
+        (rig.after(1), rig.status.verdict),
+        ("Passed Passed Passed".into(), Some(Verdict::Passed))
+    );
 }
 
 #[test]
@@ -122,7 +148,10 @@ fn a_failed_step_blocks_only_its_dependents_and_all_errors_are_told() {
         {"name": "d", "template": "broken", "dependsOn": ["c"]},
     ]));
     assert_eq!(rig.after(9), "Failed Skipped Passed Failed");
-    assert_eq!((rig.status.verdict, &*rig.status.cause), (Some(Verdict::Failed), "main/a: no pod; main/d: no pod"));
+    assert_eq!(
+        (rig.status.verdict, &*rig.status.cause),
+        (Some(Verdict::Failed), "main/a: no pod; main/d: no pod")
+    );
 }
 
 #[test]
@@ -131,16 +160,32 @@ fn a_precondition_holds_a_step_back_and_later_tears_it_down_after_its_dependents
         {"name": "a", "template": "held", "readyWhen": "Injected", "precondition": check()},
         {"name": "b", "template": "held", "dependsOn": ["a"], "cleanedUpWhen": check()},
     ]);
-    let mut rig = Rig { failing: true, ..Rig::new(&steps) };
+    let mut rig = Rig {
+        failing: true,
+        ..Rig::new(&steps)
+    };
     assert_eq!(rig.after(10), "Pending Pending");
     rig.failing = false;
     assert_eq!(rig.after(3), "Running Running");
     rig.failing = true;
-    assert_eq!(rig.after(20), "Running CleaningUp", "its cleanedUpWhen has 20 s");
-    assert_eq!((rig.after(4), rig.status.verdict), ("Aborted Aborted".into(), Some(Verdict::Failed)));
+    assert_eq!(
+        rig.after(20),
+        "Running CleaningUp",
+        "its cleanedUpWhen has 20 s"
+    );
+    assert_eq!(
+        (rig.after(4), rig.status.verdict),
+        ("Aborted Aborted".into(), Some(Verdict::Failed))
+    );
 
-    let mut rig = Rig { failing: true, ..Rig::new(&steps) };
-    assert_eq!((rig.after(22), rig.status.verdict), ("Skipped Skipped".into(), Some(Verdict::Failed)));
+    let mut rig = Rig {
+        failing: true,
+        ..Rig::new(&steps)
+    };
+    assert_eq!(
+        (rig.after(22), rig.status.verdict),
+        ("Skipped Skipped".into(), Some(Verdict::Failed))
+    );
 }
 
 #[test]
@@ -149,7 +194,10 @@ fn a_group_that_is_ready_early_runs_all_its_steps_and_then_lets_its_fault_go() {
         {"name": "group", "template": "holder", "readyWhen": check()},
         {"name": "after", "template": "brief", "dependsOn": ["group"]},
     ]));
-    assert_eq!((rig.after(9), rig.status.verdict), ("Passed Passed Passed Passed".into(), Some(Verdict::Passed)));
+    assert_eq!(
+        (rig.after(9), rig.status.verdict),
+        ("Passed Passed Passed Passed".into(), Some(Verdict::Passed))
+    );
 }
 
 #[test]
@@ -165,8 +213,15 @@ fn a_pause_spoils_the_verdict_only_if_a_step_ends_in_it() {
         rig.after(seconds);
         rig.paused = false;
         rig.tick(|| false);
-        assert_eq!(rig.status.steps[3].phase, StepPhase::Pending, "the held fault is not yet back");
-        assert_eq!((rig.after(9), rig.status.verdict), ("Passed Passed Passed".into(), Some(verdict)));
+        assert_eq!(
+            rig.status.steps[3].phase,
+            StepPhase::Pending,
+            "the held fault is not yet back"
+        );
+        assert_eq!(
+            (rig.after(9), rig.status.verdict),
+            ("Passed Passed Passed".into(), Some(verdict))
+        );
     }
 }
 
@@ -188,9 +243,13 @@ fn on_random_graphs_steps_start_after_their_dependencies_and_are_cleaned_up_befo
         let mut random = Rng::with_seed(seed);
         let count = random.usize(1..8);
         let mut step = |number: usize| {
-            let template = random.choice(["held", "held", "brief", "broken", "wait", "both"]).unwrap();
-            let depends_on: Vec<String> =
-                (0..number).filter(|_| random.u8(..3) == 0).map(|other| other.to_string()).collect();
+            let template = random
+                .choice(["held", "held", "brief", "broken", "wait", "both"])
+                .unwrap();
+            let depends_on: Vec<String> = (0..number)
+                .filter(|_| random.u8(..3) == 0)
+                .map(|other| other.to_string())
+                .collect();
             let cleaned_up_when = random.bool().then(check);
             json!({"name": number.to_string(), "template": template, "dependsOn": depends_on, "readyWhen": (template == "held").then_some("Injected"), "cleanedUpWhen": cleaned_up_when})
         };
@@ -198,17 +257,26 @@ fn on_random_graphs_steps_start_after_their_dependencies_and_are_cleaned_up_befo
         random.shuffle(&mut steps);
         let (mut rig, abort_at) = (Rig::new(&steps.into()), random.i64(1..30));
         while rig.status.finished_at.is_none() {
-            assert!(rig.now < 1000, "seed {seed} does not end: {:#?}", rig.status);
+            assert!(
+                rig.now < 1000,
+                "seed {seed} does not end: {:#?}",
+                rig.status
+            );
             let before = rig.status.steps.clone();
             (rig.aborted, rig.failing) = (rig.now >= abort_at, random.bool());
             rig.tick(|| random.bool());
-            for (index, (step, status)) in rig.graph.steps.iter().zip(&rig.status.steps).enumerate() {
+            for (index, (step, status)) in rig.graph.steps.iter().zip(&rig.status.steps).enumerate()
+            {
                 let was = before.get(index).cloned().unwrap_or_default();
                 assert!(
-                    was.start_time.is_none_or(|start| status.start_time == Some(start)),
+                    was.start_time
+                        .is_none_or(|start| status.start_time == Some(start)),
                     "seed {seed}: a step started twice"
                 );
-                assert!(!status.is_over() || rig.seen[index] == Seen::Absent, "seed {seed}: it is over and in force");
+                assert!(
+                    !status.is_over() || rig.seen[index] == Seen::Absent,
+                    "seed {seed}: it is over and in force"
+                );
                 if was.start_time != status.start_time {
                     let is_ready = |other: &usize| {
                         rig.status.steps[*other].ready_time.is_some()
@@ -223,7 +291,12 @@ fn on_random_graphs_steps_start_after_their_dependencies_and_are_cleaned_up_befo
                 }
                 let is_released = step.template == "held" && status.verdict.is_some();
                 assert!(
-                    !is_released || rig.graph.dependents(index).iter().all(|other| rig.status.steps[*other].is_over()),
+                    !is_released
+                        || rig
+                            .graph
+                            .dependents(index)
+                            .iter()
+                            .all(|other| rig.status.steps[*other].is_over()),
                     "seed {seed}: {} ended early",
                     step.path
                 );

@@ -8,14 +8,21 @@ use crate::api::{
 };
 
 fn chance(percent: Percent, correlation: Correlation) -> Option<Chance> {
-    (percent.fraction > 0.0).then_some(Chance { probability: percent.fraction, correlation: correlation.fraction() })
+    (percent.fraction > 0.0).then_some(Chance {
+        probability: percent.fraction,
+        correlation: correlation.fraction(),
+    })
 }
 
 pub fn of(spec: &NetworkChaos) -> Impairment {
     match spec.action {
-        Action::Partition => {
-            Impairment { loss: Some(Chance { probability: 1.0, correlation: 0.0 }), ..Impairment::default() }
-        }
+        Action::Partition => Impairment {
+            loss: Some(Chance {
+                probability: 1.0,
+                correlation: 0.0,
+            }),
+            ..Impairment::default()
+        },
         Action::Bandwidth => Impairment {
             bandwidth: spec.bandwidth.as_ref().map(|bandwidth| Bandwidth {
                 sustained: Some(TokenBucket {
@@ -24,25 +31,45 @@ pub fn of(spec: &NetworkChaos) -> Impairment {
                 }),
                 peak: bandwidth
                     .peak()
-                    .map(|(bytes_per_second, burst_bytes)| TokenBucket { bytes_per_second, burst_bytes }),
+                    .map(|(bytes_per_second, burst_bytes)| TokenBucket {
+                        bytes_per_second,
+                        burst_bytes,
+                    }),
                 queue_bytes: bandwidth.limit,
             }),
             ..Impairment::default()
         },
-        Action::Netem | Action::Delay | Action::Loss | Action::Duplicate | Action::Corrupt => Impairment {
-            loss: spec.loss.as_ref().and_then(|loss| chance(loss.loss, loss.correlation)),
-            duplicate: spec.duplicate.as_ref().and_then(|duplicate| chance(duplicate.duplicate, duplicate.correlation)),
-            corrupt: spec.corrupt.as_ref().and_then(|corrupt| chance(corrupt.corrupt, corrupt.correlation)),
-            delay: spec.delay.as_ref().map(|delay| Delay {
-                latency: delay.latency.nanos,
-                jitter: delay.jitter.nanos,
-                jitter_correlation: delay.correlation.fraction(),
-                reorder: delay.reorder.as_ref().and_then(|reorder| chance(reorder.reorder, reorder.correlation)),
-                reorder_gap: delay.reorder.as_ref().map_or(0, |reorder| reorder.gap),
-            }),
-            bytes_per_second: spec.rate.as_ref().map_or(0, |rate| rate.rate.bytes_per_second),
-            bandwidth: None,
-        },
+        Action::Netem | Action::Delay | Action::Loss | Action::Duplicate | Action::Corrupt => {
+            Impairment {
+                loss: spec
+                    .loss
+                    .as_ref()
+                    .and_then(|loss| chance(loss.loss, loss.correlation)),
+                duplicate: spec
+                    .duplicate
+                    .as_ref()
+                    .and_then(|duplicate| chance(duplicate.duplicate, duplicate.correlation)),
+                corrupt: spec
+                    .corrupt
+                    .as_ref()
+                    .and_then(|corrupt| chance(corrupt.corrupt, corrupt.correlation)),
+                delay: spec.delay.as_ref().map(|delay| Delay {
+                    latency: delay.latency.nanos,
+                    jitter: delay.jitter.nanos,
+                    jitter_correlation: delay.correlation.fraction(),
+                    reorder: delay
+                        .reorder
+                        .as_ref()
+                        .and_then(|reorder| chance(reorder.reorder, reorder.correlation)),
+                    reorder_gap: delay.reorder.as_ref().map_or(0, |reorder| reorder.gap),
+                }),
+                bytes_per_second: spec
+                    .rate
+                    .as_ref()
+                    .map_or(0, |rate| rate.rate.bytes_per_second),
+                bandwidth: None,
+            }
+        }
     }
 }
 
@@ -51,9 +78,13 @@ pub fn warnings(spec: &NetworkChaos) -> impl Iterator<Item = String> {
     let impairment = of(spec);
     let delay = impairment.delay.unwrap_or_default();
     let bandwidth = spec.bandwidth.as_ref().filter(|_| spec.uses("bandwidth"));
-    let half_a_peak =
-        bandwidth.is_some_and(|block| block.peak().is_none() && (block.peakrate.is_some() || block.minburst.is_some()));
-    let idle_delay = Delay { jitter_correlation: delay.jitter_correlation, ..Delay::default() } == delay;
+    let half_a_peak = bandwidth.is_some_and(|block| {
+        block.peak().is_none() && (block.peakrate.is_some() || block.minburst.is_some())
+    });
+    let idle_delay = Delay {
+        jitter_correlation: delay.jitter_correlation,
+        ..Delay::default()
+    } == delay;
     [
         (delay.jitter == 0 && delay.jitter_correlation > 0.0, "spec.delay.correlation has no effect without jitter"),
         (delay.latency == 0 && delay.reorder.is_some(), "spec.delay.reorder has no effect without latency"),

@@ -27,13 +27,17 @@ impl Fault for NetworkChaos {
     }
 
     fn needs(&self, namespace: &str, view: &View) -> Needs {
-        Needs { services: true, ..externals::needs(&self.external_targets, namespace, view) }
+        Needs {
+            services: true,
+            ..externals::needs(&self.external_targets, namespace, view)
+        }
     }
 
     fn warnings(&self) -> Vec<String> {
         let unused = self.blocks().filter(|block| !self.uses(block));
-        let mut warnings: Vec<String> =
-            unused.map(|block| format!("spec.{block} has no effect with this action")).collect();
+        let mut warnings: Vec<String> = unused
+            .map(|block| format!("spec.{block} has no effect with this action"))
+            .collect();
         match &self.target {
             Some(target) => warnings.extend(target.warnings("spec.target")),
             None if !self.target_device.name().is_empty() => {
@@ -46,22 +50,38 @@ impl Fault for NetworkChaos {
     }
 
     fn plan(&self, scene: &Scene) -> Plan {
-        let group =
-            |key| scene.targets.iter().filter(|target| target.key == key).map(|target| target.pod).collect::<Vec<_>>();
+        let group = |key| {
+            scene
+                .targets
+                .iter()
+                .filter(|target| target.key == key)
+                .map(|target| target.pod)
+                .collect::<Vec<_>>()
+        };
         let (sources, targets) = (group(SOURCE), group(TARGET));
         let flows = Flows::new(self, &sources, &targets, scene);
 
         let mut roles: BTreeMap<&str, BTreeSet<Role>> = BTreeMap::new();
         for target in scene.targets {
-            roles.entry(&target.pod.uid).or_default().insert(if target.key == SOURCE {
-                Role::Source
-            } else {
-                Role::Target
-            });
+            roles
+                .entry(&target.pod.uid)
+                .or_default()
+                .insert(if target.key == SOURCE {
+                    Role::Source
+                } else {
+                    Role::Target
+                });
         }
-        let steps =
-            scene.targets.iter().map(|target| self.step(&flows, target.pod, &roles[&*target.pod.uid])).collect();
-        Plan { steps, warnings: flows.warnings, counts_packets: true }
+        let steps = scene
+            .targets
+            .iter()
+            .map(|target| self.step(&flows, target.pod, &roles[&*target.pod.uid]))
+            .collect();
+        Plan {
+            steps,
+            warnings: flows.warnings,
+            counts_packets: true,
+        }
     }
 }
 

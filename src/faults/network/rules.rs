@@ -30,14 +30,23 @@ impl Range {
 
     pub fn all_of(ports: Ports) -> impl Iterator<Item = Self> {
         let protocols = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp].into_iter();
-        let wanted = protocols.filter(move |protocol| ports.protocol.is_none_or(|only| only == *protocol));
-        wanted.map(move |protocol| Self { protocol, first: ports.port, last: ports.end_port.unwrap_or(ports.port) })
+        let wanted =
+            protocols.filter(move |protocol| ports.protocol.is_none_or(|only| only == *protocol));
+        wanted.map(move |protocol| Self {
+            protocol,
+            first: ports.port,
+            last: ports.end_port.unwrap_or(ports.port),
+        })
     }
 }
 
 impl From<Port> for Range {
     fn from((protocol, port): Port) -> Self {
-        Self { protocol, first: port, last: port }
+        Self {
+            protocol,
+            first: port,
+            last: port,
+        }
     }
 }
 
@@ -55,7 +64,9 @@ impl Peer {
         let networks: BTreeSet<IpNet> = networks.into_iter().map(Into::into).collect();
         Self::Set(
             hash::of(&networks),
-            Arc::new(AddressSet { networks: networks.into_iter().map(Into::into).collect() }),
+            Arc::new(AddressSet {
+                networks: networks.into_iter().map(Into::into).collect(),
+            }),
         )
     }
 
@@ -74,15 +85,25 @@ pub struct Traffic {
 
 impl Traffic {
     pub fn with(peer: &Peer) -> Self {
-        Self { peer: peer.clone(), local: None, remote: None }
+        Self {
+            peer: peer.clone(),
+            local: None,
+            remote: None,
+        }
     }
 
     pub fn to_port(peer: &Peer, port: Port) -> Self {
-        Self { remote: Some(port.into()), ..Self::with(peer) }
+        Self {
+            remote: Some(port.into()),
+            ..Self::with(peer)
+        }
     }
 
     pub fn on_port(peer: &Peer, port: Port) -> Self {
-        Self { local: Some(port.into()), ..Self::with(peer) }
+        Self {
+            local: Some(port.into()),
+            ..Self::with(peer)
+        }
     }
 
     /// One entry for each port, however many addresses have it.
@@ -93,28 +114,48 @@ impl Traffic {
         }
         by_port
             .into_iter()
-            .map(|(port, networks)| Self { peer: Peer::of(networks), local: None, remote: port.map(Into::into) })
+            .map(|(port, networks)| Self {
+                peer: Peer::of(networks),
+                local: None,
+                remote: port.map(Into::into),
+            })
             .collect()
     }
 
     /// The part with one of `ports` at either end. No ports means no limit.
     pub fn limited_to(self, ports: &[Range]) -> Vec<Self> {
         // The ports fixed so far are single ones.
-        let fixed = self.local.or(self.remote).map(|range| (range.protocol, range.first));
-        if ports.is_empty() || fixed.is_some_and(|port| ports.iter().any(|range| range.contains(port))) {
+        let fixed = self
+            .local
+            .or(self.remote)
+            .map(|range| (range.protocol, range.first));
+        if ports.is_empty()
+            || fixed.is_some_and(|port| ports.iter().any(|range| range.contains(port)))
+        {
             return vec![self];
         }
-        let usable = ports.iter().filter(|range| fixed.is_none_or(|(protocol, _)| protocol == range.protocol));
+        let usable = ports
+            .iter()
+            .filter(|range| fixed.is_none_or(|(protocol, _)| protocol == range.protocol));
         let at_either_end = |range: &Range| {
-            let local = self.local.is_none().then(|| Self { local: Some(*range), ..self.clone() });
-            let remote = self.remote.is_none().then(|| Self { remote: Some(*range), ..self.clone() });
+            let local = self.local.is_none().then(|| Self {
+                local: Some(*range),
+                ..self.clone()
+            });
+            let remote = self.remote.is_none().then(|| Self {
+                remote: Some(*range),
+                ..self.clone()
+            });
             local.into_iter().chain(remote)
         };
         usable.flat_map(at_either_end).collect()
     }
 }
 
-pub fn endpoints(ips: &[IpAddr], port: Option<Port>) -> impl Iterator<Item = (IpNet, Option<Port>)> {
+pub fn endpoints(
+    ips: &[IpAddr],
+    port: Option<Port>,
+) -> impl Iterator<Item = (IpNet, Option<Port>)> {
     ips.iter().map(move |ip| (IpNet::from(*ip), port))
 }
 
@@ -132,7 +173,8 @@ impl<'a> Rules<'a> {
 
     fn add(&mut self, device: &'a str, traffic: &[Traffic], spare: bool) {
         let real = traffic.iter().filter(|traffic| !traffic.peer.is_nobody());
-        self.0.extend(real.map(|traffic| (device, traffic.clone(), spare)));
+        self.0
+            .extend(real.map(|traffic| (device, traffic.clone(), spare)));
     }
 
     pub fn hits_anything(&self) -> bool {
@@ -142,8 +184,16 @@ impl<'a> Rules<'a> {
     /// Adds the sets that the rules refer to to `sets`.
     pub fn encode(mut self, sets: &mut BTreeMap<u64, Arc<AddressSet>>) -> Vec<Rule> {
         // What comes after the last hit is spared anyway.
-        self.0.truncate(self.0.iter().rposition(|(_, _, spare)| !spare).map_or(0, |last| last + 1));
-        let ports = |range: Range| PortRange { first: range.first.into(), last: range.last.into() };
+        self.0.truncate(
+            self.0
+                .iter()
+                .rposition(|(_, _, spare)| !spare)
+                .map_or(0, |last| last + 1),
+        );
+        let ports = |range: Range| PortRange {
+            first: range.first.into(),
+            last: range.last.into(),
+        };
         let encode = |(device, traffic, spare): (&str, Traffic, bool)| Rule {
             device: device.into(),
             peer: match traffic.peer {
@@ -154,7 +204,10 @@ impl<'a> Rules<'a> {
                     Some(rule::Peer::AddressSet(id))
                 }
             },
-            protocol: traffic.local.or(traffic.remote).map_or(0, |range| range.protocol as u32),
+            protocol: traffic
+                .local
+                .or(traffic.remote)
+                .map_or(0, |range| range.protocol as u32),
             local_ports: traffic.local.map(ports),
             peer_ports: traffic.remote.map(ports),
             spare,

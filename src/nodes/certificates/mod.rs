@@ -66,7 +66,9 @@ pub async fn maintain(source: Source) -> watch::Receiver<Option<ClientTlsConfig>
 
 fn config(files: &Files) -> ClientTlsConfig {
     let file = |name| files.get(name).map_or("", String::as_str);
-    let config = ClientTlsConfig::new().domain_name(DAEMON_NAME).ca_certificate(Certificate::from_pem(file("ca.crt")));
+    let config = ClientTlsConfig::new()
+        .domain_name(DAEMON_NAME)
+        .ca_certificate(Certificate::from_pem(file("ca.crt")));
     config.identity(Identity::from_pem(file("tls.crt"), file("tls.key")))
 }
 
@@ -78,18 +80,34 @@ impl Source {
             Self::Folder(folder) => {
                 let read = |name: &str| {
                     let text = std::fs::read_to_string(folder.join(name));
-                    Ok((name.to_owned(), text.with_context(|| format!("cannot read {name} in {}", folder.display()))?))
+                    Ok((
+                        name.to_owned(),
+                        text.with_context(|| {
+                            format!("cannot read {name} in {}", folder.display())
+                        })?,
+                    ))
                 };
-                return ["ca.crt", "tls.crt", "tls.key"].into_iter().map(read).collect();
+                return ["ca.crt", "tls.crt", "tls.key"]
+                    .into_iter()
+                    .map(read)
+                    .collect();
             }
         };
         let now = Time::now();
-        let authorities = update(secrets, AUTHORITY_SECRET, |stored| authority::rotate(stored, now)).await?;
+        let authorities = update(secrets, AUTHORITY_SECRET, |stored| {
+            authority::rotate(stored, now)
+        })
+        .await?;
         let renew = |files: &Files, name, purpose| {
             let is_stale = files.get("ca.crt") != Some(&authority::bundle(&authorities));
-            is_stale.then(|| authority::issue(&authorities, name, purpose, now)).transpose()
+            is_stale
+                .then(|| authority::issue(&authorities, name, purpose, now))
+                .transpose()
         };
-        update(secrets, DAEMON_SECRET, |stored| renew(stored, DAEMON_NAME, ServerAuth)).await?;
+        update(secrets, DAEMON_SECRET, |stored| {
+            renew(stored, DAEMON_NAME, ServerAuth)
+        })
+        .await?;
         Ok(renew(held, CONTROLLER_NAME, ClientAuth)?.unwrap_or_else(|| held.clone()))
     }
 }
@@ -100,11 +118,22 @@ async fn update(
     name: &str,
     renew: impl FnOnce(&Files) -> anyhow::Result<Option<Files>>,
 ) -> anyhow::Result<Files> {
-    let mut secret = request(secrets.get(name)).await.with_context(|| format!("cannot read the Secret {name}"))?;
+    let mut secret = request(secrets.get(name))
+        .await
+        .with_context(|| format!("cannot read the Secret {name}"))?;
     let data = secret.data.take().into_iter().flatten();
-    let stored = data.map(|(name, bytes)| (name, String::from_utf8_lossy(&bytes.0).into_owned())).collect();
-    let Some(files) = renew(&stored)? else { return Ok(stored) };
-    secret.data = Some(files.iter().map(|(name, text)| (name.clone(), ByteString(text.clone().into()))).collect());
+    let stored = data
+        .map(|(name, bytes)| (name, String::from_utf8_lossy(&bytes.0).into_owned()))
+        .collect();
+    let Some(files) = renew(&stored)? else {
+        return Ok(stored);
+    };
+    secret.data = Some(
+        files
+            .iter()
+            .map(|(name, text)| (name.clone(), ByteString(text.clone().into())))
+            .collect(),
+    );
     request(secrets.replace(name, &PostParams::default(), &secret))
         .await
         .with_context(|| format!("cannot write the Secret {name}"))?;

@@ -9,8 +9,8 @@ use std::{
 };
 
 use faultline_proto::{
-    AddressSet, Counts, Definition, Fault, FaultReport, SyncReply, SyncRequest, fault_report::State,
-    sync_reply::Verdict,
+    AddressSet, Counts, Definition, Fault, FaultReport, SyncReply, SyncRequest,
+    fault_report::State, sync_reply::Verdict,
 };
 use prost::Message;
 use tokio::time::Instant;
@@ -32,7 +32,10 @@ pub struct Now {
 
 impl Now {
     pub fn read() -> Self {
-        Self { steady: Instant::now(), wall: Time::now() }
+        Self {
+            steady: Instant::now(),
+            wall: Time::now(),
+        }
     }
 }
 
@@ -46,8 +49,15 @@ pub struct NodeOrder {
 
 impl NodeOrder {
     fn revision(&self) -> u64 {
-        let effect = Definition { effect: Some(self.effect.effect.clone()), ..Definition::default() };
-        hash::of((&self.effect.pod_uid, effect.encode_to_vec(), self.expires_at))
+        let effect = Definition {
+            effect: Some(self.effect.effect.clone()),
+            ..Definition::default()
+        };
+        hash::of((
+            &self.effect.pod_uid,
+            effect.encode_to_vec(),
+            self.expires_at,
+        ))
     }
 }
 
@@ -97,7 +107,12 @@ struct Contact {
 impl Contact {
     /// Never later than the daemon's clock will really read then, so no deadline is ever late.
     fn clock_at(self, time: Instant) -> u64 {
-        self.clock.saturating_add(time.saturating_duration_since(self.at).as_nanos().try_into().unwrap_or(u64::MAX))
+        self.clock.saturating_add(
+            time.saturating_duration_since(self.at)
+                .as_nanos()
+                .try_into()
+                .unwrap_or(u64::MAX),
+        )
     }
 }
 
@@ -148,8 +163,10 @@ impl Link {
 
     /// Returns whether the node must be told.
     pub fn want(&mut self, experiment: &str, orders: BTreeMap<String, NodeOrder>) -> bool {
-        let new: BTreeMap<_, _> =
-            orders.into_iter().map(|(target, order)| (target, (order.revision(), order))).collect();
+        let new: BTreeMap<_, _> = orders
+            .into_iter()
+            .map(|(target, order)| (target, (order.revision(), order)))
+            .collect();
         let old = self.wanted.remove(experiment).unwrap_or_default();
         let changed = !old
             .iter()
@@ -163,7 +180,8 @@ impl Link {
 
     /// Nobody will read the last reports of an experiment that has gone.
     pub fn forget(&mut self, experiment: &str) {
-        self.ended.retain(|id, _| id.split('/').next() != Some(experiment));
+        self.ended
+            .retain(|id, _| id.split('/').next() != Some(experiment));
     }
 
     /// The next request only greets, since another daemon may be at the other end.
@@ -174,13 +192,20 @@ impl Link {
     /// Faults go only to a daemon that has just answered. So nothing counts as sent to one that
     /// died or hung while it was idle, and a deletion does not have to wait out a lease for it.
     pub fn request(&mut self, now: Now) -> SyncRequest {
-        let contact = self.contact.filter(|contact| now.steady - contact.at < 2 * POLL);
+        let contact = self
+            .contact
+            .filter(|contact| now.steady - contact.at < 2 * POLL);
         self.greeting = contact.is_none();
-        let Some(contact) = contact else { return SyncRequest::default() };
+        let Some(contact) = contact else {
+            return SyncRequest::default();
+        };
 
         // Moved in steps, since each move is a write to every pod's rules.
-        self.lease_end.take_if(|(_, set)| now.steady - *set >= self.lease / 4);
-        let (lease_end, _) = *self.lease_end.get_or_insert((contact.clock_at(now.steady + self.lease), now.steady));
+        self.lease_end
+            .take_if(|(_, set)| now.steady - *set >= self.lease / 4);
+        let (lease_end, _) = *self
+            .lease_end
+            .get_or_insert((contact.clock_at(now.steady + self.lease), now.steady));
         self.sequence += 1;
         let mut request = SyncRequest {
             incarnation: contact.incarnation,
@@ -193,24 +218,40 @@ impl Link {
         for (experiment, orders) in &self.wanted {
             for (target, (revision, order)) in orders {
                 let id = fault_id(experiment, target);
-                let is_known = self.reports.get(&id).is_some_and(|report| report.revision == *revision);
+                let is_known = self
+                    .reports
+                    .get(&id)
+                    .is_some_and(|report| report.revision == *revision);
                 let definition = (!is_known).then(|| {
                     for (id, set) in &order.effect.sets {
-                        request.address_sets.entry(*id).or_insert_with(|| AddressSet::clone(set));
+                        request
+                            .address_sets
+                            .entry(*id)
+                            .or_insert_with(|| AddressSet::clone(set));
                     }
                     Definition {
                         pod_uid: order.effect.pod_uid.clone(),
-                        deadline: order.expires_at.map(|end| contact.clock_at(now.steady + end.since(now.wall))),
+                        deadline: order
+                            .expires_at
+                            .map(|end| contact.clock_at(now.steady + end.since(now.wall))),
                         counts: Some(order.counts),
                         effect: Some(order.effect.effect.clone()),
                     }
                 });
                 self.sent.insert(id.clone(), now);
                 self.ended.remove(&id);
-                request.faults.push(Fault { id, revision: *revision, definition });
+                request.faults.push(Fault {
+                    id,
+                    revision: *revision,
+                    definition,
+                });
             }
         }
-        self.listed = request.faults.iter().map(|fault| fault.id.clone()).collect();
+        self.listed = request
+            .faults
+            .iter()
+            .map(|fault| fault.id.clone())
+            .collect();
         self.reports.retain(|id, _| self.listed.contains(id));
         request
     }
@@ -225,8 +266,14 @@ impl Link {
             _ => return Err("the daemon restarted".into()),
         }
         let before = std::mem::take(&mut self.reports);
-        let is_same = self.contact.is_some_and(|contact| contact.incarnation == reply.incarnation);
-        self.contact = Some(Contact { incarnation: reply.incarnation, clock: reply.clock, at: now.steady });
+        let is_same = self
+            .contact
+            .is_some_and(|contact| contact.incarnation == reply.incarnation);
+        self.contact = Some(Contact {
+            incarnation: reply.incarnation,
+            clock: reply.clock,
+            at: now.steady,
+        });
         if verdict != Verdict::Applied {
             // It may be a new daemon on a rebooted node, whose clock has started again.
             self.lease_end = None;
@@ -234,7 +281,8 @@ impl Link {
             return Ok(News::For(BTreeSet::new()));
         }
 
-        self.ended.retain(|_, (_, at)| now.steady - *at < KEEP_ENDED);
+        self.ended
+            .retain(|_, (_, at)| now.steady - *at < KEEP_ENDED);
         for report in reply.faults {
             if self.listed.contains(&report.id) {
                 self.reports.insert(report.id.clone(), report);
@@ -242,46 +290,82 @@ impl Link {
                 self.ended.insert(report.id.clone(), (report, now.steady));
             }
         }
-        let changed =
-            self.sent.keys().filter(|id| !self.listed.contains(*id) || gist(&before, id) != gist(&self.reports, id));
-        let experiments = changed.filter_map(|id| id.split('/').next()).map(str::to_owned).collect();
+        let changed = self.sent.keys().filter(|id| {
+            !self.listed.contains(*id) || gist(&before, id) != gist(&self.reports, id)
+        });
+        let experiments = changed
+            .filter_map(|id| id.split('/').next())
+            .map(str::to_owned)
+            .collect();
         self.sent.retain(|id, _| self.listed.contains(id));
         let was_in_doubt = self.trouble.take().is_some() | self.inherited.take().is_some();
-        Ok(if was_in_doubt { News::ForAll } else { News::For(experiments) })
+        Ok(if was_in_doubt {
+            News::ForAll
+        } else {
+            News::For(experiments)
+        })
     }
 
     pub fn failed(&mut self, trouble: String) -> News {
         self.contact = None;
-        if self.trouble.replace(trouble) == self.trouble { News::For(BTreeSet::new()) } else { News::ForAll }
+        if self.trouble.replace(trouble) == self.trouble {
+            News::For(BTreeSet::new())
+        } else {
+            News::ForAll
+        }
     }
 
     /// After a reply. `None` while there is nothing to renew.
     pub fn next_request_in(&self) -> Option<Duration> {
-        if self.greeting { Some(Duration::ZERO) } else { (!self.listed.is_empty()).then_some(POLL) }
+        if self.greeting {
+            Some(Duration::ZERO)
+        } else {
+            (!self.listed.is_empty()).then_some(POLL)
+        }
     }
 
     fn certainly_over(&self, sent: Now) -> (Instant, Time) {
-        (sent.steady + self.lease + MARGIN, sent.wall.plus(self.lease + MARGIN))
+        (
+            sent.steady + self.lease + MARGIN,
+            sent.wall.plus(self.lease + MARGIN),
+        )
     }
 
     /// Whether nothing is wanted, and nothing can be in force.
     pub fn is_spent(&self, now: Now) -> bool {
         self.wanted.is_empty()
-            && self.sent.values().chain(&self.inherited).all(|sent| self.certainly_over(*sent).0 <= now.steady)
+            && self
+                .sent
+                .values()
+                .chain(&self.inherited)
+                .all(|sent| self.certainly_over(*sent).0 <= now.steady)
     }
 
     pub fn observe(&self, experiment: &str, target: &str, now: Now) -> Observation {
         let id = fault_id(experiment, target);
-        let wanted = self.wanted.get(experiment).and_then(|orders| orders.get(target));
+        let wanted = self
+            .wanted
+            .get(experiment)
+            .and_then(|orders| orders.get(target));
         let ended = self.ended.get(&id).map(|(report, _)| report);
         let report = self.reports.get(&id);
-        let over = self.sent.get(&id).or(self.inherited.as_ref()).map(|sent| self.certainly_over(*sent));
-        let delivery = match (wanted, over.filter(|(steady, _)| now.steady < *steady), &self.trouble) {
+        let over = self
+            .sent
+            .get(&id)
+            .or(self.inherited.as_ref())
+            .map(|sent| self.certainly_over(*sent));
+        let delivery = match (
+            wanted,
+            over.filter(|(steady, _)| now.steady < *steady),
+            &self.trouble,
+        ) {
             (Some(_), _, Some(trouble)) => Delivery::Unreachable(trouble.clone(), None),
-            (Some((revision, _)), _, None) => {
-                report.filter(|report| report.revision == *revision).map_or(Delivery::Pending, delivery)
+            (Some((revision, _)), _, None) => report
+                .filter(|report| report.revision == *revision)
+                .map_or(Delivery::Pending, delivery),
+            (None, Some((_, wall)), Some(trouble)) => {
+                Delivery::Unreachable(trouble.clone(), Some(wall))
             }
-            (None, Some((_, wall)), Some(trouble)) => Delivery::Unreachable(trouble.clone(), Some(wall)),
             (None, Some(_), None) => Delivery::Pending,
             (None, None, _) => match ended.map(delivery) {
                 Some(Delivery::InForce(_)) => Delivery::Struck,
@@ -289,15 +373,30 @@ impl Link {
                 _ => Delivery::Absent,
             },
         };
-        Observation { delivery, counts: report.or(ended).and_then(|report| report.counts).unwrap_or_default() }
+        Observation {
+            delivery,
+            counts: report
+                .or(ended)
+                .and_then(|report| report.counts)
+                .unwrap_or_default(),
+        }
     }
 }
 
 /// The part of a report that is worth waking an experiment for.
-fn gist<'a>(reports: &'a HashMap<String, FaultReport>, id: &str) -> Option<(u64, i32, &'a str, bool, bool)> {
+fn gist<'a>(
+    reports: &'a HashMap<String, FaultReport>,
+    id: &str,
+) -> Option<(u64, i32, &'a str, bool, bool)> {
     let report = reports.get(id)?;
     let counts = report.counts.unwrap_or_default();
-    Some((report.revision, report.state, &report.message, counts.matched_packets > 0, counts.overflowed_packets > 0))
+    Some((
+        report.revision,
+        report.state,
+        &report.message,
+        counts.matched_packets > 0,
+        counts.overflowed_packets > 0,
+    ))
 }
 
 fn delivery(report: &FaultReport) -> Delivery {
@@ -308,6 +407,8 @@ fn delivery(report: &FaultReport) -> Delivery {
         State::TargetGone => Delivery::TargetGone(message),
         State::Lapsed => Delivery::Failed("its deadline or lease ran out".into()),
         State::Ended => Delivery::Absent,
-        State::Unspecified => Delivery::Failed("the daemon gave a state that this controller does not know".into()),
+        State::Unspecified => {
+            Delivery::Failed("the daemon gave a state that this controller does not know".into())
+        }
     }
 }

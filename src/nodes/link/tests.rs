@@ -16,11 +16,25 @@ struct Rig {
 impl Rig {
     fn new() -> Self {
         let start = Instant::now();
-        Self { link: Link::new(7, Duration::from_mins(1), Now { steady: start, wall: at(0) }), start, incarnation: 1 }
+        Self {
+            link: Link::new(
+                7,
+                Duration::from_mins(1),
+                Now {
+                    steady: start,
+                    wall: at(0),
+                },
+            ),
+            start,
+            incarnation: 1,
+        }
     }
 
     fn now(&self, second: u64) -> Now {
-        Now { steady: self.start + Duration::from_secs(second), wall: at(second.cast_signed()) }
+        Now {
+            steady: self.start + Duration::from_secs(second),
+            wall: at(second.cast_signed()),
+        }
     }
 
     fn want(&mut self, expires_at: Option<i64>) -> bool {
@@ -31,7 +45,15 @@ impl Rig {
         };
         self.link.want(
             "e",
-            [("pod".into(), NodeOrder { effect, expires_at: expires_at.map(at), counts: Counts::default() })].into(),
+            [(
+                "pod".into(),
+                NodeOrder {
+                    effect,
+                    expires_at: expires_at.map(at),
+                    counts: Counts::default(),
+                },
+            )]
+            .into(),
         )
     }
 
@@ -42,8 +64,11 @@ impl Rig {
     /// One request, answered by a daemon that holds all that it lists.
     fn exchange(&mut self, second: u64) -> (SyncRequest, Result<News, String>) {
         let request = self.link.request(self.now(second));
-        let verdict =
-            if request.incarnation == self.incarnation { Verdict::Applied } else { Verdict::OtherIncarnation };
+        let verdict = if request.incarnation == self.incarnation {
+            Verdict::Applied
+        } else {
+            Verdict::OtherIncarnation
+        };
         let held = |fault: &Fault| FaultReport {
             id: fault.id.clone(),
             revision: fault.revision,
@@ -63,7 +88,11 @@ impl Rig {
     /// Greets if it must. Returns the request that was applied.
     fn sync(&mut self, second: u64) -> SyncRequest {
         let (request, _) = self.exchange(second);
-        if self.link.next_request_in() == Some(Duration::ZERO) { self.exchange(second).0 } else { request }
+        if self.link.next_request_in() == Some(Duration::ZERO) {
+            self.exchange(second).0
+        } else {
+            request
+        }
     }
 
     fn lose(&mut self, second: u64) -> SyncRequest {
@@ -83,18 +112,29 @@ fn a_fault_is_defined_once_with_deadlines_on_the_daemons_clock() {
     assert!(rig.want(Some(100)) && !rig.want(Some(100)));
     assert_eq!(rig.delivery(0), Delivery::Pending);
     let first = rig.sync(0);
-    assert_eq!(first.faults[0].definition.as_ref().unwrap().deadline, Some((BOOT + 100) * SECOND));
+    assert_eq!(
+        first.faults[0].definition.as_ref().unwrap().deadline,
+        Some((BOOT + 100) * SECOND)
+    );
     assert_eq!((first.epoch, first.lease_end), (7, (BOOT + 60) * SECOND));
     assert_eq!(rig.delivery(0), Delivery::InForce(String::new()));
 
     let (soon, later) = (rig.sync(2), rig.sync(16));
     assert!(
-        soon.faults[0].definition.is_none() && later.faults[0].definition.is_none() && later.sequence > soon.sequence
+        soon.faults[0].definition.is_none()
+            && later.faults[0].definition.is_none()
+            && later.sequence > soon.sequence
     );
-    assert_eq!((soon.lease_end, later.lease_end), (first.lease_end, (BOOT + 76) * SECOND));
+    assert_eq!(
+        (soon.lease_end, later.lease_end),
+        (first.lease_end, (BOOT + 76) * SECOND)
+    );
 
     assert!(rig.want(Some(200)));
-    assert_eq!(rig.sync(17).faults[0].definition.as_ref().unwrap().deadline, Some((BOOT + 200) * SECOND));
+    assert_eq!(
+        rig.sync(17).faults[0].definition.as_ref().unwrap().deadline,
+        Some((BOOT + 200) * SECOND)
+    );
 }
 
 #[test]
@@ -105,7 +145,10 @@ fn a_withdrawn_fault_is_absent_only_once_the_node_says_so() {
     rig.withdraw();
     assert_eq!(rig.delivery(1), Delivery::Pending);
     assert_eq!(rig.exchange(1).1, Ok(News::For(["e".into()].into())));
-    assert_eq!((rig.delivery(1), rig.link.next_request_in()), (Delivery::Absent, None));
+    assert_eq!(
+        (rig.delivery(1), rig.link.next_request_in()),
+        (Delivery::Absent, None)
+    );
 }
 
 #[test]
@@ -114,10 +157,20 @@ fn a_silent_node_is_waited_for_until_a_lease_after_the_last_send() {
     rig.want(None);
     rig.sync(100);
     assert_eq!(rig.lose(102).faults.len(), 1);
-    assert_eq!(rig.lose(120), SyncRequest::default(), "only greetings follow a failure");
-    assert_eq!(rig.delivery(120), Delivery::Unreachable("silent".into(), None));
+    assert_eq!(
+        rig.lose(120),
+        SyncRequest::default(),
+        "only greetings follow a failure"
+    );
+    assert_eq!(
+        rig.delivery(120),
+        Delivery::Unreachable("silent".into(), None)
+    );
     rig.withdraw();
-    assert_eq!(rig.delivery(166), Delivery::Unreachable("silent".into(), Some(at(167))));
+    assert_eq!(
+        rig.delivery(166),
+        Delivery::Unreachable("silent".into(), Some(at(167)))
+    );
     assert_eq!(rig.delivery(167), Delivery::Absent);
 }
 
@@ -135,7 +188,10 @@ fn a_fault_for_a_daemon_that_died_while_idle_was_never_sent() {
 fn a_new_controller_assumes_that_its_predecessor_sent_everything() {
     let mut rig = Rig::new();
     rig.lose(0);
-    assert_eq!(rig.delivery(64), Delivery::Unreachable("silent".into(), Some(at(65))));
+    assert_eq!(
+        rig.delivery(64),
+        Delivery::Unreachable("silent".into(), Some(at(65)))
+    );
     assert_eq!(rig.delivery(65), Delivery::Absent);
 }
 
@@ -147,7 +203,10 @@ fn a_restarted_daemon_is_a_gap_and_gets_the_definitions_again() {
     rig.incarnation = 2;
     let trouble = rig.exchange(2).1.unwrap_err();
     assert_eq!(rig.link.failed(trouble), News::ForAll);
-    assert_eq!(rig.delivery(2), Delivery::Unreachable("the daemon restarted".into(), None));
+    assert_eq!(
+        rig.delivery(2),
+        Delivery::Unreachable("the daemon restarted".into(), None)
+    );
     assert!(rig.sync(2).faults[0].definition.is_some());
     assert_eq!(rig.delivery(2), Delivery::InForce(String::new()));
 }

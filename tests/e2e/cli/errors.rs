@@ -6,7 +6,9 @@ use serde_json::json;
 
 use crate::{
     examples::FOLDER,
-    harness::{Namespace, Object, Release, check, cli::faultline, eventually, helm, run, sandbox_state},
+    harness::{
+        Namespace, Object, Release, check, cli::faultline, eventually, helm, run, sandbox_state,
+    },
 };
 
 /// Each that needs a cluster.
@@ -34,8 +36,14 @@ fn assert_each_says(flags: &[&str], words: &str) {
 
 /// The sandbox's, with another context that has these changes.
 fn kubeconfig(name: &str, server: Option<&str>, token: &str) -> String {
-    let mut config: serde_json::Value =
-        run("kubectl", &["config", "view", "--raw", "--flatten", "-ojson"], "").unwrap().parse().unwrap();
+    let mut config: serde_json::Value = run(
+        "kubectl",
+        &["config", "view", "--raw", "--flatten", "-ojson"],
+        "",
+    )
+    .unwrap()
+    .parse()
+    .unwrap();
     let mut cluster = config["clusters"][0]["cluster"].clone();
     if let Some(server) = server {
         cluster["server"] = server.into();
@@ -43,9 +51,16 @@ fn kubeconfig(name: &str, server: Option<&str>, token: &str) -> String {
     for (list, field, entry) in [
         ("clusters", "cluster", cluster),
         ("users", "user", json!({"token": token})),
-        ("contexts", "context", json!({"cluster": "other", "user": "other"})),
+        (
+            "contexts",
+            "context",
+            json!({"cluster": "other", "user": "other"}),
+        ),
     ] {
-        config[list].as_array_mut().unwrap().push(json!({"name": "other", field: entry}));
+        config[list]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": "other", field: entry}));
     }
     let path = sandbox_state().join(name);
     fs::write(&path, config.to_string()).unwrap();
@@ -56,9 +71,15 @@ fn kubeconfig(name: &str, server: Option<&str>, token: &str) -> String {
 fn with_no_cluster() {
     assert_each_says(&["--kubeconfig=/no/such/file"], "cannot find a cluster");
     assert_each_says(&["--context=no-such-context"], "no-such-context");
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     assert_each_says(
-        &[&kubeconfig("unanswered", Some(&format!("https://{closed}")), "none"), "--context=other"],
+        &[
+            &kubeconfig("unanswered", Some(&format!("https://{closed}")), "none"),
+            "--context=other",
+        ],
         "no cluster answers at https://127.0.0.1",
     );
 }
@@ -66,9 +87,20 @@ fn with_no_cluster() {
 #[test]
 fn with_no_rights() {
     let namespace = Namespace::new();
-    assert_each_says(&[&kubeconfig("unknown", None, "none"), "--context=other"], "log in again");
-    let token = namespace.kubectl(&["create", "token", "default"], "").unwrap();
-    assert_each_says(&[&kubeconfig("powerless", None, token.trim()), "--context=other"], "; ask for that right");
+    assert_each_says(
+        &[&kubeconfig("unknown", None, "none"), "--context=other"],
+        "log in again",
+    );
+    let token = namespace
+        .kubectl(&["create", "token", "default"], "")
+        .unwrap();
+    assert_each_says(
+        &[
+            &kubeconfig("powerless", None, token.trim()),
+            "--context=other",
+        ],
+        "; ask for that right",
+    );
 }
 
 #[test]
@@ -83,10 +115,17 @@ fn with_no_faultline() {
         .iter()
         .filter(|crd| crd["spec"]["group"] == "chaos-mesh.org")
     {
-        Object::new("", "CustomResourceDefinition", crd["metadata"]["name"].as_str().unwrap()).remove();
+        Object::new(
+            "",
+            "CustomResourceDefinition",
+            crd["metadata"]["name"].as_str().unwrap(),
+        )
+        .remove();
     }
     eventually("discovery to notice", || {
-        check(faultline(&["doctor", "--migration"], "").out, |out| out.contains("nothing to move"))
+        check(faultline(&["doctor", "--migration"], "").out, |out| {
+            out.contains("nothing to move")
+        })
     });
     assert_each_says(&[], "Faultline is not installed");
 }

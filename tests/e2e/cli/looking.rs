@@ -24,18 +24,29 @@ fn preview_shows_the_blast_radius_and_changes_nothing() {
         1,
         json!({"hostNetwork": true, "containers": [{"name": "app", "image": "sandbox.local/workload:1"}]}),
     )]);
-    namespace.create("Service", "front", json!({"selector": web, "ports": [{"port": 80}]}));
-    let budget =
-        namespace.create("PodDisruptionBudget", "floor", json!({"selector": {"matchLabels": web}, "minAvailable": 2}));
+    namespace.create(
+        "Service",
+        "front",
+        json!({"selector": web, "ports": [{"port": 80}]}),
+    );
+    let budget = namespace.create(
+        "PodDisruptionBudget",
+        "floor",
+        json!({"selector": {"matchLabels": web}, "minAvailable": 2}),
+    );
     await_ready(&namespace, 4);
     budget.wait("to allow one", |status| status["disruptionsAllowed"] == 1);
 
-    let kill =
-        json!({"action": "pod-kill", "mode": "random-max-percent", "value": "50", "selector": {"labelSelectors": web}});
-    let schedule =
-        namespace.manifest("Schedule", "kills", json!({"schedule": "@every 1s", "type": "PodChaos", "podChaos": kill}));
+    let kill = json!({"action": "pod-kill", "mode": "random-max-percent", "value": "50", "selector": {"labelSelectors": web}});
+    let schedule = namespace.manifest(
+        "Schedule",
+        "kills",
+        json!({"schedule": "@every 1s", "type": "PodChaos", "podChaos": kill}),
+    );
     eventually("the Service's backends", || {
-        check(namespace.faultline("preview -f -", &schedule).out, |out| out.contains("of 3 backends"))
+        check(namespace.faultline("preview -f -", &schedule).out, |out| {
+            out.contains("of 3 backends")
+        })
     });
     namespace.faultline("preview -f -", &schedule).says(
         0,
@@ -50,27 +61,54 @@ fn preview_shows_the_blast_radius_and_changes_nothing() {
     );
     namespace
         .faultline(&format!("preview -f {FOLDER}/game-day.yaml"), "")
-        .says(1, &["step main/kill-web of workflow/game-day", "matches labelSelectors"]);
+        .says(
+            1,
+            &[
+                "step main/kill-web of workflow/game-day",
+                "matches labelSelectors",
+            ],
+        );
     let on_host = namespace.manifest("NetworkChaos", "slow", delay(1, named(&["host"])));
-    let found = namespace.faultline("preview -o json -f -", &on_host).says(1, &["hostNetwork"]).json();
-    assert_eq!(found["experiments"][0]["groups"][0]["candidates"], json!([format!("{name}/host")]));
-    assert!(["Schedule", "Workflow", "NetworkChaos"].iter().all(|kind| namespace.list(kind).is_empty()));
+    let found = namespace
+        .faultline("preview -o json -f -", &on_host)
+        .says(1, &["hostNetwork"])
+        .json();
+    assert_eq!(
+        found["experiments"][0]["groups"][0]["candidates"],
+        json!([format!("{name}/host")])
+    );
+    assert!(
+        ["Schedule", "Workflow", "NetworkChaos"]
+            .iter()
+            .all(|kind| namespace.list(kind).is_empty())
+    );
 }
 
 #[test]
 fn preview_names_the_limit_that_the_controller_then_names() {
     let namespace = Namespace::alone();
     namespace.pods([("a", 1), ("b", 2)]);
-    let _release = Release::with(&namespace, &["--set=safety.maxTargets=1,safety.maxDuration=1m"]);
-    for (name, duration, limit) in [("many", "1m", "safety.maxTargets"), ("long", "2m", "safety.maxDuration")] {
+    let _release = Release::with(
+        &namespace,
+        &["--set=safety.maxTargets=1,safety.maxDuration=1m"],
+    );
+    for (name, duration, limit) in [
+        ("many", "1m", "safety.maxTargets"),
+        ("long", "2m", "safety.maxDuration"),
+    ] {
         let spec = delay(1, merged(named(&["a", "b"]), json!({"duration": duration})));
         let found = namespace
-            .faultline("preview -o json -f -", &namespace.manifest("NetworkChaos", name, spec.clone()))
+            .faultline(
+                "preview -o json -f -",
+                &namespace.manifest("NetworkChaos", name, spec.clone()),
+            )
             .says(1, &[limit])
             .json();
         assert_eq!(
             found["experiments"][0]["refusal"],
-            namespace.create("NetworkChaos", name, spec).wait_for_phase("Failed")["message"]
+            namespace
+                .create("NetworkChaos", name, spec)
+                .wait_for_phase("Failed")["message"]
         );
     }
 }
@@ -79,14 +117,30 @@ fn preview_names_the_limit_that_the_controller_then_names() {
 fn status_shows_what_is_in_force_for_how_long_and_why_the_rest_is_not() {
     let namespace = Namespace::new();
     let name = &namespace.name;
-    namespace.faultline("status", "").says(0, &[&format!("Nothing is running in namespace {name}")]);
-    namespace.custom_pods([("web", 1, json!({})), ("job", 2, json!({"restartPolicy": "Never"}))]);
+    namespace
+        .faultline("status", "")
+        .says(0, &[&format!("Nothing is running in namespace {name}")]);
+    namespace.custom_pods([
+        ("web", 1, json!({})),
+        ("job", 2, json!({"restartPolicy": "Never"})),
+    ]);
     namespace.inject("x", &["web"], delay(1, json!({"duration": "2h30s"})));
     namespace
-        .create("PodChaos", "x", merged(named(&["job"]), json!({"action": "pod-failure"})))
+        .create(
+            "PodChaos",
+            "x",
+            merged(named(&["job"]), json!({"action": "pod-failure"})),
+        )
         .wait_for_phase("Injecting");
     namespace
-        .create("PodChaos", "over", merged(named(&["none"]), json!({"action": "pod-failure", "duration": "0s"})))
+        .create(
+            "PodChaos",
+            "over",
+            merged(
+                named(&["none"]),
+                json!({"action": "pod-failure", "duration": "0s"}),
+            ),
+        )
         .wait_for_phase("Failed");
 
     let shown = namespace.faultline("status", "").says(
@@ -99,10 +153,18 @@ fn status_shows_what_is_in_force_for_how_long_and_why_the_rest_is_not() {
         ],
     );
     assert!(!shown.out.contains("over"));
-    namespace.faultline("status --all -A", "").says(0, &[&format!("{name} podchaos/over")]);
-    namespace.faultline("status x", "").says(2, &["x could be podchaos/x or networkchaos/x"]);
-    namespace.faultline("status y", "").says(2, &["has no experiment, Schedule or Workflow named y"]);
-    let yaml: Value = serde_saphyr::from_str(&namespace.faultline("status networkchaos/x -o yaml", "").out).unwrap();
+    namespace
+        .faultline("status --all -A", "")
+        .says(0, &[&format!("{name} podchaos/over")]);
+    namespace
+        .faultline("status x", "")
+        .says(2, &["x could be podchaos/x or networkchaos/x"]);
+    namespace
+        .faultline("status y", "")
+        .says(2, &["has no experiment, Schedule or Workflow named y"]);
+    let yaml: Value =
+        serde_saphyr::from_str(&namespace.faultline("status networkchaos/x -o yaml", "").out)
+            .unwrap();
     assert_eq!(yaml["items"][0]["status"]["phase"], "Running");
 }
 
@@ -121,15 +183,34 @@ fn doctor_finds_a_sound_install_and_proves_it_with_packets() {
         ],
     );
     eventually("its pods to go", || {
-        check([namespace.list("Pod"), namespace.list("NetworkChaos")].concat(), Vec::is_empty)
+        check(
+            [namespace.list("Pod"), namespace.list("NetworkChaos")].concat(),
+            Vec::is_empty,
+        )
     });
 
-    let _release = Release::with(&namespace, &["--set=daemon.nodeSelector.kubernetes\\.io/hostname=node1"]);
-    let findings =
-        eventually("a daemon to go", || check(faultline(&["doctor", "-o", "json"], ""), |ran| ran.code == 1)).json();
-    let missing = findings.as_array().unwrap().iter().find(|finding| finding["subject"] == "node2").unwrap();
+    let _release = Release::with(
+        &namespace,
+        &["--set=daemon.nodeSelector.kubernetes\\.io/hostname=node1"],
+    );
+    let findings = eventually("a daemon to go", || {
+        check(faultline(&["doctor", "-o", "json"], ""), |ran| {
+            ran.code == 1
+        })
+    })
+    .json();
+    let missing = findings
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|finding| finding["subject"] == "node2")
+        .unwrap();
     assert!(
-        missing["level"] == "Problem" && missing["fix"].as_str().unwrap().contains("describe daemonset"),
+        missing["level"] == "Problem"
+            && missing["fix"]
+                .as_str()
+                .unwrap()
+                .contains("describe daemonset"),
         "{missing}"
     );
 }
@@ -140,17 +221,36 @@ fn it_works_as_a_kubectl_plugin_completes_in_bash_and_colours_a_terminal() {
     std::fs::create_dir_all(&folder).unwrap();
     _ = symlink(PROGRAM, folder.join("kubectl-faultline"));
     let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
-    let output =
-        Command::new("kubectl").args(["faultline", "status", "-n", "kube-public"]).env("PATH", path).output().unwrap();
-    assert!(output.stdout.starts_with(b"Nothing is running in namespace kube-public"), "{output:?}");
+    let output = Command::new("kubectl")
+        .args(["faultline", "status", "-n", "kube-public"])
+        .env("PATH", path)
+        .output()
+        .unwrap();
+    assert!(
+        output
+            .stdout
+            .starts_with(b"Nothing is running in namespace kube-public"),
+        "{output:?}"
+    );
 
     let script = faultline(&["completion", "bash"], "").out
         + "COMP_WORDS=(faultline run --requ); COMP_CWORD=2; _faultline faultline --requ run; echo $COMPREPLY";
     assert_eq!(run("bash", &[], &script).unwrap(), "--require-effect\n");
 
     let on_terminal = |setting: &str| {
-        run("script", &["-qec", &format!("{setting} '{PROGRAM}' validate -f '{FOLDER}/delay.yaml'"), "/dev/null"], "")
-            .unwrap()
+        run(
+            "script",
+            &[
+                "-qec",
+                &format!("{setting} '{PROGRAM}' validate -f '{FOLDER}/delay.yaml'"),
+                "/dev/null",
+            ],
+            "",
+        )
+        .unwrap()
     };
-    assert!(on_terminal("NO_COLOR=").contains("\x1b[32mValid") && !on_terminal("NO_COLOR=1").contains('\x1b'));
+    assert!(
+        on_terminal("NO_COLOR=").contains("\x1b[32mValid")
+            && !on_terminal("NO_COLOR=1").contains('\x1b')
+    );
 }

@@ -17,11 +17,18 @@ use crate::{
 };
 
 fn slow_web(namespace: &Namespace, more: Value) -> String {
-    namespace.manifest("NetworkChaos", "slow", delay(50, merged(named(&["web"]), more)))
+    namespace.manifest(
+        "NetworkChaos",
+        "slow",
+        delay(50, merged(named(&["web"]), more)),
+    )
 }
 
 fn scratch(namespace: &Namespace, ending: &str) -> String {
-    sandbox_state().join(format!("{}.{ending}", namespace.name)).display().to_string()
+    sandbox_state()
+        .join(format!("{}.{ending}", namespace.name))
+        .display()
+        .to_string()
 }
 
 #[test]
@@ -29,23 +36,50 @@ fn a_command_runs_under_the_fault_and_its_exit_code_is_returned() {
     let namespace = Namespace::new();
     let [web, db] = namespace.pods([("web", 1), ("db", 2)]);
     let (manifest, junit) = (slow_web(&namespace, json!({})), scratch(&namespace, "xml"));
-    let probe = format!("kubectl -n {} exec web -- probe udp {} {}", namespace.name, db.address(), json!(PING));
+    let probe = format!(
+        "kubectl -n {} exec web -- probe udp {} {}",
+        namespace.name,
+        db.address(),
+        json!(PING)
+    );
     let ran = namespace
         .faultline(&format!("run -f - --require-effect -- {probe}"), &manifest)
         .says(0, &["Running: 1 of 1 targets injected", "packets matched"]);
-    assert_delays(&serde_json::from_str::<Echoes>(ran.out.lines().next().unwrap()).unwrap(), 50, 0);
+    assert_delays(
+        &serde_json::from_str::<Echoes>(ran.out.lines().next().unwrap()).unwrap(),
+        50,
+        0,
+    );
     assert_delays(&web.ping(&db.address()), 0, 0);
 
     // The finished experiment of the first run is no obstacle.
-    faultline(&["run", "-n", &namespace.name, "-f", "-", "--junit", &junit, "--", "sh", "-c", "exit 7"], &manifest)
-        .says(7, &["Failed the command exited with 7"]);
+    faultline(
+        &[
+            "run",
+            "-n",
+            &namespace.name,
+            "-f",
+            "-",
+            "--junit",
+            &junit,
+            "--",
+            "sh",
+            "-c",
+            "exit 7",
+        ],
+        &manifest,
+    )
+    .says(7, &["Failed the command exited with 7"]);
     let junit = fs::read_to_string(junit).unwrap();
     assert!(
-        junit.contains(r#"tests="2" failures="1""#) && junit.contains(r#"<failure message="it exited with 7">"#),
+        junit.contains(r#"tests="2" failures="1""#)
+            && junit.contains(r#"<failure message="it exited with 7">"#),
         "{junit}"
     );
 
-    namespace.faultline("run -f - -- no-such-program", &manifest).says(2, &["cannot run no-such-program"]);
+    namespace
+        .faultline("run -f - -- no-such-program", &manifest)
+        .says(2, &["cannot run no-such-program"]);
     assert_eq!(namespace.list("NetworkChaos"), [Value::Null; 0]);
 }
 
@@ -53,11 +87,20 @@ fn a_command_runs_under_the_fault_and_its_exit_code_is_returned() {
 fn a_run_that_proves_nothing_fails() {
     let namespace = Namespace::new();
     namespace.pods([("web", 1)]);
-    let silent = slow_web(&namespace, json!({"externalTargets": ["192.0.2.1"], "duration": "5s"}));
-    namespace.faultline("run -f -", &silent).says(0, &["Warning no packet has matched"]);
-    namespace.faultline("run -f - --require-effect", &silent).says(1, &["Failed networkchaos/slow: no packet matched"]);
-    let wait =
-        format!("kubectl -n {} wait networkchaos/slow --for=jsonpath={{.status.phase}}=Finished", namespace.name);
+    let silent = slow_web(
+        &namespace,
+        json!({"externalTargets": ["192.0.2.1"], "duration": "5s"}),
+    );
+    namespace
+        .faultline("run -f -", &silent)
+        .says(0, &["Warning no packet has matched"]);
+    namespace
+        .faultline("run -f - --require-effect", &silent)
+        .says(1, &["Failed networkchaos/slow: no packet matched"]);
+    let wait = format!(
+        "kubectl -n {} wait networkchaos/slow --for=jsonpath={{.status.phase}}=Finished",
+        namespace.name
+    );
     namespace
         .faultline(&format!("run -f - -- {wait}"), &silent)
         .says(1, &["it was not in force for all of the command"]);
@@ -69,7 +112,10 @@ fn a_run_that_proves_nothing_fails() {
     let ran = namespace
         .faultline("run -f - --start-timeout 3s -o json -- echo ran", &aimless)
         .says(1, &["had not taken effect after 3s"]);
-    assert_eq!((&ran.json()["passed"], namespace.list("NetworkChaos").len()), (&json!(false), 0));
+    assert_eq!(
+        (&ran.json()["passed"], namespace.list("NetworkChaos").len()),
+        (&json!(false), 0)
+    );
 }
 
 #[test]
@@ -77,7 +123,9 @@ fn a_run_that_is_paused_is_given_up_and_its_commands_output_stays_out_of_the_jso
     let namespace = Namespace::new();
     namespace.pods([("web", 1)]);
     let manifest = slow_web(&namespace, json!({}));
-    let ran = namespace.faultline("run -f - -o json -- echo noise", &manifest).says(0, &["noise"]);
+    let ran = namespace
+        .faultline("run -f - -o json -- echo noise", &manifest)
+        .says(0, &["noise"]);
     assert_eq!(ran.json()["commandExitCode"], 0);
 
     let chaos = namespace.object("NetworkChaos", "slow");
@@ -100,7 +148,9 @@ fn an_interrupt_recovers_first() {
         chaos.wait_for_phase("Running");
         assert_eq!(chaos.get().unwrap()["spec"]["duration"], "10m");
         assert_delays(&web.ping(&db.address()), 50, 0);
-        namespace.faultline("run -f -", &manifest).says(2, &["networkchaos/slow exists and has not finished"]);
+        namespace
+            .faultline("run -f -", &manifest)
+            .says(2, &["networkchaos/slow exists and has not finished"]);
 
         signal(running.id(), name);
         Ran::of(running).says(code, &["Aborted networkchaos/slow: it was interrupted"]);
@@ -124,19 +174,52 @@ fn a_workflow_exits_by_its_verdict_and_is_reported_with_or_without_the_cluster()
         &format!("run -f - --junit {junit} --report {page}"),
         &namespace.manifest("Workflow", "day", workflow(&templates)),
     );
-    ran.says(1, &["main/kill Passed", "Failed workflow/day: main/verify: it exited with 4"]);
-    assert!(fs::read_to_string(junit).unwrap().contains(r#"tests="4" failures="2""#));
+    ran.says(
+        1,
+        &[
+            "main/kill Passed",
+            "Failed workflow/day: main/verify: it exited with 4",
+        ],
+    );
+    assert!(
+        fs::read_to_string(junit)
+            .unwrap()
+            .contains(r#"tests="4" failures="2""#)
+    );
 
     let live = namespace
         .faultline("report day", "")
-        .says(0, &["&lt;b&gt;slow&lt;/b&gt;", "/victim", "struck", "precondition", "passing", "<svg"])
+        .says(
+            0,
+            &[
+                "&lt;b&gt;slow&lt;/b&gt;",
+                "/victim",
+                "struck",
+                "precondition",
+                "passing",
+                "<svg",
+            ],
+        )
         .out;
     assert!(!live.contains("<b>") && !live.contains("http://") && !live.contains("https://"));
     assert_eq!(fs::read_to_string(page).unwrap(), live);
-    let saved = namespace.kubectl(&["get", "workflow", "day", "-oyaml"], "").unwrap();
-    assert_eq!(faultline(&["report", "--kubeconfig=/dev/null", "-f", "-"], &saved).says(0, &[]).out, live);
-    namespace.faultline("report wf/day -o markdown", "").says(0, &["# Failed: Workflow day", "n1 --> n2"]);
+    let saved = namespace
+        .kubectl(&["get", "workflow", "day", "-oyaml"], "")
+        .unwrap();
+    assert_eq!(
+        faultline(&["report", "--kubeconfig=/dev/null", "-f", "-"], &saved)
+            .says(0, &[])
+            .out,
+        live
+    );
     namespace
-        .faultline("status workflow day", "")
-        .says(0, &["├─ kill PodChaos Passed", "└─ verify Task Failed it exited with 4"]);
+        .faultline("report wf/day -o markdown", "")
+        .says(0, &["# Failed: Workflow day", "n1 --> n2"]);
+    namespace.faultline("status workflow day", "").says(
+        0,
+        &[
+            "├─ kill PodChaos Passed",
+            "└─ verify Task Failed it exited with 4",
+        ],
+    );
 }

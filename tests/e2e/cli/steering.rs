@@ -17,7 +17,10 @@ fn a_triggered_run_belongs_to_its_schedule_and_pause_returns_once_it_has_recover
         json!({"schedule": "@yearly", "type": "NetworkChaos", "networkChaos": delay(50, named(&["web"]))}),
     );
     let trigger = || {
-        let created = namespace.faultline("trigger yearly", "").says(0, &["networkchaos/yearly-manual-"]).out;
+        let created = namespace
+            .faultline("trigger yearly", "")
+            .says(0, &["networkchaos/yearly-manual-"])
+            .out;
         let run = namespace.object("NetworkChaos", created.split(['/', ' ']).nth(1).unwrap());
         run.wait_for_phase("Running");
         assert_delays(&web.ping(&db.address()), 50, 0);
@@ -25,13 +28,23 @@ fn a_triggered_run_belongs_to_its_schedule_and_pause_returns_once_it_has_recover
     };
     let run = trigger();
     assert_eq!(schedule.status()["active"][0]["name"], run.name);
-    namespace.faultline("trigger yearly", "").says(2, &["has not finished, and concurrencyPolicy is not Allow"]);
-    namespace.faultline("report yearly -o markdown", "").says(0, &["# Running: NetworkChaos yearly-manual-"]);
+    namespace
+        .faultline("trigger yearly", "")
+        .says(2, &["has not finished, and concurrencyPolicy is not Allow"]);
+    namespace
+        .faultline("report yearly -o markdown", "")
+        .says(0, &["# Running: NetworkChaos yearly-manual-"]);
 
-    namespace.faultline("pause yearly", "").says(0, &["schedule/yearly Paused"]);
+    namespace
+        .faultline("pause yearly", "")
+        .says(0, &["schedule/yearly Paused"]);
     assert_delays(&web.send_directly(&db.address(), PING), 0, 0);
-    namespace.faultline(&format!("resume {} --timeout 2s", run.name), "").says(1, &["something else holds it"]);
-    namespace.faultline("resume schedules yearly", "").says(0, &["schedule/yearly Active"]);
+    namespace
+        .faultline(&format!("resume {} --timeout 2s", run.name), "")
+        .says(1, &["something else holds it"]);
+    namespace
+        .faultline("resume schedules yearly", "")
+        .says(0, &["schedule/yearly Active"]);
     run.wait_for_phase("Running");
     assert_delays(&web.ping(&db.address()), 50, 0);
 

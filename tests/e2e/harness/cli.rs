@@ -21,16 +21,28 @@ pub struct Ran {
 impl Ran {
     pub fn of(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        assert!(!out.contains('\x1b') && !err.contains('\x1b'), "colour, and no terminal: {out}{err}");
-        Self { code: output.status.code().unwrap(), out, err }
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert!(
+            !out.contains('\x1b') && !err.contains('\x1b'),
+            "colour, and no terminal: {out}{err}"
+        );
+        Self {
+            code: output.status.code().unwrap(),
+            out,
+            err,
+        }
     }
 
     /// It exited with this code, and printed each of these. Any run of spaces matches one.
     #[track_caller]
     pub fn says(self, code: i32, parts: &[&str]) -> Self {
-        let all =
-            [&*self.out, &self.err].concat().split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+        let all = [&*self.out, &self.err]
+            .concat()
+            .split(' ')
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join(" ");
         assert!(
             self.code == code && parts.iter().all(|part| all.contains(part)),
             "expected {code} and {parts:?}, got {}:\n{}{}",
@@ -71,10 +83,18 @@ impl Namespace {
     }
 
     pub fn start_faultline(&self, line: &str, input: &str) -> Child {
-        start(&["-n", &self.name].into_iter().chain(line.split(' ')).collect::<Vec<_>>(), input)
+        start(
+            &["-n", &self.name]
+                .into_iter()
+                .chain(line.split(' '))
+                .collect::<Vec<_>>(),
+            input,
+        )
     }
 
     pub fn manifest(&self, kind: &str, name: &str, spec: Value) -> String {
-        self.object(kind, name).manifest(Value::from_iter([("spec", spec)])).to_string()
+        self.object(kind, name)
+            .manifest(Value::from_iter([("spec", spec)]))
+            .to_string()
     }
 }

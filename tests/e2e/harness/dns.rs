@@ -16,34 +16,50 @@ pub const SERVER: &str = "10.77.0.1:53";
 pub const KNOWN: (&str, &str) = ("kubernetes.default.svc.cluster.local.", "10.96.0.1");
 
 fn question(name: &str) -> Vec<u8> {
-    Message::query().add_query(Query::query(name.parse().unwrap(), RecordType::A)).to_vec().unwrap()
+    Message::query()
+        .add_query(Query::query(name.parse().unwrap(), RecordType::A))
+        .to_vec()
+        .unwrap()
 }
 
 /// The first address, or else the response code.
 fn outcome(reply: &[u8]) -> String {
     let reply = Message::from_vec(reply).unwrap();
-    reply
-        .answers
-        .first()
-        .map_or_else(|| format!("{:?}", reply.metadata.response_code), |record| record.data.to_string())
+    reply.answers.first().map_or_else(
+        || format!("{:?}", reply.metadata.response_code),
+        |record| record.data.to_string(),
+    )
 }
 
 pub fn socket() -> UdpSocket {
     let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
-    socket.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
+    socket
+        .set_read_timeout(Some(Duration::from_secs(2)))
+        .unwrap();
     socket.connect(SERVER).unwrap();
     socket
 }
 
 pub fn ask(socket: &UdpSocket, name: &str) -> String {
     let mut reply = [0; 512];
-    let length = socket.send(&question(name)).and_then(|_| socket.recv(&mut reply));
-    length.map_or_else(|error| error.to_string(), |length| outcome(&reply[..length]))
+    let length = socket
+        .send(&question(name))
+        .and_then(|_| socket.recv(&mut reply));
+    length.map_or_else(
+        |error| error.to_string(),
+        |length| outcome(&reply[..length]),
+    )
 }
 
 pub fn ask_over_tcp(name: &str) -> io::Result<String> {
     let (mut stream, question, mut length) = (TcpStream::connect(SERVER)?, question(name), [0; 2]);
-    stream.write_all(&[&u16::try_from(question.len()).unwrap().to_be_bytes(), &question[..]].concat())?;
+    stream.write_all(
+        &[
+            &u16::try_from(question.len()).unwrap().to_be_bytes(),
+            &question[..],
+        ]
+        .concat(),
+    )?;
     stream.read_exact(&mut length)?;
     let mut reply = vec![0; u16::from_be_bytes(length).into()];
     stream.read_exact(&mut reply).map(|()| outcome(&reply))

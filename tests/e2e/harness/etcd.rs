@@ -12,11 +12,15 @@ use super::{Object, RUNTIME, eventually, run, sandbox_state};
 static ETCD: LazyLock<Client> = LazyLock::new(|| {
     sandbox_state();
     let _inside = RUNTIME.enter();
-    Config::new("http://127.0.0.1:2379".parse().unwrap()).try_into().unwrap()
+    Config::new("http://127.0.0.1:2379".parse().unwrap())
+        .try_into()
+        .unwrap()
 });
 
 async fn send(method: &str, body: Value) -> Value {
-    let request = http::Request::post(format!("/v3/kv/{method}")).body(body.to_string().into_bytes()).unwrap();
+    let request = http::Request::post(format!("/v3/kv/{method}"))
+        .body(body.to_string().into_bytes())
+        .unwrap();
     ETCD.request(request).await.unwrap()
 }
 
@@ -35,7 +39,9 @@ impl SeededPods {
     /// Returns once the API server's cache has them.
     pub fn new(namespace: &str, pods: impl Iterator<Item = Value>) -> Self {
         let stored = Self::store(namespace, pods);
-        eventually("the API server to catch up", || run("kubectl", &["get", "pods", "--namespace=poison"], ""));
+        eventually("the API server to catch up", || {
+            run("kubectl", &["get", "pods", "--namespace=poison"], "")
+        });
         stored
     }
 
@@ -43,12 +49,22 @@ impl SeededPods {
     pub fn store(namespace: &str, pods: impl Iterator<Item = Value>) -> Self {
         let mut keys = Vec::new();
         let mut put = |mut pod: Value| {
-            let key = format!("/registry/pods/{namespace}/{}", pod["metadata"]["name"].as_str().unwrap());
-            let uid = format!("{:08x}-0000-4000-8000-{:012x}", fastrand::u32(..), fastrand::u64(..1 << 48));
+            let key = format!(
+                "/registry/pods/{namespace}/{}",
+                pod["metadata"]["name"].as_str().unwrap()
+            );
+            let uid = format!(
+                "{:08x}-0000-4000-8000-{:012x}",
+                fastrand::u32(..),
+                fastrand::u64(..1 << 48)
+            );
             (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
             (pod["metadata"]["namespace"], pod["metadata"]["uid"]) = (namespace.into(), uid.into());
             keys.push(key.clone());
-            send("put", json!({"key": bytes(&key), "value": bytes(&pod.to_string())}))
+            send(
+                "put",
+                json!({"key": bytes(&key), "value": bytes(&pod.to_string())}),
+            )
         };
         // Not in transactions: a watch that resumed from one would skip the rest of it.
         let mut pods = pods.peekable();
@@ -57,7 +73,12 @@ impl SeededPods {
             last = Some(pods.next()?);
             pods.peek().and_then(|_| last.take())
         });
-        RUNTIME.block_on(stream::iter(others).map(&mut put).buffer_unordered(32).count());
+        RUNTIME.block_on(
+            stream::iter(others)
+                .map(&mut put)
+                .buffer_unordered(32)
+                .count(),
+        );
         last.map(|pod| RUNTIME.block_on(put(pod)));
         Self(keys)
     }
@@ -67,7 +88,12 @@ impl Drop for SeededPods {
     fn drop(&mut self) {
         // One revision each here too.
         let delete = |key: &String| send("deleterange", json!({"key": bytes(key)}));
-        RUNTIME.block_on(stream::iter(&self.0).map(delete).buffer_unordered(32).count());
+        RUNTIME.block_on(
+            stream::iter(&self.0)
+                .map(delete)
+                .buffer_unordered(32)
+                .count(),
+        );
     }
 }
 
@@ -79,15 +105,25 @@ const POISON: &str = "/registry/pods/poison/poison";
 
 impl BrokenPodWatches {
     pub fn new() -> Self {
-        call("put", &json!({"key": bytes(POISON), "value": bytes("not a pod")}));
-        eventually("the cache to break", || Self::probe().err().ok_or_else(String::new));
+        call(
+            "put",
+            &json!({"key": bytes(POISON), "value": bytes("not a pod")}),
+        );
+        eventually("the cache to break", || {
+            Self::probe().err().ok_or_else(String::new)
+        });
         Self
     }
 
     fn probe() -> Result<String, String> {
         run(
             "kubectl",
-            &["get", "--raw", "/api/v1/namespaces/poison/pods?resourceVersion=0", "--request-timeout=1s"],
+            &[
+                "get",
+                "--raw",
+                "/api/v1/namespaces/poison/pods?resourceVersion=0",
+                "--request-timeout=1s",
+            ],
             "",
         )
     }
@@ -95,7 +131,8 @@ impl BrokenPodWatches {
 
 impl Drop for BrokenPodWatches {
     fn drop(&mut self) {
-        let revision = call("deleterange", &json!({"key": bytes(POISON)}))["header"]["revision"].take();
+        let revision =
+            call("deleterange", &json!({"key": bytes(POISON)}))["header"]["revision"].take();
         call("compaction", &json!({"revision": revision}));
         eventually("the cache to be mended", Self::probe);
         Object::new("faultline", "Pod", "").list();

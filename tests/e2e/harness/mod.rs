@@ -49,19 +49,35 @@ static CLUSTER: RwLock<()> = RwLock::new(());
 
 /// Fails anywhere but in the sandbox, so that no test can reach a real cluster.
 pub fn sandbox_state() -> PathBuf {
-    std::env::var_os("SANDBOX_STATE").expect("these tests run only in the sandbox: use `make test`").into()
+    std::env::var_os("SANDBOX_STATE")
+        .expect("these tests run only in the sandbox: use `make test`")
+        .into()
 }
 
 /// Standard output, or standard error if the program fails.
 pub fn run(program: &str, arguments: &[&str], input: &str) -> Result<String, String> {
     sandbox_state();
     let mut command = Command::new(program);
-    let mut child =
-        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let mut child = command
+        .args(arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(input.as_bytes())
+        .unwrap();
     let output = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+    if output.status.success() {
+        Ok(text(&output.stdout))
+    } else {
+        Err(text(&output.stderr))
+    }
 }
 
 /// Polls until `attempt` succeeds, and fails the test with its last error if it never does.
@@ -71,7 +87,10 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T, String>)
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(last) => assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}; last saw {last}"),
+            Err(last) => assert!(
+                start.elapsed() < PATIENCE,
+                "timed out waiting for {what}; last saw {last}"
+            ),
         }
         thread::sleep(Duration::from_millis(100));
     }
@@ -79,7 +98,11 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T, String>)
 
 /// `Ok` if the value passes the test, and its text if not.
 pub fn check<T: std::fmt::Debug>(value: T, test: impl FnOnce(&T) -> bool) -> Result<T, String> {
-    if test(&value) { Ok(value) } else { Err(format!("{value:?}")) }
+    if test(&value) {
+        Ok(value)
+    } else {
+        Err(format!("{value:?}"))
+    }
 }
 
 /// `base` after a JSON merge patch.
@@ -96,7 +119,10 @@ pub fn named(names: &[&str]) -> Value {
 
 pub struct Namespace {
     pub name: String,
-    _turn: (Option<RwLockReadGuard<'static, ()>>, Option<RwLockWriteGuard<'static, ()>>),
+    _turn: (
+        Option<RwLockReadGuard<'static, ()>>,
+        Option<RwLockWriteGuard<'static, ()>>,
+    ),
 }
 
 impl Namespace {
@@ -115,7 +141,12 @@ impl Namespace {
         Self::with_turn((None, Some(CLUSTER.write())))
     }
 
-    fn with_turn(turn: (Option<RwLockReadGuard<'static, ()>>, Option<RwLockWriteGuard<'static, ()>>)) -> Self {
+    fn with_turn(
+        turn: (
+            Option<RwLockReadGuard<'static, ()>>,
+            Option<RwLockWriteGuard<'static, ()>>,
+        ),
+    ) -> Self {
         let name = format!("test-{:08x}", fastrand::u32(..));
         Object::new("", "Namespace", &name).create(json!({}));
         Object::new(&name, "ServiceAccount", "default").wait("to exist", |_| true);
@@ -123,7 +154,11 @@ impl Namespace {
     }
 
     pub fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String, String> {
-        run("kubectl", &[&["--namespace", &self.name], arguments].concat(), input)
+        run(
+            "kubectl",
+            &[&["--namespace", &self.name], arguments].concat(),
+            input,
+        )
     }
 
     pub fn object(&self, kind: &str, name: &str) -> Object {
@@ -131,7 +166,8 @@ impl Namespace {
     }
 
     pub fn create(&self, kind: &str, name: &str, spec: Value) -> Object {
-        self.object(kind, name).create(Value::from_iter([("spec", spec)]))
+        self.object(kind, name)
+            .create(Value::from_iter([("spec", spec)]))
     }
 
     /// Creates a NetworkChaos on the pods named, and waits until it is in force.
@@ -159,16 +195,25 @@ impl Namespace {
     /// Each with a patch to its spec.
     pub fn custom_pods<const N: usize>(&self, pods: [(&str, u8, Value); N]) -> [Pod; N] {
         let create = |(name, node, spec): (&str, u8, Value)| {
-            let spec = merged(merged(pod_spec(), json!({"nodeName": format!("node{node}")})), spec);
-            self.object("Pod", name).create(json!({"metadata": {"labels": {"name": name}}, "spec": spec}))
+            let spec = merged(
+                merged(pod_spec(), json!({"nodeName": format!("node{node}")})),
+                spec,
+            );
+            self.object("Pod", name)
+                .create(json!({"metadata": {"labels": {"name": name}}, "spec": spec}))
         };
         pods.map(create).map(Pod::when_ready)
     }
 
     /// The reasons of an object's Events, oldest first.
     pub fn event_reasons(&self, name: &str) -> Vec<String> {
-        let events = self.list("Event").into_iter().filter(|event| event["involvedObject"]["name"] == name);
-        events.map(|event| event["reason"].as_str().unwrap().to_owned()).collect()
+        let events = self
+            .list("Event")
+            .into_iter()
+            .filter(|event| event["involvedObject"]["name"] == name);
+        events
+            .map(|event| event["reason"].as_str().unwrap().to_owned())
+            .collect()
     }
 }
 

@@ -2,7 +2,10 @@
 
 use kube::{
     Api,
-    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
+        PostParams,
+    },
 };
 use serde_json::{Value, json};
 
@@ -20,7 +23,9 @@ impl Object {
     /// The namespace is empty for a kind that has none.
     pub fn new(namespace: &str, kind: &str, name: &str) -> Self {
         let (group, version) = match kind {
-            _ if kind.ends_with("Chaos") || ["Schedule", "StatusCheck", "Workflow", "WorkflowNode"].contains(&kind) => {
+            _ if kind.ends_with("Chaos")
+                || ["Schedule", "StatusCheck", "Workflow", "WorkflowNode"].contains(&kind) =>
+            {
                 ("chaos-mesh.org", "v1alpha1")
             }
             "Bare" => ("faultline.test", "v1"),
@@ -39,7 +44,12 @@ impl Object {
             "" => Api::all_with(CLIENT.clone(), &resource),
             _ => Api::namespaced_with(CLIENT.clone(), namespace, &resource),
         };
-        Self { api, resource, namespace: namespace.into(), name: name.into() }
+        Self {
+            api,
+            resource,
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     pub fn manifest(&self, body: Value) -> Value {
@@ -54,9 +64,17 @@ impl Object {
     }
 
     fn post(&self, body: Value, dry_run: bool) -> Result<(), String> {
-        let (object, options) =
-            (serde_json::from_value(self.manifest(body)).unwrap(), PostParams { dry_run, ..PostParams::default() });
-        RUNTIME.block_on(self.api.create(&options, &object)).map(drop).map_err(|error| error.to_string())
+        let (object, options) = (
+            serde_json::from_value(self.manifest(body)).unwrap(),
+            PostParams {
+                dry_run,
+                ..PostParams::default()
+            },
+        );
+        RUNTIME
+            .block_on(self.api.create(&options, &object))
+            .map(drop)
+            .map_err(|error| error.to_string())
     }
 
     pub fn try_create(&self, body: Value) -> Result<(), String> {
@@ -76,7 +94,10 @@ impl Object {
 
     #[track_caller]
     pub fn get(&self) -> Option<Value> {
-        RUNTIME.block_on(self.api.get_opt(&self.name)).unwrap().map(|object| self.checked(&object))
+        RUNTIME
+            .block_on(self.api.get_opt(&self.name))
+            .unwrap()
+            .map(|object| self.checked(&object))
     }
 
     pub fn list(&self) -> Vec<Value> {
@@ -104,7 +125,10 @@ impl Object {
 
     pub fn try_patch(&self, patch: &Value) -> Result<(), String> {
         RUNTIME
-            .block_on(self.api.patch(&self.name, &PatchParams::default(), &Patch::Merge(patch)))
+            .block_on(
+                self.api
+                    .patch(&self.name, &PatchParams::default(), &Patch::Merge(patch)),
+            )
             .map(drop)
             .map_err(|error| error.to_string())
     }
@@ -128,7 +152,10 @@ impl Object {
     pub fn try_replace(&self, object: Value) -> Result<(), String> {
         let object = serde_json::from_value(object).unwrap();
         RUNTIME
-            .block_on(self.api.replace(&self.name, &PostParams::default(), &object))
+            .block_on(
+                self.api
+                    .replace(&self.name, &PostParams::default(), &object),
+            )
             .map(drop)
             .map_err(|error| error.to_string())
     }
@@ -139,12 +166,16 @@ impl Object {
 
     /// Does not wait.
     pub fn delete(&self) {
-        RUNTIME.block_on(self.api.delete_opt(&self.name, &DeleteParams::background())).unwrap();
+        RUNTIME
+            .block_on(self.api.delete_opt(&self.name, &DeleteParams::background()))
+            .unwrap();
     }
 
     #[track_caller]
     pub fn wait_until_gone(&self) {
-        eventually(&format!("{} to go", self.name), || self.get().map_or(Ok(()), |object| Err(object.to_string())));
+        eventually(&format!("{} to go", self.name), || {
+            self.get().map_or(Ok(()), |object| Err(object.to_string()))
+        });
     }
 
     #[track_caller]
@@ -158,7 +189,11 @@ impl Object {
     pub fn wait(&self, what: &str, test: impl Fn(&Value) -> bool) -> Value {
         eventually(&format!("{} {what}", self.name), || {
             let status = self.get().ok_or("no such object")?["status"].take();
-            if test(&status) { Ok(status) } else { Err(status.to_string()) }
+            if test(&status) {
+                Ok(status)
+            } else {
+                Err(status.to_string())
+            }
         })
     }
 
@@ -170,12 +205,21 @@ impl Object {
 
 /// Whether the condition holds, and its message.
 pub fn condition<'a>(status: &'a Value, kind: &str) -> (bool, &'a str) {
-    let found = status["conditions"]
-        .as_array()
-        .and_then(|conditions| conditions.iter().find(|condition| condition["type"] == kind));
-    found.map_or((false, ""), |found| (found["status"] == "True", found["message"].as_str().unwrap_or_default()))
+    let found = status["conditions"].as_array().and_then(|conditions| {
+        conditions
+            .iter()
+            .find(|condition| condition["type"] == kind)
+    });
+    found.map_or((false, ""), |found| {
+        (
+            found["status"] == "True",
+            found["message"].as_str().unwrap_or_default(),
+        )
+    })
 }
 
 pub fn records(status: &Value) -> &[Value] {
-    status["experiment"]["containerRecords"].as_array().map_or(&[], Vec::as_slice)
+    status["experiment"]["containerRecords"]
+        .as_array()
+        .map_or(&[], Vec::as_slice)
 }

@@ -28,15 +28,31 @@ pub struct Pod {
 
 impl Pod {
     pub fn when_ready(object: Object) -> Self {
-        let status = object.wait("to be ready", |status| condition(status, "Ready").0 && status["podIPs"].is_array());
-        let ips =
-            status["podIPs"].as_array().unwrap().iter().map(|ip| ip["ip"].as_str().unwrap().parse().unwrap()).collect();
-        Self { uid: object.get().unwrap()["metadata"]["uid"].as_str().unwrap().into(), object, ips }
+        let status = object.wait("to be ready", |status| {
+            condition(status, "Ready").0 && status["podIPs"].is_array()
+        });
+        let ips = status["podIPs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|ip| ip["ip"].as_str().unwrap().parse().unwrap())
+            .collect();
+        Self {
+            uid: object.get().unwrap()["metadata"]["uid"]
+                .as_str()
+                .unwrap()
+                .into(),
+            object,
+            ips,
+        }
     }
 
     /// The probe's first port at each of the pod's addresses.
     pub fn addresses(&self) -> Vec<String> {
-        self.ips.iter().map(|ip| std::net::SocketAddr::from((*ip, PORTS[0])).to_string()).collect()
+        self.ips
+            .iter()
+            .map(|ip| std::net::SocketAddr::from((*ip, PORTS[0])).to_string())
+            .collect()
     }
 
     pub fn address(&self) -> String {
@@ -45,8 +61,22 @@ impl Pod {
 
     #[track_caller]
     pub fn exec(&self, command: &[&str]) -> String {
-        run("kubectl", &[&["exec", "-n", &self.object.namespace, &self.object.name, "--"], command].concat(), "")
-            .unwrap()
+        run(
+            "kubectl",
+            &[
+                &[
+                    "exec",
+                    "-n",
+                    &self.object.namespace,
+                    &self.object.name,
+                    "--",
+                ],
+                command,
+            ]
+            .concat(),
+            "",
+        )
+        .unwrap()
     }
 
     #[track_caller]
@@ -58,7 +88,8 @@ impl Pod {
     #[track_caller]
     pub fn send_directly(&self, to: &str, stream: Stream) -> Echoes {
         let probe = concat!(env!("CARGO_MANIFEST_DIR"), "/target/dist/probe");
-        serde_json::from_str(&self.on_network(&format!("'{probe}' udp {to} '{}'", json!(stream)))).unwrap()
+        serde_json::from_str(&self.on_network(&format!("'{probe}' udp {to} '{}'", json!(stream))))
+            .unwrap()
     }
 
     #[track_caller]
@@ -82,17 +113,35 @@ impl Pod {
     }
 
     pub fn processes_of(uid: &str) -> Vec<u32> {
-        let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        let is_ours =
-            |pid: &u32| fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(uid));
+        let pids = fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let is_ours = |pid: &u32| {
+            fs::read_to_string(format!("/proc/{pid}/cgroup"))
+                .is_ok_and(|cgroups| cgroups.contains(uid))
+        };
         // One that has exited and is not yet reaped has no program.
-        pids.filter(is_ours).filter(|pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok()).collect()
+        pids.filter(is_ours)
+            .filter(|pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok())
+            .collect()
     }
 
     /// Runs a shell script on the pod's network, with the host's programs.
     #[track_caller]
     pub fn on_network(&self, script: &str) -> String {
-        run("nsenter", &["--net", "--target", &self.processes()[0].to_string(), "sh", "-ec", script], "").unwrap()
+        run(
+            "nsenter",
+            &[
+                "--net",
+                "--target",
+                &self.processes()[0].to_string(),
+                "sh",
+                "-ec",
+                script,
+            ],
+            "",
+        )
+        .unwrap()
     }
 
     /// Runs `work` on the pod's network. Sockets that it opens stay there.
@@ -140,9 +189,17 @@ impl Pod {
                 && pod["spec"]["nodeName"] == format!("node{node}")
         };
         let pod = eventually("a daemon", || {
-            Object::new("faultline", "Pod", "").list().into_iter().find(is_it).ok_or_else(String::new)
+            Object::new("faultline", "Pod", "")
+                .list()
+                .into_iter()
+                .find(is_it)
+                .ok_or_else(String::new)
         });
-        Self::when_ready(Object::new("faultline", "Pod", pod["metadata"]["name"].as_str().unwrap()))
+        Self::when_ready(Object::new(
+            "faultline",
+            "Pod",
+            pod["metadata"]["name"].as_str().unwrap(),
+        ))
     }
 }
 
@@ -153,8 +210,16 @@ pub fn signal(pid: u32, name: &str) {
 /// Every packet came back, and the median times there and back are within 5 ms of these.
 #[track_caller]
 pub fn assert_delays(echoes: &Echoes, out_ms: u32, back_ms: u32) {
-    assert_eq!(echoes.replies.len(), echoes.sent as usize, "replies to {} packets", echoes.sent);
+    assert_eq!(
+        echoes.replies.len(),
+        echoes.sent as usize,
+        "replies to {} packets",
+        echoes.sent
+    );
     let (out, back) = echoes.delays_ms();
     let is_near = |found: f64, wanted: u32| (found - f64::from(wanted)).abs() < 5.0;
-    assert!(is_near(out, out_ms) && is_near(back, back_ms), "took {out:.1} + {back:.1} ms, not {out_ms} + {back_ms}");
+    assert!(
+        is_near(out, out_ms) && is_near(back, back_ms),
+        "took {out:.1} + {back:.1} ms, not {out_ms} + {back_ms}"
+    );
 }

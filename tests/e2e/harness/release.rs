@@ -9,11 +9,16 @@ use super::{Namespace, Object, Pod, check, eventually, run, signal};
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/helm");
 
 /// Tests edit what Helm owns. Helm 4 needs to be told to take it back, and Helm 3 has no such flag.
-static FORCE: LazyLock<Option<&str>> =
-    LazyLock::new(|| Some("--force-conflicts").filter(|flag| helm(&["upgrade", "--help"]).unwrap().contains(flag)));
+static FORCE: LazyLock<Option<&str>> = LazyLock::new(|| {
+    Some("--force-conflicts").filter(|flag| helm(&["upgrade", "--help"]).unwrap().contains(flag))
+});
 
 pub fn helm(arguments: &[&str]) -> Result<String, String> {
-    run("helm", &[arguments, &["--namespace=faultline"]].concat(), "")
+    run(
+        "helm",
+        &[arguments, &["--namespace=faultline"]].concat(),
+        "",
+    )
 }
 
 /// Dropping it puts the default installation back.
@@ -32,7 +37,15 @@ impl<'a> Release<'a> {
 
     /// Returns once the pods of any earlier revision have gone.
     pub fn install(chart: &str, flags: &[&str]) -> Result<(), String> {
-        let command = ["upgrade", "--install", "faultline", chart, "--wait", "--timeout=2m", "--reset-values"];
+        let command = [
+            "upgrade",
+            "--install",
+            "faultline",
+            chart,
+            "--wait",
+            "--timeout=2m",
+            "--reset-values",
+        ];
         helm(&[&command[..], FORCE.as_slice(), flags].concat())?;
         wait_for_controllers(2);
         Ok(())
@@ -47,9 +60,18 @@ impl Drop for Release<'_> {
 }
 
 fn wait_for_controllers(count: usize) {
-    let is_controller = |pod: &Value| pod["metadata"]["labels"]["app.kubernetes.io/component"] == "controller";
-    let found = || Object::new("faultline", "Pod", "").list().into_iter().filter(is_controller).count();
-    eventually("the controller's replicas", || check(found(), |found| *found == count));
+    let is_controller =
+        |pod: &Value| pod["metadata"]["labels"]["app.kubernetes.io/component"] == "controller";
+    let found = || {
+        Object::new("faultline", "Pod", "")
+            .list()
+            .into_iter()
+            .filter(is_controller)
+            .count()
+    };
+    eventually("the controller's replicas", || {
+        check(found(), |found| *found == count)
+    });
 }
 
 /// No controller runs for as long as this exists.
@@ -62,7 +84,8 @@ impl ScaledToZero {
     }
 
     fn scale(replicas: usize) {
-        Object::new("faultline", "Deployment", "faultline-controller").patch(&json!({"spec": {"replicas": replicas}}));
+        Object::new("faultline", "Deployment", "faultline-controller")
+            .patch(&json!({"spec": {"replicas": replicas}}));
         wait_for_controllers(replicas);
     }
 }
@@ -75,8 +98,13 @@ impl Drop for ScaledToZero {
 
 /// The name of the controller that holds the Lease, or none.
 pub fn leader() -> String {
-    let lease = Object::new("faultline", "Lease", "faultline").get().unwrap();
-    lease["spec"]["holderIdentity"].as_str().unwrap_or_default().into()
+    let lease = Object::new("faultline", "Lease", "faultline")
+        .get()
+        .unwrap();
+    lease["spec"]["holderIdentity"]
+        .as_str()
+        .unwrap_or_default()
+        .into()
 }
 
 /// Stops a process of the sandbox with SIGSTOP for as long as it exists.
@@ -98,7 +126,13 @@ impl Frozen {
 
     /// The tests run in the sandbox's PID namespace, which holds no other.
     pub fn program(name: &str) -> Self {
-        Self::new(run("busybox", &["pidof", name], "").unwrap().trim().parse().unwrap())
+        Self::new(
+            run("busybox", &["pidof", name], "")
+                .unwrap()
+                .trim()
+                .parse()
+                .unwrap(),
+        )
     }
 }
 

@@ -66,16 +66,25 @@ struct Daemons {
 
 #[tonic::async_trait]
 impl Daemon for Daemons {
-    async fn sync(&self, request: tonic::Request<SyncRequest>) -> Result<tonic::Response<SyncReply>, tonic::Status> {
+    async fn sync(
+        &self,
+        request: tonic::Request<SyncRequest>,
+    ) -> Result<tonic::Response<SyncReply>, tonic::Status> {
         if self.is_stopped.load(Ordering::Relaxed) {
             return Err(tonic::Status::unavailable("stopped"));
         }
         let request = request.into_inner();
-        self.largest_request.fetch_max(request.encoded_len(), Ordering::Relaxed);
+        self.largest_request
+            .fetch_max(request.encoded_len(), Ordering::Relaxed);
         let mut ledgers = self.ledgers.lock();
-        let ledger =
-            ledgers.entry(request.node.clone()).or_insert_with(|| Ledger::new(self.kernel.clone(), fastrand::u64(1..)));
-        Ok(ledger.sync(request, || BootTime(self.booted.elapsed().as_nanos().try_into().unwrap())).into())
+        let ledger = ledgers
+            .entry(request.node.clone())
+            .or_insert_with(|| Ledger::new(self.kernel.clone(), fastrand::u64(1..)));
+        Ok(ledger
+            .sync(request, || {
+                BootTime(self.booted.elapsed().as_nanos().try_into().unwrap())
+            })
+            .into())
     }
 }
 
@@ -103,28 +112,70 @@ fn running_on(node: usize, name: &str, labels: &Value, ip: &str) -> Value {
 impl StandIns {
     pub fn start(_alone: &Namespace, nodes: usize) -> Self {
         let controllers = ["kube-controller-manager", "kube-scheduler"].map(Frozen::program);
-        run("ip", &["route", "replace", "local", "10.78.0.0/16", "dev", "lo"], "").unwrap();
-        let secret = Object::new("faultline", "Secret", "faultline-daemon-tls").get().unwrap();
-        let file = |name: &str| serde_json::from_value::<ByteString>(secret["data"][name].clone()).unwrap().0;
-        let tls = ServerTlsConfig::new().identity(Identity::from_pem(file("tls.crt"), file("tls.key")));
-        let server = Server::builder().tls_config(tls.client_ca_root(Certificate::from_pem(file("ca.crt")))).unwrap();
+        run(
+            "ip",
+            &["route", "replace", "local", "10.78.0.0/16", "dev", "lo"],
+            "",
+        )
+        .unwrap();
+        let secret = Object::new("faultline", "Secret", "faultline-daemon-tls")
+            .get()
+            .unwrap();
+        let file = |name: &str| {
+            serde_json::from_value::<ByteString>(secret["data"][name].clone())
+                .unwrap()
+                .0
+        };
+        let tls =
+            ServerTlsConfig::new().identity(Identity::from_pem(file("tls.crt"), file("tls.key")));
+        let server = Server::builder()
+            .tls_config(tls.client_ca_root(Certificate::from_pem(file("ca.crt"))))
+            .unwrap();
         let (kernel, ledgers, largest_request, is_stopped) = Default::default();
-        let daemons = Arc::new(Daemons { kernel, ledgers, booted: Instant::now(), largest_request, is_stopped });
-        let serving =
-            server.serve(([0, 0, 0, 0], faultline_proto::DAEMON_PORT).into(), DaemonServer::from_arc(daemons.clone()));
+        let daemons = Arc::new(Daemons {
+            kernel,
+            ledgers,
+            booted: Instant::now(),
+            largest_request,
+            is_stopped,
+        });
+        let serving = server.serve(
+            ([0, 0, 0, 0], faultline_proto::DAEMON_PORT).into(),
+            DaemonServer::from_arc(daemons.clone()),
+        );
         let server = RUNTIME.spawn(async { serving.await.unwrap() });
 
-        let labels = json!({"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"});
-        let pods = (0..nodes).map(|node| running_on(node, &format!("stand-in-{node}"), &labels, &address(78, node)));
+        let labels =
+            json!({"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"});
+        let pods = (0..nodes).map(|node| {
+            running_on(
+                node,
+                &format!("stand-in-{node}"),
+                &labels,
+                &address(78, node),
+            )
+        });
         let pods = SeededPods::new("faultline", pods);
         eventually("the controller to greet them", || {
             super::check(daemons.ledgers.lock().len(), |greeted| *greeted == nodes)
         });
-        Self { daemons, server, nodes, _pods: pods, _controllers: controllers }
+        Self {
+            daemons,
+            server,
+            nodes,
+            _pods: pods,
+            _controllers: controllers,
+        }
     }
 
     /// Pods named GROUP-N and labelled group=GROUP, spread over the nodes, each merged into `body(N)`.
-    pub fn pods(&self, namespace: &Namespace, group: &str, count: usize, body: impl Fn(usize) -> Value) -> SeededPods {
+    pub fn pods(
+        &self,
+        namespace: &Namespace,
+        group: &str,
+        count: usize,
+        body: impl Fn(usize) -> Value,
+    ) -> SeededPods {
         static NETWORK: AtomicUsize = AtomicUsize::new(100);
         let network = NETWORK.fetch_add(1, Ordering::Relaxed).try_into().unwrap();
         let pod = |number| {
@@ -145,7 +196,9 @@ impl StandIns {
             json!({"action": "container-kill", "containerNames": ["none"], "mode": "one", "selector": last}),
         );
         probe.wait("to see the pod", |status| {
-            status["message"].as_str().is_some_and(|message| message.contains("has a container"))
+            status["message"]
+                .as_str()
+                .is_some_and(|message| message.contains("has a container"))
         });
         probe.remove();
         pods

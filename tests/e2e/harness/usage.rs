@@ -11,10 +11,20 @@ use super::Pod;
 fn read(pod: &Pod, choices: [(&str, &str, &str); 2]) -> (usize, f64) {
     let cgroups = fs::read_to_string(format!("/proc/{}/cgroup", pod.main_process())).unwrap();
     let read = |(index, (controller, file, word)): (usize, (&str, &str, &str))| {
-        let mut lines = cgroups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        let (_, path) = lines.find(|(controllers, _)| controllers.split(',').any(|name| name == controller))?;
+        let mut lines = cgroups
+            .lines()
+            .filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        let (_, path) =
+            lines.find(|(controllers, _)| controllers.split(',').any(|name| name == controller))?;
         let text = fs::read_to_string(format!("/sys/fs/cgroup/{controller}{path}/{file}")).ok()?;
-        Some((index, text.lines().find_map(|line| line.strip_prefix(word))?.trim().parse().ok()?))
+        Some((
+            index,
+            text.lines()
+                .find_map(|line| line.strip_prefix(word))?
+                .trim()
+                .parse()
+                .ok()?,
+        ))
     };
     choices.into_iter().enumerate().find_map(read).unwrap()
 }
@@ -23,7 +33,13 @@ impl Pod {
     /// Of one processor, over three seconds.
     pub fn cpu_percent(&self) -> f64 {
         let seconds = || {
-            let (version, used) = read(self, [("cpuacct", "cpuacct.usage", ""), ("", "cpu.stat", "usage_usec ")]);
+            let (version, used) = read(
+                self,
+                [
+                    ("cpuacct", "cpuacct.usage", ""),
+                    ("", "cpu.stat", "usage_usec "),
+                ],
+            );
             used / [1e9, 1e6][version]
         };
         let (before, start) = (seconds(), Instant::now());
@@ -32,10 +48,24 @@ impl Pod {
     }
 
     pub fn megabytes(&self) -> f64 {
-        read(self, [("memory", "memory.stat", "rss "), ("", "memory.stat", "anon ")]).1 / 1e6
+        read(
+            self,
+            [
+                ("memory", "memory.stat", "rss "),
+                ("", "memory.stat", "anon "),
+            ],
+        )
+        .1 / 1e6
     }
 
     pub fn has_had_an_oom_kill(&self) -> bool {
-        read(self, [("memory", "memory.oom_control", "oom_kill "), ("", "memory.events", "oom_kill ")]).1 > 0.0
+        read(
+            self,
+            [
+                ("memory", "memory.oom_control", "oom_kill "),
+                ("", "memory.events", "oom_kill "),
+            ],
+        )
+        .1 > 0.0
     }
 }

@@ -32,15 +32,25 @@ pub fn serve(pod: &Pod) -> Serving {
         let (head, body) = request.into_parts();
         let mut headers: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         for (name, value) in &head.headers {
-            headers.entry(name.as_str()).or_default().push(value.to_str().unwrap());
+            headers
+                .entry(name.as_str())
+                .or_default()
+                .push(value.to_str().unwrap());
         }
         let body = body.collect().await.unwrap().to_bytes();
         json!({"method": head.method.as_str(), "uri": head.uri.to_string(), "headers": headers, "body": String::from_utf8_lossy(&body)}).to_string()
     };
     let endless = async || {
-        Body::from_stream(stream::iter([Ok::<_, Infallible>(Bytes::from("first\n"))]).chain(stream::pending()))
+        Body::from_stream(
+            stream::iter([Ok::<_, Infallible>(Bytes::from("first\n"))]).chain(stream::pending()),
+        )
     };
-    let server = axum::serve(pod.listen(PORT), Router::new().route("/stream", get(endless)).fallback(describe));
+    let server = axum::serve(
+        pod.listen(PORT),
+        Router::new()
+            .route("/stream", get(endless))
+            .fallback(describe),
+    );
     Serving(RUNTIME.spawn(async { server.await.unwrap() }))
 }
 
@@ -59,7 +69,10 @@ impl Reply {
 }
 
 pub fn url(server: &Pod, family: usize, path: &str) -> String {
-    format!("http://{}{path}", SocketAddr::from((server.ips[family], PORT)))
+    format!(
+        "http://{}{path}",
+        SocketAddr::from((server.ips[family], PORT))
+    )
 }
 
 pub fn curl(client: &Pod, url: &str, flags: &[&str]) -> Result<Reply, String> {
@@ -79,8 +92,16 @@ pub fn curl(client: &Pod, url: &str, flags: &[&str]) -> Result<Reply, String> {
         url,
     ];
     let output = run("nsenter", &[&command[..], flags].concat(), "")?;
-    let ((head, rest), last) = (output.split_once("\r\n\r\n").unwrap(), output.rsplit('\n').next().unwrap());
+    let ((head, rest), last) = (
+        output.split_once("\r\n\r\n").unwrap(),
+        output.rsplit('\n').next().unwrap(),
+    );
     let (code, seconds) = last.split_once(' ').unwrap();
     let body = rest[..rest.len() - last.len() - 1].into();
-    Ok(Reply { code: code.parse().unwrap(), head: head.to_lowercase(), body, seconds: seconds.parse().unwrap() })
+    Ok(Reply {
+        code: code.parse().unwrap(),
+        head: head.to_lowercase(),
+        body,
+        seconds: seconds.parse().unwrap(),
+    })
 }

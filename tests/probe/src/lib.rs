@@ -1,7 +1,11 @@
 //! Measures the network between two test pods or namespaces.
 //!
 //! Both ends run on one kernel and share its clock, so each direction is timed on its own.
-#![allow(clippy::missing_errors_doc, clippy::must_use_candidate, clippy::cast_precision_loss)]
+#![allow(
+    clippy::missing_errors_doc,
+    clippy::must_use_candidate,
+    clippy::cast_precision_loss
+)]
 
 mod tcp;
 mod udp;
@@ -23,7 +27,10 @@ pub const PORTS: [u16; 2] = [7000, 7001];
 /// Listens in the caller's network namespace, and serves in the background.
 pub fn serve() -> io::Result<()> {
     for port in PORTS {
-        let (socket, listener) = (UdpSocket::bind(("::", port))?, TcpListener::bind(("::", port))?);
+        let (socket, listener) = (
+            UdpSocket::bind(("::", port))?,
+            TcpListener::bind(("::", port))?,
+        );
         thread::spawn(move || udp::serve(&socket));
         thread::spawn(move || tcp::serve(&listener));
     }
@@ -38,6 +45,10 @@ pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     assert!(!values.is_empty(), "there is nothing to measure");
     values.sort_by(f64::total_cmp);
-    #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it is an index")]
+    #[allow(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "it is an index"
+    )]
     values[((values.len() - 1) as f64 * share).round() as usize]
 }

@@ -20,7 +20,9 @@ enum Command {
 }
 
 fn resolve(to: &str) -> io::Result<SocketAddr> {
-    to.to_socket_addrs()?.next().ok_or_else(|| io::ErrorKind::NotFound.into())
+    to.to_socket_addrs()?
+        .next()
+        .ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 
 fn main() -> io::Result<()> {
@@ -36,8 +38,12 @@ fn main() -> io::Result<()> {
             println!("{}", serde_json::to_string(&echoes)?);
         }
         Command::Tcp { to, milliseconds } => {
-            let transfer = faultline_probe::transfer(resolve(&to)?, Duration::from_millis(milliseconds));
-            println!("{}", serde_json::to_string(&transfer.map_err(|error| error.to_string()))?);
+            let transfer =
+                faultline_probe::transfer(resolve(&to)?, Duration::from_millis(milliseconds));
+            println!(
+                "{}",
+                serde_json::to_string(&transfer.map_err(|error| error.to_string()))?
+            );
         }
     }
     Ok(())

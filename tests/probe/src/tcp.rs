@@ -20,7 +20,9 @@ const TOP_UP: Duration = Duration::from_micros(500);
 
 /// Two periods, so that a whole one starts at any offset.
 fn pattern() -> Vec<u8> {
-    (0..2 * PERIOD).map(|at| ((at % PERIOD) * 31 / 7).to_le_bytes()[0]).collect()
+    (0..2 * PERIOD)
+        .map(|at| ((at % PERIOD) * 31 / 7).to_le_bytes()[0])
+        .collect()
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -53,7 +55,11 @@ fn receive(mut stream: &TcpStream) -> io::Result<()> {
         bytes += length;
     }
     let time = start.map(|start| start.elapsed()).unwrap_or_default();
-    stream.write_all(&serde_json::to_vec(&Transfer { bytes, time, intact })?)
+    stream.write_all(&serde_json::to_vec(&Transfer {
+        bytes,
+        time,
+        intact,
+    })?)
 }
 
 pub fn transfer(to: SocketAddr, time: Duration) -> io::Result<Transfer> {
@@ -65,7 +71,11 @@ pub fn transfer(to: SocketAddr, time: Duration) -> io::Result<Transfer> {
     while sent == 0 || start.elapsed() < time {
         match stream.write(&pattern[sent % PERIOD..][..PERIOD]) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                ppoll(&mut [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)], Some(TOP_UP.into()), None)?;
+                ppoll(
+                    &mut [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)],
+                    Some(TOP_UP.into()),
+                    None,
+                )?;
             }
             written => sent += written?,
         }

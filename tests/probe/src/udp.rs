@@ -21,14 +21,17 @@ const HEADER: usize = 24;
 const FILLER: u8 = 0x5a;
 
 fn now() -> u64 {
-    let time = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
+    let time = clock_gettime(ClockId::CLOCK_MONOTONIC)
+        .map(Duration::from)
+        .unwrap_or_default();
     time.as_nanos().try_into().unwrap_or_default()
 }
 
 /// So that a busy machine does not add loss of its own.
 fn enlarge_buffer(socket: &UdpSocket) {
     let bytes = 32 << 20;
-    _ = setsockopt(socket, sockopt::RcvBufForce, &bytes).or_else(|_| setsockopt(socket, sockopt::RcvBuf, &bytes));
+    _ = setsockopt(socket, sockopt::RcvBufForce, &bytes)
+        .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &bytes));
 }
 
 pub fn serve(socket: &UdpSocket) {
@@ -53,7 +56,12 @@ pub struct Stream {
 
 impl Stream {
     pub const fn of(count: u32, per_second: u32) -> Self {
-        Self { count, per_second, bytes: 64, patience: Duration::from_millis(700) }
+        Self {
+            count,
+            per_second,
+            bytes: 64,
+            patience: Duration::from_millis(700),
+        }
     }
 }
 
@@ -78,7 +86,11 @@ pub struct Echoes {
 
 impl Echoes {
     fn answered(&self) -> usize {
-        self.replies.iter().map(|echo| echo.number).collect::<HashSet<_>>().len()
+        self.replies
+            .iter()
+            .map(|echo| echo.number)
+            .collect::<HashSet<_>>()
+            .len()
     }
 
     pub fn loss(&self) -> f64 {
@@ -102,14 +114,19 @@ pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
     socket.set_read_timeout(Some(Duration::from_millis(50)))?;
     thread::scope(|scope| {
         let sender = scope.spawn(|| send(&socket, to, stream));
-        let mut echoes = Echoes { sent: stream.count, ..Echoes::default() };
+        let mut echoes = Echoes {
+            sent: stream.count,
+            ..Echoes::default()
+        };
         let mut buffer = vec![0; 1 << 16];
         let mut last_activity = Instant::now();
         loop {
             let Ok(length @ HEADER..) = socket.recv(&mut buffer) else {
                 if !sender.is_finished() {
                     last_activity = Instant::now();
-                } else if last_activity.elapsed() >= stream.patience || echoes.answered() == stream.count as usize {
+                } else if last_activity.elapsed() >= stream.patience
+                    || echoes.answered() == stream.count as usize
+                {
                     break;
                 }
                 continue;
@@ -126,7 +143,9 @@ pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
                 back_ms: milliseconds(turned, arrived),
             });
         }
-        echoes.send_errors = sender.join().map_err(|_| io::Error::other("the sender panicked"))?;
+        echoes.send_errors = sender
+            .join()
+            .map_err(|_| io::Error::other("the sender panicked"))?;
         Ok(echoes)
     })
 }
@@ -136,7 +155,10 @@ fn send(socket: &UdpSocket, to: SocketAddr, stream: Stream) -> u32 {
     let (start, mut errors) = (Instant::now(), 0);
     let mut datagram = vec![FILLER; stream.bytes.max(HEADER)];
     for number in 0..stream.count {
-        thread::sleep((Duration::from_secs(number.into()) / stream.per_second).saturating_sub(start.elapsed()));
+        thread::sleep(
+            (Duration::from_secs(number.into()) / stream.per_second)
+                .saturating_sub(start.elapsed()),
+        );
         datagram[..8].copy_from_slice(&u64::from(number).to_be_bytes());
         datagram[8..16].copy_from_slice(&now().to_be_bytes());
         errors += u32::from(socket.send_to(&datagram, to).is_err());

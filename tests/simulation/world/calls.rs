@@ -47,22 +47,47 @@ fn respond(result: &Result<Value, u16>) -> Response {
         Ok(body) => (200, serde_json::to_vec(body)),
         Err(code) => (*code, serde_json::to_vec(&failure(*code))),
     };
-    http::Response::builder().status(code).body(Full::from(body.unwrap()).boxed_unsync()).unwrap()
+    http::Response::builder()
+        .status(code)
+        .body(Full::from(body.unwrap()).boxed_unsync())
+        .unwrap()
 }
 
 fn describe(question: &Question) -> String {
     match question {
-        Question::Api(Request { method, key, is_status: false, query, .. }) => {
-            format!("{} {} {}", if query.contains_key("watch") { "WATCH" } else { method.as_str() }, key.0, key.2)
+        Question::Api(Request {
+            method,
+            key,
+            is_status: false,
+            query,
+            ..
+        }) => {
+            format!(
+                "{} {} {}",
+                if query.contains_key("watch") {
+                    "WATCH"
+                } else {
+                    method.as_str()
+                },
+                key.0,
+                key.2
+            )
         }
         Question::Api(Request { key, body, .. }) => {
-            format!("PUT {} {} status {} {}", key.0, key.2, body["status"]["phase"], body["status"]["message"])
+            format!(
+                "PUT {} {} status {} {}",
+                key.0, key.2, body["status"]["phase"], body["status"]["message"]
+            )
         }
         Question::Sync(node, request) => {
             format!(
                 "Sync {node} #{} {:?}",
                 request.sequence,
-                request.faults.iter().map(|fault| &fault.id).collect::<Vec<_>>()
+                request
+                    .faults
+                    .iter()
+                    .map(|fault| &fault.id)
+                    .collect::<Vec<_>>()
             )
         }
     }
@@ -77,17 +102,32 @@ impl World {
             self.queue.push((until, Event::Call(call.into())));
             return Ok(());
         }
-        let Call { replica, question, mut reply } = call;
+        let Call {
+            replica,
+            question,
+            mut reply,
+        } = call;
         self.note(|| {
             format!(
                 "{replica}: {} {}",
                 describe(&question),
-                mishap.map(|mishap| format!("<- {mishap:?}")).unwrap_or_default()
+                mishap
+                    .map(|mishap| format!("<- {mishap:?}"))
+                    .unwrap_or_default()
             )
         });
         if let Some(Mishap::Late(delay) | Mishap::LateDuplicate(delay)) = mishap {
-            self.queue
-                .push((after(delay), Event::Call(Call { replica, question: question.clone(), reply: None }.into())));
+            self.queue.push((
+                after(delay),
+                Event::Call(
+                    Call {
+                        replica,
+                        question: question.clone(),
+                        reply: None,
+                    }
+                    .into(),
+                ),
+            ));
         }
         if matches!(mishap, Some(Mishap::CrashBefore | Mishap::CrashAfter)) {
             self.crash(replica, 300);
@@ -95,13 +135,16 @@ impl World {
         // An HTTP request is repeated only by a caller that had no answer. gRPC is given no such credit.
         let is_api = matches!(question, Question::Api(_));
         reply.take_if(|_| {
-            mishap == Some(Mishap::LostReply) || (is_api && matches!(mishap, Some(Mishap::LateDuplicate(_))))
+            mishap == Some(Mishap::LostReply)
+                || (is_api && matches!(mishap, Some(Mishap::LateDuplicate(_))))
         });
 
         let answer = match (question, mishap) {
             (Question::Api(_), Some(Mishap::Error)) => Some(Answer::Api(respond(&Err(500)))),
             (_, Some(Mishap::Error | Mishap::CrashBefore | Mishap::Late(_))) => None,
-            (Question::Api(request), _) => Some(Answer::Api(self.serve(&request, mishap == Some(Mishap::Conflict))?)),
+            (Question::Api(request), _) => Some(Answer::Api(
+                self.serve(&request, mishap == Some(Mishap::Conflict))?,
+            )),
             (Question::Sync(address, request), _) => {
                 let node = self.cluster.node_at(address);
                 if mishap == Some(Mishap::Conflict) {
@@ -122,7 +165,11 @@ impl World {
         }
         if has_rival {
             let touch = json!({"metadata": {"annotations": {"touched": self.cluster.api.log.len().to_string()}}});
-            if self.cluster.write(Method::PATCH, request.key.clone(), touch).is_err() {
+            if self
+                .cluster
+                .write(Method::PATCH, request.key.clone(), touch)
+                .is_err()
+            {
                 return Ok(respond(&Err(429)));
             }
         }
@@ -135,7 +182,9 @@ impl World {
             Ok(pod) if request.method == Method::DELETE && request.key.0 == "pods" => {
                 self.checks.on_strike(uid(pod))?
             }
-            Ok(object) if request.key.0 == "events" => self.note(|| format!("   {}", text(&object["reason"]))),
+            Ok(object) if request.key.0 == "events" => {
+                self.note(|| format!("   {}", text(&object["reason"])))
+            }
             Ok(_) => {}
             Err(code) => self.note(|| format!("   refused with {code}")),
         }
@@ -157,23 +206,34 @@ impl World {
             is_queued: false,
             stalled_until,
         });
-        let frames =
-            stream::poll_fn(move |context| receiver.poll_recv(context).map(|line| Some(Ok(Frame::data(line?)))));
+        let frames = stream::poll_fn(move |context| {
+            receiver
+                .poll_recv(context)
+                .map(|line| Some(Ok(Frame::data(line?))))
+        });
         http::Response::new(StreamBody::new(frames).boxed_unsync())
     }
 
     pub(super) fn queue_notifications(&mut self) {
         let log = &self.cluster.api.log;
-        for (index, watch) in
-            self.watches.iter_mut().enumerate().filter(|(_, watch)| watch.lines.is_some() && !watch.is_queued)
+        for (index, watch) in self
+            .watches
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, watch)| watch.lines.is_some() && !watch.is_queued)
         {
             watch.version += log[watch.version..]
                 .iter()
-                .take_while(|change| change.key.0 != watch.resource || !change.key.1.starts_with(&watch.namespace))
+                .take_while(|change| {
+                    change.key.0 != watch.resource || !change.key.1.starts_with(&watch.namespace)
+                })
                 .count();
             if watch.version < log.len() {
                 watch.is_queued = true;
-                self.queue.push((watch.stalled_until.max(Instant::now()), Event::Notify(index)));
+                self.queue.push((
+                    watch.stalled_until.max(Instant::now()),
+                    Event::Notify(index),
+                ));
             }
         }
     }
@@ -181,10 +241,15 @@ impl World {
     pub(super) fn notify(&mut self, index: usize) {
         let watch = &mut self.watches[index];
         let change = &self.cluster.api.log[watch.version];
-        watch.lines.take_if(|lines| lines.send(change.line()).is_err());
+        watch
+            .lines
+            .take_if(|lines| lines.send(change.line()).is_err());
         (watch.version, watch.is_queued) = (watch.version + 1, false);
         if self.trace.is_some() && watch.lines.is_some() && change.key.0 != "leases" {
-            let line = format!("   watch {index} sees {} {} {}", change.kind, change.key.0, change.key.2);
+            let line = format!(
+                "   watch {index} sees {} {} {}",
+                change.kind, change.key.0, change.key.2
+            );
             self.note(|| line);
         }
     }

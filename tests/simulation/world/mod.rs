@@ -57,8 +57,16 @@ pub struct World {
 
 impl World {
     pub fn new(scenario: &Scenario, strategy: Strategy, traced: bool) -> Self {
-        let script = scenario.script.iter().map(|(at, step)| (after(*at), Event::Script(step.clone())));
-        let starts = [0, 1].map(|replica| (after(replica as u64 * 100), Event::Consequence(Step::Start(replica))));
+        let script = scenario
+            .script
+            .iter()
+            .map(|(at, step)| (after(*at), Event::Script(step.clone())));
+        let starts = [0, 1].map(|replica| {
+            (
+                after(replica as u64 * 100),
+                Event::Consequence(Step::Start(replica)),
+            )
+        });
         Self {
             cluster: Cluster::new(),
             checks: Checks::default(),
@@ -78,19 +86,30 @@ impl World {
 
     /// Runs until the cluster has been settled, with no write, for longer than a lease.
     pub async fn run(&mut self) -> Result<()> {
-        let rest = if self.strategy.draw(200) == 199 { Duration::from_mins(6) } else { LEASE + Duration::from_secs(2) };
+        let rest = if self.strategy.draw(200) == 199 {
+            Duration::from_mins(6)
+        } else {
+            LEASE + Duration::from_secs(2)
+        };
         let (mut calm_since, mut settled_since) = (Instant::now(), Instant::now());
         let mut unsettled = anyhow!("the writes do not stop");
         while settled_since.max(self.last_write).max(calm_since).elapsed() < rest {
             self.work_until(after(2000)).await?;
-            if self.queue.iter().any(|(_, event)| !matches!(event, Event::Script(Step::Create(..))))
+            if self
+                .queue
+                .iter()
+                .any(|(_, event)| !matches!(event, Event::Script(Step::Create(..))))
                 || Instant::now() < self.stormy_until
             {
                 calm_since = Instant::now();
-            } else if let Err(why) = checks::settled(&self.cluster).and_then(|()| ordering::settled(&self.cluster)) {
+            } else if let Err(why) =
+                checks::settled(&self.cluster).and_then(|()| ordering::settled(&self.cluster))
+            {
                 (settled_since, unsettled) = (Instant::now(), why);
             }
-            if calm_since.elapsed() > PATIENCE + rest || self.cluster.born.elapsed() > 10 * PATIENCE + rest {
+            if calm_since.elapsed() > PATIENCE + rest
+                || self.cluster.born.elapsed() > 10 * PATIENCE + rest
+            {
                 return Err(unsettled).context("it never came to rest");
             }
         }
@@ -103,7 +122,9 @@ impl World {
                 self.queue.push((Instant::now(), Event::Call(call.into())));
             }
             let now = Instant::now();
-            let mut due: Vec<usize> = (0..self.queue.len()).filter(|index| self.queue[*index].0 <= now).collect();
+            let mut due: Vec<usize> = (0..self.queue.len())
+                .filter(|index| self.queue[*index].0 <= now)
+                .collect();
             due.sort_by_key(|index| self.queue[*index].0);
             if !due.is_empty() {
                 self.take_turn(&due)?;
@@ -122,8 +143,11 @@ impl World {
     }
 
     fn take_turn(&mut self, due: &[usize]) -> Result<()> {
-        let scripted = (0..self.queue.len()).filter(|index| matches!(self.queue[*index].1, Event::Script(_)));
-        let next_step = scripted.min_by_key(|index| self.queue[*index].0).filter(|index| !due.contains(index));
+        let scripted =
+            (0..self.queue.len()).filter(|index| matches!(self.queue[*index].1, Event::Script(_)));
+        let next_step = scripted
+            .min_by_key(|index| self.queue[*index].0)
+            .filter(|index| !due.contains(index));
         let turn = Turn {
             due: due.len(),
             is_call: matches!(self.queue[due[0]].1, Event::Call(_)),
@@ -155,11 +179,14 @@ impl World {
     }
 
     fn later(&mut self, milliseconds: u64, step: Step) {
-        self.queue.push((after(milliseconds), Event::Consequence(step)));
+        self.queue
+            .push((after(milliseconds), Event::Consequence(step)));
     }
 
     fn is_coming(&self, test: impl Fn(&Step) -> bool) -> bool {
-        self.queue.iter().any(|(_, event)| matches!(event, Event::Consequence(step) if test(step)))
+        self.queue
+            .iter()
+            .any(|(_, event)| matches!(event, Event::Consequence(step) if test(step)))
     }
 
     /// Checks what has just happened, and queues what follows from it.
@@ -168,7 +195,8 @@ impl World {
         for change in &self.cluster.api.log[self.checked..] {
             self.checks.on_change(change)?;
             self.ordering.on_change(&self.cluster, change)?;
-            needs_tending |= change.key.0 == "pods" || (change.kind != "MODIFIED" && change.key.0 != "leases");
+            needs_tending |=
+                change.key.0 == "pods" || (change.kind != "MODIFIED" && change.key.0 != "leases");
         }
         self.checked = self.cluster.api.log.len();
         for node in &self.cluster.nodes {
@@ -182,17 +210,26 @@ impl World {
             self.later(wait, Step::Tend);
         }
         for replica in 0..2 {
-            if self.replicas[replica].take_if(|running| running.process.is_dead()).is_some() {
+            if self.replicas[replica]
+                .take_if(|running| running.process.is_dead())
+                .is_some()
+            {
                 self.later(500, Step::Start(replica));
             }
         }
         self.queue_notifications();
-        self.checks.always(&self.cluster).and_then(|()| ordering::always(&self.cluster))
+        self.checks
+            .always(&self.cluster)
+            .and_then(|()| ordering::always(&self.cluster))
     }
 
     fn note(&mut self, line: impl FnOnce() -> String) {
         if let Some(trace) = &mut self.trace {
-            trace.push(format!("{:9.3} {}", self.cluster.born.elapsed().as_secs_f64(), line()));
+            trace.push(format!(
+                "{:9.3} {}",
+                self.cluster.born.elapsed().as_secs_f64(),
+                line()
+            ));
         }
     }
 }

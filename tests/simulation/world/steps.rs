@@ -19,16 +19,28 @@ use crate::simulation::{
 impl World {
     pub(super) fn take_step(&mut self, step: Step) {
         self.note(|| format!("{step:?}").chars().take(160).collect());
-        let process = |replica: usize| self.replicas[replica].as_ref().map(|running| running.process.clone());
+        let process = |replica: usize| {
+            self.replicas[replica]
+                .as_ref()
+                .map(|running| running.process.clone())
+        };
         match step {
             Step::Create(name, spec) => self.create(name, spec),
             Step::Patch(name, patch) => self.patch(name, patch),
-            Step::StripFinalizer(name) => self.patch(name, json!({"metadata": {"finalizers": null}})),
+            Step::StripFinalizer(name) => {
+                self.patch(name, json!({"metadata": {"finalizers": null}}))
+            }
             Step::Delete((resource, name)) => {
-                _ = self.cluster.write(Method::DELETE, key(resource, NAMESPACE, name), Value::Null)
+                _ = self
+                    .cluster
+                    .write(Method::DELETE, key(resource, NAMESPACE, name), Value::Null)
             }
             Step::DeleteLease => {
-                _ = self.cluster.write(Method::DELETE, key("leases", "faultline", "faultline"), Value::Null)
+                _ = self.cluster.write(
+                    Method::DELETE,
+                    key("leases", "faultline", "faultline"),
+                    Value::Null,
+                )
             }
             Step::Halt(on) => {
                 let method = if on { Method::POST } else { Method::DELETE };
@@ -43,9 +55,9 @@ impl World {
                 self.cluster.tend();
             }
             Step::Crash(replica, down) => self.crash(replica, down),
-            Step::Terminate(replica) => {
-                self.replicas[replica].iter().for_each(|running| running.terminate.notify_one())
-            }
+            Step::Terminate(replica) => self.replicas[replica]
+                .iter()
+                .for_each(|running| running.terminate.notify_one()),
             Step::Freeze(replica, time) => {
                 process(replica).inspect(Process::freeze);
                 self.later(time, Step::Thaw(replica));
@@ -54,7 +66,11 @@ impl World {
             Step::Start(replica) => {
                 let skew = self.strategy.draw(2 * SKEW.as_secs() * 1000);
                 let now = self.cluster.now().0;
-                let clock = if skew == 0 { now } else { now - SKEW + Duration::from_millis(skew) };
+                let clock = if skew == 0 {
+                    now
+                } else {
+                    now - SKEW + Duration::from_millis(skew)
+                };
                 self.replicas[replica] = Some(Replica::start(replica, clock, self.calls.0.clone()));
             }
             Step::KillDaemon(node, down) => {
@@ -86,20 +102,29 @@ impl World {
             "workflows" => "Workflow",
             _ => "Schedule",
         };
-        let object =
-            json!({"apiVersion": "chaos-mesh.org/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        let object = json!({"apiVersion": "chaos-mesh.org/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
         let key = key(resource, NAMESPACE, name);
         if self.cluster.write(Method::POST, key.clone(), object) == Err(409)
             && !self.cluster.api.objects[&key]["metadata"]["deletionTimestamp"].is_null()
         {
-            self.queue.push((after(300), Event::Script(Step::Create((resource, name), spec))));
+            self.queue.push((
+                after(300),
+                Event::Script(Step::Create((resource, name), spec)),
+            ));
         }
     }
 
     fn patch(&mut self, (resource, name): Name, patch: Value) {
-        let gives_up_waiting = ["finalizers", "cleanFinalizer"].iter().any(|word| patch.to_string().contains(word));
-        if let Ok(object) = self.cluster.write(Method::PATCH, key(resource, NAMESPACE, name), patch) {
-            self.checks.abandoned.extend(gives_up_waiting.then(|| uid(&object).to_owned()));
+        let gives_up_waiting = ["finalizers", "cleanFinalizer"]
+            .iter()
+            .any(|word| patch.to_string().contains(word));
+        if let Ok(object) = self
+            .cluster
+            .write(Method::PATCH, key(resource, NAMESPACE, name), patch)
+        {
+            self.checks
+                .abandoned
+                .extend(gives_up_waiting.then(|| uid(&object).to_owned()));
         }
     }
 }

@@ -16,11 +16,16 @@ const SIGNATURE: u32 = 0xfa16_0000;
 const OWNS_QDISC: u32 = 0x1_0000;
 
 fn stage_of(handle: u32) -> Option<Stage> {
-    u16::try_from((handle & !OWNS_QDISC) ^ SIGNATURE).ok().map(Stage)
+    u16::try_from((handle & !OWNS_QDISC) ^ SIGNATURE)
+        .ok()
+        .map(Stage)
 }
 
 fn ours(handles: &[Option<u32>]) -> impl Iterator<Item = (u32, Stage)> {
-    handles.iter().flatten().filter_map(|&handle| Some((handle, stage_of(handle)?)))
+    handles
+        .iter()
+        .flatten()
+        .filter_map(|&handle| Some((handle, stage_of(handle)?)))
 }
 
 pub fn set(route: &mut Socket, link: i32, stage: Stage, to: Option<i32>) -> io::Result<()> {
@@ -37,10 +42,16 @@ pub fn set(route: &mut Socket, link: i32, stage: Stage, to: Option<i32>) -> io::
 
 pub fn remove(route: &mut Socket, link: i32, doomed: impl Fn(Stage) -> bool) -> io::Result<()> {
     let existing = filters::handles(route, link, Side::Egress)?;
-    let handles: Vec<u32> = ours(&existing).filter(|(_, stage)| doomed(*stage)).map(|(handle, _)| handle).collect();
-    let last_users = handles.len() == existing.len() && handles.iter().any(|handle| handle & OWNS_QDISC != 0);
+    let handles: Vec<u32> = ours(&existing)
+        .filter(|(_, stage)| doomed(*stage))
+        .map(|(handle, _)| handle)
+        .collect();
+    let last_users =
+        handles.len() == existing.len() && handles.iter().any(|handle| handle & OWNS_QDISC != 0);
     if last_users && filters::handles(route, link, Side::Ingress)?.is_empty() {
         return filters::delete_clsact(route, link);
     }
-    handles.into_iter().try_for_each(|handle| filters::delete_diversion(route, link, handle))
+    handles
+        .into_iter()
+        .try_for_each(|handle| filters::delete_diversion(route, link, handle))
 }

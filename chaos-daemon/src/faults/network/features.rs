@@ -43,7 +43,9 @@ impl Feature {
             Self::Tap => "TAP devices (CONFIG_TUN, /dev/net/tun)",
             Self::Netem => "netem (CONFIG_NET_SCH_NETEM, CONFIG_VETH)",
             Self::Tbf => "tbf (CONFIG_NET_SCH_TBF, CONFIG_VETH)",
-            Self::Redirect => "tc redirection (CONFIG_NET_SCH_INGRESS, CONFIG_NET_CLS_U32, CONFIG_NET_ACT_MIRRED)",
+            Self::Redirect => {
+                "tc redirection (CONFIG_NET_SCH_INGRESS, CONFIG_NET_CLS_U32, CONFIG_NET_ACT_MIRRED)"
+            }
             Self::BpfFilter => "tc BPF filters (CONFIG_NET_SCH_INGRESS, CONFIG_NET_CLS_BPF)",
             Self::Nat => "NAT in nftables (CONFIG_NFT_REDIR, CONFIG_NFT_NAT)",
         }
@@ -53,32 +55,60 @@ impl Feature {
         const LOOPBACK: i32 = 1;
         let mut table = |hook: Hook, owned, rule| {
             let family = hook.family();
-            let chains = vec![Chain { name: c"probe".into(), hook: Some((hook, 0)), rules: vec![rule] }];
+            let chains = vec![Chain {
+                name: c"probe".into(),
+                hook: Some((hook, 0)),
+                rules: vec![rule],
+            }];
             let name = super::stage::name(format!("{self:?}"));
-            nft::create(&mut pod.netfilter, &Table { family, name, owned, sets: Vec::new(), chains })
+            nft::create(
+                &mut pod.netfilter,
+                &Table {
+                    family,
+                    name,
+                    owned,
+                    sets: Vec::new(),
+                    chains,
+                },
+            )
         };
         let forward = vec![Expr::Load(LOOPBACK.to_ne_bytes().into()), Expr::Forward];
         let route = &mut pod.route;
-        let mut veth = |name, peer| links::create_veth(route, name, peer).and_then(|()| links::index_of(route, name));
+        let mut veth = |name, peer| {
+            links::create_veth(route, name, peer).and_then(|()| links::index_of(route, name))
+        };
         match self {
             Self::Nftables => table(Hook::Postrouting, false, vec![Expr::Count]),
             Self::OwnedTables => table(Hook::Postrouting, true, vec![Expr::Count]),
             Self::NetdevTables => table(Hook::Ingress(c"lo".into()), false, forward),
             Self::EgressHook => table(Hook::Egress(c"lo".into()), false, forward),
             Self::Tap => relay::open_tap(&pod.netns, c"probe").map(drop),
-            Self::Netem => {
-                veth(c"netem", c"netem-peer").and_then(|link| qdiscs::set_netem(route, link, &Netem::default()))
-            }
+            Self::Netem => veth(c"netem", c"netem-peer")
+                .and_then(|link| qdiscs::set_netem(route, link, &Netem::default())),
             Self::Tbf => {
-                let bucket = Bucket { bytes_per_second: 1 << 20, burst_bytes: 1 << 16 };
-                veth(c"tbf", c"tbf-peer").and_then(|link| qdiscs::set_tbf(route, link, bucket, None, 1 << 16))
+                let bucket = Bucket {
+                    bytes_per_second: 1 << 20,
+                    burst_bytes: 1 << 16,
+                };
+                veth(c"tbf", c"tbf-peer")
+                    .and_then(|link| qdiscs::set_tbf(route, link, bucket, None, 1 << 16))
             }
             Self::Redirect => filters::redirect_all(route, LOOPBACK, LOOPBACK, Side::Ingress),
             Self::BpfFilter => filters::ensure_clsact(route, LOOPBACK)
                 .and_then(|_| filters::divert_marked(route, LOOPBACK, 1, 1, None)),
             Self::Nat => {
-                let doors = vec![Door { family: IpFamily::V4, protocol: TCP, port: 1 }];
-                let redirect = Redirect { slot: Slot(1), port: 1, doors, inbound: true, owned: false };
+                let doors = vec![Door {
+                    family: IpFamily::V4,
+                    protocol: TCP,
+                    port: 1,
+                }];
+                let redirect = Redirect {
+                    slot: Slot(1),
+                    port: 1,
+                    doors,
+                    inbound: true,
+                    owned: false,
+                };
                 nft::create(&mut pod.netfilter, &redirect.table(false))
             }
         }
@@ -98,7 +128,8 @@ impl Features {
             }
         };
         let works = |feature: &Feature| {
-            let needs_netdev = *feature == Feature::EgressHook && without.contains(&Feature::NetdevTables);
+            let needs_netdev =
+                *feature == Feature::EgressHook && without.contains(&Feature::NetdevTables);
             !without.contains(feature)
                 && !needs_netdev
                 && feature
@@ -106,7 +137,11 @@ impl Features {
                     .inspect_err(|error| tracing::info!(%error, "no {}", feature.describe()))
                     .is_ok()
         };
-        Feature::value_variants().iter().copied().filter(works).collect()
+        Feature::value_variants()
+            .iter()
+            .copied()
+            .filter(works)
+            .collect()
     }
 
     pub fn has(self, feature: Feature) -> bool {
@@ -117,19 +152,32 @@ impl Features {
         if self.has(feature) {
             Ok(())
         } else {
-            Err(Error::Unsupported(format!("the kernel lacks {}", feature.describe())))
+            Err(Error::Unsupported(format!(
+                "the kernel lacks {}",
+                feature.describe()
+            )))
         }
     }
 }
 
 impl FromIterator<Feature> for Features {
     fn from_iter<I: IntoIterator<Item = Feature>>(features: I) -> Self {
-        Self(features.into_iter().fold(0, |bits, feature| bits | 1 << feature as u8))
+        Self(
+            features
+                .into_iter()
+                .fold(0, |bits, feature| bits | 1 << feature as u8),
+        )
     }
 }
 
 impl fmt::Debug for Features {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(Feature::value_variants().iter().filter(|feature| self.has(**feature))).finish()
+        f.debug_list()
+            .entries(
+                Feature::value_variants()
+                    .iter()
+                    .filter(|feature| self.has(**feature)),
+            )
+            .finish()
     }
 }

@@ -27,16 +27,27 @@ pub struct Lane<'a> {
 
 impl Lane<'_> {
     pub fn id(&self) -> LaneId {
-        LaneId { side: self.side, link: self.link.index }
+        LaneId {
+            side: self.side,
+            link: self.link.index,
+        }
     }
 }
 
 pub fn lanes<'a>(fault: &'a NetworkFault, links: &'a [Link]) -> Result<Vec<Lane<'a>>, Error> {
-    let links: Vec<&Link> = links.iter().filter(|link| Stage::of_link(&link.name).is_none()).collect();
+    let links: Vec<&Link> = links
+        .iter()
+        .filter(|link| Stage::of_link(&link.name).is_none())
+        .collect();
     let is_named = |link: &Link, rule: &Rule| link.name.to_bytes() == rule.device.as_bytes();
     let mut rules = fault.egress.iter().chain(&fault.ingress);
-    if let Some(rule) = rules.find(|rule| !rule.device.is_empty() && !links.iter().any(|link| is_named(link, rule))) {
-        let names: Vec<_> = links.iter().map(|link| link.name.to_string_lossy()).collect();
+    if let Some(rule) =
+        rules.find(|rule| !rule.device.is_empty() && !links.iter().any(|link| is_named(link, rule)))
+    {
+        let names: Vec<_> = links
+            .iter()
+            .map(|link| link.name.to_string_lossy())
+            .collect();
         return Err(Error::Unsupported(format!(
             "the pod has no interface {:?}; it has {}",
             rule.device,
@@ -51,9 +62,18 @@ pub fn lanes<'a>(fault: &'a NetworkFault, links: &'a [Link]) -> Result<Vec<Lane<
     let is_default = |link: &Link| in_use(link) && link.ethernet == has_ethernet;
 
     let mut lanes = Vec::new();
-    for (side, rules) in [(Side::Egress, &fault.egress), (Side::Ingress, &fault.ingress)] {
+    for (side, rules) in [
+        (Side::Egress, &fault.egress),
+        (Side::Ingress, &fault.ingress),
+    ] {
         for &link in &links {
-            let applies = |rule: &&Rule| if rule.device.is_empty() { is_default(link) } else { is_named(link, rule) };
+            let applies = |rule: &&Rule| {
+                if rule.device.is_empty() {
+                    is_default(link)
+                } else {
+                    is_named(link, rule)
+                }
+            };
             let rules: Vec<&Rule> = rules.iter().filter(applies).collect();
             if rules.iter().any(|rule| !rule.spare) {
                 lanes.push(Lane { side, link, rules });
@@ -61,7 +81,9 @@ pub fn lanes<'a>(fault: &'a NetworkFault, links: &'a [Link]) -> Result<Vec<Lane<
         }
     }
     if lanes.is_empty() {
-        return Err(Error::Unsupported("the pod has no network interface with an address".into()));
+        return Err(Error::Unsupported(
+            "the pod has no network interface with an address".into(),
+        ));
     }
     Ok(lanes)
 }
@@ -82,7 +104,12 @@ pub fn peers(
     node_addresses: impl Fn() -> Result<Vec<IpNet>, Error>,
 ) -> Result<Peers, Error> {
     let mut peers = Peers::new();
-    for peer in fault.egress.iter().chain(&fault.ingress).filter_map(|rule| rule.peer.as_ref()) {
+    for peer in fault
+        .egress
+        .iter()
+        .chain(&fault.ingress)
+        .filter_map(|rule| rule.peer.as_ref())
+    {
         let name = peer_name(peer);
         if peers.contains_key(&name) {
             continue;
@@ -107,25 +134,52 @@ mod tests {
 
     fn link(name: &CStr) -> Link {
         let addresses = vec![[10, 0, 0, 1].into()];
-        Link { name: name.into(), up: true, ethernet: true, addresses, ..Link::default() }
+        Link {
+            name: name.into(),
+            up: true,
+            ethernet: true,
+            addresses,
+            ..Link::default()
+        }
     }
 
     fn chosen(device: &str, links: &[Link]) -> Result<Vec<String>, String> {
-        let fault =
-            NetworkFault { egress: vec![Rule { device: device.into(), ..Rule::default() }], ..NetworkFault::default() };
+        let fault = NetworkFault {
+            egress: vec![Rule {
+                device: device.into(),
+                ..Rule::default()
+            }],
+            ..NetworkFault::default()
+        };
         let lanes = lanes(&fault, links).map_err(|error| error.to_string())?;
-        Ok(lanes.iter().map(|lane| lane.link.name.to_string_lossy().into_owned()).collect())
+        Ok(lanes
+            .iter()
+            .map(|lane| lane.link.name.to_string_lossy().into_owned())
+            .collect())
     }
 
     #[test]
     fn finds_the_interfaces_that_carry_each_packet_once() {
         let links = [
-            Link { loopback: true, ethernet: false, ..link(c"lo") },
+            Link {
+                loopback: true,
+                ethernet: false,
+                ..link(c"lo")
+            },
             link(c"ens5"),
             link(c"net1"),
-            Link { addresses: vec![], ..link(c"bridge-port") },
-            Link { up: false, ..link(c"down0") },
-            Link { ethernet: false, ..link(c"wg0") },
+            Link {
+                addresses: vec![],
+                ..link(c"bridge-port")
+            },
+            Link {
+                up: false,
+                ..link(c"down0")
+            },
+            Link {
+                ethernet: false,
+                ..link(c"wg0")
+            },
             link(c"flt0001o2t"),
         ];
         assert_eq!(chosen("", &links).unwrap(), ["ens5", "net1"]);
@@ -136,7 +190,13 @@ mod tests {
     #[test]
     fn a_missing_interface_is_an_error_that_lists_the_real_ones() {
         let links = [link(c"eth0"), link(c"net1")];
-        assert_eq!(chosen("sig1", &links).unwrap_err(), r#"the pod has no interface "sig1"; it has eth0, net1"#);
-        assert_eq!(chosen("", &[]).unwrap_err(), "the pod has no network interface with an address");
+        assert_eq!(
+            chosen("sig1", &links).unwrap_err(),
+            r#"the pod has no interface "sig1"; it has eth0, net1"#
+        );
+        assert_eq!(
+            chosen("", &[]).unwrap_err(),
+            "the pod has no network interface with an address"
+        );
     }
 }

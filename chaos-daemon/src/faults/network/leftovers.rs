@@ -20,9 +20,9 @@ use crate::{
 pub fn sweep(processes: &Processes) {
     for sandbox in processes.sandboxes() {
         let swept = match PodNetwork::of(sandbox) {
-            Ok(mut pod) => {
-                remove(&mut pod, |_| true).and(interception::sweep(&mut pod)).map_err(|error| error.to_string())
-            }
+            Ok(mut pod) => remove(&mut pod, |_| true)
+                .and(interception::sweep(&mut pod))
+                .map_err(|error| error.to_string()),
             Err(Error::HostNetwork | Error::SandboxGone) => Ok(()),
             Err(error) => Err(error.to_string()),
         };
@@ -37,20 +37,28 @@ pub fn remove(pod: &mut PodNetwork, doomed: impl Fn(Stage) -> bool) -> io::Resul
     // The tables go first: the rest is inert without them.
     let mut result = nft::tables(&mut pod.netfilter).and_then(|tables| {
         let mut transaction = Transaction::default();
-        for (family, name) in tables.iter().filter(|(_, name)| Stage::of_table(name).is_some_and(&doomed)) {
+        for (family, name) in tables
+            .iter()
+            .filter(|(_, name)| Stage::of_table(name).is_some_and(&doomed))
+        {
             transaction.delete(*family, name);
         }
         transaction.commit(&mut pod.netfilter)
     });
     // Another living daemon owns them, and without its links they would drop every packet.
-    if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+    if result
+        .as_ref()
+        .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+    {
         return result;
     }
     for link in links::list(&mut pod.route)? {
         let removed = match Stage::of_link(&link.name) {
             None => diversion::remove(&mut pod.route, link.index, &doomed),
             // A veth takes its peer with it, and a TAP goes with its descriptor.
-            Some((stage, _, Port::VethEntry)) if doomed(stage) => links::delete(&mut pod.route, link.index),
+            Some((stage, _, Port::VethEntry)) if doomed(stage) => {
+                links::delete(&mut pod.route, link.index)
+            }
             Some(_) => Ok(()),
         };
         result = result.and(removed);

@@ -110,11 +110,16 @@ pub struct Fault {
 
 pub fn inject(settings: &Settings, processes: &Processes, order: &Order) -> Result<Fault, Error> {
     settings.features.require(Feature::Nftables)?;
-    let sandbox = processes.sandbox(order.pod_uid).ok_or(Error::PodNotRunning)?;
+    let sandbox = processes
+        .sandbox(order.pod_uid)
+        .ok_or(Error::PodNotRunning)?;
     let mut pod = PodNetwork::of(sandbox)?;
     let tables = nft::tables(&mut pod.netfilter).doing("list the pod's nftables tables")?;
     let mut fault = Fault {
-        settings: Settings { memory: settings.memory.share(settings.bytes_per_fault), ..settings.clone() },
+        settings: Settings {
+            memory: settings.memory.share(settings.bytes_per_fault),
+            ..settings.clone()
+        },
         sandbox: sandbox.clone(),
         pod,
         stage: Stage::after(tables.iter().map(|(_, name)| name.as_c_str()))?,
@@ -133,7 +138,9 @@ pub fn inject(settings: &Settings, processes: &Processes, order: &Order) -> Resu
 
 impl Holding for Fault {
     fn converge(&mut self, order: &Order) -> Result<(), Error> {
-        let Effect::Network(wanted) = order.effect else { return Err(Error::Malformed("change of kind")) };
+        let Effect::Network(wanted) = order.effect else {
+            return Err(Error::Malformed("change of kind"));
+        };
         self.pod.check_sandbox(&mut self.sandbox, order.pod_uid)?;
         let links = links::list(&mut self.pod.route).doing("list the pod's interfaces")?;
         let tables = self.prepare(wanted, order, &links)?;
@@ -142,12 +149,16 @@ impl Holding for Fault {
         let mut transaction = Transaction::default();
         let rewrite = tables != self.tables;
         if rewrite {
-            self.tables.iter().for_each(|table| transaction.delete(table.family, &table.name));
+            self.tables
+                .iter()
+                .for_each(|table| transaction.delete(table.family, &table.name));
             for table in &tables {
                 transaction.create(table);
             }
         } else if !intact {
-            return Err(Error::Unsupported("something in the pod removed the fault's rules".into()));
+            return Err(Error::Unsupported(
+                "something in the pod removed the fault's rules".into(),
+            ));
         }
         if rewrite || order.until != self.until {
             let remaining = order.until.since(clock::now());
@@ -155,7 +166,9 @@ impl Holding for Fault {
                 transaction.keep_live(table, remaining);
             }
         }
-        transaction.commit(&mut self.pod.netfilter).doing("write the nftables rules")?;
+        transaction
+            .commit(&mut self.pod.netfilter)
+            .doing("write the nftables rules")?;
         if rewrite {
             self.matched_earlier = self.counts.matched_packets;
         }
@@ -175,7 +188,9 @@ impl Holding for Fault {
         // The rules that bring packets back must outlast the shapers, so only the gate closes here.
         // Whatever fails, dropping `self` removes the rest.
         let mut transaction = Transaction::default();
-        self.tables.iter().for_each(|table| transaction.keep_live(table, std::time::Duration::ZERO));
+        self.tables
+            .iter()
+            .for_each(|table| transaction.keep_live(table, std::time::Duration::ZERO));
         let _ = transaction.commit(&mut self.pod.netfilter);
         let links = links::list(&mut self.pod.route).unwrap_or_default();
         let _ = self.count(&links);
@@ -186,7 +201,12 @@ impl Holding for Fault {
 
 impl Fault {
     /// Readies all that is inert until the returned tables feed it.
-    fn prepare(&mut self, wanted: &NetworkFault, order: &Order, links: &[Link]) -> Result<Vec<Table>, Error> {
+    fn prepare(
+        &mut self,
+        wanted: &NetworkFault,
+        order: &Order,
+        links: &[Link],
+    ) -> Result<Vec<Table>, Error> {
         let impairment = wanted.impairment.ok_or(Error::Malformed("impairment"))?;
         let lanes = lanes::lanes(wanted, links)?;
         let peers = lanes::peers(wanted, order.sets, || pod::node_addresses(links))?;
@@ -210,13 +230,29 @@ impl Fault {
             }
             fates.push((lane, fate));
         }
-        let exits = self.shapers.iter().map(|((lane, _), shaper)| (*lane, shaper.exit_name().to_owned())).collect();
-        Ok(Plan { stage: self.stage, features, fates, peers: &peers, exits, links }.tables())
+        let exits = self
+            .shapers
+            .iter()
+            .map(|((lane, _), shaper)| (*lane, shaper.exit_name().to_owned()))
+            .collect();
+        Ok(Plan {
+            stage: self.stage,
+            features,
+            fates,
+            peers: &peers,
+            exits,
+            links,
+        }
+        .tables())
     }
 
     /// Returns the index of the link that feeds it.
     fn shaper_for(&mut self, lane: &Lane, links: &[Link]) -> Result<i32, Error> {
-        let Settings { features, preference, .. } = self.settings;
+        let Settings {
+            features,
+            preference,
+            ..
+        } = self.settings;
         let (backend, caveat) = shaper::choose(preference, features, &self.impairment)?;
         self.caveat = caveat;
         let key = (lane.id(), backend);
@@ -224,7 +260,14 @@ impl Fault {
             return shaper.entry(links);
         }
         shaper::check_lane(lane, features, self.stage, links)?;
-        let shaper = Shaper::create(backend, &mut self.pod, self.stage, lane, &self.impairment, &self.settings)?;
+        let shaper = Shaper::create(
+            backend,
+            &mut self.pod,
+            self.stage,
+            lane,
+            &self.impairment,
+            &self.settings,
+        )?;
         Ok(self.shapers.entry(key).or_insert(shaper).entry_index)
     }
 
@@ -246,9 +289,18 @@ impl Fault {
         for table in &self.tables {
             let census = nft::census(&mut self.pod.netfilter, table)?;
             matched += census.packets;
-            intact &= census.rules == table.chains.iter().map(|chain| chain.rules.len()).sum::<usize>();
+            intact &= census.rules
+                == table
+                    .chains
+                    .iter()
+                    .map(|chain| chain.rules.len())
+                    .sum::<usize>();
         }
-        let overflowed = self.shapers.values().map(|shaper| shaper.overflowed(links)).sum();
+        let overflowed = self
+            .shapers
+            .values()
+            .map(|shaper| shaper.overflowed(links))
+            .sum();
         self.counts.matched_packets = self.counts.matched_packets.max(matched);
         self.counts.overflowed_packets = self.counts.overflowed_packets.max(overflowed);
         Ok(intact)

@@ -16,7 +16,11 @@ pub const LINK_QUEUE_PACKETS: u32 = 1_000;
 pub const ETHERNET_HEADER: u32 = 14;
 
 /// A probability as a fraction of `u32::MAX`.
-#[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
+#[allow(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    reason = "the cast saturates"
+)]
 pub fn fraction(probability: f64) -> u32 {
     (probability * f64::from(u32::MAX)) as u32
 }
@@ -24,14 +28,17 @@ pub fn fraction(probability: f64) -> u32 {
 /// What netem cannot do. Its own correlation would lower the rate asked, so it is not used.
 pub fn shortfall(impairment: &Impairment) -> Option<&'static str> {
     let delay = impairment.delay.unwrap_or_default();
-    let bursty =
-        |chance: Option<Chance>| chance.is_some_and(|chance| chance.probability > 0.0 && chance.correlation > 0.0);
+    let bursty = |chance: Option<Chance>| {
+        chance.is_some_and(|chance| chance.probability > 0.0 && chance.correlation > 0.0)
+    };
     if impairment.corrupt.is_some() {
         // It keeps a network card's word that the checksum is good, and draws once for a large send.
         Some(
             "netem corrupts bulk TCP less than asked, and incoming damage may pass its checksum; the relay back end is exact",
         )
-    } else if [impairment.duplicate, delay.reorder].into_iter().any(bursty)
+    } else if [impairment.duplicate, delay.reorder]
+        .into_iter()
+        .any(bursty)
         || (delay.jitter > 0 && delay.jitter_correlation > 0.0)
     {
         Some("netem applies correlation only to loss; the relay back end applies it to all")
@@ -43,7 +50,9 @@ pub fn shortfall(impairment: &Impairment) -> Option<&'static str> {
 }
 
 pub fn tune(route: &mut Socket, link: i32, mtu: u32, impairment: &Impairment) -> io::Result<()> {
-    let Some(bandwidth) = impairment.bandwidth else { return qdiscs::set_netem(route, link, &netem(mtu, impairment)) };
+    let Some(bandwidth) = impairment.bandwidth else {
+        return qdiscs::set_netem(route, link, &netem(mtu, impairment));
+    };
     // tbf drops every packet that is larger than its bucket or its queue.
     let frame = mtu + ETHERNET_HEADER;
     let bucket = |bucket: TokenBucket| Bucket {
@@ -52,7 +61,13 @@ pub fn tune(route: &mut Socket, link: i32, mtu: u32, impairment: &Impairment) ->
         burst_bytes: bucket.burst_bytes.max(2 * frame),
     };
     let sustained = bucket(bandwidth.sustained.unwrap_or_default());
-    qdiscs::set_tbf(route, link, sustained, bandwidth.peak.map(bucket), bandwidth.queue_bytes.max(frame))
+    qdiscs::set_tbf(
+        route,
+        link,
+        sustained,
+        bandwidth.peak.map(bucket),
+        bandwidth.queue_bytes.max(frame),
+    )
 }
 
 fn netem(mtu: u32, impairment: &Impairment) -> Netem {
@@ -60,14 +75,24 @@ fn netem(mtu: u32, impairment: &Impairment) -> Netem {
     let loss = impairment.loss.unwrap_or_default();
     let probability = |chance: Option<Chance>| fraction(chance.unwrap_or_default().probability);
     let redraw = 1.0 - loss.correlation;
-    let in_flight =
-        u128::from(impairment.bytes_per_second) * u128::from(delay.latency) / 1_000_000_000 / u128::from(mtu.max(1));
-    let behind_link = u32::try_from(in_flight).unwrap_or(u32::MAX).saturating_add(LINK_QUEUE_PACKETS);
+    let in_flight = u128::from(impairment.bytes_per_second) * u128::from(delay.latency)
+        / 1_000_000_000
+        / u128::from(mtu.max(1));
+    let behind_link = u32::try_from(in_flight)
+        .unwrap_or(u32::MAX)
+        .saturating_add(LINK_QUEUE_PACKETS);
     Netem {
         latency: delay.latency.try_into().unwrap_or(i64::MAX),
         jitter: delay.jitter.try_into().unwrap_or(i64::MAX),
-        limit_packets: MAX_DELAYED_PACKETS.min(if impairment.bytes_per_second == 0 { u32::MAX } else { behind_link }),
-        loss: (fraction(redraw * loss.probability), fraction(redraw * (1.0 - loss.probability))),
+        limit_packets: MAX_DELAYED_PACKETS.min(if impairment.bytes_per_second == 0 {
+            u32::MAX
+        } else {
+            behind_link
+        }),
+        loss: (
+            fraction(redraw * loss.probability),
+            fraction(redraw * (1.0 - loss.probability)),
+        ),
         duplicate: probability(impairment.duplicate),
         corrupt: probability(impairment.corrupt),
         reorder: probability(delay.reorder),

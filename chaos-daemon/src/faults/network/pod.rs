@@ -33,7 +33,10 @@ impl PodNetwork {
             return Err(Error::SandboxGone);
         }
         let netns = netns.doing("open the pod's network namespace")?;
-        if netns.is_off_limits().doing("identify the node's network namespace")? {
+        if netns
+            .is_off_limits()
+            .doing("identify the node's network namespace")?
+        {
             return Err(Error::HostNetwork);
         }
         Self::enter(netns).doing("enter the pod's network namespace")
@@ -46,7 +49,10 @@ impl PodNetwork {
             return Ok(());
         }
         let processes = Processes::scan();
-        match processes.sandbox(pod_uid).and_then(|oldest| Some((oldest, Netns::of(oldest.pid).ok()?))) {
+        match processes
+            .sandbox(pod_uid)
+            .and_then(|oldest| Some((oldest, Netns::of(oldest.pid).ok()?)))
+        {
             Some((_, netns)) if netns != self.netns => return Err(Error::SandboxGone),
             Some((oldest, _)) => *sandbox = oldest.clone(),
             None => {}
@@ -55,9 +61,17 @@ impl PodNetwork {
     }
 
     pub fn enter(netns: Netns) -> io::Result<Self> {
-        let (route, netfilter) = netns
-            .open(|| Ok((Socket::open(SockProtocol::NetlinkRoute)?, Socket::open(SockProtocol::NetlinkNetFilter)?)))?;
-        Ok(Self { netns, route, netfilter })
+        let (route, netfilter) = netns.open(|| {
+            Ok((
+                Socket::open(SockProtocol::NetlinkRoute)?,
+                Socket::open(SockProtocol::NetlinkNetFilter)?,
+            ))
+        })?;
+        Ok(Self {
+            netns,
+            route,
+            netfilter,
+        })
     }
 }
 

@@ -23,7 +23,11 @@ pub enum Port {
 }
 
 impl Port {
-    const LETTERS: [(Self, char); 3] = [(Self::Tap, 't'), (Self::VethEntry, 'n'), (Self::VethExit, 'x')];
+    const LETTERS: [(Self, char); 3] = [
+        (Self::Tap, 't'),
+        (Self::VethEntry, 'n'),
+        (Self::VethExit, 'x'),
+    ];
 
     pub fn entry_and_exit(backend: Backend) -> (Self, Self) {
         match backend {
@@ -44,9 +48,15 @@ impl Stage {
 
     /// The stage after all that have a table among these.
     pub fn after<'a>(tables: impl Iterator<Item = &'a CStr>) -> Result<Self, Error> {
-        let highest = tables.filter_map(Self::of_table).max().map_or(0, |stage| stage.0);
-        let overflow =
-            || Error::Unsupported("65,535 network faults have overlapped on this pod; let them all end".into());
+        let highest = tables
+            .filter_map(Self::of_table)
+            .max()
+            .map_or(0, |stage| stage.0);
+        let overflow = || {
+            Error::Unsupported(
+                "65,535 network faults have overlapped on this pod; let them all end".into(),
+            )
+        };
         highest.checked_add(1).map(Self).ok_or_else(overflow)
     }
 
@@ -55,24 +65,49 @@ impl Stage {
     }
 
     pub fn of_table(table: &CStr) -> Option<Self> {
-        let stage = Self(table.to_str().ok()?.strip_prefix(TABLE_PREFIX)?.parse().ok()?);
+        let stage = Self(
+            table
+                .to_str()
+                .ok()?
+                .strip_prefix(TABLE_PREFIX)?
+                .parse()
+                .ok()?,
+        );
         (*stage.table() == *table).then_some(stage)
     }
 
     pub fn link(self, lane: LaneId, port: Port) -> CString {
         let side = if lane.side == Side::Egress { 'o' } else { 'i' };
-        let letter = Port::LETTERS.iter().find(|(known, _)| *known == port).map_or('?', |(_, letter)| *letter);
-        name(format!("{LINK_PREFIX}{:04x}{side}{:x}{letter}", self.0, lane.link))
+        let letter = Port::LETTERS
+            .iter()
+            .find(|(known, _)| *known == port)
+            .map_or('?', |(_, letter)| *letter);
+        name(format!(
+            "{LINK_PREFIX}{:04x}{side}{:x}{letter}",
+            self.0, lane.link
+        ))
     }
 
     pub fn of_link(link: &CStr) -> Option<(Self, LaneId, Port)> {
-        let (stage, rest) = link.to_str().ok()?.strip_prefix(LINK_PREFIX)?.split_at_checked(4)?;
+        let (stage, rest) = link
+            .to_str()
+            .ok()?
+            .strip_prefix(LINK_PREFIX)?
+            .split_at_checked(4)?;
         let (side, rest) = rest.split_at_checked(1)?;
-        let (port, index) =
-            Port::LETTERS.iter().find_map(|(port, letter)| Some((*port, rest.strip_suffix(*letter)?)))?;
+        let (port, index) = Port::LETTERS
+            .iter()
+            .find_map(|(port, letter)| Some((*port, rest.strip_suffix(*letter)?)))?;
         let stage = Self(u16::from_str_radix(stage, 16).ok()?);
-        let side = if side == "o" { Side::Egress } else { Side::Ingress };
-        let lane = LaneId { side, link: i32::from_str_radix(index, 16).ok()? };
+        let side = if side == "o" {
+            Side::Egress
+        } else {
+            Side::Ingress
+        };
+        let lane = LaneId {
+            side,
+            link: i32::from_str_radix(index, 16).ok()?,
+        };
         (*stage.link(lane, port) == *link).then_some((stage, lane, port))
     }
 
@@ -97,7 +132,13 @@ mod tests {
 
     #[test]
     fn a_new_fault_goes_after_those_in_force() {
-        let tables = [c"filter", c"faultline-7", c"faultline-2", c"faultline-x", c"faultline-+9"];
+        let tables = [
+            c"filter",
+            c"faultline-7",
+            c"faultline-2",
+            c"faultline-x",
+            c"faultline-+9",
+        ];
         assert_eq!(Stage::after(tables.into_iter()).unwrap(), Stage(8));
         assert_eq!(Stage::after([].into_iter()).unwrap(), Stage::FIRST);
         assert!(Stage::after([c"faultline-65535"].into_iter()).is_err());
@@ -107,7 +148,10 @@ mod tests {
     fn link_names_read_back_and_fit_the_kernels_limit() {
         for (port, _) in Port::LETTERS {
             for side in [Side::Egress, Side::Ingress] {
-                let lane = LaneId { side, link: 0xff_ffff };
+                let lane = LaneId {
+                    side,
+                    link: 0xff_ffff,
+                };
                 let name = Stage::LAST.link(lane, port);
                 assert_eq!(Stage::of_link(&name), Some((Stage::LAST, lane, port)));
                 assert!(name.count_bytes() <= 15);
@@ -117,7 +161,15 @@ mod tests {
 
     #[test]
     fn other_links_are_not_ours() {
-        for name in [c"eth0", c"flt", c"flt0", c"flt0001o2", c"flt0001z2t", c"flt000Ao2t", c"fltéééé"] {
+        for name in [
+            c"eth0",
+            c"flt",
+            c"flt0",
+            c"flt0001o2",
+            c"flt0001z2t",
+            c"flt000Ao2t",
+            c"fltéééé",
+        ] {
             assert_eq!(Stage::of_link(name), None, "{name:?}");
         }
     }

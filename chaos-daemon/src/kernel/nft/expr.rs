@@ -3,7 +3,9 @@
 use std::ffi::CString;
 
 use netlink_bindings::{
-    nftables::{CmpOps, MetaKeys, PayloadBase, PushExprListAttrs, RangeOps, Registers, VerdictCode},
+    nftables::{
+        CmpOps, MetaKeys, PayloadBase, PushExprListAttrs, RangeOps, Registers, VerdictCode,
+    },
     traits::Pusher,
 };
 
@@ -65,22 +67,50 @@ impl Expr {
     fn encode_into(&self, buffer: &mut Vec<u8>) {
         use netlink_bindings::nftables::PushExprAttrs as Push;
         type Out<'a> = Push<&'a mut Vec<u8>>;
-        let meta = |out: Out, key: MetaKeys| drop(out.nested_data_meta().push_key(key as u32).push_dreg(REGISTER));
+        let meta = |out: Out, key: MetaKeys| {
+            drop(
+                out.nested_data_meta()
+                    .push_key(key as u32)
+                    .push_dreg(REGISTER),
+            )
+        };
         let payload = |out: Out, base: PayloadBase, offset, length, store| {
-            let field = out.nested_data_payload().push_base(base as u32).push_offset(offset).push_len(length);
-            drop(if store { field.push_sreg(REGISTER) } else { field.push_dreg(REGISTER) });
+            let field = out
+                .nested_data_payload()
+                .push_base(base as u32)
+                .push_offset(offset)
+                .push_len(length);
+            drop(if store {
+                field.push_sreg(REGISTER)
+            } else {
+                field.push_dreg(REGISTER)
+            });
         };
         let compare = |out: Out, op: CmpOps, value| {
-            out.nested_data_cmp().push_sreg(REGISTER).push_op(op as u32).nested_data().push_value(value);
+            out.nested_data_cmp()
+                .push_sreg(REGISTER)
+                .push_op(op as u32)
+                .nested_data()
+                .push_value(value);
         };
         let lookup = |out: Out, set, invert: bool| {
             // The bindings' own method gives this attribute the wrong number.
             const SOURCE_REGISTER: u16 = 2;
-            let mut lookup = out.nested_data_lookup().push_set(set).push_flags(invert.into());
-            put(lookup.as_vec_mut(), SOURCE_REGISTER, &REGISTER.to_be_bytes());
+            let mut lookup = out
+                .nested_data_lookup()
+                .push_set(set)
+                .push_flags(invert.into());
+            put(
+                lookup.as_vec_mut(),
+                SOURCE_REGISTER,
+                &REGISTER.to_be_bytes(),
+            );
         };
         let verdict = |out: Out, code: VerdictCode, chain: Option<&CString>| {
-            let data = out.nested_data_immediate().push_dreg(Registers::RegVerdict as u32).nested_data();
+            let data = out
+                .nested_data_immediate()
+                .push_dreg(Registers::RegVerdict as u32)
+                .nested_data();
             let verdict = data.nested_verdict().push_code(code as u32);
             if let Some(chain) = chain {
                 verdict.push_chain(chain);
@@ -98,7 +128,12 @@ impl Expr {
 
         let (out, register) = (Push::new(buffer), REGISTER.to_be_bytes());
         match self {
-            Self::Load(value) => drop(out.nested_data_immediate().push_dreg(REGISTER).nested_data().push_value(value)),
+            Self::Load(value) => drop(
+                out.nested_data_immediate()
+                    .push_dreg(REGISTER)
+                    .nested_data()
+                    .push_value(value),
+            ),
             Self::LoadEtherType => meta(out, MetaKeys::Protocol),
             Self::LoadProtocol => meta(out, MetaKeys::L4Proto),
             Self::LoadMark => meta(out, MetaKeys::Mark),
@@ -106,27 +141,55 @@ impl Expr {
             Self::LoadOutputLink => meta(out, MetaKeys::Oif),
             Self::LoadRandom => meta(out, MetaKeys::Prandom),
             Self::LoadSourceMac => payload(out, PayloadBase::LinkLayerHeader, 6, 6, false),
-            Self::LoadNetwork(offset, length) => payload(out, PayloadBase::NetworkHeader, *offset, *length, false),
-            Self::LoadTransport(offset, length) => payload(out, PayloadBase::TransportHeader, *offset, *length, false),
+            Self::LoadNetwork(offset, length) => {
+                payload(out, PayloadBase::NetworkHeader, *offset, *length, false)
+            }
+            Self::LoadTransport(offset, length) => {
+                payload(out, PayloadBase::TransportHeader, *offset, *length, false)
+            }
             Self::Is(value) => compare(out, CmpOps::Eq, value),
             Self::IsNot(value) => compare(out, CmpOps::Neq, value),
             Self::IsBelow(value) => compare(out, CmpOps::Lt, value),
             Self::IsWithin(first, last) => {
-                let range = out.nested_data_range().push_sreg(REGISTER).push_op(RangeOps::Eq as u32);
-                range.nested_from_data().push_value(first).end_nested().nested_to_data().push_value(last);
+                let range = out
+                    .nested_data_range()
+                    .push_sreg(REGISTER)
+                    .push_op(RangeOps::Eq as u32);
+                range
+                    .nested_from_data()
+                    .push_value(first)
+                    .end_nested()
+                    .nested_to_data()
+                    .push_value(last);
             }
             Self::IsIn(set) => lookup(out, set, false),
             Self::IsNotIn(set) => lookup(out, set, true),
-            Self::StoreMark => drop(out.nested_data_meta().push_key(MetaKeys::Mark as u32).push_sreg(REGISTER)),
+            Self::StoreMark => drop(
+                out.nested_data_meta()
+                    .push_key(MetaKeys::Mark as u32)
+                    .push_sreg(REGISTER),
+            ),
             Self::StoreSourceMac => payload(out, PayloadBase::LinkLayerHeader, 6, 6, true),
             Self::Count => drop(out.nested_data_counter()),
             // The bindings lack the next four. The numbers are those of the kernel's attributes.
             Self::Forward => raw(out, c"fwd", &[(1, &register)]),
-            Self::StoreOriginalZone => raw(out, c"ct", &[(2, &CONNTRACK_ZONE), (3, &[0]), (4, &register)]),
+            Self::StoreOriginalZone => raw(
+                out,
+                c"ct",
+                &[(2, &CONNTRACK_ZONE), (3, &[0]), (4, &register)],
+            ),
             Self::Redirect => raw(out, c"redir", &[(1, &register)]),
             Self::TranslatePort(family) => {
                 let family: u32 = if *family == IpFamily::V4 { 2 } else { 10 };
-                raw(out, c"nat", &[(1, &DESTINATION_NAT), (2, &family.to_be_bytes()), (5, &register)]);
+                raw(
+                    out,
+                    c"nat",
+                    &[
+                        (1, &DESTINATION_NAT),
+                        (2, &family.to_be_bytes()),
+                        (5, &register),
+                    ],
+                );
             }
             Self::Accept => verdict(out, VerdictCode::Accept, None),
             Self::Drop => verdict(out, VerdictCode::Drop, None),

@@ -12,7 +12,11 @@ impl IpFamily {
     pub const BOTH: [Self; 2] = [Self::V4, Self::V6];
 
     pub fn of(network: &IpNet) -> Self {
-        if network.addr().is_ipv4() { Self::V4 } else { Self::V6 }
+        if network.addr().is_ipv4() {
+            Self::V4
+        } else {
+            Self::V6
+        }
     }
 
     pub fn ether_type(self) -> Vec<u8> {
@@ -43,7 +47,10 @@ pub fn bounds(family: IpFamily, networks: &[IpNet]) -> Vec<Bound> {
         .iter()
         .filter(|network| IpFamily::of(network) == family)
         .map(|network| match network {
-            IpNet::V4(network) => (network.network().to_bits().into(), network.broadcast().to_bits().into()),
+            IpNet::V4(network) => (
+                network.network().to_bits().into(),
+                network.broadcast().to_bits().into(),
+            ),
             IpNet::V6(network) => (network.network().to_bits(), network.broadcast().to_bits()),
         })
         .collect();
@@ -58,10 +65,18 @@ pub fn bounds(family: IpFamily, networks: &[IpNet]) -> Vec<Bound> {
 
     let unused = 16 - family.key().1 as usize;
     let highest = u128::MAX >> (8 * unused);
-    let bound = |address: u128, is_end| Bound { key: address.to_be_bytes()[unused..].to_vec(), is_end };
+    let bound = |address: u128, is_end| Bound {
+        key: address.to_be_bytes()[unused..].to_vec(),
+        is_end,
+    };
     ranges
         .into_iter()
-        .flat_map(|(first, last)| [Some(bound(first, false)), (last < highest).then(|| bound(last + 1, true))])
+        .flat_map(|(first, last)| {
+            [
+                Some(bound(first, false)),
+                (last < highest).then(|| bound(last + 1, true)),
+            ]
+        })
         .flatten()
         .collect()
 }
@@ -76,16 +91,23 @@ mod tests {
         for _ in 0..500 {
             // Confined to the top of the address space, where networks often touch and end it.
             let networks: Vec<IpNet> = (0..random.usize(..6))
-                .map(|_| IpNet::new([255, 255, 255, random.u8(..)].into(), random.u8(25..=32)).unwrap())
+                .map(|_| {
+                    IpNet::new([255, 255, 255, random.u8(..)].into(), random.u8(25..=32)).unwrap()
+                })
                 .collect();
             let bounds = bounds(IpFamily::V4, &networks);
-            assert!(bounds.is_sorted_by(|a, b| a.key < b.key && a.is_end != b.is_end), "{networks:?}");
+            assert!(
+                bounds.is_sorted_by(|a, b| a.key < b.key && a.is_end != b.is_end),
+                "{networks:?}"
+            );
             for address in (0..=255).map(|last| [255, 255, 255, last]) {
                 let in_set = bounds
                     .iter()
                     .rfind(|bound| bound.key.as_slice() <= &address[..])
                     .is_some_and(|bound| !bound.is_end);
-                let in_networks = networks.iter().any(|network| network.contains(&std::net::IpAddr::from(address)));
+                let in_networks = networks
+                    .iter()
+                    .any(|network| network.contains(&std::net::IpAddr::from(address)));
                 assert_eq!(in_set, in_networks, "{address:?} in {networks:?}");
             }
         }
@@ -93,7 +115,17 @@ mod tests {
 
     #[test]
     fn the_whole_address_space_has_no_end() {
-        let networks = ["::/0".parse().unwrap(), "fd00::1/128".parse().unwrap(), "10.0.0.0/8".parse().unwrap()];
-        assert_eq!(bounds(IpFamily::V6, &networks), [Bound { key: vec![0; 16], is_end: false }]);
+        let networks = [
+            "::/0".parse().unwrap(),
+            "fd00::1/128".parse().unwrap(),
+            "10.0.0.0/8".parse().unwrap(),
+        ];
+        assert_eq!(
+            bounds(IpFamily::V6, &networks),
+            [Bound {
+                key: vec![0; 16],
+                is_end: false
+            }]
+        );
     }
 }

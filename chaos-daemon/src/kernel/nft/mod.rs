@@ -75,7 +75,10 @@ pub struct Table {
 }
 
 fn header(family: Family) -> Nfgenmsg {
-    Nfgenmsg { nfgen_family: family as u8, ..Nfgenmsg::new() }
+    Nfgenmsg {
+        nfgen_family: family as u8,
+        ..Nfgenmsg::new()
+    }
 }
 
 /// Changes that take effect together or not at all.
@@ -98,8 +101,18 @@ impl Transaction {
     /// The table's `LIVE` set starts empty.
     pub fn create(&mut self, table: &Table) {
         const ETHER_TYPE: u32 = 10;
-        let mut request = Request::new().set_create().set_excl().op_newtable_do(&header(table.family));
-        request.encode().push_name(&table.name).push_flags(if table.owned { TableFlags::Owner as u32 } else { 0 });
+        let mut request = Request::new()
+            .set_create()
+            .set_excl()
+            .op_newtable_do(&header(table.family));
+        request
+            .encode()
+            .push_name(&table.name)
+            .push_flags(if table.owned {
+                TableFlags::Owner as u32
+            } else {
+                0
+            });
         self.0.push(Message::of(&request));
 
         self.create_set(table, LIVE, SetFlags::Timeout, (ETHER_TYPE, 2));
@@ -113,30 +126,65 @@ impl Transaction {
         }
         for chain in &table.chains {
             for rule in &chain.rules {
-                let mut request = Request::new().set_create().set_append().op_newrule_do(&header(table.family));
-                let list = request.encode().push_table(&table.name).push_chain(&chain.name).nested_expressions();
-                rule.iter().fold(list, |list, expr| expr.encode(list)).end_nested();
+                let mut request = Request::new()
+                    .set_create()
+                    .set_append()
+                    .op_newrule_do(&header(table.family));
+                let list = request
+                    .encode()
+                    .push_table(&table.name)
+                    .push_chain(&chain.name)
+                    .nested_expressions();
+                rule.iter()
+                    .fold(list, |list, expr| expr.encode(list))
+                    .end_nested();
                 self.0.push(Message::of(&request));
             }
         }
     }
 
-    fn create_set(&mut self, table: &Table, name: &CStr, flags: SetFlags, (key_type, key_length): (u32, u32)) {
+    fn create_set(
+        &mut self,
+        table: &Table,
+        name: &CStr,
+        flags: SetFlags,
+        (key_type, key_length): (u32, u32),
+    ) {
         let id = u32::try_from(self.0.len()).unwrap_or(u32::MAX);
-        let mut request = Request::new().set_create().op_newset_do(&header(table.family));
-        let set = request.encode().push_table(&table.name).push_name(name).push_id(id);
-        set.push_flags(flags as u32).push_key_type(key_type).push_key_len(key_length);
+        let mut request = Request::new()
+            .set_create()
+            .op_newset_do(&header(table.family));
+        let set = request
+            .encode()
+            .push_table(&table.name)
+            .push_name(name)
+            .push_id(id);
+        set.push_flags(flags as u32)
+            .push_key_type(key_type)
+            .push_key_len(key_length);
         self.0.push(Message::of(&request));
     }
 
     fn fill(&mut self, table: &Table, set: &Set) {
         // An attribute holds at most 64 KiB.
         for bounds in intervals::bounds(set.family, &set.networks).chunks(1000) {
-            let mut request = Request::new().set_create().op_newsetelem_do(&header(table.family));
-            let mut list = request.encode().push_table(&table.name).push_set(&set.name).nested_elements();
+            let mut request = Request::new()
+                .set_create()
+                .op_newsetelem_do(&header(table.family));
+            let mut list = request
+                .encode()
+                .push_table(&table.name)
+                .push_set(&set.name)
+                .nested_elements();
             for bound in bounds {
-                let element = list.nested_elem().push_flags(&u32::from(bound.is_end).to_be_bytes());
-                list = element.nested_key().push_value(&bound.key).end_nested().end_nested();
+                let element = list
+                    .nested_elem()
+                    .push_flags(&u32::from(bound.is_end).to_be_bytes());
+                list = element
+                    .nested_key()
+                    .push_value(&bound.key)
+                    .end_nested()
+                    .end_nested();
             }
             list.end_nested();
             self.0.push(Message::of(&request));
@@ -144,11 +192,23 @@ impl Transaction {
     }
 
     fn create_chain(&mut self, table: &Table, chain: &Chain) {
-        let mut request = Request::new().set_create().op_newchain_do(&header(table.family));
-        let attributes = request.encode().push_table(&table.name).push_name(&chain.name);
+        let mut request = Request::new()
+            .set_create()
+            .op_newchain_do(&header(table.family));
+        let attributes = request
+            .encode()
+            .push_table(&table.name)
+            .push_name(&chain.name);
         if let Some((hook, priority)) = &chain.hook {
-            let kind = if matches!(hook, Hook::NatPrerouting | Hook::NatOutput) { c"nat" } else { c"filter" };
-            let at = attributes.push_type(kind).nested_hook().push_priority(*priority);
+            let kind = if matches!(hook, Hook::NatPrerouting | Hook::NatOutput) {
+                c"nat"
+            } else {
+                c"filter"
+            };
+            let at = attributes
+                .push_type(kind)
+                .nested_hook()
+                .push_priority(*priority);
             match hook {
                 Hook::Ingress(device) => at.push_num(0).push_dev(device),
                 Hook::Egress(device) => at.push_num(1).push_dev(device),
@@ -180,13 +240,27 @@ impl Transaction {
         if milliseconds < 10 {
             return;
         }
-        let mut request = Request::new().set_create().op_newsetelem_do(&header(table.family));
-        let mut list = request.encode().push_table(&table.name).push_set(LIVE).nested_elements();
+        let mut request = Request::new()
+            .set_create()
+            .op_newsetelem_do(&header(table.family));
+        let mut list = request
+            .encode()
+            .push_table(&table.name)
+            .push_set(LIVE)
+            .nested_elements();
         for family in IpFamily::BOTH {
             let mut element = list.nested_elem();
             // The bindings' own method writes this in the wrong byte order.
-            put(element.as_vec_mut(), ELEMENT_TIMEOUT, &milliseconds.to_be_bytes());
-            list = element.nested_key().push_value(&family.ether_type()).end_nested().end_nested();
+            put(
+                element.as_vec_mut(),
+                ELEMENT_TIMEOUT,
+                &milliseconds.to_be_bytes(),
+            );
+            list = element
+                .nested_key()
+                .push_value(&family.ether_type())
+                .end_nested()
+                .end_nested();
         }
         list.end_nested();
         self.0.push(Message::of(&request));
@@ -200,8 +274,10 @@ impl Transaction {
         }
         let mut batch = Nfgenmsg::new();
         batch.set_res_id(NFTABLES);
-        self.0.insert(0, Message::of(&Request::new().op_batch_begin_do(&batch)));
-        self.0.push(Message::of(&Request::new().op_batch_end_do(&batch)));
+        self.0
+            .insert(0, Message::of(&Request::new().op_batch_begin_do(&batch)));
+        self.0
+            .push(Message::of(&Request::new().op_batch_end_do(&batch)));
         // Before Linux 6.10 the end of a batch is never acknowledged.
         netfilter.exchange(&self.0, last, |_| ())
     }
@@ -209,10 +285,15 @@ impl Transaction {
 
 /// Every table of the namespace in the two families that we use.
 pub fn tables(netfilter: &mut Socket) -> io::Result<Vec<(Family, CString)>> {
-    netfilter.query(&Request::new().op_gettable_dump(&Nfgenmsg::new()), |(header, table)| {
-        let family = [Family::Inet, Family::Netdev].into_iter().find(|family| *family as u8 == header.nfgen_family)?;
-        Some((family, table.get_name().ok()?.to_owned()))
-    })
+    netfilter.query(
+        &Request::new().op_gettable_dump(&Nfgenmsg::new()),
+        |(header, table)| {
+            let family = [Family::Inet, Family::Netdev]
+                .into_iter()
+                .find(|family| *family as u8 == header.nfgen_family)?;
+            Some((family, table.get_name().ok()?.to_owned()))
+        },
+    )
 }
 
 /// What the kernel now has in a table.
@@ -227,11 +308,18 @@ pub fn census(netfilter: &mut Socket, table: &Table) -> io::Result<Census> {
     let mut request = Request::new().op_getrule_dump(&header(table.family));
     request.encode().push_table(&table.name);
     let rules = netfilter.query(&request, |(_, rule)| {
-        let counters = rule.get_expressions().ok()?.get_elem().filter_map(|expr| match expr.get_data() {
-            Ok(ExprOps::Counter(counter)) => counter.get_packets().ok(),
-            _ => None,
-        });
+        let counters =
+            rule.get_expressions()
+                .ok()?
+                .get_elem()
+                .filter_map(|expr| match expr.get_data() {
+                    Ok(ExprOps::Counter(counter)) => counter.get_packets().ok(),
+                    _ => None,
+                });
         Some(counters.sum::<u64>())
     })?;
-    Ok(Census { rules: rules.len(), packets: rules.iter().sum() })
+    Ok(Census {
+        rules: rules.len(),
+        packets: rules.iter().sum(),
+    })
 }

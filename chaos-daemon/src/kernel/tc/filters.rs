@@ -32,26 +32,46 @@ impl Side {
 }
 
 fn clsact(link: i32) -> Tcmsg {
-    Tcmsg { ifindex: link, handle: CLSACT_HANDLE, parent: CLSACT, ..Tcmsg::new() }
+    Tcmsg {
+        ifindex: link,
+        handle: CLSACT_HANDLE,
+        parent: CLSACT,
+        ..Tcmsg::new()
+    }
 }
 
 fn filter(link: i32, side: Side, handle: u32) -> Tcmsg {
     const ALL_PROTOCOLS: u16 = 3;
     let info = PRIORITY << 16 | u32::from(ALL_PROTOCOLS.to_be());
-    Tcmsg { ifindex: link, handle, parent: side.parent(), info, ..Tcmsg::new() }
+    Tcmsg {
+        ifindex: link,
+        handle,
+        parent: side.parent(),
+        info,
+        ..Tcmsg::new()
+    }
 }
 
 /// Returns whether it had to be created.
 pub fn ensure_clsact(route: &mut Socket, link: i32) -> io::Result<bool> {
-    let kinds = route.query(&Request::new().op_getqdisc_dump(&Tcmsg::new()), |(header, qdisc)| {
-        (header.ifindex == link && header.parent == CLSACT).then(|| qdisc.get_kind().ok() == Some(c"clsact"))
-    })?;
+    let kinds = route.query(
+        &Request::new().op_getqdisc_dump(&Tcmsg::new()),
+        |(header, qdisc)| {
+            (header.ifindex == link && header.parent == CLSACT)
+                .then(|| qdisc.get_kind().ok() == Some(c"clsact"))
+        },
+    )?;
     match kinds.first() {
         Some(true) => Ok(false),
         // An egress filter given to an ingress qdisc would be accepted, and never see egress.
-        Some(false) => Err(io::Error::other("the interface has an ingress qdisc where clsact must go")),
+        Some(false) => Err(io::Error::other(
+            "the interface has an ingress qdisc where clsact must go",
+        )),
         None => {
-            let mut request = Request::new().set_create().set_excl().op_newqdisc_do(&clsact(link));
+            let mut request = Request::new()
+                .set_create()
+                .set_excl()
+                .op_newqdisc_do(&clsact(link));
             request.encode().push_kind(c"clsact");
             route.call(&request).map(|()| true)
         }
@@ -66,19 +86,48 @@ pub fn delete_clsact(route: &mut Socket, link: i32) -> io::Result<()> {
 pub fn redirect_all(route: &mut Socket, link: i32, to: i32, side: Side) -> io::Result<()> {
     const TERMINAL: u8 = 1;
     ensure_clsact(route, link)?;
-    let mut request = Request::new().set_create().set_excl().op_newtfilter_do(&filter(link, Side::Ingress, 0));
-    let any = TcU32Sel { flags: TERMINAL, nkeys: 1, ..TcU32Sel::new() };
-    redirect(request.encode().nested_options_u32().push_sel(any).array_act(), to, side);
+    let mut request = Request::new()
+        .set_create()
+        .set_excl()
+        .op_newtfilter_do(&filter(link, Side::Ingress, 0));
+    let any = TcU32Sel {
+        flags: TERMINAL,
+        nkeys: 1,
+        ..TcU32Sel::new()
+    };
+    redirect(
+        request
+            .encode()
+            .nested_options_u32()
+            .push_sel(any)
+            .array_act(),
+        to,
+        side,
+    );
     route.call(&request)
 }
 
 /// Takes the packets that leave `link` with `mark`, and sends them out of `to`, or to nowhere
 /// while telling the sender that they went. Replaces the filter with the same handle.
-pub fn divert_marked(route: &mut Socket, link: i32, handle: u32, mark: u32, to: Option<i32>) -> io::Result<()> {
+pub fn divert_marked(
+    route: &mut Socket,
+    link: i32,
+    handle: u32,
+    mark: u32,
+    to: Option<i32>,
+) -> io::Result<()> {
     const DIRECT_ACTION: u32 = 1;
-    let (hit, miss) = if to.is_some() { (u32::MAX, 0) } else { (STOLEN.into(), u32::MAX) };
+    let (hit, miss) = if to.is_some() {
+        (u32::MAX, 0)
+    } else {
+        (STOLEN.into(), u32::MAX)
+    };
     let load = |field: i32| {
-        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, (libc::SKF_AD_OFF + field).cast_unsigned())
+        instruction(
+            libc::BPF_LD | libc::BPF_W | libc::BPF_ABS,
+            0,
+            (libc::SKF_AD_OFF + field).cast_unsigned(),
+        )
     };
     let skip_unless = |value, skipped| instruction(libc::BPF_JMP | libc::BPF_JEQ, skipped, value);
     let program = [
@@ -91,8 +140,15 @@ pub fn divert_marked(route: &mut Socket, link: i32, handle: u32, mark: u32, to: 
         instruction(libc::BPF_RET, 0, miss),
     ];
 
-    let mut request = Request::new().set_create().set_replace().op_newtfilter_do(&filter(link, Side::Egress, handle));
-    let options = request.encode().nested_options_bpf().push_ops_len(6).push_ops(program.as_flattened());
+    let mut request = Request::new()
+        .set_create()
+        .set_replace()
+        .op_newtfilter_do(&filter(link, Side::Egress, handle));
+    let options = request
+        .encode()
+        .nested_options_bpf()
+        .push_ops_len(6)
+        .push_ops(program.as_flattened());
     match to {
         Some(to) => redirect(options.array_act(), to, Side::Egress),
         None => drop(options.push_flags(DIRECT_ACTION)),
@@ -112,21 +168,35 @@ fn redirect(actions: PushArrayActAttrs<impl Pusher>, to: i32, side: Side) {
         Side::Egress => 1,
         Side::Ingress => 3,
     };
-    let common = TcGact { action: STOLEN.into(), ..TcGact::new() };
-    let parameters = [common.as_slice(), &direction.to_ne_bytes(), &to.to_ne_bytes()].concat();
+    let common = TcGact {
+        action: STOLEN.into(),
+        ..TcGact::new()
+    };
+    let parameters = [
+        common.as_slice(),
+        &direction.to_ne_bytes(),
+        &to.to_ne_bytes(),
+    ]
+    .concat();
     // The kernel counts actions from 1, and the bindings from 0.
     let actions = actions.entry_nested().end_nested();
-    actions.entry_nested().nested_options_mirred().push_parms(&parameters);
+    actions
+        .entry_nested()
+        .nested_options_mirred()
+        .push_parms(&parameters);
 }
 
 /// The handle of each filter on one side, where it could be one made by `divert_marked`.
 pub fn handles(route: &mut Socket, link: i32, side: Side) -> io::Result<Vec<Option<u32>>> {
     let ours = filter(link, side, 0);
-    route.query(&Request::new().op_gettfilter_dump(&Tcmsg { info: 0, ..ours }), |(header, attributes)| {
-        let like_ours = header.info == ours.info && attributes.get_kind().ok() == Some(c"bpf");
-        // Handle 0 is the heading of a priority, not a filter.
-        (header.handle != 0).then_some(like_ours.then_some(header.handle))
-    })
+    route.query(
+        &Request::new().op_gettfilter_dump(&Tcmsg { info: 0, ..ours }),
+        |(header, attributes)| {
+            let like_ours = header.info == ours.info && attributes.get_kind().ok() == Some(c"bpf");
+            // Handle 0 is the heading of a priority, not a filter.
+            (header.handle != 0).then_some(like_ours.then_some(header.handle))
+        },
+    )
 }
 
 pub fn delete_diversion(route: &mut Socket, link: i32, handle: u32) -> io::Result<()> {

@@ -3,8 +3,8 @@
 use std::io;
 
 use netlink_bindings::tc::{
-    OpNewqdiscDo, Request, TcNetemCorrupt, TcNetemGemodel, TcNetemQopt, TcNetemRate, TcNetemReorder, TcRatespec,
-    TcTbfQopt, Tcmsg,
+    OpNewqdiscDo, Request, TcNetemCorrupt, TcNetemGemodel, TcNetemQopt, TcNetemRate,
+    TcNetemReorder, TcRatespec, TcTbfQopt, Tcmsg,
 };
 
 use crate::kernel::netlink::Socket;
@@ -31,8 +31,16 @@ pub struct Bucket {
 }
 
 fn root(link: i32) -> OpNewqdiscDo<'static> {
-    let header = Tcmsg { ifindex: link, handle: 1 << 16, parent: u32::MAX, ..Tcmsg::new() };
-    Request::new().set_create().set_replace().op_newqdisc_do(&header)
+    let header = Tcmsg {
+        ifindex: link,
+        handle: 1 << 16,
+        parent: u32::MAX,
+        ..Tcmsg::new()
+    };
+    Request::new()
+        .set_create()
+        .set_replace()
+        .op_newqdisc_do(&header)
 }
 
 /// The kernel takes the larger of this and the 64-bit attribute.
@@ -41,8 +49,12 @@ fn narrow(rate: u64) -> u32 {
 }
 
 pub fn set_netem(route: &mut Socket, link: i32, netem: &Netem) -> io::Result<()> {
-    let basics =
-        TcNetemQopt { limit: netem.limit_packets, gap: netem.gap, duplicate: netem.duplicate, ..TcNetemQopt::new() };
+    let basics = TcNetemQopt {
+        limit: netem.limit_packets,
+        gap: netem.gap,
+        duplicate: netem.duplicate,
+        ..TcNetemQopt::new()
+    };
     let mut request = root(link);
     // A setting that is left out keeps its old value, so all are sent.
     request
@@ -50,20 +62,43 @@ pub fn set_netem(route: &mut Socket, link: i32, netem: &Netem) -> io::Result<()>
         .nested_options_netem(&basics)
         .push_latency64(netem.latency)
         .push_jitter64(netem.jitter)
-        .push_reorder(TcNetemReorder { probability: netem.reorder, correlation: 0 })
-        .push_corrupt(TcNetemCorrupt { probability: netem.corrupt, correlation: 0 })
-        .push_rate(TcNetemRate { rate: narrow(netem.bytes_per_second), ..TcNetemRate::new() })
+        .push_reorder(TcNetemReorder {
+            probability: netem.reorder,
+            correlation: 0,
+        })
+        .push_corrupt(TcNetemCorrupt {
+            probability: netem.corrupt,
+            correlation: 0,
+        })
+        .push_rate(TcNetemRate {
+            rate: narrow(netem.bytes_per_second),
+            ..TcNetemRate::new()
+        })
         .push_rate64(netem.bytes_per_second)
         .nested_loss()
-        .push_ge(TcNetemGemodel { p: netem.loss.0, r: netem.loss.1, h: 0, k1: 0 });
+        .push_ge(TcNetemGemodel {
+            p: netem.loss.0,
+            r: netem.loss.1,
+            h: 0,
+            k1: 0,
+        });
     route.call(&request)
 }
 
-pub fn set_tbf(route: &mut Socket, link: i32, rate: Bucket, peak: Option<Bucket>, limit_bytes: u32) -> io::Result<()> {
+pub fn set_tbf(
+    route: &mut Socket,
+    link: i32,
+    rate: Bucket,
+    peak: Option<Bucket>,
+    limit_bytes: u32,
+) -> io::Result<()> {
     // Naming the link layer spares us the rate tables of old kernels.
     const ETHERNET: u8 = 1;
-    let spec =
-        |bucket: Bucket| TcRatespec { linklayer: ETHERNET, rate: narrow(bucket.bytes_per_second), ..TcRatespec::new() };
+    let spec = |bucket: Bucket| TcRatespec {
+        linklayer: ETHERNET,
+        rate: narrow(bucket.bytes_per_second),
+        ..TcRatespec::new()
+    };
     let parameters = TcTbfQopt {
         rate: spec(rate),
         peakrate: spec(peak.unwrap_or_default()),
@@ -72,9 +107,15 @@ pub fn set_tbf(route: &mut Socket, link: i32, rate: Bucket, peak: Option<Bucket>
     };
     let mut request = root(link);
     let options = request.encode().nested_options_tbf().push_parms(parameters);
-    let options = options.push_rate64(rate.bytes_per_second).push_burst(rate.burst_bytes);
+    let options = options
+        .push_rate64(rate.bytes_per_second)
+        .push_burst(rate.burst_bytes);
     match peak {
-        Some(peak) => drop(options.push_prate64(peak.bytes_per_second).push_pburst(peak.burst_bytes)),
+        Some(peak) => drop(
+            options
+                .push_prate64(peak.bytes_per_second)
+                .push_pburst(peak.burst_bytes),
+        ),
         None => drop(options),
     }
     route.call(&request)

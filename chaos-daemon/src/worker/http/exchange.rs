@@ -67,30 +67,58 @@ pub async fn serve(
     upstream: Option<Stream>,
 ) -> anyhow::Result<()> {
     let upstream = Upstream::Fresh(upstream).into();
-    let connection = Arc::new(Connection { shared: shared.clone(), protocol, server, upstream, tunnel: None.into() });
+    let connection = Arc::new(Connection {
+        shared: shared.clone(),
+        protocol,
+        server,
+        upstream,
+        tunnel: None.into(),
+    });
     let (handler, client) = (connection.clone(), TokioIo::new(client));
     let service = service_fn(move |request| handler.clone().exchange(request));
     if protocol == Protocol::Http2 {
         let mut builder = server::http2::Builder::new(TokioExecutor::new());
-        builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
-        builder.auto_date_header(false).max_concurrent_streams(1000).max_header_list_size(MAX_HEADER_BYTES);
+        builder
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW);
+        builder
+            .auto_date_header(false)
+            .max_concurrent_streams(1000)
+            .max_header_list_size(MAX_HEADER_BYTES);
         drained!(shared, builder.serve_connection(client, service))?;
     } else {
         let mut builder = server::http1::Builder::new();
-        builder.auto_date_header(false).preserve_header_case(true).half_close(true).max_headers(MAX_HEADERS);
-        drained!(shared, builder.serve_connection(client, service).with_upgrades())?;
+        builder
+            .auto_date_header(false)
+            .preserve_header_case(true)
+            .half_close(true)
+            .max_headers(MAX_HEADERS);
+        drained!(
+            shared,
+            builder.serve_connection(client, service).with_upgrades()
+        )?;
     }
     let tunnel = connection.tunnel.lock().take();
     if let Some((client, server)) = tunnel {
-        copy_bidirectional(&mut TokioIo::new(client.await?), &mut TokioIo::new(server.await?)).await?;
+        copy_bidirectional(
+            &mut TokioIo::new(client.await?),
+            &mut TokioIo::new(server.await?),
+        )
+        .await?;
     }
     Ok(())
 }
 
 impl Connection {
     /// An error closes the connection, or resets the stream, with no reply.
-    async fn exchange(self: Arc<Self>, mut request: Request<Incoming>) -> anyhow::Result<Response<Body>> {
-        let (client, is_connect) = (upgrade::on(&mut request), request.method() == Method::CONNECT);
+    async fn exchange(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+    ) -> anyhow::Result<Response<Body>> {
+        let (client, is_connect) = (
+            upgrade::on(&mut request),
+            request.method() == Method::CONNECT,
+        );
         let mut request = request.map(|body| body.map_err(Into::into).boxed_unsync());
         let rule = self.shared.rule().filter(|rule| rule.picks(&request));
         if let Some(rule) = rule.as_ref().filter(|rule| rule.on_response) {
@@ -104,16 +132,27 @@ impl Connection {
         }
         let mut response = match self.send(request).await? {
             Ok(response) => response.map(|body| body.map_err(Into::into).boxed_unsync()),
-            Err(unreachable) => return Ok(bad_gateway(&format!("cannot reach the server: {unreachable:#}"))),
+            Err(unreachable) => {
+                return Ok(bad_gateway(&format!(
+                    "cannot reach the server: {unreachable:#}"
+                )));
+            }
         };
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS || (is_connect && response.status().is_success()) {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS
+            || (is_connect && response.status().is_success())
+        {
             *self.tunnel.lock() = Some((client, upgrade::on(&mut response)));
         }
-        let Some(rule) = rule.filter(|rule| rule.picks_response(&response) && self.shared.rule().is_some()) else {
+        let Some(rule) =
+            rule.filter(|rule| rule.picks_response(&response) && self.shared.rule().is_some())
+        else {
             return Ok(response);
         };
         self.strike(&rule).await?;
-        Ok(rule.edit_response(response).await.unwrap_or_else(|why| self.cannot_edit(why)))
+        Ok(rule
+            .edit_response(response)
+            .await
+            .unwrap_or_else(|why| self.cannot_edit(why)))
     }
 
     async fn strike(&self, rule: &Tamperer) -> anyhow::Result<()> {
@@ -128,7 +167,10 @@ impl Connection {
     }
 
     /// The inner error is a failure to connect. A server that breaks off is the outer, so that the client sees just that.
-    async fn send(&self, request: Request<Body>) -> anyhow::Result<anyhow::Result<Response<Incoming>>> {
+    async fn send(
+        &self,
+        request: Request<Body>,
+    ) -> anyhow::Result<anyhow::Result<Response<Incoming>>> {
         let mut upstream = self.upstream.lock().await;
         let is_open = match &mut *upstream {
             Upstream::Fresh(_) => false,

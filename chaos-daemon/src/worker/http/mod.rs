@@ -22,8 +22,7 @@ use super::proxy::{Rule, Shared};
 
 /// How long a client may pause within its first few bytes.
 const SNIFF_TIMEOUT: Duration = Duration::from_secs(1);
-const OPAQUE_TLS: &str =
-    "some connections use TLS and pass untouched; spec.tls can open them if its certificate stands for their server";
+const OPAQUE_TLS: &str = "some connections use TLS and pass untouched; spec.tls can open them if its certificate stands for their server";
 
 trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
@@ -57,7 +56,9 @@ impl Rule for Tamperer {
     const INBOUND: bool = true;
 
     fn parse(effect: &Effect) -> anyhow::Result<Self> {
-        let Effect::Http(fault) = effect else { anyhow::bail!("the controller changed the fault's kind") };
+        let Effect::Http(fault) = effect else {
+            anyhow::bail!("the controller changed the fault's kind")
+        };
         Self::new(fault)
     }
 
@@ -65,9 +66,14 @@ impl Rule for Tamperer {
         self.port
     }
 
-    async fn serve(shared: Shared<Self>, client: TcpStream, address: SocketAddr) -> anyhow::Result<()> {
+    async fn serve(
+        shared: Shared<Self>,
+        client: TcpStream,
+        address: SocketAddr,
+    ) -> anyhow::Result<()> {
         let mut server = Server { address, tls: None };
-        let (mut client, mut upstream): (Stream, _) = (Box::new(client), server.connect(&shared).await.ok());
+        let (mut client, mut upstream): (Stream, _) =
+            (Box::new(client), server.connect(&shared).await.ok());
         loop {
             let protocol;
             (protocol, client, upstream) = tokio::select! {
@@ -79,7 +85,10 @@ impl Rule for Tamperer {
                 return exchange::serve(shared, protocol, client, server, upstream).await;
             }
             let mut onward = upstream.context("the server cannot be reached")?;
-            if let Some(rule) = shared.rule().filter(|_| protocol == Protocol::Tls && server.tls.is_none()) {
+            if let Some(rule) = shared
+                .rule()
+                .filter(|_| protocol == Protocol::Tls && server.tls.is_none())
+            {
                 if let Some(keys) = rule.tls.clone() {
                     (client, onward) = keys.open(&shared, client, &mut server, onward).await?;
                 }
@@ -89,19 +98,28 @@ impl Rule for Tamperer {
                 }
                 shared.wire.warn(OPAQUE_TLS);
             }
-            return Ok(copy_bidirectional(&mut client, &mut onward).await.map(drop)?);
+            return Ok(copy_bidirectional(&mut client, &mut onward)
+                .await
+                .map(drop)?);
         }
     }
 }
 
 /// Reads from whichever end speaks until the protocol is clear.
-async fn sniff(mut client: Stream, mut upstream: Option<Stream>) -> anyhow::Result<(Protocol, Stream, Option<Stream>)> {
+async fn sniff(
+    mut client: Stream,
+    mut upstream: Option<Stream>,
+) -> anyhow::Result<(Protocol, Stream, Option<Stream>)> {
     let (mut said, mut heard) = (Vec::with_capacity(4096), Vec::with_capacity(256));
     let protocol = loop {
         if let Some(protocol) = sniff::protocol(&said, &heard) {
             break protocol;
         }
-        let patience = if said.is_empty() && upstream.is_some() { Duration::MAX } else { SNIFF_TIMEOUT };
+        let patience = if said.is_empty() && upstream.is_some() {
+            Duration::MAX
+        } else {
+            SNIFF_TIMEOUT
+        };
         let from_server = async { Some(upstream.as_mut()?.read_buf(&mut heard).await) };
         let length = tokio::select! {
             length = timeout(patience, client.read_buf(&mut said)) => length.unwrap_or(Ok(0))?,
@@ -111,5 +129,9 @@ async fn sniff(mut client: Stream, mut upstream: Option<Stream>) -> anyhow::Resu
             break Protocol::Other;
         }
     };
-    Ok((protocol, rewound(client, said), upstream.map(|upstream| rewound(upstream, heard))))
+    Ok((
+        protocol,
+        rewound(client, said),
+        upstream.map(|upstream| rewound(upstream, heard)),
+    ))
 }

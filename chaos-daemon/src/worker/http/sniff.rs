@@ -15,13 +15,19 @@ pub enum Protocol {
 /// From what the client has said and the server has. `None` until that is enough.
 pub fn protocol(client: &[u8], server: &[u8]) -> Option<Protocol> {
     // Among HTTP servers only those of HTTP/2 speak first, with a short frame of settings.
-    let may_be_settings =
-        [0, 0].iter().zip(server).all(|(zero, byte)| zero == byte) && server.get(3).is_none_or(|kind| *kind == 4);
+    let may_be_settings = [0, 0].iter().zip(server).all(|(zero, byte)| zero == byte)
+        && server.get(3).is_none_or(|kind| *kind == 4);
     if !may_be_settings || server.len() > MAX_LINE {
         return Some(Protocol::Other);
     }
-    let method = client.iter().take_while(|byte| byte.is_ascii_uppercase() || **byte == b'-').count();
-    let line = client.iter().position(|byte| *byte == b'\n').map(|end| client[..end].trim_ascii_end());
+    let method = client
+        .iter()
+        .take_while(|byte| byte.is_ascii_uppercase() || **byte == b'-')
+        .count();
+    let line = client
+        .iter()
+        .position(|byte| *byte == b'\n')
+        .map(|end| client[..end].trim_ascii_end());
     match (client, client.get(method), line) {
         ([0x16, 3, ..], ..) => Some(Protocol::Tls),
         ([0x16], ..) => None,
@@ -29,7 +35,9 @@ pub fn protocol(client: &[u8], server: &[u8]) -> Option<Protocol> {
         _ if method > MAX_METHOD => Some(Protocol::Other),
         (_, None, _) => None,
         (_, Some(b' '), None) if method > 0 && client.len() <= MAX_LINE => None,
-        (_, Some(b' '), Some(line)) if line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0") => {
+        (_, Some(b' '), Some(line))
+            if line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0") =>
+        {
             Some(Protocol::Http1)
         }
         _ => Some(Protocol::Other),
@@ -45,17 +53,23 @@ mod tests {
         for (client, server, expected) in [
             (&b"GET /a?b HTTP/1.1\r\nHost: x"[..], &b""[..], Http1),
             (b"M-SEARCH * HTTP/1.0\n", b"", Http1),
-            (b"PRI * HTTP/2.0\r\n\r\nSM", b"\0\0\x06\x04\0\0\0\0\0", Http2),
+            (
+                b"PRI * HTTP/2.0\r\n\r\nSM",
+                b"\0\0\x06\x04\0\0\0\0\0",
+                Http2,
+            ),
             (b"\x16\x03\x01\x02", b"", Tls),
             (b"GET key\r\n", b"", Other),
             (b"*1\r\n$4\r\nPING\r\n", b"", Other),
             (b"", b"220 mail ready\r\n", Other),
         ] {
             assert_eq!(protocol(client, server), Some(expected));
-            for (said, heard) in (0..=client.len()).flat_map(|said| (0..=server.len()).map(move |heard| (said, heard)))
+            for (said, heard) in (0..=client.len())
+                .flat_map(|said| (0..=server.len()).map(move |heard| (said, heard)))
             {
                 assert!(
-                    protocol(&client[..said], &server[..heard]).is_none_or(|found| found == expected),
+                    protocol(&client[..said], &server[..heard])
+                        .is_none_or(|found| found == expected),
                     "{client:?} at {said}"
                 );
             }

@@ -8,7 +8,10 @@ use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
 use hyper::{
     HeaderMap, Method, Request, Response, StatusCode, Uri,
     body::{Body as _, Bytes},
-    header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING},
+    header::{
+        ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderName, HeaderValue,
+        TRANSFER_ENCODING,
+    },
 };
 use serde_json::Value;
 use tokio::{sync::Semaphore, time::timeout};
@@ -21,7 +24,8 @@ type Headers = Vec<(HeaderName, HeaderValue)>;
 
 const MAX_PATCHED_BYTES: usize = 1 << 20;
 const MAX_PATCH_WAIT: Duration = Duration::from_secs(10);
-const TOO_LARGE: &str = "a body to patch was over 1 MiB or did not end within 10 s, so its exchange failed with 502";
+const TOO_LARGE: &str =
+    "a body to patch was over 1 MiB or did not end within 10 s, so its exchange failed with 502";
 const NOT_JSON: &str = "a body to patch was not JSON, so its exchange failed with 502";
 const BAD_URI: &str = "an edit gave an invalid URI, so its exchange failed with 502";
 
@@ -50,15 +54,28 @@ pub struct Tamperer {
 
 fn has_all(headers: &HeaderMap, wanted: &[Pair], authority: Option<&str>) -> bool {
     // HTTP/2 carries the host outside the headers.
-    let is_host = |pair: &Pair| pair.name.eq_ignore_ascii_case("host") && authority == Some(&pair.value);
-    wanted.iter().all(|pair| headers.get_all(&pair.name).iter().any(|value| *value == pair.value) || is_host(pair))
+    let is_host =
+        |pair: &Pair| pair.name.eq_ignore_ascii_case("host") && authority == Some(&pair.value);
+    wanted.iter().all(|pair| {
+        headers
+            .get_all(&pair.name)
+            .iter()
+            .any(|value| *value == pair.value)
+            || is_host(pair)
+    })
 }
 
 impl Tamperer {
     pub fn new(fault: &HttpFault) -> anyhow::Result<Self> {
-        let (when, edit) = (fault.when.clone().unwrap_or_default(), fault.edit.clone().unwrap_or_default());
+        let (when, edit) = (
+            fault.when.clone().unwrap_or_default(),
+            fault.edit.clone().unwrap_or_default(),
+        );
         let headers = |pairs: &[Pair]| -> anyhow::Result<Headers> {
-            pairs.iter().map(|pair| Ok((pair.name.parse()?, pair.value.parse()?))).collect()
+            pairs
+                .iter()
+                .map(|pair| Ok((pair.name.parse()?, pair.value.parse()?)))
+                .collect()
         };
         let given = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
         Ok(Self {
@@ -66,20 +83,38 @@ impl Tamperer {
             on_response: fault.on_response,
             abort: fault.abort,
             delay: fault.delay,
-            tls: fault.tls.as_ref().map(Keys::new).transpose().context("cannot use the Secret in spec.tls")?,
-            path: WildMatch::new(if when.path.is_empty() { "*" } else { &when.path }),
-            method: given(&edit.method).map(|method| method.parse()).transpose()?,
-            code: (edit.code != 0).then(|| StatusCode::from_u16(edit.code.try_into().unwrap_or(0))).transpose()?,
+            tls: fault
+                .tls
+                .as_ref()
+                .map(Keys::new)
+                .transpose()
+                .context("cannot use the Secret in spec.tls")?,
+            path: WildMatch::new(if when.path.is_empty() {
+                "*"
+            } else {
+                &when.path
+            }),
+            method: given(&edit.method)
+                .map(|method| method.parse())
+                .transpose()?,
+            code: (edit.code != 0)
+                .then(|| StatusCode::from_u16(edit.code.try_into().unwrap_or(0)))
+                .transpose()?,
             set_headers: headers(&edit.set_headers)?,
             append_headers: headers(&edit.append_headers)?,
-            body_patch: given(&edit.body_patch).map(|patch| patch.parse()).transpose()?,
+            body_patch: given(&edit.body_patch)
+                .map(|patch| patch.parse())
+                .transpose()?,
             when,
             edit,
         })
     }
 
     pub fn picks(&self, request: &Request<Body>) -> bool {
-        let authority = request.uri().authority().map(hyper::http::uri::Authority::as_str);
+        let authority = request
+            .uri()
+            .authority()
+            .map(hyper::http::uri::Authority::as_str);
         self.path.matches(request.uri().path())
             && (self.when.method.is_empty() || request.method() == self.when.method.as_str())
             && has_all(request.headers(), &self.when.request_headers, authority)
@@ -100,7 +135,10 @@ impl Tamperer {
         }
     }
 
-    pub async fn edit_request(&self, request: Request<Body>) -> Result<Request<Body>, &'static str> {
+    pub async fn edit_request(
+        &self,
+        request: Request<Body>,
+    ) -> Result<Request<Body>, &'static str> {
         let (mut head, body) = request.into_parts();
         head.method = self.method.clone().unwrap_or(head.method);
         head.uri = self.edit_uri(head.uri).ok_or(BAD_URI)?;
@@ -108,7 +146,10 @@ impl Tamperer {
         Ok(Request::from_parts(head, body))
     }
 
-    pub async fn edit_response(&self, response: Response<Body>) -> Result<Response<Body>, &'static str> {
+    pub async fn edit_response(
+        &self,
+        response: Response<Body>,
+    ) -> Result<Response<Body>, &'static str> {
         let (mut head, body) = response.into_parts();
         if let Some(code) = self.code {
             head.status = code;
@@ -129,31 +170,64 @@ impl Tamperer {
                 .next()
                 .is_some_and(|(name, _)| set.iter().all(|pair| pair.name != name))
         };
-        let kept: Vec<&str> = uri.query().unwrap_or_default().split('&').filter(is_kept).collect();
+        let kept: Vec<&str> = uri
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(is_kept)
+            .collect();
         let query = form_urlencoded::Serializer::for_suffix(kept.join("&"), 0)
-            .extend_pairs(set.iter().chain(append).map(|pair| (&pair.name, &pair.value)))
+            .extend_pairs(
+                set.iter()
+                    .chain(append)
+                    .map(|pair| (&pair.name, &pair.value)),
+            )
             .finish();
-        let path = if self.edit.path.is_empty() { uri.path() } else { &self.edit.path };
-        let target = if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") };
+        let path = if self.edit.path.is_empty() {
+            uri.path()
+        } else {
+            &self.edit.path
+        };
+        let target = if query.is_empty() {
+            path.to_owned()
+        } else {
+            format!("{path}?{query}")
+        };
         let mut parts = uri.into_parts();
         parts.path_and_query = Some(target.parse().ok()?);
         Uri::from_parts(parts).ok()
     }
 
-    async fn edit_message(&self, headers: &mut HeaderMap, mut body: Body) -> Result<Body, &'static str> {
+    async fn edit_message(
+        &self,
+        headers: &mut HeaderMap,
+        mut body: Body,
+    ) -> Result<Body, &'static str> {
         let mut trailers = None;
         let mut bytes = self.edit.body.clone().map(Bytes::from);
         // A message with no body, such as a GET or a 204, has nothing to patch.
-        if let Some(patch) = self.body_patch.as_ref().filter(|_| bytes.is_some() || !body.is_end_stream()) {
+        if let Some(patch) = self
+            .body_patch
+            .as_ref()
+            .filter(|_| bytes.is_some() || !body.is_end_stream())
+        {
             if bytes.is_none() {
                 let read = async {
                     let _turn = PATCHING.acquire().await;
-                    Limited::new(&mut body, MAX_PATCHED_BYTES).collect().await.ok()
+                    Limited::new(&mut body, MAX_PATCHED_BYTES)
+                        .collect()
+                        .await
+                        .ok()
                 };
-                let read = timeout(MAX_PATCH_WAIT, read).await.ok().flatten().ok_or(TOO_LARGE)?;
+                let read = timeout(MAX_PATCH_WAIT, read)
+                    .await
+                    .ok()
+                    .flatten()
+                    .ok_or(TOO_LARGE)?;
                 (trailers, bytes) = (read.trailers().cloned(), Some(read.to_bytes()));
             }
-            let mut document = serde_json::from_slice(&bytes.unwrap_or_default()).map_err(|_| NOT_JSON)?;
+            let mut document =
+                serde_json::from_slice(&bytes.unwrap_or_default()).map_err(|_| NOT_JSON)?;
             json_patch::merge(&mut document, patch);
             bytes = Some(document.to_string().into());
         }
@@ -162,8 +236,9 @@ impl Tamperer {
             headers.remove(CONTENT_ENCODING);
             headers.insert(CONTENT_LENGTH, bytes.len().into());
             // The old body is read to its end for its trailers, where gRPC has its status.
-            let has_grpc_status =
-                headers.get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+            let has_grpc_status = headers
+                .get("content-type")
+                .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
             let old_trailers = async move {
                 while trailers.is_none() && has_grpc_status {
                     trailers = body.frame().await?.ok()?.into_trailers().ok();
@@ -190,19 +265,48 @@ mod tests {
 
     #[test]
     fn a_uri_keeps_what_is_not_edited_and_new_values_stay_text() {
-        let pair = |name: &str, value: &str| vec![Pair { name: name.into(), value: value.into() }];
+        let pair = |name: &str, value: &str| {
+            vec![Pair {
+                name: name.into(),
+                value: value.into(),
+            }]
+        };
         for (edit, uri, expected) in [
             (HttpEdit::default(), "/a?x=%7e&&y", "/a?x=%7e&&y"),
-            (HttpEdit { path: "/b".into(), ..HttpEdit::default() }, "http://h/a?x=%7e", "http://h/b?x=%7e"),
             (
-                HttpEdit { set_queries: pair("x y", "1&z=#"), ..HttpEdit::default() },
+                HttpEdit {
+                    path: "/b".into(),
+                    ..HttpEdit::default()
+                },
+                "http://h/a?x=%7e",
+                "http://h/b?x=%7e",
+            ),
+            (
+                HttpEdit {
+                    set_queries: pair("x y", "1&z=#"),
+                    ..HttpEdit::default()
+                },
                 "/a?x+y=0&k&x%20y=2",
                 "/a?k&x+y=1%26z%3D%23",
             ),
-            (HttpEdit { append_queries: pair("x", "2"), ..HttpEdit::default() }, "/a?x=1", "/a?x=1&x=2"),
+            (
+                HttpEdit {
+                    append_queries: pair("x", "2"),
+                    ..HttpEdit::default()
+                },
+                "/a?x=1",
+                "/a?x=1&x=2",
+            ),
         ] {
-            let tamperer = Tamperer::new(&HttpFault { edit: Some(edit), ..HttpFault::default() }).unwrap();
-            assert_eq!(tamperer.edit_uri(uri.parse().unwrap()).unwrap().to_string(), expected);
+            let tamperer = Tamperer::new(&HttpFault {
+                edit: Some(edit),
+                ..HttpFault::default()
+            })
+            .unwrap();
+            assert_eq!(
+                tamperer.edit_uri(uri.parse().unwrap()).unwrap().to_string(),
+                expected
+            );
         }
     }
 }

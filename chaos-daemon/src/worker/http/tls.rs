@@ -5,7 +5,8 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use faultline_proto::HttpTls;
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig,
+    SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     client::verify_server_name,
     crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature},
@@ -46,25 +47,47 @@ impl Keys {
     pub fn new(tls: &HttpTls) -> anyhow::Result<Self> {
         let certificates = |pem| CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
         let chain = certificates(&tls.certificate)?;
-        let own = chain.first().context("certName holds no certificate")?.clone();
-        let key = PrivateKeyDer::from_pem_slice(&tls.key).ok().context("keyName holds no key")?;
+        let own = chain
+            .first()
+            .context("certName holds no certificate")?
+            .clone();
+        let key = PrivateKeyDer::from_pem_slice(&tls.key)
+            .ok()
+            .context("keyName holds no key")?;
         #[allow(
             deprecated,
             reason = "it lacks post-quantum algorithms, but is the provider that needs no C build system"
         )]
         let provider = Arc::new(ring::default_provider());
-        let client = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+        let client = ClientConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?;
         let server = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key)?;
-        let same = SameCertificate(own.clone(), server.crypto_provider().signature_verification_algorithms);
-        let pinned = client.clone().dangerous().with_custom_certificate_verifier(Arc::new(same)).with_no_client_auth();
+        let same = SameCertificate(
+            own.clone(),
+            server.crypto_provider().signature_verification_algorithms,
+        );
+        let pinned = client
+            .clone()
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(same))
+            .with_no_client_auth();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(&tls.authority)?);
-        ensure!(roots.is_empty() == tls.authority.is_empty(), "caName holds no certificate");
-        let trusting = (!roots.is_empty()).then(|| client.with_root_certificates(roots).with_no_client_auth());
-        Ok(Self { server, certificate: own, pinned, trusting })
+        ensure!(
+            roots.is_empty() == tls.authority.is_empty(),
+            "caName holds no certificate"
+        );
+        let trusting =
+            (!roots.is_empty()).then(|| client.with_root_certificates(roots).with_no_client_auth());
+        Ok(Self {
+            server,
+            certificate: own,
+            pinned,
+            trusting,
+        })
     }
 
     /// Returns both connections in the clear, and sets `server.tls`. If we cannot stand in for the
@@ -78,10 +101,13 @@ impl Keys {
     ) -> anyhow::Result<(Stream, Stream)> {
         let (said, hello) = read_hello(&mut client).await?;
         let client = rewound(client, said);
-        let Some((name, protocols)) = hello else { return Ok((client, upstream)) };
+        let Some((name, protocols)) = hello else {
+            return Ok((client, upstream));
+        };
         let name = name.unwrap_or(server.address.ip().into());
-        let is_ours =
-            ParsedCertificate::try_from(&self.certificate).and_then(|ours| verify_server_name(&ours, &name)).is_ok();
+        let is_ours = ParsedCertificate::try_from(&self.certificate)
+            .and_then(|ours| verify_server_name(&ours, &name))
+            .is_ok();
         // The real server chooses among the client's protocols.
         let mut config = self.trusting.filter(|_| is_ours).unwrap_or(self.pinned);
         config.alpn_protocols = protocols;
@@ -90,7 +116,14 @@ impl Keys {
             return Ok((client, server.connect(shared).await?));
         };
         (server.tls, self.server.alpn_protocols) = (Some(onward), protocol.into_iter().collect());
-        Ok((Box::new(TlsAcceptor::from(Arc::new(self.server)).accept(client).await?), upstream))
+        Ok((
+            Box::new(
+                TlsAcceptor::from(Arc::new(self.server))
+                    .accept(client)
+                    .await?,
+            ),
+            upstream,
+        ))
     }
 }
 
@@ -100,13 +133,28 @@ type Hello = (Option<ServerName<'static>>, Vec<Vec<u8>>);
 /// Also returns what was read.
 async fn read_hello(client: &mut Stream) -> std::io::Result<(Vec<u8>, Option<Hello>)> {
     let (mut acceptor, mut said, mut parsed) = (Acceptor::default(), Vec::with_capacity(4096), 0);
-    while said.len() < MAX_HELLO_BYTES && (parsed < said.len() || client.read_buf(&mut said).await? > 0) {
+    while said.len() < MAX_HELLO_BYTES
+        && (parsed < said.len() || client.read_buf(&mut said).await? > 0)
+    {
         parsed += acceptor.read_tls(&mut &said[parsed..])?;
         match acceptor.accept() {
             Ok(Some(accepted)) => {
                 let hello = accepted.client_hello();
-                let name = hello.server_name().and_then(|name| name.to_owned().try_into().ok());
-                return Ok((said, Some((name, hello.alpn().into_iter().flatten().map(<[u8]>::to_vec).collect()))));
+                let name = hello
+                    .server_name()
+                    .and_then(|name| name.to_owned().try_into().ok());
+                return Ok((
+                    said,
+                    Some((
+                        name,
+                        hello
+                            .alpn()
+                            .into_iter()
+                            .flatten()
+                            .map(<[u8]>::to_vec)
+                            .collect(),
+                    )),
+                ));
             }
             Ok(None) => {}
             Err(_) => break,
@@ -128,7 +176,9 @@ impl ServerCertVerifier for SameCertificate {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        (*certificate == self.0).then(ServerCertVerified::assertion).ok_or(CertificateError::UnknownIssuer.into())
+        (*certificate == self.0)
+            .then(ServerCertVerified::assertion)
+            .ok_or(CertificateError::UnknownIssuer.into())
     }
 
     fn verify_tls12_signature(

@@ -59,7 +59,10 @@ pub trait Rule: Sized + Send + Sync + 'static {
         server: std::net::SocketAddr,
     ) -> impl Future<Output = anyhow::Result<()>> + Send;
 
-    fn serve_datagrams(_shared: Shared<Self>, _socket: UdpSocket) -> impl Future<Output = ()> + Send {
+    fn serve_datagrams(
+        _shared: Shared<Self>,
+        _socket: UdpSocket,
+    ) -> impl Future<Output = ()> + Send {
         async {}
     }
 }
@@ -79,14 +82,31 @@ fn run_with<R: Rule>(line: &mut Line, mut brief: Brief) -> anyhow::Result<()> {
     let mut netfilter = Socket::open(SockProtocol::NetlinkNetFilter)?;
     let wire = Arc::new(Wire::new(slot, port)?);
     let (rules, latest) = watch::channel(Some(Arc::new(rule)));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let doors = runtime.block_on(listen(&Shared { wire: wire.clone(), rule: latest }))?;
-    let redirect = Redirect { slot, port, doors, inbound: R::INBOUND, owned: brief.owns_table };
-    let ends: Vec<_> = redirect.doors.iter().map(|door| (door.protocol, door.port)).collect();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()?;
+    let doors = runtime.block_on(listen(&Shared {
+        wire: wire.clone(),
+        rule: latest,
+    }))?;
+    let redirect = Redirect {
+        slot,
+        port,
+        doors,
+        inbound: R::INBOUND,
+        owned: brief.owns_table,
+    };
+    let ends: Vec<_> = redirect
+        .doors
+        .iter()
+        .map(|door| (door.protocol, door.port))
+        .collect();
     // This also shows that the kernel can say where a flow was going.
     let table = conntrack::forget_redirected(&mut netfilter, port, &ends)
         .and_then(|()| {
-            create(&mut netfilter, redirect.table(true)).or_else(|_| create(&mut netfilter, redirect.table(false)))
+            create(&mut netfilter, redirect.table(true))
+                .or_else(|_| create(&mut netfilter, redirect.table(false)))
         })
         .with_context(|| format!("cannot redirect port {port}, which needs {NEEDS}"))?;
 
@@ -100,17 +120,27 @@ fn run_with<R: Rule>(line: &mut Line, mut brief: Brief) -> anyhow::Result<()> {
         if std::mem::replace(&mut live_until, until) != until {
             keep_live(&mut netfilter, &table, until)?;
         }
-        if let Some(effect) = brief.definition.as_ref().and_then(|definition| definition.effect.as_ref()) {
+        if let Some(effect) = brief
+            .definition
+            .as_ref()
+            .and_then(|definition| definition.effect.as_ref())
+        {
             rules.send_replace(Some(Arc::new(R::parse(effect)?)));
         }
         Ok(())
     };
     let result = loop {
-        match obey(&brief).and_then(|()| Ok((!brief.is_last).then(|| line.reply(&wire.report())).transpose()?)) {
+        match obey(&brief).and_then(|()| {
+            Ok((!brief.is_last)
+                .then(|| line.reply(&wire.report()))
+                .transpose()?)
+        }) {
             Ok(Some(())) => {}
             other => break other.map(drop),
         }
-        let Some(next) = line.next(None) else { break Ok(()) };
+        let Some(next) = line.next(None) else {
+            break Ok(());
+        };
         brief = next;
     };
 
@@ -147,16 +177,35 @@ async fn listen<R: Rule>(shared: &Shared<R>) -> anyhow::Result<Vec<Door>> {
     let mut doors = Vec::new();
     let loopbacks: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
     for (family, loopback) in IpFamily::BOTH.into_iter().zip(loopbacks) {
-        let listener = match TcpListener::bind((if R::INBOUND { any_address(loopback) } else { loopback }, 0)).await {
+        let listener = match TcpListener::bind((
+            if R::INBOUND {
+                any_address(loopback)
+            } else {
+                loopback
+            },
+            0,
+        ))
+        .await
+        {
             // The pod has no IPv6.
             Err(_) if loopback.is_ipv6() => continue,
             listener => listener.context("cannot listen in the pod")?,
         };
-        doors.push(Door { family, protocol: TCP, port: listener.local_addr()?.port() });
+        doors.push(Door {
+            family,
+            protocol: TCP,
+            port: listener.local_addr()?.port(),
+        });
         tokio::spawn(wire::accept(shared.clone(), listener));
         if R::HAS_UDP {
-            let socket = UdpSocket::bind((loopback, 0)).await.context("cannot listen in the pod")?;
-            doors.push(Door { family, protocol: UDP, port: socket.local_addr()?.port() });
+            let socket = UdpSocket::bind((loopback, 0))
+                .await
+                .context("cannot listen in the pod")?;
+            doors.push(Door {
+                family,
+                protocol: UDP,
+                port: socket.local_addr()?.port(),
+            });
             tokio::spawn(R::serve_datagrams(shared.clone(), socket));
         }
     }

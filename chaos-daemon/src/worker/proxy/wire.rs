@@ -48,8 +48,18 @@ pub struct Wire {
 
 impl Wire {
     pub fn new(slot: Slot, port: u16) -> io::Result<Self> {
-        let (mark, conntrack) = (u32::from_ne_bytes(slot.mark()), Socket::open(SockProtocol::NetlinkNetFilter)?.into());
-        Ok(Self { mark, port, conntrack, busy: Semaphore::new(MAX_BUSY).into(), matched: 0.into(), caveat: "".into() })
+        let (mark, conntrack) = (
+            u32::from_ne_bytes(slot.mark()),
+            Socket::open(SockProtocol::NetlinkNetFilter)?.into(),
+        );
+        Ok(Self {
+            mark,
+            port,
+            conntrack,
+            busy: Semaphore::new(MAX_BUSY).into(),
+            matched: 0.into(),
+            caveat: "".into(),
+        })
     }
 
     pub fn report(&self) -> Report {
@@ -78,13 +88,25 @@ impl Wire {
     }
 
     /// `None` for a flow that was not redirected, so the proxy relays nothing that is sent to it directly.
-    pub fn destination(&self, protocol: u8, local: SocketAddr, peer: SocketAddr) -> Option<SocketAddr> {
-        let found = conntrack::original_destination(&mut self.conntrack.lock(), protocol, local, peer);
-        found.ok().filter(|destination| destination.port() == self.port)
+    pub fn destination(
+        &self,
+        protocol: u8,
+        local: SocketAddr,
+        peer: SocketAddr,
+    ) -> Option<SocketAddr> {
+        let found =
+            conntrack::original_destination(&mut self.conntrack.lock(), protocol, local, peer);
+        found
+            .ok()
+            .filter(|destination| destination.port() == self.port)
     }
 
     pub async fn connect(&self, server: SocketAddr) -> io::Result<TcpStream> {
-        let socket = if server.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if server.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         setsockopt(&socket, sockopt::Mark, &self.mark)?;
         socket.set_nodelay(true)?;
         socket.connect(server).await
@@ -106,7 +128,10 @@ pub struct Shared<R> {
 
 impl<R> Clone for Shared<R> {
     fn clone(&self) -> Self {
-        Self { wire: self.wire.clone(), rule: self.rule.clone() }
+        Self {
+            wire: self.wire.clone(),
+            rule: self.rule.clone(),
+        }
     }
 }
 
@@ -122,7 +147,9 @@ impl<R> Shared<R> {
     /// A recovery cuts it short.
     pub async fn delay(&self, nanos: u64) -> anyhow::Result<()> {
         if nanos > 0 {
-            let _place = DELAYED.try_acquire().inspect_err(|_| self.wire.warn(CROWDED))?;
+            let _place = DELAYED
+                .try_acquire()
+                .inspect_err(|_| self.wire.warn(CROWDED))?;
             _ = timeout(Duration::from_nanos(nanos), self.recovering()).await;
         }
         Ok(())
@@ -140,20 +167,42 @@ pub async fn accept<R: Rule>(shared: Shared<R>, listener: TcpListener) {
     }
 }
 
-async fn serve<R: Rule>(shared: Shared<R>, client: TcpStream, peer: SocketAddr) -> anyhow::Result<()> {
+async fn serve<R: Rule>(
+    shared: Shared<R>,
+    client: TcpStream,
+    peer: SocketAddr,
+) -> anyhow::Result<()> {
     // Until it has ended well, closing it resets it, even if that is because this process is killed.
     let socket = std::net::TcpStream::from(client.as_fd().try_clone_to_owned()?);
-    setsockopt(&socket, sockopt::Linger, &linger { l_onoff: 1, l_linger: 0 })?;
+    setsockopt(
+        &socket,
+        sockopt::Linger,
+        &linger {
+            l_onoff: 1,
+            l_linger: 0,
+        },
+    )?;
     client.set_nodelay(true)?;
-    let Some(server) = shared.wire.destination(TCP, client.local_addr()?, peer) else { return Ok(()) };
+    let Some(server) = shared.wire.destination(TCP, client.local_addr()?, peer) else {
+        return Ok(());
+    };
     R::serve(shared, client, server).await?;
     // What is still in the kernel's buffer needs the redirect too.
     _ = socket.shutdown(Shutdown::Write);
     let flushed = async {
-        while socket.peer_addr().is_ok() && sys::unacknowledged_bytes(&socket).is_ok_and(|bytes| bytes > 0) {
+        while socket.peer_addr().is_ok()
+            && sys::unacknowledged_bytes(&socket).is_ok_and(|bytes| bytes > 0)
+        {
             sleep(Duration::from_millis(10)).await;
         }
     };
     _ = timeout(Duration::from_mins(1), flushed).await;
-    Ok(setsockopt(&socket, sockopt::Linger, &linger { l_onoff: 0, l_linger: 0 })?)
+    Ok(setsockopt(
+        &socket,
+        sockopt::Linger,
+        &linger {
+            l_onoff: 0,
+            l_linger: 0,
+        },
+    )?)
 }

@@ -11,8 +11,8 @@ use std::{
 };
 
 use faultline_proto::{
-    AddressSet, CONTROLLER_NAME, DAEMON_NAME, Fault, FaultReport, SyncReply, SyncRequest, daemon_client::DaemonClient,
-    sync_reply::Verdict,
+    AddressSet, CONTROLLER_NAME, DAEMON_NAME, Fault, FaultReport, SyncReply, SyncRequest,
+    daemon_client::DaemonClient, sync_reply::Verdict,
 };
 use ipnet::IpNet;
 use nix::{
@@ -20,7 +20,8 @@ use nix::{
     unistd::Pid,
 };
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose as Purpose, IsCa, KeyPair,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType,
+    ExtendedKeyUsagePurpose as Purpose, IsCa, KeyPair,
 };
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
@@ -42,20 +43,32 @@ type Authority = CertifiedIssuer<'static, KeyPair>;
 
 fn authority() -> Authority {
     let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, "test CA");
+    params
+        .distinguished_name
+        .push(DnType::CommonName, "test CA");
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 }
 
 fn issue(authority: &Authority, name: &str, purpose: Purpose) -> (String, String) {
-    let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+    let (mut params, key) = (
+        CertificateParams::new([name.to_owned()]).unwrap(),
+        KeyPair::generate().unwrap(),
+    );
     params.extended_key_usages = vec![purpose];
-    (params.signed_by(&key, authority).unwrap().pem(), key.serialize_pem())
+    (
+        params.signed_by(&key, authority).unwrap().pem(),
+        key.serialize_pem(),
+    )
 }
 
 fn install(authority: &Authority, folder: &Path) {
     let (certificate, key) = issue(authority, DAEMON_NAME, Purpose::ServerAuth);
-    for (name, text) in [("ca.crt", authority.pem()), ("tls.crt", certificate), ("tls.key", key)] {
+    for (name, text) in [
+        ("ca.crt", authority.pem()),
+        ("tls.crt", certificate),
+        ("tls.key", key),
+    ] {
         fs::write(folder.join(name), text).unwrap();
     }
 }
@@ -71,13 +84,25 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn start(flags: &[&str]) -> Self {
-        let (authority, folder) = (authority(), env::temp_dir().join(format!("faultline-{:x}", fastrand::u64(..))));
+        let (authority, folder) = (
+            authority(),
+            env::temp_dir().join(format!("faultline-{:x}", fastrand::u64(..))),
+        );
         fs::create_dir(&folder).unwrap();
         install(&authority, &folder);
         let mut command = Command::new(env!("CARGO_BIN_EXE_chaos-daemon"));
-        command.args(["--node=test", "--log-level=error", "--tls-dir"]).arg(&folder).args(flags);
-        if !flags.iter().any(|flag| flag.starts_with("--network-backend")) {
-            command.arg(format!("--network-backend={}", env::var("BACKEND").unwrap()));
+        command
+            .args(["--node=test", "--log-level=error", "--tls-dir"])
+            .arg(&folder)
+            .args(flags);
+        if !flags
+            .iter()
+            .any(|flag| flag.starts_with("--network-backend"))
+        {
+            command.arg(format!(
+                "--network-backend={}",
+                env::var("BACKEND").unwrap()
+            ));
         }
         command.args(
             env::var("WITHOUT")
@@ -86,8 +111,13 @@ impl Daemon {
                 .map(|features| format!("--without={features}")),
         );
 
-        let daemon =
-            Self { process: command.spawn().unwrap(), folder, authority, sequence: 0.into(), sets: HashMap::new() };
+        let daemon = Self {
+            process: command.spawn().unwrap(),
+            folder,
+            authority,
+            sequence: 0.into(),
+            sets: HashMap::new(),
+        };
         daemon.wait_for_answer();
         daemon
     }
@@ -95,7 +125,10 @@ impl Daemon {
     fn wait_for_answer(&self) {
         let start = Instant::now();
         while let Err(error) = self.call(Client::Controller, self.greeting()) {
-            assert!(start.elapsed() < Duration::from_secs(30), "the daemon does not answer: {error}");
+            assert!(
+                start.elapsed() < Duration::from_secs(30),
+                "the daemon does not answer: {error}"
+            );
             thread::sleep(Duration::from_millis(20));
         }
     }
@@ -109,45 +142,83 @@ impl Daemon {
 
     pub fn add_set(&mut self, networks: impl IntoIterator<Item = IpNet>) -> u64 {
         let id = self.sets.len() as u64;
-        self.sets.insert(id, AddressSet { networks: networks.into_iter().map(Into::into).collect() });
+        self.sets.insert(
+            id,
+            AddressSet {
+                networks: networks.into_iter().map(Into::into).collect(),
+            },
+        );
         id
     }
 
     fn greeting(&self) -> SyncRequest {
-        SyncRequest { node: "test".into(), address_sets: self.sets.clone(), ..SyncRequest::default() }
+        SyncRequest {
+            node: "test".into(),
+            address_sets: self.sets.clone(),
+            ..SyncRequest::default()
+        }
     }
 
     pub fn call(&self, client: Client, request: SyncRequest) -> Result<SyncReply, String> {
-        let trusting =
-            ClientTlsConfig::new().domain_name(DAEMON_NAME).ca_certificate(Certificate::from_pem(self.authority.pem()));
-        let with = |(certificate, key)| Some(trusting.clone().identity(Identity::from_pem(certificate, key)));
+        let trusting = ClientTlsConfig::new()
+            .domain_name(DAEMON_NAME)
+            .ca_certificate(Certificate::from_pem(self.authority.pem()));
+        let with = |(certificate, key)| {
+            Some(
+                trusting
+                    .clone()
+                    .identity(Identity::from_pem(certificate, key)),
+            )
+        };
         let tls = match client {
-            Client::Controller => with(issue(&self.authority, CONTROLLER_NAME, Purpose::ClientAuth)),
-            Client::OtherAuthority => with(issue(&authority(), CONTROLLER_NAME, Purpose::ClientAuth)),
+            Client::Controller => {
+                with(issue(&self.authority, CONTROLLER_NAME, Purpose::ClientAuth))
+            }
+            Client::OtherAuthority => {
+                with(issue(&authority(), CONTROLLER_NAME, Purpose::ClientAuth))
+            }
             Client::OtherDaemon => with(issue(&self.authority, DAEMON_NAME, Purpose::ServerAuth)),
             Client::OtherName => with(issue(&self.authority, DAEMON_NAME, Purpose::ClientAuth)),
             Client::NoCertificate => Some(trusting.clone()),
             Client::PlainText => None,
         };
         let endpoint = match tls {
-            Some(tls) => Endpoint::from_static("https://127.0.0.1:31767").tls_config(tls).unwrap(),
+            Some(tls) => Endpoint::from_static("https://127.0.0.1:31767")
+                .tls_config(tls)
+                .unwrap(),
             None => Endpoint::from_static("http://127.0.0.1:31767"),
         };
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-            let channel = endpoint.connect().await.map_err(|error| format!("{error:?}"))?;
-            DaemonClient::new(channel)
-                .sync(request)
-                .await
-                .map(tonic::Response::into_inner)
-                .map_err(|status| status.to_string())
-        })
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(async {
+                let channel = endpoint
+                    .connect()
+                    .await
+                    .map_err(|error| format!("{error:?}"))?;
+                DaemonClient::new(channel)
+                    .sync(request)
+                    .await
+                    .map(tonic::Response::into_inner)
+                    .map_err(|status| status.to_string())
+            })
     }
 
     /// A request that will be applied, with a lease of this many seconds.
     pub fn request(&self, lease: u64, faults: Vec<Fault>) -> SyncRequest {
-        let SyncReply { incarnation, clock, .. } = self.call(Client::Controller, self.greeting()).unwrap();
+        let SyncReply {
+            incarnation, clock, ..
+        } = self.call(Client::Controller, self.greeting()).unwrap();
         let sequence = self.sequence.fetch_add(1, Ordering::Relaxed);
-        SyncRequest { incarnation, epoch: 1, sequence, lease_end: clock + lease * SECOND, faults, ..self.greeting() }
+        SyncRequest {
+            incarnation,
+            epoch: 1,
+            sequence,
+            lease_end: clock + lease * SECOND,
+            faults,
+            ..self.greeting()
+        }
     }
 
     pub fn apply(&self, request: SyncRequest) -> Vec<FaultReport> {

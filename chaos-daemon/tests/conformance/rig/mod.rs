@@ -7,8 +7,8 @@ use std::{env, net::SocketAddr, time::Duration};
 
 use faultline_probe::{Echoes, Stream};
 use faultline_proto::{
-    Chance, Definition, Delay, Fault, FaultReport, Impairment, NetworkFault, Rule, definition::Effect,
-    fault_report::State,
+    Chance, Definition, Delay, Fault, FaultReport, Impairment, NetworkFault, Rule,
+    definition::Effect, fault_report::State,
 };
 
 pub use self::{
@@ -29,35 +29,65 @@ pub enum Way {
 
 /// Whether the daemon was told to do without this kernel feature.
 pub fn lacks(feature: &str) -> bool {
-    env::var("WITHOUT").unwrap_or_default().split(',').any(|lacking| lacking == feature)
+    env::var("WITHOUT")
+        .unwrap_or_default()
+        .split(',')
+        .any(|lacking| lacking == feature)
 }
 
 /// The ways in which packets can be shaped. That the other is refused has a test of its own.
 pub fn shaped_ways() -> Vec<Way> {
-    if lacks("netdev-tables") { vec![Way::Out] } else { vec![Way::Out, Way::In] }
+    if lacks("netdev-tables") {
+        vec![Way::Out]
+    } else {
+        vec![Way::Out, Way::In]
+    }
 }
 
 /// As fast as this machine can echo without losing any.
 pub fn burst(count: u32) -> Stream {
     let per_second = env::var("PACKETS_PER_SECOND").map_or(10_000, |rate| rate.parse().unwrap());
-    Stream { patience: Duration::from_millis(400), ..Stream::of(count, per_second) }
+    Stream {
+        patience: Duration::from_millis(400),
+        ..Stream::of(count, per_second)
+    }
 }
 
 pub fn chance(probability: f64, correlation: f64) -> Chance {
-    Chance { probability, correlation }
+    Chance {
+        probability,
+        correlation,
+    }
 }
 
 pub fn delay(milliseconds: u64) -> Impairment {
-    Impairment { delay: Some(Delay { latency: milliseconds * 1_000_000, ..Delay::default() }), ..Impairment::default() }
+    Impairment {
+        delay: Some(Delay {
+            latency: milliseconds * 1_000_000,
+            ..Delay::default()
+        }),
+        ..Impairment::default()
+    }
 }
 
 pub fn loss(probability: f64) -> Impairment {
-    Impairment { loss: Some(chance(probability, 0.0)), ..Impairment::default() }
+    Impairment {
+        loss: Some(chance(probability, 0.0)),
+        ..Impairment::default()
+    }
 }
 
 pub fn on(way: Way, rules: Vec<Rule>, impairment: Impairment) -> NetworkFault {
-    let (egress, ingress) = if way == Way::Out { (rules, Vec::new()) } else { (Vec::new(), rules) };
-    NetworkFault { egress, ingress, impairment: Some(impairment) }
+    let (egress, ingress) = if way == Way::Out {
+        (rules, Vec::new())
+    } else {
+        (Vec::new(), rules)
+    };
+    NetworkFault {
+        egress,
+        ingress,
+        impairment: Some(impairment),
+    }
 }
 
 pub fn on_all(way: Way, impairment: Impairment) -> NetworkFault {
@@ -79,32 +109,56 @@ impl Rig {
         let (pod, peer) = (Pod::start(), Pod::start());
         pod.join(&peer, "ens5", 9);
         peer.inside(|| faultline_probe::serve().unwrap());
-        let rig = Self { daemon: Daemon::start(flags), pod, peer };
+        let rig = Self {
+            daemon: Daemon::start(flags),
+            pod,
+            peer,
+        };
         // Fills the neighbour caches.
         for address in PEER.into_iter().chain(BYSTANDER) {
-            let once = Stream { patience: Duration::ZERO, ..Stream::of(1, 1) };
-            assert!((0..200).any(|_| !rig.send(address, once).replies.is_empty()), "{address} does not answer");
+            let once = Stream {
+                patience: Duration::ZERO,
+                ..Stream::of(1, 1)
+            };
+            assert!(
+                (0..200).any(|_| !rig.send(address, once).replies.is_empty()),
+                "{address} does not answer"
+            );
         }
         rig
     }
 
     pub fn fault(&self, id: &str, fault: NetworkFault) -> Fault {
-        let definition =
-            Definition { pod_uid: self.pod.uid.clone(), effect: Some(Effect::Network(fault)), ..Definition::default() };
-        Fault { id: id.into(), revision: fastrand::u64(..), definition: Some(definition) }
+        let definition = Definition {
+            pod_uid: self.pod.uid.clone(),
+            effect: Some(Effect::Network(fault)),
+            ..Definition::default()
+        };
+        Fault {
+            id: id.into(),
+            revision: fastrand::u64(..),
+            definition: Some(definition),
+        }
     }
 
     /// Makes these the only faults, named by their place, and returns their reports.
     pub fn try_hold(&self, faults: &[Option<NetworkFault>]) -> Vec<FaultReport> {
-        let listed =
-            faults.iter().enumerate().filter_map(|(place, fault)| Some(self.fault(&place.to_string(), fault.clone()?)));
+        let listed = faults
+            .iter()
+            .enumerate()
+            .filter_map(|(place, fault)| Some(self.fault(&place.to_string(), fault.clone()?)));
         self.daemon.sync(listed.collect())
     }
 
     #[track_caller]
     pub fn hold_all(&self, faults: &[Option<NetworkFault>]) {
         let reports = self.try_hold(faults);
-        assert!(reports.iter().all(|report| matches!(report.state(), State::Held | State::Ended)), "{reports:?}");
+        assert!(
+            reports
+                .iter()
+                .all(|report| matches!(report.state(), State::Held | State::Ended)),
+            "{reports:?}"
+        );
     }
 
     /// Edits the fault if there is one already.
@@ -115,19 +169,30 @@ impl Rig {
 
     pub fn send(&self, to: &str, stream: Stream) -> Echoes {
         let to: SocketAddr = to.parse().unwrap();
-        self.pod.inside(|| faultline_probe::echoes(to, stream).unwrap())
+        self.pod
+            .inside(|| faultline_probe::echoes(to, stream).unwrap())
     }
 
     /// Spread over 200 ms, so that one stall of the machine cannot move the median.
     pub fn ping(&self, to: &str) -> Echoes {
-        self.send(to, Stream { patience: Duration::from_millis(250), ..Stream::of(21, 100) })
+        self.send(
+            to,
+            Stream {
+                patience: Duration::from_millis(250),
+                ..Stream::of(21, 100)
+            },
+        )
     }
 
     /// Every packet comes back, with these median delays to within 5 ms.
     #[track_caller]
     pub fn assert_delays(&self, to: &str, out_ms: u32, in_ms: u32) {
         let echoes = self.ping(to);
-        assert_eq!(echoes.replies.len(), echoes.sent as usize, "replies from {to}");
+        assert_eq!(
+            echoes.replies.len(),
+            echoes.sent as usize,
+            "replies from {to}"
+        );
         let (out, back) = echoes.delays_ms();
         let is_near = |found: f64, wanted: u32| (found - f64::from(wanted)).abs() < 5.0;
         assert!(
@@ -138,7 +203,11 @@ impl Rig {
 
     #[track_caller]
     pub fn assert_delay(&self, to: &str, way: Way, milliseconds: u32) {
-        let (out, back) = if way == Way::Out { (milliseconds, 0) } else { (0, milliseconds) };
+        let (out, back) = if way == Way::Out {
+            (milliseconds, 0)
+        } else {
+            (0, milliseconds)
+        };
         self.assert_delays(to, out, back);
     }
 }

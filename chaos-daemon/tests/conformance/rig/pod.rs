@@ -43,13 +43,17 @@ impl Pod {
     /// On the caller's network.
     pub fn start_here() -> Self {
         // A daemon clears every pod that it can see when it starts.
-        let root =
-            std::env::var_os("CONFORMANCE_CGROUP").expect("this runs only in isolation: use tests/kernel/conform");
+        let root = std::env::var_os("CONFORMANCE_CGROUP")
+            .expect("this runs only in isolation: use tests/kernel/conform");
         let uid = format!("{:032x}", fastrand::u128(..));
         let cgroup = PathBuf::from(root).join(format!("pod{uid}/{uid}{uid}"));
         fs::create_dir_all(&cgroup).unwrap();
         let process = sleeper(&cgroup);
-        Self { uid, process, cgroup }
+        Self {
+            uid,
+            process,
+            cgroup,
+        }
     }
 
     /// Ends its only process, as a container restart does where pods have no pause process. `between` runs before the next starts.
@@ -70,21 +74,37 @@ impl Pod {
     pub fn run(&self, command: &str) -> String {
         let words: Vec<&str> = command.split_whitespace().collect();
         let output = self.inside(|| Command::new(words[0]).args(&words[1..]).output().unwrap());
-        assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{command}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 
     /// Host 1 of 10.SUBNET.0.0/24 and fd0SUBNET::/64 is this end, and hosts 2 and 3 are the other.
     pub fn join(&self, other: &Self, device: &str, subnet: u8) {
-        self.run(&format!("ip link add {device} type veth peer name {device} netns {}", other.process.id()));
+        self.run(&format!(
+            "ip link add {device} type veth peer name {device} netns {}",
+            other.process.id()
+        ));
         for (pod, host) in [(self, 1), (other, 2), (other, 3)] {
-            pod.run(&format!("ip address add 10.{subnet}.0.{host}/24 dev {device}"));
-            pod.run(&format!("ip address add fd0{subnet}::{host}/64 dev {device} nodad"));
+            pod.run(&format!(
+                "ip address add 10.{subnet}.0.{host}/24 dev {device}"
+            ));
+            pod.run(&format!(
+                "ip address add fd0{subnet}::{host}/64 dev {device} nodad"
+            ));
         }
         for pod in [self, other] {
             // A link drops its first packets, and a second is long to wait for each retry.
-            let retry =
-                |family| fs::write(format!("/proc/sys/net/{family}/neigh/{device}/retrans_time_ms"), "50").unwrap();
+            let retry = |family| {
+                fs::write(
+                    format!("/proc/sys/net/{family}/neigh/{device}/retrans_time_ms"),
+                    "50",
+                )
+                .unwrap()
+            };
             pod.inside(|| ["ipv4", "ipv6"].map(retry));
             pod.run("ip link set lo up");
             pod.run(&format!("ip link set {device} up"));
@@ -93,9 +113,14 @@ impl Pod {
 
     /// Its rules, qdiscs, filters and links.
     pub fn state(&self) -> String {
-        ["nft --stateless list ruleset", "tc qdisc show", "tc filter show dev ens5 egress", "ip -brief address"]
-            .map(|command| self.run(command))
-            .concat()
+        [
+            "nft --stateless list ruleset",
+            "tc qdisc show",
+            "tc filter show dev ens5 egress",
+            "ip -brief address",
+        ]
+        .map(|command| self.run(command))
+        .concat()
     }
 }
 

@@ -16,19 +16,34 @@ struct Pool {
 
 impl Budget {
     pub fn new(bytes: usize) -> Self {
-        Self(Arc::new(Pool { free: bytes.into(), parent: None }))
+        Self(Arc::new(Pool {
+            free: bytes.into(),
+            parent: None,
+        }))
     }
 
     /// A budget of at most `bytes`, which also counts against this one.
     pub fn share(&self, bytes: usize) -> Self {
-        Self(Arc::new(Pool { free: bytes.into(), parent: Some(self.clone()) }))
+        Self(Arc::new(Pool {
+            free: bytes.into(),
+            parent: Some(self.clone()),
+        }))
     }
 
     pub fn take(&self, bytes: usize) -> bool {
-        if self.0.free.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes)).is_err() {
+        if self
+            .0
+            .free
+            .fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes))
+            .is_err()
+        {
             return false;
         }
-        let granted = self.0.parent.as_ref().is_none_or(|parent| parent.take(bytes));
+        let granted = self
+            .0
+            .parent
+            .as_ref()
+            .is_none_or(|parent| parent.take(bytes));
         if !granted {
             self.0.free.fetch_add(bytes, Relaxed);
         }

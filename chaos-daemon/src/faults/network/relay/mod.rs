@@ -42,8 +42,13 @@ const READ_BATCH: usize = 32;
 
 pub fn open_tap(netns: &Netns, name: &CStr) -> io::Result<File> {
     // The device is made in the namespace that its descriptor was opened in.
-    let tun =
-        netns.open(|| OpenOptions::new().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun"))?;
+    let tun = netns.open(|| {
+        OpenOptions::new()
+            .read(true)
+            .write(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open("/dev/net/tun")
+    })?;
     sys::create_tap(&tun, name)?;
     Ok(tun)
 }
@@ -71,15 +76,23 @@ impl Relay {
             wake: EventFd::new()?,
             overflowed: AtomicU64::new(0),
         });
-        let mut worker =
-            Worker { shared: shared.clone(), budget, epoch: Instant::now(), held: BTreeMap::new(), arrivals: 0 };
+        let mut worker = Worker {
+            shared: shared.clone(),
+            budget,
+            epoch: Instant::now(),
+            held: BTreeMap::new(),
+            arrivals: 0,
+        };
         let thread = thread::Builder::new().name("relay".into()).spawn(move || {
             if let Err(error) = worker.run() {
                 tracing::warn!(%error, "a relay stopped");
             }
             worker.release(Duration::MAX);
         })?;
-        Ok(Self { shared, thread: Some(thread) })
+        Ok(Self {
+            shared,
+            thread: Some(thread),
+        })
     }
 
     pub fn tune(&self, impairment: &Impairment) -> io::Result<()> {
@@ -89,7 +102,9 @@ impl Relay {
     }
 
     pub fn is_running(&self) -> bool {
-        self.thread.as_ref().is_some_and(|thread| !thread.is_finished())
+        self.thread
+            .as_ref()
+            .is_some_and(|thread| !thread.is_finished())
     }
 
     pub fn overflowed(&self) -> u64 {
@@ -146,7 +161,9 @@ impl Worker {
                 Err(error) if error.raw_os_error() == Some(libc::EINVAL) => continue,
                 length => length?.min(buffer.len()),
             };
-            let Some(packet) = buffer.get(VIRTIO_HEADER..length) else { continue };
+            let Some(packet) = buffer.get(VIRTIO_HEADER..length) else {
+                continue;
+            };
             let departures = self.shared.model.lock().admit(self.epoch.elapsed(), packet);
             for departure in departures.into_iter().flatten() {
                 if !self.budget.take(length + BOOKKEEPING) {
@@ -176,14 +193,19 @@ impl Worker {
 
     fn wait(&self) -> io::Result<()> {
         // Capped, so that any delay fits the system call's signed seconds.
-        let timeout = self
-            .held
-            .first_key_value()
-            .map(|((at, _), _)| at.saturating_sub(self.epoch.elapsed()).min(Duration::from_hours(1)));
-        let mut fds = [self.shared.tap.as_fd(), self.shared.wake.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let timeout = self.held.first_key_value().map(|((at, _), _)| {
+            at.saturating_sub(self.epoch.elapsed())
+                .min(Duration::from_hours(1))
+        });
+        let mut fds = [self.shared.tap.as_fd(), self.shared.wake.as_fd()]
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         match ppoll(&mut fds, timeout.map(Into::into), None) {
             // The link is gone, and would report so without end.
-            Ok(_) if fds[0].revents().is_some_and(|events| events.contains(PollFlags::POLLERR)) => {
+            Ok(_)
+                if fds[0]
+                    .revents()
+                    .is_some_and(|events| events.contains(PollFlags::POLLERR)) =>
+            {
                 Err(io::ErrorKind::NetworkDown.into())
             }
             Ok(_) | Err(Errno::EINTR) => Ok(()),

@@ -15,14 +15,27 @@ const FULL_FRAME: u64 = 1514;
 /// would hit dozens of segments, and a flipped bit would get a valid checksum afterwards.
 pub fn needs_single_packets(impairment: &Impairment) -> bool {
     let reorder = impairment.delay.and_then(|delay| delay.reorder);
-    [impairment.loss, impairment.duplicate, impairment.corrupt, reorder].iter().any(Option::is_some)
+    [
+        impairment.loss,
+        impairment.duplicate,
+        impairment.corrupt,
+        reorder,
+    ]
+    .iter()
+    .any(Option::is_some)
         || buckets(impairment).any(|bucket| bucket.bytes_per_second < FAST_LINK)
 }
 
 fn buckets(impairment: &Impairment) -> impl Iterator<Item = TokenBucket> {
-    let link = TokenBucket { bytes_per_second: impairment.bytes_per_second, burst_bytes: 0 };
+    let link = TokenBucket {
+        bytes_per_second: impairment.bytes_per_second,
+        burst_bytes: 0,
+    };
     let bandwidth = impairment.bandwidth.unwrap_or_default();
-    [bandwidth.sustained, bandwidth.peak, Some(link)].into_iter().flatten().filter(|bucket| bucket.bytes_per_second > 0)
+    [bandwidth.sustained, bandwidth.peak, Some(link)]
+        .into_iter()
+        .flatten()
+        .filter(|bucket| bucket.bytes_per_second > 0)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,25 +104,39 @@ impl Model {
         if self.loss.happens(&mut self.random, self.impairment.loss) {
             return [None, None];
         }
-        let twice = self.duplicate.happens(&mut self.random, self.impairment.duplicate);
+        let twice = self
+            .duplicate
+            .happens(&mut self.random, self.impairment.duplicate);
         [true, twice].map(|sent| sent.then(|| self.depart(now, frame)).flatten())
     }
 
     fn depart(&mut self, now: Duration, frame: &[u8]) -> Option<Departure> {
-        let at = self.transmit(now, frame.len() as u64)?.saturating_add(self.delay());
-        let corrupted = self.corrupt.happens(&mut self.random, self.impairment.corrupt);
-        Some(Departure { at, flipped_bit: corrupted.then(|| self.bit_to_flip(frame)).flatten() })
+        let at = self
+            .transmit(now, frame.len() as u64)?
+            .saturating_add(self.delay());
+        let corrupted = self
+            .corrupt
+            .happens(&mut self.random, self.impairment.corrupt);
+        Some(Departure {
+            at,
+            flipped_bit: corrupted.then(|| self.bit_to_flip(frame)).flatten(),
+        })
     }
 
     /// When the link has sent the packet, or `None` if its queue is full.
     fn transmit(&mut self, now: Duration, bytes: u64) -> Option<Duration> {
-        let Some(slowest) = buckets(&self.impairment).map(|bucket| bucket.bytes_per_second).min() else {
+        let Some(slowest) = buckets(&self.impairment)
+            .map(|bucket| bucket.bytes_per_second)
+            .min()
+        else {
             return Some(now);
         };
         let limit = self
             .impairment
             .bandwidth
-            .map_or(u64::from(LINK_QUEUE_PACKETS) * FULL_FRAME, |bandwidth| bandwidth.queue_bytes.into());
+            .map_or(u64::from(LINK_QUEUE_PACKETS) * FULL_FRAME, |bandwidth| {
+                bandwidth.queue_bytes.into()
+            });
         // An empty queue takes any packet, however small the limit.
         let waiting = self.idle_at.saturating_sub(now);
         if !waiting.is_zero() && waiting + time_for(bytes, slowest) > time_for(limit, slowest) {
@@ -120,14 +147,17 @@ impl Model {
         self.idle_at = start;
         for (bucket, full_at) in buckets(&self.impairment).zip(&mut self.full_at) {
             *full_at = start.max(*full_at) + time_for(bytes, bucket.bytes_per_second);
-            let has_tokens_at = full_at.saturating_sub(time_for(bucket.burst_bytes.into(), bucket.bytes_per_second));
+            let has_tokens_at = full_at
+                .saturating_sub(time_for(bucket.burst_bytes.into(), bucket.bytes_per_second));
             self.idle_at = self.idle_at.max(has_tokens_at);
         }
         Some(self.idle_at)
     }
 
     fn delay(&mut self) -> Duration {
-        let Some(delay) = self.impairment.delay else { return Duration::ZERO };
+        let Some(delay) = self.impairment.delay else {
+            return Duration::ZERO;
+        };
         let may_skip = self.delayed_since_reorder >= delay.reorder_gap.saturating_sub(1);
         if may_skip && self.reorder.happens(&mut self.random, delay.reorder) {
             self.delayed_since_reorder = 0;
@@ -135,14 +165,20 @@ impl Model {
         }
         self.delayed_since_reorder = self.delayed_since_reorder.saturating_add(1);
         let jitter = Duration::from_nanos(delay.jitter);
-        let spread = jitter.mul_f64(2.0 * self.jitter.draw(&mut self.random, delay.jitter_correlation));
+        let spread =
+            jitter.mul_f64(2.0 * self.jitter.draw(&mut self.random, delay.jitter_correlation));
         (Duration::from_nanos(delay.latency) + spread).saturating_sub(jitter)
     }
 
     /// A bit past the IP header, where a transport checksum covers it on either IP version.
     fn bit_to_flip(&mut self, frame: &[u8]) -> Option<usize> {
         let first = *frame.get(ETHERNET_HEADER as usize)?;
-        let payload = ETHERNET_HEADER as usize + if first >> 4 == 6 { 40 } else { usize::from(first & 0xf) * 4 };
+        let payload = ETHERNET_HEADER as usize
+            + if first >> 4 == 6 {
+                40
+            } else {
+                usize::from(first & 0xf) * 4
+            };
         (payload < frame.len()).then(|| self.random.usize(payload * 8..frame.len() * 8))
     }
 }
@@ -165,7 +201,18 @@ mod tests {
         let mut model = Model::new(Rng::with_seed(7));
         model.tune(&impairment);
         let arrivals = (0..PACKETS).map(|n| Duration::from_micros(100) * n);
-        arrivals.map(|now| (now, model.admit(now, &[0x45; 1000]).into_iter().flatten().collect())).collect()
+        arrivals
+            .map(|now| {
+                (
+                    now,
+                    model
+                        .admit(now, &[0x45; 1000])
+                        .into_iter()
+                        .flatten()
+                        .collect(),
+                )
+            })
+            .collect()
     }
 
     fn share(events: impl Iterator<Item = bool>) -> f64 {
@@ -173,82 +220,177 @@ mod tests {
     }
 
     fn delays(delay: Delay) -> Vec<Duration> {
-        let packets = run(Impairment { delay: Some(delay), ..Impairment::default() });
-        packets.iter().map(|(now, out)| out[0].at.checked_sub(*now).unwrap()).collect()
+        let packets = run(Impairment {
+            delay: Some(delay),
+            ..Impairment::default()
+        });
+        packets
+            .iter()
+            .map(|(now, out)| out[0].at.checked_sub(*now).unwrap())
+            .collect()
     }
 
     #[test]
     fn correlation_makes_bursts_and_keeps_the_rate() {
         for correlation in [0.0, 0.5, 0.9] {
-            let packets =
-                run(Impairment { loss: Some(Chance { probability: 0.2, correlation }), ..Impairment::default() });
+            let packets = run(Impairment {
+                loss: Some(Chance {
+                    probability: 0.2,
+                    correlation,
+                }),
+                ..Impairment::default()
+            });
             let lost = share(packets.iter().map(|(_, out)| out.is_empty()));
-            let lost_again = share(packets.windows(2).map(|pair| pair.iter().all(|(_, out)| out.is_empty()))) / lost;
-            assert!((lost - 0.2).abs() < 0.01, "{lost} lost at correlation {correlation}");
-            assert!((lost_again - (correlation + (1.0 - correlation) * 0.2)).abs() < 0.01, "{lost_again}");
+            let lost_again = share(
+                packets
+                    .windows(2)
+                    .map(|pair| pair.iter().all(|(_, out)| out.is_empty())),
+            ) / lost;
+            assert!(
+                (lost - 0.2).abs() < 0.01,
+                "{lost} lost at correlation {correlation}"
+            );
+            assert!(
+                (lost_again - (correlation + (1.0 - correlation) * 0.2)).abs() < 0.01,
+                "{lost_again}"
+            );
         }
     }
 
     #[test]
     fn duplicates_and_corrupts_at_the_rates_asked() {
-        let chance = |probability| Some(Chance { probability, correlation: 0.25 });
-        let packets = run(Impairment { duplicate: chance(0.4), corrupt: chance(0.1), ..Impairment::default() });
+        let chance = |probability| {
+            Some(Chance {
+                probability,
+                correlation: 0.25,
+            })
+        };
+        let packets = run(Impairment {
+            duplicate: chance(0.4),
+            corrupt: chance(0.1),
+            ..Impairment::default()
+        });
         assert!((share(packets.iter().map(|(_, out)| out.len() == 2)) - 0.4).abs() < 0.01);
-        assert!((share(packets.iter().map(|(_, out)| out[0].flipped_bit.is_some())) - 0.1).abs() < 0.01);
-        assert!(packets.iter().filter_map(|(_, out)| out[0].flipped_bit).all(|bit| (34 * 8..8000).contains(&bit)));
+        assert!(
+            (share(packets.iter().map(|(_, out)| out[0].flipped_bit.is_some())) - 0.1).abs() < 0.01
+        );
+        assert!(
+            packets
+                .iter()
+                .filter_map(|(_, out)| out[0].flipped_bit)
+                .all(|bit| (34 * 8..8000).contains(&bit))
+        );
     }
 
     #[test]
     fn jitter_is_uniform_around_the_latency_and_never_negative() {
-        let mut spread =
-            delays(Delay { latency: 100 * MS, jitter: 20 * MS, jitter_correlation: 0.5, ..Delay::default() });
+        let mut spread = delays(Delay {
+            latency: 100 * MS,
+            jitter: 20 * MS,
+            jitter_correlation: 0.5,
+            ..Delay::default()
+        });
         spread.sort();
         for (quarter, expected) in [(0, 80.0), (1, 90.0), (2, 100.0), (3, 110.0), (4, 120.0)] {
             let found = spread[(spread.len() - 1) * quarter / 4].as_secs_f64() * 1e3;
-            assert!((found - expected).abs() < 0.5, "quartile {quarter} is {found} ms");
+            assert!(
+                (found - expected).abs() < 0.5,
+                "quartile {quarter} is {found} ms"
+            );
         }
-        assert!(delays(Delay { latency: MS, jitter: u64::MAX, ..Delay::default() }).contains(&Duration::ZERO));
+        assert!(
+            delays(Delay {
+                latency: MS,
+                jitter: u64::MAX,
+                ..Delay::default()
+            })
+            .contains(&Duration::ZERO)
+        );
     }
 
     #[test]
     fn reorder_lets_every_nth_packet_skip_the_delay() {
-        let reorder = Some(Chance { probability: 1.0, correlation: 0.0 });
-        let delays = delays(Delay { latency: 10 * MS, reorder, reorder_gap: 3, ..Delay::default() });
-        assert_eq!(delays[..6], [10, 10, 0, 10, 10, 0].map(Duration::from_millis));
+        let reorder = Some(Chance {
+            probability: 1.0,
+            correlation: 0.0,
+        });
+        let delays = delays(Delay {
+            latency: 10 * MS,
+            reorder,
+            reorder_gap: 3,
+            ..Delay::default()
+        });
+        assert_eq!(
+            delays[..6],
+            [10, 10, 0, 10, 10, 0].map(Duration::from_millis)
+        );
     }
 
     #[test]
     fn a_bucket_lets_its_burst_through_then_holds_its_rate_and_its_queue() {
-        let sustained = Some(TokenBucket { bytes_per_second: 1_000_000, burst_bytes: 10_000 });
+        let sustained = Some(TokenBucket {
+            bytes_per_second: 1_000_000,
+            burst_bytes: 10_000,
+        });
         for queue_bytes in [1, 50_000] {
-            let bandwidth = Some(Bandwidth { sustained, peak: None, queue_bytes });
-            let packets = run(Impairment { bandwidth, ..Impairment::default() });
+            let bandwidth = Some(Bandwidth {
+                sustained,
+                peak: None,
+                queue_bytes,
+            });
+            let packets = run(Impairment {
+                bandwidth,
+                ..Impairment::default()
+            });
             assert!(packets[..10].iter().all(|(now, out)| out[0].at == *now));
             assert!((share(packets.iter().map(|(_, out)| !out.is_empty())) - 0.1).abs() < 0.001);
             let longest = Duration::from_micros(queue_bytes.max(1000).into());
-            assert!(packets.iter().all(|(now, out)| out.iter().all(|departure| departure.at <= *now + longest)));
+            assert!(
+                packets
+                    .iter()
+                    .all(|(now, out)| out.iter().all(|departure| departure.at <= *now + longest))
+            );
         }
     }
 
     #[test]
     fn a_higher_rate_applies_at_once_however_long_the_queue_was() {
         let mut model = Model::new(Rng::with_seed(7));
-        model.tune(&Impairment { bytes_per_second: 1000, ..Impairment::default() });
+        model.tune(&Impairment {
+            bytes_per_second: 1000,
+            ..Impairment::default()
+        });
         (0..100).for_each(|_| _ = model.admit(Duration::ZERO, &[0x45; 1000]));
-        model.tune(&Impairment { bytes_per_second: 1_000_000, ..Impairment::default() });
-        assert_eq!(model.admit(Duration::ZERO, &[0x45; 1000])[0].unwrap().at, Duration::from_millis(1));
+        model.tune(&Impairment {
+            bytes_per_second: 1_000_000,
+            ..Impairment::default()
+        });
+        assert_eq!(
+            model.admit(Duration::ZERO, &[0x45; 1000])[0].unwrap().at,
+            Duration::from_millis(1)
+        );
     }
 
     #[test]
     fn no_frame_is_too_short_to_handle() {
         let mut model = Model::new(Rng::with_seed(7));
         model.tune(&Impairment {
-            corrupt: Some(Chance { probability: 1.0, correlation: 0.0 }),
+            corrupt: Some(Chance {
+                probability: 1.0,
+                correlation: 0.0,
+            }),
             ..Impairment::default()
         });
-        for (length, first) in (0..80).flat_map(|length| [(length, 0x4f), (length, 0x60), (length, 0)]) {
+        for (length, first) in
+            (0..80).flat_map(|length| [(length, 0x4f), (length, 0x60), (length, 0)])
+        {
             let [departure, _] = model.admit(Duration::ZERO, &vec![first; length]);
-            assert!(departure.unwrap().flipped_bit.is_none_or(|bit| bit < length * 8));
+            assert!(
+                departure
+                    .unwrap()
+                    .flipped_bit
+                    .is_none_or(|bit| bit < length * 8)
+            );
         }
     }
 }
