@@ -12,7 +12,7 @@ mod cluster;
 mod controllers;
 mod faults;
 mod hash;
-mod kinds;
+
 mod metrics;
 mod nodes;
 mod safety;

@@ -9,9 +9,8 @@ use prometheus_client::{
 };
 
 use crate::{
-    api::{schedule, workflow},
+    api::{kinds::Kind, schedule, workflow},
     cluster::view::View,
-    kinds::Kind,
 };
 
 type Labels<const N: usize> = [(&'static str, String); N];

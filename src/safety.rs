@@ -1,6 +1,6 @@
 //! The limits that the cluster's administrator has set on every experiment.
 
-use crate::{api::values::GoDuration, kinds::Spec};
+use crate::api::{kinds::Spec, values::GoDuration};
 
 /// More would not fit in one object.
 pub const MOST_TARGETS: u32 = 10_000;

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Invalid, values::Time},
+    api::{
+        Invalid,
+        kinds::{Kind, Spec},
+        values::Time,
+    },
     checks::Reading,
     cluster::{pod::Pod, view::View},
     hash,
-    kinds::{Kind, Spec},
 };
 
 pub fn time(text: &str) -> Time {

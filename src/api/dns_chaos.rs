@@ -55,6 +55,27 @@ impl KindSpec for DnsChaos {
     const TEMPLATE_FIELD: &str = "dnsChaos";
     const PARAMETERS: &[&str] = &["rcode", "delay"];
 
+    fn warnings(&self) -> Vec<String> {
+        [
+            (
+                self.rcode.is_some() && self.action != Action::Error,
+                "spec.rcode has no effect: only action error uses it",
+            ),
+            (
+                self.delay.is_some() && self.action != Action::Delay,
+                "spec.delay has no effect: only action delay uses it",
+            ),
+            (
+                !self.container_names.is_empty(),
+                "spec.containerNames has no effect: the fault covers the whole pod",
+            ),
+        ]
+        .into_iter()
+        .filter(|(applies, _)| *applies)
+        .map(|(_, warning)| warning.into())
+        .collect()
+    }
+
     fn validate(&self) -> Result<(), Invalid> {
         let is_pattern = |pattern: &String| {
             !pattern.is_empty()

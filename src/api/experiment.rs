@@ -29,8 +29,16 @@ pub trait KindSpec: DeserializeOwned + JsonSchema {
         None
     }
 
+    /// A second group of pods to choose, as the other end of the fault.
+    fn target(&self) -> Option<&Group> {
+        None
+    }
+
     /// The rules that span several fields.
     fn validate(&self) -> Result<(), Invalid>;
+
+    /// A sentence for each part of the spec that has no effect.
+    fn warnings(&self) -> Vec<String>;
 }
 
 pub struct Common {

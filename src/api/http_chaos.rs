@@ -173,10 +173,54 @@ fn are_headers<'a>(mut headers: impl Iterator<Item = (&'a String, &'a String)>) 
     })
 }
 
+impl HttpChaos {
+    /// Whether `replace` or `patch` changes anything.
+    fn edits_message(&self) -> bool {
+        let Self { replace, patch, .. } = self;
+        !replace.path.is_empty()
+            || !replace.method.is_empty()
+            || replace.code.is_some_and(|code| code != 0)
+            || !replace.queries.is_empty()
+            || !replace.headers.is_empty()
+            || replace.body.is_some()
+            || !patch.queries.is_empty()
+            || !patch.headers.is_empty()
+            || patch.body.is_some()
+    }
+}
+
 impl KindSpec for HttpChaos {
     const KIND: &str = "HTTPChaos";
     const TEMPLATE_FIELD: &str = "httpChaos";
     const PARAMETERS: &[&str] = &["percent", "abort", "delay", "replace", "patch"];
+
+    fn warnings(&self) -> Vec<String> {
+        let (Self { replace, patch, .. }, on_request) = (self, self.target == Message::Request);
+        let fields = [
+            ("code", self.code.is_some(), false),
+            ("response_headers", !self.response_headers.is_empty(), false),
+            ("replace.code", replace.code.is_some(), false),
+            ("replace.path", !replace.path.is_empty(), true),
+            ("replace.method", !replace.method.is_empty(), true),
+            ("replace.queries", !replace.queries.is_empty(), true),
+            ("patch.queries", !patch.queries.is_empty(), true),
+        ];
+        let unused = fields
+            .into_iter()
+            .filter(|(_, is_given, for_requests)| *is_given && *for_requests != on_request);
+        let mut warnings: Vec<String> = unused
+            .map(|(field, ..)| format!("spec.{field} has no effect with target {:?}", self.target))
+            .collect();
+        match (self.abort, self.delay.is_some() || self.edits_message()) {
+            (true, true) => warnings.push(
+                "spec.abort ends the exchange, so delay, replace and patch have no effect".into(),
+            ),
+            (false, false) => warnings
+                .push("with no abort, delay, replace or patch, messages are only counted".into()),
+            _ => {}
+        }
+        warnings
+    }
 
     fn validate(&self) -> Result<(), Invalid> {
         let Self { replace, patch, .. } = self;

@@ -148,6 +148,21 @@ pub struct Delay {
     pub reorder: Option<Reorder>,
 }
 
+impl Delay {
+    fn reorders(&self) -> bool {
+        self.reorder
+            .as_ref()
+            .is_some_and(|block| block.reorder.fraction > 0.0)
+    }
+
+    fn is_zero(&self) -> bool {
+        self.latency.nanos == 0
+            && self.jitter.nanos == 0
+            && !self.reorders()
+            && self.reorder.as_ref().is_none_or(|block| block.gap == 0)
+    }
+}
+
 /// Lets some packets skip the delay, and so overtake others.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -248,6 +263,47 @@ impl NetworkChaos {
         .flatten()
     }
 
+    /// A sentence for each parameter that has no effect without another.
+    fn parameter_warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if let Some(delay) = self.delay.as_ref().filter(|_| self.uses("delay")) {
+            if delay.jitter.nanos == 0 && delay.correlation.fraction() > 0.0 {
+                warnings.push("spec.delay.correlation has no effect without jitter");
+            }
+            if delay.latency.nanos == 0 && delay.reorders() {
+                warnings.push("spec.delay.reorder has no effect without latency");
+            }
+        }
+        if let Some(bandwidth) = self.bandwidth.as_ref().filter(|_| self.uses("bandwidth"))
+            && bandwidth.peak().is_none()
+            && (bandwidth.peakrate.is_some() || bandwidth.minburst.is_some())
+        {
+            warnings.push(
+                "spec.bandwidth.peakrate and minburst have no effect unless both are set, \
+                 with peakrate (in bits) above rate",
+            );
+        }
+        if self.uses("delay") && self.is_all_zero() {
+            warnings.push("every parameter is zero, so no packet is changed");
+        }
+        warnings.into_iter().map(String::from).collect()
+    }
+
+    /// Whether the delay, loss, duplicate, corrupt and rate blocks are each absent or zero.
+    fn is_all_zero(&self) -> bool {
+        let chances = [
+            self.loss.as_ref().map(|block| block.loss),
+            self.duplicate.as_ref().map(|block| block.duplicate),
+            self.corrupt.as_ref().map(|block| block.corrupt),
+        ];
+        chances
+            .iter()
+            .flatten()
+            .all(|chance| chance.fraction == 0.0)
+            && self.delay.as_ref().is_none_or(Delay::is_zero)
+            && self.rate.is_none()
+    }
+
     /// Whether the action applies the block of this name.
     pub fn uses(&self, block: &str) -> bool {
         self.action != Action::Partition
@@ -259,6 +315,26 @@ impl KindSpec for NetworkChaos {
     const KIND: &str = "NetworkChaos";
     const TEMPLATE_FIELD: &str = "networkChaos";
     const PARAMETERS: &[&str] = &["delay", "loss", "duplicate", "corrupt", "rate", "bandwidth"];
+
+    fn target(&self) -> Option<&Group> {
+        self.target.as_ref()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let unused = self.blocks().filter(|block| !self.uses(block));
+        let mut warnings: Vec<String> = unused
+            .map(|block| format!("spec.{block} has no effect with this action"))
+            .collect();
+        match &self.target {
+            Some(target) => warnings.extend(target.warnings("spec.target")),
+            None if !self.target_device.name().is_empty() => {
+                warnings.push("spec.targetDevice has no effect without a target".into())
+            }
+            None => {}
+        }
+        warnings.extend(self.parameter_warnings());
+        warnings
+    }
 
     fn validate(&self) -> Result<(), Invalid> {
         for (action, name, example) in BLOCKS {

@@ -52,6 +52,18 @@ impl KindSpec for PodChaos {
     const PARAMETERS: &[&str] = &["gracePeriod"];
     const ONE_SHOTS: &[&str] = &["pod-kill", "container-kill"];
 
+    fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.action != Action::ContainerKill && !self.container_names.is_empty() {
+            warnings
+                .push("spec.containerNames has no effect: this action takes the whole pod".into());
+        }
+        if self.action != Action::PodKill && self.grace_period > 0 {
+            warnings.push("spec.gracePeriod has no effect: only pod-kill uses it".into());
+        }
+        warnings
+    }
+
     fn validate(&self) -> Result<(), Invalid> {
         ensure(
             self.action == Action::PodKill || !self.respect_disruption_budget,

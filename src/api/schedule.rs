@@ -8,13 +8,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Invalid, ensure,
-    schema::{self, RULES, column, rule, rule_on},
-    status::is_default,
+    Invalid,
+    crd::{self, column},
+    ensure,
+    kinds::{ABSENT_TEMPLATES, KINDS, Kind},
+    schema::{self, RULES, rule, rule_on},
+    status_parts::{ChildReference, is_default},
     timetable::{self, Timetable},
     values::Time,
+    workflow,
 };
-use crate::kinds::Runnable;
 
 pub const KIND: &str = "Schedule";
 /// On each child: the name of its Schedule, cut to fit a label.
@@ -24,20 +27,6 @@ pub const SCHEDULED_AT: &str = "faultline/scheduled-at";
 
 /// On a Workflow's Schedule: the time from which it counts as paused.
 pub const UNTIL: &str = "faultline/until";
-
-/// Chaos Mesh's templates for the kinds that we lack. The API server would erase them from a stored
-/// Schedule if the schema did not name them.
-pub const ABSENT_TEMPLATES: [&str; 9] = [
-    "awsChaos",
-    "azureChaos",
-    "blockChaos",
-    "gcpChaos",
-    "ioChaos",
-    "jvmChaos",
-    "kernelChaos",
-    "physicalmachineChaos",
-    "timeChaos",
-];
 
 const TWO_ZONES_ADVICE: &str =
     "give the zone either here or in the schedule's CRON_TZ= prefix, not in both";
@@ -113,8 +102,9 @@ impl ScheduleSpec {
             .map_err(|advice| Invalid::new("schedule", advice))
     }
 
-    /// The kind and the spec of each child.
-    pub fn template(&self) -> Result<(Runnable, &Value), Invalid> {
+    /// The kind and the spec of each child. A Workflow's spec is not validated here: see
+    /// `validation::schedule_template`.
+    pub(crate) fn template(&self) -> Result<(Runnable, &Value), Invalid> {
         let kind = Runnable::named(&self.kind).ok_or_else(|| {
             Invalid::new(
                 "type",
@@ -129,8 +119,9 @@ impl ScheduleSpec {
             .templates
             .get(kind.template_field)
             .ok_or_else(|| Invalid::new(kind.template_field, template_advice(kind)))?;
-        kind.validate(template)
-            .map_err(|invalid| invalid.under(kind.template_field))?;
+        if let Some(experiment) = Kind::named(kind.name) {
+            (experiment.parse)(template).map_err(|invalid| invalid.under(kind.template_field))?;
+        }
         Ok((kind, template))
     }
 
@@ -210,21 +201,6 @@ pub enum SkipReason {
     Missed,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ChildReference {
-    /// The run's API version.
-    pub api_version: String,
-    /// The run's kind.
-    pub kind: String,
-    /// The run's namespace.
-    pub namespace: String,
-    /// The run's name.
-    pub name: String,
-    /// The run's UID.
-    pub uid: String,
-}
-
 pub fn crd() -> Value {
     let mut spec = schema::of::<ScheduleSpec>();
     for kind in Runnable::all() {
@@ -253,5 +229,32 @@ pub fn crd() -> Value {
         column("Age", "date", ".metadata.creationTimestamp", 0),
         column("Message", "string", ".status.message", 1),
     ];
-    schema::crd(KIND, &spec, &schema::of::<ScheduleStatus>(), &[], &columns)
+    crd::crd(KIND, &spec, &schema::of::<ScheduleStatus>(), &[], &columns)
+}
+
+/// What a Schedule can create: an experiment or a Workflow.
+#[derive(Clone, Copy)]
+pub struct Runnable {
+    pub name: &'static str,
+    pub template_field: &'static str,
+    pub spec_schema: fn() -> Value,
+}
+
+impl Runnable {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let experiments = KINDS.iter().map(|kind| Self {
+            name: kind.name,
+            template_field: kind.template_field,
+            spec_schema: kind.spec_schema,
+        });
+        experiments.chain([Self {
+            name: workflow::KIND,
+            template_field: "workflow",
+            spec_schema: schema::of::<workflow::WorkflowSpec>,
+        }])
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::all().find(|kind| kind.name == name)
+    }
 }

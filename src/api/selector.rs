@@ -12,6 +12,12 @@ use super::{
     values::Count,
 };
 
+/// The `selectorKey` of the pods that a spec's own selector chose.
+pub const SOURCE: &str = ".";
+
+/// The `selectorKey` of the pods that `spec.target` chose.
+pub const TARGET: &str = ".Target";
+
 const FIELDS: [&str; 9] = [
     "metadata.name",
     "metadata.namespace",

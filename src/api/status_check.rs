@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use super::{
     check::Check,
-    schema::{self, column, rule_on},
-    status::{Truth, is_default},
+    crd::{self, column},
+    schema::{self, rule_on},
+    status_parts::{ProbeOutcome, Truth, is_default},
     values::Time,
 };
 
@@ -50,26 +51,6 @@ pub struct ProbeRecord {
     pub outcome: ProbeOutcome,
 }
 
-/// A probe whose outcome differs from the one before it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct CheckResult {
-    /// The field that has the check.
-    pub check: String,
-    /// When the probe began.
-    pub time: Time,
-    /// How it went, as did those that followed until the check's next result.
-    pub outcome: ProbeOutcome,
-    /// Why it failed.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum ProbeOutcome {
-    Success,
-    Failure,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CheckCondition {
@@ -102,7 +83,7 @@ pub fn crd() -> Value {
         column("Age", "date", ".metadata.creationTimestamp", 0),
         column("Message", "string", ".status.message", 1),
     ];
-    schema::crd(
+    crd::crd(
         KIND,
         &schema::of::<Check>(),
         &schema::of::<CheckStatus>(),

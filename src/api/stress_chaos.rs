@@ -129,6 +129,24 @@ impl KindSpec for StressChaos {
         self.options().ok()?.timeout
     }
 
+    fn warnings(&self) -> Vec<String> {
+        let (options, (cpu, memory)) = (self.options().unwrap_or_default(), self.used_stressors());
+        let unused = |field| {
+            format!(
+                "spec.stressors.{field} has no effect with 0 workers, or beside stressngStressors"
+            )
+        };
+        [
+            (self.stressors.cpu.is_some() && cpu.is_none()).then(|| unused("cpu")),
+            (self.stressors.memory.is_some() && memory.is_none()).then(|| unused("memory")),
+            (options.memory.is_none() && (options.memory_size.is_some() || options.ramp.is_some()))
+                .then(|| "--vm-bytes and --time have no effect without memory workers".into()),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
     fn validate(&self) -> Result<(), Invalid> {
         let options = self.options()?;
         ensure(

@@ -1,7 +1,7 @@
 //! Keeps a check's results in a status. Only changes are kept, so a steady check causes no writes.
 
 use super::Reading;
-use crate::api::status_check::CheckResult;
+use crate::api::status_parts::CheckResult;
 
 pub const MOST_RESULTS: usize = 50;
 

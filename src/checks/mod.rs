@@ -10,16 +10,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, sleep_until};
 
-pub use self::guard::Guard;
 use crate::{
     ambient,
-    api::{
-        check::Check,
-        status_check::{ProbeOutcome, ProbeRecord},
-        values::Time,
-    },
+    api::{check::Check, status_check::ProbeRecord, status_parts::ProbeOutcome, values::Time},
     cluster::{view::View, wakers::Wakers},
 };
+
+pub use self::guard::Guard;
 
 const MAX_READINGS: usize = 100;
 

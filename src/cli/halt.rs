@@ -24,7 +24,9 @@ use super::shared::{
 use crate::{
     api::{
         FINALIZER, HALT,
-        status::{Condition, ConditionType, Status, Truth},
+        kinds::KINDS,
+        status::{Condition, ConditionType, Status},
+        status_parts::Truth,
         values::Time,
     },
     cluster::{
@@ -34,7 +36,6 @@ use crate::{
         request,
     },
     faults::PodAction,
-    kinds::KINDS,
 };
 
 /// How long a controller gets before failed pods are restored from here.

@@ -8,14 +8,13 @@ use super::shared::{
     objects::{self, Named, Object},
     output::{self, Output, Page, span, word},
 };
-use crate::{
-    api::{
-        schedule,
-        status::{Record, Status},
-        values::Time,
-        workflow::{self, Graph, StepPhase, WorkflowStatus},
-    },
-    kinds,
+use crate::api::{
+    catalog,
+    graph::Graph,
+    schedule,
+    status::{Record, Status},
+    values::Time,
+    workflow::{self, StepPhase, WorkflowStatus},
 };
 
 /// In the overview. Naming an experiment shows them all.
@@ -39,7 +38,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     let cluster = flags.connect().await?;
     let namespace = Some(&*cluster.namespace).filter(|_| !options.all_namespaces);
     let mut objects = if options.named.is_empty() {
-        objects::list_all(&cluster, kinds::names(), namespace).await?
+        objects::list_all(&cluster, catalog::names(), namespace).await?
     } else {
         options.named.fetch(&cluster).await?
     };

@@ -17,6 +17,7 @@ use crate::{
         self,
         schedule::{self, ConcurrencyPolicy, MANAGED_BY, ScheduleSpec},
         shortened,
+        validation::schedule_template,
     },
     cluster::object::is_paused,
 };
@@ -44,7 +45,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
         parent.label()
     );
     let spec: ScheduleSpec = api::parse(parent.spec())?;
-    let (kind, template) = spec.template()?;
+    let (kind, template) = schedule_template(&spec)?;
     let name = parent.stored.name_any();
 
     let is_unfinished_run = |object: &Object| {

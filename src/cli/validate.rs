@@ -13,7 +13,7 @@ use super::shared::{
 use crate::api::{
     self,
     schedule::{self, ScheduleSpec},
-    validation,
+    schema_errors,
     values::Time,
 };
 
@@ -139,7 +139,8 @@ impl Findings {
 
 /// If it were created now, where the chart's time zone is UTC.
 fn next_runs(manifest: &Manifest, now: Time) -> Vec<Time> {
-    let spec = api::parse::<ScheduleSpec>(&validation::without_nulls(&manifest.value["spec"])).ok();
+    let spec =
+        api::parse::<ScheduleSpec>(&schema_errors::without_nulls(&manifest.value["spec"])).ok();
     let is_paused = manifest.value["metadata"]["annotations"][api::PAUSE] == "true";
     let running =
         spec.filter(|spec| manifest.kind() == schedule::KIND && !spec.suspend && !is_paused);
@@ -154,8 +155,8 @@ fn next_runs(manifest: &Manifest, now: Time) -> Vec<Time> {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::shared::manifest::parse, *};
-    use crate::testing::time;
+    use super::*;
+    use crate::{cli::shared::manifest::parse, testing::time};
 
     #[test]
     fn each_document_is_valid_or_skipped_or_has_its_problems_located() {

@@ -19,15 +19,16 @@ use kube::{
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
-pub use self::experiment::{forecast, some_of};
 use crate::{
-    ambient, api,
+    ambient,
+    api::{self, kinds::KINDS},
     checks::{Guard, Prober},
     cluster::{mirror, object::Tracked, term::Term, view::View, wakers::Wakers},
-    kinds::KINDS,
     nodes::{self, Nodes},
     safety::Safety,
 };
+
+pub use self::experiment::{forecast, some_of};
 
 pub struct Settings {
     pub nodes: nodes::Settings,
@@ -94,7 +95,7 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
     // Each experiment found at start holds a receiver until it has placed its orders.
     let (all_placed, unplaced) = watch::channel(());
     let unplaced = Arc::new(Mutex::new(Some(unplaced)));
-    for kind in &KINDS {
+    for kind in KINDS {
         let unplaced = unplaced.clone();
         let task = move |context, tracked, wake| {
             experiment::run(context, kind, tracked, wake, unplaced.lock().clone())

@@ -9,7 +9,8 @@ use crate::{
     api::{
         Invalid,
         check::{Check, Mode},
-        status_check::{CheckCondition, CheckStatus, ProbeOutcome, ProbeRecord},
+        status_check::{CheckCondition, CheckStatus, ProbeRecord},
+        status_parts::ProbeOutcome,
         values::Time,
     },
     checks::{Monitors, Reading},

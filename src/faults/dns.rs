@@ -2,31 +2,10 @@
 
 use faultline_proto::{DnsFault, definition::Effect, dns_fault::Answer};
 
-use super::{Fault, Plan, Scene};
+use super::fault::{Fault, Plan, Scene};
 use crate::api::dns_chaos::{Action, DnsChaos, ResponseCode};
 
 impl Fault for DnsChaos {
-    fn warnings(&self) -> Vec<String> {
-        [
-            (
-                self.rcode.is_some() && self.action != Action::Error,
-                "spec.rcode has no effect: only action error uses it",
-            ),
-            (
-                self.delay.is_some() && self.action != Action::Delay,
-                "spec.delay has no effect: only action delay uses it",
-            ),
-            (
-                !self.container_names.is_empty(),
-                "spec.containerNames has no effect: the fault covers the whole pod",
-            ),
-        ]
-        .into_iter()
-        .filter(|(applies, _)| *applies)
-        .map(|(_, warning)| warning.into())
-        .collect()
-    }
-
     fn plan(&self, scene: &Scene) -> Plan {
         let effect = Effect::Dns(DnsFault {
             patterns: self

@@ -2,7 +2,7 @@
 
 use faultline_proto::{HttpEdit, HttpFault, HttpMatch, HttpTls, Pair, definition::Effect};
 
-use super::{Fault, Needs, Plan, Scene, Step, Target};
+use super::fault::{Fault, Needs, Plan, Scene, Step, Target};
 use crate::{
     api::http_chaos::{HttpChaos, Message, Tls},
     cluster::view::View,
@@ -30,37 +30,6 @@ impl Fault for HttpChaos {
         }
     }
 
-    fn warnings(&self) -> Vec<String> {
-        let (Self { replace, patch, .. }, on_request) = (self, self.target == Message::Request);
-        let fields = [
-            ("code", self.code.is_some(), false),
-            ("response_headers", !self.response_headers.is_empty(), false),
-            ("replace.code", replace.code.is_some(), false),
-            ("replace.path", !replace.path.is_empty(), true),
-            ("replace.method", !replace.method.is_empty(), true),
-            ("replace.queries", !replace.queries.is_empty(), true),
-            ("patch.queries", !patch.queries.is_empty(), true),
-        ];
-        let unused = fields
-            .into_iter()
-            .filter(|(_, is_given, for_requests)| *is_given && *for_requests != on_request);
-        let mut warnings: Vec<String> = unused
-            .map(|(field, ..)| format!("spec.{field} has no effect with target {:?}", self.target))
-            .collect();
-        match (
-            self.abort,
-            self.delay.is_some() || self.edit() != HttpEdit::default(),
-        ) {
-            (true, true) => warnings.push(
-                "spec.abort ends the exchange, so delay, replace and patch have no effect".into(),
-            ),
-            (false, false) => warnings
-                .push("with no abort, delay, replace or patch, messages are only counted".into()),
-            _ => {}
-        }
-        warnings
-    }
-
     fn plan(&self, scene: &Scene) -> Plan {
         let effect = self
             .tls
@@ -81,7 +50,7 @@ impl Fault for HttpChaos {
                     on_response: self.target == Message::Response,
                     abort: self.abort,
                     delay: self.delay.unwrap_or_default().nanos,
-                    edit: Some(self.edit()),
+                    edit: Some(edit(self)),
                     tls,
                 })
             });
@@ -95,27 +64,6 @@ impl Fault for HttpChaos {
             steps: scene.targets.iter().map(step).collect(),
             counts_packets: true,
             ..Plan::default()
-        }
-    }
-}
-
-impl HttpChaos {
-    fn edit(&self) -> HttpEdit {
-        let Self { replace, patch, .. } = self;
-        HttpEdit {
-            path: replace.path.clone(),
-            method: replace.method.clone(),
-            code: replace.code.unwrap_or(0).into(),
-            set_queries: pairs(&replace.queries),
-            append_queries: pairs(patch.queries.iter().map(|(name, value)| (name, value))),
-            set_headers: pairs(&replace.headers),
-            append_headers: pairs(patch.headers.iter().map(|(name, value)| (name, value))),
-            body: replace.body.clone().map(|body| body.0),
-            body_patch: patch
-                .body
-                .as_ref()
-                .map(|body| body.value.clone())
-                .unwrap_or_default(),
         }
     }
 }
@@ -146,4 +94,23 @@ fn keys(tls: &Tls, scene: &Scene) -> Result<HttpTls, String> {
         key: file(&tls.key_name)?,
         authority,
     })
+}
+
+fn edit(spec: &HttpChaos) -> HttpEdit {
+    let HttpChaos { replace, patch, .. } = spec;
+    HttpEdit {
+        path: replace.path.clone(),
+        method: replace.method.clone(),
+        code: replace.code.unwrap_or(0).into(),
+        set_queries: pairs(&replace.queries),
+        append_queries: pairs(patch.queries.iter().map(|(name, value)| (name, value))),
+        set_headers: pairs(&replace.headers),
+        append_headers: pairs(patch.headers.iter().map(|(name, value)| (name, value))),
+        body: replace.body.clone().map(|body| body.0),
+        body_patch: patch
+            .body
+            .as_ref()
+            .map(|body| body.value.clone())
+            .unwrap_or_default(),
+    }
 }

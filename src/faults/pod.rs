@@ -2,7 +2,7 @@
 
 use faultline_proto::{ContainerKill, definition::Effect};
 
-use super::{Containers, Fault, Plan, PodAction, Scene, Step, Target};
+use super::fault::{Containers, Fault, Plan, PodAction, Scene, Step, Target};
 use crate::api::pod_chaos::{Action, PodChaos};
 
 impl Fault for PodChaos {
@@ -14,48 +14,35 @@ impl Fault for PodChaos {
         }
     }
 
-    fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
-        if self.action != Action::ContainerKill && !self.container_names.is_empty() {
-            warnings
-                .push("spec.containerNames has no effect: this action takes the whole pod".into());
-        }
-        if self.action != Action::PodKill && self.grace_period > 0 {
-            warnings.push("spec.gracePeriod has no effect: only pod-kill uses it".into());
-        }
-        warnings
-    }
-
     fn plan(&self, scene: &Scene) -> Plan {
         Plan {
             steps: scene
                 .targets
                 .iter()
-                .map(|target| self.step(target))
+                .map(|target| step(self, target))
                 .collect(),
             ..Plan::default()
         }
     }
 }
 
-impl PodChaos {
-    fn step(&self, target @ Target { pod, .. }: &Target) -> Step {
-        match self.action {
-            Action::ContainerKill => {
-                target.in_container(|container_id| Effect::ContainerKill(ContainerKill { container_id }))
-            }
-            _ if pod.static_uid.is_some() => Step::Refuse(
-                "this is a static pod, which the API server only mirrors; container-kill works on it".into(),
-            ),
-            Action::PodKill => {
-                Step::Pod(PodAction::Delete { grace_seconds: self.grace_period, evict: self.respect_disruption_budget })
-            }
-            // Under OnFailure too, a container that exits cleanly on SIGTERM completes the pod.
-            Action::PodFailure if &*pod.restart_policy != "Always" => Step::Refuse(format!(
-                "the pod has restartPolicy {}, so pod-failure could end it for good; use pod-kill",
-                pod.restart_policy
-            )),
-            Action::PodFailure => Step::Pod(PodAction::Fail),
-        }
+fn step(spec: &PodChaos, target @ Target { pod, .. }: &Target) -> Step {
+    match spec.action {
+        Action::ContainerKill => target
+            .in_container(|container_id| Effect::ContainerKill(ContainerKill { container_id })),
+        _ if pod.static_uid.is_some() => Step::Refuse(
+            "this is a static pod, which the API server only mirrors; container-kill works on it"
+                .into(),
+        ),
+        Action::PodKill => Step::Pod(PodAction::Delete {
+            grace_seconds: spec.grace_period,
+            evict: spec.respect_disruption_budget,
+        }),
+        // Under OnFailure too, a container that exits cleanly on SIGTERM completes the pod.
+        Action::PodFailure if &*pod.restart_policy != "Always" => Step::Refuse(format!(
+            "the pod has restartPolicy {}, so pod-failure could end it for good; use pod-kill",
+            pod.restart_policy
+        )),
+        Action::PodFailure => Step::Pod(PodAction::Fail),
     }
 }

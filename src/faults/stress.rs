@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use faultline_proto::{CpuStress, MemoryStress, Stress, definition::Effect, memory_stress::Size};
 
-use super::{Containers, Fault, Plan, Scene, Target};
+use super::fault::{Containers, Fault, Plan, Scene, Target};
 use crate::api::{stress_chaos::StressChaos, values::MemorySize};
 
 impl Fault for StressChaos {
@@ -14,24 +14,6 @@ impl Fault for StressChaos {
         } else {
             Containers::Named(&self.container_names)
         }
-    }
-
-    fn warnings(&self) -> Vec<String> {
-        let (options, (cpu, memory)) = (self.options().unwrap_or_default(), self.used_stressors());
-        let unused = |field| {
-            format!(
-                "spec.stressors.{field} has no effect with 0 workers, or beside stressngStressors"
-            )
-        };
-        [
-            (self.stressors.cpu.is_some() && cpu.is_none()).then(|| unused("cpu")),
-            (self.stressors.memory.is_some() && memory.is_none()).then(|| unused("memory")),
-            (options.memory.is_none() && (options.memory_size.is_some() || options.ramp.is_some()))
-                .then(|| "--vm-bytes and --time have no effect without memory workers".into()),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
     }
 
     fn plan(&self, scene: &Scene) -> Plan {

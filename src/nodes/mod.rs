@@ -18,7 +18,6 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-pub use self::link::{Delivery, NodeOrder, Observation};
 use self::{
     dialer::Dialer,
     link::{Link, Now},
@@ -31,6 +30,8 @@ use crate::{
         wakers::{Change, Wakers},
     },
 };
+
+pub use self::link::{Delivery, NodeOrder, Observation};
 
 pub struct Settings {
     /// Where the daemons' pods are.

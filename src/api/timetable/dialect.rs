@@ -7,6 +7,9 @@ use std::collections::BTreeSet;
 
 use chrono::NaiveDateTime;
 
+pub const ADVICE: &str = "must be five cron fields (minute 0-59, hour 0-23, day 1-31, month 1-12, weekday 0-7), or six with \
+    seconds first, such as \"*/15 9-17 * * MON-FRI\"; a descriptor such as @hourly; or an interval such as \"@every 90s\"";
+
 struct Field {
     name: &'static str,
     first: u32,
@@ -155,7 +158,7 @@ impl Calendar {
     pub fn parse(fields: &[&str]) -> Result<Self, String> {
         let fields = match *fields {
             [minute, hour, day, month, weekday] => ["0", minute, hour, day, month, weekday],
-            _ => fields.try_into().map_err(|_| super::ADVICE)?,
+            _ => fields.try_into().map_err(|_| ADVICE)?,
         };
         let parse = |at: usize| FIELDS[at].parse(fields[at]);
         let (second, minute, hour, day, month, mut weekday) = (

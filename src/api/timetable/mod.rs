@@ -8,15 +8,13 @@ use chrono::{DateTime, MappedLocalTime, NaiveDateTime, TimeDelta, TimeZone};
 use chrono_tz::{GapInfo, Tz};
 use serde_json::Value;
 
-use self::dialect::Calendar;
+use self::dialect::{ADVICE, Calendar};
 use super::{
     schema::rule,
     values::{DURATION_PATTERN, GoDuration, Time},
 };
 
 pub const ZONE_ADVICE: &str = "the time zone must be an IANA name, such as Europe/Paris or UTC";
-const ADVICE: &str = "must be five cron fields (minute 0-59, hour 0-23, day 1-31, month 1-12, weekday 0-7), or six with \
-    seconds first, such as \"*/15 9-17 * * MON-FRI\"; a descriptor such as @hourly; or an interval such as \"@every 90s\"";
 const DESCRIPTORS: [(&str, &str); 7] = [
     ("@yearly", "0 0 1 1 *"),
     ("@annually", "0 0 1 1 *"),

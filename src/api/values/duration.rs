@@ -5,7 +5,10 @@ use std::time::Duration;
 use k8s_openapi::jiff::SignedDuration;
 use serde::Deserialize;
 
-use super::{scaled, schema, split_number};
+use super::{
+    decimal::{scaled, split_number},
+    inline_schema::schema,
+};
 
 pub const DURATION_PATTERN: &str = r"(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)";
 const DURATION_ADVICE: &str =

@@ -5,7 +5,7 @@ use std::{net::IpAddr, num::NonZeroU16};
 use ipnet::IpNet;
 use serde::Deserialize;
 
-use super::schema;
+use super::inline_schema::schema;
 
 const ADVICE: &str = "must be an address, a CIDR or a host name, with an optional port and no scheme or path, \
     such as 192.0.2.0/24, db.example.com:5432 or [2001:db8::1]:443";

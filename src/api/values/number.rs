@@ -3,7 +3,10 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{scaled, schema, split_number};
+use super::{
+    decimal::{scaled, split_number},
+    inline_schema::schema,
+};
 
 const PERCENT_ADVICE: &str =
     "must be a number from 0 to 100 with no % sign, such as \"25\" or \"0.5\"";

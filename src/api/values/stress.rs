@@ -4,7 +4,11 @@ use k8s_openapi::jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Count, GoDuration, scaled, schema, split_number};
+use super::{
+    Count, GoDuration,
+    decimal::{scaled, split_number},
+    inline_schema::schema,
+};
 
 const SIZE_ADVICE: &str = "must be a size such as 256MB or 1GiB, or a whole percentage up to 100%";
 const OPTIONS: [&str; 6] = [

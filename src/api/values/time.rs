@@ -5,7 +5,7 @@ use std::{fmt, time::Duration};
 use k8s_openapi::jiff::{self, SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::schema;
+use super::inline_schema::schema;
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,

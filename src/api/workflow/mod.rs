@@ -1,19 +1,19 @@
 //! Workflow and WorkflowNode. `spec` is as users write it, and `graph` is that laid out step by step.
 
-mod graph;
-mod spec;
+pub(crate) mod spec;
 mod status;
-mod work;
 
 use serde_json::{Value, json};
 
+use super::{
+    crd::{self, column},
+    schema::{self, rule_on},
+};
+
 pub use self::{
-    graph::{Graph, Readiness, Step},
     spec::WorkflowSpec,
     status::{StepPhase, StepStatus, WorkflowCondition, WorkflowPhase, WorkflowStatus},
-    work::Work,
 };
-use super::schema::{self, column, rule_on};
 
 pub const KIND: &str = "Workflow";
 pub const NODE_KIND: &str = "WorkflowNode";
@@ -39,7 +39,7 @@ pub fn crd() -> Value {
         column("Age", "date", ".metadata.creationTimestamp", 0),
         column("Cause", "string", ".status.cause", 1),
     ];
-    let mut crd = schema::crd(
+    let mut crd = crd::crd(
         KIND,
         &schema::of::<WorkflowSpec>(),
         &schema::of::<WorkflowStatus>(),
@@ -59,7 +59,7 @@ pub fn node_crd() -> Value {
         column("Type", "string", ".spec.type", 0),
         column("Age", "date", ".metadata.creationTimestamp", 0),
     ];
-    let mut crd = schema::crd(
+    let mut crd = crd::crd(
         NODE_KIND,
         &spec,
         &schema::nested("The step's conditions and children."),

@@ -6,13 +6,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{
-    api::{
-        schedule::ABSENT_TEMPLATES,
-        schema::{nested, text},
-        values::GoDuration,
-    },
-    kinds::KINDS,
+use crate::api::{
+    kinds::{ABSENT_TEMPLATES, KINDS},
+    schema::{nested, text},
+    values::GoDuration,
 };
 
 /// Runs faults, checks and tasks in order, and ends with a verdict.

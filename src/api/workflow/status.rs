@@ -4,9 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::{
-    schedule::ChildReference,
-    status::{Truth, Verdict, is_default},
-    status_check::CheckResult,
+    status_parts::{CheckResult, ChildReference, Truth, Verdict, is_default},
     values::Time,
 };
 

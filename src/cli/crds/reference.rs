@@ -2,10 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{
-    api::schema::{self, properties},
-    kinds::{self, KINDS},
-};
+use crate::api::{catalog, kinds::KINDS, schema::properties};
 
 const HEAD: &str = "# API reference\n\n`make generate` writes this page from the types. `kubectl explain` has the same text, and `crds/` has every \
     size limit.\nAll kinds are in `chaos-mesh.org/v1alpha1`. A field with * is required where its parent is given.\n";
@@ -18,8 +15,8 @@ struct Reference {
 }
 
 pub fn markdown() -> String {
-    let crds: Vec<Value> = kinds::crds().collect();
-    let part = |crd, part| &schema::root(crd)["properties"][part];
+    let crds: Vec<Value> = catalog::crds().collect();
+    let part = |crd, part| &crate::api::crd::root(crd)["properties"][part];
     let is_common = |name: &String| {
         crds[..KINDS.len()].iter().all(|crd| {
             part(crd, "spec")["properties"].get(name)

@@ -8,13 +8,12 @@ use kube::{Api, ResourceExt};
 
 use super::{Finding, Level};
 use crate::{
-    api,
+    api::{self, catalog, kinds::KINDS},
     cli::shared::{
         cluster::{Cluster, call, list},
         installation::Installation,
     },
     cluster::pod::Pod,
-    kinds::{self, KINDS},
 };
 
 const REINSTALL: &str = "run helm upgrade with this version's chart";
@@ -25,7 +24,7 @@ pub async fn examine(
 ) -> anyhow::Result<Vec<Finding>> {
     let namespace = &installation.namespace;
     let version = call(cluster.client.apiserver_version()).await?.git_version;
-    let missing: Vec<&str> = kinds::names()
+    let missing: Vec<&str> = catalog::names()
         .filter(|kind| !cluster.serves(&format!("{}/status", api::resource(kind).plural)))
         .collect();
     let definitions = if missing.is_empty() {

@@ -21,11 +21,13 @@ use super::shared::{
 use crate::{
     api::{
         self,
+        graph::{Graph, Work},
+        kinds::{Kind, Spec},
         schedule::{self, ScheduleSpec},
-        workflow::{self, Graph, TEARDOWN_TIME, Work},
+        validation::schedule_template,
+        workflow::{self, TEARDOWN_TIME},
     },
     cluster::request,
-    kinds::{Kind, Spec},
     safety::Safety,
 };
 
@@ -139,8 +141,7 @@ fn experiments_in(label: String, kind: &str, spec: &Value) -> Vec<(String, Spec)
         let Ok(schedule) = api::parse::<ScheduleSpec>(spec) else {
             return Vec::new();
         };
-        return schedule
-            .template()
+        return schedule_template(&schedule)
             .map(|(kind, spec)| experiments_in(format!("each run of {label}"), kind.name, spec))
             .unwrap_or_default();
     }

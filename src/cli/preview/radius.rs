@@ -6,15 +6,16 @@ use serde::Serialize;
 
 use super::surroundings::Surroundings;
 use crate::{
-    api::selector::Mode,
+    api::{
+        kinds::Spec,
+        selector::{Mode, SOURCE},
+    },
     cli::shared::output::Page,
     cluster::pod::Pod,
     controllers::{
         forecast::{Choice, forecast},
         some_of,
     },
-    faults::SOURCE,
-    kinds::Spec,
     safety::Safety,
 };
 

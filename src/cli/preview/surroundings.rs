@@ -18,9 +18,9 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use crate::{
+    api::kinds::Spec,
     cli::shared::cluster::{Cluster, call, explain, list, list_map},
     cluster::{pod::Pod, view::View},
-    kinds::Spec,
     safety::{Safety, has_opted_in},
 };
 

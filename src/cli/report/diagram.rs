@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::workflow::{Graph, StepStatus, Work};
+use crate::api::{
+    graph::{Graph, Work},
+    workflow::StepStatus,
+};
 
 pub struct Node {
     pub name: String,

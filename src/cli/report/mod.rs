@@ -18,7 +18,7 @@ use super::shared::{
     objects::{Named, Object, kind_named},
     output,
 };
-use crate::api::{schedule, status::Verdict, values::Time};
+use crate::api::{schedule, status_parts::Verdict, values::Time};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {

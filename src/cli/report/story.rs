@@ -3,9 +3,11 @@
 use super::{diagram::Diagram, timeline::Timeline};
 use crate::{
     api::{
-        status::{Status, Verdict},
+        graph::Graph,
+        status::Status,
+        status_parts::Verdict,
         values::Time,
-        workflow::{self, Graph, WorkflowStatus},
+        workflow::{self, WorkflowStatus},
     },
     cli::{
         run::judge,

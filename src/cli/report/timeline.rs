@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use crate::{
     api::{
+        graph::{Graph, Work},
         status::{Operation, Outcome, Record, Status},
-        status_check::{self, CheckResult, CheckStatus, ProbeOutcome},
+        status_check::{self, CheckStatus},
+        status_parts::{CheckResult, ProbeOutcome},
         values::Time,
-        workflow::{Graph, Work, WorkflowStatus},
+        workflow::WorkflowStatus,
     },
     checks::{Reading, history},
     cli::shared::objects::{Object, is_one_shot},

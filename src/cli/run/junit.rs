@@ -3,7 +3,7 @@
 use maud::{PreEscaped, html};
 
 use super::outcome::Outcome;
-use crate::{api::status::Verdict, cli::shared::output::plain};
+use crate::{api::status_parts::Verdict, cli::shared::output::plain};
 
 struct Case {
     class: String,

@@ -19,7 +19,6 @@ use std::{
 use anyhow::{Context, ensure};
 use tokio::process::Command;
 
-pub use self::outcome::judge;
 use self::{outcome::Outcome, trial::Trial};
 use super::{
     report,
@@ -33,7 +32,9 @@ use super::{
         signals::{self, Signals},
     },
 };
-use crate::{api::schedule, kinds::Kind};
+use crate::api::{kinds::Kind, schedule};
+
+pub use self::outcome::judge;
 
 /// So that a fault ends even if this program is killed.
 const DEFAULT_DURATION: &str = "10m";

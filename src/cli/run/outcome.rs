@@ -5,8 +5,9 @@ use serde::Serialize;
 use super::trial::Entrant;
 use crate::{
     api::{
-        status::{Status, Verdict},
+        status::Status,
         status_check,
+        status_parts::Verdict,
         workflow::{self, StepStatus, WorkflowStatus},
     },
     cli::shared::{
@@ -173,7 +174,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        api::status::Verdict::*,
+        api::status_parts::Verdict::*,
         testing::{at, merged},
     };
 

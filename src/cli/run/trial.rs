@@ -13,7 +13,10 @@ use tokio::time::{Instant, sleep};
 
 use super::progress::Progress;
 use crate::{
-    api::status::{ConditionType, Record, Status, Verdict},
+    api::{
+        status::{ConditionType, Record, Status},
+        status_parts::Verdict,
+    },
     cli::shared::{
         POLL,
         cluster::{Cluster, call, explain},

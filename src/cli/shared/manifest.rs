@@ -14,10 +14,7 @@ use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
 use super::cluster::Cluster;
-use crate::{
-    api::{GROUP, VERSION},
-    kinds,
-};
+use crate::api::{GROUP, VERSION, catalog};
 
 #[derive(clap::Args)]
 pub struct Files {
@@ -58,7 +55,7 @@ impl Manifest {
             .next()
             .unwrap_or_default();
         let lacks_group =
-            ["", VERSION].contains(&group) && kinds::names().any(|kind| kind == self.kind());
+            ["", VERSION].contains(&group) && catalog::names().any(|kind| kind == self.kind());
         self.kind().ends_with("Chaos")
             || strsim::levenshtein(group, GROUP) <= 3
             || lacks_group

@@ -18,9 +18,8 @@ use super::{
     problems::our_manifests,
 };
 use crate::{
-    api::{self, GROUP, schedule, status::Status, values::Time},
+    api::{self, GROUP, catalog, kinds::Kind, status::Status, values::Time},
     cluster::{object, request},
-    kinds::{self, Kind},
 };
 
 #[derive(Clone)]
@@ -177,7 +176,7 @@ struct Warned {
 
 #[derive(Default, serde::Deserialize)]
 struct Parent {
-    active: Vec<schedule::ChildReference>,
+    active: Vec<api::status_parts::ChildReference>,
 }
 
 pub fn is_one_shot(kind: &str, spec: &Value) -> bool {
@@ -190,7 +189,7 @@ pub fn kind_named(word: &str) -> Option<&'static str> {
     let word = word
         .strip_suffix(&format!(".{GROUP}"))
         .unwrap_or(if word == "wf" { "workflow" } else { &word });
-    kinds::names()
+    catalog::names()
         .find(|kind| kind.eq_ignore_ascii_case(word) || api::resource(kind).plural == word)
 }
 
@@ -287,7 +286,7 @@ pub async fn find(
     kind: Option<&'static str>,
     word: &str,
 ) -> anyhow::Result<Object> {
-    let known = || kinds::names().collect::<Vec<_>>().join(", ");
+    let known = || catalog::names().collect::<Vec<_>>().join(", ");
     let (kind, name) = match word.split_once('/') {
         Some((kind, name)) => (
             Some(
@@ -309,7 +308,7 @@ pub async fn find(
     };
     let (mut found, mut error) = (Vec::new(), None);
     for (kind, result) in join_all(
-        kinds::names()
+        catalog::names()
             .filter(|known| kind.is_none_or(|kind| kind == *known))
             .map(get),
     )

@@ -11,10 +11,7 @@ use super::{
     manifest::{Files, Manifest},
     output,
 };
-use crate::{
-    api::{GROUP, Invalid, VERSION, validation},
-    kinds,
-};
+use crate::api::{GROUP, Invalid, VERSION, catalog, schema_errors, validation};
 
 #[derive(Serialize)]
 pub struct Problem {
@@ -62,7 +59,7 @@ fn envelope() -> Value {
         metadata[set_by_server] = json!({});
     }
     let version = json!({"enum": [format!("{GROUP}/{VERSION}")]});
-    let properties = json!({"apiVersion": version, "kind": {"enum": kinds::names().collect::<Vec<_>>()}, "metadata": {"type": "object", "properties": metadata}, "spec": {}, "status": {}});
+    let properties = json!({"apiVersion": version, "kind": {"enum": catalog::names().collect::<Vec<_>>()}, "metadata": {"type": "object", "properties": metadata}, "spec": {}, "status": {}});
     json!({"type": "object", "required": ["apiVersion", "kind", "metadata", "spec"], "properties": properties})
 }
 
@@ -134,13 +131,13 @@ fn blank_selectors(value: &Value, path: &str) -> Vec<String> {
 
 /// Returns its warnings, if it has no problem.
 pub fn examine(manifest: &Manifest) -> Result<Vec<String>, Vec<Problem>> {
-    let object = validation::without_nulls(&manifest.value);
-    let mut found = validation::misfits(&envelope(), &object);
+    let object = schema_errors::without_nulls(&manifest.value);
+    let mut found = schema_errors::misfits(&envelope(), &object);
     if object.is_object() {
         found.extend(misnamed(&object["metadata"]));
     }
     let mut warnings = blank_selectors(&manifest.value["spec"], "spec");
-    if kinds::names().any(|kind| kind == manifest.kind()) && !object["spec"].is_null() {
+    if catalog::names().any(|kind| kind == manifest.kind()) && !object["spec"].is_null() {
         match validation::validate(manifest.kind(), &object["spec"]) {
             Ok(more) => warnings.extend(more),
             Err(invalid) => found.extend(invalid.into_iter().map(|invalid| invalid.under("spec"))),
@@ -188,7 +185,7 @@ pub fn our_manifests(files: &Files) -> anyhow::Result<Vec<Manifest>> {
     Ok(ours
         .into_iter()
         .map(|manifest| Manifest {
-            value: validation::without_nulls(&manifest.value),
+            value: schema_errors::without_nulls(&manifest.value),
             ..manifest
         })
         .collect())

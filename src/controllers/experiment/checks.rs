@@ -3,7 +3,10 @@
 
 use super::{Subject, World, desired_phase::Stop};
 use crate::{
-    api::status::{Record, Status, Verdict},
+    api::{
+        status::{Record, Status},
+        status_parts::Verdict,
+    },
     checks::{Health, history},
 };
 
@@ -84,8 +87,8 @@ pub fn conclude(subject: &Subject, stop: Option<Stop>, status: &mut Status) {
 mod tests {
     use serde_json::json;
 
-    use super::{super::tests::Rig, *};
-    use crate::api::status::Phase;
+    use super::*;
+    use crate::{api::status::Phase, controllers::experiment::tests::Rig};
 
     #[test]
     fn checks_gate_the_injection_and_a_failure_is_final() {

@@ -18,8 +18,8 @@ pub fn holds_finalizer(subject: &Subject, records: &[Record]) -> bool {
 mod tests {
     use serde_json::json;
 
-    use super::{super::tests::Rig, *};
-    use crate::api::status::RecordPhase::*;
+    use super::*;
+    use crate::{api::status::RecordPhase::*, controllers::experiment::tests::Rig};
 
     #[test]
     fn is_held_exactly_while_a_fault_may_be_in_force() {

@@ -63,8 +63,8 @@ pub fn words(stop: Option<Stop>) -> (DesiredPhase, RunOrStop) {
 mod tests {
     use serde_json::json;
 
-    use super::{super::tests::Rig, *};
-    use crate::api::status::RecordPhase;
+    use super::*;
+    use crate::{api::status::RecordPhase, controllers::experiment::tests::Rig};
 
     #[test]
     fn the_first_reason_to_stop_wins() {

@@ -45,8 +45,8 @@ pub fn decide(subject: &Subject, now: Time) -> Expiry {
 mod tests {
     use serde_json::json;
 
-    use super::{super::tests::Rig, *};
-    use crate::testing::at;
+    use super::*;
+    use crate::{controllers::experiment::tests::Rig, testing::at};
 
     #[test]
     fn expires_once_and_for_all() {

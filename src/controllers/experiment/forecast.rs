@@ -2,10 +2,9 @@
 
 use super::{Subject, World, selection};
 use crate::{
-    api::{selector::Mode, status::Status, values::Time},
+    api::{kinds::Spec, selector::Mode, status::Status, values::Time},
     cluster::{pod::Pod, view::View},
-    faults::{Fetched, Scene, Step, Target},
-    kinds::Spec,
+    faults::{self, Fetched, Scene, Step, Target},
     nodes::Observation,
     safety::Safety,
 };
@@ -65,7 +64,7 @@ pub fn forecast<'v>(
 
     let mut groups = Vec::new();
     for (key, group) in spec.groups() {
-        let found = selection::find(subject, world, group, spec.fault.containers());
+        let found = selection::find(subject, world, group, faults::of(spec).containers());
         // The world borrows the view only briefly.
         let candidates: Result<Vec<&Pod>, _> = found.map(|pods| {
             pods.iter()
@@ -82,7 +81,7 @@ pub fn forecast<'v>(
     let refusal = safety
         .refusal(spec, namespace)
         .or_else(|| selection::choose(subject, world).refusal);
-    let needs = spec.fault.needs(namespace, view);
+    let needs = faults::of(spec).needs(namespace, view);
     let unfit = if needs.hosts.is_empty() && needs.secret.is_none() {
         unfit(spec, namespace, view, &groups)
     } else {
@@ -110,7 +109,7 @@ fn unfit<'v>(
                 .map(|pod| (group.key, *pod))
         })
     };
-    let names = spec.fault.containers().names();
+    let names = faults::of(spec).containers().names();
     let target = |(key, pod): (&'static str, &'v Pod)| {
         let container = pod
             .containers
@@ -122,7 +121,7 @@ fn unfit<'v>(
             container_id: container.map_or("", |(_, id)| id),
         }
     };
-    let plan = spec.fault.plan(&Scene {
+    let plan = faults::of(spec).plan(&Scene {
         namespace,
         targets: &pods().map(target).collect::<Vec<_>>(),
         view,

@@ -87,7 +87,8 @@ pub fn observe() -> Observation {
 mod tests {
     use serde_json::json;
 
-    use super::{super::tests::Rig, *};
+    use super::*;
+    use crate::controllers::experiment::tests::Rig;
 
     #[test]
     fn a_stored_experiment_goes_on_from_where_chaos_mesh_left_it() {

@@ -26,11 +26,11 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-pub use self::{candidates::some_of, shell::run};
 use crate::{
     api::{
         Invalid,
         check::Check,
+        kinds::Spec,
         selector::Group,
         status::{Record, Status},
         values::Time,
@@ -38,10 +38,11 @@ use crate::{
     checks::{Health, Reading},
     cluster::{pod::Pod, view::View},
     faults::{Fetched, Step},
-    kinds::Spec,
     nodes::Observation,
     safety::Safety,
 };
+
+pub use self::{candidates::some_of, shell::run};
 
 /// An experiment as it is stored.
 #[derive(Clone, Copy)]

@@ -3,7 +3,7 @@
 use super::{Slot, Subject, World};
 use crate::{
     api::status::Status,
-    faults::{Plan, Scene, Step, Target},
+    faults::{self, Plan, Scene, Step, Target},
 };
 
 const MAX_WARNINGS: usize = 32;
@@ -45,7 +45,7 @@ pub fn plan(subject: &Subject, world: &World, slots: &mut [Slot], status: &mut S
         steps: planned,
         warnings,
         counts_packets,
-    } = spec.fault.plan(&scene);
+    } = faults::of(spec).plan(&scene);
     for (step, planned) in std::iter::zip(steps, planned) {
         *step = Some(planned);
     }

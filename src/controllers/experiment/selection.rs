@@ -11,11 +11,11 @@ use super::{
 };
 use crate::{
     api::{
-        selector::{Group, Mode},
+        selector::{Group, Mode, SOURCE},
         status::{Channel, ConditionType, Record},
     },
     cluster::pod::Pod,
-    faults::{Containers, SOURCE},
+    faults::{self, Containers},
     hash,
     safety::MOST_CONTAINERS,
 };
@@ -78,7 +78,7 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
             ..Selection::unchanged(subject)
         };
     };
-    let containers = spec.fault.containers();
+    let containers = faults::of(spec).containers();
     let (mut slots, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
     let mut limit = None;
     for (key, group) in subject.groups() {
@@ -266,7 +266,8 @@ mod tests {
 
     use serde_json::json;
 
-    use super::{super::tests::Rig, *};
+    use super::*;
+    use crate::controllers::experiment::tests::Rig;
 
     fn chosen(rig: &Rig, uid: &str) -> Vec<String> {
         let selection = rig.in_world(|world| {

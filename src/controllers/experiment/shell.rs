@@ -17,6 +17,7 @@ use super::{
 use crate::{
     api::{
         CLEAN_FINALIZER, FINALIZER,
+        kinds::Kind,
         status::{Channel, Phase, Record, Status},
         values::Time,
     },
@@ -28,7 +29,7 @@ use crate::{
         object::{self, Tracked, is_annotated},
     },
     controllers::{Context, family},
-    kinds::Kind,
+    faults,
     metrics::{self, Busy, METRICS},
     nodes::{Claim, Observation},
 };
@@ -221,10 +222,7 @@ impl Shell {
             && desired_phase::decide(subject, expired, subject.stored.records()).is_none();
         let spec = subject.spec.ok().filter(|_| is_running);
         let needs = spec
-            .map(|spec| {
-                spec.fault
-                    .needs(subject.namespace, &self.context.view.read())
-            })
+            .map(|spec| faults::of(spec).needs(subject.namespace, &self.context.view.read()))
             .unwrap_or_default();
         self.context
             .wakers

@@ -2,7 +2,8 @@
 
 use super::{Subject, desired_phase::Stop};
 use crate::api::{
-    status::{Condition, ConditionType, Phase, Record, RecordPhase, Status, Truth},
+    status::{Condition, ConditionType, Phase, Record, RecordPhase, Status},
+    status_parts::Truth,
     values::Time,
 };
 

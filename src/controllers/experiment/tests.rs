@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 
 use super::{orders::Orders, *};
 use crate::{
-    api::status::{ConditionType, Phase, RecordPhase, Truth},
+    api::{
+        status::{ConditionType, Phase, RecordPhase},
+        status_parts::Truth,
+    },
     nodes::Delivery,
     testing::{add_pod, at, merged, parse_spec, pod},
 };

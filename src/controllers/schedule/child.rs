@@ -7,14 +7,13 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         FINALIZER, GROUP, PAUSED_BY_SCHEDULE, VERSION,
-        schedule::{self, MANAGED_BY, SCHEDULED_AT},
+        schedule::{self, MANAGED_BY, Runnable, SCHEDULED_AT},
         shortened,
         status::Phase,
         values::Time,
     },
     cluster::object::{created_at, is_annotated},
     controllers::family,
-    kinds::Runnable,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,14 +17,15 @@ use crate::{
     api::{
         GROUP, Invalid, VERSION,
         schedule::{
-            ChildReference, ConcurrencyPolicy, SchedulePhase, ScheduleSpec, ScheduleStatus,
-            SkipReason, Skipped,
+            ConcurrencyPolicy, Runnable, SchedulePhase, ScheduleSpec, ScheduleStatus, SkipReason,
+            Skipped,
         },
+        status_parts::ChildReference,
         timetable::Timetable,
+        validation::schedule_template,
         values::Time,
     },
     cluster::events::Event,
-    kinds::Runnable,
 };
 
 const DEFAULT_HISTORY: u32 = 3;
@@ -115,7 +116,7 @@ pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decisi
         Ok((
             spec,
             spec.timetable(subject.default_zone)?,
-            spec.template()?,
+            schedule_template(spec)?,
         ))
     });
     match parts {

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{
         self, PAUSED_BY_SCHEDULE,
-        schedule::{MANAGED_BY, SchedulePhase, ScheduleStatus},
+        schedule::{MANAGED_BY, Runnable, SchedulePhase, ScheduleStatus},
         values::Time,
     },
     cluster::{
@@ -26,7 +26,6 @@ use crate::{
         request,
     },
     controllers::{Context, family},
-    kinds::Runnable,
     metrics::{self, Busy, METRICS},
 };
 

@@ -2,7 +2,10 @@ use chrono_tz::Tz;
 use serde_json::{Value, json};
 
 use super::{
-    child::{self, Child, State, State::*},
+    child::{
+        self, Child,
+        State::{self, *},
+    },
     decide::{Subject, decide, reference},
 };
 use crate::{

@@ -17,14 +17,14 @@ use tokio::task::spawn_blocking;
 use super::{Seen, Subject, progress};
 use crate::{
     api::{
-        self, GROUP, PAUSED_BY_SCHEDULE, VERSION, expression, schedule, status_check,
-        workflow::{
-            self, PARENT_LABEL, StepPhase, StepStatus, TEARDOWN_TIME, WORKFLOW_LABEL, Work,
-        },
+        self, GROUP, PAUSED_BY_SCHEDULE, VERSION, expression,
+        graph::Work,
+        kinds::Kind,
+        schedule, status_check,
+        workflow::{self, PARENT_LABEL, StepPhase, StepStatus, TEARDOWN_TIME, WORKFLOW_LABEL},
     },
     cluster::{Error, object::is_annotated, request},
     controllers::{Context, family},
-    kinds::Kind,
 };
 
 const MAX_OUTPUT_BYTES: i64 = 1 << 20;

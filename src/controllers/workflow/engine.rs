@@ -14,10 +14,11 @@ use super::{Role, Seen, Subject, World};
 use crate::{
     api::{
         check::Check,
-        status::Verdict,
+        graph::{Readiness, Step, Work},
         status_check,
+        status_parts::Verdict,
         values::Time,
-        workflow::{Readiness, Step, StepPhase, StepStatus, Work},
+        workflow::{StepPhase, StepStatus},
     },
     checks::Health,
 };

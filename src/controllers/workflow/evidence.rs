@@ -5,7 +5,8 @@ use kube::api::DynamicObject;
 use crate::{
     api::{
         status::Status,
-        status_check::{self, CheckStatus, ProbeOutcome},
+        status_check::{self, CheckStatus},
+        status_parts::ProbeOutcome,
         workflow::{StepPhase, StepStatus},
     },
     checks::{Reading, history},

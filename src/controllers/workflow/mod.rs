@@ -11,11 +11,12 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-pub use self::shell::run;
 use crate::{
-    api::{values::Time, workflow::Graph},
+    api::{graph::Graph, values::Time},
     checks::Health,
 };
+
+pub use self::shell::run;
 
 /// A Workflow as it is stored, and the time.
 #[derive(Clone, Copy)]

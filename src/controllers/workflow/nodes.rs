@@ -13,8 +13,9 @@ use super::{Subject, children::metadata};
 use crate::{
     api::{
         self, GROUP,
-        status::{Truth, Verdict},
-        workflow::{NODE_KIND, StepPhase, StepStatus, Work},
+        graph::Work,
+        status_parts::{Truth, Verdict},
+        workflow::{NODE_KIND, StepPhase, StepStatus},
     },
     cluster::{Error, request},
     hash,

@@ -11,8 +11,9 @@ use super::{
 use crate::{
     api::{
         CLEAN_FINALIZER, FINALIZER, Invalid,
+        graph::{Graph, Work},
         values::Time,
-        workflow::{self, ABORT, Graph, StepPhase, StepStatus, Work, WorkflowStatus},
+        workflow::{self, ABORT, StepPhase, StepStatus, WorkflowStatus},
     },
     checks::{Monitors, history},
     cluster::{

@@ -3,10 +3,10 @@
 use super::Subject;
 use crate::api::{
     GROUP, VERSION,
-    schedule::ChildReference,
-    status::Verdict,
+    graph::{Graph, Work},
+    status_parts::{ChildReference, Verdict},
     values::Time,
-    workflow::{Graph, StepStatus, Work, WorkflowCondition, WorkflowPhase, WorkflowStatus},
+    workflow::{StepStatus, WorkflowCondition, WorkflowPhase, WorkflowStatus},
 };
 
 const MAX_ERRORS: usize = 20;

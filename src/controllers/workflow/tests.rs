@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     api::{
-        status::Verdict,
-        workflow::{StepPhase, Work, WorkflowStatus},
+        graph::Work,
+        status_parts::Verdict,
+        workflow::{StepPhase, WorkflowStatus},
     },
     testing::at,
 };

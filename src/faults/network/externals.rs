@@ -14,7 +14,7 @@ use crate::{
         service::{Route, Service},
         view::View,
     },
-    faults::{Needs, Scene},
+    faults::fault::{Needs, Scene},
 };
 
 /// A name in the cluster's DNS.

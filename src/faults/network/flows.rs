@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::network_chaos::{Action, Direction, NetworkChaos, Protocol},
     cluster::{pod::Pod, service::Route},
-    faults::Scene,
+    faults::fault::Scene,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

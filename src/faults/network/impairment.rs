@@ -72,29 +72,3 @@ pub fn of(spec: &NetworkChaos) -> Impairment {
         }
     }
 }
-
-/// The settings that have no effect without another.
-pub fn warnings(spec: &NetworkChaos) -> impl Iterator<Item = String> {
-    let impairment = of(spec);
-    let delay = impairment.delay.unwrap_or_default();
-    let bandwidth = spec.bandwidth.as_ref().filter(|_| spec.uses("bandwidth"));
-    let half_a_peak = bandwidth.is_some_and(|block| {
-        block.peak().is_none() && (block.peakrate.is_some() || block.minburst.is_some())
-    });
-    let idle_delay = Delay {
-        jitter_correlation: delay.jitter_correlation,
-        ..Delay::default()
-    } == delay;
-    [
-        (delay.jitter == 0 && delay.jitter_correlation > 0.0, "spec.delay.correlation has no effect without jitter"),
-        (delay.latency == 0 && delay.reorder.is_some(), "spec.delay.reorder has no effect without latency"),
-        (half_a_peak, "spec.bandwidth.peakrate and minburst have no effect unless both are set, with peakrate (in bits) above rate"),
-        (
-            idle_delay && Impairment { delay: None, ..impairment } == Impairment::default(),
-            "every parameter is zero, so no packet is changed",
-        ),
-    ]
-    .into_iter()
-    .filter(|(applies, _)| *applies)
-    .map(|(_, warning)| warning.to_owned())
-}

@@ -13,40 +13,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use faultline_proto::{NetworkFault, definition::Effect};
 
 use self::flows::{Flows, Role};
-use super::{Fault, HOST_NETWORK, NO_ADDRESS, Needs, NodeEffect, Plan, SOURCE, Scene, Step};
+use super::fault::{Fault, HOST_NETWORK, NO_ADDRESS, Needs, NodeEffect, Plan, Scene, Step};
 use crate::{
-    api::{network_chaos::NetworkChaos, selector::Group},
+    api::{
+        network_chaos::NetworkChaos,
+        selector::{SOURCE, TARGET},
+    },
     cluster::{pod::Pod, view::View},
 };
 
-const TARGET: &str = ".Target";
-
 impl Fault for NetworkChaos {
-    fn second_group(&self) -> Option<(&'static str, &Group)> {
-        self.target.as_ref().map(|target| (TARGET, target))
-    }
-
     fn needs(&self, namespace: &str, view: &View) -> Needs {
         Needs {
             services: true,
             ..externals::needs(&self.external_targets, namespace, view)
         }
-    }
-
-    fn warnings(&self) -> Vec<String> {
-        let unused = self.blocks().filter(|block| !self.uses(block));
-        let mut warnings: Vec<String> = unused
-            .map(|block| format!("spec.{block} has no effect with this action"))
-            .collect();
-        match &self.target {
-            Some(target) => warnings.extend(target.warnings("spec.target")),
-            None if !self.target_device.name().is_empty() => {
-                warnings.push("spec.targetDevice has no effect without a target".into())
-            }
-            None => {}
-        }
-        warnings.extend(impairment::warnings(self));
-        warnings
     }
 
     fn plan(&self, scene: &Scene) -> Plan {
@@ -75,7 +56,7 @@ impl Fault for NetworkChaos {
         let steps = scene
             .targets
             .iter()
-            .map(|target| self.step(&flows, target.pod, &roles[&*target.pod.uid]))
+            .map(|target| step(self, &flows, target.pod, &roles[&*target.pod.uid]))
             .collect();
         Plan {
             steps,
@@ -85,28 +66,26 @@ impl Fault for NetworkChaos {
     }
 }
 
-impl NetworkChaos {
-    fn step(&self, flows: &Flows, pod: &Pod, roles: &BTreeSet<Role>) -> Step {
-        if pod.ips.is_empty() {
-            return Step::Refuse(NO_ADDRESS.into());
-        }
-        let (egress, ingress) = flows.rules(pod, roles);
-        if !egress.hits_anything() && !ingress.hits_anything() {
-            return if flows.has_both_ends() {
-                Step::Nothing
-            } else {
-                Step::Refuse("nothing at the other end has an address".into())
-            };
-        }
-        if pod.host_network {
-            return Step::Refuse(HOST_NETWORK.into());
-        }
-        let mut sets = BTreeMap::new();
-        let fault = NetworkFault {
-            egress: egress.encode(&mut sets),
-            ingress: ingress.encode(&mut sets),
-            impairment: Some(impairment::of(self)),
-        };
-        NodeEffect::step(pod, Effect::Network(fault), sets)
+fn step(spec: &NetworkChaos, flows: &Flows, pod: &Pod, roles: &BTreeSet<Role>) -> Step {
+    if pod.ips.is_empty() {
+        return Step::Refuse(NO_ADDRESS.into());
     }
+    let (egress, ingress) = flows.rules(pod, roles);
+    if !egress.hits_anything() && !ingress.hits_anything() {
+        return if flows.has_both_ends() {
+            Step::Nothing
+        } else {
+            Step::Refuse("nothing at the other end has an address".into())
+        };
+    }
+    if pod.host_network {
+        return Step::Refuse(HOST_NETWORK.into());
+    }
+    let mut sets = BTreeMap::new();
+    let fault = NetworkFault {
+        egress: egress.encode(&mut sets),
+        ingress: ingress.encode(&mut sets),
+        impairment: Some(impairment::of(spec)),
+    };
+    NodeEffect::step(pod, Effect::Network(fault), sets)
 }

@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    faults::Fetched,
-    faults::{Hosts, Target},
+    faults::fault::{Fetched, Hosts, Target},
     testing::{merged, parse_spec, pod},
 };
 
@@ -75,7 +74,7 @@ impl Cluster {
             &all,
             &json!({"action": "delay", "delay": {"latency": "1s"}, "target": (!targets.is_empty()).then_some(&all)}),
         );
-        let fault = parse_spec(&merged(&delay, change)).unwrap().fault;
+        let spec = parse_spec(&merged(&delay, change)).unwrap();
         let pods: Vec<_> = [(SOURCE, sources), (TARGET, targets)]
             .iter()
             .flat_map(|(key, names)| names.iter().map(|name| (*key, probed_pod(name))))
@@ -88,7 +87,7 @@ impl Cluster {
                 container_id: "",
             })
             .collect();
-        let plan = fault.plan(&Scene {
+        let plan = crate::faults::of(&spec).plan(&Scene {
             namespace: "shop",
             targets: &targets,
             view: &self.view,
@@ -102,7 +101,7 @@ impl Cluster {
             .map(|(_, pod)| pod.name.to_string())
             .zip(plan.steps)
             .collect();
-        self.warnings = [fault.warnings(), plan.warnings].concat();
+        self.warnings = [spec.fault.warnings(), plan.warnings].concat();
     }
 
     /// Whether the pod's rules hit a TCP packet that it sends or receives.

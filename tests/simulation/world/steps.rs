@@ -6,14 +6,16 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{Event, World, after};
-use crate::api::HALT;
-use crate::simulation::{
-    api_server::key,
-    checks::SKEW,
-    cluster::{NAMESPACE, uid},
-    process::Process,
-    replica::Replica,
-    scenarios::{Name, Step},
+use crate::{
+    api::HALT,
+    simulation::{
+        api_server::key,
+        checks::SKEW,
+        cluster::{NAMESPACE, uid},
+        process::Process,
+        replica::Replica,
+        scenarios::{Name, Step},
+    },
 };
 
 impl World {

@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use super::spec::{Task, Template};
-use crate::{
-    api::{
-        Invalid,
-        check::{Check, Mode},
-        ensure, schedule, status_check, validation,
-    },
+use crate::api::{
+    Invalid,
+    check::{Check, Mode},
+    ensure,
     kinds::Kind,
+    schedule, status_check,
+    step_spec::validate_nested,
+    workflow::spec::{Task, Template},
 };
 
 #[derive(Clone, Debug)]
@@ -53,11 +53,6 @@ pub fn work(template: &Template) -> Work {
         (None, None) if template.kind == "Suspend" => Work::Suspend,
         (None, None) => Work::Group,
     }
-}
-
-/// Its schema leaves the spec open, so the API server has not checked it.
-pub fn validate_nested(kind: &str, spec: &Value) -> Result<Vec<String>, Invalid> {
-    validation::validate(kind, spec).map_err(|mut all| all.swap_remove(0))
 }
 
 /// Returns the warnings.
@@ -130,7 +125,7 @@ pub fn validate(template: &Template) -> Result<Vec<String>, Invalid> {
     )
     .map_err(under)?;
     ensure(
-        kind != schedule::KIND || spec["type"] != super::KIND,
+        kind != schedule::KIND || spec["type"] != crate::api::workflow::KIND,
         "type",
         "a Schedule inside a Workflow cannot run Workflows",
     )

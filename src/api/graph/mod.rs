@@ -1,19 +1,24 @@
 //! A Workflow laid out as a tree of steps, in which siblings may depend on each other. Serial is a
 //! chain, Parallel has no edges, and a Task's branches are its children.
 
+mod work;
+
 use serde_json::Value;
 
+use self::work::{validate, work};
 use super::{
-    spec::{GraphStep, Template, WorkflowSpec},
-    work::{Work, validate, validate_nested, work},
-};
-use crate::{
-    api::{
-        self, Invalid, check::Check, ensure, expression, status_check, validation,
-        values::GoDuration,
-    },
+    Invalid,
+    check::Check,
+    ensure, expression,
     kinds::Kind,
+    schema_errors, status_check,
+    step_spec::validate_nested,
+    values::GoDuration,
+    workflow::spec::{GraphStep, Template, WorkflowSpec},
 };
+use crate::api;
+
+pub use self::work::Work;
 
 const MAX_STEPS: usize = 200;
 /// Each step has a copy of its template, so a small spec could otherwise fill the controller's memory.
@@ -67,7 +72,7 @@ impl Graph {
             template_bytes: template_bytes.collect(),
             ..Self::default()
         };
-        let spec: WorkflowSpec = api::parse(&validation::without_nulls(spec))?;
+        let spec: WorkflowSpec = api::parse(&schema_errors::without_nulls(spec))?;
         for (index, template) in spec.templates.iter().enumerate() {
             let under = |invalid: Invalid| invalid.under(&format!("templates[{index}]"));
             ensure(
