@@ -4,14 +4,15 @@
 //! spec means for one target, and `nodes` and `cluster` carry that to the daemons and to the API
 //! server. `kinds` lists the kinds of experiment.
 
-mod ambient;
 mod api;
 mod checks;
 mod cli;
+mod clock;
 mod cluster;
 mod controllers;
 mod faults;
 mod hash;
+mod spawner;
 
 mod metrics;
 mod nodes;

@@ -11,9 +11,10 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    ambient,
     api::{check::Check, status_check::ProbeRecord, status_parts::ProbeOutcome, values::Time},
+    clock,
     cluster::{view::View, wakers::Wakers},
+    spawner,
 };
 
 pub use self::guard::Guard;
@@ -125,7 +126,7 @@ impl<K: Ord + Clone> Monitors<K> {
         for (key, check) in wanted {
             self.0.entry(key.clone()).or_insert_with(|| {
                 let tally = Arc::default();
-                ambient::spawn(monitor(
+                spawner::spawn(monitor(
                     Arc::downgrade(&tally),
                     (*check).clone(),
                     prober.clone(),
@@ -170,7 +171,7 @@ async fn monitor(
     uid: String,
 ) {
     while tally.strong_count() > 0 {
-        let (time, next) = (Time::now(), Instant::now() + check.interval());
+        let (time, next) = (clock::now(), Instant::now() + check.interval());
         let result = probe::run(&check, &prober, &namespace).await;
         tally
             .upgrade()

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::shared::{
+    self,
     cluster::{Cluster, Flags},
     installation::Installation,
     objects::{self, Named, Object},
@@ -63,7 +64,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
             format!("Nothing is running in namespace {namespace}. Experiments elsewhere may aim there: -A shows all.\n")
         }
         None if objects.is_empty() => "Nothing is running.\n".into(),
-        _ => text(&objects, options.all_namespaces, most, Time::now()),
+        _ => text(&objects, options.all_namespaces, most, shared::now()),
     })
 }
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::shared::{
-    exit_code,
+    self, exit_code,
     manifest::{Files, Malformed, Manifest},
     output::{Output, Page},
     problems::{Problem, examine},
@@ -52,7 +52,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         match file {
             Ok(manifests) => manifests
                 .iter()
-                .for_each(|manifest| findings.add(manifest, Time::now())),
+                .for_each(|manifest| findings.add(manifest, shared::now())),
             Err(Malformed {
                 file,
                 line,

@@ -7,7 +7,7 @@ use kube::{
 };
 
 use super::request;
-use crate::{ambient, api::values::Time, metrics::METRICS};
+use crate::{clock, metrics::METRICS, spawner};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -51,14 +51,14 @@ impl Event {
             ("namespace", namespace.clone()),
         ];
         METRICS.events.get_or_create(&labels).inc();
-        let now = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(Time::now().0);
+        let now = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(clock::now().0);
         let event = v1::Event {
             // Names that rise with time keep the Events of one second in order.
             metadata: ObjectMeta {
                 name: Some(format!(
                     "{}.{:x}",
                     object.uid().unwrap_or_default(),
-                    ambient::wall_clock().as_nanosecond()
+                    clock::timestamp().as_nanosecond()
                 )),
                 ..ObjectMeta::default()
             },
@@ -76,7 +76,7 @@ impl Event {
             ..v1::Event::default()
         };
         let api = Api::<v1::Event>::namespaced(client.clone(), &namespace);
-        ambient::spawn(async move {
+        spawner::spawn(async move {
             if let Err(error) = request(api.create(&PostParams::default(), &event)).await {
                 tracing::debug!(%error, "cannot record an Event");
             }

@@ -17,7 +17,7 @@ use kube::{
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Error, mirror, request, term::Term};
-use crate::api::values::Time;
+use crate::{api::values::Time, clock};
 
 pub const NAME: &str = "faultline";
 const DURATION_SECONDS: u8 = 15;
@@ -69,7 +69,7 @@ impl Leadership {
     pub async fn keep(&mut self) {
         while self.term.check().is_ok() {
             let started = Instant::now();
-            let renew = |spec: &mut LeaseSpec| spec.renew_time = Some(MicroTime(Time::now().0));
+            let renew = |spec: &mut LeaseSpec| spec.renew_time = Some(MicroTime(clock::now().0));
             match timeout_at(self.term.end(), self.update(renew)).await {
                 Ok(Ok(true)) if self.term.check().is_ok() => {
                     self.term.set_end(started + RENEW_WITHIN)
@@ -168,7 +168,7 @@ async fn try_acquire(
     }
     // The epoch must rise even if our clock is behind, and must not restart if the Lease is deleted.
     let acquired = MicroTime(
-        Time::now()
+        clock::now()
             .max(seen.acquired.plus(Duration::from_millis(1)))
             .0,
     );

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::{Backoff, store::Store, view::View};
-use crate::ambient;
+use crate::spawner;
 
 /// Objects are whole only until their page has been reduced.
 const PAGE_SIZE: u32 = 250;
@@ -61,7 +61,7 @@ pub async fn start<K, T>(
 {
     let (listed, first_listing) = oneshot::channel();
     let mut listed = Some(listed);
-    ambient::spawn(async move {
+    spawner::spawn(async move {
         let mut events = pin!(watch(api, config));
         while let Some(event) = events.next().await {
             match event {

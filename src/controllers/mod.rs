@@ -20,12 +20,12 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
 use crate::{
-    ambient,
     api::{self, kinds::KINDS},
     checks::{Guard, Prober},
     cluster::{mirror, object::Tracked, term::Term, view::View, wakers::Wakers},
     nodes::{self, Nodes},
     safety::Safety,
+    spawner,
 };
 
 pub use self::experiment::{forecast, some_of};
@@ -106,7 +106,7 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
     all_placed.closed().await;
 
     context.nodes.open();
-    ambient::spawn(orphans::restore(context.clone()));
+    spawner::spawn(orphans::restore(context.clone()));
     task_per_object(&context, api::resource(api::schedule::KIND), schedule::run).await;
     task_per_object(
         &context,
@@ -141,7 +141,7 @@ async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
             let tracked = Tracked::new(context.client.clone(), resource.clone(), new);
             let (uid, wakers) = (tracked.uid.clone(), context.wakers.clone());
             let running = task(context.clone(), tracked, wakers.register(&uid));
-            ambient::spawn(async move {
+            spawner::spawn(async move {
                 running.await;
                 wakers.unregister(&uid);
             });

@@ -14,6 +14,7 @@ use crate::{
         values::Time,
     },
     checks::{Monitors, Reading},
+    clock,
     cluster::{
         Backoff,
         events::Event,
@@ -37,7 +38,7 @@ pub async fn run(context: Arc<Context>, mut tracked: Tracked, wake: Arc<Notify>)
                 check.as_ref(),
                 &stored,
                 &monitors.readings(&()),
-                Time::now(),
+                clock::now(),
             );
             let running = check
                 .as_ref()
@@ -52,7 +53,7 @@ pub async fn run(context: Arc<Context>, mut tracked: Tracked, wake: Arc<Notify>)
             pause = running
                 .and_then(|check| end(check, &status))
                 .map_or(AT_REST, |end| {
-                    end.since(Time::now()) + Duration::from_millis(1)
+                    end.since(clock::now()) + Duration::from_millis(1)
                 });
             if status != stored && tracked.write_status(&object, &status).await.is_err() {
                 pause = backoff.next();

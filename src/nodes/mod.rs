@@ -23,12 +23,12 @@ use self::{
     link::{Link, Now},
 };
 use crate::{
-    ambient,
     cluster::{
         pod::Pod,
         term::Term,
         wakers::{Change, Wakers},
     },
+    spawner,
 };
 
 pub use self::link::{Delivery, NodeOrder, Observation};
@@ -92,7 +92,7 @@ impl Nodes {
             wake: Notify::new(),
         });
         nodes.insert(name.into(), node.clone());
-        ambient::spawn(task::run(self.clone(), node.clone()));
+        spawner::spawn(task::run(self.clone(), node.clone()));
         node
     }
 

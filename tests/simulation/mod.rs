@@ -9,7 +9,7 @@ mod checks;
 mod cluster;
 mod node;
 mod ordering;
-pub mod process;
+mod process;
 mod replica;
 mod scenarios;
 mod strategy;
@@ -32,6 +32,7 @@ use self::{
 const SEEDS: usize = 10_000;
 
 fn simulate(scenario: &Scenario, strategy: &Strategy, traced: bool) -> (World, anyhow::Result<()>) {
+    process::install();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)

@@ -11,7 +11,10 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::ambient;
+use crate::{
+    clock,
+    spawner::{self, Task},
+};
 
 thread_local! {
     static CURRENT: RefCell<Option<Process>> = const { RefCell::new(None) };
@@ -39,7 +42,7 @@ impl Process {
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.within(|| ambient::spawn(task));
+        self.within(|| spawner::spawn(task));
     }
 
     fn within<T>(&self, work: impl FnOnce() -> T) -> T {
@@ -73,10 +76,16 @@ impl Process {
     }
 }
 
+/// Makes the operator's clock and tasks belong to whichever simulated process is running.
+pub fn install() {
+    clock::set_source(wall_clock);
+    spawner::set_wrapper(inherit);
+}
+
 /// Makes the task part of the process that is spawning it.
-pub fn inherit(task: impl Future<Output = ()> + Send + 'static) -> impl Future<Output = ()> + Send {
-    let (process, mut task) = (CURRENT.with_borrow(Clone::clone), Box::pin(task));
-    poll_fn(move |context| {
+fn inherit(mut task: Task) -> Task {
+    let process = CURRENT.with_borrow(Clone::clone);
+    Box::pin(poll_fn(move |context| {
         let Some(process) = &process else {
             return task.as_mut().poll(context);
         };
@@ -89,15 +98,11 @@ pub fn inherit(task: impl Future<Output = ()> + Send + 'static) -> impl Future<O
             }
         }
         process.within(|| task.as_mut().poll(context))
-    })
+    }))
 }
 
-pub fn wall_clock() -> Option<Timestamp> {
-    CURRENT.with_borrow(|process| {
-        process.as_ref().map(
-            |Process {
-                 clock: (at, read), ..
-             }| *read + at.elapsed(),
-        )
-    })
+fn wall_clock() -> Timestamp {
+    let process = CURRENT.with_borrow(Clone::clone);
+    let (instant, reading) = process.expect("the clock is read inside a process").clock;
+    reading + instant.elapsed()
 }

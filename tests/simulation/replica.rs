@@ -17,7 +17,6 @@ use tokio::sync::{Notify, mpsc::UnboundedSender, oneshot};
 
 use super::{api_server::Request, process::Process};
 use crate::{
-    ambient,
     cluster::leadership::Leadership,
     controllers::{self, Settings},
     nodes::{
@@ -25,6 +24,7 @@ use crate::{
         dialer::{Connection, Dialer},
     },
     safety::Safety,
+    spawner,
 };
 
 pub const LEASE: Duration = Duration::from_secs(20);
@@ -149,7 +149,7 @@ impl Replica {
                 chaos_mesh_namespaces: Vec::new(),
                 uninstalling: false,
             };
-            ambient::spawn(async move { _ = controllers::start(client, term, settings).await });
+            spawner::spawn(async move { _ = controllers::start(client, term, settings).await });
             tokio::select! {
                 biased;
                 () = terminate.notified() => leadership.release().await,

@@ -16,10 +16,9 @@ pub struct Time(pub Timestamp);
 schema!(Time, {"type": "string", "format": "date-time"});
 
 impl Time {
-    /// To the millisecond. Decisions never call this: they are given the time.
-    pub fn now() -> Self {
-        let now = crate::ambient::wall_clock();
-        Self(Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now))
+    /// Rounds down to the millisecond, which is all that a status keeps.
+    pub fn truncated(timestamp: Timestamp) -> Self {
+        Self(Timestamp::from_millisecond(timestamp.as_millisecond()).unwrap_or(timestamp))
     }
 
     pub fn from_second(second: i64) -> Option<Self> {

@@ -15,9 +15,9 @@ use tokio::time::{Instant, sleep};
 
 use super::{Finding, Level, echo::Round};
 use crate::{
-    api::{self, experiment::KindSpec, network_chaos::NetworkChaos, values::Time},
+    api::{self, experiment::KindSpec, network_chaos::NetworkChaos},
     cli::shared::{
-        POLL,
+        self, POLL,
         cluster::{Cluster, call},
         installation::Installation,
         objects::Object,
@@ -54,7 +54,7 @@ pub async fn examine(
         .unwrap_or_else(|| installation.namespace.clone());
     let name = format!(
         "faultline-probe-{:06x}",
-        hash::of((Time::now(), std::process::id())) >> 40
+        hash::of((shared::now(), std::process::id())) >> 40
     );
     let (pods, controller) = (
         Api::namespaced(cluster.client.clone(), &namespace),

@@ -14,11 +14,12 @@ use anyhow::Context;
 
 use self::story::Story;
 use super::shared::{
+    self,
     cluster::Flags,
     objects::{Named, Object, kind_named},
     output,
 };
-use crate::api::{schedule, status_parts::Verdict, values::Time};
+use crate::api::{schedule, status_parts::Verdict};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -78,7 +79,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     }
     let stories: Vec<Story> = objects
         .iter()
-        .map(|object| Story::of(object, None, Time::now()))
+        .map(|object| Story::of(object, None, shared::now()))
         .collect();
     output::print(&options.output.render(&stories))
 }
@@ -89,7 +90,7 @@ pub fn save<'a>(
     objects: impl Iterator<Item = (&'a Object, (Verdict, String))>,
 ) -> anyhow::Result<()> {
     let stories: Vec<Story> = objects
-        .map(|(object, verdict)| Story::of(object, Some(verdict), Time::now()))
+        .map(|(object, verdict)| Story::of(object, Some(verdict), shared::now()))
         .collect();
     let format = if path.extension().is_some_and(|ending| ending == "md") {
         Format::Markdown

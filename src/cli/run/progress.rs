@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use tokio::time::Instant;
 
 use crate::{
-    api::{
-        values::Time,
-        workflow::{self, StepPhase, WorkflowStatus},
-    },
+    api::workflow::{self, StepPhase, WorkflowStatus},
     cli::{
         shared::{
+            self,
             objects::Object,
             output::{self, plain, span},
         },
@@ -63,7 +61,7 @@ impl Progress {
 
     pub fn show_waiting<'a>(objects: impl Iterator<Item = &'a Object>) {
         let describe =
-            |object: &Object| match (time_left(object, Time::now()), object.text("progress")) {
+            |object: &Object| match (time_left(object, shared::now()), object.text("progress")) {
                 (left, "") if !left.is_empty() => format!("{}: {left} left", object.label()),
                 (_, "") => object.label(),
                 (_, steps) => format!("{}: {steps} steps", object.label()),

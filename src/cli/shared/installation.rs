@@ -17,6 +17,7 @@ use kube::{Api, Client, Resource};
 use super::cluster::{Cluster, NotInstalled, call};
 use crate::{
     api::{HALT, values::Time},
+    cli::shared,
     cluster::{leadership, request},
     safety::Safety,
 };
@@ -115,7 +116,7 @@ impl Installation {
         let Some((holder, renewed)) = read().await? else {
             return Ok(None);
         };
-        if renewed.0.duration_since(Time::now().0).unsigned_abs() < 2 * leadership::RETRY {
+        if renewed.0.duration_since(shared::now().0).unsigned_abs() < 2 * leadership::RETRY {
             return Ok(Some(holder));
         }
         // Our clock may be off, so see whether it is renewed.

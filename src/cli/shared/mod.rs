@@ -10,7 +10,9 @@ pub mod signals;
 
 use std::{process::ExitCode, time::Duration};
 
-use crate::api::values::GoDuration;
+use k8s_openapi::jiff::Timestamp;
+
+use crate::api::values::{GoDuration, Time};
 
 /// How often a command that waits looks again.
 pub const POLL: Duration = Duration::from_millis(250);
@@ -25,4 +27,8 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         .0
         .try_into()
         .map_err(|_| "must not be negative")
+}
+
+pub fn now() -> Time {
+    Time::truncated(Timestamp::now())
 }

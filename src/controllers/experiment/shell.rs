@@ -19,9 +19,9 @@ use crate::{
         CLEAN_FINALIZER, FINALIZER,
         kinds::Kind,
         status::{Channel, Phase, Record, Status},
-        values::Time,
     },
     checks::Monitors,
+    clock,
     cluster::{
         self, Backoff,
         events::Event,
@@ -192,7 +192,7 @@ impl Shell {
             )
             .await;
         let until_deadline = wake_at.map_or(AT_REST, |time| {
-            time.since(Time::now()) + Duration::from_millis(1)
+            time.since(clock::now()) + Duration::from_millis(1)
         });
         let pause = match stored_all {
             Err(error) => {
@@ -217,7 +217,7 @@ impl Shell {
 
     /// Says what changes should wake us, and fetches what the view lacks.
     async fn gather(&mut self, subject: &Subject<'_>) {
-        let expired = duration::decide(subject, Time::now()).expired;
+        let expired = duration::decide(subject, clock::now()).expired;
         let is_running = subject.stored.finished_at.is_none()
             && desired_phase::decide(subject, expired, subject.stored.records()).is_none();
         let spec = subject.spec.ok().filter(|_| is_running);
@@ -266,7 +266,7 @@ impl Shell {
         pass::decide(
             subject,
             &World {
-                now: Time::now(),
+                now: clock::now(),
                 view: &view,
                 fetched: &self.fetcher.latest,
                 health: &(0..subject.checks().len())

@@ -19,6 +19,7 @@ use crate::{
         schedule::{MANAGED_BY, Runnable, SchedulePhase, ScheduleStatus},
         values::Time,
     },
+    clock,
     cluster::{
         Backoff, Error,
         events::Event,
@@ -52,7 +53,7 @@ pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
             Ok(next) => {
                 backoff.reset();
                 next.map_or(LONGEST_SLEEP, |next| {
-                    (next.since(Time::now()) + Duration::from_millis(1)).min(LONGEST_SLEEP)
+                    (next.since(clock::now()) + Duration::from_millis(1)).min(LONGEST_SLEEP)
                 })
             }
             Err(error) => {
@@ -105,7 +106,7 @@ impl Shell {
             uid: meta.uid.as_deref().unwrap_or_default(),
             generation: meta.generation.unwrap_or_default(),
             created: object::created_at(object),
-            paused: object::is_paused(object) || until.is_some_and(|until| until <= Time::now()),
+            paused: object::is_paused(object) || until.is_some_and(|until| until <= clock::now()),
             halt: halt.as_deref(),
             spec: spec.as_ref(),
             stored: &stored,
@@ -114,13 +115,13 @@ impl Shell {
 
         let watched = self.confirmed(self.watched_children(), &stored).await?;
         let listed;
-        let mut decision = decide(&subject, &watched, Time::now());
+        let mut decision = decide(&subject, &watched, clock::now());
         if decision.create.is_some() {
             // The watch may not show the last run yet, and a new one must not overlap it.
             listed = self
                 .confirmed(self.listed_children().await?, &stored)
                 .await?;
-            decision = decide(&subject, &listed, Time::now());
+            decision = decide(&subject, &listed, clock::now());
         }
         let next = decision.status.next_schedule_time;
         self.carry_out(object, &stored, decision)

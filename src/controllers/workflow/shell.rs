@@ -12,10 +12,10 @@ use crate::{
     api::{
         CLEAN_FINALIZER, FINALIZER, Invalid,
         graph::{Graph, Work},
-        values::Time,
         workflow::{self, ABORT, StepPhase, StepStatus, WorkflowStatus},
     },
     checks::{Monitors, history},
+    clock,
     cluster::{
         Backoff, Error,
         events::Event,
@@ -87,10 +87,10 @@ impl Shell {
                 return Ok(AT_REST);
             }
             _ if stored.phase.is_none() && !stored.entry_node.is_empty() => {
-                (summary::inherited(&stored, Time::now()), AT_REST, Ok(()))
+                (summary::inherited(&stored, clock::now()), AT_REST, Ok(()))
             }
             Err(invalid) if stored.finished_at.is_none() => (
-                summary::refused(&stored, invalid.to_string(), Time::now()),
+                summary::refused(&stored, invalid.to_string(), clock::now()),
                 AT_REST,
                 Ok(()),
             ),
@@ -159,7 +159,7 @@ impl Shell {
             graph,
             paused,
             abort: abort.as_deref(),
-            now: Time::now(),
+            now: clock::now(),
         };
 
         let (mut seen, mut trouble) = (vec![Seen::Absent; graph.steps.len()], Ok(()));
@@ -187,7 +187,7 @@ impl Shell {
         if stored.finished_at.is_some() {
             return (stored.clone(), AT_REST, trouble);
         }
-        subject.now = Time::now();
+        subject.now = clock::now();
         let health = |index, role| self.monitors.health(&(index, role));
         let mut outcome = engine::advance(
             &subject,
@@ -216,7 +216,7 @@ impl Shell {
             .write(&self.context.client, &subject, &status.steps)
             .await;
         let pause = outcome.wake_at.map_or(AT_REST, |time| {
-            (time.since(Time::now()) + Duration::from_millis(1)).min(AT_REST)
+            (time.since(clock::now()) + Duration::from_millis(1)).min(AT_REST)
         });
         (status, pause, trouble.and(shown))
     }

@@ -19,9 +19,9 @@ use tokio::{
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use crate::{
-    ambient,
-    api::values::Time,
+    clock,
     cluster::{Backoff, request},
+    spawner,
 };
 
 const AUTHORITY_SECRET: &str = "faultline-ca";
@@ -41,7 +41,7 @@ pub enum Source {
 /// recovery through the API server needs none.
 pub async fn maintain(source: Source) -> watch::Receiver<Option<ClientTlsConfig>> {
     let (sender, mut receiver) = watch::channel(None);
-    ambient::spawn(async move {
+    spawner::spawn(async move {
         let (mut held, mut backoff) = (Files::new(), Backoff::default());
         loop {
             match source.load(&held).await {
@@ -93,7 +93,7 @@ impl Source {
                     .collect();
             }
         };
-        let now = Time::now();
+        let now = clock::now();
         let authorities = update(secrets, AUTHORITY_SECRET, |stored| {
             authority::rotate(stored, now)
         })

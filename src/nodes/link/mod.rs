@@ -15,7 +15,7 @@ use faultline_proto::{
 use prost::Message;
 use tokio::time::Instant;
 
-use crate::{api::values::Time, faults::NodeEffect, hash};
+use crate::{api::values::Time, clock, faults::NodeEffect, hash};
 
 /// How often a node that holds faults is asked whether it still does.
 pub const POLL: Duration = Duration::from_secs(2);
@@ -34,7 +34,7 @@ impl Now {
     pub fn read() -> Self {
         Self {
             steady: Instant::now(),
-            wall: Time::now(),
+            wall: clock::now(),
         }
     }
 }
