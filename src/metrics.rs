@@ -10,7 +10,7 @@ use prometheus_client::{
 
 use crate::{
     api::{kinds::Kind, schedule, workflow},
-    cluster::view::View,
+    cluster::cache::Cache,
 };
 
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -65,7 +65,7 @@ fn chaos_mesh_phase(experiment: &DynamicObject) -> &'static str {
 }
 
 /// Only the leader has a view.
-pub fn registry(view: Option<&View>) -> Registry {
+pub fn registry(cache: Option<&Cache>) -> Registry {
     let (theirs, ours) = (
         Family::<Labels<3>, Gauge>::default(),
         Family::<Labels<3>, Gauge>::default(),
@@ -75,8 +75,8 @@ pub fn registry(view: Option<&View>) -> Registry {
         Gauge::<i64>::default(),
     );
     let workflows = Family::<Labels<1>, Gauge>::default();
-    leader.set(view.is_some().into());
-    for (kind, objects) in view.into_iter().flat_map(|view| &view.objects) {
+    leader.set(cache.is_some().into());
+    for (kind, objects) in cache.into_iter().flat_map(|cache| &cache.objects) {
         for object in objects.all() {
             let namespace = ("namespace", object.namespace().unwrap_or_default());
             let labels = |phase: &str| {

@@ -6,8 +6,6 @@ use crate::api::{kinds::Spec, values::GoDuration};
 pub const MOST_TARGETS: u32 = 10_000;
 /// For a fault that names containers, whose IDs are long.
 pub const MOST_CONTAINERS: u32 = 5000;
-/// `"true"` on a pod keeps every fault from it.
-pub const PROTECTED: &str = "faultline/protected";
 /// `"enabled"` on a namespace opts it in, where the filter is on.
 const INJECT: &str = "chaos-mesh.org/inject";
 

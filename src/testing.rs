@@ -10,7 +10,7 @@ use crate::{
         kinds::{Kind, Spec},
         values::Time,
     },
-    checks::Reading,
+    checks::history::Reading,
     cluster::{pod::Pod, view::View},
     hash,
 };

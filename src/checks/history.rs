@@ -1,9 +1,42 @@
 //! Keeps a check's results in a status. Only changes are kept, so a steady check causes no writes.
 
-use super::Reading;
-use crate::api::status_parts::CheckResult;
+use crate::api::{
+    status_check::ProbeRecord,
+    status_parts::{CheckResult, ProbeOutcome},
+    values::Time,
+};
 
 pub const MOST_RESULTS: usize = 50;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reading {
+    pub time: Time,
+    /// What was wrong, in words of our own. It never quotes a response.
+    pub result: Result<(), String>,
+}
+
+impl From<&ProbeRecord> for Reading {
+    fn from(record: &ProbeRecord) -> Self {
+        Self {
+            time: record.start_time,
+            result: if record.outcome == ProbeOutcome::Success {
+                Ok(())
+            } else {
+                Err(String::new())
+            },
+        }
+    }
+}
+
+impl Reading {
+    pub fn outcome(&self) -> ProbeOutcome {
+        if self.result.is_ok() {
+            ProbeOutcome::Success
+        } else {
+            ProbeOutcome::Failure
+        }
+    }
+}
 
 /// Adds the changes that are new, and keeps the check's last `most`.
 pub fn note_changes(

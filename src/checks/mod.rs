@@ -10,10 +10,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, sleep_until};
 
+use self::history::Reading;
 use crate::{
-    api::{check::Check, status_check::ProbeRecord, status_parts::ProbeOutcome, values::Time},
+    api::check::Check,
     clock,
-    cluster::{view::View, wakers::Wakers},
+    cluster::{cache::Cache, wakers::Wakers},
     spawner,
 };
 
@@ -23,39 +24,9 @@ const MAX_READINGS: usize = 100;
 
 /// What probes need.
 pub struct Prober {
-    pub view: Arc<RwLock<View>>,
+    pub cache: Arc<RwLock<Cache>>,
     pub wakers: Arc<Wakers>,
     pub guard: Guard,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Reading {
-    pub time: Time,
-    /// What was wrong, in words of our own. It never quotes a response.
-    pub result: Result<(), String>,
-}
-
-impl From<&ProbeRecord> for Reading {
-    fn from(record: &ProbeRecord) -> Self {
-        Self {
-            time: record.start_time,
-            result: if record.outcome == ProbeOutcome::Success {
-                Ok(())
-            } else {
-                Err(String::new())
-            },
-        }
-    }
-}
-
-impl Reading {
-    pub fn outcome(&self) -> ProbeOutcome {
-        if self.result.is_ok() {
-            ProbeOutcome::Success
-        } else {
-            ProbeOutcome::Failure
-        }
-    }
 }
 
 /// Where a check stands by its thresholds. It keeps its state until the other threshold is reached.

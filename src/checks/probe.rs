@@ -21,7 +21,9 @@ pub async fn run(check: &Check, prober: &Prober, namespace: &str) -> Result<(), 
         match (&check.http, &check.prometheus, &check.kubernetes) {
             (Some(http), ..) => request(http, prober.guard).await,
             (_, Some(prometheus), _) => query(prometheus, prober.guard).await,
-            (.., Some(readiness)) => count_ready(readiness, &prober.view.read(), namespace),
+            (.., Some(readiness)) => {
+                count_ready(readiness, &prober.cache.read().cluster, namespace)
+            }
             _ => Err("there is nothing to probe".into()),
         }
     };

@@ -16,8 +16,8 @@ use tokio::{
 };
 
 use crate::{
-    api::timetable,
-    cluster::{self, leadership::Leadership, term::Term, view::View},
+    api::{timetable, values::parse_duration},
+    cluster::{self, cache::Cache, leadership::Leadership, term::Term},
     controllers, metrics,
     nodes::{
         self,
@@ -57,7 +57,7 @@ pub struct Options {
 }
 
 fn lease(text: &str) -> Result<Duration, &'static str> {
-    let lease = super::shared::duration(text)?;
+    let lease = parse_duration(text)?;
     (Duration::from_secs(10)..=Duration::from_hours(1))
         .contains(&lease)
         .then_some(lease)
@@ -88,10 +88,10 @@ pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
         .build()?
         .block_on(async {
             prepare.await?;
-            let view = Arc::<OnceLock<Arc<RwLock<View>>>>::default();
-            let scraped = view.clone();
+            let cache = Arc::<OnceLock<Arc<RwLock<Cache>>>>::default();
+            let scraped = cache.clone();
             faultline_telemetry::serve(HTTP_PORT, move || {
-                metrics::registry(scraped.get().map(|view| view.read()).as_deref())
+                metrics::registry(scraped.get().map(|cache| cache.read()).as_deref())
             })?;
             let leases = Api::namespaced(cluster::connect().await?, &options.namespace);
             let mut terminate = signal(SignalKind::terminate())?;
@@ -103,7 +103,7 @@ pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
             tracing::info!(epoch = term.epoch, "leading");
             let working = workers.spawn(async move {
                 let context = start(options, term, uninstalling).await?;
-                view.get_or_init(|| context.view.clone());
+                cache.get_or_init(|| context.cache.clone());
                 work(context).await
             });
             let result = tokio::select! {

@@ -24,13 +24,14 @@ use super::shared::{
 use crate::{
     api::{
         FINALIZER, HALT,
+        installation::RENEW_DEADLINE,
         kinds::KINDS,
         status::{Condition, ConditionType, Status},
         status_parts::Truth,
-        values::Time,
+        values::{Time, parse_duration},
     },
     cluster::{
-        Error, leadership,
+        Error,
         pod_actions::{self, Outcome, PodOrder},
         pod_failure::Undo,
         request,
@@ -53,7 +54,7 @@ pub struct Options {
     #[arg(long, conflicts_with = "lift")]
     reason: Option<String>,
     /// How long to wait for recovery. The stop stays on after that
-    #[arg(long, default_value = "2m", value_parser = shared::duration)]
+    #[arg(long, default_value = "2m", value_parser = parse_duration)]
     timeout: Duration,
     #[command(flatten)]
     output: Output,
@@ -219,7 +220,7 @@ impl Vigil<'_> {
                 .update(true, restore_pods(self.cluster, only).await?);
             self.last_sweep = Some(Instant::now());
         }
-        let lease_left = (self.last_led + leadership::RENEW_WITHIN + self.settings.lease)
+        let lease_left = (self.last_led + RENEW_DEADLINE + self.settings.lease)
             .saturating_duration_since(Instant::now());
         let experiments =
             objects::list_all(self.cluster, KINDS.iter().map(|kind| kind.name), only).await?;

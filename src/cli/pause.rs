@@ -16,14 +16,14 @@ use super::shared::{
     objects::{Named, Object},
     output::{Output, Page},
 };
-use crate::api::{PAUSE, status_check};
+use crate::api::{PAUSE, status_check, values::parse_duration};
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
     named: Named,
     /// How long to wait for it to take effect
-    #[arg(long, default_value = "30s", value_parser = shared::duration)]
+    #[arg(long, default_value = "30s", value_parser = parse_duration)]
     timeout: Duration,
     #[command(flatten)]
     output: Output,

@@ -13,13 +13,10 @@ use kube::{
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    controller::{Options, operate},
-    shared::installation::DEPLOYMENT,
-};
+use super::controller::{Options, operate};
 use crate::{
-    api::FINALIZER,
-    cluster::{self, request, view::View},
+    api::{FINALIZER, installation::DEPLOYMENT},
+    cluster::{self, cache::Cache, request},
 };
 
 /// Beyond the lease that a silent node needs.
@@ -34,7 +31,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         async move |context| {
             let deadline = Instant::now() + patience;
             loop {
-                let left = unrecovered(&context.view.read());
+                let left = unrecovered(&context.cache.read());
                 let Some(first) = left.first() else {
                     return Ok(());
                 };
@@ -59,8 +56,8 @@ async fn stop_controller(namespace: String) -> anyhow::Result<()> {
     }
 }
 
-fn unrecovered(view: &View) -> Vec<String> {
-    let pods = view.pods.all().filter(|pod| {
+fn unrecovered(cache: &Cache) -> Vec<String> {
+    let pods = cache.cluster.pods.all().filter(|pod| {
         pod.failure
             .as_ref()
             .is_some_and(|failure| !failure.holders.is_empty())
@@ -74,9 +71,9 @@ fn unrecovered(view: &View) -> Vec<String> {
             .finalizers()
             .iter()
             .any(|finalizer| finalizer == FINALIZER)
-            && (view.rivals.is_empty() || is_active)
+            && (cache.rivals.is_empty() || is_active)
     };
-    let experiments = view.objects.iter().flat_map(|(kind, objects)| {
+    let experiments = cache.objects.iter().flat_map(|(kind, objects)| {
         let held = objects.all().filter(move |object| is_held(object));
         held.map(move |object| {
             format!(

@@ -12,14 +12,12 @@ use super::shared::{
     objects::{self, Object},
     output::Output,
 };
-use crate::{
-    api::{
-        self,
-        schedule::{self, ConcurrencyPolicy, MANAGED_BY, ScheduleSpec},
-        shortened,
-        validation::schedule_template,
-    },
-    cluster::object::is_paused,
+use crate::api::{
+    self,
+    object::is_paused,
+    schedule::{self, ConcurrencyPolicy, MANAGED_BY, ScheduleSpec},
+    shortened,
+    validation::schedule_template,
 };
 
 #[derive(clap::Args)]

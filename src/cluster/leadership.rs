@@ -17,13 +17,15 @@ use kube::{
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Error, mirror, request, term::Term};
-use crate::{api::values::Time, clock};
+use crate::{
+    api::{
+        installation::{LEASE_NAME, RENEW_DEADLINE, RETRY_PERIOD},
+        values::Time,
+    },
+    clock,
+};
 
-pub const NAME: &str = "faultline";
 const DURATION_SECONDS: u8 = 15;
-/// A leader that cannot renew stops well before another may take over.
-pub const RENEW_WITHIN: Duration = Duration::from_secs(10);
-pub const RETRY: Duration = Duration::from_secs(2);
 
 pub struct Leadership {
     api: Api<Lease>,
@@ -38,7 +40,7 @@ impl Leadership {
         };
         let changes = mirror::watch(
             api.clone(),
-            Config::default().fields(&format!("metadata.name={NAME}")),
+            Config::default().fields(&format!("metadata.name={LEASE_NAME}")),
         );
         let mut releases = pin!(changes.filter(is_release));
         let mut seen = Seen::default();
@@ -55,13 +57,13 @@ impl Leadership {
                     return Self {
                         api,
                         lease,
-                        term: Term::new(epoch, started + RENEW_WITHIN),
+                        term: Term::new(epoch, started + RENEW_DEADLINE),
                     };
                 }
                 Ok(None) => {}
                 Err(error) => tracing::warn!(%error, "cannot take the Lease"),
             }
-            _ = timeout(RETRY, releases.next()).await;
+            _ = timeout(RETRY_PERIOD, releases.next()).await;
         }
     }
 
@@ -72,12 +74,12 @@ impl Leadership {
             let renew = |spec: &mut LeaseSpec| spec.renew_time = Some(MicroTime(clock::now().0));
             match timeout_at(self.term.end(), self.update(renew)).await {
                 Ok(Ok(true)) if self.term.check().is_ok() => {
-                    self.term.set_end(started + RENEW_WITHIN)
+                    self.term.set_end(started + RENEW_DEADLINE)
                 }
                 Ok(Err(error)) => tracing::warn!(%error, "cannot renew the Lease"),
                 _ => break,
             }
-            sleep(RETRY).await;
+            sleep(RETRY_PERIOD).await;
         }
         self.term.set_end(Instant::now());
     }
@@ -85,8 +87,11 @@ impl Leadership {
     /// Ends the term, and lets the next controller start at once.
     pub async fn release(mut self) {
         self.term.set_end(Instant::now());
-        if let Ok(Err(error)) =
-            timeout(RETRY, self.update(|spec| spec.holder_identity = None)).await
+        if let Ok(Err(error)) = timeout(
+            RETRY_PERIOD,
+            self.update(|spec| spec.holder_identity = None),
+        )
+        .await
         {
             tracing::warn!(%error, "cannot release the Lease");
         }
@@ -97,7 +102,7 @@ impl Leadership {
         loop {
             let mut lease = self.lease.clone();
             change(lease.spec.get_or_insert_default());
-            match request(self.api.replace(NAME, &PostParams::default(), &lease)).await {
+            match request(self.api.replace(LEASE_NAME, &PostParams::default(), &lease)).await {
                 Ok(written) => {
                     self.lease = written;
                     return Ok(true);
@@ -110,7 +115,7 @@ impl Leadership {
                 holder(lease) == holder(&self.lease)
                     && acquired_at(lease) == acquired_at(&self.lease)
             };
-            let Some(current) = request(self.api.get_opt(NAME)).await?.filter(is_ours) else {
+            let Some(current) = request(self.api.get_opt(LEASE_NAME)).await?.filter(is_ours) else {
                 return Ok(false);
             };
             self.lease = current;
@@ -149,7 +154,7 @@ async fn try_acquire(
     identity: &str,
     seen: &mut Seen,
 ) -> Result<Option<Lease>, Error> {
-    let found = request(api.get_opt(NAME)).await?;
+    let found = request(api.get_opt(LEASE_NAME)).await?;
     let version = found
         .as_ref()
         .and_then(|lease| lease.metadata.resource_version.clone());
@@ -174,7 +179,7 @@ async fn try_acquire(
     );
     let named = || Lease {
         metadata: ObjectMeta {
-            name: Some(NAME.into()),
+            name: Some(LEASE_NAME.into()),
             ..ObjectMeta::default()
         },
         spec: None,
@@ -189,7 +194,9 @@ async fn try_acquire(
     });
     let options = PostParams::default();
     if lease.metadata.resource_version.is_some() {
-        request(api.replace(NAME, &options, &lease)).await.map(Some)
+        request(api.replace(LEASE_NAME, &options, &lease))
+            .await
+            .map(Some)
     } else {
         request(api.create(&options, &lease)).await.map(Some)
     }

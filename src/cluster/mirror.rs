@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::{Backoff, store::Store, view::View};
+use super::{Backoff, cache::Cache, store::Store};
 use crate::spawner;
 
 /// Objects are whole only until their page has been reduced.
@@ -51,8 +51,8 @@ where
 /// `changed` gets the old and the new value of each that differs, with the view unlocked.
 pub async fn start<K, T>(
     (api, config): (Api<K>, Config),
-    view: Arc<RwLock<View>>,
-    store: impl Fn(&mut View) -> &mut Store<T> + Send + 'static,
+    cache: Arc<RwLock<Cache>>,
+    store: impl Fn(&mut Cache) -> &mut Store<T> + Send + 'static,
     reduce: fn(K) -> T,
     changed: impl Fn(Option<&T>, Option<&T>) + Send + 'static,
 ) where
@@ -65,23 +65,23 @@ pub async fn start<K, T>(
         let mut events = pin!(watch(api, config));
         while let Some(event) = events.next().await {
             match event {
-                Event::Init => store(&mut view.write()).begin_listing(),
+                Event::Init => store(&mut cache.write()).begin_listing(),
                 Event::InitApply(object) | Event::Apply(object) => {
                     let (namespace, name) =
                         (object.namespace().unwrap_or_default(), object.name_any());
                     let new = reduce(object);
-                    let old = store(&mut view.write()).put(&namespace, &name, new.clone());
+                    let old = store(&mut cache.write()).put(&namespace, &name, new.clone());
                     if old.as_ref() != Some(&new) {
                         changed(old.as_ref(), Some(&new));
                     }
                 }
                 Event::Delete(object) => {
-                    let old = store(&mut view.write())
+                    let old = store(&mut cache.write())
                         .remove(&object.namespace().unwrap_or_default(), &object.name_any());
                     changed(old.as_ref(), None);
                 }
                 Event::InitDone => {
-                    let missing = store(&mut view.write()).end_listing();
+                    let missing = store(&mut cache.write()).end_listing();
                     for old in &missing {
                         changed(Some(old), None);
                     }

@@ -1,5 +1,6 @@
 //! The API server's side: what the controllers read of the cluster, and how they write to it.
 
+pub mod cache;
 pub mod depth;
 pub mod events;
 pub mod fetcher;

@@ -6,39 +6,10 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams},
 };
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
 use serde_json::json;
 
-use super::{Error, request, view::View};
-use crate::api::{PAUSE, PAUSED_BY_SCHEDULE, values::Time};
-
-pub fn is_annotated(object: &DynamicObject, key: &str, value: &str) -> bool {
-    object
-        .annotations()
-        .get(key)
-        .is_some_and(|found| found == value)
-}
-
-/// By a user, or by its Schedule or Workflow.
-pub fn is_paused(object: &DynamicObject) -> bool {
-    is_annotated(object, PAUSE, "true") || is_annotated(object, PAUSED_BY_SCHEDULE, "true")
-}
-
-pub fn created_at(object: &DynamicObject) -> Time {
-    object
-        .metadata
-        .creation_timestamp
-        .as_ref()
-        .map(|time| Time(time.0))
-        .unwrap_or_default()
-}
-
-pub fn status<T: DeserializeOwned + Default>(object: &DynamicObject) -> serde_json::Result<T> {
-    object
-        .data
-        .get("status")
-        .map_or_else(|| Ok(T::default()), T::deserialize)
-}
+use super::{Error, cache::Cache, request};
 
 pub struct Tracked {
     api: Api<DynamicObject>,
@@ -71,8 +42,8 @@ impl Tracked {
     }
 
     /// Never older than our own last write. `None` once the object is gone.
-    pub fn latest(&mut self, view: &View) -> Option<Arc<DynamicObject>> {
-        let watched = view
+    pub fn latest(&mut self, cache: &Cache) -> Option<Arc<DynamicObject>> {
+        let watched = cache
             .object(&self.resource.kind, &self.namespace, &self.name)
             .filter(|object| self.is_it(object) && !self.is_released)?;
         // The versions of one resource are decimal numbers that only rise.

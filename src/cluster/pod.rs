@@ -11,7 +11,10 @@ use super::{
     pod_failure::{self, Undo},
     words::share,
 };
-use crate::{hash, safety::PROTECTED};
+use crate::hash;
+
+/// `"true"` on a pod keeps every fault from it.
+pub const PROTECTED: &str = "faultline/protected";
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 

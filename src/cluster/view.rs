@@ -1,12 +1,6 @@
-//! All that the controllers know of the cluster.
+//! The part of the cluster that selection and planning read.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-    sync::Arc,
-};
-
-use kube::api::DynamicObject;
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use super::{
     pod::{Labels, Pod},
@@ -21,16 +15,9 @@ pub struct View {
     pub nodes: Store<Labels>,
     /// Whether each namespace has opted in, under the empty one. Empty unless the filter is on.
     pub opted_in: Store<bool>,
-    /// Faultline's own, which `pods` may not cover.
-    pub daemons: Store<Pod>,
-    /// The reason of the emergency stop, if there is one.
-    pub halts: Store<String>,
-    /// Chaos Mesh's running controllers, as namespace/name.
-    pub rivals: BTreeSet<String>,
+
     pub services: Store<Service>,
     pub slices: Store<Slice>,
-    /// Our own resources by kind, unparsed, so that one unreadable object cannot fail a list.
-    pub objects: BTreeMap<String, Store<Arc<DynamicObject>>>,
 }
 
 impl View {
@@ -40,10 +27,6 @@ impl View {
             .get(namespace, name)
             .map(|pod| &**pod)
             .filter(|pod| *pod.uid == *uid)
-    }
-
-    pub fn object(&self, kind: &str, namespace: &str, name: &str) -> Option<&Arc<DynamicObject>> {
-        self.objects.get(kind)?.get(namespace, name)
     }
 
     /// Each port of each Service in a namespace, with the Service's name.

@@ -6,7 +6,7 @@ use kube::{ResourceExt, api::DynamicObject};
 
 use crate::{
     api::{GROUP, schedule, workflow},
-    cluster::view::View,
+    cluster::cache::Cache,
 };
 
 pub fn parent(object: &DynamicObject) -> Option<&OwnerReference> {
@@ -31,7 +31,7 @@ pub fn listed_by(parent: &DynamicObject) -> impl Iterator<Item = &str> {
 /// The children that a parent lists, each with its kind.
 pub fn children<'a>(
     parent: &'a DynamicObject,
-    view: &'a View,
+    cache: &'a Cache,
 ) -> impl Iterator<Item = (&'a str, &'a DynamicObject)> {
     parent.data["status"]["active"]
         .as_array()
@@ -39,7 +39,7 @@ pub fn children<'a>(
         .flatten()
         .filter_map(|listed| {
             let kind = listed["kind"].as_str()?;
-            let child = view.object(
+            let child = cache.object(
                 kind,
                 parent.metadata.namespace.as_deref()?,
                 listed["name"].as_str()?,
@@ -51,25 +51,26 @@ pub fn children<'a>(
 /// By name, since a Schedule also waits for the children of the one that it replaced.
 pub fn ancestors<'a>(
     object: &'a DynamicObject,
-    view: &'a View,
+    cache: &'a Cache,
 ) -> impl Iterator<Item = &'a DynamicObject> {
     let above = |child: &&'a DynamicObject| {
         let owner = parent(child)?;
-        view.object(
-            &owner.kind,
-            child.metadata.namespace.as_deref()?,
-            &owner.name,
-        )
-        .map(|parent| &**parent)
+        cache
+            .object(
+                &owner.kind,
+                child.metadata.namespace.as_deref()?,
+                &owner.name,
+            )
+            .map(|parent| &**parent)
     };
     // A Workflow's Schedule's run is as deep as a change matters, and users can write a cycle.
     std::iter::successors(Some(object), above).skip(1).take(2)
 }
 
 /// True too for one that has already started, or is being deleted and may have a finalizer to drop.
-pub fn may_start(object: &DynamicObject, view: &View) -> bool {
+pub fn may_start(object: &DynamicObject, cache: &Cache) -> bool {
     let is_listed = |owner: &OwnerReference| {
-        let parent = view.object(
+        let parent = cache.object(
             &owner.kind,
             &object.namespace().unwrap_or_default(),
             &owner.name,

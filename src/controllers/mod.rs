@@ -22,7 +22,7 @@ use tokio::sync::{Notify, watch};
 use crate::{
     api::{self, kinds::KINDS},
     checks::{Guard, Prober},
-    cluster::{mirror, object::Tracked, term::Term, view::View, wakers::Wakers},
+    cluster::{cache::Cache, mirror, object::Tracked, term::Term, wakers::Wakers},
     nodes::{self, Nodes},
     safety::Safety,
     spawner,
@@ -47,7 +47,7 @@ pub struct Context {
     safety: Safety,
     chaos_mesh_namespaces: Vec<String>,
     uninstalling: bool,
-    pub view: Arc<RwLock<View>>,
+    pub cache: Arc<RwLock<Cache>>,
     wakers: Arc<Wakers>,
     nodes: Arc<Nodes>,
     prober: Arc<Prober>,
@@ -57,19 +57,19 @@ pub struct Context {
 impl Context {
     /// Why nothing may be in force anywhere, if that is so.
     fn halt(&self) -> Option<String> {
-        let view = self.view.read();
+        let cache = self.cache.read();
         let standing_by = |rival| format!("standing by while Chaos Mesh's controller {rival} runs");
         (self
             .uninstalling
             .then(|| "Faultline was uninstalled".into()))
-        .or_else(|| view.halts.all().next().cloned())
-        .or_else(|| view.rivals.first().map(standing_by))
+        .or_else(|| cache.halts.all().next().cloned())
+        .or_else(|| cache.rivals.first().map(standing_by))
     }
 }
 
 /// Starts everything, and returns once it is running. `client` must be guarded by the term.
 pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Context> {
-    let (wakers, view) = (Arc::<Wakers>::default(), Arc::<RwLock<View>>::default());
+    let (wakers, cache) = (Arc::<Wakers>::default(), Arc::<RwLock<Cache>>::default());
     let guard = Guard {
         allows_local: settings.safety.allow_local_probes,
     };
@@ -81,11 +81,11 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
         chaos_mesh_namespaces: settings.chaos_mesh_namespaces,
         uninstalling: settings.uninstalling,
         prober: Arc::new(Prober {
-            view: view.clone(),
+            cache: cache.clone(),
             wakers: wakers.clone(),
             guard,
         }),
-        view,
+        cache,
         nodes: Nodes::new(settings.nodes, term, wakers.clone()),
         wakers,
         failed_pods: orphans::Accounted::default(),
@@ -129,7 +129,11 @@ async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
         Some(namespace) => Api::namespaced_with(context.client.clone(), namespace, &resource),
         None => Api::<DynamicObject>::all_with(context.client.clone(), &resource),
     };
-    let (view, context, kind) = (context.view.clone(), context.clone(), resource.kind.clone());
+    let (cache, context, kind) = (
+        context.cache.clone(),
+        context.clone(),
+        resource.kind.clone(),
+    );
     let slim = |mut object: DynamicObject| {
         object.metadata.managed_fields = None;
         Arc::new(object)
@@ -150,7 +154,7 @@ async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
             .flat_map(|new| family::listed_by(new))
             .for_each(|child| context.wakers.wake(child));
         for object in old.into_iter().chain(new) {
-            let concerned: Vec<String> = family::ancestors(object, &context.view.read())
+            let concerned: Vec<String> = family::ancestors(object, &context.cache.read())
                 .chain([&**object])
                 .filter_map(ResourceExt::uid)
                 .collect();
@@ -161,8 +165,8 @@ async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
     };
     mirror::start(
         (api, Config::default()),
-        view,
-        move |view| view.objects.entry(kind.clone()).or_default(),
+        cache,
+        move |cache| cache.objects.entry(kind.clone()).or_default(),
         slim,
         changed,
     )

@@ -40,8 +40,9 @@ pub async fn restore(context: Arc<Context>) {
 
 fn orphans(context: &Context) -> Vec<(String, PodOrder)> {
     let failed: Vec<_> = context
-        .view
+        .cache
         .read()
+        .cluster
         .pods
         .all()
         .filter(|pod| pod.failure.is_some())

@@ -9,17 +9,14 @@ use crate::{
     api::{
         Invalid,
         check::{Check, Mode},
+        object,
         status_check::{CheckCondition, CheckStatus, ProbeRecord},
         status_parts::ProbeOutcome,
         values::Time,
     },
-    checks::{Monitors, Reading},
+    checks::{Monitors, history::Reading},
     clock,
-    cluster::{
-        Backoff,
-        events::Event,
-        object::{self, Tracked},
-    },
+    cluster::{Backoff, events::Event, object::Tracked},
 };
 
 const AT_REST: Duration = Duration::from_mins(5);
@@ -27,12 +24,12 @@ const AT_REST: Duration = Duration::from_mins(5);
 pub async fn run(context: Arc<Context>, mut tracked: Tracked, wake: Arc<Notify>) {
     let (mut monitors, mut backoff) = (Monitors::default(), Backoff::default());
     loop {
-        let Some(object) = tracked.latest(&context.view.read()) else {
+        let Some(object) = tracked.latest(&context.cache.read()) else {
             return;
         };
         let check = Check::parse(&object.data["spec"]);
         let mut pause = AT_REST;
-        let may_start = family::may_start(&object, &context.view.read());
+        let may_start = family::may_start(&object, &context.cache.read());
         if may_start && let Ok(stored) = object::status::<CheckStatus>(&object) {
             let status = decide(
                 check.as_ref(),

@@ -50,7 +50,7 @@ fn in_scope<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
 }
 
 async fn pods(context: Arc<Context>) {
-    let (source, view) = (in_scope::<WatchedPod>(&context), context.view.clone());
+    let (source, cache) = (in_scope::<WatchedPod>(&context), context.cache.clone());
     let changed = move |old: Option<&Arc<cluster::pod::Pod>>,
                         new: Option<&Arc<cluster::pod::Pod>>| {
         let rival = |pod: Option<&Arc<cluster::pod::Pod>>| {
@@ -68,11 +68,11 @@ async fn pods(context: Arc<Context>) {
         match (rival(old), rival(new)) {
             (None, Some(pod)) => {
                 tracing::warn!(pod, "standing by while Chaos Mesh's controller runs");
-                context.view.write().rivals.insert(pod);
+                context.cache.write().rivals.insert(pod);
                 context.wakers.wake_all();
             }
             (Some(pod), None) => {
-                context.view.write().rivals.remove(&pod);
+                context.cache.write().rivals.remove(&pod);
                 context.wakers.wake_all();
             }
             _ => {}
@@ -83,8 +83,8 @@ async fn pods(context: Arc<Context>) {
     };
     mirror::start(
         source,
-        view,
-        |view| &mut view.pods,
+        cache,
+        |cache| &mut cache.cluster.pods,
         |pod| pod.reduced,
         changed,
     )
@@ -93,17 +93,17 @@ async fn pods(context: Arc<Context>) {
 
 async fn daemons(context: Arc<Context>) {
     let api = Api::<WatchedPod>::namespaced(context.client.clone(), &context.namespace);
-    let (source, view) = (
+    let (source, cache) = (
         (
             api,
             Config::default().labels("app.kubernetes.io/component=daemon"),
         ),
-        context.view.clone(),
+        context.cache.clone(),
     );
     mirror::start(
         source,
-        view,
-        |view| &mut view.daemons,
+        cache,
+        |cache| &mut cache.daemons,
         |pod| Arc::unwrap_or_clone(pod.reduced),
         move |old, new| context.nodes.pod_changed(old, new),
     )
@@ -111,15 +111,15 @@ async fn daemons(context: Arc<Context>) {
 }
 
 async fn nodes(context: Arc<Context>) {
-    let (api, view) = (
+    let (api, cache) = (
         Api::<PartialObjectMeta<Node>>::all(context.client.clone()),
-        context.view.clone(),
+        context.cache.clone(),
     );
     let changed = move |_: Option<&_>, _: Option<&_>| context.wakers.announce(Change::Nodes);
     mirror::start(
         (api, Config::default()),
-        view,
-        |view| &mut view.nodes,
+        cache,
+        |cache| &mut cache.cluster.nodes,
         |node| node.metadata.labels.into(),
         changed,
     )
@@ -130,15 +130,15 @@ async fn namespaces(context: Arc<Context>) {
     if !context.safety.filter_namespaces {
         return;
     }
-    let (api, view) = (
+    let (api, cache) = (
         Api::<PartialObjectMeta<Namespace>>::all(context.client.clone()),
-        context.view.clone(),
+        context.cache.clone(),
     );
     let changed = move |_: Option<&_>, _: Option<&_>| context.wakers.announce(Change::Namespaces);
     mirror::start(
         (api, Config::default()),
-        view,
-        |view| &mut view.opted_in,
+        cache,
+        |cache| &mut cache.cluster.opted_in,
         |namespace| has_opted_in(&namespace),
         changed,
     )
@@ -148,8 +148,8 @@ async fn namespaces(context: Arc<Context>) {
 async fn services(context: Arc<Context>) {
     mirror::start(
         in_scope::<Service>(&context),
-        context.view.clone(),
-        |view| &mut view.services,
+        context.cache.clone(),
+        |cache| &mut cache.cluster.services,
         Into::into,
         move |old, new| {
             new.or(old).inspect(|service| {
@@ -165,8 +165,8 @@ async fn services(context: Arc<Context>) {
 async fn slices(context: Arc<Context>) {
     mirror::start(
         in_scope::<EndpointSlice>(&context),
-        context.view.clone(),
-        |view| &mut view.slices,
+        context.cache.clone(),
+        |cache| &mut cache.cluster.slices,
         Into::into,
         move |old, new| {
             new.or(old)
@@ -178,12 +178,12 @@ async fn slices(context: Arc<Context>) {
 
 async fn halts(context: Arc<Context>) {
     let api = Api::<ConfigMap>::namespaced(context.client.clone(), &context.namespace);
-    let (source, view) = (
+    let (source, cache) = (
         (
             api,
             Config::default().fields(&format!("metadata.name={HALT}")),
         ),
-        context.view.clone(),
+        context.cache.clone(),
     );
     let reason = |halt: ConfigMap| {
         let given = halt.data.as_ref().and_then(|data| data.get("reason"));
@@ -201,8 +201,8 @@ async fn halts(context: Arc<Context>) {
     };
     mirror::start(
         source,
-        view,
-        |view| &mut view.halts,
+        cache,
+        |cache| &mut cache.halts,
         reason,
         move |_, _| context.wakers.wake_all(),
     )

@@ -7,10 +7,11 @@ mod network;
 mod pod;
 mod stress;
 
+use crate::api::kinds::{FaultSpec, Spec};
+
 pub use self::fault::{
     Containers, Fault, Fetched, Hosts, Needs, NodeEffect, Plan, PodAction, Scene, Step, Target,
 };
-use crate::api::kinds::{FaultSpec, Spec};
 
 /// The planner for a spec's kind.
 pub fn of(spec: &Spec) -> &dyn Fault {

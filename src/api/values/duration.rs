@@ -95,6 +95,14 @@ fn nanoseconds(mut text: &str) -> Option<u64> {
     }
 }
 
+/// Parses a duration that must not be negative, as a flag's value is.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    GoDuration::try_from(text.to_owned())?
+        .0
+        .try_into()
+        .map_err(|_| "must not be negative")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

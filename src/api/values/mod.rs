@@ -9,7 +9,7 @@ mod stress;
 mod time;
 
 pub use self::{
-    duration::{DURATION_PATTERN, GoDuration, Latency},
+    duration::{DURATION_PATTERN, GoDuration, Latency, parse_duration},
     external::{Address, External},
     number::{Correlation, Count, Percent, Rate},
     stress::{MemorySize, StressArguments, StressOptions},

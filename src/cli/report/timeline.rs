@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use crate::{
     api::{
         graph::{Graph, Work},
+        object::created_at,
         status::{Operation, Outcome, Record, Status},
         status_check::{self, CheckStatus},
         status_parts::{CheckResult, ProbeOutcome},
         values::Time,
         workflow::WorkflowStatus,
     },
-    checks::{Reading, history},
+    checks::history::{self, Reading},
     cli::shared::objects::{Object, is_one_shot},
-    cluster::object::created_at,
 };
 
 /// In each section.

@@ -32,7 +32,7 @@ use super::{
         signals::{self, Signals},
     },
 };
-use crate::api::{kinds::Kind, schedule};
+use crate::api::{kinds::Kind, schedule, values::parse_duration};
 
 pub use self::outcome::judge;
 
@@ -44,13 +44,13 @@ pub struct Options {
     #[command(flatten)]
     files: Files,
     /// In place of each experiment's own. One with neither gets 10m
-    #[arg(long, value_parser = |text: &str| shared::duration(text).map(|_| text.to_owned()))]
+    #[arg(long, value_parser = |text: &str| parse_duration(text).map(|_| text.to_owned()))]
     duration: Option<String>,
     /// Give up on an experiment that has not taken effect by then
-    #[arg(long, default_value = "1m", value_parser = shared::duration, value_name = "DURATION")]
+    #[arg(long, default_value = "1m", value_parser = parse_duration, value_name = "DURATION")]
     start_timeout: Duration,
     /// Give up on whatever has not ended by then
-    #[arg(long, value_parser = shared::duration, value_name = "DURATION")]
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     timeout: Option<Duration>,
     /// Also fail if a fault that counts packets has matched none
     #[arg(long)]

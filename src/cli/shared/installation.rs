@@ -16,19 +16,21 @@ use kube::{Api, Client, Resource};
 
 use super::cluster::{Cluster, NotInstalled, call};
 use crate::{
-    api::{HALT, values::Time},
+    api::{
+        HALT,
+        installation::{DEPLOYMENT, LEASE_NAME, RETRY_PERIOD},
+        values::{Time, parse_duration},
+    },
     cli::shared,
-    cluster::{leadership, request},
+    cluster::request,
     safety::Safety,
 };
-
-pub const DEPLOYMENT: &str = "faultline-controller";
 
 /// The part of the controller's flags that matters to the command line.
 #[derive(Parser)]
 #[command(no_binary_name = true)]
 pub struct Settings {
-    #[arg(long, default_value = "60s", value_parser = super::duration)]
+    #[arg(long, default_value = "60s", value_parser = parse_duration)]
     pub lease: Duration,
     #[arg(long = "chaos-mesh-namespace")]
     pub chaos_mesh_namespaces: Vec<String>,
@@ -103,7 +105,7 @@ impl Installation {
     /// The controller that is at work, if one is.
     pub async fn leader(&self) -> anyhow::Result<Option<String>> {
         let read = async || {
-            let spec = call(self.api::<Lease>().get_opt(leadership::NAME))
+            let spec = call(self.api::<Lease>().get_opt(LEASE_NAME))
                 .await?
                 .and_then(|lease| lease.spec)
                 .unwrap_or_default();
@@ -116,11 +118,11 @@ impl Installation {
         let Some((holder, renewed)) = read().await? else {
             return Ok(None);
         };
-        if renewed.0.duration_since(shared::now().0).unsigned_abs() < 2 * leadership::RETRY {
+        if renewed.0.duration_since(shared::now().0).unsigned_abs() < 2 * RETRY_PERIOD {
             return Ok(Some(holder));
         }
         // Our clock may be off, so see whether it is renewed.
-        tokio::time::sleep(2 * leadership::RETRY).await;
+        tokio::time::sleep(2 * RETRY_PERIOD).await;
         Ok(read()
             .await?
             .filter(|(_, latest)| *latest != renewed)

@@ -18,8 +18,8 @@ use super::{
     problems::our_manifests,
 };
 use crate::{
-    api::{self, GROUP, catalog, kinds::Kind, status::Status, values::Time},
-    cluster::{object, request},
+    api::{self, GROUP, catalog, kinds::Kind, object, status::Status, values::Time},
+    cluster::request,
 };
 
 #[derive(Clone)]

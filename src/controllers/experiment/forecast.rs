@@ -1,11 +1,10 @@
 //! What an experiment would do if it were created now, by the code that would do it.
 
-use super::{Subject, World, selection};
+use super::selection::{self, SelectionInput};
 use crate::{
-    api::{kinds::Spec, selector::Mode, status::Status, values::Time},
+    api::{kinds::Spec, selector::Mode, status::Status},
     cluster::{pod::Pod, view::View},
     faults::{self, Fetched, Scene, Step, Target},
-    nodes::Observation,
     safety::Safety,
 };
 
@@ -35,37 +34,21 @@ pub fn forecast<'v>(
     if spec.common.group.mode == Mode::RandomMaxPercent {
         spec.common.group.mode = Mode::FixedPercent;
     }
-    let (spec, stored, fetched) = (&*spec, &Status::default(), &Fetched::default());
-    let subject = &Subject {
+    let spec = &*spec;
+    let input = &SelectionInput {
         uid: "",
         namespace,
-        generation: 1,
-        created: Time::default(),
-        deleting: false,
-        forced: false,
-        paused: false,
-        halt: None,
-        refusal: None,
-        has_finalizer: false,
-        spec: Ok(spec),
-        stored,
-    };
-    let world = &World {
-        now: Time::default(),
+        spec: Some(spec),
+        stored: &Status::default(),
         view,
-        fetched,
-        health: &[],
-        readings: &[],
         safety,
-        namespace: own_namespace,
-        has_daemon: &|_| true,
-        observe: &|_| Observation::default(),
+        own_namespace,
     };
 
     let mut groups = Vec::new();
     for (key, group) in spec.groups() {
-        let found = selection::find(subject, world, group, faults::of(spec).containers());
-        // The world borrows the view only briefly.
+        let found = selection::find(input, group, faults::of(spec).containers());
+        // The input borrows the view only briefly.
         let candidates: Result<Vec<&Pod>, _> = found.map(|pods| {
             pods.iter()
                 .filter_map(|pod| view.pod((&pod.namespace, &pod.name), &pod.uid))
@@ -80,7 +63,7 @@ pub fn forecast<'v>(
     }
     let refusal = safety
         .refusal(spec, namespace)
-        .or_else(|| selection::choose(subject, world).refusal);
+        .or_else(|| selection::choose(input).refusal);
     let needs = faults::of(spec).needs(namespace, view);
     let unfit = if needs.hosts.is_empty() && needs.secret.is_none() {
         unfit(spec, namespace, view, &groups)

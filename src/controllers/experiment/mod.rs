@@ -35,9 +35,9 @@ use crate::{
         status::{Record, Status},
         values::Time,
     },
-    checks::{Health, Reading},
+    checks::{Health, history::Reading},
     cluster::{pod::Pod, view::View},
-    faults::{Fetched, Step},
+    faults::Fetched,
     nodes::Observation,
     safety::Safety,
 };
@@ -119,24 +119,5 @@ impl<'a> World<'a> {
         self.view
             .pod(record.pod(), &record.pod_uid)
             .filter(|pod| !pod.is_completed())
-    }
-}
-
-/// One target on its way through a pass.
-struct Slot {
-    record: Record,
-    /// With `followPods`, one that is no longer chosen is dropped once it is recovered.
-    is_chosen: bool,
-    /// `None` unless it should be injected now.
-    step: Option<Step>,
-}
-
-impl Slot {
-    fn new(record: Record, is_chosen: bool) -> Self {
-        Self {
-            record,
-            is_chosen,
-            step: None,
-        }
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::{
-    Slot, Subject, World, checks, deletion, desired_phase, duration, events, inheritance,
+    Subject, World, checks, deletion, desired_phase, duration, events, inheritance,
     orders::Orders,
     packets, planning,
     records::{self, Situation},
-    selection::{self, Selection},
+    selection::{self, Selection, SelectionInput, Slot},
     summary::{self, Facts},
 };
 use crate::{
@@ -75,18 +75,27 @@ pub fn decide(subject: &Subject, world: &World) -> Decision {
             world,
         );
     }
+    let input = &SelectionInput {
+        uid: subject.uid,
+        namespace: subject.namespace,
+        spec: subject.spec.ok(),
+        stored,
+        view: world.view,
+        safety: world.safety,
+        own_namespace: world.namespace,
+    };
     let is_gated = checks::hold_back(subject, world);
     let Selection {
         mut slots,
         outcome,
         refusal,
     } = match (is_running, is_gated) {
-        (true, false) => selection::choose(subject, world),
+        (true, false) => selection::choose(input),
         (true, true) => Selection {
             outcome: Err(checks::WAITING.into()),
-            ..Selection::unchanged(subject)
+            ..Selection::unchanged(input)
         },
-        (false, _) => Selection::unchanged(subject),
+        (false, _) => Selection::unchanged(input),
     };
     if let Some(refusal) = refusal {
         return decide(

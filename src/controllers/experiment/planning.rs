@@ -1,6 +1,6 @@
 //! Asks the kind what the spec means for each chosen target. Owns the warnings that follow from that.
 
-use super::{Slot, Subject, World};
+use super::{Subject, World, selection::Slot};
 use crate::{
     api::status::Status,
     faults::{self, Plan, Scene, Step, Target},

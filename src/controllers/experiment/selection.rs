@@ -5,20 +5,63 @@
 
 use std::collections::HashSet;
 
-use super::{
-    Slot, Subject, World,
-    candidates::{self, Search},
-};
+use super::candidates::{self, Search};
 use crate::{
     api::{
+        kinds::Spec,
         selector::{Group, Mode, SOURCE},
-        status::{Channel, ConditionType, Record},
+        status::{Channel, ConditionType, Record, Status},
     },
-    cluster::pod::Pod,
-    faults::{self, Containers},
+    cluster::{pod::Pod, view::View},
+    faults::{self, Containers, Step},
     hash,
-    safety::MOST_CONTAINERS,
+    safety::{MOST_CONTAINERS, Safety},
 };
+
+/// All that the choice of targets depends on.
+#[derive(Clone, Copy)]
+pub struct SelectionInput<'a> {
+    /// The experiment's UID, which seeds the draw.
+    pub uid: &'a str,
+    /// The experiment's namespace.
+    pub namespace: &'a str,
+    /// `None` if the spec is invalid.
+    pub spec: Option<&'a Spec>,
+    pub stored: &'a Status,
+    pub view: &'a View,
+    pub safety: &'a Safety,
+    /// The namespace that Faultline is installed in.
+    pub own_namespace: &'a str,
+}
+
+impl SelectionInput<'_> {
+    fn follows_pods(&self) -> bool {
+        self.spec.is_some_and(|spec| spec.common.life.follow_pods)
+    }
+
+    fn groups(&self) -> impl Iterator<Item = (&'static str, &Group)> {
+        self.spec.into_iter().flat_map(Spec::groups)
+    }
+}
+
+/// One target on its way through a pass.
+pub struct Slot {
+    pub record: Record,
+    /// With `followPods`, one that is no longer chosen is dropped once it is recovered.
+    pub is_chosen: bool,
+    /// `None` unless it should be injected now.
+    pub step: Option<Step>,
+}
+
+impl Slot {
+    fn new(record: Record, is_chosen: bool) -> Self {
+        Self {
+            record,
+            is_chosen,
+            step: None,
+        }
+    }
+}
 
 pub struct Selection {
     pub slots: Vec<Slot>,
@@ -30,11 +73,11 @@ pub struct Selection {
 
 impl Selection {
     /// The targets as they are stored.
-    pub fn unchanged(subject: &Subject) -> Self {
+    pub fn unchanged(input: &SelectionInput) -> Self {
         // Records drive injection, so one that the spec could not have led to is never acted on.
-        let scopes: Vec<_> = subject
+        let scopes: Vec<_> = input
             .groups()
-            .map(|(key, group)| (key, group.selector.scope(subject.namespace)))
+            .map(|(key, group)| (key, group.selector.scope(input.namespace)))
             .collect();
         let in_scope = |record: &Record| {
             record.via != Some(Channel::ChaosMesh)
@@ -42,13 +85,13 @@ impl Selection {
                     *key == record.selector_key && scope.contains(&record.pod().0)
                 })
         };
-        let slots: Vec<_> = subject
+        let slots: Vec<_> = input
             .stored
             .records()
             .iter()
             .map(|record| Slot::new(record.clone(), in_scope(record)))
             .collect();
-        let message = subject
+        let message = input
             .stored
             .condition(ConditionType::Selected)
             .map(|condition| condition.message.clone());
@@ -65,39 +108,38 @@ impl Selection {
     }
 }
 
-pub fn choose(subject: &Subject, world: &World) -> Selection {
-    let stored = subject.stored.records();
-    let Some(spec) = subject
+pub fn choose(input: &SelectionInput) -> Selection {
+    let stored = input.stored.records();
+    let Some(spec) = input
         .spec
-        .ok()
-        .filter(|_| stored.is_empty() || subject.follows_pods())
+        .filter(|_| stored.is_empty() || input.follows_pods())
     else {
         // They may have been chosen by Chaos Mesh, or under a higher limit.
         return Selection {
-            refusal: too_many(stored.len(), Containers::WholePod, world),
-            ..Selection::unchanged(subject)
+            refusal: too_many(stored.len(), Containers::WholePod, input),
+            ..Selection::unchanged(input)
         };
     };
     let containers = faults::of(spec).containers();
     let (mut slots, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
     let mut limit = None;
-    for (key, group) in subject.groups() {
+    for (key, group) in input.groups() {
         let path = if key == SOURCE {
             "spec.selector"
         } else {
             "spec.target.selector"
         };
         let selector = &group.selector;
-        let found = find(subject, world, group, containers);
+        let found = find(input, group, containers);
         let pods = found
             .inspect_err(|why| _ = problem.get_or_insert(format!("{path}: {why}")))
             .unwrap_or_default();
 
-        let mut count = count(group, pods.len(), hash::of((subject.uid, key)));
+        let mut count = count(group, pods.len(), hash::of((input.uid, key)));
         // Only traffic with the first group is hit, however many peers there are.
-        let share = world.safety.share_of(pods.len());
+        let share = input.safety.share_of(pods.len());
         if key == SOURCE && count > share {
-            let (matching, percent) = (pods.len(), world.safety.max_target_percent);
+            let (matching, percent) = (pods.len(), input.safety.max_target_percent);
             limit = Some(format!(
                 "this would take {count} of {matching} matching pods, and safety.maxTargetPercent is {percent}: choose a smaller mode"
             ));
@@ -107,16 +149,16 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
             "{path} chose {count} of {} matching pods",
             pods.len()
         ));
-        notes.extend(candidates::missing_pods(selector, world.view));
+        notes.extend(candidates::missing_pods(selector, input.view));
         let absent = containers
             .names()
             .iter()
             .filter(|name| !pods.iter().any(|pod| pod.container_id(name).is_some()));
         notes.extend(absent.map(|name| format!("none has a container named {name}")));
-        slots.extend(hold_count(subject, key, pods, count, containers));
+        slots.extend(hold_count(input, key, pods, count, containers));
     }
 
-    if let Some(why) = too_many(slots.len(), containers, world) {
+    if let Some(why) = too_many(slots.len(), containers, input) {
         limit = Some(why);
         // Those that are leaving still go, which may make room.
         let known: HashSet<_> = stored
@@ -142,32 +184,31 @@ pub fn choose(subject: &Subject, world: &World) -> Selection {
 
 /// The pods that a group may choose from.
 pub fn find<'v>(
-    subject: &Subject,
-    world: &World<'v>,
+    input: &SelectionInput<'v>,
     group: &Group,
     containers: Containers,
 ) -> Result<Vec<&'v Pod>, String> {
     let search = Search {
         selector: &group.selector,
-        namespace: subject.namespace,
+        namespace: input.namespace,
         containers: containers.names(),
-        started_only: subject.follows_pods(),
-        own_namespace: world.namespace,
-        opted_in_only: world.safety.filter_namespaces,
+        started_only: input.follows_pods(),
+        own_namespace: input.own_namespace,
+        opted_in_only: input.safety.filter_namespaces,
     };
     // A missing node is most likely a typo at first, and an autoscaler's doing later.
-    let missing = candidates::missing_nodes(&group.selector, world.view)
-        .filter(|_| subject.stored.records().is_empty());
-    missing.map_or_else(|| search.run(world.view), Err)
+    let missing = candidates::missing_nodes(&group.selector, input.view)
+        .filter(|_| input.stored.records().is_empty());
+    missing.map_or_else(|| search.run(input.view), Err)
 }
 
-fn too_many(targets: usize, containers: Containers, world: &World) -> Option<String> {
+fn too_many(targets: usize, containers: Containers, input: &SelectionInput) -> Option<String> {
     let is_capped =
-        containers != Containers::WholePod && world.safety.max_targets > MOST_CONTAINERS;
+        containers != Containers::WholePod && input.safety.max_targets > MOST_CONTAINERS;
     let (most, name) = if is_capped {
         (MOST_CONTAINERS, "the most containers")
     } else {
-        (world.safety.max_targets, "safety.maxTargets")
+        (input.safety.max_targets, "safety.maxTargets")
     };
     (targets > most as usize).then(|| {
         format!(
@@ -190,14 +231,14 @@ pub fn count(group: &Group, candidates: usize, seed: u64) -> usize {
 
 /// The records of one group: the victims that still match, and as many new ones as there is room for.
 fn hold_count(
-    subject: &Subject,
+    input: &SelectionInput,
     key: &str,
     mut candidates: Vec<&Pod>,
     count: usize,
     containers: Containers,
 ) -> Vec<Slot> {
     let stored = || {
-        subject
+        input
             .stored
             .records()
             .iter()
@@ -207,7 +248,7 @@ fn hold_count(
     candidates.sort_by_cached_key(|pod| {
         (
             !victims.contains(&*pod.uid),
-            hash::of((subject.uid, key, &pod.uid)),
+            hash::of((input.uid, key, &pod.uid)),
         )
     });
     candidates.truncate(count);
@@ -220,7 +261,7 @@ fn hold_count(
         .filter(is_leaving)
         .map(|record| &*record.pod_uid)
         .collect();
-    let is_limited = subject
+    let is_limited = input
         .groups()
         .any(|(known, group)| known == key && group.mode != Mode::All);
     candidates.truncate(if is_limited {
@@ -264,26 +305,47 @@ fn new_records(key: &str, pod: &Pod, containers: Containers) -> Vec<Record> {
 mod tests {
     use std::collections::BTreeMap;
 
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
-    use crate::controllers::experiment::tests::Rig;
+    use crate::testing::{add_pod, merged, parse_spec, pod};
 
-    fn chosen(rig: &Rig, uid: &str) -> Vec<String> {
-        let selection = rig.in_world(|world| {
-            choose(
-                &Subject {
-                    uid,
-                    ..rig.subject()
-                },
-                world,
-            )
-        });
-        selection
-            .slots
-            .into_iter()
-            .map(|slot| slot.record.id)
-            .collect()
+    /// A new experiment in a namespace with some pods.
+    struct Fixture {
+        spec: Spec,
+        view: View,
+    }
+
+    impl Fixture {
+        /// The spec takes every pod unless `change` says otherwise.
+        fn new(change: &Value, pods: usize) -> Self {
+            let spec = merged(&json!({"mode": "all", "selector": {}}), change);
+            let mut view = View::default();
+            for number in 0..pods {
+                add_pod(&mut view, pod(&format!("p{number}"), &json!({})));
+            }
+            Self {
+                spec: parse_spec(&spec).unwrap(),
+                view,
+            }
+        }
+
+        fn choose(&self, uid: &str) -> Selection {
+            choose(&SelectionInput {
+                uid,
+                namespace: "shop",
+                spec: Some(&self.spec),
+                stored: &Status::default(),
+                view: &self.view,
+                safety: &Safety::default(),
+                own_namespace: "faultline",
+            })
+        }
+    }
+
+    fn chosen(fixture: &Fixture, uid: &str) -> Vec<String> {
+        let slots = fixture.choose(uid).slots;
+        slots.into_iter().map(|slot| slot.record.id).collect()
     }
 
     #[test]
@@ -298,10 +360,12 @@ mod tests {
             ("all", "", 0, 0),
             ("all", "", crate::safety::MOST_TARGETS as usize + 1, 0),
         ] {
-            let rig = Rig::new(&json!({"action": "pod-kill", "mode": mode, "value": value}))
-                .with_pods(pods);
+            let fixture = Fixture::new(
+                &json!({"action": "pod-kill", "mode": mode, "value": value}),
+                pods,
+            );
             assert_eq!(
-                chosen(&rig, "uid").len(),
+                chosen(&fixture, "uid").len(),
                 expected,
                 "{mode} {value} of {pods}"
             );
@@ -310,22 +374,23 @@ mod tests {
 
     #[test]
     fn random_max_percent_takes_from_one_pod_up_to_its_share() {
-        let rig =
-            Rig::new(&json!({"action": "pod-kill", "mode": "random-max-percent", "value": 40}))
-                .with_pods(10);
+        let fixture = Fixture::new(
+            &json!({"action": "pod-kill", "mode": "random-max-percent", "value": 40}),
+            10,
+        );
         let counts: HashSet<usize> = (0..200)
-            .map(|seed| chosen(&rig, &seed.to_string()).len())
+            .map(|seed| chosen(&fixture, &seed.to_string()).len())
             .collect();
         assert_eq!(counts, HashSet::from([1, 2, 3, 4]));
     }
 
     #[test]
     fn every_pod_is_as_likely_as_another() {
-        let rig = Rig::new(&json!({"action": "pod-kill", "mode": "one"})).with_pods(4);
+        let fixture = Fixture::new(&json!({"action": "pod-kill", "mode": "one"}), 4);
         let mut hits: BTreeMap<String, u32> = BTreeMap::new();
         for seed in 0..4000 {
             *hits
-                .entry(chosen(&rig, &seed.to_string()).remove(0))
+                .entry(chosen(&fixture, &seed.to_string()).remove(0))
                 .or_default() += 1;
         }
         assert!(
@@ -337,8 +402,8 @@ mod tests {
     #[test]
     fn nothing_is_chosen_unless_both_groups_match() {
         let target = json!({"mode": "all", "selector": {"labelSelectors": {"app": "none"}}});
-        let rig = Rig::new(&json!({"action": "partition", "target": target})).with_pods(2);
-        let selection = rig.in_world(|world| choose(&rig.subject(), world));
+        let fixture = Fixture::new(&json!({"action": "partition", "target": target}), 2);
+        let selection = fixture.choose("uid");
         assert!(selection.slots.is_empty());
         assert_eq!(
             selection.outcome.unwrap_err(),

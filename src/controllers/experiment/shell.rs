@@ -18,16 +18,12 @@ use crate::{
     api::{
         CLEAN_FINALIZER, FINALIZER,
         kinds::Kind,
+        object::{self, is_annotated},
         status::{Channel, Phase, Record, Status},
     },
     checks::Monitors,
     clock,
-    cluster::{
-        self, Backoff,
-        events::Event,
-        fetcher::Fetcher,
-        object::{self, Tracked, is_annotated},
-    },
+    cluster::{self, Backoff, events::Event, fetcher::Fetcher, object::Tracked},
     controllers::{Context, family},
     faults,
     metrics::{self, Busy, METRICS},
@@ -86,7 +82,7 @@ pub async fn run(
         unplaced,
     };
     loop {
-        let Some(object) = shell.tracked.latest(&context.view.read()) else {
+        let Some(object) = shell.tracked.latest(&context.cache.read()) else {
             break;
         };
         (shell.pass_started, shell.busy) = (Instant::now(), Some(Busy::new()));
@@ -108,15 +104,15 @@ pub async fn run(
 impl Shell {
     /// Returns how long to wait for the next one.
     async fn pass(&mut self, object: &Arc<DynamicObject>, packed: &Status) -> Duration {
-        let stored = &compaction::unpack(packed.clone(), &self.context.view.read());
-        if !family::may_start(object, &self.context.view.read()) {
+        let stored = &compaction::unpack(packed.clone(), &self.context.cache.read().cluster);
+        if !family::may_start(object, &self.context.cache.read()) {
             self.unplaced = None;
             return AT_REST;
         }
         let spec = (self.kind.parse)(&object.data["spec"]);
         let (halt, has_rival) = (
             self.context.halt(),
-            !self.context.view.read().rivals.is_empty(),
+            !self.context.cache.read().rivals.is_empty(),
         );
         if has_rival && inheritance::is_chaos_meshs(stored) {
             self.unplaced = None;
@@ -162,9 +158,11 @@ impl Shell {
         self.claim.place(orders.nodes);
         self.unplaced = None;
         self.pod_work.forget_others(status.records());
-        let mut has_news =
-            self.pod_work
-                .keep_due(&self.context.view.read(), subject.uid, &mut orders.pods);
+        let mut has_news = self.pod_work.keep_due(
+            &self.context.cache.read().cluster,
+            subject.uid,
+            &mut orders.pods,
+        );
         has_news |= self
             .pod_work
             .perform(&self.context.client, subject.uid, orders.pods)
@@ -222,7 +220,9 @@ impl Shell {
             && desired_phase::decide(subject, expired, subject.stored.records()).is_none();
         let spec = subject.spec.ok().filter(|_| is_running);
         let needs = spec
-            .map(|spec| faults::of(spec).needs(subject.namespace, &self.context.view.read()))
+            .map(|spec| {
+                faults::of(spec).needs(subject.namespace, &self.context.cache.read().cluster)
+            })
             .unwrap_or_default();
         self.context
             .wakers
@@ -246,19 +246,22 @@ impl Shell {
 
     fn decide(&self, subject: &Subject) -> Decision {
         let Context {
-            view,
+            cache,
             nodes,
             namespace,
             safety,
             ..
         } = &*self.context;
-        let view = view.read();
+        let cache = cache.read();
         let observe = |record: &Record| match record.via {
             Some(Channel::Daemon) => nodes.observe(&record.node, subject.uid, &record.target()),
             _ => Observation {
-                delivery: self
-                    .pod_work
-                    .observe(&view, subject.uid, record, subject.is_one_shot()),
+                delivery: self.pod_work.observe(
+                    &cache.cluster,
+                    subject.uid,
+                    record,
+                    subject.is_one_shot(),
+                ),
                 ..Observation::default()
             },
         };
@@ -267,7 +270,7 @@ impl Shell {
             subject,
             &World {
                 now: clock::now(),
-                view: &view,
+                view: &cache.cluster,
                 fetched: &self.fetcher.latest,
                 health: &(0..subject.checks().len())
                     .map(|index| self.monitors.health(&index))

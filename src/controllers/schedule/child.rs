@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         FINALIZER, GROUP, PAUSED_BY_SCHEDULE, VERSION,
+        object::{created_at, is_annotated},
         schedule::{self, MANAGED_BY, Runnable, SCHEDULED_AT},
         shortened,
         status::Phase,
         values::Time,
     },
-    cluster::object::{created_at, is_annotated},
     controllers::family,
 };
 

@@ -15,17 +15,12 @@ use super::{
 };
 use crate::{
     api::{
-        self, PAUSED_BY_SCHEDULE,
+        self, PAUSED_BY_SCHEDULE, object,
         schedule::{MANAGED_BY, Runnable, SchedulePhase, ScheduleStatus},
         values::Time,
     },
     clock,
-    cluster::{
-        Backoff, Error,
-        events::Event,
-        object::{self, Tracked},
-        request,
-    },
+    cluster::{Backoff, Error, events::Event, object::Tracked, request},
     controllers::{Context, family},
     metrics::{self, Busy, METRICS},
 };
@@ -45,7 +40,7 @@ pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
     };
     let mut backoff = Backoff::default();
     loop {
-        let Some(object) = shell.tracked.latest(&context.view.read()) else {
+        let Some(object) = shell.tracked.latest(&context.cache.read()) else {
             return;
         };
         let mut busy = Some(Busy::new());
@@ -76,7 +71,7 @@ impl Shell {
     /// Returns the next tick.
     async fn pass(&mut self, object: &DynamicObject) -> Result<Option<Time>, Error> {
         if object.metadata.deletion_timestamp.is_some()
-            || !family::may_start(object, &self.context.view.read())
+            || !family::may_start(object, &self.context.cache.read())
         {
             return Ok(None);
         }
@@ -139,16 +134,16 @@ impl Shell {
 
     fn watched_children(&self) -> Vec<Child> {
         let (
-            view,
+            cache,
             Tracked {
                 namespace,
                 name,
                 uid,
                 ..
             },
-        ) = (self.context.view.read(), &self.tracked);
+        ) = (self.context.cache.read(), &self.tracked);
         let of_kind = |kind: Runnable| {
-            let objects = view
+            let objects = cache
                 .objects
                 .get(kind.name)
                 .into_iter()

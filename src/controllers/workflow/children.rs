@@ -20,10 +20,11 @@ use crate::{
         self, GROUP, PAUSED_BY_SCHEDULE, VERSION, expression,
         graph::Work,
         kinds::Kind,
+        object::is_annotated,
         schedule, status_check,
         workflow::{self, PARENT_LABEL, StepPhase, StepStatus, TEARDOWN_TIME, WORKFLOW_LABEL},
     },
-    cluster::{Error, object::is_annotated, request},
+    cluster::{Error, request},
     controllers::{Context, family},
 };
 
@@ -83,11 +84,14 @@ impl<'a> Child<'a> {
         let status = &self.steps[self.index];
         let is_in_progress = matches!(status.phase, StepPhase::Running | StepPhase::CleaningUp);
         let (watched, pod_runs) = {
-            let (view, namespace) = (self.context.view.read(), self.subject.namespace);
+            let (cache, namespace) = (self.context.cache.read(), self.subject.namespace);
             (
-                view.object(&self.resource.kind, namespace, &self.name)
+                cache
+                    .object(&self.resource.kind, namespace, &self.name)
                     .cloned(),
-                view.pods
+                cache
+                    .cluster
+                    .pods
                     .get(namespace, &self.name)
                     .is_some_and(|pod| !pod.is_completed()),
             )
@@ -157,8 +161,8 @@ impl<'a> Child<'a> {
         match &*self.resource.kind {
             status_check::KIND => progress::of_check(uid, &object.data["spec"], status),
             schedule::KIND => {
-                let view = self.context.view.read();
-                let runs: Vec<&Value> = family::children(object, &view)
+                let cache = self.context.cache.read();
+                let runs: Vec<&Value> = family::children(object, &cache)
                     .map(|(_, run)| &run.data["status"])
                     .collect();
                 progress::of_schedule(uid, &runs, self.steps[self.index].injected_at.is_some())

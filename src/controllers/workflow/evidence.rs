@@ -4,13 +4,13 @@ use kube::api::DynamicObject;
 
 use crate::{
     api::{
+        object,
         status::Status,
         status_check::{self, CheckStatus},
         status_parts::ProbeOutcome,
         workflow::{StepPhase, StepStatus},
     },
-    checks::{Reading, history},
-    cluster::object,
+    checks::history::{self, Reading},
 };
 
 const MAX_WARNINGS: usize = 3;

@@ -12,16 +12,12 @@ use crate::{
     api::{
         CLEAN_FINALIZER, FINALIZER, Invalid,
         graph::{Graph, Work},
+        object::{self, is_annotated},
         workflow::{self, ABORT, StepPhase, StepStatus, WorkflowStatus},
     },
     checks::{Monitors, history},
     clock,
-    cluster::{
-        Backoff, Error,
-        events::Event,
-        object::{self, Tracked, is_annotated},
-        wakers::Change,
-    },
+    cluster::{Backoff, Error, events::Event, object::Tracked, wakers::Change},
     controllers::{Context, family},
     metrics::{self, Busy, METRICS},
 };
@@ -48,7 +44,7 @@ pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
     // The spec cannot change.
     let (mut parsed, mut backoff) = (None, Backoff::default());
     loop {
-        let Some(object) = shell.tracked.latest(&context.view.read()) else {
+        let Some(object) = shell.tracked.latest(&context.cache.read()) else {
             return;
         };
         let mut busy = Some(Busy::new());
@@ -72,7 +68,7 @@ impl Shell {
         object: &Arc<DynamicObject>,
         graph: Result<&Graph, &Invalid>,
     ) -> Result<Duration, Error> {
-        if !family::may_start(object, &self.context.view.read()) {
+        if !family::may_start(object, &self.context.cache.read()) {
             return Ok(AT_REST);
         }
         // A status that we cannot read may be a newer release's, and is left whole.
@@ -82,7 +78,7 @@ impl Shell {
         let (status, pause, trouble) = match graph {
             _ if stored.phase.is_none()
                 && !stored.entry_node.is_empty()
-                && !self.context.view.read().rivals.is_empty() =>
+                && !self.context.cache.read().rivals.is_empty() =>
             {
                 return Ok(AT_REST);
             }
@@ -222,7 +218,7 @@ impl Shell {
     }
 
     fn keep_evidence(&self, subject: &Subject, steps: &mut [StepStatus]) {
-        let (view, most) = (self.context.view.read(), evidence::allowance(steps.len()));
+        let (cache, most) = (self.context.cache.read(), evidence::allowance(steps.len()));
         for (index, step) in steps.iter_mut().enumerate() {
             for role in [Role::Precondition, Role::ReadyWhen, Role::CleanedUpWhen] {
                 history::note_changes(
@@ -233,10 +229,10 @@ impl Shell {
                 );
             }
             if let Work::Object(kind, _) = subject.graph.steps[index].work
-                && let Some(object) = view.object(kind, subject.namespace, &subject.name_of(index))
+                && let Some(object) = cache.object(kind, subject.namespace, &subject.name_of(index))
                 && object.metadata.uid.as_ref() == Some(&step.child_uid)
             {
-                for (kind, object) in family::children(object, &view).chain([(kind, &**object)]) {
+                for (kind, object) in family::children(object, &cache).chain([(kind, &**object)]) {
                     evidence::keep(step, kind, object, most);
                 }
             }
