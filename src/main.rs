@@ -1,28 +1,58 @@
-//! Faultline's operator and command line.
-//!
-//! Data flows one way. `api` parses what users wrote, `controllers` decide, `faults` say what a
-//! spec means for one target, and `nodes` and `cluster` carry that to the daemons and to the API
-//! server. `kinds` lists the kinds of experiment.
+//! The `faultline` binary, which is both the command line and the operator.
 
-mod api;
-mod checks;
-mod cli;
-mod clock;
-mod cluster;
-mod controllers;
-mod faults;
-mod hash;
-mod spawner;
+use std::process::ExitCode;
 
-mod metrics;
-mod nodes;
-mod safety;
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Validates, previews, runs and reports on chaos experiments
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit codes: 0 if all is well, 1 if an experiment, manifest or check is not, \
+                  and 2 if the command could not work."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    flags: faultline_cli::Flags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Cli(faultline_cli::Command),
+    #[command(flatten)]
+    Operator(faultline::Command),
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, flags } = Arguments::parse();
+    let result = match command {
+        Command::Cli(command) => faultline_cli::run(command, &flags, Arguments::command),
+        Command::Operator(command) => command.run().map(|()| ExitCode::SUCCESS),
+    };
+    result.unwrap_or_else(|error| faultline_cli::report_error(&error))
+}
+
 #[cfg(test)]
-#[path = "../tests/simulation/mod.rs"]
-mod simulation;
-#[cfg(test)]
-mod testing;
+mod tests {
+    use super::*;
 
-fn main() -> std::process::ExitCode {
-    cli::run()
+    #[test]
+    fn the_flags_are_consistent_and_kubectls_may_come_first_or_last() {
+        Arguments::command().debug_assert();
+        for line in [
+            "faultline -n shop status",
+            "faultline status --namespace=shop",
+        ] {
+            assert_eq!(
+                Arguments::parse_from(line.split(' '))
+                    .flags
+                    .namespace
+                    .as_deref(),
+                Some("shop")
+            );
+        }
+    }
 }

@@ -1,37 +1,35 @@
 //! The controllers, and the wiring that gives each object a task of its own.
 
 mod experiment;
-mod family;
+
 mod orphans;
 mod schedule;
 mod status_check;
 mod watches;
 mod workflow;
 
-use std::{future::Future, sync::Arc};
+use std::future::Future;
+use std::sync::Arc;
 
 use chrono_tz::Tz;
-use kube::{
-    Api, Client, ResourceExt,
-    api::{ApiResource, DynamicObject},
-    runtime::watcher::Config,
-};
+use faultline_api::kinds::KINDS;
+use faultline_plan::safety::Safety;
+use kube::api::{ApiResource, DynamicObject};
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, ResourceExt};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
-use crate::{
-    api::{self, kinds::KINDS},
-    checks::{Guard, Prober},
-    cluster::{cache::Cache, mirror, object::Tracked, term::Term, wakers::Wakers},
-    nodes::{self, Nodes},
-    safety::Safety,
-    spawner,
-};
-
-pub use self::experiment::{forecast, some_of};
+use crate::daemons::{self, Nodes};
+use crate::probes::{Guard, Prober};
+use crate::runtime::cache::Cache;
+use crate::runtime::object::Tracked;
+use crate::runtime::term::Term;
+use crate::runtime::wakers::Wakers;
+use crate::runtime::{family, mirror, spawner};
 
 pub struct Settings {
-    pub nodes: nodes::Settings,
+    pub nodes: daemons::Settings,
     pub default_zone: Tz,
     pub safety: Safety,
     pub chaos_mesh_namespaces: Vec<String>,
@@ -107,14 +105,24 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
 
     context.nodes.open();
     spawner::spawn(orphans::restore(context.clone()));
-    task_per_object(&context, api::resource(api::schedule::KIND), schedule::run).await;
     task_per_object(
         &context,
-        api::resource(api::status_check::KIND),
+        faultline_api::resource(faultline_api::schedule::KIND),
+        schedule::run,
+    )
+    .await;
+    task_per_object(
+        &context,
+        faultline_api::resource(faultline_api::status_check::KIND),
         status_check::run,
     )
     .await;
-    task_per_object(&context, api::resource(api::workflow::KIND), workflow::run).await;
+    task_per_object(
+        &context,
+        faultline_api::resource(faultline_api::workflow::KIND),
+        workflow::run,
+    )
+    .await;
     context
 }
 

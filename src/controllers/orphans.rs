@@ -2,19 +2,15 @@
 //! was stripped or forced, or a patch landed late. Node faults need no such thing, since a daemon
 //! ends whatever it is not asked for.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
 
+use faultline_client::pod_actions::{self, Outcome, PodOrder};
+use faultline_plan::faults::PodAction;
 use parking_lot::Mutex;
 
 use super::Context;
-use crate::{
-    cluster::pod_actions::{self, Outcome, PodOrder},
-    faults::PodAction,
-};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 

@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::{
-    NamespaceResourceScope,
-    api::{
-        core::v1::{ConfigMap, Namespace, Node, Service},
-        discovery::v1::EndpointSlice,
-    },
-};
-use kube::{Api, Resource, ResourceExt, api::PartialObjectMeta, runtime::watcher::Config};
+use faultline_api::HALT;
+use faultline_plan::cluster::pod::Pod;
+use faultline_plan::safety::has_opted_in;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::PartialObjectMeta;
+use kube::runtime::watcher::Config;
+use kube::{Api, Resource, ResourceExt};
 
 use super::Context;
-use crate::{
-    api::HALT,
-    cluster::{self, mirror, wakers::Change, watched_pod::WatchedPod},
-    safety::has_opted_in,
-};
+use crate::runtime::mirror;
+use crate::runtime::wakers::Change;
+use crate::runtime::watched_pod::WatchedPod;
 
 const MAX_REASON_CHARS: usize = 200;
 
@@ -51,9 +50,8 @@ fn in_scope<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
 
 async fn pods(context: Arc<Context>) {
     let (source, cache) = (in_scope::<WatchedPod>(&context), context.cache.clone());
-    let changed = move |old: Option<&Arc<cluster::pod::Pod>>,
-                        new: Option<&Arc<cluster::pod::Pod>>| {
-        let rival = |pod: Option<&Arc<cluster::pod::Pod>>| {
+    let changed = move |old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>| {
+        let rival = |pod: Option<&Arc<Pod>>| {
             // Anywhere else, any tenant could halt the cluster with two labels.
             let mut trusted = context
                 .chaos_mesh_namespaces

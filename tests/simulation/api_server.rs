@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use faultline_api::testing::merged;
+use faultline_api::values::Time;
 use http::Method;
 use serde_json::{Value, json};
-
-use crate::{api::values::Time, testing::merged};
 
 /// The resource, the namespace and the name.
 pub type Key = (String, String, String);

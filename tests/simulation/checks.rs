@@ -1,21 +1,17 @@
 //! What must always hold, and what must hold in the end. They read stored JSON and the simulated
 //! kernels, and share no code with the controllers.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use faultline_api::values::Time;
 use serde_json::Value;
 
-use super::{
-    api_server::Change,
-    cluster::{Cluster, IMAGE, text, uid},
-    node::Live,
-    replica::LEASE,
-};
-use crate::api::values::Time;
+use crate::api_server::Change;
+use crate::cluster::{Cluster, IMAGE, text, uid};
+use crate::node::Live;
+use crate::replica::LEASE;
 
 /// How far a controller's clock may be from the API server's.
 pub const SKEW: Duration = Duration::from_secs(1);

@@ -3,15 +3,14 @@
 
 use std::net::IpAddr;
 
+use faultline_api::testing::at;
+use faultline_api::values::Time;
 use http::Method;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{
-    api_server::{ApiServer, Key, Request, key},
-    node::{Live, Node},
-};
-use crate::{api::values::Time, testing::at};
+use crate::api_server::{ApiServer, Key, Request, key};
+use crate::node::{Live, Node};
 
 pub const NAMESPACE: &str = "shop";
 /// One on each node.

@@ -1,13 +1,12 @@
 //! A node: the daemon's real ledger, over a kernel that only remembers what it was told.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use faultline_ledger::{BootTime, Error, Holding, Injector, Ledger, Order, Round};
-use faultline_proto::{Counts, SyncReply, SyncRequest, definition::Effect};
+use faultline_proto::definition::Effect;
+use faultline_proto::{Counts, SyncReply, SyncRequest};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

@@ -5,10 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::{
-    api_server::Change,
-    cluster::{Cluster, text, uid},
-};
+use crate::api_server::Change;
+use crate::cluster::{Cluster, text, uid};
 
 /// Each step of the scenarios has a template of its own, which its object is named after.
 fn step_of(object: &Value) -> &str {

@@ -1,20 +1,15 @@
 //! A controller's process: all the tasks that it spawns, which can be frozen or killed together.
 
-use std::{
-    cell::RefCell,
-    future::poll_fn,
-    sync::Arc,
-    task::{Poll, Waker},
-};
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
 
+use faultline::parts::clock;
+use faultline::parts::spawner::{self, Task};
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-
-use crate::{
-    clock,
-    spawner::{self, Task},
-};
 
 thread_local! {
     static CURRENT: RefCell<Option<Process>> = const { RefCell::new(None) };

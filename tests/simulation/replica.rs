@@ -1,31 +1,24 @@
 //! One replica of the real controller, whose every call goes to the simulated world.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use bytes::Bytes;
+use faultline::parts::{Connection, DaemonSettings, Dialer, Leadership, Settings, spawner, start};
+use faultline_plan::safety::Safety;
 use faultline_proto::{SyncReply, SyncRequest};
 use futures::future::BoxFuture;
 use http_body_util::combinators::UnsyncBoxBody;
 use k8s_openapi::jiff::Timestamp;
-use kube::{Api, Client, client::Body};
-use tokio::sync::{Notify, mpsc::UnboundedSender, oneshot};
+use kube::client::Body;
+use kube::{Api, Client};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::{Notify, oneshot};
 
-use super::{api_server::Request, process::Process};
-use crate::{
-    cluster::leadership::Leadership,
-    controllers::{self, Settings},
-    nodes::{
-        self,
-        dialer::{Connection, Dialer},
-    },
-    safety::Safety,
-    spawner,
-};
+use crate::api_server::Request;
+use crate::process::Process;
 
 pub const LEASE: Duration = Duration::from_secs(20);
 /// Its other tasks go on for this long after it has lost the Lease, as another thread's would.
@@ -94,14 +87,23 @@ impl Wire {
 
 impl Dialer for Wire {
     fn dial(&self, address: SocketAddr) -> BoxFuture<'_, anyhow::Result<Box<dyn Connection>>> {
-        Box::pin(async move { Ok(Box::new((self.clone(), address.ip())) as Box<dyn Connection>) })
+        let connection = DaemonConnection {
+            wire: self.clone(),
+            daemon: address.ip(),
+        };
+        Box::pin(async move { Ok(Box::new(connection) as Box<dyn Connection>) })
     }
 }
 
-impl Connection for (Wire, IpAddr) {
+struct DaemonConnection {
+    wire: Wire,
+    daemon: IpAddr,
+}
+
+impl Connection for DaemonConnection {
     fn sync(&mut self, request: SyncRequest) -> BoxFuture<'_, anyhow::Result<SyncReply>> {
         Box::pin(async move {
-            match self.0.ask(Question::Sync(self.1, request)).await {
+            match self.wire.ask(Question::Sync(self.daemon, request)).await {
                 Some(Answer::Sync(reply)) => Ok(reply),
                 _ => Err(anyhow!("the connection broke")),
             }
@@ -136,7 +138,7 @@ impl Replica {
                 leadership.term.guard(wire.client()),
                 leadership.term.clone(),
             );
-            let nodes = nodes::Settings {
+            let nodes = DaemonSettings {
                 namespace: "faultline".into(),
                 port: 1,
                 dialer: Box::new(wire),
@@ -149,7 +151,7 @@ impl Replica {
                 chaos_mesh_namespaces: Vec::new(),
                 uninstalling: false,
             };
-            spawner::spawn(async move { _ = controllers::start(client, term, settings).await });
+            spawner::spawn(async move { _ = start(client, term, settings).await });
             tokio::select! {
                 biased;
                 () = terminate.notified() => leadership.release().await,

@@ -1,10 +1,10 @@
 //! What users do, and what befalls the cluster meanwhile. Times are in milliseconds.
 
 use fastrand::Rng;
+use faultline_api::testing::merged;
 use serde_json::{Value, json};
 
-use super::cluster::PODS;
-use crate::testing::merged;
+use crate::cluster::PODS;
 
 /// A resource and a name.
 pub type Name = (&'static str, &'static str);

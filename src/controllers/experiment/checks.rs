@@ -1,14 +1,13 @@
 //! Owns `checksPassedAt`, `checkResults`, `verdict` and `cause`. Nothing is injected until every check
 //! has passed, also after a pause, and a check that fails ends the experiment for good.
 
-use super::{Subject, World, desired_phase::Stop};
-use crate::{
-    api::{
-        status::{Record, Status},
-        status_parts::Verdict,
-    },
-    checks::{Health, history},
-};
+use faultline_api::status::{Record, Status};
+use faultline_api::status_parts::Verdict;
+use faultline_plan::history;
+
+use super::desired_phase::Stop;
+use super::{Subject, World};
+use crate::probes::Health;
 
 pub const WAITING: &str = "waiting for its checks to pass";
 
@@ -85,10 +84,11 @@ pub fn conclude(subject: &Subject, stop: Option<Stop>, status: &mut Status) {
 
 #[cfg(test)]
 mod tests {
+    use faultline_api::status::Phase;
     use serde_json::json;
 
     use super::*;
-    use crate::{api::status::Phase, controllers::experiment::tests::Rig};
+    use crate::controllers::experiment::tests::Rig;
 
     #[test]
     fn checks_gate_the_injection_and_a_failure_is_final() {

@@ -5,10 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::{
-    api::status::{Record, RecordGroup, Status},
-    cluster::view::View,
-};
+use faultline_api::status::{Record, RecordGroup, Status};
+use faultline_plan::cluster::view::View;
 
 const MAX_WHOLE: usize = 1000;
 const MAX_TROUBLED: usize = 100;
@@ -130,14 +128,12 @@ pub fn unpack(mut status: Status, view: &View) -> Status {
 
 #[cfg(test)]
 mod tests {
+    use faultline_api::status::{Channel, RecordPhase};
+    use faultline_plan::safety::{MOST_CONTAINERS, MOST_TARGETS};
+    use faultline_plan::testing::{add_pod, pod};
     use serde_json::json;
 
     use super::*;
-    use crate::{
-        api::status::{Channel, RecordPhase},
-        safety::{MOST_CONTAINERS, MOST_TARGETS},
-        testing::{add_pod, pod},
-    };
 
     /// With the longest names, a node each, and every record troubled if `error` is not empty.
     fn crowd(count: u32, container: Option<&str>, error: &str) -> (Status, View) {

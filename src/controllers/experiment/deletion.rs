@@ -1,8 +1,9 @@
 //! Owns our finalizer. It is held exactly while something may be in force, so an experiment that
 //! is finished, or never began, is deleted even with no controller running.
 
+use faultline_api::status::{Channel, Record};
+
 use super::Subject;
-use crate::api::status::{Channel, Record};
 
 pub fn holds_finalizer(subject: &Subject, records: &[Record]) -> bool {
     // The API server takes no new finalizer on an object that is being deleted.
@@ -16,10 +17,11 @@ pub fn holds_finalizer(subject: &Subject, records: &[Record]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use faultline_api::status::RecordPhase::*;
     use serde_json::json;
 
     use super::*;
-    use crate::{api::status::RecordPhase::*, controllers::experiment::tests::Rig};
+    use crate::controllers::experiment::tests::Rig;
 
     #[test]
     fn is_held_exactly_while_a_fault_may_be_in_force() {

@@ -1,7 +1,8 @@
 //! Owns `desiredPhase`: `Running`, unless there is a reason to stop.
 
+use faultline_api::status::{DesiredPhase, Record, RunOrStop};
+
 use super::Subject;
-use crate::api::status::{DesiredPhase, Record, RunOrStop};
 
 /// In order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,10 +62,11 @@ pub fn words(stop: Option<Stop>) -> (DesiredPhase, RunOrStop) {
 
 #[cfg(test)]
 mod tests {
+    use faultline_api::status::RecordPhase;
     use serde_json::json;
 
     use super::*;
-    use crate::{api::status::RecordPhase, controllers::experiment::tests::Rig};
+    use crate::controllers::experiment::tests::Rig;
 
     #[test]
     fn the_first_reason_to_stop_wins() {

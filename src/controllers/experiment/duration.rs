@@ -1,10 +1,10 @@
 //! Owns `expiresAt` and `expired`. An experiment expires at its creation time plus its duration,
 //! and no edit or change of the clock brings it back.
 
+use faultline_api::values::Time;
 use k8s_openapi::jiff::SignedDuration;
 
 use super::Subject;
-use crate::api::values::Time;
 
 /// A kill's duration only bounds how long it keeps trying. Chaos Mesh ignores it, so even a very
 /// short one must leave time to strike.
@@ -43,10 +43,11 @@ pub fn decide(subject: &Subject, now: Time) -> Expiry {
 
 #[cfg(test)]
 mod tests {
+    use faultline_api::testing::at;
     use serde_json::json;
 
     use super::*;
-    use crate::{controllers::experiment::tests::Rig, testing::at};
+    use crate::controllers::experiment::tests::Rig;
 
     #[test]
     fn expires_once_and_for_all() {

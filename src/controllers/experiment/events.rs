@@ -1,13 +1,10 @@
 //! One Event for each change of state, however many pods there are. The reasons are Chaos Mesh's.
 
-use super::{
-    desired_phase::Stop,
-    summary::{NO_TARGETS, TARGETS_FAILING},
-};
-use crate::{
-    api::status::{ConditionType, DesiredPhase, Phase, Status},
-    cluster::events::Event,
-};
+use faultline_api::status::{ConditionType, DesiredPhase, Phase, Status};
+
+use super::desired_phase::Stop;
+use super::summary::{NO_TARGETS, TARGETS_FAILING};
+use crate::runtime::events::Event;
 
 fn trouble(status: &Status) -> Option<&str> {
     let reason = status

@@ -3,11 +3,12 @@
 //! Its records name pods but not their UIDs, and it injects before it stores a record. So a kill
 //! that it has seen never strikes under us, whatever its status says.
 
-use super::{Subject, World};
-use crate::{
-    api::status::{Channel, ConditionType, Operation, Outcome, Phase, Record, RecordPhase, Status},
-    nodes::{Delivery, Observation},
+use faultline_api::status::{
+    Channel, ConditionType, Operation, Outcome, Phase, Record, RecordPhase, Status,
 };
+
+use super::{Subject, World};
+use crate::daemons::{Delivery, Observation};
 
 const MAY_HAVE_STRUCK: &str =
     "Chaos Mesh may have struck without recording it; create a new experiment to strike";

@@ -2,8 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Subject, candidates};
-use crate::{api::selector::Selector, cluster::wakers::Change, faults::Needs};
+use faultline_api::selector::Selector;
+use faultline_plan::candidates;
+use faultline_plan::faults::Needs;
+
+use super::Subject;
+use crate::runtime::wakers::Change;
 
 pub fn of(
     subject: &Subject,

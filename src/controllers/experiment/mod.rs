@@ -3,14 +3,13 @@
 //! Each is a synchronous function that owns some fields of the status. `pass` folds them into one
 //! decision, and `shell` carries it out.
 
-mod candidates;
 mod checks;
 mod compaction;
 mod deletion;
 mod desired_phase;
 mod duration;
 mod events;
-pub mod forecast;
+
 mod inheritance;
 mod interest;
 mod orders;
@@ -19,30 +18,29 @@ mod pass;
 mod planning;
 mod pod_work;
 mod records;
-mod selection;
+
 mod shell;
 mod stopwatch;
 mod summary;
 #[cfg(test)]
 mod tests;
 
-use crate::{
-    api::{
-        Invalid,
-        check::Check,
-        kinds::Spec,
-        selector::Group,
-        status::{Record, Status},
-        values::Time,
-    },
-    checks::{Health, history::Reading},
-    cluster::{pod::Pod, view::View},
-    faults::Fetched,
-    nodes::Observation,
-    safety::Safety,
-};
+use faultline_api::Invalid;
+use faultline_api::check::Check;
+use faultline_api::kinds::Spec;
+use faultline_api::selector::Group;
+use faultline_api::status::{Record, Status};
+use faultline_api::values::Time;
+use faultline_plan::cluster::pod::Pod;
+use faultline_plan::cluster::view::View;
+use faultline_plan::faults::Fetched;
+use faultline_plan::history::Reading;
+use faultline_plan::safety::Safety;
 
-pub use self::{candidates::some_of, shell::run};
+use crate::daemons::Observation;
+use crate::probes::Health;
+
+pub use self::shell::run;
 
 /// An experiment as it is stored.
 #[derive(Clone, Copy)]

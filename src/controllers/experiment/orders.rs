@@ -2,15 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::{
-    api::{
-        status::{Channel, Record, RecordPhase},
-        values::Time,
-    },
-    cluster::pod_actions::PodOrder,
-    faults::{PodAction, Step},
-    nodes::{NodeOrder, NodeOrders},
-};
+use faultline_api::status::{Channel, Record, RecordPhase};
+use faultline_api::values::Time;
+use faultline_client::pod_actions::PodOrder;
+use faultline_plan::faults::{PodAction, Step};
+
+use crate::daemons::{NodeOrder, NodeOrders};
 
 #[derive(Default)]
 pub struct Orders {

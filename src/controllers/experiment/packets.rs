@@ -3,14 +3,12 @@
 //! Counts alone cause a write only when they first leave zero, and then every 30 seconds. They ride
 //! along with every other write, so the last status has the final ones.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
+use faultline_api::status::{Record, Status};
+use faultline_api::values::Time;
 use faultline_proto::Counts;
-
-use crate::api::{
-    status::{Record, Status},
-    values::Time,
-};
 
 pub const REFRESH: Duration = Duration::from_secs(30);
 

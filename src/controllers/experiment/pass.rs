@@ -2,23 +2,20 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use faultline_api::status::{Channel, RecordPhase, Status};
+use faultline_api::values::Time;
+use faultline_plan::faults::Step;
+use faultline_plan::selection::{self, Selection, SelectionInput, Slot};
+
+use super::orders::Orders;
+use super::records::{self, Situation};
+use super::summary::{self, Facts};
 use super::{
-    Subject, World, checks, deletion, desired_phase, duration, events, inheritance,
-    orders::Orders,
-    packets, planning,
-    records::{self, Situation},
-    selection::{self, Selection, SelectionInput, Slot},
-    summary::{self, Facts},
+    Subject, World, checks, deletion, desired_phase, duration, events, inheritance, packets,
+    planning,
 };
-use crate::{
-    api::{
-        status::{Channel, RecordPhase, Status},
-        values::Time,
-    },
-    cluster::events::Event,
-    faults::Step,
-    nodes::{Delivery, Observation},
-};
+use crate::daemons::{Delivery, Observation};
+use crate::runtime::events::Event;
 
 /// Above this many targets, records keep no history.
 const MAX_TARGETS_WITH_HISTORY: usize = 100;

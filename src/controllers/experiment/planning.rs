@@ -1,10 +1,10 @@
 //! Asks the kind what the spec means for each chosen target. Owns the warnings that follow from that.
 
-use super::{Subject, World, selection::Slot};
-use crate::{
-    api::status::Status,
-    faults::{self, Plan, Scene, Step, Target},
-};
+use faultline_api::status::Status;
+use faultline_plan::faults::{self, Plan, Scene, Step, Target};
+use faultline_plan::selection::Slot;
+
+use super::{Subject, World};
 
 const MAX_WARNINGS: usize = 32;
 const MAX_HOSTS_SHOWN: usize = 64;

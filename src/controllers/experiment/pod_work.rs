@@ -2,19 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use faultline_api::status::Record;
+use faultline_client::pod_actions::{self, Outcome, PodOrder};
+use faultline_plan::cluster::pod::Failure;
+use faultline_plan::cluster::view::View;
+use faultline_plan::faults::PodAction;
 use futures::{StreamExt, stream};
 use kube::Client;
 
-use crate::{
-    api::status::Record,
-    cluster::{
-        pod::Failure,
-        pod_actions::{self, Outcome, PodOrder},
-        view::View,
-    },
-    faults::PodAction,
-    nodes::Delivery,
-};
+use crate::daemons::Delivery;
 
 const CONCURRENCY: usize = 32;
 /// The most in one pass, so that a halt or a deletion is soon seen.

@@ -10,15 +10,12 @@
 //! A target is touched only once its `Not Injected/Wait` is stored, so `Not Injected` always means
 //! that nothing is in force. A one-shot goes no further than `Injected`.
 
-use crate::{
-    api::{
-        status::{Channel, Operation, Outcome, Record, RecordEvent, RecordPhase},
-        values::Time,
-    },
-    cluster::pod::Pod,
-    faults::Step,
-    nodes::{self, Delivery},
-};
+use faultline_api::status::{Channel, Operation, Outcome, Record, RecordEvent, RecordPhase};
+use faultline_api::values::Time;
+use faultline_plan::cluster::pod::Pod;
+use faultline_plan::faults::Step;
+
+use crate::daemons::{self, Delivery};
 
 const MAX_EVENTS: usize = 8;
 const MAX_ERROR_CHARS: usize = 240;
@@ -64,7 +61,7 @@ fn begin(record: &mut Record, step: &Step, situation: &Situation) {
         return failed(
             record,
             Operation::Apply,
-            &nodes::no_daemon(&pod.node),
+            &daemons::no_daemon(&pod.node),
             situation.now,
         );
     }
@@ -207,13 +204,13 @@ fn log(record: &mut Record, operation: Operation, outcome: Outcome, timestamp: T
 
 #[cfg(test)]
 mod tests {
+    use faultline_api::testing::at;
+    use faultline_plan::faults::PodAction;
+    use faultline_plan::testing::pod;
     use serde_json::json;
 
-    use super::{Delivery as D, RecordPhase::*, *};
-    use crate::{
-        faults::PodAction,
-        testing::{at, pod},
-    };
+    use super::RecordPhase::*;
+    use super::{Delivery as D, *};
 
     /// The phase and the error after one pass. The record has been sent unless it is `NotInjected`.
     fn after(

@@ -1,34 +1,31 @@
 //! The I/O around one experiment's controllers: observe, decide, act. It never waits for a node.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use kube::{ResourceExt, api::DynamicObject};
-use tokio::{
-    sync::{Notify, watch},
-    time::{Instant, sleep, timeout},
-};
+use faultline_api::kinds::Kind;
+use faultline_api::object::{self, is_annotated};
+use faultline_api::status::{Channel, Phase, Record, Status};
+use faultline_api::{CLEAN_FINALIZER, FINALIZER};
+use faultline_plan::faults;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{
-    Subject, World, compaction, desired_phase, duration, inheritance, interest,
-    pass::{self, Decision},
-    pod_work::PodWork,
-    stopwatch::Stopwatch,
-};
-use crate::{
-    api::{
-        CLEAN_FINALIZER, FINALIZER,
-        kinds::Kind,
-        object::{self, is_annotated},
-        status::{Channel, Phase, Record, Status},
-    },
-    checks::Monitors,
-    clock,
-    cluster::{self, Backoff, events::Event, fetcher::Fetcher, object::Tracked},
-    controllers::{Context, family},
-    faults,
-    metrics::{self, Busy, METRICS},
-    nodes::{Claim, Observation},
-};
+use super::pass::{self, Decision};
+use super::pod_work::PodWork;
+use super::stopwatch::Stopwatch;
+use super::{Subject, World, compaction, desired_phase, duration, inheritance, interest};
+use crate::controllers::Context;
+use crate::daemons::{Claim, Observation};
+use crate::probes::Monitors;
+use crate::runtime::backoff::Backoff;
+use crate::runtime::events::Event;
+use crate::runtime::fetcher::Fetcher;
+use crate::runtime::metrics::{self, Busy, METRICS};
+use crate::runtime::object::Tracked;
+use crate::runtime::{clock, family};
 
 /// Nothing should depend on this. It bounds the harm of a wake-up that was missed.
 const AT_REST: Duration = Duration::from_mins(5);
@@ -295,7 +292,7 @@ impl Shell {
         status: Option<Status>,
         finalizer: bool,
         events: Vec<Event>,
-    ) -> Result<bool, cluster::Error> {
+    ) -> Result<bool, faultline_client::Error> {
         let mut latest = object.clone();
         if finalizer && !subject.has_finalizer {
             latest = self.tracked.set_finalizer(&latest, FINALIZER, true).await?;
@@ -327,7 +324,7 @@ impl Shell {
 
     /// A status that we cannot read may be a newer release's. It is left whole, with nothing in force.
     async fn stand_back(&mut self, object: &DynamicObject, error: &serde_json::Error) -> Duration {
-        self.claim.place(crate::nodes::NodeOrders::new());
+        self.claim.place(crate::daemons::NodeOrders::new());
         self.context.failed_pods.lock().remove(&self.tracked.uid);
         self.unplaced = None;
         if object.metadata.deletion_timestamp.is_none() && !self.context.uninstalling {

@@ -1,11 +1,9 @@
 //! Times injection and recovery for the metrics, from the statuses that were stored.
 
+use faultline_api::status::{Phase, Status};
 use tokio::time::Instant;
 
-use crate::{
-    api::status::{Phase, Status},
-    metrics::{self, METRICS},
-};
+use crate::runtime::metrics::{self, METRICS};
 
 /// When the pass that began the present phase started.
 #[derive(Default)]

@@ -1,11 +1,11 @@
 //! Owns the conditions, `phase`, `message` and `finishedAt`, which all follow from the rest.
 
-use super::{Subject, desired_phase::Stop};
-use crate::api::{
-    status::{Condition, ConditionType, Phase, Record, RecordPhase, Status},
-    status_parts::Truth,
-    values::Time,
-};
+use faultline_api::status::{Condition, ConditionType, Phase, Record, RecordPhase, Status};
+use faultline_api::status_parts::Truth;
+use faultline_api::values::Time;
+
+use super::Subject;
+use super::desired_phase::Stop;
 
 /// The reason of `AllInjected` while some target has an error.
 pub const TARGETS_FAILING: &str = "TargetsFailing";

@@ -2,18 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use faultline_api::status::{ConditionType, Phase, RecordPhase};
+use faultline_api::status_parts::Truth;
+use faultline_api::testing::{at, merged, parse_spec};
+use faultline_plan::testing::{add_pod, pod};
 use faultline_proto::Counts;
 use serde_json::{Value, json};
 
-use super::{orders::Orders, *};
-use crate::{
-    api::{
-        status::{ConditionType, Phase, RecordPhase},
-        status_parts::Truth,
-    },
-    nodes::Delivery,
-    testing::{add_pod, at, merged, parse_spec, pod},
-};
+use super::orders::Orders;
+use super::*;
+use crate::daemons::Delivery;
 
 pub struct Rig {
     spec: Result<Spec, Invalid>,
@@ -114,7 +112,7 @@ impl Rig {
             .orders
             .pods
             .iter()
-            .filter(|(_, order)| order.action != crate::faults::PodAction::Restore);
+            .filter(|(_, order)| order.action != faultline_plan::faults::PodAction::Restore);
         self.ordered = on_nodes
             .chain(failing.map(|(target, _)| target))
             .cloned()

@@ -1,20 +1,16 @@
 //! The experiments that a Schedule creates.
 
-use kube::{ResourceExt, api::DynamicObject};
+use faultline_api::object::{created_at, is_annotated};
+use faultline_api::schedule::{self, MANAGED_BY, Runnable, SCHEDULED_AT};
+use faultline_api::status::Phase;
+use faultline_api::values::Time;
+use faultline_api::{FINALIZER, GROUP, PAUSED_BY_SCHEDULE, VERSION, shortened};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{
-    api::{
-        FINALIZER, GROUP, PAUSED_BY_SCHEDULE, VERSION,
-        object::{created_at, is_annotated},
-        schedule::{self, MANAGED_BY, Runnable, SCHEDULED_AT},
-        shortened,
-        status::Phase,
-        values::Time,
-    },
-    controllers::family,
-};
+use crate::runtime::family;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {

@@ -10,23 +10,18 @@
 use std::time::Duration;
 
 use chrono_tz::Tz;
+use faultline_api::schedule::{
+    ConcurrencyPolicy, Runnable, SchedulePhase, ScheduleSpec, ScheduleStatus, SkipReason, Skipped,
+};
+use faultline_api::status_parts::ChildReference;
+use faultline_api::timetable::Timetable;
+use faultline_api::validation::schedule_template;
+use faultline_api::values::Time;
+use faultline_api::{GROUP, Invalid, VERSION};
 use serde_json::Value;
 
 use super::child::{self, Child, State};
-use crate::{
-    api::{
-        GROUP, Invalid, VERSION,
-        schedule::{
-            ConcurrencyPolicy, Runnable, SchedulePhase, ScheduleSpec, ScheduleStatus, SkipReason,
-            Skipped,
-        },
-        status_parts::ChildReference,
-        timetable::Timetable,
-        validation::schedule_template,
-        values::Time,
-    },
-    cluster::events::Event,
-};
+use crate::runtime::events::Event;
 
 const DEFAULT_HISTORY: u32 = 3;
 

@@ -1,29 +1,28 @@
 //! The I/O around one Schedule.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use kube::{
-    Api, ResourceExt,
-    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+use faultline_api::schedule::{MANAGED_BY, Runnable, SchedulePhase, ScheduleStatus};
+use faultline_api::values::Time;
+use faultline_api::{PAUSED_BY_SCHEDULE, object};
+use faultline_client::{Error, request};
+use kube::api::{
+    DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions,
 };
+use kube::{Api, ResourceExt};
 use serde_json::json;
-use tokio::{sync::Notify, time::timeout};
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
-use super::{
-    child::{self, Child, State},
-    decide::{Decision, Subject, decide, reference},
-};
-use crate::{
-    api::{
-        self, PAUSED_BY_SCHEDULE, object,
-        schedule::{MANAGED_BY, Runnable, SchedulePhase, ScheduleStatus},
-        values::Time,
-    },
-    clock,
-    cluster::{Backoff, Error, events::Event, object::Tracked, request},
-    controllers::{Context, family},
-    metrics::{self, Busy, METRICS},
-};
+use super::child::{self, Child, State};
+use super::decide::{Decision, Subject, decide, reference};
+use crate::controllers::Context;
+use crate::runtime::backoff::Backoff;
+use crate::runtime::events::Event;
+use crate::runtime::metrics::{self, Busy, METRICS};
+use crate::runtime::object::Tracked;
+use crate::runtime::{clock, family};
 
 /// Sleeping is on the monotonic clock, so this also bounds how late a step of the wall clock is seen.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
@@ -55,7 +54,7 @@ pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
                 if !error.is_stale() {
                     METRICS
                         .errors
-                        .get_or_create(&metrics::kind(api::schedule::KIND))
+                        .get_or_create(&metrics::kind(faultline_api::schedule::KIND))
                         .inc();
                     tracing::warn!(namespace = shell.tracked.namespace, name = shell.tracked.name, %error, "cannot run a Schedule");
                 }
@@ -89,11 +88,11 @@ impl Shell {
                 return Ok(None);
             }
         };
-        let (spec, meta) = (api::parse(&object.data["spec"]), &object.metadata);
+        let (spec, meta) = (faultline_api::parse(&object.data["spec"]), &object.metadata);
         let halt = self.context.halt();
         let until = object
             .annotations()
-            .get(api::schedule::UNTIL)
+            .get(faultline_api::schedule::UNTIL)
             .and_then(|until| Time::try_from(until.clone()).ok());
         let subject = Subject {
             namespace: meta.namespace.as_deref().unwrap_or_default(),
@@ -128,7 +127,7 @@ impl Shell {
         Api::namespaced_with(
             self.context.client.clone(),
             &self.tracked.namespace,
-            &api::resource(kind),
+            &faultline_api::resource(kind),
         )
     }
 

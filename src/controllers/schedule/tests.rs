@@ -1,21 +1,12 @@
 use chrono_tz::Tz;
+use faultline_api::schedule::{SchedulePhase, ScheduleStatus, SkipReason};
+use faultline_api::testing::{at, merged};
+use faultline_api::values::Time;
 use serde_json::{Value, json};
 
-use super::{
-    child::{
-        self, Child,
-        State::{self, *},
-    },
-    decide::{Subject, decide, reference},
-};
-use crate::{
-    api::{
-        self,
-        schedule::{SchedulePhase, ScheduleStatus, SkipReason},
-        values::Time,
-    },
-    testing::{at, merged},
-};
+use super::child::State::{self, *};
+use super::child::{self, Child};
+use super::decide::{Subject, decide, reference};
 
 /// A Schedule created at 0 s, with an API server that does as it is told. Times are in seconds.
 struct Rig {
@@ -77,7 +68,7 @@ impl Rig {
     /// Takes only the first `steps` of: pause, create, store the status, delete.
     fn pass_until_crash(&mut self, now: i64, steps: usize) {
         let (spec, stored, children) = (
-            api::parse(&self.spec),
+            faultline_api::parse(&self.spec),
             self.status.clone(),
             self.children.clone(),
         );

@@ -1,32 +1,29 @@
 //! Makes each step's object match the step as it is stored, and says what it is doing.
 
-use std::{pin::pin, sync::Arc};
+use std::pin::pin;
+use std::sync::Arc;
 
+use faultline_api::graph::Work;
+use faultline_api::kinds::Kind;
+use faultline_api::object::is_annotated;
+use faultline_api::workflow::{
+    self, PARENT_LABEL, StepPhase, StepStatus, TEARDOWN_TIME, WORKFLOW_LABEL,
+};
+use faultline_api::{GROUP, PAUSED_BY_SCHEDULE, VERSION, expression, schedule, status_check};
+use faultline_client::{Error, request};
 use futures::AsyncReadExt;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{
-    Api, ResourceExt,
-    api::{
-        ApiResource, DeleteParams, DynamicObject, LogParams, Patch, PatchParams, PostParams,
-        Preconditions,
-    },
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, LogParams, Patch, PatchParams, PostParams,
+    Preconditions,
 };
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
 use super::{Seen, Subject, progress};
-use crate::{
-    api::{
-        self, GROUP, PAUSED_BY_SCHEDULE, VERSION, expression,
-        graph::Work,
-        kinds::Kind,
-        object::is_annotated,
-        schedule, status_check,
-        workflow::{self, PARENT_LABEL, StepPhase, StepStatus, TEARDOWN_TIME, WORKFLOW_LABEL},
-    },
-    cluster::{Error, request},
-    controllers::{Context, family},
-};
+use crate::controllers::Context;
+use crate::runtime::family;
 
 const MAX_OUTPUT_BYTES: i64 = 1 << 20;
 /// The exit code of a Task that was evicted, or never started.
@@ -34,7 +31,7 @@ const NO_CODE: i32 = -1;
 
 /// Of a step's object or WorkflowNode.
 pub fn metadata(subject: &Subject, index: usize, parent: &str) -> Value {
-    let label = |name| api::shortened(name, 63);
+    let label = |name| faultline_api::shortened(name, 63);
     let owner = json!({"apiVersion": format!("{GROUP}/{VERSION}"), "kind": workflow::KIND, "name": subject.name, "uid": subject.uid, "controller": true});
     json!({"name": subject.name_of(index), "labels": {WORKFLOW_LABEL: label(subject.name), PARENT_LABEL: label(parent)}, "ownerReferences": [owner]})
 }
@@ -57,7 +54,7 @@ impl<'a> Child<'a> {
         index: usize,
     ) -> Option<Self> {
         let resource = match subject.graph.steps.get(index)?.work {
-            Work::Object(kind, _) => api::resource(kind),
+            Work::Object(kind, _) => faultline_api::resource(kind),
             Work::Task(_) => ApiResource::erase::<Pod>(&()),
             Work::Group | Work::Suspend => return None,
         };

@@ -10,18 +10,15 @@
 
 use std::time::Duration;
 
+use faultline_api::check::Check;
+use faultline_api::graph::{Readiness, Step, Work};
+use faultline_api::status_check;
+use faultline_api::status_parts::Verdict;
+use faultline_api::values::Time;
+use faultline_api::workflow::{StepPhase, StepStatus};
+
 use super::{Role, Seen, Subject, World};
-use crate::{
-    api::{
-        check::Check,
-        graph::{Readiness, Step, Work},
-        status_check,
-        status_parts::Verdict,
-        values::Time,
-        workflow::{StepPhase, StepStatus},
-    },
-    checks::Health,
-};
+use crate::probes::Health;
 
 /// For a `cleanedUpWhen` with no duration, since a deletion waits for it.
 const CLEAN_UP_TIME: Duration = Duration::from_mins(1);

@@ -1,17 +1,12 @@
 //! Copies what a step's object has done into the step, since the object is deleted when the step ends.
 
+use faultline_api::object;
+use faultline_api::status::Status;
+use faultline_api::status_check::{self, CheckStatus};
+use faultline_api::status_parts::ProbeOutcome;
+use faultline_api::workflow::{StepPhase, StepStatus};
+use faultline_plan::history::{self, Reading};
 use kube::api::DynamicObject;
-
-use crate::{
-    api::{
-        object,
-        status::Status,
-        status_check::{self, CheckStatus},
-        status_parts::ProbeOutcome,
-        workflow::{StepPhase, StepStatus},
-    },
-    checks::history::{self, Reading},
-};
 
 const MAX_WARNINGS: usize = 3;
 const MAX_WARNING_CHARS: usize = 300;

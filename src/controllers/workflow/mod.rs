@@ -11,10 +11,10 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-use crate::{
-    api::{graph::Graph, values::Time},
-    checks::Health,
-};
+use faultline_api::graph::Graph;
+use faultline_api::values::Time;
+
+use crate::probes::Health;
 
 pub use self::shell::run;
 

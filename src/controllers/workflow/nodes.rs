@@ -1,25 +1,21 @@
 //! Shows each step that has started as a WorkflowNode, for scripts that were written for Chaos Mesh.
 //! Nothing reads them back.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use kube::{
-    Api, Client,
-    api::{DynamicObject, Patch, PatchParams},
-};
+use faultline_api::GROUP;
+use faultline_api::graph::Work;
+use faultline_api::status_parts::{Truth, Verdict};
+use faultline_api::workflow::{NODE_KIND, StepPhase, StepStatus};
+use faultline_client::{Error, request};
+use faultline_plan::hash;
+use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::{Subject, children::metadata};
-use crate::{
-    api::{
-        self, GROUP,
-        graph::Work,
-        status_parts::{Truth, Verdict},
-        workflow::{NODE_KIND, StepPhase, StepStatus},
-    },
-    cluster::{Error, request},
-    hash,
-};
+use super::Subject;
+use super::children::metadata;
 
 /// A hash of each node as it was last written.
 #[derive(Default)]
@@ -35,7 +31,7 @@ impl Nodes {
         let api = Api::<DynamicObject>::namespaced_with(
             client.clone(),
             subject.namespace,
-            &api::resource(NODE_KIND),
+            &faultline_api::resource(NODE_KIND),
         );
         for index in (0..steps.len()).filter(|index| steps[*index].start_time.is_some()) {
             let node = manifest(subject, steps, index);
@@ -96,7 +92,7 @@ fn manifest(subject: &Subject, steps: &[StepStatus], index: usize) -> Value {
             .map(|child| json!({"name": subject.name_of(*child)}))
             .collect()
     };
-    let resource = api::resource(NODE_KIND);
+    let resource = faultline_api::resource(NODE_KIND);
     let mut node = json!({
         "apiVersion": resource.api_version,
         "kind": resource.kind,

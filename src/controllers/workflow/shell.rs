@@ -1,26 +1,30 @@
 //! The I/O around one Workflow. Objects follow the stored steps, so intent always comes first.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use kube::{ResourceExt, api::DynamicObject};
-use tokio::{sync::Notify, time::timeout};
+use faultline_api::graph::{Graph, Work};
+use faultline_api::object::{self, is_annotated};
+use faultline_api::workflow::{self, ABORT, StepPhase, StepStatus, WorkflowStatus};
+use faultline_api::{CLEAN_FINALIZER, FINALIZER, Invalid};
+use faultline_client::Error;
+use faultline_plan::history;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
-use super::{
-    Role, Seen, Subject, World, children::Child, engine, evidence, infix, nodes::Nodes, summary,
-};
-use crate::{
-    api::{
-        CLEAN_FINALIZER, FINALIZER, Invalid,
-        graph::{Graph, Work},
-        object::{self, is_annotated},
-        workflow::{self, ABORT, StepPhase, StepStatus, WorkflowStatus},
-    },
-    checks::{Monitors, history},
-    clock,
-    cluster::{Backoff, Error, events::Event, object::Tracked, wakers::Change},
-    controllers::{Context, family},
-    metrics::{self, Busy, METRICS},
-};
+use super::children::Child;
+use super::nodes::Nodes;
+use super::{Role, Seen, Subject, World, engine, evidence, infix, summary};
+use crate::controllers::Context;
+use crate::probes::Monitors;
+use crate::runtime::backoff::Backoff;
+use crate::runtime::events::Event;
+use crate::runtime::metrics::{self, Busy, METRICS};
+use crate::runtime::object::Tracked;
+use crate::runtime::wakers::Change;
+use crate::runtime::{clock, family};
 
 const AT_REST: Duration = Duration::from_mins(1);
 

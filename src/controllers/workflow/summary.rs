@@ -1,13 +1,12 @@
 //! Owns a Workflow's phase, verdict and conditions, which follow from its steps.
 
+use faultline_api::graph::{Graph, Work};
+use faultline_api::status_parts::{ChildReference, Verdict};
+use faultline_api::values::Time;
+use faultline_api::workflow::{StepStatus, WorkflowCondition, WorkflowPhase, WorkflowStatus};
+use faultline_api::{GROUP, VERSION};
+
 use super::Subject;
-use crate::api::{
-    GROUP, VERSION,
-    graph::{Graph, Work},
-    status_parts::{ChildReference, Verdict},
-    values::Time,
-    workflow::{StepStatus, WorkflowCondition, WorkflowPhase, WorkflowStatus},
-};
 
 const MAX_ERRORS: usize = 20;
 

@@ -1,17 +1,13 @@
 //! The engine against objects that do as they are told, one second at a time.
 
 use fastrand::Rng;
+use faultline_api::graph::Work;
+use faultline_api::status_parts::Verdict;
+use faultline_api::testing::at;
+use faultline_api::workflow::{StepPhase, WorkflowStatus};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{
-    api::{
-        graph::Work,
-        status_parts::Verdict,
-        workflow::{StepPhase, WorkflowStatus},
-    },
-    testing::at,
-};
 
 struct Rig {
     graph: Graph,
@@ -107,7 +103,7 @@ impl Rig {
     /// Each step's phase, or its verdict once it has finished.
     fn after(&mut self, seconds: usize) -> String {
         (0..seconds).for_each(|_| self.tick(|| true));
-        let word = |step: &crate::api::workflow::StepStatus| match (step.phase, step.verdict) {
+        let word = |step: &faultline_api::workflow::StepStatus| match (step.phase, step.verdict) {
             (StepPhase::Finished, Some(verdict)) => format!("{verdict:?}"),
             (phase, _) => format!("{phase:?}"),
         };

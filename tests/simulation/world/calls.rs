@@ -7,18 +7,14 @@ use http::Method;
 use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody};
 use serde_json::{Value, json};
-use tokio::{
-    sync::mpsc::{UnboundedSender, unbounded_channel},
-    time::Instant,
-};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::time::Instant;
 
 use super::{Event, World, after};
-use crate::simulation::{
-    api_server::Request,
-    cluster::{text, uid},
-    replica::{Answer, Call, Question, Response},
-    strategy::Mishap,
-};
+use crate::api_server::Request;
+use crate::cluster::{text, uid};
+use crate::replica::{Answer, Call, Question, Response};
+use crate::strategy::Mishap;
 
 pub struct Watch {
     resource: String,

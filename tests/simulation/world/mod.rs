@@ -6,20 +6,16 @@ mod steps;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tokio::{
-    sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
-    time::{Instant, sleep, timeout_at},
-};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use self::calls::Watch;
-use super::{
-    checks::{self, Checks},
-    cluster::Cluster,
-    ordering::{self, Ordering},
-    replica::{Call, LEASE, Replica},
-    scenarios::{Scenario, Step},
-    strategy::{Move, Strategy, Turn},
-};
+use crate::checks::{self, Checks};
+use crate::cluster::Cluster;
+use crate::ordering::{self, Ordering};
+use crate::replica::{Call, LEASE, Replica};
+use crate::scenarios::{Scenario, Step};
+use crate::strategy::{Move, Strategy, Turn};
 
 /// How soon after the last disturbance the rest must begin.
 const PATIENCE: Duration = Duration::from_mins(1);

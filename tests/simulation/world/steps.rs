@@ -2,21 +2,17 @@
 
 use std::time::Duration;
 
+use faultline_api::HALT;
 use http::Method;
 use serde_json::{Value, json};
 
 use super::{Event, World, after};
-use crate::{
-    api::HALT,
-    simulation::{
-        api_server::key,
-        checks::SKEW,
-        cluster::{NAMESPACE, uid},
-        process::Process,
-        replica::Replica,
-        scenarios::{Name, Step},
-    },
-};
+use crate::api_server::key;
+use crate::checks::SKEW;
+use crate::cluster::{NAMESPACE, uid};
+use crate::process::Process;
+use crate::replica::Replica;
+use crate::scenarios::{Name, Step};
 
 impl World {
     pub(super) fn take_step(&mut self, step: Step) {

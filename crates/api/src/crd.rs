@@ -1,0 +1,61 @@
+//! Builds a CustomResourceDefinition around the schemas of a spec and a status.
+
+use serde_json::{Value, json};
+
+use crate::schema::RULES;
+use crate::{GROUP, VERSION};
+
+/// The schema of a whole object.
+pub fn root(crd: &Value) -> &Value {
+    &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+}
+
+/// A column with a priority above 0 is shown only by `-o wide`.
+pub fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
+    let mut column = json!({"name": name, "type": kind, "jsonPath": path});
+    if priority > 0 {
+        column["priority"] = priority.into();
+    }
+    column
+}
+
+pub fn crd(kind: &str, spec: &Value, status: &Value, rules: &[Value], columns: &[Value]) -> Value {
+    let plural = crate::resource(kind).plural;
+    let mut root = json!({
+        "type": "object",
+        "description": spec["description"],
+        "required": ["spec"],
+        "properties": {"spec": spec, "status": status},
+    });
+    if !rules.is_empty() {
+        root[RULES] = rules.into();
+    }
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": format!("{plural}.{GROUP}"),
+            // Deleting a CRD deletes every object of its kind.
+            "annotations": {"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Prune=false,Delete=false"},
+        },
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": {
+                "kind": kind,
+                "listKind": format!("{kind}List"),
+                "plural": plural,
+                "singular": kind.to_lowercase(),
+                "categories": ["chaos"],
+            },
+            "versions": [{
+                "name": VERSION,
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "additionalPrinterColumns": columns,
+                "schema": {"openAPIV3Schema": root},
+            }],
+        },
+    })
+}

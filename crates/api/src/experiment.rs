@@ -1,0 +1,255 @@
+//! What the spec of every kind of experiment has in common.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::check::Check;
+use crate::schema::rule;
+use crate::selector::Group;
+use crate::values::GoDuration;
+use crate::{Invalid, ensure, parse};
+
+const REMOTE_ADVICE: &str =
+    "remote clusters are not supported: install Faultline there, and apply the experiment there";
+const SCHEDULER_ADVICE: &str =
+    "this field was removed from the API: put the experiment in an object of kind Schedule";
+const FOLLOW_ADVICE: &str =
+    "a kill strikes once and cannot follow pods: remove followPods, or repeat it with a Schedule";
+
+/// The part of a spec that belongs to one kind.
+pub trait KindSpec: DeserializeOwned + JsonSchema {
+    const KIND: &str;
+    const TEMPLATE_FIELD: &str;
+    /// The fields that may change while the experiment runs. The rest say what it aims at.
+    const PARAMETERS: &[&str];
+    /// The actions that strike once instead of lasting.
+    const ONE_SHOTS: &[&str] = &[];
+
+    /// A limit on the duration that the kind's own fields set.
+    fn longest(&self) -> Option<GoDuration> {
+        None
+    }
+
+    /// A second group of pods to choose, as the other end of the fault.
+    fn target(&self) -> Option<&Group> {
+        None
+    }
+
+    /// The rules that span several fields.
+    fn validate(&self) -> Result<(), Invalid>;
+
+    /// A sentence for each part of the spec that has no effect.
+    fn warnings(&self) -> Vec<String>;
+}
+
+pub struct Common {
+    pub group: Group,
+    pub life: Life,
+    pub one_shot: bool,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Life {
+    /// How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
+    pub duration: Option<GoDuration>,
+    /// Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.
+    pub follow_pods: bool,
+    /// They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+    #[schemars(length(max = 8))]
+    pub checks: Vec<Check>,
+    /// Not supported.
+    #[schemars(length(max = 253), extend("x-kubernetes-validations" = [rule("self == ''", REMOTE_ADVICE)]))]
+    remote_cluster: String,
+    /// Not supported. Use a Schedule.
+    // In the schema so that it is refused. The API server would otherwise drop it, and run once.
+    #[schemars(with = "Option<Scheduler>")]
+    scheduler: Option<Value>,
+}
+
+impl Life {
+    pub fn warnings(&self) -> Vec<String> {
+        let of_check = |(index, check): (usize, &Check)| {
+            let path = format!("spec.checks[{index}]");
+            check.warning(&path).into_iter().chain(
+                self.duration
+                    .and_then(|duration| check.too_slow(&path, duration)),
+            )
+        };
+        self.checks.iter().enumerate().flat_map(of_check).collect()
+    }
+}
+
+#[derive(JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [rule("false", SCHEDULER_ADVICE)]))]
+#[allow(dead_code, reason = "only its schema is used")]
+struct Scheduler {
+    /// Not supported.
+    #[schemars(length(max = 1024))]
+    cron: Option<String>,
+}
+
+/// In CEL, for the spec as a whole.
+pub fn follow_rule<K: KindSpec>() -> Option<Value> {
+    let holds = format!(
+        "!(has(self.followPods) && self.followPods && self.action in {:?})",
+        K::ONE_SHOTS
+    );
+    (!K::ONE_SHOTS.is_empty()).then(|| crate::schema::rule_on("followPods", holds, FOLLOW_ADVICE))
+}
+
+/// Parses the common fields and the kind's own apart, so that an unknown field is still an error.
+pub fn split<K: KindSpec>(spec: &Value) -> Result<(Common, K), Invalid> {
+    let mut rest = spec
+        .as_object()
+        .cloned()
+        .ok_or_else(|| Invalid::new("", "is missing"))?;
+    let one_shot = rest
+        .get("action")
+        .and_then(Value::as_str)
+        .is_some_and(|action| K::ONE_SHOTS.contains(&action));
+    let mut take = |fields: &[&str]| {
+        Value::from(
+            fields
+                .iter()
+                .filter_map(|field| rest.remove_entry(*field))
+                .collect::<Map<_, _>>(),
+        )
+    };
+
+    let group: Group = parse(&take(&["selector", "mode", "value"]))?;
+    group.validate()?;
+    let mut life: Life = parse(&take(&[
+        "duration",
+        "followPods",
+        "checks",
+        "remoteCluster",
+        "scheduler",
+    ]))?;
+    ensure(
+        life.remote_cluster.is_empty(),
+        "remoteCluster",
+        REMOTE_ADVICE,
+    )?;
+    ensure(life.scheduler.is_none(), "scheduler", SCHEDULER_ADVICE)?;
+    ensure(!(life.follow_pods && one_shot), "followPods", FOLLOW_ADVICE)?;
+    for (index, check) in life.checks.iter().enumerate() {
+        check
+            .validate()
+            .map_err(|invalid| invalid.under(&format!("checks[{index}]")))?;
+    }
+    let own: K = parse(&rest.into())?;
+    own.validate()?;
+    life.duration = life
+        .duration
+        .into_iter()
+        .chain(own.longest())
+        .min_by_key(|duration| duration.0);
+    Ok((
+        Common {
+            group,
+            life,
+            one_shot,
+        },
+        own,
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::testing::{merged, parse_spec};
+
+    #[test]
+    fn a_bad_spec_is_refused_with_its_field_and_the_fix() {
+        let kill = json!({"action": "pod-kill", "mode": "one", "selector": {}});
+        let delay =
+            json!({"action": "delay", "mode": "one", "selector": {}, "delay": {"latency": "1ms"}});
+        for (base, change, error) in [
+            (
+                &kill,
+                json!({"duration": "1d"}),
+                "spec.duration: must be numbers with units",
+            ),
+            (
+                &kill,
+                json!({"mode": "fixed"}),
+                "spec.value: mode fixed needs a value",
+            ),
+            (
+                &kill,
+                json!({"mode": "fixed-percent", "value": 101}),
+                "spec.value: this mode needs a whole percentage",
+            ),
+            (
+                &kill,
+                json!({"action": "container-kill"}),
+                "spec.containerNames: container-kill needs",
+            ),
+            (
+                &kill,
+                json!({"followPods": true}),
+                "spec.followPods: a kill strikes once",
+            ),
+            (
+                &kill,
+                json!({"scheduler": {"cron": "@daily"}}),
+                "spec.scheduler: this field was removed",
+            ),
+            (
+                &kill,
+                json!({"remoteCluster": "east"}),
+                "spec.remoteCluster: remote clusters are not supported",
+            ),
+            (
+                &kill,
+                json!({"gracePeriods": 1}),
+                "spec.gracePeriods: unknown field",
+            ),
+            (
+                &kill,
+                json!({"selector": {"fieldSelectors": {"spec.x": ""}}}),
+                "spec.selector.fieldSelectors: the usable fields",
+            ),
+            (
+                &kill,
+                json!({"selector": {"podPhaseSelectors": ["running"]}}),
+                "spec.selector.podPhaseSelectors: each must be",
+            ),
+            (
+                &delay,
+                json!({"action": "loss"}),
+                "spec.loss: action loss needs",
+            ),
+            (
+                &delay,
+                json!({"loss": {"loss": "120"}}),
+                "spec.loss.loss: must be a number from 0 to 100",
+            ),
+            (
+                &delay,
+                json!({"externalTargets": ["a", "10.0.0.256"]}),
+                "spec.externalTargets[1]: must be an address",
+            ),
+            (
+                &delay,
+                json!({"target": {"selector": {}, "mode": "fixed"}}),
+                "spec.target.value: mode fixed needs",
+            ),
+            (
+                &delay,
+                json!({"ports": [{"port": 9, "endPort": 8}]}),
+                "spec.ports: endPort must not be below port",
+            ),
+        ] {
+            let found = parse_spec(&merged(base, &change))
+                .err()
+                .map(|invalid| invalid.to_string())
+                .unwrap_or_default();
+            assert!(found.starts_with(error), "{change} gave {found:?}");
+        }
+    }
+}

@@ -1,0 +1,423 @@
+//! A Workflow laid out as a tree of steps, in which siblings may depend on each other. Serial is a
+//! chain, Parallel has no edges, and a Task's branches are its children.
+
+mod work;
+
+use serde_json::Value;
+
+use self::work::{validate, work};
+use crate::check::Check;
+use crate::kinds::Kind;
+use crate::step_spec::validate_nested;
+use crate::values::GoDuration;
+use crate::workflow::spec::{GraphStep, Template, WorkflowSpec};
+use crate::{Invalid, ensure, expression, schema_errors, status_check};
+
+pub use self::work::Work;
+
+const MAX_STEPS: usize = 200;
+/// Each step has a copy of its template, so a small spec could otherwise fill the controller's memory.
+const MAX_BYTES: usize = 2 << 20;
+const MAX_WARNINGS: usize = 32;
+
+#[derive(Debug, Default)]
+pub enum Readiness {
+    #[default]
+    Finished,
+    Injected,
+    Check(Box<Check>),
+}
+
+#[derive(Debug)]
+pub struct Step {
+    pub path: String,
+    pub template: String,
+    pub template_type: String,
+    pub work: Work,
+    pub deadline: Option<GoDuration>,
+    pub aborts_on_failure: bool,
+    pub parent: Option<usize>,
+    pub children: Vec<usize>,
+    pub depends_on: Vec<usize>,
+    /// For a Task's branch.
+    pub expression: Option<String>,
+    pub precondition: Option<Check>,
+    pub readiness: Readiness,
+    pub cleaned_up_when: Option<Check>,
+}
+
+/// Each step comes before those that it contains, and the entry is the first.
+#[derive(Debug, Default)]
+pub struct Graph {
+    pub steps: Vec<Step>,
+    pub warnings: Vec<String>,
+    /// As JSON: each template, and all the steps so far.
+    template_bytes: Vec<usize>,
+    bytes: usize,
+}
+
+impl Graph {
+    pub fn parse(spec: &Value) -> Result<Self, Invalid> {
+        let template_bytes = spec["templates"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|each| each.to_string().len());
+        let mut graph = Self {
+            template_bytes: template_bytes.collect(),
+            ..Self::default()
+        };
+        let spec: WorkflowSpec = crate::parse(&schema_errors::without_nulls(spec))?;
+        for (index, template) in spec.templates.iter().enumerate() {
+            let under = |invalid: Invalid| invalid.under(&format!("templates[{index}]"));
+            ensure(
+                spec.templates[..index]
+                    .iter()
+                    .all(|earlier| earlier.name != template.name),
+                "name",
+                "an earlier template has this name",
+            )
+            .map_err(under)?;
+            let warnings = validate(template).map_err(under)?;
+            graph.warnings.extend(
+                warnings
+                    .iter()
+                    .map(|warning| format!("{}: {warning}", template.name)),
+            );
+        }
+        graph.add(&spec, &spec.entry, &spec.entry, None, "entry")?;
+        let unused = spec.templates.iter().filter(|template| {
+            graph
+                .steps
+                .iter()
+                .all(|step| step.template != template.name)
+        });
+        graph
+            .warnings
+            .extend(unused.map(|template| format!("the template {} is never used", template.name)));
+        graph.warnings.truncate(MAX_WARNINGS);
+        Ok(graph)
+    }
+
+    /// The last part of a step's path.
+    pub fn name(&self, index: usize) -> &str {
+        let step = &self.steps[index];
+        &step.path[step
+            .parent
+            .map_or(0, |parent| self.steps[parent].path.len() + 1)..]
+    }
+
+    /// The step, then its parent, and so on.
+    pub fn lineage(&self, index: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(index), |index| self.steps[*index].parent)
+    }
+
+    /// The siblings that depend on a step, directly or not.
+    pub fn dependents(&self, index: usize) -> Vec<usize> {
+        let (mut found, mut next) = (vec![index], 0);
+        let siblings = self.steps[index]
+            .parent
+            .map_or(&[][..], |parent| &self.steps[parent].children);
+        while let Some(step) = found.get(next).copied() {
+            let direct: Vec<usize> = siblings
+                .iter()
+                .copied()
+                .filter(|other| {
+                    self.steps[*other].depends_on.contains(&step) && !found.contains(other)
+                })
+                .collect();
+            found.extend(direct);
+            next += 1;
+        }
+        found.split_off(1)
+    }
+
+    /// `field` is where the template was named.
+    fn add(
+        &mut self,
+        spec: &WorkflowSpec,
+        template: &str,
+        name: &str,
+        parent: Option<usize>,
+        field: &str,
+    ) -> Result<usize, Invalid> {
+        let found = spec
+            .templates
+            .iter()
+            .enumerate()
+            .find(|(_, known)| known.name == template);
+        let (place, template) = found
+            .ok_or_else(|| Invalid::new(field, format!("there is no template named {template}")))?;
+        let mut lineage: Vec<&str> = parent
+            .into_iter()
+            .flat_map(|parent| self.lineage(parent))
+            .map(|index| &*self.steps[index].template)
+            .collect();
+        lineage.reverse();
+        if let Some(start) = lineage.iter().position(|outer| *outer == template.name) {
+            return Err(Invalid::new(
+                field,
+                format!(
+                    "templates form a cycle: {} -> {}",
+                    lineage[start..].join(" -> "),
+                    template.name
+                ),
+            ));
+        }
+        ensure(
+            self.steps.len() < MAX_STEPS,
+            field,
+            &format!("a run may have at most {MAX_STEPS} steps"),
+        )?;
+        self.bytes += self.template_bytes.get(place).unwrap_or(&0);
+        ensure(
+            self.bytes <= MAX_BYTES,
+            field,
+            "the steps' templates come to over 2 MiB: use a large one less often",
+        )?;
+
+        let index = self.steps.len();
+        self.steps.push(Step {
+            path: parent.map_or_else(
+                || name.into(),
+                |parent| format!("{}/{name}", self.steps[parent].path),
+            ),
+            template: template.name.clone(),
+            template_type: template.kind.clone(),
+            work: work(template),
+            deadline: template.deadline,
+            aborts_on_failure: template.abort_with_status_check,
+            parent,
+            children: Vec::new(),
+            depends_on: Vec::new(),
+            expression: None,
+            precondition: None,
+            readiness: Readiness::Finished,
+            cleaned_up_when: None,
+        });
+        ensure(
+            self.steps[index].path.len() <= 1024,
+            field,
+            "the names down to this step are over 1,024 characters",
+        )?;
+        self.add_children(spec, template, index, &format!("templates[{place}]"))
+            .map(|()| index)
+    }
+
+    fn add_children(
+        &mut self,
+        spec: &WorkflowSpec,
+        template: &Template,
+        index: usize,
+        at: &str,
+    ) -> Result<(), Invalid> {
+        let mut children = Vec::new();
+        for (place, name) in template.children.iter().enumerate() {
+            let child = self.add(
+                spec,
+                name,
+                name,
+                Some(index),
+                &format!("{at}.children[{place}]"),
+            )?;
+            self.steps[child]
+                .depends_on
+                .extend(children.last().filter(|_| template.kind == "Serial"));
+            children.push(child);
+        }
+        for (place, branch) in template.conditional_branches.iter().enumerate() {
+            let at = format!("{at}.conditionalBranches[{place}]");
+            expression::evaluate(&branch.expression, 0, "")
+                .map_err(|advice| Invalid::new("expression", advice).under(&at))?;
+            let child = self.add(
+                spec,
+                &branch.target,
+                &branch.target,
+                Some(index),
+                &format!("{at}.target"),
+            )?;
+            self.steps[child].expression = Some(branch.expression.clone());
+            children.push(child);
+        }
+        for (place, step) in template.steps.iter().enumerate() {
+            children.push(self.add(
+                spec,
+                &step.template,
+                &step.name,
+                Some(index),
+                &format!("{at}.steps[{place}].template"),
+            )?);
+        }
+        self.steps[index].children = children;
+        for place in 0..template.steps.len() {
+            self.wire(&template.steps, place, index)
+                .map_err(|invalid| invalid.under(&format!("{at}.steps[{place}]")))?;
+        }
+        cycle(&template.steps).map_or(Ok(()), |cycle| {
+            Err(Invalid::new(
+                "steps",
+                format!("dependsOn forms a cycle: {}", cycle.join(" -> ")),
+            )
+            .under(at))
+        })
+    }
+
+    fn wire(&mut self, siblings: &[GraphStep], place: usize, parent: usize) -> Result<(), Invalid> {
+        let (written, indices) = (&siblings[place], self.steps[parent].children.clone());
+        let step = &mut self.steps[indices[place]];
+        ensure(
+            siblings[..place]
+                .iter()
+                .all(|earlier| earlier.name != written.name),
+            "name",
+            "an earlier step has this name",
+        )?;
+        for name in &written.depends_on {
+            let found = siblings.iter().position(|sibling| sibling.name == *name);
+            step.depends_on.push(
+                indices[found.ok_or_else(|| {
+                    Invalid::new("dependsOn", format!("there is no step named {name}"))
+                })?],
+            );
+        }
+        let mut condition = |field: &str, value: &Value| {
+            let check = validate_nested(status_check::KIND, value)
+                .and_then(|_| Check::parse(value))
+                .map_err(|invalid| invalid.under(field))?;
+            self.warnings
+                .extend(check.warning(&format!("{field} of {}", written.name)));
+            Ok::<_, Invalid>(check)
+        };
+        step.precondition = written
+            .precondition
+            .as_ref()
+            .map(|value| condition("precondition", value))
+            .transpose()?;
+        step.cleaned_up_when = written
+            .cleaned_up_when
+            .as_ref()
+            .map(|value| condition("cleanedUpWhen", value))
+            .transpose()?;
+        step.readiness = match written
+            .ready_when
+            .as_ref()
+            .filter(|value| *value != "Finished")
+        {
+            None => Readiness::Finished,
+            Some(word) if word == "Injected" && Kind::named(&step.template_type).is_some() => {
+                Readiness::Injected
+            }
+            Some(Value::String(_)) => {
+                return Err(Invalid::new(
+                    "readyWhen",
+                    "must be Finished, a check, or for an experiment Injected",
+                ));
+            }
+            Some(value) => Readiness::Check(condition("readyWhen", value)?.into()),
+        };
+        Ok(())
+    }
+}
+
+/// The names around a cycle, with the first repeated at the end.
+fn cycle(steps: &[GraphStep]) -> Option<Vec<&str>> {
+    // What is left once the steps that could start have been peeled off all waits on a cycle.
+    let mut left: Vec<&GraphStep> = steps.iter().collect();
+    let blocker = |left: &[&GraphStep], step: &GraphStep| {
+        left.iter()
+            .position(|other| step.depends_on.contains(&other.name))
+    };
+    while let Some(free) = left.iter().position(|step| blocker(&left, step).is_none()) {
+        left.remove(free);
+    }
+    let (mut walk, mut next) = (Vec::new(), *left.first()?);
+    while !walk.contains(&&*next.name) {
+        walk.push(&*next.name);
+        next = left[blocker(&left, next)?];
+    }
+    Some(
+        walk.into_iter()
+            .skip_while(|name| *name != next.name)
+            .chain([&*next.name])
+            .collect(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_could_not_run_is_refused_with_its_place() {
+        let dag = |edges: &[(&str, &str)]| {
+            let steps: Vec<Value> = edges.iter().map(|(name, on)| json!({"name": name, "template": "wait", "dependsOn": on.split_whitespace().collect::<Vec<_>>()})).collect();
+            json!({"name": "main", "templateType": "DAG", "steps": steps})
+        };
+        let serial = |children: &[&str]| json!({"name": "main", "templateType": "Serial", "children": children});
+        let kill = json!({"action": "pod-kill", "mode": "one", "selector": {}, "duration": "1s"});
+        for (main, error) in [
+            (
+                dag(&[("z", "a"), ("a", "b"), ("b", "c"), ("c", "a")]),
+                "templates[0].steps: dependsOn forms a cycle: a -> b -> c -> a",
+            ),
+            (
+                dag(&[("a", "a")]),
+                "templates[0].steps: dependsOn forms a cycle: a -> a",
+            ),
+            (
+                dag(&[("a", "x")]),
+                "templates[0].steps[0].dependsOn: there is no step named x",
+            ),
+            (
+                dag(&[("a", ""), ("a", "")]),
+                "templates[0].steps[1].name: an earlier step",
+            ),
+            (
+                serial(&["wait", "loop"]),
+                "templates[2].children[0]: templates form a cycle: main -> loop -> main",
+            ),
+            (
+                serial(&["nothing"]),
+                "templates[0].children[0]: there is no template named nothing",
+            ),
+            (
+                serial(&["wait"; 200]),
+                "templates[0].children[199]: a run may have at most 200 steps",
+            ),
+            (
+                serial(&["large"; 3]),
+                "templates[0].children[2]: the steps' templates come to over 2 MiB",
+            ),
+            (
+                json!({"name": "main", "templateType": "IOChaos"}),
+                "templates[0].templateType: Faultline has no IOChaos",
+            ),
+            (
+                json!({"name": "main", "templateType": "Suspend", "children": ["wait"]}),
+                "templates[0].children: does not belong",
+            ),
+            (
+                json!({"name": "main", "templateType": "PodChaos", "podChaos": kill}),
+                "templates[0].podChaos.duration: use the template's",
+            ),
+            (
+                json!({"name": "main", "templateType": "Task", "task": {"container": {}}, "conditionalBranches": [{"target": "wait", "expression": "1 % 2"}]}),
+                "templates[0].conditionalBranches[0].expression: % is not supported",
+            ),
+        ] {
+            let others = [
+                json!({"name": "wait", "templateType": "Suspend", "deadline": "1s"}),
+                json!({"name": "loop", "templateType": "Parallel", "children": ["main"]}),
+                json!({"name": "large", "templateType": "Task", "task": {"container": {"image": "x".repeat(800_000)}}}),
+            ];
+            let found = Graph::parse(
+                &json!({"entry": "main", "templates": [main, others[0], others[1], others[2]]}),
+            )
+            .unwrap_err()
+            .to_string();
+            assert!(found.starts_with(&format!("spec.{error}")), "{found}");
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What one template does, and whether it has exactly the fields for that.
+
+use serde_json::Value;
+
+use crate::check::{Check, Mode};
+use crate::kinds::Kind;
+use crate::step_spec::validate_nested;
+use crate::workflow::spec::{Task, Template};
+use crate::{Invalid, ensure, schedule, status_check};
+
+#[derive(Clone, Debug)]
+pub enum Work {
+    /// It is over when its children are.
+    Group,
+    Suspend,
+    Task(Task),
+    /// An experiment, a Schedule or a StatusCheck, with its kind and spec.
+    Object(&'static str, Value),
+}
+
+/// The kind of the object that it creates, and the field with its spec.
+fn object(template: &Template) -> Option<(&'static str, &'static str)> {
+    let experiment = Kind::named(&template.kind).map(|kind| (kind.name, kind.template_field));
+    experiment.or([
+        (schedule::KIND, "schedule"),
+        (status_check::KIND, "statusCheck"),
+    ]
+    .into_iter()
+    .find(|(name, _)| *name == template.kind))
+}
+
+pub fn work(template: &Template) -> Work {
+    match (object(template), &template.task) {
+        (Some((kind, field)), _) => {
+            let mut spec = template.specs.get(field).cloned().unwrap_or_default();
+            // Chaos Mesh lets a Workflow's Schedule say 0 for none.
+            if let Some(fields) = spec.as_object_mut().filter(|_| kind == schedule::KIND) {
+                fields.retain(|field, value| field != "startingDeadlineSeconds" || *value != 0);
+                // A run must stay long enough to show that it injected something.
+                fields.entry("historyLimit").and_modify(|limit| {
+                    if *limit == 0 {
+                        *limit = 1.into()
+                    }
+                });
+            }
+            Work::Object(kind, spec)
+        }
+        (None, Some(task)) => Work::Task(task.clone()),
+        (None, None) if template.kind == "Suspend" => Work::Suspend,
+        (None, None) => Work::Group,
+    }
+}
+
+/// Returns the warnings.
+pub fn validate(template: &Template) -> Result<Vec<String>, Invalid> {
+    let (kind, object) = (&*template.kind, object(template));
+    let is_known =
+        object.is_some() || ["Serial", "Parallel", "DAG", "Suspend", "Task"].contains(&kind);
+    ensure(
+        is_known,
+        "templateType",
+        &format!(
+            "Faultline has no {kind}; see kubectl explain workflow.spec.templates.templateType"
+        ),
+    )?;
+    let fields = [
+        (
+            "children",
+            !template.children.is_empty(),
+            matches!(kind, "Serial" | "Parallel"),
+        ),
+        ("steps", !template.steps.is_empty(), kind == "DAG"),
+        ("task", template.task.is_some(), kind == "Task"),
+        (
+            "conditionalBranches",
+            !template.conditional_branches.is_empty(),
+            kind == "Task",
+        ),
+        (
+            "abortWithStatusCheck",
+            template.abort_with_status_check,
+            kind == status_check::KIND,
+        ),
+    ];
+    let specs = template
+        .specs
+        .keys()
+        .map(|field| (&**field, true, object.is_some_and(|(_, own)| own == field)));
+    for (field, is_given, belongs) in fields.into_iter().chain(specs) {
+        ensure(
+            !is_given || belongs,
+            field,
+            &format!("does not belong in a template of type {kind}: remove it"),
+        )?;
+    }
+
+    ensure(
+        kind != "Suspend" || template.deadline.is_some(),
+        "deadline",
+        "Suspend needs one, such as deadline: 30s",
+    )?;
+    ensure(
+        kind != "Task" || template.task.is_some(),
+        "task",
+        "Task needs its container, in task.container",
+    )?;
+
+    let (Work::Object(_, spec), Some((_, field))) = (work(template), object) else {
+        return Ok(Vec::new());
+    };
+    let under = |invalid: Invalid| invalid.under(field);
+    ensure(
+        !spec.is_null(),
+        field,
+        &format!("{kind} needs its spec here"),
+    )?;
+    ensure(
+        Kind::named(kind).is_none() || spec.get("duration").is_none(),
+        "duration",
+        "use the template's deadline instead",
+    )
+    .map_err(under)?;
+    ensure(
+        kind != schedule::KIND || spec["type"] != crate::workflow::KIND,
+        "type",
+        "a Schedule inside a Workflow cannot run Workflows",
+    )
+    .map_err(under)?;
+    let mut warnings = validate_nested(kind, &spec).map_err(under)?;
+    let continuous = Check::parse(&spec)
+        .ok()
+        .filter(|check| check.mode == Some(Mode::Continuous));
+    warnings.extend(
+        continuous.and_then(|check| check.too_slow(field, check.duration.or(template.deadline)?)),
+    );
+    Ok(warnings)
+}

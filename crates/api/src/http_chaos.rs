@@ -1,0 +1,289 @@
+//! HTTPChaos.
+
+use std::collections::BTreeMap;
+
+use http::uri::PathAndQuery;
+use http::{HeaderName, HeaderValue};
+use k8s_openapi::ByteString;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use crate::experiment::KindSpec;
+use crate::schema::{matching, rule, text};
+use crate::values::{Latency, Percent};
+use crate::{Invalid, ensure};
+
+const METHOD_ADVICE: &str = "must be a method in capitals, such as GET";
+const PATH_ADVICE: &str = "must start with / and hold no query or space, such as /api/cart";
+const HEADER_ADVICE: &str = "a header's name must be one word, and its value one line";
+const BASE64_ADVICE: &str = "must be base64, as `printf TEXT | base64 -w0` writes it";
+const JSON_ADVICE: &str = "must be JSON text, such as '{\"status\": \"failed\"}'";
+
+fn method_rules() -> [Value; 1] {
+    [rule("self.matches('^[-A-Z]*$')", METHOD_ADVICE)]
+}
+
+fn pairs() -> Value {
+    json!({"type": "array", "minItems": 2, "maxItems": 2, "items": text(4096)})
+}
+
+type Map = BTreeMap<String, String>;
+
+/// Aborts, delays or alters the HTTP that a pod serves or sends on one port.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpChaos {
+    /// Which message is altered.
+    pub target: Message,
+    /// The server's port. Behind a Service, that is the target port in the server's pod and the Service's port in a client's.
+    #[schemars(range(min = 1))]
+    pub port: u16,
+    /// Only paths like this, in which * stands for any text and ? for one character.
+    #[serde(default)]
+    #[schemars(length(max = 1024))]
+    pub path: String,
+    /// Only this method.
+    #[serde(default)]
+    #[schemars(length(max = 24), extend("x-kubernetes-validations" = method_rules()))]
+    pub method: String,
+    /// Only requests that have these headers.
+    #[serde(default)]
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
+    pub request_headers: Map,
+    /// Only responses with this status code.
+    #[schemars(range(min = 100, max = 999))]
+    pub code: Option<u16>,
+    /// Only responses that have these headers.
+    #[serde(default)]
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
+    pub response_headers: Map,
+    /// The percentage of matching messages to alter, chosen at random. The default is 100.
+    pub percent: Option<Percent>,
+    /// Closes the connection with no reply, or resets the stream in HTTP/2.
+    #[serde(default)]
+    pub abort: bool,
+    /// Holds the message up for this long.
+    pub delay: Option<Latency>,
+    #[serde(default)]
+    pub replace: Replace,
+    #[serde(default)]
+    pub patch: Patch,
+    pub tls: Option<Tls>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum Message {
+    Request,
+    Response,
+}
+
+/// Overwrites parts of the message.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Replace {
+    /// A request's path. Its query is kept.
+    #[schemars(length(max = 1024), extend("x-kubernetes-validations" = [rule("self.matches('^(/[^?# ]*)?$')", PATH_ADVICE)]))]
+    pub path: String,
+    /// A request's method.
+    #[schemars(length(max = 24), extend("x-kubernetes-validations" = method_rules()))]
+    pub method: String,
+    /// A response's status code.
+    #[schemars(range(min = 200, max = 999))]
+    pub code: Option<u16>,
+    /// Parameters of a request's query. Others are kept.
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
+    pub queries: Map,
+    /// Headers. Others are kept.
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
+    pub headers: Map,
+    /// The whole body, in base64.
+    #[serde(deserialize_with = "decode")]
+    #[schemars(schema_with = "base64")]
+    pub body: Option<ByteString>,
+}
+
+fn decode<'de, D: Deserializer<'de>>(text: D) -> Result<Option<ByteString>, D::Error> {
+    Deserialize::deserialize(text).map_err(|_| serde::de::Error::custom(BASE64_ADVICE))
+}
+
+fn base64(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let pattern = "^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$";
+    matching(256 << 10, pattern, BASE64_ADVICE)
+        .try_into()
+        .unwrap_or_default()
+}
+
+/// Adds to the message.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Patch {
+    /// Parameters to append to a request's query, each as [name, value].
+    #[schemars(with = "Vec<Vec<String>>", length(max = 64), extend("items" = pairs()))]
+    pub queries: Vec<(String, String)>,
+    /// Headers to append, each as [name, value].
+    #[schemars(with = "Vec<Vec<String>>", length(max = 64), extend("items" = pairs()))]
+    pub headers: Vec<(String, String)>,
+    pub body: Option<BodyPatch>,
+}
+
+/// Merges into a JSON body of at most 1 MiB. Any other body fails its exchange.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BodyPatch {
+    /// Always JSON.
+    #[serde(rename = "type")]
+    _format: Format,
+    /// A JSON merge patch, as text.
+    #[schemars(length(max = 65_536))]
+    pub value: String,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+enum Format {
+    Json,
+}
+
+/// A certificate with which to answer in the server's place. Without it, TLS passes untouched.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Tls {
+    /// A Secret that you may read.
+    #[schemars(length(min = 1, max = 253), pattern("^[a-z0-9][-.a-z0-9]*$"))]
+    pub secret_name: String,
+    /// It must be the experiment's own.
+    #[schemars(length(max = 63))]
+    pub secret_namespace: String,
+    /// The Secret's key for the certificate.
+    #[schemars(length(max = 253))]
+    pub cert_name: String,
+    /// The Secret's key for the private key.
+    #[schemars(length(max = 253))]
+    pub key_name: String,
+    /// The Secret's key for the CA that the real server is checked against. Without it, the server must have the same certificate.
+    #[schemars(length(max = 253))]
+    pub ca_name: Option<String>,
+}
+
+fn are_headers<'a>(mut headers: impl Iterator<Item = (&'a String, &'a String)>) -> bool {
+    headers.all(|(name, value)| {
+        name.parse::<HeaderName>().is_ok() && value.parse::<HeaderValue>().is_ok()
+    })
+}
+
+impl HttpChaos {
+    /// Whether `replace` or `patch` changes anything.
+    fn edits_message(&self) -> bool {
+        let Self { replace, patch, .. } = self;
+        !replace.path.is_empty()
+            || !replace.method.is_empty()
+            || replace.code.is_some_and(|code| code != 0)
+            || !replace.queries.is_empty()
+            || !replace.headers.is_empty()
+            || replace.body.is_some()
+            || !patch.queries.is_empty()
+            || !patch.headers.is_empty()
+            || patch.body.is_some()
+    }
+}
+
+impl KindSpec for HttpChaos {
+    const KIND: &str = "HTTPChaos";
+    const TEMPLATE_FIELD: &str = "httpChaos";
+    const PARAMETERS: &[&str] = &["percent", "abort", "delay", "replace", "patch"];
+
+    fn warnings(&self) -> Vec<String> {
+        let (Self { replace, patch, .. }, on_request) = (self, self.target == Message::Request);
+        let fields = [
+            ("code", self.code.is_some(), false),
+            ("response_headers", !self.response_headers.is_empty(), false),
+            ("replace.code", replace.code.is_some(), false),
+            ("replace.path", !replace.path.is_empty(), true),
+            ("replace.method", !replace.method.is_empty(), true),
+            ("replace.queries", !replace.queries.is_empty(), true),
+            ("patch.queries", !patch.queries.is_empty(), true),
+        ];
+        let unused = fields
+            .into_iter()
+            .filter(|(_, is_given, for_requests)| *is_given && *for_requests != on_request);
+        let mut warnings: Vec<String> = unused
+            .map(|(field, ..)| format!("spec.{field} has no effect with target {:?}", self.target))
+            .collect();
+        match (self.abort, self.delay.is_some() || self.edits_message()) {
+            (true, true) => warnings.push(
+                "spec.abort ends the exchange, so delay, replace and patch have no effect".into(),
+            ),
+            (false, false) => warnings
+                .push("with no abort, delay, replace or patch, messages are only counted".into()),
+            _ => {}
+        }
+        warnings
+    }
+
+    fn validate(&self) -> Result<(), Invalid> {
+        let Self { replace, patch, .. } = self;
+        for (field, method) in [
+            ("method", &self.method),
+            ("replace.method", &replace.method),
+        ] {
+            ensure(
+                method
+                    .bytes()
+                    .all(|byte| byte.is_ascii_uppercase() || byte == b'-'),
+                field,
+                METHOD_ADVICE,
+            )?;
+        }
+        let is_path = |path: &str| {
+            path.starts_with('/')
+                && path
+                    .parse::<PathAndQuery>()
+                    .is_ok_and(|parsed| parsed.path() == path)
+        };
+        ensure(
+            replace.path.is_empty() || is_path(&replace.path),
+            "replace.path",
+            PATH_ADVICE,
+        )?;
+        ensure(
+            are_headers(self.request_headers.iter()),
+            "request_headers",
+            HEADER_ADVICE,
+        )?;
+        ensure(
+            are_headers(self.response_headers.iter()),
+            "response_headers",
+            HEADER_ADVICE,
+        )?;
+        ensure(
+            are_headers(replace.headers.iter()),
+            "replace.headers",
+            HEADER_ADVICE,
+        )?;
+        ensure(
+            are_headers(patch.headers.iter().map(|(name, value)| (name, value))),
+            "patch.headers",
+            HEADER_ADVICE,
+        )?;
+        ensure(
+            patch
+                .body
+                .as_ref()
+                .is_none_or(|body| body.value.parse::<Value>().is_ok()),
+            "patch.body.value",
+            JSON_ADVICE,
+        )?;
+        let is_name = |name: &str| {
+            name.bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+        };
+        ensure(
+            self.tls
+                .as_ref()
+                .is_none_or(|tls| is_name(&tls.secret_name)),
+            "tls.secretName",
+            "must be the name of a Secret",
+        )
+    }
+}

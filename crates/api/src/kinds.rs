@@ -1,0 +1,110 @@
+//! The kinds of experiment. The CRDs, the controllers and Schedule all follow from this list.
+
+use kube_core::ApiResource;
+use serde_json::Value;
+
+use crate::dns_chaos::DnsChaos;
+use crate::experiment::{Common, KindSpec, split};
+use crate::http_chaos::HttpChaos;
+use crate::network_chaos::NetworkChaos;
+use crate::pod_chaos::PodChaos;
+use crate::selector::{Group, SOURCE, TARGET};
+use crate::stress_chaos::StressChaos;
+use crate::{Invalid, experiment_crd};
+
+/// Defines `KINDS` and `FaultSpec` from one list of types, so that the two cannot disagree.
+macro_rules! kinds {
+    ($($kind:ident),+) => {
+        pub static KINDS: &[Kind] = &[$(Kind {
+            name: $kind::KIND,
+            template_field: $kind::TEMPLATE_FIELD,
+            spec_schema: experiment_crd::spec::<$kind>,
+            crd: experiment_crd::experiment_crd::<$kind>,
+            parse: |spec| {
+                let (common, own) = split(spec)?;
+                let fault = FaultSpec::$kind(Box::new(own));
+                Ok(Spec { common, fault })
+            },
+        }),+];
+
+        /// The fields of a spec that belong to its kind.
+        pub enum FaultSpec {
+            $($kind(Box<$kind>)),+
+        }
+
+        impl FaultSpec {
+            fn target(&self) -> Option<&Group> {
+                match self {
+                    $(Self::$kind(spec) => spec.target()),+
+                }
+            }
+
+            /// A sentence for each of these fields that has no effect.
+            pub fn warnings(&self) -> Vec<String> {
+                match self {
+                    $(Self::$kind(spec) => spec.warnings()),+
+                }
+            }
+        }
+    };
+}
+
+kinds!(PodChaos, NetworkChaos, StressChaos, DnsChaos, HttpChaos);
+
+/// Chaos Mesh's templates for the kinds that we lack. The API server would erase them from a stored
+/// Schedule if the schema did not name them.
+pub const ABSENT_TEMPLATES: [&str; 9] = [
+    "awsChaos",
+    "azureChaos",
+    "blockChaos",
+    "gcpChaos",
+    "ioChaos",
+    "jvmChaos",
+    "kernelChaos",
+    "physicalmachineChaos",
+    "timeChaos",
+];
+
+pub struct Kind {
+    pub name: &'static str,
+    /// The field of a Schedule that holds a spec of this kind.
+    pub template_field: &'static str,
+    pub spec_schema: fn() -> Value,
+    pub crd: fn() -> Value,
+    pub parse: fn(&Value) -> Result<Spec, Invalid>,
+}
+
+impl Kind {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        KINDS.iter().find(|kind| kind.name == name)
+    }
+
+    pub fn resource(&self) -> ApiResource {
+        crate::resource(self.name)
+    }
+}
+
+/// A valid spec of any kind.
+pub struct Spec {
+    pub common: Common,
+    pub fault: FaultSpec,
+}
+
+impl Spec {
+    /// The parts that have no effect.
+    pub fn warnings(&self) -> Vec<String> {
+        [
+            self.common.group.warnings("spec"),
+            self.fault.warnings(),
+            self.common.life.warnings(),
+        ]
+        .concat()
+    }
+
+    /// Each with its `selectorKey`.
+    pub fn groups(&self) -> impl Iterator<Item = (&'static str, &Group)> {
+        [(SOURCE, &self.common.group)]
+            .into_iter()
+            .chain(self.fault.target().map(|target| (TARGET, target)))
+    }
+}

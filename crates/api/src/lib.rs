@@ -1,0 +1,53 @@
+//! The custom resources: their schemas, and their specs as parsed values.
+//! This crate is internal to Faultline: any release may change its items.
+//!
+//! It does no I/O and reads no clock.
+//!
+//! Most rules are stated twice, on the same type: in CEL, so that `kubectl apply` refuses a bad
+//! spec, and in Rust, for what CEL cannot see and for objects stored under other rules.
+
+#![allow(
+    clippy::missing_errors_doc,
+    clippy::must_use_candidate,
+    reason = "these lints are for the documentation and callers of a published library"
+)]
+
+pub mod catalog;
+pub mod check;
+pub mod crd;
+pub mod dns_chaos;
+pub mod experiment;
+mod experiment_crd;
+pub mod expression;
+pub mod graph;
+pub mod http_chaos;
+pub mod installation;
+mod invalid;
+pub mod kinds;
+mod names;
+pub mod network_chaos;
+pub mod object;
+pub mod pod_chaos;
+pub mod schedule;
+pub mod schema;
+pub mod schema_errors;
+pub mod selector;
+pub mod status;
+pub mod status_check;
+pub mod status_parts;
+mod step_spec;
+pub mod stress_chaos;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+pub mod timetable;
+pub mod validation;
+pub mod values;
+pub mod workflow;
+
+pub use self::{
+    invalid::{Invalid, ensure, parse},
+    names::{
+        CLEAN_FINALIZER, FINALIZER, GROUP, HALT, PAUSE, PAUSED_BY_SCHEDULE, VERSION, resource,
+        shortened,
+    },
+};

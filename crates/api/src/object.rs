@@ -1,0 +1,35 @@
+//! Reads the metadata and the status of one of our objects, which are watched unparsed.
+
+use kube_core::{DynamicObject, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use crate::values::Time;
+use crate::{PAUSE, PAUSED_BY_SCHEDULE};
+
+pub fn is_annotated(object: &DynamicObject, key: &str, value: &str) -> bool {
+    object
+        .annotations()
+        .get(key)
+        .is_some_and(|found| found == value)
+}
+
+/// By a user, or by its Schedule or Workflow.
+pub fn is_paused(object: &DynamicObject) -> bool {
+    is_annotated(object, PAUSE, "true") || is_annotated(object, PAUSED_BY_SCHEDULE, "true")
+}
+
+pub fn created_at(object: &DynamicObject) -> Time {
+    object
+        .metadata
+        .creation_timestamp
+        .as_ref()
+        .map(|time| Time(time.0))
+        .unwrap_or_default()
+}
+
+pub fn status<T: DeserializeOwned + Default>(object: &DynamicObject) -> serde_json::Result<T> {
+    object
+        .data
+        .get("status")
+        .map_or_else(|| Ok(T::default()), T::deserialize)
+}

@@ -1,0 +1,256 @@
+//! Schedule.
+
+use std::collections::BTreeMap;
+
+use chrono_tz::Tz;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::crd::{self, column};
+use crate::kinds::{ABSENT_TEMPLATES, KINDS, Kind};
+use crate::schema::{self, RULES, rule, rule_on};
+use crate::status_parts::{ChildReference, is_default};
+use crate::timetable::{self, Timetable};
+use crate::values::Time;
+use crate::{Invalid, ensure, workflow};
+
+pub const KIND: &str = "Schedule";
+/// On each child: the name of its Schedule, cut to fit a label.
+pub const MANAGED_BY: &str = "managed-by";
+/// On each child: the tick that it is for.
+pub const SCHEDULED_AT: &str = "faultline/scheduled-at";
+
+/// On a Workflow's Schedule: the time from which it counts as paused.
+pub const UNTIL: &str = "faultline/until";
+
+const TWO_ZONES_ADVICE: &str =
+    "give the zone either here or in the schedule's CRON_TZ= prefix, not in both";
+
+/// Creates an experiment at each tick of a timetable.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    rule_on("timeZone", "!has(self.timeZone) || !self.schedule.matches('^ *(CRON_)?TZ=')", TWO_ZONES_ADVICE)
+]))]
+pub struct ScheduleSpec {
+    /// Five cron fields, or six with seconds first; a descriptor such as @hourly; or @every and a duration. CRON_TZ=ZONE may come before it.
+    #[schemars(length(max = 1024), extend("x-kubernetes-validations" = timetable::rules()))]
+    pub schedule: String,
+    /// The IANA time zone of the schedule, such as Europe/Paris. The default is the chart's timezone value.
+    #[schemars(length(min = 1, max = 64), extend("x-kubernetes-validations" = [
+        rule(timetable::zone_rule("self"), timetable::ZONE_ADVICE)
+    ]))]
+    pub time_zone: Option<String>,
+    /// The kind of experiment to create, or Workflow.
+    #[serde(rename = "type")]
+    #[schemars(extend("enum" = types()))]
+    pub kind: String,
+    /// What a tick does while an earlier run is unfinished: wait for it (Forbid, the default), run beside it (Allow), or end it and then run (Replace).
+    #[serde(default)]
+    pub concurrency_policy: ConcurrencyPolicy,
+    /// The finished runs to keep. The default is 3.
+    pub history_limit: Option<u32>,
+    /// How late a tick may start. Without it, the last of any missed ticks runs however late.
+    #[schemars(range(min = 1))]
+    pub starting_deadline_seconds: Option<u32>,
+    /// Stops new runs and pauses those in progress, as the pause annotation does.
+    #[serde(default)]
+    pub suspend: bool,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    templates: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum ConcurrencyPolicy {
+    #[default]
+    Forbid,
+    Allow,
+    Replace,
+}
+
+fn types() -> Vec<&'static str> {
+    Runnable::all().map(|kind| kind.name).collect()
+}
+
+fn template_advice(kind: Runnable) -> String {
+    format!(
+        "type {} needs the experiment's spec in {}",
+        kind.name, kind.template_field
+    )
+}
+
+impl ScheduleSpec {
+    pub fn timetable(&self, default_zone: Tz) -> Result<Timetable, Invalid> {
+        let zone = self
+            .time_zone
+            .as_deref()
+            .map(timetable::zone)
+            .transpose()
+            .map_err(|advice| Invalid::new("timeZone", advice))?;
+        ensure(
+            zone.is_none() || !self.schedule.contains("TZ="),
+            "timeZone",
+            TWO_ZONES_ADVICE,
+        )?;
+        Timetable::parse(&self.schedule, zone.unwrap_or(default_zone))
+            .map_err(|advice| Invalid::new("schedule", advice))
+    }
+
+    /// The kind and the spec of each child. A Workflow's spec is not validated here: see
+    /// `validation::schedule_template`.
+    pub(crate) fn template(&self) -> Result<(Runnable, &Value), Invalid> {
+        let kind = Runnable::named(&self.kind).ok_or_else(|| {
+            Invalid::new(
+                "type",
+                format!(
+                    "Faultline has no {}; it has {}",
+                    self.kind,
+                    types().join(", ")
+                ),
+            )
+        })?;
+        let template = self
+            .templates
+            .get(kind.template_field)
+            .ok_or_else(|| Invalid::new(kind.template_field, template_advice(kind)))?;
+        if let Some(experiment) = Kind::named(kind.name) {
+            (experiment.parse)(template).map_err(|invalid| invalid.under(kind.template_field))?;
+        }
+        Ok((kind, template))
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let used = Runnable::named(&self.kind).map(|kind| kind.template_field);
+        let unused = self
+            .templates
+            .keys()
+            .filter(|field| Some(field.as_str()) != used);
+        unused
+            .map(|field| format!("spec.{field} has no effect with type {}", self.kind))
+            .collect()
+    }
+}
+
+/// The Schedule's last and next run. Only the controller writes it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ScheduleStatus {
+    /// Where the Schedule stands, in one word. Waiting means that a tick is due and held up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub phase: Option<SchedulePhase>,
+    /// Why it is not Active.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: String,
+    /// When the last run was created.
+    #[serde(skip_serializing_if = "is_default")]
+    pub time: Option<Time>,
+    /// The tick of the last run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_schedule_time: Option<Time>,
+    /// The next tick. Absent while the Schedule is paused.
+    #[serde(skip_serializing_if = "is_default")]
+    pub next_schedule_time: Option<Time>,
+    /// The last tick that got no run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_skipped: Option<Skipped>,
+    /// No tick up to this time will get another run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub handled_until: Option<Time>,
+    /// The schedule and zone in effect. When they change, ticks count from the change.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timetable: String,
+    /// Every run that still exists, finished or not, by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub active: Vec<ChildReference>,
+    /// What you should know, although the Schedule runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
+    /// The metadata.generation that this status describes.
+    pub observed_generation: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SchedulePhase {
+    Active,
+    Waiting,
+    Paused,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Skipped {
+    /// The tick.
+    pub time: Time,
+    /// Why, in one word.
+    pub reason: SkipReason,
+    /// Why, in one sentence.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SkipReason {
+    StillRunning,
+    Paused,
+    TooLate,
+    Missed,
+}
+
+pub fn crd() -> Value {
+    let mut spec = schema::of::<ScheduleSpec>();
+    for kind in Runnable::all() {
+        let field = kind.template_field;
+        let present = rule_on(
+            field,
+            format!("self.type != '{}' || has(self.{field})", kind.name),
+            &template_advice(kind),
+        );
+        schema::merge(
+            &mut spec,
+            json!({"properties": {field: (kind.spec_schema)()}, RULES: [present]}),
+        );
+    }
+    for field in ABSENT_TEMPLATES {
+        spec["properties"][field] =
+            schema::nested("Not supported. What Chaos Mesh stored here is kept.");
+    }
+    let columns = [
+        column("Schedule", "string", ".spec.schedule", 0),
+        column("Type", "string", ".spec.type", 0),
+        column("Phase", "string", ".status.phase", 0),
+        column("Last run", "date", ".status.time", 0),
+        column("Next run", "string", ".status.nextScheduleTime", 0),
+        column("Last skip", "string", ".status.lastSkipped.reason", 0),
+        column("Age", "date", ".metadata.creationTimestamp", 0),
+        column("Message", "string", ".status.message", 1),
+    ];
+    crd::crd(KIND, &spec, &schema::of::<ScheduleStatus>(), &[], &columns)
+}
+
+/// What a Schedule can create: an experiment or a Workflow.
+#[derive(Clone, Copy)]
+pub struct Runnable {
+    pub name: &'static str,
+    pub template_field: &'static str,
+    pub spec_schema: fn() -> Value,
+}
+
+impl Runnable {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let experiments = KINDS.iter().map(|kind| Self {
+            name: kind.name,
+            template_field: kind.template_field,
+            spec_schema: kind.spec_schema,
+        });
+        experiments.chain([Self {
+            name: workflow::KIND,
+            template_field: "workflow",
+            spec_schema: schema::of::<workflow::WorkflowSpec>,
+        }])
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::all().find(|kind| kind.name == name)
+    }
+}

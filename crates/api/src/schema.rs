@@ -1,0 +1,95 @@
+//! Builds the CustomResourceDefinitions from the types.
+
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde_json::{Map, Value, json};
+
+pub const RULES: &str = "x-kubernetes-validations";
+
+pub fn rule(holds: impl Into<String>, advice: &str) -> Value {
+    json!({"rule": holds.into(), "message": advice})
+}
+
+/// A rule on an object that is reported against one of its fields.
+pub fn rule_on(field: &str, holds: impl Into<String>, advice: &str) -> Value {
+    json!({"rule": holds.into(), "message": advice, "fieldPath": format!(".{field}")})
+}
+
+pub fn text(longest: usize) -> Value {
+    json!({"type": "string", "maxLength": longest})
+}
+
+/// Text that must match a regular expression.
+pub fn matching(longest: usize, pattern: &str, advice: &str) -> Value {
+    json!({"type": "string", "maxLength": longest, RULES: [rule(format!("self.matches('{pattern}')"), advice)]})
+}
+
+/// An object that is stored whole, whatever it holds.
+pub fn anything(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// A spec inside another. The controller checks it, since its rules would cost too much in a list.
+pub fn nested(description: &str) -> Value {
+    json!({"type": "object", "description": description, "maxProperties": 64, "x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub fn of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let generator = settings
+        .with_transform(RecursiveTransform(make_structural))
+        .into_generator();
+    generator.into_root_schema_for::<T>().to_value()
+}
+
+/// Rewrites one node in the subset of JSON Schema that Kubernetes takes.
+fn make_structural(schema: &mut Schema) {
+    let Some(node) = schema.as_object_mut() else {
+        return;
+    };
+    // Nothing is nullable: the API server then drops a null, which is what `None` means.
+    if let Some(Value::Array(mut choices)) = node.remove("anyOf") {
+        let Value::Object(some) = choices.swap_remove(0) else {
+            return;
+        };
+        some.into_iter()
+            .for_each(|(key, value)| _ = node.entry(key).or_insert(value));
+    }
+    if let Some(first) = node.get("type").and_then(|types| types.get(0)).cloned() {
+        node.insert("type".into(), first);
+    }
+    if let Some(Value::Array(choices)) = node.get_mut("enum") {
+        choices.retain(|choice| !choice.is_null());
+    }
+    if node.get("type").is_some_and(|kind| kind == "integer")
+        && node.insert("format".into(), "int64".into()) == Some("uint32".into())
+    {
+        node.entry("maximum").or_insert(u32::MAX.into());
+    }
+    // A stored spec stays as it was written, so that GitOps tools see no drift.
+    node.retain(|key, value| !matches!(key.as_str(), "default" | "title") && *value != false);
+}
+
+/// Adds the fields and rules of one object schema to another.
+pub fn merge(into: &mut Value, from: Value) {
+    let Value::Object(from) = from else { return };
+    for (key, value) in from {
+        match (&mut into[key], value) {
+            (Value::Object(into), Value::Object(from)) => into.extend(from),
+            (Value::Array(into), Value::Array(from)) => into.extend(from),
+            (slot @ Value::Null, value) => *slot = value,
+            _ => {}
+        }
+    }
+}
+
+pub fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    schema["properties"]
+        .as_object()
+        .into_iter()
+        .flat_map(Map::iter)
+}

@@ -1,0 +1,159 @@
+//! Checks a value against a schema, as the API server does.
+
+use serde_json::{Map, Value};
+
+use crate::Invalid;
+
+/// The API server drops a field that is null.
+pub fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| (name.clone(), without_nulls(value)))
+            .collect(),
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        other => other.clone(),
+    }
+}
+
+pub fn misfits(schema: &Value, value: &Value) -> Vec<Invalid> {
+    if let Some(problem) = wrong_type(schema, value).or_else(|| out_of_bounds(schema, value)) {
+        return vec![Invalid::new("", problem)];
+    }
+    match value {
+        Value::Object(fields) => misfit_fields(schema, fields),
+        Value::Array(items) => {
+            let of_item = |(index, item)| {
+                misfits(&schema["items"], item)
+                    .into_iter()
+                    .map(move |invalid| invalid.under(&format!("[{index}]")))
+            };
+            items.iter().enumerate().flat_map(of_item).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn misfit_fields(schema: &Value, fields: &Map<String, Value>) -> Vec<Invalid> {
+    let mut found = Vec::new();
+    for (name, value) in fields {
+        match (
+            schema["properties"]
+                .get(name)
+                .or(schema.get("additionalProperties")),
+            schema["properties"].as_object(),
+        ) {
+            (Some(inner), _) => found.extend(
+                misfits(inner, value)
+                    .into_iter()
+                    .map(|invalid| invalid.under(name)),
+            ),
+            (None, Some(known)) => found.push(Invalid::new(
+                name,
+                unknown_field(name, known.keys().map(String::as_str)),
+            )),
+            (None, None) => {}
+        }
+    }
+    let required = schema["required"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str);
+    found.extend(
+        required
+            .filter(|name| !fields.contains_key(*name))
+            .map(|name| Invalid::new(name, "is required: add it")),
+    );
+    found
+}
+
+fn unknown_field<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+    let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+    match known
+        .clone()
+        .filter(|other| likeness(other) > 0.85)
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    {
+        Some(nearest) => format!("unknown field; did you mean {nearest}?"),
+        None => format!(
+            "unknown field; those here are {}",
+            known.collect::<Vec<_>>().join(", ")
+        ),
+    }
+}
+
+fn wrong_type(schema: &Value, value: &Value) -> Option<String> {
+    let is_whole = value.as_f64().is_some_and(|number| number.fract() == 0.0);
+    let quote = if value.is_number() || value.is_boolean() {
+        ": put it in quotes"
+    } else {
+        ""
+    };
+    let (fits, wanted, fix) = match schema["type"].as_str() {
+        None if schema["x-kubernetes-int-or-string"] == true => (
+            is_whole || value.is_string(),
+            "a whole number or text",
+            quote,
+        ),
+        Some("string") => (value.is_string(), "text", quote),
+        Some("integer") => (is_whole, "a whole number, with no quotes", ""),
+        Some("boolean") => (value.is_boolean(), "true or false, with no quotes", ""),
+        Some("array") => (value.is_array(), "a list, such as [a, b]", ""),
+        Some("object") => (value.is_object(), "a map of names to values", ""),
+        _ => return None,
+    };
+    (!fits).then(|| format!("must be {wanted}{fix}"))
+}
+
+fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
+    if let Some(choices) = schema["enum"]
+        .as_array()
+        .filter(|choices| !choices.contains(value))
+    {
+        let choices = choices
+            .iter()
+            .filter_map(Value::as_str)
+            .collect::<Vec<_>>()
+            .join(", ");
+        let absent_kind = value.as_str().filter(|word| word.ends_with("Chaos"));
+        return Some(absent_kind.map_or_else(
+            || format!("must be one of {choices}"),
+            |kind| format!("Faultline has no {kind}; it has {choices}"),
+        ));
+    }
+    let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
+    let (size, [least, most], verb, unit) = match value {
+        Value::String(text) => (
+            count(text.chars().count()),
+            ["minLength", "maxLength"],
+            "have",
+            " characters",
+        ),
+        Value::Array(items) => (
+            count(items.len()),
+            ["minItems", "maxItems"],
+            "have",
+            " items",
+        ),
+        Value::Object(fields) => (
+            count(fields.len()),
+            ["minProperties", "maxProperties"],
+            "have",
+            " entries",
+        ),
+        Value::Number(number) => (number.as_i64()?, ["minimum", "maximum"], "be", ""),
+        _ => return None,
+    };
+    let too_small = schema[least]
+        .as_i64()
+        .filter(|least| size < *least)
+        .map(|least| format!("must {verb} at least {least}{unit}"));
+    too_small.or_else(|| {
+        schema[most]
+            .as_i64()
+            .filter(|most| size > *most)
+            .map(|most| format!("must {verb} at most {most}{unit}"))
+    })
+}

@@ -1,0 +1,231 @@
+//! Which pods an experiment aims at.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::schema::{rule, text};
+use crate::values::Count;
+use crate::{Invalid, ensure};
+
+/// The `selectorKey` of the pods that a spec's own selector chose.
+pub const SOURCE: &str = ".";
+
+/// The `selectorKey` of the pods that `spec.target` chose.
+pub const TARGET: &str = ".Target";
+
+const FIELDS: [&str; 9] = [
+    "metadata.name",
+    "metadata.namespace",
+    "spec.nodeName",
+    "spec.restartPolicy",
+    "spec.schedulerName",
+    "spec.serviceAccountName",
+    "status.phase",
+    "status.podIP",
+    "status.nominatedNodeName",
+];
+const PHASES: [&str; 5] = ["Pending", "Running", "Succeeded", "Failed", "Unknown"];
+
+const FIXED_ADVICE: &str = "mode fixed needs a value of at least 1, such as \"2\"";
+const PERCENT_ADVICE: &str =
+    "this mode needs a whole percentage from 1 to 100 with no % sign, such as \"50\"";
+const VALUES_ADVICE: &str = "In and NotIn need values; Exists and DoesNotExist take none";
+const PHASE_ADVICE: &str =
+    "each must be Pending, Running, Succeeded, Failed or Unknown, with an optional ! before it";
+
+fn field_advice() -> String {
+    format!("the usable fields are {}", FIELDS.join(", "))
+}
+
+/// Pods, and how many of them to take.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = Group::rules()))]
+pub struct Group {
+    pub selector: Selector,
+    /// How many of the matching pods to take, at random.
+    pub mode: Mode,
+    /// The number of pods for mode fixed, or the percentage for the two percent modes.
+    #[serde(default)]
+    pub value: Count,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    One,
+    All,
+    Fixed,
+    FixedPercent,
+    RandomMaxPercent,
+}
+
+/// The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Selector {
+    /// Any of these namespaces. The default is the experiment's own.
+    #[schemars(length(max = 256), inner(length(max = 63)))]
+    pub namespaces: Vec<String>,
+    /// Labels that the pod must have.
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(63)))]
+    pub label_selectors: BTreeMap<String, String>,
+    /// Requirements on the pod's labels.
+    #[schemars(length(max = 64))]
+    pub expression_selectors: Vec<Requirement>,
+    /// Annotations that the pod must have.
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
+    pub annotation_selectors: BTreeMap<String, String>,
+    /// Values that the pod's fields must have, such as spec.nodeName.
+    #[schemars(extend("maxProperties" = 16, "additionalProperties" = text(253), "x-kubernetes-validations" = [
+        rule(format!("self.all(field, field in {FIELDS:?})"), &field_advice())
+    ]))]
+    pub field_selectors: BTreeMap<String, String>,
+    /// Any of these phases. A ! before one excludes it.
+    #[schemars(length(max = 16), inner(length(max = 16)), extend("x-kubernetes-validations" = [
+        rule(format!("self.all(phase, phase.matches('^!?({})$'))", PHASES.join("|")), PHASE_ADVICE)
+    ]))]
+    pub pod_phase_selectors: Vec<String>,
+    /// The pod is on one of these nodes, or on one that matches nodeSelectors.
+    #[schemars(length(max = 2000), inner(length(max = 253)))]
+    pub nodes: Vec<String>,
+    /// The pod is on a node with these labels, or on one named in nodes.
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(63)))]
+    pub node_selectors: BTreeMap<String, String>,
+    /// Pod names by namespace. With this, the selector's other fields have no effect.
+    #[schemars(extend("maxProperties" = 256, "additionalProperties" = {"type": "array", "maxItems": 10_000, "items": text(253)}))]
+    pub pods: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    rule("(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)", VALUES_ADVICE)
+]))]
+pub struct Requirement {
+    /// The label.
+    #[schemars(length(max = 317))]
+    pub key: String,
+    /// How the label relates to the values.
+    pub operator: Operator,
+    /// For In and NotIn.
+    #[serde(default)]
+    #[schemars(length(max = 2000), inner(length(max = 63)))]
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl Group {
+    fn rules() -> Value {
+        let needs_value = |modes: &str, most: &str, pattern: &str, advice| {
+            let number = format!(
+                "type(self.value) == int ? self.value >= 1{most} : self.value.matches('^[+]?0*{pattern}$')"
+            );
+            let mut rule = rule(
+                format!("!(self.mode in {modes}) || has(self.value) && ({number})"),
+                advice,
+            );
+            rule["fieldPath"] = ".value".into();
+            rule
+        };
+        json!([
+            needs_value("['fixed']", "", "[1-9][0-9]{0,8}", FIXED_ADVICE),
+            needs_value(
+                "['fixed-percent', 'random-max-percent']",
+                " && self.value <= 100",
+                "(100|[1-9][0-9]?)",
+                PERCENT_ADVICE
+            ),
+        ])
+    }
+
+    /// The number in `value`, or 0 if it holds none, which `validate` allows only where it is unused.
+    pub fn number(&self) -> usize {
+        self.value.0.parse().unwrap_or(0)
+    }
+
+    pub fn validate(&self) -> Result<(), Invalid> {
+        match self.mode {
+            Mode::One | Mode::All => Ok(()),
+            Mode::Fixed => ensure(self.number() >= 1, "value", FIXED_ADVICE),
+            Mode::FixedPercent | Mode::RandomMaxPercent => {
+                ensure((1..=100).contains(&self.number()), "value", PERCENT_ADVICE)
+            }
+        }?;
+        self.selector
+            .validate()
+            .map_err(|invalid| invalid.under("selector"))
+    }
+
+    /// What has no effect. `path` is where the group is in the spec.
+    pub fn warnings(&self, path: &str) -> Vec<String> {
+        let Selector {
+            namespaces, pods, ..
+        } = self.selector.clone();
+        let only_pods = Selector {
+            namespaces,
+            pods,
+            ..Selector::default()
+        };
+        let mut warnings = Vec::new();
+        if !only_pods.pods.is_empty() && only_pods != self.selector {
+            warnings.push(format!(
+                "{path}.selector names pods, so its other fields have no effect"
+            ));
+        }
+        if matches!(self.mode, Mode::One | Mode::All) && !self.value.0.is_empty() {
+            warnings.push(format!("{path}.value has no effect with mode one or all"));
+        }
+        warnings
+    }
+}
+
+impl Selector {
+    fn validate(&self) -> Result<(), Invalid> {
+        let takes_values = |requirement: &Requirement| {
+            matches!(requirement.operator, Operator::In | Operator::NotIn)
+        };
+        let fits =
+            |requirement: &Requirement| takes_values(requirement) != requirement.values.is_empty();
+        let is_phase = |phase: &String| PHASES.contains(&phase.strip_prefix('!').unwrap_or(phase));
+        ensure(
+            self.expression_selectors.iter().all(fits),
+            "expressionSelectors",
+            VALUES_ADVICE,
+        )?;
+        ensure(
+            self.field_selectors
+                .keys()
+                .all(|field| FIELDS.contains(&field.as_str())),
+            "fieldSelectors",
+            &field_advice(),
+        )?;
+        ensure(
+            self.pod_phase_selectors.iter().all(is_phase),
+            "podPhaseSelectors",
+            PHASE_ADVICE,
+        )
+    }
+
+    /// The namespaces that it reaches, for an experiment in `own`, each once.
+    pub fn scope<'a>(&'a self, own: &'a str) -> Vec<&'a str> {
+        let mut scope: Vec<&str> = match (self.pods.is_empty(), self.namespaces.is_empty()) {
+            (false, _) => self.pods.keys().map(String::as_str).collect(),
+            (true, false) => self.namespaces.iter().map(String::as_str).collect(),
+            (true, true) => vec![own],
+        };
+        scope.sort_unstable();
+        scope.dedup();
+        scope
+    }
+}

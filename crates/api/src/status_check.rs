@@ -1,0 +1,91 @@
+//! StatusCheck: one check as an object of its own.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::check::Check;
+use crate::crd::{self, column};
+use crate::schema::{self, rule_on};
+use crate::status_parts::{ProbeOutcome, Truth, is_default};
+use crate::values::Time;
+
+pub const KIND: &str = "StatusCheck";
+
+/// The probes' results. Only the controller writes it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CheckStatus {
+    /// Running, Passed or Failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub phase: String,
+    /// What the last probe found.
+    #[serde(skip_serializing_if = "is_default")]
+    pub message: String,
+    /// When it began.
+    #[serde(skip_serializing_if = "is_default")]
+    pub start_time: Option<Time>,
+    /// When it ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub completion_time: Option<Time>,
+    /// The probes so far.
+    pub count: u32,
+    /// How many of the last probes had the same outcome.
+    pub streak: u32,
+    /// The last probes, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub records: Vec<ProbeRecord>,
+    /// Completed, DurationExceed, FailureThresholdExceed and SuccessThresholdExceed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub conditions: Vec<CheckCondition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProbeRecord {
+    /// When the probe began.
+    pub start_time: Time,
+    /// How it went.
+    pub outcome: ProbeOutcome,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckCondition {
+    /// Which condition this is.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Whether it holds.
+    pub status: Truth,
+    /// Why the check completed.
+    #[serde(default)]
+    pub reason: String,
+    /// When the last probe began.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_probe_time: Option<Time>,
+    /// When its status last changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_transition_time: Option<Time>,
+}
+
+pub fn crd() -> Value {
+    let frozen = rule_on(
+        "spec",
+        "self.spec == oldSelf.spec",
+        "a check cannot change: delete it and create a new one",
+    );
+    let columns = [
+        column("Type", "string", ".spec.type", 0),
+        column("Phase", "string", ".status.phase", 0),
+        column("Probes", "integer", ".status.count", 0),
+        column("Age", "date", ".metadata.creationTimestamp", 0),
+        column("Message", "string", ".status.message", 1),
+    ];
+    crd::crd(
+        KIND,
+        &schema::of::<Check>(),
+        &schema::of::<CheckStatus>(),
+        &[frozen],
+        &columns,
+    )
+}

@@ -1,0 +1,46 @@
+//! Fixtures for the unit tests.
+
+use serde_json::Value;
+
+use crate::Invalid;
+use crate::kinds::{Kind, Spec};
+use crate::values::Time;
+
+pub fn time(text: &str) -> Time {
+    text.to_owned().try_into().unwrap()
+}
+
+/// Seconds after a midnight.
+pub fn at(second: i64) -> Time {
+    Time::from_second(time("2027-01-01T00:00:00Z").second() + second).unwrap()
+}
+
+/// `base` after a JSON merge patch.
+pub fn merged(base: &Value, patch: &Value) -> Value {
+    let mut result = base.clone();
+    json_patch::merge(&mut result, patch);
+    result
+}
+
+/// Short random sequences of `pieces`, the same in every run.
+pub fn garbage(pieces: &[&str]) -> Vec<String> {
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..20_000)
+        .map(|_| {
+            (0..random.usize(..8))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect()
+        })
+        .collect()
+}
+
+/// Takes the kind from the action.
+pub fn parse_spec(spec: &Value) -> Result<Spec, Invalid> {
+    let action = spec["action"].as_str().unwrap();
+    let kind = if action.starts_with("pod-") || action == "container-kill" {
+        "PodChaos"
+    } else {
+        "NetworkChaos"
+    };
+    (Kind::named(kind).unwrap().parse)(spec)
+}

@@ -1,0 +1,140 @@
+//! An entry of `externalTargets`.
+
+use std::net::IpAddr;
+use std::num::NonZeroU16;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use super::inline_schema::schema;
+
+const ADVICE: &str = "must be an address, a CIDR or a host name, with an optional port and no scheme or path, \
+    such as 192.0.2.0/24, db.example.com:5432 or [2001:db8::1]:443";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    Network(IpNet),
+    /// In lower case, with no final dot.
+    Host(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct External {
+    pub address: Address,
+    /// A TCP port.
+    pub port: Option<u16>,
+}
+
+schema!(External, {
+    "type": "string",
+    "maxLength": 260,
+    "x-kubernetes-validations": [{
+        "rule": r"self.matches('^([-\\w.]+|[0-9a-fA-F:.]+(/[0-9]+)?|\\[[0-9a-fA-F:./]+\\])(:[0-9]+)?$')",
+        "message": ADVICE,
+    }],
+});
+
+impl TryFrom<String> for External {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        // Tried whole first, since the last group of a bare IPv6 address is not a port.
+        if let Some(address) = address(&text) {
+            return Ok(Self {
+                address,
+                port: None,
+            });
+        }
+        let (host, port) = text.rsplit_once(':').ok_or(ADVICE)?;
+        let port = port.parse::<NonZeroU16>().map_err(|_| ADVICE)?;
+        Ok(Self {
+            address: address(host).ok_or(ADVICE)?,
+            port: Some(port.get()),
+        })
+    }
+}
+
+fn address(text: &str) -> Option<Address> {
+    let bare = text
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+        .unwrap_or(text);
+    if let Ok(network) = bare
+        .parse::<IpAddr>()
+        .map(|ip| ip.to_canonical().into())
+        .or_else(|_| bare.parse::<IpNet>())
+    {
+        return Some(Address::Network(network.trunc()));
+    }
+    let host = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && label
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    // A mistyped address, such as 10.0.0.256, is not a name.
+    let ends_in_number = host
+        .rsplit('.')
+        .next()
+        .is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
+    (host.split('.').all(is_label) && !ends_in_number).then_some(Address::Host(host))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::garbage;
+
+    fn read(text: &str) -> Option<(String, Option<u16>)> {
+        let External { address, port } = text.to_owned().try_into().ok()?;
+        match address {
+            Address::Network(network) => Some((network.to_string(), port)),
+            Address::Host(host) => Some((host, port)),
+        }
+    }
+
+    #[test]
+    fn reads_addresses_networks_and_names_with_ports() {
+        for (text, address, port) in [
+            ("192.0.2.1", "192.0.2.1/32", None),
+            ("192.0.2.9/24:22", "192.0.2.0/24", Some(22)),
+            ("2001:db8::1:80", "2001:db8::1:80/128", None),
+            ("[2001:db8::1]:80", "2001:db8::1/128", Some(80)),
+            ("2001:db8::/32:443", "2001:db8::/32", Some(443)),
+            ("::ffff:192.0.2.1", "192.0.2.1/32", None),
+            ("DB.Example.com.:5432", "db.example.com", Some(5432)),
+        ] {
+            assert_eq!(read(text), Some((address.to_owned(), port)), "{text}");
+        }
+    }
+
+    #[test]
+    fn refuses_the_rest() {
+        for text in [
+            "",
+            "10.0.0.256",
+            "10.0.0",
+            "10.0.0.0/33",
+            "db:0",
+            "db:65536",
+            "https://db",
+            "db/x",
+            "a..b",
+            "$(id)",
+            "[db]",
+        ] {
+            assert_eq!(read(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn whatever_is_read_reads_back_the_same() {
+        for text in garbage(&["1", "10.0.0.", "a", ".", ":", "::", "/", "[", "]", "é"]) {
+            if let Some((address, _)) = read(&text) {
+                assert_eq!(read(&address), Some((address.clone(), None)), "{text}");
+            }
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Sizes of memory, and the stress-ng options that Faultline honours.
+
+use k8s_openapi::jiff::SignedDuration;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::decimal::{scaled, split_number};
+use super::inline_schema::schema;
+use super::{Count, GoDuration};
+
+const SIZE_ADVICE: &str = "must be a size such as 256MB or 1GiB, or a whole percentage up to 100%";
+const OPTIONS: [&str; 6] = [
+    "--cpu",
+    "--timeout",
+    "--hdd",
+    "--vm",
+    "--vm-bytes",
+    "--time",
+];
+const MAX_DISK_WORKERS: u32 = 64;
+/// As in stress-ng.
+const DEFAULT_SIZE: MemorySize = MemorySize::Bytes(256 << 20);
+const MAX_WORKERS: u32 = 8192;
+
+fn options_advice() -> String {
+    format!("the only options are {}", OPTIONS.join(", "))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Value")]
+pub enum MemorySize {
+    Bytes(u64),
+    Percent(u32),
+}
+
+schema!(MemorySize, {
+    "x-kubernetes-int-or-string": true,
+    "maxLength": 32,
+    "x-kubernetes-validations": [{
+        "rule": "type(self) == int ? self >= 0 : self.matches('^((100|[0-9]{1,2})%|[0-9]{1,15}([.][0-9]+)? ?(?i:([kmgt]i?)?b?))$')",
+        "message": SIZE_ADVICE,
+    }],
+});
+
+impl MemorySize {
+    /// `base` is what k stands for without an i.
+    fn parse(text: &str, base: u64) -> Option<Self> {
+        let (number, unit) = split_number(text);
+        if unit == "%" {
+            return number
+                .parse()
+                .ok()
+                .filter(|percent| *percent <= 100)
+                .map(Self::Percent);
+        }
+        let unit = unit.strip_prefix(' ').unwrap_or(unit).to_ascii_lowercase();
+        let unit = unit.strip_suffix('b').unwrap_or(&unit);
+        let (prefix, base) = unit
+            .strip_suffix('i')
+            .filter(|prefix| !prefix.is_empty())
+            .map_or((unit, base), |prefix| (prefix, 1024));
+        let power = ["", "k", "m", "g", "t"]
+            .into_iter()
+            .zip(0..)
+            .find(|(known, _)| *known == prefix)?
+            .1;
+        scaled(number, base.pow(power)).map(Self::Bytes)
+    }
+}
+
+impl TryFrom<Value> for MemorySize {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        Self::parse(&Count::from(value).0, 1000).ok_or(SIZE_ADVICE)
+    }
+}
+
+/// Words of a stress-ng command line.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct StressArguments(pub String);
+
+schema!(StressArguments, {
+    "type": "string",
+    "maxLength": 256,
+    "x-kubernetes-validations": [{
+        "rule": format!(r"self.matches('^\\s*((({})(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')", OPTIONS.join("|")),
+        "message": options_advice(),
+    }],
+});
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct StressOptions {
+    pub cpu: Option<u32>,
+    pub disk: Option<u32>,
+    pub memory: Option<u32>,
+    pub memory_size: Option<MemorySize>,
+    pub timeout: Option<GoDuration>,
+    pub ramp: Option<GoDuration>,
+}
+
+impl StressOptions {
+    /// A later option overrides an earlier one.
+    pub fn add(&mut self, arguments: &[StressArguments]) -> Result<(), String> {
+        let mut words = arguments
+            .iter()
+            .flat_map(|words| words.0.split_whitespace())
+            .flat_map(|word| word.splitn(2, '='));
+        while let Some(option) = words.next() {
+            let value = words.next().unwrap_or_default();
+            let workers = |most: u32| {
+                let count = value
+                    .parse()
+                    .ok()
+                    .filter(|count| (1..=most).contains(count));
+                count.map(Some).ok_or(format!(
+                    "{option} needs a number of workers from 1 to {most}"
+                ))
+            };
+            // As in stress-ng, a bare number is seconds.
+            let time = || {
+                let seconds = value
+                    .parse::<u32>()
+                    .ok()
+                    .map(|seconds| GoDuration(SignedDuration::from_secs(seconds.into())));
+                let time = seconds
+                    .or_else(|| value.to_owned().try_into().ok())
+                    .filter(|time| !time.0.is_negative());
+                time.map(|time| Some(time).filter(|time| !time.0.is_zero()))
+                    .ok_or(format!("{option} needs a time, such as 60 or 5m"))
+            };
+            match option {
+                "--cpu" if value == "0" => self.cpu = Some(0),
+                "--cpu" => self.cpu = workers(MAX_WORKERS)?,
+                "--hdd" => self.disk = workers(MAX_DISK_WORKERS)?,
+                "--vm" => {
+                    (self.memory, self.memory_size) = (
+                        workers(MAX_WORKERS)?,
+                        self.memory_size.or(Some(DEFAULT_SIZE)),
+                    )
+                }
+                "--vm-bytes" => {
+                    self.memory_size = Some(
+                        MemorySize::parse(value, 1024).ok_or(format!("{option} {SIZE_ADVICE}"))?,
+                    )
+                }
+                "--timeout" => self.timeout = time()?,
+                "--time" => self.ramp = time()?,
+                _ => return Err(format!("{option} is not supported; {}", options_advice())),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::MemorySize::*;
+    use super::*;
+    use crate::testing::garbage;
+
+    fn options(words: &[&str]) -> Result<StressOptions, String> {
+        let mut options = StressOptions::default();
+        options
+            .add(
+                &words
+                    .iter()
+                    .map(|words| StressArguments((*words).into()))
+                    .collect::<Vec<_>>(),
+            )
+            .map(|()| options)
+    }
+
+    #[test]
+    fn sizes_are_decimal_unless_they_say_otherwise() {
+        for (text, expected) in [
+            ("256MB", Some(Bytes(256_000_000))),
+            ("1.5 GiB", Some(Bytes(3 << 29))),
+            ("64Mi", Some(Bytes(64 << 20))),
+            ("4096", Some(Bytes(4096))),
+            ("50%", Some(Percent(50))),
+            ("101%", None),
+            ("1ib", None),
+            ("99999999999TB", None),
+        ] {
+            assert_eq!(
+                MemorySize::try_from(Value::from(text)).ok(),
+                expected,
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn options_are_read_however_they_are_split_and_others_are_named() {
+        let found = options(&["--cpu 2 --vm-bytes=1g", "--time", "90", "--timeout 0"]).unwrap();
+        let ramp = "90s".to_owned().try_into().ok();
+        assert_eq!(
+            found,
+            StressOptions {
+                cpu: Some(2),
+                memory_size: Some(Bytes(1 << 30)),
+                ramp,
+                ..StressOptions::default()
+            }
+        );
+        assert!(
+            options(&["--io 4"])
+                .unwrap_err()
+                .starts_with("--io is not supported")
+        );
+        assert!(
+            options(&["--hdd"])
+                .unwrap_err()
+                .starts_with("--hdd needs a number")
+        );
+    }
+
+    #[test]
+    fn no_word_is_dropped() {
+        for text in garbage(&[
+            "--cpu",
+            "--vm-bytes",
+            "--timeout",
+            "--io",
+            " ",
+            "=",
+            "1",
+            "9999999999",
+            ".",
+            "g",
+            "%",
+            "é",
+        ]) {
+            let words = text
+                .split_whitespace()
+                .flat_map(|word| word.splitn(2, '='))
+                .count();
+            assert!(
+                options(&[&text]).is_err() || (words % 2 == 0 && !text.contains("--io")),
+                "{text}"
+            );
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! `faultline echo`, the program of the probe's pods. It spares them any image but Faultline's own.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use crate::shared::output;
+
+const PORT: u16 = 7007;
+const PACKETS: usize = 5;
+const PATIENCE: Duration = Duration::from_millis(400);
+const GAP: Duration = Duration::from_millis(40);
+/// Longer than its pod may live.
+const ROUNDS: u32 = 2000;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Send packets there and print a line for each round. Without it, return the packets that come
+    #[arg(long)]
+    to: Option<IpAddr>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Round {
+    pub number: u32,
+    /// Of the round trips, if any packet came back.
+    pub median_ms: Option<f64>,
+}
+
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, PORT))
+        .or_else(|_| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT)))?;
+    let Some(to) = options.to else {
+        let mut packet = [0; 8];
+        loop {
+            let (length, from) = socket.recv_from(&mut packet)?;
+            _ = socket.send_to(&packet[..length], from);
+        }
+    };
+    socket.set_read_timeout(Some(PATIENCE))?;
+    let mut count = 0_u64;
+    let mut ask = || {
+        thread::sleep(GAP);
+        count += 1;
+        let (sent, mut reply) = (Instant::now(), [0; 8]);
+        socket.send_to(&count.to_be_bytes(), (to, PORT)).ok()?;
+        // An earlier packet may come back late.
+        while reply != count.to_be_bytes() {
+            socket.recv(&mut reply).ok()?;
+        }
+        Some(sent.elapsed().as_secs_f64() * 1000.0)
+    };
+    for number in 1..=ROUNDS {
+        let mut times: Vec<f64> = (0..PACKETS).filter_map(|_| ask()).collect();
+        times.sort_by(f64::total_cmp);
+        let round = Round {
+            number,
+            median_ms: times.get(times.len() / 2).copied(),
+        };
+        output::print(&(serde_json::to_string(&round)? + "\n"))?;
+    }
+    Ok(())
+}

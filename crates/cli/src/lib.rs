@@ -1,0 +1,107 @@
+//! The command line. Each subcommand has a file or a folder, and `shared` has what they share.
+//! This crate is internal to Faultline: any release may change its items.
+//!
+//! It is a client like any other: it knows the operator only through the API server.
+
+#![allow(
+    clippy::missing_errors_doc,
+    clippy::must_use_candidate,
+    reason = "these lints are for the documentation and callers of a published library"
+)]
+
+mod crds;
+mod doctor;
+mod halt;
+mod pause;
+mod preview;
+mod report;
+mod run;
+mod shared;
+mod status;
+mod trigger;
+mod validate;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+
+use self::shared::output;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Checks manifests, with no cluster
+    Validate(validate::Options),
+    /// Shows what manifests would hit, and changes nothing
+    Preview(preview::Options),
+    /// Runs experiments or Workflows to their end, and exits by the verdict
+    Run(run::Options),
+    /// Shows what is broken on purpose, and for how much longer
+    Status(status::Options),
+    /// Recovers an experiment, Schedule or Workflow until it is resumed
+    Pause(pause::Options),
+    /// Undoes pause
+    Resume(pause::Options),
+    /// Runs a Schedule once, now
+    Trigger(trigger::Options),
+    /// Recovers every fault in the cluster and blocks new ones, until it is lifted
+    Halt(halt::Options),
+    /// Checks the installation and each node's kernel
+    Doctor(doctor::Options),
+    /// Writes a report with the verdict and a timeline
+    Report(report::Options),
+    /// Prints a script that completes commands in a shell
+    Completion { shell: clap_complete::Shell },
+    /// Prints the CustomResourceDefinitions
+    Crds(crds::Options),
+
+    /// Sends or returns packets. The pods of `doctor --probe` do this
+    #[command(hide = true)]
+    Echo(doctor::echo::Options),
+}
+
+pub use self::shared::cluster::Flags;
+
+/// Prints the error of a command that could not work, and returns the exit code for that.
+pub fn report_error(error: &anyhow::Error) -> ExitCode {
+    output::note(&format!("error: {error:#}"));
+    ExitCode::from(2)
+}
+
+/// `program` describes the whole command line, which `completion` needs.
+pub fn run(
+    command: Command,
+    flags: &Flags,
+    program: fn() -> clap::Command,
+) -> anyhow::Result<ExitCode> {
+    let done = |()| ExitCode::SUCCESS;
+    match command {
+        Command::Validate(options) => validate::run(&options),
+        Command::Preview(options) => block_on(preview::run(&options, flags)),
+        Command::Run(options) => block_on(run::run(&options, flags)),
+        Command::Status(options) => block_on(status::run(&options, flags)).map(done),
+        Command::Pause(options) => block_on(pause::run(&options, flags, true)),
+        Command::Resume(options) => block_on(pause::run(&options, flags, false)),
+        Command::Trigger(options) => block_on(trigger::run(&options, flags)).map(done),
+        Command::Halt(options) => block_on(halt::run(&options, flags)),
+        Command::Doctor(options) => block_on(doctor::run(&options, flags)),
+        Command::Report(options) => block_on(report::run(&options, flags)).map(done),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut program(), "faultline", &mut script);
+            output::print(&String::from_utf8_lossy(&script)).map(done)
+        }
+        Command::Crds(options) => crds::run(&options).map(done),
+
+        Command::Echo(options) => doctor::echo::run(&options).map(done),
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(work);
+    // A look-up of the server's name may still hang.
+    runtime.shutdown_background();
+    result
+}

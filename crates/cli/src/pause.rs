@@ -1,0 +1,99 @@
+//! `faultline pause` and `faultline resume`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::ensure;
+use faultline_api::values::parse_duration;
+use faultline_api::{PAUSE, status_check};
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use crate::shared::cluster::{Cluster, Flags, call};
+use crate::shared::objects::{Named, Object};
+use crate::shared::output::{Output, Page};
+use crate::shared::{self, POLL};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    named: Named,
+    /// How long to wait for it to take effect
+    #[arg(long, default_value = "30s", value_parser = parse_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Result<ExitCode> {
+    let cluster = flags.connect().await?;
+    let objects = options.named.fetch(&cluster).await?;
+    ensure!(
+        objects
+            .iter()
+            .all(|object| object.kind != status_check::KIND),
+        "a StatusCheck cannot be paused: delete it"
+    );
+    for object in &objects {
+        let patch = json!({"metadata": {"uid": object.stored.uid(), "annotations": {PAUSE: paused.then_some("true")}}});
+        call(object.api(&cluster).patch(
+            &object.stored.name_any(),
+            &PatchParams::default(),
+            &Patch::Merge(patch),
+        ))
+        .await?;
+    }
+
+    let (deadline, mut page, mut results) = (
+        Instant::now() + options.timeout,
+        Page::default(),
+        Vec::new(),
+    );
+    for mut object in objects {
+        let is_done = loop {
+            let Some(latest) = object.reread(&cluster).await? else {
+                break paused;
+            };
+            object = latest;
+            let is_done = if paused {
+                has_paused(&cluster, &object).await?
+            } else {
+                object.text("phase") != "Paused"
+            };
+            if is_done || Instant::now() >= deadline {
+                break is_done;
+            }
+            sleep(POLL).await;
+        };
+        let why = match (is_done, paused) {
+            (true, _) => "",
+            (false, true) => "not yet recovered: see faultline status",
+            (false, false) => {
+                "something else holds it: spec.suspend, its Schedule or Workflow, or the emergency stop"
+            }
+        };
+        page.row(&[&object.label(), object.text("phase"), why]);
+        results.push(json!({"kind": object.kind, "name": object.stored.name_any(), "phase": object.text("phase"), "done": is_done}));
+    }
+    options.output.show(&results, |_| page.finish())?;
+    Ok(shared::exit_code(
+        results.iter().all(|result| result["done"] == true),
+    ))
+}
+
+/// It and all that it runs.
+async fn has_paused(cluster: &Cluster, object: &Object) -> anyhow::Result<bool> {
+    let mut left = vec![object.clone()];
+    while let Some(object) = left.pop() {
+        if object.kind != status_check::KIND
+            && object.ended_at().is_none()
+            && !["Paused", "Failed"].contains(&object.text("phase"))
+        {
+            return Ok(false);
+        }
+        left.extend(object.children(cluster).await?);
+    }
+    Ok(true)
+}

@@ -1,0 +1,191 @@
+//! `faultline preview`
+
+mod radius;
+mod surroundings;
+
+use std::process::ExitCode;
+
+use faultline_api::graph::{Graph, Work};
+use faultline_api::kinds::{Kind, Spec};
+use faultline_api::schedule::{self, ScheduleSpec};
+use faultline_api::validation::schedule_template;
+use faultline_api::workflow::{self, TEARDOWN_TIME};
+use faultline_client::request;
+use faultline_plan::safety::Safety;
+use kube::api::PostParams;
+use serde::Serialize;
+use serde_json::Value;
+
+use self::radius::Radius;
+use self::surroundings::Surroundings;
+use crate::shared;
+use crate::shared::cluster::{Cluster, Flags, explain};
+use crate::shared::installation::Installation;
+use crate::shared::manifest::{Files, Manifest};
+use crate::shared::output::{Output, Page};
+use crate::shared::problems::valid_manifests;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Default, Serialize)]
+struct Preview {
+    experiments: Vec<Radius>,
+    /// What the API server or the emergency stop would hold back.
+    refusals: Vec<String>,
+    /// What could not be looked at.
+    notes: Vec<String>,
+}
+
+pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
+    let (manifests, cluster) = (valid_manifests(&options.files)?, flags.connect().await?);
+    let mut preview = Preview::default();
+    let (safety, own_namespace) = limits(&cluster, &mut preview).await;
+    let mut surroundings = Surroundings::new(&cluster);
+    for manifest in &manifests {
+        let (namespace, label) = (
+            manifest.namespace(&cluster)?,
+            format!("{}/{}", manifest.kind().to_lowercase(), manifest.name()),
+        );
+        let refusal = rehearse(&cluster, manifest, namespace)
+            .await?
+            .map(|why| format!("{label}: {why}"));
+        for (label, mut spec) in experiments_in(label, manifest.kind(), &manifest.value["spec"]) {
+            if let Err(error) = surroundings.load(&spec, namespace, &safety).await {
+                // It most likely says the same, and more to the point.
+                anyhow::bail!(refusal.unwrap_or_else(|| format!("{error:#}")));
+            }
+            preview.experiments.push(Radius::of(
+                label,
+                &mut spec,
+                namespace,
+                &surroundings,
+                &safety,
+                &own_namespace,
+            ));
+        }
+        preview.refusals.extend(refusal);
+    }
+    preview.notes.append(&mut surroundings.notes);
+    options.output.show(&preview, Preview::text)?;
+    Ok(shared::exit_code(
+        preview.refusals.is_empty() && preview.experiments.iter().all(Radius::would_inject),
+    ))
+}
+
+/// With Faultline's namespace.
+async fn limits(cluster: &Cluster, preview: &mut Preview) -> (Safety, String) {
+    let read = async {
+        let installation = Installation::find(cluster).await?;
+        let is_halted = installation.is_halted().await.unwrap_or(false);
+        anyhow::Ok((
+            installation.settings().await?.safety,
+            installation.namespace,
+            is_halted,
+        ))
+    };
+    match read.await {
+        Ok((safety, namespace, is_halted)) => {
+            preview.refusals.extend(
+                is_halted
+                    .then(|| "the emergency stop is on: faultline halt --lift lifts it".into()),
+            );
+            (safety, namespace)
+        }
+        Err(error) => {
+            preview
+                .notes
+                .push(format!("the safety limits are not checked: {error:#}"));
+            (Safety::default(), "faultline".into())
+        }
+    }
+}
+
+/// Returns why the API server would not take it.
+async fn rehearse(
+    cluster: &Cluster,
+    manifest: &Manifest,
+    namespace: &str,
+) -> anyhow::Result<Option<String>> {
+    let rehearsal = PostParams {
+        dry_run: true,
+        ..PostParams::default()
+    };
+    match request(
+        cluster
+            .api(manifest.kind(), Some(namespace))
+            .create(&rehearsal, &manifest.to_new_object()?),
+    )
+    .await
+    {
+        Err(error) if error.refusal().is_none() => Err(explain(error)),
+        Err(error) if error.refusal() != Some(409) => Ok(Some(explain(error).to_string())),
+        _ => Ok(None),
+    }
+}
+
+/// Every experiment that a valid spec of any kind can lead to.
+fn experiments_in(label: String, kind: &str, spec: &Value) -> Vec<(String, Spec)> {
+    if kind == schedule::KIND {
+        let Ok(schedule) = faultline_api::parse::<ScheduleSpec>(spec) else {
+            return Vec::new();
+        };
+        return schedule_template(&schedule)
+            .map(|(kind, spec)| experiments_in(format!("each run of {label}"), kind.name, spec))
+            .unwrap_or_default();
+    }
+    if kind != workflow::KIND {
+        return Kind::named(kind)
+            .and_then(|kind| (kind.parse)(spec).ok())
+            .map(|spec| (label, spec))
+            .into_iter()
+            .collect();
+    }
+    let (graph, mut found) = (Graph::parse(spec).unwrap_or_default(), Vec::new());
+    for (index, step) in graph.steps.iter().enumerate() {
+        let Work::Object(kind, mut spec) = step.work.clone() else {
+            continue;
+        };
+        let longest = |above: usize| {
+            Some(
+                graph.steps[above].deadline?.0.unsigned_abs()
+                    + TEARDOWN_TIME * u32::from(above != index),
+            )
+        };
+        if let Some(duration) = graph
+            .lineage(index)
+            .filter_map(longest)
+            .min()
+            .filter(|_| Kind::named(kind).is_some())
+        {
+            spec["duration"] = format!("{}ms", duration.as_millis()).into();
+        }
+        found.extend(experiments_in(
+            format!("step {} of {label}", step.path),
+            kind,
+            &spec,
+        ));
+    }
+    found
+}
+
+impl Preview {
+    fn text(&self) -> String {
+        let mut page = Page::default();
+        for experiment in &self.experiments {
+            experiment.describe(&mut page);
+        }
+        for (start, lines) in [("Would be refused", &self.refusals), ("Note", &self.notes)] {
+            for line in lines {
+                page.line(&format!("{start}: {line}"));
+            }
+        }
+        page.line("Nothing was changed.");
+        page.finish()
+    }
+}

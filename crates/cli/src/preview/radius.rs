@@ -1,0 +1,242 @@
+//! The blast radius of one experiment.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use faultline_api::kinds::Spec;
+use faultline_api::selector::{Mode, SOURCE};
+use faultline_plan::cluster::pod::Pod;
+use faultline_plan::forecast::{Choice, forecast};
+use faultline_plan::safety::Safety;
+use faultline_plan::text::some_of;
+use serde::Serialize;
+
+use super::surroundings::Surroundings;
+use crate::shared::output::Page;
+
+#[derive(Serialize)]
+pub struct Radius {
+    name: String,
+    groups: Vec<Group>,
+    /// The safety limit that would fail it.
+    refusal: Option<String>,
+    /// By pod, why a candidate could not be injected.
+    unfit: BTreeMap<String, String>,
+    warnings: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Group {
+    field: &'static str,
+    /// Why there is no candidate.
+    problem: Option<String>,
+    candidates: Vec<String>,
+    /// With random-max-percent, the most.
+    would_hit: usize,
+    is_upper_bound: bool,
+    /// The number of candidates in each.
+    workloads: BTreeMap<String, usize>,
+    nodes: BTreeMap<String, usize>,
+    services: BTreeMap<String, Share>,
+    disruption_budgets: BTreeMap<String, Share>,
+}
+
+#[derive(Serialize)]
+struct Share {
+    candidates: usize,
+    /// A Service's backends, or the disruptions that a budget allows now.
+    of: usize,
+}
+
+fn name(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace, pod.name)
+}
+
+impl Radius {
+    pub fn of(
+        label: String,
+        spec: &mut Spec,
+        namespace: &str,
+        surroundings: &Surroundings,
+        safety: &Safety,
+        own_namespace: &str,
+    ) -> Self {
+        let (warnings, modes) = (
+            spec.warnings(),
+            spec.groups()
+                .map(|(_, group)| group.mode)
+                .collect::<Vec<_>>(),
+        );
+        let forecast = forecast(spec, namespace, &surroundings.view, safety, own_namespace);
+        Self {
+            name: label,
+            groups: forecast
+                .groups
+                .into_iter()
+                .zip(modes)
+                .map(|(choice, mode)| Group::of(choice, mode, surroundings))
+                .collect(),
+            refusal: forecast.refusal,
+            unfit: forecast
+                .unfit
+                .into_iter()
+                .map(|(pod, why)| (name(pod), why))
+                .collect(),
+            warnings,
+        }
+    }
+
+    pub fn would_inject(&self) -> bool {
+        self.refusal.is_none()
+            && self.groups.iter().all(|group| {
+                group
+                    .candidates
+                    .iter()
+                    .any(|pod| !self.unfit.contains_key(pod))
+            })
+    }
+
+    pub fn describe(&self, page: &mut Page) {
+        page.line(&self.name);
+        self.groups.iter().for_each(|group| group.describe(page));
+        if !self.unfit.is_empty() {
+            page.line(&format!(
+                "  cannot be injected: {}",
+                some_of(self.unfit.iter().map(|(pod, why)| format!("{pod} ({why})")))
+            ));
+        }
+        for warning in &self.warnings {
+            page.line(&format!("  warning: {warning}"));
+        }
+        if let Some(refusal) = &self.refusal {
+            page.line(&format!("  would be refused: {refusal}"));
+        }
+        page.gap();
+    }
+}
+
+impl Group {
+    fn of(
+        Choice {
+            key,
+            candidates,
+            count,
+        }: Choice,
+        mode: Mode,
+        surroundings: &Surroundings,
+    ) -> Self {
+        let field = if key == SOURCE { "selector" } else { "target" };
+        let mut group = Self {
+            field,
+            would_hit: count,
+            is_upper_bound: mode == Mode::RandomMaxPercent,
+            ..Self::default()
+        };
+        let pods = candidates
+            .inspect_err(|why| group.problem = Some(why.clone()))
+            .unwrap_or_default();
+        for pod in &pods {
+            group.candidates.push(name(pod));
+            *group
+                .nodes
+                .entry(if pod.node.is_empty() {
+                    "no node".into()
+                } else {
+                    pod.node.to_string()
+                })
+                .or_default() += 1;
+            let Some(belonging) = surroundings.belongings.get(&pod.uid) else {
+                continue;
+            };
+            *group
+                .workloads
+                .entry(belonging.workload.clone())
+                .or_default() += 1;
+            for (budget, allowed) in &belonging.budgets {
+                group
+                    .disruption_budgets
+                    .entry(budget.clone())
+                    .or_insert(Share {
+                        candidates: 0,
+                        of: (*allowed).try_into().unwrap_or(0),
+                    })
+                    .candidates += 1;
+            }
+        }
+        let view = &surroundings.view;
+        for namespace in pods
+            .iter()
+            .map(|pod| &*pod.namespace)
+            .collect::<BTreeSet<_>>()
+        {
+            for (service, _) in view.services.within(namespace) {
+                let addresses: HashSet<_> = view.backends_of(namespace, service, None).collect();
+                let is_backend = |pod: &Pod| {
+                    *pod.namespace == *namespace && pod.ips.iter().any(|ip| addresses.contains(ip))
+                };
+                let share = Share {
+                    candidates: pods.iter().filter(|pod| is_backend(pod)).count(),
+                    of: view
+                        .pods
+                        .within(namespace)
+                        .filter(|(_, pod)| is_backend(pod))
+                        .count(),
+                };
+                group.services.extend(
+                    (share.candidates > 0).then(|| (format!("{namespace}/{service}"), share)),
+                );
+            }
+        }
+        group
+    }
+
+    fn describe(&self, page: &mut Page) {
+        if let Some(problem) = &self.problem {
+            return page.line(&format!("  {}: {problem}", self.field));
+        }
+        let (count, bound) = (
+            self.would_hit,
+            if self.is_upper_bound { "up to " } else { "" },
+        );
+        page.line(&format!(
+            "  {}: would take {bound}{count} of {} candidates",
+            self.field,
+            self.candidates.len()
+        ));
+        let counted = |counts: &BTreeMap<String, usize>| {
+            some_of(
+                counts
+                    .iter()
+                    .map(|(name, count)| format!("{name} ({count})")),
+            )
+        };
+        let service = |(name, share): (&String, &Share)| {
+            format!(
+                "{name} (up to {} of {} backends)",
+                share.candidates.min(count),
+                share.of
+            )
+        };
+        let budget = |(name, share): (&String, &Share)| {
+            format!(
+                "{name} (up to {} pods, and it allows {})",
+                share.candidates.min(count),
+                share.of
+            )
+        };
+        for (heading, text) in [
+            ("pods", some_of(&self.candidates)),
+            ("workloads", counted(&self.workloads)),
+            ("nodes", counted(&self.nodes)),
+            ("Services", some_of(self.services.iter().map(service))),
+            (
+                "budgets",
+                some_of(self.disruption_budgets.iter().map(budget)),
+            ),
+        ] {
+            if !text.is_empty() {
+                page.row(&[&format!("    {heading}"), &text]);
+            }
+        }
+    }
+}

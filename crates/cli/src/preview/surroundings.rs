@@ -1,0 +1,181 @@
+//! Reads as much of the cluster as some specs concern.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use faultline_api::kinds::Spec;
+use faultline_plan::cluster::pod::Pod;
+use faultline_plan::cluster::view::View;
+use faultline_plan::safety::{Safety, has_opted_in};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use kube::api::PartialObjectMeta;
+use kube::core::{Selector, SelectorExt};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use crate::shared::cluster::{Cluster, call, explain, list, list_map};
+
+/// What the controller's view does not know of a pod.
+pub struct Belonging {
+    pub workload: String,
+    /// Each with the disruptions that it allows now.
+    pub budgets: Vec<(String, i32)>,
+}
+
+pub struct Surroundings<'a> {
+    cluster: &'a Cluster,
+    loaded: BTreeSet<String>,
+    pub view: View,
+    /// By the pod's UID.
+    pub belongings: BTreeMap<Box<str>, Belonging>,
+    pub notes: Vec<String>,
+}
+
+impl<'a> Surroundings<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        Self {
+            cluster,
+            loaded: BTreeSet::new(),
+            view: View::default(),
+            belongings: BTreeMap::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    pub async fn load(&mut self, spec: &Spec, own: &str, safety: &Safety) -> anyhow::Result<()> {
+        let client = &self.cluster.client;
+        for (_, group) in spec.groups() {
+            let goes_by_nodes =
+                !(group.selector.nodes.is_empty() && group.selector.node_selectors.is_empty());
+            if goes_by_nodes && self.view.nodes.all().next().is_none() {
+                for node in
+                    list(&Api::<PartialObjectMeta<v1::Node>>::all(client.clone()), "").await?
+                {
+                    self.view
+                        .nodes
+                        .put("", &node.name_any(), node.metadata.labels.into());
+                }
+            }
+            // No namespace has any other name, and these go into URLs.
+            for namespace in group
+                .selector
+                .scope(own)
+                .into_iter()
+                .filter(|name| crate::shared::cluster::name(name).is_ok())
+            {
+                if !self.loaded.insert(namespace.into()) {
+                    continue;
+                }
+                self.load_namespace(namespace).await?;
+                if safety.filter_namespaces {
+                    let found =
+                        call(Api::<v1::Namespace>::all(client.clone()).get_metadata_opt(namespace))
+                            .await?;
+                    self.view
+                        .opted_in
+                        .put("", namespace, found.as_ref().is_some_and(has_opted_in));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn load_namespace(&mut self, namespace: &str) -> anyhow::Result<()> {
+        let budgets: Vec<PodDisruptionBudget> = self.list_if_allowed(namespace).await;
+        let reduce = |pod: v1::Pod| {
+            let covers = |budget: &&PodDisruptionBudget| {
+                let selector = budget
+                    .spec
+                    .as_ref()
+                    .and_then(|spec| Selector::try_from(spec.selector.clone()?).ok());
+                selector.is_some_and(|selector| selector.matches(pod.labels()))
+            };
+            let allowance = |budget: &PodDisruptionBudget| {
+                (
+                    format!("{namespace}/{}", budget.name_any()),
+                    budget
+                        .status
+                        .as_ref()
+                        .map_or(0, |status| status.disruptions_allowed),
+                )
+            };
+            Some((
+                Belonging {
+                    workload: workload(&pod),
+                    budgets: budgets.iter().filter(covers).map(allowance).collect(),
+                },
+                Pod::from(pod),
+            ))
+        };
+        for (belonging, pod) in list_map(
+            &Api::namespaced(self.cluster.client.clone(), namespace),
+            "",
+            reduce,
+        )
+        .await
+        .map_err(explain)?
+        {
+            self.belongings.insert(pod.uid.clone(), belonging);
+            self.view
+                .pods
+                .put(namespace, &pod.name.clone(), Arc::new(pod));
+        }
+        for service in self.list_if_allowed::<v1::Service>(namespace).await {
+            self.view
+                .services
+                .put(namespace, &service.name_any(), service.into());
+        }
+        for slice in self.list_if_allowed::<EndpointSlice>(namespace).await {
+            self.view
+                .slices
+                .put(namespace, &slice.name_any(), slice.into());
+        }
+        Ok(())
+    }
+
+    async fn list_if_allowed<
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+            + Clone
+            + DeserializeOwned
+            + Debug,
+    >(
+        &mut self,
+        namespace: &str,
+    ) -> Vec<K> {
+        let listed = list(
+            &Api::<K>::namespaced(self.cluster.client.clone(), namespace),
+            "",
+        )
+        .await;
+        listed
+            .inspect_err(|error| {
+                self.notes
+                    .push(format!("{} are left out: {error}", K::plural(&())))
+            })
+            .unwrap_or_default()
+    }
+}
+
+fn workload(pod: &v1::Pod) -> String {
+    let namespace = pod.namespace().unwrap_or_default();
+    let Some(owner) = pod
+        .owner_references()
+        .iter()
+        .find(|owner| owner.controller == Some(true))
+    else {
+        return format!("Pod {namespace}/{}", pod.name_any());
+    };
+    // A Deployment names its ReplicaSets so, which spares a right to read them.
+    let deployment = pod
+        .labels()
+        .get("pod-template-hash")
+        .and_then(|hash| owner.name.strip_suffix(&format!("-{hash}")));
+    deployment.map_or_else(
+        || format!("{} {namespace}/{}", owner.kind, owner.name),
+        |name| format!("Deployment {namespace}/{name}"),
+    )
+}

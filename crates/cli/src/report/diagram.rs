@@ -1,0 +1,100 @@
+//! A Workflow as boxes and arrows. Groups are dissolved, so an arrow joins two steps that do something.
+
+use std::collections::BTreeSet;
+
+use faultline_api::graph::{Graph, Work};
+use faultline_api::workflow::StepStatus;
+
+pub struct Node {
+    pub name: String,
+    pub kind: String,
+    pub state: String,
+    /// Each is to the right of all that it follows.
+    pub column: usize,
+    pub row: usize,
+}
+
+#[derive(Default)]
+pub struct Diagram {
+    pub nodes: Vec<Node>,
+    /// From and to, as places in `nodes`.
+    pub arrows: BTreeSet<(usize, usize)>,
+}
+
+fn is_dissolved(graph: &Graph, index: usize) -> bool {
+    matches!(graph.steps[index].work, Work::Group) && !graph.steps[index].children.is_empty()
+}
+
+/// The drawn steps that a step begins with.
+fn first(graph: &Graph, index: usize) -> Vec<usize> {
+    let free = graph.steps[index]
+        .children
+        .iter()
+        .filter(|child| graph.steps[**child].depends_on.is_empty());
+    if is_dissolved(graph, index) {
+        free.flat_map(|child| first(graph, *child)).collect()
+    } else {
+        vec![index]
+    }
+}
+
+/// The drawn steps that it ends with.
+fn last(graph: &Graph, index: usize) -> Vec<usize> {
+    let children = &graph.steps[index].children;
+    let unfollowed = children
+        .iter()
+        .filter(|child| graph.dependents(**child).is_empty());
+    if children.is_empty() {
+        vec![index]
+    } else {
+        unfollowed.flat_map(|child| last(graph, *child)).collect()
+    }
+}
+
+impl Diagram {
+    pub fn of(graph: &Graph, steps: &[StepStatus]) -> Self {
+        let drawn: Vec<usize> = (0..graph.steps.len())
+            .filter(|index| !is_dissolved(graph, *index))
+            .collect();
+        let place = |index: usize| drawn.partition_point(|other| *other < index);
+        let mut arrows = BTreeSet::new();
+        for (index, step) in graph.steps.iter().enumerate() {
+            let task = step.parent.filter(|_| step.expression.is_some());
+            for from in step
+                .depends_on
+                .iter()
+                .flat_map(|other| last(graph, *other))
+                .chain(task)
+            {
+                arrows.extend(
+                    first(graph, index)
+                        .into_iter()
+                        .map(|to| (place(from), place(to))),
+                );
+            }
+        }
+        let mut columns = vec![0; drawn.len()];
+        // No path is longer than this, since there is no cycle.
+        for _ in &drawn {
+            for (from, to) in &arrows {
+                columns[*to] = columns[*to].max(columns[*from] + 1);
+            }
+        }
+        let node = |(place, index): (usize, &usize)| Node {
+            name: graph.name(*index).into(),
+            kind: graph.steps[*index].template_type.clone(),
+            state: steps
+                .get(*index)
+                .map_or_else(|| "Pending".into(), StepStatus::state),
+            column: columns[place],
+            row: columns[..place]
+                .iter()
+                .filter(|column| **column == columns[place])
+                .count(),
+        };
+        Self {
+            nodes: drawn.iter().enumerate().map(node).collect(),
+            arrows,
+        }
+    }
+}

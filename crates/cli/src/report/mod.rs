@@ -1,0 +1,101 @@
+//! `faultline report`. `story` gathers what happened, and `html` and `markdown` tell it.
+
+mod diagram;
+mod html;
+mod markdown;
+mod story;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Context;
+use faultline_api::schedule;
+use faultline_api::status_parts::Verdict;
+
+use self::story::Story;
+use crate::shared::cluster::Flags;
+use crate::shared::objects::{Named, Object, kind_named};
+use crate::shared::{self, output};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Html,
+    Markdown,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "A Schedule stands for its runs. A file that has a status, as from kubectl get -o yaml, needs no cluster."
+)]
+pub struct Options {
+    #[command(flatten)]
+    named: Named,
+    /// What to print
+    #[arg(short, long, value_name = "FORMAT", default_value = "html")]
+    output: Format,
+}
+
+impl Format {
+    fn render(self, stories: &[Story]) -> String {
+        match self {
+            Self::Html => html::render(stories),
+            Self::Markdown => markdown::render(stories),
+        }
+    }
+}
+
+pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
+    let (mut objects, mut unsaved) = (Vec::new(), Vec::new());
+    for manifest in options.named.manifests()? {
+        match kind_named(manifest.kind())
+            .filter(|kind| *kind != schedule::KIND && manifest.value["status"].is_object())
+        {
+            Some(kind) => objects.push(Object {
+                kind,
+                stored: serde_json::from_value(manifest.value)?,
+            }),
+            None => unsaved.push(manifest),
+        }
+    }
+    if objects.is_empty() || !unsaved.is_empty() || options.named.has_names() {
+        let cluster = flags.connect().await?;
+        for object in options.named.fetch_with(&cluster, &unsaved).await? {
+            if object.kind == schedule::KIND {
+                let runs = object.children(&cluster).await?;
+                anyhow::ensure!(
+                    !runs.is_empty(),
+                    "{} has no run to report on: see its historyLimit, or use faultline trigger",
+                    object.label()
+                );
+                objects.extend(runs);
+            } else {
+                objects.push(object);
+            }
+        }
+    }
+    let stories: Vec<Story> = objects
+        .iter()
+        .map(|object| Story::of(object, None, shared::now()))
+        .collect();
+    output::print(&options.output.render(&stories))
+}
+
+/// For `run`, which has a verdict of its own for each.
+pub fn save<'a>(
+    path: &Path,
+    objects: impl Iterator<Item = (&'a Object, (Verdict, String))>,
+) -> anyhow::Result<()> {
+    let stories: Vec<Story> = objects
+        .map(|(object, verdict)| Story::of(object, Some(verdict), shared::now()))
+        .collect();
+    let format = if path.extension().is_some_and(|ending| ending == "md") {
+        Format::Markdown
+    } else {
+        Format::Html
+    };
+    fs::write(path, format.render(&stories))
+        .with_context(|| format!("cannot write {}", path.display()))
+}

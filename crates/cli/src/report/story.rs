@@ -1,0 +1,90 @@
+//! What a report says of one object, in no particular format.
+
+use faultline_api::graph::Graph;
+use faultline_api::status::Status;
+use faultline_api::status_parts::Verdict;
+use faultline_api::values::Time;
+use faultline_api::workflow::{self, WorkflowStatus};
+
+use super::diagram::Diagram;
+use super::timeline::Timeline;
+use crate::run::judge;
+use crate::shared::objects::Object;
+use crate::shared::output::{span, word};
+
+pub struct Story {
+    pub title: String,
+    /// The verdict, or the phase of one that has not ended.
+    pub state: String,
+    pub summary: String,
+    pub facts: Vec<(&'static str, String)>,
+    pub warnings: Vec<String>,
+    pub timeline: Timeline,
+    pub diagram: Diagram,
+}
+
+impl Story {
+    pub fn of(object: &Object, verdict: Option<(Verdict, String)>, now: Time) -> Self {
+        let verdict = verdict.or_else(|| object.ended_at().map(|_| judge(object, false)));
+        let (state, summary) = verdict.map_or_else(
+            || (object.text("phase").into(), object.message().into()),
+            |(verdict, cause)| (word(verdict), cause),
+        );
+        let graph = Some(object)
+            .filter(|object| object.kind == workflow::KIND)
+            .and_then(|object| Graph::parse(object.spec()).ok())
+            .unwrap_or_default();
+        let (steps, timeline) = (
+            object.status::<WorkflowStatus>().steps,
+            Timeline::of(object, &graph, now),
+        );
+        let packets = object.status::<Status>().matched_packets.or_else(|| {
+            steps
+                .iter()
+                .filter_map(|step| step.matched_packets)
+                .reduce(u64::saturating_add)
+        });
+        let facts = [
+            ("Namespace", object.namespace().into()),
+            ("Action", object.action().into()),
+            (
+                "Began",
+                timeline
+                    .start
+                    .0
+                    .strftime("%Y-%m-%d %H:%M:%S UTC")
+                    .to_string(),
+            ),
+            (
+                if object.ended_at().is_some() {
+                    "Took"
+                } else {
+                    "So far"
+                },
+                span(timeline.end.since(timeline.start)),
+            ),
+            (
+                "Packets matched",
+                packets
+                    .map(|packets| packets.to_string())
+                    .unwrap_or_default(),
+            ),
+        ];
+        Self {
+            title: format!(
+                "{} {}",
+                object.kind,
+                object.stored.metadata.name.as_deref().unwrap_or_default()
+            ),
+            state,
+            summary,
+            facts: facts
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .collect(),
+            warnings: object.warnings(),
+            diagram: Diagram::of(&graph, &steps),
+            timeline,
+        }
+    }
+}

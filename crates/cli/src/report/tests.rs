@@ -1,0 +1,120 @@
+use faultline_api::testing::at;
+use serde_json::{Value, json};
+
+use super::timeline::{Mark, Section};
+use super::*;
+
+const MARKUP: &str =
+    "</title></style><script>alert(1)</script><img src=x>\" onload=\"x | [a](b) `c` *d* \n# e\x1b";
+
+fn story(kind: &'static str, name: &str, spec: &Value, status: &Value) -> Story {
+    let object = json!({"metadata": {"name": name, "namespace": name, "creationTimestamp": at(0)}, "spec": spec, "status": status});
+    Story::of(
+        &Object {
+            kind,
+            stored: serde_json::from_value(object).unwrap(),
+        },
+        None,
+        at(60),
+    )
+}
+
+fn experiment(text: &str) -> Story {
+    let event = |operation, outcome, second| json!({"operation": operation, "type": outcome, "timestamp": at(second), "message": text});
+    let events = [
+        event("Apply", "Succeeded", 1),
+        event("Apply", "Failed", 5),
+        event("Apply", "Succeeded", 8),
+        event("Recover", "Failed", 10),
+        event("Recover", "Succeeded", 12),
+    ];
+    let result = |outcome, second| json!({"check": text, "outcome": outcome, "time": at(second), "message": text});
+    let status = json!({
+        "phase": "Finished", "verdict": "Aborted", "cause": text, "finishedAt": at(12), "warnings": [text], "checkResults": [result("Success", 0), result("Failure", 9)],
+        "experiment": {"containerRecords": [{"id": text, "node": text, "via": "Daemon", "events": events}, {"id": "peer", "injectedCount": 1}]},
+    });
+    story("NetworkChaos", text, &json!({"action": text}), &status)
+}
+
+fn workflow(text: &str) -> Story {
+    let templates = json!([
+        {"name": "main", "templateType": "Serial", "children": ["both", text]},
+        {"name": "both", "templateType": "Parallel", "children": [text, "ask"]},
+        {"name": "ask", "templateType": "Task", "task": {"container": {}}, "conditionalBranches": [{"target": text}]},
+        {"name": text, "templateType": "PodChaos", "podChaos": {"action": "pod-kill", "mode": "one", "selector": {}}},
+    ]);
+    let step = json!({"phase": "Finished", "verdict": "Failed", "message": text, "startTime": at(1), "injectedAt": at(2), "targets": [text]});
+    story(
+        "Workflow",
+        text,
+        &json!({"entry": "main", "templates": templates}),
+        &json!({"phase": "Running", "cause": text, "steps": vec![step; 6]}),
+    )
+}
+
+#[test]
+fn a_pods_lane_shows_its_gaps_and_a_checks_lane_its_changes() {
+    let sections = experiment("x").timeline.sections;
+    let spans = |section| {
+        sections[&section]
+            .iter()
+            .flat_map(|lane| &lane.spans)
+            .map(|span| (span.mark, span.from, span.to))
+            .collect::<Vec<_>>()
+    };
+    let expected = [
+        (Mark::InForce, 1, 5),
+        (Mark::Error, 5, 5),
+        (Mark::Error, 10, 10),
+        (Mark::InForce, 8, 12),
+        (Mark::Passing, 0, 9),
+        (Mark::Failing, 9, 12),
+    ];
+    assert_eq!(
+        [spans(Section::Pods), spans(Section::Checks)].concat(),
+        expected.map(|(mark, from, to)| (mark, at(from), at(to)))
+    );
+}
+
+#[test]
+fn groups_are_dissolved_into_arrows_between_their_steps() {
+    let diagram = workflow("kill").diagram;
+    let nodes: Vec<_> = diagram
+        .nodes
+        .iter()
+        .map(|node| (&*node.name, node.column, node.row))
+        .collect();
+    assert_eq!(
+        nodes,
+        [
+            ("kill", 0, 0),
+            ("ask", 0, 1),
+            ("kill", 1, 0),
+            ("kill", 2, 0)
+        ]
+    );
+    assert_eq!(Vec::from_iter(diagram.arrows), [(0, 3), (1, 2), (2, 3)]);
+}
+
+/// Markup in every name and message adds no character that either format gives a meaning to.
+#[test]
+fn names_and_messages_with_markup_stay_text() {
+    for (format, special, shown) in [
+        (Format::Html, "<>\"\x1b", "&lt;script&gt;alert(1)"),
+        (
+            Format::Markdown,
+            "<>\"|[]()`\n",
+            "&#60;script&#62;alert&#40;1&#41;",
+        ),
+    ] {
+        let [harmless, hostile] =
+            ["x", MARKUP].map(|text| format.render(&[experiment(text), workflow(text)]));
+        let skeleton = |page: &str| {
+            page.chars()
+                .filter(|c| special.contains(*c))
+                .collect::<String>()
+        };
+        assert_eq!(skeleton(&hostile), skeleton(&harmless));
+        assert!(hostile.matches(shown).count() > 10, "{hostile}");
+    }
+}

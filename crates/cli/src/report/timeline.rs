@@ -1,0 +1,297 @@
+//! When each pod was under which fault, and how the checks and steps stood meanwhile.
+
+use std::collections::BTreeMap;
+
+use faultline_api::graph::{Graph, Work};
+use faultline_api::object::created_at;
+use faultline_api::status::{Operation, Outcome, Record, Status};
+use faultline_api::status_check::{self, CheckStatus};
+use faultline_api::status_parts::{CheckResult, ProbeOutcome};
+use faultline_api::values::Time;
+use faultline_api::workflow::WorkflowStatus;
+use faultline_plan::history::{self, Reading};
+
+use crate::shared::objects::{Object, is_one_shot};
+
+/// In each section.
+const MOST_LANES: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Section {
+    Pods,
+    Checks,
+    Steps,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    InForce,
+    Struck,
+    Error,
+    Passing,
+    Failing,
+    Running,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Span {
+    pub mark: Mark,
+    pub from: Time,
+    pub to: Time,
+    pub note: String,
+}
+
+pub struct Lane {
+    pub name: String,
+    /// Which fault, or whose check.
+    pub detail: String,
+    pub spans: Vec<Span>,
+}
+
+pub struct Timeline {
+    pub start: Time,
+    pub end: Time,
+    pub sections: BTreeMap<Section, Vec<Lane>>,
+    /// The lanes that there was no room for.
+    pub left_out: usize,
+}
+
+impl Span {
+    pub fn caption(&self) -> String {
+        [
+            self.mark.words(),
+            if self.note.is_empty() { "" } else { ": " },
+            &self.note,
+        ]
+        .concat()
+    }
+}
+
+impl Mark {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::InForce => "in force",
+            Self::Struck => "struck",
+            Self::Error => "error",
+            Self::Passing => "passing",
+            Self::Failing => "failing",
+            Self::Running => "running",
+        }
+    }
+
+    fn during(self, from: Time, to: Time, note: &str) -> Span {
+        Span {
+            mark: self,
+            from,
+            to: if matches!(self, Self::Struck | Self::Error) {
+                from
+            } else {
+                to.max(from)
+            },
+            note: note.into(),
+        }
+    }
+}
+
+impl Timeline {
+    pub fn of(object: &Object, graph: &Graph, now: Time) -> Self {
+        let start = object
+            .time("startTime")
+            .unwrap_or_else(|| created_at(&object.stored));
+        let mut timeline = Self {
+            start,
+            end: object.ended_at().unwrap_or(now).max(start),
+            sections: BTreeMap::new(),
+            left_out: 0,
+        };
+        if object.is_experiment() {
+            timeline.add_experiment(object);
+        } else if object.kind == status_check::KIND {
+            let (status, mut results) = (object.status::<CheckStatus>(), Vec::new());
+            history::note_changes(
+                &mut results,
+                "probes",
+                &status.records.iter().map(Reading::from).collect::<Vec<_>>(),
+                usize::MAX,
+            );
+            timeline.add_checks(&results, object.action(), timeline.end);
+        } else {
+            timeline.add_workflow(&object.status(), graph);
+        }
+        if let Some(pods) = timeline.sections.get_mut(&Section::Pods) {
+            pods.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+        timeline
+    }
+
+    /// Seconds from the start.
+    pub fn offset(&self, time: Time) -> f64 {
+        time.since(self.start).as_secs_f64()
+    }
+
+    fn add(&mut self, section: Section, name: &str, detail: &str, spans: Vec<Span>) {
+        let lanes = self.sections.entry(section).or_default();
+        if lanes.len() >= MOST_LANES && section != Section::Steps {
+            self.left_out += 1;
+        // A pod in both groups has two records.
+        } else if !lanes
+            .iter()
+            .any(|lane| (&*lane.name, &*lane.detail, &lane.spans) == (name, detail, &spans))
+        {
+            lanes.push(Lane {
+                name: name.into(),
+                detail: detail.into(),
+                spans,
+            });
+        }
+    }
+
+    fn add_experiment(&mut self, object: &Object) {
+        let (status, mark) = (
+            object.status::<Status>(),
+            if object.is_one_shot() {
+                Mark::Struck
+            } else {
+                Mark::InForce
+            },
+        );
+        // The other end of a fault is never touched.
+        for record in status
+            .records()
+            .iter()
+            .filter(|record| record.via.is_some() || record.injected_count == 0)
+        {
+            self.add(
+                Section::Pods,
+                &record.id,
+                &record.node,
+                self.spans(record, mark, &status),
+            );
+        }
+        for group in status
+            .experiment
+            .record_groups
+            .iter()
+            .filter(|group| group.via.is_some() && group.injected_count > 0)
+        {
+            let spans = status
+                .injected_at
+                .map(|from| mark.during(from, self.end, "times are the whole experiment's"));
+            self.add(
+                Section::Pods,
+                &format!("{} targets", group.members.split(' ').count()),
+                &group.namespace,
+                Vec::from_iter(spans),
+            );
+        }
+        self.add_checks(&status.check_results, "", self.end);
+    }
+
+    fn spans(&self, record: &Record, mark: Mark, status: &Status) -> Vec<Span> {
+        if record.events.is_empty() {
+            let whole = status
+                .injected_at
+                .filter(|_| record.injected_count > 0)
+                .map(|from| mark.during(from, self.end, "times are the whole experiment's"));
+            return whole
+                .into_iter()
+                .chain(
+                    (!record.last_error.is_empty())
+                        .then(|| Mark::Error.during(self.end, self.end, &record.last_error)),
+                )
+                .collect();
+        }
+        let (mut spans, mut since) = (Vec::new(), None);
+        for event in &record.events {
+            // A recovery that failed has changed nothing.
+            if (event.operation, event.outcome) != (Operation::Recover, Outcome::Failed) {
+                spans.extend(
+                    since
+                        .take()
+                        .map(|from| mark.during(from, event.timestamp, "")),
+                );
+            }
+            match (event.operation, event.outcome) {
+                (_, Outcome::Failed) => {
+                    spans.push(Mark::Error.during(event.timestamp, event.timestamp, &event.message))
+                }
+                (Operation::Apply, _) => since = Some(event.timestamp),
+                (Operation::Recover, _) => {}
+            }
+        }
+        spans.extend(since.map(|from| mark.during(from, self.end, "")));
+        spans
+    }
+
+    fn add_checks(&mut self, results: &[CheckResult], owner: &str, end: Time) {
+        let mut by_check: BTreeMap<&str, Vec<&CheckResult>> = BTreeMap::new();
+        for result in results {
+            by_check.entry(&result.check).or_default().push(result);
+        }
+        for (check, results) in by_check {
+            let ends = results.iter().skip(1).map(|next| next.time).chain([end]);
+            let span = |(result, to): (&&CheckResult, Time)| {
+                if result.outcome == ProbeOutcome::Success {
+                    Mark::Passing
+                } else {
+                    Mark::Failing
+                }
+                .during(result.time, to, &result.message)
+            };
+            self.add(
+                Section::Checks,
+                check,
+                owner,
+                results.iter().zip(ends).map(span).collect(),
+            );
+        }
+    }
+
+    fn add_workflow(&mut self, status: &WorkflowStatus, graph: &Graph) {
+        for (index, (step, stands)) in graph.steps.iter().zip(&status.steps).enumerate() {
+            let (name, end) = (graph.name(index), stands.end_time.unwrap_or(self.end));
+            if let (Work::Object(kind, spec), Some(from)) = (&step.work, stands.injected_at) {
+                let strikes = is_one_shot(kind, spec)
+                    || spec.as_object().into_iter().flatten().any(|(_, inner)| {
+                        is_one_shot(spec["type"].as_str().unwrap_or_default(), inner)
+                    });
+                let is_exact =
+                    stands.targets.len() == 1 && spec["schedule"].is_null() && !stands.interrupted;
+                let note = if is_exact {
+                    ""
+                } else {
+                    "times are the whole step's"
+                };
+                let span =
+                    if strikes { Mark::Struck } else { Mark::InForce }.during(from, end, note);
+                stands
+                    .targets
+                    .iter()
+                    .for_each(|target| self.add(Section::Pods, target, name, vec![span.clone()]));
+            }
+            // A readyWhen is probed only until it passes.
+            let (once, rest): (Vec<_>, Vec<_>) = stands
+                .check_results
+                .iter()
+                .cloned()
+                .partition(|result| result.check == "readyWhen");
+            self.add_checks(&once, name, stands.ready_time.unwrap_or(end));
+            self.add_checks(&rest, name, end);
+            if !matches!(step.work, Work::Group) {
+                let ran = stands
+                    .start_time
+                    .map(|from| Mark::Running.during(from, end, ""));
+                let trouble =
+                    stands.is_over() && !stands.message.is_empty() && stands.verdict.is_some();
+                self.add(
+                    Section::Steps,
+                    name,
+                    &step.template_type,
+                    ran.into_iter()
+                        .chain(trouble.then(|| Mark::Error.during(end, end, &stands.message)))
+                        .collect(),
+                );
+            }
+        }
+    }
+}

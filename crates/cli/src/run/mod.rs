@@ -1,0 +1,182 @@
+//! `faultline run`
+//!
+//! What finishes is left in the cluster, for `report`. What must be given up on is deleted, which recovers it first.
+
+mod junit;
+mod outcome;
+mod progress;
+mod trial;
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::{Context, ensure};
+use faultline_api::kinds::Kind;
+use faultline_api::schedule;
+use faultline_api::values::parse_duration;
+use tokio::process::Command;
+
+use self::outcome::Outcome;
+use self::trial::Trial;
+use crate::report;
+use crate::shared;
+use crate::shared::cluster::Flags;
+use crate::shared::manifest::{Files, Manifest};
+use crate::shared::objects::is_one_shot;
+use crate::shared::output::Output;
+use crate::shared::problems::valid_manifests;
+use crate::shared::signals::{self, Signals};
+
+pub use self::outcome::judge;
+
+/// So that a fault ends even if this program is killed.
+const DEFAULT_DURATION: &str = "10m";
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    files: Files,
+    /// In place of each experiment's own. One with neither gets 10m
+    #[arg(long, value_parser = |text: &str| parse_duration(text).map(|_| text.to_owned()))]
+    duration: Option<String>,
+    /// Give up on an experiment that has not taken effect by then
+    #[arg(long, default_value = "1m", value_parser = parse_duration, value_name = "DURATION")]
+    start_timeout: Duration,
+    /// Give up on whatever has not ended by then
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    timeout: Option<Duration>,
+    /// Also fail if a fault that counts packets has matched none
+    #[arg(long)]
+    require_effect: bool,
+    /// Write the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Write a report: Markdown if the name ends in .md, and else HTML
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+    /// Run this once the faults are in force, recover when it exits, and return its exit code
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
+    let mut manifests = valid_manifests(&options.files)?;
+    manifests
+        .iter_mut()
+        .try_for_each(|manifest| options.prepare(manifest))?;
+    // Before anything is injected for the sake of a file that cannot be written. This also voids an old result.
+    for path in options.junit.iter().chain(&options.report) {
+        fs::write(path, "").with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let cluster = flags.connect().await?;
+    let mut trial = Trial::prepare(&cluster, &manifests, options.start_timeout).await?;
+
+    let mut signals = Signals::catch()?;
+    let (mut command, mut exit_code) = (None, None);
+    // No signal cuts this short, so every object that was created is known.
+    let created = trial.create().await;
+    let driven = async {
+        created?;
+        drive(&mut trial, options, &mut command, &mut exit_code).await
+    };
+    let (given_up, result) = tokio::select! {
+        biased;
+        code = signals.next() => ("it was interrupted", Ok(Some(code))),
+        result = driven => ("the run ended early", result.map(|()| None)),
+        () = tokio::time::sleep(options.timeout.unwrap_or(Duration::MAX)) => ("it had not ended at --timeout", Ok(None)),
+    };
+    let withdrawn = trial.withdraw(given_up, signals.next()).await;
+    drop(command);
+
+    let outcome = Outcome::of(&trial.entrants, options.require_effect, exit_code);
+    let saved = options.save(&outcome, &trial);
+    let interruption = withdrawn.and(result)?;
+    saved?;
+    options.output.show(&outcome, Outcome::text)?;
+    Ok(interruption
+        .or(exit_code.filter(|code| *code != 0))
+        .map_or_else(|| shared::exit_code(outcome.passed), ExitCode::from))
+}
+
+/// The command is the caller's to drop, which kills it, so that recovery comes first.
+async fn drive(
+    trial: &mut Trial<'_>,
+    options: &Options,
+    child: &mut Option<tokio::process::Child>,
+    exit_code: &mut Option<u8>,
+) -> anyhow::Result<()> {
+    if let [program, arguments @ ..] = &options.command[..] {
+        if !trial.await_effect().await? {
+            return Ok(());
+        }
+        let stdout = if options.output.is_for_programs() {
+            io::stderr().into()
+        } else {
+            Stdio::inherit()
+        };
+        let spawned = Command::new(program)
+            .args(arguments)
+            .stdout(stdout)
+            .kill_on_drop(true)
+            .spawn();
+        let child =
+            child.insert(spawned.with_context(|| format!("cannot run {}", program.display()))?);
+        let status = trial.hold_while(child.wait()).await??;
+        *exit_code = Some(status.code().map_or_else(
+            || signals::exit_code(status.signal().unwrap_or(0)),
+            |code| code.try_into().unwrap_or(1),
+        ));
+        trial.expire().await?;
+    }
+    trial.await_end().await
+}
+
+impl Options {
+    fn save(&self, outcome: &Outcome, trial: &Trial) -> anyhow::Result<()> {
+        if let Some(path) = &self.junit {
+            fs::write(path, junit::render(outcome))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        let objects = trial.entrants.iter().map(|entrant| &entrant.object);
+        self.report.as_ref().map_or(Ok(()), |path| {
+            report::save(path, objects.zip(outcome.verdicts()))
+        })
+    }
+
+    fn prepare(&self, manifest: &mut Manifest) -> anyhow::Result<()> {
+        let (kind, name) = (manifest.kind().to_owned(), manifest.name().to_owned());
+        ensure!(
+            kind != schedule::KIND,
+            "the Schedule {name} would never end: use kubectl apply, and then faultline trigger"
+        );
+        if Kind::named(&kind).is_none() {
+            ensure!(
+                self.command.is_empty(),
+                "a command runs only beside experiments, and {name} is a {kind}: make the command a Task"
+            );
+            ensure!(
+                self.duration.is_none(),
+                "--duration is for experiments, and {name} is a {kind}: use --timeout"
+            );
+            return Ok(());
+        }
+        let spec = &mut manifest.value["spec"];
+        // A kill that finds no pod waits for one. With checks, it would be watched for all of its duration.
+        let is_endless =
+            spec["duration"].is_null() && (spec["checks"].is_null() || !is_one_shot(&kind, spec));
+        if let Some(duration) = self
+            .duration
+            .as_deref()
+            .or(is_endless.then_some(DEFAULT_DURATION))
+        {
+            spec["duration"] = duration.into();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,223 @@
+//! The connection to the cluster, with errors that say what to do.
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use faultline_api::{GROUP, VERSION};
+use faultline_client::{Error, depth, request};
+use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
+use kube::api::{DynamicObject, ListParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+use serde::de::DeserializeOwned;
+
+/// Its subject is in Faultline's namespace. Only an administrator can make one, while any tenant can label a Deployment.
+const BINDING: &str = "faultline-controller-cluster";
+
+#[derive(Debug, thiserror::Error)]
+pub enum NotInstalled {
+    #[error(
+        "Faultline is not installed in this cluster: install its Helm chart, or choose another cluster with --context"
+    )]
+    InCluster,
+    #[error(
+        "Faultline is not installed in namespace {0}: name the right one with --faultline-namespace"
+    )]
+    InNamespace(String),
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Flags {
+    /// The kubeconfig file, in place of $KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context, in place of its current one
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The namespace, in place of the context's
+    #[arg(short, long, global = true, value_parser = name)]
+    pub namespace: Option<String>,
+    /// Where Faultline is installed. By default the cluster is asked, and if you may not ask, it is faultline
+    #[arg(long, global = true, value_name = "NAMESPACE", value_parser = name)]
+    faultline_namespace: Option<String>,
+}
+
+/// Of an object or a namespace. These go into URLs.
+pub fn name(text: &str) -> Result<String, &'static str> {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.trim_matches('-') == label
+            && label
+                .bytes()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    let fits = text.len() <= 253 && text.split('.').all(is_label);
+    fits.then(|| text.into())
+        .ok_or("must be up to 253 lower-case letters, digits, dashes and dots, with a letter or digit at each end")
+}
+
+pub struct Cluster {
+    pub client: Client,
+    pub namespace: String,
+    pub is_namespace_given: bool,
+    pub faultline_namespace: Option<String>,
+    /// The resources and subresources of our API group.
+    pub served: Vec<String>,
+}
+
+impl Flags {
+    pub async fn connect(&self) -> anyhow::Result<Cluster> {
+        let mut cluster = self.connect_to_any().await?;
+        // Chaos Mesh's own definitions have no such subresource.
+        if !cluster.serves("podchaos/status") {
+            ensure!(
+                !cluster.serves("podchaos"),
+                "this cluster has Chaos Mesh's definitions and not Faultline's: see faultline doctor --migration"
+            );
+            bail!(NotInstalled::InCluster);
+        }
+        if cluster.faultline_namespace.is_none() {
+            match request(Api::<ClusterRoleBinding>::all(cluster.client.clone()).get(BINDING)).await
+            {
+                Ok(binding) => {
+                    cluster.faultline_namespace = binding
+                        .subjects
+                        .into_iter()
+                        .flatten()
+                        .find_map(|subject| subject.namespace)
+                }
+                // The definitions outlast an uninstall.
+                Err(error) if error.refusal() == Some(404) => bail!(NotInstalled::InCluster),
+                Err(error) if error.refusal() == Some(403) => {}
+                Err(error) => return Err(explain(error)),
+            }
+        }
+        Ok(cluster)
+    }
+
+    /// Whether Faultline is installed there or not.
+    pub async fn connect_to_any(&self) -> anyhow::Result<Cluster> {
+        let config = self
+            .config()
+            .await
+            .context("cannot find a cluster: set KUBECONFIG, or pass --kubeconfig or --context")?;
+        let (address, namespace) = (
+            config.cluster_url.clone(),
+            self.namespace
+                .clone()
+                .unwrap_or_else(|| config.default_namespace.clone()),
+        );
+        let client = depth::limited(Client::try_from(config).context("cannot use the kubeconfig")?);
+        let served = match request(client.list_api_group_resources(&format!("{GROUP}/{VERSION}")))
+            .await
+        {
+            Ok(group) => group
+                .resources
+                .into_iter()
+                .map(|resource| resource.name)
+                .collect(),
+            Err(error) if error.refusal() == Some(404) => Vec::new(),
+            Err(error) if error.refusal().is_some() => return Err(explain(error)),
+            Err(error) => {
+                bail!(
+                    "no cluster answers at {address}: see that it runs, and that --context is right ({error})"
+                )
+            }
+        };
+        Ok(Cluster {
+            client,
+            namespace,
+            is_namespace_given: self.namespace.is_some(),
+            faultline_namespace: self.faultline_namespace.clone(),
+            served,
+        })
+    }
+
+    async fn config(&self) -> anyhow::Result<Config> {
+        let file = self
+            .kubeconfig
+            .as_ref()
+            .map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let is_chosen = self.kubeconfig.is_some()
+            || self.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some();
+        match file {
+            Ok(file) => Ok(Config::from_custom_kubeconfig(
+                file,
+                &KubeConfigOptions {
+                    context: self.context.clone(),
+                    ..KubeConfigOptions::default()
+                },
+            )
+            .await?),
+            // Only if no cluster was named, so that a typo cannot aim at the one that this runs in.
+            Err(error) => Config::incluster()
+                .ok()
+                .filter(|_| !is_chosen)
+                .ok_or_else(|| anyhow!("{error}")),
+        }
+    }
+}
+
+impl Cluster {
+    pub fn serves(&self, resource: &str) -> bool {
+        self.served.iter().any(|served| served == resource)
+    }
+
+    /// For one of our kinds, in a namespace or in all.
+    pub fn api(&self, kind: &str, namespace: Option<&str>) -> Api<DynamicObject> {
+        let (client, resource) = (self.client.clone(), faultline_api::resource(kind));
+        match namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+            None => Api::all_with(client, &resource),
+        }
+    }
+}
+
+pub fn explain(error: Error) -> anyhow::Error {
+    match &error {
+        Error::Refused(status) if status.code == 401 => {
+            anyhow!("the cluster does not accept your credentials: log in again")
+        }
+        Error::Refused(status) if status.code == 403 && status.message.contains(" cannot ") => {
+            let role = if status.message.contains(GROUP) {
+                ", which the roles faultline-viewer and faultline-experimenter grant"
+            } else {
+                ""
+            };
+            anyhow!("{}; ask for that right{role}", status.message)
+        }
+        Error::Refused(status) => anyhow!("{}", status.message),
+        _ => error.into(),
+    }
+}
+
+pub async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    request(call).await.map_err(explain)
+}
+
+/// In pages, keeping only what `keep` returns of each.
+pub async fn list_map<K: Clone + DeserializeOwned + Debug, T>(
+    api: &Api<K>,
+    labels: &str,
+    keep: impl Fn(K) -> Option<T>,
+) -> Result<Vec<T>, Error> {
+    let (mut kept, mut page) = (Vec::new(), ListParams::default().labels(labels).limit(500));
+    loop {
+        let listed = request(api.list(&page)).await?;
+        kept.extend(listed.items.into_iter().filter_map(&keep));
+        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(kept);
+        }
+    }
+}
+
+pub async fn list<K: Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    labels: &str,
+) -> anyhow::Result<Vec<K>> {
+    list_map(api, labels, Some).await.map_err(explain)
+}

@@ -1,0 +1,337 @@
+//! Our objects in the cluster, and the ways of naming them.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use faultline_api::kinds::Kind;
+use faultline_api::status::Status;
+use faultline_api::values::Time;
+use faultline_api::{GROUP, catalog, object};
+use faultline_client::request;
+use futures::future::{join_all, try_join_all};
+use kube::api::{DeleteParams, DynamicObject, Preconditions};
+use kube::{Api, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::cluster::{self, Cluster, call, explain, list};
+use super::manifest::{Files, Manifest};
+use super::problems::our_manifests;
+
+#[derive(Clone)]
+pub struct Object {
+    pub kind: &'static str,
+    pub stored: DynamicObject,
+}
+
+impl Object {
+    /// As kubectl names it.
+    pub fn label(&self) -> String {
+        format!("{}/{}", self.kind.to_lowercase(), self.stored.name_any())
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.stored
+            .metadata
+            .namespace
+            .as_deref()
+            .unwrap_or_default()
+    }
+
+    pub fn api(&self, cluster: &Cluster) -> Api<DynamicObject> {
+        cluster.api(self.kind, Some(self.namespace()))
+    }
+
+    pub fn spec(&self) -> &Value {
+        &self.stored.data["spec"]
+    }
+
+    pub fn status<T: DeserializeOwned + Default>(&self) -> T {
+        object::status(&self.stored).unwrap_or_default()
+    }
+
+    /// A field of the status, or nothing.
+    pub fn text(&self, field: &str) -> &str {
+        self.stored.data["status"][field]
+            .as_str()
+            .unwrap_or_default()
+    }
+
+    pub fn time(&self, field: &str) -> Option<Time> {
+        self.text(field).to_owned().try_into().ok()
+    }
+
+    /// Where it stands, in one sentence.
+    pub fn message(&self) -> &str {
+        match (self.text("cause"), self.text("phase")) {
+            (_, "") => "no controller has seen it yet",
+            ("", _) => self.text("message"),
+            (cause, _) => cause,
+        }
+    }
+
+    pub fn ended_at(&self) -> Option<Time> {
+        self.time("finishedAt").or(self.time("completionTime"))
+    }
+
+    pub fn is_experiment(&self) -> bool {
+        Kind::named(self.kind).is_some()
+    }
+
+    pub fn is_one_shot(&self) -> bool {
+        is_one_shot(self.kind, self.spec())
+    }
+
+    /// Its action, or what stands for one.
+    pub fn action(&self) -> &str {
+        ["action", "type", "target"]
+            .iter()
+            .find_map(|field| self.spec()[field].as_str())
+            .unwrap_or_default()
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.status::<Warned>().warnings;
+        if self.is_experiment() && self.ended_at().is_some() {
+            warnings.extend(self.status::<Status>().missed_targets().take(10));
+        }
+        warnings
+    }
+
+    /// Whether a controller has said that it has nothing in force, and is not about to have.
+    pub fn is_at_rest(&self) -> bool {
+        let status: Status = self.status();
+        status.finished_at.is_some() || status.phase == Some(faultline_api::status::Phase::Paused)
+    }
+
+    /// `None` once it has gone, even if another has its name.
+    pub async fn reread(&self, cluster: &Cluster) -> anyhow::Result<Option<Self>> {
+        let found = call(self.api(cluster).get_opt(&self.stored.name_any())).await?;
+        Ok(found
+            .filter(|found| found.metadata.uid == self.stored.metadata.uid)
+            .map(|stored| Self {
+                kind: self.kind,
+                stored,
+            }))
+    }
+
+    /// Deletes it, and waits until it has gone.
+    pub async fn remove(&self, cluster: &Cluster, patience: Duration) -> anyhow::Result<()> {
+        let this_one = DeleteParams::background().preconditions(Preconditions {
+            uid: self.stored.uid(),
+            resource_version: None,
+        });
+        let deadline = Instant::now() + patience;
+        loop {
+            // Asking again tells whether it is still there, and outlasts an outage.
+            let trouble =
+                match request(self.api(cluster).delete(&self.stored.name_any(), &this_one)).await {
+                    Err(error) if error.is_stale() => return Ok(()),
+                    Err(error) if error.refusal().is_some_and(|code| code != 429) => {
+                        return Err(explain(error));
+                    }
+                    result => result.err().map_or_else(
+                        || anyhow!("it has not recovered in time: see faultline status"),
+                        explain,
+                    ),
+                };
+            if Instant::now() >= deadline {
+                return Err(trouble);
+            }
+            sleep(super::POLL).await;
+        }
+    }
+
+    /// The objects that a Schedule or a Workflow has now.
+    pub async fn children(&self, cluster: &Cluster) -> anyhow::Result<Vec<Self>> {
+        let mut children = Vec::new();
+        for listed in self.status::<Parent>().active {
+            let Some(kind) = kind_named(&listed.kind) else {
+                continue;
+            };
+            let found = call(
+                cluster
+                    .api(kind, Some(self.namespace()))
+                    .get_opt(&listed.name),
+            )
+            .await?;
+            children.extend(
+                found
+                    .filter(|found| found.metadata.uid.as_ref() == Some(&listed.uid))
+                    .map(|stored| Self { kind, stored }),
+            );
+        }
+        Ok(children)
+    }
+}
+
+#[derive(Default, serde::Deserialize)]
+struct Warned {
+    warnings: Vec<String>,
+}
+
+#[derive(Default, serde::Deserialize)]
+struct Parent {
+    active: Vec<faultline_api::status_parts::ChildReference>,
+}
+
+pub fn is_one_shot(kind: &str, spec: &Value) -> bool {
+    Kind::named(kind).is_some_and(|kind| (kind.parse)(spec).is_ok_and(|spec| spec.common.one_shot))
+}
+
+/// In any of kubectl's spellings.
+pub fn kind_named(word: &str) -> Option<&'static str> {
+    let word = word.to_lowercase();
+    let word = word
+        .strip_suffix(&format!(".{GROUP}"))
+        .unwrap_or(if word == "wf" { "workflow" } else { &word });
+    catalog::names().find(|kind| {
+        kind.eq_ignore_ascii_case(word) || faultline_api::resource(kind).plural == word
+    })
+}
+
+/// Of these kinds, in a namespace or in all.
+pub async fn list_all(
+    cluster: &Cluster,
+    kinds: impl Iterator<Item = &'static str>,
+    namespace: Option<&str>,
+) -> anyhow::Result<Vec<Object>> {
+    let of_kind = async |kind| {
+        anyhow::Ok(
+            list(&cluster.api(kind, namespace), "")
+                .await?
+                .into_iter()
+                .map(move |stored| Object { kind, stored }),
+        )
+    };
+    Ok(try_join_all(kinds.map(of_kind))
+        .await?
+        .into_iter()
+        .flatten()
+        .collect())
+}
+
+#[derive(clap::Args)]
+pub struct Named {
+    /// Each as NAME or KIND/NAME, or a KIND and then names
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    #[command(flatten)]
+    files: Files,
+}
+
+impl Named {
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty() && self.files.filename.is_empty()
+    }
+
+    pub fn has_names(&self) -> bool {
+        !self.names.is_empty()
+    }
+
+    pub fn manifests(&self) -> anyhow::Result<Vec<Manifest>> {
+        if self.files.filename.is_empty() {
+            Ok(Vec::new())
+        } else {
+            our_manifests(&self.files)
+        }
+    }
+
+    pub async fn fetch(&self, cluster: &Cluster) -> anyhow::Result<Vec<Object>> {
+        self.fetch_with(cluster, &self.manifests()?).await
+    }
+
+    /// With these in place of the files' manifests.
+    pub async fn fetch_with(
+        &self,
+        cluster: &Cluster,
+        manifests: &[Manifest],
+    ) -> anyhow::Result<Vec<Object>> {
+        anyhow::ensure!(
+            !self.is_empty(),
+            "name an object, as NAME, KIND/NAME or -f FILE"
+        );
+        let (common_kind, names) = match &self.names[..] {
+            [first, rest @ ..] if !rest.is_empty() && kind_named(first).is_some() => {
+                (kind_named(first), rest)
+            }
+            all => (None, all),
+        };
+        let mut objects = Vec::new();
+        for word in names {
+            objects.push(find(cluster, &cluster.namespace, common_kind, word).await?);
+        }
+        for manifest in manifests {
+            objects.push(
+                find(
+                    cluster,
+                    manifest.namespace(cluster)?,
+                    None,
+                    &format!("{}/{}", manifest.kind(), manifest.name()),
+                )
+                .await?,
+            );
+        }
+        Ok(objects)
+    }
+}
+
+/// `word` is NAME or KIND/NAME. With no kind, every kind that the user may read is tried.
+pub async fn find(
+    cluster: &Cluster,
+    namespace: &str,
+    kind: Option<&'static str>,
+    word: &str,
+) -> anyhow::Result<Object> {
+    let known = || catalog::names().collect::<Vec<_>>().join(", ");
+    let (kind, name) = match word.split_once('/') {
+        Some((kind, name)) => (
+            Some(
+                kind_named(kind)
+                    .with_context(|| format!("Faultline has no {kind}; it has {}", known()))?,
+            ),
+            name,
+        ),
+        None => (kind, word),
+    };
+    for name in [namespace, name] {
+        cluster::name(name).map_err(|advice| anyhow!("the name {name:?} {advice}"))?;
+    }
+    let get = async |kind| {
+        (
+            kind,
+            request(cluster.api(kind, Some(namespace)).get_opt(name)).await,
+        )
+    };
+    let (mut found, mut error) = (Vec::new(), None);
+    for (kind, result) in join_all(
+        catalog::names()
+            .filter(|known| kind.is_none_or(|kind| kind == *known))
+            .map(get),
+    )
+    .await
+    {
+        match result {
+            Ok(stored) => found.extend(stored.map(|stored| Object { kind, stored })),
+            Err(refused) if refused.refusal() == Some(403) => error = error.or(Some(refused)),
+            Err(error) => return Err(explain(error)),
+        }
+    }
+    match (found.len(), error) {
+        (1, _) => Ok(found.remove(0)),
+        (0, Some(error)) => Err(explain(error)),
+        (0, None) => bail!(
+            "namespace {namespace} has no {} named {name}: see faultline status --all -A",
+            kind.unwrap_or("experiment, Schedule or Workflow")
+        ),
+        _ => bail!(
+            "{name} could be {}: say which",
+            found
+                .iter()
+                .map(Object::label)
+                .collect::<Vec<_>>()
+                .join(" or ")
+        ),
+    }
+}

@@ -1,0 +1,158 @@
+//! What the commands print. Results go to standard output, and progress and errors to standard error.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use serde::Serialize;
+use tabwriter::TabWriter;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// Print the result for a program to read
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+impl Output {
+    /// If so, nothing else may write to standard output.
+    pub fn is_for_programs(&self) -> bool {
+        self.output.is_some()
+    }
+
+    pub fn show<T: Serialize + ?Sized>(
+        &self,
+        result: &T,
+        for_people: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
+        print(&match self.output {
+            Some(Format::Json) => serde_json::to_string_pretty(result)? + "\n",
+            Some(Format::Yaml) => serde_saphyr::to_string(&serde_json::to_value(result)?)?,
+            None => for_people(result),
+        })
+    }
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+const ERASE_LINE: &str = "\r\x1b[K";
+
+fn is_live() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// It never fails, since a command may still have to clean up.
+pub fn note(text: &str) {
+    let lines: Vec<String> = text.lines().map(plain).collect();
+    _ = writeln!(
+        io::stderr(),
+        "{}{}",
+        if is_live() { ERASE_LINE } else { "" },
+        lines.join("\n")
+    );
+}
+
+/// On a terminal, a line that the next one or the next note replaces.
+pub fn transient(text: &str) {
+    if is_live() {
+        _ = write!(
+            io::stderr(),
+            "{ERASE_LINE}{}",
+            plain(text).chars().take(79).collect::<String>()
+        );
+    }
+}
+
+/// Text from a manifest or a status cannot move the cursor or forge a line.
+pub fn plain(text: &str) -> String {
+    text.chars()
+        .map(|c| {
+            if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') {
+                ' '
+            } else {
+                c
+            }
+        })
+        .collect()
+}
+
+/// Colours the words that say how something stands, on a terminal.
+fn painted(cell: &str) -> String {
+    let colour = match cell {
+        "Passed" | "OK" | "Recovered" | "Valid" => 32,
+        "Running" | "Injected" | "Injecting" | "Recovering" | "CleaningUp" | "Warning" => 33,
+        "Failed" | "Aborted" | "Problem" => 31,
+        _ => return plain(cell),
+    };
+    let is_wanted = io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    if is_wanted {
+        format!("\x1b[{colour}m{cell}\x1b[0m")
+    } else {
+        cell.into()
+    }
+}
+
+/// Lines whose cells line up with those of their neighbours.
+#[derive(Default)]
+pub struct Page(String);
+
+impl Page {
+    pub fn row(&mut self, cells: &[&str]) {
+        self.0 += &(cells
+            .iter()
+            .map(|cell| painted(cell))
+            .collect::<Vec<_>>()
+            .join("\t")
+            + "\n");
+    }
+
+    pub fn line(&mut self, text: &str) {
+        self.row(&[text]);
+    }
+
+    /// An empty line, unless this is the top.
+    pub fn gap(&mut self) {
+        if !self.0.is_empty() {
+            self.line("");
+        }
+    }
+
+    pub fn finish(self) -> String {
+        let mut table = TabWriter::new(Vec::new()).minwidth(0).padding(2).ansi(true);
+        _ = table.write_all(self.0.as_bytes());
+        String::from_utf8_lossy(&table.into_inner().unwrap_or_default())
+            .lines()
+            .flat_map(|line| [line.trim_end(), "\n"])
+            .collect()
+    }
+}
+
+/// Such as 4m30s.
+pub fn span(time: Duration) -> String {
+    match time.as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// A value of one of the API's enums, as it is written there.
+pub fn word(value: impl Serialize) -> String {
+    serde_json::to_value(value)
+        .unwrap_or_default()
+        .as_str()
+        .unwrap_or_default()
+        .into()
+}

@@ -1,0 +1,94 @@
+//! `faultline trigger`. The run is created with the user's own rights, as `kubectl create job --from` does it.
+
+use anyhow::{bail, ensure};
+use faultline_api::object::is_paused;
+use faultline_api::schedule::{self, ConcurrencyPolicy, MANAGED_BY, ScheduleSpec};
+use faultline_api::shortened;
+use faultline_api::validation::schedule_template;
+use kube::api::{DynamicObject, PostParams};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+
+use crate::shared::cluster::{Flags, call};
+use crate::shared::objects::{self, Object};
+use crate::shared::output::Output;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The Schedule's name
+    schedule: String,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
+    let cluster = flags.connect().await?;
+    let parent = objects::find(
+        &cluster,
+        &cluster.namespace,
+        Some(schedule::KIND),
+        &options.schedule,
+    )
+    .await?;
+    ensure!(
+        parent.kind == schedule::KIND,
+        "{} is no Schedule: use faultline run",
+        parent.label()
+    );
+    let spec: ScheduleSpec = faultline_api::parse(parent.spec())?;
+    let (kind, template) = schedule_template(&spec)?;
+    let name = parent.stored.name_any();
+
+    let is_unfinished_run = |object: &Object| {
+        object.ended_at().is_none()
+            && object
+                .stored
+                .owner_references()
+                .iter()
+                .any(|owner| Some(&owner.uid) == parent.stored.metadata.uid.as_ref())
+    };
+    let others =
+        objects::list_all(&cluster, [kind.name].into_iter(), Some(&cluster.namespace)).await?;
+    if let Some(other) = others
+        .into_iter()
+        .find(is_unfinished_run)
+        .filter(|_| spec.concurrency_policy != ConcurrencyPolicy::Allow)
+    {
+        bail!(
+            "{} has not finished, and concurrencyPolicy is not Allow: wait for it, or delete it",
+            other.label()
+        );
+    }
+
+    let mut run =
+        DynamicObject::new("", &faultline_api::resource(kind.name)).data(json!({"spec": template}));
+    (run.metadata.name, run.metadata.generate_name) =
+        (None, Some(format!("{}-manual-", shortened(&name, 50))));
+    run.labels_mut()
+        .insert(MANAGED_BY.into(), shortened(&name, 63).into());
+    // A paused Schedule would pause a run that it controls.
+    let controller = Some(!spec.suspend && !is_paused(&parent.stored));
+    let owner = parent
+        .stored
+        .owner_ref(&faultline_api::resource(schedule::KIND));
+    run.owner_references_mut().extend(owner.map(|owner| {
+        k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference {
+            controller,
+            ..owner
+        }
+    }));
+
+    let stored = call(
+        cluster
+            .api(kind.name, Some(&cluster.namespace))
+            .create(&PostParams::default(), &run),
+    )
+    .await?;
+    let run = Object {
+        kind: kind.name,
+        stored,
+    };
+    options
+        .output
+        .show(&run.stored, |_| format!("{} created\n", run.label()))
+}

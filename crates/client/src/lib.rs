@@ -1,0 +1,14 @@
+//! The calls to the API server that the operator and the command line both make.
+//! This crate is internal to Faultline: any release may change its items.
+
+#![allow(
+    clippy::missing_errors_doc,
+    clippy::must_use_candidate,
+    reason = "these lints are for the documentation and callers of a published library"
+)]
+
+pub mod depth;
+pub mod pod_actions;
+mod request;
+
+pub use self::request::{Error, request};

@@ -1,0 +1,365 @@
+//! The pods that a selector matches, or why it matches none.
+
+use faultline_api::selector::{Operator, Requirement, Selector};
+
+use crate::cluster::pod::Pod;
+use crate::cluster::view::View;
+use crate::text::some_of;
+
+/// One condition on a pod, with the words for those that meet it.
+type Test<'a> = (&'static str, Box<dyn Fn(&Pod) -> bool + 'a>);
+
+pub struct Search<'a> {
+    pub selector: &'a Selector,
+    pub namespace: &'a str,
+    /// A pod must have one of these, if there are any.
+    pub containers: &'a [String],
+    /// Whether a pod that has not started yet is left out.
+    pub started_only: bool,
+    /// Faultline's pods there are never candidates.
+    pub own_namespace: &'a str,
+    /// Whether a pod's namespace must have opted in.
+    pub opted_in_only: bool,
+}
+
+impl Search<'_> {
+    pub fn run<'v>(&self, view: &'v View) -> Result<Vec<&'v Pod>, String> {
+        let scope = self.selector.scope(self.namespace);
+        let is_named = |pod: &&Pod| self.selector.pods.is_empty() || names(self.selector, pod);
+        let mut pods: Vec<&Pod> = scope
+            .iter()
+            .flat_map(|namespace| view.pods.within(namespace))
+            .map(|(_, pod)| &**pod)
+            .filter(is_named)
+            .collect();
+        if pods.is_empty() {
+            return Err(missing_pods(self.selector, view)
+                .unwrap_or_else(|| format!("there is no pod in {}", some_of(scope))));
+        }
+
+        let mut tests = pod_tests(self.selector);
+        tests.extend::<[Test; 7]>([
+            (
+                "is on a selected node",
+                Box::new(|pod| is_on_selected_node(self.selector, pod, view)),
+            ),
+            (
+                "is neither completed nor terminating",
+                Box::new(|pod| !pod.is_completed() && !pod.terminating),
+            ),
+            (
+                "has started",
+                Box::new(|pod| !self.started_only || &*pod.phase != "Pending"),
+            ),
+            (
+                "is other than Faultline's own",
+                Box::new(|pod| *pod.namespace != *self.own_namespace || pod.component().is_none()),
+            ),
+            (
+                "is without the annotation faultline/protected",
+                Box::new(|pod| !pod.is_protected()),
+            ),
+            (
+                "is in a namespace annotated chaos-mesh.org/inject=enabled",
+                Box::new(|pod| {
+                    !self.opted_in_only || view.opted_in.get("", &pod.namespace) == Some(&true)
+                }),
+            ),
+            (
+                "has a container in containerNames",
+                Box::new(|pod| {
+                    self.containers.is_empty()
+                        || self
+                            .containers
+                            .iter()
+                            .any(|name| pod.container_id(name).is_some())
+                }),
+            ),
+        ]);
+        let total = pods.len();
+        for (words, test) in tests {
+            let narrowed = pods.len() < total;
+            pods.retain(|pod| test(pod));
+            if pods.is_empty() {
+                let which = if narrowed {
+                    "that matches the rest of the selector "
+                } else {
+                    ""
+                };
+                return Err(format!("no pod in {} {which}{words}", some_of(scope)));
+            }
+        }
+        Ok(pods)
+    }
+}
+
+/// Whether a pod in the selector's namespaces matches it, going by the pod alone.
+pub fn may_match(selector: &Selector, pod: &Pod) -> bool {
+    (selector.pods.is_empty() || names(selector, pod))
+        && pod_tests(selector).iter().all(|(_, test)| test(pod))
+}
+
+fn names(selector: &Selector, pod: &Pod) -> bool {
+    selector
+        .pods
+        .get(&*pod.namespace)
+        .is_some_and(|names| names.iter().any(|name| **name == *pod.name))
+}
+
+fn pod_tests(selector: &Selector) -> Vec<Test<'_>> {
+    if !selector.pods.is_empty() {
+        return Vec::new();
+    }
+    let annotations = |pod: &Pod| {
+        selector
+            .annotation_selectors
+            .iter()
+            .all(|(key, value)| pod.has_annotation(key, value))
+    };
+    vec![
+        (
+            "matches labelSelectors",
+            Box::new(|pod| pod.labels.include(&selector.label_selectors)),
+        ),
+        (
+            "matches expressionSelectors",
+            Box::new(|pod| {
+                selector
+                    .expression_selectors
+                    .iter()
+                    .all(|requirement| meets(pod, requirement))
+            }),
+        ),
+        ("matches annotationSelectors", Box::new(annotations)),
+        (
+            "matches fieldSelectors",
+            Box::new(|pod| {
+                selector
+                    .field_selectors
+                    .iter()
+                    .all(|(field, value)| has_field(pod, field, value))
+            }),
+        ),
+        (
+            "matches podPhaseSelectors",
+            Box::new(|pod| is_in_phase(pod, &selector.pod_phase_selectors)),
+        ),
+    ]
+}
+
+fn meets(pod: &Pod, requirement: &Requirement) -> bool {
+    let label = pod.labels.get(&requirement.key);
+    let is_listed = requirement.values.iter().any(|value| label == Some(value));
+    match requirement.operator {
+        Operator::In => is_listed,
+        Operator::NotIn => !is_listed,
+        Operator::Exists => label.is_some(),
+        Operator::DoesNotExist => label.is_none(),
+    }
+}
+
+fn has_field(pod: &Pod, field: &str, value: &str) -> bool {
+    let found: &str = match field {
+        "metadata.name" => &pod.name,
+        "metadata.namespace" => &pod.namespace,
+        "spec.nodeName" => &pod.node,
+        "spec.restartPolicy" => &pod.restart_policy,
+        "spec.schedulerName" => &pod.scheduler,
+        "spec.serviceAccountName" => &pod.service_account,
+        "status.phase" => &pod.phase,
+        "status.nominatedNodeName" => &pod.nominated_node,
+        "status.podIP" => {
+            return pod.ips.first().map(ToString::to_string).unwrap_or_default() == value;
+        }
+        _ => return false,
+    };
+    found == value
+}
+
+fn is_in_phase(pod: &Pod, phases: &[String]) -> bool {
+    let is_excluded = phases
+        .iter()
+        .any(|phase| phase.strip_prefix('!') == Some(&pod.phase));
+    let mut included = phases
+        .iter()
+        .filter(|phase| !phase.starts_with('!'))
+        .peekable();
+    !is_excluded && (included.peek().is_none() || included.any(|phase| **phase == *pod.phase))
+}
+
+fn is_on_selected_node(selector: &Selector, pod: &Pod, view: &View) -> bool {
+    let by_label = !selector.node_selectors.is_empty();
+    !selector.pods.is_empty()
+        || (selector.nodes.is_empty() && !by_label)
+        || selector.nodes.iter().any(|node| **node == *pod.node)
+        || (by_label
+            && view
+                .nodes
+                .get("", &pod.node)
+                .is_some_and(|labels| labels.include(&selector.node_selectors)))
+}
+
+/// Names the pods in `pods` that do not exist.
+pub fn missing_pods(selector: &Selector, view: &View) -> Option<String> {
+    let named = selector
+        .pods
+        .iter()
+        .flat_map(|(namespace, names)| names.iter().map(move |name| (namespace, name)));
+    let missing = named.filter(|(namespace, name)| view.pods.get(namespace, name).is_none());
+    let missing: Vec<String> = missing
+        .map(|(namespace, name)| format!("{namespace}/{name}"))
+        .collect();
+    (!missing.is_empty()).then(|| format!("there is no pod named {}", some_of(missing)))
+}
+
+/// Names the nodes in `nodes` that do not exist.
+pub fn missing_nodes(selector: &Selector, view: &View) -> Option<String> {
+    let missing: Vec<&String> = selector
+        .nodes
+        .iter()
+        .filter(|node| selector.pods.is_empty() && view.nodes.get("", node).is_none())
+        .collect();
+    (!missing.is_empty()).then(|| format!("there is no node named {}", some_of(missing)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::{add_pod, pod};
+
+    fn view() -> View {
+        let mut view = View::default();
+        for (name, change) in [
+            (
+                "a",
+                json!({"metadata": {"labels": {"app": "cart", "tier": "web"}, "annotations": {"url": "https://a b"}}}),
+            ),
+            (
+                "b",
+                json!({"metadata": {"labels": {"app": "cart"}}, "spec": {"nodeName": "n2", "serviceAccountName": "db"}}),
+            ),
+            (
+                "c",
+                json!({"spec": {"nodeName": "n3"}, "status": {"phase": "Pending"}}),
+            ),
+            (
+                "done",
+                json!({"metadata": {"labels": {"app": "job"}}, "status": {"phase": "Succeeded"}}),
+            ),
+            (
+                "protected",
+                json!({"metadata": {"annotations": {"faultline/protected": "true"}}}),
+            ),
+            (
+                "leaving",
+                json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}),
+            ),
+            (
+                "other",
+                json!({"metadata": {"namespace": "bank", "labels": {"app": "cart"}}}),
+            ),
+            (
+                "ours",
+                json!({"metadata": {"namespace": "faultline", "labels":
+                {"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"}}}),
+            ),
+        ] {
+            add_pod(&mut view, pod(name, &change));
+        }
+        view.nodes.put(
+            "",
+            "n2",
+            Some([("zone".to_owned(), "east".to_owned())].into()).into(),
+        );
+        view
+    }
+
+    fn search(selector: &Value) -> String {
+        let selector = &faultline_api::parse(selector).unwrap();
+        let search = Search {
+            selector,
+            namespace: "shop",
+            containers: &[],
+            started_only: false,
+            own_namespace: "faultline",
+            opted_in_only: false,
+        };
+        match search.run(&view()) {
+            Ok(pods) => pods
+                .iter()
+                .inspect(|pod| assert!(may_match(selector, pod)))
+                .map(|pod| &*pod.name)
+                .collect::<Vec<_>>()
+                .join(" "),
+            Err(why) => why,
+        }
+    }
+
+    #[test]
+    fn every_field_narrows_the_search() {
+        let expression = |operator, values: &[&str]| json!({"expressionSelectors": [{"key": "app", "operator": operator, "values": values}]});
+        for (selector, expected) in [
+            (json!({}), "a b c"),
+            (
+                json!({"namespaces": ["shop", "bank", "shop"], "labelSelectors": {"app": "cart"}}),
+                "other a b",
+            ),
+            (
+                json!({"labelSelectors": {"app": "cart", "tier": "web"}}),
+                "a",
+            ),
+            (expression("In", &["cart", "x"]), "a b"),
+            (expression("NotIn", &["cart"]), "c"),
+            (expression("Exists", &[]), "a b"),
+            (expression("DoesNotExist", &[]), "c"),
+            (json!({"annotationSelectors": {"url": "https://a b"}}), "a"),
+            (
+                json!({"fieldSelectors": {"spec.serviceAccountName": "db", "spec.nodeName": "n2", "metadata.name": "b"}}),
+                "b",
+            ),
+            (
+                json!({"fieldSelectors": {"status.podIP": pod("c", &json!({})).ips[0].to_string()}}),
+                "c",
+            ),
+            (json!({"podPhaseSelectors": ["Pending", "Unknown"]}), "c"),
+            (json!({"podPhaseSelectors": ["!Pending"]}), "a b"),
+            (
+                json!({"nodes": ["n3"], "nodeSelectors": {"zone": "east"}}),
+                "b c",
+            ),
+            (
+                json!({"pods": {"bank": ["other", "other", "x"]}, "labelSelectors": {"no": "pe"}, "nodes": ["n3"]}),
+                "other",
+            ),
+        ] {
+            assert_eq!(search(&selector), expected, "{selector}");
+        }
+    }
+
+    #[test]
+    fn an_empty_result_says_why() {
+        for (selector, expected) in [
+            (json!({"namespaces": ["void"]}), "there is no pod in void"),
+            (
+                json!({"pods": {"archive": ["x"]}}),
+                "there is no pod named archive/x",
+            ),
+            (
+                json!({"labelSelectors": {"app": "x"}}),
+                "no pod in shop matches labelSelectors",
+            ),
+            (
+                json!({"labelSelectors": {"app": "job"}}),
+                "no pod in shop that matches the rest of the selector is neither completed nor terminating",
+            ),
+            (
+                json!({"namespaces": ["faultline"]}),
+                "no pod in faultline is other than Faultline's own",
+            ),
+        ] {
+            assert_eq!(search(&selector), expected, "{selector}");
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The cluster's pods, nodes and Services, reduced to the fields that decisions read.
+//!
+//! kube's reflector store keeps whole objects, and one pod can take 100 KB.
+
+pub mod pod;
+pub mod service;
+pub mod store;
+pub mod view;
+mod words;

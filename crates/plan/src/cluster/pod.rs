@@ -1,0 +1,243 @@
+//! A pod, reduced to what selection, injection and recovery need.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{self, Container, ContainerStatus};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::words::share;
+use crate::hash;
+use crate::pod_failure::{self, Undo};
+
+/// `"true"` on a pod keeps every fault from it.
+pub const PROTECTED: &str = "faultline/protected";
+
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Box<[(Arc<str>, Arc<str>)]>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0
+            .iter()
+            .find(|(known, _)| **known == *key)
+            .map(|(_, value)| &**value)
+    }
+
+    pub fn include(&self, wanted: &BTreeMap<String, String>) -> bool {
+        wanted
+            .iter()
+            .all(|(key, value)| self.get(key) == Some(value))
+    }
+}
+
+impl From<Option<BTreeMap<String, String>>> for Labels {
+    fn from(labels: Option<BTreeMap<String, String>>) -> Self {
+        Self(
+            labels
+                .into_iter()
+                .flatten()
+                .map(|(key, value)| (share(&key), share(&value)))
+                .collect(),
+        )
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    pub namespace: Arc<str>,
+    pub name: Box<str>,
+    pub uid: Box<str>,
+    /// For a static pod, the UID that its kubelet knows it by.
+    pub static_uid: Option<Box<str>>,
+    pub labels: Labels,
+    /// A hash of each key with its value, since values can be large.
+    annotations: Box<[u64]>,
+    pub node: Arc<str>,
+    pub nominated_node: Arc<str>,
+    pub scheduler: Arc<str>,
+    pub service_account: Arc<str>,
+    pub restart_policy: Arc<str>,
+    pub phase: Arc<str>,
+    pub terminating: bool,
+    pub is_ready: bool,
+    pub host_network: bool,
+    pub ips: Box<[IpAddr]>,
+    pub probe_ports: Box<[u16]>,
+    /// Each container's name, with its ID while it runs. Sidecars are included.
+    pub containers: Box<[(Arc<str>, Box<str>)]>,
+    /// Present while it carries a pod-failure's undo data.
+    pub failure: Option<Box<Failure>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// The UIDs of the experiments that want it failed.
+    pub holders: Vec<String>,
+    pub images_swapped: bool,
+    /// The kubelet has stopped the containers and reported the pod unready.
+    pub is_down: bool,
+}
+
+impl Pod {
+    pub fn is_completed(&self) -> bool {
+        matches!(&*self.phase, "Succeeded" | "Failed")
+    }
+
+    /// Which part of Faultline it says that it is. Trust that only in Faultline's namespace.
+    pub fn component(&self) -> Option<&str> {
+        let is_ours = self.labels.get("app.kubernetes.io/name") == Some("faultline");
+        self.labels
+            .get("app.kubernetes.io/component")
+            .filter(|_| is_ours)
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.has_annotation(PROTECTED, "true")
+    }
+
+    pub fn is_chaos_mesh_controller(&self) -> bool {
+        self.labels.get("app.kubernetes.io/name") == Some("chaos-mesh")
+            && self.labels.get("app.kubernetes.io/component") == Some("controller-manager")
+            && &*self.phase == "Running"
+    }
+
+    pub fn has_annotation(&self, key: &str, value: &str) -> bool {
+        self.annotations.contains(&hash::of((key, value)))
+    }
+
+    /// Empty while the container is not running. `None` if the pod has no such container.
+    pub fn container_id(&self, name: &str) -> Option<&str> {
+        self.containers
+            .iter()
+            .find(|(known, _)| **known == *name)
+            .map(|(_, id)| &**id)
+    }
+}
+
+impl From<v1::Pod> for Pod {
+    fn from(pod: v1::Pod) -> Self {
+        let undo = Undo::of(&pod);
+        let images_swapped = undo.is_some() && pod_failure::is_swapped(&pod);
+        let (meta, spec, status) = (
+            pod.metadata,
+            pod.spec.unwrap_or_default(),
+            pod.status.unwrap_or_default(),
+        );
+        let text = |text: Option<String>| text.unwrap_or_default().into_boxed_str();
+        let word = |text: Option<String>| share(&text.unwrap_or_default());
+        let annotations = meta.annotations.unwrap_or_default();
+
+        let sidecars = spec
+            .init_containers
+            .iter()
+            .flatten()
+            .filter(|init| init.restart_policy.as_deref() == Some("Always"));
+        let lasting: Vec<&Container> = spec.containers.iter().chain(sidecars).collect();
+        let running_id = |name: &str| {
+            let is_it = |found: &&ContainerStatus| {
+                found.name == name
+                    && found
+                        .state
+                        .as_ref()
+                        .is_some_and(|state| state.running.is_some())
+            };
+            let mut statuses = status
+                .container_statuses
+                .iter()
+                .chain(&status.init_container_statuses)
+                .flatten();
+            text(
+                statuses
+                    .find(is_it)
+                    .and_then(|found| found.container_id.clone()),
+            )
+        };
+        let containers: Box<[(Arc<str>, Box<str>)]> = lasting
+            .iter()
+            .map(|container| (share(&container.name), running_id(&container.name)))
+            .collect();
+        let is_ready = status
+            .conditions
+            .iter()
+            .flatten()
+            .any(|condition| condition.type_ == "Ready" && condition.status == "True");
+        let is_down = !is_ready && containers.iter().all(|(_, id)| id.is_empty());
+
+        Self {
+            namespace: word(meta.namespace),
+            name: text(meta.name),
+            uid: text(meta.uid),
+            // Anyone who may create a pod may write this annotation. A real one holds 32 hex digits,
+            // so it cannot name an ordinary pod, whose UID has dashes.
+            static_uid: annotations
+                .get(MIRROR)
+                .map(|uid| uid.replace('-', "").into()),
+            labels: meta.labels.into(),
+            annotations: annotations
+                .iter()
+                .map(|(key, value)| hash::of((key.as_str(), value.as_str())))
+                .collect(),
+            terminating: meta.deletion_timestamp.is_some(),
+            is_ready,
+            host_network: spec.host_network.unwrap_or(false),
+            ips: status
+                .pod_ips
+                .iter()
+                .flatten()
+                .filter_map(|ip| ip.ip.parse().ok())
+                .collect(),
+            probe_ports: lasting
+                .iter()
+                .flat_map(|container| probe_ports(container))
+                .collect(),
+            containers,
+            failure: undo.map(|undo| {
+                Box::new(Failure {
+                    holders: undo.holders.into_iter().collect(),
+                    images_swapped,
+                    is_down,
+                })
+            }),
+            node: word(spec.node_name),
+            nominated_node: word(status.nominated_node_name),
+            scheduler: word(spec.scheduler_name),
+            service_account: word(spec.service_account_name),
+            restart_policy: word(spec.restart_policy),
+            phase: word(status.phase),
+        }
+    }
+}
+
+fn probe_ports(container: &Container) -> impl Iterator<Item = u16> {
+    let number = |port: &IntOrString| match port {
+        IntOrString::Int(number) => Some(*number),
+        IntOrString::String(name) => container
+            .ports
+            .iter()
+            .flatten()
+            .find(|port| port.name.as_ref() == Some(name))
+            .map(|port| port.container_port),
+    };
+    [
+        &container.liveness_probe,
+        &container.readiness_probe,
+        &container.startup_probe,
+    ]
+    .into_iter()
+    .flatten()
+    .filter_map(move |probe| {
+        let port = probe
+            .http_get
+            .as_ref()
+            .map(|get| &get.port)
+            .or(probe.tcp_socket.as_ref().map(|socket| &socket.port));
+        port.and_then(number)
+            .or(probe.grpc.as_ref().map(|grpc| grpc.port))?
+            .try_into()
+            .ok()
+    })
+}

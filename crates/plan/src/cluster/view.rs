@@ -1,0 +1,62 @@
+//! The part of the cluster that selection and planning read.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::pod::{Labels, Pod};
+use super::service::{Route, Service, Slice};
+use super::store::Store;
+
+#[derive(Default)]
+pub struct View {
+    pub pods: Store<Arc<Pod>>,
+    /// Under the empty namespace.
+    pub nodes: Store<Labels>,
+    /// Whether each namespace has opted in, under the empty one. Empty unless the filter is on.
+    pub opted_in: Store<bool>,
+
+    pub services: Store<Service>,
+    pub slices: Store<Slice>,
+}
+
+impl View {
+    /// `None` if it is gone, or the name has passed to another pod.
+    pub fn pod(&self, (namespace, name): (&str, &str), uid: &str) -> Option<&Pod> {
+        self.pods
+            .get(namespace, name)
+            .map(|pod| &**pod)
+            .filter(|pod| *pod.uid == *uid)
+    }
+
+    /// Each port of each Service in a namespace, with the Service's name.
+    pub fn routes_in(&self, namespace: &str) -> impl Iterator<Item = (&str, Route)> + use<'_> {
+        let mut slices: BTreeMap<&str, Vec<&Slice>> = BTreeMap::new();
+        for (_, slice) in self.slices.within(namespace) {
+            slices.entry(&slice.service).or_default().push(slice);
+        }
+        self.services
+            .within(namespace)
+            .flat_map(move |(name, service)| {
+                let routes = service.routes(slices.get(name).map_or(&[], Vec::as_slice));
+                routes.into_iter().map(move |route| (name, route))
+            })
+    }
+
+    /// With a host name, only the backends that have it.
+    pub fn backends_of(
+        &self,
+        namespace: &str,
+        service: &str,
+        hostname: Option<&str>,
+    ) -> impl Iterator<Item = IpAddr> {
+        let slices = self
+            .slices
+            .within(namespace)
+            .filter(move |(_, slice)| slice.service == service);
+        let backends = slices.flat_map(|(_, slice)| &slice.backends);
+        backends
+            .filter(move |(_, name)| hostname.is_none() || name.as_deref() == hostname)
+            .map(|(ip, _)| *ip)
+    }
+}

@@ -1,0 +1,36 @@
+//! One copy of each string that many pods have in common, such as a node's name or a label.
+
+use std::collections::HashSet;
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+
+static WORDS: LazyLock<Mutex<HashSet<Arc<str>>>> = LazyLock::new(Mutex::default);
+
+pub fn share(text: &str) -> Arc<str> {
+    let mut words = WORDS.lock();
+    if let Some(word) = words.get(text) {
+        return word.clone();
+    }
+    // Swept only when it would otherwise grow, and left with room, so the cost is spread.
+    if words.len() == words.capacity() {
+        words.retain(|word| Arc::strong_count(word) > 1);
+        let room = words.len() / 2;
+        words.reserve(room);
+    }
+    let word = Arc::<str>::from(text);
+    words.insert(word.clone());
+    word
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_word_is_shared_while_it_is_used_and_then_let_go() {
+        let (kept, dropped) = (share("kept"), Arc::downgrade(&share("dropped")));
+        (0..200_000).for_each(|number| drop(share(&format!("passing-{number}"))));
+        assert!(Arc::ptr_eq(&kept, &share("kept")) && dropped.upgrade().is_none());
+    }
+}

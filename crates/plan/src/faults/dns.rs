@@ -1,0 +1,36 @@
+//! DNSChaos.
+
+use faultline_api::dns_chaos::{Action, DnsChaos, ResponseCode};
+use faultline_proto::DnsFault;
+use faultline_proto::definition::Effect;
+use faultline_proto::dns_fault::Answer;
+
+use super::fault::{Fault, Plan, Scene};
+
+impl Fault for DnsChaos {
+    fn plan(&self, scene: &Scene) -> Plan {
+        let effect = Effect::Dns(DnsFault {
+            patterns: self
+                .patterns
+                .iter()
+                .map(|pattern| pattern.trim_end_matches('.').to_ascii_lowercase())
+                .collect(),
+            answer: Some(match self.action {
+                Action::Error => {
+                    Answer::ResponseCode(self.rcode.unwrap_or(ResponseCode::ServFail) as u32)
+                }
+                Action::Random => Answer::Random(true),
+                Action::Delay => Answer::Delay(self.delay.unwrap_or_default().nanos),
+            }),
+        });
+        Plan {
+            steps: scene
+                .targets
+                .iter()
+                .map(|target| target.in_network(&effect))
+                .collect(),
+            counts_packets: true,
+            ..Plan::default()
+        }
+    }
+}

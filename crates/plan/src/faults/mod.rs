@@ -1,0 +1,25 @@
+//! What a spec means for each of its targets. One module per kind, with no I/O.
+
+mod dns;
+mod fault;
+mod http;
+mod network;
+mod pod;
+mod stress;
+
+use faultline_api::kinds::{FaultSpec, Spec};
+
+pub use self::fault::{
+    Containers, Fault, Fetched, Hosts, Needs, NodeEffect, Plan, PodAction, Scene, Step, Target,
+};
+
+/// The planner for a spec's kind.
+pub fn of(spec: &Spec) -> &dyn Fault {
+    match &spec.fault {
+        FaultSpec::PodChaos(fault) => &**fault,
+        FaultSpec::NetworkChaos(fault) => &**fault,
+        FaultSpec::StressChaos(fault) => &**fault,
+        FaultSpec::DnsChaos(fault) => &**fault,
+        FaultSpec::HttpChaos(fault) => &**fault,
+    }
+}

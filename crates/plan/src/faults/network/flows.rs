@@ -1,0 +1,231 @@
+//! Decides at which end each packet between the two groups is hit.
+//!
+//! A partition is applied at both ends, since dropping twice is harmless. Anything else is applied
+//! by the sender, except at the ports of a Service that also has other backends: the sender cannot
+//! know where such a packet will land, so the receiver applies it.
+
+use std::collections::BTreeSet;
+
+use faultline_api::network_chaos::{Action, Direction, NetworkChaos, Protocol};
+
+use super::externals::Externals;
+use super::rules::{Peer, Port, Range, Rules, Traffic};
+use super::services::{self, Front};
+use crate::cluster::pod::Pod;
+use crate::cluster::service::Route;
+use crate::faults::fault::Scene;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Source,
+    Target,
+}
+
+/// One group, as the pods at the other end see it.
+struct Party<'a> {
+    device: &'a str,
+    /// All traffic with it that the fault covers.
+    traffic: Vec<Traffic>,
+    /// Traffic to it that it will hit itself.
+    left_to_it: Vec<Traffic>,
+    /// Traffic from it that it has left to the receiver.
+    left_by_it: Vec<Traffic>,
+    /// Traffic from it that it has hit itself.
+    sent_by_it: Vec<Traffic>,
+}
+
+pub struct Flows<'a> {
+    spec: &'a NetworkChaos,
+    sources: Party<'a>,
+    targets: Party<'a>,
+    externals: Externals,
+    /// Traffic with the external targets, or with anything if the spec names no other end.
+    outside: Vec<Traffic>,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Flows<'a> {
+    pub fn new(spec: &'a NetworkChaos, sources: &[&Pod], targets: &[&Pod], scene: &Scene) -> Self {
+        let mut externals = Externals::resolve(&spec.external_targets, scene);
+        let (source_fronts, target_fronts) = (
+            services::fronts(sources, scene.view),
+            services::fronts(targets, scene.view),
+        );
+        let routes = source_fronts
+            .iter()
+            .chain(&target_fronts)
+            .map(|front| &front.route)
+            .chain(&externals.routes);
+        let mut ports: Vec<Range> = spec.ports.iter().copied().flat_map(Range::all_of).collect();
+        let named = routes.filter(|route| ports.iter().any(|range| range.contains(route.port)));
+        let behind: BTreeSet<Port> = named.flat_map(Route::backend_ports).collect();
+        ports.extend(behind.into_iter().map(Range::from));
+
+        let mut receiving: Vec<&Front> = Vec::new();
+        if spec.target.is_some() {
+            receiving.extend(
+                target_fronts
+                    .iter()
+                    .filter(|_| spec.direction != Direction::From),
+            );
+            receiving.extend(
+                source_fronts
+                    .iter()
+                    .filter(|_| spec.direction != Direction::To),
+            );
+        }
+        // One sender's limit cannot be shared between several receivers.
+        let limits_senders =
+            spec.action == Action::Bandwidth || (spec.rate.is_some() && spec.uses("rate"));
+        let receivers_can_act = !limits_senders && spec.action != Action::Partition;
+        let moved = if receivers_can_act {
+            services::ambiguous_ports(&receiving)
+        } else {
+            BTreeSet::new()
+        };
+
+        let mut warnings = std::mem::take(&mut externals.warnings);
+        let partial: BTreeSet<&str> = receiving
+            .iter()
+            .filter(|front| !front.is_whole)
+            .map(|front| &*front.service)
+            .collect();
+        warnings.extend(partial.into_iter().map(|service| {
+            let missed = if limits_senders {
+                "is not limited"
+            } else {
+                "is missed wherever the cluster rewrites its source address"
+            };
+            format!("Service {service} also has backends that were not chosen, so traffic through it {missed}")
+        }));
+        if sources.iter().chain(targets).any(|pod| pod.host_network) && spec.target.is_some() {
+            warnings.push(
+                "a chosen pod uses hostNetwork, so the other end's fault covers all traffic with its node".into(),
+            );
+        }
+
+        let anything = (spec.target.is_none() && spec.external_targets.is_empty())
+            .then(|| Traffic::with(&Peer::Any));
+        let direct = Traffic::grouped(externals.endpoints.iter().copied())
+            .into_iter()
+            .chain(anything);
+        let outside = direct
+            .flat_map(|traffic| traffic.limited_to(&ports))
+            .chain(services::traffic(externals.routes.iter(), &ports));
+        Self {
+            spec,
+            sources: Party::new(spec.device.name(), sources, &source_fronts, &moved, &ports),
+            targets: Party::new(
+                spec.target_device.name(),
+                targets,
+                &target_fronts,
+                &moved,
+                &ports,
+            ),
+            outside: outside.collect(),
+            externals,
+            warnings,
+        }
+    }
+
+    pub fn has_both_ends(&self) -> bool {
+        let exists = |traffic: &[Traffic]| traffic.iter().any(|traffic| !traffic.peer.is_nobody());
+        exists(&self.sources.traffic) && (exists(&self.targets.traffic) || exists(&self.outside))
+    }
+
+    /// The pod's egress and ingress rules.
+    pub fn rules(&self, pod: &Pod, roles: &BTreeSet<Role>) -> (Rules<'a>, Rules<'a>) {
+        let (to, from) = (
+            self.spec.direction != Direction::From,
+            self.spec.direction != Direction::To,
+        );
+        let is_source = roles.contains(&Role::Source);
+        let is_target = roles.contains(&Role::Target);
+        // Each as (the pod's own group, the other), where the pod sends to or hears from the other.
+        let pairs = |as_source: bool, as_target: bool| {
+            let source = (is_source && as_source).then_some((&self.sources, &self.targets));
+            source
+                .into_iter()
+                .chain((is_target && as_target).then_some((&self.targets, &self.sources)))
+        };
+        let (sends, hears) = (pairs(to, from), pairs(from, to));
+
+        let (mut egress, mut ingress) = (Rules::default(), Rules::default());
+        if self.spec.exempt_kubelet_probes {
+            let probes: Vec<_> = pod
+                .probe_ports
+                .iter()
+                .map(|port| Traffic::on_port(&Peer::Node, (Protocol::Tcp, *port)))
+                .collect();
+            for device in pairs(true, true)
+                .map(|(own, _)| own.device)
+                .collect::<BTreeSet<_>>()
+            {
+                egress.spare(device, &probes);
+                ingress.spare(device, &probes);
+            }
+        }
+
+        sends
+            .clone()
+            .for_each(|(own, other)| egress.spare(own.device, &other.left_to_it));
+        sends.for_each(|(own, other)| egress.hit(own.device, &other.traffic));
+        if self.spec.action == Action::Partition {
+            hears.for_each(|(own, other)| ingress.hit(own.device, &other.traffic));
+        } else {
+            hears
+                .clone()
+                .for_each(|(own, other)| ingress.hit(own.device, &other.left_by_it));
+            hears.for_each(|(own, other)| ingress.spare(own.device, &other.sent_by_it));
+            let is_outside =
+                self.spec.external_targets.is_empty() || self.externals.covers(&pod.ips);
+            if is_source && to && is_outside {
+                ingress.spare(self.sources.device, &self.sources.sent_by_it);
+            }
+        }
+        if is_source && to {
+            egress.hit(self.sources.device, &self.outside);
+        }
+        if is_source && from {
+            ingress.hit(self.sources.device, &self.outside);
+        }
+        (egress, ingress)
+    }
+}
+
+impl<'a> Party<'a> {
+    fn new(
+        device: &'a str,
+        pods: &[&Pod],
+        fronts: &[Front],
+        moved: &BTreeSet<Port>,
+        ports: &[Range],
+    ) -> Self {
+        let peer = Peer::of(pods.iter().flat_map(|pod| &pod.ips).copied());
+        let whole = || {
+            fronts
+                .iter()
+                .filter(|front| front.is_whole)
+                .map(|front| &front.route)
+        };
+        let unmoved =
+            whole().filter(|route| !route.backend_ports().any(|port| moved.contains(&port)));
+        Self {
+            device,
+            traffic: [
+                Traffic::with(&peer).limited_to(ports),
+                services::traffic(unmoved, ports),
+            ]
+            .concat(),
+            left_to_it: moved
+                .iter()
+                .map(|port| Traffic::to_port(&peer, *port))
+                .collect(),
+            left_by_it: moved
+                .iter()
+                .flat_map(|port| Traffic::on_port(&peer, *port).limited_to(ports))
+                .collect(),
+            sent_by_it: [vec![Traffic::with(&peer)], services::traffic(whole(), &[])].concat(),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The Services in front of a group of pods.
+//!
+//! A client sees only a Service's address, in both directions. Its backends see the client's own.
+
+use std::collections::{BTreeSet, HashSet};
+use std::net::IpAddr;
+
+use super::rules::{Port, Range, Traffic, endpoints};
+use crate::cluster::pod::Pod;
+use crate::cluster::service::Route;
+use crate::cluster::view::View;
+
+/// One port of a Service that sends traffic to the group.
+pub struct Front {
+    /// As namespace/name.
+    pub service: String,
+    pub route: Route,
+    /// Whether it sends traffic nowhere else.
+    pub is_whole: bool,
+}
+
+pub fn fronts(pods: &[&Pod], view: &View) -> Vec<Front> {
+    let ips: HashSet<IpAddr> = pods.iter().flat_map(|pod| &pod.ips).copied().collect();
+    let namespaces: BTreeSet<&str> = pods.iter().map(|pod| &*pod.namespace).collect();
+    let mut fronts = Vec::new();
+    for namespace in namespaces {
+        // A headless Service has no address of its own, so the pods' addresses cover it.
+        for (name, route) in view
+            .routes_in(namespace)
+            .filter(|(_, route)| !route.addresses.is_empty())
+        {
+            let members = route
+                .backends
+                .iter()
+                .filter(|(ip, _)| ips.contains(ip))
+                .count();
+            if members > 0 {
+                fronts.push(Front {
+                    service: format!("{namespace}/{name}"),
+                    is_whole: members == route.backends.len(),
+                    route,
+                });
+            }
+        }
+    }
+    fronts
+}
+
+/// The ports at which only the receiving pod can tell whether a packet is for the group.
+pub fn ambiguous_ports(fronts: &[&Front]) -> BTreeSet<Port> {
+    let mut ports = BTreeSet::new();
+    loop {
+        // A named target port can differ between pods, and a Service is handled in one way only.
+        let is_ambiguous = |front: &&&Front| {
+            !front.is_whole
+                || front
+                    .route
+                    .backend_ports()
+                    .any(|port| ports.contains(&port))
+        };
+        let found: BTreeSet<Port> = fronts
+            .iter()
+            .filter(is_ambiguous)
+            .flat_map(|front| front.route.backend_ports())
+            .collect();
+        if found == ports {
+            return ports;
+        }
+        ports = found;
+    }
+}
+
+/// Traffic with the Services' own addresses, limited to `ports` as the backends see them.
+pub fn traffic<'a>(routes: impl Iterator<Item = &'a Route>, ports: &[Range]) -> Vec<Traffic> {
+    let in_ports = |port| ports.iter().any(|range| range.contains(port));
+    let (named, others): (Vec<&Route>, Vec<&Route>) =
+        routes.partition(|route| route.backend_ports().any(in_ports));
+    let grouped = |routes: Vec<&Route>| {
+        Traffic::grouped(
+            routes
+                .into_iter()
+                .flat_map(|route| endpoints(&route.addresses, Some(route.port))),
+        )
+    };
+    grouped(others)
+        .into_iter()
+        .flat_map(|traffic| traffic.limited_to(ports))
+        .chain(grouped(named))
+        .collect()
+}

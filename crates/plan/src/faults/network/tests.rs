@@ -1,0 +1,405 @@
+//! Follows single packets through the planned rules, and counts how often each is hit.
+
+use std::net::IpAddr;
+
+use faultline_api::testing::{merged, parse_spec};
+use faultline_proto::{PortRange, Rule, rule};
+use k8s_openapi::api::core::v1;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::faults::fault::{Fetched, Hosts, Target};
+use crate::testing::pod;
+
+const EPHEMERAL: u16 = 40_000;
+const NODE: [u8; 4] = [192, 168, 0, 1];
+
+type End = (IpAddr, u16);
+
+#[derive(Default)]
+struct Cluster {
+    view: View,
+    hosts: Hosts,
+    steps: BTreeMap<String, Step>,
+    warnings: Vec<String>,
+}
+
+fn probed_pod(name: &str) -> Pod {
+    let container = json!({"name": "app", "ports": [{"name": "health", "containerPort": 81}], "livenessProbe": {"httpGet": {"port": "health"}}});
+    pod(name, &json!({"spec": {"containers": [container]}}))
+}
+
+fn ip(name: &str) -> IpAddr {
+    probed_pod(name).ips[0]
+}
+
+impl Cluster {
+    /// Port 80 of the Service goes to `port` of its backends. Returns its address.
+    fn add_service(&mut self, name: &str, backends: &[&str], port: u16) -> End {
+        let address = IpAddr::from([
+            172,
+            16,
+            0,
+            u8::try_from(self.view.services.all().count()).unwrap() + 1,
+        ]);
+        let service = json!({"spec": {"clusterIPs": [address], "ports": [{"port": 80}]}});
+        let endpoints: Vec<Value> = backends
+            .iter()
+            .map(|name| json!({"addresses": [ip(name)], "hostname": name}))
+            .collect();
+        let labels = json!({"kubernetes.io/service-name": name});
+        let slice = json!({"metadata": {"labels": labels}, "addressType": "IPv4", "endpoints": endpoints, "ports": [{"port": port}]});
+        self.view.services.put(
+            "shop",
+            name,
+            serde_json::from_value::<v1::Service>(service)
+                .unwrap()
+                .into(),
+        );
+        self.view.slices.put(
+            "shop",
+            name,
+            serde_json::from_value::<EndpointSlice>(slice)
+                .unwrap()
+                .into(),
+        );
+        (address, 80)
+    }
+
+    /// A delay, unless `change` says otherwise.
+    fn plan(&mut self, change: &Value, sources: &[&str], targets: &[&str]) {
+        let all = json!({"mode": "all", "selector": {}});
+        let delay = merged(
+            &all,
+            &json!({"action": "delay", "delay": {"latency": "1s"}, "target": (!targets.is_empty()).then_some(&all)}),
+        );
+        let spec = parse_spec(&merged(&delay, change)).unwrap();
+        let pods: Vec<_> = [(SOURCE, sources), (TARGET, targets)]
+            .iter()
+            .flat_map(|(key, names)| names.iter().map(|name| (*key, probed_pod(name))))
+            .collect();
+        let targets: Vec<Target> = pods
+            .iter()
+            .map(|(key, pod)| Target {
+                key,
+                pod,
+                container_id: "",
+            })
+            .collect();
+        let plan = crate::faults::of(&spec).plan(&Scene {
+            namespace: "shop",
+            targets: &targets,
+            view: &self.view,
+            fetched: &Fetched {
+                hosts: self.hosts.clone(),
+                secret: None,
+            },
+        });
+        self.steps = pods
+            .iter()
+            .map(|(_, pod)| pod.name.to_string())
+            .zip(plan.steps)
+            .collect();
+        self.warnings = [spec.fault.warnings(), plan.warnings].concat();
+    }
+
+    /// Whether the pod's rules hit a TCP packet that it sends or receives.
+    fn hits(&self, pod: &str, sends: bool, local_port: u16, (peer, peer_port): End) -> usize {
+        let Some(Step::Node(order)) = self.steps.get(pod) else {
+            return 0;
+        };
+        let Effect::Network(fault) = &order.effect else {
+            unreachable!()
+        };
+        let within = |range: Option<PortRange>, port: u16| {
+            range.is_none_or(|range| (range.first..=range.last).contains(&port.into()))
+        };
+        let matches = |rule: &&Rule| {
+            let is_peer = match rule.peer {
+                None => true,
+                Some(rule::Peer::Node(_)) => peer == IpAddr::from(NODE),
+                Some(rule::Peer::AddressSet(id)) => order.sets[&id]
+                    .networks
+                    .iter()
+                    .any(|network| network.parse().unwrap().contains(&peer)),
+            };
+            is_peer
+                && [0, 6].contains(&rule.protocol)
+                && within(rule.local_ports, local_port)
+                && within(rule.peer_ports, peer_port)
+        };
+        if sends { &fault.egress } else { &fault.ingress }
+            .iter()
+            .find(matches)
+            .map_or(0, |rule| usize::from(!rule.spare))
+    }
+
+    /// The hits on a request and on its reply, where the client dials `dialled` and reaches `server`.
+    fn call(&self, client: &str, dialled: End, (server, port): (&str, u16)) -> (usize, usize) {
+        let at_both_ends = |is_request: bool| {
+            self.hits(client, is_request, EPHEMERAL, dialled)
+                + self.hits(server, !is_request, port, (ip(client), EPHEMERAL))
+        };
+        (at_both_ends(true), at_both_ends(false))
+    }
+
+    fn call_directly(&self, client: &str, server: &str, port: u16) -> (usize, usize) {
+        self.call(client, (ip(server), port), (server, port))
+    }
+}
+
+#[test]
+fn every_packet_between_the_groups_is_hit_exactly_once_by_any_route() {
+    const PODS: [&str; 4] = ["a", "b", "c", "d"];
+    for seed in 0..1500 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut some_pods = || {
+            let chosen = random.u8(1..16);
+            PODS.into_iter()
+                .enumerate()
+                .filter(|(bit, _)| chosen & 1 << bit != 0)
+                .map(|(_, name)| name)
+                .collect::<Vec<_>>()
+        };
+        let (sources, targets, backends) = (
+            some_pods(),
+            some_pods(),
+            [some_pods(), some_pods(), some_pods()],
+        );
+        let mut cluster = Cluster::default();
+        let services = [
+            ("x", 8080, &backends[0]),
+            ("y", 8080, &backends[1]),
+            ("z", 9090, &backends[2]),
+        ]
+        .map(|(name, port, backends)| (cluster.add_service(name, backends, port), port, backends));
+        let (direction, action) = (
+            ["to", "from", "both"][random.usize(..3)],
+            ["delay", "partition"][random.usize(..2)],
+        );
+        let only_port = random.bool().then_some(8080);
+        let spec = json!({"action": action, "direction": direction, "ports": only_port.map(|port| json!([{"port": port}]))});
+        cluster.plan(&spec, &sources, &targets);
+
+        let flows = |from, to| sources.contains(&from) && targets.contains(&to);
+        for (client, server) in PODS
+            .into_iter()
+            .flat_map(|a| PODS.map(|b| (a, b)))
+            .filter(|(a, b)| a != b)
+        {
+            let through_services = services
+                .iter()
+                .filter(|(.., backends)| backends.contains(&server))
+                .map(|(address, port, _)| (*address, *port));
+            for (dialled, port) in
+                through_services.chain([8080, 9090, 22].map(|port| ((ip(server), port), port)))
+            {
+                let is_meant = |from, to| {
+                    only_port.is_none_or(|only| only == port)
+                        && ((direction != "from" && flows(from, to))
+                            || (direction != "to" && flows(to, from)))
+                };
+                // A packet that is dropped never gets to be hit again.
+                let (request, reply) = cluster.call(client, dialled, (server, port));
+                let found = if action == "partition" {
+                    (request.min(1), reply.min(1))
+                } else {
+                    (request, reply)
+                };
+                let expected = (
+                    is_meant(client, server).into(),
+                    is_meant(server, client).into(),
+                );
+                assert_eq!(
+                    found, expected,
+                    "seed {seed}: {spec} from {sources:?} to {targets:?}; {client} dials {dialled:?} for {server}:{port}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn with_no_other_end_a_packet_between_two_sources_is_still_hit_once() {
+    let mut cluster = Cluster::default();
+    let service = cluster.add_service("x", &["b"], 8080);
+    for externals in [json!(null), json!(["10.0.0.0/8", "172.16.0.0/12"])] {
+        cluster.plan(
+            &json!({"direction": "both", "externalTargets": externals}),
+            &["a", "b"],
+            &[],
+        );
+        assert_eq!(cluster.call_directly("a", "b", 8080), (1, 1));
+        assert_eq!(cluster.call("a", service, ("b", 8080)), (1, 1));
+        assert_eq!(cluster.call_directly("a", "c", 8080), (1, 1));
+    }
+}
+
+#[test]
+fn a_service_with_other_backends_is_named_in_a_warning() {
+    let mut cluster = Cluster::default();
+    cluster.add_service("whole", &["b"], 8080);
+    let partial = cluster.add_service("partial", &["b", "c"], 9090);
+    cluster.plan(&json!({"rate": {"rate": "1mbit"}}), &["a"], &["b"]);
+    assert_eq!(
+        cluster.warnings,
+        [
+            "Service shop/partial also has backends that were not chosen, so traffic through it is not limited"
+        ]
+    );
+    assert_eq!(
+        (cluster.call("a", partial, ("b", 9090)), &cluster.steps["b"]),
+        ((0, 0), &Step::Nothing)
+    );
+}
+
+#[test]
+fn a_services_port_stands_for_the_port_behind_it() {
+    let mut cluster = Cluster::default();
+    let service = cluster.add_service("x", &["b"], 8080);
+    cluster.plan(
+        &json!({"direction": "both", "ports": [{"port": 70, "endPort": 80, "protocol": "TCP"}]}),
+        &["a"],
+        &["b"],
+    );
+    assert_eq!(
+        (
+            cluster.call("a", service, ("b", 8080)),
+            cluster.call_directly("a", "b", 9090)
+        ),
+        ((1, 1), (0, 0))
+    );
+}
+
+#[test]
+fn external_targets_are_cut_off_from_the_sources_only() {
+    let mut cluster = Cluster::default();
+    let service = cluster.add_service("ledger", &["d"], 8080);
+    cluster.hosts.insert(
+        "db.example.com".into(),
+        Ok([IpAddr::from([192, 0, 2, 1])].into()),
+    );
+    cluster
+        .hosts
+        .insert("typo.example.com".into(), Err("no such name".into()));
+    for name in ["ledger", "ledger.shop", "ledger.shop.svc.cluster.local:80"] {
+        let externals = [name, "db.example.com:5432", "typo.example.com"];
+        cluster.plan(
+            &json!({"action": "partition", "delay": null, "externalTargets": externals}),
+            &["a"],
+            &["b"],
+        );
+        let to_db = |pod, port| cluster.hits(pod, true, EPHEMERAL, ([192, 0, 2, 1].into(), port));
+        assert_eq!(
+            [to_db("a", 5432), to_db("a", 443), to_db("b", 5432)],
+            [1, 0, 0]
+        );
+        assert_eq!(
+            [
+                cluster.call("a", service, ("d", 8080)),
+                cluster.call_directly("a", "d", 8080),
+                cluster.call_directly("a", "d", 22)
+            ],
+            [(1, 0), (1, 0), (0, 0)]
+        );
+        assert_eq!(
+            cluster.warnings,
+            ["external target typo.example.com is not covered: no such name"]
+        );
+    }
+}
+
+#[test]
+fn a_fault_whose_only_peer_has_no_address_is_refused_and_not_widened() {
+    let mut cluster = Cluster::default();
+    cluster.plan(
+        &json!({"externalTargets": ["typo.example.com"]}),
+        &["a"],
+        &[],
+    );
+    assert!(matches!(cluster.steps["a"], Step::Refuse(_)));
+    cluster.plan(&json!({"action": "partition"}), &[], &["b"]);
+    assert!(matches!(cluster.steps["b"], Step::Refuse(_)));
+}
+
+#[test]
+fn exempting_probes_spares_only_the_node_on_the_probed_ports() {
+    let mut cluster = Cluster::default();
+    cluster.plan(
+        &json!({"action": "partition", "direction": "both", "exemptKubeletProbes": true}),
+        &["a"],
+        &[],
+    );
+    for sends in [true, false] {
+        let hits = |port, peer: IpAddr| cluster.hits("a", sends, port, (peer, EPHEMERAL));
+        assert_eq!(
+            [
+                hits(81, NODE.into()),
+                hits(8080, NODE.into()),
+                hits(81, ip("b"))
+            ],
+            [0, 1, 1]
+        );
+    }
+}
+
+#[test]
+fn what_has_no_effect_gives_a_warning() {
+    let bandwidth = json!({"rate": "1mbit", "limit": 1, "buffer": 1, "minburst": 1});
+    for (change, warning) in [
+        (
+            json!({"bandwidth": bandwidth}),
+            "spec.bandwidth has no effect with this action",
+        ),
+        (
+            json!({"action": "partition"}),
+            "spec.delay has no effect with this action",
+        ),
+        (
+            json!({"targetDevice": "eth1"}),
+            "spec.targetDevice has no effect without a target",
+        ),
+        (
+            json!({"delay": {"correlation": "50"}}),
+            "spec.delay.correlation has no effect without jitter",
+        ),
+        (
+            json!({"delay": {"latency": "0"}}),
+            "every parameter is zero, so no packet is changed",
+        ),
+        (
+            json!({"action": "bandwidth", "delay": null, "bandwidth": bandwidth}),
+            "spec.bandwidth.peakrate and minburst have no effect unless both are set, with peakrate (in bits) above rate",
+        ),
+    ] {
+        let mut cluster = Cluster::default();
+        cluster.plan(&change, &["a"], &[]);
+        assert_eq!(cluster.warnings, [warning]);
+    }
+}
+
+#[test]
+fn a_member_of_a_headless_service_is_followed_without_dns() {
+    let mut cluster = Cluster::default();
+    cluster.add_service("db", &["b", "c"], 8080);
+    let headless =
+        serde_json::from_value::<v1::Service>(json!({"spec": {"clusterIPs": ["None"]}})).unwrap();
+    cluster.view.services.put("shop", "db", headless.into());
+    for (name, hits_other) in [
+        ("b.db", 0),
+        ("b.db.shop", 0),
+        ("b.db.shop.svc.cluster.local", 0),
+        ("db", 1),
+    ] {
+        cluster.plan(&json!({"externalTargets": [name]}), &["a"], &[]);
+        assert_eq!(
+            [
+                cluster.call_directly("a", "b", 22),
+                cluster.call_directly("a", "c", 22)
+            ],
+            [(1, 0), (hits_other, 0)],
+            "{name}"
+        );
+    }
+}

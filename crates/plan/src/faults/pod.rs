@@ -1,0 +1,49 @@
+//! PodChaos.
+
+use faultline_api::pod_chaos::{Action, PodChaos};
+use faultline_proto::ContainerKill;
+use faultline_proto::definition::Effect;
+
+use super::fault::{Containers, Fault, Plan, PodAction, Scene, Step, Target};
+
+impl Fault for PodChaos {
+    fn containers(&self) -> Containers<'_> {
+        if self.action == Action::ContainerKill {
+            Containers::Named(&self.container_names)
+        } else {
+            Containers::WholePod
+        }
+    }
+
+    fn plan(&self, scene: &Scene) -> Plan {
+        Plan {
+            steps: scene
+                .targets
+                .iter()
+                .map(|target| step(self, target))
+                .collect(),
+            ..Plan::default()
+        }
+    }
+}
+
+fn step(spec: &PodChaos, target @ Target { pod, .. }: &Target) -> Step {
+    match spec.action {
+        Action::ContainerKill => target
+            .in_container(|container_id| Effect::ContainerKill(ContainerKill { container_id })),
+        _ if pod.static_uid.is_some() => Step::Refuse(
+            "this is a static pod, which the API server only mirrors; container-kill works on it"
+                .into(),
+        ),
+        Action::PodKill => Step::Pod(PodAction::Delete {
+            grace_seconds: spec.grace_period,
+            evict: spec.respect_disruption_budget,
+        }),
+        // Under OnFailure too, a container that exits cleanly on SIGTERM completes the pod.
+        Action::PodFailure if &*pod.restart_policy != "Always" => Step::Refuse(format!(
+            "the pod has restartPolicy {}, so pod-failure could end it for good; use pod-kill",
+            pod.restart_policy
+        )),
+        Action::PodFailure => Step::Pod(PodAction::Fail),
+    }
+}

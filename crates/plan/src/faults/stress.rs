@@ -1,0 +1,58 @@
+//! StressChaos.
+
+use std::time::Duration;
+
+use faultline_api::stress_chaos::StressChaos;
+use faultline_api::values::MemorySize;
+use faultline_proto::definition::Effect;
+use faultline_proto::memory_stress::Size;
+use faultline_proto::{CpuStress, MemoryStress, Stress};
+
+use super::fault::{Containers, Fault, Plan, Scene, Target};
+
+impl Fault for StressChaos {
+    fn containers(&self) -> Containers<'_> {
+        if self.container_names.is_empty() {
+            Containers::First
+        } else {
+            Containers::Named(&self.container_names)
+        }
+    }
+
+    fn plan(&self, scene: &Scene) -> Plan {
+        let (options, (cpu, memory)) = (self.options().unwrap_or_default(), self.used_stressors());
+        let ramp = options
+            .ramp
+            .and_then(|ramp| Duration::try_from(ramp.0).ok())
+            .unwrap_or_default();
+        let stress = Stress {
+            container_id: String::new(),
+            cpu: options.cpu.map(|workers| CpuStress {
+                workers,
+                percent: cpu.and_then(|cpu| cpu.load).unwrap_or(100),
+            }),
+            memory: options.memory.map(|workers| MemoryStress {
+                workers,
+                size: options.memory_size.map(|size| match size {
+                    MemorySize::Bytes(bytes) => Size::Bytes(bytes),
+                    MemorySize::Percent(percent) => Size::Percent(percent),
+                }),
+                ramp: ramp.as_nanos().try_into().unwrap_or(u64::MAX),
+                oom_score_adjustment: memory.map_or(0, |memory| memory.oom_score_adj),
+            }),
+            disk_workers: options.disk.unwrap_or(0),
+        };
+        let step = |target: &Target| {
+            target.in_container(|container_id| {
+                Effect::Stress(Stress {
+                    container_id,
+                    ..stress.clone()
+                })
+            })
+        };
+        Plan {
+            steps: scene.targets.iter().map(step).collect(),
+            ..Plan::default()
+        }
+    }
+}

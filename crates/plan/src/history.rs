@@ -1,0 +1,93 @@
+//! Keeps a check's results in a status. Only changes are kept, so a steady check causes no writes.
+
+use faultline_api::status_check::ProbeRecord;
+use faultline_api::status_parts::{CheckResult, ProbeOutcome};
+use faultline_api::values::Time;
+
+pub const MOST_RESULTS: usize = 50;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reading {
+    pub time: Time,
+    /// What was wrong, in words of our own. It never quotes a response.
+    pub result: Result<(), String>,
+}
+
+impl From<&ProbeRecord> for Reading {
+    fn from(record: &ProbeRecord) -> Self {
+        Self {
+            time: record.start_time,
+            result: if record.outcome == ProbeOutcome::Success {
+                Ok(())
+            } else {
+                Err(String::new())
+            },
+        }
+    }
+}
+
+impl Reading {
+    pub fn outcome(&self) -> ProbeOutcome {
+        if self.result.is_ok() {
+            ProbeOutcome::Success
+        } else {
+            ProbeOutcome::Failure
+        }
+    }
+}
+
+/// Adds the changes that are new, and keeps the check's last `most`.
+pub fn note_changes(
+    results: &mut Vec<CheckResult>,
+    check: &str,
+    readings: &[Reading],
+    most: usize,
+) {
+    for reading in readings {
+        let last = results.iter().rfind(|result| result.check == check);
+        if last.is_none_or(|last| last.time < reading.time && last.outcome != reading.outcome()) {
+            let message = reading.result.clone().err().unwrap_or_default();
+            results.push(CheckResult {
+                check: check.into(),
+                time: reading.time,
+                outcome: reading.outcome(),
+                message,
+            });
+        }
+    }
+    let mut excess = results
+        .iter()
+        .filter(|result| result.check == check)
+        .count()
+        .saturating_sub(most);
+    results.retain(|result| {
+        let goes = excess > 0 && result.check == check;
+        excess -= usize::from(goes);
+        !goes
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use faultline_api::testing::at;
+
+    use super::*;
+    use crate::testing::readings;
+
+    #[test]
+    fn only_the_last_changes_are_kept_and_seeing_them_again_adds_none() {
+        let mut results = Vec::new();
+        for _ in 0..2 {
+            note_changes(&mut results, "steady", &readings("+++"), 2);
+            note_changes(&mut results, "flapping", &readings("++--+-"), 2);
+            let kept: Vec<_> = results
+                .iter()
+                .map(|result| (&*result.check, result.time))
+                .collect();
+            assert_eq!(
+                kept,
+                [("steady", at(0)), ("flapping", at(4)), ("flapping", at(5))]
+            );
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! pod-failure: swaps a pod's images for one that cannot be pulled.
+//!
+//! The true images and the experiments that want the pod failed are kept in one annotation, written
+//! in the same patch as the swap. So experiments may overlap and end in any order.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::{Container, Pod};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+const ANNOTATION: &str = "faultline/pod-failure";
+const FENCE: &str = "faultline/fence";
+/// Needs no registry to fail, and leaves even a pod with no probes unready.
+pub const PLACEHOLDER: &str = "localhost/faultline/pod-failure:unpullable";
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Undo {
+    /// Experiment UIDs.
+    pub holders: BTreeSet<String>,
+    /// By container name.
+    images: BTreeMap<String, String>,
+}
+
+impl Undo {
+    pub fn of(pod: &Pod) -> Option<Self> {
+        serde_json::from_str(pod.metadata.annotations.as_ref()?.get(ANNOTATION)?).ok()
+    }
+}
+
+/// Each with the name of its list in the spec.
+fn containers(pod: &Pod) -> impl Iterator<Item = (&'static str, &Container)> {
+    pod.spec.iter().flat_map(|spec| {
+        let init = spec
+            .init_containers
+            .iter()
+            .flatten()
+            .map(|container| ("initContainers", container));
+        spec.containers
+            .iter()
+            .map(|container| ("containers", container))
+            .chain(init)
+    })
+}
+
+fn has_placeholder(container: &Container) -> bool {
+    container.image.as_deref() == Some(PLACEHOLDER)
+}
+
+pub fn is_swapped(pod: &Pod) -> bool {
+    containers(pod).all(|(_, container)| has_placeholder(container))
+}
+
+/// The patch that adds `holder` and fails the pod, unless it is done already.
+pub fn fail(pod: &Pod, holder: &str) -> Option<Value> {
+    let mut undo = Undo::of(pod).unwrap_or_default();
+    if !undo.holders.insert(holder.to_owned()) && is_swapped(pod) {
+        return None;
+    }
+    // An image set while the pod was failed is the one that its owner now wants.
+    for (_, container) in containers(pod).filter(|(_, container)| !has_placeholder(container)) {
+        undo.images.insert(
+            container.name.clone(),
+            container.image.clone().unwrap_or_default(),
+        );
+    }
+    Some(patch(pod, Some(&undo), |_| Some(PLACEHOLDER)))
+}
+
+/// The patch that removes `holder`, and restores the pod if it was the last.
+pub fn restore(pod: &Pod, holder: &str) -> Option<Value> {
+    let mut undo = Undo::of(pod)?;
+    undo.holders.take(holder)?;
+    if !undo.holders.is_empty() {
+        return Some(patch(pod, Some(&undo), |_| None));
+    }
+    Some(patch(pod, None, |container| {
+        undo.images
+            .get(&container.name)
+            .filter(|_| has_placeholder(container))
+            .map(String::as_str)
+    }))
+}
+
+/// A patch that changes the pod's version and nothing that matters, so that no earlier patch can land.
+pub fn fence(pod: &Pod) -> Value {
+    json!({"metadata": {"uid": pod.metadata.uid, "resourceVersion": pod.metadata.resource_version, "annotations": {FENCE: pod.metadata.resource_version}}})
+}
+
+pub fn remove_fence(pod: &Pod) -> Option<Value> {
+    pod.metadata.annotations.as_ref()?.get(FENCE)?;
+    Some(json!({"metadata": {"uid": pod.metadata.uid, "annotations": {FENCE: null}}}))
+}
+
+/// A strategic merge patch that applies only to this version of this pod.
+fn patch<'a>(
+    pod: &Pod,
+    undo: Option<&Undo>,
+    image_for: impl Fn(&Container) -> Option<&'a str>,
+) -> Value {
+    let mut lists: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
+    for (list, container) in containers(pod) {
+        if let Some(image) = image_for(container) {
+            lists
+                .entry(list)
+                .or_default()
+                .push(json!({"name": container.name, "image": image}));
+        }
+    }
+    let annotations = json!({ANNOTATION: undo.map(|undo| json!(undo).to_string())});
+    let meta = &pod.metadata;
+    json!({"metadata": {"uid": meta.uid, "resourceVersion": meta.resource_version, "annotations": annotations}, "spec": lists})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pod() -> Pod {
+        let spec = json!({"containers": [{"name": "app", "image": "app:1"}], "initContainers": [{"name": "init", "image": "init:1"}]});
+        serde_json::from_value(
+            json!({"metadata": {"uid": "u", "resourceVersion": "1", "annotations": {}}, "spec": spec}),
+        )
+        .unwrap()
+    }
+
+    /// With one container in each list, a merge patch does what the strategic one would.
+    fn apply(pod: &mut Pod, patch: Option<Value>) {
+        let patched = faultline_api::testing::merged(&json!(pod), &patch.expect("a patch"));
+        *pod = serde_json::from_value(patched).unwrap();
+    }
+
+    #[test]
+    fn overlapping_failures_restore_the_true_images_whichever_ends_last() {
+        for [first, last] in [["a", "b"], ["b", "a"]] {
+            let mut pod = pod();
+            for holder in ["a", "b"] {
+                let patch = fail(&pod, holder);
+                apply(&mut pod, patch);
+                assert_eq!(fail(&pod, holder), None);
+            }
+            let patch = restore(&pod, first);
+            apply(&mut pod, patch);
+            assert!(is_swapped(&pod));
+            assert_eq!(restore(&pod, first), None);
+            let patch = restore(&pod, last);
+            apply(&mut pod, patch);
+            assert_eq!(pod, self::pod());
+        }
+    }
+
+    #[test]
+    fn an_image_that_someone_set_meanwhile_is_kept() {
+        for failed_again in [false, true] {
+            let mut pod = pod();
+            let patch = fail(&pod, "a");
+            apply(&mut pod, patch);
+            pod.spec.as_mut().unwrap().containers[0].image = Some("app:2".into());
+            if failed_again {
+                let patch = fail(&pod, "a");
+                apply(&mut pod, patch);
+            }
+            let patch = restore(&pod, "a");
+            apply(&mut pod, patch);
+            let images: Vec<_> = containers(&pod)
+                .map(|(_, container)| container.image.clone().unwrap())
+                .collect();
+            assert_eq!(images, ["app:2", "init:1"]);
+        }
+    }
+
+    #[test]
+    fn the_stored_form_of_the_undo_data_still_reads() {
+        let undo: Undo =
+            serde_json::from_str(r#"{"holders":["a"],"images":{"app":"app:1"}}"#).unwrap();
+        assert_eq!(
+            (undo.holders.len(), undo.images["app"].as_str()),
+            (1, "app:1")
+        );
+    }
+}

@@ -1,0 +1,173 @@
+//! The limits that the cluster's administrator has set on every experiment.
+
+use faultline_api::kinds::Spec;
+use faultline_api::values::GoDuration;
+
+/// More would not fit in one object.
+pub const MOST_TARGETS: u32 = 10_000;
+/// For a fault that names containers, whose IDs are long.
+pub const MOST_CONTAINERS: u32 = 5000;
+/// `"enabled"` on a namespace opts it in, where the filter is on.
+const INJECT: &str = "chaos-mesh.org/inject";
+
+pub fn has_opted_in(namespace: &impl kube_core::ResourceExt) -> bool {
+    namespace
+        .annotations()
+        .get(INJECT)
+        .is_some_and(|value| value == "enabled")
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Safety {
+    /// Watch and inject only this namespace
+    #[arg(long, value_name = "NAMESPACE")]
+    pub target_namespace: Option<String>,
+    /// Choose pods only in namespaces annotated chaos-mesh.org/inject=enabled
+    #[arg(long)]
+    pub filter_namespaces: bool,
+    /// Refuse experiments that aim at this namespace. It can be repeated
+    #[arg(long = "protected-namespace", value_name = "NAMESPACE")]
+    pub protected_namespaces: Vec<String>,
+    /// Refuse lasting faults with a longer duration, or none
+    #[arg(long, value_parser = |text: &str| GoDuration::try_from(text.to_owned()))]
+    pub max_duration: Option<GoDuration>,
+    /// Refuse experiments with more targets
+    #[arg(long, default_value_t = MOST_TARGETS, value_parser = clap::value_parser!(u32).range(1..=MOST_TARGETS.into()))]
+    pub max_targets: u32,
+    /// Refuse experiments that take more of the pods that their selector matches, rounded up
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u8).range(1..=100))]
+    pub max_target_percent: u8,
+    /// Refuse experiments with followPods
+    #[arg(long)]
+    pub forbid_follow_pods: bool,
+    /// Let checks probe loopback and link-local addresses
+    #[arg(long)]
+    pub allow_local_probes: bool,
+}
+
+impl Default for Safety {
+    fn default() -> Self {
+        Self {
+            target_namespace: None,
+            filter_namespaces: false,
+            protected_namespaces: Vec::new(),
+            max_duration: None,
+            max_targets: MOST_TARGETS,
+            max_target_percent: 100,
+            forbid_follow_pods: false,
+            allow_local_probes: false,
+        }
+    }
+}
+
+impl Safety {
+    /// The limit that a spec in `namespace` is over, whichever pods there are.
+    pub fn refusal(&self, spec: &Spec, namespace: &str) -> Option<String> {
+        for aim in spec
+            .groups()
+            .flat_map(|(_, group)| group.selector.scope(namespace))
+        {
+            if self
+                .protected_namespaces
+                .iter()
+                .any(|protected| protected == aim)
+            {
+                return Some(format!(
+                    "namespace {aim} is in safety.protectedNamespaces: aim at another"
+                ));
+            }
+            if let Some(only) = self.target_namespace.as_ref().filter(|only| *only != aim) {
+                return Some(format!(
+                    "Faultline is installed for namespace {only} alone, so it cannot aim at {aim}"
+                ));
+            }
+        }
+        let life = &spec.common.life;
+        if life.follow_pods && self.forbid_follow_pods {
+            return Some("safety.allowFollowPods is off: remove spec.followPods".into());
+        }
+        let most = self.max_duration.filter(|most| {
+            !spec.common.one_shot && life.duration.is_none_or(|asked| asked.0 > most.0)
+        })?;
+        Some(format!(
+            "safety.maxDuration is {:#}: set spec.duration to that or less",
+            most.0
+        ))
+    }
+
+    /// The most pods that may be taken of those that a selector matches.
+    pub fn share_of(&self, matching: usize) -> usize {
+        (matching * usize::from(self.max_target_percent)).div_ceil(100)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use faultline_api::testing::{merged, parse_spec};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_spec_over_a_limit_is_told_which() {
+        let protected = Safety {
+            protected_namespaces: vec!["bank".into()],
+            ..Safety::default()
+        };
+        let scoped = Safety {
+            target_namespace: Some("shop".into()),
+            ..Safety::default()
+        };
+        let brief = Safety {
+            max_duration: "5m".to_owned().try_into().ok(),
+            ..Safety::default()
+        };
+        let fixed = Safety {
+            forbid_follow_pods: true,
+            ..Safety::default()
+        };
+        let bank = json!({"mode": "all", "selector": {"pods": {"bank": ["vault"]}}});
+        for (safety, change, expected) in [
+            (&protected, json!({}), None),
+            (
+                &protected,
+                json!({"selector": {"namespaces": ["shop", "bank"]}}),
+                Some("safety.protectedNamespaces"),
+            ),
+            (
+                &protected,
+                json!({"target": bank}),
+                Some("safety.protectedNamespaces"),
+            ),
+            (&scoped, json!({}), None),
+            (&scoped, bank.clone(), Some("for namespace shop alone")),
+            (&brief, json!({"duration": "5m"}), None),
+            (
+                &brief,
+                json!({"duration": "301s"}),
+                Some("safety.maxDuration is 5m"),
+            ),
+            (&brief, json!({}), Some("safety.maxDuration is 5m")),
+            (&brief, json!({"action": "pod-kill"}), None),
+            (
+                &fixed,
+                json!({"followPods": true}),
+                Some("safety.allowFollowPods"),
+            ),
+        ] {
+            let spec = parse_spec(&merged(
+                &json!({"action": "partition", "mode": "all", "selector": {}}),
+                &change,
+            ))
+            .unwrap();
+            let refusal = safety.refusal(&spec, "shop");
+            assert!(
+                refusal
+                    .as_ref()
+                    .map(|text| text.contains(expected.unwrap_or("?")))
+                    == expected.map(|_| true),
+                "{change}: {refusal:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,412 @@
+//! Chooses the targets: once, or with `followPods` on every pass.
+//!
+//! Pods are ranked by a hash of their UID with the experiment's. That is a fair draw which needs no
+//! random state, so a retry or another controller makes the same choice.
+
+use std::collections::HashSet;
+
+use faultline_api::kinds::Spec;
+use faultline_api::selector::{Group, Mode, SOURCE};
+use faultline_api::status::{Channel, ConditionType, Record, Status};
+
+use crate::candidates::{self, Search};
+use crate::cluster::pod::Pod;
+use crate::cluster::view::View;
+use crate::faults::{self, Containers, Step};
+use crate::hash;
+use crate::safety::{MOST_CONTAINERS, Safety};
+
+/// All that the choice of targets depends on.
+#[derive(Clone, Copy)]
+pub struct SelectionInput<'a> {
+    /// The experiment's UID, which seeds the draw.
+    pub uid: &'a str,
+    /// The experiment's namespace.
+    pub namespace: &'a str,
+    /// `None` if the spec is invalid.
+    pub spec: Option<&'a Spec>,
+    pub stored: &'a Status,
+    pub view: &'a View,
+    pub safety: &'a Safety,
+    /// The namespace that Faultline is installed in.
+    pub own_namespace: &'a str,
+}
+
+impl SelectionInput<'_> {
+    fn follows_pods(&self) -> bool {
+        self.spec.is_some_and(|spec| spec.common.life.follow_pods)
+    }
+
+    fn groups(&self) -> impl Iterator<Item = (&'static str, &Group)> {
+        self.spec.into_iter().flat_map(Spec::groups)
+    }
+}
+
+/// One target on its way through a pass.
+pub struct Slot {
+    pub record: Record,
+    /// With `followPods`, one that is no longer chosen is dropped once it is recovered.
+    pub is_chosen: bool,
+    /// `None` unless it should be injected now.
+    pub step: Option<Step>,
+}
+
+impl Slot {
+    fn new(record: Record, is_chosen: bool) -> Self {
+        Self {
+            record,
+            is_chosen,
+            step: None,
+        }
+    }
+}
+
+pub struct Selection {
+    pub slots: Vec<Slot>,
+    /// What was chosen, or why nothing could be.
+    pub outcome: Result<String, String>,
+    /// The safety limit that a first choice would be over, which ends the experiment.
+    pub refusal: Option<String>,
+}
+
+impl Selection {
+    /// The targets as they are stored.
+    pub fn unchanged(input: &SelectionInput) -> Self {
+        // Records drive injection, so one that the spec could not have led to is never acted on.
+        let scopes: Vec<_> = input
+            .groups()
+            .map(|(key, group)| (key, group.selector.scope(input.namespace)))
+            .collect();
+        let in_scope = |record: &Record| {
+            record.via != Some(Channel::ChaosMesh)
+                && scopes.iter().any(|(key, scope)| {
+                    *key == record.selector_key && scope.contains(&record.pod().0)
+                })
+        };
+        let slots: Vec<_> = input
+            .stored
+            .records()
+            .iter()
+            .map(|record| Slot::new(record.clone(), in_scope(record)))
+            .collect();
+        let message = input
+            .stored
+            .condition(ConditionType::Selected)
+            .map(|condition| condition.message.clone());
+        let message = message.unwrap_or_else(|| "no pod has been looked for".into());
+        Self {
+            outcome: if slots.is_empty() {
+                Err(message)
+            } else {
+                Ok(message)
+            },
+            slots,
+            refusal: None,
+        }
+    }
+}
+
+pub fn choose(input: &SelectionInput) -> Selection {
+    let stored = input.stored.records();
+    let Some(spec) = input
+        .spec
+        .filter(|_| stored.is_empty() || input.follows_pods())
+    else {
+        // They may have been chosen by Chaos Mesh, or under a higher limit.
+        return Selection {
+            refusal: too_many(stored.len(), Containers::WholePod, input),
+            ..Selection::unchanged(input)
+        };
+    };
+    let containers = faults::of(spec).containers();
+    let (mut slots, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
+    let mut limit = None;
+    for (key, group) in input.groups() {
+        let path = if key == SOURCE {
+            "spec.selector"
+        } else {
+            "spec.target.selector"
+        };
+        let selector = &group.selector;
+        let found = find(input, group, containers);
+        let pods = found
+            .inspect_err(|why| _ = problem.get_or_insert(format!("{path}: {why}")))
+            .unwrap_or_default();
+
+        let mut count = count(group, pods.len(), hash::of((input.uid, key)));
+        // Only traffic with the first group is hit, however many peers there are.
+        let share = input.safety.share_of(pods.len());
+        if key == SOURCE && count > share {
+            let (matching, percent) = (pods.len(), input.safety.max_target_percent);
+            limit = Some(format!(
+                "this would take {count} of {matching} matching pods, and safety.maxTargetPercent is {percent}: choose a smaller mode"
+            ));
+            count = share;
+        }
+        notes.push(format!(
+            "{path} chose {count} of {} matching pods",
+            pods.len()
+        ));
+        notes.extend(candidates::missing_pods(selector, input.view));
+        let absent = containers
+            .names()
+            .iter()
+            .filter(|name| !pods.iter().any(|pod| pod.container_id(name).is_some()));
+        notes.extend(absent.map(|name| format!("none has a container named {name}")));
+        slots.extend(hold_count(input, key, pods, count, containers));
+    }
+
+    if let Some(why) = too_many(slots.len(), containers, input) {
+        limit = Some(why);
+        // Those that are leaving still go, which may make room.
+        let known: HashSet<_> = stored
+            .iter()
+            .map(|record| (&record.selector_key, &record.pod_uid))
+            .collect();
+        slots
+            .retain(|Slot { record, .. }| known.contains(&(&record.selector_key, &record.pod_uid)));
+    }
+    let refusal = limit
+        .clone()
+        .filter(|_| stored.is_empty() && problem.is_none());
+    let problem = problem.or(limit);
+    if problem.is_some() && stored.is_empty() {
+        slots.clear();
+    }
+    Selection {
+        slots,
+        outcome: problem.map_or_else(|| Ok(notes.join("; ")), Err),
+        refusal,
+    }
+}
+
+/// The pods that a group may choose from.
+pub fn find<'v>(
+    input: &SelectionInput<'v>,
+    group: &Group,
+    containers: Containers,
+) -> Result<Vec<&'v Pod>, String> {
+    let search = Search {
+        selector: &group.selector,
+        namespace: input.namespace,
+        containers: containers.names(),
+        started_only: input.follows_pods(),
+        own_namespace: input.own_namespace,
+        opted_in_only: input.safety.filter_namespaces,
+    };
+    // A missing node is most likely a typo at first, and an autoscaler's doing later.
+    let missing = candidates::missing_nodes(&group.selector, input.view)
+        .filter(|_| input.stored.records().is_empty());
+    missing.map_or_else(|| search.run(input.view), Err)
+}
+
+fn too_many(targets: usize, containers: Containers, input: &SelectionInput) -> Option<String> {
+    let is_capped =
+        containers != Containers::WholePod && input.safety.max_targets > MOST_CONTAINERS;
+    let (most, name) = if is_capped {
+        (MOST_CONTAINERS, "the most containers")
+    } else {
+        (input.safety.max_targets, "safety.maxTargets")
+    };
+    (targets > most as usize).then(|| {
+        format!(
+            "this would be {targets} targets, and {name} is {most}: narrow the selector or the mode"
+        )
+    })
+}
+
+pub fn count(group: &Group, candidates: usize, seed: u64) -> usize {
+    let percent = |percent: usize| (candidates * percent).div_ceil(100);
+    match group.mode {
+        Mode::One => candidates.min(1),
+        Mode::All => candidates,
+        Mode::Fixed => candidates.min(group.number()),
+        Mode::FixedPercent => percent(group.number()),
+        // From 1, since a draw of 0 would pass for an experiment that ran.
+        Mode::RandomMaxPercent => percent(1 + (seed >> 32) as usize % group.number().max(1)),
+    }
+}
+
+/// The records of one group: the victims that still match, and as many new ones as there is room for.
+fn hold_count(
+    input: &SelectionInput,
+    key: &str,
+    mut candidates: Vec<&Pod>,
+    count: usize,
+    containers: Containers,
+) -> Vec<Slot> {
+    let stored = || {
+        input
+            .stored
+            .records()
+            .iter()
+            .filter(|record| record.selector_key == key)
+    };
+    let victims: HashSet<&str> = stored().map(|record| &*record.pod_uid).collect();
+    candidates.sort_by_cached_key(|pod| {
+        (
+            !victims.contains(&*pod.uid),
+            hash::of((input.uid, key, &pod.uid)),
+        )
+    });
+    candidates.truncate(count);
+    let chosen: HashSet<&str> = candidates.iter().map(|pod| &*pod.uid).collect();
+
+    // A victim on its way out keeps its place until it is recovered, so the count is never exceeded.
+    let is_leaving =
+        |record: &&Record| !chosen.contains(&*record.pod_uid) && record.may_be_in_force(false);
+    let leaving: HashSet<&str> = stored()
+        .filter(is_leaving)
+        .map(|record| &*record.pod_uid)
+        .collect();
+    let is_limited = input
+        .groups()
+        .any(|(known, group)| known == key && group.mode != Mode::All);
+    candidates.truncate(if is_limited {
+        count.saturating_sub(leaving.len())
+    } else {
+        count
+    });
+    candidates.retain(|pod| !victims.contains(&*pod.uid));
+    candidates.sort_by_key(|pod| (&pod.namespace, &pod.name));
+
+    let kept = stored().map(|record| Slot::new(record.clone(), chosen.contains(&*record.pod_uid)));
+    let new = candidates
+        .into_iter()
+        .flat_map(|pod| new_records(key, pod, containers));
+    kept.chain(new.map(|record| Slot::new(record, true)))
+        .collect()
+}
+
+fn new_records(key: &str, pod: &Pod, containers: Containers) -> Vec<Record> {
+    let record = |id| Record {
+        id,
+        selector_key: key.into(),
+        pod_uid: pod.uid.to_string(),
+        node: pod.node.to_string(),
+        ..Record::default()
+    };
+    let id = format!("{}/{}", pod.namespace, pod.name);
+    let names = pod.containers.iter().map(|(name, _)| &**name);
+    let in_container = |name| record(format!("{id}/{name}"));
+    match containers {
+        Containers::WholePod => vec![record(id)],
+        Containers::First => names.take(1).map(in_container).collect(),
+        Containers::Named(wanted) => names
+            .filter(|name| wanted.iter().any(|wanted| wanted == name))
+            .map(in_container)
+            .collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use faultline_api::testing::{merged, parse_spec};
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::{add_pod, pod};
+
+    /// A new experiment in a namespace with some pods.
+    struct Fixture {
+        spec: Spec,
+        view: View,
+    }
+
+    impl Fixture {
+        /// The spec takes every pod unless `change` says otherwise.
+        fn new(change: &Value, pods: usize) -> Self {
+            let spec = merged(&json!({"mode": "all", "selector": {}}), change);
+            let mut view = View::default();
+            for number in 0..pods {
+                add_pod(&mut view, pod(&format!("p{number}"), &json!({})));
+            }
+            Self {
+                spec: parse_spec(&spec).unwrap(),
+                view,
+            }
+        }
+
+        fn choose(&self, uid: &str) -> Selection {
+            choose(&SelectionInput {
+                uid,
+                namespace: "shop",
+                spec: Some(&self.spec),
+                stored: &Status::default(),
+                view: &self.view,
+                safety: &Safety::default(),
+                own_namespace: "faultline",
+            })
+        }
+    }
+
+    fn chosen(fixture: &Fixture, uid: &str) -> Vec<String> {
+        let slots = fixture.choose(uid).slots;
+        slots.into_iter().map(|slot| slot.record.id).collect()
+    }
+
+    #[test]
+    fn each_mode_takes_its_count() {
+        for (mode, value, pods, expected) in [
+            ("one", "", 5, 1),
+            ("all", "", 5, 5),
+            ("fixed", "2", 5, 2),
+            ("fixed", "9", 5, 5),
+            ("fixed-percent", "50", 5, 3),
+            ("fixed-percent", "1", 5, 1),
+            ("all", "", 0, 0),
+            ("all", "", crate::safety::MOST_TARGETS as usize + 1, 0),
+        ] {
+            let fixture = Fixture::new(
+                &json!({"action": "pod-kill", "mode": mode, "value": value}),
+                pods,
+            );
+            assert_eq!(
+                chosen(&fixture, "uid").len(),
+                expected,
+                "{mode} {value} of {pods}"
+            );
+        }
+    }
+
+    #[test]
+    fn random_max_percent_takes_from_one_pod_up_to_its_share() {
+        let fixture = Fixture::new(
+            &json!({"action": "pod-kill", "mode": "random-max-percent", "value": 40}),
+            10,
+        );
+        let counts: HashSet<usize> = (0..200)
+            .map(|seed| chosen(&fixture, &seed.to_string()).len())
+            .collect();
+        assert_eq!(counts, HashSet::from([1, 2, 3, 4]));
+    }
+
+    #[test]
+    fn every_pod_is_as_likely_as_another() {
+        let fixture = Fixture::new(&json!({"action": "pod-kill", "mode": "one"}), 4);
+        let mut hits: BTreeMap<String, u32> = BTreeMap::new();
+        for seed in 0..4000 {
+            *hits
+                .entry(chosen(&fixture, &seed.to_string()).remove(0))
+                .or_default() += 1;
+        }
+        assert!(
+            hits.len() == 4 && hits.values().all(|hits| (880..1120).contains(hits)),
+            "{hits:?}"
+        );
+    }
+
+    #[test]
+    fn nothing_is_chosen_unless_both_groups_match() {
+        let target = json!({"mode": "all", "selector": {"labelSelectors": {"app": "none"}}});
+        let fixture = Fixture::new(&json!({"action": "partition", "target": target}), 2);
+        let selection = fixture.choose("uid");
+        assert!(selection.slots.is_empty());
+        assert_eq!(
+            selection.outcome.unwrap_err(),
+            "spec.target.selector: no pod in shop matches labelSelectors"
+        );
+    }
+}

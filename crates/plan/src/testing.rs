@@ -1,0 +1,47 @@
+//! Pods and probe results for unit tests, with the API's fixtures beside them.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::cluster::pod::Pod;
+use crate::cluster::view::View;
+use crate::hash;
+use crate::history::Reading;
+
+pub use faultline_api::testing::{at, merged, parse_spec, time};
+
+/// A running pod in `shop` on node `n1`, with one container and an address of each family.
+pub fn pod(name: &str, change: &Value) -> Pod {
+    let [a, b, c, ..] = hash::of(name).to_be_bytes();
+    let pod = json!({
+        "metadata": {"namespace": "shop", "name": name, "uid": format!("uid-{name}")},
+        "spec": {"nodeName": "n1", "restartPolicy": "Always", "containers": [{"name": "app", "image": "app:1"}]},
+        "status": {
+            "phase": "Running",
+            "podIPs": [{"ip": format!("10.{a}.{b}.{c}")}, {"ip": format!("fd00::{a}:{b}:{c}")}],
+            "containerStatuses": [{"name": "app", "containerID": "containerd://first", "state": {"running": {}}}],
+        },
+    });
+    serde_json::from_value::<k8s_openapi::api::core::v1::Pod>(merged(&pod, change))
+        .unwrap()
+        .into()
+}
+
+pub fn add_pod(view: &mut View, pod: Pod) {
+    view.pods
+        .put(&pod.namespace.clone(), &pod.name.clone(), Arc::new(pod));
+}
+
+/// One a second: `+` for a success and `-` for a failure.
+pub fn readings(results: &str) -> Vec<Reading> {
+    let reading = |(second, result)| Reading {
+        time: at(second),
+        result: if result == '+' {
+            Ok(())
+        } else {
+            Err("no".into())
+        },
+    };
+    (0..).zip(results.chars()).map(reading).collect()
+}

@@ -1,0 +1,15 @@
+//! Wording that messages share.
+
+/// The first few, and how many more there are.
+pub fn some_of(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items
+        .by_ref()
+        .take(5)
+        .map(|item| item.as_ref().chars().take(320).collect())
+        .collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

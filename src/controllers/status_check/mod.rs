@@ -1,0 +1,230 @@
+//! The StatusCheck controller: it adds each probe to the status, until a threshold or the duration ends the check.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use faultline_api::check::{Check, Mode};
+use faultline_api::status_check::{CheckCondition, CheckStatus, ProbeRecord};
+use faultline_api::status_parts::ProbeOutcome;
+use faultline_api::values::Time;
+use faultline_api::{Invalid, object};
+use faultline_plan::history::Reading;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::Context;
+use crate::probes::Monitors;
+use crate::runtime::backoff::Backoff;
+use crate::runtime::events::Event;
+use crate::runtime::object::Tracked;
+use crate::runtime::{clock, family};
+
+const AT_REST: Duration = Duration::from_mins(5);
+
+pub async fn run(context: Arc<Context>, mut tracked: Tracked, wake: Arc<Notify>) {
+    let (mut monitors, mut backoff) = (Monitors::default(), Backoff::default());
+    loop {
+        let Some(object) = tracked.latest(&context.cache.read()) else {
+            return;
+        };
+        let check = Check::parse(&object.data["spec"]);
+        let mut pause = AT_REST;
+        let may_start = family::may_start(&object, &context.cache.read());
+        if may_start && let Ok(stored) = object::status::<CheckStatus>(&object) {
+            let status = decide(
+                check.as_ref(),
+                &stored,
+                &monitors.readings(&()),
+                clock::now(),
+            );
+            let running = check
+                .as_ref()
+                .ok()
+                .filter(|_| status.completion_time.is_none());
+            monitors.keep(
+                running.map(|check| ((), check)).as_slice(),
+                &context.prober,
+                &tracked.namespace,
+                &tracked.uid,
+            );
+            pause = running
+                .and_then(|check| end(check, &status))
+                .map_or(AT_REST, |end| {
+                    end.since(clock::now()) + Duration::from_millis(1)
+                });
+            if status != stored && tracked.write_status(&object, &status).await.is_err() {
+                pause = backoff.next();
+            } else {
+                backoff.reset();
+                if status.completion_time != stored.completion_time {
+                    Event::normal("StatusCheckCompleted", &status.message).publish(
+                        &context.client,
+                        &tracked.resource,
+                        &object,
+                    );
+                }
+            }
+        }
+        _ = timeout(pause, wake.notified()).await;
+    }
+}
+
+fn end(check: &Check, status: &CheckStatus) -> Option<Time> {
+    Some(status.start_time?.plus(check.duration?.0))
+}
+
+fn decide(
+    check: Result<&Check, &Invalid>,
+    stored: &CheckStatus,
+    readings: &[Reading],
+    now: Time,
+) -> CheckStatus {
+    let mut status = CheckStatus {
+        start_time: stored.start_time.or(Some(now)),
+        ..stored.clone()
+    };
+    let check = match check {
+        _ if stored.completion_time.is_some() => return stored.clone(),
+        Ok(check) => check,
+        Err(invalid) => {
+            return CheckStatus {
+                phase: "Failed".into(),
+                message: invalid.to_string(),
+                completion_time: Some(now),
+                ..status
+            };
+        }
+    };
+    let is_continuous = check.mode == Some(Mode::Continuous);
+    let has_reached = |status: &CheckStatus, outcome| {
+        status
+            .records
+            .last()
+            .is_some_and(|last| last.outcome == outcome)
+            && status.streak >= check.threshold(outcome == ProbeOutcome::Success)
+    };
+    let is_decided = |status: &CheckStatus| {
+        has_reached(status, ProbeOutcome::Failure)
+            || (!is_continuous && has_reached(status, ProbeOutcome::Success))
+    };
+    let newest = stored.records.last().map(|record| record.start_time);
+    for reading in readings
+        .iter()
+        .filter(|reading| Some(reading.time) > newest)
+    {
+        if !is_decided(&status) {
+            add(&mut status, reading);
+        }
+    }
+    status.records.drain(
+        ..status
+            .records
+            .len()
+            .saturating_sub(check.records_history_limit.unwrap_or(100).max(1) as usize),
+    );
+
+    let (failed, succeeded) = (
+        has_reached(&status, ProbeOutcome::Failure),
+        has_reached(&status, ProbeOutcome::Success),
+    );
+    let last_succeeded = status
+        .records
+        .last()
+        .is_some_and(|last| last.outcome == ProbeOutcome::Success);
+    let is_over = end(check, &status).is_some_and(|end| end <= now);
+    let (phase, reason) = match (failed, is_over) {
+        (true, _) => ("Failed", "StatusCheckFailureThresholdExceed"),
+        _ if succeeded && !is_continuous => ("Passed", "StatusCheckSuccessThresholdExceed"),
+        // A continuous check passes by never reaching its failure threshold, but only if a probe has succeeded.
+        (_, true) if is_continuous && status.count > status.streak * u32::from(!last_succeeded) => {
+            ("Passed", "StatusCheckDurationExceed")
+        }
+        (_, true) => ("Failed", "StatusCheckDurationExceed"),
+        _ => ("Running", ""),
+    };
+    (status.phase, status.completion_time) = (phase.into(), (phase != "Running").then_some(now));
+    let conditions = [
+        ("Completed", phase != "Running", reason),
+        ("DurationExceed", is_over, ""),
+        ("FailureThresholdExceed", failed, ""),
+        ("SuccessThresholdExceed", succeeded, ""),
+    ];
+    let condition = |(kind, holds, reason): (&str, bool, &str)| {
+        let same = stored
+            .conditions
+            .iter()
+            .find(|old| old.kind == kind && old.status == holds.into());
+        CheckCondition {
+            kind: kind.into(),
+            status: holds.into(),
+            reason: reason.into(),
+            last_probe_time: status.records.last().map(|record| record.start_time),
+            last_transition_time: same.and_then(|old| old.last_transition_time).or(Some(now)),
+        }
+    };
+    status.conditions = conditions.map(condition).into();
+    status
+}
+
+fn add(status: &mut CheckStatus, reading: &Reading) {
+    let outcome = reading.outcome();
+    let continues = status
+        .records
+        .last()
+        .is_some_and(|last| last.outcome == outcome);
+    (status.streak, status.count) = (
+        if continues {
+            status.streak.saturating_add(1)
+        } else {
+            1
+        },
+        status.count.saturating_add(1),
+    );
+    status.message = reading
+        .result
+        .clone()
+        .err()
+        .unwrap_or_else(|| "the last probe succeeded".into());
+    status.records.push(ProbeRecord {
+        start_time: reading.time,
+        outcome,
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use faultline_api::testing::at;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_threshold_or_the_duration_ends_the_check() {
+        for (mode, results, now, phase, count) in [
+            ("Synchronous", "--", 5, "Running", 2),
+            ("Synchronous", "--+-", 5, "Passed", 3),
+            ("Synchronous", "---+", 5, "Failed", 3),
+            ("Synchronous", "-", 60, "Failed", 1),
+            ("Continuous", "++--+", 5, "Running", 5),
+            ("Continuous", "+---", 5, "Failed", 4),
+            ("Continuous", "+--", 60, "Passed", 3),
+            ("Continuous", "--", 60, "Failed", 2),
+        ] {
+            let check = faultline_api::parse(
+                &json!({"mode": mode, "duration": "1m", "recordsHistoryLimit": 2}),
+            )
+            .unwrap();
+            let readings = faultline_plan::testing::readings(results);
+            let mut status = CheckStatus::default();
+            for known in 0..=readings.len() {
+                status = decide(Ok(&check), &status, &readings[..known], at(0));
+            }
+            status = decide(Ok(&check), &status, &readings, at(now));
+            assert_eq!(
+                (&*status.phase, status.count, status.records.len() <= 2),
+                (phase, count, true),
+                "{mode} {results}"
+            );
+        }
+    }
+}

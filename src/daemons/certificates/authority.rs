@@ -1,0 +1,153 @@
+//! Three generations of certificate authority, with no I/O.
+//!
+//! Both sides trust the previous, the current and the next one, and the current one signs. So they
+//! can take up a rotation in any order, however long the kubelet takes to deliver it.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use chrono::{DateTime, Datelike};
+use faultline_api::values::Time;
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+
+use super::Files;
+
+const DAY: i64 = 24 * 60 * 60;
+const ROTATE_AFTER: Duration = Duration::from_hours(30 * 24);
+const VALID_DAYS: i64 = 90;
+/// Removing this from the Secret rotates the certificates at once.
+const ROTATED_AT: &str = "rotated-at";
+const TRUSTED: [&str; 3] = ["previous.crt", "ca.crt", "next.crt"];
+
+fn authority() -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params
+        .distinguished_name
+        .push(DnType::CommonName, "Faultline CA");
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    params
+}
+
+/// The authorities to store in place of these, if it is time for that.
+pub fn rotate(stored: &Files, now: Time) -> anyhow::Result<Option<Files>> {
+    let pair = |name: &str| {
+        let key = stored
+            .get(&format!("{name}.key"))
+            .filter(|key| KeyPair::from_pem(key).is_ok())?;
+        Some((stored.get(&format!("{name}.crt"))?.clone(), key.clone()))
+    };
+    let rotated_at = stored
+        .get(ROTATED_AT)
+        .and_then(|time| Time::try_from(time.clone()).ok());
+    if pair("ca").is_some() && rotated_at.is_some_and(|time| now.since(time) < ROTATE_AFTER) {
+        return Ok(None);
+    }
+    let fresh = || -> anyhow::Result<(String, String)> {
+        let key = KeyPair::generate()?;
+        Ok((authority().self_signed(&key)?.pem(), key.serialize_pem()))
+    };
+    let (current, next) = (pair("next").map_or_else(fresh, Ok)?, fresh()?);
+    let previous = pair("ca").map(|(certificate, _)| ("previous.crt", certificate));
+    let files = [
+        ("ca.crt", current.0),
+        ("ca.key", current.1),
+        ("next.crt", next.0),
+        ("next.key", next.1),
+        (ROTATED_AT, now.to_string()),
+    ];
+    Ok(Some(
+        files
+            .into_iter()
+            .chain(previous)
+            .map(|(name, text)| (name.to_owned(), text))
+            .collect(),
+    ))
+}
+
+pub fn bundle(authorities: &Files) -> String {
+    TRUSTED
+        .iter()
+        .filter_map(|name| authorities.get(*name))
+        .map(String::as_str)
+        .collect()
+}
+
+/// `tls.crt` and `tls.key` for one purpose, and `ca.crt` with all that is trusted.
+pub fn issue(
+    authorities: &Files,
+    name: &str,
+    purpose: ExtendedKeyUsagePurpose,
+    now: Time,
+) -> anyhow::Result<Files> {
+    let date = |days: i64| -> anyhow::Result<_> {
+        let date = DateTime::from_timestamp(now.second() + days * DAY, 0)
+            .context("the clock is out of range")?;
+        Ok(rcgen::date_time_ymd(
+            date.year(),
+            date.month().try_into()?,
+            date.day().try_into()?,
+        ))
+    };
+    let mut params = CertificateParams::new([name.to_owned()])?;
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.extended_key_usages = vec![purpose];
+    // From yesterday, for nodes whose clocks are behind.
+    (params.not_before, params.not_after) = (date(-1)?, date(VALID_DAYS)?);
+    let issuer = Issuer::new(
+        authority(),
+        KeyPair::from_pem(authorities.get("ca.key").context("there is no ca.key")?)?,
+    );
+    let key = KeyPair::generate()?;
+    let files = [
+        ("ca.crt", bundle(authorities)),
+        ("tls.crt", params.signed_by(&key, &issuer)?.pem()),
+        ("tls.key", key.serialize_pem()),
+    ];
+    Ok(files
+        .into_iter()
+        .map(|(name, text)| (name.to_owned(), text))
+        .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use faultline_api::testing::at;
+
+    use super::*;
+
+    #[test]
+    fn neighbouring_generations_trust_each_other_and_older_ones_are_dropped() {
+        let mut generations = vec![rotate(&Files::new(), at(0)).unwrap().unwrap()];
+        assert_eq!(rotate(&generations[0], at(29 * DAY)).unwrap(), None);
+        for month in 1..3 {
+            generations.push(
+                rotate(generations.last().unwrap(), at(month * 30 * DAY))
+                    .unwrap()
+                    .unwrap(),
+            );
+        }
+        for (truster, trusting) in generations.iter().enumerate() {
+            for (signer, signing) in generations.iter().enumerate() {
+                assert_eq!(
+                    bundle(trusting).contains(&signing["ca.crt"]),
+                    truster.abs_diff(signer) <= 1
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_damaged_authority_is_replaced() {
+        let mut stored = rotate(&Files::new(), at(0)).unwrap().unwrap();
+        stored.insert("ca.key".into(), "damaged".into());
+        let mended = rotate(&stored, at(1)).unwrap().unwrap();
+        assert_eq!(
+            (&mended["ca.crt"], mended.get("previous.crt")),
+            (&stored["next.crt"], None)
+        );
+    }
+}

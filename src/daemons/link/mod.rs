@@ -1,0 +1,414 @@
+//! What one node should hold, and what is known of what it does hold. There is no I/O here.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use faultline_api::values::Time;
+use faultline_plan::faults::NodeEffect;
+use faultline_plan::hash;
+use faultline_proto::fault_report::State;
+use faultline_proto::sync_reply::Verdict;
+use faultline_proto::{AddressSet, Counts, Definition, Fault, FaultReport, SyncReply, SyncRequest};
+use prost::Message;
+use tokio::time::Instant;
+
+use crate::runtime::clock;
+
+/// How often a node that holds faults is asked whether it still does.
+pub const POLL: Duration = Duration::from_secs(2);
+/// Added to a lease before it counts as certainly run out, for clocks that tick at different rates.
+const MARGIN: Duration = Duration::from_secs(5);
+/// How long the last report of an ended fault is kept for its experiment to read.
+const KEEP_ENDED: Duration = Duration::from_mins(5);
+
+#[derive(Clone, Copy)]
+pub struct Now {
+    steady: Instant,
+    wall: Time,
+}
+
+impl Now {
+    pub fn read() -> Self {
+        Self {
+            steady: Instant::now(),
+            wall: clock::now(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeOrder {
+    pub effect: NodeEffect,
+    pub expires_at: Option<Time>,
+    /// As last recorded.
+    pub counts: Counts,
+}
+
+impl NodeOrder {
+    fn revision(&self) -> u64 {
+        let effect = Definition {
+            effect: Some(self.effect.effect.clone()),
+            ..Definition::default()
+        };
+        hash::of((
+            &self.effect.pod_uid,
+            effect.encode_to_vec(),
+            self.expires_at,
+        ))
+    }
+}
+
+/// What is known of one target's fault.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Delivery {
+    /// Certainly not in force.
+    #[default]
+    Absent,
+    /// Asked for or withdrawn, with no answer yet.
+    Pending,
+    /// Applied, with part of its effect still to come.
+    TakingEffect,
+    /// It may fall short of its order in the way given. For a one-shot, it has struck.
+    InForce(String),
+    /// A one-shot that struck, and is no longer asked for.
+    Struck,
+    /// Not in force, and being tried again.
+    Failed(String),
+    TargetGone(String),
+    /// Unknown. If it is withdrawn, it is certainly over by the time given.
+    Unreachable(String, Option<Time>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Observation {
+    pub delivery: Delivery,
+    pub counts: Counts,
+}
+
+/// Whose observations have changed.
+#[derive(Debug, PartialEq, Eq)]
+pub enum News {
+    For(BTreeSet<String>),
+    ForAll,
+}
+
+/// A daemon that has answered, and a reading of its clock.
+#[derive(Clone, Copy)]
+struct Contact {
+    incarnation: u64,
+    clock: u64,
+    /// When the reading arrived, which is after it was taken.
+    at: Instant,
+}
+
+impl Contact {
+    /// Never later than the daemon's clock will really read then, so no deadline is ever late.
+    fn clock_at(self, time: Instant) -> u64 {
+        self.clock.saturating_add(
+            time.saturating_duration_since(self.at)
+                .as_nanos()
+                .try_into()
+                .unwrap_or(u64::MAX),
+        )
+    }
+}
+
+pub struct Link {
+    epoch: u64,
+    lease: Duration,
+    sequence: u64,
+    /// By experiment, then by target, each with its revision.
+    wanted: BTreeMap<String, BTreeMap<String, (u64, NodeOrder)>>,
+    contact: Option<Contact>,
+    trouble: Option<String>,
+    /// Whether the last request only asked who is there.
+    greeting: bool,
+    /// The end of the lease on the daemon's clock, and when it was set.
+    lease_end: Option<(u64, Instant)>,
+    /// The faults in the last request that listed any.
+    listed: BTreeSet<String>,
+    /// The faults that may be in force, each with when it was last sent.
+    sent: HashMap<String, Now>,
+    /// Until a first request is applied, an earlier controller's faults may be in force too.
+    inherited: Option<Now>,
+    reports: HashMap<String, FaultReport>,
+    ended: HashMap<String, (FaultReport, Instant)>,
+}
+
+fn fault_id(experiment: &str, target: &str) -> String {
+    format!("{experiment}/{target}")
+}
+
+impl Link {
+    pub fn new(epoch: u64, lease: Duration, elected: Now) -> Self {
+        Self {
+            epoch,
+            lease,
+            sequence: 0,
+            wanted: BTreeMap::new(),
+            contact: None,
+            trouble: None,
+            greeting: true,
+            lease_end: None,
+            listed: BTreeSet::new(),
+            sent: HashMap::new(),
+            inherited: Some(elected),
+            reports: HashMap::new(),
+            ended: HashMap::new(),
+        }
+    }
+
+    /// Returns whether the node must be told.
+    pub fn want(&mut self, experiment: &str, orders: BTreeMap<String, NodeOrder>) -> bool {
+        let new: BTreeMap<_, _> = orders
+            .into_iter()
+            .map(|(target, order)| (target, (order.revision(), order)))
+            .collect();
+        let old = self.wanted.remove(experiment).unwrap_or_default();
+        let changed = !old
+            .iter()
+            .map(|(target, order)| (target, order.0))
+            .eq(new.iter().map(|(target, order)| (target, order.0)));
+        if !new.is_empty() {
+            self.wanted.insert(experiment.into(), new);
+        }
+        changed
+    }
+
+    /// Nobody will read the last reports of an experiment that has gone.
+    pub fn forget(&mut self, experiment: &str) {
+        self.ended
+            .retain(|id, _| id.split('/').next() != Some(experiment));
+    }
+
+    /// The next request only greets, since another daemon may be at the other end.
+    pub fn reconnected(&mut self) {
+        self.contact = None;
+    }
+
+    /// Faults go only to a daemon that has just answered. So nothing counts as sent to one that
+    /// died or hung while it was idle, and a deletion does not have to wait out a lease for it.
+    pub fn request(&mut self, now: Now) -> SyncRequest {
+        let contact = self
+            .contact
+            .filter(|contact| now.steady - contact.at < 2 * POLL);
+        self.greeting = contact.is_none();
+        let Some(contact) = contact else {
+            return SyncRequest::default();
+        };
+
+        // Moved in steps, since each move is a write to every pod's rules.
+        self.lease_end
+            .take_if(|(_, set)| now.steady - *set >= self.lease / 4);
+        let (lease_end, _) = *self
+            .lease_end
+            .get_or_insert((contact.clock_at(now.steady + self.lease), now.steady));
+        self.sequence += 1;
+        let mut request = SyncRequest {
+            incarnation: contact.incarnation,
+            epoch: self.epoch,
+            sequence: self.sequence,
+            lease_end,
+            ..SyncRequest::default()
+        };
+
+        for (experiment, orders) in &self.wanted {
+            for (target, (revision, order)) in orders {
+                let id = fault_id(experiment, target);
+                let is_known = self
+                    .reports
+                    .get(&id)
+                    .is_some_and(|report| report.revision == *revision);
+                let definition = (!is_known).then(|| {
+                    for (id, set) in &order.effect.sets {
+                        request
+                            .address_sets
+                            .entry(*id)
+                            .or_insert_with(|| AddressSet::clone(set));
+                    }
+                    Definition {
+                        pod_uid: order.effect.pod_uid.clone(),
+                        deadline: order
+                            .expires_at
+                            .map(|end| contact.clock_at(now.steady + end.since(now.wall))),
+                        counts: Some(order.counts),
+                        effect: Some(order.effect.effect.clone()),
+                    }
+                });
+                self.sent.insert(id.clone(), now);
+                self.ended.remove(&id);
+                request.faults.push(Fault {
+                    id,
+                    revision: *revision,
+                    definition,
+                });
+            }
+        }
+        self.listed = request
+            .faults
+            .iter()
+            .map(|fault| fault.id.clone())
+            .collect();
+        self.reports.retain(|id, _| self.listed.contains(id));
+        request
+    }
+
+    /// An error is to be passed to `failed`.
+    pub fn replied(&mut self, reply: SyncReply, now: Now) -> Result<News, String> {
+        let verdict = reply.verdict();
+        match verdict {
+            Verdict::Superseded => return Err("the daemon obeys a newer controller".into()),
+            Verdict::Applied => {}
+            _ if self.greeting => {}
+            _ => return Err("the daemon restarted".into()),
+        }
+        let before = std::mem::take(&mut self.reports);
+        let is_same = self
+            .contact
+            .is_some_and(|contact| contact.incarnation == reply.incarnation);
+        self.contact = Some(Contact {
+            incarnation: reply.incarnation,
+            clock: reply.clock,
+            at: now.steady,
+        });
+        if verdict != Verdict::Applied {
+            // It may be a new daemon on a rebooted node, whose clock has started again.
+            self.lease_end = None;
+            self.reports = if is_same { before } else { HashMap::new() };
+            return Ok(News::For(BTreeSet::new()));
+        }
+
+        self.ended
+            .retain(|_, (_, at)| now.steady - *at < KEEP_ENDED);
+        for report in reply.faults {
+            if self.listed.contains(&report.id) {
+                self.reports.insert(report.id.clone(), report);
+            } else {
+                self.ended.insert(report.id.clone(), (report, now.steady));
+            }
+        }
+        let changed = self.sent.keys().filter(|id| {
+            !self.listed.contains(*id) || gist(&before, id) != gist(&self.reports, id)
+        });
+        let experiments = changed
+            .filter_map(|id| id.split('/').next())
+            .map(str::to_owned)
+            .collect();
+        self.sent.retain(|id, _| self.listed.contains(id));
+        let was_in_doubt = self.trouble.take().is_some() | self.inherited.take().is_some();
+        Ok(if was_in_doubt {
+            News::ForAll
+        } else {
+            News::For(experiments)
+        })
+    }
+
+    pub fn failed(&mut self, trouble: String) -> News {
+        self.contact = None;
+        if self.trouble.replace(trouble) == self.trouble {
+            News::For(BTreeSet::new())
+        } else {
+            News::ForAll
+        }
+    }
+
+    /// After a reply. `None` while there is nothing to renew.
+    pub fn next_request_in(&self) -> Option<Duration> {
+        if self.greeting {
+            Some(Duration::ZERO)
+        } else {
+            (!self.listed.is_empty()).then_some(POLL)
+        }
+    }
+
+    fn certainly_over(&self, sent: Now) -> (Instant, Time) {
+        (
+            sent.steady + self.lease + MARGIN,
+            sent.wall.plus(self.lease + MARGIN),
+        )
+    }
+
+    /// Whether nothing is wanted, and nothing can be in force.
+    pub fn is_spent(&self, now: Now) -> bool {
+        self.wanted.is_empty()
+            && self
+                .sent
+                .values()
+                .chain(&self.inherited)
+                .all(|sent| self.certainly_over(*sent).0 <= now.steady)
+    }
+
+    pub fn observe(&self, experiment: &str, target: &str, now: Now) -> Observation {
+        let id = fault_id(experiment, target);
+        let wanted = self
+            .wanted
+            .get(experiment)
+            .and_then(|orders| orders.get(target));
+        let ended = self.ended.get(&id).map(|(report, _)| report);
+        let report = self.reports.get(&id);
+        let over = self
+            .sent
+            .get(&id)
+            .or(self.inherited.as_ref())
+            .map(|sent| self.certainly_over(*sent));
+        let delivery = match (
+            wanted,
+            over.filter(|(steady, _)| now.steady < *steady),
+            &self.trouble,
+        ) {
+            (Some(_), _, Some(trouble)) => Delivery::Unreachable(trouble.clone(), None),
+            (Some((revision, _)), _, None) => report
+                .filter(|report| report.revision == *revision)
+                .map_or(Delivery::Pending, delivery),
+            (None, Some((_, wall)), Some(trouble)) => {
+                Delivery::Unreachable(trouble.clone(), Some(wall))
+            }
+            (None, Some(_), None) => Delivery::Pending,
+            (None, None, _) => match ended.map(delivery) {
+                Some(Delivery::InForce(_)) => Delivery::Struck,
+                Some(gone @ Delivery::TargetGone(_)) => gone,
+                _ => Delivery::Absent,
+            },
+        };
+        Observation {
+            delivery,
+            counts: report
+                .or(ended)
+                .and_then(|report| report.counts)
+                .unwrap_or_default(),
+        }
+    }
+}
+
+/// The part of a report that is worth waking an experiment for.
+fn gist<'a>(
+    reports: &'a HashMap<String, FaultReport>,
+    id: &str,
+) -> Option<(u64, i32, &'a str, bool, bool)> {
+    let report = reports.get(id)?;
+    let counts = report.counts.unwrap_or_default();
+    Some((
+        report.revision,
+        report.state,
+        &report.message,
+        counts.matched_packets > 0,
+        counts.overflowed_packets > 0,
+    ))
+}
+
+fn delivery(report: &FaultReport) -> Delivery {
+    let message = report.message.clone();
+    match report.state() {
+        State::Held => Delivery::InForce(message),
+        State::Failed => Delivery::Failed(message),
+        State::TargetGone => Delivery::TargetGone(message),
+        State::Lapsed => Delivery::Failed("its deadline or lease ran out".into()),
+        State::Ended => Delivery::Absent,
+        State::Unspecified => {
+            Delivery::Failed("the daemon gave a state that this controller does not know".into())
+        }
+    }
+}

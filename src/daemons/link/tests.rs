@@ -1,0 +1,213 @@
+use faultline_api::testing::at;
+use faultline_proto::NetworkFault;
+use faultline_proto::definition::Effect;
+
+use super::*;
+
+const SECOND: u64 = 1_000_000_000;
+/// The daemon's clock at 0 s. Times below are seconds since the controller's election.
+const BOOT: u64 = 1000;
+
+struct Rig {
+    link: Link,
+    start: Instant,
+    incarnation: u64,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let start = Instant::now();
+        Self {
+            link: Link::new(
+                7,
+                Duration::from_mins(1),
+                Now {
+                    steady: start,
+                    wall: at(0),
+                },
+            ),
+            start,
+            incarnation: 1,
+        }
+    }
+
+    fn now(&self, second: u64) -> Now {
+        Now {
+            steady: self.start + Duration::from_secs(second),
+            wall: at(second.cast_signed()),
+        }
+    }
+
+    fn want(&mut self, expires_at: Option<i64>) -> bool {
+        let effect = NodeEffect {
+            pod_uid: "pod".into(),
+            effect: Effect::Network(NetworkFault::default()),
+            sets: BTreeMap::new(),
+        };
+        self.link.want(
+            "e",
+            [(
+                "pod".into(),
+                NodeOrder {
+                    effect,
+                    expires_at: expires_at.map(at),
+                    counts: Counts::default(),
+                },
+            )]
+            .into(),
+        )
+    }
+
+    fn withdraw(&mut self) {
+        assert!(self.link.want("e", BTreeMap::new()));
+    }
+
+    /// One request, answered by a daemon that holds all that it lists.
+    fn exchange(&mut self, second: u64) -> (SyncRequest, Result<News, String>) {
+        let request = self.link.request(self.now(second));
+        let verdict = if request.incarnation == self.incarnation {
+            Verdict::Applied
+        } else {
+            Verdict::OtherIncarnation
+        };
+        let held = |fault: &Fault| FaultReport {
+            id: fault.id.clone(),
+            revision: fault.revision,
+            state: State::Held.into(),
+            ..FaultReport::default()
+        };
+        let faults = request.faults.iter().map(held).collect();
+        let reply = SyncReply {
+            verdict: verdict.into(),
+            incarnation: self.incarnation,
+            clock: (BOOT + second) * SECOND,
+            faults,
+        };
+        (request, self.link.replied(reply, self.now(second)))
+    }
+
+    /// Greets if it must. Returns the request that was applied.
+    fn sync(&mut self, second: u64) -> SyncRequest {
+        let (request, _) = self.exchange(second);
+        if self.link.next_request_in() == Some(Duration::ZERO) {
+            self.exchange(second).0
+        } else {
+            request
+        }
+    }
+
+    fn lose(&mut self, second: u64) -> SyncRequest {
+        let request = self.link.request(self.now(second));
+        self.link.failed("silent".into());
+        request
+    }
+
+    fn delivery(&self, second: u64) -> Delivery {
+        self.link.observe("e", "pod", self.now(second)).delivery
+    }
+}
+
+#[test]
+fn a_fault_is_defined_once_with_deadlines_on_the_daemons_clock() {
+    let mut rig = Rig::new();
+    assert!(rig.want(Some(100)) && !rig.want(Some(100)));
+    assert_eq!(rig.delivery(0), Delivery::Pending);
+    let first = rig.sync(0);
+    assert_eq!(
+        first.faults[0].definition.as_ref().unwrap().deadline,
+        Some((BOOT + 100) * SECOND)
+    );
+    assert_eq!((first.epoch, first.lease_end), (7, (BOOT + 60) * SECOND));
+    assert_eq!(rig.delivery(0), Delivery::InForce(String::new()));
+
+    let (soon, later) = (rig.sync(2), rig.sync(16));
+    assert!(
+        soon.faults[0].definition.is_none()
+            && later.faults[0].definition.is_none()
+            && later.sequence > soon.sequence
+    );
+    assert_eq!(
+        (soon.lease_end, later.lease_end),
+        (first.lease_end, (BOOT + 76) * SECOND)
+    );
+
+    assert!(rig.want(Some(200)));
+    assert_eq!(
+        rig.sync(17).faults[0].definition.as_ref().unwrap().deadline,
+        Some((BOOT + 200) * SECOND)
+    );
+}
+
+#[test]
+fn a_withdrawn_fault_is_absent_only_once_the_node_says_so() {
+    let mut rig = Rig::new();
+    rig.want(None);
+    rig.sync(0);
+    rig.withdraw();
+    assert_eq!(rig.delivery(1), Delivery::Pending);
+    assert_eq!(rig.exchange(1).1, Ok(News::For(["e".into()].into())));
+    assert_eq!(
+        (rig.delivery(1), rig.link.next_request_in()),
+        (Delivery::Absent, None)
+    );
+}
+
+#[test]
+fn a_silent_node_is_waited_for_until_a_lease_after_the_last_send() {
+    let mut rig = Rig::new();
+    rig.want(None);
+    rig.sync(100);
+    assert_eq!(rig.lose(102).faults.len(), 1);
+    assert_eq!(
+        rig.lose(120),
+        SyncRequest::default(),
+        "only greetings follow a failure"
+    );
+    assert_eq!(
+        rig.delivery(120),
+        Delivery::Unreachable("silent".into(), None)
+    );
+    rig.withdraw();
+    assert_eq!(
+        rig.delivery(166),
+        Delivery::Unreachable("silent".into(), Some(at(167)))
+    );
+    assert_eq!(rig.delivery(167), Delivery::Absent);
+}
+
+#[test]
+fn a_fault_for_a_daemon_that_died_while_idle_was_never_sent() {
+    let mut rig = Rig::new();
+    rig.sync(0);
+    rig.want(None);
+    rig.lose(30);
+    rig.withdraw();
+    assert_eq!(rig.delivery(30), Delivery::Absent);
+}
+
+#[test]
+fn a_new_controller_assumes_that_its_predecessor_sent_everything() {
+    let mut rig = Rig::new();
+    rig.lose(0);
+    assert_eq!(
+        rig.delivery(64),
+        Delivery::Unreachable("silent".into(), Some(at(65)))
+    );
+    assert_eq!(rig.delivery(65), Delivery::Absent);
+}
+
+#[test]
+fn a_restarted_daemon_is_a_gap_and_gets_the_definitions_again() {
+    let mut rig = Rig::new();
+    rig.want(None);
+    rig.sync(0);
+    rig.incarnation = 2;
+    let trouble = rig.exchange(2).1.unwrap_err();
+    assert_eq!(rig.link.failed(trouble), News::ForAll);
+    assert_eq!(
+        rig.delivery(2),
+        Delivery::Unreachable("the daemon restarted".into(), None)
+    );
+    assert!(rig.sync(2).faults[0].definition.is_some());
+    assert_eq!(rig.delivery(2), Delivery::InForce(String::new()));
+}

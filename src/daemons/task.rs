@@ -1,0 +1,97 @@
+//! The task that talks to one node. A slow node holds up nothing but this.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::Context;
+use faultline_proto::{SyncReply, SyncRequest};
+use tokio::time::timeout;
+
+use super::dialer::Connection;
+use super::link::{News, Now, POLL};
+use super::{Node, Nodes, no_daemon};
+use crate::runtime::backoff::Backoff;
+use crate::runtime::wakers::Change;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Long enough to inject every pod of a full node.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const IDLE: Duration = Duration::from_mins(1);
+
+pub async fn run(nodes: Arc<Nodes>, node: Arc<Node>) {
+    let mut connection = None;
+    let mut backoff = Backoff::default();
+    loop {
+        let address = nodes.address(&node);
+        let mut pause = IDLE;
+        if nodes.open.load(Ordering::SeqCst) {
+            let result = match address {
+                Some(address) => exchange(&nodes, &node, address, &mut connection)
+                    .await
+                    .map_err(|error| {
+                        tracing::debug!(node = node.name, "{error:#}");
+                        format!(
+                            "the daemon on node {} does not answer: {}",
+                            node.name,
+                            error.root_cause()
+                        )
+                    }),
+                None => Err(no_daemon(&node.name)),
+            };
+            let mut link = node.link.lock();
+            let news = match result.and_then(|reply| link.replied(reply, Now::read())) {
+                Ok(news) => {
+                    backoff.reset();
+                    pause = link.next_request_in().unwrap_or(IDLE);
+                    news
+                }
+                Err(trouble) => {
+                    connection = None;
+                    pause = if address.is_some() {
+                        backoff.next().min(POLL)
+                    } else {
+                        IDLE
+                    };
+                    link.failed(trouble)
+                }
+            };
+            drop(link);
+            match news {
+                News::For(experiments) => experiments.iter().for_each(|uid| nodes.wakers.wake(uid)),
+                News::ForAll => nodes.wakers.announce(Change::Daemons),
+            }
+        }
+        if timeout(pause, node.wake.notified()).await.is_err() && nodes.retire(&node) {
+            return;
+        }
+    }
+}
+
+async fn exchange(
+    nodes: &Nodes,
+    node: &Node,
+    address: SocketAddr,
+    connection: &mut Option<(SocketAddr, Box<dyn Connection>)>,
+) -> anyhow::Result<SyncReply> {
+    connection.take_if(|(connected, connection)| *connected != address || connection.is_outdated());
+    let (_, daemon) = if let Some(connection) = connection {
+        connection
+    } else {
+        let dialled = timeout(CONNECT_TIMEOUT, nodes.settings.dialer.dial(address)).await;
+        node.link.lock().reconnected();
+        connection.insert((address, dialled.ok().context("connecting timed out")??))
+    };
+    // In this order, no lease that we grant counts from later than a successor's election.
+    let now = Now::read();
+    nodes.term.check()?;
+    let request = SyncRequest {
+        node: node.name.clone(),
+        ..node.link.lock().request(now)
+    };
+    timeout(CALL_TIMEOUT, daemon.sync(request))
+        .await
+        .ok()
+        .context("the call timed out")?
+}

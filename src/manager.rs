@@ -1,0 +1,158 @@
+//! `faultline controller`
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::bail;
+use chrono_tz::Tz;
+use faultline_api::timetable;
+use faultline_api::values::parse_duration;
+use faultline_plan::safety::Safety;
+use kube::Api;
+use parking_lot::RwLock;
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::controllers;
+use crate::daemons;
+use crate::daemons::certificates::{self, Source};
+use crate::daemons::dialer::Grpc;
+use crate::runtime::cache::Cache;
+use crate::runtime::connect::connect;
+use crate::runtime::leadership::Leadership;
+use crate::runtime::metrics;
+use crate::runtime::term::Term;
+
+/// For /healthz and /metrics.
+const HTTP_PORT: u16 = 10080;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The namespace that Faultline is installed in
+    #[arg(long, env = "POD_NAMESPACE")]
+    pub namespace: String,
+    /// This replica's name, for leader election
+    #[arg(long, env = "POD_NAME")]
+    identity: String,
+    /// A folder with ca.crt, tls.crt and tls.key, in place of certificates of our own making
+    #[arg(long, value_name = "FOLDER")]
+    tls_dir: Option<PathBuf>,
+    /// How long a node keeps a fault without hearing from the controller, from 10s to 1h
+    #[arg(long, default_value = "60s", value_parser = lease)]
+    pub lease: Duration,
+    /// The time zone of Schedules that name none
+    #[arg(long, default_value = "UTC", value_parser = timetable::zone)]
+    time_zone: Tz,
+    #[command(flatten)]
+    safety: Safety,
+    /// Stand by while Chaos Mesh's controller runs in this namespace or in ours. It can be repeated
+    #[arg(long = "chaos-mesh-namespace", value_name = "NAMESPACE")]
+    chaos_mesh_namespaces: Vec<String>,
+    #[command(flatten)]
+    logging: faultline_telemetry::Logging,
+}
+
+fn lease(text: &str) -> Result<Duration, &'static str> {
+    let lease = parse_duration(text)?;
+    (Duration::from_secs(10)..=Duration::from_hours(1))
+        .contains(&lease)
+        .then_some(lease)
+        .ok_or("must be from 10s to 1h")
+}
+
+pub fn run(options: Options) -> anyhow::Result<()> {
+    operate(options, false, async { Ok(()) }, async |_| {
+        std::future::pending().await
+    })
+}
+
+/// Runs `prepare`, then leads until `work` ends, SIGTERM comes or the Lease is lost.
+pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
+    options: Options,
+    uninstalling: bool,
+    prepare: impl Future<Output = anyhow::Result<()>>,
+    work: impl FnOnce(Arc<controllers::Context>) -> Work + Send + 'static,
+) -> anyhow::Result<()> {
+    options.logging.start();
+    // The controllers have a runtime of their own, so that they cannot delay the Lease's renewal.
+    let workers = Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()?;
+    let result = Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            prepare.await?;
+            let cache = Arc::<OnceLock<Arc<RwLock<Cache>>>>::default();
+            let scraped = cache.clone();
+            faultline_telemetry::serve(HTTP_PORT, move || {
+                metrics::registry(scraped.get().map(|cache| cache.read()).as_deref())
+            })?;
+            let leases = Api::namespaced(connect().await?, &options.namespace);
+            let mut terminate = signal(SignalKind::terminate())?;
+            let mut leadership = tokio::select! {
+                leadership = Leadership::acquire(leases, &options.identity) => leadership,
+                _ = terminate.recv() => return Ok(()),
+            };
+            let term = leadership.term.clone();
+            tracing::info!(epoch = term.epoch, "leading");
+            let working = workers.spawn(async move {
+                let context = start(options, term, uninstalling).await?;
+                cache.get_or_init(|| context.cache.clone());
+                work(context).await
+            });
+            let result = tokio::select! {
+                () = leadership.keep() => bail!("lost the Lease"),
+                result = working => result?,
+                _ = terminate.recv() => Ok(()),
+            };
+            leadership.release().await;
+            result
+        });
+    workers.shutdown_background();
+    result
+}
+
+async fn start(
+    options: Options,
+    term: Term,
+    uninstalling: bool,
+) -> anyhow::Result<Arc<controllers::Context>> {
+    let Options {
+        namespace,
+        lease,
+        time_zone,
+        tls_dir,
+        safety,
+        chaos_mesh_namespaces,
+        ..
+    } = options;
+    let client = term.guard(connect().await?);
+    let source = tls_dir.map_or_else(
+        || Source::Secrets(Api::namespaced(client.clone(), &namespace).into()),
+        Source::Folder,
+    );
+    let dialer = Box::new(Grpc(certificates::maintain(source).await));
+    let nodes = daemons::Settings {
+        namespace,
+        port: faultline_proto::DAEMON_PORT,
+        dialer,
+        lease,
+    };
+    let context = controllers::start(
+        client,
+        term,
+        controllers::Settings {
+            nodes,
+            default_zone: time_zone,
+            safety,
+            chaos_mesh_namespaces,
+            uninstalling,
+        },
+    )
+    .await;
+    tracing::info!("every cache has synced");
+    Ok(context)
+}

@@ -1,0 +1,88 @@
+//! `faultline pre-delete`: takes the controller's place, and recovers everything.
+//!
+//! It does the work itself, so an uninstall is clean even when the controller is broken.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use faultline_api::FINALIZER;
+use faultline_api::installation::DEPLOYMENT;
+use faultline_client::request;
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use crate::manager::{Options, operate};
+use crate::runtime::cache::Cache;
+use crate::runtime::connect::connect;
+
+/// Beyond the lease that a silent node needs.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+pub fn run(options: Options) -> anyhow::Result<()> {
+    let (namespace, patience) = (options.namespace.clone(), options.lease + PATIENCE);
+    operate(
+        options,
+        true,
+        stop_controller(namespace),
+        async move |context| {
+            let deadline = Instant::now() + patience;
+            loop {
+                let left = unrecovered(&context.cache.read());
+                let Some(first) = left.first() else {
+                    return Ok(());
+                };
+                ensure!(
+                    Instant::now() < deadline,
+                    "{first} and {} more are not recovered: see the experiments' status, then uninstall again",
+                    left.len() - 1
+                );
+                sleep(Duration::from_millis(100)).await;
+            }
+        },
+    )
+}
+
+/// Otherwise it would inject again between our exit and its own deletion.
+async fn stop_controller(namespace: String) -> anyhow::Result<()> {
+    let deployments = Api::<Deployment>::namespaced(connect().await?, &namespace);
+    let none = Patch::Merge(json!({"spec": {"replicas": 0}}));
+    match request(deployments.patch_scale(DEPLOYMENT, &PatchParams::default(), &none)).await {
+        Err(error) if error.refusal() == Some(404) => Ok(()),
+        result => result.map(drop).context("cannot stop the controller"),
+    }
+}
+
+fn unrecovered(cache: &Cache) -> Vec<String> {
+    let pods = cache.cluster.pods.all().filter(|pod| {
+        pod.failure
+            .as_ref()
+            .is_some_and(|failure| !failure.holders.is_empty())
+    });
+    let is_held = |object: &DynamicObject| {
+        // While Chaos Mesh runs, the finalizer is left to it.
+        let is_active = ["Injecting", "Running", "Recovering"]
+            .iter()
+            .any(|phase| object.data["status"]["phase"] == *phase);
+        object
+            .finalizers()
+            .iter()
+            .any(|finalizer| finalizer == FINALIZER)
+            && (cache.rivals.is_empty() || is_active)
+    };
+    let experiments = cache.objects.iter().flat_map(|(kind, objects)| {
+        let held = objects.all().filter(move |object| is_held(object));
+        held.map(move |object| {
+            format!(
+                "{kind} {}/{}",
+                object.namespace().unwrap_or_default(),
+                object.name_any()
+            )
+        })
+    });
+    pods.map(|pod| format!("pod {}/{}", pod.namespace, pod.name))
+        .chain(experiments)
+        .collect()
+}

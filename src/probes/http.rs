@@ -1,0 +1,241 @@
+//! An HTTP client that connects only to addresses that the guard has seen, at every redirect.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, LazyLock};
+
+use http::header::{HOST, LOCATION};
+use http::{HeaderMap, Method, Request, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Bytes;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use url::{Position, Url};
+
+const MAX_REDIRECTS: usize = 10;
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+/// The image has no certificate files.
+static TLS: LazyLock<Option<TlsConnector>> = LazyLock::new(|| {
+    #[allow(
+        deprecated,
+        reason = "it lacks post-quantum algorithms, but needs no C build system"
+    )]
+    let config = ClientConfig::builder_with_provider(ring::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .ok()?;
+    let roots = RootCertStore {
+        roots: webpki_roots::TLS_SERVER_ROOTS.into(),
+    };
+    Some(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
+});
+
+pub struct Call {
+    pub url: Url,
+    pub method: Method,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    pub reads_body: bool,
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    location: Option<String>,
+    /// Cut off after a MiB.
+    pub body: Vec<u8>,
+}
+
+/// No error quotes anything that a server sent.
+pub async fn fetch(mut call: Call, allows: impl Fn(IpAddr) -> bool) -> Result<Answer, String> {
+    for _ in 0..=MAX_REDIRECTS {
+        let answer = connect_and_ask(&call, &allows).await?;
+        let Some(location) = answer
+            .location
+            .as_ref()
+            .filter(|_| answer.status.is_redirection())
+        else {
+            return Ok(answer);
+        };
+        let url = call
+            .url
+            .join(location)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .ok_or("it redirects to no HTTP URL")?;
+        // The headers may hold credentials.
+        if url.origin() != call.url.origin() {
+            call.headers.clear();
+        }
+        if ![
+            StatusCode::TEMPORARY_REDIRECT,
+            StatusCode::PERMANENT_REDIRECT,
+        ]
+        .contains(&answer.status)
+        {
+            (call.method, call.body) = (Method::GET, Bytes::new());
+        }
+        call.url = url;
+    }
+    Err(format!("it redirects more than {MAX_REDIRECTS} times"))
+}
+
+async fn connect_and_ask(call: &Call, allows: impl Fn(IpAddr) -> bool) -> Result<Answer, String> {
+    let host = call
+        .url
+        .host_str()
+        .unwrap_or_default()
+        .trim_matches(['[', ']'])
+        .to_owned();
+    let found =
+        tokio::net::lookup_host((&*host, call.url.port_or_known_default().unwrap_or(80))).await;
+    let addresses: Vec<SocketAddr> = found
+        .map_err(|_| "its host name does not resolve")?
+        .collect();
+    if !addresses.iter().all(|address| allows(address.ip())) {
+        return Err("it leads to a loopback or link-local address, which safety.allowLocalProbes would allow".into());
+    }
+    let stream = TcpStream::connect(&addresses[..])
+        .await
+        .map_err(|error| format!("cannot connect: {}", error.kind()))?;
+    if call.url.scheme() == "http" {
+        return ask(call, stream).await;
+    }
+    let (tls, name) = TLS
+        .as_ref()
+        .zip(host.try_into().ok())
+        .ok_or("its host is no name that TLS can check")?;
+    ask(
+        call,
+        tls.connect(name, stream)
+            .await
+            .map_err(|_| "TLS failed; the certificate must be from a public CA")?,
+    )
+    .await
+}
+
+async fn ask(call: &Call, stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<Answer, String> {
+    const BROKEN: &str = "the server broke off, or does not speak HTTP";
+    let request = Request::builder()
+        .method(&call.method)
+        .uri(&call.url[Position::BeforePath..Position::AfterQuery]);
+    let mut request = request
+        .header(HOST, &call.url[Position::BeforeHost..Position::AfterPort])
+        .body(Full::new(call.body.clone()))
+        .map_err(|_| "its URL is invalid")?;
+    request.headers_mut().extend(call.headers.clone());
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+        .await
+        .map_err(|_| BROKEN)?;
+    let exchange = async {
+        let (head, mut frames) = sender.send_request(request).await?.into_parts();
+        let mut body = Vec::new();
+        while call.reads_body
+            && body.len() < MAX_BODY_BYTES
+            && let Some(frame) = frames.frame().await
+        {
+            body.extend(frame?.into_data().unwrap_or_default());
+        }
+        body.truncate(MAX_BODY_BYTES);
+        let location = head
+            .headers
+            .get(LOCATION)
+            .and_then(|location| location.to_str().ok())
+            .map(str::to_owned);
+        Ok::<_, hyper::Error>(Answer {
+            status: head.status,
+            location,
+            body,
+        })
+    };
+    // The connection may end before its last bytes have been read.
+    let driven = async {
+        _ = connection.await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        answer = exchange => answer.map_err(|_| BROKEN.into()),
+        never = driven => never,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use axum::Router;
+    use axum::body::Body;
+    use axum::response::Redirect;
+    use axum::routing::get;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    async fn serve(ip: &str, routes: Router) -> String {
+        let listener = TcpListener::bind((ip, 0)).await.unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        url
+    }
+
+    fn call(url: &str) -> Call {
+        let headers =
+            HeaderMap::from_iter([(http::header::AUTHORIZATION, "secret".parse().unwrap())]);
+        Call {
+            url: url.parse().unwrap(),
+            method: Method::GET,
+            headers,
+            body: Bytes::new(),
+            reads_body: true,
+        }
+    }
+
+    #[tokio::test]
+    async fn a_redirect_is_guarded_too_and_carries_no_header_to_another_server() {
+        static VISITS: AtomicUsize = AtomicUsize::new(0);
+        let tell = async |headers: HeaderMap| {
+            VISITS.fetch_add(1, Ordering::Relaxed);
+            headers.contains_key("authorization").to_string()
+        };
+        let inner = serve("127.0.0.2", Router::new().route("/", get(tell))).await;
+        let redirect = Redirect::temporary(&inner);
+        let outer = serve(
+            "127.0.0.1",
+            Router::new().route("/", get(async move || redirect)),
+        )
+        .await;
+
+        let refused = fetch(call(&outer), |address| {
+            address == IpAddr::from([127, 0, 0, 1])
+        })
+        .await;
+        assert!(refused.err().unwrap().contains("safety.allowLocalProbes"));
+        assert_eq!(VISITS.load(Ordering::Relaxed), 0);
+        assert_eq!(fetch(call(&outer), |_| true).await.unwrap().body, b"false");
+        assert_eq!(fetch(call(&inner), |_| true).await.unwrap().body, b"true");
+    }
+
+    #[tokio::test]
+    async fn an_endless_body_and_an_endless_redirect_are_cut_off() {
+        let endless = async || {
+            Body::from_stream(futures::stream::repeat(Ok::<_, Infallible>(
+                Bytes::from_static(&[0; 4096]),
+            )))
+        };
+        let routes = Router::new()
+            .route("/", get(endless))
+            .route("/loop", get(async || Redirect::to("/loop")));
+        let url = serve("127.0.0.1", routes).await;
+        assert_eq!(
+            fetch(call(&url), |_| true).await.unwrap().body.len(),
+            MAX_BODY_BYTES
+        );
+        assert_eq!(
+            fetch(call(&(url + "loop")), |_| true).await.err().unwrap(),
+            "it redirects more than 10 times"
+        );
+    }
+}

@@ -1,0 +1,183 @@
+//! Runs checks in the background, for whichever controller wants them.
+
+mod guard;
+
+mod http;
+mod probe;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use faultline_api::check::Check;
+use faultline_plan::history::Reading;
+use parking_lot::{Mutex, RwLock};
+use tokio::time::{Instant, sleep_until};
+
+use crate::runtime::cache::Cache;
+use crate::runtime::wakers::Wakers;
+use crate::runtime::{clock, spawner};
+
+pub use self::guard::Guard;
+
+const MAX_READINGS: usize = 100;
+
+/// What probes need.
+pub struct Prober {
+    pub cache: Arc<RwLock<Cache>>,
+    pub wakers: Arc<Wakers>,
+    pub guard: Guard,
+}
+
+/// Where a check stands by its thresholds. It keeps its state until the other threshold is reached.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Health {
+    #[default]
+    Undecided,
+    Passing,
+    Failing(String),
+}
+
+#[derive(Default)]
+struct Tally {
+    health: Health,
+    /// Whether the last results were successes, and how many were alike.
+    streak: (bool, u32),
+    /// The first failure after it passed, which a pass must see even if the service has since recovered.
+    relapse: Option<String>,
+    readings: Vec<Reading>,
+}
+
+impl Tally {
+    fn note(&mut self, check: &Check, reading: Reading) {
+        let success = reading.result.is_ok();
+        self.streak = (
+            success,
+            if self.streak.0 == success {
+                self.streak.1.saturating_add(1)
+            } else {
+                1
+            },
+        );
+        if self.streak.1 >= check.threshold(success) {
+            if self.health == Health::Passing {
+                self.relapse = self.relapse.take().or(reading.result.clone().err());
+            }
+            self.health = reading
+                .result
+                .clone()
+                .map_or_else(Health::Failing, |()| Health::Passing);
+        }
+        self.readings
+            .drain(..self.readings.len().saturating_sub(MAX_READINGS));
+        self.readings.push(reading);
+    }
+}
+
+/// One object's running checks, by key. Their tasks end once they are no longer wanted.
+pub struct Monitors<K>(BTreeMap<K, Arc<Mutex<Tally>>>);
+
+impl<K> Default for Monitors<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Ord + Clone> Monitors<K> {
+    /// Runs exactly these. Each result wakes the task of the object with this UID.
+    pub fn keep(
+        &mut self,
+        wanted: &[(K, &Check)],
+        prober: &Arc<Prober>,
+        namespace: &str,
+        uid: &str,
+    ) {
+        self.0
+            .retain(|key, _| wanted.iter().any(|(wanted, _)| wanted == key));
+        for (key, check) in wanted {
+            self.0.entry(key.clone()).or_insert_with(|| {
+                let tally = Arc::default();
+                spawner::spawn(monitor(
+                    Arc::downgrade(&tally),
+                    (*check).clone(),
+                    prober.clone(),
+                    namespace.into(),
+                    uid.into(),
+                ));
+                tally
+            });
+        }
+    }
+
+    /// Once a check that was passing has failed, it stays failed here for as long as it is wanted.
+    pub fn health(&self, key: &K) -> Health {
+        let Some(tally) = self.0.get(key).map(|tally| tally.lock()) else {
+            return Health::Undecided;
+        };
+        tally
+            .relapse
+            .clone()
+            .map_or_else(|| tally.health.clone(), Health::Failing)
+    }
+
+    /// Lets a check that passed and then failed pass again.
+    pub fn forgive(&self, key: &K) {
+        self.0.get(key).inspect(|tally| tally.lock().relapse = None);
+    }
+
+    /// The last hundred or so.
+    pub fn readings(&self, key: &K) -> Vec<Reading> {
+        self.0
+            .get(key)
+            .map(|tally| tally.lock().readings.clone())
+            .unwrap_or_default()
+    }
+}
+
+async fn monitor(
+    tally: std::sync::Weak<Mutex<Tally>>,
+    check: Check,
+    prober: Arc<Prober>,
+    namespace: String,
+    uid: String,
+) {
+    while tally.strong_count() > 0 {
+        let (time, next) = (clock::now(), Instant::now() + check.interval());
+        let result = probe::run(&check, &prober, &namespace).await;
+        tally
+            .upgrade()
+            .inspect(|tally| tally.lock().note(&check, Reading { time, result }));
+        prober.wakers.wake(&uid);
+        sleep_until(next).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn thresholds_count_results_in_a_row_and_a_failure_is_not_forgotten() {
+        let check: Check =
+            faultline_api::parse(&json!({"failureThreshold": 2, "successThreshold": 2})).unwrap();
+        let failing = || Health::Failing("no".into());
+        for (results, expected) in [
+            ("+-+-", Health::Undecided),
+            ("++-+-", Health::Passing),
+            ("--+", failing()),
+            ("--++", Health::Passing),
+            ("++--++", failing()),
+        ] {
+            let mut tally = Tally::default();
+            for reading in faultline_plan::testing::readings(results) {
+                tally.note(&check, reading);
+            }
+            assert_eq!(
+                Monitors([(0, Arc::new(tally.into()))].into()).health(&0),
+                expected,
+                "{results}"
+            );
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! One probe of each type, and whether what it found is healthy.
+
+use std::time::Duration;
+
+use faultline_api::check::{self, Check, Headers, Http, Prometheus, Readiness};
+use faultline_plan::cluster::view::View;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+use url::Url;
+
+use super::http::{Call, fetch};
+use super::{Guard, Prober};
+
+pub async fn run(check: &Check, prober: &Prober, namespace: &str) -> Result<(), String> {
+    let probe = async {
+        match (&check.http, &check.prometheus, &check.kubernetes) {
+            (Some(http), ..) => request(http, prober.guard).await,
+            (_, Some(prometheus), _) => query(prometheus, prober.guard).await,
+            (.., Some(readiness)) => {
+                count_ready(readiness, &prober.cache.read().cluster, namespace)
+            }
+            _ => Err("there is nothing to probe".into()),
+        }
+    };
+    timeout(check.timeout(), probe)
+        .await
+        .unwrap_or_else(|_| Err(format!("no answer within {:?}", check.timeout())))
+}
+
+fn count_ready(readiness: &Readiness, view: &View, own: &str) -> Result<(), String> {
+    let pods = view
+        .pods
+        .within(readiness.namespace.as_deref().unwrap_or(own));
+    let ready = pods
+        .filter(|(_, pod)| {
+            pod.is_ready && !pod.terminating && pod.labels.include(&readiness.label_selectors)
+        })
+        .count();
+    (ready >= readiness.min_ready as usize)
+        .then_some(())
+        .ok_or_else(|| {
+            format!(
+                "{ready} pods are Ready, and it needs {}",
+                readiness.min_ready
+            )
+        })
+}
+
+fn parse_url(url: &str) -> Result<Url, String> {
+    Url::parse(url).map_err(|error| format!("its URL is invalid: {error}"))
+}
+
+fn header_map(headers: &Headers) -> HeaderMap {
+    let values = headers
+        .iter()
+        .flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
+    values
+        .filter_map(|(name, value)| {
+            name.parse::<HeaderName>()
+                .ok()
+                .zip(value.parse::<HeaderValue>().ok())
+        })
+        .collect()
+}
+
+async fn request(http: &Http, guard: Guard) -> Result<(), String> {
+    let (criteria, start) = (&http.criteria, Instant::now());
+    let method = if http.method == check::Method::Post {
+        Method::POST
+    } else {
+        Method::GET
+    };
+    let reads_body = !criteria.body_contains.is_empty();
+    let answer = fetch(
+        Call {
+            url: parse_url(&http.url)?,
+            method,
+            headers: header_map(&http.headers),
+            body: http.body.clone().into(),
+            reads_body,
+        },
+        |address| guard.allows(address),
+    )
+    .await?;
+    match criteria
+        .max_latency
+        .map(|most| Duration::from_nanos(most.nanos))
+    {
+        _ if !criteria
+            .codes()
+            .is_some_and(|codes| codes.contains(&answer.status.as_u16())) =>
+        {
+            Err(format!(
+                "the status is {}, not {}",
+                answer.status.as_u16(),
+                criteria.status_code.0
+            ))
+        }
+        _ if !String::from_utf8_lossy(&answer.body).contains(&criteria.body_contains) => {
+            Err("the body lacks the text in bodyContains".into())
+        }
+        Some(most) if start.elapsed() > most => Err(format!("it took more than {most:?}")),
+        _ => Ok(()),
+    }
+}
+
+async fn query(prometheus: &Prometheus, guard: Guard) -> Result<(), String> {
+    let mut url = parse_url(&prometheus.url)?;
+    url.set_path(&format!(
+        "{}/api/v1/query",
+        url.path().trim_end_matches('/')
+    ));
+    url.query_pairs_mut()
+        .append_pair("query", &prometheus.query);
+    let answer = fetch(
+        Call {
+            url,
+            method: Method::GET,
+            headers: header_map(&prometheus.headers),
+            body: Vec::new().into(),
+            reads_body: true,
+        },
+        |address| guard.allows(address),
+    )
+    .await?;
+    if !answer.status.is_success() {
+        return Err(format!(
+            "Prometheus answered {}; see that the query is valid",
+            answer.status.as_u16()
+        ));
+    }
+    judge(
+        prometheus,
+        &serde_json::from_slice(&answer.body).unwrap_or_default(),
+    )
+}
+
+fn judge(prometheus: &Prometheus, answer: &Value) -> Result<(), String> {
+    let result = &answer["data"]["result"];
+    let samples: Vec<&Value> = match (answer["data"]["resultType"].as_str(), result.as_array()) {
+        (Some("scalar"), _) => vec![result],
+        (Some("vector"), Some(series)) => series.iter().map(|series| &series["value"]).collect(),
+        _ => return Err("the answer is not a vector or a scalar of under 1 MiB".into()),
+    };
+    let number = |text: Option<&str>| text.and_then(|text| text.parse().ok()).unwrap_or(f64::NAN);
+    let threshold = number(Some(&prometheus.threshold.0));
+    // The value is the server's to give out, so it stays out of the message.
+    match samples
+        .iter()
+        .map(|sample| number(sample[1].as_str()))
+        .find(|value| !prometheus.operator.holds(value, &threshold))
+    {
+        Some(value) if value.is_nan() => Err("a sample is not a number".into()),
+        Some(_) => Err(format!(
+            "a sample does not meet the threshold of {threshold}"
+        )),
+        None if samples.is_empty() => Err("the query gives no sample".into()),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_sample_must_meet_the_threshold_and_there_must_be_one() {
+        let vector = |values: &[&str]| json!({"resultType": "vector", "result": values.iter().map(|value| json!({"value": [0, value]})).collect::<Vec<_>>()});
+        for (operator, data, error) in [
+            ("<", vector(&["0", "0.4"]), None),
+            (
+                "<",
+                vector(&["0", "0.5"]),
+                Some("a sample does not meet the threshold of 0.5"),
+            ),
+            (
+                ">=",
+                json!({"resultType": "scalar", "result": [0, "+Inf"]}),
+                None,
+            ),
+            ("!=", vector(&["NaN"]), Some("a sample is not a number")),
+            ("<", vector(&[]), Some("the query gives no sample")),
+            (
+                "<",
+                json!({"resultType": "matrix", "result": []}),
+                Some("the answer is not"),
+            ),
+        ] {
+            let prometheus = faultline_api::parse(
+                &json!({"url": "", "query": "q", "operator": operator, "threshold": "0.5"}),
+            )
+            .unwrap();
+            let found = judge(&prometheus, &json!({"data": data})).err();
+            assert!(
+                found
+                    .as_ref()
+                    .map(|found| found.starts_with(error.unwrap_or("?")))
+                    == error.map(|_| true),
+                "{data}: {found:?}"
+            );
+        }
+    }
+}

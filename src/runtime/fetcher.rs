@@ -1,0 +1,55 @@
+//! Fetches what a fault needs and the view lacks: the addresses of host names, and a Secret.
+
+use std::time::Duration;
+
+use faultline_client::request;
+use faultline_plan::faults::{Fetched, Needs};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, Client};
+use tokio::time::Instant;
+
+use super::resolver::{self, Resolver};
+
+const SECRET_REFRESH: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Fetcher {
+    pub latest: Fetched,
+    resolver: Resolver,
+    secret_read: Option<Instant>,
+}
+
+impl Fetcher {
+    pub async fn fetch(&mut self, needs: &Needs, client: &Client, namespace: &str) {
+        self.latest.hosts = self.resolver.resolve(&needs.hosts).await;
+        let Some(name) = &needs.secret else {
+            return (self.latest.secret, self.secret_read) = (None, None);
+        };
+        if self
+            .secret_read
+            .is_some_and(|read| read.elapsed() < SECRET_REFRESH)
+        {
+            return;
+        }
+        self.secret_read = Some(Instant::now());
+        match request(Api::<Secret>::namespaced(client.clone(), namespace).get(name)).await {
+            // An outage is no reason to end the fault.
+            Err(error)
+                if !matches!(error.refusal(), Some(403 | 404)) && self.latest.secret.is_some() => {}
+            result => {
+                self.latest.secret = Some(
+                    result
+                        .map(|secret| secret.data.unwrap_or_default())
+                        .map_err(|error| error.to_string()),
+                )
+            }
+        }
+    }
+
+    /// When to fetch again, if ever.
+    pub fn refresh(&self) -> Option<Duration> {
+        (!self.latest.hosts.is_empty())
+            .then_some(resolver::REFRESH)
+            .or(self.secret_read.map(|_| SECRET_REFRESH))
+    }
+}

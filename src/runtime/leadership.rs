@@ -1,0 +1,198 @@
+//! A Lease that lets one controller act at a time, and gives each a higher epoch than the last.
+//!
+//! Every write names the version that it replaces, and expiry is timed on our own monotonic clock.
+
+use std::future::ready;
+use std::pin::pin;
+use std::time::Duration;
+
+use faultline_api::installation::{LEASE_NAME, RENEW_DEADLINE, RETRY_PERIOD};
+use faultline_api::values::Time;
+use faultline_client::{Error, request};
+use futures::StreamExt;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::Api;
+use kube::api::{ObjectMeta, PostParams};
+use kube::runtime::watcher::{Config, Event};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::term::Term;
+use super::{clock, mirror};
+
+const DURATION_SECONDS: u8 = 15;
+
+pub struct Leadership {
+    api: Api<Lease>,
+    lease: Lease,
+    pub term: Term,
+}
+
+impl Leadership {
+    pub async fn acquire(api: Api<Lease>, identity: &str) -> Self {
+        let is_release = |event: &Event<Lease>| {
+            ready(matches!(event, Event::Apply(lease) if holder(lease).is_none()))
+        };
+        let changes = mirror::watch(
+            api.clone(),
+            Config::default().fields(&format!("metadata.name={LEASE_NAME}")),
+        );
+        let mut releases = pin!(changes.filter(is_release));
+        let mut seen = Seen::default();
+        loop {
+            // From before the write, so never later than when another controller saw it.
+            let started = Instant::now();
+            match try_acquire(&api, identity, &mut seen).await {
+                Ok(Some(lease)) => {
+                    let epoch = acquired_at(&lease)
+                        .0
+                        .as_millisecond()
+                        .try_into()
+                        .unwrap_or(0);
+                    return Self {
+                        api,
+                        lease,
+                        term: Term::new(epoch, started + RENEW_DEADLINE),
+                    };
+                }
+                Ok(None) => {}
+                Err(error) => tracing::warn!(%error, "cannot take the Lease"),
+            }
+            _ = timeout(RETRY_PERIOD, releases.next()).await;
+        }
+    }
+
+    /// Returns only when leadership is lost, with the term over.
+    pub async fn keep(&mut self) {
+        while self.term.check().is_ok() {
+            let started = Instant::now();
+            let renew = |spec: &mut LeaseSpec| spec.renew_time = Some(MicroTime(clock::now().0));
+            match timeout_at(self.term.end(), self.update(renew)).await {
+                Ok(Ok(true)) if self.term.check().is_ok() => {
+                    self.term.set_end(started + RENEW_DEADLINE)
+                }
+                Ok(Err(error)) => tracing::warn!(%error, "cannot renew the Lease"),
+                _ => break,
+            }
+            sleep(RETRY_PERIOD).await;
+        }
+        self.term.set_end(Instant::now());
+    }
+
+    /// Ends the term, and lets the next controller start at once.
+    pub async fn release(mut self) {
+        self.term.set_end(Instant::now());
+        if let Ok(Err(error)) = timeout(
+            RETRY_PERIOD,
+            self.update(|spec| spec.holder_identity = None),
+        )
+        .await
+        {
+            tracing::warn!(%error, "cannot release the Lease");
+        }
+    }
+
+    /// Returns whether the Lease was still ours.
+    async fn update(&mut self, change: impl Fn(&mut LeaseSpec)) -> Result<bool, Error> {
+        loop {
+            let mut lease = self.lease.clone();
+            change(lease.spec.get_or_insert_default());
+            match request(self.api.replace(LEASE_NAME, &PostParams::default(), &lease)).await {
+                Ok(written) => {
+                    self.lease = written;
+                    return Ok(true);
+                }
+                // The change may be an earlier write of ours that lost its reply.
+                Err(error) if error.is_stale() => {}
+                Err(error) => return Err(error),
+            }
+            let is_ours = |lease: &Lease| {
+                holder(lease) == holder(&self.lease)
+                    && acquired_at(lease) == acquired_at(&self.lease)
+            };
+            let Some(current) = request(self.api.get_opt(LEASE_NAME)).await?.filter(is_ours) else {
+                return Ok(false);
+            };
+            self.lease = current;
+        }
+    }
+}
+
+fn holder(lease: &Lease) -> Option<&str> {
+    lease
+        .spec
+        .as_ref()?
+        .holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty())
+}
+
+fn acquired_at(lease: &Lease) -> Time {
+    lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.acquire_time.as_ref())
+        .map(|time| Time(time.0))
+        .unwrap_or_default()
+}
+
+/// What a candidate has seen of the Lease.
+#[derive(Default)]
+struct Seen {
+    /// Its version, if it exists, and since when.
+    version: Option<(Option<String>, Instant)>,
+    acquired: Time,
+}
+
+async fn try_acquire(
+    api: &Api<Lease>,
+    identity: &str,
+    seen: &mut Seen,
+) -> Result<Option<Lease>, Error> {
+    let found = request(api.get_opt(LEASE_NAME)).await?;
+    let version = found
+        .as_ref()
+        .and_then(|lease| lease.metadata.resource_version.clone());
+    seen.version.take_if(|(known, _)| *known != version);
+    let (_, since) = seen.version.get_or_insert((version, Instant::now()));
+    seen.acquired = seen
+        .acquired
+        .max(found.as_ref().map(acquired_at).unwrap_or_default());
+    // The chart makes the Lease, so a missing one was deleted, which does not stop its holder.
+    // Our own name there is this pod's earlier container, which has certainly stopped.
+    let may_be_held = found
+        .as_ref()
+        .is_none_or(|lease| holder(lease).is_some_and(|holder| holder != identity));
+    if may_be_held && since.elapsed().as_secs() < DURATION_SECONDS.into() {
+        return Ok(None);
+    }
+    // The epoch must rise even if our clock is behind, and must not restart if the Lease is deleted.
+    let acquired = MicroTime(
+        clock::now()
+            .max(seen.acquired.plus(Duration::from_millis(1)))
+            .0,
+    );
+    let named = || Lease {
+        metadata: ObjectMeta {
+            name: Some(LEASE_NAME.into()),
+            ..ObjectMeta::default()
+        },
+        spec: None,
+    };
+    let mut lease = found.unwrap_or_else(named);
+    lease.spec = Some(LeaseSpec {
+        holder_identity: Some(identity.into()),
+        lease_duration_seconds: Some(DURATION_SECONDS.into()),
+        renew_time: Some(acquired.clone()),
+        acquire_time: Some(acquired),
+        ..LeaseSpec::default()
+    });
+    let options = PostParams::default();
+    if lease.metadata.resource_version.is_some() {
+        request(api.replace(LEASE_NAME, &options, &lease))
+            .await
+            .map(Some)
+    } else {
+        request(api.create(&options, &lease)).await.map(Some)
+    }
+}

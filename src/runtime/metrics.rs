@@ -1,0 +1,166 @@
+//! The controller's Prometheus metrics. Those that start with `chaos_` have Chaos Mesh's names and labels.
+
+use std::sync::LazyLock;
+
+use faultline_api::kinds::Kind;
+use faultline_api::{schedule, workflow};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use super::cache::Cache;
+
+type Labels<const N: usize> = [(&'static str, String); N];
+type ByKind<M> = Family<Labels<1>, M>;
+
+pub struct Metrics {
+    pub inject_seconds: ByKind<Histogram>,
+    pub recover_seconds: ByKind<Histogram>,
+    pub errors: ByKind<Counter>,
+    pub matched_packets: ByKind<Counter>,
+    pub queue_depth: Gauge,
+    pub events: Family<Labels<3>, Counter>,
+}
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
+    inject_seconds: Family::new_with_constructor(faultline_telemetry::seconds_histogram),
+    recover_seconds: Family::new_with_constructor(faultline_telemetry::seconds_histogram),
+    errors: Family::default(),
+    matched_packets: Family::default(),
+    queue_depth: Gauge::default(),
+    events: Family::default(),
+});
+
+pub fn kind(name: &str) -> Labels<1> {
+    [("kind", name.into())]
+}
+
+/// Counts an object in the queue depth for as long as it exists.
+pub struct Busy(());
+
+impl Busy {
+    pub fn new() -> Self {
+        METRICS.queue_depth.inc();
+        Self(())
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        METRICS.queue_depth.dec();
+    }
+}
+
+fn chaos_mesh_phase(experiment: &DynamicObject) -> &'static str {
+    match experiment.data["status"]["phase"].as_str() {
+        _ if experiment.metadata.deletion_timestamp.is_some() => "deleting",
+        Some("Paused") => "paused",
+        Some("Finished" | "Failed") => "finished",
+        Some("Running") => "running",
+        _ => "injecting",
+    }
+}
+
+/// Only the leader has a view.
+pub fn registry(cache: Option<&Cache>) -> Registry {
+    let (theirs, ours) = (
+        Family::<Labels<3>, Gauge>::default(),
+        Family::<Labels<3>, Gauge>::default(),
+    );
+    let (schedules, leader) = (
+        Family::<Labels<1>, Gauge>::default(),
+        Gauge::<i64>::default(),
+    );
+    let workflows = Family::<Labels<1>, Gauge>::default();
+    leader.set(cache.is_some().into());
+    for (kind, objects) in cache.into_iter().flat_map(|cache| &cache.objects) {
+        for object in objects.all() {
+            let namespace = ("namespace", object.namespace().unwrap_or_default());
+            let labels = |phase: &str| {
+                [
+                    namespace.clone(),
+                    ("kind", kind.clone()),
+                    ("phase", phase.into()),
+                ]
+            };
+            if kind == schedule::KIND {
+                schedules.get_or_create(&[namespace]).inc();
+            } else if kind == workflow::KIND {
+                workflows.get_or_create(&[namespace]).inc();
+            } else if Kind::named(kind).is_some() {
+                theirs
+                    .get_or_create(&labels(chaos_mesh_phase(object)))
+                    .inc();
+                ours.get_or_create(&labels(
+                    object.data["status"]["phase"].as_str().unwrap_or("Pending"),
+                ))
+                .inc();
+            }
+        }
+    }
+    let mut registry = Registry::default();
+    let Metrics {
+        inject_seconds,
+        recover_seconds,
+        errors,
+        matched_packets,
+        queue_depth,
+        events,
+    } = &*METRICS;
+    registry.register(
+        "chaos_controller_manager_chaos_experiments",
+        "Experiments, by Chaos Mesh's phases",
+        theirs,
+    );
+    registry.register(
+        "chaos_controller_manager_chaos_schedules",
+        "Schedules",
+        schedules,
+    );
+    registry.register(
+        "chaos_controller_manager_chaos_workflows",
+        "Workflows",
+        workflows,
+    );
+    registry.register(
+        "chaos_controller_manager_emitted_event",
+        "Kubernetes Events",
+        events.clone(),
+    );
+    registry.register(
+        "faultline_experiments",
+        "Experiments, by status.phase",
+        ours,
+    );
+    registry.register("faultline_leader", "Whether this replica leads", leader);
+    registry.register(
+        "faultline_inject_seconds",
+        "From choosing targets to all being injected",
+        inject_seconds.clone(),
+    );
+    registry.register(
+        "faultline_recover_seconds",
+        "From stopping to nothing being in force",
+        recover_seconds.clone(),
+    );
+    registry.register(
+        "faultline_reconcile_errors",
+        "Passes that could not write, conflicts aside",
+        errors.clone(),
+    );
+    registry.register(
+        "faultline_reconcile_queue_depth",
+        "Objects in a pass or waiting to retry one",
+        queue_depth.clone(),
+    );
+    registry.register(
+        "faultline_matched_packets",
+        "Packets that faults have applied to",
+        matched_packets.clone(),
+    );
+    registry
+}

@@ -1,0 +1,123 @@
+//! One of our own resources, known by its UID, and the writes that its task makes.
+
+use std::sync::Arc;
+
+use faultline_client::{Error, request};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
+use kube::{Api, Client, ResourceExt};
+use serde::Serialize;
+use serde_json::json;
+
+use super::cache::Cache;
+
+pub struct Tracked {
+    api: Api<DynamicObject>,
+    pub resource: ApiResource,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// The last version that the API server gave us directly, which the watch may not have yet.
+    direct: Option<Arc<DynamicObject>>,
+    /// We removed its last finalizer while it was being deleted.
+    is_released: bool,
+}
+
+impl Tracked {
+    pub fn new(client: Client, resource: ApiResource, object: &DynamicObject) -> Self {
+        let namespace = object.namespace().unwrap_or_default();
+        Self {
+            api: Api::namespaced_with(client, &namespace, &resource),
+            resource,
+            namespace,
+            name: object.name_any(),
+            uid: object.uid().unwrap_or_default(),
+            direct: None,
+            is_released: false,
+        }
+    }
+
+    fn is_it(&self, object: &DynamicObject) -> bool {
+        object.metadata.uid.as_ref() == Some(&self.uid)
+    }
+
+    /// Never older than our own last write. `None` once the object is gone.
+    pub fn latest(&mut self, cache: &Cache) -> Option<Arc<DynamicObject>> {
+        let watched = cache
+            .object(&self.resource.kind, &self.namespace, &self.name)
+            .filter(|object| self.is_it(object) && !self.is_released)?;
+        // The versions of one resource are decimal numbers that only rise.
+        let version = |object: &DynamicObject| {
+            object
+                .resource_version()
+                .map(|version| (version.len(), version))
+        };
+        self.direct
+            .take_if(|direct| version(direct) <= version(watched));
+        Some(self.direct.as_ref().unwrap_or(watched).clone())
+    }
+
+    /// Fails if the object has changed since `seen`. Returns the new version.
+    pub async fn write_status(
+        &mut self,
+        seen: &DynamicObject,
+        status: &impl Serialize,
+    ) -> Result<Arc<DynamicObject>, Error> {
+        let body = json!({
+            "apiVersion": self.resource.api_version,
+            "kind": self.resource.kind,
+            "metadata": {"name": self.name, "uid": self.uid, "resourceVersion": seen.resource_version()},
+            "status": status,
+        });
+        let written = request(self.api.replace_subresource(
+            "status",
+            &self.name,
+            &PostParams::default(),
+            &body,
+        ))
+        .await;
+        self.remember(written).await
+    }
+
+    /// Leaves other finalizers as they are, and fails if the object has changed since `seen`.
+    pub async fn set_finalizer(
+        &mut self,
+        seen: &DynamicObject,
+        finalizer: &str,
+        held: bool,
+    ) -> Result<Arc<DynamicObject>, Error> {
+        let others = seen
+            .finalizers()
+            .iter()
+            .map(String::as_str)
+            .filter(|other| *other != finalizer);
+        let finalizers: Vec<&str> = others.chain(held.then_some(finalizer)).collect();
+        let patch = json!({"metadata": {"uid": self.uid, "resourceVersion": seen.resource_version(), "finalizers": finalizers}});
+        let written = request(self.api.patch(
+            &self.name,
+            &PatchParams::default(),
+            &Patch::Merge(patch),
+        ))
+        .await;
+        self.is_released =
+            written.is_ok() && finalizers.is_empty() && seen.metadata.deletion_timestamp.is_some();
+        self.remember(written).await
+    }
+
+    async fn remember(
+        &mut self,
+        written: Result<DynamicObject, Error>,
+    ) -> Result<Arc<DynamicObject>, Error> {
+        match written {
+            Ok(object) => Ok(self.direct.insert(Arc::new(object)).clone()),
+            Err(error) => {
+                // A write that lost its reply may have landed, and the watch may be slow to say so.
+                if let Ok(object) = request(self.api.get(&self.name)).await
+                    && self.is_it(&object)
+                {
+                    self.direct = Some(Arc::new(object));
+                }
+                Err(error)
+            }
+        }
+    }
+}

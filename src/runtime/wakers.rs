@@ -1,0 +1,66 @@
+//! Wakes the task of an experiment or Schedule when something that concerns it changes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use faultline_plan::cluster::pod::Pod;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+#[derive(Clone, Copy)]
+pub enum Change<'a> {
+    /// Its state before or after.
+    Pod(&'a Pod),
+    Nodes,
+    /// One has opted in or out.
+    Namespaces,
+    /// In this namespace.
+    Services(&'a str),
+    /// A daemon came or went, or started or stopped answering.
+    Daemons,
+}
+
+type Interest = Box<dyn Fn(Change) -> bool + Send>;
+type Waker = (Arc<Notify>, Option<Interest>);
+
+/// By the object's UID.
+#[derive(Default)]
+pub struct Wakers(Mutex<BTreeMap<String, Waker>>);
+
+impl Wakers {
+    pub fn register(&self, uid: &str) -> Arc<Notify> {
+        self.0.lock().entry(uid.to_owned()).or_default().0.clone()
+    }
+
+    pub fn unregister(&self, uid: &str) {
+        self.0.lock().remove(uid);
+    }
+
+    /// Set it before reading the view, or a change in between would be missed.
+    pub fn set_interest(&self, uid: &str, interest: impl Fn(Change) -> bool + Send + 'static) {
+        if let Some((_, slot)) = self.0.lock().get_mut(uid) {
+            *slot = Some(Box::new(interest));
+        }
+    }
+
+    pub fn wake(&self, uid: &str) {
+        if let Some((notify, _)) = self.0.lock().get(uid) {
+            notify.notify_one();
+        }
+    }
+
+    pub fn wake_all(&self) {
+        self.0
+            .lock()
+            .values()
+            .for_each(|(notify, _)| notify.notify_one());
+    }
+
+    pub fn announce(&self, change: Change) {
+        for (notify, interest) in self.0.lock().values() {
+            if interest.as_ref().is_some_and(|concerns| concerns(change)) {
+                notify.notify_one();
+            }
+        }
+    }
+}
