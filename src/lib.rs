@@ -27,7 +27,7 @@ pub mod parts {
     pub use crate::controllers::{Settings, start};
     pub use crate::daemons::Settings as DaemonSettings;
     pub use crate::daemons::dialer::{Connection, Dialer};
-    pub use crate::runtime::leadership::Leadership;
+    pub use crate::runtime::leader_election::LeaderElection;
     pub use crate::runtime::{clock, spawner};
 }
 

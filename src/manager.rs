@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use chrono_tz::Tz;
-use faultline_api::timetable;
+use faultline_api::cron_schedule;
 use faultline_api::values::parse_duration;
 use faultline_plan::safety::Safety;
 use kube::Api;
@@ -20,7 +20,7 @@ use crate::daemons::certificates::{self, Source};
 use crate::daemons::dialer::Grpc;
 use crate::runtime::cache::Cache;
 use crate::runtime::connect::connect;
-use crate::runtime::leadership::Leadership;
+use crate::runtime::leader_election::LeaderElection;
 use crate::runtime::metrics;
 use crate::runtime::term::Term;
 
@@ -42,7 +42,7 @@ pub struct Options {
     #[arg(long, default_value = "60s", value_parser = lease)]
     pub lease: Duration,
     /// The time zone of Schedules that name none
-    #[arg(long, default_value = "UTC", value_parser = timetable::zone)]
+    #[arg(long, default_value = "UTC", value_parser = cron_schedule::zone)]
     time_zone: Tz,
     #[command(flatten)]
     safety: Safety,
@@ -93,7 +93,7 @@ pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
             let leases = Api::namespaced(connect().await?, &options.namespace);
             let mut terminate = signal(SignalKind::terminate())?;
             let mut leadership = tokio::select! {
-                leadership = Leadership::acquire(leases, &options.identity) => leadership,
+                leadership = LeaderElection::acquire(leases, &options.identity) => leadership,
                 _ = terminate.recv() => return Ok(()),
             };
             let term = leadership.term.clone();

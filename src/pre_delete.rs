@@ -70,7 +70,7 @@ fn unrecovered(cache: &Cache) -> Vec<String> {
             .finalizers()
             .iter()
             .any(|finalizer| finalizer == FINALIZER)
-            && (cache.rivals.is_empty() || is_active)
+            && (cache.chaos_mesh_controllers.is_empty() || is_active)
     };
     let experiments = cache.objects.iter().flat_map(|(kind, objects)| {
         let held = objects.all().filter(move |object| is_held(object));

@@ -2,7 +2,7 @@
 
 mod experiment;
 
-mod orphans;
+mod orphaned_pods;
 mod schedule;
 mod status_check;
 mod watches;
@@ -20,13 +20,13 @@ use kube::{Api, Client, ResourceExt};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
-use crate::daemons::{self, Nodes};
+use crate::daemons::{self, Daemons};
 use crate::probes::{Guard, Prober};
 use crate::runtime::cache::Cache;
-use crate::runtime::object::Tracked;
 use crate::runtime::term::Term;
-use crate::runtime::wakers::Wakers;
-use crate::runtime::{family, mirror, spawner};
+use crate::runtime::tracked::Tracked;
+use crate::runtime::triggers::Triggers;
+use crate::runtime::{ownership, reflector, spawner};
 
 pub struct Settings {
     pub nodes: daemons::Settings,
@@ -46,10 +46,10 @@ pub struct Context {
     chaos_mesh_namespaces: Vec<String>,
     uninstalling: bool,
     pub cache: Arc<RwLock<Cache>>,
-    wakers: Arc<Wakers>,
-    nodes: Arc<Nodes>,
+    triggers: Arc<Triggers>,
+    nodes: Arc<Daemons>,
     prober: Arc<Prober>,
-    failed_pods: orphans::Accounted,
+    failed_pods: orphaned_pods::Accounted,
 }
 
 impl Context {
@@ -61,13 +61,13 @@ impl Context {
             .uninstalling
             .then(|| "Faultline was uninstalled".into()))
         .or_else(|| cache.halts.all().next().cloned())
-        .or_else(|| cache.rivals.first().map(standing_by))
+        .or_else(|| cache.chaos_mesh_controllers.first().map(standing_by))
     }
 }
 
 /// Starts everything, and returns once it is running. `client` must be guarded by the term.
 pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Context> {
-    let (wakers, cache) = (Arc::<Wakers>::default(), Arc::<RwLock<Cache>>::default());
+    let (triggers, cache) = (Arc::<Triggers>::default(), Arc::<RwLock<Cache>>::default());
     let guard = Guard {
         allows_local: settings.safety.allow_local_probes,
     };
@@ -80,13 +80,13 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
         uninstalling: settings.uninstalling,
         prober: Arc::new(Prober {
             cache: cache.clone(),
-            wakers: wakers.clone(),
+            triggers: triggers.clone(),
             guard,
         }),
         cache,
-        nodes: Nodes::new(settings.nodes, term, wakers.clone()),
-        wakers,
-        failed_pods: orphans::Accounted::default(),
+        nodes: Daemons::new(settings.nodes, term, triggers.clone()),
+        triggers,
+        failed_pods: orphaned_pods::Accounted::default(),
     });
     watches::start(&context).await;
 
@@ -104,7 +104,7 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
     all_placed.closed().await;
 
     context.nodes.open();
-    spawner::spawn(orphans::restore(context.clone()));
+    spawner::spawn(orphaned_pods::restore(context.clone()));
     task_per_object(
         &context,
         faultline_api::resource(faultline_api::schedule::KIND),
@@ -151,27 +151,27 @@ async fn task_per_object<F: Future<Output = ()> + Send + 'static>(
             new.filter(|new| old.is_none_or(|old| old.metadata.uid != new.metadata.uid))
         {
             let tracked = Tracked::new(context.client.clone(), resource.clone(), new);
-            let (uid, wakers) = (tracked.uid.clone(), context.wakers.clone());
-            let running = task(context.clone(), tracked, wakers.register(&uid));
+            let (uid, triggers) = (tracked.uid.clone(), context.triggers.clone());
+            let running = task(context.clone(), tracked, triggers.register(&uid));
             spawner::spawn(async move {
                 running.await;
-                wakers.unregister(&uid);
+                triggers.unregister(&uid);
             });
         }
         new.into_iter()
-            .flat_map(|new| family::listed_by(new))
-            .for_each(|child| context.wakers.wake(child));
+            .flat_map(|new| ownership::listed_by(new))
+            .for_each(|child| context.triggers.wake(child));
         for object in old.into_iter().chain(new) {
-            let concerned: Vec<String> = family::ancestors(object, &context.cache.read())
+            let concerned: Vec<String> = ownership::ancestors(object, &context.cache.read())
                 .chain([&**object])
                 .filter_map(ResourceExt::uid)
                 .collect();
             for uid in concerned {
-                context.wakers.wake(&uid);
+                context.triggers.wake(&uid);
             }
         }
     };
-    mirror::start(
+    reflector::start(
         (api, Config::default()),
         cache,
         move |cache| cache.objects.entry(kind.clone()).or_default(),

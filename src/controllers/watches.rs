@@ -13,8 +13,8 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Resource, ResourceExt};
 
 use super::Context;
-use crate::runtime::mirror;
-use crate::runtime::wakers::Change;
+use crate::runtime::reflector;
+use crate::runtime::triggers::Change;
 use crate::runtime::watched_pod::WatchedPod;
 
 const MAX_REASON_CHARS: usize = 200;
@@ -66,20 +66,20 @@ async fn pods(context: Arc<Context>) {
         match (rival(old), rival(new)) {
             (None, Some(pod)) => {
                 tracing::warn!(pod, "standing by while Chaos Mesh's controller runs");
-                context.cache.write().rivals.insert(pod);
-                context.wakers.wake_all();
+                context.cache.write().chaos_mesh_controllers.insert(pod);
+                context.triggers.wake_all();
             }
             (Some(pod), None) => {
-                context.cache.write().rivals.remove(&pod);
-                context.wakers.wake_all();
+                context.cache.write().chaos_mesh_controllers.remove(&pod);
+                context.triggers.wake_all();
             }
             _ => {}
         }
         old.into_iter()
             .chain(new)
-            .for_each(|pod| context.wakers.announce(Change::Pod(pod)));
+            .for_each(|pod| context.triggers.announce(Change::Pod(pod)));
     };
-    mirror::start(
+    reflector::start(
         source,
         cache,
         |cache| &mut cache.cluster.pods,
@@ -98,7 +98,7 @@ async fn daemons(context: Arc<Context>) {
         ),
         context.cache.clone(),
     );
-    mirror::start(
+    reflector::start(
         source,
         cache,
         |cache| &mut cache.daemons,
@@ -113,8 +113,8 @@ async fn nodes(context: Arc<Context>) {
         Api::<PartialObjectMeta<Node>>::all(context.client.clone()),
         context.cache.clone(),
     );
-    let changed = move |_: Option<&_>, _: Option<&_>| context.wakers.announce(Change::Nodes);
-    mirror::start(
+    let changed = move |_: Option<&_>, _: Option<&_>| context.triggers.announce(Change::Nodes);
+    reflector::start(
         (api, Config::default()),
         cache,
         |cache| &mut cache.cluster.nodes,
@@ -132,8 +132,8 @@ async fn namespaces(context: Arc<Context>) {
         Api::<PartialObjectMeta<Namespace>>::all(context.client.clone()),
         context.cache.clone(),
     );
-    let changed = move |_: Option<&_>, _: Option<&_>| context.wakers.announce(Change::Namespaces);
-    mirror::start(
+    let changed = move |_: Option<&_>, _: Option<&_>| context.triggers.announce(Change::Namespaces);
+    reflector::start(
         (api, Config::default()),
         cache,
         |cache| &mut cache.cluster.opted_in,
@@ -144,7 +144,7 @@ async fn namespaces(context: Arc<Context>) {
 }
 
 async fn services(context: Arc<Context>) {
-    mirror::start(
+    reflector::start(
         in_scope::<Service>(&context),
         context.cache.clone(),
         |cache| &mut cache.cluster.services,
@@ -152,7 +152,7 @@ async fn services(context: Arc<Context>) {
         move |old, new| {
             new.or(old).inspect(|service| {
                 context
-                    .wakers
+                    .triggers
                     .announce(Change::Services(&service.namespace))
             });
         },
@@ -161,14 +161,17 @@ async fn services(context: Arc<Context>) {
 }
 
 async fn slices(context: Arc<Context>) {
-    mirror::start(
+    reflector::start(
         in_scope::<EndpointSlice>(&context),
         context.cache.clone(),
         |cache| &mut cache.cluster.slices,
         Into::into,
         move |old, new| {
-            new.or(old)
-                .inspect(|slice| context.wakers.announce(Change::Services(&slice.namespace)));
+            new.or(old).inspect(|slice| {
+                context
+                    .triggers
+                    .announce(Change::Services(&slice.namespace))
+            });
         },
     )
     .await;
@@ -197,12 +200,12 @@ async fn halts(context: Arc<Context>) {
             halt.namespace().unwrap_or_default()
         )
     };
-    mirror::start(
+    reflector::start(
         source,
         cache,
         |cache| &mut cache.halts,
         reason,
-        move |_, _| context.wakers.wake_all(),
+        move |_, _| context.triggers.wake_all(),
     )
     .await;
 }

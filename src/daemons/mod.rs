@@ -2,7 +2,7 @@
 
 pub mod certificates;
 pub mod dialer;
-mod link;
+mod session;
 mod task;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,12 +16,12 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use self::dialer::Dialer;
-use self::link::{Link, Now};
+use self::session::{NodeSession, Now};
 use crate::runtime::spawner;
 use crate::runtime::term::Term;
-use crate::runtime::wakers::{Change, Wakers};
+use crate::runtime::triggers::{Change, Triggers};
 
-pub use self::link::{Delivery, NodeOrder, Observation};
+pub use self::session::{NodeFault, Observation, ObservedState};
 
 pub struct Settings {
     /// Where the daemons' pods are.
@@ -31,10 +31,10 @@ pub struct Settings {
     pub lease: Duration,
 }
 
-pub struct Nodes {
+pub struct Daemons {
     settings: Settings,
     term: Term,
-    wakers: Arc<Wakers>,
+    triggers: Arc<Triggers>,
     elected: Now,
     /// Until every experiment has placed its orders, a request would end running faults.
     open: AtomicBool,
@@ -43,18 +43,18 @@ pub struct Nodes {
 
 struct Node {
     name: String,
-    link: Mutex<Link>,
+    session: Mutex<NodeSession>,
     /// The daemon's pods by UID. There are two only while one is being replaced.
     daemons: Mutex<BTreeMap<Box<str>, IpAddr>>,
     wake: Notify,
 }
 
-impl Nodes {
-    pub fn new(settings: Settings, term: Term, wakers: Arc<Wakers>) -> Arc<Self> {
+impl Daemons {
+    pub fn new(settings: Settings, term: Term, triggers: Arc<Triggers>) -> Arc<Self> {
         Arc::new(Self {
             settings,
             term,
-            wakers,
+            triggers,
             elected: Now::read(),
             open: false.into(),
             by_name: Mutex::default(),
@@ -74,10 +74,10 @@ impl Nodes {
         if let Some(node) = nodes.get(name) {
             return node.clone();
         }
-        let link = Link::new(self.term.epoch, self.settings.lease, self.elected).into();
+        let session = NodeSession::new(self.term.epoch, self.settings.lease, self.elected).into();
         let node = Arc::new(Node {
             name: name.into(),
-            link,
+            session,
             daemons: Mutex::default(),
             wake: Notify::new(),
         });
@@ -92,7 +92,7 @@ impl Nodes {
         // One reference is the map's, and one the task's.
         let unused = Arc::strong_count(node) == 2
             && node.daemons.lock().is_empty()
-            && node.link.lock().is_spent(Now::read());
+            && node.session.lock().is_spent(Now::read());
         unused && nodes.remove(&node.name).is_some()
     }
 
@@ -124,7 +124,7 @@ impl Nodes {
         old.iter()
             .chain(&new)
             .for_each(|(node, ..)| node.wake.notify_one());
-        self.wakers.announce(Change::Daemons);
+        self.triggers.announce(Change::Daemons);
     }
 
     pub fn has_daemon(&self, node: &str) -> bool {
@@ -144,13 +144,13 @@ impl Nodes {
 
     pub fn observe(self: &Arc<Self>, node: &str, experiment: &str, target: &str) -> Observation {
         self.node(node)
-            .link
+            .session
             .lock()
             .observe(experiment, target, Now::read())
     }
 
-    pub fn claim(self: &Arc<Self>, experiment: &str) -> Claim {
-        Claim {
+    pub fn desired_faults(self: &Arc<Self>, experiment: &str) -> DesiredFaults {
+        DesiredFaults {
             nodes: self.clone(),
             experiment: experiment.into(),
             placed: Vec::new(),
@@ -160,8 +160,8 @@ impl Nodes {
 }
 
 /// One experiment's orders on every node. Dropping it withdraws them.
-pub struct Claim {
-    nodes: Arc<Nodes>,
+pub struct DesiredFaults {
+    nodes: Arc<Daemons>,
     experiment: String,
     placed: Vec<String>,
     /// Every node that has had an order.
@@ -169,17 +169,17 @@ pub struct Claim {
 }
 
 /// By node, then by target.
-pub type NodeOrders = BTreeMap<String, BTreeMap<String, NodeOrder>>;
+pub type NodeFaults = BTreeMap<String, BTreeMap<String, NodeFault>>;
 
-impl Claim {
+impl DesiredFaults {
     /// Replaces the orders placed before.
-    pub fn place(&mut self, mut orders: NodeOrders) {
+    pub fn place(&mut self, mut orders: NodeFaults) {
         for node in std::mem::replace(&mut self.placed, orders.keys().cloned().collect()) {
             orders.entry(node).or_default();
         }
         for (name, orders) in orders {
             let node = self.nodes.node(&name);
-            if node.link.lock().want(&self.experiment, orders) {
+            if node.session.lock().want(&self.experiment, orders) {
                 node.wake.notify_one();
                 self.visited.insert(name);
             }
@@ -187,12 +187,12 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for DesiredFaults {
     fn drop(&mut self) {
-        self.place(NodeOrders::new());
+        self.place(NodeFaults::new());
         for name in &self.visited {
             let node = self.nodes.by_name.lock().get(name).cloned();
-            node.inspect(|node| node.link.lock().forget(&self.experiment));
+            node.inspect(|node| node.session.lock().forget(&self.experiment));
         }
     }
 }

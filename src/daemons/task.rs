@@ -10,17 +10,17 @@ use faultline_proto::{SyncReply, SyncRequest};
 use tokio::time::timeout;
 
 use super::dialer::Connection;
-use super::link::{News, Now, POLL};
-use super::{Node, Nodes, no_daemon};
+use super::session::{Changed, Now, POLL};
+use super::{Daemons, Node, no_daemon};
 use crate::runtime::backoff::Backoff;
-use crate::runtime::wakers::Change;
+use crate::runtime::triggers::Change;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Long enough to inject every pod of a full node.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE: Duration = Duration::from_mins(1);
 
-pub async fn run(nodes: Arc<Nodes>, node: Arc<Node>) {
+pub async fn run(nodes: Arc<Daemons>, node: Arc<Node>) {
     let mut connection = None;
     let mut backoff = Backoff::default();
     loop {
@@ -40,11 +40,11 @@ pub async fn run(nodes: Arc<Nodes>, node: Arc<Node>) {
                     }),
                 None => Err(no_daemon(&node.name)),
             };
-            let mut link = node.link.lock();
-            let news = match result.and_then(|reply| link.replied(reply, Now::read())) {
+            let mut session = node.session.lock();
+            let news = match result.and_then(|reply| session.replied(reply, Now::read())) {
                 Ok(news) => {
                     backoff.reset();
-                    pause = link.next_request_in().unwrap_or(IDLE);
+                    pause = session.next_request_in().unwrap_or(IDLE);
                     news
                 }
                 Err(trouble) => {
@@ -54,13 +54,15 @@ pub async fn run(nodes: Arc<Nodes>, node: Arc<Node>) {
                     } else {
                         IDLE
                     };
-                    link.failed(trouble)
+                    session.failed(trouble)
                 }
             };
-            drop(link);
+            drop(session);
             match news {
-                News::For(experiments) => experiments.iter().for_each(|uid| nodes.wakers.wake(uid)),
-                News::ForAll => nodes.wakers.announce(Change::Daemons),
+                Changed::For(experiments) => {
+                    experiments.iter().for_each(|uid| nodes.triggers.wake(uid))
+                }
+                Changed::ForAll => nodes.triggers.announce(Change::Daemons),
             }
         }
         if timeout(pause, node.wake.notified()).await.is_err() && nodes.retire(&node) {
@@ -70,7 +72,7 @@ pub async fn run(nodes: Arc<Nodes>, node: Arc<Node>) {
 }
 
 async fn exchange(
-    nodes: &Nodes,
+    nodes: &Daemons,
     node: &Node,
     address: SocketAddr,
     connection: &mut Option<(SocketAddr, Box<dyn Connection>)>,
@@ -80,7 +82,7 @@ async fn exchange(
         connection
     } else {
         let dialled = timeout(CONNECT_TIMEOUT, nodes.settings.dialer.dial(address)).await;
-        node.link.lock().reconnected();
+        node.session.lock().reconnected();
         connection.insert((address, dialled.ok().context("connecting timed out")??))
     };
     // In this order, no lease that we grant counts from later than a successor's election.
@@ -88,7 +90,7 @@ async fn exchange(
     nodes.term.check()?;
     let request = SyncRequest {
         node: node.name.clone(),
-        ..node.link.lock().request(now)
+        ..node.session.lock().request(now)
     };
     timeout(CALL_TIMEOUT, daemon.sync(request))
         .await

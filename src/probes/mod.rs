@@ -9,12 +9,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use faultline_api::check::Check;
-use faultline_plan::history::Reading;
+use faultline_plan::history::ProbeResult;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::{Instant, sleep_until};
 
 use crate::runtime::cache::Cache;
-use crate::runtime::wakers::Wakers;
+use crate::runtime::triggers::Triggers;
 use crate::runtime::{clock, spawner};
 
 pub use self::guard::Guard;
@@ -24,7 +24,7 @@ const MAX_READINGS: usize = 100;
 /// What probes need.
 pub struct Prober {
     pub cache: Arc<RwLock<Cache>>,
-    pub wakers: Arc<Wakers>,
+    pub triggers: Arc<Triggers>,
     pub guard: Guard,
 }
 
@@ -44,12 +44,12 @@ struct Tally {
     streak: (bool, u32),
     /// The first failure after it passed, which a pass must see even if the service has since recovered.
     relapse: Option<String>,
-    readings: Vec<Reading>,
+    probe_results: Vec<ProbeResult>,
 }
 
 impl Tally {
-    fn note(&mut self, check: &Check, reading: Reading) {
-        let success = reading.result.is_ok();
+    fn note(&mut self, check: &Check, probe_result: ProbeResult) {
+        let success = probe_result.result.is_ok();
         self.streak = (
             success,
             if self.streak.0 == success {
@@ -60,29 +60,29 @@ impl Tally {
         );
         if self.streak.1 >= check.threshold(success) {
             if self.health == Health::Passing {
-                self.relapse = self.relapse.take().or(reading.result.clone().err());
+                self.relapse = self.relapse.take().or(probe_result.result.clone().err());
             }
-            self.health = reading
+            self.health = probe_result
                 .result
                 .clone()
                 .map_or_else(Health::Failing, |()| Health::Passing);
         }
-        self.readings
-            .drain(..self.readings.len().saturating_sub(MAX_READINGS));
-        self.readings.push(reading);
+        self.probe_results
+            .drain(..self.probe_results.len().saturating_sub(MAX_READINGS));
+        self.probe_results.push(probe_result);
     }
 }
 
 /// One object's running checks, by key. Their tasks end once they are no longer wanted.
-pub struct Monitors<K>(BTreeMap<K, Arc<Mutex<Tally>>>);
+pub struct RunningChecks<K>(BTreeMap<K, Arc<Mutex<Tally>>>);
 
-impl<K> Default for Monitors<K> {
+impl<K> Default for RunningChecks<K> {
     fn default() -> Self {
         Self(BTreeMap::new())
     }
 }
 
-impl<K: Ord + Clone> Monitors<K> {
+impl<K: Ord + Clone> RunningChecks<K> {
     /// Runs exactly these. Each result wakes the task of the object with this UID.
     pub fn keep(
         &mut self,
@@ -125,10 +125,10 @@ impl<K: Ord + Clone> Monitors<K> {
     }
 
     /// The last hundred or so.
-    pub fn readings(&self, key: &K) -> Vec<Reading> {
+    pub fn probe_results(&self, key: &K) -> Vec<ProbeResult> {
         self.0
             .get(key)
-            .map(|tally| tally.lock().readings.clone())
+            .map(|tally| tally.lock().probe_results.clone())
             .unwrap_or_default()
     }
 }
@@ -145,8 +145,8 @@ async fn monitor(
         let result = probe::run(&check, &prober, &namespace).await;
         tally
             .upgrade()
-            .inspect(|tally| tally.lock().note(&check, Reading { time, result }));
-        prober.wakers.wake(&uid);
+            .inspect(|tally| tally.lock().note(&check, ProbeResult { time, result }));
+        prober.triggers.wake(&uid);
         sleep_until(next).await;
     }
 }
@@ -170,11 +170,11 @@ mod tests {
             ("++--++", failing()),
         ] {
             let mut tally = Tally::default();
-            for reading in faultline_plan::testing::readings(results) {
-                tally.note(&check, reading);
+            for probe_result in faultline_plan::testing::probe_results(results) {
+                tally.note(&check, probe_result);
             }
             assert_eq!(
-                Monitors([(0, Arc::new(tally.into()))].into()).health(&0),
+                RunningChecks([(0, Arc::new(tally.into()))].into()).health(&0),
                 expected,
                 "{results}"
             );

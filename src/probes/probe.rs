@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use faultline_api::check::{self, Check, Headers, Http, Prometheus, Readiness};
-use faultline_plan::cluster::view::View;
+use faultline_plan::cluster::state::ClusterState;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
@@ -28,8 +28,8 @@ pub async fn run(check: &Check, prober: &Prober, namespace: &str) -> Result<(), 
         .unwrap_or_else(|_| Err(format!("no answer within {:?}", check.timeout())))
 }
 
-fn count_ready(readiness: &Readiness, view: &View, own: &str) -> Result<(), String> {
-    let pods = view
+fn count_ready(readiness: &Readiness, cluster: &ClusterState, own: &str) -> Result<(), String> {
+    let pods = cluster
         .pods
         .within(readiness.namespace.as_deref().unwrap_or(own));
     let ready = pods

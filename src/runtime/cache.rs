@@ -4,20 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use faultline_plan::cluster::pod::Pod;
+use faultline_plan::cluster::state::ClusterState;
 use faultline_plan::cluster::store::Store;
-use faultline_plan::cluster::view::View;
 use kube::api::DynamicObject;
 
 #[derive(Default)]
 pub struct Cache {
     /// The pods, nodes, namespaces and Services that experiments aim at.
-    pub cluster: View,
+    pub cluster: ClusterState,
     /// The daemons' pods. They are watched apart, since `cluster` may cover one other namespace.
     pub daemons: Store<Pod>,
     /// The reason for the emergency stop, while it is on.
     pub halts: Store<String>,
     /// Chaos Mesh's running controllers, as namespace/name.
-    pub rivals: BTreeSet<String>,
+    pub chaos_mesh_controllers: BTreeSet<String>,
     /// Our own resources by kind. They are unparsed, so that an unreadable one cannot fail a list.
     pub objects: BTreeMap<String, Store<Arc<DynamicObject>>>,
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use faultline_client::request;
-use faultline_plan::faults::{Fetched, Needs};
+use faultline_plan::faults::{Dependencies, FetchedDependencies};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use tokio::time::Instant;
@@ -14,15 +14,15 @@ const SECRET_REFRESH: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Fetcher {
-    pub latest: Fetched,
+    pub latest: FetchedDependencies,
     resolver: Resolver,
     secret_read: Option<Instant>,
 }
 
 impl Fetcher {
-    pub async fn fetch(&mut self, needs: &Needs, client: &Client, namespace: &str) {
-        self.latest.hosts = self.resolver.resolve(&needs.hosts).await;
-        let Some(name) = &needs.secret else {
+    pub async fn fetch(&mut self, dependencies: &Dependencies, client: &Client, namespace: &str) {
+        self.latest.hosts = self.resolver.resolve(&dependencies.hosts).await;
+        let Some(name) = &dependencies.secret else {
             return (self.latest.secret, self.secret_read) = (None, None);
         };
         if self

@@ -12,7 +12,7 @@ use tower::BoxError;
 
 #[derive(Debug, thiserror::Error)]
 #[error("this controller no longer leads")]
-pub struct Deposed;
+pub struct NotLeader;
 
 #[derive(Clone)]
 pub struct Term {
@@ -37,11 +37,11 @@ impl Term {
         *self.end.lock() = end;
     }
 
-    pub fn check(&self) -> Result<(), Deposed> {
+    pub fn check(&self) -> Result<(), NotLeader> {
         if Instant::now() < self.end() {
             Ok(())
         } else {
-            Err(Deposed)
+            Err(NotLeader)
         }
     }
 

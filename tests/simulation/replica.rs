@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use bytes::Bytes;
-use faultline::parts::{Connection, DaemonSettings, Dialer, Leadership, Settings, spawner, start};
+use faultline::parts::{
+    Connection, DaemonSettings, Dialer, LeaderElection, Settings, spawner, start,
+};
 use faultline_plan::safety::Safety;
 use faultline_proto::{SyncReply, SyncRequest};
 use futures::future::BoxFuture;
@@ -133,7 +135,8 @@ impl Replica {
         };
         started.process.spawn(async move {
             let leases = Api::namespaced(wire.client(), "faultline");
-            let mut leadership = Leadership::acquire(leases, &format!("replica-{replica}")).await;
+            let mut leadership =
+                LeaderElection::acquire(leases, &format!("replica-{replica}")).await;
             let (client, term) = (
                 leadership.term.guard(wire.client()),
                 leadership.term.clone(),

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::check::Check;
 use crate::schema::rule;
-use crate::selector::Group;
+use crate::selector::PodSelection;
 use crate::values::GoDuration;
 use crate::{Invalid, ensure, parse};
 
@@ -28,12 +28,12 @@ pub trait KindSpec: DeserializeOwned + JsonSchema {
     const ONE_SHOTS: &[&str] = &[];
 
     /// A limit on the duration that the kind's own fields set.
-    fn longest(&self) -> Option<GoDuration> {
+    fn max_duration(&self) -> Option<GoDuration> {
         None
     }
 
     /// A second group of pods to choose, as the other end of the fault.
-    fn target(&self) -> Option<&Group> {
+    fn target(&self) -> Option<&PodSelection> {
         None
     }
 
@@ -44,15 +44,16 @@ pub trait KindSpec: DeserializeOwned + JsonSchema {
     fn warnings(&self) -> Vec<String>;
 }
 
-pub struct Common {
-    pub group: Group,
-    pub life: Life,
+/// The fields that every kind has, parsed.
+pub(crate) struct SharedFields {
+    pub selection: PodSelection,
+    pub common: CommonSpec,
     pub one_shot: bool,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Life {
+pub struct CommonSpec {
     /// How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
     pub duration: Option<GoDuration>,
     /// Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.
@@ -69,7 +70,7 @@ pub struct Life {
     scheduler: Option<Value>,
 }
 
-impl Life {
+impl CommonSpec {
     pub fn warnings(&self) -> Vec<String> {
         let of_check = |(index, check): (usize, &Check)| {
             let path = format!("spec.checks[{index}]");
@@ -101,7 +102,7 @@ pub fn follow_rule<K: KindSpec>() -> Option<Value> {
 }
 
 /// Parses the common fields and the kind's own apart, so that an unknown field is still an error.
-pub fn split<K: KindSpec>(spec: &Value) -> Result<(Common, K), Invalid> {
+pub(crate) fn split<K: KindSpec>(spec: &Value) -> Result<(SharedFields, K), Invalid> {
     let mut rest = spec
         .as_object()
         .cloned()
@@ -119,9 +120,9 @@ pub fn split<K: KindSpec>(spec: &Value) -> Result<(Common, K), Invalid> {
         )
     };
 
-    let group: Group = parse(&take(&["selector", "mode", "value"]))?;
-    group.validate()?;
-    let mut life: Life = parse(&take(&[
+    let selection: PodSelection = parse(&take(&["selector", "mode", "value"]))?;
+    selection.validate()?;
+    let mut common: CommonSpec = parse(&take(&[
         "duration",
         "followPods",
         "checks",
@@ -129,28 +130,32 @@ pub fn split<K: KindSpec>(spec: &Value) -> Result<(Common, K), Invalid> {
         "scheduler",
     ]))?;
     ensure(
-        life.remote_cluster.is_empty(),
+        common.remote_cluster.is_empty(),
         "remoteCluster",
         REMOTE_ADVICE,
     )?;
-    ensure(life.scheduler.is_none(), "scheduler", SCHEDULER_ADVICE)?;
-    ensure(!(life.follow_pods && one_shot), "followPods", FOLLOW_ADVICE)?;
-    for (index, check) in life.checks.iter().enumerate() {
+    ensure(common.scheduler.is_none(), "scheduler", SCHEDULER_ADVICE)?;
+    ensure(
+        !(common.follow_pods && one_shot),
+        "followPods",
+        FOLLOW_ADVICE,
+    )?;
+    for (index, check) in common.checks.iter().enumerate() {
         check
             .validate()
             .map_err(|invalid| invalid.under(&format!("checks[{index}]")))?;
     }
     let own: K = parse(&rest.into())?;
     own.validate()?;
-    life.duration = life
+    common.duration = common
         .duration
         .into_iter()
-        .chain(own.longest())
+        .chain(own.max_duration())
         .min_by_key(|duration| duration.0);
     Ok((
-        Common {
-            group,
-            life,
+        SharedFields {
+            selection,
+            common,
             one_shot,
         },
         own,

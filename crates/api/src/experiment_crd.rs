@@ -3,15 +3,15 @@
 use serde_json::{Value, json};
 
 use crate::crd::{column, crd};
-use crate::experiment::{KindSpec, Life, follow_rule};
+use crate::experiment::{CommonSpec, KindSpec, follow_rule};
 use crate::schema::{RULES, merge, of, properties, rule_on};
-use crate::selector::Group;
+use crate::selector::PodSelection;
 use crate::status::Status;
 
 pub fn spec<K: KindSpec>() -> Value {
     let mut spec = of::<K>();
-    merge(&mut spec, of::<Group>());
-    merge(&mut spec, of::<Life>());
+    merge(&mut spec, of::<PodSelection>());
+    merge(&mut spec, of::<CommonSpec>());
     merge(
         &mut spec,
         json!({RULES: Vec::from_iter(follow_rule::<K>())}),

@@ -20,7 +20,7 @@ const SUPPORTED: &str =
 
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
 enum Value {
-    Truth(bool),
+    Bool(bool),
     Number(f64),
     Text(String),
     List(Vec<Value>),
@@ -112,7 +112,7 @@ fn unexpected(token: Option<Token>) -> String {
 }
 
 fn truth(value: &Value) -> Result<bool, String> {
-    if let Value::Truth(truth) = value {
+    if let Value::Bool(truth) = value {
         Ok(*truth)
     } else {
         Err("a condition must be true or false, such as exitCode == 0".into())
@@ -150,7 +150,7 @@ impl Parser<'_> {
     fn or(&mut self, depth: usize) -> Result<Value, String> {
         let mut value = self.and(depth)?;
         while self.take(&["or", "||"]).is_some() {
-            value = Value::Truth(truth(&value)? | truth(&self.and(depth)?)?);
+            value = Value::Bool(truth(&value)? | truth(&self.and(depth)?)?);
         }
         Ok(value)
     }
@@ -158,7 +158,7 @@ impl Parser<'_> {
     fn and(&mut self, depth: usize) -> Result<Value, String> {
         let mut value = self.comparison(depth)?;
         while self.take(&["and", "&&"]).is_some() {
-            value = Value::Truth(truth(&value)? & truth(&self.comparison(depth)?)?);
+            value = Value::Bool(truth(&value)? & truth(&self.comparison(depth)?)?);
         }
         Ok(value)
     }
@@ -187,7 +187,7 @@ impl Parser<'_> {
         if operator == "matches" && !matches!(self.tokens.peek(), Some(Token::Literal(_))) {
             return Err("matches needs a pattern in quotes".into());
         }
-        Ok(Value::Truth(
+        Ok(Value::Bool(
             match (operator, &left, &self.operand(depth)?) {
                 ("in" | "not", _, Value::List(items))
                     if items.iter().all(|item| is_alike(item, &left)) =>
@@ -224,7 +224,7 @@ impl Parser<'_> {
             match self.take(&[
                 "not", "!", "-", "(", "[", "true", "false", "exitCode", "stdout",
             ]) {
-                Some("not" | "!") => Value::Truth(!truth(&self.operand(depth + 1)?)?),
+                Some("not" | "!") => Value::Bool(!truth(&self.operand(depth + 1)?)?),
                 Some("-") => match self.operand(depth + 1)? {
                     Value::Number(number) => Value::Number(-number),
                     _ => return Err("- needs a number".into()),
@@ -242,7 +242,7 @@ impl Parser<'_> {
                 }
                 Some("exitCode") => Value::Number(self.exit_code.into()),
                 Some("stdout") => Value::Text(self.stdout.into()),
-                Some(word) => Value::Truth(word == "true"),
+                Some(word) => Value::Bool(word == "true"),
                 None => match self.tokens.next() {
                     Some(Token::Literal(value)) => value,
                     other => return Err(unexpected(other)),

@@ -4,11 +4,11 @@ use kube_core::ApiResource;
 use serde_json::Value;
 
 use crate::dns_chaos::DnsChaos;
-use crate::experiment::{Common, KindSpec, split};
+use crate::experiment::{CommonSpec, KindSpec, SharedFields, split};
 use crate::http_chaos::HttpChaos;
 use crate::network_chaos::NetworkChaos;
 use crate::pod_chaos::PodChaos;
-use crate::selector::{Group, SOURCE, TARGET};
+use crate::selector::{PodSelection, SOURCE, TARGET};
 use crate::stress_chaos::StressChaos;
 use crate::{Invalid, experiment_crd};
 
@@ -21,9 +21,9 @@ macro_rules! kinds {
             spec_schema: experiment_crd::spec::<$kind>,
             crd: experiment_crd::experiment_crd::<$kind>,
             parse: |spec| {
-                let (common, own) = split(spec)?;
+                let (shared, own) = split(spec)?;
                 let fault = FaultSpec::$kind(Box::new(own));
-                Ok(Spec { common, fault })
+                Ok(Spec::new(shared, fault))
             },
         }),+];
 
@@ -33,7 +33,7 @@ macro_rules! kinds {
         }
 
         impl FaultSpec {
-            fn target(&self) -> Option<&Group> {
+            fn target(&self) -> Option<&PodSelection> {
                 match self {
                     $(Self::$kind(spec) => spec.target()),+
                 }
@@ -86,24 +86,36 @@ impl Kind {
 
 /// A valid spec of any kind.
 pub struct Spec {
-    pub common: Common,
+    pub selection: PodSelection,
+    pub common: CommonSpec,
+    /// Whether the fault strikes once, as a kill does, and leaves nothing to recover.
+    pub one_shot: bool,
     pub fault: FaultSpec,
 }
 
 impl Spec {
+    fn new(shared: SharedFields, fault: FaultSpec) -> Self {
+        Self {
+            selection: shared.selection,
+            common: shared.common,
+            one_shot: shared.one_shot,
+            fault,
+        }
+    }
+
     /// The parts that have no effect.
     pub fn warnings(&self) -> Vec<String> {
         [
-            self.common.group.warnings("spec"),
+            self.selection.warnings("spec"),
             self.fault.warnings(),
-            self.common.life.warnings(),
+            self.common.warnings(),
         ]
         .concat()
     }
 
     /// Each with its `selectorKey`.
-    pub fn groups(&self) -> impl Iterator<Item = (&'static str, &Group)> {
-        [(SOURCE, &self.common.group)]
+    pub fn groups(&self) -> impl Iterator<Item = (&'static str, &PodSelection)> {
+        [(SOURCE, &self.selection)]
             .into_iter()
             .chain(self.fault.target().map(|target| (TARGET, target)))
     }

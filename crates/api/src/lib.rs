@@ -15,6 +15,7 @@
 pub mod catalog;
 pub mod check;
 pub mod crd;
+pub mod cron_schedule;
 pub mod dns_chaos;
 pub mod experiment;
 mod experiment_crd;
@@ -39,7 +40,6 @@ mod step_spec;
 pub mod stress_chaos;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
-pub mod timetable;
 pub mod validation;
 pub mod values;
 pub mod workflow;
@@ -48,6 +48,6 @@ pub use self::{
     invalid::{Invalid, ensure, parse},
     names::{
         CLEAN_FINALIZER, FINALIZER, GROUP, HALT, PAUSE, PAUSED_BY_SCHEDULE, VERSION, resource,
-        shortened,
+        truncate_name,
     },
 };

@@ -27,7 +27,7 @@ pub fn resource(kind: &str) -> ApiResource {
 }
 
 /// The start of a name, still fit to be a name or a label's value.
-pub fn shortened(name: &str, length: usize) -> &str {
+pub fn truncate_name(name: &str, length: usize) -> &str {
     name.get(..length)
         .unwrap_or(name)
         .trim_end_matches(['-', '.'])

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::experiment::KindSpec;
 use crate::schema::{rule, rule_on};
-use crate::selector::Group;
+use crate::selector::PodSelection;
 use crate::values::{Correlation, External, Latency, Percent, Rate};
 use crate::{Invalid, ensure};
 
@@ -42,7 +42,7 @@ pub struct NetworkChaos {
     #[serde(default)]
     pub direction: Direction,
     /// The pods at the other end. With neither this nor externalTargets, the other end is anything.
-    pub target: Option<Group>,
+    pub target: Option<PodSelection>,
     /// Addresses, CIDRs, host names or Service names at the other end, each with an optional TCP port.
     #[serde(default)]
     #[schemars(length(max = 1024))]
@@ -314,7 +314,7 @@ impl KindSpec for NetworkChaos {
     const TEMPLATE_FIELD: &str = "networkChaos";
     const PARAMETERS: &[&str] = &["delay", "loss", "duplicate", "corrupt", "rate", "bandwidth"];
 
-    fn target(&self) -> Option<&Group> {
+    fn target(&self) -> Option<&PodSelection> {
         self.target.as_ref()
     }
 

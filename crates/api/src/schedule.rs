@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::crd::{self, column};
+use crate::cron_schedule::CronSchedule;
 use crate::kinds::{ABSENT_TEMPLATES, KINDS, Kind};
 use crate::schema::{self, RULES, rule, rule_on};
 use crate::status_parts::{ChildReference, is_default};
-use crate::timetable::{self, Timetable};
 use crate::values::Time;
-use crate::{Invalid, ensure, workflow};
+use crate::{Invalid, cron_schedule, ensure, workflow};
 
 pub const KIND: &str = "Schedule";
 /// On each child: the name of its Schedule, cut to fit a label.
@@ -35,11 +35,11 @@ const TWO_ZONES_ADVICE: &str =
 ]))]
 pub struct ScheduleSpec {
     /// Five cron fields, or six with seconds first; a descriptor such as @hourly; or @every and a duration. CRON_TZ=ZONE may come before it.
-    #[schemars(length(max = 1024), extend("x-kubernetes-validations" = timetable::rules()))]
+    #[schemars(length(max = 1024), extend("x-kubernetes-validations" = cron_schedule::rules()))]
     pub schedule: String,
     /// The IANA time zone of the schedule, such as Europe/Paris. The default is the chart's timezone value.
     #[schemars(length(min = 1, max = 64), extend("x-kubernetes-validations" = [
-        rule(timetable::zone_rule("self"), timetable::ZONE_ADVICE)
+        rule(cron_schedule::zone_rule("self"), cron_schedule::ZONE_ADVICE)
     ]))]
     pub time_zone: Option<String>,
     /// The kind of experiment to create, or Workflow.
@@ -71,10 +71,10 @@ pub enum ConcurrencyPolicy {
 }
 
 fn types() -> Vec<&'static str> {
-    Runnable::all().map(|kind| kind.name).collect()
+    ScheduledKind::all().map(|kind| kind.name).collect()
 }
 
-fn template_advice(kind: Runnable) -> String {
+fn template_advice(kind: ScheduledKind) -> String {
     format!(
         "type {} needs the experiment's spec in {}",
         kind.name, kind.template_field
@@ -82,11 +82,11 @@ fn template_advice(kind: Runnable) -> String {
 }
 
 impl ScheduleSpec {
-    pub fn timetable(&self, default_zone: Tz) -> Result<Timetable, Invalid> {
+    pub fn timetable(&self, default_zone: Tz) -> Result<CronSchedule, Invalid> {
         let zone = self
             .time_zone
             .as_deref()
-            .map(timetable::zone)
+            .map(cron_schedule::zone)
             .transpose()
             .map_err(|advice| Invalid::new("timeZone", advice))?;
         ensure(
@@ -94,14 +94,14 @@ impl ScheduleSpec {
             "timeZone",
             TWO_ZONES_ADVICE,
         )?;
-        Timetable::parse(&self.schedule, zone.unwrap_or(default_zone))
+        CronSchedule::parse(&self.schedule, zone.unwrap_or(default_zone))
             .map_err(|advice| Invalid::new("schedule", advice))
     }
 
     /// The kind and the spec of each child. A Workflow's spec is not validated here: see
     /// `validation::schedule_template`.
-    pub(crate) fn template(&self) -> Result<(Runnable, &Value), Invalid> {
-        let kind = Runnable::named(&self.kind).ok_or_else(|| {
+    pub(crate) fn template(&self) -> Result<(ScheduledKind, &Value), Invalid> {
+        let kind = ScheduledKind::named(&self.kind).ok_or_else(|| {
             Invalid::new(
                 "type",
                 format!(
@@ -122,7 +122,7 @@ impl ScheduleSpec {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let used = Runnable::named(&self.kind).map(|kind| kind.template_field);
+        let used = ScheduledKind::named(&self.kind).map(|kind| kind.template_field);
         let unused = self
             .templates
             .keys()
@@ -199,7 +199,7 @@ pub enum SkipReason {
 
 pub fn crd() -> Value {
     let mut spec = schema::of::<ScheduleSpec>();
-    for kind in Runnable::all() {
+    for kind in ScheduledKind::all() {
         let field = kind.template_field;
         let present = rule_on(
             field,
@@ -230,13 +230,13 @@ pub fn crd() -> Value {
 
 /// What a Schedule can create: an experiment or a Workflow.
 #[derive(Clone, Copy)]
-pub struct Runnable {
+pub struct ScheduledKind {
     pub name: &'static str,
     pub template_field: &'static str,
     pub spec_schema: fn() -> Value,
 }
 
-impl Runnable {
+impl ScheduledKind {
     pub fn all() -> impl Iterator<Item = Self> {
         let experiments = KINDS.iter().map(|kind| Self {
             name: kind.name,

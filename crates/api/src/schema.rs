@@ -16,13 +16,13 @@ pub fn rule_on(field: &str, holds: impl Into<String>, advice: &str) -> Value {
     json!({"rule": holds.into(), "message": advice, "fieldPath": format!(".{field}")})
 }
 
-pub fn text(longest: usize) -> Value {
-    json!({"type": "string", "maxLength": longest})
+pub fn text(max_duration: usize) -> Value {
+    json!({"type": "string", "maxLength": max_duration})
 }
 
 /// Text that must match a regular expression.
-pub fn matching(longest: usize, pattern: &str, advice: &str) -> Value {
-    json!({"type": "string", "maxLength": longest, RULES: [rule(format!("self.matches('{pattern}')"), advice)]})
+pub fn matching(max_duration: usize, pattern: &str, advice: &str) -> Value {
+    json!({"type": "string", "maxLength": max_duration, RULES: [rule(format!("self.matches('{pattern}')"), advice)]})
 }
 
 /// An object that is stored whole, whatever it holds.
@@ -81,7 +81,7 @@ pub fn merge(into: &mut Value, from: Value) {
         match (&mut into[key], value) {
             (Value::Object(into), Value::Object(from)) => into.extend(from),
             (Value::Array(into), Value::Array(from)) => into.extend(from),
-            (slot @ Value::Null, value) => *slot = value,
+            (target @ Value::Null, value) => *target = value,
             _ => {}
         }
     }

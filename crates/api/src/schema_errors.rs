@@ -17,7 +17,7 @@ pub fn without_nulls(value: &Value) -> Value {
     }
 }
 
-pub fn misfits(schema: &Value, value: &Value) -> Vec<Invalid> {
+pub fn find(schema: &Value, value: &Value) -> Vec<Invalid> {
     if let Some(problem) = wrong_type(schema, value).or_else(|| out_of_bounds(schema, value)) {
         return vec![Invalid::new("", problem)];
     }
@@ -25,7 +25,7 @@ pub fn misfits(schema: &Value, value: &Value) -> Vec<Invalid> {
         Value::Object(fields) => misfit_fields(schema, fields),
         Value::Array(items) => {
             let of_item = |(index, item)| {
-                misfits(&schema["items"], item)
+                find(&schema["items"], item)
                     .into_iter()
                     .map(move |invalid| invalid.under(&format!("[{index}]")))
             };
@@ -45,7 +45,7 @@ fn misfit_fields(schema: &Value, fields: &Map<String, Value>) -> Vec<Invalid> {
             schema["properties"].as_object(),
         ) {
             (Some(inner), _) => found.extend(
-                misfits(inner, value)
+                find(inner, value)
                     .into_iter()
                     .map(|invalid| invalid.under(name)),
             ),

@@ -43,8 +43,8 @@ fn field_advice() -> String {
 /// Pods, and how many of them to take.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(extend("x-kubernetes-validations" = Group::rules()))]
-pub struct Group {
+#[schemars(extend("x-kubernetes-validations" = PodSelection::rules()))]
+pub struct PodSelection {
     pub selector: Selector,
     /// How many of the matching pods to take, at random.
     pub mode: Mode,
@@ -125,7 +125,7 @@ pub enum Operator {
     DoesNotExist,
 }
 
-impl Group {
+impl PodSelection {
     fn rules() -> Value {
         let needs_value = |modes: &str, most: &str, pattern: &str, advice| {
             let number = format!(

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::status_parts::{CheckResult, Truth, Verdict, is_default};
+use crate::status_parts::{CheckResult, ConditionStatus, Verdict, is_default};
 use crate::values::Time;
 
 /// What is in force, and why the rest is not. Only the controller writes it.
@@ -68,7 +68,7 @@ pub struct Status {
     #[schemars(schema_with = "super::schema::anything")]
     pub instances: serde_json::Map<String, serde_json::Value>,
     /// The targets, in Chaos Mesh's layout.
-    pub experiment: Progress,
+    pub experiment: ExperimentStatus,
 }
 
 impl Status {
@@ -111,10 +111,10 @@ pub enum DesiredPhase {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Progress {
+pub struct ExperimentStatus {
     /// status.desiredPhase in Chaos Mesh's words.
     #[serde(skip_serializing_if = "is_default")]
-    pub desired_phase: Option<RunOrStop>,
+    pub desired_phase: Option<ChaosMeshDesiredPhase>,
     /// One for each target. Above 1,000 targets, only the first 100 that have an error.
     #[serde(skip_serializing_if = "is_default")]
     pub container_records: Vec<Record>,
@@ -153,7 +153,7 @@ pub struct RecordGroup {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum RunOrStop {
+pub enum ChaosMeshDesiredPhase {
     Run,
     Stop,
 }
@@ -288,7 +288,7 @@ pub struct Condition {
     #[serde(rename = "type")]
     pub kind: ConditionType,
     /// Whether it holds.
-    pub status: Truth,
+    pub status: ConditionStatus,
     /// Why, in one word.
     #[serde(default)]
     pub reason: String,

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::check::Check;
 use crate::crd::{self, column};
 use crate::schema::{self, rule_on};
-use crate::status_parts::{ProbeOutcome, Truth, is_default};
+use crate::status_parts::{ConditionStatus, ProbeOutcome, is_default};
 use crate::values::Time;
 
 pub const KIND: &str = "StatusCheck";
@@ -56,7 +56,7 @@ pub struct CheckCondition {
     #[serde(rename = "type")]
     pub kind: String,
     /// Whether it holds.
-    pub status: Truth,
+    pub status: ConditionStatus,
     /// Why the check completed.
     #[serde(default)]
     pub reason: String,

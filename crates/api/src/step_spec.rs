@@ -7,13 +7,13 @@ use serde_json::Value;
 use crate::check::Check;
 use crate::kinds::Kind;
 use crate::schedule::{self, ScheduleSpec};
-use crate::schema_errors::{misfits, without_nulls};
+use crate::schema_errors::{find, without_nulls};
 use crate::{Invalid, catalog, parse, status_check};
 
 /// Returns the spec as the API server would store it, or every way in which it breaks its schema.
 pub fn conform(kind: &str, spec: &Value) -> Result<Value, Vec<Invalid>> {
     let spec = without_nulls(spec);
-    let errors = misfits(catalog::spec_schema(kind), &spec);
+    let errors = find(catalog::spec_schema(kind), &spec);
     if errors.is_empty() {
         Ok(spec)
     } else {

@@ -123,7 +123,7 @@ impl KindSpec for StressChaos {
     const TEMPLATE_FIELD: &str = "stressChaos";
     const PARAMETERS: &[&str] = &["stressors", "stressngStressors"];
 
-    fn longest(&self) -> Option<GoDuration> {
+    fn max_duration(&self) -> Option<GoDuration> {
         self.options().ok()?.timeout
     }
 

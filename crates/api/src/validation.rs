@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::graph::Graph;
-use crate::schedule::{self, Runnable, ScheduleSpec};
+use crate::schedule::{self, ScheduleSpec, ScheduledKind};
 use crate::{Invalid, parse, step_spec, workflow};
 
 /// Returns the spec's warnings. The error lists every schema error, or else the first other one.
@@ -24,7 +24,7 @@ fn warnings(kind: &str, spec: &Value) -> Result<Vec<String>, Invalid> {
 }
 
 /// The kind and the spec of a Schedule's children, if that spec is valid.
-pub fn schedule_template(schedule: &ScheduleSpec) -> Result<(Runnable, &Value), Invalid> {
+pub fn schedule_template(schedule: &ScheduleSpec) -> Result<(ScheduledKind, &Value), Invalid> {
     let (kind, template) = schedule.template()?;
     if kind.name == workflow::KIND {
         Graph::parse(template).map_err(|invalid| invalid.under(kind.template_field))?;

@@ -10,10 +10,10 @@ use std::time::Duration;
 use faultline_api::installation::RENEW_DEADLINE;
 use faultline_api::kinds::KINDS;
 use faultline_api::status::{Condition, ConditionType, Status};
-use faultline_api::status_parts::Truth;
+use faultline_api::status_parts::ConditionStatus;
 use faultline_api::values::{Time, parse_duration};
 use faultline_api::{FINALIZER, HALT};
-use faultline_client::pod_actions::{self, Outcome, PodOrder};
+use faultline_client::pod_actions::{self, Outcome, PodRequest};
 use faultline_client::{Error, request};
 use faultline_plan::faults::PodAction;
 use faultline_plan::pod_failure::Undo;
@@ -243,7 +243,7 @@ fn as_led(experiment: &Object, began: Option<Time>) -> Option<Recovery> {
     }
     let status: Status = experiment.status();
     let was_stopped_now = |condition: &Condition| {
-        condition.status == Truth::True
+        condition.status == ConditionStatus::True
             && began.is_some()
             && condition.last_transition_time >= began
     };
@@ -300,7 +300,7 @@ async fn restore_pods(
         |only| Api::namespaced(client.clone(), only),
     );
     let failed = |pod: PartialObjectMeta<Pod>| {
-        let order = PodOrder::new(
+        let order = PodRequest::new(
             (&pod.namespace()?, &pod.name_any()),
             &pod.uid()?,
             PodAction::Restore,
@@ -314,7 +314,7 @@ async fn restore_pods(
             .holders,
         ))
     };
-    let restore = async |(order, holders): (PodOrder, std::collections::BTreeSet<String>)| {
+    let restore = async |(order, holders): (PodRequest, std::collections::BTreeSet<String>)| {
         let mut state = Recovery {
             recovered: true,
             detail: "its images are restored".into(),

@@ -197,7 +197,11 @@ fn tree(page: &mut Page, object: &Object, now: Time) {
             (_, true) => "   ",
             (_, false) => "│  ",
         };
-        let mut twigs: Vec<&str> = graph.lineage(index).enumerate().map(twig).collect();
+        let mut twigs: Vec<&str> = graph
+            .self_and_ancestors(index)
+            .enumerate()
+            .map(twig)
+            .collect();
         twigs.reverse();
         let state = stands.state();
         let end = stands

@@ -3,7 +3,7 @@
 use anyhow::{bail, ensure};
 use faultline_api::object::is_paused;
 use faultline_api::schedule::{self, ConcurrencyPolicy, MANAGED_BY, ScheduleSpec};
-use faultline_api::shortened;
+use faultline_api::truncate_name;
 use faultline_api::validation::schedule_template;
 use kube::api::{DynamicObject, PostParams};
 use kube::{Resource, ResourceExt};
@@ -63,9 +63,9 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     let mut run =
         DynamicObject::new("", &faultline_api::resource(kind.name)).data(json!({"spec": template}));
     (run.metadata.name, run.metadata.generate_name) =
-        (None, Some(format!("{}-manual-", shortened(&name, 50))));
+        (None, Some(format!("{}-manual-", truncate_name(&name, 50))));
     run.labels_mut()
-        .insert(MANAGED_BY.into(), shortened(&name, 63).into());
+        .insert(MANAGED_BY.into(), truncate_name(&name, 63).into());
     // A paused Schedule would pause a run that it controls.
     let controller = Some(!spec.suspend && !is_paused(&parent.stored));
     let owner = parent

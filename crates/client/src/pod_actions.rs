@@ -13,14 +13,14 @@ use crate::request::{Error, request};
 const ATTEMPTS: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PodOrder {
+pub struct PodRequest {
     pub namespace: String,
     pub name: String,
     pub uid: String,
     pub action: PodAction,
 }
 
-impl PodOrder {
+impl PodRequest {
     pub fn new((namespace, name): (&str, &str), uid: &str, action: PodAction) -> Self {
         Self {
             namespace: namespace.into(),
@@ -42,7 +42,7 @@ pub enum Outcome {
     },
 }
 
-pub async fn perform(client: &Client, experiment_uid: &str, order: &PodOrder) -> Outcome {
+pub async fn perform(client: &Client, experiment_uid: &str, order: &PodRequest) -> Outcome {
     let api = Api::<Pod>::namespaced(client.clone(), &order.namespace);
     let result = match order.action {
         PodAction::Delete {
@@ -66,7 +66,7 @@ pub async fn perform(client: &Client, experiment_uid: &str, order: &PodOrder) ->
     }
 }
 
-async fn delete(api: &Api<Pod>, order: &PodOrder, grace_seconds: u32) -> Result<Outcome, Error> {
+async fn delete(api: &Api<Pod>, order: &PodRequest, grace_seconds: u32) -> Result<Outcome, Error> {
     let this_pod = Preconditions {
         uid: Some(order.uid.clone()),
         resource_version: None,
@@ -80,7 +80,7 @@ async fn delete(api: &Api<Pod>, order: &PodOrder, grace_seconds: u32) -> Result<
     }
 }
 
-async fn evict(api: &Api<Pod>, order: &PodOrder, grace_seconds: u32) -> Result<Outcome, Error> {
+async fn evict(api: &Api<Pod>, order: &PodRequest, grace_seconds: u32) -> Result<Outcome, Error> {
     let eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -121,7 +121,7 @@ async fn evict(api: &Api<Pod>, order: &PodOrder, grace_seconds: u32) -> Result<O
 }
 
 /// A swap that timed out, or that a deposed leader sent, may not have landed yet.
-async fn restore(api: &Api<Pod>, order: &PodOrder, holder: &str) -> Result<Outcome, Error> {
+async fn restore(api: &Api<Pod>, order: &PodRequest, holder: &str) -> Result<Outcome, Error> {
     edit(api, order, |pod| {
         pod_failure::restore(pod, holder).or_else(|| Some(pod_failure::fence(pod)))
     })
@@ -131,7 +131,7 @@ async fn restore(api: &Api<Pod>, order: &PodOrder, holder: &str) -> Result<Outco
 
 async fn edit(
     api: &Api<Pod>,
-    order: &PodOrder,
+    order: &PodRequest,
     patch_for: impl Fn(&Pod) -> Option<Value>,
 ) -> Result<Outcome, Error> {
     let mut attempt = 1;
@@ -150,7 +150,7 @@ async fn edit(
     }
 }
 
-async fn apply(api: &Api<Pod>, order: &PodOrder, patch: &Patch<Value>) -> Result<Outcome, Error> {
+async fn apply(api: &Api<Pod>, order: &PodRequest, patch: &Patch<Value>) -> Result<Outcome, Error> {
     // A placeholder that a webhook had rewritten would pass for a true image, and never be restored.
     let rehearsal = PatchParams::default().dry_run();
     if order.action == PodAction::Fail

@@ -3,8 +3,8 @@
 use faultline_api::selector::{Operator, Requirement, Selector};
 
 use crate::cluster::pod::Pod;
-use crate::cluster::view::View;
-use crate::text::some_of;
+use crate::cluster::state::ClusterState;
+use crate::text::abbreviate;
 
 /// One condition on a pod, with the words for those that meet it.
 type Test<'a> = (&'static str, Box<dyn Fn(&Pod) -> bool + 'a>);
@@ -23,25 +23,25 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    pub fn run<'v>(&self, view: &'v View) -> Result<Vec<&'v Pod>, String> {
+    pub fn run<'v>(&self, cluster: &'v ClusterState) -> Result<Vec<&'v Pod>, String> {
         let scope = self.selector.scope(self.namespace);
         let is_named = |pod: &&Pod| self.selector.pods.is_empty() || names(self.selector, pod);
         let mut pods: Vec<&Pod> = scope
             .iter()
-            .flat_map(|namespace| view.pods.within(namespace))
+            .flat_map(|namespace| cluster.pods.within(namespace))
             .map(|(_, pod)| &**pod)
             .filter(is_named)
             .collect();
         if pods.is_empty() {
-            return Err(missing_pods(self.selector, view)
-                .unwrap_or_else(|| format!("there is no pod in {}", some_of(scope))));
+            return Err(missing_pods(self.selector, cluster)
+                .unwrap_or_else(|| format!("there is no pod in {}", abbreviate(scope))));
         }
 
         let mut tests = pod_tests(self.selector);
         tests.extend::<[Test; 7]>([
             (
                 "is on a selected node",
-                Box::new(|pod| is_on_selected_node(self.selector, pod, view)),
+                Box::new(|pod| is_on_selected_node(self.selector, pod, cluster)),
             ),
             (
                 "is neither completed nor terminating",
@@ -62,7 +62,7 @@ impl Search<'_> {
             (
                 "is in a namespace annotated chaos-mesh.org/inject=enabled",
                 Box::new(|pod| {
-                    !self.opted_in_only || view.opted_in.get("", &pod.namespace) == Some(&true)
+                    !self.opted_in_only || cluster.opted_in.get("", &pod.namespace) == Some(&true)
                 }),
             ),
             (
@@ -86,7 +86,7 @@ impl Search<'_> {
                 } else {
                     ""
                 };
-                return Err(format!("no pod in {} {which}{words}", some_of(scope)));
+                return Err(format!("no pod in {} {which}{words}", abbreviate(scope)));
             }
         }
         Ok(pods)
@@ -187,39 +187,39 @@ fn is_in_phase(pod: &Pod, phases: &[String]) -> bool {
     !is_excluded && (included.peek().is_none() || included.any(|phase| **phase == *pod.phase))
 }
 
-fn is_on_selected_node(selector: &Selector, pod: &Pod, view: &View) -> bool {
+fn is_on_selected_node(selector: &Selector, pod: &Pod, cluster: &ClusterState) -> bool {
     let by_label = !selector.node_selectors.is_empty();
     !selector.pods.is_empty()
         || (selector.nodes.is_empty() && !by_label)
         || selector.nodes.iter().any(|node| **node == *pod.node)
         || (by_label
-            && view
+            && cluster
                 .nodes
                 .get("", &pod.node)
                 .is_some_and(|labels| labels.include(&selector.node_selectors)))
 }
 
 /// Names the pods in `pods` that do not exist.
-pub fn missing_pods(selector: &Selector, view: &View) -> Option<String> {
+pub fn missing_pods(selector: &Selector, cluster: &ClusterState) -> Option<String> {
     let named = selector
         .pods
         .iter()
         .flat_map(|(namespace, names)| names.iter().map(move |name| (namespace, name)));
-    let missing = named.filter(|(namespace, name)| view.pods.get(namespace, name).is_none());
+    let missing = named.filter(|(namespace, name)| cluster.pods.get(namespace, name).is_none());
     let missing: Vec<String> = missing
         .map(|(namespace, name)| format!("{namespace}/{name}"))
         .collect();
-    (!missing.is_empty()).then(|| format!("there is no pod named {}", some_of(missing)))
+    (!missing.is_empty()).then(|| format!("there is no pod named {}", abbreviate(missing)))
 }
 
 /// Names the nodes in `nodes` that do not exist.
-pub fn missing_nodes(selector: &Selector, view: &View) -> Option<String> {
+pub fn missing_nodes(selector: &Selector, cluster: &ClusterState) -> Option<String> {
     let missing: Vec<&String> = selector
         .nodes
         .iter()
-        .filter(|node| selector.pods.is_empty() && view.nodes.get("", node).is_none())
+        .filter(|node| selector.pods.is_empty() && cluster.nodes.get("", node).is_none())
         .collect();
-    (!missing.is_empty()).then(|| format!("there is no node named {}", some_of(missing)))
+    (!missing.is_empty()).then(|| format!("there is no node named {}", abbreviate(missing)))
 }
 
 #[cfg(test)]
@@ -229,8 +229,8 @@ mod tests {
     use super::*;
     use crate::testing::{add_pod, pod};
 
-    fn view() -> View {
-        let mut view = View::default();
+    fn cluster() -> ClusterState {
+        let mut cluster = ClusterState::default();
         for (name, change) in [
             (
                 "a",
@@ -266,14 +266,14 @@ mod tests {
                 {"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"}}}),
             ),
         ] {
-            add_pod(&mut view, pod(name, &change));
+            add_pod(&mut cluster, pod(name, &change));
         }
-        view.nodes.put(
+        cluster.nodes.put(
             "",
             "n2",
             Some([("zone".to_owned(), "east".to_owned())].into()).into(),
         );
-        view
+        cluster
     }
 
     fn search(selector: &Value) -> String {
@@ -286,7 +286,7 @@ mod tests {
             own_namespace: "faultline",
             opted_in_only: false,
         };
-        match search.run(&view()) {
+        match search.run(&cluster()) {
             Ok(pods) => pods
                 .iter()
                 .inspect(|pod| assert!(may_match(selector, pod)))

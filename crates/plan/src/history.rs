@@ -4,16 +4,16 @@ use faultline_api::status_check::ProbeRecord;
 use faultline_api::status_parts::{CheckResult, ProbeOutcome};
 use faultline_api::values::Time;
 
-pub const MOST_RESULTS: usize = 50;
+pub const MAX_RESULTS: usize = 50;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Reading {
+pub struct ProbeResult {
     pub time: Time,
     /// What was wrong, in words of our own. It never quotes a response.
     pub result: Result<(), String>,
 }
 
-impl From<&ProbeRecord> for Reading {
+impl From<&ProbeRecord> for ProbeResult {
     fn from(record: &ProbeRecord) -> Self {
         Self {
             time: record.start_time,
@@ -26,7 +26,7 @@ impl From<&ProbeRecord> for Reading {
     }
 }
 
-impl Reading {
+impl ProbeResult {
     pub fn outcome(&self) -> ProbeOutcome {
         if self.result.is_ok() {
             ProbeOutcome::Success
@@ -37,20 +37,22 @@ impl Reading {
 }
 
 /// Adds the changes that are new, and keeps the check's last `most`.
-pub fn note_changes(
+pub fn record_changes(
     results: &mut Vec<CheckResult>,
     check: &str,
-    readings: &[Reading],
+    probe_results: &[ProbeResult],
     most: usize,
 ) {
-    for reading in readings {
+    for probe_result in probe_results {
         let last = results.iter().rfind(|result| result.check == check);
-        if last.is_none_or(|last| last.time < reading.time && last.outcome != reading.outcome()) {
-            let message = reading.result.clone().err().unwrap_or_default();
+        if last.is_none_or(|last| {
+            last.time < probe_result.time && last.outcome != probe_result.outcome()
+        }) {
+            let message = probe_result.result.clone().err().unwrap_or_default();
             results.push(CheckResult {
                 check: check.into(),
-                time: reading.time,
-                outcome: reading.outcome(),
+                time: probe_result.time,
+                outcome: probe_result.outcome(),
                 message,
             });
         }
@@ -72,14 +74,14 @@ mod tests {
     use faultline_api::testing::at;
 
     use super::*;
-    use crate::testing::readings;
+    use crate::testing::probe_results;
 
     #[test]
     fn only_the_last_changes_are_kept_and_seeing_them_again_adds_none() {
         let mut results = Vec::new();
         for _ in 0..2 {
-            note_changes(&mut results, "steady", &readings("+++"), 2);
-            note_changes(&mut results, "flapping", &readings("++--+-"), 2);
+            record_changes(&mut results, "steady", &probe_results("+++"), 2);
+            record_changes(&mut results, "flapping", &probe_results("++--+-"), 2);
             let kept: Vec<_> = results
                 .iter()
                 .map(|result| (&*result.check, result.time))

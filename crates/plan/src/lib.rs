@@ -12,8 +12,8 @@
 
 pub mod candidates;
 pub mod cluster;
+pub mod dry_run;
 pub mod faults;
-pub mod forecast;
 pub mod hash;
 pub mod history;
 pub mod pod_failure;

@@ -4,9 +4,9 @@ use faultline_api::kinds::Spec;
 use faultline_api::values::GoDuration;
 
 /// More would not fit in one object.
-pub const MOST_TARGETS: u32 = 10_000;
+pub const MAX_TARGETS: u32 = 10_000;
 /// For a fault that names containers, whose IDs are long.
-pub const MOST_CONTAINERS: u32 = 5000;
+pub const MAX_CONTAINERS: u32 = 5000;
 /// `"enabled"` on a namespace opts it in, where the filter is on.
 const INJECT: &str = "chaos-mesh.org/inject";
 
@@ -32,7 +32,7 @@ pub struct Safety {
     #[arg(long, value_parser = |text: &str| GoDuration::try_from(text.to_owned()))]
     pub max_duration: Option<GoDuration>,
     /// Refuse experiments with more targets
-    #[arg(long, default_value_t = MOST_TARGETS, value_parser = clap::value_parser!(u32).range(1..=MOST_TARGETS.into()))]
+    #[arg(long, default_value_t = MAX_TARGETS, value_parser = clap::value_parser!(u32).range(1..=MAX_TARGETS.into()))]
     pub max_targets: u32,
     /// Refuse experiments that take more of the pods that their selector matches, rounded up
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u8).range(1..=100))]
@@ -52,7 +52,7 @@ impl Default for Safety {
             filter_namespaces: false,
             protected_namespaces: Vec::new(),
             max_duration: None,
-            max_targets: MOST_TARGETS,
+            max_targets: MAX_TARGETS,
             max_target_percent: 100,
             forbid_follow_pods: false,
             allow_local_probes: false,
@@ -82,12 +82,12 @@ impl Safety {
                 ));
             }
         }
-        let life = &spec.common.life;
-        if life.follow_pods && self.forbid_follow_pods {
+        let common = &spec.common;
+        if common.follow_pods && self.forbid_follow_pods {
             return Some("safety.allowFollowPods is off: remove spec.followPods".into());
         }
         let most = self.max_duration.filter(|most| {
-            !spec.common.one_shot && life.duration.is_none_or(|asked| asked.0 > most.0)
+            !spec.one_shot && common.duration.is_none_or(|asked| asked.0 > most.0)
         })?;
         Some(format!(
             "safety.maxDuration is {:#}: set spec.duration to that or less",

@@ -6,15 +6,15 @@
 use std::collections::HashSet;
 
 use faultline_api::kinds::Spec;
-use faultline_api::selector::{Group, Mode, SOURCE};
+use faultline_api::selector::{Mode, PodSelection, SOURCE};
 use faultline_api::status::{Channel, ConditionType, Record, Status};
 
 use crate::candidates::{self, Search};
 use crate::cluster::pod::Pod;
-use crate::cluster::view::View;
-use crate::faults::{self, Containers, Step};
+use crate::cluster::state::ClusterState;
+use crate::faults::{self, Containers, Injection};
 use crate::hash;
-use crate::safety::{MOST_CONTAINERS, Safety};
+use crate::safety::{MAX_CONTAINERS, Safety};
 
 /// All that the choice of targets depends on.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ pub struct SelectionInput<'a> {
     /// `None` if the spec is invalid.
     pub spec: Option<&'a Spec>,
     pub stored: &'a Status,
-    pub view: &'a View,
+    pub cluster: &'a ClusterState,
     pub safety: &'a Safety,
     /// The namespace that Faultline is installed in.
     pub own_namespace: &'a str,
@@ -34,35 +34,35 @@ pub struct SelectionInput<'a> {
 
 impl SelectionInput<'_> {
     fn follows_pods(&self) -> bool {
-        self.spec.is_some_and(|spec| spec.common.life.follow_pods)
+        self.spec.is_some_and(|spec| spec.common.follow_pods)
     }
 
-    fn groups(&self) -> impl Iterator<Item = (&'static str, &Group)> {
+    fn groups(&self) -> impl Iterator<Item = (&'static str, &PodSelection)> {
         self.spec.into_iter().flat_map(Spec::groups)
     }
 }
 
 /// One target on its way through a pass.
-pub struct Slot {
+pub struct PlannedTarget {
     pub record: Record,
     /// With `followPods`, one that is no longer chosen is dropped once it is recovered.
     pub is_chosen: bool,
     /// `None` unless it should be injected now.
-    pub step: Option<Step>,
+    pub injection: Option<Injection>,
 }
 
-impl Slot {
+impl PlannedTarget {
     fn new(record: Record, is_chosen: bool) -> Self {
         Self {
             record,
             is_chosen,
-            step: None,
+            injection: None,
         }
     }
 }
 
 pub struct Selection {
-    pub slots: Vec<Slot>,
+    pub targets: Vec<PlannedTarget>,
     /// What was chosen, or why nothing could be.
     pub outcome: Result<String, String>,
     /// The safety limit that a first choice would be over, which ends the experiment.
@@ -83,11 +83,11 @@ impl Selection {
                     *key == record.selector_key && scope.contains(&record.pod().0)
                 })
         };
-        let slots: Vec<_> = input
+        let targets: Vec<_> = input
             .stored
             .records()
             .iter()
-            .map(|record| Slot::new(record.clone(), in_scope(record)))
+            .map(|record| PlannedTarget::new(record.clone(), in_scope(record)))
             .collect();
         let message = input
             .stored
@@ -95,12 +95,12 @@ impl Selection {
             .map(|condition| condition.message.clone());
         let message = message.unwrap_or_else(|| "no pod has been looked for".into());
         Self {
-            outcome: if slots.is_empty() {
+            outcome: if targets.is_empty() {
                 Err(message)
             } else {
                 Ok(message)
             },
-            slots,
+            targets,
             refusal: None,
         }
     }
@@ -119,7 +119,7 @@ pub fn choose(input: &SelectionInput) -> Selection {
         };
     };
     let containers = faults::of(spec).containers();
-    let (mut slots, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
+    let (mut targets, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
     let mut limit = None;
     for (key, group) in input.groups() {
         let path = if key == SOURCE {
@@ -147,34 +147,35 @@ pub fn choose(input: &SelectionInput) -> Selection {
             "{path} chose {count} of {} matching pods",
             pods.len()
         ));
-        notes.extend(candidates::missing_pods(selector, input.view));
+        notes.extend(candidates::missing_pods(selector, input.cluster));
         let absent = containers
             .names()
             .iter()
             .filter(|name| !pods.iter().any(|pod| pod.container_id(name).is_some()));
         notes.extend(absent.map(|name| format!("none has a container named {name}")));
-        slots.extend(hold_count(input, key, pods, count, containers));
+        targets.extend(hold_count(input, key, pods, count, containers));
     }
 
-    if let Some(why) = too_many(slots.len(), containers, input) {
+    if let Some(why) = too_many(targets.len(), containers, input) {
         limit = Some(why);
         // Those that are leaving still go, which may make room.
         let known: HashSet<_> = stored
             .iter()
             .map(|record| (&record.selector_key, &record.pod_uid))
             .collect();
-        slots
-            .retain(|Slot { record, .. }| known.contains(&(&record.selector_key, &record.pod_uid)));
+        targets.retain(|PlannedTarget { record, .. }| {
+            known.contains(&(&record.selector_key, &record.pod_uid))
+        });
     }
     let refusal = limit
         .clone()
         .filter(|_| stored.is_empty() && problem.is_none());
     let problem = problem.or(limit);
     if problem.is_some() && stored.is_empty() {
-        slots.clear();
+        targets.clear();
     }
     Selection {
-        slots,
+        targets,
         outcome: problem.map_or_else(|| Ok(notes.join("; ")), Err),
         refusal,
     }
@@ -183,7 +184,7 @@ pub fn choose(input: &SelectionInput) -> Selection {
 /// The pods that a group may choose from.
 pub fn find<'v>(
     input: &SelectionInput<'v>,
-    group: &Group,
+    group: &PodSelection,
     containers: Containers,
 ) -> Result<Vec<&'v Pod>, String> {
     let search = Search {
@@ -195,16 +196,15 @@ pub fn find<'v>(
         opted_in_only: input.safety.filter_namespaces,
     };
     // A missing node is most likely a typo at first, and an autoscaler's doing later.
-    let missing = candidates::missing_nodes(&group.selector, input.view)
+    let missing = candidates::missing_nodes(&group.selector, input.cluster)
         .filter(|_| input.stored.records().is_empty());
-    missing.map_or_else(|| search.run(input.view), Err)
+    missing.map_or_else(|| search.run(input.cluster), Err)
 }
 
 fn too_many(targets: usize, containers: Containers, input: &SelectionInput) -> Option<String> {
-    let is_capped =
-        containers != Containers::WholePod && input.safety.max_targets > MOST_CONTAINERS;
+    let is_capped = containers != Containers::WholePod && input.safety.max_targets > MAX_CONTAINERS;
     let (most, name) = if is_capped {
-        (MOST_CONTAINERS, "the most containers")
+        (MAX_CONTAINERS, "the most containers")
     } else {
         (input.safety.max_targets, "safety.maxTargets")
     };
@@ -215,7 +215,7 @@ fn too_many(targets: usize, containers: Containers, input: &SelectionInput) -> O
     })
 }
 
-pub fn count(group: &Group, candidates: usize, seed: u64) -> usize {
+pub fn count(group: &PodSelection, candidates: usize, seed: u64) -> usize {
     let percent = |percent: usize| (candidates * percent).div_ceil(100);
     match group.mode {
         Mode::One => candidates.min(1),
@@ -234,7 +234,7 @@ fn hold_count(
     mut candidates: Vec<&Pod>,
     count: usize,
     containers: Containers,
-) -> Vec<Slot> {
+) -> Vec<PlannedTarget> {
     let stored = || {
         input
             .stored
@@ -270,11 +270,12 @@ fn hold_count(
     candidates.retain(|pod| !victims.contains(&*pod.uid));
     candidates.sort_by_key(|pod| (&pod.namespace, &pod.name));
 
-    let kept = stored().map(|record| Slot::new(record.clone(), chosen.contains(&*record.pod_uid)));
+    let kept = stored()
+        .map(|record| PlannedTarget::new(record.clone(), chosen.contains(&*record.pod_uid)));
     let new = candidates
         .into_iter()
         .flat_map(|pod| new_records(key, pod, containers));
-    kept.chain(new.map(|record| Slot::new(record, true)))
+    kept.chain(new.map(|record| PlannedTarget::new(record, true)))
         .collect()
 }
 
@@ -312,20 +313,20 @@ mod tests {
     /// A new experiment in a namespace with some pods.
     struct Fixture {
         spec: Spec,
-        view: View,
+        cluster: ClusterState,
     }
 
     impl Fixture {
         /// The spec takes every pod unless `change` says otherwise.
         fn new(change: &Value, pods: usize) -> Self {
             let spec = merged(&json!({"mode": "all", "selector": {}}), change);
-            let mut view = View::default();
+            let mut cluster = ClusterState::default();
             for number in 0..pods {
-                add_pod(&mut view, pod(&format!("p{number}"), &json!({})));
+                add_pod(&mut cluster, pod(&format!("p{number}"), &json!({})));
             }
             Self {
                 spec: parse_spec(&spec).unwrap(),
-                view,
+                cluster,
             }
         }
 
@@ -335,7 +336,7 @@ mod tests {
                 namespace: "shop",
                 spec: Some(&self.spec),
                 stored: &Status::default(),
-                view: &self.view,
+                cluster: &self.cluster,
                 safety: &Safety::default(),
                 own_namespace: "faultline",
             })
@@ -343,8 +344,8 @@ mod tests {
     }
 
     fn chosen(fixture: &Fixture, uid: &str) -> Vec<String> {
-        let slots = fixture.choose(uid).slots;
-        slots.into_iter().map(|slot| slot.record.id).collect()
+        let targets = fixture.choose(uid).targets;
+        targets.into_iter().map(|target| target.record.id).collect()
     }
 
     #[test]
@@ -357,7 +358,7 @@ mod tests {
             ("fixed-percent", "50", 5, 3),
             ("fixed-percent", "1", 5, 1),
             ("all", "", 0, 0),
-            ("all", "", crate::safety::MOST_TARGETS as usize + 1, 0),
+            ("all", "", crate::safety::MAX_TARGETS as usize + 1, 0),
         ] {
             let fixture = Fixture::new(
                 &json!({"action": "pod-kill", "mode": mode, "value": value}),
@@ -403,7 +404,7 @@ mod tests {
         let target = json!({"mode": "all", "selector": {"labelSelectors": {"app": "none"}}});
         let fixture = Fixture::new(&json!({"action": "partition", "target": target}), 2);
         let selection = fixture.choose("uid");
-        assert!(selection.slots.is_empty());
+        assert!(selection.targets.is_empty());
         assert_eq!(
             selection.outcome.unwrap_err(),
             "spec.target.selector: no pod in shop matches labelSelectors"

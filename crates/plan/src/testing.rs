@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::cluster::pod::Pod;
-use crate::cluster::view::View;
+use crate::cluster::state::ClusterState;
 use crate::hash;
-use crate::history::Reading;
+use crate::history::ProbeResult;
 
 pub use faultline_api::testing::{at, merged, parse_spec, time};
 
@@ -28,14 +28,15 @@ pub fn pod(name: &str, change: &Value) -> Pod {
         .into()
 }
 
-pub fn add_pod(view: &mut View, pod: Pod) {
-    view.pods
+pub fn add_pod(cluster: &mut ClusterState, pod: Pod) {
+    cluster
+        .pods
         .put(&pod.namespace.clone(), &pod.name.clone(), Arc::new(pod));
 }
 
 /// One a second: `+` for a success and `-` for a failure.
-pub fn readings(results: &str) -> Vec<Reading> {
-    let reading = |(second, result)| Reading {
+pub fn probe_results(results: &str) -> Vec<ProbeResult> {
+    let probe_result = |(second, result)| ProbeResult {
         time: at(second),
         result: if result == '+' {
             Ok(())
@@ -43,5 +44,5 @@ pub fn readings(results: &str) -> Vec<Reading> {
             Err("no".into())
         },
     };
-    (0..).zip(results.chars()).map(reading).collect()
+    (0..).zip(results.chars()).map(probe_result).collect()
 }

@@ -1,7 +1,7 @@
 //! Wording that messages share.
 
 /// The first few, and how many more there are.
-pub fn some_of(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+pub fn abbreviate(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let mut items = items.into_iter();
     let shown: Vec<String> = items
         .by_ref()

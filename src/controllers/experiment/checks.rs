@@ -5,40 +5,41 @@ use faultline_api::status::{Record, Status};
 use faultline_api::status_parts::Verdict;
 use faultline_plan::history;
 
-use super::desired_phase::Stop;
-use super::{Subject, World};
+use super::desired_phase::StopReason;
+use super::{Experiment, Snapshot};
 use crate::probes::Health;
 
 pub const WAITING: &str = "waiting for its checks to pass";
 
-fn all_pass(subject: &Subject, world: &World) -> bool {
-    (0..subject.checks().len()).all(|index| world.health.get(index) == Some(&Health::Passing))
+fn all_pass(experiment: &Experiment, snapshot: &Snapshot) -> bool {
+    (0..experiment.checks().len()).all(|index| snapshot.health.get(index) == Some(&Health::Passing))
 }
 
 /// A fault that is already in force is not held back, since a new leader has yet to probe.
-pub fn hold_back(subject: &Subject, world: &World) -> bool {
-    let has_effect =
-        |record: &Record| record.may_be_in_force(false) || record.has_struck(subject.is_one_shot());
-    !all_pass(subject, world) && !subject.stored.records().iter().any(has_effect)
+pub fn hold_back(experiment: &Experiment, snapshot: &Snapshot) -> bool {
+    let has_effect = |record: &Record| {
+        record.may_be_in_force(false) || record.has_struck(experiment.is_one_shot())
+    };
+    !all_pass(experiment, snapshot) && !experiment.stored.records().iter().any(has_effect)
 }
 
 /// For an experiment that is running.
-pub fn judge(subject: &Subject, world: &World, status: &mut Status) {
-    let (health, now) = (world.health, world.now);
-    for (index, readings) in world.readings.iter().enumerate() {
-        history::note_changes(
+pub fn judge(experiment: &Experiment, snapshot: &Snapshot, status: &mut Status) {
+    let (health, now) = (snapshot.health, snapshot.now);
+    for (index, probe_results) in snapshot.probe_results.iter().enumerate() {
+        history::record_changes(
             &mut status.check_results,
             &format!("checks[{index}]"),
-            readings,
-            history::MOST_RESULTS,
+            probe_results,
+            history::MAX_RESULTS,
         );
     }
     let has_begun = status.checks_passed_at.is_some();
-    for (index, check) in subject.checks().iter().enumerate() {
+    for (index, check) in experiment.checks().iter().enumerate() {
         // With a duration, a check has that long to pass, however often it fails first.
         let is_overdue = check
             .duration
-            .map(|duration| subject.created.plus(duration.0) <= now);
+            .map(|duration| experiment.created.plus(duration.0) <= now);
         let why = match (health.get(index).unwrap_or(&Health::Undecided), is_overdue) {
             (Health::Failing(why), is_overdue) if has_begun || is_overdue != Some(false) => why,
             (Health::Undecided, Some(true)) if !has_begun => "it did not pass within its duration",
@@ -55,22 +56,22 @@ pub fn judge(subject: &Subject, world: &World, status: &mut Status) {
         );
         return;
     }
-    if all_pass(subject, world) && !subject.checks().is_empty() {
+    if all_pass(experiment, snapshot) && !experiment.checks().is_empty() {
         status.checks_passed_at.get_or_insert(now);
     }
 }
 
 /// Gives the verdict of one that has finished with no check failing.
-pub fn conclude(subject: &Subject, stop: Option<Stop>, status: &mut Status) {
-    if status.finished_at.is_none() || status.verdict.is_some() || subject.checks().is_empty() {
+pub fn conclude(experiment: &Experiment, stop: Option<StopReason>, status: &mut Status) {
+    if status.finished_at.is_none() || status.verdict.is_some() || experiment.checks().is_empty() {
         return;
     }
     let (verdict, cause) = match stop {
-        Some(Stop::Deleted) => (Verdict::Aborted, "it was deleted".into()),
-        Some(Stop::Invalid) => (Verdict::Failed, status.message.clone()),
+        Some(StopReason::Deleted) => (Verdict::Aborted, "it was deleted".into()),
+        Some(StopReason::Invalid) => (Verdict::Failed, status.message.clone()),
         _ if status.injected_at.is_none() => (Verdict::Failed, status.message.clone()),
-        Some(Stop::Expired)
-            if !subject.is_one_shot() && (subject.paused || subject.halt.is_some()) =>
+        Some(StopReason::Expired)
+            if !experiment.is_one_shot() && (experiment.paused || experiment.halt.is_some()) =>
         {
             (
                 Verdict::Aborted,
@@ -88,7 +89,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::controllers::experiment::tests::Rig;
+    use crate::controllers::experiment::tests::Fixture;
 
     #[test]
     fn checks_gate_the_injection_and_a_failure_is_final() {
@@ -145,20 +146,20 @@ mod tests {
         ] {
             let checks = json!([{"type": "Kubernetes", "kubernetes": {"labelSelectors": {}, "minReady": 1}}]);
             let containers = (action == "container-kill").then_some(["app"]);
-            let mut rig =
-                Rig::new(&json!({"action": action, "containerNames": containers, "duration": "1m", "checks": checks}))
+            let mut fixture =
+                Fixture::new(&json!({"action": action, "containerNames": containers, "duration": "1m", "checks": checks}))
                     .with_pods(1);
             for (now, health) in &story {
-                (rig.now, rig.health) = (*now, vec![health.clone()]);
-                rig.settle();
+                (fixture.now, fixture.health) = (*now, vec![health.clone()]);
+                fixture.settle();
             }
             assert_eq!(
-                (rig.status.phase, rig.status.verdict),
+                (fixture.status.phase, fixture.status.verdict),
                 (Some(expected), verdict),
                 "{action} {story:?}"
             );
             assert_eq!(
-                rig.ordered.is_empty(),
+                fixture.ordered.is_empty(),
                 expected != Phase::Running || containers.is_some(),
                 "{action} {story:?}"
             );
@@ -169,13 +170,14 @@ mod tests {
     fn one_whose_time_runs_out_during_a_pause_has_not_passed() {
         let checks =
             json!([{"type": "Kubernetes", "kubernetes": {"labelSelectors": {}, "minReady": 1}}]);
-        let mut rig = Rig::new(&json!({"action": "partition", "duration": "1m", "checks": checks}))
-            .with_pods(1);
-        rig.health = vec![Health::Passing];
-        assert_eq!(rig.settle(), Phase::Running);
-        (rig.paused, rig.now) = (true, 60);
+        let mut fixture =
+            Fixture::new(&json!({"action": "partition", "duration": "1m", "checks": checks}))
+                .with_pods(1);
+        fixture.health = vec![Health::Passing];
+        assert_eq!(fixture.settle(), Phase::Running);
+        (fixture.paused, fixture.now) = (true, 60);
         assert_eq!(
-            (rig.settle(), rig.status.verdict),
+            (fixture.settle(), fixture.status.verdict),
             (Phase::Finished, Some(Verdict::Aborted))
         );
     }

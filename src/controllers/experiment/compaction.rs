@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use faultline_api::status::{Record, RecordGroup, Status};
-use faultline_plan::cluster::view::View;
+use faultline_plan::cluster::state::ClusterState;
 
 const MAX_WHOLE: usize = 1000;
-const MAX_TROUBLED: usize = 100;
+const MAX_WITH_ERRORS: usize = 100;
 
 pub fn pack(mut status: Status) -> Status {
     let progress = &mut status.experiment;
@@ -29,7 +29,7 @@ pub fn pack(mut status: Status) -> Status {
     for record in records {
         if !record.last_error.is_empty()
             && !record.gone
-            && progress.container_records.len() < MAX_TROUBLED
+            && progress.container_records.len() < MAX_WITH_ERRORS
         {
             progress.container_records.push(record);
         } else {
@@ -86,12 +86,12 @@ fn member(record: &Record) -> String {
     .into()
 }
 
-pub fn unpack(mut status: Status, view: &View) -> Status {
+pub fn unpack(mut status: Status, cluster: &ClusterState) -> Status {
     let groups = std::mem::take(&mut status.experiment.record_groups);
     let namespaces: BTreeSet<&str> = groups.iter().map(|group| &*group.namespace).collect();
     let pods: HashMap<&str, _> = namespaces
         .into_iter()
-        .flat_map(|namespace| view.pods.within(namespace))
+        .flat_map(|namespace| cluster.pods.within(namespace))
         .map(|(_, pod)| (&*pod.uid, pod))
         .collect();
     for group in &groups {
@@ -129,17 +129,17 @@ pub fn unpack(mut status: Status, view: &View) -> Status {
 #[cfg(test)]
 mod tests {
     use faultline_api::status::{Channel, RecordPhase};
-    use faultline_plan::safety::{MOST_CONTAINERS, MOST_TARGETS};
+    use faultline_plan::safety::{MAX_CONTAINERS, MAX_TARGETS};
     use faultline_plan::testing::{add_pod, pod};
     use serde_json::json;
 
     use super::*;
 
     /// With the longest names, a node each, and every record troubled if `error` is not empty.
-    fn crowd(count: u32, container: Option<&str>, error: &str) -> (Status, View) {
-        let (mut status, mut view, mut random) = (
+    fn crowd(count: u32, container: Option<&str>, error: &str) -> (Status, ClusterState) {
+        let (mut status, mut cluster, mut random) = (
             Status::default(),
-            View::default(),
+            ClusterState::default(),
             fastrand::Rng::with_seed(1),
         );
         for number in 0..count {
@@ -149,7 +149,7 @@ mod tests {
                 format!("{number:063}"),
             );
             add_pod(
-                &mut view,
+                &mut cluster,
                 pod(
                     &name,
                     &json!({"metadata": {"uid": uid}, "spec": {"nodeName": node}}),
@@ -178,22 +178,22 @@ mod tests {
                 ..Record::default()
             });
         }
-        (status, view)
+        (status, cluster)
     }
 
     #[test]
     fn the_most_targets_fit_in_three_quarters_of_a_mebibyte() {
-        for (count, container) in [(MOST_TARGETS, None), (MOST_CONTAINERS, Some("app"))] {
-            let (status, view) = crowd(count, container, &"x".repeat(240));
+        for (count, container) in [(MAX_TARGETS, None), (MAX_CONTAINERS, Some("app"))] {
+            let (status, cluster) = crowd(count, container, &"x".repeat(240));
             let packed = pack(status);
             assert!(
                 json!(packed).to_string().len() < 768 << 10,
                 "{}",
                 json!(packed).to_string().len()
             );
-            assert_eq!(packed.records().len(), MAX_TROUBLED);
+            assert_eq!(packed.records().len(), MAX_WITH_ERRORS);
             assert!(
-                pack(unpack(packed.clone(), &view)) == packed,
+                pack(unpack(packed.clone(), &cluster)) == packed,
                 "it would be written for ever"
             );
         }
@@ -202,10 +202,10 @@ mod tests {
     #[test]
     fn records_come_back_as_they_were() {
         for (count, container) in [(1000, None), (1001, None), (1001, Some("app"))] {
-            let (status, view) = crowd(count, container, "");
+            let (status, cluster) = crowd(count, container, "");
             let packed = pack(status.clone());
             assert_eq!(packed.records().is_empty(), count > 1000);
-            let mut unpacked = unpack(packed, &view);
+            let mut unpacked = unpack(packed, &cluster);
             unpacked
                 .experiment
                 .container_records

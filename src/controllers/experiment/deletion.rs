@@ -3,16 +3,16 @@
 
 use faultline_api::status::{Channel, Record};
 
-use super::Subject;
+use super::Experiment;
 
-pub fn holds_finalizer(subject: &Subject, records: &[Record]) -> bool {
+pub fn holds_finalizer(experiment: &Experiment, records: &[Record]) -> bool {
     // The API server takes no new finalizer on an object that is being deleted.
-    let may_hold = !subject.deleting || (subject.has_finalizer && !subject.forced);
+    let may_hold = !experiment.deleting || (experiment.has_finalizer && !experiment.forced);
     // Waiting would not end what Chaos Mesh left.
     let mut ours = records
         .iter()
         .filter(|record| record.via != Some(Channel::ChaosMesh));
-    may_hold && ours.any(|record| record.may_be_in_force(subject.is_one_shot()))
+    may_hold && ours.any(|record| record.may_be_in_force(experiment.is_one_shot()))
 }
 
 #[cfg(test)]
@@ -21,7 +21,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::controllers::experiment::tests::Rig;
+    use crate::controllers::experiment::tests::Fixture;
 
     #[test]
     fn is_held_exactly_while_a_fault_may_be_in_force() {
@@ -43,18 +43,18 @@ mod tests {
             ("pod-kill", "", Applying, sent, true),
             ("pod-kill", "held", Injected, sent, false),
         ] {
-            let (rig, has) = (Rig::new(&json!({"action": action})), |fact| {
+            let (fixture, has) = (Fixture::new(&json!({"action": action})), |fact| {
                 facts.contains(fact)
             });
-            let subject = Subject {
+            let experiment = Experiment {
                 deleting: has("deleting"),
                 has_finalizer: has("held"),
                 forced: has("forced"),
-                ..rig.subject()
+                ..fixture.experiment()
             };
             assert_eq!(
                 holds_finalizer(
-                    &subject,
+                    &experiment,
                     &[Record {
                         phase,
                         via,

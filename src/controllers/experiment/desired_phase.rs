@@ -1,12 +1,12 @@
 //! Owns `desiredPhase`: `Running`, unless there is a reason to stop.
 
-use faultline_api::status::{DesiredPhase, Record, RunOrStop};
+use faultline_api::status::{ChaosMeshDesiredPhase, DesiredPhase, Record};
 
-use super::Subject;
+use super::Experiment;
 
 /// In order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
+pub enum StopReason {
     /// A check has failed.
     Aborted,
     /// Every target of a one-shot has been struck, or is gone.
@@ -20,43 +20,43 @@ pub enum Stop {
     Paused,
 }
 
-pub fn decide(subject: &Subject, expired: bool, records: &[Record]) -> Option<Stop> {
+pub fn decide(experiment: &Experiment, expired: bool, records: &[Record]) -> Option<StopReason> {
     let is_spent =
         |record: &Record| record.has_struck(true) || (record.gone && !record.may_be_in_force(true));
     // A kill with checks is watched until its duration ends.
     let is_watched = !expired
-        && subject
+        && experiment
             .spec
-            .is_ok_and(|spec| spec.common.life.duration.is_some())
-        && !subject.checks().is_empty();
+            .is_ok_and(|spec| spec.common.duration.is_some())
+        && !experiment.checks().is_empty();
     [
-        (Stop::Aborted, subject.stored.verdict.is_some()),
+        (StopReason::Aborted, experiment.stored.verdict.is_some()),
         (
-            Stop::Struck,
-            subject.is_one_shot()
+            StopReason::Struck,
+            experiment.is_one_shot()
                 && !is_watched
                 && !records.is_empty()
                 && records.iter().all(is_spent),
         ),
-        (Stop::Deleted, subject.deleting),
+        (StopReason::Deleted, experiment.deleting),
         (
-            Stop::Invalid,
-            subject.spec.is_err() || subject.refusal.is_some(),
+            StopReason::Invalid,
+            experiment.spec.is_err() || experiment.refusal.is_some(),
         ),
-        (Stop::Expired, expired),
-        (Stop::Halted, subject.halt.is_some()),
-        (Stop::Paused, subject.paused),
+        (StopReason::Expired, expired),
+        (StopReason::Halted, experiment.halt.is_some()),
+        (StopReason::Paused, experiment.paused),
     ]
     .into_iter()
     .find_map(|(stop, applies)| applies.then_some(stop))
 }
 
 /// In our words and in Chaos Mesh's.
-pub fn words(stop: Option<Stop>) -> (DesiredPhase, RunOrStop) {
+pub fn words(stop: Option<StopReason>) -> (DesiredPhase, ChaosMeshDesiredPhase) {
     if stop.is_some() {
-        (DesiredPhase::Finished, RunOrStop::Stop)
+        (DesiredPhase::Finished, ChaosMeshDesiredPhase::Stop)
     } else {
-        (DesiredPhase::Running, RunOrStop::Run)
+        (DesiredPhase::Running, ChaosMeshDesiredPhase::Run)
     }
 }
 
@@ -66,7 +66,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::controllers::experiment::tests::Rig;
+    use crate::controllers::experiment::tests::Fixture;
 
     #[test]
     fn the_first_reason_to_stop_wins() {
@@ -83,31 +83,56 @@ mod tests {
         );
         for (action, facts, records, expected) in [
             ("pod-failure", "", vec![struck.clone()], None),
-            ("pod-failure", "paused", vec![], Some(Stop::Paused)),
-            ("pod-failure", "paused halted", vec![], Some(Stop::Halted)),
-            ("pod-failure", "halted expired", vec![], Some(Stop::Expired)),
-            ("pod-failure", "paused expired", vec![], Some(Stop::Expired)),
+            ("pod-failure", "paused", vec![], Some(StopReason::Paused)),
+            (
+                "pod-failure",
+                "paused halted",
+                vec![],
+                Some(StopReason::Halted),
+            ),
+            (
+                "pod-failure",
+                "halted expired",
+                vec![],
+                Some(StopReason::Expired),
+            ),
+            (
+                "pod-failure",
+                "paused expired",
+                vec![],
+                Some(StopReason::Expired),
+            ),
             (
                 "pod-failure",
                 "paused expired deleting",
                 vec![],
-                Some(Stop::Deleted),
+                Some(StopReason::Deleted),
             ),
-            ("no-such-action", "paused", vec![], Some(Stop::Invalid)),
+            (
+                "no-such-action",
+                "paused",
+                vec![],
+                Some(StopReason::Invalid),
+            ),
             ("pod-kill", "", vec![], None),
-            ("pod-kill", "paused", vec![], Some(Stop::Paused)),
+            ("pod-kill", "paused", vec![], Some(StopReason::Paused)),
             ("pod-kill", "", vec![struck.clone(), waiting], None),
-            ("pod-kill", "paused", vec![struck, gone], Some(Stop::Struck)),
+            (
+                "pod-kill",
+                "paused",
+                vec![struck, gone],
+                Some(StopReason::Struck),
+            ),
         ] {
-            let rig = Rig::new(&json!({"action": action}));
-            let subject = Subject {
+            let fixture = Fixture::new(&json!({"action": action}));
+            let experiment = Experiment {
                 paused: facts.contains("paused"),
                 halt: facts.contains("halted").then_some("why"),
                 deleting: facts.contains("deleting"),
-                ..rig.subject()
+                ..fixture.experiment()
             };
             assert_eq!(
-                decide(&subject, facts.contains("expired"), &records),
+                decide(&experiment, facts.contains("expired"), &records),
                 expected,
                 "{action} {facts}"
             );

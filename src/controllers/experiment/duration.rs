@@ -4,7 +4,7 @@
 use faultline_api::values::Time;
 use k8s_openapi::jiff::SignedDuration;
 
-use super::Subject;
+use super::Experiment;
 
 /// A kill's duration only bounds how long it keeps trying. Chaos Mesh ignores it, so even a very
 /// short one must leave time to strike.
@@ -16,25 +16,24 @@ pub struct Expiry {
     pub expired: bool,
 }
 
-pub fn decide(subject: &Subject, now: Time) -> Expiry {
+pub fn decide(experiment: &Experiment, now: Time) -> Expiry {
     let has_passed = |at: Option<Time>| at.is_some_and(|at| at <= now);
     let stored = Expiry {
-        at: subject.stored.expires_at,
-        expired: subject.stored.expired || has_passed(subject.stored.expires_at),
+        at: experiment.stored.expires_at,
+        expired: experiment.stored.expired || has_passed(experiment.stored.expires_at),
     };
-    let (Ok(spec), false) = (subject.spec, stored.expired) else {
+    let (Ok(spec), false) = (experiment.spec, stored.expired) else {
         return stored;
     };
-    let shortest = if spec.common.one_shot {
+    let shortest = if spec.one_shot {
         SHORTEST_ONE_SHOT
     } else {
         SignedDuration::ZERO
     };
     let at = spec
         .common
-        .life
         .duration
-        .map(|duration| subject.created.plus(duration.0.max(shortest)));
+        .map(|duration| experiment.created.plus(duration.0.max(shortest)));
     Expiry {
         at,
         expired: has_passed(at),
@@ -47,7 +46,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::controllers::experiment::tests::Rig;
+    use crate::controllers::experiment::tests::Fixture;
 
     #[test]
     fn expires_once_and_for_all() {
@@ -123,9 +122,9 @@ mod tests {
                 expiry(Some(10), false),
             ),
         ] {
-            let mut rig = Rig::new(&json!({"action": action, "duration": duration}));
-            (rig.status.expires_at, rig.status.expired) = (stored.at, stored.expired);
-            assert_eq!(decide(&rig.subject(), at(now)), expected, "{case}");
+            let mut fixture = Fixture::new(&json!({"action": action, "duration": duration}));
+            (fixture.status.expires_at, fixture.status.expired) = (stored.at, stored.expired);
+            assert_eq!(decide(&fixture.experiment(), at(now)), expected, "{case}");
         }
     }
 }

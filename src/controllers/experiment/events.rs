@@ -2,7 +2,7 @@
 
 use faultline_api::status::{ConditionType, DesiredPhase, Phase, Status};
 
-use super::desired_phase::Stop;
+use super::desired_phase::StopReason;
 use super::summary::{NO_TARGETS, TARGETS_FAILING};
 use crate::runtime::events::Event;
 
@@ -16,20 +16,20 @@ fn trouble(status: &Status) -> Option<&str> {
     })
 }
 
-pub fn between(old: &Status, new: &Status, stop: Option<Stop>) -> Vec<Event> {
+pub fn between(old: &Status, new: &Status, stop: Option<StopReason>) -> Vec<Event> {
     let turned = old.desired_phase != new.desired_phase;
     let mut events = Vec::new();
     match stop.filter(|_| turned) {
         None if turned => events.push(Event::normal("Started", "the fault is to be in force")),
-        Some(Stop::Paused) => events.push(Event::normal("Paused", "paused by annotation")),
-        Some(Stop::Halted) => events.push(Event::warning(
+        Some(StopReason::Paused) => events.push(Event::normal("Paused", "paused by annotation")),
+        Some(StopReason::Halted) => events.push(Event::warning(
             "Halted",
             new.condition(ConditionType::Paused)
                 .map_or("", |paused| &paused.message),
         )),
-        Some(Stop::Aborted) => events.push(Event::warning("Aborted", &new.cause)),
-        Some(Stop::Expired) => events.push(Event::normal("TimeUp", "the duration has ended")),
-        Some(Stop::Deleted) => {
+        Some(StopReason::Aborted) => events.push(Event::warning("Aborted", &new.cause)),
+        Some(StopReason::Expired) => events.push(Event::normal("TimeUp", "the duration has ended")),
+        Some(StopReason::Deleted) => {
             events.push(Event::normal("Deleted", "the experiment is being deleted"))
         }
         _ => {}
@@ -41,7 +41,7 @@ pub fn between(old: &Status, new: &Status, stop: Option<Stop>) -> Vec<Event> {
     match new.phase.filter(|_| old.phase != new.phase) {
         Some(Phase::Failed) => events.push(Event::warning("Failed", &new.message)),
         Some(Phase::Running) => events.push(Event::normal("Applied", &new.message)),
-        Some(Phase::Finished) if stop == Some(Stop::Struck) => {
+        Some(Phase::Finished) if stop == Some(StopReason::Struck) => {
             events.push(Event::normal("Applied", &new.message))
         }
         Some(Phase::Finished | Phase::Paused) if was_active && new.injected_at.is_some() => {

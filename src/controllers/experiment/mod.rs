@@ -10,17 +10,17 @@ mod desired_phase;
 mod duration;
 mod events;
 
-mod inheritance;
-mod interest;
-mod orders;
+mod actions;
+mod decide;
+mod migration;
 mod packets;
-mod pass;
 mod planning;
-mod pod_work;
+mod pod_requests;
+mod predicate;
 mod records;
 
-mod shell;
-mod stopwatch;
+mod phase_timer;
+mod reconciler;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -28,19 +28,19 @@ mod tests;
 use faultline_api::Invalid;
 use faultline_api::check::Check;
 use faultline_api::kinds::Spec;
-use faultline_api::selector::Group;
+use faultline_api::selector::PodSelection;
 use faultline_api::status::{Record, Status};
 use faultline_api::values::Time;
 use faultline_plan::cluster::pod::Pod;
-use faultline_plan::cluster::view::View;
-use faultline_plan::faults::Fetched;
-use faultline_plan::history::Reading;
+use faultline_plan::cluster::state::ClusterState;
+use faultline_plan::faults::FetchedDependencies;
+use faultline_plan::history::ProbeResult;
 use faultline_plan::safety::Safety;
 
 use crate::daemons::Observation;
 use crate::probes::Health;
 
-pub use self::shell::run;
+pub use self::reconciler::run;
 
 /// An experiment as it is stored.
 #[derive(Clone, Copy)]
@@ -48,7 +48,7 @@ pub use self::shell::run;
     clippy::struct_excessive_bools,
     reason = "each is an independent fact about the object"
 )]
-struct Subject<'a> {
+struct Experiment<'a> {
     uid: &'a str,
     namespace: &'a str,
     generation: i64,
@@ -66,17 +66,17 @@ struct Subject<'a> {
     stored: &'a Status,
 }
 
-impl Subject<'_> {
+impl Experiment<'_> {
     fn is_one_shot(&self) -> bool {
-        self.spec.is_ok_and(|spec| spec.common.one_shot)
+        self.spec.is_ok_and(|spec| spec.one_shot)
     }
 
     fn checks(&self) -> &[Check] {
-        self.spec.map_or(&[], |spec| &spec.common.life.checks)
+        self.spec.map_or(&[], |spec| &spec.common.checks)
     }
 
     fn follows_pods(&self) -> bool {
-        self.spec.is_ok_and(|spec| spec.common.life.follow_pods)
+        self.spec.is_ok_and(|spec| spec.common.follow_pods)
     }
 
     /// Once a kill is on its way it names one container for good, and never its successor.
@@ -92,19 +92,19 @@ impl Subject<'_> {
     }
 
     /// Each with its `selectorKey`.
-    fn groups(&self) -> impl Iterator<Item = (&'static str, &Group)> {
+    fn groups(&self) -> impl Iterator<Item = (&'static str, &PodSelection)> {
         self.spec.into_iter().flat_map(Spec::groups)
     }
 }
 
 /// Everything else that a decision may depend on.
-struct World<'a> {
+struct Snapshot<'a> {
     now: Time,
-    view: &'a View,
-    fetched: &'a Fetched,
+    cluster: &'a ClusterState,
+    fetched: &'a FetchedDependencies,
     /// Of each of the spec's checks.
     health: &'a [Health],
-    readings: &'a [Vec<Reading>],
+    probe_results: &'a [Vec<ProbeResult>],
     safety: &'a Safety,
     /// Faultline's own.
     namespace: &'a str,
@@ -112,9 +112,9 @@ struct World<'a> {
     observe: &'a dyn Fn(&Record) -> Observation,
 }
 
-impl<'a> World<'a> {
+impl<'a> Snapshot<'a> {
     fn live_pod(&self, record: &Record) -> Option<&'a Pod> {
-        self.view
+        self.cluster
             .pod(record.pod(), &record.pod_uid)
             .filter(|pod| !pod.is_completed())
     }

@@ -24,9 +24,9 @@ pub fn recorded(record: &Record) -> Counts {
 }
 
 /// What has been counted so far, by target.
-pub struct Tally(HashMap<String, Counts>);
+pub struct PacketTotals(HashMap<String, Counts>);
 
-impl Tally {
+impl PacketTotals {
     pub fn of(stored: &[Record]) -> Self {
         Self(
             stored
@@ -75,7 +75,7 @@ pub fn warn(status: &mut Status) {
 }
 
 /// The status to store: `stored` again if only the counts have moved and it is too soon for that.
-pub fn sparingly(stored: &Status, mut next: Status, now: Time) -> Status {
+pub fn throttle(stored: &Status, mut next: Status, now: Time) -> Status {
     let totals = |status: &Status| {
         (
             status.matched_packets.unwrap_or(0),

@@ -1,29 +1,40 @@
-//! Asks the kind what the spec means for each chosen target. Owns the warnings that follow from that.
+//! Asks the experiment's kind what the spec means for each chosen target.
+//!
+//! Writes `resolvedHosts`, and starts `warnings` afresh with those of the spec and the plan.
 
 use faultline_api::status::Status;
-use faultline_plan::faults::{self, Plan, Scene, Step, Target};
-use faultline_plan::selection::Slot;
+use faultline_plan::faults::{self, Injection, PlanInput, Target};
+use faultline_plan::selection::PlannedTarget;
 
-use super::{Subject, World};
+use super::{Experiment, Snapshot};
 
 const MAX_WARNINGS: usize = 32;
 const MAX_HOSTS_SHOWN: usize = 64;
 const MAX_ADDRESSES_SHOWN: usize = 32;
 
-/// Gives a step to each slot that should be injected.
-pub fn plan(subject: &Subject, world: &World, slots: &mut [Slot], status: &mut Status) {
-    let Ok(spec) = subject.spec else { return };
-    let (mut targets, mut steps) = (Vec::new(), Vec::new());
-    for Slot { record, step, .. } in slots
+/// Sets the `injection` of each target that should be injected.
+pub fn plan(
+    experiment: &Experiment,
+    snapshot: &Snapshot,
+    planned: &mut [PlannedTarget],
+    status: &mut Status,
+) {
+    let Ok(spec) = experiment.spec else { return };
+    let mut targets = Vec::new();
+    let mut injections = Vec::new();
+    let chosen = planned
         .iter_mut()
-        .filter(|slot| slot.is_chosen && !slot.record.gone)
+        .filter(|target| target.is_chosen && !target.record.gone);
+    for PlannedTarget {
+        record, injection, ..
+    } in chosen
     {
-        let Some(pod) = world.live_pod(record) else {
+        let Some(pod) = snapshot.live_pod(record) else {
             continue;
         };
-        // It was annotated after it was chosen.
+        // Selection leaves protected pods out, but this one was annotated after it was chosen.
         if pod.is_protected() {
-            *step = Some(Step::Refuse(
+            *injection = Some(Injection::Refuse(
                 "the pod is annotated faultline/protected".into(),
             ));
             continue;
@@ -31,38 +42,26 @@ pub fn plan(subject: &Subject, world: &World, slots: &mut [Slot], status: &mut S
         targets.push(Target {
             key: &record.selector_key,
             pod,
-            container_id: subject.container_id(record, Some(pod)),
+            container_id: experiment.container_id(record, Some(pod)),
         });
-        steps.push(step);
+        injections.push(injection);
     }
-    let scene = Scene {
-        namespace: subject.namespace,
+    let plan = faults::of(spec).plan(&PlanInput {
+        namespace: experiment.namespace,
         targets: &targets,
-        view: world.view,
-        fetched: world.fetched,
-    };
-    let Plan {
-        steps: planned,
-        warnings,
-        counts_packets,
-    } = faults::of(spec).plan(&scene);
-    for (step, planned) in std::iter::zip(steps, planned) {
-        *step = Some(planned);
+        cluster: snapshot.cluster,
+        fetched: snapshot.fetched,
+    });
+    for (injection, value) in std::iter::zip(injections, plan.injections) {
+        *injection = Some(value);
     }
 
-    status.warnings = [spec.warnings(), warnings].concat();
+    status.warnings = [spec.warnings(), plan.warnings].concat();
     status.warnings.truncate(MAX_WARNINGS);
-    status.matched_packets = status.matched_packets.or(counts_packets.then_some(0));
-    let resolved = world.fetched.hosts.iter().filter_map(|(host, ips)| {
-        Some((
-            host.clone(),
-            ips.as_ref()
-                .ok()?
-                .iter()
-                .take(MAX_ADDRESSES_SHOWN)
-                .map(ToString::to_string)
-                .collect(),
-        ))
+    status.matched_packets = status.matched_packets.or(plan.counts_packets.then_some(0));
+    let resolved = snapshot.fetched.hosts.iter().filter_map(|(host, answer)| {
+        let addresses = answer.as_ref().ok()?.iter().take(MAX_ADDRESSES_SHOWN);
+        Some((host.clone(), addresses.map(ToString::to_string).collect()))
     });
     status.resolved_hosts = resolved.take(MAX_HOSTS_SHOWN).collect();
 }

@@ -13,9 +13,9 @@
 use faultline_api::status::{Channel, Operation, Outcome, Record, RecordEvent, RecordPhase};
 use faultline_api::values::Time;
 use faultline_plan::cluster::pod::Pod;
-use faultline_plan::faults::Step;
+use faultline_plan::faults::Injection;
 
-use crate::daemons::{self, Delivery};
+use crate::daemons::{self, ObservedState};
 
 const MAX_EVENTS: usize = 8;
 const MAX_ERROR_CHARS: usize = 240;
@@ -23,140 +23,149 @@ const UNSEEN_GAP: &str =
     "it was not in force for a while: its daemon or pod restarted, or its lease ran out";
 
 /// All that is known of one target.
-pub struct Situation<'a> {
+pub struct TargetState<'a> {
     /// `None` if it is gone or completed.
     pub pod: Option<&'a Pod>,
     /// `None` if the target should not be injected now.
-    pub step: Option<&'a Step>,
+    pub injection: Option<&'a Injection>,
     pub container_id: &'a str,
     pub has_daemon: bool,
-    pub delivery: &'a Delivery,
+    pub state: &'a ObservedState,
     /// How often its node has put it in force, or 0 if no node says.
-    pub injections: u32,
+    pub injection_count: u32,
     pub one_shot: bool,
     pub now: Time,
 }
 
-pub fn advance(record: &mut Record, situation: &Situation) {
-    if record.has_struck(situation.one_shot) {
+pub fn advance(record: &mut Record, target: &TargetState) {
+    if record.has_struck(target.one_shot) {
         return;
     }
-    match (situation.step, record.may_be_in_force(situation.one_shot)) {
-        (_, true) if situation.one_shot => follow_strike(record, situation),
-        (Some(Step::Nothing), _) if record.phase != RecordPhase::Injected => {
-            injected(record, situation.now)
+    match (target.injection, record.may_be_in_force(target.one_shot)) {
+        (_, true) if target.one_shot => follow_strike(record, target),
+        (Some(Injection::Nothing), _) if record.phase != RecordPhase::Injected => {
+            injected(record, target.now)
         }
-        (Some(Step::Nothing), _) => {}
-        (Some(Step::Node(_) | Step::Pod(_)), true) => follow_injection(record, situation),
-        (Some(step @ (Step::Node(_) | Step::Pod(_))), false) => begin(record, step, situation),
-        (Some(Step::Refuse(_)) | None, _) => recover(record, situation),
+        (Some(Injection::Nothing), _) => {}
+        (Some(Injection::Node(_) | Injection::Pod(_)), true) => follow_injection(record, target),
+        (Some(injection @ (Injection::Node(_) | Injection::Pod(_))), false) => {
+            begin(record, injection, target)
+        }
+        (Some(Injection::Refuse(_)) | None, _) => recover(record, target),
     }
 }
 
-fn begin(record: &mut Record, step: &Step, situation: &Situation) {
-    let Some(pod) = situation.pod else { return };
+fn begin(record: &mut Record, injection: &Injection, target: &TargetState) {
+    let Some(pod) = target.pod else { return };
     record.node = pod.node.to_string();
-    if step.channel() == Some(Channel::Daemon) && !situation.has_daemon {
+    if injection.channel() == Some(Channel::Daemon) && !target.has_daemon {
         record.phase = RecordPhase::NotInjected;
         return failed(
             record,
             Operation::Apply,
             &daemons::no_daemon(&pod.node),
-            situation.now,
+            target.now,
         );
     }
     (record.phase, record.via, record.container_id) = (
         RecordPhase::Applying,
-        step.channel(),
-        situation.container_id.into(),
+        injection.channel(),
+        target.container_id.into(),
     );
     record.last_error.clear();
 }
 
-fn follow_injection(record: &mut Record, situation: &Situation) {
-    match (record.phase, situation.delivery) {
+fn follow_injection(record: &mut Record, target: &TargetState) {
+    match (record.phase, target.state) {
         // What is observed still belongs to the recovery.
         (RecordPhase::Recovering, _) => record.phase = RecordPhase::Applying,
-        (RecordPhase::Applying, Delivery::InForce(_)) => confirmed(record, situation),
-        (RecordPhase::Injected, Delivery::InForce(_))
-            if situation.injections > record.injected_count =>
+        (RecordPhase::Applying, ObservedState::InForce(_)) => confirmed(record, target),
+        (RecordPhase::Injected, ObservedState::InForce(_))
+            if target.injection_count > record.injected_count =>
         {
-            failed(record, Operation::Apply, UNSEEN_GAP, situation.now);
-            confirmed(record, situation);
+            failed(record, Operation::Apply, UNSEEN_GAP, target.now);
+            confirmed(record, target);
         }
-        (_, Delivery::Failed(why) | Delivery::TargetGone(why) | Delivery::Unreachable(why, _)) => {
+        (
+            _,
+            ObservedState::Failed(why)
+            | ObservedState::TargetGone(why)
+            | ObservedState::Unreachable(why, _),
+        ) => {
             record.phase = RecordPhase::Applying;
-            failed(record, Operation::Apply, why, situation.now);
+            failed(record, Operation::Apply, why, target.now);
         }
         _ => {}
     }
 }
 
-fn follow_strike(record: &mut Record, situation: &Situation) {
-    let is_dying = situation.pod.is_none_or(|pod| pod.terminating);
-    match situation.delivery {
-        Delivery::InForce(_) | Delivery::Struck => injected(record, situation.now),
+fn follow_strike(record: &mut Record, target: &TargetState) {
+    let is_dying = target.pod.is_none_or(|pod| pod.terminating);
+    match target.state {
+        ObservedState::InForce(_) | ObservedState::Struck => injected(record, target.now),
         // A controller that crashed after deleting the pod leaves exactly this behind.
-        Delivery::Absent if is_dying && record.via == Some(Channel::ApiServer) => {
-            injected(record, situation.now)
+        ObservedState::Absent if is_dying && record.via == Some(Channel::ApiServer) => {
+            injected(record, target.now)
         }
-        Delivery::TargetGone(why) => {
+        ObservedState::TargetGone(why) => {
             (record.phase, record.gone) = (RecordPhase::NotInjected, true);
-            failed(record, Operation::Apply, why, situation.now);
+            failed(record, Operation::Apply, why, target.now);
         }
-        Delivery::Absent | Delivery::Unreachable(..) if situation.pod.is_none() => {
-            settle(record, situation)
+        ObservedState::Absent | ObservedState::Unreachable(..) if target.pod.is_none() => {
+            settle(record, target)
         }
-        Delivery::Absent if situation.step.is_none_or(|step| step.channel().is_none()) => {
-            settle(record, situation)
+        ObservedState::Absent
+            if target
+                .injection
+                .is_none_or(|injection| injection.channel().is_none()) =>
+        {
+            settle(record, target)
         }
-        Delivery::Failed(why) | Delivery::Unreachable(why, _) => {
-            failed(record, Operation::Apply, why, situation.now)
+        ObservedState::Failed(why) | ObservedState::Unreachable(why, _) => {
+            failed(record, Operation::Apply, why, target.now)
         }
-        Delivery::Absent | Delivery::Pending | Delivery::TakingEffect => {}
+        ObservedState::Absent | ObservedState::Pending | ObservedState::TakingEffect => {}
     }
 }
 
-fn recover(record: &mut Record, situation: &Situation) {
-    if situation.pod.is_none() || !record.may_be_in_force(situation.one_shot) {
-        return settle(record, situation);
+fn recover(record: &mut Record, target: &TargetState) {
+    if target.pod.is_none() || !record.may_be_in_force(target.one_shot) {
+        return settle(record, target);
     }
     // It did take effect, although the experiment stopped before that was recorded.
     if record.phase == RecordPhase::Applying
         && matches!(
-            situation.delivery,
-            Delivery::InForce(_) | Delivery::TakingEffect
+            target.state,
+            ObservedState::InForce(_) | ObservedState::TakingEffect
         )
     {
-        injected(record, situation.now);
+        injected(record, target.now);
     }
-    match (record.phase, situation.delivery) {
-        (_, Delivery::Absent | Delivery::Struck | Delivery::TargetGone(_)) => {
-            settle(record, situation)
+    match (record.phase, target.state) {
+        (_, ObservedState::Absent | ObservedState::Struck | ObservedState::TargetGone(_)) => {
+            settle(record, target)
         }
-        (RecordPhase::Recovering, Delivery::Failed(why) | Delivery::Unreachable(why, _)) => {
-            failed(record, Operation::Recover, why, situation.now);
+        (
+            RecordPhase::Recovering,
+            ObservedState::Failed(why) | ObservedState::Unreachable(why, _),
+        ) => {
+            failed(record, Operation::Recover, why, target.now);
         }
         _ => record.phase = RecordPhase::Recovering,
     }
 }
 
 /// Nothing is in force.
-fn settle(record: &mut Record, situation: &Situation) {
+fn settle(record: &mut Record, target: &TargetState) {
     let was_active = std::mem::take(&mut record.phase) != RecordPhase::NotInjected;
     if was_active && record.injected_count > record.recovered_count {
         record.recovered_count += 1;
         record.last_error.clear();
-        log(
-            record,
-            Operation::Recover,
-            Outcome::Succeeded,
-            situation.now,
-        );
+        log(record, Operation::Recover, Outcome::Succeeded, target.now);
     }
-    if let Some(Step::Refuse(why)) = situation.step {
-        failed(record, Operation::Apply, why, situation.now);
-    } else if situation.pod.is_none() && !record.gone {
+    if let Some(Injection::Refuse(why)) = target.injection {
+        failed(record, Operation::Apply, why, target.now);
+    } else if target.pod.is_none() && !record.gone {
         (record.gone, record.last_error) = (true, "the pod is gone".into());
     }
 }
@@ -169,13 +178,13 @@ fn injected(record: &mut Record, now: Time) {
 }
 
 /// A daemon that only hung has not injected again, so its own count is the true one.
-fn confirmed(record: &mut Record, situation: &Situation) {
+fn confirmed(record: &mut Record, target: &TargetState) {
     let before = record.injected_count;
-    record.container_id = situation.container_id.into();
-    injected(record, situation.now);
-    if situation.injections > 0 {
-        record.injected_count = situation
-            .injections
+    record.container_id = target.container_id.into();
+    injected(record, target.now);
+    if target.injection_count > 0 {
+        record.injected_count = target
+            .injection_count
             .max(before)
             .max(record.recovered_count.saturating_add(1));
     }
@@ -210,15 +219,15 @@ mod tests {
     use serde_json::json;
 
     use super::RecordPhase::*;
-    use super::{Delivery as D, *};
+    use super::{ObservedState as D, *};
 
     /// The phase and the error after one pass. The record has been sent unless it is `NotInjected`.
     fn after(
         one_shot: bool,
         phase: RecordPhase,
-        step: Option<&Step>,
+        injection: Option<&Injection>,
         pod: Option<&Pod>,
-        delivery: &Delivery,
+        state: &ObservedState,
     ) -> (RecordPhase, String) {
         let mut record = Record {
             phase,
@@ -227,13 +236,13 @@ mod tests {
         };
         advance(
             &mut record,
-            &Situation {
+            &TargetState {
                 pod,
-                step,
+                injection,
                 container_id: "",
                 has_daemon: true,
-                delivery,
-                injections: 0,
+                state,
+                injection_count: 0,
                 one_shot,
                 now: at(0),
             },
@@ -244,10 +253,19 @@ mod tests {
     #[test]
     fn a_lasting_fault_moves_toward_what_is_wanted() {
         let (pod, no) = (pod("a", &json!({})), || "no".to_owned());
-        let (on, refused) = (Some(&Step::Pod(PodAction::Fail)), Step::Refuse(no()));
-        for (phase, step, delivery, expected, error) in [
+        let (on, refused) = (
+            Some(&Injection::Pod(PodAction::Fail)),
+            Injection::Refuse(no()),
+        );
+        for (phase, injection, state, expected, error) in [
             (NotInjected, on, D::Absent, Applying, ""),
-            (NotInjected, Some(&Step::Nothing), D::Absent, Injected, ""),
+            (
+                NotInjected,
+                Some(&Injection::Nothing),
+                D::Absent,
+                Injected,
+                "",
+            ),
             (NotInjected, Some(&refused), D::Absent, NotInjected, "no"),
             (
                 NotInjected,
@@ -281,9 +299,9 @@ mod tests {
             (Recovering, None, D::Absent, NotInjected, ""),
         ] {
             assert_eq!(
-                after(false, phase, step, Some(&pod), &delivery),
+                after(false, phase, injection, Some(&pod), &state),
                 (expected, error.into()),
-                "{phase:?} {step:?} {delivery:?}"
+                "{phase:?} {injection:?} {state:?}"
             );
         }
         assert_eq!(
@@ -294,24 +312,27 @@ mod tests {
 
     #[test]
     fn a_gap_that_no_pass_saw_is_still_on_record() {
-        let (pod, step) = (pod("a", &json!({})), Step::Pod(PodAction::Fail));
+        let (pod, injection) = (pod("a", &json!({})), Injection::Pod(PodAction::Fail));
         let mut record = Record {
             phase: Injected,
             via: Some(Channel::Daemon),
             injected_count: 1,
             ..Record::default()
         };
-        for (injections, outcomes) in [(1, &[][..]), (2, &[Outcome::Failed, Outcome::Succeeded])] {
-            let (pod, step, delivery) = (Some(&pod), Some(&step), &D::InForce(String::new()));
+        for (injection_count, outcomes) in
+            [(1, &[][..]), (2, &[Outcome::Failed, Outcome::Succeeded])]
+        {
+            let (pod, injection, state) =
+                (Some(&pod), Some(&injection), &D::InForce(String::new()));
             advance(
                 &mut record,
-                &Situation {
+                &TargetState {
                     pod,
-                    step,
+                    injection,
                     container_id: "",
                     has_daemon: true,
-                    delivery,
-                    injections,
+                    state,
+                    injection_count,
                     one_shot: false,
                     now: at(0),
                 },
@@ -326,7 +347,7 @@ mod tests {
             );
             assert_eq!(
                 (record.phase, record.injected_count),
-                (Injected, injections)
+                (Injected, injection_count)
             );
         }
     }
@@ -335,13 +356,13 @@ mod tests {
     fn a_one_shot_is_struck_only_if_it_was() {
         let (pod, no) = (pod("a", &json!({})), || "no".to_owned());
         let (on, alive) = (
-            Some(&Step::Pod(PodAction::Delete {
+            Some(&Injection::Pod(PodAction::Delete {
                 grace_seconds: 0,
                 evict: false,
             })),
             Some(&pod),
         );
-        for (phase, step, pod, delivery, expected, error) in [
+        for (phase, injection, pod, state, expected, error) in [
             (
                 NotInjected,
                 None,
@@ -359,9 +380,9 @@ mod tests {
             (Injected, None, None, D::Absent, Injected, ""),
         ] {
             assert_eq!(
-                after(true, phase, step, pod, &delivery),
+                after(true, phase, injection, pod, &state),
                 (expected, error.into()),
-                "{phase:?} {step:?} {delivery:?}"
+                "{phase:?} {injection:?} {state:?}"
             );
         }
     }

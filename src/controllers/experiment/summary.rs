@@ -1,11 +1,11 @@
 //! Owns the conditions, `phase`, `message` and `finishedAt`, which all follow from the rest.
 
 use faultline_api::status::{Condition, ConditionType, Phase, Record, RecordPhase, Status};
-use faultline_api::status_parts::Truth;
+use faultline_api::status_parts::ConditionStatus;
 use faultline_api::values::Time;
 
-use super::Subject;
-use super::desired_phase::Stop;
+use super::Experiment;
+use super::desired_phase::StopReason;
 
 /// The reason of `AllInjected` while some target has an error.
 pub const TARGETS_FAILING: &str = "TargetsFailing";
@@ -15,7 +15,7 @@ const EDITED_LATE: &str =
     "the spec was edited after the experiment had finished, which has no effect";
 
 pub struct Facts {
-    pub stop: Option<Stop>,
+    pub stop: Option<StopReason>,
     pub selection: Result<String, String>,
     /// When the leases on nodes that do not answer will have certainly run out.
     pub waits_until: Option<Time>,
@@ -25,7 +25,7 @@ pub struct Facts {
 /// Whether a condition holds, with its reason and message.
 type Verdict = (bool, &'static str, String);
 
-pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
+pub fn write(experiment: &Experiment, facts: &Facts, status: &mut Status) {
     let records = &status.experiment.container_records;
     let injected = records
         .iter()
@@ -33,11 +33,11 @@ pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
 
     let in_force = records
         .iter()
-        .filter(|record| record.may_be_in_force(subject.is_one_shot()))
+        .filter(|record| record.may_be_in_force(experiment.is_one_shot()))
         .count();
     let took_effect = status.injected_at.is_some();
 
-    let selected = selected(subject, facts);
+    let selected = selected(experiment, facts);
     let all_injected = all_injected(facts, records, &selected);
     let all_recovered = all_recovered(facts, in_force, took_effect);
     let is_settled = records
@@ -51,7 +51,7 @@ pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
         }
         cause => format!(
             "nothing was injected: {}",
-            cause.as_deref().or(subject.halt).unwrap_or(&selected.2)
+            cause.as_deref().or(experiment.halt).unwrap_or(&selected.2)
         ),
     };
     let (phase, message) = match facts.stop {
@@ -65,7 +65,7 @@ pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
             all_injected.2.clone(),
         ),
         Some(_) if in_force > 0 => (Phase::Recovering, all_recovered.2.clone()),
-        Some(Stop::Aborted) => (
+        Some(StopReason::Aborted) => (
             if took_effect {
                 Phase::Finished
             } else {
@@ -73,18 +73,18 @@ pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
             },
             status.cause.clone(),
         ),
-        Some(Stop::Halted) => (Phase::Paused, paused(subject).2),
-        Some(Stop::Paused) => (Phase::Paused, "paused, with nothing in force".into()),
-        Some(Stop::Invalid) => (
+        Some(StopReason::Halted) => (Phase::Paused, paused(experiment).2),
+        Some(StopReason::Paused) => (Phase::Paused, "paused, with nothing in force".into()),
+        Some(StopReason::Invalid) => (
             Phase::Failed,
-            subject.spec.map_or_else(ToString::to_string, |_| {
-                subject.refusal.unwrap_or_default().into()
+            experiment.spec.map_or_else(ToString::to_string, |_| {
+                experiment.refusal.unwrap_or_default().into()
             }),
         ),
-        Some(Stop::Struck | Stop::Expired) if !took_effect && !subject.paused => {
+        Some(StopReason::Struck | StopReason::Expired) if !took_effect && !experiment.paused => {
             (Phase::Failed, why_not())
         }
-        Some(_) if subject.is_one_shot() && took_effect => (
+        Some(_) if experiment.is_one_shot() && took_effect => (
             Phase::Finished,
             format!(
                 "struck {} of {} targets",
@@ -103,9 +103,9 @@ pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
     (status.phase, status.message) = (Some(phase), message);
     status.finished_at = matches!(phase, Phase::Finished | Phase::Failed).then_some(facts.now);
     // A halt no longer concerns one that has just finished.
-    let paused = paused(&Subject {
+    let paused = paused(&Experiment {
         stored: status,
-        ..*subject
+        ..*experiment
     });
     status.conditions = [
         (ConditionType::Selected, selected),
@@ -113,37 +113,37 @@ pub fn write(subject: &Subject, facts: &Facts, status: &mut Status) {
         (ConditionType::AllRecovered, all_recovered),
         (ConditionType::Paused, paused),
     ]
-    .map(|(kind, verdict)| condition(subject, kind, verdict, facts.now))
+    .map(|(kind, verdict)| condition(experiment, kind, verdict, facts.now))
     .into();
 }
 
 /// The status of a finished experiment changes only to acknowledge changes to the object.
-pub fn after_the_end(subject: &Subject, now: Time) -> Status {
-    let mut status = subject.stored.clone();
-    if subject.deleting {
+pub fn after_the_end(experiment: &Experiment, now: Time) -> Status {
+    let mut status = experiment.stored.clone();
+    if experiment.deleting {
         return status;
     }
     let is_edited = status
         .conditions
         .iter()
-        .any(|condition| condition.observed_generation != subject.generation);
+        .any(|condition| condition.observed_generation != experiment.generation);
     if is_edited && !status.warnings.iter().any(|warning| warning == EDITED_LATE) {
         status.warnings.push(EDITED_LATE.into());
     }
     for stored in &mut status.conditions {
-        stored.observed_generation = subject.generation;
+        stored.observed_generation = experiment.generation;
         if stored.kind == ConditionType::Paused {
-            *stored = condition(subject, ConditionType::Paused, paused(subject), now);
+            *stored = condition(experiment, ConditionType::Paused, paused(experiment), now);
         }
     }
     status
 }
 
-fn selected(subject: &Subject, facts: &Facts) -> Verdict {
-    match (&facts.selection, subject.spec) {
+fn selected(experiment: &Experiment, facts: &Facts) -> Verdict {
+    match (&facts.selection, experiment.spec) {
         (Ok(message), _) => (true, "TargetsChosen", message.clone()),
         (Err(_), Err(invalid)) => (false, "InvalidSpec", invalid.to_string()),
-        (Err(_), Ok(_)) if let Some(why) = subject.refusal => (false, "OverLimit", why.into()),
+        (Err(_), Ok(_)) if let Some(why) = experiment.refusal => (false, "OverLimit", why.into()),
         (Err(why), Ok(_)) if why == super::checks::WAITING => (false, "Checking", why.clone()),
         (Err(why), Ok(_)) => (false, NO_TARGETS, why.clone()),
     }
@@ -199,13 +199,13 @@ fn all_recovered(facts: &Facts, in_force: usize, took_effect: bool) -> Verdict {
     }
 }
 
-fn paused(subject: &Subject) -> Verdict {
-    if let Some(why) = subject
+fn paused(experiment: &Experiment) -> Verdict {
+    if let Some(why) = experiment
         .halt
-        .filter(|_| subject.stored.finished_at.is_none())
+        .filter(|_| experiment.stored.finished_at.is_none())
     {
         (true, "Halted", format!("halted: {why}"))
-    } else if subject.paused {
+    } else if experiment.paused {
         (true, "Paused", "paused by annotation".into())
     } else {
         (false, "NotPaused", "not paused".into())
@@ -213,13 +213,13 @@ fn paused(subject: &Subject) -> Verdict {
 }
 
 fn condition(
-    subject: &Subject,
+    experiment: &Experiment,
     kind: ConditionType,
     (holds, reason, message): Verdict,
     now: Time,
 ) -> Condition {
-    let status = Truth::from(holds);
-    let since = subject
+    let status = ConditionStatus::from(holds);
+    let since = experiment
         .stored
         .condition(kind)
         .filter(|stored| stored.status == status)
@@ -230,6 +230,6 @@ fn condition(
         reason: reason.into(),
         message,
         last_transition_time: since.or(Some(now)),
-        observed_generation: subject.generation,
+        observed_generation: experiment.generation,
     }
 }

@@ -3,20 +3,20 @@
 use std::collections::BTreeSet;
 
 use faultline_api::status::{ConditionType, Phase, RecordPhase};
-use faultline_api::status_parts::Truth;
+use faultline_api::status_parts::ConditionStatus;
 use faultline_api::testing::{at, merged, parse_spec};
 use faultline_plan::testing::{add_pod, pod};
 use faultline_proto::Counts;
 use serde_json::{Value, json};
 
-use super::orders::Orders;
+use super::actions::Actions;
 use super::*;
-use crate::daemons::Delivery;
+use crate::daemons::ObservedState;
 
-pub struct Rig {
+pub struct Fixture {
     spec: Result<Spec, Invalid>,
     pub status: Status,
-    pub view: View,
+    pub cluster: ClusterState,
     safety: Safety,
     pub now: i64,
     pub health: Vec<Health>,
@@ -29,13 +29,13 @@ pub struct Rig {
     writes: usize,
 }
 
-impl Rig {
+impl Fixture {
     /// The spec takes every pod unless `change` says otherwise.
     pub fn new(change: &Value) -> Self {
         Self {
             spec: parse_spec(&merged(&json!({"mode": "all", "selector": {}}), change)),
             status: Status::default(),
-            view: View::default(),
+            cluster: ClusterState::default(),
             safety: Safety::default(),
             now: 0,
             health: Vec::new(),
@@ -50,12 +50,12 @@ impl Rig {
 
     pub fn with_pods(mut self, count: usize) -> Self {
         (0..count)
-            .for_each(|number| add_pod(&mut self.view, pod(&format!("p{number}"), &json!({}))));
+            .for_each(|number| add_pod(&mut self.cluster, pod(&format!("p{number}"), &json!({}))));
         self
     }
 
-    pub fn subject(&self) -> Subject<'_> {
-        Subject {
+    pub fn experiment(&self) -> Experiment<'_> {
+        Experiment {
             uid: "experiment",
             namespace: "shop",
             generation: 1,
@@ -71,28 +71,28 @@ impl Rig {
         }
     }
 
-    pub fn in_world<T>(&self, decide: impl FnOnce(&World) -> T) -> T {
+    pub fn with_snapshot<T>(&self, decide: impl FnOnce(&Snapshot) -> T) -> T {
         let observe = |record: &Record| Observation {
-            delivery: match (
+            state: match (
                 self.ordered.contains(&record.target()),
                 self.in_force.contains(&record.target()),
             ) {
-                (true, true) => Delivery::InForce(String::new()),
-                (false, false) => Delivery::Absent,
-                _ => Delivery::Pending,
+                (true, true) => ObservedState::InForce(String::new()),
+                (false, false) => ObservedState::Absent,
+                _ => ObservedState::Pending,
             },
             counts: Counts {
                 matched_packets: self.matched,
                 ..Counts::default()
             },
         };
-        let fetched = &Fetched::default();
-        decide(&World {
+        let fetched = &FetchedDependencies::default();
+        decide(&Snapshot {
             now: at(self.now),
-            view: &self.view,
+            cluster: &self.cluster,
             fetched,
             health: &self.health,
-            readings: &[],
+            probe_results: &[],
             safety: &self.safety,
             namespace: "faultline",
             has_daemon: &|_| true,
@@ -101,8 +101,8 @@ impl Rig {
     }
 
     /// One pass. Its writes are lost unless `stores`.
-    fn pass(&mut self, stores: bool) -> Orders {
-        let decision = self.in_world(|world| pass::decide(&self.subject(), world));
+    fn pass(&mut self, stores: bool) -> Actions {
+        let decision = self.with_snapshot(|snapshot| decide::decide(&self.experiment(), snapshot));
         let on_nodes = decision
             .orders
             .nodes
@@ -129,7 +129,7 @@ impl Rig {
     /// Whatever is ordered or in force on a living pod is in the stored status, under the finalizer.
     fn assert_accounted_for(&self) {
         let is_alive = |target: &&String| {
-            self.view
+            self.cluster
                 .pods
                 .all()
                 .any(|pod| target.starts_with(&*pod.uid))
@@ -142,7 +142,7 @@ impl Rig {
                 .find(|record| record.target() == *target);
             // A strike that is on record leaves nothing to recover.
             let is_spent =
-                record.is_some_and(|record| record.has_struck(self.subject().is_one_shot()));
+                record.is_some_and(|record| record.has_struck(self.experiment().is_one_shot()));
             assert!(
                 is_spent
                     || (self.finalizer
@@ -162,60 +162,63 @@ impl Rig {
     }
 
     fn holds(&self, kind: ConditionType) -> bool {
-        self.status.condition(kind).unwrap().status == Truth::True
+        self.status.condition(kind).unwrap().status == ConditionStatus::True
     }
 }
 
 #[test]
 fn a_whole_life_takes_four_status_writes_however_many_pods() {
-    let mut rig = Rig::new(&json!({"action": "partition", "duration": "1m"})).with_pods(100);
+    let mut fixture =
+        Fixture::new(&json!({"action": "partition", "duration": "1m"})).with_pods(100);
     assert_eq!(
-        (rig.settle(), rig.in_force.len(), rig.writes),
+        (fixture.settle(), fixture.in_force.len(), fixture.writes),
         (Phase::Running, 100, 2)
     );
-    assert!(rig.holds(ConditionType::AllInjected) && !rig.holds(ConditionType::AllRecovered));
-    rig.now = 60;
+    assert!(
+        fixture.holds(ConditionType::AllInjected) && !fixture.holds(ConditionType::AllRecovered)
+    );
+    fixture.now = 60;
     assert_eq!(
-        (rig.settle(), rig.in_force.len(), rig.writes),
+        (fixture.settle(), fixture.in_force.len(), fixture.writes),
         (Phase::Finished, 0, 4)
     );
-    assert!(rig.holds(ConditionType::AllRecovered) && !rig.finalizer);
-    assert_eq!(rig.status.finished_at, Some(at(60)));
+    assert!(fixture.holds(ConditionType::AllRecovered) && !fixture.finalizer);
+    assert_eq!(fixture.status.finished_at, Some(at(60)));
 }
 
 #[test]
 fn nothing_is_touched_while_the_status_cannot_be_stored() {
-    let mut rig = Rig::new(&json!({"action": "pod-kill"})).with_pods(1);
-    assert!((0..3).all(|_| rig.pass(false).pods.is_empty()));
-    rig.pass(true);
-    assert_eq!(rig.pass(false).pods.len(), 1);
+    let mut fixture = Fixture::new(&json!({"action": "pod-kill"})).with_pods(1);
+    assert!((0..3).all(|_| fixture.pass(false).pods.is_empty()));
+    fixture.pass(true);
+    assert_eq!(fixture.pass(false).pods.len(), 1);
 }
 
 #[test]
 fn recovery_does_not_wait_for_the_status_to_be_stored() {
-    let mut rig = Rig::new(&json!({"action": "partition"})).with_pods(1);
-    rig.settle();
-    rig.paused = true;
-    assert!(rig.pass(false).nodes.is_empty());
+    let mut fixture = Fixture::new(&json!({"action": "partition"})).with_pods(1);
+    fixture.settle();
+    fixture.paused = true;
+    assert!(fixture.pass(false).nodes.is_empty());
 }
 
 #[test]
 fn an_experiment_created_paused_selects_nothing_and_is_not_done() {
-    let mut rig = Rig::new(&json!({"action": "pod-kill"})).with_pods(1);
-    rig.paused = true;
-    assert_eq!(rig.settle(), Phase::Paused);
+    let mut fixture = Fixture::new(&json!({"action": "pod-kill"})).with_pods(1);
+    fixture.paused = true;
+    assert_eq!(fixture.settle(), Phase::Paused);
     assert!(
-        rig.status.records().is_empty()
-            && !rig.holds(ConditionType::AllRecovered)
-            && rig.status.finished_at.is_none()
+        fixture.status.records().is_empty()
+            && !fixture.holds(ConditionType::AllRecovered)
+            && fixture.status.finished_at.is_none()
     );
 }
 
 #[test]
 fn a_record_outside_the_specs_namespaces_is_never_acted_on() {
-    let mut rig = Rig::new(&json!({"action": "pod-kill"}));
+    let mut fixture = Fixture::new(&json!({"action": "pod-kill"}));
     add_pod(
-        &mut rig.view,
+        &mut fixture.cluster,
         pod("vault", &json!({"metadata": {"namespace": "bank"}})),
     );
     let forged = Record {
@@ -224,56 +227,56 @@ fn a_record_outside_the_specs_namespaces_is_never_acted_on() {
         pod_uid: "uid-vault".into(),
         ..Record::default()
     };
-    rig.status.experiment.container_records = vec![forged];
-    rig.settle();
+    fixture.status.experiment.container_records = vec![forged];
+    fixture.settle();
     assert_eq!(
-        (rig.ordered.len(), rig.status.records()[0].phase),
+        (fixture.ordered.len(), fixture.status.records()[0].phase),
         (0, RecordPhase::NotInjected)
     );
 }
 
 #[test]
 fn a_pod_that_takes_a_victims_name_is_left_alone() {
-    let mut rig = Rig::new(&json!({"action": "partition"})).with_pods(2);
-    rig.settle();
+    let mut fixture = Fixture::new(&json!({"action": "partition"})).with_pods(2);
+    fixture.settle();
     add_pod(
-        &mut rig.view,
+        &mut fixture.cluster,
         pod("p0", &json!({"metadata": {"uid": "successor"}})),
     );
-    assert_eq!(rig.settle(), Phase::Running);
-    assert_eq!(rig.in_force, ["uid-p1".to_owned()].into());
-    assert!(!rig.holds(ConditionType::AllInjected) && rig.status.records()[0].gone);
+    assert_eq!(fixture.settle(), Phase::Running);
+    assert_eq!(fixture.in_force, ["uid-p1".to_owned()].into());
+    assert!(!fixture.holds(ConditionType::AllInjected) && fixture.status.records()[0].gone);
 }
 
 #[test]
 fn a_container_kill_never_names_the_successor() {
-    let mut rig =
-        Rig::new(&json!({"action": "container-kill", "containerNames": ["app"]})).with_pods(1);
-    rig.pass(true);
+    let mut fixture =
+        Fixture::new(&json!({"action": "container-kill", "containerNames": ["app"]})).with_pods(1);
+    fixture.pass(true);
     let restarted =
         json!([{"name": "app", "containerID": "containerd://second", "state": {"running": {}}}]);
     add_pod(
-        &mut rig.view,
+        &mut fixture.cluster,
         pod("p0", &json!({"status": {"containerStatuses": restarted}})),
     );
-    let orders = rig.pass(true);
+    let orders = fixture.pass(true);
     assert!(format!("{:?}", orders.nodes["n1"]["uid-p0/app"].effect).contains("\"first\""));
 }
 
 #[test]
 fn a_finished_experiment_does_not_restart_from_an_edit() {
-    let mut rig = Rig::new(&json!({"action": "partition", "duration": "10s"})).with_pods(1);
-    rig.settle();
-    rig.now = 10;
-    rig.settle();
-    rig.spec = Rig::new(&json!({"action": "partition", "duration": "1h"})).spec;
-    let decision = rig.in_world(|world| {
-        pass::decide(
-            &Subject {
+    let mut fixture = Fixture::new(&json!({"action": "partition", "duration": "10s"})).with_pods(1);
+    fixture.settle();
+    fixture.now = 10;
+    fixture.settle();
+    fixture.spec = Fixture::new(&json!({"action": "partition", "duration": "1h"})).spec;
+    let decision = fixture.with_snapshot(|snapshot| {
+        decide::decide(
+            &Experiment {
                 generation: 2,
-                ..rig.subject()
+                ..fixture.experiment()
             },
-            world,
+            snapshot,
         )
     });
     assert!(decision.orders.nodes.is_empty() && decision.status.phase == Some(Phase::Finished));
@@ -289,7 +292,7 @@ fn a_finished_experiment_does_not_restart_from_an_edit() {
 
 #[test]
 fn counts_are_written_at_first_then_sparingly_then_in_full() {
-    let mut rig = Rig::new(&json!({"action": "partition", "duration": "1m"})).with_pods(1);
+    let mut fixture = Fixture::new(&json!({"action": "partition", "duration": "1m"})).with_pods(1);
     for (now, matched, shown, warns) in [
         (0, 0, 0, true),
         (1, 5, 5, false),
@@ -297,10 +300,13 @@ fn counts_are_written_at_first_then_sparingly_then_in_full() {
         (31, 70, 70, false),
         (60, 99, 99, false),
     ] {
-        (rig.now, rig.matched) = (now, matched);
-        rig.settle();
+        (fixture.now, fixture.matched) = (now, matched);
+        fixture.settle();
         assert_eq!(
-            (rig.status.matched_packets, !rig.status.warnings.is_empty()),
+            (
+                fixture.status.matched_packets,
+                !fixture.status.warnings.is_empty()
+            ),
             (Some(shown), warns),
             "at {now} s"
         );
@@ -312,68 +318,67 @@ fn following_holds_the_count_through_churn_and_keeps_the_living() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
         let spec = json!({"action": "partition", "mode": "fixed", "value": 2, "followPods": true, "selector": {"labelSelectors": {"app": "web"}}});
-        let mut rig = Rig::new(&spec);
-        let is_candidate = |rig: &Rig, uid: &str| {
-            rig.view
-                .pods
-                .all()
-                .any(|pod| *pod.uid == *uid && pod.labels.get("app").is_some() && !pod.terminating)
-        };
+        let mut fixture = Fixture::new(&spec);
+        let is_candidate =
+            |fixture: &Fixture, uid: &str| {
+                fixture.cluster.pods.all().any(|pod| {
+                    *pod.uid == *uid && pod.labels.get("app").is_some() && !pod.terminating
+                })
+            };
         for _ in 0..60 {
             let name = format!("p{}", random.u8(..6));
             let meta = |more: Value| json!({"metadata": merged(&json!({"uid": format!("{name}-{seed}"), "labels": {"app": "web"}}), &more)});
             match random.u8(..10) {
                 0 | 1 => add_pod(
-                    &mut rig.view,
+                    &mut fixture.cluster,
                     pod(
                         &name,
                         &meta(json!({"uid": format!("{name}-{:08x}", random.u32(..))})),
                     ),
                 ),
-                2 if rig.view.pods.get("shop", &name).is_some() => {
-                    let uid = rig.view.pods.get("shop", &name).unwrap().uid.clone();
+                2 if fixture.cluster.pods.get("shop", &name).is_some() => {
+                    let uid = fixture.cluster.pods.get("shop", &name).unwrap().uid.clone();
                     let leaving = if random.bool() {
                         json!({"labels": null})
                     } else {
                         json!({"deletionTimestamp": at(0)})
                     };
                     add_pod(
-                        &mut rig.view,
+                        &mut fixture.cluster,
                         pod(&name, &meta(merged(&leaving, &json!({"uid": uid})))),
                     );
                 }
-                3 => _ = rig.view.pods.remove("shop", &name),
-                4 | 5 => rig.in_force.clone_from(&rig.ordered),
+                3 => _ = fixture.cluster.pods.remove("shop", &name),
+                4 | 5 => fixture.in_force.clone_from(&fixture.ordered),
                 _ => {
-                    let living: Vec<String> = rig
+                    let living: Vec<String> = fixture
                         .ordered
                         .iter()
-                        .filter(|uid| is_candidate(&rig, uid))
+                        .filter(|uid| is_candidate(&fixture, uid))
                         .cloned()
                         .collect();
-                    rig.pass(random.u8(..4) > 0);
+                    fixture.pass(random.u8(..4) > 0);
                     assert!(
-                        living.iter().all(|uid| rig.ordered.contains(uid)),
+                        living.iter().all(|uid| fixture.ordered.contains(uid)),
                         "seed {seed}: a living victim was let go"
                     );
                 }
             }
-            let victims =
-                rig.view.pods.all().filter(|pod| {
-                    rig.in_force.contains(&*pod.uid) || rig.ordered.contains(&*pod.uid)
-                });
+            let victims = fixture.cluster.pods.all().filter(|pod| {
+                fixture.in_force.contains(&*pod.uid) || fixture.ordered.contains(&*pod.uid)
+            });
             assert!(victims.count() <= 2, "seed {seed}");
         }
-        rig.settle();
-        let wanted = rig
-            .view
+        fixture.settle();
+        let wanted = fixture
+            .cluster
             .pods
             .all()
-            .filter(|pod| is_candidate(&rig, &pod.uid))
+            .filter(|pod| is_candidate(&fixture, &pod.uid))
             .count()
             .min(2);
         assert_eq!(
-            (rig.in_force.len(), rig.status.records().len()),
+            (fixture.in_force.len(), fixture.status.records().len()),
             (wanted, wanted),
             "seed {seed}"
         );
@@ -383,19 +388,20 @@ fn following_holds_the_count_through_churn_and_keeps_the_living() {
 #[test]
 fn following_survives_the_replacement_of_more_pods_than_fit_beside_their_successors() {
     let count = 6;
-    let mut rig = Rig::new(&json!({"action": "pod-failure", "followPods": true})).with_pods(count);
-    rig.safety.max_targets = 10;
-    rig.pass(true);
+    let mut fixture =
+        Fixture::new(&json!({"action": "pod-failure", "followPods": true})).with_pods(count);
+    fixture.safety.max_targets = 10;
+    fixture.pass(true);
     for name in (0..count).map(|number| format!("p{number}")) {
         add_pod(
-            &mut rig.view,
+            &mut fixture.cluster,
             pod(&name, &json!({"metadata": {"uid": format!("new-{name}")}})),
         );
     }
-    (0..2).for_each(|_| _ = rig.pass(true));
+    (0..2).for_each(|_| _ = fixture.pass(true));
     assert!(
-        rig.status.records().len() == count
-            && rig
+        fixture.status.records().len() == count
+            && fixture
                 .status
                 .records()
                 .iter()
@@ -406,37 +412,38 @@ fn following_survives_the_replacement_of_more_pods_than_fit_beside_their_success
 #[test]
 fn a_pod_that_leaves_one_group_keeps_its_fault_and_its_count_in_the_other() {
     let target = json!({"mode": "one", "selector": {"labelSelectors": {"role": "replica"}}});
-    let mut rig = Rig::new(&json!({"action": "partition", "followPods": true, "target": target}))
-        .with_pods(2);
+    let mut fixture =
+        Fixture::new(&json!({"action": "partition", "followPods": true, "target": target}))
+            .with_pods(2);
     for replica in ["p0", "p1"] {
-        rig = rig.with_pods(2);
+        fixture = fixture.with_pods(2);
         add_pod(
-            &mut rig.view,
+            &mut fixture.cluster,
             pod(
                 replica,
                 &json!({"metadata": {"labels": {"role": "replica"}}}),
             ),
         );
-        rig.matched = 10;
+        fixture.matched = 10;
         assert_eq!(
             (
-                rig.settle(),
-                rig.status.injected.as_str(),
-                rig.status.matched_packets
+                fixture.settle(),
+                fixture.status.injected.as_str(),
+                fixture.status.matched_packets
             ),
             (Phase::Running, "3/3", Some(20))
         );
-        assert_eq!(rig.status.records()[2].pod().1, replica);
+        assert_eq!(fixture.status.records()[2].pod().1, replica);
     }
 }
 
 #[test]
 fn a_fault_that_is_confirmed_only_as_it_ends_still_counts() {
-    let mut rig = Rig::new(&json!({"action": "partition", "duration": "5s"})).with_pods(1);
-    (0..2).for_each(|_| _ = rig.pass(true));
-    (rig.in_force, rig.now) = (rig.ordered.clone(), 5);
-    assert_eq!(rig.settle(), Phase::Finished);
-    assert!(rig.holds(ConditionType::AllRecovered));
+    let mut fixture = Fixture::new(&json!({"action": "partition", "duration": "5s"})).with_pods(1);
+    (0..2).for_each(|_| _ = fixture.pass(true));
+    (fixture.in_force, fixture.now) = (fixture.ordered.clone(), 5);
+    assert_eq!(fixture.settle(), Phase::Finished);
+    assert!(fixture.holds(ConditionType::AllRecovered));
 }
 
 #[test]
@@ -464,47 +471,60 @@ fn a_choice_over_a_limit_injects_nothing_and_says_which() {
             "5 of 5 targets injected",
         ),
     ] {
-        let mut rig = Rig::new(&merged(&json!({"action": "partition"}), &spec)).with_pods(4);
-        (rig.safety.max_targets, rig.safety.max_target_percent) = (most, percent);
-        assert_eq!(rig.settle() == Phase::Failed, rig.ordered.is_empty());
+        let mut fixture =
+            Fixture::new(&merged(&json!({"action": "partition"}), &spec)).with_pods(4);
+        (
+            fixture.safety.max_targets,
+            fixture.safety.max_target_percent,
+        ) = (most, percent);
+        assert_eq!(
+            fixture.settle() == Phase::Failed,
+            fixture.ordered.is_empty()
+        );
         assert!(
-            rig.status.message.contains(expected),
+            fixture.status.message.contains(expected),
             "{spec}: {}",
-            rig.status.message
+            fixture.status.message
         );
     }
 }
 
 #[test]
 fn following_stops_growing_at_a_limit_and_lets_go_of_a_pod_that_becomes_protected() {
-    let mut rig = Rig::new(&json!({"action": "partition", "followPods": true})).with_pods(2);
-    rig.safety.max_targets = 2;
-    rig.settle();
-    rig = rig.with_pods(3);
-    assert_eq!((rig.settle(), rig.in_force.len()), (Phase::Injecting, 2));
-    assert!(rig.status.message.contains("safety.maxTargets is 2"));
+    let mut fixture =
+        Fixture::new(&json!({"action": "partition", "followPods": true})).with_pods(2);
+    fixture.safety.max_targets = 2;
+    fixture.settle();
+    fixture = fixture.with_pods(3);
+    assert_eq!(
+        (fixture.settle(), fixture.in_force.len()),
+        (Phase::Injecting, 2)
+    );
+    assert!(fixture.status.message.contains("safety.maxTargets is 2"));
     add_pod(
-        &mut rig.view,
+        &mut fixture.cluster,
         pod(
             "p0",
             &json!({"metadata": {"annotations": {"faultline/protected": "true"}}}),
         ),
     );
-    rig.settle();
-    assert!(!rig.in_force.contains("uid-p0"));
+    fixture.settle();
+    assert!(!fixture.in_force.contains("uid-p0"));
 }
 
 #[test]
 fn a_container_kill_stays_ordered_until_its_strike_is_stored() {
-    let mut rig =
-        Rig::new(&json!({"action": "container-kill", "containerNames": ["app"]})).with_pods(1);
-    (0..2).for_each(|_| _ = rig.pass(true));
-    rig.in_force.clone_from(&rig.ordered);
-    let decision = rig.in_world(|world| pass::decide(&rig.subject(), world));
+    let mut fixture =
+        Fixture::new(&json!({"action": "container-kill", "containerNames": ["app"]})).with_pods(1);
+    (0..2).for_each(|_| _ = fixture.pass(true));
+    fixture.in_force.clone_from(&fixture.ordered);
+    let decision =
+        fixture.with_snapshot(|snapshot| decide::decide(&fixture.experiment(), snapshot));
     assert!(decision.status.phase == Some(Phase::Finished) && !decision.orders.nodes.is_empty());
-    rig.status = decision.status;
+    fixture.status = decision.status;
     assert!(
-        rig.in_world(|world| pass::decide(&rig.subject(), world))
+        fixture
+            .with_snapshot(|snapshot| decide::decide(&fixture.experiment(), snapshot))
             .orders
             .nodes
             .is_empty()
@@ -513,9 +533,12 @@ fn a_container_kill_stays_ordered_until_its_strike_is_stored() {
 
 #[test]
 fn targets_that_were_chosen_under_a_higher_limit_are_not_resumed() {
-    let mut rig = Rig::new(&json!({"action": "partition"})).with_pods(3);
-    rig.settle();
-    rig.safety.max_targets = 2;
-    assert_eq!((rig.settle(), rig.in_force.len()), (Phase::Failed, 0));
-    assert!(rig.status.message.contains("safety.maxTargets is 2"));
+    let mut fixture = Fixture::new(&json!({"action": "partition"})).with_pods(3);
+    fixture.settle();
+    fixture.safety.max_targets = 2;
+    assert_eq!(
+        (fixture.settle(), fixture.in_force.len()),
+        (Phase::Failed, 0)
+    );
+    assert!(fixture.status.message.contains("safety.maxTargets is 2"));
 }

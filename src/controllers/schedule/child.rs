@@ -1,16 +1,16 @@
 //! The experiments that a Schedule creates.
 
 use faultline_api::object::{created_at, is_annotated};
-use faultline_api::schedule::{self, MANAGED_BY, Runnable, SCHEDULED_AT};
+use faultline_api::schedule::{self, MANAGED_BY, SCHEDULED_AT, ScheduledKind};
 use faultline_api::status::Phase;
 use faultline_api::values::Time;
-use faultline_api::{FINALIZER, GROUP, PAUSED_BY_SCHEDULE, VERSION, shortened};
+use faultline_api::{FINALIZER, GROUP, PAUSED_BY_SCHEDULE, VERSION, truncate_name};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::runtime::family;
+use crate::runtime::ownership;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -39,12 +39,12 @@ pub struct Child {
 impl Child {
     /// `None` unless a Schedule of this name owns the object.
     pub fn of(
-        kind: Runnable,
+        kind: ScheduledKind,
         object: &DynamicObject,
         schedule_name: &str,
         schedule_uid: &str,
     ) -> Option<Self> {
-        let owner = family::parent(object)
+        let owner = ownership::parent(object)
             .filter(|owner| owner.kind == schedule::KIND && owner.name == schedule_name)?;
         let status = &object.data["status"];
         let may_be_in_force = object
@@ -78,16 +78,16 @@ impl Child {
 }
 
 pub fn label(schedule_name: &str) -> &str {
-    shortened(schedule_name, 63)
+    truncate_name(schedule_name, 63)
 }
 
 /// The same for every try at one tick, and different for a Schedule created again. It fits a label.
 pub fn name(schedule_name: &str, schedule_uid: &str, tick: Time) -> String {
     format!(
         "{}-{}-{}",
-        shortened(schedule_name, 43),
+        truncate_name(schedule_name, 43),
         tick.second(),
-        shortened(schedule_uid, 8)
+        truncate_name(schedule_uid, 8)
     )
 }
 
@@ -95,7 +95,7 @@ pub fn manifest(
     schedule_name: &str,
     schedule_uid: &str,
     tick: Time,
-    kind: Runnable,
+    kind: ScheduledKind,
     spec: &Value,
 ) -> Value {
     let api_version = format!("{GROUP}/{VERSION}");

@@ -10,11 +10,12 @@
 use std::time::Duration;
 
 use chrono_tz::Tz;
+use faultline_api::cron_schedule::CronSchedule;
 use faultline_api::schedule::{
-    ConcurrencyPolicy, Runnable, SchedulePhase, ScheduleSpec, ScheduleStatus, SkipReason, Skipped,
+    ConcurrencyPolicy, SchedulePhase, ScheduleSpec, ScheduleStatus, ScheduledKind, SkipReason,
+    Skipped,
 };
 use faultline_api::status_parts::ChildReference;
-use faultline_api::timetable::Timetable;
 use faultline_api::validation::schedule_template;
 use faultline_api::values::Time;
 use faultline_api::{GROUP, Invalid, VERSION};
@@ -26,7 +27,7 @@ use crate::runtime::events::Event;
 const DEFAULT_HISTORY: u32 = 3;
 
 #[derive(Clone, Copy)]
-pub struct Subject<'a> {
+pub struct Schedule<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     pub uid: &'a str,
@@ -45,17 +46,17 @@ pub struct Decision<'a> {
     /// Children to pause or to resume.
     pub pauses: Vec<(&'a Child, bool)>,
     /// The kind and the manifest of a child to create, which must then be added to `status.active`.
-    pub create: Option<(Runnable, Value)>,
+    pub create: Option<(ScheduledKind, Value)>,
     pub status: ScheduleStatus,
     pub events: Vec<Event>,
     /// Only after the status: until then a child is the only proof that its tick has run.
     pub deletions: Vec<&'a Child>,
 }
 
-pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decision<'a> {
-    let paused = subject.paused || subject.spec.is_ok_and(|spec| spec.suspend);
+pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Decision<'a> {
+    let paused = schedule.paused || schedule.spec.is_ok_and(|spec| spec.suspend);
     let (strays, children): (Vec<&Child>, Vec<&Child>) =
-        children.iter().partition(|child| is_stray(subject, child));
+        children.iter().partition(|child| is_stray(schedule, child));
     let children = &children[..];
     let own = children.iter().copied().filter(|child| child.is_own);
     let is_wrong = |child: &&Child| {
@@ -64,7 +65,7 @@ pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decisi
     // A run that the status lacks was created just before a crash or a conflict.
     let unrecorded = own
         .clone()
-        .filter(|child| Some(child.tick) > subject.stored.last_schedule_time)
+        .filter(|child| Some(child.tick) > schedule.stored.last_schedule_time)
         .max_by_key(|child| child.tick);
     let newest = unrecorded.map(|child| child.tick);
     let mut decision = Decision {
@@ -81,25 +82,28 @@ pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decisi
                 SchedulePhase::Active
             }),
             message: String::new(),
-            last_schedule_time: subject.stored.last_schedule_time.max(newest),
+            last_schedule_time: schedule.stored.last_schedule_time.max(newest),
             time: unrecorded
                 .map(|child| child.created)
-                .or(subject.stored.time),
+                .or(schedule.stored.time),
             next_schedule_time: None,
-            handled_until: subject
+            handled_until: schedule
                 .stored
                 .handled_until
-                .or(subject.stored.time)
+                .or(schedule.stored.time)
                 .max(newest),
             active: own
-                .map(|child| reference(subject.namespace, child))
+                .map(|child| reference(schedule.namespace, child))
                 .collect(),
-            warnings: subject.spec.map(ScheduleSpec::warnings).unwrap_or_default(),
-            observed_generation: subject.generation,
-            ..subject.stored.clone()
+            warnings: schedule
+                .spec
+                .map(ScheduleSpec::warnings)
+                .unwrap_or_default(),
+            observed_generation: schedule.generation,
+            ..schedule.stored.clone()
         },
         events: Vec::new(),
-        deletions: subject
+        deletions: schedule
             .spec
             .map(|spec| history_overflow(spec, children))
             .unwrap_or_default(),
@@ -107,16 +111,16 @@ pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decisi
     decision.deletions.extend(strays);
     decision.status.active.sort_by(|a, b| a.name.cmp(&b.name));
 
-    let parts = subject.spec.map_err(Clone::clone).and_then(|spec| {
+    let parts = schedule.spec.map_err(Clone::clone).and_then(|spec| {
         Ok((
             spec,
-            spec.timetable(subject.default_zone)?,
+            spec.timetable(schedule.default_zone)?,
             schedule_template(spec)?,
         ))
     });
     match parts {
         Ok((spec, timetable, template)) => Ticks {
-            subject,
+            schedule,
             spec,
             timetable,
             template,
@@ -134,7 +138,7 @@ pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decisi
             );
         }
     }
-    let (old, new) = (subject.stored, &decision.status);
+    let (old, new) = (schedule.stored, &decision.status);
     if (old.phase, &old.message) != (new.phase, &new.message) {
         decision.events.extend(match new.phase {
             Some(SchedulePhase::Failed) => Some(Event::warning("Failed", &new.message)),
@@ -146,11 +150,11 @@ pub fn decide<'a>(subject: &Subject, children: &'a [Child], now: Time) -> Decisi
 }
 
 /// Whether a request that had been given up on created it after its tick was dealt with.
-fn is_stray(subject: &Subject, child: &Child) -> bool {
+fn is_stray(schedule: &Schedule, child: &Child) -> bool {
     child.is_own
-        && Some(child.tick) <= subject.stored.handled_until
-        && child.name == child::name(subject.name, subject.uid, child.tick)
-        && !subject
+        && Some(child.tick) <= schedule.stored.handled_until
+        && child.name == child::name(schedule.name, schedule.uid, child.tick)
+        && !schedule
             .stored
             .active
             .iter()
@@ -183,10 +187,10 @@ fn history_overflow<'a>(spec: &ScheduleSpec, children: &[&'a Child]) -> Vec<&'a 
 }
 
 struct Ticks<'a> {
-    subject: &'a Subject<'a>,
+    schedule: &'a Schedule<'a>,
     spec: &'a ScheduleSpec,
-    timetable: Timetable,
-    template: (Runnable, &'a Value),
+    timetable: CronSchedule,
+    template: (ScheduledKind, &'a Value),
     paused: bool,
     now: Time,
 }
@@ -194,23 +198,23 @@ struct Ticks<'a> {
 impl Ticks<'_> {
     fn handle<'a>(&self, children: &[&'a Child], decision: &mut Decision<'a>) {
         let (
-            Subject {
+            Schedule {
                 created, stored, ..
             },
             status,
-        ) = (*self.subject, &mut decision.status);
+        ) = (*self.schedule, &mut decision.status);
         status.timetable = format!(
             "{} in {}",
             self.spec.schedule,
             self.spec
                 .time_zone
                 .as_deref()
-                .unwrap_or(self.subject.default_zone.name())
+                .unwrap_or(self.schedule.default_zone.name())
         );
         if !stored.timetable.is_empty() && stored.timetable != status.timetable {
             status.handled_until = status.handled_until.max(Some(self.now));
         }
-        if let Some(why) = self.subject.halt {
+        if let Some(why) = self.schedule.halt {
             (status.phase, status.message) =
                 (Some(SchedulePhase::Paused), format!("halted: {why}"));
             return;
@@ -310,7 +314,7 @@ impl Ticks<'_> {
     }
 
     fn start(&self, tick: Time, decision: &mut Decision) {
-        let (Subject { name, uid, .. }, (kind, spec)) = (*self.subject, self.template);
+        let (Schedule { name, uid, .. }, (kind, spec)) = (*self.schedule, self.template);
         decision.create = Some((kind, child::manifest(name, uid, tick, kind, spec)));
         decision.events.push(Event::normal(
             "Spawned",

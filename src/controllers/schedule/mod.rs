@@ -2,8 +2,8 @@
 
 mod child;
 mod decide;
-mod shell;
+mod reconciler;
 #[cfg(test)]
 mod tests;
 
-pub use self::shell::run;
+pub use self::reconciler::run;

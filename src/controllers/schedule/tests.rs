@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::child::State::{self, *};
 use super::child::{self, Child};
-use super::decide::{Subject, decide, reference};
+use super::decide::{Schedule, decide, reference};
 
 /// A Schedule created at 0 s, with an API server that does as it is told. Times are in seconds.
 struct Rig {
@@ -72,7 +72,7 @@ impl Rig {
             self.status.clone(),
             self.children.clone(),
         );
-        let subject = Subject {
+        let schedule = Schedule {
             halt: None,
             namespace: "shop",
             name: "often",
@@ -84,7 +84,7 @@ impl Rig {
             stored: &stored,
             default_zone: Tz::UTC,
         };
-        let mut decision = decide(&subject, &children, at(now));
+        let mut decision = decide(&schedule, &children, at(now));
         for (paused, mark) in decision.pauses.iter().filter(|_| steps > 0) {
             self.children
                 .iter_mut()

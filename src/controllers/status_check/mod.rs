@@ -8,40 +8,40 @@ use faultline_api::status_check::{CheckCondition, CheckStatus, ProbeRecord};
 use faultline_api::status_parts::ProbeOutcome;
 use faultline_api::values::Time;
 use faultline_api::{Invalid, object};
-use faultline_plan::history::Reading;
+use faultline_plan::history::ProbeResult;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::Context;
-use crate::probes::Monitors;
+use crate::probes::RunningChecks;
 use crate::runtime::backoff::Backoff;
 use crate::runtime::events::Event;
-use crate::runtime::object::Tracked;
-use crate::runtime::{clock, family};
+use crate::runtime::tracked::Tracked;
+use crate::runtime::{clock, ownership};
 
-const AT_REST: Duration = Duration::from_mins(5);
+const RESYNC_PERIOD: Duration = Duration::from_mins(5);
 
 pub async fn run(context: Arc<Context>, mut tracked: Tracked, wake: Arc<Notify>) {
-    let (mut monitors, mut backoff) = (Monitors::default(), Backoff::default());
+    let (mut running_checks, mut backoff) = (RunningChecks::default(), Backoff::default());
     loop {
         let Some(object) = tracked.latest(&context.cache.read()) else {
             return;
         };
         let check = Check::parse(&object.data["spec"]);
-        let mut pause = AT_REST;
-        let may_start = family::may_start(&object, &context.cache.read());
+        let mut pause = RESYNC_PERIOD;
+        let may_start = ownership::may_start(&object, &context.cache.read());
         if may_start && let Ok(stored) = object::status::<CheckStatus>(&object) {
             let status = decide(
                 check.as_ref(),
                 &stored,
-                &monitors.readings(&()),
+                &running_checks.probe_results(&()),
                 clock::now(),
             );
             let running = check
                 .as_ref()
                 .ok()
                 .filter(|_| status.completion_time.is_none());
-            monitors.keep(
+            running_checks.keep(
                 running.map(|check| ((), check)).as_slice(),
                 &context.prober,
                 &tracked.namespace,
@@ -49,7 +49,7 @@ pub async fn run(context: Arc<Context>, mut tracked: Tracked, wake: Arc<Notify>)
             );
             pause = running
                 .and_then(|check| end(check, &status))
-                .map_or(AT_REST, |end| {
+                .map_or(RESYNC_PERIOD, |end| {
                     end.since(clock::now()) + Duration::from_millis(1)
                 });
             if status != stored && tracked.write_status(&object, &status).await.is_err() {
@@ -76,7 +76,7 @@ fn end(check: &Check, status: &CheckStatus) -> Option<Time> {
 fn decide(
     check: Result<&Check, &Invalid>,
     stored: &CheckStatus,
-    readings: &[Reading],
+    probe_results: &[ProbeResult],
     now: Time,
 ) -> CheckStatus {
     let mut status = CheckStatus {
@@ -108,12 +108,12 @@ fn decide(
             || (!is_continuous && has_reached(status, ProbeOutcome::Success))
     };
     let newest = stored.records.last().map(|record| record.start_time);
-    for reading in readings
+    for probe_result in probe_results
         .iter()
-        .filter(|reading| Some(reading.time) > newest)
+        .filter(|probe_result| Some(probe_result.time) > newest)
     {
         if !is_decided(&status) {
-            add(&mut status, reading);
+            add(&mut status, probe_result);
         }
     }
     status.records.drain(
@@ -166,8 +166,8 @@ fn decide(
     status
 }
 
-fn add(status: &mut CheckStatus, reading: &Reading) {
-    let outcome = reading.outcome();
+fn add(status: &mut CheckStatus, probe_result: &ProbeResult) {
+    let outcome = probe_result.outcome();
     let continues = status
         .records
         .last()
@@ -180,13 +180,13 @@ fn add(status: &mut CheckStatus, reading: &Reading) {
         },
         status.count.saturating_add(1),
     );
-    status.message = reading
+    status.message = probe_result
         .result
         .clone()
         .err()
         .unwrap_or_else(|| "the last probe succeeded".into());
     status.records.push(ProbeRecord {
-        start_time: reading.time,
+        start_time: probe_result.time,
         outcome,
     });
 }
@@ -214,12 +214,12 @@ mod tests {
                 &json!({"mode": mode, "duration": "1m", "recordsHistoryLimit": 2}),
             )
             .unwrap();
-            let readings = faultline_plan::testing::readings(results);
+            let probe_results = faultline_plan::testing::probe_results(results);
             let mut status = CheckStatus::default();
-            for known in 0..=readings.len() {
-                status = decide(Ok(&check), &status, &readings[..known], at(0));
+            for known in 0..=probe_results.len() {
+                status = decide(Ok(&check), &status, &probe_results[..known], at(0));
             }
-            status = decide(Ok(&check), &status, &readings, at(now));
+            status = decide(Ok(&check), &status, &probe_results, at(now));
             assert_eq!(
                 (&*status.phase, status.count, status.records.len() <= 2),
                 (phase, count, true),

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use faultline_api::graph::Work;
+use faultline_api::graph::StepAction;
 use faultline_api::kinds::Kind;
 use faultline_api::object::is_annotated;
 use faultline_api::workflow::{
@@ -21,24 +21,24 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
-use super::{Seen, Subject, progress};
+use super::{ChildState, Workflow, progress};
 use crate::controllers::Context;
-use crate::runtime::family;
+use crate::runtime::ownership;
 
 const MAX_OUTPUT_BYTES: i64 = 1 << 20;
 /// The exit code of a Task that was evicted, or never started.
 const NO_CODE: i32 = -1;
 
 /// Of a step's object or WorkflowNode.
-pub fn metadata(subject: &Subject, index: usize, parent: &str) -> Value {
-    let label = |name| faultline_api::shortened(name, 63);
-    let owner = json!({"apiVersion": format!("{GROUP}/{VERSION}"), "kind": workflow::KIND, "name": subject.name, "uid": subject.uid, "controller": true});
-    json!({"name": subject.name_of(index), "labels": {WORKFLOW_LABEL: label(subject.name), PARENT_LABEL: label(parent)}, "ownerReferences": [owner]})
+pub fn metadata(workflow: &Workflow, index: usize, parent: &str) -> Value {
+    let label = |name| faultline_api::truncate_name(name, 63);
+    let owner = json!({"apiVersion": format!("{GROUP}/{VERSION}"), "kind": workflow::KIND, "name": workflow.name, "uid": workflow.uid, "controller": true});
+    json!({"name": workflow.name_of(index), "labels": {WORKFLOW_LABEL: label(workflow.name), PARENT_LABEL: label(parent)}, "ownerReferences": [owner]})
 }
 
 pub struct Child<'a> {
     context: &'a Context,
-    subject: &'a Subject<'a>,
+    workflow: &'a Workflow<'a>,
     steps: &'a [StepStatus],
     index: usize,
     name: String,
@@ -49,21 +49,21 @@ impl<'a> Child<'a> {
     /// `None` for a step that has no object.
     pub fn of(
         context: &'a Context,
-        subject: &'a Subject,
+        workflow: &'a Workflow,
         steps: &'a [StepStatus],
         index: usize,
     ) -> Option<Self> {
-        let resource = match subject.graph.steps.get(index)?.work {
-            Work::Object(kind, _) => faultline_api::resource(kind),
-            Work::Task(_) => ApiResource::erase::<Pod>(&()),
-            Work::Group | Work::Suspend => return None,
+        let resource = match workflow.graph.steps.get(index)?.action {
+            StepAction::Object(kind, _) => faultline_api::resource(kind),
+            StepAction::Task(_) => ApiResource::erase::<Pod>(&()),
+            StepAction::Group | StepAction::Suspend => return None,
         };
         Some(Self {
             context,
-            subject,
+            workflow,
             steps,
             index,
-            name: subject.name_of(index),
+            name: workflow.name_of(index),
             resource,
         })
     }
@@ -71,17 +71,17 @@ impl<'a> Child<'a> {
     fn api(&self) -> Api<DynamicObject> {
         Api::namespaced_with(
             self.context.client.clone(),
-            self.subject.namespace,
+            self.workflow.namespace,
             &self.resource,
         )
     }
 
     /// Creates, pauses or removes it, as its step's stored phase asks.
-    pub async fn tend(&self, is_paused: bool) -> Result<Seen, Error> {
+    pub async fn tend(&self, is_paused: bool) -> Result<ChildState, Error> {
         let status = &self.steps[self.index];
         let is_in_progress = matches!(status.phase, StepPhase::Running | StepPhase::CleaningUp);
         let (watched, pod_runs) = {
-            let (cache, namespace) = (self.context.cache.read(), self.subject.namespace);
+            let (cache, namespace) = (self.context.cache.read(), self.workflow.namespace);
             (
                 cache
                     .object(&self.resource.kind, namespace, &self.name)
@@ -102,13 +102,13 @@ impl<'a> Child<'a> {
         };
         let is_own = |object: &Arc<DynamicObject>| {
             object.metadata.uid.as_ref() == Some(&status.child_uid)
-                || family::parent(object).is_some_and(|parent| parent.uid == self.subject.uid)
+                || ownership::parent(object).is_some_and(|parent| parent.uid == self.workflow.uid)
         };
         let Some(object) = found.filter(is_own) else {
             return if status.phase == StepPhase::Running && status.child_uid.is_empty() {
                 self.create().await
             } else {
-                Ok(Seen::Absent)
+                Ok(ChildState::Absent)
             };
         };
         let uid = object.uid().unwrap_or_default();
@@ -119,7 +119,7 @@ impl<'a> Child<'a> {
         }
         let is_going = object.metadata.deletion_timestamp.is_some();
         if is_wanted && is_going {
-            return Ok(Seen::Done {
+            return Ok(ChildState::Done {
                 uid,
                 error: Some("its object was deleted".into()),
             });
@@ -147,19 +147,19 @@ impl<'a> Child<'a> {
         }
         // Another that took its name has never started.
         Ok(if status.child_uid == uid || is_wanted {
-            self.seen(&object)
+            self.child_states(&object)
         } else {
-            Seen::Absent
+            ChildState::Absent
         })
     }
 
-    fn seen(&self, object: &DynamicObject) -> Seen {
+    fn child_states(&self, object: &DynamicObject) -> ChildState {
         let (uid, status) = (object.uid().unwrap_or_default(), &object.data["status"]);
         match &*self.resource.kind {
             status_check::KIND => progress::of_check(uid, &object.data["spec"], status),
             schedule::KIND => {
                 let cache = self.context.cache.read();
-                let runs: Vec<&Value> = family::children(object, &cache)
+                let runs: Vec<&Value> = ownership::children(object, &cache)
                     .map(|(_, run)| &run.data["status"])
                     .collect();
                 progress::of_schedule(uid, &runs, self.steps[self.index].injected_at.is_some())
@@ -177,17 +177,17 @@ impl<'a> Child<'a> {
         .map(drop)
     }
 
-    async fn create(&self) -> Result<Seen, Error> {
-        let mut metadata = metadata(self.subject, self.index, &self.name);
-        let spec = match &self.subject.graph.steps[self.index].work {
-            Work::Object(kind, spec) => self.bounded(kind, spec.clone(), &mut metadata),
-            Work::Task(task) => {
+    async fn create(&self) -> Result<ChildState, Error> {
+        let mut metadata = metadata(self.workflow, self.index, &self.name);
+        let spec = match &self.workflow.graph.steps[self.index].action {
+            StepAction::Object(kind, spec) => self.bounded(kind, spec.clone(), &mut metadata),
+            StepAction::Task(task) => {
                 task.labels
                     .iter()
                     .for_each(|(key, value)| metadata["labels"][key] = value.as_str().into());
                 json!({"restartPolicy": "Never", "containers": [task.container], "volumes": task.volumes})
             }
-            Work::Group | Work::Suspend => Value::Null,
+            StepAction::Group | StepAction::Suspend => Value::Null,
         };
         let manifest = json!({"apiVersion": self.resource.api_version, "kind": self.resource.kind, "metadata": metadata, "spec": spec});
         // The API server would otherwise drop a misspelt field of a Task's container.
@@ -198,10 +198,10 @@ impl<'a> Child<'a> {
             .parse()
             .unwrap_or_default();
         match request(self.context.client.request::<DynamicObject>(call)).await {
-            Ok(created) => Ok(self.seen(&created)),
-            Err(error) if matches!(error.refusal(), Some(400 | 403 | 422)) => {
-                Ok(Seen::Refused(error.to_string().chars().take(400).collect()))
-            }
+            Ok(created) => Ok(self.child_states(&created)),
+            Err(error) if matches!(error.refusal(), Some(400 | 403 | 422)) => Ok(
+                ChildState::Refused(error.to_string().chars().take(400).collect()),
+            ),
             Err(error) => Err(error),
         }
     }
@@ -212,21 +212,21 @@ impl<'a> Child<'a> {
             Some(
                 self.steps[index]
                     .start_time?
-                    .plus(self.subject.graph.steps[index].deadline?.0),
+                    .plus(self.workflow.graph.steps[index].deadline?.0),
             )
         };
         let (own, outer) = (
             end(self.index),
-            self.subject
+            self.workflow
                 .graph
-                .lineage(self.index)
+                .self_and_ancestors(self.index)
                 .skip(1)
                 .filter_map(end)
                 .min(),
         );
         if let Some(kind) = Kind::named(kind) {
             // A kill with checks would be watched for all of its duration.
-            let lasts = (kind.parse)(&spec).is_ok_and(|spec| !spec.common.one_shot);
+            let lasts = (kind.parse)(&spec).is_ok_and(|spec| !spec.one_shot);
             if let Some(end) = own
                 .into_iter()
                 .chain(outer.filter(|_| lasts).map(|end| end.plus(TEARDOWN_TIME)))
@@ -234,7 +234,7 @@ impl<'a> Child<'a> {
             {
                 spec["duration"] = format!(
                     "{}s",
-                    end.since(self.subject.now).as_millis().div_ceil(1000)
+                    end.since(self.workflow.now).as_millis().div_ceil(1000)
                 )
                 .into();
             }
@@ -250,7 +250,7 @@ impl<'a> Child<'a> {
     }
 
     /// The pod is kept, for its log and so that no late request can create it again.
-    async fn tend_task(&self, pod: &DynamicObject, is_wanted: bool) -> Result<Seen, Error> {
+    async fn tend_task(&self, pod: &DynamicObject, is_wanted: bool) -> Result<ChildState, Error> {
         let (uid, status) = (pod.uid().unwrap_or_default(), &pod.data["status"]);
         if !matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")) {
             if !is_wanted && pod.data["spec"]["nodeName"].is_null() {
@@ -259,7 +259,7 @@ impl<'a> Child<'a> {
                 self.patch(&json!({"spec": {"activeDeadlineSeconds": 1}}))
                     .await?;
             }
-            return Ok(Seen::Working {
+            return Ok(ChildState::Working {
                 uid,
                 is_injected: false,
                 lacks: Some("its pod had not exited".into()),
@@ -273,7 +273,7 @@ impl<'a> Child<'a> {
         } else {
             Vec::new()
         };
-        Ok(Seen::Exited {
+        Ok(ChildState::Exited {
             uid,
             code: code.unwrap_or(NO_CODE),
             chosen,
@@ -281,7 +281,7 @@ impl<'a> Child<'a> {
     }
 
     async fn choose_branches(&self, code: Option<i32>) -> Result<Vec<usize>, Error> {
-        let steps = &self.subject.graph.steps;
+        let steps = &self.workflow.graph.steps;
         let with_expression = |branch: &usize| Some((*branch, steps[*branch].expression.clone()?));
         let branches: Vec<(usize, String)> = steps[self.index]
             .children
@@ -317,7 +317,7 @@ impl<'a> Child<'a> {
             limit_bytes: Some(MAX_OUTPUT_BYTES),
             ..LogParams::default()
         };
-        let pods = Api::<Pod>::namespaced(self.context.client.clone(), self.subject.namespace);
+        let pods = Api::<Pod>::namespaced(self.context.client.clone(), self.workflow.namespace);
         let (mut log, mut bytes) = (
             pin!(pods.log_stream(&self.name, &options).await?),
             Vec::new(),

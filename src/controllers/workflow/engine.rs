@@ -11,13 +11,13 @@
 use std::time::Duration;
 
 use faultline_api::check::Check;
-use faultline_api::graph::{Readiness, Step, Work};
+use faultline_api::graph::{Readiness, Step, StepAction};
 use faultline_api::status_check;
 use faultline_api::status_parts::Verdict;
 use faultline_api::values::Time;
 use faultline_api::workflow::{StepPhase, StepStatus};
 
-use super::{Role, Seen, Subject, World};
+use super::{CheckRole, ChildState, Snapshot, Workflow};
 use crate::probes::Health;
 
 /// For a `cleanedUpWhen` with no duration, since a deletion waits for it.
@@ -27,26 +27,30 @@ const CLEAN_UP_TIME: Duration = Duration::from_mins(1);
 pub struct Outcome<'a> {
     pub steps: Vec<StepStatus>,
     /// The checks that must be running.
-    pub checks: Vec<((usize, Role), &'a Check)>,
+    pub checks: Vec<((usize, CheckRole), &'a Check)>,
     pub wake_at: Option<Time>,
 }
 
-pub fn advance<'a>(subject: &Subject<'a>, stored: &[StepStatus], world: &World) -> Outcome<'a> {
+pub fn advance<'a>(
+    workflow: &Workflow<'a>,
+    stored: &[StepStatus],
+    snapshot: &Snapshot,
+) -> Outcome<'a> {
     let fresh = |step: &Step| StepStatus {
         path: step.path.clone(),
         ..StepStatus::default()
     };
-    let steps = if stored.len() == subject.graph.steps.len() {
+    let steps = if stored.len() == workflow.graph.steps.len() {
         stored.into()
     } else {
-        subject.graph.steps.iter().map(fresh).collect()
+        workflow.graph.steps.iter().map(fresh).collect()
     };
-    let dependents = (0..subject.graph.steps.len())
-        .map(|index| subject.graph.dependents(index))
+    let dependents = (0..workflow.graph.steps.len())
+        .map(|index| workflow.graph.dependents(index))
         .collect();
     let mut engine = Engine {
-        subject,
-        world,
+        workflow,
+        snapshot,
         stored,
         dependents,
         outcome: Outcome {
@@ -74,8 +78,8 @@ enum Stop {
 }
 
 struct Engine<'e, 'a> {
-    subject: &'e Subject<'a>,
-    world: &'e World<'e>,
+    workflow: &'e Workflow<'a>,
+    snapshot: &'e Snapshot<'e>,
     stored: &'e [StepStatus],
     dependents: Vec<Vec<usize>>,
     outcome: Outcome<'a>,
@@ -83,7 +87,7 @@ struct Engine<'e, 'a> {
 
 impl<'a> Engine<'_, 'a> {
     fn plan(&self, index: usize) -> &'a Step {
-        &self.subject.graph.steps[index]
+        &self.workflow.graph.steps[index]
     }
 
     fn status(&self, index: usize) -> &StepStatus {
@@ -107,30 +111,30 @@ impl<'a> Engine<'_, 'a> {
 
     /// Whether it counts on a held fault that is out of force, as one is just after a pause.
     fn awaits_fault(&self, index: usize) -> bool {
-        let graph = self.subject.graph;
+        let graph = self.workflow.graph;
         let is_counted_on = |held: usize| {
             self.status(held).ready_time.is_some()
                 && graph
-                    .lineage(index)
+                    .self_and_ancestors(index)
                     .any(|inner| self.dependents[held].contains(&inner))
         };
         (0..graph.steps.len()).any(|other| {
             self.is_running_fault(other)
                 && self.status(other).injected_at.is_some()
                 && matches!(
-                    self.world.seen[other],
-                    Seen::Working {
+                    self.snapshot.child_states[other],
+                    ChildState::Working {
                         is_injected: false,
                         ..
                     }
                 )
-                && graph.lineage(other).any(is_counted_on)
+                && graph.self_and_ancestors(other).any(is_counted_on)
         })
     }
 
     fn is_running_fault(&self, index: usize) -> bool {
         self.status(index).phase == StepPhase::Running
-            && matches!(self.plan(index).work, Work::Object(kind, _) if kind != status_check::KIND)
+            && matches!(self.plan(index).action, StepAction::Object(kind, _) if kind != status_check::KIND)
     }
 
     /// Also asks to be woken at that time.
@@ -139,9 +143,9 @@ impl<'a> Engine<'_, 'a> {
             .outcome
             .wake_at
             .into_iter()
-            .chain(time.filter(|time| *time > self.subject.now))
+            .chain(time.filter(|time| *time > self.workflow.now))
             .min();
-        time.is_some_and(|time| time <= self.subject.now)
+        time.is_some_and(|time| time <= self.workflow.now)
     }
 
     fn is_past_deadline(&mut self, index: usize) -> bool {
@@ -153,9 +157,9 @@ impl<'a> Engine<'_, 'a> {
         )
     }
 
-    fn health(&mut self, index: usize, role: Role, check: &'a Check) -> Health {
+    fn health(&mut self, index: usize, role: CheckRole, check: &'a Check) -> Health {
         self.outcome.checks.push(((index, role), check));
-        (self.world.health)(index, role)
+        (self.snapshot.health)(index, role)
     }
 
     /// The step, or one that it depends on, whose precondition has failed.
@@ -174,7 +178,7 @@ impl<'a> Engine<'_, 'a> {
             )));
         }
         let Some(parent) = self.plan(index).parent else {
-            return self.subject.abort.map(|why| Stop::TornDown(why.into()));
+            return self.workflow.abort.map(|why| Stop::TornDown(why.into()));
         };
         // A step's insides wait for its own turn, as it does.
         let has_turn = self.are_over(&self.dependents[parent])
@@ -191,16 +195,18 @@ impl<'a> Engine<'_, 'a> {
         let is_spent = |held: usize| {
             self.status(held).ready_time.is_some() && self.are_over(&self.dependents[held])
         };
-        match (&self.plan(index).work, self.plan(index).deadline) {
-            (Work::Object(..), None) if self.status(index).ready_time.is_some() => is_spent(index),
-            (Work::Object(..), None) => {
+        match (&self.plan(index).action, self.plan(index).deadline) {
+            (StepAction::Object(..), None) if self.status(index).ready_time.is_some() => {
+                is_spent(index)
+            }
+            (StepAction::Object(..), None) => {
                 matches!(
-                    self.world.seen[index],
-                    Seen::Working {
+                    self.snapshot.child_states[index],
+                    ChildState::Working {
                         is_injected: true,
                         ..
                     }
-                ) && self.subject.graph.lineage(index).any(is_spent)
+                ) && self.workflow.graph.self_and_ancestors(index).any(is_spent)
             }
             _ => false,
         }
@@ -216,7 +222,7 @@ impl<'a> Engine<'_, 'a> {
             || !self.are_over(&self.dependents[index]);
         if has_started
             && matters
-            && let Health::Failing(why) = self.health(index, Role::Precondition, check)
+            && let Health::Failing(why) = self.health(index, CheckRole::Precondition, check)
         {
             let status = &mut self.outcome.steps[index];
             (status.revoked, status.message) = (true, format!("its precondition failed: {why}"));
@@ -243,7 +249,7 @@ impl<'a> Engine<'_, 'a> {
     }
 
     fn start(&mut self, index: usize) {
-        let (step, now) = (self.plan(index), self.subject.now);
+        let (step, now) = (self.plan(index), self.workflow.now);
         let blocker = step
             .depends_on
             .iter()
@@ -278,18 +284,18 @@ impl<'a> Engine<'_, 'a> {
         let is_due = parent != Some(StepPhase::Pending)
             && (step.expression.is_none() || self.status(index).chosen.is_some());
         // It is skipped once the steps around it have their turn to be torn down.
-        let is_doomed = self.subject.abort.is_some()
+        let is_doomed = self.workflow.abort.is_some()
             || self
-                .subject
+                .workflow
                 .graph
-                .lineage(index)
+                .self_and_ancestors(index)
                 .any(|outer| self.revoker(outer).is_some());
         let is_ready = is_due && step.depends_on.iter().all(|other| self.is_ready(*other));
-        if self.subject.paused || is_doomed || !is_ready || self.awaits_fault(index) {
+        if self.workflow.paused || is_doomed || !is_ready || self.awaits_fault(index) {
             return;
         }
         if let Some(check) = &step.precondition {
-            let health = self.health(index, Role::Precondition, check);
+            let health = self.health(index, CheckRole::Precondition, check);
             if health != Health::Passing {
                 let status = &mut self.outcome.steps[index];
                 let (since, why) = (
@@ -321,8 +327,8 @@ impl<'a> Engine<'_, 'a> {
     }
 
     fn run(&mut self, index: usize) {
-        let (step, seen) = (self.plan(index), self.observe(index));
-        let unready = self.await_readiness(index, &seen);
+        let (step, child_states) = (self.plan(index), self.observe(index));
+        let unready = self.await_readiness(index, &child_states);
         let (ending, has_turn) = (self.stop(index), self.are_over(&self.dependents[index]));
         let is_cut_short = self.is_past_deadline(index)
             || self.is_released(index)
@@ -332,9 +338,9 @@ impl<'a> Engine<'_, 'a> {
             self.status(index).exit_code,
         );
 
-        let result = match (&step.work, seen) {
-            (Work::Group, _) => self.are_over(&step.children).then_some(Ok(())),
-            (Work::Task(_), _) if exit_code.is_some() => {
+        let result = match (&step.action, child_states) {
+            (StepAction::Group, _) => self.are_over(&step.children).then_some(Ok(())),
+            (StepAction::Task(_), _) if exit_code.is_some() => {
                 self.are_over(&step.children).then(|| match exit_code {
                     Some(code) if code != 0 && step.children.is_empty() => {
                         Err(format!("it exited with {code}"))
@@ -342,11 +348,13 @@ impl<'a> Engine<'_, 'a> {
                     _ => Ok(()),
                 })
             }
-            (Work::Suspend, _) => is_cut_short.then_some(Ok(())),
-            (_, Seen::Refused(why)) => Some(Err(why)),
-            (_, Seen::Done { error, .. }) => Some(error.map_or(Ok(()), Err)),
-            (_, Seen::Absent) if was_created => Some(Err("its object was deleted".into())),
-            (_, Seen::Working { lacks, .. }) => is_cut_short.then(|| lacks.map_or(Ok(()), Err)),
+            (StepAction::Suspend, _) => is_cut_short.then_some(Ok(())),
+            (_, ChildState::Refused(why)) => Some(Err(why)),
+            (_, ChildState::Done { error, .. }) => Some(error.map_or(Ok(()), Err)),
+            (_, ChildState::Absent) if was_created => Some(Err("its object was deleted".into())),
+            (_, ChildState::Working { lacks, .. }) => {
+                is_cut_short.then(|| lacks.map_or(Ok(()), Err))
+            }
             _ => is_cut_short
                 .then(|| Err("its time ran out before its object could be created".into())),
         };
@@ -361,7 +369,7 @@ impl<'a> Engine<'_, 'a> {
             (Some(Ok(())), None, _) => (Verdict::Passed, String::new()),
             (None, ..) => return,
         };
-        let is_hollow = self.subject.paused
+        let is_hollow = self.workflow.paused
             && verdict == Verdict::Passed
             && (0..self.dependents.len()).any(|other| self.is_running_fault(other));
         let status = &mut self.outcome.steps[index];
@@ -373,29 +381,37 @@ impl<'a> Engine<'_, 'a> {
     }
 
     /// Takes down the object's UID, and a Task's exit and branches.
-    fn observe(&mut self, index: usize) -> Seen {
-        let seen = self.world.seen[index].clone();
-        if let Seen::Working { uid, .. } | Seen::Done { uid, .. } | Seen::Exited { uid, .. } = &seen
+    fn observe(&mut self, index: usize) -> ChildState {
+        let child_states = self.snapshot.child_states[index].clone();
+        if let ChildState::Working { uid, .. }
+        | ChildState::Done { uid, .. }
+        | ChildState::Exited { uid, .. } = &child_states
         {
             self.outcome.steps[index].child_uid.clone_from(uid);
         }
-        if let (Seen::Exited { code, chosen, .. }, None) = (&seen, self.status(index).exit_code) {
+        if let (ChildState::Exited { code, chosen, .. }, None) =
+            (&child_states, self.status(index).exit_code)
+        {
             self.outcome.steps[index].exit_code = Some(*code);
             for branch in &self.plan(index).children {
                 self.outcome.steps[*branch].chosen = Some(chosen.contains(branch));
             }
         }
-        seen
+        child_states
     }
 
     /// `None` if nothing is awaited any more, and an error if it was awaited in vain.
-    fn await_readiness(&mut self, index: usize, seen: &Seen) -> Option<Result<(), String>> {
+    fn await_readiness(
+        &mut self,
+        index: usize,
+        child_states: &ChildState,
+    ) -> Option<Result<(), String>> {
         let is_injected = matches!(
-            seen,
-            Seen::Working {
+            child_states,
+            ChildState::Working {
                 is_injected: true,
                 ..
-            } | Seen::Done { error: None, .. }
+            } | ChildState::Done { error: None, .. }
         );
         let is_ready = match &self.plan(index).readiness {
             _ if self.status(index).ready_time.is_some() => return None,
@@ -403,7 +419,7 @@ impl<'a> Engine<'_, 'a> {
             Readiness::Injected => is_injected,
             // Before its fault is in force, a check would only see the world as it was.
             Readiness::Check(_)
-                if matches!(self.plan(index).work, Work::Object(..)) && !is_injected =>
+                if matches!(self.plan(index).action, StepAction::Object(..)) && !is_injected =>
             {
                 false
             }
@@ -414,7 +430,7 @@ impl<'a> Engine<'_, 'a> {
                         .zip(check.duration)
                         .map(|(start, duration)| start.plus(duration.0)),
                 );
-                match self.health(index, Role::ReadyWhen, check) {
+                match self.health(index, CheckRole::ReadyWhen, check) {
                     Health::Passing => true,
                     _ if overdue => {
                         return Some(Err("its readyWhen did not pass within its duration".into()));
@@ -423,28 +439,28 @@ impl<'a> Engine<'_, 'a> {
                 }
             }
         };
-        self.outcome.steps[index].ready_time = is_ready.then_some(self.subject.now);
+        self.outcome.steps[index].ready_time = is_ready.then_some(self.workflow.now);
         (!is_ready).then_some(Ok(()))
     }
 
     fn clean_up(&mut self, index: usize) {
-        let (step, now) = (self.plan(index), self.subject.now);
+        let (step, now) = (self.plan(index), self.workflow.now);
         let has_gone = matches!(
-            self.world.seen[index],
-            Seen::Absent | Seen::Refused(_) | Seen::Exited { .. }
+            self.snapshot.child_states[index],
+            ChildState::Absent | ChildState::Refused(_) | ChildState::Exited { .. }
         );
         // Until this phase is stored, another controller may still create the object.
         let is_stored = self
             .stored
             .get(index)
             .is_some_and(|stored| stored.phase == StepPhase::CleaningUp)
-            || matches!(step.work, Work::Group | Work::Suspend);
+            || matches!(step.action, StepAction::Group | StepAction::Suspend);
         if !has_gone || !is_stored || !self.are_over(&step.children) {
             return;
         }
         if let Some(check) = &step.cleaned_up_when {
             let since = *self.outcome.steps[index].waiting_since.get_or_insert(now);
-            if self.health(index, Role::CleanedUpWhen, check) != Health::Passing {
+            if self.health(index, CheckRole::CleanedUpWhen, check) != Health::Passing {
                 if !self.has_come(Some(
                     check
                         .duration

@@ -5,7 +5,7 @@ use faultline_api::status::Status;
 use faultline_api::status_check::{self, CheckStatus};
 use faultline_api::status_parts::ProbeOutcome;
 use faultline_api::workflow::{StepPhase, StepStatus};
-use faultline_plan::history::{self, Reading};
+use faultline_plan::history::{self, ProbeResult};
 use kube::api::DynamicObject;
 
 const MAX_WARNINGS: usize = 3;
@@ -13,7 +13,7 @@ const MAX_WARNING_CHARS: usize = 300;
 
 /// How many targets, and results of each check, one step may keep.
 pub fn allowance(steps: usize) -> usize {
-    (800 / steps.max(1)).min(history::MOST_RESULTS)
+    (800 / steps.max(1)).min(history::MAX_RESULTS)
 }
 
 pub fn keep(step: &mut StepStatus, kind: &str, object: &DynamicObject, most: usize) {
@@ -24,13 +24,13 @@ pub fn keep(step: &mut StepStatus, kind: &str, object: &DynamicObject, most: usi
             .into();
     }
     if kind == status_check::KIND {
-        let readings: Vec<Reading> = object::status::<CheckStatus>(object)
+        let probe_results: Vec<ProbeResult> = object::status::<CheckStatus>(object)
             .unwrap_or_default()
             .records
             .iter()
-            .map(Reading::from)
+            .map(ProbeResult::from)
             .collect();
-        history::note_changes(&mut step.check_results, "statusCheck", &readings, most);
+        history::record_changes(&mut step.check_results, "statusCheck", &probe_results, most);
     } else if let Ok(status) = object::status::<Status>(object) {
         let hit = status
             .records()
@@ -61,10 +61,10 @@ pub fn keep(step: &mut StepStatus, kind: &str, object: &DynamicObject, most: usi
             } else {
                 Err(result.message.clone())
             };
-            history::note_changes(
+            history::record_changes(
                 &mut step.check_results,
                 &result.check,
-                &[Reading {
+                &[ProbeResult {
                     time: result.time,
                     result: outcome,
                 }],

@@ -6,7 +6,7 @@ mod engine;
 mod evidence;
 mod nodes;
 mod progress;
-mod shell;
+mod reconciler;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -16,11 +16,11 @@ use faultline_api::values::Time;
 
 use crate::probes::Health;
 
-pub use self::shell::run;
+pub use self::reconciler::run;
 
 /// A Workflow as it is stored, and the time.
 #[derive(Clone, Copy)]
-struct Subject<'a> {
+struct Workflow<'a> {
     name: &'a str,
     namespace: &'a str,
     uid: &'a str,
@@ -32,7 +32,7 @@ struct Subject<'a> {
     now: Time,
 }
 
-impl Subject<'_> {
+impl Workflow<'_> {
     /// Of a step's WorkflowNode and of its object. It is the same at every try, and fits a label.
     fn name_of(&self, index: usize) -> String {
         let template = self.graph.steps[index].template.chars().take(40).map(|c| {
@@ -55,7 +55,7 @@ fn infix(uid: &str) -> String {
 
 /// What is known of a step's object.
 #[derive(Clone, Debug, Default, PartialEq)]
-enum Seen {
+enum ChildState {
     /// It does not exist, or is a pod that has stopped.
     #[default]
     Absent,
@@ -79,13 +79,13 @@ enum Seen {
 
 /// Which of a step's checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Role {
+enum CheckRole {
     Precondition,
     ReadyWhen,
     CleanedUpWhen,
 }
 
-impl Role {
+impl CheckRole {
     fn field(self) -> &'static str {
         match self {
             Self::Precondition => "precondition",
@@ -95,8 +95,8 @@ impl Role {
     }
 }
 
-struct World<'a> {
+struct Snapshot<'a> {
     /// By step.
-    seen: &'a [Seen],
-    health: &'a dyn Fn(usize, Role) -> Health,
+    child_states: &'a [ChildState],
+    health: &'a dyn Fn(usize, CheckRole) -> Health,
 }

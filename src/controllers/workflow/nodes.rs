@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use faultline_api::GROUP;
-use faultline_api::graph::Work;
-use faultline_api::status_parts::{Truth, Verdict};
+use faultline_api::graph::StepAction;
+use faultline_api::status_parts::{ConditionStatus, Verdict};
 use faultline_api::workflow::{NODE_KIND, StepPhase, StepStatus};
 use faultline_client::{Error, request};
 use faultline_plan::hash;
@@ -14,7 +14,7 @@ use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::Subject;
+use super::Workflow;
 use super::children::metadata;
 
 /// A hash of each node as it was last written.
@@ -25,20 +25,20 @@ impl Nodes {
     pub async fn write(
         &mut self,
         client: &Client,
-        subject: &Subject<'_>,
+        workflow: &Workflow<'_>,
         steps: &[StepStatus],
     ) -> Result<(), Error> {
         let api = Api::<DynamicObject>::namespaced_with(
             client.clone(),
-            subject.namespace,
+            workflow.namespace,
             &faultline_api::resource(NODE_KIND),
         );
         for index in (0..steps.len()).filter(|index| steps[*index].start_time.is_some()) {
-            let node = manifest(subject, steps, index);
+            let node = manifest(workflow, steps, index);
             let hash = hash::of(node.to_string());
             if self.0.get(&index) != Some(&hash) {
                 match request(api.patch(
-                    &subject.name_of(index),
+                    &workflow.name_of(index),
                     &PatchParams::apply("faultline").force(),
                     &Patch::Apply(node),
                 ))
@@ -54,13 +54,13 @@ impl Nodes {
     }
 }
 
-fn manifest(subject: &Subject, steps: &[StepStatus], index: usize) -> Value {
-    let (step, status) = (&subject.graph.steps[index], &steps[index]);
+fn manifest(workflow: &Workflow, steps: &[StepStatus], index: usize) -> Value {
+    let (step, status) = (&workflow.graph.steps[index], &steps[index]);
     let deadline = status
         .start_time
         .zip(step.deadline)
         .map(|(start, deadline)| start.plus(deadline.0));
-    let condition = |kind: &str, holds: bool, [yes, no]: [&str; 2]| json!({"type": kind, "status": Truth::from(holds), "reason": if holds { yes } else { no }});
+    let condition = |kind: &str, holds: bool, [yes, no]: [&str; 2]| json!({"type": kind, "status": ConditionStatus::from(holds), "reason": if holds { yes } else { no }});
     let is_aborted = status.verdict == Some(Verdict::Aborted);
     // An experiment counts its duration from a whole second, so it may end up to one early.
     let mut conditions = vec![
@@ -89,21 +89,21 @@ fn manifest(subject: &Subject, steps: &[StepStatus], index: usize) -> Value {
         step.children
             .iter()
             .filter(|child| phases.contains(&steps[**child].phase))
-            .map(|child| json!({"name": subject.name_of(*child)}))
+            .map(|child| json!({"name": workflow.name_of(*child)}))
             .collect()
     };
     let resource = faultline_api::resource(NODE_KIND);
     let mut node = json!({
         "apiVersion": resource.api_version,
         "kind": resource.kind,
-        "metadata": metadata(subject, index, &step.parent.map_or_else(|| subject.name.into(), |parent| subject.name_of(parent))),
-        "spec": {"templateName": step.template, "workflowName": subject.name, "type": step.template_type, "startTime": status.start_time},
+        "metadata": metadata(workflow, index, &step.parent.map_or_else(|| workflow.name.into(), |parent| workflow.name_of(parent))),
+        "spec": {"templateName": step.template, "workflowName": workflow.name, "type": step.template_type, "startTime": status.start_time},
         "status": {"activeChildren": children(&[StepPhase::Running, StepPhase::CleaningUp]), "finishedChildren": children(&[StepPhase::Finished])},
     });
     if let Some(deadline) = deadline {
         node["spec"]["deadline"] = json!(deadline);
     }
-    if let Work::Object(kind, _) = step.work {
+    if let StepAction::Object(kind, _) = step.action {
         let exists = !status.child_uid.is_empty() && !status.is_over();
         conditions.push(condition(
             "ChaosInjected",
@@ -111,10 +111,10 @@ fn manifest(subject: &Subject, steps: &[StepStatus], index: usize) -> Value {
             ["ChaosCRCreated", "ChaosCRNotExists"],
         ));
         node["status"]["chaosResource"] =
-            json!({"apiGroup": GROUP, "kind": kind, "name": subject.name_of(index)});
+            json!({"apiGroup": GROUP, "kind": kind, "name": workflow.name_of(index)});
     }
     if status.exit_code.is_some() {
-        let branch = |child: &usize| json!({"target": subject.graph.steps[*child].template, "evaluationResult": Truth::from(steps[*child].chosen == Some(true))});
+        let branch = |child: &usize| json!({"target": workflow.graph.steps[*child].template, "evaluationResult": ConditionStatus::from(steps[*child].chosen == Some(true))});
         node["status"]["conditionalBranchesStatus"] =
             json!({"branches": step.children.iter().map(branch).collect::<Vec<_>>()});
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Seen;
+use super::ChildState;
 
 fn message(status: &Value) -> String {
     status["message"]
@@ -11,7 +11,7 @@ fn message(status: &Value) -> String {
         .into()
 }
 
-pub fn of_check(uid: String, spec: &Value, status: &Value) -> Seen {
+pub fn of_check(uid: String, spec: &Value, status: &Value) -> ChildState {
     let is_success = |record: &Value| record["outcome"] == "Success";
     // Its records may not go back far enough, but a change of outcome shows in the streak.
     let has_succeeded = status["records"]
@@ -23,14 +23,14 @@ pub fn of_check(uid: String, spec: &Value, status: &Value) -> Seen {
     // A synchronous one passes only by reaching its threshold.
     let holds = has_succeeded && spec["mode"] == "Continuous";
     match status["phase"].as_str() {
-        Some("Failed") => Seen::Done {
+        Some("Failed") => ChildState::Done {
             uid,
             error: Some(message(status)),
         },
-        Some("Passed") => Seen::Done { uid, error: None },
+        Some("Passed") => ChildState::Done { uid, error: None },
         _ => {
             let lacks = (!holds).then(|| format!("it had not passed: {}", message(status)));
-            Seen::Working {
+            ChildState::Working {
                 uid,
                 is_injected: holds,
                 lacks,
@@ -40,26 +40,26 @@ pub fn of_check(uid: String, spec: &Value, status: &Value) -> Seen {
 }
 
 /// `runs` are their statuses. Those of earlier runs may have been pruned.
-pub fn of_schedule(uid: String, runs: &[&Value], has_injected: bool) -> Seen {
+pub fn of_schedule(uid: String, runs: &[&Value], has_injected: bool) -> ChildState {
     if let Some(run) = runs
         .iter()
         .find(|run| run["verdict"] == "Aborted" || run["verdict"] == "Failed")
     {
         let cause = run["cause"].as_str().unwrap_or_default();
-        return Seen::Done {
+        return ChildState::Done {
             uid,
             error: Some(format!("a run did not pass: {cause}")),
         };
     }
     let is_injected = has_injected || runs.iter().any(|run| !run["injectedAt"].is_null());
-    Seen::Working {
+    ChildState::Working {
         uid,
         is_injected,
         lacks: (!is_injected).then(|| "no run of its Schedule injected anything".into()),
     }
 }
 
-pub fn of_experiment(uid: String, status: &Value) -> Seen {
+pub fn of_experiment(uid: String, status: &Value) -> ChildState {
     let records = status["experiment"]["containerRecords"]
         .as_array()
         .map_or(&[][..], Vec::as_slice);
@@ -68,18 +68,18 @@ pub fn of_experiment(uid: String, status: &Value) -> Seen {
         .is_null()
         .then(|| format!("nothing was injected: {}", message(status)));
     match status["phase"].as_str() {
-        _ if status["verdict"] == "Aborted" => Seen::Done {
+        _ if status["verdict"] == "Aborted" => ChildState::Done {
             uid,
             error: status["cause"].as_str().map(Into::into),
         },
-        Some("Failed") => Seen::Done {
+        Some("Failed") => ChildState::Done {
             uid,
             error: Some(message(status)),
         },
-        Some("Finished") => Seen::Done { uid, error: lacks },
-        _ if all_gone && lacks.is_some() => Seen::Done { uid, error: lacks },
+        Some("Finished") => ChildState::Done { uid, error: lacks },
+        _ if all_gone && lacks.is_some() => ChildState::Done { uid, error: lacks },
         // A dependent may well have killed every victim.
-        phase => Seen::Working {
+        phase => ChildState::Working {
             uid,
             is_injected: phase == Some("Running") || all_gone,
             lacks,
@@ -95,10 +95,10 @@ mod tests {
 
     #[test]
     fn a_step_that_ends_now_passes_only_if_its_object_has_done_its_work() {
-        let passes = |seen| {
+        let passes = |child_states| {
             matches!(
-                seen,
-                Seen::Working { lacks: None, .. } | Seen::Done { error: None, .. }
+                child_states,
+                ChildState::Working { lacks: None, .. } | ChildState::Done { error: None, .. }
             )
         };
         let one_success = json!({"phase": "Running", "records": [{"outcome": "Success"}], "count": 1, "streak": 1});

@@ -1,12 +1,12 @@
 //! Owns a Workflow's phase, verdict and conditions, which follow from its steps.
 
-use faultline_api::graph::{Graph, Work};
+use faultline_api::graph::{Graph, StepAction};
 use faultline_api::status_parts::{ChildReference, Verdict};
 use faultline_api::values::Time;
 use faultline_api::workflow::{StepStatus, WorkflowCondition, WorkflowPhase, WorkflowStatus};
 use faultline_api::{GROUP, VERSION};
 
-use super::Subject;
+use super::Workflow;
 
 const MAX_ERRORS: usize = 20;
 
@@ -21,7 +21,7 @@ pub fn abort(graph: &Graph, stored: &WorkflowStatus) -> Option<String> {
             .map(|(_, status)| format!("the check {} failed: {}", status.path, status.message)))
 }
 
-pub fn of(subject: &Subject, stored: &WorkflowStatus, steps: Vec<StepStatus>) -> WorkflowStatus {
+pub fn of(workflow: &Workflow, stored: &WorkflowStatus, steps: Vec<StepStatus>) -> WorkflowStatus {
     let failed = steps
         .iter()
         .filter(|step| step.verdict == Some(Verdict::Failed) || step.revoked);
@@ -31,15 +31,15 @@ pub fn of(subject: &Subject, stored: &WorkflowStatus, steps: Vec<StepStatus>) ->
         .collect();
     let is_over = steps.iter().all(StepStatus::is_over);
     let reference = |(index, status): (usize, &StepStatus)| {
-        let Work::Object(kind, _) = subject.graph.steps[index].work else {
+        let StepAction::Object(kind, _) = workflow.graph.steps[index].action else {
             return None;
         };
-        let (api_version, namespace) = (format!("{GROUP}/{VERSION}"), subject.namespace.into());
+        let (api_version, namespace) = (format!("{GROUP}/{VERSION}"), workflow.namespace.into());
         let child = ChildReference {
             api_version,
             kind: kind.into(),
             namespace,
-            name: subject.name_of(index),
+            name: workflow.name_of(index),
             uid: status.child_uid.clone(),
         };
         (!status.is_over() && !child.uid.is_empty()).then_some(child)
@@ -50,19 +50,19 @@ pub fn of(subject: &Subject, stored: &WorkflowStatus, steps: Vec<StepStatus>) ->
             steps.iter().filter(|step| step.is_over()).count(),
             steps.len()
         ),
-        entry_node: subject.name_of(0),
-        start_time: stored.start_time.or(Some(subject.now)),
-        warnings: warnings(subject.graph, &steps),
+        entry_node: workflow.name_of(0),
+        start_time: stored.start_time.or(Some(workflow.now)),
+        warnings: warnings(workflow.graph, &steps),
         active: steps.iter().enumerate().filter_map(reference).collect(),
         conditions: conditions(false),
         steps,
         ..WorkflowStatus::default()
     };
     // It may have been due to a check that has only just failed.
-    let abort = subject
+    let abort = workflow
         .abort
         .map(str::to_owned)
-        .or_else(|| abort(subject.graph, &status));
+        .or_else(|| abort(workflow.graph, &status));
     let interrupted = status
         .steps
         .iter()
@@ -86,13 +86,13 @@ pub fn of(subject: &Subject, stored: &WorkflowStatus, steps: Vec<StepStatus>) ->
             errors.join("; "),
         ),
     };
-    status.phase = Some(match (abort, subject.paused) {
+    status.phase = Some(match (abort, workflow.paused) {
         (Some(_), _) => WorkflowPhase::CleaningUp,
         (None, true) => WorkflowPhase::Paused,
         (None, false) => WorkflowPhase::Running,
     });
     if is_over {
-        finished(status, WorkflowPhase::Finished, subject.now)
+        finished(status, WorkflowPhase::Finished, workflow.now)
     } else {
         status
     }

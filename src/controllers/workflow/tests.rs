@@ -1,7 +1,7 @@
 //! The engine against objects that do as they are told, one second at a time.
 
 use fastrand::Rng;
-use faultline_api::graph::Work;
+use faultline_api::graph::StepAction;
 use faultline_api::status_parts::Verdict;
 use faultline_api::testing::at;
 use faultline_api::workflow::{StepPhase, WorkflowStatus};
@@ -12,7 +12,7 @@ use super::*;
 struct Rig {
     graph: Graph,
     status: WorkflowStatus,
-    seen: Vec<Seen>,
+    child_states: Vec<ChildState>,
     now: i64,
     aborted: bool,
     paused: bool,
@@ -33,7 +33,7 @@ impl Rig {
         ]);
         let graph = Graph::parse(&json!({"entry": "main", "templates": templates})).unwrap();
         Self {
-            seen: vec![Seen::Absent; graph.steps.len()],
+            child_states: vec![ChildState::Absent; graph.steps.len()],
             graph,
             status: WorkflowStatus::default(),
             now: 0,
@@ -47,19 +47,19 @@ impl Rig {
     fn tick(&mut self, mut obeys: impl FnMut() -> bool) {
         for (index, (step, status)) in self.graph.steps.iter().zip(&self.status.steps).enumerate() {
             let is_broken = step.template == "broken";
-            if matches!(step.work, Work::Object(..)) && obeys() {
-                self.seen[index] = match status.phase {
-                    StepPhase::Running => Seen::Working {
+            if matches!(step.action, StepAction::Object(..)) && obeys() {
+                self.child_states[index] = match status.phase {
+                    StepPhase::Running => ChildState::Working {
                         uid: "uid".into(),
                         is_injected: !is_broken && !self.paused,
                         lacks: is_broken.then(|| "no pod".into()),
                     },
-                    _ => Seen::Absent,
+                    _ => ChildState::Absent,
                 };
             }
         }
         let abort = self.aborted.then_some("aborted");
-        let subject = Subject {
+        let workflow = Workflow {
             name: "w",
             namespace: "shop",
             uid: "uid",
@@ -76,26 +76,26 @@ impl Rig {
             }
         };
         let mut outcome = engine::advance(
-            &subject,
+            &workflow,
             &self.status.steps,
-            &World {
-                seen: &self.seen,
+            &Snapshot {
+                child_states: &self.child_states,
                 health: &health,
             },
         );
-        for (step, seen) in outcome.steps.iter_mut().zip(&self.seen) {
+        for (step, child_states) in outcome.steps.iter_mut().zip(&self.child_states) {
             if matches!(
-                seen,
-                Seen::Working {
+                child_states,
+                ChildState::Working {
                     is_injected: true,
                     ..
                 }
             ) {
-                step.injected_at.get_or_insert(subject.now);
+                step.injected_at.get_or_insert(workflow.now);
             }
         }
         if self.status.finished_at.is_none() {
-            self.status = summary::of(&subject, &self.status, outcome.steps);
+            self.status = summary::of(&workflow, &self.status, outcome.steps);
         }
         self.now += 1;
     }
@@ -271,14 +271,14 @@ fn on_random_graphs_steps_start_after_their_dependencies_and_are_cleaned_up_befo
                     "seed {seed}: a step started twice"
                 );
                 assert!(
-                    !status.is_over() || rig.seen[index] == Seen::Absent,
+                    !status.is_over() || rig.child_states[index] == ChildState::Absent,
                     "seed {seed}: it is over and in force"
                 );
                 if was.start_time != status.start_time {
                     let is_ready = |other: &usize| {
                         rig.status.steps[*other].ready_time.is_some()
                             || (rig.status.steps[*other].verdict == Some(Verdict::Passed)
-                                && rig.seen[*other] == Seen::Absent)
+                                && rig.child_states[*other] == ChildState::Absent)
                     };
                     assert!(
                         !rig.aborted && step.depends_on.iter().all(is_ready),

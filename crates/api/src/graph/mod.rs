@@ -1,11 +1,11 @@
 //! A Workflow laid out as a tree of steps, in which siblings may depend on each other. Serial is a
 //! chain, Parallel has no edges, and a Task's branches are its children.
 
-mod work;
+mod action;
 
 use serde_json::Value;
 
-use self::work::{validate, work};
+use self::action::{action, validate};
 use crate::check::Check;
 use crate::kinds::Kind;
 use crate::step_spec::validate_nested;
@@ -13,7 +13,7 @@ use crate::values::GoDuration;
 use crate::workflow::spec::{GraphStep, Template, WorkflowSpec};
 use crate::{Invalid, ensure, expression, schema_errors, status_check};
 
-pub use self::work::Work;
+pub use self::action::StepAction;
 
 const MAX_STEPS: usize = 200;
 /// Each step has a copy of its template, so a small spec could otherwise fill the controller's memory.
@@ -33,7 +33,7 @@ pub struct Step {
     pub path: String,
     pub template: String,
     pub template_type: String,
-    pub work: Work,
+    pub action: StepAction,
     pub deadline: Option<GoDuration>,
     pub aborts_on_failure: bool,
     pub parent: Option<usize>,
@@ -108,7 +108,7 @@ impl Graph {
     }
 
     /// The step, then its parent, and so on.
-    pub fn lineage(&self, index: usize) -> impl Iterator<Item = usize> {
+    pub fn self_and_ancestors(&self, index: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(index), |index| self.steps[*index].parent)
     }
 
@@ -148,18 +148,21 @@ impl Graph {
             .find(|(_, known)| known.name == template);
         let (place, template) = found
             .ok_or_else(|| Invalid::new(field, format!("there is no template named {template}")))?;
-        let mut lineage: Vec<&str> = parent
+        let mut self_and_ancestors: Vec<&str> = parent
             .into_iter()
-            .flat_map(|parent| self.lineage(parent))
+            .flat_map(|parent| self.self_and_ancestors(parent))
             .map(|index| &*self.steps[index].template)
             .collect();
-        lineage.reverse();
-        if let Some(start) = lineage.iter().position(|outer| *outer == template.name) {
+        self_and_ancestors.reverse();
+        if let Some(start) = self_and_ancestors
+            .iter()
+            .position(|outer| *outer == template.name)
+        {
             return Err(Invalid::new(
                 field,
                 format!(
                     "templates form a cycle: {} -> {}",
-                    lineage[start..].join(" -> "),
+                    self_and_ancestors[start..].join(" -> "),
                     template.name
                 ),
             ));
@@ -184,7 +187,7 @@ impl Graph {
             ),
             template: template.name.clone(),
             template_type: template.kind.clone(),
-            work: work(template),
+            action: action(template),
             deadline: template.deadline,
             aborts_on_failure: template.abort_with_status_check,
             parent,

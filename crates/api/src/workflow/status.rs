@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::status_parts::{CheckResult, ChildReference, Truth, Verdict, is_default};
+use crate::status_parts::{CheckResult, ChildReference, ConditionStatus, Verdict, is_default};
 use crate::values::Time;
 
 /// Where each step stands. Only the controller writes it.
@@ -63,7 +63,7 @@ pub struct WorkflowCondition {
     #[serde(rename = "type")]
     pub kind: String,
     /// Whether it holds.
-    pub status: Truth,
+    pub status: ConditionStatus,
     /// Always empty.
     #[serde(default)]
     pub reason: String,

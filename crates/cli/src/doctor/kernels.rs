@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use faultline_plan::cluster::pod::Pod;
-use faultline_plan::text::some_of;
+use faultline_plan::text::abbreviate;
 use faultline_proto::DAEMON_HTTP_PORT;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1;
@@ -95,7 +95,7 @@ pub async fn examine(
     }
     Ok(alike
         .into_iter()
-        .map(|((fix, detail), (level, nodes))| level.of(&some_of(nodes), detail, &fix))
+        .map(|((fix, detail), (level, nodes))| level.of(&abbreviate(nodes), detail, &fix))
         .collect())
 }
 

@@ -2,7 +2,7 @@
 
 use faultline_api::status::{RecordPhase, Status};
 use faultline_api::{GROUP, VERSION, validation, workflow};
-use faultline_plan::text::some_of;
+use faultline_plan::text::abbreviate;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, ResourceExt};
 
@@ -48,7 +48,7 @@ pub async fn examine(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
         )
         .await?;
         let Some(kind) = kind_named(&resource.kind) else {
-            let names = some_of(objects.iter().map(|object| {
+            let names = abbreviate(objects.iter().map(|object| {
                 [object.namespace().unwrap_or_default(), object.name_any()].join("/")
             }));
             let detail = format!("Faultline has no such kind, so these would do nothing: {names}");

@@ -5,7 +5,7 @@ mod surroundings;
 
 use std::process::ExitCode;
 
-use faultline_api::graph::{Graph, Work};
+use faultline_api::graph::{Graph, StepAction};
 use faultline_api::kinds::{Kind, Spec};
 use faultline_api::schedule::{self, ScheduleSpec};
 use faultline_api::validation::schedule_template;
@@ -148,18 +148,18 @@ fn experiments_in(label: String, kind: &str, spec: &Value) -> Vec<(String, Spec)
     }
     let (graph, mut found) = (Graph::parse(spec).unwrap_or_default(), Vec::new());
     for (index, step) in graph.steps.iter().enumerate() {
-        let Work::Object(kind, mut spec) = step.work.clone() else {
+        let StepAction::Object(kind, mut spec) = step.action.clone() else {
             continue;
         };
-        let longest = |above: usize| {
+        let max_duration = |above: usize| {
             Some(
                 graph.steps[above].deadline?.0.unsigned_abs()
                     + TEARDOWN_TIME * u32::from(above != index),
             )
         };
         if let Some(duration) = graph
-            .lineage(index)
-            .filter_map(longest)
+            .self_and_ancestors(index)
+            .filter_map(max_duration)
             .min()
             .filter(|_| Kind::named(kind).is_some())
         {

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use faultline_api::kinds::Spec;
 use faultline_api::selector::{Mode, SOURCE};
 use faultline_plan::cluster::pod::Pod;
-use faultline_plan::forecast::{Choice, forecast};
+use faultline_plan::dry_run::{SelectedGroup, dry_run};
 use faultline_plan::safety::Safety;
-use faultline_plan::text::some_of;
+use faultline_plan::text::abbreviate;
 use serde::Serialize;
 
 use super::surroundings::Surroundings;
@@ -67,17 +67,17 @@ impl Radius {
                 .map(|(_, group)| group.mode)
                 .collect::<Vec<_>>(),
         );
-        let forecast = forecast(spec, namespace, &surroundings.view, safety, own_namespace);
+        let dry_run = dry_run(spec, namespace, &surroundings.state, safety, own_namespace);
         Self {
             name: label,
-            groups: forecast
+            groups: dry_run
                 .groups
                 .into_iter()
                 .zip(modes)
                 .map(|(choice, mode)| Group::of(choice, mode, surroundings))
                 .collect(),
-            refusal: forecast.refusal,
-            unfit: forecast
+            refusal: dry_run.refusal,
+            unfit: dry_run
                 .unfit
                 .into_iter()
                 .map(|(pod, why)| (name(pod), why))
@@ -102,7 +102,7 @@ impl Radius {
         if !self.unfit.is_empty() {
             page.line(&format!(
                 "  cannot be injected: {}",
-                some_of(self.unfit.iter().map(|(pod, why)| format!("{pod} ({why})")))
+                abbreviate(self.unfit.iter().map(|(pod, why)| format!("{pod} ({why})")))
             ));
         }
         for warning in &self.warnings {
@@ -117,11 +117,11 @@ impl Radius {
 
 impl Group {
     fn of(
-        Choice {
+        SelectedGroup {
             key,
             candidates,
             count,
-        }: Choice,
+        }: SelectedGroup,
         mode: Mode,
         surroundings: &Surroundings,
     ) -> Self {
@@ -163,20 +163,20 @@ impl Group {
                     .candidates += 1;
             }
         }
-        let view = &surroundings.view;
+        let cluster = &surroundings.state;
         for namespace in pods
             .iter()
             .map(|pod| &*pod.namespace)
             .collect::<BTreeSet<_>>()
         {
-            for (service, _) in view.services.within(namespace) {
-                let addresses: HashSet<_> = view.backends_of(namespace, service, None).collect();
+            for (service, _) in cluster.services.within(namespace) {
+                let addresses: HashSet<_> = cluster.backends_of(namespace, service, None).collect();
                 let is_backend = |pod: &Pod| {
                     *pod.namespace == *namespace && pod.ips.iter().any(|ip| addresses.contains(ip))
                 };
                 let share = Share {
                     candidates: pods.iter().filter(|pod| is_backend(pod)).count(),
-                    of: view
+                    of: cluster
                         .pods
                         .within(namespace)
                         .filter(|(_, pod)| is_backend(pod))
@@ -204,7 +204,7 @@ impl Group {
             self.candidates.len()
         ));
         let counted = |counts: &BTreeMap<String, usize>| {
-            some_of(
+            abbreviate(
                 counts
                     .iter()
                     .map(|(name, count)| format!("{name} ({count})")),
@@ -225,13 +225,13 @@ impl Group {
             )
         };
         for (heading, text) in [
-            ("pods", some_of(&self.candidates)),
+            ("pods", abbreviate(&self.candidates)),
             ("workloads", counted(&self.workloads)),
             ("nodes", counted(&self.nodes)),
-            ("Services", some_of(self.services.iter().map(service))),
+            ("Services", abbreviate(self.services.iter().map(service))),
             (
                 "budgets",
-                some_of(self.disruption_budgets.iter().map(budget)),
+                abbreviate(self.disruption_budgets.iter().map(budget)),
             ),
         ] {
             if !text.is_empty() {

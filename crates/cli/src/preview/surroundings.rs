@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use faultline_api::kinds::Spec;
 use faultline_plan::cluster::pod::Pod;
-use faultline_plan::cluster::view::View;
+use faultline_plan::cluster::state::ClusterState;
 use faultline_plan::safety::{Safety, has_opted_in};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1;
@@ -29,7 +29,7 @@ pub struct Belonging {
 pub struct Surroundings<'a> {
     cluster: &'a Cluster,
     loaded: BTreeSet<String>,
-    pub view: View,
+    pub state: ClusterState,
     /// By the pod's UID.
     pub belongings: BTreeMap<Box<str>, Belonging>,
     pub notes: Vec<String>,
@@ -40,7 +40,7 @@ impl<'a> Surroundings<'a> {
         Self {
             cluster,
             loaded: BTreeSet::new(),
-            view: View::default(),
+            state: ClusterState::default(),
             belongings: BTreeMap::new(),
             notes: Vec::new(),
         }
@@ -51,11 +51,11 @@ impl<'a> Surroundings<'a> {
         for (_, group) in spec.groups() {
             let goes_by_nodes =
                 !(group.selector.nodes.is_empty() && group.selector.node_selectors.is_empty());
-            if goes_by_nodes && self.view.nodes.all().next().is_none() {
+            if goes_by_nodes && self.state.nodes.all().next().is_none() {
                 for node in
                     list(&Api::<PartialObjectMeta<v1::Node>>::all(client.clone()), "").await?
                 {
-                    self.view
+                    self.state
                         .nodes
                         .put("", &node.name_any(), node.metadata.labels.into());
                 }
@@ -75,9 +75,11 @@ impl<'a> Surroundings<'a> {
                     let found =
                         call(Api::<v1::Namespace>::all(client.clone()).get_metadata_opt(namespace))
                             .await?;
-                    self.view
-                        .opted_in
-                        .put("", namespace, found.as_ref().is_some_and(has_opted_in));
+                    self.state.opted_in.put(
+                        "",
+                        namespace,
+                        found.as_ref().is_some_and(has_opted_in),
+                    );
                 }
             }
         }
@@ -120,17 +122,17 @@ impl<'a> Surroundings<'a> {
         .map_err(explain)?
         {
             self.belongings.insert(pod.uid.clone(), belonging);
-            self.view
+            self.state
                 .pods
                 .put(namespace, &pod.name.clone(), Arc::new(pod));
         }
         for service in self.list_if_allowed::<v1::Service>(namespace).await {
-            self.view
+            self.state
                 .services
                 .put(namespace, &service.name_any(), service.into());
         }
         for slice in self.list_if_allowed::<EndpointSlice>(namespace).await {
-            self.view
+            self.state
                 .slices
                 .put(namespace, &slice.name_any(), slice.into());
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use faultline_api::graph::{Graph, Work};
+use faultline_api::graph::{Graph, StepAction};
 use faultline_api::workflow::StepStatus;
 
 pub struct Node {
@@ -22,7 +22,8 @@ pub struct Diagram {
 }
 
 fn is_dissolved(graph: &Graph, index: usize) -> bool {
-    matches!(graph.steps[index].work, Work::Group) && !graph.steps[index].children.is_empty()
+    matches!(graph.steps[index].action, StepAction::Group)
+        && !graph.steps[index].children.is_empty()
 }
 
 /// The drawn steps that a step begins with.

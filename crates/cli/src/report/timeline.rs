@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use faultline_api::graph::{Graph, Work};
+use faultline_api::graph::{Graph, StepAction};
 use faultline_api::object::created_at;
 use faultline_api::status::{Operation, Outcome, Record, Status};
 use faultline_api::status_check::{self, CheckStatus};
 use faultline_api::status_parts::{CheckResult, ProbeOutcome};
 use faultline_api::values::Time;
 use faultline_api::workflow::WorkflowStatus;
-use faultline_plan::history::{self, Reading};
+use faultline_plan::history::{self, ProbeResult};
 
 use crate::shared::objects::{Object, is_one_shot};
 
@@ -108,10 +108,14 @@ impl Timeline {
             timeline.add_experiment(object);
         } else if object.kind == status_check::KIND {
             let (status, mut results) = (object.status::<CheckStatus>(), Vec::new());
-            history::note_changes(
+            history::record_changes(
                 &mut results,
                 "probes",
-                &status.records.iter().map(Reading::from).collect::<Vec<_>>(),
+                &status
+                    .records
+                    .iter()
+                    .map(ProbeResult::from)
+                    .collect::<Vec<_>>(),
                 usize::MAX,
             );
             timeline.add_checks(&results, object.action(), timeline.end);
@@ -250,7 +254,8 @@ impl Timeline {
     fn add_workflow(&mut self, status: &WorkflowStatus, graph: &Graph) {
         for (index, (step, stands)) in graph.steps.iter().zip(&status.steps).enumerate() {
             let (name, end) = (graph.name(index), stands.end_time.unwrap_or(self.end));
-            if let (Work::Object(kind, spec), Some(from)) = (&step.work, stands.injected_at) {
+            if let (StepAction::Object(kind, spec), Some(from)) = (&step.action, stands.injected_at)
+            {
                 let strikes = is_one_shot(kind, spec)
                     || spec.as_object().into_iter().flatten().any(|(_, inner)| {
                         is_one_shot(spec["type"].as_str().unwrap_or_default(), inner)
@@ -277,7 +282,7 @@ impl Timeline {
                 .partition(|result| result.check == "readyWhen");
             self.add_checks(&once, name, stands.ready_time.unwrap_or(end));
             self.add_checks(&rest, name, end);
-            if !matches!(step.work, Work::Group) {
+            if !matches!(step.action, StepAction::Group) {
                 let ran = stands
                     .start_time
                     .map(|from| Mark::Running.during(from, end, ""));

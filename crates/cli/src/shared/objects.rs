@@ -177,7 +177,7 @@ struct Parent {
 }
 
 pub fn is_one_shot(kind: &str, spec: &Value) -> bool {
-    Kind::named(kind).is_some_and(|kind| (kind.parse)(spec).is_ok_and(|spec| spec.common.one_shot))
+    Kind::named(kind).is_some_and(|kind| (kind.parse)(spec).is_ok_and(|spec| spec.one_shot))
 }
 
 /// In any of kubectl's spellings.

@@ -129,7 +129,7 @@ fn blank_selectors(value: &Value, path: &str) -> Vec<String> {
 /// Returns its warnings, if it has no problem.
 pub fn examine(manifest: &Manifest) -> Result<Vec<String>, Vec<Problem>> {
     let object = schema_errors::without_nulls(&manifest.value);
-    let mut found = schema_errors::misfits(&envelope(), &object);
+    let mut found = schema_errors::find(&envelope(), &object);
     if object.is_object() {
         found.extend(misnamed(&object["metadata"]));
     }

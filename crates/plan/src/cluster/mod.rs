@@ -2,8 +2,8 @@
 //!
 //! kube's reflector store keeps whole objects, and one pod can take 100 KB.
 
+mod interner;
 pub mod pod;
 pub mod service;
+pub mod state;
 pub mod store;
-pub mod view;
-mod words;

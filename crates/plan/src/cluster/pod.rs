@@ -7,7 +7,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{self, Container, ContainerStatus};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::words::share;
+use super::interner::intern;
 use crate::hash;
 use crate::pod_failure::{self, Undo};
 
@@ -40,7 +40,7 @@ impl From<Option<BTreeMap<String, String>>> for Labels {
             labels
                 .into_iter()
                 .flatten()
-                .map(|(key, value)| (share(&key), share(&value)))
+                .map(|(key, value)| (intern(&key), intern(&value)))
                 .collect(),
         )
     }
@@ -128,7 +128,7 @@ impl From<v1::Pod> for Pod {
             pod.status.unwrap_or_default(),
         );
         let text = |text: Option<String>| text.unwrap_or_default().into_boxed_str();
-        let word = |text: Option<String>| share(&text.unwrap_or_default());
+        let word = |text: Option<String>| intern(&text.unwrap_or_default());
         let annotations = meta.annotations.unwrap_or_default();
 
         let sidecars = spec
@@ -158,7 +158,7 @@ impl From<v1::Pod> for Pod {
         };
         let containers: Box<[(Arc<str>, Box<str>)]> = lasting
             .iter()
-            .map(|container| (share(&container.name), running_id(&container.name)))
+            .map(|container| (intern(&container.name), running_id(&container.name)))
             .collect();
         let is_ready = status
             .conditions

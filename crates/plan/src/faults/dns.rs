@@ -5,10 +5,10 @@ use faultline_proto::DnsFault;
 use faultline_proto::definition::Effect;
 use faultline_proto::dns_fault::Answer;
 
-use super::fault::{Fault, Plan, Scene};
+use super::fault::{Fault, Plan, PlanInput};
 
 impl Fault for DnsChaos {
-    fn plan(&self, scene: &Scene) -> Plan {
+    fn plan(&self, input: &PlanInput) -> Plan {
         let effect = Effect::Dns(DnsFault {
             patterns: self
                 .patterns
@@ -24,7 +24,7 @@ impl Fault for DnsChaos {
             }),
         });
         Plan {
-            steps: scene
+            injections: input
                 .targets
                 .iter()
                 .map(|target| target.in_network(&effect))

@@ -10,7 +10,7 @@ use faultline_proto::definition::Effect;
 use k8s_openapi::ByteString;
 
 use crate::cluster::pod::Pod;
-use crate::cluster::view::View;
+use crate::cluster::state::ClusterState;
 
 pub const HOST_NETWORK: &str = "the pod uses hostNetwork, so the fault would hit the whole node";
 pub const NO_ADDRESS: &str = "the pod has no address yet";
@@ -21,11 +21,11 @@ pub trait Fault: Send + Sync {
     }
 
     /// What `plan` needs beyond pods, for an experiment in `namespace`.
-    fn needs(&self, _namespace: &str, _view: &View) -> Needs {
-        Needs::default()
+    fn dependencies(&self, _namespace: &str, _view: &ClusterState) -> Dependencies {
+        Dependencies::default()
     }
 
-    fn plan(&self, scene: &Scene) -> Plan;
+    fn plan(&self, input: &PlanInput) -> Plan;
 }
 
 /// What one target is.
@@ -48,7 +48,7 @@ impl<'a> Containers<'a> {
 }
 
 #[derive(Default)]
-pub struct Needs {
+pub struct Dependencies {
     /// A Secret in the experiment's own namespace.
     pub secret: Option<String>,
     /// Names to look up in DNS.
@@ -64,17 +64,17 @@ pub type Hosts = BTreeMap<String, Result<BTreeSet<IpAddr>, String>>;
 
 /// What the shell has fetched for a fault's needs.
 #[derive(Default)]
-pub struct Fetched {
+pub struct FetchedDependencies {
     pub hosts: Hosts,
     /// Its data, or why that could not be read.
     pub secret: Option<Result<BTreeMap<String, ByteString>, String>>,
 }
 
-pub struct Scene<'a> {
+pub struct PlanInput<'a> {
     pub namespace: &'a str,
     pub targets: &'a [Target<'a>],
-    pub view: &'a View,
-    pub fetched: &'a Fetched,
+    pub cluster: &'a ClusterState,
+    pub fetched: &'a FetchedDependencies,
 }
 
 pub struct Target<'a> {
@@ -86,20 +86,20 @@ pub struct Target<'a> {
 
 impl Target<'_> {
     /// For an effect on the container with the ID given.
-    pub(super) fn in_container(&self, effect: impl FnOnce(String) -> Effect) -> Step {
+    pub(super) fn in_container(&self, effect: impl FnOnce(String) -> Effect) -> Injection {
         match self.container_id.split_once("://") {
-            Some((_, id)) => NodeEffect::step(self.pod, effect(id.into()), BTreeMap::new()),
-            None => Step::Refuse("the container is not running".into()),
+            Some((_, id)) => NodeEffect::injection(self.pod, effect(id.into()), BTreeMap::new()),
+            None => Injection::Refuse("the container is not running".into()),
         }
     }
 
-    pub(super) fn in_network(&self, effect: &Effect) -> Step {
+    pub(super) fn in_network(&self, effect: &Effect) -> Injection {
         if self.pod.host_network {
-            Step::Refuse(HOST_NETWORK.into())
+            Injection::Refuse(HOST_NETWORK.into())
         } else if self.pod.ips.is_empty() {
-            Step::Refuse(NO_ADDRESS.into())
+            Injection::Refuse(NO_ADDRESS.into())
         } else {
-            NodeEffect::step(self.pod, effect.clone(), BTreeMap::new())
+            NodeEffect::injection(self.pod, effect.clone(), BTreeMap::new())
         }
     }
 }
@@ -107,13 +107,13 @@ impl Target<'_> {
 #[derive(Default)]
 pub struct Plan {
     /// One for each of the scene's targets, in order.
-    pub steps: Vec<Step>,
+    pub injections: Vec<Injection>,
     pub warnings: Vec<String>,
     pub counts_packets: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum Injection {
     /// The target takes part without being touched, as the other end of a fault.
     Nothing,
     /// It cannot be injected now, for this reason.
@@ -122,7 +122,7 @@ pub enum Step {
     Pod(PodAction),
 }
 
-impl Step {
+impl Injection {
     pub fn channel(&self) -> Option<Channel> {
         match self {
             Self::Nothing | Self::Refuse(_) => None,
@@ -142,8 +142,12 @@ pub struct NodeEffect {
 }
 
 impl NodeEffect {
-    pub(super) fn step(pod: &Pod, effect: Effect, sets: BTreeMap<u64, Arc<AddressSet>>) -> Step {
-        Step::Node(Box::new(Self {
+    pub(super) fn injection(
+        pod: &Pod,
+        effect: Effect,
+        sets: BTreeMap<u64, Arc<AddressSet>>,
+    ) -> Injection {
+        Injection::Node(Box::new(Self {
             pod_uid: pod.static_uid.as_ref().unwrap_or(&pod.uid).to_string(),
             effect,
             sets,

@@ -4,8 +4,8 @@ use faultline_api::http_chaos::{HttpChaos, Message, Tls};
 use faultline_proto::definition::Effect;
 use faultline_proto::{HttpEdit, HttpFault, HttpMatch, HttpTls, Pair};
 
-use super::fault::{Fault, Needs, Plan, Scene, Step, Target};
-use crate::cluster::view::View;
+use super::fault::{Dependencies, Fault, Injection, Plan, PlanInput, Target};
+use crate::cluster::state::ClusterState;
 
 fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vec<Pair> {
     pairs
@@ -18,22 +18,22 @@ fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vec<P
 }
 
 impl Fault for HttpChaos {
-    fn needs(&self, namespace: &str, _: &View) -> Needs {
+    fn dependencies(&self, namespace: &str, _: &ClusterState) -> Dependencies {
         let own = self
             .tls
             .as_ref()
             .filter(|tls| tls.secret_namespace == namespace);
-        Needs {
+        Dependencies {
             secret: own.map(|tls| tls.secret_name.clone()),
-            ..Needs::default()
+            ..Dependencies::default()
         }
     }
 
-    fn plan(&self, scene: &Scene) -> Plan {
+    fn plan(&self, input: &PlanInput) -> Plan {
         let effect = self
             .tls
             .as_ref()
-            .map(|tls| keys(tls, scene))
+            .map(|tls| keys(tls, input))
             .transpose()
             .map(|tls| {
                 Effect::Http(HttpFault {
@@ -53,26 +53,26 @@ impl Fault for HttpChaos {
                     tls,
                 })
             });
-        let step = |target: &Target| {
+        let injection = |target: &Target| {
             effect.as_ref().map_or_else(
-                |why| Step::Refuse(why.clone()),
+                |why| Injection::Refuse(why.clone()),
                 |effect| target.in_network(effect),
             )
         };
         Plan {
-            steps: scene.targets.iter().map(step).collect(),
+            injections: input.targets.iter().map(injection).collect(),
             counts_packets: true,
             ..Plan::default()
         }
     }
 }
 
-fn keys(tls: &Tls, scene: &Scene) -> Result<HttpTls, String> {
-    let secret = scene
+fn keys(tls: &Tls, input: &PlanInput) -> Result<HttpTls, String> {
+    let secret = input
         .fetched
         .secret
         .as_ref()
-        .ok_or_else(|| format!("spec.tls.secretNamespace must be {}", scene.namespace))?;
+        .ok_or_else(|| format!("spec.tls.secretNamespace must be {}", input.namespace))?;
     let data = secret
         .as_ref()
         .map_err(|error| format!("cannot read the Secret {}: {error}", tls.secret_name))?;

@@ -10,7 +10,8 @@ mod stress;
 use faultline_api::kinds::{FaultSpec, Spec};
 
 pub use self::fault::{
-    Containers, Fault, Fetched, Hosts, Needs, NodeEffect, Plan, PodAction, Scene, Step, Target,
+    Containers, Dependencies, Fault, FetchedDependencies, Hosts, Injection, NodeEffect, Plan,
+    PlanInput, PodAction, Target,
 };
 
 /// The planner for a spec's kind.

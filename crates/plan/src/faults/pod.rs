@@ -4,7 +4,7 @@ use faultline_api::pod_chaos::{Action, PodChaos};
 use faultline_proto::ContainerKill;
 use faultline_proto::definition::Effect;
 
-use super::fault::{Containers, Fault, Plan, PodAction, Scene, Step, Target};
+use super::fault::{Containers, Fault, Injection, Plan, PlanInput, PodAction, Target};
 
 impl Fault for PodChaos {
     fn containers(&self) -> Containers<'_> {
@@ -15,35 +15,35 @@ impl Fault for PodChaos {
         }
     }
 
-    fn plan(&self, scene: &Scene) -> Plan {
+    fn plan(&self, input: &PlanInput) -> Plan {
         Plan {
-            steps: scene
+            injections: input
                 .targets
                 .iter()
-                .map(|target| step(self, target))
+                .map(|target| injection(self, target))
                 .collect(),
             ..Plan::default()
         }
     }
 }
 
-fn step(spec: &PodChaos, target @ Target { pod, .. }: &Target) -> Step {
+fn injection(spec: &PodChaos, target @ Target { pod, .. }: &Target) -> Injection {
     match spec.action {
         Action::ContainerKill => target
             .in_container(|container_id| Effect::ContainerKill(ContainerKill { container_id })),
-        _ if pod.static_uid.is_some() => Step::Refuse(
+        _ if pod.static_uid.is_some() => Injection::Refuse(
             "this is a static pod, which the API server only mirrors; container-kill works on it"
                 .into(),
         ),
-        Action::PodKill => Step::Pod(PodAction::Delete {
+        Action::PodKill => Injection::Pod(PodAction::Delete {
             grace_seconds: spec.grace_period,
             evict: spec.respect_disruption_budget,
         }),
         // Under OnFailure too, a container that exits cleanly on SIGTERM completes the pod.
-        Action::PodFailure if &*pod.restart_policy != "Always" => Step::Refuse(format!(
+        Action::PodFailure if &*pod.restart_policy != "Always" => Injection::Refuse(format!(
             "the pod has restartPolicy {}, so pod-failure could end it for good; use pod-kill",
             pod.restart_policy
         )),
-        Action::PodFailure => Step::Pod(PodAction::Fail),
+        Action::PodFailure => Injection::Pod(PodAction::Fail),
     }
 }

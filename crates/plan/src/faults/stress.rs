@@ -8,7 +8,7 @@ use faultline_proto::definition::Effect;
 use faultline_proto::memory_stress::Size;
 use faultline_proto::{CpuStress, MemoryStress, Stress};
 
-use super::fault::{Containers, Fault, Plan, Scene, Target};
+use super::fault::{Containers, Fault, Plan, PlanInput, Target};
 
 impl Fault for StressChaos {
     fn containers(&self) -> Containers<'_> {
@@ -19,7 +19,7 @@ impl Fault for StressChaos {
         }
     }
 
-    fn plan(&self, scene: &Scene) -> Plan {
+    fn plan(&self, input: &PlanInput) -> Plan {
         let (options, (cpu, memory)) = (self.options().unwrap_or_default(), self.used_stressors());
         let ramp = options
             .ramp
@@ -42,7 +42,7 @@ impl Fault for StressChaos {
             }),
             disk_workers: options.disk.unwrap_or(0),
         };
-        let step = |target: &Target| {
+        let injection = |target: &Target| {
             target.in_container(|container_id| {
                 Effect::Stress(Stress {
                     container_id,
@@ -51,7 +51,7 @@ impl Fault for StressChaos {
             })
         };
         Plan {
-            steps: scene.targets.iter().map(step).collect(),
+            injections: input.targets.iter().map(injection).collect(),
             ..Plan::default()
         }
     }

@@ -8,8 +8,8 @@ use ipnet::IpNet;
 
 use super::rules::{Port, endpoints};
 use crate::cluster::service::{Route, Service};
-use crate::cluster::view::View;
-use crate::faults::fault::{Needs, Scene};
+use crate::cluster::state::ClusterState;
+use crate::faults::fault::{Dependencies, PlanInput};
 
 /// A name in the cluster's DNS.
 #[derive(Clone, Copy)]
@@ -21,21 +21,21 @@ struct ServiceName<'a> {
 }
 
 /// What a host could mean to a pod in `own`, in the order that its resolver would try.
-fn readings<'a>(host: &'a str, own: &'a str) -> Vec<ServiceName<'a>> {
-    let reading = |member, name, namespace| ServiceName {
+fn probe_results<'a>(host: &'a str, own: &'a str) -> Vec<ServiceName<'a>> {
+    let probe_result = |member, name, namespace| ServiceName {
         namespace,
         name,
         member,
     };
     match host.split('.').collect::<Vec<_>>()[..] {
-        [name] => vec![reading(None, name, own)],
+        [name] => vec![probe_result(None, name, own)],
         [first, second] => vec![
-            reading(Some(first), second, own),
-            reading(None, first, second),
+            probe_result(Some(first), second, own),
+            probe_result(None, first, second),
         ],
-        [name, namespace, "svc", ..] => vec![reading(None, name, namespace)],
+        [name, namespace, "svc", ..] => vec![probe_result(None, name, namespace)],
         [member, name, namespace] | [member, name, namespace, "svc", ..] => {
-            vec![reading(Some(member), name, namespace)]
+            vec![probe_result(Some(member), name, namespace)]
         }
         _ => Vec::new(),
     }
@@ -47,10 +47,12 @@ enum Meaning<'a> {
     Dns(&'a str),
 }
 
-fn meaning<'a>(host: &'a str, own: &'a str, view: &'a View) -> Meaning<'a> {
-    let exists = |reading: ServiceName<'a>| match (
-        view.services.get(reading.namespace, reading.name)?,
-        reading.member,
+fn meaning<'a>(host: &'a str, own: &'a str, cluster: &'a ClusterState) -> Meaning<'a> {
+    let exists = |probe_result: ServiceName<'a>| match (
+        cluster
+            .services
+            .get(probe_result.namespace, probe_result.name)?,
+        probe_result.member,
     ) {
         (
             Service {
@@ -66,31 +68,31 @@ fn meaning<'a>(host: &'a str, own: &'a str, view: &'a View) -> Meaning<'a> {
                 ..
             },
             member,
-        ) if member.is_none() || addresses.is_empty() => Some(Meaning::Service(reading)),
+        ) if member.is_none() || addresses.is_empty() => Some(Meaning::Service(probe_result)),
         _ => None,
     };
-    readings(host, own)
+    probe_results(host, own)
         .into_iter()
         .find_map(exists)
         .unwrap_or(Meaning::Dns(host))
 }
 
-pub fn needs(externals: &[External], own: &str, view: &View) -> Needs {
-    let mut needs = Needs::default();
+pub fn dependencies(externals: &[External], own: &str, cluster: &ClusterState) -> Dependencies {
+    let mut dependencies = Dependencies::default();
     for external in externals {
         let Address::Host(host) = &external.address else {
             continue;
         };
-        needs.service_namespaces.extend(
-            readings(host, own)
+        dependencies.service_namespaces.extend(
+            probe_results(host, own)
                 .iter()
-                .map(|reading| reading.namespace.to_owned()),
+                .map(|probe_result| probe_result.namespace.to_owned()),
         );
-        if let Meaning::Dns(name) = meaning(host, own, view) {
-            needs.hosts.insert(name.to_owned());
+        if let Meaning::Dns(name) = meaning(host, own, cluster) {
+            dependencies.hosts.insert(name.to_owned());
         }
     }
-    needs
+    dependencies
 }
 
 #[derive(Default)]
@@ -102,7 +104,7 @@ pub struct Externals {
 }
 
 impl Externals {
-    pub fn resolve(externals: &[External], scene: &Scene) -> Self {
+    pub fn resolve(externals: &[External], input: &PlanInput) -> Self {
         let mut found = Self::default();
         for external in externals {
             let port = external.port.map(|port| (Protocol::Tcp, port));
@@ -113,9 +115,9 @@ impl Externals {
                 }
                 Address::Host(host) => host,
             };
-            let problem = match meaning(host, scene.namespace, scene.view) {
-                Meaning::Service(service) => found.add_service(service, port, scene.view).err(),
-                Meaning::Dns(name) => match scene.fetched.hosts.get(name) {
+            let problem = match meaning(host, input.namespace, input.cluster) {
+                Meaning::Service(service) => found.add_service(service, port, input.cluster).err(),
+                Meaning::Dns(name) => match input.fetched.hosts.get(name) {
                     Some(Ok(ips)) => {
                         found
                             .endpoints
@@ -139,7 +141,7 @@ impl Externals {
         &mut self,
         service: ServiceName,
         port: Option<Port>,
-        view: &View,
+        cluster: &ClusterState,
     ) -> Result<(), &'static str> {
         let ServiceName {
             namespace,
@@ -147,18 +149,18 @@ impl Externals {
             member,
         } = service;
         let before = self.endpoints.len() + self.routes.len();
-        if view
+        if cluster
             .services
             .get(namespace, name)
             .is_some_and(|service| service.addresses.is_empty())
         {
-            let ips: Vec<IpAddr> = view.backends_of(namespace, name, member).collect();
+            let ips: Vec<IpAddr> = cluster.backends_of(namespace, name, member).collect();
             self.endpoints.extend(endpoints(&ips, port));
         } else {
             let is_meant = |(service, route): &(&str, Route)| {
                 *service == name && port.is_none_or(|port| port == route.port)
             };
-            for (_, route) in view.routes_in(namespace).filter(is_meant) {
+            for (_, route) in cluster.routes_in(namespace).filter(is_meant) {
                 self.endpoints.extend(
                     route
                         .backends

@@ -13,7 +13,7 @@ use super::rules::{Peer, Port, Range, Rules, Traffic};
 use super::services::{self, Front};
 use crate::cluster::pod::Pod;
 use crate::cluster::service::Route;
-use crate::faults::fault::Scene;
+use crate::faults::fault::PlanInput;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
@@ -45,11 +45,16 @@ pub struct Flows<'a> {
 }
 
 impl<'a> Flows<'a> {
-    pub fn new(spec: &'a NetworkChaos, sources: &[&Pod], targets: &[&Pod], scene: &Scene) -> Self {
-        let mut externals = Externals::resolve(&spec.external_targets, scene);
+    pub fn new(
+        spec: &'a NetworkChaos,
+        sources: &[&Pod],
+        targets: &[&Pod],
+        input: &PlanInput,
+    ) -> Self {
+        let mut externals = Externals::resolve(&spec.external_targets, input);
         let (source_fronts, target_fronts) = (
-            services::fronts(sources, scene.view),
-            services::fronts(targets, scene.view),
+            services::fronts(sources, input.cluster),
+            services::fronts(targets, input.cluster),
         );
         let routes = source_fronts
             .iter()

@@ -16,21 +16,23 @@ use faultline_proto::NetworkFault;
 use faultline_proto::definition::Effect;
 
 use self::flows::{Flows, Role};
-use super::fault::{Fault, HOST_NETWORK, NO_ADDRESS, Needs, NodeEffect, Plan, Scene, Step};
+use super::fault::{
+    Dependencies, Fault, HOST_NETWORK, Injection, NO_ADDRESS, NodeEffect, Plan, PlanInput,
+};
 use crate::cluster::pod::Pod;
-use crate::cluster::view::View;
+use crate::cluster::state::ClusterState;
 
 impl Fault for NetworkChaos {
-    fn needs(&self, namespace: &str, view: &View) -> Needs {
-        Needs {
+    fn dependencies(&self, namespace: &str, cluster: &ClusterState) -> Dependencies {
+        Dependencies {
             services: true,
-            ..externals::needs(&self.external_targets, namespace, view)
+            ..externals::dependencies(&self.external_targets, namespace, cluster)
         }
     }
 
-    fn plan(&self, scene: &Scene) -> Plan {
+    fn plan(&self, input: &PlanInput) -> Plan {
         let group = |key| {
-            scene
+            input
                 .targets
                 .iter()
                 .filter(|target| target.key == key)
@@ -38,10 +40,10 @@ impl Fault for NetworkChaos {
                 .collect::<Vec<_>>()
         };
         let (sources, targets) = (group(SOURCE), group(TARGET));
-        let flows = Flows::new(self, &sources, &targets, scene);
+        let flows = Flows::new(self, &sources, &targets, input);
 
         let mut roles: BTreeMap<&str, BTreeSet<Role>> = BTreeMap::new();
-        for target in scene.targets {
+        for target in input.targets {
             roles
                 .entry(&target.pod.uid)
                 .or_default()
@@ -51,33 +53,33 @@ impl Fault for NetworkChaos {
                     Role::Target
                 });
         }
-        let steps = scene
+        let injections = input
             .targets
             .iter()
-            .map(|target| step(self, &flows, target.pod, &roles[&*target.pod.uid]))
+            .map(|target| injection(self, &flows, target.pod, &roles[&*target.pod.uid]))
             .collect();
         Plan {
-            steps,
+            injections,
             warnings: flows.warnings,
             counts_packets: true,
         }
     }
 }
 
-fn step(spec: &NetworkChaos, flows: &Flows, pod: &Pod, roles: &BTreeSet<Role>) -> Step {
+fn injection(spec: &NetworkChaos, flows: &Flows, pod: &Pod, roles: &BTreeSet<Role>) -> Injection {
     if pod.ips.is_empty() {
-        return Step::Refuse(NO_ADDRESS.into());
+        return Injection::Refuse(NO_ADDRESS.into());
     }
     let (egress, ingress) = flows.rules(pod, roles);
     if !egress.hits_anything() && !ingress.hits_anything() {
         return if flows.has_both_ends() {
-            Step::Nothing
+            Injection::Nothing
         } else {
-            Step::Refuse("nothing at the other end has an address".into())
+            Injection::Refuse("nothing at the other end has an address".into())
         };
     }
     if pod.host_network {
-        return Step::Refuse(HOST_NETWORK.into());
+        return Injection::Refuse(HOST_NETWORK.into());
     }
     let mut sets = BTreeMap::new();
     let fault = NetworkFault {
@@ -85,5 +87,5 @@ fn step(spec: &NetworkChaos, flows: &Flows, pod: &Pod, roles: &BTreeSet<Role>) -
         ingress: ingress.encode(&mut sets),
         impairment: Some(impairment::of(spec)),
     };
-    NodeEffect::step(pod, Effect::Network(fault), sets)
+    NodeEffect::injection(pod, Effect::Network(fault), sets)
 }

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use super::rules::{Port, Range, Traffic, endpoints};
 use crate::cluster::pod::Pod;
 use crate::cluster::service::Route;
-use crate::cluster::view::View;
+use crate::cluster::state::ClusterState;
 
 /// One port of a Service that sends traffic to the group.
 pub struct Front {
@@ -19,13 +19,13 @@ pub struct Front {
     pub is_whole: bool,
 }
 
-pub fn fronts(pods: &[&Pod], view: &View) -> Vec<Front> {
+pub fn fronts(pods: &[&Pod], cluster: &ClusterState) -> Vec<Front> {
     let ips: HashSet<IpAddr> = pods.iter().flat_map(|pod| &pod.ips).copied().collect();
     let namespaces: BTreeSet<&str> = pods.iter().map(|pod| &*pod.namespace).collect();
     let mut fronts = Vec::new();
     for namespace in namespaces {
         // A headless Service has no address of its own, so the pods' addresses cover it.
-        for (name, route) in view
+        for (name, route) in cluster
             .routes_in(namespace)
             .filter(|(_, route)| !route.addresses.is_empty())
         {

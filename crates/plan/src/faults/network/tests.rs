@@ -9,7 +9,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::faults::fault::{Fetched, Hosts, Target};
+use crate::faults::fault::{FetchedDependencies, Hosts, Target};
 use crate::testing::pod;
 
 const EPHEMERAL: u16 = 40_000;
@@ -19,9 +19,9 @@ type End = (IpAddr, u16);
 
 #[derive(Default)]
 struct Cluster {
-    view: View,
+    cluster: ClusterState,
     hosts: Hosts,
-    steps: BTreeMap<String, Step>,
+    injections: BTreeMap<String, Injection>,
     warnings: Vec<String>,
 }
 
@@ -41,7 +41,7 @@ impl Cluster {
             172,
             16,
             0,
-            u8::try_from(self.view.services.all().count()).unwrap() + 1,
+            u8::try_from(self.cluster.services.all().count()).unwrap() + 1,
         ]);
         let service = json!({"spec": {"clusterIPs": [address], "ports": [{"port": 80}]}});
         let endpoints: Vec<Value> = backends
@@ -50,14 +50,14 @@ impl Cluster {
             .collect();
         let labels = json!({"kubernetes.io/service-name": name});
         let slice = json!({"metadata": {"labels": labels}, "addressType": "IPv4", "endpoints": endpoints, "ports": [{"port": port}]});
-        self.view.services.put(
+        self.cluster.services.put(
             "shop",
             name,
             serde_json::from_value::<v1::Service>(service)
                 .unwrap()
                 .into(),
         );
-        self.view.slices.put(
+        self.cluster.slices.put(
             "shop",
             name,
             serde_json::from_value::<EndpointSlice>(slice)
@@ -87,26 +87,26 @@ impl Cluster {
                 container_id: "",
             })
             .collect();
-        let plan = crate::faults::of(&spec).plan(&Scene {
+        let plan = crate::faults::of(&spec).plan(&PlanInput {
             namespace: "shop",
             targets: &targets,
-            view: &self.view,
-            fetched: &Fetched {
+            cluster: &self.cluster,
+            fetched: &FetchedDependencies {
                 hosts: self.hosts.clone(),
                 secret: None,
             },
         });
-        self.steps = pods
+        self.injections = pods
             .iter()
             .map(|(_, pod)| pod.name.to_string())
-            .zip(plan.steps)
+            .zip(plan.injections)
             .collect();
         self.warnings = [spec.fault.warnings(), plan.warnings].concat();
     }
 
     /// Whether the pod's rules hit a TCP packet that it sends or receives.
     fn hits(&self, pod: &str, sends: bool, local_port: u16, (peer, peer_port): End) -> usize {
-        let Some(Step::Node(order)) = self.steps.get(pod) else {
+        let Some(Injection::Node(order)) = self.injections.get(pod) else {
             return 0;
         };
         let Effect::Network(fault) = &order.effect else {
@@ -249,8 +249,11 @@ fn a_service_with_other_backends_is_named_in_a_warning() {
         ]
     );
     assert_eq!(
-        (cluster.call("a", partial, ("b", 9090)), &cluster.steps["b"]),
-        ((0, 0), &Step::Nothing)
+        (
+            cluster.call("a", partial, ("b", 9090)),
+            &cluster.injections["b"]
+        ),
+        ((0, 0), &Injection::Nothing)
     );
 }
 
@@ -318,9 +321,9 @@ fn a_fault_whose_only_peer_has_no_address_is_refused_and_not_widened() {
         &["a"],
         &[],
     );
-    assert!(matches!(cluster.steps["a"], Step::Refuse(_)));
+    assert!(matches!(cluster.injections["a"], Injection::Refuse(_)));
     cluster.plan(&json!({"action": "partition"}), &[], &["b"]);
-    assert!(matches!(cluster.steps["b"], Step::Refuse(_)));
+    assert!(matches!(cluster.injections["b"], Injection::Refuse(_)));
 }
 
 #[test]
@@ -385,7 +388,7 @@ fn a_member_of_a_headless_service_is_followed_without_dns() {
     cluster.add_service("db", &["b", "c"], 8080);
     let headless =
         serde_json::from_value::<v1::Service>(json!({"spec": {"clusterIPs": ["None"]}})).unwrap();
-    cluster.view.services.put("shop", "db", headless.into());
+    cluster.cluster.services.put("shop", "db", headless.into());
     for (name, hits_other) in [
         ("b.db", 0),
         ("b.db.shop", 0),

@@ -51,12 +51,12 @@ pub fn zone(name: &str) -> Result<Tz, &'static str> {
 }
 
 #[derive(Debug)]
-pub enum Timetable {
+pub enum CronSchedule {
     Every { seconds: i64 },
     Calendar(Calendar, Tz),
 }
 
-impl Timetable {
+impl CronSchedule {
     pub fn parse(text: &str, default_zone: Tz) -> Result<Self, String> {
         let words: Vec<&str> = text.split_whitespace().collect();
         let prefix = words

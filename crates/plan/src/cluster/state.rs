@@ -9,7 +9,7 @@ use super::service::{Route, Service, Slice};
 use super::store::Store;
 
 #[derive(Default)]
-pub struct View {
+pub struct ClusterState {
     pub pods: Store<Arc<Pod>>,
     /// Under the empty namespace.
     pub nodes: Store<Labels>,
@@ -20,7 +20,7 @@ pub struct View {
     pub slices: Store<Slice>,
 }
 
-impl View {
+impl ClusterState {
     /// `None` if it is gone, or the name has passed to another pod.
     pub fn pod(&self, (namespace, name): (&str, &str), uid: &str) -> Option<&Pod> {
         self.pods

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use faultline_api::schedule::{MANAGED_BY, Runnable, SchedulePhase, ScheduleStatus};
+use faultline_api::schedule::{MANAGED_BY, SchedulePhase, ScheduleStatus, ScheduledKind};
 use faultline_api::values::Time;
 use faultline_api::{PAUSED_BY_SCHEDULE, object};
 use faultline_client::{Error, request};
@@ -16,13 +16,13 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::child::{self, Child, State};
-use super::decide::{Decision, Subject, decide, reference};
+use super::decide::{Decision, Schedule, decide, reference};
 use crate::controllers::Context;
 use crate::runtime::backoff::Backoff;
 use crate::runtime::events::Event;
 use crate::runtime::metrics::{self, Busy, METRICS};
-use crate::runtime::object::Tracked;
-use crate::runtime::{clock, family};
+use crate::runtime::tracked::Tracked;
+use crate::runtime::{clock, ownership};
 
 /// Sleeping is on the monotonic clock, so this also bounds how late a step of the wall clock is seen.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
@@ -70,7 +70,7 @@ impl Shell {
     /// Returns the next tick.
     async fn pass(&mut self, object: &DynamicObject) -> Result<Option<Time>, Error> {
         if object.metadata.deletion_timestamp.is_some()
-            || !family::may_start(object, &self.context.cache.read())
+            || !ownership::may_start(object, &self.context.cache.read())
         {
             return Ok(None);
         }
@@ -94,7 +94,7 @@ impl Shell {
             .annotations()
             .get(faultline_api::schedule::UNTIL)
             .and_then(|until| Time::try_from(until.clone()).ok());
-        let subject = Subject {
+        let schedule = Schedule {
             namespace: meta.namespace.as_deref().unwrap_or_default(),
             name: meta.name.as_deref().unwrap_or_default(),
             uid: meta.uid.as_deref().unwrap_or_default(),
@@ -109,13 +109,13 @@ impl Shell {
 
         let watched = self.confirmed(self.watched_children(), &stored).await?;
         let listed;
-        let mut decision = decide(&subject, &watched, clock::now());
+        let mut decision = decide(&schedule, &watched, clock::now());
         if decision.create.is_some() {
             // The watch may not show the last run yet, and a new one must not overlap it.
             listed = self
                 .confirmed(self.listed_children().await?, &stored)
                 .await?;
-            decision = decide(&subject, &listed, clock::now());
+            decision = decide(&schedule, &listed, clock::now());
         }
         let next = decision.status.next_schedule_time;
         self.carry_out(object, &stored, decision)
@@ -141,7 +141,7 @@ impl Shell {
                 ..
             },
         ) = (self.context.cache.read(), &self.tracked);
-        let of_kind = |kind: Runnable| {
+        let of_kind = |kind: ScheduledKind| {
             let objects = cache
                 .objects
                 .get(kind.name)
@@ -149,7 +149,7 @@ impl Shell {
                 .flat_map(|store| store.within(namespace));
             objects.filter_map(move |(_, object)| Child::of(kind, object, name, uid))
         };
-        Runnable::all().flat_map(of_kind).collect()
+        ScheduledKind::all().flat_map(of_kind).collect()
     }
 
     async fn listed_children(&self) -> Result<Vec<Child>, Error> {
@@ -157,7 +157,7 @@ impl Shell {
         let labelled =
             ListParams::default().labels(&format!("{MANAGED_BY}={}", child::label(name)));
         let mut children = Vec::new();
-        for kind in Runnable::all() {
+        for kind in ScheduledKind::all() {
             let objects = request(self.api(kind.name).list(&labelled)).await?;
             children.extend(
                 objects
@@ -176,8 +176,9 @@ impl Shell {
         stored: &ScheduleStatus,
     ) -> Result<Vec<Child>, Error> {
         for listed in &stored.active {
-            let is_missing = |_: &Runnable| !children.iter().any(|child| child.uid == listed.uid);
-            let Some(kind) = Runnable::named(&listed.kind).filter(is_missing) else {
+            let is_missing =
+                |_: &ScheduledKind| !children.iter().any(|child| child.uid == listed.uid);
+            let Some(kind) = ScheduledKind::named(&listed.kind).filter(is_missing) else {
                 continue;
             };
             let found = request(self.api(kind.name).get_opt(&listed.name)).await?;

@@ -9,7 +9,7 @@ use crate::workflow::spec::{Task, Template};
 use crate::{Invalid, ensure, schedule, status_check};
 
 #[derive(Clone, Debug)]
-pub enum Work {
+pub enum StepAction {
     /// It is over when its children are.
     Group,
     Suspend,
@@ -29,7 +29,7 @@ fn object(template: &Template) -> Option<(&'static str, &'static str)> {
     .find(|(name, _)| *name == template.kind))
 }
 
-pub fn work(template: &Template) -> Work {
+pub fn action(template: &Template) -> StepAction {
     match (object(template), &template.task) {
         (Some((kind, field)), _) => {
             let mut spec = template.specs.get(field).cloned().unwrap_or_default();
@@ -43,11 +43,11 @@ pub fn work(template: &Template) -> Work {
                     }
                 });
             }
-            Work::Object(kind, spec)
+            StepAction::Object(kind, spec)
         }
-        (None, Some(task)) => Work::Task(task.clone()),
-        (None, None) if template.kind == "Suspend" => Work::Suspend,
-        (None, None) => Work::Group,
+        (None, Some(task)) => StepAction::Task(task.clone()),
+        (None, None) if template.kind == "Suspend" => StepAction::Suspend,
+        (None, None) => StepAction::Group,
     }
 }
 
@@ -105,7 +105,7 @@ pub fn validate(template: &Template) -> Result<Vec<String>, Invalid> {
         "Task needs its container, in task.container",
     )?;
 
-    let (Work::Object(_, spec), Some((_, field))) = (work(template), object) else {
+    let (StepAction::Object(_, spec), Some((_, field))) = (action(template), object) else {
         return Ok(Vec::new());
     };
     let under = |invalid: Invalid| invalid.under(field);

@@ -7,9 +7,9 @@ use crate::runtime::metrics::{self, METRICS};
 
 /// When the pass that began the present phase started.
 #[derive(Default)]
-pub struct Stopwatch(Option<Instant>);
+pub struct PhaseTimer(Option<Instant>);
 
-impl Stopwatch {
+impl PhaseTimer {
     pub fn note(&mut self, kind: &str, old: &Status, new: &Status, pass_started: Instant) {
         let kind = metrics::kind(kind);
         if let Some(total) = new.matched_packets {

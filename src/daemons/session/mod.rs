@@ -40,14 +40,14 @@ impl Now {
 }
 
 #[derive(Clone, Debug)]
-pub struct NodeOrder {
+pub struct NodeFault {
     pub effect: NodeEffect,
     pub expires_at: Option<Time>,
     /// As last recorded.
     pub counts: Counts,
 }
 
-impl NodeOrder {
+impl NodeFault {
     fn revision(&self) -> u64 {
         let effect = Definition {
             effect: Some(self.effect.effect.clone()),
@@ -63,7 +63,7 @@ impl NodeOrder {
 
 /// What is known of one target's fault.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Delivery {
+pub enum ObservedState {
     /// Certainly not in force.
     #[default]
     Absent,
@@ -84,13 +84,13 @@ pub enum Delivery {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observation {
-    pub delivery: Delivery,
+    pub state: ObservedState,
     pub counts: Counts,
 }
 
 /// Whose observations have changed.
 #[derive(Debug, PartialEq, Eq)]
-pub enum News {
+pub enum Changed {
     For(BTreeSet<String>),
     ForAll,
 }
@@ -116,12 +116,12 @@ impl Contact {
     }
 }
 
-pub struct Link {
+pub struct NodeSession {
     epoch: u64,
     lease: Duration,
     sequence: u64,
     /// By experiment, then by target, each with its revision.
-    wanted: BTreeMap<String, BTreeMap<String, (u64, NodeOrder)>>,
+    wanted: BTreeMap<String, BTreeMap<String, (u64, NodeFault)>>,
     contact: Option<Contact>,
     trouble: Option<String>,
     /// Whether the last request only asked who is there.
@@ -142,7 +142,7 @@ fn fault_id(experiment: &str, target: &str) -> String {
     format!("{experiment}/{target}")
 }
 
-impl Link {
+impl NodeSession {
     pub fn new(epoch: u64, lease: Duration, elected: Now) -> Self {
         Self {
             epoch,
@@ -162,7 +162,7 @@ impl Link {
     }
 
     /// Returns whether the node must be told.
-    pub fn want(&mut self, experiment: &str, orders: BTreeMap<String, NodeOrder>) -> bool {
+    pub fn want(&mut self, experiment: &str, orders: BTreeMap<String, NodeFault>) -> bool {
         let new: BTreeMap<_, _> = orders
             .into_iter()
             .map(|(target, order)| (target, (order.revision(), order)))
@@ -257,7 +257,7 @@ impl Link {
     }
 
     /// An error is to be passed to `failed`.
-    pub fn replied(&mut self, reply: SyncReply, now: Now) -> Result<News, String> {
+    pub fn replied(&mut self, reply: SyncReply, now: Now) -> Result<Changed, String> {
         let verdict = reply.verdict();
         match verdict {
             Verdict::Superseded => return Err("the daemon obeys a newer controller".into()),
@@ -278,7 +278,7 @@ impl Link {
             // It may be a new daemon on a rebooted node, whose clock has started again.
             self.lease_end = None;
             self.reports = if is_same { before } else { HashMap::new() };
-            return Ok(News::For(BTreeSet::new()));
+            return Ok(Changed::For(BTreeSet::new()));
         }
 
         self.ended
@@ -291,7 +291,7 @@ impl Link {
             }
         }
         let changed = self.sent.keys().filter(|id| {
-            !self.listed.contains(*id) || gist(&before, id) != gist(&self.reports, id)
+            !self.listed.contains(*id) || change_key(&before, id) != change_key(&self.reports, id)
         });
         let experiments = changed
             .filter_map(|id| id.split('/').next())
@@ -300,18 +300,18 @@ impl Link {
         self.sent.retain(|id, _| self.listed.contains(id));
         let was_in_doubt = self.trouble.take().is_some() | self.inherited.take().is_some();
         Ok(if was_in_doubt {
-            News::ForAll
+            Changed::ForAll
         } else {
-            News::For(experiments)
+            Changed::For(experiments)
         })
     }
 
-    pub fn failed(&mut self, trouble: String) -> News {
+    pub fn failed(&mut self, trouble: String) -> Changed {
         self.contact = None;
         if self.trouble.replace(trouble) == self.trouble {
-            News::For(BTreeSet::new())
+            Changed::For(BTreeSet::new())
         } else {
-            News::ForAll
+            Changed::ForAll
         }
     }
 
@@ -354,27 +354,27 @@ impl Link {
             .get(&id)
             .or(self.inherited.as_ref())
             .map(|sent| self.certainly_over(*sent));
-        let delivery = match (
+        let state = match (
             wanted,
             over.filter(|(steady, _)| now.steady < *steady),
             &self.trouble,
         ) {
-            (Some(_), _, Some(trouble)) => Delivery::Unreachable(trouble.clone(), None),
+            (Some(_), _, Some(trouble)) => ObservedState::Unreachable(trouble.clone(), None),
             (Some((revision, _)), _, None) => report
                 .filter(|report| report.revision == *revision)
-                .map_or(Delivery::Pending, delivery),
+                .map_or(ObservedState::Pending, state),
             (None, Some((_, wall)), Some(trouble)) => {
-                Delivery::Unreachable(trouble.clone(), Some(wall))
+                ObservedState::Unreachable(trouble.clone(), Some(wall))
             }
-            (None, Some(_), None) => Delivery::Pending,
-            (None, None, _) => match ended.map(delivery) {
-                Some(Delivery::InForce(_)) => Delivery::Struck,
-                Some(gone @ Delivery::TargetGone(_)) => gone,
-                _ => Delivery::Absent,
+            (None, Some(_), None) => ObservedState::Pending,
+            (None, None, _) => match ended.map(state) {
+                Some(ObservedState::InForce(_)) => ObservedState::Struck,
+                Some(gone @ ObservedState::TargetGone(_)) => gone,
+                _ => ObservedState::Absent,
             },
         };
         Observation {
-            delivery,
+            state,
             counts: report
                 .or(ended)
                 .and_then(|report| report.counts)
@@ -384,7 +384,7 @@ impl Link {
 }
 
 /// The part of a report that is worth waking an experiment for.
-fn gist<'a>(
+fn change_key<'a>(
     reports: &'a HashMap<String, FaultReport>,
     id: &str,
 ) -> Option<(u64, i32, &'a str, bool, bool)> {
@@ -399,16 +399,16 @@ fn gist<'a>(
     ))
 }
 
-fn delivery(report: &FaultReport) -> Delivery {
+fn state(report: &FaultReport) -> ObservedState {
     let message = report.message.clone();
     match report.state() {
-        State::Held => Delivery::InForce(message),
-        State::Failed => Delivery::Failed(message),
-        State::TargetGone => Delivery::TargetGone(message),
-        State::Lapsed => Delivery::Failed("its deadline or lease ran out".into()),
-        State::Ended => Delivery::Absent,
-        State::Unspecified => {
-            Delivery::Failed("the daemon gave a state that this controller does not know".into())
-        }
+        State::Held => ObservedState::InForce(message),
+        State::Failed => ObservedState::Failed(message),
+        State::TargetGone => ObservedState::TargetGone(message),
+        State::Lapsed => ObservedState::Failed("its deadline or lease ran out".into()),
+        State::Ended => ObservedState::Absent,
+        State::Unspecified => ObservedState::Failed(
+            "the daemon gave a state that this controller does not know".into(),
+        ),
     }
 }

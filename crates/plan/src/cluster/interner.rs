@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 static WORDS: LazyLock<Mutex<HashSet<Arc<str>>>> = LazyLock::new(Mutex::default);
 
-pub fn share(text: &str) -> Arc<str> {
+pub fn intern(text: &str) -> Arc<str> {
     let mut words = WORDS.lock();
     if let Some(word) = words.get(text) {
         return word.clone();
@@ -29,8 +29,8 @@ mod tests {
 
     #[test]
     fn a_word_is_shared_while_it_is_used_and_then_let_go() {
-        let (kept, dropped) = (share("kept"), Arc::downgrade(&share("dropped")));
-        (0..200_000).for_each(|number| drop(share(&format!("passing-{number}"))));
-        assert!(Arc::ptr_eq(&kept, &share("kept")) && dropped.upgrade().is_none());
+        let (kept, dropped) = (intern("kept"), Arc::downgrade(&intern("dropped")));
+        (0..200_000).for_each(|number| drop(intern(&format!("passing-{number}"))));
+        assert!(Arc::ptr_eq(&kept, &intern("kept")) && dropped.upgrade().is_none());
     }
 }

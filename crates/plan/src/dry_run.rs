@@ -5,20 +5,20 @@ use faultline_api::selector::Mode;
 use faultline_api::status::Status;
 
 use crate::cluster::pod::Pod;
-use crate::cluster::view::View;
-use crate::faults::{self, Fetched, Scene, Step, Target};
+use crate::cluster::state::ClusterState;
+use crate::faults::{self, FetchedDependencies, Injection, PlanInput, Target};
 use crate::safety::Safety;
 use crate::selection::{self, SelectionInput};
 
-pub struct Forecast<'v> {
-    pub groups: Vec<Choice<'v>>,
+pub struct DryRun<'v> {
+    pub groups: Vec<SelectedGroup<'v>>,
     /// The limit that would fail it.
     pub refusal: Option<String>,
     /// The candidates that it could not inject, and why.
     pub unfit: Vec<(&'v Pod, String)>,
 }
 
-pub struct Choice<'v> {
+pub struct SelectedGroup<'v> {
     pub key: &'static str,
     /// Or why there is none.
     pub candidates: Result<Vec<&'v Pod>, String>,
@@ -26,15 +26,15 @@ pub struct Choice<'v> {
 }
 
 /// `own_namespace` is Faultline's. A random percentage counts as its largest.
-pub fn forecast<'v>(
+pub fn dry_run<'v>(
     spec: &mut Spec,
     namespace: &str,
-    view: &'v View,
+    cluster: &'v ClusterState,
     safety: &Safety,
     own_namespace: &str,
-) -> Forecast<'v> {
-    if spec.common.group.mode == Mode::RandomMaxPercent {
-        spec.common.group.mode = Mode::FixedPercent;
+) -> DryRun<'v> {
+    if spec.selection.mode == Mode::RandomMaxPercent {
+        spec.selection.mode = Mode::FixedPercent;
     }
     let spec = &*spec;
     let input = &SelectionInput {
@@ -42,7 +42,7 @@ pub fn forecast<'v>(
         namespace,
         spec: Some(spec),
         stored: &Status::default(),
-        view,
+        cluster,
         safety,
         own_namespace,
     };
@@ -53,11 +53,11 @@ pub fn forecast<'v>(
         // The input borrows the view only briefly.
         let candidates: Result<Vec<&Pod>, _> = found.map(|pods| {
             pods.iter()
-                .filter_map(|pod| view.pod((&pod.namespace, &pod.name), &pod.uid))
+                .filter_map(|pod| cluster.pod((&pod.namespace, &pod.name), &pod.uid))
                 .collect()
         });
         let largest = u64::try_from(group.number().saturating_sub(1)).unwrap_or(0) << 32;
-        groups.push(Choice {
+        groups.push(SelectedGroup {
             key,
             count: selection::count(group, candidates.as_ref().map_or(0, Vec::len), largest),
             candidates,
@@ -66,13 +66,13 @@ pub fn forecast<'v>(
     let refusal = safety
         .refusal(spec, namespace)
         .or_else(|| selection::choose(input).refusal);
-    let needs = faults::of(spec).needs(namespace, view);
-    let unfit = if needs.hosts.is_empty() && needs.secret.is_none() {
-        unfit(spec, namespace, view, &groups)
+    let dependencies = faults::of(spec).dependencies(namespace, cluster);
+    let unfit = if dependencies.hosts.is_empty() && dependencies.secret.is_none() {
+        unfit(spec, namespace, cluster, &groups)
     } else {
         Vec::new()
     };
-    Forecast {
+    DryRun {
         groups,
         refusal,
         unfit,
@@ -82,8 +82,8 @@ pub fn forecast<'v>(
 fn unfit<'v>(
     spec: &Spec,
     namespace: &str,
-    view: &View,
-    groups: &[Choice<'v>],
+    cluster: &ClusterState,
+    groups: &[SelectedGroup<'v>],
 ) -> Vec<(&'v Pod, String)> {
     let pods = || {
         groups.iter().flat_map(|group| {
@@ -106,16 +106,16 @@ fn unfit<'v>(
             container_id: container.map_or("", |(_, id)| id),
         }
     };
-    let plan = faults::of(spec).plan(&Scene {
+    let plan = faults::of(spec).plan(&PlanInput {
         namespace,
         targets: &pods().map(target).collect::<Vec<_>>(),
-        view,
-        fetched: &Fetched::default(),
+        cluster,
+        fetched: &FetchedDependencies::default(),
     });
     pods()
-        .zip(plan.steps)
-        .filter_map(|((_, pod), step)| {
-            if let Step::Refuse(why) = step {
+        .zip(plan.injections)
+        .filter_map(|((_, pod), injection)| {
+            if let Injection::Refuse(why) = injection {
                 Some((pod, why))
             } else {
                 None

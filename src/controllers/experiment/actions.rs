@@ -4,26 +4,26 @@ use std::collections::BTreeMap;
 
 use faultline_api::status::{Channel, Record, RecordPhase};
 use faultline_api::values::Time;
-use faultline_client::pod_actions::PodOrder;
-use faultline_plan::faults::{PodAction, Step};
+use faultline_client::pod_actions::PodRequest;
+use faultline_plan::faults::{Injection, PodAction};
 
-use crate::daemons::{NodeOrder, NodeOrders};
+use crate::daemons::{NodeFault, NodeFaults};
 
 #[derive(Default)]
-pub struct Orders {
-    pub nodes: NodeOrders,
+pub struct Actions {
+    pub nodes: NodeFaults,
     /// By target.
-    pub pods: BTreeMap<String, PodOrder>,
+    pub pods: BTreeMap<String, PodRequest>,
 }
 
-impl Orders {
+impl Actions {
     /// For a record that may be in force. A node needs no order to recover.
-    pub fn add(&mut self, record: &Record, step: Option<Step>, expires_at: Option<Time>) {
-        let action = match (record.phase, record.via, step) {
+    pub fn add(&mut self, record: &Record, injection: Option<Injection>, expires_at: Option<Time>) {
+        let action = match (record.phase, record.via, injection) {
             (RecordPhase::Recovering, Some(Channel::ApiServer), _) => PodAction::Restore,
-            (_, Some(Channel::ApiServer), Some(Step::Pod(action))) => action,
-            (_, Some(Channel::Daemon), Some(Step::Node(effect))) => {
-                let order = NodeOrder {
+            (_, Some(Channel::ApiServer), Some(Injection::Pod(action))) => action,
+            (_, Some(Channel::Daemon), Some(Injection::Node(effect))) => {
+                let order = NodeFault {
                     effect: *effect,
                     expires_at,
                     counts: super::packets::recorded(record),
@@ -39,7 +39,7 @@ impl Orders {
         };
         self.pods.insert(
             record.target(),
-            PodOrder::new(record.pod(), &record.pod_uid, action),
+            PodRequest::new(record.pod(), &record.pod_uid, action),
         );
     }
 }

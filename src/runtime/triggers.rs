@@ -20,14 +20,14 @@ pub enum Change<'a> {
     Daemons,
 }
 
-type Interest = Box<dyn Fn(Change) -> bool + Send>;
-type Waker = (Arc<Notify>, Option<Interest>);
+type Predicate = Box<dyn Fn(Change) -> bool + Send>;
+type Trigger = (Arc<Notify>, Option<Predicate>);
 
 /// By the object's UID.
 #[derive(Default)]
-pub struct Wakers(Mutex<BTreeMap<String, Waker>>);
+pub struct Triggers(Mutex<BTreeMap<String, Trigger>>);
 
-impl Wakers {
+impl Triggers {
     pub fn register(&self, uid: &str) -> Arc<Notify> {
         self.0.lock().entry(uid.to_owned()).or_default().0.clone()
     }
@@ -37,9 +37,9 @@ impl Wakers {
     }
 
     /// Set it before reading the view, or a change in between would be missed.
-    pub fn set_interest(&self, uid: &str, interest: impl Fn(Change) -> bool + Send + 'static) {
-        if let Some((_, slot)) = self.0.lock().get_mut(uid) {
-            *slot = Some(Box::new(interest));
+    pub fn set_predicate(&self, uid: &str, interest: impl Fn(Change) -> bool + Send + 'static) {
+        if let Some((_, target)) = self.0.lock().get_mut(uid) {
+            *target = Some(Box::new(interest));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use faultline_api::graph::{Graph, Work};
+use faultline_api::graph::{Graph, StepAction};
 use faultline_api::object::{self, is_annotated};
 use faultline_api::workflow::{self, ABORT, StepPhase, StepStatus, WorkflowStatus};
 use faultline_api::{CLEAN_FINALIZER, FINALIZER, Invalid};
@@ -16,33 +16,33 @@ use tokio::time::timeout;
 
 use super::children::Child;
 use super::nodes::Nodes;
-use super::{Role, Seen, Subject, World, engine, evidence, infix, summary};
+use super::{CheckRole, ChildState, Snapshot, Workflow, engine, evidence, infix, summary};
 use crate::controllers::Context;
-use crate::probes::Monitors;
+use crate::probes::RunningChecks;
 use crate::runtime::backoff::Backoff;
 use crate::runtime::events::Event;
 use crate::runtime::metrics::{self, Busy, METRICS};
-use crate::runtime::object::Tracked;
-use crate::runtime::wakers::Change;
-use crate::runtime::{clock, family};
+use crate::runtime::tracked::Tracked;
+use crate::runtime::triggers::Change;
+use crate::runtime::{clock, ownership};
 
-const AT_REST: Duration = Duration::from_mins(1);
+const RESYNC_PERIOD: Duration = Duration::from_mins(1);
 
 struct Shell {
     context: Arc<Context>,
     tracked: Tracked,
-    monitors: Monitors<(usize, Role)>,
+    running_checks: RunningChecks<(usize, CheckRole)>,
     nodes: Nodes,
 }
 
 pub async fn run(context: Arc<Context>, tracked: Tracked, wake: Arc<Notify>) {
     // The pods of its Tasks.
     let (namespace, part) = (tracked.namespace.clone(), infix(&tracked.uid));
-    context.wakers.set_interest(&tracked.uid, move |change| matches!(change, Change::Pod(pod) if *pod.namespace == namespace && pod.name.contains(&part[1..])));
+    context.triggers.set_predicate(&tracked.uid, move |change| matches!(change, Change::Pod(pod) if *pod.namespace == namespace && pod.name.contains(&part[1..])));
     let mut shell = Shell {
         context: context.clone(),
         tracked,
-        monitors: Monitors::default(),
+        running_checks: RunningChecks::default(),
         nodes: Nodes::default(),
     };
     // The spec cannot change.
@@ -72,29 +72,34 @@ impl Shell {
         object: &Arc<DynamicObject>,
         graph: Result<&Graph, &Invalid>,
     ) -> Result<Duration, Error> {
-        if !family::may_start(object, &self.context.cache.read()) {
-            return Ok(AT_REST);
+        if !ownership::may_start(object, &self.context.cache.read()) {
+            return Ok(RESYNC_PERIOD);
         }
         // A status that we cannot read may be a newer release's, and is left whole.
         let Ok(stored) = object::status::<WorkflowStatus>(object) else {
-            return self.store(object, None, false).await.map(|()| AT_REST);
+            return self
+                .store(object, None, false)
+                .await
+                .map(|()| RESYNC_PERIOD);
         };
         let (status, pause, trouble) = match graph {
             _ if stored.phase.is_none()
                 && !stored.entry_node.is_empty()
-                && !self.context.cache.read().rivals.is_empty() =>
+                && !self.context.cache.read().chaos_mesh_controllers.is_empty() =>
             {
-                return Ok(AT_REST);
+                return Ok(RESYNC_PERIOD);
             }
-            _ if stored.phase.is_none() && !stored.entry_node.is_empty() => {
-                (summary::inherited(&stored, clock::now()), AT_REST, Ok(()))
-            }
-            Err(invalid) if stored.finished_at.is_none() => (
-                summary::refused(&stored, invalid.to_string(), clock::now()),
-                AT_REST,
+            _ if stored.phase.is_none() && !stored.entry_node.is_empty() => (
+                summary::inherited(&stored, clock::now()),
+                RESYNC_PERIOD,
                 Ok(()),
             ),
-            Err(_) => (stored.clone(), AT_REST, Ok(())),
+            Err(invalid) if stored.finished_at.is_none() => (
+                summary::refused(&stored, invalid.to_string(), clock::now()),
+                RESYNC_PERIOD,
+                Ok(()),
+            ),
+            Err(_) => (stored.clone(), RESYNC_PERIOD, Ok(())),
             Ok(graph) => self.advance(object, graph, &stored).await,
         };
         let is_forced = object.metadata.deletion_timestamp.is_some()
@@ -152,7 +157,7 @@ impl Shell {
             ..
         } = &self.tracked;
         let paused = is_paused || self.context.halt().is_some();
-        let mut subject = Subject {
+        let mut workflow = Workflow {
             name,
             namespace,
             uid,
@@ -162,22 +167,22 @@ impl Shell {
             now: clock::now(),
         };
 
-        let (mut seen, mut trouble) = (vec![Seen::Absent; graph.steps.len()], Ok(()));
+        let (mut child_states, mut trouble) = (vec![ChildState::Absent; graph.steps.len()], Ok(()));
         for (index, step) in stored
             .steps
             .iter()
             .enumerate()
             .filter(|(_, step)| step.start_time.is_some())
         {
-            let Some(child) = Child::of(&self.context, &subject, &stored.steps, index) else {
+            let Some(child) = Child::of(&self.context, &workflow, &stored.steps, index) else {
                 continue;
             };
             // One step's trouble holds up no other. Until it is known, its object counts as unchanged.
-            seen[index] = child.tend(is_paused).await.unwrap_or_else(|error| {
+            child_states[index] = child.tend(is_paused).await.unwrap_or_else(|error| {
                 let lacks = Some(format!("its object cannot be reached: {error}"))
                     .filter(|_| step.ready_time.is_none());
                 trouble = Err(error);
-                Seen::Working {
+                ChildState::Working {
                     uid: step.child_uid.clone(),
                     is_injected: false,
                     lacks,
@@ -185,19 +190,19 @@ impl Shell {
             });
         }
         if stored.finished_at.is_some() {
-            return (stored.clone(), AT_REST, trouble);
+            return (stored.clone(), RESYNC_PERIOD, trouble);
         }
-        subject.now = clock::now();
-        let health = |index, role| self.monitors.health(&(index, role));
+        workflow.now = clock::now();
+        let health = |index, role| self.running_checks.health(&(index, role));
         let mut outcome = engine::advance(
-            &subject,
+            &workflow,
             &stored.steps,
-            &World {
-                seen: &seen,
+            &Snapshot {
+                child_states: &child_states,
                 health: &health,
             },
         );
-        self.keep_evidence(&subject, &mut outcome.steps);
+        self.keep_evidence(&workflow, &mut outcome.steps);
         // A step that has not started may have seen its precondition pass and fail again, and goes on waiting.
         for (index, _) in outcome
             .steps
@@ -205,38 +210,45 @@ impl Shell {
             .enumerate()
             .filter(|(_, step)| step.phase == StepPhase::Pending)
         {
-            self.monitors.forgive(&(index, Role::Precondition));
+            self.running_checks
+                .forgive(&(index, CheckRole::Precondition));
         }
-        self.monitors
+        self.running_checks
             .keep(&outcome.checks, &self.context.prober, namespace, uid);
-        let status = summary::of(&subject, stored, outcome.steps);
+        let status = summary::of(&workflow, stored, outcome.steps);
         // Before the status, so that they are complete when it says that the Workflow is.
         let shown = self
             .nodes
-            .write(&self.context.client, &subject, &status.steps)
+            .write(&self.context.client, &workflow, &status.steps)
             .await;
-        let pause = outcome.wake_at.map_or(AT_REST, |time| {
-            (time.since(clock::now()) + Duration::from_millis(1)).min(AT_REST)
+        let pause = outcome.wake_at.map_or(RESYNC_PERIOD, |time| {
+            (time.since(clock::now()) + Duration::from_millis(1)).min(RESYNC_PERIOD)
         });
         (status, pause, trouble.and(shown))
     }
 
-    fn keep_evidence(&self, subject: &Subject, steps: &mut [StepStatus]) {
+    fn keep_evidence(&self, workflow: &Workflow, steps: &mut [StepStatus]) {
         let (cache, most) = (self.context.cache.read(), evidence::allowance(steps.len()));
         for (index, step) in steps.iter_mut().enumerate() {
-            for role in [Role::Precondition, Role::ReadyWhen, Role::CleanedUpWhen] {
-                history::note_changes(
+            for role in [
+                CheckRole::Precondition,
+                CheckRole::ReadyWhen,
+                CheckRole::CleanedUpWhen,
+            ] {
+                history::record_changes(
                     &mut step.check_results,
                     role.field(),
-                    &self.monitors.readings(&(index, role)),
+                    &self.running_checks.probe_results(&(index, role)),
                     most,
                 );
             }
-            if let Work::Object(kind, _) = subject.graph.steps[index].work
-                && let Some(object) = cache.object(kind, subject.namespace, &subject.name_of(index))
+            if let StepAction::Object(kind, _) = workflow.graph.steps[index].action
+                && let Some(object) =
+                    cache.object(kind, workflow.namespace, &workflow.name_of(index))
                 && object.metadata.uid.as_ref() == Some(&step.child_uid)
             {
-                for (kind, object) in family::children(object, &cache).chain([(kind, &**object)]) {
+                for (kind, object) in ownership::children(object, &cache).chain([(kind, &**object)])
+                {
                     evidence::keep(step, kind, object, most);
                 }
             }

@@ -4,43 +4,43 @@ use std::collections::{BTreeSet, HashSet};
 
 use faultline_api::selector::Selector;
 use faultline_plan::candidates;
-use faultline_plan::faults::Needs;
+use faultline_plan::faults::Dependencies;
 
-use super::Subject;
-use crate::runtime::wakers::Change;
+use super::Experiment;
+use crate::runtime::triggers::Change;
 
 pub fn of(
-    subject: &Subject,
+    experiment: &Experiment,
     is_running: bool,
-    needs: &Needs,
+    dependencies: &Dependencies,
 ) -> impl Fn(Change) -> bool + Send + 'static {
-    let records = if subject.stored.finished_at.is_some() {
+    let records = if experiment.stored.finished_at.is_some() {
         &[]
     } else {
-        subject.stored.records()
+        experiment.stored.records()
     };
     let victims: HashSet<String> = records
         .iter()
         .map(|record| record.pod_uid.clone())
         .collect();
     let groups = || {
-        subject
+        experiment
             .groups()
             .filter(|_| is_running)
             .map(|(_, group)| &group.selector)
     };
     let scope: BTreeSet<String> = groups()
-        .flat_map(|selector| selector.scope(subject.namespace))
+        .flat_map(|selector| selector.scope(experiment.namespace))
         .map(str::to_owned)
         .collect();
     let searches: Vec<Selector> = groups()
-        .filter(|_| records.is_empty() || subject.follows_pods())
+        .filter(|_| records.is_empty() || experiment.follows_pods())
         .cloned()
         .collect();
     let services: BTreeSet<String> = scope
         .iter()
-        .filter(|_| needs.services)
-        .chain(&needs.service_namespaces)
+        .filter(|_| dependencies.services)
+        .chain(&dependencies.service_namespaces)
         .cloned()
         .collect();
     move |change| match change {

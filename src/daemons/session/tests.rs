@@ -9,7 +9,7 @@ const SECOND: u64 = 1_000_000_000;
 const BOOT: u64 = 1000;
 
 struct Rig {
-    link: Link,
+    session: NodeSession,
     start: Instant,
     incarnation: u64,
 }
@@ -18,7 +18,7 @@ impl Rig {
     fn new() -> Self {
         let start = Instant::now();
         Self {
-            link: Link::new(
+            session: NodeSession::new(
                 7,
                 Duration::from_mins(1),
                 Now {
@@ -44,11 +44,11 @@ impl Rig {
             effect: Effect::Network(NetworkFault::default()),
             sets: BTreeMap::new(),
         };
-        self.link.want(
+        self.session.want(
             "e",
             [(
                 "pod".into(),
-                NodeOrder {
+                NodeFault {
                     effect,
                     expires_at: expires_at.map(at),
                     counts: Counts::default(),
@@ -59,12 +59,12 @@ impl Rig {
     }
 
     fn withdraw(&mut self) {
-        assert!(self.link.want("e", BTreeMap::new()));
+        assert!(self.session.want("e", BTreeMap::new()));
     }
 
     /// One request, answered by a daemon that holds all that it lists.
-    fn exchange(&mut self, second: u64) -> (SyncRequest, Result<News, String>) {
-        let request = self.link.request(self.now(second));
+    fn exchange(&mut self, second: u64) -> (SyncRequest, Result<Changed, String>) {
+        let request = self.session.request(self.now(second));
         let verdict = if request.incarnation == self.incarnation {
             Verdict::Applied
         } else {
@@ -83,13 +83,13 @@ impl Rig {
             clock: (BOOT + second) * SECOND,
             faults,
         };
-        (request, self.link.replied(reply, self.now(second)))
+        (request, self.session.replied(reply, self.now(second)))
     }
 
     /// Greets if it must. Returns the request that was applied.
     fn sync(&mut self, second: u64) -> SyncRequest {
         let (request, _) = self.exchange(second);
-        if self.link.next_request_in() == Some(Duration::ZERO) {
+        if self.session.next_request_in() == Some(Duration::ZERO) {
             self.exchange(second).0
         } else {
             request
@@ -97,13 +97,13 @@ impl Rig {
     }
 
     fn lose(&mut self, second: u64) -> SyncRequest {
-        let request = self.link.request(self.now(second));
-        self.link.failed("silent".into());
+        let request = self.session.request(self.now(second));
+        self.session.failed("silent".into());
         request
     }
 
-    fn delivery(&self, second: u64) -> Delivery {
-        self.link.observe("e", "pod", self.now(second)).delivery
+    fn state(&self, second: u64) -> ObservedState {
+        self.session.observe("e", "pod", self.now(second)).state
     }
 }
 
@@ -111,14 +111,14 @@ impl Rig {
 fn a_fault_is_defined_once_with_deadlines_on_the_daemons_clock() {
     let mut rig = Rig::new();
     assert!(rig.want(Some(100)) && !rig.want(Some(100)));
-    assert_eq!(rig.delivery(0), Delivery::Pending);
+    assert_eq!(rig.state(0), ObservedState::Pending);
     let first = rig.sync(0);
     assert_eq!(
         first.faults[0].definition.as_ref().unwrap().deadline,
         Some((BOOT + 100) * SECOND)
     );
     assert_eq!((first.epoch, first.lease_end), (7, (BOOT + 60) * SECOND));
-    assert_eq!(rig.delivery(0), Delivery::InForce(String::new()));
+    assert_eq!(rig.state(0), ObservedState::InForce(String::new()));
 
     let (soon, later) = (rig.sync(2), rig.sync(16));
     assert!(
@@ -144,11 +144,11 @@ fn a_withdrawn_fault_is_absent_only_once_the_node_says_so() {
     rig.want(None);
     rig.sync(0);
     rig.withdraw();
-    assert_eq!(rig.delivery(1), Delivery::Pending);
-    assert_eq!(rig.exchange(1).1, Ok(News::For(["e".into()].into())));
+    assert_eq!(rig.state(1), ObservedState::Pending);
+    assert_eq!(rig.exchange(1).1, Ok(Changed::For(["e".into()].into())));
     assert_eq!(
-        (rig.delivery(1), rig.link.next_request_in()),
-        (Delivery::Absent, None)
+        (rig.state(1), rig.session.next_request_in()),
+        (ObservedState::Absent, None)
     );
 }
 
@@ -164,15 +164,15 @@ fn a_silent_node_is_waited_for_until_a_lease_after_the_last_send() {
         "only greetings follow a failure"
     );
     assert_eq!(
-        rig.delivery(120),
-        Delivery::Unreachable("silent".into(), None)
+        rig.state(120),
+        ObservedState::Unreachable("silent".into(), None)
     );
     rig.withdraw();
     assert_eq!(
-        rig.delivery(166),
-        Delivery::Unreachable("silent".into(), Some(at(167)))
+        rig.state(166),
+        ObservedState::Unreachable("silent".into(), Some(at(167)))
     );
-    assert_eq!(rig.delivery(167), Delivery::Absent);
+    assert_eq!(rig.state(167), ObservedState::Absent);
 }
 
 #[test]
@@ -182,7 +182,7 @@ fn a_fault_for_a_daemon_that_died_while_idle_was_never_sent() {
     rig.want(None);
     rig.lose(30);
     rig.withdraw();
-    assert_eq!(rig.delivery(30), Delivery::Absent);
+    assert_eq!(rig.state(30), ObservedState::Absent);
 }
 
 #[test]
@@ -190,10 +190,10 @@ fn a_new_controller_assumes_that_its_predecessor_sent_everything() {
     let mut rig = Rig::new();
     rig.lose(0);
     assert_eq!(
-        rig.delivery(64),
-        Delivery::Unreachable("silent".into(), Some(at(65)))
+        rig.state(64),
+        ObservedState::Unreachable("silent".into(), Some(at(65)))
     );
-    assert_eq!(rig.delivery(65), Delivery::Absent);
+    assert_eq!(rig.state(65), ObservedState::Absent);
 }
 
 #[test]
@@ -203,11 +203,11 @@ fn a_restarted_daemon_is_a_gap_and_gets_the_definitions_again() {
     rig.sync(0);
     rig.incarnation = 2;
     let trouble = rig.exchange(2).1.unwrap_err();
-    assert_eq!(rig.link.failed(trouble), News::ForAll);
+    assert_eq!(rig.session.failed(trouble), Changed::ForAll);
     assert_eq!(
-        rig.delivery(2),
-        Delivery::Unreachable("the daemon restarted".into(), None)
+        rig.state(2),
+        ObservedState::Unreachable("the daemon restarted".into(), None)
     );
     assert!(rig.sync(2).faults[0].definition.is_some());
-    assert_eq!(rig.delivery(2), Delivery::InForce(String::new()));
+    assert_eq!(rig.state(2), ObservedState::InForce(String::new()));
 }

@@ -13,22 +13,24 @@ use kube::api::DynamicObject;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::pass::{self, Decision};
-use super::pod_work::PodWork;
-use super::stopwatch::Stopwatch;
-use super::{Subject, World, compaction, desired_phase, duration, inheritance, interest};
+use super::decide::Decision;
+use super::phase_timer::PhaseTimer;
+use super::pod_requests::PodRequests;
+use super::{
+    Experiment, Snapshot, compaction, decide, desired_phase, duration, migration, predicate,
+};
 use crate::controllers::Context;
-use crate::daemons::{Claim, Observation};
-use crate::probes::Monitors;
+use crate::daemons::{DesiredFaults, Observation};
+use crate::probes::RunningChecks;
 use crate::runtime::backoff::Backoff;
 use crate::runtime::events::Event;
 use crate::runtime::fetcher::Fetcher;
 use crate::runtime::metrics::{self, Busy, METRICS};
-use crate::runtime::object::Tracked;
-use crate::runtime::{clock, family};
+use crate::runtime::tracked::Tracked;
+use crate::runtime::{clock, ownership};
 
 /// Nothing should depend on this. It bounds the harm of a wake-up that was missed.
-const AT_REST: Duration = Duration::from_mins(5);
+const RESYNC_PERIOD: Duration = Duration::from_mins(5);
 /// The least time between passes that only a change elsewhere asked for.
 const PACE: Duration = Duration::from_millis(2);
 /// The least time between writes that only show progress, so that their number does not grow with the nodes.
@@ -38,12 +40,12 @@ struct Shell {
     context: Arc<Context>,
     kind: &'static Kind,
     tracked: Tracked,
-    claim: Claim,
-    pod_work: PodWork,
+    desired_faults: DesiredFaults,
+    pod_requests: PodRequests,
     fetcher: Fetcher,
-    monitors: Monitors<usize>,
+    running_checks: RunningChecks<usize>,
     backoff: Backoff,
-    stopwatch: Stopwatch,
+    phase_timer: PhaseTimer,
     pass_started: Instant,
     last_write: Option<Instant>,
     /// During a pass, and until one has succeeded.
@@ -60,19 +62,20 @@ pub async fn run(
     wake: Arc<Notify>,
     unplaced: Option<watch::Receiver<()>>,
 ) {
-    let claim = context.nodes.claim(&tracked.uid);
-    let (pod_work, fetcher, monitors, backoff, stopwatch, last_write, busy) = Default::default();
+    let desired_faults = context.nodes.desired_faults(&tracked.uid);
+    let (pod_requests, fetcher, running_checks, backoff, phase_timer, last_write, busy) =
+        Default::default();
     let (pass_started, context) = (Instant::now(), &context);
     let mut shell = Shell {
         context: context.clone(),
         kind,
         tracked,
-        claim,
-        pod_work,
+        desired_faults,
+        pod_requests,
         fetcher,
-        monitors,
+        running_checks,
         backoff,
-        stopwatch,
+        phase_timer,
         pass_started,
         last_write,
         busy,
@@ -102,24 +105,24 @@ impl Shell {
     /// Returns how long to wait for the next one.
     async fn pass(&mut self, object: &Arc<DynamicObject>, packed: &Status) -> Duration {
         let stored = &compaction::unpack(packed.clone(), &self.context.cache.read().cluster);
-        if !family::may_start(object, &self.context.cache.read()) {
+        if !ownership::may_start(object, &self.context.cache.read()) {
             self.unplaced = None;
-            return AT_REST;
+            return RESYNC_PERIOD;
         }
         let spec = (self.kind.parse)(&object.data["spec"]);
         let (halt, has_rival) = (
             self.context.halt(),
-            !self.context.cache.read().rivals.is_empty(),
+            !self.context.cache.read().chaos_mesh_controllers.is_empty(),
         );
-        if has_rival && inheritance::is_chaos_meshs(stored) {
+        if has_rival && migration::is_from_chaos_mesh(stored) {
             self.unplaced = None;
-            return AT_REST;
+            return RESYNC_PERIOD;
         }
         let refusal = spec
             .as_ref()
             .ok()
             .and_then(|spec| self.context.safety.refusal(spec, &self.tracked.namespace));
-        let subject = Subject {
+        let experiment = Experiment {
             uid: object.metadata.uid.as_deref().unwrap_or_default(),
             namespace: object.metadata.namespace.as_deref().unwrap_or_default(),
             generation: object.metadata.generation.unwrap_or_default(),
@@ -136,41 +139,43 @@ impl Shell {
             spec: spec.as_ref(),
             stored,
         };
-        self.gather(&subject).await;
+        self.gather(&experiment).await;
         let Decision {
             status,
             finalizer,
             mut orders,
             events,
             wake_at,
-        } = self.decide(&subject);
+        } = self.decide(&experiment);
 
         let in_force = status.records().iter().filter(|record| {
-            record.via == Some(Channel::ApiServer) && record.may_be_in_force(subject.is_one_shot())
+            record.via == Some(Channel::ApiServer)
+                && record.may_be_in_force(experiment.is_one_shot())
         });
         self.context.failed_pods.lock().insert(
-            subject.uid.into(),
+            experiment.uid.into(),
             in_force.map(|record| record.pod_uid.clone()).collect(),
         );
-        self.claim.place(orders.nodes);
+        self.desired_faults.place(orders.nodes);
         self.unplaced = None;
-        self.pod_work.forget_others(status.records());
-        let mut has_news = self.pod_work.keep_due(
+        self.pod_requests.forget_others(status.records());
+        let mut has_news = self.pod_requests.keep_due(
             &self.context.cache.read().cluster,
-            subject.uid,
+            experiment.uid,
             &mut orders.pods,
         );
         has_news |= self
-            .pod_work
-            .perform(&self.context.client, subject.uid, orders.pods)
+            .pod_requests
+            .perform(&self.context.client, experiment.uid, orders.pods)
             .await;
 
         // Chaos Mesh uses the same finalizer, and would put it back for ever.
-        let finalizer = finalizer || (has_rival && subject.has_finalizer && !subject.deleting);
+        let finalizer =
+            finalizer || (has_rival && experiment.has_finalizer && !experiment.deleting);
         let is_progress = matches!(status.phase, Some(Phase::Injecting | Phase::Recovering))
             && status.phase == stored.phase
             && events.is_empty()
-            && finalizer == subject.has_finalizer;
+            && finalizer == experiment.has_finalizer;
         let wait = self
             .last_write
             .filter(|_| is_progress)
@@ -180,13 +185,13 @@ impl Shell {
         let stored_all = self
             .store(
                 object,
-                &subject,
+                &experiment,
                 changed.filter(|_| put_off.is_none()),
                 finalizer,
                 events,
             )
             .await;
-        let until_deadline = wake_at.map_or(AT_REST, |time| {
+        let until_deadline = wake_at.map_or(RESYNC_PERIOD, |time| {
             time.since(clock::now()) + Duration::from_millis(1)
         });
         let pause = match stored_all {
@@ -196,52 +201,56 @@ impl Shell {
                         .errors
                         .get_or_create(&metrics::kind(self.kind.name))
                         .inc();
-                    tracing::warn!(kind = self.kind.name, namespace = subject.namespace, name = self.tracked.name, %error, "cannot write");
+                    tracing::warn!(kind = self.kind.name, namespace = experiment.namespace, name = self.tracked.name, %error, "cannot write");
                 }
                 self.backoff.next()
             }
-            _ if self.pod_work.has_failures() && !has_news => self.backoff.next(),
+            _ if self.pod_requests.has_failures() && !has_news => self.backoff.next(),
             Ok(wrote) if wrote || has_news => Duration::ZERO,
             Ok(_) => {
                 self.backoff.reset();
-                self.fetcher.refresh().unwrap_or(AT_REST)
+                self.fetcher.refresh().unwrap_or(RESYNC_PERIOD)
             }
         };
-        pause.min(until_deadline).min(put_off.unwrap_or(AT_REST))
+        pause
+            .min(until_deadline)
+            .min(put_off.unwrap_or(RESYNC_PERIOD))
     }
 
     /// Says what changes should wake us, and fetches what the view lacks.
-    async fn gather(&mut self, subject: &Subject<'_>) {
-        let expired = duration::decide(subject, clock::now()).expired;
-        let is_running = subject.stored.finished_at.is_none()
-            && desired_phase::decide(subject, expired, subject.stored.records()).is_none();
-        let spec = subject.spec.ok().filter(|_| is_running);
-        let needs = spec
+    async fn gather(&mut self, experiment: &Experiment<'_>) {
+        let expired = duration::decide(experiment, clock::now()).expired;
+        let is_running = experiment.stored.finished_at.is_none()
+            && desired_phase::decide(experiment, expired, experiment.stored.records()).is_none();
+        let spec = experiment.spec.ok().filter(|_| is_running);
+        let dependencies = spec
             .map(|spec| {
-                faults::of(spec).needs(subject.namespace, &self.context.cache.read().cluster)
+                faults::of(spec)
+                    .dependencies(experiment.namespace, &self.context.cache.read().cluster)
             })
             .unwrap_or_default();
-        self.context
-            .wakers
-            .set_interest(subject.uid, interest::of(subject, is_running, &needs));
-        let checks: Vec<_> = subject
+        self.context.triggers.set_predicate(
+            experiment.uid,
+            predicate::of(experiment, is_running, &dependencies),
+        );
+        let checks: Vec<_> = experiment
             .checks()
             .iter()
             .enumerate()
             .filter(|_| is_running)
             .collect();
-        self.monitors.keep(
+        self.running_checks.keep(
             &checks,
             &self.context.prober,
-            subject.namespace,
-            subject.uid,
+            experiment.namespace,
+            experiment.uid,
         );
         self.fetcher
-            .fetch(&needs, &self.context.client, subject.namespace)
+            .fetch(&dependencies, &self.context.client, experiment.namespace)
             .await;
     }
 
-    fn decide(&self, subject: &Subject) -> Decision {
+    fn decide(&self, experiment: &Experiment) -> Decision {
         let Context {
             cache,
             nodes,
@@ -251,29 +260,29 @@ impl Shell {
         } = &*self.context;
         let cache = cache.read();
         let observe = |record: &Record| match record.via {
-            Some(Channel::Daemon) => nodes.observe(&record.node, subject.uid, &record.target()),
+            Some(Channel::Daemon) => nodes.observe(&record.node, experiment.uid, &record.target()),
             _ => Observation {
-                delivery: self.pod_work.observe(
+                state: self.pod_requests.observe(
                     &cache.cluster,
-                    subject.uid,
+                    experiment.uid,
                     record,
-                    subject.is_one_shot(),
+                    experiment.is_one_shot(),
                 ),
                 ..Observation::default()
             },
         };
         let has_daemon = |node: &str| nodes.has_daemon(node);
-        pass::decide(
-            subject,
-            &World {
+        decide::decide(
+            experiment,
+            &Snapshot {
                 now: clock::now(),
-                view: &cache.cluster,
+                cluster: &cache.cluster,
                 fetched: &self.fetcher.latest,
-                health: &(0..subject.checks().len())
-                    .map(|index| self.monitors.health(&index))
+                health: &(0..experiment.checks().len())
+                    .map(|index| self.running_checks.health(&index))
                     .collect::<Vec<_>>(),
-                readings: &(0..subject.checks().len())
-                    .map(|index| self.monitors.readings(&index))
+                probe_results: &(0..experiment.checks().len())
+                    .map(|index| self.running_checks.probe_results(&index))
                     .collect::<Vec<_>>(),
                 safety,
                 namespace,
@@ -288,32 +297,36 @@ impl Shell {
     async fn store(
         &mut self,
         object: &Arc<DynamicObject>,
-        subject: &Subject<'_>,
+        experiment: &Experiment<'_>,
         status: Option<Status>,
         finalizer: bool,
         events: Vec<Event>,
     ) -> Result<bool, faultline_client::Error> {
         let mut latest = object.clone();
-        if finalizer && !subject.has_finalizer {
+        if finalizer && !experiment.has_finalizer {
             latest = self.tracked.set_finalizer(&latest, FINALIZER, true).await?;
         }
         if let Some(status) = &status {
             match self.tracked.write_status(&latest, status).await {
                 Ok(written) => {
                     self.last_write = Some(Instant::now());
-                    self.stopwatch
-                        .note(self.kind.name, subject.stored, status, self.pass_started);
+                    self.phase_timer.note(
+                        self.kind.name,
+                        experiment.stored,
+                        status,
+                        self.pass_started,
+                    );
                     for event in events {
                         event.publish(&self.context.client, &self.tracked.resource, object);
                     }
                     latest = written;
                 }
                 // A status that the API server will not take must not keep the object from going.
-                Err(error) if subject.deleting && !finalizer && !error.is_stale() => {}
+                Err(error) if experiment.deleting && !finalizer && !error.is_stale() => {}
                 Err(error) => return Err(error),
             }
         }
-        if !finalizer && subject.has_finalizer {
+        if !finalizer && experiment.has_finalizer {
             latest = self
                 .tracked
                 .set_finalizer(&latest, FINALIZER, false)
@@ -324,7 +337,7 @@ impl Shell {
 
     /// A status that we cannot read may be a newer release's. It is left whole, with nothing in force.
     async fn stand_back(&mut self, object: &DynamicObject, error: &serde_json::Error) -> Duration {
-        self.claim.place(crate::daemons::NodeOrders::new());
+        self.desired_faults.place(crate::daemons::NodeFaults::new());
         self.context.failed_pods.lock().remove(&self.tracked.uid);
         self.unplaced = None;
         if object.metadata.deletion_timestamp.is_none() && !self.context.uninstalling {
@@ -344,6 +357,6 @@ impl Shell {
         {
             return self.backoff.next();
         }
-        AT_REST
+        RESYNC_PERIOD
     }
 }

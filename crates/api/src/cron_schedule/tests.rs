@@ -5,7 +5,7 @@ use super::*;
 use crate::testing::{garbage, time};
 
 fn ticks(schedule: &str, from: &str, count: usize) -> Vec<String> {
-    let timetable = Timetable::parse(schedule, Tz::UTC).unwrap();
+    let timetable = CronSchedule::parse(schedule, Tz::UTC).unwrap();
     let next = |after: &Time| timetable.next_after(*after, time(from));
     std::iter::successors(Some(time(from)), next)
         .skip(1)
@@ -54,7 +54,7 @@ fn refuses_the_rest_and_says_why() {
         ("0 0 30 2 *", "never fires"),
         ("TZ=Mars/Olympus * * * * *", "the time zone must be"),
     ] {
-        let error = Timetable::parse(schedule, Tz::UTC).unwrap_err();
+        let error = CronSchedule::parse(schedule, Tz::UTC).unwrap_err();
         assert!(error.starts_with(advice), "{schedule}: {error}");
     }
 }
@@ -164,7 +164,7 @@ fn agrees_with_a_clock_watched_minute_by_minute() {
             .filter(|second| is_tick(second))
             .collect();
 
-        let Ok(timetable) = Timetable::parse(&text, zone) else {
+        let Ok(timetable) = CronSchedule::parse(&text, zone) else {
             assert_eq!(expected, [0; 0], "{text}");
             continue;
         };
@@ -216,7 +216,7 @@ fn any_text_is_refused_or_ticks_in_the_future() {
         "é",
         "99999999999",
     ]) {
-        if let Ok(timetable) = Timetable::parse(&text, Tz::UTC) {
+        if let Ok(timetable) = CronSchedule::parse(&text, Tz::UTC) {
             assert!(
                 timetable
                     .next_after(now, now)

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use faultline_client::pod_actions::{self, Outcome, PodOrder};
+use faultline_client::pod_actions::{self, Outcome, PodRequest};
 use faultline_plan::faults::PodAction;
 use parking_lot::Mutex;
 
@@ -34,7 +34,7 @@ pub async fn restore(context: Arc<Context>) {
     }
 }
 
-fn orphans(context: &Context) -> Vec<(String, PodOrder)> {
+fn orphans(context: &Context) -> Vec<(String, PodRequest)> {
     let failed: Vec<_> = context
         .cache
         .read()
@@ -54,7 +54,7 @@ fn orphans(context: &Context) -> Vec<(String, PodOrder)> {
             {
                 orphans.push((
                     holder.clone(),
-                    PodOrder::new((&pod.namespace, &pod.name), &pod.uid, PodAction::Restore),
+                    PodRequest::new((&pod.namespace, &pod.name), &pod.uid, PodAction::Restore),
                 ));
             }
         }

@@ -7,8 +7,8 @@ use faultline_api::status::{
     Channel, ConditionType, Operation, Outcome, Phase, Record, RecordPhase, Status,
 };
 
-use super::{Subject, World};
-use crate::daemons::{Delivery, Observation};
+use super::{Experiment, Snapshot};
+use crate::daemons::{Observation, ObservedState};
 
 const MAY_HAVE_STRUCK: &str =
     "Chaos Mesh may have struck without recording it; create a new experiment to strike";
@@ -16,24 +16,24 @@ const LEFT_IN_FORCE: &str =
     "Chaos Mesh left its fault in force, which Faultline cannot undo: delete the pod";
 
 /// Ours always has a phase.
-pub fn is_chaos_meshs(status: &Status) -> bool {
+pub fn is_from_chaos_mesh(status: &Status) -> bool {
     status.phase.is_none() && status.experiment.desired_phase.is_some()
 }
 
-pub fn adopt(subject: &Subject, world: &World) -> Option<Status> {
-    if !is_chaos_meshs(subject.stored) {
+pub fn adopt(experiment: &Experiment, snapshot: &Snapshot) -> Option<Status> {
+    if !is_from_chaos_mesh(experiment.stored) {
         return None;
     }
     let mut status = Status {
         phase: Some(Phase::Pending),
-        ..subject.stored.clone()
+        ..experiment.stored.clone()
     };
     let records = &mut status.experiment.container_records;
-    let is_unproven_kill = records.is_empty() && subject.is_one_shot();
+    let is_unproven_kill = records.is_empty() && experiment.is_one_shot();
     status.expired = is_unproven_kill;
     for record in records.iter_mut() {
-        if !subject.is_one_shot() {
-            bind(record, world);
+        if !experiment.is_one_shot() {
+            bind(record, snapshot);
         } else if !record.has_struck(true) {
             (record.gone, record.last_error) = (true, MAY_HAVE_STRUCK.into());
         }
@@ -48,13 +48,13 @@ pub fn adopt(subject: &Subject, world: &World) -> Option<Status> {
     status.injected_at = applied
         .map(|event| event.timestamp)
         .min()
-        .or(took_effect.then_some(subject.created));
+        .or(took_effect.then_some(experiment.created));
     for selected in status
         .conditions
         .iter_mut()
         .filter(|condition| condition.kind == ConditionType::Selected)
     {
-        selected.message = match subject.stored.records().len() {
+        selected.message = match experiment.stored.records().len() {
             0 if is_unproven_kill => MAY_HAVE_STRUCK.into(),
             count => format!("Chaos Mesh chose {count} targets"),
         };
@@ -63,10 +63,10 @@ pub fn adopt(subject: &Subject, world: &World) -> Option<Status> {
 }
 
 /// To the pod that has the name now, which is the one that Chaos Mesh would have resumed on.
-fn bind(record: &mut Record, world: &World) {
+fn bind(record: &mut Record, snapshot: &Snapshot) {
     let (namespace, name) = record.pod();
-    if let Some(pod) = world
-        .view
+    if let Some(pod) = snapshot
+        .cluster
         .pods
         .get(namespace, name)
         .filter(|pod| pod.component().is_none())
@@ -79,7 +79,7 @@ fn bind(record: &mut Record, world: &World) {
 /// What Chaos Mesh left ends only with its pod.
 pub fn observe() -> Observation {
     Observation {
-        delivery: Delivery::Failed(LEFT_IN_FORCE.into()),
+        state: ObservedState::Failed(LEFT_IN_FORCE.into()),
         ..Observation::default()
     }
 }
@@ -89,7 +89,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::controllers::experiment::tests::Rig;
+    use crate::controllers::experiment::tests::Fixture;
 
     #[test]
     fn a_stored_experiment_goes_on_from_where_chaos_mesh_left_it() {
@@ -153,21 +153,22 @@ mod tests {
                 0,
             ),
         ] {
-            let mut rig = Rig::new(&json!({"action": action, "duration": duration})).with_pods(2);
+            let mut fixture =
+                Fixture::new(&json!({"action": action, "duration": duration})).with_pods(2);
             let records = Vec::from_iter(record.map(|(pod, phase, count)| {
                 json!({"id": format!("shop/{pod}"), "selectorKey": ".", "phase": phase, "injectedCount": count, "recoveredCount": 0})
             }));
             let stored = json!({"conditions": [{"type": "Selected", "status": "True"}], "experiment": {"desiredPhase": "Run", "containerRecords": records}});
-            rig.status = serde_json::from_value(stored).unwrap();
+            fixture.status = serde_json::from_value(stored).unwrap();
             assert_eq!(
-                (rig.settle(), rig.ordered.len(), rig.finalizer),
+                (fixture.settle(), fixture.ordered.len(), fixture.finalizer),
                 (expected, orders, orders > 0),
                 "{action} {record:?}"
             );
             assert!(
-                rig.status.message.contains(message),
+                fixture.status.message.contains(message),
                 "{action} {record:?}: {}",
-                rig.status.message
+                fixture.status.message
             );
         }
     }

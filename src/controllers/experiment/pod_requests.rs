@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use faultline_api::status::Record;
-use faultline_client::pod_actions::{self, Outcome, PodOrder};
+use faultline_client::pod_actions::{self, Outcome, PodRequest};
 use faultline_plan::cluster::pod::Failure;
-use faultline_plan::cluster::view::View;
+use faultline_plan::cluster::state::ClusterState;
 use faultline_plan::faults::PodAction;
 use futures::{StreamExt, stream};
 use kube::Client;
 
-use crate::daemons::Delivery;
+use crate::daemons::ObservedState;
 
 const CONCURRENCY: usize = 32;
 /// The most in one pass, so that a halt or a deletion is soon seen.
@@ -18,7 +18,7 @@ const BATCH: usize = 128;
 
 /// By target. After a restart it is empty, and every order is simply carried out again.
 #[derive(Default)]
-pub struct PodWork {
+pub struct PodRequests {
     outcomes: HashMap<String, (PodAction, Outcome)>,
     /// When each was last tried, so that those that keep failing take turns with the rest.
     turns: HashMap<String, u64>,
@@ -26,26 +26,32 @@ pub struct PodWork {
 }
 
 /// The pod's failure, if the view shows this experiment's swap in place.
-fn swap<'a>(view: &'a View, experiment: &str, pod: (&str, &str), uid: &str) -> Option<&'a Failure> {
-    let failure = view.pod(pod, uid)?.failure.as_deref()?;
+fn swap<'a>(
+    cluster: &'a ClusterState,
+    experiment: &str,
+    pod: (&str, &str),
+    uid: &str,
+) -> Option<&'a Failure> {
+    let failure = cluster.pod(pod, uid)?.failure.as_deref()?;
     (failure.images_swapped && failure.holders.iter().any(|holder| holder == experiment))
         .then_some(failure)
 }
 
-impl PodWork {
+impl PodRequests {
     pub fn observe(
         &self,
-        view: &View,
+        cluster: &ClusterState,
         experiment: &str,
         record: &Record,
         one_shot: bool,
-    ) -> Delivery {
+    ) -> ObservedState {
         let is_down = || {
-            swap(view, experiment, record.pod(), &record.pod_uid)
+            swap(cluster, experiment, record.pod(), &record.pod_uid)
                 .is_some_and(|failure| failure.is_down)
         };
         let is_dying = || {
-            view.pod(record.pod(), &record.pod_uid)
+            cluster
+                .pod(record.pod(), &record.pod_uid)
                 .is_none_or(|pod| pod.terminating || pod.is_completed())
         };
         match self.outcomes.get(&record.target()) {
@@ -56,26 +62,30 @@ impl PodWork {
                     error,
                 },
             )) if is_dying() => {
-                Delivery::TargetGone(format!("something else removed the pod, after {error}"))
+                ObservedState::TargetGone(format!("something else removed the pod, after {error}"))
             }
-            Some((_, Outcome::Failed { error, .. })) => Delivery::Failed(error.clone()),
-            Some((PodAction::Restore, _)) => Delivery::Absent,
-            Some((_, Outcome::Gone)) => Delivery::TargetGone("the pod was already gone".into()),
-            Some((PodAction::Delete { .. }, Outcome::Done)) => Delivery::Struck,
-            Some((PodAction::Fail, Outcome::Done)) if is_down() => Delivery::InForce(String::new()),
-            None if one_shot => Delivery::Absent,
+            Some((_, Outcome::Failed { error, .. })) => ObservedState::Failed(error.clone()),
+            Some((PodAction::Restore, _)) => ObservedState::Absent,
+            Some((_, Outcome::Gone)) => {
+                ObservedState::TargetGone("the pod was already gone".into())
+            }
+            Some((PodAction::Delete { .. }, Outcome::Done)) => ObservedState::Struck,
+            Some((PodAction::Fail, Outcome::Done)) if is_down() => {
+                ObservedState::InForce(String::new())
+            }
+            None if one_shot => ObservedState::Absent,
             // Until the kubelet has stopped its containers, the pod is still serving.
-            Some((PodAction::Fail, Outcome::Done)) => Delivery::TakingEffect,
-            None => Delivery::Pending,
+            Some((PodAction::Fail, Outcome::Done)) => ObservedState::TakingEffect,
+            None => ObservedState::Pending,
         }
     }
 
     /// Keeps the orders that still need doing. Returns whether that changed what is observed.
     pub fn keep_due(
         &mut self,
-        view: &View,
+        cluster: &ClusterState,
         experiment: &str,
-        orders: &mut BTreeMap<String, PodOrder>,
+        orders: &mut BTreeMap<String, PodRequest>,
     ) -> bool {
         let before = self.outcomes.len();
         self.outcomes.retain(|target, (_, outcome)| {
@@ -89,7 +99,7 @@ impl PodWork {
             {
                 None | Some((_, Outcome::Failed { .. })) => true,
                 Some((PodAction::Fail, Outcome::Done)) => swap(
-                    view,
+                    cluster,
                     experiment,
                     (&order.namespace, &order.name),
                     &order.uid,
@@ -116,9 +126,9 @@ impl PodWork {
         &mut self,
         client: &Client,
         experiment: &str,
-        orders: BTreeMap<String, PodOrder>,
+        orders: BTreeMap<String, PodRequest>,
     ) -> bool {
-        let perform = |(target, order): (String, PodOrder)| async move {
+        let perform = |(target, order): (String, PodRequest)| async move {
             (
                 target,
                 order.action,
@@ -204,16 +214,16 @@ mod tests {
             (vec![failed(false), Outcome::Gone], false),
             (vec![failed(false)], false),
         ] {
-            let mut work = PodWork::default();
+            let mut work = PodRequests::default();
             for outcome in &outcomes {
                 work.note(record.target(), delete, outcome.clone());
             }
-            let delivery = work.observe(&View::default(), "experiment", &record, true);
+            let state = work.observe(&ClusterState::default(), "experiment", &record, true);
             assert!(
                 if is_struck {
-                    delivery == Delivery::Struck
+                    state == ObservedState::Struck
                 } else {
-                    matches!(delivery, Delivery::TargetGone(_))
+                    matches!(state, ObservedState::TargetGone(_))
                 },
                 "{outcomes:?}"
             );

@@ -18,22 +18,22 @@ use kube::runtime::watcher::{Config, Event};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::term::Term;
-use super::{clock, mirror};
+use super::{clock, reflector};
 
 const DURATION_SECONDS: u8 = 15;
 
-pub struct Leadership {
+pub struct LeaderElection {
     api: Api<Lease>,
     lease: Lease,
     pub term: Term,
 }
 
-impl Leadership {
+impl LeaderElection {
     pub async fn acquire(api: Api<Lease>, identity: &str) -> Self {
         let is_release = |event: &Event<Lease>| {
             ready(matches!(event, Event::Apply(lease) if holder(lease).is_none()))
         };
-        let changes = mirror::watch(
+        let changes = reflector::watch(
             api.clone(),
             Config::default().fields(&format!("metadata.name={LEASE_NAME}")),
         );

@@ -4,17 +4,17 @@ use std::collections::{BTreeSet, HashSet};
 
 use faultline_api::status::{Channel, RecordPhase, Status};
 use faultline_api::values::Time;
-use faultline_plan::faults::Step;
-use faultline_plan::selection::{self, Selection, SelectionInput, Slot};
+use faultline_plan::faults::Injection;
+use faultline_plan::selection::{self, PlannedTarget, Selection, SelectionInput};
 
-use super::orders::Orders;
-use super::records::{self, Situation};
+use super::actions::Actions;
+use super::records::{self, TargetState};
 use super::summary::{self, Facts};
 use super::{
-    Subject, World, checks, deletion, desired_phase, duration, events, inheritance, packets,
+    Experiment, Snapshot, checks, deletion, desired_phase, duration, events, migration, packets,
     planning,
 };
-use crate::daemons::{Delivery, Observation};
+use crate::daemons::{Observation, ObservedState};
 use crate::runtime::events::Event;
 
 /// Above this many targets, records keep no history.
@@ -25,35 +25,35 @@ pub struct Decision {
     pub status: Status,
     pub finalizer: bool,
     /// Safe to carry out at once: they inject only what the stored status already admits to.
-    pub orders: Orders,
+    pub orders: Actions,
     /// For when the status has been stored.
     pub events: Vec<Event>,
     pub wake_at: Option<Time>,
 }
 
-pub fn decide(subject: &Subject, world: &World) -> Decision {
-    let stored = subject.stored;
-    if let Some(adopted) = inheritance::adopt(subject, world) {
+pub fn decide(experiment: &Experiment, snapshot: &Snapshot) -> Decision {
+    let stored = experiment.stored;
+    if let Some(adopted) = migration::adopt(experiment, snapshot) {
         // No record of Chaos Mesh's admits to an order of ours, so this pass only stores them.
         return Decision {
-            orders: Orders::default(),
+            orders: Actions::default(),
             ..decide(
-                &Subject {
+                &Experiment {
                     stored: &adopted,
-                    ..*subject
+                    ..*experiment
                 },
-                world,
+                snapshot,
             )
         };
     }
     if stored.finished_at.is_some() {
         return Decision {
-            status: summary::after_the_end(subject, world.now),
+            status: summary::after_the_end(experiment, snapshot.now),
             ..Decision::default()
         };
     }
-    let expiry = duration::decide(subject, world.now);
-    let is_running = desired_phase::decide(subject, expiry.expired, stored.records()).is_none();
+    let expiry = duration::decide(experiment, snapshot.now);
+    let is_running = desired_phase::decide(experiment, expiry.expired, stored.records()).is_none();
     let mut status = Status {
         expires_at: expiry.at,
         expired: expiry.expired,
@@ -61,29 +61,29 @@ pub fn decide(subject: &Subject, world: &World) -> Decision {
     };
 
     if is_running {
-        checks::judge(subject, world, &mut status);
+        checks::judge(experiment, snapshot, &mut status);
     }
     if status.verdict != stored.verdict {
         return decide(
-            &Subject {
+            &Experiment {
                 stored: &status,
-                ..*subject
+                ..*experiment
             },
-            world,
+            snapshot,
         );
     }
     let input = &SelectionInput {
-        uid: subject.uid,
-        namespace: subject.namespace,
-        spec: subject.spec.ok(),
+        uid: experiment.uid,
+        namespace: experiment.namespace,
+        spec: experiment.spec.ok(),
         stored,
-        view: world.view,
-        safety: world.safety,
-        own_namespace: world.namespace,
+        cluster: snapshot.cluster,
+        safety: snapshot.safety,
+        own_namespace: snapshot.namespace,
     };
-    let is_gated = checks::hold_back(subject, world);
+    let is_gated = checks::hold_back(experiment, snapshot);
     let Selection {
-        mut slots,
+        mut targets,
         outcome,
         refusal,
     } = match (is_running, is_gated) {
@@ -96,40 +96,40 @@ pub fn decide(subject: &Subject, world: &World) -> Decision {
     };
     if let Some(refusal) = refusal {
         return decide(
-            &Subject {
+            &Experiment {
                 refusal: Some(&refusal),
-                ..*subject
+                ..*experiment
             },
-            world,
+            snapshot,
         );
     }
     if is_running && !is_gated {
-        planning::plan(subject, world, &mut slots, &mut status);
+        planning::plan(experiment, snapshot, &mut targets, &mut status);
     }
-    let (orders, waits_until) = advance(subject, world, slots, &mut status);
+    let (orders, waits_until) = advance(experiment, snapshot, targets, &mut status);
 
     // Asked again, so that a one-shot finishes in the pass that sees its last strike.
-    let stop = desired_phase::decide(subject, expiry.expired, status.records());
+    let stop = desired_phase::decide(experiment, expiry.expired, status.records());
     let (ours, theirs) = desired_phase::words(stop);
     (status.desired_phase, status.experiment.desired_phase) = (Some(ours), Some(theirs));
     summary::write(
-        subject,
+        experiment,
         &Facts {
             stop,
             selection: outcome,
             waits_until,
-            now: world.now,
+            now: snapshot.now,
         },
         &mut status,
     );
-    checks::conclude(subject, stop, &mut status);
+    checks::conclude(experiment, stop, &mut status);
     packets::warn(&mut status);
 
-    let status = packets::sparingly(stored, status, world.now);
-    let recount =
-        (is_running && status.matched_packets.is_some()).then(|| world.now.plus(packets::REFRESH));
+    let status = packets::throttle(stored, status, snapshot.now);
+    let recount = (is_running && status.matched_packets.is_some())
+        .then(|| snapshot.now.plus(packets::REFRESH));
     Decision {
-        finalizer: deletion::holds_finalizer(subject, status.records()),
+        finalizer: deletion::holds_finalizer(experiment, status.records()),
         events: events::between(stored, &status, stop),
         wake_at: [expiry.at.filter(|_| !expiry.expired), waits_until, recount]
             .into_iter()
@@ -142,78 +142,86 @@ pub fn decide(subject: &Subject, world: &World) -> Decision {
 
 /// Moves every record. Returns the orders, and until when recovery waits for silent nodes.
 fn advance(
-    subject: &Subject,
-    world: &World,
-    slots: Vec<Slot>,
+    experiment: &Experiment,
+    snapshot: &Snapshot,
+    targets: Vec<PlannedTarget>,
     status: &mut Status,
-) -> (Orders, Option<Time>) {
+) -> (Actions, Option<Time>) {
     let (one_shot, keeps_history) = (
-        subject.is_one_shot(),
-        slots.len() <= MAX_TARGETS_WITH_HISTORY,
+        experiment.is_one_shot(),
+        targets.len() <= MAX_TARGETS_WITH_HISTORY,
     );
-    let (mut orders, mut waits_until) = (Orders::default(), None);
+    let (mut orders, mut waits_until) = (Actions::default(), None);
     let (mut caveats, mut next) = (BTreeSet::new(), Vec::new());
-    let mut tally = packets::Tally::of(subject.stored.records());
+    let mut totals = packets::PacketTotals::of(experiment.stored.records());
     // A pod in both groups has two records and one fault, which stays while either needs it.
-    let is_ordered = |slot: &&Slot| {
-        slot.record.may_be_in_force(one_shot)
-            && slot.step.as_ref().and_then(Step::channel).is_some()
+    let is_ordered = |target: &&PlannedTarget| {
+        target.record.may_be_in_force(one_shot)
+            && target
+                .injection
+                .as_ref()
+                .and_then(Injection::channel)
+                .is_some()
     };
-    let kept: HashSet<String> = slots
+    let kept: HashSet<String> = targets
         .iter()
         .filter(is_ordered)
-        .map(|slot| slot.record.target())
+        .map(|target| target.record.target())
         .collect();
-    for Slot {
+    for PlannedTarget {
         mut record,
         is_chosen,
-        step,
-    } in slots
+        injection,
+    } in targets
     {
         let was_admitted =
             record.may_be_in_force(one_shot) && record.phase != RecordPhase::Recovering;
         let is_its_own = record.via.is_some() && (is_chosen || !kept.contains(&record.target()));
-        let Observation { delivery, counts } = match record.via {
-            Some(Channel::ChaosMesh) => inheritance::observe(),
-            _ if is_its_own => (world.observe)(&record),
+        let Observation { state, counts } = match record.via {
+            Some(Channel::ChaosMesh) => migration::observe(),
+            _ if is_its_own => (snapshot.observe)(&record),
             _ => Observation::default(),
         };
-        let pod = world.live_pod(&record);
-        let container_id = subject.container_id(&record, pod).to_owned();
-        let has_daemon = pod.is_some_and(|pod| (world.has_daemon)(&pod.node));
-        let situation = Situation {
+        let pod = snapshot.live_pod(&record);
+        let container_id = experiment.container_id(&record, pod).to_owned();
+        let has_daemon = pod.is_some_and(|pod| (snapshot.has_daemon)(&pod.node));
+        let target = TargetState {
             pod,
-            step: step.as_ref(),
+            injection: injection.as_ref(),
             container_id: &container_id,
             has_daemon,
-            delivery: &delivery,
-            injections: counts.injections,
+            state: &state,
+            injection_count: counts.injections,
             one_shot,
-            now: world.now,
+            now: snapshot.now,
         };
         let injections = record.injected_count;
-        records::advance(&mut record, &situation);
+        records::advance(&mut record, &target);
 
-        tally.add(status, &mut record, counts);
+        totals.add(status, &mut record, counts);
         if record.via.is_some()
             && (record.injected_count > injections || counts.matched_packets > 0)
         {
-            status.injected_at.get_or_insert(world.now);
+            status.injected_at.get_or_insert(snapshot.now);
         }
         // A daemon remembers a strike only while it is asked for, so ask until the outcome is stored.
         let awaits_storage = one_shot && was_admitted && record.via == Some(Channel::Daemon);
         if record.may_be_in_force(one_shot) || awaits_storage {
-            match delivery {
-                Delivery::InForce(caveat) if !caveat.is_empty() => _ = caveats.insert(caveat),
-                Delivery::Unreachable(_, until) => waits_until = waits_until.max(until),
+            match state {
+                ObservedState::InForce(caveat) if !caveat.is_empty() => _ = caveats.insert(caveat),
+                ObservedState::Unreachable(_, until) => waits_until = waits_until.max(until),
                 _ => {}
             }
-            orders.add(&record, step.filter(|_| was_admitted), status.expires_at);
+            orders.add(
+                &record,
+                injection.filter(|_| was_admitted),
+                status.expires_at,
+            );
         }
         if !keeps_history {
             record.events.clear();
         }
-        if is_chosen || !subject.follows_pods() || record.may_be_in_force(one_shot) {
+        if is_chosen || !experiment.follows_pods() || record.may_be_in_force(one_shot) {
             next.push(record);
         }
     }
