@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use chrono_tz::Tz;
 use faultline_api::kinds::KINDS;
+use faultline_plan::pod_failure::TrackedPods;
 use faultline_plan::safety::Safety;
 use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::watcher::Config;
@@ -49,7 +50,7 @@ pub struct Context {
     triggers: Arc<Triggers>,
     nodes: Arc<Daemons>,
     prober: Arc<Prober>,
-    failed_pods: orphaned_pods::Accounted,
+    failed_pods: Mutex<TrackedPods>,
 }
 
 impl Context {
@@ -86,7 +87,7 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
         cache,
         nodes: Daemons::new(settings.nodes, term, triggers.clone()),
         triggers,
-        failed_pods: orphaned_pods::Accounted::default(),
+        failed_pods: Mutex::default(),
     });
     watches::start(&context).await;
 
@@ -104,7 +105,7 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
     all_placed.closed().await;
 
     context.nodes.open();
-    spawner::spawn(orphaned_pods::restore(context.clone()));
+    spawner::spawn(orphaned_pods::run(context.clone()));
     task_per_object(
         &context,
         faultline_api::resource(faultline_api::schedule::KIND),

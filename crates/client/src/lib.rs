@@ -9,6 +9,8 @@
 
 pub mod depth;
 pub mod pod_actions;
+mod pod_failure;
+mod pod_request;
 mod request;
 
 pub use self::request::{Error, request};

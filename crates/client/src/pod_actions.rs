@@ -1,60 +1,29 @@
 //! Kills, fails and restores pods through the API server. Every action is safe to repeat.
 
 use faultline_plan::faults::PodAction;
-use faultline_plan::pod_failure;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
+use crate::pod_failure;
 use crate::request::{Error, request};
 
-/// The kubelet updates a pod several times as its containers stop.
-const ATTEMPTS: usize = 5;
+pub use crate::pod_request::{Outcome, PodRequest};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PodRequest {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    pub action: PodAction,
-}
-
-impl PodRequest {
-    pub fn new((namespace, name): (&str, &str), uid: &str, action: PodAction) -> Self {
-        Self {
-            namespace: namespace.into(),
-            name: name.into(),
-            uid: uid.into(),
-            action,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Done,
-    /// No pod has the UID any more.
-    Gone,
-    Failed {
-        error: String,
-        may_have_acted: bool,
-    },
-}
-
-pub async fn perform(client: &Client, experiment_uid: &str, order: &PodRequest) -> Outcome {
-    let api = Api::<Pod>::namespaced(client.clone(), &order.namespace);
-    let result = match order.action {
+pub async fn perform(client: &Client, experiment_uid: &str, target: &PodRequest) -> Outcome {
+    let api = Api::<Pod>::namespaced(client.clone(), &target.namespace);
+    let result = match target.action {
         PodAction::Delete {
             grace_seconds,
             evict: false,
-        } => delete(&api, order, grace_seconds).await,
+        } => delete(&api, target, grace_seconds).await,
         PodAction::Delete {
             grace_seconds,
             evict: true,
-        } => evict(&api, order, grace_seconds).await,
-        PodAction::Fail => edit(&api, order, |pod| pod_failure::fail(pod, experiment_uid)).await,
-        PodAction::Restore => restore(&api, order, experiment_uid).await,
+        } => evict(&api, target, grace_seconds).await,
+        PodAction::Fail => pod_failure::fail(&api, target, experiment_uid).await,
+        PodAction::Restore => pod_failure::restore(&api, target, experiment_uid).await,
     };
     match result {
         Ok(outcome) => outcome,
@@ -66,30 +35,30 @@ pub async fn perform(client: &Client, experiment_uid: &str, order: &PodRequest) 
     }
 }
 
-async fn delete(api: &Api<Pod>, order: &PodRequest, grace_seconds: u32) -> Result<Outcome, Error> {
+async fn delete(api: &Api<Pod>, target: &PodRequest, grace_seconds: u32) -> Result<Outcome, Error> {
     let this_pod = Preconditions {
-        uid: Some(order.uid.clone()),
+        uid: Some(target.uid.clone()),
         resource_version: None,
     };
     let options = DeleteParams::default()
         .grace_period(grace_seconds)
         .preconditions(this_pod);
-    match request(api.delete(&order.name, &options)).await {
+    match request(api.delete(&target.name, &options)).await {
         Err(error) if error.is_stale() => Ok(Outcome::Gone),
         result => result.map(|_| Outcome::Done),
     }
 }
 
-async fn evict(api: &Api<Pod>, order: &PodRequest, grace_seconds: u32) -> Result<Outcome, Error> {
+async fn evict(api: &Api<Pod>, target: &PodRequest, grace_seconds: u32) -> Result<Outcome, Error> {
     let eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
-        "metadata": {"name": order.name},
-        "deleteOptions": {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": order.uid}},
+        "metadata": {"name": target.name},
+        "deleteOptions": {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": target.uid}},
     });
     let evicted = request(api.create_subresource::<_, Value>(
         "eviction",
-        &order.name,
+        &target.name,
         &PostParams::default(),
         &eviction,
     ))
@@ -99,7 +68,7 @@ async fn evict(api: &Api<Pod>, order: &PodRequest, grace_seconds: u32) -> Result
     };
     // A budget is consulted before the UID is, and a conflict may be over either.
     if error.refusal().is_some()
-        && request(api.get(&order.name)).await?.metadata.uid.as_ref() != Some(&order.uid)
+        && request(api.get(&target.name)).await?.metadata.uid.as_ref() != Some(&target.uid)
     {
         return Ok(Outcome::Gone);
     }
@@ -118,54 +87,4 @@ async fn evict(api: &Api<Pod>, order: &PodRequest, grace_seconds: u32) -> Result
         }),
         None => Err(error),
     }
-}
-
-/// A swap that timed out, or that a deposed leader sent, may not have landed yet.
-async fn restore(api: &Api<Pod>, order: &PodRequest, holder: &str) -> Result<Outcome, Error> {
-    edit(api, order, |pod| {
-        pod_failure::restore(pod, holder).or_else(|| Some(pod_failure::fence(pod)))
-    })
-    .await?;
-    edit(api, order, pod_failure::remove_fence).await
-}
-
-async fn edit(
-    api: &Api<Pod>,
-    order: &PodRequest,
-    patch_for: impl Fn(&Pod) -> Option<Value>,
-) -> Result<Outcome, Error> {
-    let mut attempt = 1;
-    loop {
-        let pod = request(api.get(&order.name)).await?;
-        if pod.metadata.uid.as_ref() != Some(&order.uid) {
-            return Ok(Outcome::Gone);
-        }
-        let Some(patch) = patch_for(&pod) else {
-            return Ok(Outcome::Done);
-        };
-        match apply(api, order, &Patch::Strategic(patch)).await {
-            Err(error) if error.is_stale() && attempt < ATTEMPTS => attempt += 1,
-            result => return result,
-        }
-    }
-}
-
-async fn apply(api: &Api<Pod>, order: &PodRequest, patch: &Patch<Value>) -> Result<Outcome, Error> {
-    // A placeholder that a webhook had rewritten would pass for a true image, and never be restored.
-    let rehearsal = PatchParams::default().dry_run();
-    if order.action == PodAction::Fail
-        && !pod_failure::is_swapped(&request(api.patch(&order.name, &rehearsal, patch)).await?)
-    {
-        let error = format!(
-            "an admission webhook rewrites the image {}: exempt it there",
-            pod_failure::PLACEHOLDER
-        );
-        return Ok(Outcome::Failed {
-            error,
-            may_have_acted: false,
-        });
-    }
-    request(api.patch(&order.name, &PatchParams::default(), patch))
-        .await
-        .map(|_| Outcome::Done)
 }

@@ -1,9 +1,10 @@
-//! pod-failure: swaps a pod's images for one that cannot be pulled.
+//! Every decision about pod-failure, which swaps a pod's images for one that cannot be pulled.
+//! `faultline_client::pod_failure` sends the patches that are made here.
 //!
-//! The true images and the experiments that want the pod failed are kept in one annotation, written
-//! in the same patch as the swap. So experiments may overlap and end in any order.
+//! One annotation keeps the true images and the experiments that want the pod failed. It is written
+//! in the same patch as the swap, so experiments may overlap and end in any order.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 const ANNOTATION: &str = "faultline/pod-failure";
 const FENCE: &str = "faultline/fence";
 /// Needs no registry to fail, and leaves even a pod with no probes unready.
-pub const PLACEHOLDER: &str = "localhost/faultline/pod-failure:unpullable";
+const PLACEHOLDER: &str = "localhost/faultline/pod-failure:unpullable";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Undo {
@@ -28,7 +29,71 @@ impl Undo {
     }
 }
 
-/// Each with the name of its list in the spec.
+/// What the cache keeps of a pod that carries the annotation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// The UIDs of the experiments that want the pod failed.
+    pub holders: Vec<String>,
+    pub images_swapped: bool,
+    /// Whether the kubelet has stopped the containers and reported the pod unready.
+    pub is_down: bool,
+}
+
+/// The UIDs of the pods that each experiment will restore by itself, by the experiment's UID.
+pub type TrackedPods = HashMap<String, HashSet<String>>;
+
+impl Failure {
+    /// Reads the pod's metadata and spec. The caller sets `is_down` from its status.
+    pub(crate) fn of(pod: &Pod) -> Option<Self> {
+        let undo = Undo::of(pod)?;
+        Some(Self {
+            holders: undo.holders.into_iter().collect(),
+            images_swapped: is_swapped(pod),
+            is_down: false,
+        })
+    }
+
+    /// Whether the images are swapped on behalf of this experiment.
+    pub fn is_applied_for(&self, experiment_uid: &str) -> bool {
+        self.images_swapped && self.holders.iter().any(|holder| holder == experiment_uid)
+    }
+
+    /// The holders that will never restore this pod, because their experiment has gone or has no
+    /// record of it.
+    pub fn orphaned_holders(&self, pod_uid: &str, tracked: &TrackedPods) -> Vec<String> {
+        let is_tracked = |holder: &str| {
+            tracked
+                .get(holder)
+                .is_some_and(|pods| pods.contains(pod_uid))
+        };
+        self.holders
+            .iter()
+            .filter(|holder| !is_tracked(holder))
+            .cloned()
+            .collect()
+    }
+}
+
+/// Why a pod with this `restartPolicy` must not be failed, if it must not.
+pub(crate) fn refusal(restart_policy: &str) -> Option<String> {
+    // Even under OnFailure, a container that exits cleanly on SIGTERM completes the pod.
+    (restart_policy != "Always").then(|| {
+        format!(
+            "the pod has restartPolicy {restart_policy}, so pod-failure could end it for good; \
+             use pod-kill"
+        )
+    })
+}
+
+/// Why a swap must not be sent, given the pod that its dry run returned.
+///
+/// A placeholder that a webhook has rewritten would pass for a true image, and never be restored.
+pub fn dry_run_refusal(patched: &Pod) -> Option<String> {
+    (!is_swapped(patched))
+        .then(|| format!("an admission webhook rewrites the image {PLACEHOLDER}: exempt it there"))
+}
+
+/// Every container of the pod, with the name of its list in the spec.
 fn containers(pod: &Pod) -> impl Iterator<Item = (&'static str, &Container)> {
     pod.spec.iter().flat_map(|spec| {
         let init = spec
@@ -47,7 +112,7 @@ fn has_placeholder(container: &Container) -> bool {
     container.image.as_deref() == Some(PLACEHOLDER)
 }
 
-pub fn is_swapped(pod: &Pod) -> bool {
+fn is_swapped(pod: &Pod) -> bool {
     containers(pod).all(|(_, container)| has_placeholder(container))
 }
 

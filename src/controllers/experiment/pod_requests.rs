@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use faultline_api::status::Record;
 use faultline_client::pod_actions::{self, Outcome, PodRequest};
-use faultline_plan::cluster::pod::Failure;
 use faultline_plan::cluster::state::ClusterState;
 use faultline_plan::faults::PodAction;
+use faultline_plan::pod_failure::Failure;
 use futures::{StreamExt, stream};
 use kube::Client;
 
@@ -33,8 +33,7 @@ fn swap<'a>(
     uid: &str,
 ) -> Option<&'a Failure> {
     let failure = cluster.pod(pod, uid)?.failure.as_deref()?;
-    (failure.images_swapped && failure.holders.iter().any(|holder| holder == experiment))
-        .then_some(failure)
+    failure.is_applied_for(experiment).then_some(failure)
 }
 
 impl PodRequests {

@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::interner::intern;
 use crate::hash;
-use crate::pod_failure::{self, Undo};
+use crate::pod_failure::Failure;
 
 /// `"true"` on a pod keeps every fault from it.
 pub const PROTECTED: &str = "faultline/protected";
@@ -73,15 +73,6 @@ pub struct Pod {
     pub failure: Option<Box<Failure>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
-    /// The UIDs of the experiments that want it failed.
-    pub holders: Vec<String>,
-    pub images_swapped: bool,
-    /// The kubelet has stopped the containers and reported the pod unready.
-    pub is_down: bool,
-}
-
 impl Pod {
     pub fn is_completed(&self) -> bool {
         matches!(&*self.phase, "Succeeded" | "Failed")
@@ -120,8 +111,7 @@ impl Pod {
 
 impl From<v1::Pod> for Pod {
     fn from(pod: v1::Pod) -> Self {
-        let undo = Undo::of(&pod);
-        let images_swapped = undo.is_some() && pod_failure::is_swapped(&pod);
+        let failure = Failure::of(&pod);
         let (meta, spec, status) = (
             pod.metadata,
             pod.spec.unwrap_or_default(),
@@ -195,13 +185,7 @@ impl From<v1::Pod> for Pod {
                 .flat_map(|container| probe_ports(container))
                 .collect(),
             containers,
-            failure: undo.map(|undo| {
-                Box::new(Failure {
-                    holders: undo.holders.into_iter().collect(),
-                    images_swapped,
-                    is_down,
-                })
-            }),
+            failure: failure.map(|failure| Box::new(Failure { is_down, ..failure })),
             node: word(spec.node_name),
             nominated_node: word(status.nominated_node_name),
             scheduler: word(spec.scheduler_name),

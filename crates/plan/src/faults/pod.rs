@@ -5,6 +5,7 @@ use faultline_proto::ContainerKill;
 use faultline_proto::definition::Effect;
 
 use super::fault::{Containers, Fault, Injection, Plan, PlanInput, PodAction, Target};
+use crate::pod_failure;
 
 impl Fault for PodChaos {
     fn containers(&self) -> Containers<'_> {
@@ -39,11 +40,7 @@ fn injection(spec: &PodChaos, target @ Target { pod, .. }: &Target) -> Injection
             grace_seconds: spec.grace_period,
             evict: spec.respect_disruption_budget,
         }),
-        // Under OnFailure too, a container that exits cleanly on SIGTERM completes the pod.
-        Action::PodFailure if &*pod.restart_policy != "Always" => Injection::Refuse(format!(
-            "the pod has restartPolicy {}, so pod-failure could end it for good; use pod-kill",
-            pod.restart_policy
-        )),
-        Action::PodFailure => Injection::Pod(PodAction::Fail),
+        Action::PodFailure => pod_failure::refusal(&pod.restart_policy)
+            .map_or(Injection::Pod(PodAction::Fail), Injection::Refuse),
     }
 }
