@@ -9,7 +9,7 @@ use std::time::Duration;
 use faultline_client::pod_actions::{self, Outcome, PodRequest};
 use faultline_plan::faults::PodAction;
 
-use super::Context;
+use super::context::Context;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 

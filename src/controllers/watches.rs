@@ -12,7 +12,7 @@ use kube::api::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, Resource, ResourceExt};
 
-use super::Context;
+use super::context::Context;
 use crate::runtime::reflector;
 use crate::runtime::triggers::Change;
 use crate::runtime::watched_pod::WatchedPod;
@@ -103,7 +103,7 @@ async fn daemons(context: Arc<Context>) {
         cache,
         |cache| &mut cache.daemons,
         |pod| Arc::unwrap_or_clone(pod.reduced),
-        move |old, new| context.nodes.pod_changed(old, new),
+        move |old, new| context.daemons.pod_changed(old, new),
     )
     .await;
 }

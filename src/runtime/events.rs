@@ -33,7 +33,7 @@ impl Event {
     }
 
     /// kube's recorder is not used: it folds Events with one reason together, and loses their messages.
-    pub fn publish(self, client: &Client, resource: &ApiResource, object: &DynamicObject) {
+    pub(super) fn publish(self, client: &Client, resource: &ApiResource, object: &DynamicObject) {
         let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
         tracing::info!(
             kind = resource.kind,

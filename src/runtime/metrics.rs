@@ -40,16 +40,16 @@ pub fn kind(name: &str) -> Labels<1> {
 }
 
 /// Counts an object in the queue depth for as long as it exists.
-pub struct Busy(());
+pub struct QueueEntry(());
 
-impl Busy {
+impl QueueEntry {
     pub fn new() -> Self {
         METRICS.queue_depth.inc();
         Self(())
     }
 }
 
-impl Drop for Busy {
+impl Drop for QueueEntry {
     fn drop(&mut self) {
         METRICS.queue_depth.dec();
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use faultline_api::FINALIZER;
 use faultline_client::{Error, request};
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
@@ -9,8 +10,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::cache::Cache;
+use super::events::Event;
 
 pub struct Tracked {
+    client: Client,
     api: Api<DynamicObject>,
     pub resource: ApiResource,
     pub namespace: String,
@@ -26,7 +29,8 @@ impl Tracked {
     pub fn new(client: Client, resource: ApiResource, object: &DynamicObject) -> Self {
         let namespace = object.namespace().unwrap_or_default();
         Self {
-            api: Api::namespaced_with(client, &namespace, &resource),
+            api: Api::namespaced_with(client.clone(), &namespace, &resource),
+            client,
             resource,
             namespace,
             name: object.name_any(),
@@ -56,6 +60,11 @@ impl Tracked {
         Some(self.direct.as_ref().unwrap_or(watched).clone())
     }
 
+    /// Records an Event on the object, in the background.
+    pub fn publish(&self, object: &DynamicObject, event: Event) {
+        event.publish(&self.client, &self.resource, object);
+    }
+
     /// Fails if the object has changed since `seen`. Returns the new version.
     pub async fn write_status(
         &mut self,
@@ -78,19 +87,20 @@ impl Tracked {
         self.remember(written).await
     }
 
-    /// Leaves other finalizers as they are, and fails if the object has changed since `seen`.
+    /// Adds or removes our finalizer, and leaves any others as they are.
+    /// Fails if the object has changed since `seen`.
     pub async fn set_finalizer(
         &mut self,
         seen: &DynamicObject,
-        finalizer: &str,
+
         held: bool,
     ) -> Result<Arc<DynamicObject>, Error> {
         let others = seen
             .finalizers()
             .iter()
             .map(String::as_str)
-            .filter(|other| *other != finalizer);
-        let finalizers: Vec<&str> = others.chain(held.then_some(finalizer)).collect();
+            .filter(|other| *other != FINALIZER);
+        let finalizers: Vec<&str> = others.chain(held.then_some(FINALIZER)).collect();
         let patch = json!({"metadata": {"uid": self.uid, "resourceVersion": seen.resource_version(), "finalizers": finalizers}});
         let written = request(self.api.patch(
             &self.name,
@@ -120,4 +130,8 @@ impl Tracked {
             }
         }
     }
+}
+
+pub fn has_finalizer(object: &DynamicObject) -> bool {
+    object.finalizers().iter().any(|name| name == FINALIZER)
 }

@@ -5,8 +5,8 @@ use faultline_api::status::{Record, Status};
 use faultline_api::status_parts::Verdict;
 use faultline_plan::history;
 
-use super::desired_phase::StopReason;
-use super::{Experiment, Snapshot};
+use super::desired_phase::{self, StopReason};
+use super::input::{Experiment, Snapshot};
 use crate::probes::Health;
 
 pub const WAITING: &str = "waiting for its checks to pass";
@@ -16,15 +16,19 @@ fn all_pass(experiment: &Experiment, snapshot: &Snapshot) -> bool {
 }
 
 /// A fault that is already in force is not held back, since a new leader has yet to probe.
-pub fn hold_back(experiment: &Experiment, snapshot: &Snapshot) -> bool {
+pub fn block_injection(experiment: &Experiment, snapshot: &Snapshot) -> bool {
     let has_effect = |record: &Record| {
         record.may_be_in_force(false) || record.has_struck(experiment.is_one_shot())
     };
     !all_pass(experiment, snapshot) && !experiment.stored.records().iter().any(has_effect)
 }
 
-/// For an experiment that is running.
-pub fn judge(experiment: &Experiment, snapshot: &Snapshot, status: &mut Status) {
+/// Records the probes, and sets the verdict if a check has failed.
+pub fn reconcile(experiment: &Experiment, snapshot: &Snapshot, status: &mut Status) {
+    if !desired_phase::is_running(experiment, status) {
+        return;
+    }
+
     let (health, now) = (snapshot.health, snapshot.now);
     for (index, probe_results) in snapshot.probe_results.iter().enumerate() {
         history::record_changes(

@@ -3,7 +3,7 @@
 
 use faultline_api::status::{Channel, Record};
 
-use super::Experiment;
+use super::input::Experiment;
 
 pub fn holds_finalizer(experiment: &Experiment, records: &[Record]) -> bool {
     // The API server takes no new finalizer on an object that is being deleted.

@@ -1,48 +1,60 @@
-//! Owns `desiredPhase`: `Running`, unless there is a reason to stop.
+//! The desired-phase controller. An experiment should be `Running` unless it has a reason to stop,
+//! and then it should be `Finished`. [`StopReason`] lists the reasons, and the first that applies
+//! is the one reported.
+//!
+//! Writes `desiredPhase`, and Chaos Mesh's `experiment.desiredPhase`.
 
-use faultline_api::status::{ChaosMeshDesiredPhase, DesiredPhase, Record};
+use faultline_api::status::{ChaosMeshDesiredPhase, DesiredPhase, Record, Status};
 
-use super::Experiment;
+use super::input::Experiment;
 
-/// In order of precedence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StopReason {
     /// A check has failed.
     Aborted,
-    /// Every target of a one-shot has been struck, or is gone.
+    /// Every target of a kill has been struck, or is gone.
     Struck,
     Deleted,
-    /// Or over a safety limit.
+    /// The spec is invalid, or exceeds a safety limit.
     Invalid,
     Expired,
-    /// This and the next can be undone.
+    /// The whole cluster is halted. The experiment resumes when the halt is lifted.
     Halted,
+    /// The experiment resumes when the pause annotation is removed.
     Paused,
 }
 
-pub fn decide(experiment: &Experiment, expired: bool, records: &[Record]) -> Option<StopReason> {
-    let is_spent =
-        |record: &Record| record.has_struck(true) || (record.gone && !record.may_be_in_force(true));
-    // A kill with checks is watched until its duration ends.
-    let is_watched = !expired
-        && experiment
-            .spec
-            .is_ok_and(|spec| spec.common.duration.is_some())
-        && !experiment.checks().is_empty();
+/// Returns the reason to stop, if there is one.
+pub fn reconcile(experiment: &Experiment, status: &mut Status) -> Option<StopReason> {
+    let stop = stop_reason(experiment, status, status.expired);
+    if stop.is_some() {
+        status.desired_phase = Some(DesiredPhase::Finished);
+        status.experiment.desired_phase = Some(ChaosMeshDesiredPhase::Stop);
+    } else {
+        status.desired_phase = Some(DesiredPhase::Running);
+        status.experiment.desired_phase = Some(ChaosMeshDesiredPhase::Run);
+    }
+    stop
+}
+
+/// Whether there is no reason to stop, going by the status as it is so far.
+pub fn is_running(experiment: &Experiment, status: &Status) -> bool {
+    stop_reason(experiment, status, status.expired).is_none()
+}
+
+pub fn stop_reason(experiment: &Experiment, status: &Status, expired: bool) -> Option<StopReason> {
+    // A kill with checks goes on being watched until its duration ends.
+    let has_duration = experiment
+        .spec
+        .is_ok_and(|spec| spec.common.duration.is_some());
+    let is_watched = has_duration && !expired && !experiment.checks().is_empty();
+    let has_struck = experiment.is_one_shot() && !is_watched && all_struck(status.records());
+    let is_invalid = experiment.spec.is_err() || experiment.refusal.is_some();
     [
-        (StopReason::Aborted, experiment.stored.verdict.is_some()),
-        (
-            StopReason::Struck,
-            experiment.is_one_shot()
-                && !is_watched
-                && !records.is_empty()
-                && records.iter().all(is_spent),
-        ),
+        (StopReason::Aborted, status.verdict.is_some()),
+        (StopReason::Struck, has_struck),
         (StopReason::Deleted, experiment.deleting),
-        (
-            StopReason::Invalid,
-            experiment.spec.is_err() || experiment.refusal.is_some(),
-        ),
+        (StopReason::Invalid, is_invalid),
         (StopReason::Expired, expired),
         (StopReason::Halted, experiment.halt.is_some()),
         (StopReason::Paused, experiment.paused),
@@ -51,13 +63,10 @@ pub fn decide(experiment: &Experiment, expired: bool, records: &[Record]) -> Opt
     .find_map(|(stop, applies)| applies.then_some(stop))
 }
 
-/// In our words and in Chaos Mesh's.
-pub fn words(stop: Option<StopReason>) -> (DesiredPhase, ChaosMeshDesiredPhase) {
-    if stop.is_some() {
-        (DesiredPhase::Finished, ChaosMeshDesiredPhase::Stop)
-    } else {
-        (DesiredPhase::Running, ChaosMeshDesiredPhase::Run)
-    }
+fn all_struck(records: &[Record]) -> bool {
+    let is_done =
+        |record: &Record| record.has_struck(true) || (record.gone && !record.may_be_in_force(true));
+    !records.is_empty() && records.iter().all(is_done)
 }
 
 #[cfg(test)]
@@ -131,8 +140,13 @@ mod tests {
                 deleting: facts.contains("deleting"),
                 ..fixture.experiment()
             };
+            let mut status = Status {
+                expired: facts.contains("expired"),
+                ..Status::default()
+            };
+            status.experiment.container_records = records;
             assert_eq!(
-                decide(&experiment, facts.contains("expired"), &records),
+                reconcile(&experiment, &mut status),
                 expected,
                 "{action} {facts}"
             );

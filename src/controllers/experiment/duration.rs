@@ -1,22 +1,35 @@
 //! Owns `expiresAt` and `expired`. An experiment expires at its creation time plus its duration,
 //! and no edit or change of the clock brings it back.
 
+use faultline_api::status::Status;
 use faultline_api::values::Time;
 use k8s_openapi::jiff::SignedDuration;
 
-use super::Experiment;
+use super::input::Experiment;
 
 /// A kill's duration only bounds how long it keeps trying. Chaos Mesh ignores it, so even a very
 /// short one must leave time to strike.
 const SHORTEST_ONE_SHOT: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Expiry {
-    pub at: Option<Time>,
-    pub expired: bool,
+struct Expiry {
+    at: Option<Time>,
+    expired: bool,
 }
 
-pub fn decide(experiment: &Experiment, now: Time) -> Expiry {
+/// Returns when the experiment will expire, if it has yet to.
+pub fn reconcile(experiment: &Experiment, now: Time, status: &mut Status) -> Option<Time> {
+    let expiry = decide(experiment, now);
+    status.expires_at = expiry.at;
+    status.expired = expiry.expired;
+    expiry.at.filter(|_| !expiry.expired)
+}
+
+pub fn has_expired(experiment: &Experiment, now: Time) -> bool {
+    decide(experiment, now).expired
+}
+
+fn decide(experiment: &Experiment, now: Time) -> Expiry {
     let has_passed = |at: Option<Time>| at.is_some_and(|at| at <= now);
     let stored = Expiry {
         at: experiment.stored.expires_at,

@@ -7,7 +7,7 @@ use faultline_api::status::{
     Channel, ConditionType, Operation, Outcome, Phase, Record, RecordPhase, Status,
 };
 
-use super::{Experiment, Snapshot};
+use super::input::{Experiment, Snapshot};
 use crate::daemons::{Observation, ObservedState};
 
 const MAY_HAVE_STRUCK: &str =

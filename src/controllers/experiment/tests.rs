@@ -2,16 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use faultline_api::status::{ConditionType, Phase, RecordPhase};
+use faultline_api::Invalid;
+use faultline_api::kinds::Spec;
+use faultline_api::status::{ConditionType, Phase, Record, RecordPhase, Status};
 use faultline_api::status_parts::ConditionStatus;
 use faultline_api::testing::{at, merged, parse_spec};
+use faultline_plan::cluster::state::ClusterState;
+use faultline_plan::faults::FetchedDependencies;
+use faultline_plan::safety::Safety;
 use faultline_plan::testing::{add_pod, pod};
 use faultline_proto::Counts;
 use serde_json::{Value, json};
 
-use super::actions::Actions;
-use super::*;
-use crate::daemons::ObservedState;
+use super::decide;
+use super::input::{Experiment, Snapshot};
+use super::records::Actions;
+use crate::daemons::{Observation, ObservedState};
+use crate::probes::Health;
 
 pub struct Fixture {
     spec: Result<Spec, Invalid>,
@@ -104,12 +111,12 @@ impl Fixture {
     fn pass(&mut self, stores: bool) -> Actions {
         let decision = self.with_snapshot(|snapshot| decide::decide(&self.experiment(), snapshot));
         let on_nodes = decision
-            .orders
+            .actions
             .nodes
             .values()
-            .flat_map(|orders| orders.keys());
+            .flat_map(|actions| actions.keys());
         let failing = decision
-            .orders
+            .actions
             .pods
             .iter()
             .filter(|(_, order)| order.action != faultline_plan::faults::PodAction::Restore);
@@ -123,7 +130,7 @@ impl Fixture {
             (self.status, self.finalizer) = (decision.status, decision.finalizer);
             self.assert_accounted_for();
         }
-        decision.orders
+        decision.actions
     }
 
     /// Whatever is ordered or in force on a living pod is in the stored status, under the finalizer.
@@ -259,8 +266,8 @@ fn a_container_kill_never_names_the_successor() {
         &mut fixture.cluster,
         pod("p0", &json!({"status": {"containerStatuses": restarted}})),
     );
-    let orders = fixture.pass(true);
-    assert!(format!("{:?}", orders.nodes["n1"]["uid-p0/app"].effect).contains("\"first\""));
+    let actions = fixture.pass(true);
+    assert!(format!("{:?}", actions.nodes["n1"]["uid-p0/app"].effect).contains("\"first\""));
 }
 
 #[test]
@@ -279,7 +286,7 @@ fn a_finished_experiment_does_not_restart_from_an_edit() {
             snapshot,
         )
     });
-    assert!(decision.orders.nodes.is_empty() && decision.status.phase == Some(Phase::Finished));
+    assert!(decision.actions.nodes.is_empty() && decision.status.phase == Some(Phase::Finished));
     assert!(
         decision
             .status
@@ -520,12 +527,12 @@ fn a_container_kill_stays_ordered_until_its_strike_is_stored() {
     fixture.in_force.clone_from(&fixture.ordered);
     let decision =
         fixture.with_snapshot(|snapshot| decide::decide(&fixture.experiment(), snapshot));
-    assert!(decision.status.phase == Some(Phase::Finished) && !decision.orders.nodes.is_empty());
+    assert!(decision.status.phase == Some(Phase::Finished) && !decision.actions.nodes.is_empty());
     fixture.status = decision.status;
     assert!(
         fixture
             .with_snapshot(|snapshot| decide::decide(&fixture.experiment(), snapshot))
-            .orders
+            .actions
             .nodes
             .is_empty()
     );

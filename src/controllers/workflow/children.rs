@@ -21,8 +21,9 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
-use super::{ChildState, Workflow, progress};
-use crate::controllers::Context;
+use super::input::{ChildState, Workflow};
+use super::progress;
+use crate::controllers::context::Context;
 use crate::runtime::ownership;
 
 const MAX_OUTPUT_BYTES: i64 = 1 << 20;
@@ -77,7 +78,7 @@ impl<'a> Child<'a> {
     }
 
     /// Creates, pauses or removes it, as its step's stored phase asks.
-    pub async fn tend(&self, is_paused: bool) -> Result<ChildState, Error> {
+    pub async fn reconcile(&self, is_paused: bool) -> Result<ChildState, Error> {
         let status = &self.steps[self.index];
         let is_in_progress = matches!(status.phase, StepPhase::Running | StepPhase::CleaningUp);
         let (watched, pod_runs) = {
@@ -160,6 +161,7 @@ impl<'a> Child<'a> {
             schedule::KIND => {
                 let cache = self.context.cache.read();
                 let runs: Vec<&Value> = ownership::children(object, &cache)
+                    .into_iter()
                     .map(|(_, run)| &run.data["status"])
                     .collect();
                 progress::of_schedule(uid, &runs, self.steps[self.index].injected_at.is_some())

@@ -17,7 +17,7 @@ use faultline_api::status_parts::Verdict;
 use faultline_api::values::Time;
 use faultline_api::workflow::{StepPhase, StepStatus};
 
-use super::{CheckRole, ChildState, Snapshot, Workflow};
+use super::input::{CheckRole, ChildState, Snapshot, Workflow};
 use crate::probes::Health;
 
 /// For a `cleanedUpWhen` with no duration, since a deletion waits for it.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::ChildState;
+use super::input::ChildState;
 
 fn message(status: &Value) -> String {
     status["message"]

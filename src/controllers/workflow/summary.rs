@@ -6,7 +6,7 @@ use faultline_api::values::Time;
 use faultline_api::workflow::{StepStatus, WorkflowCondition, WorkflowPhase, WorkflowStatus};
 use faultline_api::{GROUP, VERSION};
 
-use super::Workflow;
+use super::input::Workflow;
 
 const MAX_ERRORS: usize = 20;
 

@@ -1,13 +1,15 @@
 //! The engine against objects that do as they are told, one second at a time.
 
 use fastrand::Rng;
-use faultline_api::graph::StepAction;
+use faultline_api::graph::{Graph, StepAction};
 use faultline_api::status_parts::Verdict;
 use faultline_api::testing::at;
 use faultline_api::workflow::{StepPhase, WorkflowStatus};
 use serde_json::{Value, json};
 
-use super::*;
+use super::input::{ChildState, Snapshot, Workflow};
+use super::{engine, summary};
+use crate::probes::Health;
 
 struct Rig {
     graph: Graph,

@@ -2,8 +2,8 @@
 
 use faultline_api::status::{ConditionType, DesiredPhase, Phase, Status};
 
-use super::desired_phase::StopReason;
-use super::summary::{NO_TARGETS, TARGETS_FAILING};
+use super::{NO_TARGETS, TARGETS_FAILING};
+use crate::controllers::experiment::desired_phase::StopReason;
 use crate::runtime::events::Event;
 
 fn trouble(status: &Status) -> Option<&str> {

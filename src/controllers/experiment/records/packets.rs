@@ -6,11 +6,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use faultline_api::status::{Record, Status};
+use faultline_api::status::{DesiredPhase, Record, Status};
 use faultline_api::values::Time;
 use faultline_proto::Counts;
 
-pub const REFRESH: Duration = Duration::from_secs(30);
+const REFRESH: Duration = Duration::from_secs(30);
 
 const NO_MATCH: &str = "no packet has matched the fault";
 const OVERFLOW: &str = "the relay was full and dropped packets; see status.overflowedPackets";
@@ -55,7 +55,7 @@ impl PacketTotals {
     }
 }
 
-pub fn warn(status: &mut Status) {
+pub fn update_warnings(status: &mut Status) {
     status
         .warnings
         .retain(|warning| ![NO_MATCH, OVERFLOW].contains(&warning.as_str()));
@@ -92,6 +92,12 @@ pub fn throttle(stored: &Status, mut next: Status, now: Time) -> Status {
     }
     next.counted_at = Some(now);
     next
+}
+
+/// When to look at the counts again, since a count that only grows triggers no reconcile.
+pub fn next_count(status: &Status, now: Time) -> Option<Time> {
+    let is_running = status.desired_phase == Some(DesiredPhase::Running);
+    (is_running && status.matched_packets.is_some()).then(|| now.plus(REFRESH))
 }
 
 fn without_counts(status: &Status) -> Status {

@@ -6,7 +6,7 @@ use faultline_api::selector::Selector;
 use faultline_plan::candidates;
 use faultline_plan::faults::Dependencies;
 
-use super::Experiment;
+use crate::controllers::experiment::input::Experiment;
 use crate::runtime::triggers::Change;
 
 pub fn of(

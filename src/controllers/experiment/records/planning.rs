@@ -6,7 +6,7 @@ use faultline_api::status::Status;
 use faultline_plan::faults::{self, Injection, PlanInput, Target};
 use faultline_plan::selection::PlannedTarget;
 
-use super::{Experiment, Snapshot};
+use crate::controllers::experiment::input::{Experiment, Snapshot};
 
 const MAX_WARNINGS: usize = 32;
 const MAX_HOSTS_SHOWN: usize = 64;

@@ -1,11 +1,13 @@
 //! Owns the conditions, `phase`, `message` and `finishedAt`, which all follow from the rest.
 
+pub mod events;
+
 use faultline_api::status::{Condition, ConditionType, Phase, Record, RecordPhase, Status};
 use faultline_api::status_parts::ConditionStatus;
 use faultline_api::values::Time;
 
-use super::Experiment;
 use super::desired_phase::StopReason;
+use super::input::Experiment;
 
 /// The reason of `AllInjected` while some target has an error.
 pub const TARGETS_FAILING: &str = "TargetsFailing";
@@ -25,7 +27,7 @@ pub struct Facts {
 /// Whether a condition holds, with its reason and message.
 type Verdict = (bool, &'static str, String);
 
-pub fn write(experiment: &Experiment, facts: &Facts, status: &mut Status) {
+pub fn reconcile(experiment: &Experiment, facts: &Facts, status: &mut Status) {
     let records = &status.experiment.container_records;
     let injected = records
         .iter()
@@ -118,7 +120,7 @@ pub fn write(experiment: &Experiment, facts: &Facts, status: &mut Status) {
 }
 
 /// The status of a finished experiment changes only to acknowledge changes to the object.
-pub fn after_the_end(experiment: &Experiment, now: Time) -> Status {
+pub fn after_finish(experiment: &Experiment, now: Time) -> Status {
     let mut status = experiment.stored.clone();
     if experiment.deleting {
         return status;

@@ -1,0 +1,88 @@
+//! What all the controllers share: the client, the cache, the daemons and the settings.
+
+use std::sync::Arc;
+
+use chrono_tz::Tz;
+use faultline_plan::pod_failure::TrackedPods;
+use faultline_plan::safety::Safety;
+use kube::Client;
+use parking_lot::{Mutex, RwLock};
+
+use crate::daemons::{self, Daemons};
+use crate::probes::{Guard, Prober};
+use crate::runtime::cache::Cache;
+use crate::runtime::term::Term;
+use crate::runtime::triggers::Triggers;
+
+pub struct Settings {
+    pub nodes: daemons::Settings,
+    /// The time zone of Schedules that name none.
+    pub default_zone: Tz,
+    pub safety: Safety,
+    /// The namespaces, besides ours, where a Chaos Mesh controller makes Faultline stand by.
+    pub chaos_mesh_namespaces: Vec<String>,
+    /// Whether to recover every fault and start none, as `helm uninstall` needs.
+    pub uninstalling: bool,
+}
+
+pub struct Context {
+    pub(super) client: Client,
+    /// The namespace that Faultline is installed in.
+    pub(super) namespace: String,
+    pub(super) default_zone: Tz,
+    pub(super) safety: Safety,
+    pub(super) chaos_mesh_namespaces: Vec<String>,
+    pub(super) uninstalling: bool,
+    pub cache: Arc<RwLock<Cache>>,
+    pub(super) triggers: Arc<Triggers>,
+    pub(super) daemons: Arc<Daemons>,
+    pub(super) prober: Arc<Prober>,
+    /// The pods that experiments will restore themselves. `orphaned_pods` restores all others.
+    pub(super) failed_pods: Mutex<TrackedPods>,
+}
+
+impl Context {
+    pub(super) fn new(client: Client, term: Term, settings: Settings) -> Arc<Self> {
+        let triggers = Arc::<Triggers>::default();
+        let cache = Arc::<RwLock<Cache>>::default();
+        let prober = Prober {
+            cache: cache.clone(),
+            triggers: triggers.clone(),
+            guard: Guard {
+                allows_local: settings.safety.allow_local_probes,
+            },
+        };
+        Arc::new(Self {
+            client,
+            namespace: settings.nodes.namespace.clone(),
+            default_zone: settings.default_zone,
+            safety: settings.safety,
+            chaos_mesh_namespaces: settings.chaos_mesh_namespaces,
+            uninstalling: settings.uninstalling,
+            cache,
+            daemons: Daemons::new(settings.nodes, term, triggers.clone()),
+            triggers,
+            prober: Arc::new(prober),
+            failed_pods: Mutex::default(),
+        })
+    }
+
+    /// Why no fault may be in force anywhere in the cluster, if that is so.
+    pub(super) fn halt(&self) -> Option<String> {
+        if self.uninstalling {
+            return Some("Faultline was uninstalled".into());
+        }
+        let cache = self.cache.read();
+        if let Some(reason) = cache.halts.all().next() {
+            return Some(reason.clone());
+        }
+        let pod = cache.chaos_mesh_controllers.first()?;
+        Some(format!(
+            "standing by while Chaos Mesh's controller {pod} runs"
+        ))
+    }
+
+    pub(super) fn is_chaos_mesh_running(&self) -> bool {
+        !self.cache.read().chaos_mesh_controllers.is_empty()
+    }
+}

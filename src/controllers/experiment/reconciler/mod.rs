@@ -1,0 +1,289 @@
+//! The I/O around one experiment's controllers: observe, decide, act. It never waits for a node.
+
+mod phase_timer;
+mod pod_requests;
+mod predicate;
+mod status_writer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use faultline_api::kinds::{Kind, Spec};
+use faultline_api::object::{self, is_annotated};
+use faultline_api::status::{Channel, Record, Status};
+use faultline_api::{CLEAN_FINALIZER, Invalid};
+use faultline_client::Error;
+use faultline_plan::faults::{self, Dependencies};
+use kube::api::DynamicObject;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use self::pod_requests::PodRequests;
+use self::status_writer::{StatusWriter, Update, Written};
+use super::decide::{Decision, decide};
+use super::input::{Experiment, Snapshot};
+use super::records::{Actions, compaction};
+use super::{desired_phase, duration, migration};
+use crate::controllers::context::Context;
+use crate::daemons::{DesiredFaults, NodeFaults, Observation};
+use crate::probes::RunningChecks;
+use crate::runtime::fetcher::Fetcher;
+use crate::runtime::reconcile::{Outcome, Reconciler, Requeue};
+use crate::runtime::tracked::{Tracked, has_finalizer};
+use crate::runtime::{clock, ownership};
+
+/// Dropping it withdraws the experiment's faults from the nodes, and leaves its failed pods to
+/// `orphaned_pods`.
+pub struct ExperimentReconciler {
+    context: Arc<Context>,
+    kind: &'static Kind,
+    uid: String,
+    desired_faults: DesiredFaults,
+    pod_requests: PodRequests,
+    fetcher: Fetcher,
+    running_checks: RunningChecks<usize>,
+    status_writer: StatusWriter,
+    /// A new leader sends nothing to the nodes while any experiment still holds one of these.
+    startup_guard: Option<watch::Receiver<()>>,
+}
+
+impl Reconciler for ExperimentReconciler {
+    type Status = Status;
+
+    const RESYNC_PERIOD: Duration = Duration::from_mins(5);
+
+    async fn reconcile(
+        &mut self,
+        tracked: &mut Tracked,
+        object: &Arc<DynamicObject>,
+        packed: Status,
+    ) -> Outcome {
+        let started = Instant::now();
+        let stored = compaction::unpack(packed.clone(), &self.context.cache.read().cluster);
+        let halt = self.context.halt();
+        let is_chaos_mesh_running = self.context.is_chaos_mesh_running();
+        let is_left_to_chaos_mesh = is_chaos_mesh_running && migration::is_from_chaos_mesh(&stored);
+        if is_left_to_chaos_mesh || !ownership::may_start(object, &self.context.cache.read()) {
+            self.startup_guard = None;
+            return Outcome::idle();
+        }
+        let spec = (self.kind.parse)(&object.data["spec"]);
+        let refusal = spec
+            .as_ref()
+            .ok()
+            .and_then(|spec| self.context.safety.refusal(spec, &tracked.namespace));
+        let experiment = Experiment {
+            halt: halt.as_deref(),
+            refusal: refusal.as_deref(),
+            ..read(object, spec.as_ref(), &stored)
+        };
+
+        self.observe(&experiment).await;
+        let decision = self.decide(&experiment);
+        let has_new_results = self
+            .act(&experiment, &decision.status, decision.actions)
+            .await;
+
+        // Chaos Mesh uses the same finalizer, and would add it again each time that we removed it.
+        let is_shared = is_chaos_mesh_running && experiment.has_finalizer && !experiment.deleting;
+        let update = Update {
+            experiment: &experiment,
+            packed: &packed,
+            status: decision.status,
+            finalizer: decision.finalizer || is_shared,
+            events: decision.events,
+            started,
+        };
+        let written = self.status_writer.write(tracked, object, update).await;
+        self.outcome(written, has_new_results).by(decision.wake_at)
+    }
+
+    async fn stop(
+        &mut self,
+        tracked: &mut Tracked,
+        object: &Arc<DynamicObject>,
+    ) -> Result<(), Error> {
+        self.desired_faults.place(NodeFaults::new());
+        self.context.failed_pods.lock().remove(&self.uid);
+        self.running_checks = RunningChecks::default();
+        self.startup_guard = None;
+        if object.metadata.deletion_timestamp.is_some() || self.context.uninstalling {
+            tracked.set_finalizer(object, false).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for ExperimentReconciler {
+    fn drop(&mut self) {
+        self.context.failed_pods.lock().remove(&self.uid);
+    }
+}
+
+impl ExperimentReconciler {
+    pub fn new(
+        context: Arc<Context>,
+        kind: &'static Kind,
+        tracked: &Tracked,
+        startup_guard: Option<watch::Receiver<()>>,
+    ) -> Self {
+        Self {
+            desired_faults: context.daemons.desired_faults(&tracked.uid),
+            context,
+            kind,
+            uid: tracked.uid.clone(),
+            pod_requests: PodRequests::default(),
+            fetcher: Fetcher::default(),
+            running_checks: RunningChecks::default(),
+            status_writer: StatusWriter::default(),
+            startup_guard,
+        }
+    }
+
+    /// Says which changes should trigger a reconcile, runs the checks, and fetches what the cache
+    /// does not hold.
+    async fn observe(&mut self, experiment: &Experiment<'_>) {
+        let context = &self.context;
+        let expired = duration::has_expired(experiment, clock::now());
+        let is_running = experiment.stored.finished_at.is_none()
+            && desired_phase::stop_reason(experiment, experiment.stored, expired).is_none();
+        let dependencies = match experiment.spec {
+            Ok(spec) if is_running => {
+                faults::of(spec).dependencies(experiment.namespace, &context.cache.read().cluster)
+            }
+            _ => Dependencies::default(),
+        };
+        let predicate = predicate::of(experiment, is_running, &dependencies);
+        context.triggers.set_predicate(experiment.uid, predicate);
+
+        let checks = if is_running { experiment.checks() } else { &[] };
+        let checks: Vec<_> = checks.iter().enumerate().collect();
+        self.running_checks.keep(
+            &checks,
+            &context.prober,
+            experiment.namespace,
+            experiment.uid,
+        );
+        self.fetcher
+            .fetch(&dependencies, &context.client, experiment.namespace)
+            .await;
+    }
+
+    fn decide(&self, experiment: &Experiment) -> Decision {
+        let context = &self.context;
+        let cache = context.cache.read();
+        let observe = |record: &Record| match record.via {
+            Some(Channel::Daemon) => {
+                context
+                    .daemons
+                    .observe(&record.node, experiment.uid, &record.target())
+            }
+            _ => Observation {
+                state: self.pod_requests.observe(
+                    &cache.cluster,
+                    experiment.uid,
+                    record,
+                    experiment.is_one_shot(),
+                ),
+                ..Observation::default()
+            },
+        };
+        let now = clock::now();
+        let checks = 0..experiment.checks().len();
+        let health: Vec<_> = checks
+            .clone()
+            .map(|index| self.running_checks.health(&index))
+            .collect();
+        let probe_results: Vec<_> = checks
+            .map(|index| self.running_checks.probe_results(&index))
+            .collect();
+        let snapshot = Snapshot {
+            now,
+            cluster: &cache.cluster,
+            fetched: &self.fetcher.latest,
+            health: &health,
+            probe_results: &probe_results,
+            safety: &context.safety,
+            namespace: &context.namespace,
+            has_daemon: &|node| context.daemons.has_daemon(node),
+            observe: &observe,
+        };
+        decide(experiment, &snapshot)
+    }
+
+    /// Hands the node faults to the daemons' sessions, and sends the pod requests.
+    /// Returns whether the next reconcile has a new result to record.
+    async fn act(
+        &mut self,
+        experiment: &Experiment<'_>,
+        status: &Status,
+        mut actions: Actions,
+    ) -> bool {
+        let context = &self.context;
+        let failed_pods = status
+            .records()
+            .iter()
+            .filter(|record| record.via == Some(Channel::ApiServer))
+            .filter(|record| record.may_be_in_force(experiment.is_one_shot()))
+            .map(|record| record.pod_uid.clone())
+            .collect();
+        context
+            .failed_pods
+            .lock()
+            .insert(self.uid.clone(), failed_pods);
+        self.desired_faults.place(actions.nodes);
+        self.startup_guard = None;
+
+        let requests = &mut self.pod_requests;
+        requests.forget_others(status.records());
+        let forgot_a_failure =
+            requests.keep_due(&context.cache.read().cluster, &self.uid, &mut actions.pods);
+        let has_new_results = requests
+            .perform(&context.client, &self.uid, actions.pods)
+            .await;
+        forgot_a_failure || has_new_results
+    }
+
+    fn outcome(&self, written: Result<Written, Error>, has_new_results: bool) -> Outcome {
+        let written = match written {
+            Ok(written) => written,
+            Err(error) => return Outcome::new(Err(error)),
+        };
+        let outcome = if has_new_results {
+            Outcome::new(Ok(Requeue::Now))
+        } else if self.pod_requests.has_failures() {
+            Outcome::new(Ok(Requeue::WithBackoff))
+        } else if written == Written::Something {
+            Outcome::new(Ok(Requeue::Now))
+        } else {
+            Outcome::idle().within(self.fetcher.refresh())
+        };
+        match written {
+            Written::Postponed(wait) => outcome.within(Some(wait)),
+            Written::Something | Written::Nothing => outcome,
+        }
+    }
+}
+
+/// What the object itself says about the experiment.
+fn read<'a>(
+    object: &'a DynamicObject,
+    spec: Result<&'a Spec, &'a Invalid>,
+    stored: &'a Status,
+) -> Experiment<'a> {
+    let metadata = &object.metadata;
+    Experiment {
+        uid: metadata.uid.as_deref().unwrap_or_default(),
+        namespace: metadata.namespace.as_deref().unwrap_or_default(),
+        generation: metadata.generation.unwrap_or_default(),
+        created: object::created_at(object),
+        deleting: metadata.deletion_timestamp.is_some(),
+        forced: is_annotated(object, CLEAN_FINALIZER, "forced"),
+        paused: object::is_paused(object),
+        halt: None,
+        refusal: None,
+        has_finalizer: has_finalizer(object),
+        spec,
+        stored,
+    }
+}
