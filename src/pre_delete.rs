@@ -5,8 +5,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use faultline_api::FINALIZER;
 use faultline_api::installation::DEPLOYMENT;
+use faultline_api::kinds::Kind;
+use faultline_api::object;
+use faultline_api::status::Phase;
+use faultline_api::workflow::{self, WorkflowPhase, WorkflowStatus};
 use faultline_client::request;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::{DynamicObject, Patch, PatchParams};
@@ -17,6 +20,8 @@ use tokio::time::{Instant, sleep};
 use crate::manager::{Options, operate};
 use crate::runtime::cache::Cache;
 use crate::runtime::connect::connect;
+use crate::runtime::partial_status;
+use crate::runtime::tracked::has_finalizer;
 
 /// Beyond the lease that a silent node needs.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -61,19 +66,13 @@ fn unrecovered(cache: &Cache) -> Vec<String> {
             .as_ref()
             .is_some_and(|failure| !failure.holders.is_empty())
     });
-    let is_held = |object: &DynamicObject| {
-        // While Chaos Mesh runs, the finalizer is left to it.
-        let is_active = ["Injecting", "Running", "Recovering"]
-            .iter()
-            .any(|phase| object.data["status"]["phase"] == *phase);
-        object
-            .finalizers()
-            .iter()
-            .any(|finalizer| finalizer == FINALIZER)
-            && (cache.chaos_mesh_controllers.is_empty() || is_active)
+    let is_held = |kind: &str, object: &DynamicObject| {
+        // While Chaos Mesh runs, the finalizer is left to it, and only the phase tells.
+        has_finalizer(object)
+            && (cache.chaos_mesh_controllers.is_empty() || is_active(kind, object))
     };
     let experiments = cache.objects.iter().flat_map(|(kind, objects)| {
-        let held = objects.all().filter(move |object| is_held(object));
+        let held = objects.all().filter(move |object| is_held(kind, object));
         held.map(move |object| {
             format!(
                 "{kind} {}/{}",
@@ -85,4 +84,18 @@ fn unrecovered(cache: &Cache) -> Vec<String> {
     pods.map(|pod| format!("pod {}/{}", pod.namespace, pod.name))
         .chain(experiments)
         .collect()
+}
+
+/// An object whose status cannot be read counts as active, until its reconciler has stopped it and
+/// removed the finalizer.
+fn is_active(kind: &str, object: &DynamicObject) -> bool {
+    if kind == workflow::KIND {
+        return object::status::<WorkflowStatus>(object)
+            .map_or(true, |status| status.phase == Some(WorkflowPhase::Running));
+    }
+    Kind::named(kind).is_some()
+        && matches!(
+            partial_status::phase(object),
+            Ok(Some(Phase::Injecting | Phase::Running | Phase::Recovering)) | Err(_)
+        )
 }

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use faultline_api::kinds::Kind;
+use faultline_api::status::Phase;
 use faultline_api::{schedule, workflow};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
@@ -13,6 +14,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::cache::Cache;
+use super::partial_status;
 
 type Labels<const N: usize> = [(&'static str, String); N];
 type ByKind<M> = Family<Labels<1>, M>;
@@ -55,12 +57,27 @@ impl Drop for QueueEntry {
     }
 }
 
+/// The `phase` label of an experiment, by `status.phase`.
+fn phase_label(experiment: &DynamicObject) -> &'static str {
+    match partial_status::phase(experiment) {
+        Ok(None | Some(Phase::Pending)) => "Pending",
+        Ok(Some(Phase::Injecting)) => "Injecting",
+        Ok(Some(Phase::Running)) => "Running",
+        Ok(Some(Phase::Paused)) => "Paused",
+        Ok(Some(Phase::Recovering)) => "Recovering",
+        Ok(Some(Phase::Finished)) => "Finished",
+        Ok(Some(Phase::Failed)) => "Failed",
+        Err(_) => "Unknown",
+    }
+}
+
+/// The `phase` label that Chaos Mesh would give the experiment.
 fn chaos_mesh_phase(experiment: &DynamicObject) -> &'static str {
-    match experiment.data["status"]["phase"].as_str() {
+    match partial_status::phase(experiment) {
         _ if experiment.metadata.deletion_timestamp.is_some() => "deleting",
-        Some("Paused") => "paused",
-        Some("Finished" | "Failed") => "finished",
-        Some("Running") => "running",
+        Ok(Some(Phase::Paused)) => "paused",
+        Ok(Some(Phase::Finished | Phase::Failed)) => "finished",
+        Ok(Some(Phase::Running)) => "running",
         _ => "injecting",
     }
 }
@@ -95,10 +112,7 @@ pub fn registry(cache: Option<&Cache>) -> Registry {
                 theirs
                     .get_or_create(&labels(chaos_mesh_phase(object)))
                     .inc();
-                ours.get_or_create(&labels(
-                    object.data["status"]["phase"].as_str().unwrap_or("Pending"),
-                ))
-                .inc();
+                ours.get_or_create(&labels(phase_label(object))).inc();
             }
         }
     }
@@ -149,12 +163,12 @@ pub fn registry(cache: Option<&Cache>) -> Registry {
     );
     registry.register(
         "faultline_reconcile_errors",
-        "Passes that could not write, conflicts aside",
+        "Reconciles that failed, conflicts aside",
         errors.clone(),
     );
     registry.register(
         "faultline_reconcile_queue_depth",
-        "Objects in a pass or waiting to retry one",
+        "Objects being reconciled or waiting for a retry",
         queue_depth.clone(),
     );
     registry.register(

@@ -11,6 +11,7 @@ pub mod fetcher;
 pub mod leader_election;
 pub mod metrics;
 pub mod ownership;
+pub mod partial_status;
 pub mod reconcile;
 pub mod reflector;
 mod resolver;

@@ -1,16 +1,17 @@
 //! The experiments that a Schedule creates.
 
+use faultline_api::kinds::Kind;
 use faultline_api::object::{created_at, is_annotated};
 use faultline_api::schedule::{self, MANAGED_BY, SCHEDULED_AT, ScheduledKind};
 use faultline_api::status::Phase;
 use faultline_api::values::Time;
-use faultline_api::{FINALIZER, GROUP, PAUSED_BY_SCHEDULE, VERSION, truncate_name};
+use faultline_api::{GROUP, PAUSED_BY_SCHEDULE, VERSION, truncate_name};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::runtime::ownership;
+use crate::runtime::tracked::has_finalizer;
+use crate::runtime::{ownership, partial_status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -19,6 +20,24 @@ pub enum State {
     /// It has nothing in force, and is waiting for a target that it can inject.
     Stalled,
     Finished,
+}
+
+impl State {
+    /// A run whose status cannot be read counts as busy, so that no other run overlaps it.
+    /// Its own reconcile loop reports the error.
+    fn of(kind: ScheduledKind, object: &DynamicObject) -> Self {
+        let is_starting = Kind::named(kind.name).is_some()
+            && matches!(
+                partial_status::phase(object),
+                Ok(Some(Phase::Pending | Phase::Injecting))
+            );
+        match partial_status::finished_at(object) {
+            Ok(Some(_)) => Self::Finished,
+            // An experiment has the finalizer exactly while a fault may be in force.
+            Ok(None) if is_starting && !has_finalizer(object) => Self::Stalled,
+            Ok(None) | Err(_) => Self::Busy,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,16 +65,7 @@ impl Child {
     ) -> Option<Self> {
         let owner = ownership::parent(object)
             .filter(|owner| owner.kind == schedule::KIND && owner.name == schedule_name)?;
-        let status = &object.data["status"];
-        let may_be_in_force = object
-            .finalizers()
-            .iter()
-            .any(|finalizer| finalizer == FINALIZER);
-        let state = match Phase::deserialize(&status["phase"]) {
-            _ if status.get("finishedAt").is_some() => State::Finished,
-            Ok(Phase::Pending | Phase::Injecting) if !may_be_in_force => State::Stalled,
-            _ => State::Busy,
-        };
+
         Some(Self {
             kind: kind.name,
             name: object.name_any(),
@@ -70,7 +80,7 @@ impl Child {
             .filter(|tick: &Time| tick.since(created_at(object)).as_secs() < 60)
             .unwrap_or_else(|| created_at(object)),
             created: created_at(object),
-            state,
+            state: State::of(kind, object),
             deleting: object.metadata.deletion_timestamp.is_some(),
             paused_by_schedule: is_annotated(object, PAUSED_BY_SCHEDULE, "true"),
         })

@@ -1,6 +1,9 @@
-//! Copies what a step's object has done into the step, since the object is deleted when the step ends.
+//! Copies what a step's object has done into the step, since the object is deleted when the step
+//! ends.
 
+use faultline_api::kinds::Kind;
 use faultline_api::object;
+use faultline_api::schedule::{self, ScheduleStatus};
 use faultline_api::status::Status;
 use faultline_api::status_check::{self, CheckStatus};
 use faultline_api::status_parts::ProbeOutcome;
@@ -10,66 +13,68 @@ use kube::api::DynamicObject;
 
 const MAX_WARNINGS: usize = 3;
 const MAX_WARNING_CHARS: usize = 300;
+/// All the steps share this many entries of each list, so that the Workflow fits in one object.
+const ENTRIES_PER_WORKFLOW: usize = 800;
 
-/// How many targets, and results of each check, one step may keep.
+/// How many targets, and how many results of each check, one step may keep.
 pub fn allowance(steps: usize) -> usize {
-    (800 / steps.max(1)).min(history::MAX_RESULTS)
+    (ENTRIES_PER_WORKFLOW / steps.max(1)).min(history::MAX_RESULTS)
 }
 
-pub fn keep(step: &mut StepStatus, kind: &str, object: &DynamicObject, most: usize) {
-    if step.phase == StepPhase::Running && !step.revoked {
-        step.message = object.data["status"]["message"]
-            .as_str()
-            .unwrap_or_default()
-            .into();
+/// A status that cannot be read adds nothing here, and `progress` fails the step for it.
+pub fn keep(step: &mut StepStatus, kind: &str, object: &DynamicObject, limit: usize) {
+    if kind == status_check::KIND
+        && let Ok(status) = object::status::<CheckStatus>(object)
+    {
+        keep_message(step, &status.message);
+        let results: Vec<ProbeResult> = status.records.iter().map(ProbeResult::from).collect();
+        history::record_changes(&mut step.check_results, "statusCheck", &results, limit);
+    } else if kind == schedule::KIND
+        && let Ok(status) = object::status::<ScheduleStatus>(object)
+    {
+        keep_message(step, &status.message);
+    } else if Kind::named(kind).is_some()
+        && let Ok(status) = object::status::<Status>(object)
+    {
+        keep_message(step, &status.message);
+        keep_experiment(step, &status, limit);
     }
-    if kind == status_check::KIND {
-        let probe_results: Vec<ProbeResult> = object::status::<CheckStatus>(object)
-            .unwrap_or_default()
-            .records
-            .iter()
-            .map(ProbeResult::from)
+}
+
+/// A step that has ended, or whose precondition has failed, keeps the message that says why.
+fn keep_message(step: &mut StepStatus, message: &str) {
+    if step.phase == StepPhase::Running && !step.revoked {
+        step.message = message.into();
+    }
+}
+
+fn keep_experiment(step: &mut StepStatus, status: &Status, limit: usize) {
+    for record in status.records() {
+        let was_hit = record.via.is_some() && record.injected_count > 0;
+        if was_hit && step.targets.len() < limit && !step.targets.contains(&record.id) {
+            step.targets.push(record.id.clone());
+        }
+    }
+    // A Schedule's run that has no targets yet must not erase the warnings of an earlier run.
+    if !status.records().is_empty() {
+        step.warnings = status
+            .missed_targets()
+            .chain(status.warnings.iter().cloned())
+            .take(MAX_WARNINGS)
+            .map(|warning| warning.chars().take(MAX_WARNING_CHARS).collect())
             .collect();
-        history::record_changes(&mut step.check_results, "statusCheck", &probe_results, most);
-    } else if let Ok(status) = object::status::<Status>(object) {
-        let hit = status
-            .records()
-            .iter()
-            .filter(|record| record.via.is_some() && record.injected_count > 0);
-        for record in hit {
-            if step.targets.len() < most && !step.targets.contains(&record.id) {
-                step.targets.push(record.id.clone());
-            }
-        }
-        // A Schedule's own status has no records, and must not blank what its runs said.
-        if !status.records().is_empty() {
-            let warnings = status
-                .missed_targets()
-                .chain(status.warnings.iter().cloned())
-                .take(MAX_WARNINGS);
-            step.warnings = warnings
-                .map(|warning| warning.chars().take(MAX_WARNING_CHARS).collect())
-                .collect();
-        }
-        (step.injected_at, step.matched_packets) = (
-            step.injected_at.or(status.injected_at),
-            step.matched_packets.max(status.matched_packets),
-        );
-        for result in &status.check_results {
-            let outcome = if result.outcome == ProbeOutcome::Success {
-                Ok(())
-            } else {
-                Err(result.message.clone())
-            };
-            history::record_changes(
-                &mut step.check_results,
-                &result.check,
-                &[ProbeResult {
-                    time: result.time,
-                    result: outcome,
-                }],
-                most,
-            );
-        }
+    }
+    step.injected_at = step.injected_at.or(status.injected_at);
+    step.matched_packets = step.matched_packets.max(status.matched_packets);
+    for change in &status.check_results {
+        let result = match change.outcome {
+            ProbeOutcome::Success => Ok(()),
+            ProbeOutcome::Failure => Err(change.message.clone()),
+        };
+        let results = [ProbeResult {
+            time: change.time,
+            result,
+        }];
+        history::record_changes(&mut step.check_results, &change.check, &results, limit);
     }
 }

@@ -5,10 +5,12 @@ mod children;
 mod engine;
 mod evidence;
 mod input;
+mod manifest;
 mod nodes;
 mod progress;
 mod reconciler;
 mod summary;
+mod task;
 #[cfg(test)]
 mod tests;
 

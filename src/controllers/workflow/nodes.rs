@@ -14,8 +14,8 @@ use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::children::metadata;
 use super::input::Workflow;
+use super::manifest::metadata;
 
 /// A hash of each node as it was last written.
 #[derive(Default)]

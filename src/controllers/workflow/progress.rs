@@ -1,87 +1,126 @@
 //! What the status of a step's object means for the step.
 
-use serde_json::Value;
+use faultline_api::check::{Check, Mode};
+use faultline_api::status::{Phase, Status};
+use faultline_api::status_check::{self, CheckStatus};
+use faultline_api::status_parts::{ProbeOutcome, Verdict};
+use faultline_api::values::Time;
+use faultline_api::{object, schedule};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde::Deserialize;
 
 use super::input::ChildState;
+use crate::runtime::cache::Cache;
+use crate::runtime::ownership;
 
-fn message(status: &Value) -> String {
-    status["message"]
-        .as_str()
-        .unwrap_or("it had not started")
-        .into()
+/// The fields that a Schedule's run is judged by, whether it is an experiment or a Workflow.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RunStatus {
+    verdict: Option<Verdict>,
+    cause: String,
+    injected_at: Option<Time>,
 }
 
-pub fn of_check(uid: String, spec: &Value, status: &Value) -> ChildState {
-    let is_success = |record: &Value| record["outcome"] == "Success";
-    // Its records may not go back far enough, but a change of outcome shows in the streak.
-    let has_succeeded = status["records"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .any(is_success)
-        || status["count"] != status["streak"];
-    // A synchronous one passes only by reaching its threshold.
-    let holds = has_succeeded && spec["mode"] == "Continuous";
-    match status["phase"].as_str() {
-        Some("Failed") => ChildState::Done {
+/// `has_injected` is whether the step has already seen an injection.
+///
+/// An object whose status cannot be read does no work, so its step fails.
+pub fn of(kind: &str, object: &DynamicObject, cache: &Cache, has_injected: bool) -> ChildState {
+    let uid = object.uid().unwrap_or_default();
+    let state = match kind {
+        status_check::KIND => of_check(uid.clone(), object),
+        schedule::KIND => of_schedule(uid.clone(), object, cache, has_injected),
+        _ => object::status(object).map(|status| of_experiment(uid.clone(), &status)),
+    };
+    state.unwrap_or_else(|error| ChildState::Done {
+        uid,
+        error: Some(format!("the status of its object cannot be read: {error}")),
+    })
+}
+
+fn or_not_started(message: &str) -> &str {
+    if message.is_empty() {
+        "it had not started"
+    } else {
+        message
+    }
+}
+
+fn of_check(uid: String, object: &DynamicObject) -> serde_json::Result<ChildState> {
+    let status: CheckStatus = object::status(object)?;
+    let message = or_not_started(&status.message);
+    // The records may not go back to the last success, but then the streak is shorter than the count.
+    let has_succeeded = status.count != status.streak
+        || status
+            .records
+            .iter()
+            .any(|record| record.outcome == ProbeOutcome::Success);
+    // A synchronous check passes only by reaching its success threshold.
+    let is_continuous =
+        Check::parse(&object.data["spec"]).is_ok_and(|check| check.mode == Some(Mode::Continuous));
+    let holds = has_succeeded && is_continuous;
+    Ok(match status.phase.as_str() {
+        "Failed" => ChildState::Done {
             uid,
-            error: Some(message(status)),
+            error: Some(message.into()),
         },
-        Some("Passed") => ChildState::Done { uid, error: None },
-        _ => {
-            let lacks = (!holds).then(|| format!("it had not passed: {}", message(status)));
-            ChildState::Working {
-                uid,
-                is_injected: holds,
-                lacks,
-            }
-        }
-    }
+        "Passed" => ChildState::Done { uid, error: None },
+        _ => ChildState::Working {
+            uid,
+            is_injected: holds,
+            lacks: (!holds).then(|| format!("it had not passed: {message}")),
+        },
+    })
 }
 
-/// `runs` are their statuses. Those of earlier runs may have been pruned.
-pub fn of_schedule(uid: String, runs: &[&Value], has_injected: bool) -> ChildState {
-    if let Some(run) = runs
-        .iter()
-        .find(|run| run["verdict"] == "Aborted" || run["verdict"] == "Failed")
-    {
-        let cause = run["cause"].as_str().unwrap_or_default();
-        return ChildState::Done {
-            uid,
-            error: Some(format!("a run did not pass: {cause}")),
-        };
+fn of_schedule(
+    uid: String,
+    object: &DynamicObject,
+    cache: &Cache,
+    has_injected: bool,
+) -> serde_json::Result<ChildState> {
+    object::status::<schedule::ScheduleStatus>(object)?;
+    // Runs beyond the history limit have been deleted, so the step's own memory counts too.
+    let mut is_injected = has_injected;
+    for (_, run) in ownership::children(object, cache) {
+        let run: RunStatus = object::status(run)?;
+        if matches!(run.verdict, Some(Verdict::Aborted | Verdict::Failed)) {
+            let error = Some(format!("a run did not pass: {}", run.cause));
+            return Ok(ChildState::Done { uid, error });
+        }
+        is_injected |= run.injected_at.is_some();
     }
-    let is_injected = has_injected || runs.iter().any(|run| !run["injectedAt"].is_null());
-    ChildState::Working {
+    Ok(ChildState::Working {
         uid,
         is_injected,
         lacks: (!is_injected).then(|| "no run of its Schedule injected anything".into()),
-    }
+    })
 }
 
-pub fn of_experiment(uid: String, status: &Value) -> ChildState {
-    let records = status["experiment"]["containerRecords"]
-        .as_array()
-        .map_or(&[][..], Vec::as_slice);
-    let all_gone = !records.is_empty() && records.iter().all(|record| record["gone"] == true);
-    let lacks = status["injectedAt"]
-        .is_null()
-        .then(|| format!("nothing was injected: {}", message(status)));
-    match status["phase"].as_str() {
-        _ if status["verdict"] == "Aborted" => ChildState::Done {
+fn of_experiment(uid: String, status: &Status) -> ChildState {
+    let message = or_not_started(&status.message);
+    let records = status.records();
+    let all_gone = !records.is_empty() && records.iter().all(|record| record.gone);
+    let lacks = status
+        .injected_at
+        .is_none()
+        .then(|| format!("nothing was injected: {message}"));
+    match status.phase {
+        _ if status.verdict == Some(Verdict::Aborted) => ChildState::Done {
             uid,
-            error: status["cause"].as_str().map(Into::into),
+            error: Some(status.cause.clone()),
         },
-        Some("Failed") => ChildState::Done {
+        Some(Phase::Failed) => ChildState::Done {
             uid,
-            error: Some(message(status)),
+            error: Some(message.into()),
         },
-        Some("Finished") => ChildState::Done { uid, error: lacks },
+        Some(Phase::Finished) => ChildState::Done { uid, error: lacks },
         _ if all_gone && lacks.is_some() => ChildState::Done { uid, error: lacks },
-        // A dependent may well have killed every victim.
+        // A dependent step may have killed every victim, which is no failure of this step.
         phase => ChildState::Working {
             uid,
-            is_injected: phase == Some("Running") || all_gone,
+            is_injected: phase == Some(Phase::Running) || all_gone,
             lacks,
         },
     }
@@ -94,35 +133,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_step_that_ends_now_passes_only_if_its_object_has_done_its_work() {
-        let passes = |child_states| {
-            matches!(
-                child_states,
-                ChildState::Working { lacks: None, .. } | ChildState::Done { error: None, .. }
-            )
-        };
-        let one_success = json!({"phase": "Running", "records": [{"outcome": "Success"}], "count": 1, "streak": 1});
-        for (mode, expected) in [("Continuous", true), ("Synchronous", false)] {
-            assert_eq!(
-                passes(of_check(
-                    String::new(),
-                    &json!({"mode": mode}),
-                    &one_success
-                )),
-                expected,
-                "{mode}"
-            );
-        }
-        for (run, expected) in [
-            (json!({"injectedAt": "now"}), true),
-            (json!({}), false),
-            (json!({"injectedAt": "now", "verdict": "Aborted"}), false),
+    fn a_step_whose_object_has_an_unreadable_status_fails() {
+        let finished = "2027-01-01T00:00:00Z";
+        for (kind, status) in [
+            (
+                "PodChaos",
+                json!({"phase": "Finished", "injectedAt": finished, "conditions": 7}),
+            ),
+            ("StatusCheck", json!({"phase": "Passed", "records": 7})),
+            ("Schedule", json!({"phase": "Hibernating"})),
         ] {
-            assert_eq!(
-                passes(of_schedule(String::new(), &[&run], false)),
-                expected,
-                "{run}"
+            let object = json!({"metadata": {"uid": "uid"}, "spec": {}, "status": status});
+            let state = of(
+                kind,
+                &serde_json::from_value(object).unwrap(),
+                &Cache::default(),
+                true,
             );
+            let ChildState::Done {
+                error: Some(error), ..
+            } = state
+            else {
+                panic!("{kind} gave {state:?}");
+            };
+            assert!(error.contains("cannot be read"), "{kind}: {error}");
         }
     }
 }
