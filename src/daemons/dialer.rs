@@ -1,4 +1,4 @@
-//! How a daemon is reached: gRPC over mutual TLS, or a stand-in in the simulation.
+//! Connects to a daemon by gRPC over mutual TLS. The traits let the simulation replace the network.
 
 use std::net::SocketAddr;
 
@@ -16,11 +16,12 @@ pub trait Dialer: Send + Sync {
 pub trait Connection: Send {
     fn sync(&mut self, request: SyncRequest) -> BoxFuture<'_, anyhow::Result<SyncReply>>;
 
-    /// Whether it should give way to a new one.
+    /// Returns whether the connection should be replaced, as it must be after the certificates
+    /// change.
     fn is_outdated(&self) -> bool;
 }
 
-/// Dials with the latest certificates.
+/// A dialer that uses the latest certificates for each new connection.
 pub struct Grpc(pub watch::Receiver<Option<ClientTlsConfig>>);
 
 struct GrpcConnection {

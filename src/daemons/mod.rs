@@ -24,27 +24,33 @@ use crate::runtime::triggers::{Change, Triggers};
 pub use self::session::{NodeFault, Observation, ObservedState};
 
 pub struct Settings {
-    /// Where the daemons' pods are.
+    /// The namespace of the daemons' pods.
     pub namespace: String,
     pub port: u16,
     pub dialer: Box<dyn Dialer>,
+    /// How long a node keeps a fault without hearing from the controller.
     pub lease: Duration,
 }
 
+/// The controllers' handle on the daemons of all nodes.
 pub struct Daemons {
     settings: Settings,
     term: Term,
     triggers: Arc<Triggers>,
+    /// When this controller became the leader.
     elected: Now,
-    /// Until every experiment has placed its orders, a request would end running faults.
+    /// Whether requests may be sent. A request lists all of a node's faults, so one sent before
+    /// every experiment has placed its desired faults would end those that are running.
     open: AtomicBool,
     by_name: Mutex<BTreeMap<String, Arc<Node>>>,
 }
 
+/// The state that a node's task shares with the controllers.
 struct Node {
     name: String,
     session: Mutex<NodeSession>,
-    /// The daemon's pods by UID. There are two only while one is being replaced.
+    /// The IP of each daemon pod on the node, by the pod's UID. There are two pods only while one
+    /// is replacing the other.
     daemons: Mutex<BTreeMap<Box<str>, IpAddr>>,
     wake: Notify,
 }
@@ -61,6 +67,8 @@ impl Daemons {
         })
     }
 
+    /// Lets the nodes' tasks send requests. Every experiment that existed at start must have placed
+    /// its desired faults by now.
     pub fn open(&self) {
         self.open.store(true, Ordering::SeqCst);
         self.by_name
@@ -69,6 +77,7 @@ impl Daemons {
             .for_each(|node| node.wake.notify_one());
     }
 
+    /// Returns the node with this name, and starts its task if the node is new.
     fn node(self: &Arc<Self>, name: &str) -> Arc<Node> {
         let mut nodes = self.by_name.lock();
         if let Some(node) = nodes.get(name) {
@@ -86,17 +95,19 @@ impl Daemons {
         node
     }
 
-    /// Forgets a node that nothing refers to, so that autoscaling does not grow the map.
+    /// Removes the node if nothing refers to it, so that autoscaling does not grow the map. Returns
+    /// whether the node was removed.
     fn retire(&self, node: &Arc<Node>) -> bool {
         let mut nodes = self.by_name.lock();
-        // One reference is the map's, and one the task's.
+        // The map holds one reference, and the node's task holds the other.
         let unused = Arc::strong_count(node) == 2
             && node.daemons.lock().is_empty()
             && node.session.lock().is_spent(Now::read());
         unused && nodes.remove(&node.name).is_some()
     }
 
-    /// Follows the daemons among all pods.
+    /// Updates the daemons' addresses after a pod has changed. Pods that are not running daemons
+    /// are ignored.
     pub fn pod_changed(self: &Arc<Self>, old: Option<&Pod>, new: Option<&Pod>) {
         let daemon = |pod: Option<&Pod>| {
             let pod = pod.filter(|pod| {
@@ -142,6 +153,7 @@ impl Daemons {
             .map(|ip| (*ip, self.settings.port).into())
     }
 
+    /// Returns what is known of an experiment's fault on one target.
     pub fn observe(self: &Arc<Self>, node: &str, experiment: &str, target: &str) -> Observation {
         self.node(node)
             .session
@@ -149,6 +161,7 @@ impl Daemons {
             .observe(experiment, target, Now::read())
     }
 
+    /// Returns an empty set of desired faults for the experiment with this UID.
     pub fn desired_faults(self: &Arc<Self>, experiment: &str) -> DesiredFaults {
         DesiredFaults {
             nodes: self.clone(),
@@ -159,20 +172,21 @@ impl Daemons {
     }
 }
 
-/// One experiment's orders on every node. Dropping it withdraws them.
+/// The faults that one experiment wants on all nodes. Dropping this value withdraws them.
 pub struct DesiredFaults {
     nodes: Arc<Daemons>,
     experiment: String,
+    /// The nodes on which the experiment wants a fault now.
     placed: Vec<String>,
-    /// Every node that has had an order.
+    /// The nodes on which the experiment has ever wanted a fault.
     visited: BTreeSet<String>,
 }
 
-/// By node, then by target.
+/// Desired faults by node name, and then by target.
 pub type NodeFaults = BTreeMap<String, BTreeMap<String, NodeFault>>;
 
 impl DesiredFaults {
-    /// Replaces the orders placed before.
+    /// Replaces the faults that were placed before, and wakes the task of each node that changed.
     pub fn place(&mut self, mut orders: NodeFaults) {
         for node in std::mem::replace(&mut self.placed, orders.keys().cloned().collect()) {
             orders.entry(node).or_default();
@@ -197,6 +211,7 @@ impl Drop for DesiredFaults {
     }
 }
 
+/// Returns the status message for a node that has no running daemon.
 pub fn no_daemon(node: &str) -> String {
     format!("no Faultline daemon is running on node {node}")
 }

@@ -1,4 +1,5 @@
-//! The task that talks to one node. A slow node holds up nothing but this.
+//! The task that keeps one node's daemon in sync. Each node has its own task, so that a slow node
+//! delays no other.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -16,10 +17,12 @@ use crate::runtime::backoff::Backoff;
 use crate::runtime::triggers::Change;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Long enough to inject every pod of a full node.
+/// The limit on one call, which is long enough to inject a fault into every pod of a full node.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a task with nothing to send waits before it checks whether its node can be removed.
 const IDLE: Duration = Duration::from_mins(1);
 
+/// Syncs the node whenever it is woken or a poll is due. Returns once the node has been removed.
 pub async fn run(nodes: Arc<Daemons>, node: Arc<Node>) {
     let mut connection = None;
     let mut backoff = Backoff::default();
@@ -71,6 +74,7 @@ pub async fn run(nodes: Arc<Daemons>, node: Arc<Node>) {
     }
 }
 
+/// Sends one request to the daemon, connecting first if there is no usable connection.
 async fn exchange(
     nodes: &Daemons,
     node: &Node,
@@ -85,7 +89,8 @@ async fn exchange(
         node.session.lock().reconnected();
         connection.insert((address, dialled.ok().context("connecting timed out")??))
     };
-    // In this order, no lease that we grant counts from later than a successor's election.
+    // The time is read before the term is checked, so that no lease granted by this controller
+    // starts later than the election of its successor.
     let now = Now::read();
     nodes.term.check()?;
     let request = SyncRequest {

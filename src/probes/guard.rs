@@ -1,8 +1,8 @@
-//! The addresses that probes may not reach: the controller's own pod, and a cloud's metadata service.
+//! Keeps probes away from the controller's own pod and from a cloud's metadata service.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-/// Alibaba Cloud and AWS have their metadata here, outside the link-local ranges.
+/// Alibaba Cloud (IPv4) and AWS (IPv6) serve metadata at addresses that are not link-local.
 const METADATA_V4: Ipv4Addr = Ipv4Addr::new(100, 100, 100, 200);
 const METADATA_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 

@@ -1,4 +1,4 @@
-//! An HTTP client that connects only to addresses that the guard has seen, at every redirect.
+//! An HTTP client that connects only to addresses that the guard allows, even after a redirect.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
@@ -18,7 +18,8 @@ use url::{Position, Url};
 const MAX_REDIRECTS: usize = 10;
 const MAX_BODY_BYTES: usize = 1 << 20;
 
-/// The image has no certificate files.
+/// The TLS client. Its root certificates are compiled in, because the image has no certificate
+/// files.
 static TLS: LazyLock<Option<TlsConnector>> = LazyLock::new(|| {
     #[allow(
         deprecated,
@@ -44,11 +45,12 @@ pub struct Call {
 pub struct Answer {
     pub status: StatusCode,
     location: Option<String>,
-    /// Cut off after a MiB.
+    /// The first MiB of the body, or nothing if the request did not ask to read the body.
     pub body: Vec<u8>,
 }
 
-/// No error quotes anything that a server sent.
+/// Sends the request and follows redirects. An error never quotes anything that a server sent,
+/// because errors appear in statuses.
 pub async fn fetch(mut call: Call, allows: impl Fn(IpAddr) -> bool) -> Result<Answer, String> {
     for _ in 0..=MAX_REDIRECTS {
         let answer = connect_and_ask(&call, &allows).await?;
@@ -65,7 +67,7 @@ pub async fn fetch(mut call: Call, allows: impl Fn(IpAddr) -> bool) -> Result<An
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or("it redirects to no HTTP URL")?;
-        // The headers may hold credentials.
+        // The headers may hold credentials, so they are not sent to another origin.
         if url.origin() != call.url.origin() {
             call.headers.clear();
         }
@@ -150,7 +152,7 @@ async fn ask(call: &Call, stream: impl AsyncRead + AsyncWrite + Unpin) -> Result
             body,
         })
     };
-    // The connection may end before its last bytes have been read.
+    // The connection may end before its last bytes have been read, so its end is not a result.
     let driven = async {
         _ = connection.await;
         std::future::pending().await

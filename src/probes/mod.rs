@@ -19,16 +19,18 @@ use crate::runtime::{clock, spawner};
 
 pub use self::guard::Guard;
 
+/// How many earlier results a check keeps besides its latest one.
 const MAX_READINGS: usize = 100;
 
-/// What probes need.
+/// The state that all probes share.
 pub struct Prober {
     pub cache: Arc<RwLock<Cache>>,
     pub triggers: Arc<Triggers>,
     pub guard: Guard,
 }
 
-/// Where a check stands by its thresholds. It keeps its state until the other threshold is reached.
+/// Whether a check has reached its success or its failure threshold. A check keeps that state until
+/// it reaches the other threshold.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Health {
     #[default]
@@ -37,12 +39,14 @@ pub enum Health {
     Failing(String),
 }
 
+/// The results of one running check.
 #[derive(Default)]
 struct Tally {
     health: Health,
-    /// Whether the last results were successes, and how many were alike.
+    /// Whether the latest probe succeeded, and how many probes in a row had that outcome.
     streak: (bool, u32),
-    /// The first failure after it passed, which a pass must see even if the service has since recovered.
+    /// The first failure of the check after it had passed. It is kept because the next reconcile
+    /// must see it, even if the service has recovered by then.
     relapse: Option<String>,
     probe_results: Vec<ProbeResult>,
 }
@@ -73,7 +77,7 @@ impl Tally {
     }
 }
 
-/// One object's running checks, by key. Their tasks end once they are no longer wanted.
+/// One object's running checks, by key. A check's task ends once the check is removed from here.
 pub struct RunningChecks<K>(BTreeMap<K, Arc<Mutex<Tally>>>);
 
 impl<K> Default for RunningChecks<K> {
@@ -83,7 +87,7 @@ impl<K> Default for RunningChecks<K> {
 }
 
 impl<K: Ord + Clone> RunningChecks<K> {
-    /// Runs exactly these. Each result wakes the task of the object with this UID.
+    /// Starts the wanted checks and stops all others. Each result wakes the object with this UID.
     pub fn keep(
         &mut self,
         wanted: &[(K, &Check)],
@@ -108,7 +112,8 @@ impl<K: Ord + Clone> RunningChecks<K> {
         }
     }
 
-    /// Once a check that was passing has failed, it stays failed here for as long as it is wanted.
+    /// Returns a check's health. A check that passed and then failed is reported as failing until
+    /// it is stopped or `forgive` is called.
     pub fn health(&self, key: &K) -> Health {
         let Some(tally) = self.0.get(key).map(|tally| tally.lock()) else {
             return Health::Undecided;
@@ -119,12 +124,12 @@ impl<K: Ord + Clone> RunningChecks<K> {
             .map_or_else(|| tally.health.clone(), Health::Failing)
     }
 
-    /// Lets a check that passed and then failed pass again.
+    /// Forgets that a check failed after it had passed, so that it can pass again.
     pub fn forgive(&self, key: &K) {
         self.0.get(key).inspect(|tally| tally.lock().relapse = None);
     }
 
-    /// The last hundred or so.
+    /// Returns a check's latest results, oldest first. About a hundred are kept.
     pub fn probe_results(&self, key: &K) -> Vec<ProbeResult> {
         self.0
             .get(key)
@@ -133,6 +138,7 @@ impl<K: Ord + Clone> RunningChecks<K> {
     }
 }
 
+/// Probes at the check's interval until the check is removed from its `RunningChecks`.
 async fn monitor(
     tally: std::sync::Weak<Mutex<Tally>>,
     check: Check,

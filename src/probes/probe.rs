@@ -1,4 +1,4 @@
-//! One probe of each type, and whether what it found is healthy.
+//! Runs one HTTP, Prometheus or Kubernetes probe, and decides whether its result is healthy.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use url::Url;
 use super::http::{Call, fetch};
 use super::{Guard, Prober};
 
+/// Probes once, within the check's timeout. An error says why the probe failed.
 pub async fn run(check: &Check, prober: &Prober, namespace: &str) -> Result<(), String> {
     let probe = async {
         match (&check.http, &check.prometheus, &check.kubernetes) {
@@ -145,7 +146,7 @@ fn judge(prometheus: &Prometheus, answer: &Value) -> Result<(), String> {
     };
     let number = |text: Option<&str>| text.and_then(|text| text.parse().ok()).unwrap_or(f64::NAN);
     let threshold = number(Some(&prometheus.threshold.0));
-    // The value is the server's to give out, so it stays out of the message.
+    // The message omits the sample's value, because only the server may decide who can read that.
     match samples
         .iter()
         .map(|sample| number(sample[1].as_str()))

@@ -8,7 +8,7 @@ use faultline_api::values::Time;
 use http::Method;
 use serde_json::{Value, json};
 
-/// The resource, the namespace and the name.
+/// Identifies an object. The name is empty in a request for a collection.
 pub type Key = (String, String, String);
 
 pub fn key(resource: &str, namespace: &str, name: &str) -> Key {
@@ -78,15 +78,16 @@ impl Change {
 #[derive(Default)]
 pub struct ApiServer {
     pub objects: BTreeMap<Key, Value>,
-    /// A resource version is a length of this.
+    /// Every change so far. A resource version is the length that this log had at the time.
     pub log: Vec<Change>,
-    /// No watch can start from before this version.
+    /// The oldest resource version from which a watch can start.
     pub compacted: usize,
+    /// The namespace that is being deleted, if there is one.
     pub terminating: Option<String>,
 }
 
 impl ApiServer {
-    /// The object or list, or an HTTP status.
+    /// Returns the resulting object or list, or the HTTP status code of the failure.
     pub fn handle(&mut self, request: &Request, now: Time) -> Result<Value, u16> {
         let Request { key, body, .. } = request;
         match (&request.method, key.2.is_empty()) {

@@ -1,4 +1,4 @@
-//! What must always hold, and what must hold in the end. They read stored JSON and the simulated
+//! The invariants that must hold after every event. They read the stored JSON and the simulated
 //! kernels, and share no code with the controllers.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -41,7 +41,7 @@ fn expiry(experiment: &Value) -> Option<Time> {
     Some(created.plus(Duration::from_secs(seconds)))
 }
 
-/// How many of the two pods it is to hit.
+/// Returns how many of the two pods the experiment should target.
 fn quota(experiment: &Value) -> usize {
     if experiment["spec"]["mode"] == "all" {
         2
@@ -52,15 +52,17 @@ fn quota(experiment: &Value) -> usize {
 
 #[derive(Default)]
 pub struct Checks {
-    /// Experiments whose finalizer a user removed, so that their faults may outlast them briefly.
+    /// The UIDs of experiments whose finalizer a user removed. Their faults may briefly outlast
+    /// them.
     pub abandoned: BTreeSet<String>,
-    /// By experiment, every pod UID or container ID that its stored status has aimed at.
+    /// Every pod UID or container ID that an experiment's stored status has targeted, by
+    /// experiment.
     aims: BTreeMap<String, BTreeSet<String>>,
-    /// The owner's UID by the child's.
+    /// The UID of each object's owner, by the object's UID.
     owners: BTreeMap<String, String>,
-    /// By owner, and tick or step, the child that started.
+    /// The UID of the child that started, by its owner and its Schedule tick or Workflow step.
     runs: BTreeMap<(String, String), String>,
-    /// Whether any pod was ever hit.
+    /// Whether any fault ever took effect, which shows that the scenario tests something.
     pub saw_effect: bool,
 }
 
@@ -114,7 +116,8 @@ impl Checks {
         Ok(())
     }
 
-    /// A controller has deleted this pod, or a daemon has killed this container.
+    /// Checks that a stored status names the pod that a controller deleted, or the container that a
+    /// daemon killed.
     pub fn on_strike(&mut self, victim: &str) -> Result<()> {
         self.saw_effect = true;
         ensure!(
@@ -124,6 +127,7 @@ impl Checks {
         Ok(())
     }
 
+    /// Checks that each fault in force is recorded, is covered by a finalizer and will end in time.
     pub fn always(&mut self, cluster: &Cluster) -> Result<()> {
         let faults = cluster.faults();
         for fault in &faults {
@@ -168,7 +172,8 @@ impl Checks {
     }
 }
 
-/// Every object is in its desired state, and the status says exactly what is in force.
+/// Checks that every object is in its desired state, and that the statuses name exactly the faults
+/// that are in force.
 pub fn settled(cluster: &Cluster) -> Result<()> {
     let mut faults = cluster.faults();
     for experiment in cluster.experiments() {

@@ -13,7 +13,7 @@ use crate::api_server::{ApiServer, Key, Request, key};
 use crate::node::{Live, Node};
 
 pub const NAMESPACE: &str = "shop";
-/// One on each node.
+/// The names of the target pods. There is one on each node.
 pub const PODS: [&str; 2] = ["a", "b"];
 pub const IMAGE: &str = "app:1";
 
@@ -80,7 +80,7 @@ impl Cluster {
         _ = self.write(Method::POST, key("pods", namespace, ""), pod);
     }
 
-    /// One round of Kubernetes' controllers.
+    /// Runs the StatefulSet controller, the kubelets and the garbage collector once.
     pub fn tend(&mut self) {
         for (node, name) in PODS.into_iter().enumerate() {
             if !self.api.objects.contains_key(&key("pods", NAMESPACE, name)) {
@@ -147,7 +147,7 @@ impl Cluster {
             .map(|(_, object)| object)
     }
 
-    /// Every fault on a pod that exists.
+    /// Returns every fault that is in force on a pod that still exists.
     pub fn faults(&self) -> Vec<Live> {
         let mut faults: Vec<Live> = self.nodes.iter().flat_map(Node::faults).collect();
         faults.retain(|fault| self.pods().any(|pod| uid(pod) == fault.pod));

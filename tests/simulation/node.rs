@@ -1,4 +1,4 @@
-//! A node: the daemon's real ledger, over a kernel that only remembers what it was told.
+//! A simulated node: the daemon's real ledger, over a kernel that only records the faults.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,11 +12,11 @@ use tokio::time::Instant;
 
 #[derive(Default)]
 pub struct KernelState {
-    /// By the fault's id: the pod's UID, and when the fault ends by itself.
+    /// The pod's UID and the time at which the fault expires, by the fault's ID.
     faults: BTreeMap<String, (String, BootTime)>,
     /// The IDs of the running containers.
     pub containers: BTreeSet<String>,
-    /// The IDs of those killed since this was last emptied.
+    /// The IDs of the containers that were killed since the invariants were last checked.
     pub killed: Vec<String>,
 }
 
@@ -78,17 +78,17 @@ impl Drop for Held {
 pub struct Live {
     pub experiment: String,
     pub pod: String,
-    /// How long it would last if it were left alone. `None` for ever.
+    /// How long the fault would last if it were left alone, or `None` if it would never end.
     pub left: Option<Duration>,
 }
 
 pub struct Node {
     pub kernel: Kernel,
-    /// `None` while the daemon is dead.
+    /// The daemon's ledger, or `None` while the daemon is dead.
     daemon: Option<Ledger<Kernel>>,
     incarnation: u64,
     booted: Instant,
-    /// Calls wait until then.
+    /// The daemon answers no call until this time.
     pub hangs_until: Instant,
 }
 
@@ -110,7 +110,7 @@ impl Node {
         self.daemon = None;
     }
 
-    /// Every other time the clock starts again, as after a reboot.
+    /// Starts a new daemon. On every second start the node's clock restarts too, as after a reboot.
     pub fn start_daemon(&mut self) {
         self.kill_daemon();
         self.incarnation += 1;

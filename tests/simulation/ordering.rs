@@ -1,4 +1,5 @@
-//! What must hold of the order of a Workflow's steps. It goes by their objects, and not by the Workflow's status.
+//! The invariants on the order of a Workflow's steps. They read the steps' own objects, and do not
+//! rely on what the Workflow's status says of them.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +9,8 @@ use serde_json::Value;
 use crate::api_server::Change;
 use crate::cluster::{Cluster, text, uid};
 
-/// Each step of the scenarios has a template of its own, which its object is named after.
+/// Returns the step that an object belongs to. In the scenarios, each step has a template of the
+/// same name, and the object's name starts with that.
 fn step_of(object: &Value) -> &str {
     text(&object["metadata"]["name"])
         .split('-')
@@ -36,7 +38,7 @@ fn dependencies<'a>(workflow: &'a Value, step: &str) -> Vec<&'a str> {
         .collect()
 }
 
-/// The steps whose fault has taken effect, each with its Workflow's UID.
+/// The Workflow UID and the name of every step whose fault has taken effect.
 #[derive(Default)]
 pub struct Ordering(BTreeSet<(String, String)>);
 
@@ -51,7 +53,7 @@ impl Ordering {
             .all("workflows")
             .map(|(_, workflow)| workflow)
             .find(|workflow| uid(workflow) == owner_of(object));
-        // One with no status has not started.
+        // An experiment with no status has not started, so it cannot be out of order.
         let Some(workflow) =
             workflow.filter(|_| key.0.ends_with("chaos") && !object["status"].is_null())
         else {
@@ -85,7 +87,7 @@ impl Ordering {
     }
 }
 
-/// No Workflow goes before its faults.
+/// Checks that no Workflow finishes or disappears while one of its experiments has a finalizer.
 pub fn always(cluster: &Cluster) -> Result<()> {
     let is_of_workflow = |object: &&Value| {
         object["metadata"]["ownerReferences"][0]["kind"] == "Workflow"
@@ -103,6 +105,7 @@ pub fn always(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
+/// Checks that every Workflow is either paused, or finished and cleaned up.
 pub fn settled(cluster: &Cluster) -> Result<()> {
     for (_, workflow) in cluster.api.all("workflows") {
         let (metadata, status) = (&workflow["metadata"], &workflow["status"]);

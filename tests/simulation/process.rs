@@ -1,4 +1,4 @@
-//! A controller's process: all the tasks that it spawns, which can be frozen or killed together.
+//! A simulated controller process: a group of tasks that can be frozen or killed together.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -24,7 +24,7 @@ enum State {
 #[derive(Clone)]
 pub struct Process {
     state: Arc<Mutex<State>>,
-    /// What its wall clock read at a known instant.
+    /// An instant, and what the process's wall clock read at that instant.
     clock: (Instant, Timestamp),
 }
 

@@ -23,7 +23,8 @@ use crate::api_server::Request;
 use crate::process::Process;
 
 pub const LEASE: Duration = Duration::from_secs(20);
-/// Its other tasks go on for this long after it has lost the Lease, as another thread's would.
+/// How long a replica's other tasks keep running after it has lost the Lease, as they would on
+/// another thread.
 const EXIT_TIME: Duration = Duration::from_millis(200);
 
 pub type Response = http::Response<UnsyncBoxBody<Bytes, std::convert::Infallible>>;
@@ -42,10 +43,11 @@ pub enum Answer {
 pub struct Call {
     pub replica: usize,
     pub question: Question,
-    /// Dropping it breaks the connection.
+    /// Where the reply goes. Dropping this sender breaks the caller's connection.
     pub reply: Option<oneshot::Sender<Answer>>,
 }
 
+/// Carries one replica's API requests and daemon calls to the simulated world.
 #[derive(Clone)]
 struct Wire {
     replica: usize,

@@ -1,4 +1,5 @@
-//! What users do, and what befalls the cluster meanwhile. Times are in milliseconds.
+//! The scenarios: what users do, and what happens to the cluster meanwhile. Times are in
+//! milliseconds.
 
 use fastrand::Rng;
 use faultline_api::testing::merged;
@@ -6,12 +7,13 @@ use serde_json::{Value, json};
 
 use crate::cluster::PODS;
 
-/// A resource and a name.
+/// The resource and the name of an object in the scenarios' namespace.
 pub type Name = (&'static str, &'static str);
 
 #[derive(Clone, Debug)]
 pub enum Step {
-    /// Tried again until the name is free.
+    /// Creates an object with this spec, retrying while an older object of that name is being
+    /// deleted.
     Create(Name, Value),
     Patch(Name, Value),
     Delete(Name),
@@ -19,23 +21,26 @@ pub enum Step {
     DeleteNamespace,
     /// Turns the emergency stop on or off.
     Halt(bool),
-    /// A controller dies, and starts again after this long.
+    /// Kills this replica, which starts again after this long.
     Crash(usize, u64),
+    /// Sends SIGTERM to this replica, which then releases the Lease.
     Terminate(usize),
-    /// For this long. Past the Lease's duration, two controllers believe that they lead.
+    /// Freezes this replica for this long. If the Lease expires meanwhile, two replicas believe
+    /// that they lead.
     Freeze(usize, u64),
     Thaw(usize),
     Start(usize),
     DeleteLease,
-    /// A daemon dies, and starts again after this long.
+    /// Kills the daemon of this node, which starts again after this long.
     KillDaemon(usize, u64),
     StartDaemon(usize),
+    /// Makes the daemon of this node answer nothing for this long.
     HangDaemon(usize, u64),
-    /// The watches of this resource deliver nothing for this long.
+    /// Makes the watches of this resource deliver nothing for this long.
     StallWatches(&'static str, u64),
-    /// Every watch breaks, and what it had not delivered is lost to it.
+    /// Compacts the API server's history. Every watch ends, and loses its undelivered changes.
     Compact,
-    /// One round of Kubernetes' own controllers.
+    /// Runs Kubernetes' own controllers once.
     Tend,
 }
 
@@ -65,7 +70,7 @@ fn pause(name: Name, paused: bool) -> Step {
     )
 }
 
-/// One experiment on two pods, created and deleted.
+/// Returns a scenario that creates one experiment on two pods, and then deletes it.
 pub fn short_life(action: &'static str) -> Scenario {
     let name = if action == "partition" { NETWORK } else { POD };
     Scenario {
@@ -77,7 +82,9 @@ pub fn short_life(action: &'static str) -> Scenario {
     }
 }
 
-/// Each step has a template of its own name, and a list of dependencies. Names that start with `held` are held.
+/// Returns the step that creates a DAG Workflow from step names and their dependencies. Each step
+/// has a template of the same name. A step whose name starts with `held` has no deadline, and lets
+/// its dependents start once its fault is injected.
 fn graph(steps: &[(&str, &[&str])]) -> Step {
     let template = |name: &str| match name {
         "kill" => {
@@ -299,6 +306,7 @@ pub fn all() -> Vec<Scenario> {
 }
 
 impl Scenario {
+    /// Returns the time of the script's last step.
     pub fn end(&self) -> u64 {
         self.script
             .iter()
@@ -307,7 +315,7 @@ impl Scenario {
             .unwrap_or_default()
     }
 
-    /// With a few random disturbances among its steps.
+    /// Adds a few random disturbances to the script.
     pub fn disturbed(mut self, random: &mut Rng) -> Self {
         let span = self.end() + 1000;
         let created: Vec<_> = self

@@ -2,19 +2,22 @@
 
 use fastrand::Rng;
 
-/// What can befall one call.
+/// A way in which one call to the API server or to a daemon can go wrong.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mishap {
+    /// The controller crashes, and the call has no effect.
     CrashBefore,
+    /// The call takes effect, and the controller crashes before it sees the reply.
     CrashAfter,
-    /// It fails with no effect.
+    /// The call fails and has no effect.
     Error,
-    /// Someone else gets there first: the object changes, or the daemon restarts.
+    /// Something else happens first: the object changes, the watch expires or the daemon restarts.
     Conflict,
+    /// The call takes effect, and its reply is lost.
     LostReply,
-    /// It takes effect now, and again after this many milliseconds.
+    /// The call takes effect now, and again after this many milliseconds.
     LateDuplicate(u64),
-    /// It seems to fail, and takes effect after this many milliseconds.
+    /// The call seems to fail, and takes effect after this many milliseconds.
     Late(u64),
 }
 
@@ -31,28 +34,32 @@ fn mishaps(lateness: u64) -> [Mishap; 7] {
     ]
 }
 
+/// What the simulation does at one choice point.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Move {
-    /// Takes one of the events that are due, counting from the oldest. `Take(0)` is the default.
+    /// Handles one of the events that are due, counting from the oldest. `Take(0)` is the default.
     Take(usize),
-    /// Puts the oldest off until the controller has dealt with everything else.
+    /// Delays the oldest event until the controller has dealt with everything else.
     Postpone,
-    /// Does the script's next step now.
+    /// Runs the script's next step ahead of its time.
     Hurry,
-    /// Takes the oldest, which is a call.
+    /// Handles the oldest event, which is a call, and makes that call fail.
     Spoil(Mishap),
 }
 
-/// What can be chosen at one turn.
+/// A moment at which events are due, and the strategy chooses what happens next.
 #[derive(Clone, Copy)]
 pub struct Turn {
+    /// How many events are due.
     pub due: usize,
+    /// Whether the oldest due event is a call.
     pub is_call: bool,
+    /// Whether the script's next step is still in the future.
     pub can_hurry: bool,
 }
 
 impl Turn {
-    /// Every move but the default.
+    /// Returns every possible choice other than the default.
     pub fn deviations(self) -> impl Iterator<Item = Move> {
         let spoils = mishaps(3000)
             .into_iter()
@@ -68,8 +75,9 @@ impl Turn {
 
 #[derive(Clone, Debug)]
 pub enum Strategy {
-    /// The default, but for these moves at these turns.
+    /// Makes these choices at the choice points with these numbers, and the default at all others.
     Planned(Vec<(usize, Move)>),
+    /// Makes random choices.
     Seeded(Rng),
 }
 
@@ -91,7 +99,7 @@ impl Strategy {
         }
     }
 
-    /// A number below `bound`, which is 0 unless the run is seeded.
+    /// Returns a random number below `bound` in a seeded run, and 0 in a planned run.
     pub fn draw(&mut self, bound: u64) -> u64 {
         match self {
             Self::Planned(_) => 0,

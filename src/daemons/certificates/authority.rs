@@ -1,7 +1,8 @@
-//! Three generations of certificate authority, with no I/O.
+//! Rotates the certificate authorities (CAs) and issues certificates, with no I/O.
 //!
-//! Both sides trust the previous, the current and the next one, and the current one signs. So they
-//! can take up a rotation in any order, however long the kubelet takes to deliver it.
+//! The controller and the daemons trust the previous, the current and the next CA, and the current
+//! CA signs. They can therefore load a rotation in any order, however long the kubelet takes to
+//! deliver it.
 
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use super::Files;
 const DAY: i64 = 24 * 60 * 60;
 const ROTATE_AFTER: Duration = Duration::from_hours(30 * 24);
 const VALID_DAYS: i64 = 90;
-/// Removing this from the Secret rotates the certificates at once.
+/// The Secret's key for the time of the last rotation. Removing the key rotates the CAs at once.
 const ROTATED_AT: &str = "rotated-at";
 const TRUSTED: [&str; 3] = ["previous.crt", "ca.crt", "next.crt"];
 
@@ -32,7 +33,7 @@ fn authority() -> CertificateParams {
     params
 }
 
-/// The authorities to store in place of these, if it is time for that.
+/// Returns the CA files that should replace `stored`, or `None` if no rotation is due.
 pub fn rotate(stored: &Files, now: Time) -> anyhow::Result<Option<Files>> {
     let pair = |name: &str| {
         let key = stored
@@ -68,6 +69,7 @@ pub fn rotate(stored: &Files, now: Time) -> anyhow::Result<Option<Files>> {
     ))
 }
 
+/// Returns the certificates of all trusted CAs as one PEM text.
 pub fn bundle(authorities: &Files) -> String {
     TRUSTED
         .iter()
@@ -76,7 +78,8 @@ pub fn bundle(authorities: &Files) -> String {
         .collect()
 }
 
-/// `tls.crt` and `tls.key` for one purpose, and `ca.crt` with all that is trusted.
+/// Issues `tls.crt` and `tls.key` for one purpose, along with a `ca.crt` that holds every trusted
+/// CA.
 pub fn issue(
     authorities: &Files,
     name: &str,
@@ -95,7 +98,7 @@ pub fn issue(
     let mut params = CertificateParams::new([name.to_owned()])?;
     params.distinguished_name.push(DnType::CommonName, name);
     params.extended_key_usages = vec![purpose];
-    // From yesterday, for nodes whose clocks are behind.
+    // The certificate is valid from yesterday, because a node's clock may be behind.
     (params.not_before, params.not_after) = (date(-1)?, date(VALID_DAYS)?);
     let issuer = Issuer::new(
         authority(),

@@ -1,5 +1,6 @@
-//! Mutual TLS with no settings: the leader keeps the authorities in one Secret, and writes the
-//! daemons' certificate to another. The chart makes both empty, so it renders the same every time.
+//! Provides mutual TLS that needs no configuration. The leader keeps the certificate authorities in
+//! one Secret, and writes the daemons' certificate to another. The chart creates both Secrets
+//! empty, so that it renders the same every time.
 //!
 //! The controller's own certificate is never stored.
 
@@ -28,17 +29,19 @@ const AUTHORITY_SECRET: &str = "faultline-ca";
 const DAEMON_SECRET: &str = "faultline-daemon-tls";
 const RECHECK: Duration = Duration::from_secs(10);
 
-/// Text by file name.
+/// The contents of a Secret or a folder, by file name.
 type Files = BTreeMap<String, String>;
 
+/// Where the certificates come from.
 pub enum Source {
+    /// The controller issues the certificates, and keeps them in its own Secrets.
     Secrets(Box<Api<Secret>>),
-    /// A mounted Secret that someone else renews.
+    /// The certificates are in a mounted Secret, which something else renews.
     Folder(PathBuf),
 }
 
-/// Keeps the certificates current in the background. It waits only briefly for the first, since
-/// recovery through the API server needs none.
+/// Keeps the certificates current in the background. It waits only briefly for the first
+/// certificate, because recovering a fault through the API server needs none.
 pub async fn maintain(source: Source) -> watch::Receiver<Option<ClientTlsConfig>> {
     let (sender, mut receiver) = watch::channel(None);
     spawner::spawn(async move {
@@ -73,7 +76,8 @@ fn config(files: &Files) -> ClientTlsConfig {
 }
 
 impl Source {
-    /// The controller's own files, which are `held` again unless they are out of date.
+    /// Returns the controller's certificate files, which equal `current` unless those are out of
+    /// date.
     async fn load(&self, held: &Files) -> anyhow::Result<Files> {
         let secrets = match self {
             Self::Secrets(secrets) => secrets,
@@ -112,7 +116,7 @@ impl Source {
     }
 }
 
-/// Returns the Secret's files, after replacing them if `renew` gives others.
+/// Returns the Secret's files. If `renew` returns new files, they are stored first.
 async fn update(
     secrets: &Api<Secret>,
     name: &str,

@@ -1,4 +1,5 @@
-//! What one node should hold, and what is known of what it does hold. There is no I/O here.
+//! The controller's side of the sync protocol with one node: which faults the node should hold, and
+//! what is known of those that it does hold. There is no I/O here.
 
 #[cfg(test)]
 mod tests;
@@ -17,13 +18,14 @@ use tokio::time::Instant;
 
 use crate::runtime::clock;
 
-/// How often a node that holds faults is asked whether it still does.
+/// How often a daemon that holds faults is asked for their state.
 pub const POLL: Duration = Duration::from_secs(2);
-/// Added to a lease before it counts as certainly run out, for clocks that tick at different rates.
+/// The extra wait before a lease counts as expired, because two clocks may tick at different rates.
 const MARGIN: Duration = Duration::from_secs(5);
 /// How long the last report of an ended fault is kept for its experiment to read.
 const KEEP_ENDED: Duration = Duration::from_mins(5);
 
+/// One moment, read from both the monotonic clock and the wall clock.
 #[derive(Clone, Copy)]
 pub struct Now {
     steady: Instant,
@@ -39,15 +41,17 @@ impl Now {
     }
 }
 
+/// A fault that an experiment wants a daemon to apply to one target.
 #[derive(Clone, Debug)]
 pub struct NodeFault {
     pub effect: NodeEffect,
     pub expires_at: Option<Time>,
-    /// As last recorded.
+    /// The fault's counters as they were last recorded in the experiment's status.
     pub counts: Counts,
 }
 
 impl NodeFault {
+    /// Returns a hash that changes whenever the daemon needs the fault's definition again.
     fn revision(&self) -> u64 {
         let effect = Definition {
             effect: Some(self.effect.effect.clone()),
@@ -64,21 +68,24 @@ impl NodeFault {
 /// What is known of one target's fault.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum ObservedState {
-    /// Certainly not in force.
+    /// The fault is certainly not in force.
     #[default]
     Absent,
-    /// Asked for or withdrawn, with no answer yet.
+    /// The fault was requested or withdrawn, and there is no answer yet.
     Pending,
-    /// Applied, with part of its effect still to come.
+    /// The fault was applied, and part of its effect is still to come.
     TakingEffect,
-    /// It may fall short of its order in the way given. For a one-shot, it has struck.
+    /// The fault is in force or, if it is a one-shot such as a kill, has been carried out. Any text
+    /// says how the effect falls short of what was requested.
     InForce(String),
-    /// A one-shot that struck, and is no longer asked for.
+    /// A one-shot fault was carried out, and is no longer requested.
     Struck,
-    /// Not in force, and being tried again.
+    /// The fault is not in force for the given reason, and is being retried.
     Failed(String),
+    /// The fault's pod or container no longer exists.
     TargetGone(String),
-    /// Unknown. If it is withdrawn, it is certainly over by the time given.
+    /// The fault's state is unknown for the given reason. If the fault has been withdrawn, it is
+    /// certainly over by the given time.
     Unreachable(String, Option<Time>),
 }
 
@@ -88,24 +95,25 @@ pub struct Observation {
     pub counts: Counts,
 }
 
-/// Whose observations have changed.
+/// The experiments whose observations have changed, by UID.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Changed {
     For(BTreeSet<String>),
     ForAll,
 }
 
-/// A daemon that has answered, and a reading of its clock.
+/// The incarnation and the clock reading from a daemon's last reply.
 #[derive(Clone, Copy)]
 struct Contact {
     incarnation: u64,
     clock: u64,
-    /// When the reading arrived, which is after it was taken.
+    /// When the reply arrived, which is after the daemon read its clock.
     at: Instant,
 }
 
 impl Contact {
-    /// Never later than the daemon's clock will really read then, so no deadline is ever late.
+    /// Converts a local time to the daemon's clock. The result is never later than what that clock
+    /// will really read then, so a deadline can be early but never late.
     fn clock_at(self, time: Instant) -> u64 {
         self.clock.saturating_add(
             time.saturating_duration_since(self.at)
@@ -116,25 +124,31 @@ impl Contact {
     }
 }
 
+/// Builds the requests for one node's daemon, and interprets its replies.
 pub struct NodeSession {
     epoch: u64,
     lease: Duration,
     sequence: u64,
-    /// By experiment, then by target, each with its revision.
+    /// The desired faults and their revisions, by experiment UID and then by target.
     wanted: BTreeMap<String, BTreeMap<String, (u64, NodeFault)>>,
     contact: Option<Contact>,
+    /// Why the daemon is unreachable. It is cleared when the daemon next applies a request.
     trouble: Option<String>,
-    /// Whether the last request only asked who is there.
+    /// Whether the last request was a handshake, which lists no faults and only asks for the
+    /// daemon's incarnation and clock.
     greeting: bool,
-    /// The end of the lease on the daemon's clock, and when it was set.
+    /// When the lease ends on the daemon's clock, and when that end was chosen.
     lease_end: Option<(u64, Instant)>,
-    /// The faults in the last request that listed any.
+    /// The IDs of the faults in the last request that was not a handshake.
     listed: BTreeSet<String>,
     /// The faults that may be in force, each with when it was last sent.
     sent: HashMap<String, Now>,
-    /// Until a first request is applied, an earlier controller's faults may be in force too.
+    /// When this controller was elected. Until the daemon applies a first request, the previous
+    /// leader's faults may be in force, and they count as sent at this time.
     inherited: Option<Now>,
+    /// The latest report of each listed fault, by ID.
     reports: HashMap<String, FaultReport>,
+    /// The final report of each fault that is no longer listed, and when it arrived.
     ended: HashMap<String, (FaultReport, Instant)>,
 }
 
@@ -161,7 +175,7 @@ impl NodeSession {
         }
     }
 
-    /// Returns whether the node must be told.
+    /// Replaces an experiment's desired faults. Returns whether they changed, and so must be sent.
     pub fn want(&mut self, experiment: &str, orders: BTreeMap<String, NodeFault>) -> bool {
         let new: BTreeMap<_, _> = orders
             .into_iter()
@@ -178,19 +192,21 @@ impl NodeSession {
         changed
     }
 
-    /// Nobody will read the last reports of an experiment that has gone.
+    /// Drops the final reports of an experiment that is gone, since nothing will read them.
     pub fn forget(&mut self, experiment: &str) {
         self.ended
             .retain(|id, _| id.split('/').next() != Some(experiment));
     }
 
-    /// The next request only greets, since another daemon may be at the other end.
+    /// Makes the next request a handshake, since a new connection may lead to a different daemon.
     pub fn reconnected(&mut self) {
         self.contact = None;
     }
 
-    /// Faults go only to a daemon that has just answered. So nothing counts as sent to one that
-    /// died or hung while it was idle, and a deletion does not have to wait out a lease for it.
+    /// Builds the next request, which is a handshake unless the daemon has just answered.
+    ///
+    /// No fault therefore counts as sent to a daemon that died or hung while it was idle, and
+    /// deleting an experiment does not have to wait for a lease to expire on that node.
     pub fn request(&mut self, now: Now) -> SyncRequest {
         let contact = self
             .contact
@@ -200,7 +216,8 @@ impl NodeSession {
             return SyncRequest::default();
         };
 
-        // Moved in steps, since each move is a write to every pod's rules.
+        // The lease is extended only after a quarter of it has passed, because each extension
+        // rewrites the rules of every targeted pod.
         self.lease_end
             .take_if(|(_, set)| now.steady - *set >= self.lease / 4);
         let (lease_end, _) = *self
@@ -256,7 +273,7 @@ impl NodeSession {
         request
     }
 
-    /// An error is to be passed to `failed`.
+    /// Records the daemon's reply. The caller must pass any error on to `failed`.
     pub fn replied(&mut self, reply: SyncReply, now: Now) -> Result<Changed, String> {
         let verdict = reply.verdict();
         match verdict {
@@ -275,7 +292,7 @@ impl NodeSession {
             at: now.steady,
         });
         if verdict != Verdict::Applied {
-            // It may be a new daemon on a rebooted node, whose clock has started again.
+            // The reply may come from a new daemon on a rebooted node, whose clock has restarted.
             self.lease_end = None;
             self.reports = if is_same { before } else { HashMap::new() };
             return Ok(Changed::For(BTreeSet::new()));
@@ -306,6 +323,7 @@ impl NodeSession {
         })
     }
 
+    /// Records that the daemon is unreachable. Only a new error counts as a change.
     pub fn failed(&mut self, trouble: String) -> Changed {
         self.contact = None;
         if self.trouble.replace(trouble) == self.trouble {
@@ -315,7 +333,8 @@ impl NodeSession {
         }
     }
 
-    /// After a reply. `None` while there is nothing to renew.
+    /// Returns how long to wait after a reply before the next request, or `None` if there is no
+    /// lease to renew.
     pub fn next_request_in(&self) -> Option<Duration> {
         if self.greeting {
             Some(Duration::ZERO)
@@ -324,6 +343,7 @@ impl NodeSession {
         }
     }
 
+    /// Returns when a fault that was last sent at `sent` has certainly ended, on both clocks.
     fn certainly_over(&self, sent: Now) -> (Instant, Time) {
         (
             sent.steady + self.lease + MARGIN,
@@ -331,7 +351,7 @@ impl NodeSession {
         )
     }
 
-    /// Whether nothing is wanted, and nothing can be in force.
+    /// Returns whether no fault is desired on the node, and none can still be in force.
     pub fn is_spent(&self, now: Now) -> bool {
         self.wanted.is_empty()
             && self
@@ -341,6 +361,7 @@ impl NodeSession {
                 .all(|sent| self.certainly_over(*sent).0 <= now.steady)
     }
 
+    /// Returns what is known of an experiment's fault on one target.
     pub fn observe(&self, experiment: &str, target: &str, now: Now) -> Observation {
         let id = fault_id(experiment, target);
         let wanted = self
@@ -383,7 +404,7 @@ impl NodeSession {
     }
 }
 
-/// The part of a report that is worth waking an experiment for.
+/// Returns the fields of a fault's report whose change should wake its experiment.
 fn change_key<'a>(
     reports: &'a HashMap<String, FaultReport>,
     id: &str,

@@ -5,7 +5,8 @@ use faultline_proto::definition::Effect;
 use super::*;
 
 const SECOND: u64 = 1_000_000_000;
-/// The daemon's clock at 0 s. Times below are seconds since the controller's election.
+/// The daemon's clock reading, in seconds, when the controller was elected. The tests give times in
+/// seconds since that election.
 const BOOT: u64 = 1000;
 
 struct Rig {
@@ -62,7 +63,7 @@ impl Rig {
         assert!(self.session.want("e", BTreeMap::new()));
     }
 
-    /// One request, answered by a daemon that holds all that it lists.
+    /// Sends one request to a fake daemon, which holds every fault that the request lists.
     fn exchange(&mut self, second: u64) -> (SyncRequest, Result<Changed, String>) {
         let request = self.session.request(self.now(second));
         let verdict = if request.incarnation == self.incarnation {
@@ -86,7 +87,7 @@ impl Rig {
         (request, self.session.replied(reply, self.now(second)))
     }
 
-    /// Greets if it must. Returns the request that was applied.
+    /// Syncs, with a handshake first if one is needed. Returns the request that was applied.
     fn sync(&mut self, second: u64) -> SyncRequest {
         let (request, _) = self.exchange(second);
         if self.session.next_request_in() == Some(Duration::ZERO) {

@@ -1,4 +1,4 @@
-//! Answers the controllers' calls, well or badly, and feeds their watches.
+//! Answers the controllers' calls, and injects the failures that the strategy chooses.
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -18,11 +18,11 @@ use crate::strategy::Mishap;
 
 pub struct Watch {
     resource: String,
-    /// Empty for all.
+    /// The watched namespace, which is empty for all namespaces.
     namespace: String,
-    /// The version up to which it has been told.
+    /// The resource version up to which changes have been delivered.
     version: usize,
-    /// `None` once it has ended.
+    /// The sender of the response's lines, or `None` once the watch has ended.
     lines: Option<UnboundedSender<Bytes>>,
     is_queued: bool,
     stalled_until: Instant,
@@ -128,7 +128,8 @@ impl World {
         if matches!(mishap, Some(Mishap::CrashBefore | Mishap::CrashAfter)) {
             self.crash(replica, 300);
         }
-        // An HTTP request is repeated only by a caller that had no answer. gRPC is given no such credit.
+        // An HTTP request is repeated only by a caller that got no reply, so its duplicate loses
+        // the reply. A gRPC call may be replayed even after it was answered.
         let is_api = matches!(question, Question::Api(_));
         reply.take_if(|_| {
             mishap == Some(Mishap::LostReply)

@@ -17,7 +17,7 @@ use crate::replica::{Call, LEASE, Replica};
 use crate::scenarios::{Scenario, Step};
 use crate::strategy::{Move, Strategy, Turn};
 
-/// How soon after the last disturbance the rest must begin.
+/// How soon after the last disturbance the cluster must have converged.
 const PATIENCE: Duration = Duration::from_mins(1);
 
 fn after(milliseconds: u64) -> Instant {
@@ -26,9 +26,11 @@ fn after(milliseconds: u64) -> Instant {
 
 enum Event {
     Call(Box<Call>),
-    /// The next change for the watch with this index.
+    /// Delivers the next change to the watch with this index.
     Notify(usize),
+    /// Runs a step of the scenario's script.
     Script(Step),
+    /// Runs a step that follows from an earlier event, such as the restart after a crash.
     Consequence(Step),
 }
 
@@ -36,18 +38,18 @@ pub struct World {
     cluster: Cluster,
     pub checks: Checks,
     ordering: Ordering,
-    /// How much of the API server's log has been checked.
+    /// How many entries of the API server's log have been checked.
     checked: usize,
     replicas: [Option<Replica>; 2],
     calls: (UnboundedSender<Call>, UnboundedReceiver<Call>),
     watches: Vec<Watch>,
     queue: Vec<(Instant, Event)>,
     strategy: Strategy,
-    /// The strategy chooses until then.
+    /// The strategy makes the choices until this time. After it, every choice is the default.
     stormy_until: Instant,
     pub turns: Vec<Turn>,
     last_write: Instant,
-    /// The steps, if they were asked for.
+    /// A line for each thing that happened, if the run is traced.
     pub trace: Option<Vec<String>>,
 }
 
@@ -80,7 +82,7 @@ impl World {
         }
     }
 
-    /// Runs until the cluster has been settled, with no write, for longer than a lease.
+    /// Runs until the cluster has stayed converged, with no write, for longer than a lease.
     pub async fn run(&mut self) -> Result<()> {
         let rest = if self.strategy.draw(200) == 199 {
             Duration::from_mins(6)
@@ -125,7 +127,8 @@ impl World {
             if !due.is_empty() {
                 self.take_turn(&due)?;
                 self.follow_up()?;
-                // Paused time moves only once every task is idle.
+                // Paused time advances only when every task is idle, so this waits for the
+                // controllers.
                 sleep(Duration::from_millis(1)).await;
             } else if now >= end {
                 return self.follow_up();
@@ -159,7 +162,7 @@ impl World {
             Move::Hurry => (next_step.context("the run was not repeatable")?, None),
             Move::Spoil(mishap) => (due[0], Some(mishap)),
             Move::Postpone => {
-                // The script's own steps keep their order.
+                // The script's steps are never postponed, so that they keep their order.
                 if !matches!(self.queue[due[0]].1, Event::Script(_)) {
                     self.queue[due[0]].0 = after(100);
                 }
@@ -185,7 +188,8 @@ impl World {
             .any(|(_, event)| matches!(event, Event::Consequence(step) if test(step)))
     }
 
-    /// Checks what has just happened, and queues what follows from it.
+    /// Checks the invariants against the latest changes, and queues the events that follow from
+    /// them.
     fn follow_up(&mut self) -> Result<()> {
         let mut needs_tending = false;
         for change in &self.cluster.api.log[self.checked..] {
