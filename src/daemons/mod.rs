@@ -38,11 +38,11 @@ pub struct Daemons {
     term: Term,
     triggers: Arc<Triggers>,
     /// When this controller became the leader.
-    elected: Now,
+    elected_at: Now,
     /// Whether requests may be sent. A request lists all of a node's faults, so one sent before
     /// every experiment has placed its desired faults would end those that are running.
-    open: AtomicBool,
-    by_name: Mutex<BTreeMap<String, Arc<Node>>>,
+    is_open: AtomicBool,
+    nodes: Mutex<BTreeMap<String, Arc<Node>>>,
 }
 
 /// The state that a node's task shares with the controllers.
@@ -51,7 +51,7 @@ struct Node {
     session: Mutex<NodeSession>,
     /// The IP of each daemon pod on the node, by the pod's UID. There are two pods only while one
     /// is replacing the other.
-    daemons: Mutex<BTreeMap<Box<str>, IpAddr>>,
+    daemon_ips: Mutex<BTreeMap<Box<str>, IpAddr>>,
     wake: Notify,
 }
 
@@ -61,17 +61,17 @@ impl Daemons {
             settings,
             term,
             triggers,
-            elected: Now::read(),
-            open: false.into(),
-            by_name: Mutex::default(),
+            elected_at: Now::read(),
+            is_open: false.into(),
+            nodes: Mutex::default(),
         })
     }
 
     /// Lets the nodes' tasks send requests. Every experiment that existed at start must have placed
     /// its desired faults by now.
     pub fn open(&self) {
-        self.open.store(true, Ordering::SeqCst);
-        self.by_name
+        self.is_open.store(true, Ordering::SeqCst);
+        self.nodes
             .lock()
             .values()
             .for_each(|node| node.wake.notify_one());
@@ -79,15 +79,16 @@ impl Daemons {
 
     /// Returns the node with this name, and starts its task if the node is new.
     fn node(self: &Arc<Self>, name: &str) -> Arc<Node> {
-        let mut nodes = self.by_name.lock();
+        let mut nodes = self.nodes.lock();
         if let Some(node) = nodes.get(name) {
             return node.clone();
         }
-        let session = NodeSession::new(self.term.epoch, self.settings.lease, self.elected).into();
+        let session =
+            NodeSession::new(self.term.epoch, self.settings.lease, self.elected_at).into();
         let node = Arc::new(Node {
             name: name.into(),
             session,
-            daemons: Mutex::default(),
+            daemon_ips: Mutex::default(),
             wake: Notify::new(),
         });
         nodes.insert(name.into(), node.clone());
@@ -97,12 +98,12 @@ impl Daemons {
 
     /// Removes the node if nothing refers to it, so that autoscaling does not grow the map. Returns
     /// whether the node was removed.
-    fn retire(&self, node: &Arc<Node>) -> bool {
-        let mut nodes = self.by_name.lock();
+    fn remove_if_unused(&self, node: &Arc<Node>) -> bool {
+        let mut nodes = self.nodes.lock();
         // The map holds one reference, and the node's task holds the other.
         let unused = Arc::strong_count(node) == 2
-            && node.daemons.lock().is_empty()
-            && node.session.lock().is_spent(Now::read());
+            && node.daemon_ips.lock().is_empty()
+            && node.session.lock().is_idle(Now::read());
         unused && nodes.remove(&node.name).is_some()
     }
 
@@ -119,18 +120,19 @@ impl Daemons {
                 .filter(|_| &*pod.phase == "Running" && !pod.terminating)?;
             Some((self.node(&pod.node), pod.uid.clone(), *ip))
         };
-        let (old, new) = (daemon(old), daemon(new));
+        let old = daemon(old);
+        let new = daemon(new);
         if old.is_none() && new.is_none() {
             return;
         }
         if let Some((node, uid, ip)) = &new {
-            node.daemons.lock().insert(uid.clone(), *ip);
+            node.daemon_ips.lock().insert(uid.clone(), *ip);
         }
         if let Some((node, uid, _)) = old
             .as_ref()
             .filter(|old| new.as_ref().is_none_or(|new| new.1 != old.1))
         {
-            node.daemons.lock().remove(uid);
+            node.daemon_ips.lock().remove(uid);
         }
         old.iter()
             .chain(&new)
@@ -139,14 +141,14 @@ impl Daemons {
     }
 
     pub fn has_daemon(&self, node: &str) -> bool {
-        self.by_name
+        self.nodes
             .lock()
             .get(node)
-            .is_some_and(|node| !node.daemons.lock().is_empty())
+            .is_some_and(|node| !node.daemon_ips.lock().is_empty())
     }
 
     fn address(&self, node: &Node) -> Option<SocketAddr> {
-        node.daemons
+        node.daemon_ips
             .lock()
             .values()
             .next()
@@ -164,22 +166,22 @@ impl Daemons {
     /// Returns an empty set of desired faults for the experiment with this UID.
     pub fn desired_faults(self: &Arc<Self>, experiment: &str) -> DesiredFaults {
         DesiredFaults {
-            nodes: self.clone(),
+            daemons: self.clone(),
             experiment: experiment.into(),
-            placed: Vec::new(),
-            visited: BTreeSet::new(),
+            current_nodes: Vec::new(),
+            all_nodes: BTreeSet::new(),
         }
     }
 }
 
 /// The faults that one experiment wants on all nodes. Dropping this value withdraws them.
 pub struct DesiredFaults {
-    nodes: Arc<Daemons>,
+    daemons: Arc<Daemons>,
     experiment: String,
     /// The nodes on which the experiment wants a fault now.
-    placed: Vec<String>,
+    current_nodes: Vec<String>,
     /// The nodes on which the experiment has ever wanted a fault.
-    visited: BTreeSet<String>,
+    all_nodes: BTreeSet<String>,
 }
 
 /// Desired faults by node name, and then by target.
@@ -187,15 +189,15 @@ pub type NodeFaults = BTreeMap<String, BTreeMap<String, NodeFault>>;
 
 impl DesiredFaults {
     /// Replaces the faults that were placed before, and wakes the task of each node that changed.
-    pub fn place(&mut self, mut orders: NodeFaults) {
-        for node in std::mem::replace(&mut self.placed, orders.keys().cloned().collect()) {
-            orders.entry(node).or_default();
+    pub fn place(&mut self, mut faults: NodeFaults) {
+        for node in std::mem::replace(&mut self.current_nodes, faults.keys().cloned().collect()) {
+            faults.entry(node).or_default();
         }
-        for (name, orders) in orders {
-            let node = self.nodes.node(&name);
-            if node.session.lock().want(&self.experiment, orders) {
+        for (name, faults) in faults {
+            let node = self.daemons.node(&name);
+            if node.session.lock().set_desired(&self.experiment, faults) {
                 node.wake.notify_one();
-                self.visited.insert(name);
+                self.all_nodes.insert(name);
             }
         }
     }
@@ -204,8 +206,8 @@ impl DesiredFaults {
 impl Drop for DesiredFaults {
     fn drop(&mut self) {
         self.place(NodeFaults::new());
-        for name in &self.visited {
-            let node = self.nodes.by_name.lock().get(name).cloned();
+        for name in &self.all_nodes {
+            let node = self.daemons.nodes.lock().get(name).cloned();
             node.inspect(|node| node.session.lock().forget(&self.experiment));
         }
     }

@@ -11,7 +11,7 @@ use faultline_proto::{SyncReply, SyncRequest};
 use tokio::time::timeout;
 
 use super::dialer::Connection;
-use super::session::{Changed, Now, POLL};
+use super::session::{Changed, Now, POLL_INTERVAL};
 use super::{Daemons, Node, no_daemon};
 use crate::runtime::backoff::Backoff;
 use crate::runtime::triggers::Change;
@@ -20,18 +20,18 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The limit on one call, which is long enough to inject a fault into every pod of a full node.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a task with nothing to send waits before it checks whether its node can be removed.
-const IDLE: Duration = Duration::from_mins(1);
+const IDLE_PERIOD: Duration = Duration::from_mins(1);
 
 /// Syncs the node whenever it is woken or a poll is due. Returns once the node has been removed.
-pub async fn run(nodes: Arc<Daemons>, node: Arc<Node>) {
+pub async fn run(daemons: Arc<Daemons>, node: Arc<Node>) {
     let mut connection = None;
     let mut backoff = Backoff::default();
     loop {
-        let address = nodes.address(&node);
-        let mut pause = IDLE;
-        if nodes.open.load(Ordering::SeqCst) {
+        let address = daemons.address(&node);
+        let mut delay = IDLE_PERIOD;
+        if daemons.is_open.load(Ordering::SeqCst) {
             let result = match address {
-                Some(address) => exchange(&nodes, &node, address, &mut connection)
+                Some(address) => sync_once(&daemons, &node, address, &mut connection)
                     .await
                     .map_err(|error| {
                         tracing::debug!(node = node.name, "{error:#}");
@@ -44,39 +44,39 @@ pub async fn run(nodes: Arc<Daemons>, node: Arc<Node>) {
                 None => Err(no_daemon(&node.name)),
             };
             let mut session = node.session.lock();
-            let news = match result.and_then(|reply| session.replied(reply, Now::read())) {
-                Ok(news) => {
+            let changed = match result.and_then(|reply| session.replied(reply, Now::read())) {
+                Ok(changed) => {
                     backoff.reset();
-                    pause = session.next_request_in().unwrap_or(IDLE);
-                    news
+                    delay = session.next_request_in().unwrap_or(IDLE_PERIOD);
+                    changed
                 }
-                Err(trouble) => {
+                Err(error) => {
                     connection = None;
-                    pause = if address.is_some() {
-                        backoff.next().min(POLL)
+                    delay = if address.is_some() {
+                        backoff.next().min(POLL_INTERVAL)
                     } else {
-                        IDLE
+                        IDLE_PERIOD
                     };
-                    session.failed(trouble)
+                    session.failed(error)
                 }
             };
             drop(session);
-            match news {
-                Changed::For(experiments) => {
-                    experiments.iter().for_each(|uid| nodes.triggers.wake(uid))
-                }
-                Changed::ForAll => nodes.triggers.announce(Change::Daemons),
+            match changed {
+                Changed::For(experiments) => experiments
+                    .iter()
+                    .for_each(|uid| daemons.triggers.wake(uid)),
+                Changed::ForAll => daemons.triggers.announce(Change::Daemons),
             }
         }
-        if timeout(pause, node.wake.notified()).await.is_err() && nodes.retire(&node) {
+        if timeout(delay, node.wake.notified()).await.is_err() && daemons.remove_if_unused(&node) {
             return;
         }
     }
 }
 
 /// Sends one request to the daemon, connecting first if there is no usable connection.
-async fn exchange(
-    nodes: &Daemons,
+async fn sync_once(
+    daemons: &Daemons,
     node: &Node,
     address: SocketAddr,
     connection: &mut Option<(SocketAddr, Box<dyn Connection>)>,
@@ -85,14 +85,14 @@ async fn exchange(
     let (_, daemon) = if let Some(connection) = connection {
         connection
     } else {
-        let dialled = timeout(CONNECT_TIMEOUT, nodes.settings.dialer.dial(address)).await;
+        let dialled = timeout(CONNECT_TIMEOUT, daemons.settings.dialer.dial(address)).await;
         node.session.lock().reconnected();
         connection.insert((address, dialled.ok().context("connecting timed out")??))
     };
     // The time is read before the term is checked, so that no lease granted by this controller
     // starts later than the election of its successor.
     let now = Now::read();
-    nodes.term.check()?;
+    daemons.term.check()?;
     let request = SyncRequest {
         node: node.name.clone(),
         ..node.session.lock().request(now)

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 
 use http::header::{HOST, LOCATION};
-use http::{HeaderMap, Method, Request, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
@@ -34,7 +34,7 @@ static TLS: LazyLock<Option<TlsConnector>> = LazyLock::new(|| {
     Some(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
 });
 
-pub struct Call {
+pub struct Request {
     pub url: Url,
     pub method: Method,
     pub headers: HeaderMap,
@@ -42,7 +42,7 @@ pub struct Call {
     pub reads_body: bool,
 }
 
-pub struct Answer {
+pub struct Response {
     pub status: StatusCode,
     location: Option<String>,
     /// The first MiB of the body, or nothing if the request did not ask to read the body.
@@ -51,66 +51,75 @@ pub struct Answer {
 
 /// Sends the request and follows redirects. An error never quotes anything that a server sent,
 /// because errors appear in statuses.
-pub async fn fetch(mut call: Call, allows: impl Fn(IpAddr) -> bool) -> Result<Answer, String> {
+pub async fn fetch(
+    mut request: Request,
+    allows: impl Fn(IpAddr) -> bool,
+) -> Result<Response, String> {
     for _ in 0..=MAX_REDIRECTS {
-        let answer = connect_and_ask(&call, &allows).await?;
-        let Some(location) = answer
+        let response = connect_and_send(&request, &allows).await?;
+        let Some(location) = response
             .location
             .as_ref()
-            .filter(|_| answer.status.is_redirection())
+            .filter(|_| response.status.is_redirection())
         else {
-            return Ok(answer);
+            return Ok(response);
         };
-        let url = call
+        let url = request
             .url
             .join(location)
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or("it redirects to no HTTP URL")?;
         // The headers may hold credentials, so they are not sent to another origin.
-        if url.origin() != call.url.origin() {
-            call.headers.clear();
+        if url.origin() != request.url.origin() {
+            request.headers.clear();
         }
         if ![
             StatusCode::TEMPORARY_REDIRECT,
             StatusCode::PERMANENT_REDIRECT,
         ]
-        .contains(&answer.status)
+        .contains(&response.status)
         {
-            (call.method, call.body) = (Method::GET, Bytes::new());
+            request.method = Method::GET;
+            request.body = Bytes::new();
         }
-        call.url = url;
+        request.url = url;
     }
     Err(format!("it redirects more than {MAX_REDIRECTS} times"))
 }
 
-async fn connect_and_ask(call: &Call, allows: impl Fn(IpAddr) -> bool) -> Result<Answer, String> {
-    let host = call
+async fn connect_and_send(
+    request: &Request,
+    allows: impl Fn(IpAddr) -> bool,
+) -> Result<Response, String> {
+    let host = request
         .url
         .host_str()
         .unwrap_or_default()
         .trim_matches(['[', ']'])
         .to_owned();
     let found =
-        tokio::net::lookup_host((&*host, call.url.port_or_known_default().unwrap_or(80))).await;
+        tokio::net::lookup_host((&*host, request.url.port_or_known_default().unwrap_or(80))).await;
     let addresses: Vec<SocketAddr> = found
         .map_err(|_| "its host name does not resolve")?
         .collect();
     if !addresses.iter().all(|address| allows(address.ip())) {
-        return Err("it leads to a loopback or link-local address, which safety.allowLocalProbes would allow".into());
+        return Err("it leads to a loopback or link-local address, \
+                    which safety.allowLocalProbes would allow"
+            .into());
     }
     let stream = TcpStream::connect(&addresses[..])
         .await
         .map_err(|error| format!("cannot connect: {}", error.kind()))?;
-    if call.url.scheme() == "http" {
-        return ask(call, stream).await;
+    if request.url.scheme() == "http" {
+        return send(request, stream).await;
     }
     let (tls, name) = TLS
         .as_ref()
         .zip(host.try_into().ok())
         .ok_or("its host is no name that TLS can check")?;
-    ask(
-        call,
+    send(
+        request,
         tls.connect(name, stream)
             .await
             .map_err(|_| "TLS failed; the certificate must be from a public CA")?,
@@ -118,23 +127,29 @@ async fn connect_and_ask(call: &Call, allows: impl Fn(IpAddr) -> bool) -> Result
     .await
 }
 
-async fn ask(call: &Call, stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<Answer, String> {
-    const BROKEN: &str = "the server broke off, or does not speak HTTP";
-    let request = Request::builder()
-        .method(&call.method)
-        .uri(&call.url[Position::BeforePath..Position::AfterQuery]);
-    let mut request = request
-        .header(HOST, &call.url[Position::BeforeHost..Position::AfterPort])
-        .body(Full::new(call.body.clone()))
+async fn send(
+    request: &Request,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+) -> Result<Response, String> {
+    const PROTOCOL_ERROR: &str = "the server broke off, or does not speak HTTP";
+    let builder = http::Request::builder()
+        .method(&request.method)
+        .uri(&request.url[Position::BeforePath..Position::AfterQuery]);
+    let mut outgoing = builder
+        .header(
+            HOST,
+            &request.url[Position::BeforeHost..Position::AfterPort],
+        )
+        .body(Full::new(request.body.clone()))
         .map_err(|_| "its URL is invalid")?;
-    request.headers_mut().extend(call.headers.clone());
+    outgoing.headers_mut().extend(request.headers.clone());
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
         .await
-        .map_err(|_| BROKEN)?;
+        .map_err(|_| PROTOCOL_ERROR)?;
     let exchange = async {
-        let (head, mut frames) = sender.send_request(request).await?.into_parts();
+        let (head, mut frames) = sender.send_request(outgoing).await?.into_parts();
         let mut body = Vec::new();
-        while call.reads_body
+        while request.reads_body
             && body.len() < MAX_BODY_BYTES
             && let Some(frame) = frames.frame().await
         {
@@ -146,20 +161,20 @@ async fn ask(call: &Call, stream: impl AsyncRead + AsyncWrite + Unpin) -> Result
             .get(LOCATION)
             .and_then(|location| location.to_str().ok())
             .map(str::to_owned);
-        Ok::<_, hyper::Error>(Answer {
+        Ok::<_, hyper::Error>(Response {
             status: head.status,
             location,
             body,
         })
     };
     // The connection may end before its last bytes have been read, so its end is not a result.
-    let driven = async {
+    let drive_connection = async {
         _ = connection.await;
         std::future::pending().await
     };
     tokio::select! {
-        answer = exchange => answer.map_err(|_| BROKEN.into()),
-        never = driven => never,
+        response = exchange => response.map_err(|_| PROTOCOL_ERROR.into()),
+        never = drive_connection => never,
     }
 }
 
@@ -183,10 +198,10 @@ mod tests {
         url
     }
 
-    fn call(url: &str) -> Call {
+    fn request(url: &str) -> Request {
         let headers =
             HeaderMap::from_iter([(http::header::AUTHORIZATION, "secret".parse().unwrap())]);
-        Call {
+        Request {
             url: url.parse().unwrap(),
             method: Method::GET,
             headers,
@@ -198,11 +213,15 @@ mod tests {
     #[tokio::test]
     async fn a_redirect_is_guarded_too_and_carries_no_header_to_another_server() {
         static VISITS: AtomicUsize = AtomicUsize::new(0);
-        let tell = async |headers: HeaderMap| {
+        let echo_authorization = async |headers: HeaderMap| {
             VISITS.fetch_add(1, Ordering::Relaxed);
             headers.contains_key("authorization").to_string()
         };
-        let inner = serve("127.0.0.2", Router::new().route("/", get(tell))).await;
+        let inner = serve(
+            "127.0.0.2",
+            Router::new().route("/", get(echo_authorization)),
+        )
+        .await;
         let redirect = Redirect::temporary(&inner);
         let outer = serve(
             "127.0.0.1",
@@ -210,14 +229,20 @@ mod tests {
         )
         .await;
 
-        let refused = fetch(call(&outer), |address| {
+        let refused = fetch(request(&outer), |address| {
             address == IpAddr::from([127, 0, 0, 1])
         })
         .await;
         assert!(refused.err().unwrap().contains("safety.allowLocalProbes"));
         assert_eq!(VISITS.load(Ordering::Relaxed), 0);
-        assert_eq!(fetch(call(&outer), |_| true).await.unwrap().body, b"false");
-        assert_eq!(fetch(call(&inner), |_| true).await.unwrap().body, b"true");
+        assert_eq!(
+            fetch(request(&outer), |_| true).await.unwrap().body,
+            b"false"
+        );
+        assert_eq!(
+            fetch(request(&inner), |_| true).await.unwrap().body,
+            b"true"
+        );
     }
 
     #[tokio::test]
@@ -232,11 +257,14 @@ mod tests {
             .route("/loop", get(async || Redirect::to("/loop")));
         let url = serve("127.0.0.1", routes).await;
         assert_eq!(
-            fetch(call(&url), |_| true).await.unwrap().body.len(),
+            fetch(request(&url), |_| true).await.unwrap().body.len(),
             MAX_BODY_BYTES
         );
         assert_eq!(
-            fetch(call(&(url + "loop")), |_| true).await.err().unwrap(),
+            fetch(request(&(url + "loop")), |_| true)
+                .await
+                .err()
+                .unwrap(),
             "it redirects more than 10 times"
         );
     }

@@ -20,7 +20,7 @@ use crate::runtime::{clock, spawner};
 pub use self::guard::Guard;
 
 /// How many earlier results a check keeps besides its latest one.
-const MAX_READINGS: usize = 100;
+const MAX_RESULTS: usize = 100;
 
 /// The state that all probes share.
 pub struct Prober {
@@ -41,30 +41,31 @@ pub enum Health {
 
 /// The results of one running check.
 #[derive(Default)]
-struct Tally {
+struct CheckState {
     health: Health,
-    /// Whether the latest probe succeeded, and how many probes in a row had that outcome.
-    streak: (bool, u32),
+    last_succeeded: bool,
+    /// How many probes in a row have had the same outcome as the latest one.
+    streak: u32,
     /// The first failure of the check after it had passed. It is kept because the next reconcile
     /// must see it, even if the service has recovered by then.
-    relapse: Option<String>,
+    latched_failure: Option<String>,
     probe_results: Vec<ProbeResult>,
 }
 
-impl Tally {
-    fn note(&mut self, check: &Check, probe_result: ProbeResult) {
+impl CheckState {
+    fn record(&mut self, check: &Check, probe_result: ProbeResult) {
         let success = probe_result.result.is_ok();
-        self.streak = (
-            success,
-            if self.streak.0 == success {
-                self.streak.1.saturating_add(1)
-            } else {
-                1
-            },
-        );
-        if self.streak.1 >= check.threshold(success) {
+        if self.last_succeeded != success {
+            self.streak = 0;
+        }
+        self.last_succeeded = success;
+        self.streak = self.streak.saturating_add(1);
+        if self.streak >= check.threshold(success) {
             if self.health == Health::Passing {
-                self.relapse = self.relapse.take().or(probe_result.result.clone().err());
+                self.latched_failure = self
+                    .latched_failure
+                    .take()
+                    .or(probe_result.result.clone().err());
             }
             self.health = probe_result
                 .result
@@ -72,13 +73,13 @@ impl Tally {
                 .map_or_else(Health::Failing, |()| Health::Passing);
         }
         self.probe_results
-            .drain(..self.probe_results.len().saturating_sub(MAX_READINGS));
+            .drain(..self.probe_results.len().saturating_sub(MAX_RESULTS));
         self.probe_results.push(probe_result);
     }
 }
 
 /// One object's running checks, by key. A check's task ends once the check is removed from here.
-pub struct RunningChecks<K>(BTreeMap<K, Arc<Mutex<Tally>>>);
+pub struct RunningChecks<K>(BTreeMap<K, Arc<Mutex<CheckState>>>);
 
 impl<K> Default for RunningChecks<K> {
     fn default() -> Self {
@@ -99,15 +100,15 @@ impl<K: Ord + Clone> RunningChecks<K> {
             .retain(|key, _| wanted.iter().any(|(wanted, _)| wanted == key));
         for (key, check) in wanted {
             self.0.entry(key.clone()).or_insert_with(|| {
-                let tally = Arc::default();
-                spawner::spawn(monitor(
-                    Arc::downgrade(&tally),
+                let state = Arc::default();
+                spawner::spawn(probe_periodically(
+                    Arc::downgrade(&state),
                     (*check).clone(),
                     prober.clone(),
                     namespace.into(),
                     uid.into(),
                 ));
-                tally
+                state
             });
         }
     }
@@ -115,43 +116,46 @@ impl<K: Ord + Clone> RunningChecks<K> {
     /// Returns a check's health. A check that passed and then failed is reported as failing until
     /// it is stopped or `forgive` is called.
     pub fn health(&self, key: &K) -> Health {
-        let Some(tally) = self.0.get(key).map(|tally| tally.lock()) else {
+        let Some(state) = self.0.get(key).map(|state| state.lock()) else {
             return Health::Undecided;
         };
-        tally
-            .relapse
+        state
+            .latched_failure
             .clone()
-            .map_or_else(|| tally.health.clone(), Health::Failing)
+            .map_or_else(|| state.health.clone(), Health::Failing)
     }
 
     /// Forgets that a check failed after it had passed, so that it can pass again.
     pub fn forgive(&self, key: &K) {
-        self.0.get(key).inspect(|tally| tally.lock().relapse = None);
+        self.0
+            .get(key)
+            .inspect(|state| state.lock().latched_failure = None);
     }
 
     /// Returns a check's latest results, oldest first. About a hundred are kept.
     pub fn probe_results(&self, key: &K) -> Vec<ProbeResult> {
         self.0
             .get(key)
-            .map(|tally| tally.lock().probe_results.clone())
+            .map(|state| state.lock().probe_results.clone())
             .unwrap_or_default()
     }
 }
 
 /// Probes at the check's interval until the check is removed from its `RunningChecks`.
-async fn monitor(
-    tally: std::sync::Weak<Mutex<Tally>>,
+async fn probe_periodically(
+    state: std::sync::Weak<Mutex<CheckState>>,
     check: Check,
     prober: Arc<Prober>,
     namespace: String,
     uid: String,
 ) {
-    while tally.strong_count() > 0 {
-        let (time, next) = (clock::now(), Instant::now() + check.interval());
+    while state.strong_count() > 0 {
+        let time = clock::now();
+        let next = Instant::now() + check.interval();
         let result = probe::run(&check, &prober, &namespace).await;
-        tally
+        state
             .upgrade()
-            .inspect(|tally| tally.lock().note(&check, ProbeResult { time, result }));
+            .inspect(|state| state.lock().record(&check, ProbeResult { time, result }));
         prober.triggers.wake(&uid);
         sleep_until(next).await;
     }
@@ -175,12 +179,12 @@ mod tests {
             ("--++", Health::Passing),
             ("++--++", failing()),
         ] {
-            let mut tally = Tally::default();
+            let mut state = CheckState::default();
             for probe_result in faultline_plan::testing::probe_results(results) {
-                tally.note(&check, probe_result);
+                state.record(&check, probe_result);
             }
             assert_eq!(
-                RunningChecks([(0, Arc::new(tally.into()))].into()).health(&0),
+                RunningChecks([(0, Arc::new(state.into()))].into()).health(&0),
                 expected,
                 "{results}"
             );

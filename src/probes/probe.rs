@@ -9,17 +9,17 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
-use super::http::{Call, fetch};
+use super::http::{Request, fetch};
 use super::{Guard, Prober};
 
 /// Probes once, within the check's timeout. An error says why the probe failed.
 pub async fn run(check: &Check, prober: &Prober, namespace: &str) -> Result<(), String> {
     let probe = async {
         match (&check.http, &check.prometheus, &check.kubernetes) {
-            (Some(http), ..) => request(http, prober.guard).await,
-            (_, Some(prometheus), _) => query(prometheus, prober.guard).await,
+            (Some(http), ..) => probe_http(http, prober.guard).await,
+            (_, Some(prometheus), _) => probe_prometheus(prometheus, prober.guard).await,
             (.., Some(readiness)) => {
-                count_ready(readiness, &prober.cache.read().cluster, namespace)
+                probe_readiness(readiness, &prober.cache.read().cluster, namespace)
             }
             _ => Err("there is nothing to probe".into()),
         }
@@ -29,10 +29,14 @@ pub async fn run(check: &Check, prober: &Prober, namespace: &str) -> Result<(), 
         .unwrap_or_else(|_| Err(format!("no answer within {:?}", check.timeout())))
 }
 
-fn count_ready(readiness: &Readiness, cluster: &ClusterState, own: &str) -> Result<(), String> {
+fn probe_readiness(
+    readiness: &Readiness,
+    cluster: &ClusterState,
+    own_namespace: &str,
+) -> Result<(), String> {
     let pods = cluster
         .pods
-        .within(readiness.namespace.as_deref().unwrap_or(own));
+        .within(readiness.namespace.as_deref().unwrap_or(own_namespace));
     let ready = pods
         .filter(|(_, pod)| {
             pod.is_ready && !pod.terminating && pod.labels.include(&readiness.label_selectors)
@@ -65,16 +69,17 @@ fn header_map(headers: &Headers) -> HeaderMap {
         .collect()
 }
 
-async fn request(http: &Http, guard: Guard) -> Result<(), String> {
-    let (criteria, start) = (&http.criteria, Instant::now());
+async fn probe_http(http: &Http, guard: Guard) -> Result<(), String> {
+    let criteria = &http.criteria;
+    let start = Instant::now();
     let method = if http.method == check::Method::Post {
         Method::POST
     } else {
         Method::GET
     };
     let reads_body = !criteria.body_contains.is_empty();
-    let answer = fetch(
-        Call {
+    let response = fetch(
+        Request {
             url: parse_url(&http.url)?,
             method,
             headers: header_map(&http.headers),
@@ -86,27 +91,29 @@ async fn request(http: &Http, guard: Guard) -> Result<(), String> {
     .await?;
     match criteria
         .max_latency
-        .map(|most| Duration::from_nanos(most.nanos))
+        .map(|max_latency| Duration::from_nanos(max_latency.nanos))
     {
         _ if !criteria
             .codes()
-            .is_some_and(|codes| codes.contains(&answer.status.as_u16())) =>
+            .is_some_and(|codes| codes.contains(&response.status.as_u16())) =>
         {
             Err(format!(
                 "the status is {}, not {}",
-                answer.status.as_u16(),
+                response.status.as_u16(),
                 criteria.status_code.0
             ))
         }
-        _ if !String::from_utf8_lossy(&answer.body).contains(&criteria.body_contains) => {
+        _ if !String::from_utf8_lossy(&response.body).contains(&criteria.body_contains) => {
             Err("the body lacks the text in bodyContains".into())
         }
-        Some(most) if start.elapsed() > most => Err(format!("it took more than {most:?}")),
+        Some(max_latency) if start.elapsed() > max_latency => {
+            Err(format!("it took more than {max_latency:?}"))
+        }
         _ => Ok(()),
     }
 }
 
-async fn query(prometheus: &Prometheus, guard: Guard) -> Result<(), String> {
+async fn probe_prometheus(prometheus: &Prometheus, guard: Guard) -> Result<(), String> {
     let mut url = parse_url(&prometheus.url)?;
     url.set_path(&format!(
         "{}/api/v1/query",
@@ -114,8 +121,8 @@ async fn query(prometheus: &Prometheus, guard: Guard) -> Result<(), String> {
     ));
     url.query_pairs_mut()
         .append_pair("query", &prometheus.query);
-    let answer = fetch(
-        Call {
+    let response = fetch(
+        Request {
             url,
             method: Method::GET,
             headers: header_map(&prometheus.headers),
@@ -125,21 +132,21 @@ async fn query(prometheus: &Prometheus, guard: Guard) -> Result<(), String> {
         |address| guard.allows(address),
     )
     .await?;
-    if !answer.status.is_success() {
+    if !response.status.is_success() {
         return Err(format!(
             "Prometheus answered {}; see that the query is valid",
-            answer.status.as_u16()
+            response.status.as_u16()
         ));
     }
-    judge(
+    evaluate_samples(
         prometheus,
-        &serde_json::from_slice(&answer.body).unwrap_or_default(),
+        &serde_json::from_slice(&response.body).unwrap_or_default(),
     )
 }
 
-fn judge(prometheus: &Prometheus, answer: &Value) -> Result<(), String> {
-    let result = &answer["data"]["result"];
-    let samples: Vec<&Value> = match (answer["data"]["resultType"].as_str(), result.as_array()) {
+fn evaluate_samples(prometheus: &Prometheus, response: &Value) -> Result<(), String> {
+    let result = &response["data"]["result"];
+    let samples: Vec<&Value> = match (response["data"]["resultType"].as_str(), result.as_array()) {
         (Some("scalar"), _) => vec![result],
         (Some("vector"), Some(series)) => series.iter().map(|series| &series["value"]).collect(),
         _ => return Err("the answer is not a vector or a scalar of under 1 MiB".into()),
@@ -169,7 +176,13 @@ mod tests {
 
     #[test]
     fn every_sample_must_meet_the_threshold_and_there_must_be_one() {
-        let vector = |values: &[&str]| json!({"resultType": "vector", "result": values.iter().map(|value| json!({"value": [0, value]})).collect::<Vec<_>>()});
+        let vector = |values: &[&str]| {
+            let series: Vec<_> = values
+                .iter()
+                .map(|value| json!({"value": [0, value]}))
+                .collect();
+            json!({"resultType": "vector", "result": series})
+        };
         for (operator, data, error) in [
             ("<", vector(&["0", "0.4"]), None),
             (
@@ -194,7 +207,7 @@ mod tests {
                 &json!({"url": "", "query": "q", "operator": operator, "threshold": "0.5"}),
             )
             .unwrap();
-            let found = judge(&prometheus, &json!({"data": data})).err();
+            let found = evaluate_samples(&prometheus, &json!({"data": data})).err();
             assert!(
                 found
                     .as_ref()

@@ -9,10 +9,19 @@ use http::Method;
 use serde_json::{Value, json};
 
 /// Identifies an object. The name is empty in a request for a collection.
-pub type Key = (String, String, String);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+}
 
 pub fn key(resource: &str, namespace: &str, name: &str) -> Key {
-    (resource.into(), namespace.into(), name.into())
+    Key {
+        resource: resource.into(),
+        namespace: namespace.into(),
+        name: name.into(),
+    }
 }
 
 #[derive(Clone)]
@@ -90,7 +99,7 @@ impl ApiServer {
     /// Returns the resulting object or list, or the HTTP status code of the failure.
     pub fn handle(&mut self, request: &Request, now: Time) -> Result<Value, u16> {
         let Request { key, body, .. } = request;
-        match (&request.method, key.2.is_empty()) {
+        match (&request.method, key.name.is_empty()) {
             (&Method::GET, true) => return Ok(self.list(request)),
             (&Method::POST, _) => return self.create(key, body.clone(), now),
             _ => {}
@@ -138,23 +147,28 @@ impl ApiServer {
     pub fn all<'a>(&'a self, resource: &'a str) -> impl Iterator<Item = (&'a Key, &'a Value)> {
         self.objects
             .iter()
-            .filter(move |(key, _)| key.0 == resource)
+            .filter(move |(key, _)| key.resource == resource)
     }
 
     fn list(&self, Request { key, query, .. }: &Request) -> Value {
         let label = query
             .get("labelSelector")
             .and_then(|selector| selector.split_once('='));
-        let items = self.all(&key.0).filter(|(found, object)| {
-            (key.1.is_empty() || key.1 == found.1)
+        let items = self.all(&key.resource).filter(|(found, object)| {
+            (key.namespace.is_empty() || key.namespace == found.namespace)
                 && label.is_none_or(|(name, value)| object["metadata"]["labels"][name] == value)
         });
-        json!({"metadata": {"resourceVersion": self.log.len().to_string()}, "items": items.map(|(_, object)| object).collect::<Vec<_>>()})
+        let items: Vec<_> = items.map(|(_, object)| object).collect();
+        json!({"metadata": {"resourceVersion": self.log.len().to_string()}, "items": items})
     }
 
     fn create(
         &mut self,
-        (resource, namespace, _): &Key,
+        Key {
+            resource,
+            namespace,
+            ..
+        }: &Key,
         mut object: Value,
         now: Time,
     ) -> Result<Value, u16> {

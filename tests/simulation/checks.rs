@@ -10,11 +10,11 @@ use serde_json::Value;
 
 use crate::api_server::Change;
 use crate::cluster::{Cluster, IMAGE, text, uid};
-use crate::node::Live;
+use crate::node::FaultInForce;
 use crate::replica::LEASE;
 
 /// How far a controller's clock may be from the API server's.
-pub const SKEW: Duration = Duration::from_secs(1);
+pub const MAX_CLOCK_SKEW: Duration = Duration::from_secs(1);
 
 fn records(experiment: &Value) -> &[Value] {
     experiment["status"]["experiment"]["containerRecords"]
@@ -42,7 +42,7 @@ fn expiry(experiment: &Value) -> Option<Time> {
 }
 
 /// Returns how many of the two pods the experiment should target.
-fn quota(experiment: &Value) -> usize {
+fn target_count(experiment: &Value) -> usize {
     if experiment["spec"]["mode"] == "all" {
         2
     } else {
@@ -51,13 +51,13 @@ fn quota(experiment: &Value) -> usize {
 }
 
 #[derive(Default)]
-pub struct Checks {
+pub struct Invariants {
     /// The UIDs of experiments whose finalizer a user removed. Their faults may briefly outlast
     /// them.
     pub abandoned: BTreeSet<String>,
     /// Every pod UID or container ID that an experiment's stored status has targeted, by
     /// experiment.
-    aims: BTreeMap<String, BTreeSet<String>>,
+    targets: BTreeMap<String, BTreeSet<String>>,
     /// The UID of each object's owner, by the object's UID.
     owners: BTreeMap<String, String>,
     /// The UID of the child that started, by its owner and its Schedule tick or Workflow step.
@@ -66,7 +66,7 @@ pub struct Checks {
     pub saw_effect: bool,
 }
 
-impl Checks {
+impl Invariants {
     pub fn on_change(&mut self, Change { key, object, .. }: &Change) -> Result<()> {
         let owner = text(&object["metadata"]["ownerReferences"][0]["uid"]);
         if !owner.is_empty() {
@@ -75,7 +75,7 @@ impl Checks {
         if !owner.is_empty() && !object["status"].is_null() {
             let tick = object["metadata"]["annotations"]["faultline/scheduled-at"]
                 .as_str()
-                .unwrap_or(&key.2);
+                .unwrap_or(&key.name);
             let first = self
                 .runs
                 .entry((owner.into(), tick.into()))
@@ -86,22 +86,22 @@ impl Checks {
             ensure!(
                 self.owners[text(&child["uid"])] == uid(object),
                 "adopted across UIDs: {} claims {child}",
-                key.2
+                key.name
             );
         }
         if records(object).is_empty() {
             return Ok(());
         }
-        let is_first = !self.aims.contains_key(uid(object));
-        let aims = self.aims.entry(uid(object).into()).or_default();
+        let is_first = !self.targets.contains_key(uid(object));
+        let targets = self.targets.entry(uid(object).into()).or_default();
         for record in records(object) {
             ensure!(
                 !is_first || record["injectedCount"] == 0,
                 "adopted across UIDs: {} began with {record}",
-                key.2
+                key.name
             );
             if record["phase"] != "Not Injected" {
-                aims.insert(
+                targets.insert(
                     text(record.get("containerID").unwrap_or(&record["podUID"]))
                         .trim_start_matches("sim://")
                         .into(),
@@ -109,20 +109,22 @@ impl Checks {
             }
         }
         ensure!(
-            aims.len() <= quota(object) || object["spec"]["followPods"] == true,
-            "a second strike: {} has aimed at {aims:?}",
-            key.2
+            targets.len() <= target_count(object) || object["spec"]["followPods"] == true,
+            "a second strike: {} has aimed at {targets:?}",
+            key.name
         );
         Ok(())
     }
 
     /// Checks that a stored status names the pod that a controller deleted, or the container that a
     /// daemon killed.
-    pub fn on_strike(&mut self, victim: &str) -> Result<()> {
+    pub fn on_kill(&mut self, target: &str) -> Result<()> {
         self.saw_effect = true;
         ensure!(
-            self.aims.values().any(|aims| aims.contains(victim)),
-            "a strike without a record: {victim}"
+            self.targets
+                .values()
+                .any(|targets| targets.contains(target)),
+            "a strike without a record: {target}"
         );
         Ok(())
     }
@@ -133,7 +135,7 @@ impl Checks {
         for fault in &faults {
             self.saw_effect = true;
             ensure!(
-                fault.left.is_none_or(|left| left <= LEASE),
+                fault.remaining.is_none_or(|remaining| remaining <= LEASE),
                 "a fault outlasts its lease: {fault:?}"
             );
             if self.abandoned.contains(&fault.experiment) {
@@ -144,29 +146,33 @@ impl Checks {
                 .find(|object| uid(object) == fault.experiment);
             let experiment = experiment
                 .with_context(|| format!("a fault has outlived its experiment: {fault:?}"))?;
-            let admits = |record: &Value| {
+            let is_recorded = |record: &Value| {
                 record["podUID"] == *fault.pod && record["phase"] != "Not Injected"
             };
             ensure!(
-                records(experiment).iter().any(admits),
+                records(experiment).iter().any(is_recorded),
                 "a fault without a record: {fault:?}"
             );
             ensure!(
                 has_finalizer(experiment),
                 "no finalizer over a live fault: {fault:?}"
             );
-            let is_late = |(left, expiry): (Duration, Time)| {
-                cluster.now().plus(left) > expiry.plus(SKEW + Duration::from_millis(2))
+            let is_late = |(remaining, expiry): (Duration, Time)| {
+                cluster.now().plus(remaining)
+                    > expiry.plus(MAX_CLOCK_SKEW + Duration::from_millis(2))
             };
             ensure!(
-                !fault.left.zip(expiry(experiment)).is_some_and(is_late),
+                !fault.remaining.zip(expiry(experiment)).is_some_and(is_late),
                 "a fault outlasts its duration: {fault:?}"
             );
-            let victims = faults
+            let targets = faults
                 .iter()
                 .filter(|other| other.experiment == fault.experiment)
                 .count();
-            ensure!(victims <= quota(experiment), "too many victims: {faults:?}");
+            ensure!(
+                targets <= target_count(experiment),
+                "too many victims: {faults:?}"
+            );
         }
         Ok(())
     }
@@ -174,13 +180,13 @@ impl Checks {
 
 /// Checks that every object is in its desired state, and that the statuses name exactly the faults
 /// that are in force.
-pub fn settled(cluster: &Cluster) -> Result<()> {
+pub fn converged(cluster: &Cluster) -> Result<()> {
     let mut faults = cluster.faults();
     for experiment in cluster.experiments() {
-        let own: Vec<Live> = faults
+        let own: Vec<FaultInForce> = faults
             .extract_if(.., |fault| fault.experiment == uid(experiment))
             .collect();
-        settled_experiment(cluster, experiment, &own)
+        experiment_converged(cluster, experiment, &own)
             .with_context(|| format!("{experiment} with {own:?}"))?;
     }
     ensure!(faults.is_empty(), "no experiment has {faults:?}");
@@ -218,8 +224,13 @@ pub fn settled(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-fn settled_experiment(cluster: &Cluster, experiment: &Value, faults: &[Live]) -> Result<()> {
-    let (metadata, status) = (&experiment["metadata"], &experiment["status"]);
+fn experiment_converged(
+    cluster: &Cluster,
+    experiment: &Value,
+    faults: &[FaultInForce],
+) -> Result<()> {
+    let metadata = &experiment["metadata"];
+    let status = &experiment["status"];
     let is_paused = [
         "experiment.chaos-mesh.org/pause",
         "faultline/paused-by-schedule",
@@ -254,13 +265,18 @@ fn settled_experiment(cluster: &Cluster, experiment: &Value, faults: &[Live]) ->
             .api
             .log
             .iter()
-            .any(|change| change.key.0 == "pods" && change.kind == "DELETED");
+            .any(|change| change.key.resource == "pods" && change.kind == "DELETED");
         ensure!(
-            records(experiment).len() >= if had_churn { 1 } else { quota(experiment) },
+            records(experiment).len()
+                >= if had_churn {
+                    1
+                } else {
+                    target_count(experiment)
+                },
             "it has not chosen its targets"
         );
         ensure!(
-            living == quota(experiment) || experiment["spec"]["followPods"] != true,
+            living == target_count(experiment) || experiment["spec"]["followPods"] != true,
             "it has not followed its pods"
         );
         ensure!(

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::api_server::{ApiServer, Key, Request, key};
-use crate::node::{Live, Node};
+use crate::node::{FaultInForce, Node};
 
 pub const NAMESPACE: &str = "shop";
 /// The names of the target pods. There is one on each node.
@@ -28,7 +28,7 @@ pub fn uid(object: &Value) -> &str {
 pub struct Cluster {
     pub api: ApiServer,
     pub nodes: [Node; 2],
-    pub born: Instant,
+    pub started_at: Instant,
 }
 
 impl Cluster {
@@ -36,7 +36,7 @@ impl Cluster {
         let mut cluster = Self {
             api: ApiServer::default(),
             nodes: [Node::new(), Node::new()],
-            born: Instant::now(),
+            started_at: Instant::now(),
         };
         let labels =
             json!({"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"});
@@ -54,12 +54,12 @@ impl Cluster {
             key("leases", "faultline", ""),
             json!({"metadata": {"name": "faultline"}}),
         );
-        cluster.tend();
+        cluster.run_kube_controllers();
         cluster
     }
 
     pub fn now(&self) -> Time {
-        at(0).plus(self.born.elapsed())
+        at(0).plus(self.started_at.elapsed())
     }
 
     pub fn node_at(&mut self, address: IpAddr) -> &mut Node {
@@ -74,14 +74,18 @@ impl Cluster {
     fn create_pod(&mut self, namespace: &str, name: &str, node: usize, labels: &Value, ip: &str) {
         let pod = json!({
             "metadata": {"name": name, "labels": labels},
-            "spec": {"nodeName": format!("n{node}"), "restartPolicy": "Always", "containers": [{"name": "app", "image": IMAGE}]},
+            "spec": {
+                "nodeName": format!("n{node}"),
+                "restartPolicy": "Always",
+                "containers": [{"name": "app", "image": IMAGE}],
+            },
             "status": {"phase": "Running", "podIPs": [{"ip": ip}]},
         });
         _ = self.write(Method::POST, key("pods", namespace, ""), pod);
     }
 
     /// Runs the StatefulSet controller, the kubelets and the garbage collector once.
-    pub fn tend(&mut self) {
+    pub fn run_kube_controllers(&mut self) {
         for (node, name) in PODS.into_iter().enumerate() {
             if !self.api.objects.contains_key(&key("pods", NAMESPACE, name)) {
                 self.create_pod(
@@ -99,7 +103,7 @@ impl Cluster {
             !owner.is_null() && !self.api.objects.values().any(|object| uid(object) == owner)
         };
         let garbage = self.api.objects.iter().filter(|(key, object)| {
-            is_orphan(object) || self.api.terminating.as_ref() == Some(&key.1)
+            is_orphan(object) || self.api.terminating.as_ref() == Some(&key.namespace)
         });
         for key in garbage.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             _ = self.write(Method::DELETE, key, Value::Null);
@@ -122,7 +126,11 @@ impl Cluster {
         let mut status = json!({"name": "app"});
         if can_run {
             let id = format!("c{}", self.api.log.len());
-            status = json!({"name": "app", "containerID": format!("sim://{id}"), "state": {"running": {}}});
+            status = json!({
+                "name": "app",
+                "containerID": format!("sim://{id}"),
+                "state": {"running": {}},
+            });
             running.insert(id);
         }
         _ = self.write(
@@ -135,7 +143,7 @@ impl Cluster {
     pub fn pods(&self) -> impl Iterator<Item = &Value> {
         self.api
             .all("pods")
-            .filter(|(key, _)| key.1 == NAMESPACE)
+            .filter(|(key, _)| key.namespace == NAMESPACE)
             .map(|(_, pod)| pod)
     }
 
@@ -143,13 +151,13 @@ impl Cluster {
         self.api
             .objects
             .iter()
-            .filter(|(key, _)| key.0.ends_with("chaos"))
+            .filter(|(key, _)| key.resource.ends_with("chaos"))
             .map(|(_, object)| object)
     }
 
     /// Returns every fault that is in force on a pod that still exists.
-    pub fn faults(&self) -> Vec<Live> {
-        let mut faults: Vec<Live> = self.nodes.iter().flat_map(Node::faults).collect();
+    pub fn faults(&self) -> Vec<FaultInForce> {
+        let mut faults: Vec<FaultInForce> = self.nodes.iter().flat_map(Node::faults).collect();
         faults.retain(|fault| self.pods().any(|pod| uid(pod) == fault.pod));
         for pod in self
             .pods()
@@ -162,10 +170,10 @@ impl Cluster {
                 .as_array()
                 .cloned()
                 .unwrap_or_else(|| vec!["no experiment".into()]);
-            faults.extend(holders.iter().map(|holder| Live {
+            faults.extend(holders.iter().map(|holder| FaultInForce {
                 experiment: text(holder).into(),
                 pod: uid(pod).into(),
-                left: None,
+                remaining: None,
             }));
         }
         faults

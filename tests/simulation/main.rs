@@ -21,7 +21,7 @@ use std::time::Instant;
 use fastrand::Rng;
 
 use self::scenarios::Scenario;
-use self::strategy::{Move, Strategy};
+use self::strategy::{Choice, Strategy};
 use self::world::World;
 
 const SEEDS: usize = 10_000;
@@ -60,7 +60,8 @@ fn verify(label: &str, scenario: &Scenario, strategy: &Strategy) -> World {
 
 /// Runs on every processor, and stops at the first failure. Each job returns its number of runs.
 fn in_parallel(what: &str, jobs: usize, job: impl Fn(usize) -> usize + Sync) {
-    let (next, start) = (AtomicUsize::new(0), Instant::now());
+    let next = AtomicUsize::new(0);
+    let start = Instant::now();
     let work = || {
         let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
             .take_while(|number| *number < jobs);
@@ -86,7 +87,7 @@ fn in_parallel(what: &str, jobs: usize, job: impl Fn(usize) -> usize + Sync) {
     );
 }
 
-type Plan = Vec<(usize, Move)>;
+type Plan = Vec<(usize, Choice)>;
 
 /// Runs the plan, and returns every plan that deviates once more, at a later turn.
 fn run_and_extend(scenario: &Scenario, plan: &Plan, from: usize) -> Vec<Plan> {
@@ -96,18 +97,19 @@ fn run_and_extend(scenario: &Scenario, plan: &Plan, from: usize) -> Vec<Plan> {
         &Strategy::Planned(plan.clone()),
     );
     assert!(
-        !plan.is_empty() || world.checks.saw_effect,
+        !plan.is_empty() || world.invariants.saw_effect,
         "{} injects nothing",
         scenario.name
     );
-    let turns = world
-        .turns
+    let choice_points = world
+        .choice_points
         .into_iter()
         .enumerate()
-        .skip(plan.last().map_or(from, |(turn, _)| turn + 1));
-    turns
-        .flat_map(|(number, turn)| {
-            turn.deviations()
+        .skip(plan.last().map_or(from, |(point, _)| point + 1));
+    choice_points
+        .flat_map(|(number, point)| {
+            point
+                .deviations()
                 .map(move |deviation| [&plan[..], &[(number, deviation)]].concat())
         })
         .collect()
@@ -116,11 +118,11 @@ fn run_and_extend(scenario: &Scenario, plan: &Plan, from: usize) -> Vec<Plan> {
 #[test]
 fn every_mishap_at_every_call_of_every_scenario() {
     let scenarios = scenarios::all();
-    let is_mishap = |plan: &Plan| matches!(plan[0].1, Move::Spoil(_));
+    let is_failure = |plan: &Plan| matches!(plan[0].1, Choice::Fail(_));
     let plans = |scenario| {
         run_and_extend(scenario, &Plan::new(), 0)
             .into_iter()
-            .filter(is_mishap)
+            .filter(is_failure)
             .map(move |plan| (scenario, plan))
     };
     let jobs: Vec<_> = scenarios.iter().flat_map(plans).collect();
@@ -139,9 +141,9 @@ fn every_interleaving_of_one_experiment_on_two_pods_up_to_two_deviations() {
         script: Vec::new(),
     };
     let start_up = verify("start-up", &idle, &Strategy::Planned(Plan::new()))
-        .turns
+        .choice_points
         .len();
-    for scenario in ["partition", "pod-kill"].map(scenarios::short_life) {
+    for scenario in ["partition", "pod-kill"].map(scenarios::create_and_delete) {
         let first = run_and_extend(&scenario, &Plan::new(), start_up);
         in_parallel(scenario.name, first.len(), |job| {
             let second = run_and_extend(&scenario, &first[job], 0);

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use faultline_ledger::{BootTime, Error, Holding, Injector, Ledger, Order, Round};
+use faultline_ledger::{
+    BootTime, Error, Holding as ActiveFault, Injector, Ledger, Order as DesiredFault,
+    Round as Batch,
+};
 use faultline_proto::definition::Effect;
 use faultline_proto::{Counts, SyncReply, SyncRequest};
 use parking_lot::Mutex;
@@ -23,17 +26,21 @@ pub struct KernelState {
 #[derive(Clone, Default)]
 pub struct Kernel(pub Arc<Mutex<KernelState>>);
 
-struct Held(Kernel, String);
+/// An injected fault, which is removed from the kernel when this value is dropped.
+struct KernelFault {
+    kernel: Kernel,
+    id: String,
+}
 
 impl Injector for Kernel {
-    fn round(&self) -> impl Round {
+    fn round(&self) -> impl Batch {
         self.clone()
     }
 }
 
-impl Round for Kernel {
-    fn inject(&self, order: &Order) -> Result<Option<Box<dyn Holding>>, Error> {
-        if let Effect::ContainerKill(kill) = order.effect {
+impl Batch for Kernel {
+    fn inject(&self, desired: &DesiredFault) -> Result<Option<Box<dyn ActiveFault>>, Error> {
+        if let Effect::ContainerKill(kill) = desired.effect {
             let mut state = self.0.lock();
             let killed = state
                 .containers
@@ -42,19 +49,22 @@ impl Round for Kernel {
             state.killed.push(killed);
             return Ok(None);
         }
-        let mut held = Held(self.clone(), order.id.into());
-        held.converge(order)?;
-        Ok(Some(Box::new(held)))
+        let mut fault = KernelFault {
+            kernel: self.clone(),
+            id: desired.id.into(),
+        };
+        fault.converge(desired)?;
+        Ok(Some(Box::new(fault)))
     }
 }
 
-impl Holding for Held {
-    fn converge(&mut self, order: &Order) -> Result<(), Error> {
-        self.0
+impl ActiveFault for KernelFault {
+    fn converge(&mut self, desired: &DesiredFault) -> Result<(), Error> {
+        self.kernel
             .0
             .lock()
             .faults
-            .insert(self.1.clone(), (order.pod_uid.into(), order.until));
+            .insert(self.id.clone(), (desired.pod_uid.into(), desired.until));
         Ok(())
     }
 
@@ -67,19 +77,19 @@ impl Holding for Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for KernelFault {
     fn drop(&mut self) {
-        self.0.0.lock().faults.remove(&self.1);
+        self.kernel.0.lock().faults.remove(&self.id);
     }
 }
 
 /// A fault that is in force on a pod.
 #[derive(Debug)]
-pub struct Live {
+pub struct FaultInForce {
     pub experiment: String,
     pub pod: String,
     /// How long the fault would last if it were left alone, or `None` if it would never end.
-    pub left: Option<Duration>,
+    pub remaining: Option<Duration>,
 }
 
 pub struct Node {
@@ -131,14 +141,15 @@ impl Node {
         Some(daemon.sync(request, || now))
     }
 
-    pub fn faults(&self) -> Vec<Live> {
-        let (now, state) = (self.clock(), self.kernel.0.lock());
+    pub fn faults(&self) -> Vec<FaultInForce> {
+        let now = self.clock();
+        let state = self.kernel.0.lock();
         let live = |(id, (pod, until)): (&String, &(String, BootTime))| {
             let experiment = id.split('/').next()?.into();
-            (now < *until).then(|| Live {
+            (now < *until).then(|| FaultInForce {
                 experiment,
                 pod: pod.clone(),
-                left: Some(until.since(now)),
+                remaining: Some(until.since(now)),
             })
         };
         state.faults.iter().filter_map(live).collect()

@@ -55,11 +55,12 @@ impl Ordering {
             .find(|workflow| uid(workflow) == owner_of(object));
         // An experiment with no status has not started, so it cannot be out of order.
         let Some(workflow) =
-            workflow.filter(|_| key.0.ends_with("chaos") && !object["status"].is_null())
+            workflow.filter(|_| key.resource.ends_with("chaos") && !object["status"].is_null())
         else {
             return Ok(());
         };
-        let (owner, step) = (uid(workflow), step_of(object));
+        let owner = uid(workflow);
+        let step = step_of(object);
         if !object["status"]["injectedAt"].is_null() {
             self.0.insert((owner.into(), step.into()));
         }
@@ -94,11 +95,11 @@ pub fn always(cluster: &Cluster) -> Result<()> {
             && !object["metadata"]["finalizers"][0].is_null()
     };
     for object in cluster.experiments().filter(is_of_workflow) {
-        let is_at_work = |(_, workflow): (_, &Value)| {
+        let is_running = |(_, workflow): (_, &Value)| {
             uid(workflow) == owner_of(object) && workflow["status"]["finishedAt"].is_null()
         };
         ensure!(
-            cluster.api.all("workflows").any(is_at_work),
+            cluster.api.all("workflows").any(is_running),
             "a step has outlived its Workflow: {object}"
         );
     }
@@ -106,9 +107,10 @@ pub fn always(cluster: &Cluster) -> Result<()> {
 }
 
 /// Checks that every Workflow is either paused, or finished and cleaned up.
-pub fn settled(cluster: &Cluster) -> Result<()> {
+pub fn converged(cluster: &Cluster) -> Result<()> {
     for (_, workflow) in cluster.api.all("workflows") {
-        let (metadata, status) = (&workflow["metadata"], &workflow["status"]);
+        let metadata = &workflow["metadata"];
+        let status = &workflow["status"];
         let is_cleaned_up = !status["finishedAt"].is_null()
             && metadata["finalizers"][0].is_null()
             && cluster

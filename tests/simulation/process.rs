@@ -74,11 +74,11 @@ impl Process {
 /// Makes the operator's clock and tasks belong to whichever simulated process is running.
 pub fn install() {
     clock::set_source(wall_clock);
-    spawner::set_wrapper(inherit);
+    spawner::set_wrapper(bind_to_process);
 }
 
 /// Makes the task part of the process that is spawning it.
-fn inherit(mut task: Task) -> Task {
+fn bind_to_process(mut task: Task) -> Task {
     let process = CURRENT.with_borrow(Clone::clone);
     Box::pin(poll_fn(move |context| {
         let Some(process) = &process else {

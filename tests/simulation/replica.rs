@@ -27,60 +27,60 @@ pub const LEASE: Duration = Duration::from_secs(20);
 /// another thread.
 const EXIT_TIME: Duration = Duration::from_millis(200);
 
-pub type Response = http::Response<UnsyncBoxBody<Bytes, std::convert::Infallible>>;
+pub type ApiResponse = http::Response<UnsyncBoxBody<Bytes, std::convert::Infallible>>;
 
 #[derive(Clone)]
-pub enum Question {
+pub enum CallRequest {
     Api(Request),
     Sync(IpAddr, SyncRequest),
 }
 
-pub enum Answer {
-    Api(Response),
+pub enum CallResponse {
+    Api(ApiResponse),
     Sync(SyncReply),
 }
 
 pub struct Call {
     pub replica: usize,
-    pub question: Question,
+    pub request: CallRequest,
     /// Where the reply goes. Dropping this sender breaks the caller's connection.
-    pub reply: Option<oneshot::Sender<Answer>>,
+    pub reply: Option<oneshot::Sender<CallResponse>>,
 }
 
 /// Carries one replica's API requests and daemon calls to the simulated world.
 #[derive(Clone)]
-struct Wire {
+struct Transport {
     replica: usize,
     calls: UnboundedSender<Call>,
 }
 
-impl Wire {
-    async fn ask(&self, question: Question) -> Option<Answer> {
-        let (reply, answer) = oneshot::channel();
+impl Transport {
+    async fn call(&self, request: CallRequest) -> Option<CallResponse> {
+        let (reply, response) = oneshot::channel();
         self.calls
             .send(Call {
                 replica: self.replica,
-                question,
+                request,
                 reply: Some(reply),
             })
             .ok()?;
-        answer.await.ok()
+        response.await.ok()
     }
 
     fn client(&self) -> Client {
-        let wire = self.clone();
+        let transport = self.clone();
         let send = move |request: http::Request<Body>| {
-            let wire = wire.clone();
+            let transport = transport.clone();
             async move {
                 let (head, body) = request.into_parts();
-                match wire
-                    .ask(Question::Api(Request::parse(
+                match transport
+                    .call(CallRequest::Api(Request::parse(
                         &head,
                         &body.collect_bytes().await?,
                     )))
                     .await
                 {
-                    Some(Answer::Api(response)) => Ok(response),
+                    Some(CallResponse::Api(response)) => Ok(response),
                     _ => Err(anyhow!("the connection broke")),
                 }
             }
@@ -89,10 +89,10 @@ impl Wire {
     }
 }
 
-impl Dialer for Wire {
+impl Dialer for Transport {
     fn dial(&self, address: SocketAddr) -> BoxFuture<'_, anyhow::Result<Box<dyn Connection>>> {
         let connection = DaemonConnection {
-            wire: self.clone(),
+            transport: self.clone(),
             daemon: address.ip(),
         };
         Box::pin(async move { Ok(Box::new(connection) as Box<dyn Connection>) })
@@ -100,15 +100,19 @@ impl Dialer for Wire {
 }
 
 struct DaemonConnection {
-    wire: Wire,
+    transport: Transport,
     daemon: IpAddr,
 }
 
 impl Connection for DaemonConnection {
     fn sync(&mut self, request: SyncRequest) -> BoxFuture<'_, anyhow::Result<SyncReply>> {
         Box::pin(async move {
-            match self.wire.ask(Question::Sync(self.daemon, request)).await {
-                Some(Answer::Sync(reply)) => Ok(reply),
+            match self
+                .transport
+                .call(CallRequest::Sync(self.daemon, request))
+                .await
+            {
+                Some(CallResponse::Sync(reply)) => Ok(reply),
                 _ => Err(anyhow!("the connection broke")),
             }
         })
@@ -126,27 +130,23 @@ pub struct Replica {
 
 impl Replica {
     pub fn start(replica: usize, wall_clock: Timestamp, calls: UnboundedSender<Call>) -> Self {
-        let (process, terminate, wire) = (
-            Process::new(wall_clock),
-            Arc::new(Notify::new()),
-            Wire { replica, calls },
-        );
+        let process = Process::new(wall_clock);
+        let terminate = Arc::new(Notify::new());
+        let transport = Transport { replica, calls };
         let started = Self {
             process: process.clone(),
             terminate: terminate.clone(),
         };
         started.process.spawn(async move {
-            let leases = Api::namespaced(wire.client(), "faultline");
+            let leases = Api::namespaced(transport.client(), "faultline");
             let mut leadership =
                 LeaderElection::acquire(leases, &format!("replica-{replica}")).await;
-            let (client, term) = (
-                leadership.term.guard(wire.client()),
-                leadership.term.clone(),
-            );
+            let client = leadership.term.guard(transport.client());
+            let term = leadership.term.clone();
             let nodes = DaemonSettings {
                 namespace: "faultline".into(),
                 port: 1,
-                dialer: Box::new(wire),
+                dialer: Box::new(transport),
                 lease: LEASE,
             };
             let settings = Settings {

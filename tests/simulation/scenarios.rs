@@ -41,7 +41,7 @@ pub enum Step {
     /// Compacts the API server's history. Every watch ends, and loses its undelivered changes.
     Compact,
     /// Runs Kubernetes' own controllers once.
-    Tend,
+    RunKubeControllers,
 }
 
 #[derive(Clone)]
@@ -63,15 +63,21 @@ fn spec(action: &str, more: &Value) -> Value {
     )
 }
 
+/// Returns the step that sets an annotation, or removes it if the value is `None`.
+fn annotate(name: Name, key: &str, value: Option<&str>) -> Step {
+    Step::Patch(name, json!({"metadata": {"annotations": {key: value}}}))
+}
+
 fn pause(name: Name, paused: bool) -> Step {
-    Step::Patch(
+    annotate(
         name,
-        json!({"metadata": {"annotations": {"experiment.chaos-mesh.org/pause": paused.then_some("true")}}}),
+        "experiment.chaos-mesh.org/pause",
+        paused.then_some("true"),
     )
 }
 
 /// Returns a scenario that creates one experiment on two pods, and then deletes it.
-pub fn short_life(action: &'static str) -> Scenario {
+pub fn create_and_delete(action: &'static str) -> Scenario {
     let name = if action == "partition" { NETWORK } else { POD };
     Scenario {
         name: action,
@@ -85,59 +91,81 @@ pub fn short_life(action: &'static str) -> Scenario {
 /// Returns the step that creates a DAG Workflow from step names and their dependencies. Each step
 /// has a template of the same name. A step whose name starts with `held` has no deadline, and lets
 /// its dependents start once its fault is injected.
-fn graph(steps: &[(&str, &[&str])]) -> Step {
+fn dag_workflow(steps: &[(&str, &[&str])]) -> Step {
     let template = |name: &str| match name {
-        "kill" => {
-            json!({"name": name, "templateType": "PodChaos", "podChaos": spec("pod-kill", &json!({"mode": "one"}))})
-        }
+        "kill" => json!({
+            "name": name,
+            "templateType": "PodChaos",
+            "podChaos": spec("pod-kill", &json!({"mode": "one"})),
+        }),
         "wait" => json!({"name": name, "templateType": "Suspend", "deadline": "2s"}),
-        _ => {
-            json!({"name": name, "templateType": "NetworkChaos", "deadline": (!name.starts_with("held")).then_some("2s"), "networkChaos": spec("partition", &json!({}))})
-        }
+        _ => json!({
+            "name": name,
+            "templateType": "NetworkChaos",
+            "deadline": (!name.starts_with("held")).then_some("2s"),
+            "networkChaos": spec("partition", &json!({})),
+        }),
     };
-    let step = |(name, on): &(&str, &[&str])| json!({"name": name, "template": name, "dependsOn": on, "readyWhen": name.starts_with("held").then_some("Injected")});
-    let main = json!({"name": "main", "templateType": "DAG", "steps": steps.iter().map(step).collect::<Vec<_>>()});
-    Step::Create(
-        WORKFLOW,
-        json!({"entry": "main", "templates": steps.iter().map(|(name, _)| template(name)).chain([main]).collect::<Vec<_>>()}),
-    )
+    let step = |(name, dependencies): &(&str, &[&str])| {
+        json!({
+            "name": name,
+            "template": name,
+            "dependsOn": dependencies,
+            "readyWhen": name.starts_with("held").then_some("Injected"),
+        })
+    };
+    let dag: Vec<_> = steps.iter().map(step).collect();
+    let main = json!({"name": "main", "templateType": "DAG", "steps": dag});
+    let templates: Vec<_> = steps
+        .iter()
+        .map(|(name, _)| template(name))
+        .chain([main])
+        .collect();
+    Step::Create(WORKFLOW, json!({"entry": "main", "templates": templates}))
 }
 
 fn workflows() -> [(&'static str, Vec<(u64, Step)>); 3] {
-    let diamond = graph(&[
+    let diamond = dag_workflow(&[
         ("held", &[]),
         ("kill", &["held"]),
         ("brief", &["held"]),
         ("wait", &["kill", "brief"]),
     ]);
-    let chain = || graph(&[("held1", &[]), ("held2", &["held1"]), ("wait", &["held2"])]);
-    let abort = json!({"metadata": {"annotations": {"workflow.chaos-mesh.org/abort": "true"}}});
+    let chain = || dag_workflow(&[("held1", &[]), ("held2", &["held1"]), ("wait", &["held2"])]);
+    let abort = annotate(WORKFLOW, "workflow.chaos-mesh.org/abort", Some("true"));
     [
-        ("diamond", vec![(200, diamond), (5000, Step::Tend)]),
+        (
+            "diamond",
+            vec![(200, diamond), (5000, Step::RunKubeControllers)],
+        ),
         (
             "deleted Workflow",
             vec![(200, chain()), (1500, Step::Delete(WORKFLOW))],
         ),
-        (
-            "aborted Workflow",
-            vec![(200, chain()), (1500, Step::Patch(WORKFLOW, abort))],
-        ),
+        ("aborted Workflow", vec![(200, chain()), (1500, abort)]),
     ]
 }
 
 pub fn all() -> Vec<Scenario> {
     use Step::*;
-    let (none, one) = (json!({}), json!({"mode": "one"}));
-    let cut = |more: &Value| Create(NETWORK, spec("partition", more));
-    let fail = |name, more: &Value| Create(name, spec("pod-failure", more));
+    let none = json!({});
+    let one = json!({"mode": "one"});
+    let partition = |more: &Value| Create(NETWORK, spec("partition", more));
+    let pod_failure = |name, more: &Value| Create(name, spec("pod-failure", more));
     let every = |interval, policy, limit, kind, field: &str, template| {
         let schedule = format!("@every {interval}s");
         Create(
             SCHEDULE,
-            json!({"schedule": schedule, "concurrencyPolicy": policy, "historyLimit": limit, "type": kind, field: template}),
+            json!({
+                "schedule": schedule,
+                "concurrencyPolicy": policy,
+                "historyLimit": limit,
+                "type": kind,
+                field: template,
+            }),
         )
     };
-    let kills = || {
+    let scheduled_kills = || {
         every(
             2,
             "Forbid",
@@ -147,7 +175,7 @@ pub fn all() -> Vec<Scenario> {
             spec("pod-kill", &one),
         )
     };
-    let cuts = |interval, policy| {
+    let scheduled_partitions = |interval, policy| {
         every(
             interval,
             policy,
@@ -158,17 +186,24 @@ pub fn all() -> Vec<Scenario> {
         )
     };
     let suspend = || Patch(SCHEDULE, json!({"spec": {"suspend": true}}));
-    let force = json!({"metadata": {"annotations": {"chaos-mesh.chaos-mesh.org/cleanFinalizer": "forced"}}});
-    let slow = |latency| json!({"delay": {"latency": latency}});
+    let force = annotate(
+        NETWORK,
+        "chaos-mesh.chaos-mesh.org/cleanFinalizer",
+        Some("forced"),
+    );
+    let delay = |latency| json!({"delay": {"latency": latency}});
     [
         (
             "expiry",
-            vec![(200, cut(&json!({"duration": "3s"}))), (3500, Tend)],
+            vec![
+                (200, partition(&json!({"duration": "3s"}))),
+                (3500, RunKubeControllers),
+            ],
         ),
         (
             "pause and resume",
             vec![
-                (200, cut(&none)),
+                (200, partition(&none)),
                 (1500, pause(NETWORK, true)),
                 (2500, pause(NETWORK, false)),
             ],
@@ -176,34 +211,38 @@ pub fn all() -> Vec<Scenario> {
         (
             "edit",
             vec![
-                (200, Create(NETWORK, spec("delay", &slow("1ms")))),
-                (1500, Patch(NETWORK, json!({"spec": slow("2ms")}))),
+                (200, Create(NETWORK, spec("delay", &delay("1ms")))),
+                (1500, Patch(NETWORK, json!({"spec": delay("2ms")}))),
             ],
         ),
         (
             "recreate",
             vec![
-                (200, cut(&none)),
+                (200, partition(&none)),
                 (1500, Delete(NETWORK)),
-                (1501, cut(&one)),
+                (1501, partition(&one)),
             ],
         ),
         (
             "follow",
             vec![
-                (200, cut(&json!({"mode": "one", "followPods": true}))),
+                (200, partition(&json!({"mode": "one", "followPods": true}))),
                 (1500, Delete(("pods", "a"))),
                 (2500, Delete(("pods", "b"))),
             ],
         ),
         (
             "daemon restart",
-            vec![(200, cut(&none)), (1000, KillDaemon(0, 2000)), (4500, Tend)],
+            vec![
+                (200, partition(&none)),
+                (1000, KillDaemon(0, 2000)),
+                (4500, RunKubeControllers),
+            ],
         ),
         (
             "deletion with a silent node",
             vec![
-                (200, cut(&none)),
+                (200, partition(&none)),
                 (1000, HangDaemon(1, 40_000)),
                 (1500, Delete(NETWORK)),
             ],
@@ -211,15 +250,15 @@ pub fn all() -> Vec<Scenario> {
         (
             "forced deletion",
             vec![
-                (200, cut(&none)),
-                (1000, Patch(NETWORK, force)),
+                (200, partition(&none)),
+                (1000, force),
                 (1500, Delete(NETWORK)),
             ],
         ),
         (
             "handover",
             vec![
-                (200, cut(&none)),
+                (200, partition(&none)),
                 (1000, Terminate(0)),
                 (1500, Delete(NETWORK)),
             ],
@@ -227,18 +266,18 @@ pub fn all() -> Vec<Scenario> {
         (
             "deposed leader",
             vec![
-                (200, cut(&none)),
+                (200, partition(&none)),
                 (1000, Freeze(0, 20_000)),
                 (1500, Delete(NETWORK)),
                 (20_000, KillDaemon(0, 0)),
-                (21_500, Tend),
+                (21_500, RunKubeControllers),
             ],
         ),
         (
             "emergency stop",
             vec![
-                (200, cut(&none)),
-                (200, fail(POD, &one)),
+                (200, partition(&none)),
+                (200, pod_failure(POD, &one)),
                 (1000, Halt(true)),
                 (2000, Halt(false)),
             ],
@@ -256,13 +295,13 @@ pub fn all() -> Vec<Scenario> {
         ),
         (
             "pod-failure",
-            vec![(200, fail(POD, &none)), (1500, Delete(POD))],
+            vec![(200, pod_failure(POD, &none)), (1500, Delete(POD))],
         ),
         (
             "overlapping pod-failures",
             vec![
-                (200, fail(POD, &none)),
-                (800, fail(OTHER_POD, &one)),
+                (200, pod_failure(POD, &none)),
+                (800, pod_failure(OTHER_POD, &one)),
                 (1500, Delete(POD)),
                 (2500, pause(OTHER_POD, true)),
             ],
@@ -270,31 +309,34 @@ pub fn all() -> Vec<Scenario> {
         (
             "stripped finalizer",
             vec![
-                (200, fail(POD, &none)),
+                (200, pod_failure(POD, &none)),
                 (1500, StripFinalizer(POD)),
                 (1500, Delete(POD)),
-                (1501, fail(POD, &one)),
+                (1501, pod_failure(POD, &one)),
             ],
         ),
         (
             "namespace deletion",
             vec![
-                (200, fail(POD, &one)),
-                (200, cut(&none)),
+                (200, pod_failure(POD, &one)),
+                (200, partition(&none)),
                 (1500, DeleteNamespace),
             ],
         ),
-        ("scheduled kills", vec![(200, kills()), (5000, suspend())]),
+        (
+            "scheduled kills",
+            vec![(200, scheduled_kills()), (5000, suspend())],
+        ),
         (
             "replaced runs",
-            vec![(200, cuts(2, "Replace")), (5000, suspend())],
+            vec![(200, scheduled_partitions(2, "Replace")), (5000, suspend())],
         ),
         (
             "recreated Schedule",
             vec![
-                (200, cuts(1, "Forbid")),
+                (200, scheduled_partitions(1, "Forbid")),
                 (1500, Delete(SCHEDULE)),
-                (1501, cuts(1, "Forbid")),
+                (1501, scheduled_partitions(1, "Forbid")),
                 (3500, suspend()),
             ],
         ),
@@ -325,18 +367,16 @@ impl Scenario {
             .cloned()
             .collect();
         for _ in 0..random.usize(1..5) {
-            let (at, which, long) = (
-                random.u64(..span),
-                random.usize(..2),
-                random.u64(..30_000) >> random.u8(..5),
-            );
+            let at = random.u64(..span);
+            let which = random.usize(..2);
+            let duration = random.u64(..30_000) >> random.u8(..5);
             let step = match (random.u8(..12), random.choice(&created)) {
-                (0, _) => Step::Crash(which, long),
+                (0, _) => Step::Crash(which, duration),
                 (1, _) => Step::Terminate(which),
-                (2, _) => Step::Freeze(which, long + 16_000),
+                (2, _) => Step::Freeze(which, duration + 16_000),
                 (3, _) => Step::DeleteLease,
-                (4, _) => Step::KillDaemon(which, long),
-                (5, _) => Step::HangDaemon(which, long),
+                (4, _) => Step::KillDaemon(which, duration),
+                (5, _) => Step::HangDaemon(which, duration),
                 (6, _) => Step::Delete(("pods", PODS[which])),
                 (7, _) => Step::Compact,
                 (8, Some((_, Step::Create(name, _)))) => pause(*name, which == 0),
@@ -348,12 +388,12 @@ impl Scenario {
                 }
                 _ => {
                     self.script
-                        .extend((which == 0).then(|| (at + long / 2, Step::Compact)));
+                        .extend((which == 0).then(|| (at + duration / 2, Step::Compact)));
                     Step::StallWatches(
                         random
                             .choice(["pods", "podchaos", "networkchaos", "schedules", "workflows"])
                             .unwrap(),
-                        long,
+                        duration,
                     )
                 }
             };

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 /// A way in which one call to the API server or to a daemon can go wrong.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mishap {
+pub enum CallFailure {
     /// The controller crashes, and the call has no effect.
     CrashBefore,
     /// The call takes effect, and the controller crashes before it sees the reply.
@@ -21,80 +21,80 @@ pub enum Mishap {
     Late(u64),
 }
 
-fn mishaps(lateness: u64) -> [Mishap; 7] {
-    use Mishap::*;
+fn call_failures(delay: u64) -> [CallFailure; 7] {
+    use CallFailure::*;
     [
         CrashBefore,
         CrashAfter,
         Error,
         Conflict,
         LostReply,
-        LateDuplicate(lateness),
-        Late(lateness),
+        LateDuplicate(delay),
+        Late(delay),
     ]
 }
 
 /// What the simulation does at one choice point.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Move {
+pub enum Choice {
     /// Handles one of the events that are due, counting from the oldest. `Take(0)` is the default.
     Take(usize),
     /// Delays the oldest event until the controller has dealt with everything else.
     Postpone,
     /// Runs the script's next step ahead of its time.
-    Hurry,
+    RunStepEarly,
     /// Handles the oldest event, which is a call, and makes that call fail.
-    Spoil(Mishap),
+    Fail(CallFailure),
 }
 
 /// A moment at which events are due, and the strategy chooses what happens next.
 #[derive(Clone, Copy)]
-pub struct Turn {
+pub struct ChoicePoint {
     /// How many events are due.
     pub due: usize,
     /// Whether the oldest due event is a call.
     pub is_call: bool,
     /// Whether the script's next step is still in the future.
-    pub can_hurry: bool,
+    pub can_run_step_early: bool,
 }
 
-impl Turn {
+impl ChoicePoint {
     /// Returns every possible choice other than the default.
-    pub fn deviations(self) -> impl Iterator<Item = Move> {
-        let spoils = mishaps(3000)
+    pub fn deviations(self) -> impl Iterator<Item = Choice> {
+        let failures = call_failures(3000)
             .into_iter()
             .filter(move |_| self.is_call)
-            .map(Move::Spoil);
+            .map(Choice::Fail);
         (1..self.due)
-            .map(Move::Take)
-            .chain([Move::Postpone])
-            .chain(self.can_hurry.then_some(Move::Hurry))
-            .chain(spoils)
+            .map(Choice::Take)
+            .chain([Choice::Postpone])
+            .chain(self.can_run_step_early.then_some(Choice::RunStepEarly))
+            .chain(failures)
     }
 }
 
 #[derive(Clone, Debug)]
 pub enum Strategy {
     /// Makes these choices at the choice points with these numbers, and the default at all others.
-    Planned(Vec<(usize, Move)>),
+    Planned(Vec<(usize, Choice)>),
     /// Makes random choices.
     Seeded(Rng),
 }
 
 impl Strategy {
-    pub fn choose(&mut self, number: usize, turn: Turn) -> Move {
+    pub fn choose(&mut self, number: usize, point: ChoicePoint) -> Choice {
         match self {
             Self::Planned(plan) => plan
                 .iter()
                 .find(|(at, _)| *at == number)
-                .map_or(Move::Take(0), |(_, chosen)| *chosen),
+                .map_or(Choice::Take(0), |(_, chosen)| *chosen),
             Self::Seeded(random) => match random.u8(..100) {
-                0..4 if turn.is_call => {
-                    let lateness = random.u64(..12_000) >> random.u8(..8);
-                    Move::Spoil(random.choice(mishaps(lateness)).unwrap())
+                0..4 if point.is_call => {
+                    let delay = random.u64(..12_000) >> random.u8(..8);
+                    Choice::Fail(random.choice(call_failures(delay)).unwrap())
                 }
-                4..8 => Move::Postpone,
-                _ => Move::Take(random.usize(..turn.due)),
+                4..8 => Choice::Postpone,
+                _ => Choice::Take(random.usize(..point.due)),
             },
         }
     }

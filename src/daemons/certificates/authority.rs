@@ -23,7 +23,7 @@ const VALID_DAYS: i64 = 90;
 const ROTATED_AT: &str = "rotated-at";
 const TRUSTED: [&str; 3] = ["previous.crt", "ca.crt", "next.crt"];
 
-fn authority() -> CertificateParams {
+fn ca_params() -> CertificateParams {
     let mut params = CertificateParams::default();
     params
         .distinguished_name
@@ -47,17 +47,18 @@ pub fn rotate(stored: &Files, now: Time) -> anyhow::Result<Option<Files>> {
     if pair("ca").is_some() && rotated_at.is_some_and(|time| now.since(time) < ROTATE_AFTER) {
         return Ok(None);
     }
-    let fresh = || -> anyhow::Result<(String, String)> {
+    let generate = || -> anyhow::Result<(String, String)> {
         let key = KeyPair::generate()?;
-        Ok((authority().self_signed(&key)?.pem(), key.serialize_pem()))
+        Ok((ca_params().self_signed(&key)?.pem(), key.serialize_pem()))
     };
-    let (current, next) = (pair("next").map_or_else(fresh, Ok)?, fresh()?);
+    let (ca_crt, ca_key) = pair("next").map_or_else(generate, Ok)?;
+    let (next_crt, next_key) = generate()?;
     let previous = pair("ca").map(|(certificate, _)| ("previous.crt", certificate));
     let files = [
-        ("ca.crt", current.0),
-        ("ca.key", current.1),
-        ("next.crt", next.0),
-        ("next.key", next.1),
+        ("ca.crt", ca_crt),
+        ("ca.key", ca_key),
+        ("next.crt", next_crt),
+        ("next.key", next_key),
         (ROTATED_AT, now.to_string()),
     ];
     Ok(Some(
@@ -99,9 +100,10 @@ pub fn issue(
     params.distinguished_name.push(DnType::CommonName, name);
     params.extended_key_usages = vec![purpose];
     // The certificate is valid from yesterday, because a node's clock may be behind.
-    (params.not_before, params.not_after) = (date(-1)?, date(VALID_DAYS)?);
+    params.not_before = date(-1)?;
+    params.not_after = date(VALID_DAYS)?;
     let issuer = Issuer::new(
-        authority(),
+        ca_params(),
         KeyPair::from_pem(authorities.get("ca.key").context("there is no ca.key")?)?,
     );
     let key = KeyPair::generate()?;
@@ -147,9 +149,9 @@ mod tests {
     fn a_damaged_authority_is_replaced() {
         let mut stored = rotate(&Files::new(), at(0)).unwrap().unwrap();
         stored.insert("ca.key".into(), "damaged".into());
-        let mended = rotate(&stored, at(1)).unwrap().unwrap();
+        let repaired = rotate(&stored, at(1)).unwrap().unwrap();
         assert_eq!(
-            (&mended["ca.crt"], mended.get("previous.crt")),
+            (&repaired["ca.crt"], repaired.get("previous.crt")),
             (&stored["next.crt"], None)
         );
     }

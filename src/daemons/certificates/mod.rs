@@ -27,7 +27,7 @@ use crate::runtime::{clock, spawner};
 
 const AUTHORITY_SECRET: &str = "faultline-ca";
 const DAEMON_SECRET: &str = "faultline-daemon-tls";
-const RECHECK: Duration = Duration::from_secs(10);
+const RESYNC_PERIOD: Duration = Duration::from_secs(10);
 
 /// The contents of a Secret or a folder, by file name.
 type Files = BTreeMap<String, String>;
@@ -45,16 +45,17 @@ pub enum Source {
 pub async fn maintain(source: Source) -> watch::Receiver<Option<ClientTlsConfig>> {
     let (sender, mut receiver) = watch::channel(None);
     spawner::spawn(async move {
-        let (mut held, mut backoff) = (Files::new(), Backoff::default());
+        let mut current = Files::new();
+        let mut backoff = Backoff::default();
         loop {
-            match source.load(&held).await {
+            match source.load(&current).await {
                 Ok(files) => {
-                    if files != held {
+                    if files != current {
                         tracing::info!("took up new certificates");
                         sender.send_replace(Some(config(&files)));
                     }
-                    held = files;
-                    sleep(RECHECK).await;
+                    current = files;
+                    sleep(RESYNC_PERIOD).await;
                 }
                 Err(error) => {
                     tracing::warn!("cannot renew the certificates: {error:#}");
@@ -63,7 +64,7 @@ pub async fn maintain(source: Source) -> watch::Receiver<Option<ClientTlsConfig>
             }
         }
     });
-    _ = timeout(RECHECK, receiver.changed()).await;
+    _ = timeout(RESYNC_PERIOD, receiver.changed()).await;
     receiver
 }
 
@@ -78,7 +79,7 @@ fn config(files: &Files) -> ClientTlsConfig {
 impl Source {
     /// Returns the controller's certificate files, which equal `current` unless those are out of
     /// date.
-    async fn load(&self, held: &Files) -> anyhow::Result<Files> {
+    async fn load(&self, current: &Files) -> anyhow::Result<Files> {
         let secrets = match self {
             Self::Secrets(secrets) => secrets,
             Self::Folder(folder) => {
@@ -112,7 +113,7 @@ impl Source {
             renew(stored, DAEMON_NAME, ServerAuth)
         })
         .await?;
-        Ok(renew(held, CONTROLLER_NAME, ClientAuth)?.unwrap_or_else(|| held.clone()))
+        Ok(renew(current, CONTROLLER_NAME, ClientAuth)?.unwrap_or_else(|| current.clone()))
     }
 }
 

@@ -19,23 +19,23 @@ use tokio::time::Instant;
 use crate::runtime::clock;
 
 /// How often a daemon that holds faults is asked for their state.
-pub const POLL: Duration = Duration::from_secs(2);
+pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// The extra wait before a lease counts as expired, because two clocks may tick at different rates.
-const MARGIN: Duration = Duration::from_secs(5);
+const CLOCK_DRIFT_MARGIN: Duration = Duration::from_secs(5);
 /// How long the last report of an ended fault is kept for its experiment to read.
-const KEEP_ENDED: Duration = Duration::from_mins(5);
+const ENDED_REPORT_TTL: Duration = Duration::from_mins(5);
 
 /// One moment, read from both the monotonic clock and the wall clock.
 #[derive(Clone, Copy)]
 pub struct Now {
-    steady: Instant,
+    monotonic: Instant,
     wall: Time,
 }
 
 impl Now {
     pub fn read() -> Self {
         Self {
-            steady: Instant::now(),
+            monotonic: Instant::now(),
             wall: clock::now(),
         }
     }
@@ -104,14 +104,14 @@ pub enum Changed {
 
 /// The incarnation and the clock reading from a daemon's last reply.
 #[derive(Clone, Copy)]
-struct Contact {
+struct LastReply {
     incarnation: u64,
     clock: u64,
     /// When the reply arrived, which is after the daemon read its clock.
     at: Instant,
 }
 
-impl Contact {
+impl LastReply {
     /// Converts a local time to the daemon's clock. The result is never later than what that clock
     /// will really read then, so a deadline can be early but never late.
     fn clock_at(self, time: Instant) -> u64 {
@@ -130,13 +130,13 @@ pub struct NodeSession {
     lease: Duration,
     sequence: u64,
     /// The desired faults and their revisions, by experiment UID and then by target.
-    wanted: BTreeMap<String, BTreeMap<String, (u64, NodeFault)>>,
-    contact: Option<Contact>,
+    desired: BTreeMap<String, BTreeMap<String, (u64, NodeFault)>>,
+    last_reply: Option<LastReply>,
     /// Why the daemon is unreachable. It is cleared when the daemon next applies a request.
-    trouble: Option<String>,
+    last_error: Option<String>,
     /// Whether the last request was a handshake, which lists no faults and only asks for the
     /// daemon's incarnation and clock.
-    greeting: bool,
+    is_handshake: bool,
     /// When the lease ends on the daemon's clock, and when that end was chosen.
     lease_end: Option<(u64, Instant)>,
     /// The IDs of the faults in the last request that was not a handshake.
@@ -145,7 +145,7 @@ pub struct NodeSession {
     sent: HashMap<String, Now>,
     /// When this controller was elected. Until the daemon applies a first request, the previous
     /// leader's faults may be in force, and they count as sent at this time.
-    inherited: Option<Now>,
+    previous_leader_until: Option<Now>,
     /// The latest report of each listed fault, by ID.
     reports: HashMap<String, FaultReport>,
     /// The final report of each fault that is no longer listed, and when it arrived.
@@ -157,37 +157,37 @@ fn fault_id(experiment: &str, target: &str) -> String {
 }
 
 impl NodeSession {
-    pub fn new(epoch: u64, lease: Duration, elected: Now) -> Self {
+    pub fn new(epoch: u64, lease: Duration, elected_at: Now) -> Self {
         Self {
             epoch,
             lease,
             sequence: 0,
-            wanted: BTreeMap::new(),
-            contact: None,
-            trouble: None,
-            greeting: true,
+            desired: BTreeMap::new(),
+            last_reply: None,
+            last_error: None,
+            is_handshake: true,
             lease_end: None,
             listed: BTreeSet::new(),
             sent: HashMap::new(),
-            inherited: Some(elected),
+            previous_leader_until: Some(elected_at),
             reports: HashMap::new(),
             ended: HashMap::new(),
         }
     }
 
     /// Replaces an experiment's desired faults. Returns whether they changed, and so must be sent.
-    pub fn want(&mut self, experiment: &str, orders: BTreeMap<String, NodeFault>) -> bool {
-        let new: BTreeMap<_, _> = orders
+    pub fn set_desired(&mut self, experiment: &str, faults: BTreeMap<String, NodeFault>) -> bool {
+        let new: BTreeMap<_, _> = faults
             .into_iter()
-            .map(|(target, order)| (target, (order.revision(), order)))
+            .map(|(target, fault)| (target, (fault.revision(), fault)))
             .collect();
-        let old = self.wanted.remove(experiment).unwrap_or_default();
+        let old = self.desired.remove(experiment).unwrap_or_default();
         let changed = !old
             .iter()
-            .map(|(target, order)| (target, order.0))
-            .eq(new.iter().map(|(target, order)| (target, order.0)));
+            .map(|(target, fault)| (target, fault.0))
+            .eq(new.iter().map(|(target, fault)| (target, fault.0)));
         if !new.is_empty() {
-            self.wanted.insert(experiment.into(), new);
+            self.desired.insert(experiment.into(), new);
         }
         changed
     }
@@ -200,7 +200,7 @@ impl NodeSession {
 
     /// Makes the next request a handshake, since a new connection may lead to a different daemon.
     pub fn reconnected(&mut self) {
-        self.contact = None;
+        self.last_reply = None;
     }
 
     /// Builds the next request, which is a handshake unless the daemon has just answered.
@@ -208,51 +208,52 @@ impl NodeSession {
     /// No fault therefore counts as sent to a daemon that died or hung while it was idle, and
     /// deleting an experiment does not have to wait for a lease to expire on that node.
     pub fn request(&mut self, now: Now) -> SyncRequest {
-        let contact = self
-            .contact
-            .filter(|contact| now.steady - contact.at < 2 * POLL);
-        self.greeting = contact.is_none();
-        let Some(contact) = contact else {
+        let last_reply = self
+            .last_reply
+            .filter(|last_reply| now.monotonic - last_reply.at < 2 * POLL_INTERVAL);
+        self.is_handshake = last_reply.is_none();
+        let Some(last_reply) = last_reply else {
             return SyncRequest::default();
         };
 
         // The lease is extended only after a quarter of it has passed, because each extension
         // rewrites the rules of every targeted pod.
         self.lease_end
-            .take_if(|(_, set)| now.steady - *set >= self.lease / 4);
-        let (lease_end, _) = *self
-            .lease_end
-            .get_or_insert((contact.clock_at(now.steady + self.lease), now.steady));
+            .take_if(|(_, set)| now.monotonic - *set >= self.lease / 4);
+        let (lease_end, _) = *self.lease_end.get_or_insert((
+            last_reply.clock_at(now.monotonic + self.lease),
+            now.monotonic,
+        ));
         self.sequence += 1;
         let mut request = SyncRequest {
-            incarnation: contact.incarnation,
+            incarnation: last_reply.incarnation,
             epoch: self.epoch,
             sequence: self.sequence,
             lease_end,
             ..SyncRequest::default()
         };
 
-        for (experiment, orders) in &self.wanted {
-            for (target, (revision, order)) in orders {
+        for (experiment, faults) in &self.desired {
+            for (target, (revision, fault)) in faults {
                 let id = fault_id(experiment, target);
                 let is_known = self
                     .reports
                     .get(&id)
                     .is_some_and(|report| report.revision == *revision);
                 let definition = (!is_known).then(|| {
-                    for (id, set) in &order.effect.sets {
+                    for (id, set) in &fault.effect.sets {
                         request
                             .address_sets
                             .entry(*id)
                             .or_insert_with(|| AddressSet::clone(set));
                     }
                     Definition {
-                        pod_uid: order.effect.pod_uid.clone(),
-                        deadline: order
+                        pod_uid: fault.effect.pod_uid.clone(),
+                        deadline: fault
                             .expires_at
-                            .map(|end| contact.clock_at(now.steady + end.since(now.wall))),
-                        counts: Some(order.counts),
-                        effect: Some(order.effect.effect.clone()),
+                            .map(|end| last_reply.clock_at(now.monotonic + end.since(now.wall))),
+                        counts: Some(fault.counts),
+                        effect: Some(fault.effect.effect.clone()),
                     }
                 });
                 self.sent.insert(id.clone(), now);
@@ -279,17 +280,17 @@ impl NodeSession {
         match verdict {
             Verdict::Superseded => return Err("the daemon obeys a newer controller".into()),
             Verdict::Applied => {}
-            _ if self.greeting => {}
+            _ if self.is_handshake => {}
             _ => return Err("the daemon restarted".into()),
         }
         let before = std::mem::take(&mut self.reports);
         let is_same = self
-            .contact
-            .is_some_and(|contact| contact.incarnation == reply.incarnation);
-        self.contact = Some(Contact {
+            .last_reply
+            .is_some_and(|last_reply| last_reply.incarnation == reply.incarnation);
+        self.last_reply = Some(LastReply {
             incarnation: reply.incarnation,
             clock: reply.clock,
-            at: now.steady,
+            at: now.monotonic,
         });
         if verdict != Verdict::Applied {
             // The reply may come from a new daemon on a rebooted node, whose clock has restarted.
@@ -299,12 +300,13 @@ impl NodeSession {
         }
 
         self.ended
-            .retain(|_, (_, at)| now.steady - *at < KEEP_ENDED);
+            .retain(|_, (_, at)| now.monotonic - *at < ENDED_REPORT_TTL);
         for report in reply.faults {
             if self.listed.contains(&report.id) {
                 self.reports.insert(report.id.clone(), report);
             } else {
-                self.ended.insert(report.id.clone(), (report, now.steady));
+                self.ended
+                    .insert(report.id.clone(), (report, now.monotonic));
             }
         }
         let changed = self.sent.keys().filter(|id| {
@@ -315,8 +317,9 @@ impl NodeSession {
             .map(str::to_owned)
             .collect();
         self.sent.retain(|id, _| self.listed.contains(id));
-        let was_in_doubt = self.trouble.take().is_some() | self.inherited.take().is_some();
-        Ok(if was_in_doubt {
+        let was_unknown =
+            self.last_error.take().is_some() | self.previous_leader_until.take().is_some();
+        Ok(if was_unknown {
             Changed::ForAll
         } else {
             Changed::For(experiments)
@@ -324,9 +327,9 @@ impl NodeSession {
     }
 
     /// Records that the daemon is unreachable. Only a new error counts as a change.
-    pub fn failed(&mut self, trouble: String) -> Changed {
-        self.contact = None;
-        if self.trouble.replace(trouble) == self.trouble {
+    pub fn failed(&mut self, error: String) -> Changed {
+        self.last_reply = None;
+        if self.last_error.replace(error) == self.last_error {
             Changed::For(BTreeSet::new())
         } else {
             Changed::ForAll
@@ -336,59 +339,59 @@ impl NodeSession {
     /// Returns how long to wait after a reply before the next request, or `None` if there is no
     /// lease to renew.
     pub fn next_request_in(&self) -> Option<Duration> {
-        if self.greeting {
+        if self.is_handshake {
             Some(Duration::ZERO)
         } else {
-            (!self.listed.is_empty()).then_some(POLL)
+            (!self.listed.is_empty()).then_some(POLL_INTERVAL)
         }
     }
 
     /// Returns when a fault that was last sent at `sent` has certainly ended, on both clocks.
-    fn certainly_over(&self, sent: Now) -> (Instant, Time) {
+    fn lease_expiry(&self, sent: Now) -> (Instant, Time) {
         (
-            sent.steady + self.lease + MARGIN,
-            sent.wall.plus(self.lease + MARGIN),
+            sent.monotonic + self.lease + CLOCK_DRIFT_MARGIN,
+            sent.wall.plus(self.lease + CLOCK_DRIFT_MARGIN),
         )
     }
 
     /// Returns whether no fault is desired on the node, and none can still be in force.
-    pub fn is_spent(&self, now: Now) -> bool {
-        self.wanted.is_empty()
+    pub fn is_idle(&self, now: Now) -> bool {
+        self.desired.is_empty()
             && self
                 .sent
                 .values()
-                .chain(&self.inherited)
-                .all(|sent| self.certainly_over(*sent).0 <= now.steady)
+                .chain(&self.previous_leader_until)
+                .all(|sent| self.lease_expiry(*sent).0 <= now.monotonic)
     }
 
     /// Returns what is known of an experiment's fault on one target.
     pub fn observe(&self, experiment: &str, target: &str, now: Now) -> Observation {
         let id = fault_id(experiment, target);
-        let wanted = self
-            .wanted
+        let desired = self
+            .desired
             .get(experiment)
-            .and_then(|orders| orders.get(target));
+            .and_then(|faults| faults.get(target));
         let ended = self.ended.get(&id).map(|(report, _)| report);
         let report = self.reports.get(&id);
-        let over = self
+        let expiry = self
             .sent
             .get(&id)
-            .or(self.inherited.as_ref())
-            .map(|sent| self.certainly_over(*sent));
+            .or(self.previous_leader_until.as_ref())
+            .map(|sent| self.lease_expiry(*sent));
         let state = match (
-            wanted,
-            over.filter(|(steady, _)| now.steady < *steady),
-            &self.trouble,
+            desired,
+            expiry.filter(|(monotonic, _)| now.monotonic < *monotonic),
+            &self.last_error,
         ) {
-            (Some(_), _, Some(trouble)) => ObservedState::Unreachable(trouble.clone(), None),
+            (Some(_), _, Some(error)) => ObservedState::Unreachable(error.clone(), None),
             (Some((revision, _)), _, None) => report
                 .filter(|report| report.revision == *revision)
-                .map_or(ObservedState::Pending, state),
-            (None, Some((_, wall)), Some(trouble)) => {
-                ObservedState::Unreachable(trouble.clone(), Some(wall))
+                .map_or(ObservedState::Pending, observed_state),
+            (None, Some((_, wall)), Some(error)) => {
+                ObservedState::Unreachable(error.clone(), Some(wall))
             }
             (None, Some(_), None) => ObservedState::Pending,
-            (None, None, _) => match ended.map(state) {
+            (None, None, _) => match ended.map(observed_state) {
                 Some(ObservedState::InForce(_)) => ObservedState::Struck,
                 Some(gone @ ObservedState::TargetGone(_)) => gone,
                 _ => ObservedState::Absent,
@@ -420,7 +423,7 @@ fn change_key<'a>(
     ))
 }
 
-fn state(report: &FaultReport) -> ObservedState {
+fn observed_state(report: &FaultReport) -> ObservedState {
     let message = report.message.clone();
     match report.state() {
         State::Held => ObservedState::InForce(message),

@@ -9,13 +9,13 @@ const SECOND: u64 = 1_000_000_000;
 /// seconds since that election.
 const BOOT: u64 = 1000;
 
-struct Rig {
+struct Fixture {
     session: NodeSession,
     start: Instant,
     incarnation: u64,
 }
 
-impl Rig {
+impl Fixture {
     fn new() -> Self {
         let start = Instant::now();
         Self {
@@ -23,7 +23,7 @@ impl Rig {
                 7,
                 Duration::from_mins(1),
                 Now {
-                    steady: start,
+                    monotonic: start,
                     wall: at(0),
                 },
             ),
@@ -34,18 +34,18 @@ impl Rig {
 
     fn now(&self, second: u64) -> Now {
         Now {
-            steady: self.start + Duration::from_secs(second),
+            monotonic: self.start + Duration::from_secs(second),
             wall: at(second.cast_signed()),
         }
     }
 
-    fn want(&mut self, expires_at: Option<i64>) -> bool {
+    fn set_desired(&mut self, expires_at: Option<i64>) -> bool {
         let effect = NodeEffect {
             pod_uid: "pod".into(),
             effect: Effect::Network(NetworkFault::default()),
             sets: BTreeMap::new(),
         };
-        self.session.want(
+        self.session.set_desired(
             "e",
             [(
                 "pod".into(),
@@ -60,7 +60,7 @@ impl Rig {
     }
 
     fn withdraw(&mut self) {
-        assert!(self.session.want("e", BTreeMap::new()));
+        assert!(self.session.set_desired("e", BTreeMap::new()));
     }
 
     /// Sends one request to a fake daemon, which holds every fault that the request lists.
@@ -97,7 +97,7 @@ impl Rig {
         }
     }
 
-    fn lose(&mut self, second: u64) -> SyncRequest {
+    fn send_unanswered(&mut self, second: u64) -> SyncRequest {
         let request = self.session.request(self.now(second));
         self.session.failed("silent".into());
         request
@@ -110,18 +110,19 @@ impl Rig {
 
 #[test]
 fn a_fault_is_defined_once_with_deadlines_on_the_daemons_clock() {
-    let mut rig = Rig::new();
-    assert!(rig.want(Some(100)) && !rig.want(Some(100)));
-    assert_eq!(rig.state(0), ObservedState::Pending);
-    let first = rig.sync(0);
+    let mut fixture = Fixture::new();
+    assert!(fixture.set_desired(Some(100)) && !fixture.set_desired(Some(100)));
+    assert_eq!(fixture.state(0), ObservedState::Pending);
+    let first = fixture.sync(0);
     assert_eq!(
         first.faults[0].definition.as_ref().unwrap().deadline,
         Some((BOOT + 100) * SECOND)
     );
     assert_eq!((first.epoch, first.lease_end), (7, (BOOT + 60) * SECOND));
-    assert_eq!(rig.state(0), ObservedState::InForce(String::new()));
+    assert_eq!(fixture.state(0), ObservedState::InForce(String::new()));
 
-    let (soon, later) = (rig.sync(2), rig.sync(16));
+    let soon = fixture.sync(2);
+    let later = fixture.sync(16);
     assert!(
         soon.faults[0].definition.is_none()
             && later.faults[0].definition.is_none()
@@ -132,83 +133,87 @@ fn a_fault_is_defined_once_with_deadlines_on_the_daemons_clock() {
         (first.lease_end, (BOOT + 76) * SECOND)
     );
 
-    assert!(rig.want(Some(200)));
+    assert!(fixture.set_desired(Some(200)));
     assert_eq!(
-        rig.sync(17).faults[0].definition.as_ref().unwrap().deadline,
+        fixture.sync(17).faults[0]
+            .definition
+            .as_ref()
+            .unwrap()
+            .deadline,
         Some((BOOT + 200) * SECOND)
     );
 }
 
 #[test]
 fn a_withdrawn_fault_is_absent_only_once_the_node_says_so() {
-    let mut rig = Rig::new();
-    rig.want(None);
-    rig.sync(0);
-    rig.withdraw();
-    assert_eq!(rig.state(1), ObservedState::Pending);
-    assert_eq!(rig.exchange(1).1, Ok(Changed::For(["e".into()].into())));
+    let mut fixture = Fixture::new();
+    fixture.set_desired(None);
+    fixture.sync(0);
+    fixture.withdraw();
+    assert_eq!(fixture.state(1), ObservedState::Pending);
+    assert_eq!(fixture.exchange(1).1, Ok(Changed::For(["e".into()].into())));
     assert_eq!(
-        (rig.state(1), rig.session.next_request_in()),
+        (fixture.state(1), fixture.session.next_request_in()),
         (ObservedState::Absent, None)
     );
 }
 
 #[test]
 fn a_silent_node_is_waited_for_until_a_lease_after_the_last_send() {
-    let mut rig = Rig::new();
-    rig.want(None);
-    rig.sync(100);
-    assert_eq!(rig.lose(102).faults.len(), 1);
+    let mut fixture = Fixture::new();
+    fixture.set_desired(None);
+    fixture.sync(100);
+    assert_eq!(fixture.send_unanswered(102).faults.len(), 1);
     assert_eq!(
-        rig.lose(120),
+        fixture.send_unanswered(120),
         SyncRequest::default(),
-        "only greetings follow a failure"
+        "only handshakes follow a failure"
     );
     assert_eq!(
-        rig.state(120),
+        fixture.state(120),
         ObservedState::Unreachable("silent".into(), None)
     );
-    rig.withdraw();
+    fixture.withdraw();
     assert_eq!(
-        rig.state(166),
+        fixture.state(166),
         ObservedState::Unreachable("silent".into(), Some(at(167)))
     );
-    assert_eq!(rig.state(167), ObservedState::Absent);
+    assert_eq!(fixture.state(167), ObservedState::Absent);
 }
 
 #[test]
 fn a_fault_for_a_daemon_that_died_while_idle_was_never_sent() {
-    let mut rig = Rig::new();
-    rig.sync(0);
-    rig.want(None);
-    rig.lose(30);
-    rig.withdraw();
-    assert_eq!(rig.state(30), ObservedState::Absent);
+    let mut fixture = Fixture::new();
+    fixture.sync(0);
+    fixture.set_desired(None);
+    fixture.send_unanswered(30);
+    fixture.withdraw();
+    assert_eq!(fixture.state(30), ObservedState::Absent);
 }
 
 #[test]
 fn a_new_controller_assumes_that_its_predecessor_sent_everything() {
-    let mut rig = Rig::new();
-    rig.lose(0);
+    let mut fixture = Fixture::new();
+    fixture.send_unanswered(0);
     assert_eq!(
-        rig.state(64),
+        fixture.state(64),
         ObservedState::Unreachable("silent".into(), Some(at(65)))
     );
-    assert_eq!(rig.state(65), ObservedState::Absent);
+    assert_eq!(fixture.state(65), ObservedState::Absent);
 }
 
 #[test]
 fn a_restarted_daemon_is_a_gap_and_gets_the_definitions_again() {
-    let mut rig = Rig::new();
-    rig.want(None);
-    rig.sync(0);
-    rig.incarnation = 2;
-    let trouble = rig.exchange(2).1.unwrap_err();
-    assert_eq!(rig.session.failed(trouble), Changed::ForAll);
+    let mut fixture = Fixture::new();
+    fixture.set_desired(None);
+    fixture.sync(0);
+    fixture.incarnation = 2;
+    let error = fixture.exchange(2).1.unwrap_err();
+    assert_eq!(fixture.session.failed(error), Changed::ForAll);
     assert_eq!(
-        rig.state(2),
+        fixture.state(2),
         ObservedState::Unreachable("the daemon restarted".into(), None)
     );
-    assert!(rig.sync(2).faults[0].definition.is_some());
-    assert_eq!(rig.state(2), ObservedState::InForce(String::new()));
+    assert!(fixture.sync(2).faults[0].definition.is_some());
+    assert_eq!(fixture.state(2), ObservedState::InForce(String::new()));
 }

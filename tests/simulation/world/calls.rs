@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use super::{Event, World, after};
 use crate::api_server::Request;
 use crate::cluster::{text, uid};
-use crate::replica::{Answer, Call, Question, Response};
-use crate::strategy::Mishap;
+use crate::replica::{ApiResponse, Call, CallRequest, CallResponse};
+use crate::strategy::CallFailure;
 
 pub struct Watch {
     resource: String,
@@ -28,20 +28,26 @@ pub struct Watch {
     stalled_until: Instant,
 }
 
-fn failure(code: u16) -> Value {
+fn error_status(code: u16) -> Value {
     let reason = match code {
         404 => "NotFound",
         409 => "Conflict",
         410 => "Expired",
         _ => "Unknown",
     };
-    json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason})
+    json!({
+        "kind": "Status",
+        "status": "Failure",
+        "code": code,
+        "reason": reason,
+        "message": reason,
+    })
 }
 
-fn respond(result: &Result<Value, u16>) -> Response {
+fn respond(result: &Result<Value, u16>) -> ApiResponse {
     let (code, body) = match result {
         Ok(body) => (200, serde_json::to_vec(body)),
-        Err(code) => (*code, serde_json::to_vec(&failure(*code))),
+        Err(code) => (*code, serde_json::to_vec(&error_status(*code))),
     };
     http::Response::builder()
         .status(code)
@@ -49,9 +55,9 @@ fn respond(result: &Result<Value, u16>) -> Response {
         .unwrap()
 }
 
-fn describe(question: &Question) -> String {
-    match question {
-        Question::Api(Request {
+fn describe(request: &CallRequest) -> String {
+    match request {
+        CallRequest::Api(Request {
             method,
             key,
             is_status: false,
@@ -65,17 +71,17 @@ fn describe(question: &Question) -> String {
                 } else {
                     method.as_str()
                 },
-                key.0,
-                key.2
+                key.resource,
+                key.name
             )
         }
-        Question::Api(Request { key, body, .. }) => {
+        CallRequest::Api(Request { key, body, .. }) => {
             format!(
                 "PUT {} {} status {} {}",
-                key.0, key.2, body["status"]["phase"], body["status"]["message"]
+                key.resource, key.name, body["status"]["phase"], body["status"]["message"]
             )
         }
-        Question::Sync(node, request) => {
+        CallRequest::Sync(node, request) => {
             format!(
                 "Sync {node} #{} {:?}",
                 request.sequence,
@@ -90,8 +96,8 @@ fn describe(question: &Question) -> String {
 }
 
 impl World {
-    pub(super) fn answer(&mut self, call: Call, mishap: Option<Mishap>) -> Result<()> {
-        if let Question::Sync(address, _) = call.question
+    pub(super) fn answer(&mut self, call: Call, failure: Option<CallFailure>) -> Result<()> {
+        if let CallRequest::Sync(address, _) = call.request
             && let until = self.cluster.node_at(address).hangs_until
             && until > Instant::now()
         {
@@ -100,54 +106,59 @@ impl World {
         }
         let Call {
             replica,
-            question,
+            request,
             mut reply,
         } = call;
-        self.note(|| {
+        self.log(|| {
             format!(
                 "{replica}: {} {}",
-                describe(&question),
-                mishap
-                    .map(|mishap| format!("<- {mishap:?}"))
+                describe(&request),
+                failure
+                    .map(|failure| format!("<- {failure:?}"))
                     .unwrap_or_default()
             )
         });
-        if let Some(Mishap::Late(delay) | Mishap::LateDuplicate(delay)) = mishap {
+        if let Some(CallFailure::Late(delay) | CallFailure::LateDuplicate(delay)) = failure {
             self.queue.push((
                 after(delay),
                 Event::Call(
                     Call {
                         replica,
-                        question: question.clone(),
+                        request: request.clone(),
                         reply: None,
                     }
                     .into(),
                 ),
             ));
         }
-        if matches!(mishap, Some(Mishap::CrashBefore | Mishap::CrashAfter)) {
+        if matches!(
+            failure,
+            Some(CallFailure::CrashBefore | CallFailure::CrashAfter)
+        ) {
             self.crash(replica, 300);
         }
         // An HTTP request is repeated only by a caller that got no reply, so its duplicate loses
         // the reply. A gRPC call may be replayed even after it was answered.
-        let is_api = matches!(question, Question::Api(_));
+        let is_api = matches!(request, CallRequest::Api(_));
         reply.take_if(|_| {
-            mishap == Some(Mishap::LostReply)
-                || (is_api && matches!(mishap, Some(Mishap::LateDuplicate(_))))
+            failure == Some(CallFailure::LostReply)
+                || (is_api && matches!(failure, Some(CallFailure::LateDuplicate(_))))
         });
 
-        let answer = match (question, mishap) {
-            (Question::Api(_), Some(Mishap::Error)) => Some(Answer::Api(respond(&Err(500)))),
-            (_, Some(Mishap::Error | Mishap::CrashBefore | Mishap::Late(_))) => None,
-            (Question::Api(request), _) => Some(Answer::Api(
-                self.serve(&request, mishap == Some(Mishap::Conflict))?,
+        let answer = match (request, failure) {
+            (CallRequest::Api(_), Some(CallFailure::Error)) => {
+                Some(CallResponse::Api(respond(&Err(500))))
+            }
+            (_, Some(CallFailure::Error | CallFailure::CrashBefore | CallFailure::Late(_))) => None,
+            (CallRequest::Api(request), _) => Some(CallResponse::Api(
+                self.serve(&request, failure == Some(CallFailure::Conflict))?,
             )),
-            (Question::Sync(address, request), _) => {
+            (CallRequest::Sync(address, request), _) => {
                 let node = self.cluster.node_at(address);
-                if mishap == Some(Mishap::Conflict) {
+                if failure == Some(CallFailure::Conflict) {
                     node.start_daemon();
                 }
-                node.sync(request).map(Answer::Sync)
+                node.sync(request).map(CallResponse::Sync)
             }
         };
         if let Some((reply, answer)) = reply.zip(answer) {
@@ -156,12 +167,13 @@ impl World {
         Ok(())
     }
 
-    fn serve(&mut self, request: &Request, has_rival: bool) -> Result<Response> {
+    fn serve(&mut self, request: &Request, has_conflict: bool) -> Result<ApiResponse> {
         if request.query.contains_key("watch") {
-            return Ok(self.watch(request, has_rival));
+            return Ok(self.watch(request, has_conflict));
         }
-        if has_rival {
-            let touch = json!({"metadata": {"annotations": {"touched": self.cluster.api.log.len().to_string()}}});
+        if has_conflict {
+            let version = self.cluster.api.log.len().to_string();
+            let touch = json!({"metadata": {"annotations": {"touched": version}}});
             if self
                 .cluster
                 .write(Method::PATCH, request.key.clone(), touch)
@@ -170,34 +182,35 @@ impl World {
                 return Ok(respond(&Err(429)));
             }
         }
-        if request.method != Method::GET && request.key.0 != "leases" {
+        if request.method != Method::GET && request.key.resource != "leases" {
             self.last_write = Instant::now();
         }
         let now = self.cluster.now();
         let result = self.cluster.api.handle(request, now);
         match &result {
-            Ok(pod) if request.method == Method::DELETE && request.key.0 == "pods" => {
-                self.checks.on_strike(uid(pod))?
+            Ok(pod) if request.method == Method::DELETE && request.key.resource == "pods" => {
+                self.invariants.on_kill(uid(pod))?
             }
-            Ok(object) if request.key.0 == "events" => {
-                self.note(|| format!("   {}", text(&object["reason"])))
+            Ok(object) if request.key.resource == "events" => {
+                self.log(|| format!("   {}", text(&object["reason"])))
             }
             Ok(_) => {}
-            Err(code) => self.note(|| format!("   refused with {code}")),
+            Err(code) => self.log(|| format!("   refused with {code}")),
         }
         Ok(respond(&result))
     }
 
-    fn watch(&mut self, request: &Request, has_expired: bool) -> Response {
+    fn watch(&mut self, request: &Request, has_expired: bool) -> ApiResponse {
         let version = request.query["resourceVersion"].parse().unwrap();
         if has_expired || version < self.cluster.api.compacted {
-            return respond(&Ok(json!({"type": "ERROR", "object": failure(410)})));
+            return respond(&Ok(json!({"type": "ERROR", "object": error_status(410)})));
         }
         let (lines, mut receiver) = unbounded_channel();
-        let (resource, stalled_until) = (request.key.0.clone(), Instant::now());
+        let resource = request.key.resource.clone();
+        let stalled_until = Instant::now();
         self.watches.push(Watch {
             resource,
-            namespace: request.key.1.clone(),
+            namespace: request.key.namespace.clone(),
             version,
             lines: Some(lines),
             is_queued: false,
@@ -222,7 +235,8 @@ impl World {
             watch.version += log[watch.version..]
                 .iter()
                 .take_while(|change| {
-                    change.key.0 != watch.resource || !change.key.1.starts_with(&watch.namespace)
+                    change.key.resource != watch.resource
+                        || !change.key.namespace.starts_with(&watch.namespace)
                 })
                 .count();
             if watch.version < log.len() {
@@ -241,13 +255,14 @@ impl World {
         watch
             .lines
             .take_if(|lines| lines.send(change.line()).is_err());
-        (watch.version, watch.is_queued) = (watch.version + 1, false);
-        if self.trace.is_some() && watch.lines.is_some() && change.key.0 != "leases" {
+        watch.version += 1;
+        watch.is_queued = false;
+        if self.trace.is_some() && watch.lines.is_some() && change.key.resource != "leases" {
             let line = format!(
                 "   watch {index} sees {} {} {}",
-                change.kind, change.key.0, change.key.2
+                change.kind, change.key.resource, change.key.name
             );
-            self.note(|| line);
+            self.log(|| line);
         }
     }
 

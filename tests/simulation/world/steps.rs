@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 
 use super::{Event, World, after};
 use crate::api_server::key;
-use crate::checks::SKEW;
+use crate::checks::MAX_CLOCK_SKEW;
 use crate::cluster::{NAMESPACE, uid};
 use crate::process::Process;
 use crate::replica::Replica;
 use crate::scenarios::{Name, Step};
 
 impl World {
-    pub(super) fn take_step(&mut self, step: Step) {
-        self.note(|| format!("{step:?}").chars().take(160).collect());
+    pub(super) fn run_step(&mut self, step: Step) {
+        self.log(|| format!("{step:?}").chars().take(160).collect());
         let process = |replica: usize| {
             self.replicas[replica]
                 .as_ref()
@@ -50,7 +50,7 @@ impl World {
             }
             Step::DeleteNamespace => {
                 self.cluster.api.terminating = Some(NAMESPACE.into());
-                self.cluster.tend();
+                self.cluster.run_kube_controllers();
             }
             Step::Crash(replica, down) => self.crash(replica, down),
             Step::Terminate(replica) => self.replicas[replica]
@@ -58,38 +58,39 @@ impl World {
                 .for_each(|running| running.terminate.notify_one()),
             Step::Freeze(replica, time) => {
                 process(replica).inspect(Process::freeze);
-                self.later(time, Step::Thaw(replica));
+                self.schedule(time, Step::Thaw(replica));
             }
             Step::Thaw(replica) => _ = process(replica).inspect(Process::thaw),
             Step::Start(replica) => {
-                let skew = self.strategy.draw(2 * SKEW.as_secs() * 1000);
+                let skew = self.strategy.draw(2 * MAX_CLOCK_SKEW.as_secs() * 1000);
                 let now = self.cluster.now().0;
                 let clock = if skew == 0 {
                     now
                 } else {
-                    now - SKEW + Duration::from_millis(skew)
+                    now - MAX_CLOCK_SKEW + Duration::from_millis(skew)
                 };
-                self.replicas[replica] = Some(Replica::start(replica, clock, self.calls.0.clone()));
+                self.replicas[replica] =
+                    Some(Replica::start(replica, clock, self.call_sender.clone()));
             }
             Step::KillDaemon(node, down) => {
                 self.cluster.nodes[node].kill_daemon();
-                self.later(down, Step::StartDaemon(node));
+                self.schedule(down, Step::StartDaemon(node));
             }
             Step::StartDaemon(node) => self.cluster.nodes[node].start_daemon(),
             Step::HangDaemon(node, time) => {
                 self.cluster.nodes[node].hangs_until = after(time);
-                self.later(time, Step::Tend);
+                self.schedule(time, Step::RunKubeControllers);
             }
             Step::StallWatches(resource, time) => self.stall_watches(resource, after(time)),
             Step::Compact => self.compact(),
-            Step::Tend => self.cluster.tend(),
+            Step::RunKubeControllers => self.cluster.run_kube_controllers(),
         }
     }
 
     pub(super) fn crash(&mut self, replica: usize, down: u64) {
         if let Some(running) = self.replicas[replica].take() {
             running.process.kill();
-            self.later(down, Step::Start(replica));
+            self.schedule(down, Step::Start(replica));
         }
     }
 
@@ -100,7 +101,12 @@ impl World {
             "workflows" => "Workflow",
             _ => "Schedule",
         };
-        let object = json!({"apiVersion": "chaos-mesh.org/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        let object = json!({
+            "apiVersion": "chaos-mesh.org/v1alpha1",
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": spec,
+        });
         let key = key(resource, NAMESPACE, name);
         if self.cluster.write(Method::POST, key.clone(), object) == Err(409)
             && !self.cluster.api.objects[&key]["metadata"]["deletionTimestamp"].is_null()
@@ -113,16 +119,16 @@ impl World {
     }
 
     fn patch(&mut self, (resource, name): Name, patch: Value) {
-        let gives_up_waiting = ["finalizers", "cleanFinalizer"]
+        let skips_recovery = ["finalizers", "cleanFinalizer"]
             .iter()
             .any(|word| patch.to_string().contains(word));
         if let Ok(object) = self
             .cluster
             .write(Method::PATCH, key(resource, NAMESPACE, name), patch)
         {
-            self.checks
+            self.invariants
                 .abandoned
-                .extend(gives_up_waiting.then(|| uid(&object).to_owned()));
+                .extend(skips_recovery.then(|| uid(&object).to_owned()));
         }
     }
 }
