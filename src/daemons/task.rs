@@ -11,8 +11,8 @@ use faultline_proto::{SyncReply, SyncRequest};
 use tokio::time::timeout;
 
 use super::dialer::Connection;
+use super::registry::{Node, NodeRegistry, no_daemon};
 use super::session::{Changed, Now, POLL_INTERVAL};
-use super::{Daemons, Node, no_daemon};
 use crate::runtime::backoff::Backoff;
 use crate::runtime::triggers::Change;
 
@@ -23,15 +23,15 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_PERIOD: Duration = Duration::from_mins(1);
 
 /// Syncs the node whenever it is woken or a poll is due. Returns once the node has been removed.
-pub async fn run(daemons: Arc<Daemons>, node: Arc<Node>) {
+pub async fn run(registry: Arc<NodeRegistry>, node: Arc<Node>) {
     let mut connection = None;
     let mut backoff = Backoff::default();
     loop {
-        let address = daemons.address(&node);
+        let address = registry.address(&node);
         let mut delay = IDLE_PERIOD;
-        if daemons.is_open.load(Ordering::SeqCst) {
+        if registry.is_open.load(Ordering::SeqCst) {
             let result = match address {
-                Some(address) => sync_once(&daemons, &node, address, &mut connection)
+                Some(address) => sync_once(&registry, &node, address, &mut connection)
                     .await
                     .map_err(|error| {
                         tracing::debug!(node = node.name, "{error:#}");
@@ -62,13 +62,15 @@ pub async fn run(daemons: Arc<Daemons>, node: Arc<Node>) {
             };
             drop(session);
             match changed {
-                Changed::For(experiments) => experiments
-                    .iter()
-                    .for_each(|uid| daemons.triggers.wake(uid)),
-                Changed::ForAll => daemons.triggers.announce(Change::Daemons),
+                Changed::For(experiments) => {
+                    for uid in &experiments {
+                        registry.triggers.wake(uid);
+                    }
+                }
+                Changed::ForAll => registry.triggers.announce(Change::Daemons),
             }
         }
-        if timeout(delay, node.wake.notified()).await.is_err() && daemons.remove_if_unused(&node) {
+        if timeout(delay, node.wake.notified()).await.is_err() && registry.remove_if_unused(&node) {
             return;
         }
     }
@@ -76,7 +78,7 @@ pub async fn run(daemons: Arc<Daemons>, node: Arc<Node>) {
 
 /// Sends one request to the daemon, connecting first if there is no usable connection.
 async fn sync_once(
-    daemons: &Daemons,
+    registry: &NodeRegistry,
     node: &Node,
     address: SocketAddr,
     connection: &mut Option<(SocketAddr, Box<dyn Connection>)>,
@@ -85,14 +87,14 @@ async fn sync_once(
     let (_, daemon) = if let Some(connection) = connection {
         connection
     } else {
-        let dialled = timeout(CONNECT_TIMEOUT, daemons.settings.dialer.dial(address)).await;
+        let dialled = timeout(CONNECT_TIMEOUT, registry.settings.dialer.dial(address)).await;
         node.session.lock().reconnected();
         connection.insert((address, dialled.ok().context("connecting timed out")??))
     };
     // The time is read before the term is checked, so that no lease granted by this controller
     // starts later than the election of its successor.
     let now = Now::read();
-    daemons.term.check()?;
+    registry.term.check()?;
     let request = SyncRequest {
         node: node.name.clone(),
         ..node.session.lock().request(now)

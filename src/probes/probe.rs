@@ -1,16 +1,27 @@
 //! Runs one HTTP, Prometheus or Kubernetes probe, and decides whether its result is healthy.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use faultline_api::check::{self, Check, Headers, Http, Prometheus, Readiness};
 use faultline_plan::cluster::state::ClusterState;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use parking_lot::RwLock;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
+use super::guard::Guard;
 use super::http::{Request, fetch};
-use super::{Guard, Prober};
+use crate::runtime::cache::Cache;
+use crate::runtime::triggers::Triggers;
+
+/// The state that all probes share.
+pub struct Prober {
+    pub cache: Arc<RwLock<Cache>>,
+    pub triggers: Arc<Triggers>,
+    pub guard: Guard,
+}
 
 /// Probes once, within the check's timeout. An error says why the probe failed.
 pub async fn run(check: &Check, prober: &Prober, namespace: &str) -> Result<(), String> {

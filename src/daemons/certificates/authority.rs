@@ -4,6 +4,7 @@
 //! CA signs. They can therefore load a rotation in any order, however long the kubelet takes to
 //! deliver it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -14,14 +15,15 @@ use rcgen::{
     KeyUsagePurpose,
 };
 
-use super::Files;
-
 const DAY: i64 = 24 * 60 * 60;
 const ROTATE_AFTER: Duration = Duration::from_hours(30 * 24);
 const VALID_DAYS: i64 = 90;
 /// The Secret's key for the time of the last rotation. Removing the key rotates the CAs at once.
 const ROTATED_AT: &str = "rotated-at";
 const TRUSTED: [&str; 3] = ["previous.crt", "ca.crt", "next.crt"];
+
+/// The contents of a Secret or a folder, by file name.
+pub type Files = BTreeMap<String, String>;
 
 fn ca_params() -> CertificateParams {
     let mut params = CertificateParams::default();

@@ -6,7 +6,6 @@
 
 mod authority;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -22,15 +21,13 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
+use self::authority::Files;
 use crate::runtime::backoff::Backoff;
 use crate::runtime::{clock, spawner};
 
 const AUTHORITY_SECRET: &str = "faultline-ca";
 const DAEMON_SECRET: &str = "faultline-daemon-tls";
 const RESYNC_PERIOD: Duration = Duration::from_secs(10);
-
-/// The contents of a Secret or a folder, by file name.
-type Files = BTreeMap<String, String>;
 
 /// Where the certificates come from.
 pub enum Source {

@@ -1,6 +1,9 @@
 //! The controller's side of the sync protocol with one node: which faults the node should hold, and
 //! what is known of those that it does hold. There is no I/O here.
 
+mod clocks;
+mod fault;
+mod observation;
 #[cfg(test)]
 mod tests;
 
@@ -8,15 +11,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use faultline_api::values::Time;
-use faultline_plan::faults::NodeEffect;
-use faultline_plan::hash;
-use faultline_proto::fault_report::State;
 use faultline_proto::sync_reply::Verdict;
-use faultline_proto::{AddressSet, Counts, Definition, Fault, FaultReport, SyncReply, SyncRequest};
-use prost::Message;
+use faultline_proto::{AddressSet, Definition, Fault, FaultReport, SyncReply, SyncRequest};
 use tokio::time::Instant;
 
-use crate::runtime::clock;
+use self::clocks::LastReply;
+use self::fault::fault_id;
+use self::observation::{change_key, observed_state};
+
+pub use self::clocks::Now;
+pub use self::fault::NodeFault;
+pub use self::observation::{Changed, Observation, ObservedState};
 
 /// How often a daemon that holds faults is asked for their state.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -24,105 +29,6 @@ pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const CLOCK_DRIFT_MARGIN: Duration = Duration::from_secs(5);
 /// How long the last report of an ended fault is kept for its experiment to read.
 const ENDED_REPORT_TTL: Duration = Duration::from_mins(5);
-
-/// One moment, read from both the monotonic clock and the wall clock.
-#[derive(Clone, Copy)]
-pub struct Now {
-    monotonic: Instant,
-    wall: Time,
-}
-
-impl Now {
-    pub fn read() -> Self {
-        Self {
-            monotonic: Instant::now(),
-            wall: clock::now(),
-        }
-    }
-}
-
-/// A fault that an experiment wants a daemon to apply to one target.
-#[derive(Clone, Debug)]
-pub struct NodeFault {
-    pub effect: NodeEffect,
-    pub expires_at: Option<Time>,
-    /// The fault's counters as they were last recorded in the experiment's status.
-    pub counts: Counts,
-}
-
-impl NodeFault {
-    /// Returns a hash that changes whenever the daemon needs the fault's definition again.
-    fn revision(&self) -> u64 {
-        let effect = Definition {
-            effect: Some(self.effect.effect.clone()),
-            ..Definition::default()
-        };
-        hash::of((
-            &self.effect.pod_uid,
-            effect.encode_to_vec(),
-            self.expires_at,
-        ))
-    }
-}
-
-/// What is known of one target's fault.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum ObservedState {
-    /// The fault is certainly not in force.
-    #[default]
-    Absent,
-    /// The fault was requested or withdrawn, and there is no answer yet.
-    Pending,
-    /// The fault was applied, and part of its effect is still to come.
-    TakingEffect,
-    /// The fault is in force or, if it is a one-shot such as a kill, has been carried out. Any text
-    /// says how the effect falls short of what was requested.
-    InForce(String),
-    /// A one-shot fault was carried out, and is no longer requested.
-    Struck,
-    /// The fault is not in force for the given reason, and is being retried.
-    Failed(String),
-    /// The fault's pod or container no longer exists.
-    TargetGone(String),
-    /// The fault's state is unknown for the given reason. If the fault has been withdrawn, it is
-    /// certainly over by the given time.
-    Unreachable(String, Option<Time>),
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Observation {
-    pub state: ObservedState,
-    pub counts: Counts,
-}
-
-/// The experiments whose observations have changed, by UID.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Changed {
-    For(BTreeSet<String>),
-    ForAll,
-}
-
-/// The incarnation and the clock reading from a daemon's last reply.
-#[derive(Clone, Copy)]
-struct LastReply {
-    incarnation: u64,
-    clock: u64,
-    /// When the reply arrived, which is after the daemon read its clock.
-    at: Instant,
-}
-
-impl LastReply {
-    /// Converts a local time to the daemon's clock. The result is never later than what that clock
-    /// will really read then, so a deadline can be early but never late.
-    fn clock_at(self, time: Instant) -> u64 {
-        self.clock.saturating_add(
-            time.saturating_duration_since(self.at)
-                .as_nanos()
-                .try_into()
-                .unwrap_or(u64::MAX),
-        )
-    }
-}
 
 /// Builds the requests for one node's daemon, and interprets its replies.
 pub struct NodeSession {
@@ -150,10 +56,6 @@ pub struct NodeSession {
     reports: HashMap<String, FaultReport>,
     /// The final report of each fault that is no longer listed, and when it arrived.
     ended: HashMap<String, (FaultReport, Instant)>,
-}
-
-fn fault_id(experiment: &str, target: &str) -> String {
-    format!("{experiment}/{target}")
 }
 
 impl NodeSession {
@@ -404,35 +306,5 @@ impl NodeSession {
                 .and_then(|report| report.counts)
                 .unwrap_or_default(),
         }
-    }
-}
-
-/// Returns the fields of a fault's report whose change should wake its experiment.
-fn change_key<'a>(
-    reports: &'a HashMap<String, FaultReport>,
-    id: &str,
-) -> Option<(u64, i32, &'a str, bool, bool)> {
-    let report = reports.get(id)?;
-    let counts = report.counts.unwrap_or_default();
-    Some((
-        report.revision,
-        report.state,
-        &report.message,
-        counts.matched_packets > 0,
-        counts.overflowed_packets > 0,
-    ))
-}
-
-fn observed_state(report: &FaultReport) -> ObservedState {
-    let message = report.message.clone();
-    match report.state() {
-        State::Held => ObservedState::InForce(message),
-        State::Failed => ObservedState::Failed(message),
-        State::TargetGone => ObservedState::TargetGone(message),
-        State::Lapsed => ObservedState::Failed("its deadline or lease ran out".into()),
-        State::Ended => ObservedState::Absent,
-        State::Unspecified => ObservedState::Failed(
-            "the daemon gave a state that this controller does not know".into(),
-        ),
     }
 }

@@ -1,6 +1,8 @@
 use faultline_api::testing::at;
-use faultline_proto::NetworkFault;
+use faultline_plan::faults::NodeEffect;
 use faultline_proto::definition::Effect;
+use faultline_proto::fault_report::State;
+use faultline_proto::{Counts, NetworkFault};
 
 use super::*;
 
