@@ -11,19 +11,12 @@ use tokio::time::Instant;
 
 use crate::api_server::{ApiServer, Key, Request, key};
 use crate::node::{FaultInForce, Node};
+use crate::objects::{text, uid};
 
 pub const NAMESPACE: &str = "shop";
 /// The names of the target pods. There is one on each node.
 pub const PODS: [&str; 2] = ["a", "b"];
 pub const IMAGE: &str = "app:1";
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn uid(object: &Value) -> &str {
-    text(&object["metadata"]["uid"])
-}
 
 pub struct Cluster {
     pub api: ApiServer,

@@ -2,94 +2,36 @@
 //! API server and kernels in memory, on a virtual clock.
 //!
 //! A failure prints its steps. `SEED=N` repeats one seeded run, and `SEEDS=N` runs N from there on.
+#![cfg(test)]
 
 mod api_server;
-mod checks;
 mod cluster;
+mod convergence;
+mod invariants;
 mod node;
+mod objects;
 mod ordering;
 mod process;
 mod replica;
+mod runner;
 mod scenarios;
+mod script;
 mod strategy;
 mod world;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
-use std::time::Instant;
-
 use fastrand::Rng;
 
-use self::scenarios::Scenario;
+use self::runner::{in_parallel, simulate, verify};
+use self::script::Scenario;
 use self::strategy::{Choice, Strategy};
-use self::world::World;
 
 const SEEDS: usize = 10_000;
 
-fn simulate(scenario: &Scenario, strategy: &Strategy, traced: bool) -> (World, anyhow::Result<()>) {
-    process::install();
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .start_paused(true)
-        .build()
-        .unwrap();
-    runtime.block_on(async {
-        let mut world = World::new(scenario, strategy.clone(), traced);
-        let result = world.run().await;
-        (world, result)
-    })
-}
-
-/// Panics with the steps if a check fails.
-fn verify(label: &str, scenario: &Scenario, strategy: &Strategy) -> World {
-    let (world, result) = simulate(scenario, strategy, false);
-    if let Err(error) = result {
-        let steps = simulate(scenario, strategy, true).0.trace.unwrap();
-        let shown = steps
-            .iter()
-            .filter(|step| !step.ends_with("leases faultline "))
-            .take(400);
-        panic!(
-            "{}\n{label} in {:?} failed: {error:#}",
-            shown.cloned().collect::<Vec<_>>().join("\n"),
-            scenario.name
-        );
-    }
-    world
-}
-
-/// Runs on every processor, and stops at the first failure. Each job returns its number of runs.
-fn in_parallel(what: &str, jobs: usize, job: impl Fn(usize) -> usize + Sync) {
-    let next = AtomicUsize::new(0);
-    let start = Instant::now();
-    let work = || {
-        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-            .take_while(|number| *number < jobs);
-        let runs = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-            numbers.map(&job).sum::<usize>()
-        }));
-        runs.inspect_err(|_| next.store(jobs, Ordering::Relaxed))
-            .ok()
-    };
-    let runs: Option<usize> = thread::scope(|scope| {
-        let workers: Vec<_> = (0..thread::available_parallelism().unwrap().get())
-            .map(|_| scope.spawn(work))
-            .collect();
-        workers
-            .into_iter()
-            .map(|worker| worker.join().unwrap())
-            .sum()
-    });
-    println!(
-        "{what}: {} runs in {:.1?}",
-        runs.expect("a run failed"),
-        start.elapsed()
-    );
-}
-
+/// The choices that differ from the default, each with the number of its choice point.
 type Plan = Vec<(usize, Choice)>;
 
-/// Runs the plan, and returns every plan that deviates once more, at a later turn.
+/// Runs the plan, and returns every plan that adds one deviation after its last one. For an empty
+/// plan, the deviations start at choice point `from`.
 fn run_and_extend(scenario: &Scenario, plan: &Plan, from: usize) -> Vec<Plan> {
     let world = verify(
         &format!("{plan:?}"),
@@ -132,8 +74,9 @@ fn every_mishap_at_every_call_of_every_scenario() {
     });
 }
 
-/// Every run that leaves the default order at most twice: by taking another event first, putting
-/// one off, deleting the experiment early, or any mishap. The controllers' start is left alone.
+/// Tries every run that deviates from the default at most twice. A deviation handles another event
+/// first, postpones an event, deletes the experiment early or fails a call. There are no deviations
+/// while the controllers start.
 #[test]
 fn every_interleaving_of_one_experiment_on_two_pods_up_to_two_deviations() {
     let idle = Scenario {
@@ -155,6 +98,7 @@ fn every_interleaving_of_one_experiment_on_two_pods_up_to_two_deviations() {
     }
 }
 
+/// Returns the scenario, with its disturbances, and the strategy that a seed stands for.
 fn seeded(seed: usize) -> (Scenario, Strategy) {
     let mut random = Rng::with_seed(seed as u64);
     (

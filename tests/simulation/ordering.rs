@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::api_server::Change;
-use crate::cluster::{Cluster, text, uid};
+use crate::cluster::Cluster;
+use crate::objects::{text, uid};
 
 /// Returns the step that an object belongs to. In the scenarios, each step has a template of the
 /// same name, and the object's name starts with that.

@@ -1,59 +1,16 @@
 //! Answers the controllers' calls, and injects the failures that the strategy chooses.
 
 use anyhow::Result;
-use bytes::Bytes;
-use futures::stream;
 use http::Method;
-use http_body::Frame;
-use http_body_util::{BodyExt, Full, StreamBody};
-use serde_json::{Value, json};
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Event, World, after};
+use super::responses::respond;
+use super::state::{Event, World, after};
 use crate::api_server::Request;
-use crate::cluster::{text, uid};
+use crate::objects::{text, uid};
 use crate::replica::{ApiResponse, Call, CallRequest, CallResponse};
 use crate::strategy::CallFailure;
-
-pub struct Watch {
-    resource: String,
-    /// The watched namespace, which is empty for all namespaces.
-    namespace: String,
-    /// The resource version up to which changes have been delivered.
-    version: usize,
-    /// The sender of the response's lines, or `None` once the watch has ended.
-    lines: Option<UnboundedSender<Bytes>>,
-    is_queued: bool,
-    stalled_until: Instant,
-}
-
-fn error_status(code: u16) -> Value {
-    let reason = match code {
-        404 => "NotFound",
-        409 => "Conflict",
-        410 => "Expired",
-        _ => "Unknown",
-    };
-    json!({
-        "kind": "Status",
-        "status": "Failure",
-        "code": code,
-        "reason": reason,
-        "message": reason,
-    })
-}
-
-fn respond(result: &Result<Value, u16>) -> ApiResponse {
-    let (code, body) = match result {
-        Ok(body) => (200, serde_json::to_vec(body)),
-        Err(code) => (*code, serde_json::to_vec(&error_status(*code))),
-    };
-    http::Response::builder()
-        .status(code)
-        .body(Full::from(body.unwrap()).boxed_unsync())
-        .unwrap()
-}
 
 fn describe(request: &CallRequest) -> String {
     match request {
@@ -198,83 +155,5 @@ impl World {
             Err(code) => self.log(|| format!("   refused with {code}")),
         }
         Ok(respond(&result))
-    }
-
-    fn watch(&mut self, request: &Request, has_expired: bool) -> ApiResponse {
-        let version = request.query["resourceVersion"].parse().unwrap();
-        if has_expired || version < self.cluster.api.compacted {
-            return respond(&Ok(json!({"type": "ERROR", "object": error_status(410)})));
-        }
-        let (lines, mut receiver) = unbounded_channel();
-        let resource = request.key.resource.clone();
-        let stalled_until = Instant::now();
-        self.watches.push(Watch {
-            resource,
-            namespace: request.key.namespace.clone(),
-            version,
-            lines: Some(lines),
-            is_queued: false,
-            stalled_until,
-        });
-        let frames = stream::poll_fn(move |context| {
-            receiver
-                .poll_recv(context)
-                .map(|line| Some(Ok(Frame::data(line?))))
-        });
-        http::Response::new(StreamBody::new(frames).boxed_unsync())
-    }
-
-    pub(super) fn queue_notifications(&mut self) {
-        let log = &self.cluster.api.log;
-        for (index, watch) in self
-            .watches
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, watch)| watch.lines.is_some() && !watch.is_queued)
-        {
-            watch.version += log[watch.version..]
-                .iter()
-                .take_while(|change| {
-                    change.key.resource != watch.resource
-                        || !change.key.namespace.starts_with(&watch.namespace)
-                })
-                .count();
-            if watch.version < log.len() {
-                watch.is_queued = true;
-                self.queue.push((
-                    watch.stalled_until.max(Instant::now()),
-                    Event::Notify(index),
-                ));
-            }
-        }
-    }
-
-    pub(super) fn notify(&mut self, index: usize) {
-        let watch = &mut self.watches[index];
-        let change = &self.cluster.api.log[watch.version];
-        watch
-            .lines
-            .take_if(|lines| lines.send(change.line()).is_err());
-        watch.version += 1;
-        watch.is_queued = false;
-        if self.trace.is_some() && watch.lines.is_some() && change.key.resource != "leases" {
-            let line = format!(
-                "   watch {index} sees {} {} {}",
-                change.kind, change.key.resource, change.key.name
-            );
-            self.log(|| line);
-        }
-    }
-
-    pub(super) fn stall_watches(&mut self, resource: &str, until: Instant) {
-        self.watches
-            .iter_mut()
-            .filter(|watch| watch.resource == resource)
-            .for_each(|watch| watch.stalled_until = until);
-    }
-
-    pub(super) fn compact(&mut self) {
-        self.cluster.api.compacted = self.cluster.api.log.len();
-        self.watches.iter_mut().for_each(|watch| watch.lines = None);
     }
 }

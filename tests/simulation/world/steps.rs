@@ -6,13 +6,14 @@ use faultline_api::HALT;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{Event, World, after};
+use super::state::{Event, World, after};
 use crate::api_server::key;
-use crate::checks::MAX_CLOCK_SKEW;
-use crate::cluster::{NAMESPACE, uid};
+use crate::cluster::NAMESPACE;
+use crate::invariants::MAX_CLOCK_SKEW;
+use crate::objects::uid;
 use crate::process::Process;
 use crate::replica::Replica;
-use crate::scenarios::{Name, Step};
+use crate::script::{Name, Step};
 
 impl World {
     pub(super) fn run_step(&mut self, step: Step) {
