@@ -28,6 +28,17 @@ pub fn converged(cluster: &Cluster) -> Result<()> {
             "undo data is left on {pod}"
         );
     }
+    for (_, check) in cluster.api.all("statuschecks") {
+        let status = &check["status"];
+        ensure!(
+            status["phase"] == "Failed" && !status["completionTime"].is_null(),
+            "it has not failed: {check}"
+        );
+        ensure!(
+            status["count"] == check["spec"]["failureThreshold"],
+            "it has not stopped at its threshold: {check}"
+        );
+    }
     for (_, schedule) in cluster.api.all("schedules") {
         let children = || {
             cluster

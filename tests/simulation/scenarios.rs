@@ -12,6 +12,7 @@ const NETWORK: Name = ("networkchaos", "x");
 const POD: Name = ("podchaos", "x");
 const OTHER_POD: Name = ("podchaos", "y");
 const SCHEDULE: Name = ("schedules", "x");
+const STATUS_CHECK: Name = ("statuschecks", "x");
 const WORKFLOW: Name = ("workflows", "x");
 
 fn spec(action: &str, more: &Value) -> Value {
@@ -320,6 +321,24 @@ fn workflows() -> Vec<NamedScript> {
     ]
 }
 
+/// A StatusCheck that fails, because no simulated pod is ever Ready. Its probe reads the cache, so
+/// it needs no network.
+fn status_checks() -> Vec<NamedScript> {
+    let check = json!({
+        "type": "Kubernetes",
+        "intervalSeconds": 1,
+        "failureThreshold": 2,
+        "kubernetes": {"labelSelectors": {"app": "web"}, "minReady": 1},
+    });
+    vec![(
+        "failing StatusCheck",
+        vec![
+            (200, Step::Create(STATUS_CHECK, check)),
+            (1500, Step::RunKubeControllers),
+        ],
+    )]
+}
+
 /// Returns every scenario. A seed picks one by its index, so changing this list changes what each
 /// seed does.
 pub fn all() -> Vec<Scenario> {
@@ -329,6 +348,7 @@ pub fn all() -> Vec<Scenario> {
         pod_faults(),
         schedules(),
         workflows(),
+        status_checks(),
     ]
     .into_iter()
     .flatten()

@@ -106,7 +106,14 @@ impl Scenario {
                         .extend((which == 0).then(|| (at + duration / 2, Step::Compact)));
                     Step::StallWatches(
                         random
-                            .choice(["pods", "podchaos", "networkchaos", "schedules", "workflows"])
+                            .choice([
+                                "pods",
+                                "podchaos",
+                                "networkchaos",
+                                "schedules",
+                                "workflows",
+                                "statuschecks",
+                            ])
                             .unwrap(),
                         duration,
                     )

@@ -100,6 +100,7 @@ impl World {
             "podchaos" => "PodChaos",
             "networkchaos" => "NetworkChaos",
             "workflows" => "Workflow",
+            "statuschecks" => "StatusCheck",
             _ => "Schedule",
         };
         let object = json!({
