@@ -1,7 +1,14 @@
 //! A deterministic simulation: the real controllers, leader election and daemon ledger, against an
 //! API server and kernels in memory, on a virtual clock.
 //!
-//! A failure prints its steps. `SEED=N` repeats one seeded run, and `SEEDS=N` runs N from there on.
+//! A failing run prints its steps, and its seed or plan. To repeat seed 1703:
+//!
+//! ```sh
+//! SEED=1703 cargo test --test simulation seeded_runs -- --nocapture
+//! ```
+//!
+//! `SEEDS=N` runs N seeds, starting from `SEED` or from 0. The long tests are ignored by default,
+//! and `make test` runs them with `--include-ignored`.
 #![cfg(test)]
 
 mod api_server;
@@ -24,8 +31,6 @@ use fastrand::Rng;
 use self::runner::{in_parallel, simulate, verify};
 use self::script::Scenario;
 use self::strategy::{Choice, Strategy};
-
-const SEEDS: usize = 10_000;
 
 /// The choices that differ from the default, each with the number of its choice point.
 type Plan = Vec<(usize, Choice)>;
@@ -57,8 +62,80 @@ fn run_and_extend(scenario: &Scenario, plan: &Plan, from: usize) -> Vec<Plan> {
         .collect()
 }
 
+/// Returns the scenario, with its disturbances, and the strategy that a seed stands for.
+fn seeded(seed: usize) -> (Scenario, Strategy) {
+    let mut random = Rng::with_seed(seed as u64);
+    (
+        random
+            .choice(scenarios::all())
+            .unwrap()
+            .disturbed(&mut random),
+        Strategy::Seeded(random),
+    )
+}
+
+/// Runs the seeds that `SEED` and `SEEDS` name, or the first `default_count` if neither is set.
+fn run_seeds(default_count: usize) {
+    let number = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|number| number.parse::<usize>().unwrap())
+    };
+    let first = number("SEED");
+    let count = number("SEEDS").unwrap_or(if first.is_some() { 1 } else { default_count });
+    in_parallel("seeded", count, |job| {
+        let seed = first.unwrap_or(0) + job;
+        let (scenario, strategy) = seeded(seed);
+        verify(&format!("SEED={seed}"), &scenario, &strategy);
+        1
+    });
+}
+
+/// Runs each of the first `count` seeds twice, and compares the two traces.
+fn assert_seeds_repeat(count: usize) {
+    for seed in 0..count {
+        let (scenario, strategy) = seeded(seed);
+        let trace = || simulate(&scenario, &strategy, true).0.trace.unwrap();
+        let first = trace();
+        let second = trace();
+        assert!(first.len() > 20 && first == second, "SEED={seed}");
+    }
+}
+
 #[test]
-fn every_mishap_at_every_call_of_every_scenario() {
+fn every_scenario_undisturbed() {
+    let scenarios = scenarios::all();
+    in_parallel("undisturbed", scenarios.len(), |job| {
+        run_and_extend(&scenarios[job], &Plan::new(), 0);
+        1
+    });
+}
+
+#[test]
+fn seeded_runs() {
+    run_seeds(32);
+}
+
+#[test]
+fn a_seed_gives_the_same_steps_every_time() {
+    assert_seeds_repeat(4);
+}
+
+#[test]
+#[ignore = "it is slow; `make test` runs it"]
+fn ten_thousand_seeds() {
+    run_seeds(10_000);
+}
+
+#[test]
+#[ignore = "it is slow; `make test` runs it"]
+fn a_hundred_seeds_give_the_same_steps_every_time() {
+    assert_seeds_repeat(100);
+}
+
+#[test]
+#[ignore = "it is slow; `make test` runs it"]
+fn every_failure_at_every_call_of_every_scenario() {
     let scenarios = scenarios::all();
     let is_failure = |plan: &Plan| matches!(plan[0].1, Choice::Fail(_));
     let plans = |scenario| {
@@ -68,7 +145,7 @@ fn every_mishap_at_every_call_of_every_scenario() {
             .map(move |plan| (scenario, plan))
     };
     let jobs: Vec<_> = scenarios.iter().flat_map(plans).collect();
-    in_parallel("one mishap", jobs.len(), |job| {
+    in_parallel("one failure", jobs.len(), |job| {
         run_and_extend(jobs[job].0, &jobs[job].1, 0);
         1
     });
@@ -78,6 +155,7 @@ fn every_mishap_at_every_call_of_every_scenario() {
 /// first, postpones an event, deletes the experiment early or fails a call. There are no deviations
 /// while the controllers start.
 #[test]
+#[ignore = "it is slow; `make test` runs it"]
 fn every_interleaving_of_one_experiment_on_two_pods_up_to_two_deviations() {
     let idle = Scenario {
         name: "idle",
@@ -95,44 +173,5 @@ fn every_interleaving_of_one_experiment_on_two_pods_up_to_two_deviations() {
             }
             1 + second.len()
         });
-    }
-}
-
-/// Returns the scenario, with its disturbances, and the strategy that a seed stands for.
-fn seeded(seed: usize) -> (Scenario, Strategy) {
-    let mut random = Rng::with_seed(seed as u64);
-    (
-        random
-            .choice(scenarios::all())
-            .unwrap()
-            .disturbed(&mut random),
-        Strategy::Seeded(random),
-    )
-}
-
-#[test]
-fn seeded_storms() {
-    let number = |name| {
-        std::env::var(name)
-            .ok()
-            .map(|number| number.parse::<usize>().unwrap())
-    };
-    let first = number("SEED");
-    let seeds = first.unwrap_or(0)
-        ..first.unwrap_or(0) + number("SEEDS").unwrap_or(if first.is_some() { 1 } else { SEEDS });
-    in_parallel("seeded", seeds.len(), |job| {
-        let (scenario, strategy) = seeded(seeds.start + job);
-        verify(&format!("SEED={}", seeds.start + job), &scenario, &strategy);
-        1
-    });
-}
-
-#[test]
-fn a_seed_gives_the_same_steps_every_time() {
-    for seed in 0..100 {
-        let (scenario, strategy) = seeded(seed);
-        let [first, second] =
-            [(); 2].map(|()| simulate(&scenario, &strategy, true).0.trace.unwrap());
-        assert!(first.len() > 20 && first == second, "SEED={seed}");
     }
 }
