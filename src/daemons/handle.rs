@@ -1,4 +1,4 @@
-//! What the controllers call: it tracks the daemons' pods, and starts a task for each node.
+//! The controllers' entry point, which tracks the daemons' pods and starts a task for each node.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

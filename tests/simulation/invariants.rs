@@ -78,7 +78,7 @@ impl Invariants {
         }
         ensure!(
             targets.len() <= target_count(object) || object["spec"]["followPods"] == true,
-            "a second strike: {} has aimed at {targets:?}",
+            "too many targets: {} has targeted {targets:?}",
             key.name
         );
         Ok(())
@@ -92,7 +92,7 @@ impl Invariants {
             self.targets
                 .values()
                 .any(|targets| targets.contains(target)),
-            "a strike without a record: {target}"
+            "a kill without a record: {target}"
         );
         Ok(())
     }

@@ -78,7 +78,7 @@ fn pod_failure(name: Name, more: &Value) -> Step {
     Step::Create(name, spec("pod-failure", more))
 }
 
-/// Scenarios in which a network experiment expires, or a user changes it or its pods.
+/// Returns the scenarios in which a network experiment expires, or a user changes it or its pods.
 fn lifecycles() -> Vec<NamedScript> {
     let none = json!({});
     let one = json!({"mode": "one"});
@@ -125,7 +125,7 @@ fn lifecycles() -> Vec<NamedScript> {
     ]
 }
 
-/// Scenarios in which a daemon or a controller fails, or a user forces recovery.
+/// Returns the scenarios in which a daemon or a controller fails, or a user forces recovery.
 fn outages() -> Vec<NamedScript> {
     let none = json!({});
     let one = json!({"mode": "one"});
@@ -189,7 +189,7 @@ fn outages() -> Vec<NamedScript> {
     ]
 }
 
-/// Scenarios of the faults that kill or fail pods.
+/// Returns the scenarios of the faults that kill or fail pods.
 fn pod_faults() -> Vec<NamedScript> {
     let none = json!({});
     let one = json!({"mode": "one"});
@@ -241,7 +241,8 @@ fn pod_faults() -> Vec<NamedScript> {
     ]
 }
 
-/// Scenarios of Schedules. Each is suspended in the end, so that the cluster can converge.
+/// Returns the scenarios of Schedules. Each Schedule is suspended in the end, so that the cluster
+/// can converge.
 fn schedules() -> Vec<NamedScript> {
     let one = json!({"mode": "one"});
     let every = |interval, policy, limit, kind, field: &str, template| {
@@ -321,8 +322,8 @@ fn workflows() -> Vec<NamedScript> {
     ]
 }
 
-/// A StatusCheck that fails, because no simulated pod is ever Ready. Its probe reads the cache, so
-/// it needs no network.
+/// Returns the scenario of a StatusCheck that fails, because no simulated pod is ever Ready. Its
+/// probe reads the cache, so it needs no network.
 fn status_checks() -> Vec<NamedScript> {
     let check = json!({
         "type": "Kubernetes",

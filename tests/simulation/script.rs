@@ -78,7 +78,10 @@ impl Scenario {
         let created: Vec<_> = self
             .script
             .iter()
-            .filter(|(_, step)| matches!(step, Step::Create((resource, _), _) if *resource != "schedules"))
+            .filter(|(_, step)| match step {
+                Step::Create((resource, _), _) => *resource != "schedules",
+                _ => false,
+            })
             .cloned()
             .collect();
         for _ in 0..random.usize(1..5) {

@@ -48,7 +48,7 @@ impl World {
             if undisturbed_since.elapsed() > CONVERGENCE_TIMEOUT + quiet_period
                 || self.cluster.started_at.elapsed() > 10 * CONVERGENCE_TIMEOUT + quiet_period
             {
-                return Err(not_converged).context("it never came to rest");
+                return Err(not_converged).context("it never converged");
             }
         }
         Ok(())
