@@ -7,10 +7,12 @@ export PATH := $(shell . scripts/tools && echo "$$PATH")
 LOCAL_IMAGE := localhost/faultline:$(shell sed -n 's/^appVersion: //p' helm/Chart.yaml)
 SANDBOX_SCRIPT := tests/sandbox/sandbox
 SHELL_SCRIPTS := .ci/run tests/e2e/run $(wildcard scripts/* tests/kernel/* tests/sandbox/*)
+# Cargo leaves these out unless they are named.
+ROOT_SUITES := --test conformance --test e2e
 # With its own storage, so that it changes nothing outside target/.
 BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/buildah/run --storage-driver vfs
 
-.PHONY: help demo up down test bench check generate binaries image push kind root
+.PHONY: help demo up down test bench fuzz check generate binaries image push kind root
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -28,8 +30,9 @@ down: ## Stop the sandbox cluster
 
 test: root image ## Run every test
 	scripts/tools curl docker-registry prometheus script
-	scripts/cargo-static test --workspace --no-run
-	scripts/cargo-static test --workspace --lib --bins -- --test-threads 1 --nocapture
+	scripts/cargo-static test --workspace --no-run --lib --bins --test simulation $(ROOT_SUITES)
+	scripts/cargo-static test --workspace --lib --bins
+	scripts/cargo-static test --workspace --test simulation -- --include-ignored --test-threads 1 --nocapture
 	tests/kernel/conform relay
 	tests/kernel/conform netem
 	tests/e2e/run
@@ -39,6 +42,9 @@ bench: root image ## Measure the relay and the operator
 	scripts/cargo-static bench --workspace --bench operator --no-run
 	SANDBOX=bench $(SANDBOX_SCRIPT) with scripts/cargo-static bench --offline --workspace --bench operator -- $(PARTS)
 
+fuzz: ## Fuzz each parser for FUZZ_SECONDS, 60 by default, or only those in TARGETS
+	scripts/fuzz $(TARGETS)
+
 check: ## Check formatting, lints, the chart and generated files
 	scripts/tools cargo cargo-clippy cargo-deny cargo-fmt cc helm shellcheck
 	cargo fmt --all --check
@@ -47,6 +53,8 @@ check: ## Check formatting, lints, the chart and generated files
 	! grep -rw lookup helm/templates
 	cargo deny --locked check licenses
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --workspace $(ROOT_SUITES) -- --deny warnings
+	shipped=$$(cargo tree --locked --workspace --edges normal,features --invert tokio); ! grep test-util <<<"$$shipped"
 	$(MAKE) binaries
 	rm -rf target/crds && mkdir target/crds && target/dist/faultline crds --output-dir target/crds
 	diff -ru crds target/crds && diff -ru helm/definitions target/crds \
