@@ -27,3 +27,17 @@ jobs:
           name: sandbox-logs
           path: target/sandbox-logs
           if-no-files-found: ignore
+
+  # Apart from `make check`, since it needs the advisory database and can fail with no change here.
+  advisories:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: |
+          scripts/tools cargo-deny
+          . scripts/tools
+          cargo deny --locked check advisories
