@@ -62,13 +62,13 @@ fn lease(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    operate(options, false, async { Ok(()) }, async |_| {
+    run_as_leader(options, false, async { Ok(()) }, async |_| {
         std::future::pending().await
     })
 }
 
 /// Runs `prepare`, then leads until `work` ends, SIGTERM comes or the Lease is lost.
-pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
+pub fn run_as_leader<Work: Future<Output = anyhow::Result<()>> + Send>(
     options: Options,
     uninstalling: bool,
     prepare: impl Future<Output = anyhow::Result<()>>,
@@ -92,11 +92,11 @@ pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
             })?;
             let leases = Api::namespaced(connect().await?, &options.namespace);
             let mut terminate = signal(SignalKind::terminate())?;
-            let mut leadership = tokio::select! {
-                leadership = LeaderElection::acquire(leases, &options.identity) => leadership,
+            let mut election = tokio::select! {
+                election = LeaderElection::acquire(leases, &options.identity) => election,
                 _ = terminate.recv() => return Ok(()),
             };
-            let term = leadership.term.clone();
+            let term = election.term.clone();
             tracing::info!(epoch = term.epoch, "leading");
             let working = workers.spawn(async move {
                 let context = start(options, term, uninstalling).await?;
@@ -104,11 +104,11 @@ pub fn operate<Work: Future<Output = anyhow::Result<()>> + Send>(
                 work(context).await
             });
             let result = tokio::select! {
-                () = leadership.keep() => bail!("lost the Lease"),
+                () = election.keep() => bail!("lost the Lease"),
                 result = working => result?,
                 _ = terminate.recv() => Ok(()),
             };
-            leadership.release().await;
+            election.release().await;
             result
         });
     workers.shutdown_background();

@@ -17,32 +17,32 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::manager::{Options, operate};
+use crate::manager::{Options, run_as_leader};
 use crate::runtime::cache::Cache;
 use crate::runtime::connect::connect;
 use crate::runtime::partial_status;
 use crate::runtime::tracked::has_finalizer;
 
 /// Beyond the lease that a silent node needs.
-const PATIENCE: Duration = Duration::from_secs(45);
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    let (namespace, patience) = (options.namespace.clone(), options.lease + PATIENCE);
-    operate(
+    let (namespace, timeout) = (options.namespace.clone(), options.lease + RECOVERY_TIMEOUT);
+    run_as_leader(
         options,
         true,
         stop_controller(namespace),
         async move |context| {
-            let deadline = Instant::now() + patience;
+            let deadline = Instant::now() + timeout;
             loop {
-                let left = unrecovered(&context.cache.read());
-                let Some(first) = left.first() else {
+                let remaining = unrecovered(&context.cache.read());
+                let Some(first) = remaining.first() else {
                     return Ok(());
                 };
                 ensure!(
                     Instant::now() < deadline,
                     "{first} and {} more are not recovered: see the experiments' status, then uninstall again",
-                    left.len() - 1
+                    remaining.len() - 1
                 );
                 sleep(Duration::from_millis(100)).await;
             }
@@ -53,8 +53,9 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 /// Otherwise it would inject again between our exit and its own deletion.
 async fn stop_controller(namespace: String) -> anyhow::Result<()> {
     let deployments = Api::<Deployment>::namespaced(connect().await?, &namespace);
-    let none = Patch::Merge(json!({"spec": {"replicas": 0}}));
-    match request(deployments.patch_scale(DEPLOYMENT, &PatchParams::default(), &none)).await {
+    let no_replicas = Patch::Merge(json!({"spec": {"replicas": 0}}));
+    match request(deployments.patch_scale(DEPLOYMENT, &PatchParams::default(), &no_replicas)).await
+    {
         Err(error) if error.refusal() == Some(404) => Ok(()),
         result => result.map(drop).context("cannot stop the controller"),
     }

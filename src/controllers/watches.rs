@@ -27,7 +27,7 @@ pub async fn start(context: &Arc<Context>) {
         nodes(context.clone()),
         namespaces(context.clone()),
         services(context.clone()),
-        slices(context.clone()),
+        endpoint_slices(context.clone()),
         halts(context.clone())
     );
 }
@@ -51,7 +51,7 @@ fn in_scope<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
 async fn pods(context: Arc<Context>) {
     let (source, cache) = (in_scope::<WatchedPod>(&context), context.cache.clone());
     let changed = move |old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>| {
-        let rival = |pod: Option<&Arc<Pod>>| {
+        let chaos_mesh_controller = |pod: Option<&Arc<Pod>>| {
             // Anywhere else, any tenant could halt the cluster with two labels.
             let mut trusted = context
                 .chaos_mesh_namespaces
@@ -63,7 +63,7 @@ async fn pods(context: Arc<Context>) {
             })?;
             Some(format!("{}/{}", pod.namespace, pod.name))
         };
-        match (rival(old), rival(new)) {
+        match (chaos_mesh_controller(old), chaos_mesh_controller(new)) {
             (None, Some(pod)) => {
                 tracing::warn!(pod, "standing by while Chaos Mesh's controller runs");
                 context.cache.write().chaos_mesh_controllers.insert(pod);
@@ -160,7 +160,7 @@ async fn services(context: Arc<Context>) {
     .await;
 }
 
-async fn slices(context: Arc<Context>) {
+async fn endpoint_slices(context: Arc<Context>) {
     reflector::start(
         in_scope::<EndpointSlice>(&context),
         context.cache.clone(),

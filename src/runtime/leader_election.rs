@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::term::Term;
 use super::{clock, reflector};
 
-const DURATION_SECONDS: u8 = 15;
+const LEASE_DURATION_SECONDS: u8 = 15;
 
 pub struct LeaderElection {
     api: Api<Lease>,
@@ -38,11 +38,11 @@ impl LeaderElection {
             Config::default().fields(&format!("metadata.name={LEASE_NAME}")),
         );
         let mut releases = pin!(changes.filter(is_release));
-        let mut seen = Seen::default();
+        let mut observed = ObservedLease::default();
         loop {
             // From before the write, so never later than when another controller saw it.
             let started = Instant::now();
-            match try_acquire(&api, identity, &mut seen).await {
+            match try_acquire(&api, identity, &mut observed).await {
                 Ok(Some(lease)) => {
                     let epoch = acquired_at(&lease)
                         .0
@@ -138,7 +138,7 @@ fn acquired_at(lease: &Lease) -> Time {
 
 /// What a candidate has seen of the Lease.
 #[derive(Default)]
-struct Seen {
+struct ObservedLease {
     /// Its version, if it exists, and since when.
     version: Option<(Option<String>, Instant)>,
     acquired: Time,
@@ -147,15 +147,15 @@ struct Seen {
 async fn try_acquire(
     api: &Api<Lease>,
     identity: &str,
-    seen: &mut Seen,
+    observed: &mut ObservedLease,
 ) -> Result<Option<Lease>, Error> {
     let found = request(api.get_opt(LEASE_NAME)).await?;
     let version = found
         .as_ref()
         .and_then(|lease| lease.metadata.resource_version.clone());
-    seen.version.take_if(|(known, _)| *known != version);
-    let (_, since) = seen.version.get_or_insert((version, Instant::now()));
-    seen.acquired = seen
+    observed.version.take_if(|(known, _)| *known != version);
+    let (_, since) = observed.version.get_or_insert((version, Instant::now()));
+    observed.acquired = observed
         .acquired
         .max(found.as_ref().map(acquired_at).unwrap_or_default());
     // The chart makes the Lease, so a missing one was deleted, which does not stop its holder.
@@ -163,13 +163,13 @@ async fn try_acquire(
     let may_be_held = found
         .as_ref()
         .is_none_or(|lease| holder(lease).is_some_and(|holder| holder != identity));
-    if may_be_held && since.elapsed().as_secs() < DURATION_SECONDS.into() {
+    if may_be_held && since.elapsed().as_secs() < LEASE_DURATION_SECONDS.into() {
         return Ok(None);
     }
     // The epoch must rise even if our clock is behind, and must not restart if the Lease is deleted.
     let acquired = MicroTime(
         clock::now()
-            .max(seen.acquired.plus(Duration::from_millis(1)))
+            .max(observed.acquired.plus(Duration::from_millis(1)))
             .0,
     );
     let named = || Lease {
@@ -182,7 +182,7 @@ async fn try_acquire(
     let mut lease = found.unwrap_or_else(named);
     lease.spec = Some(LeaseSpec {
         holder_identity: Some(identity.into()),
-        lease_duration_seconds: Some(DURATION_SECONDS.into()),
+        lease_duration_seconds: Some(LEASE_DURATION_SECONDS.into()),
         renew_time: Some(acquired.clone()),
         acquire_time: Some(acquired),
         ..LeaseSpec::default()

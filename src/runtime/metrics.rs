@@ -84,7 +84,7 @@ fn chaos_mesh_phase(experiment: &DynamicObject) -> &'static str {
 
 /// Only the leader has a view.
 pub fn registry(cache: Option<&Cache>) -> Registry {
-    let (theirs, ours) = (
+    let (by_chaos_mesh_phase, by_phase) = (
         Family::<Labels<3>, Gauge>::default(),
         Family::<Labels<3>, Gauge>::default(),
     );
@@ -109,10 +109,10 @@ pub fn registry(cache: Option<&Cache>) -> Registry {
             } else if kind == workflow::KIND {
                 workflows.get_or_create(&[namespace]).inc();
             } else if Kind::named(kind).is_some() {
-                theirs
+                by_chaos_mesh_phase
                     .get_or_create(&labels(chaos_mesh_phase(object)))
                     .inc();
-                ours.get_or_create(&labels(phase_label(object))).inc();
+                by_phase.get_or_create(&labels(phase_label(object))).inc();
             }
         }
     }
@@ -128,7 +128,7 @@ pub fn registry(cache: Option<&Cache>) -> Registry {
     registry.register(
         "chaos_controller_manager_chaos_experiments",
         "Experiments, by Chaos Mesh's phases",
-        theirs,
+        by_chaos_mesh_phase,
     );
     registry.register(
         "chaos_controller_manager_chaos_schedules",
@@ -148,7 +148,7 @@ pub fn registry(cache: Option<&Cache>) -> Registry {
     registry.register(
         "faultline_experiments",
         "Experiments, by status.phase",
-        ours,
+        by_phase,
     );
     registry.register("faultline_leader", "Whether this replica leads", leader);
     registry.register(

@@ -11,30 +11,31 @@ use tokio::time::{Instant, timeout, timeout_at};
 /// The cluster's DNS caches by each record's TTL, so asking this often is cheap.
 pub const REFRESH: Duration = Duration::from_secs(4);
 /// Some names answer with a few of their addresses at a time, and clients cache old answers.
-const LINGER: Duration = Duration::from_mins(1);
+const ADDRESS_RETENTION: Duration = Duration::from_mins(1);
 const TIMEOUT: Duration = Duration::from_secs(2);
 const CONCURRENCY: usize = 32;
 
 #[derive(Default)]
-pub struct Resolver(BTreeMap<String, Name>);
+pub struct Resolver(BTreeMap<String, Lookup>);
 
 #[derive(Default)]
-struct Name {
-    asked: Option<Instant>,
+struct Lookup {
+    looked_up_at: Option<Instant>,
     /// Each with when it was last in an answer.
     addresses: BTreeMap<IpAddr, Instant>,
     error: String,
 }
 
-impl Name {
+impl Lookup {
     /// A failure keeps the last answer, since the fault may itself be why DNS is failing.
-    fn note(&mut self, answer: Result<Vec<IpAddr>, String>, now: Instant) {
-        self.asked = Some(now);
+    fn record_answer(&mut self, answer: Result<Vec<IpAddr>, String>, now: Instant) {
+        self.looked_up_at = Some(now);
         match answer {
             Ok(addresses) => {
                 self.addresses
                     .extend(addresses.into_iter().map(|address| (address, now)));
-                self.addresses.retain(|_, seen| now - *seen < LINGER);
+                self.addresses
+                    .retain(|_, seen| now - *seen < ADDRESS_RETENTION);
             }
             Err(error) => self.error = error,
         }
@@ -45,20 +46,23 @@ impl Resolver {
     /// Takes a few seconds at most. What it had no time for goes first next time.
     pub async fn resolve(&mut self, names: &BTreeSet<String>) -> Hosts {
         self.0.retain(|name, _| names.contains(name));
-        let asked = |name: &String| self.0.get(name).and_then(|known| known.asked);
+        let looked_up_at = |name: &String| self.0.get(name).and_then(|known| known.looked_up_at);
         let mut due: Vec<String> = names
             .iter()
-            .filter(|name| asked(name).is_none_or(|at| at.elapsed() >= REFRESH))
+            .filter(|name| looked_up_at(name).is_none_or(|at| at.elapsed() >= REFRESH))
             .cloned()
             .collect();
-        due.sort_by_key(asked);
+        due.sort_by_key(looked_up_at);
 
         let deadline = Instant::now() + REFRESH;
         let mut answers = stream::iter(due).map(look_up).buffer_unordered(CONCURRENCY);
         while let Ok(Some((name, answer))) = timeout_at(deadline, answers.next()).await {
-            self.0.entry(name).or_default().note(answer, Instant::now());
+            self.0
+                .entry(name)
+                .or_default()
+                .record_answer(answer, Instant::now());
         }
-        let answer = |name: &Name| {
+        let answer = |name: &Lookup| {
             if name.addresses.is_empty() {
                 Err(name.error.clone())
             } else {
@@ -88,14 +92,14 @@ mod tests {
     #[test]
     fn an_address_stays_for_a_minute_after_it_leaves_the_answer_and_through_failures() {
         let (old, new) = (IpAddr::from([192, 0, 2, 1]), IpAddr::from([192, 0, 2, 2]));
-        let (mut name, start) = (Name::default(), Instant::now());
+        let (mut name, start) = (Lookup::default(), Instant::now());
         for (seconds, answer, expected) in [
             (0, Ok(vec![old]), vec![old]),
             (59, Ok(vec![new]), vec![old, new]),
             (60, Ok(vec![new]), vec![new]),
             (600, Err("no answer".to_owned()), vec![new]),
         ] {
-            name.note(answer, start + Duration::from_secs(seconds));
+            name.record_answer(answer, start + Duration::from_secs(seconds));
             assert_eq!(name.addresses.keys().copied().collect::<Vec<_>>(), expected);
         }
     }

@@ -20,7 +20,7 @@ pub struct Tracked {
     pub name: String,
     pub uid: String,
     /// The last version that the API server gave us directly, which the watch may not have yet.
-    direct: Option<Arc<DynamicObject>>,
+    from_api_server: Option<Arc<DynamicObject>>,
     /// We removed its last finalizer while it was being deleted.
     is_released: bool,
 }
@@ -35,12 +35,12 @@ impl Tracked {
             namespace,
             name: object.name_any(),
             uid: object.uid().unwrap_or_default(),
-            direct: None,
+            from_api_server: None,
             is_released: false,
         }
     }
 
-    fn is_it(&self, object: &DynamicObject) -> bool {
+    fn has_same_uid(&self, object: &DynamicObject) -> bool {
         object.metadata.uid.as_ref() == Some(&self.uid)
     }
 
@@ -48,16 +48,16 @@ impl Tracked {
     pub fn latest(&mut self, cache: &Cache) -> Option<Arc<DynamicObject>> {
         let watched = cache
             .object(&self.resource.kind, &self.namespace, &self.name)
-            .filter(|object| self.is_it(object) && !self.is_released)?;
+            .filter(|object| self.has_same_uid(object) && !self.is_released)?;
         // The versions of one resource are decimal numbers that only rise.
         let version = |object: &DynamicObject| {
             object
                 .resource_version()
                 .map(|version| (version.len(), version))
         };
-        self.direct
-            .take_if(|direct| version(direct) <= version(watched));
-        Some(self.direct.as_ref().unwrap_or(watched).clone())
+        self.from_api_server
+            .take_if(|from_api_server| version(from_api_server) <= version(watched));
+        Some(self.from_api_server.as_ref().unwrap_or(watched).clone())
     }
 
     /// Records an Event on the object, in the background.
@@ -84,7 +84,7 @@ impl Tracked {
             &body,
         ))
         .await;
-        self.remember(written).await
+        self.record_write(written).await
     }
 
     /// Adds or removes our finalizer, and leaves any others as they are.
@@ -110,21 +110,21 @@ impl Tracked {
         .await;
         self.is_released =
             written.is_ok() && finalizers.is_empty() && seen.metadata.deletion_timestamp.is_some();
-        self.remember(written).await
+        self.record_write(written).await
     }
 
-    async fn remember(
+    async fn record_write(
         &mut self,
         written: Result<DynamicObject, Error>,
     ) -> Result<Arc<DynamicObject>, Error> {
         match written {
-            Ok(object) => Ok(self.direct.insert(Arc::new(object)).clone()),
+            Ok(object) => Ok(self.from_api_server.insert(Arc::new(object)).clone()),
             Err(error) => {
                 // A write that lost its reply may have landed, and the watch may be slow to say so.
                 if let Ok(object) = request(self.api.get(&self.name)).await
-                    && self.is_it(&object)
+                    && self.has_same_uid(&object)
                 {
-                    self.direct = Some(Arc::new(object));
+                    self.from_api_server = Some(Arc::new(object));
                 }
                 Err(error)
             }

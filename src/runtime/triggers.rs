@@ -37,9 +37,9 @@ impl Triggers {
     }
 
     /// Set it before reading the view, or a change in between would be missed.
-    pub fn set_predicate(&self, uid: &str, interest: impl Fn(Change) -> bool + Send + 'static) {
-        if let Some((_, target)) = self.0.lock().get_mut(uid) {
-            *target = Some(Box::new(interest));
+    pub fn set_predicate(&self, uid: &str, predicate: impl Fn(Change) -> bool + Send + 'static) {
+        if let Some((_, slot)) = self.0.lock().get_mut(uid) {
+            *slot = Some(Box::new(predicate));
         }
     }
 
@@ -57,8 +57,8 @@ impl Triggers {
     }
 
     pub fn announce(&self, change: Change) {
-        for (notify, interest) in self.0.lock().values() {
-            if interest.as_ref().is_some_and(|concerns| concerns(change)) {
+        for (notify, predicate) in self.0.lock().values() {
+            if predicate.as_ref().is_some_and(|matches| matches(change)) {
                 notify.notify_one();
             }
         }

@@ -98,7 +98,7 @@ mod tests {
     #[test]
     fn checks_gate_the_injection_and_a_failure_is_final() {
         let failing = || Health::Failing("no".into());
-        for (action, story, expected, verdict) in [
+        for (action, health_changes, expected, verdict) in [
             (
                 "partition",
                 vec![(0, Health::Undecided)],
@@ -153,19 +153,19 @@ mod tests {
             let mut fixture =
                 Fixture::new(&json!({"action": action, "containerNames": containers, "duration": "1m", "checks": checks}))
                     .with_pods(1);
-            for (now, health) in &story {
+            for (now, health) in &health_changes {
                 (fixture.now, fixture.health) = (*now, vec![health.clone()]);
                 fixture.settle();
             }
             assert_eq!(
                 (fixture.status.phase, fixture.status.verdict),
                 (Some(expected), verdict),
-                "{action} {story:?}"
+                "{action} {health_changes:?}"
             );
             assert_eq!(
-                fixture.ordered.is_empty(),
+                fixture.requested.is_empty(),
                 expected != Phase::Running || containers.is_some(),
-                "{action} {story:?}"
+                "{action} {health_changes:?}"
             );
         }
     }

@@ -5,7 +5,7 @@ use faultline_api::values::Time;
 
 use super::input::{Experiment, Snapshot};
 use super::records::{self, Actions};
-use super::summary::{self, Facts};
+use super::summary::{self, SummaryInput};
 use super::{checks, deletion, desired_phase, duration, migration};
 use crate::runtime::events::Event;
 
@@ -46,13 +46,13 @@ pub fn decide(experiment: &Experiment, snapshot: &Snapshot) -> Decision {
     let progress = records::reconcile(&experiment, snapshot, selection.targets, &mut status);
     // This follows the records, so that a kill finishes in the reconcile that sees its last strike.
     let stop = desired_phase::reconcile(&experiment, &mut status);
-    let facts = Facts {
+    let summary_input = SummaryInput {
         stop,
         selection: selection.outcome,
         waits_until: progress.waits_until,
         now,
     };
-    summary::reconcile(&experiment, &facts, &mut status);
+    summary::reconcile(&experiment, &summary_input, &mut status);
     checks::conclude(&experiment, stop, &mut status);
     let finalizer = deletion::holds_finalizer(&experiment, status.records());
 

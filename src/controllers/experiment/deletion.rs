@@ -26,7 +26,7 @@ mod tests {
     #[test]
     fn is_held_exactly_while_a_fault_may_be_in_force() {
         let sent = Some(Channel::Daemon);
-        for (action, facts, phase, via, expected) in [
+        for (action, flags, phase, via, expected) in [
             ("pod-failure", "", NotInjected, sent, false),
             ("pod-failure", "", Applying, sent, true),
             ("pod-failure", "", Injected, None, false),
@@ -43,8 +43,8 @@ mod tests {
             ("pod-kill", "", Applying, sent, true),
             ("pod-kill", "held", Injected, sent, false),
         ] {
-            let (fixture, has) = (Fixture::new(&json!({"action": action})), |fact| {
-                facts.contains(fact)
+            let (fixture, has) = (Fixture::new(&json!({"action": action})), |flag| {
+                flags.contains(flag)
             });
             let experiment = Experiment {
                 deleting: has("deleting"),
@@ -62,7 +62,7 @@ mod tests {
                     }]
                 ),
                 expected,
-                "{action} {facts} {phase:?}"
+                "{action} {flags} {phase:?}"
             );
         }
     }

@@ -90,7 +90,7 @@ mod tests {
             },
             Record::default(),
         );
-        for (action, facts, records, expected) in [
+        for (action, flags, records, expected) in [
             ("pod-failure", "", vec![struck.clone()], None),
             ("pod-failure", "paused", vec![], Some(StopReason::Paused)),
             (
@@ -135,20 +135,20 @@ mod tests {
         ] {
             let fixture = Fixture::new(&json!({"action": action}));
             let experiment = Experiment {
-                paused: facts.contains("paused"),
-                halt: facts.contains("halted").then_some("why"),
-                deleting: facts.contains("deleting"),
+                paused: flags.contains("paused"),
+                halt: flags.contains("halted").then_some("why"),
+                deleting: flags.contains("deleting"),
                 ..fixture.experiment()
             };
             let mut status = Status {
-                expired: facts.contains("expired"),
+                expired: flags.contains("expired"),
                 ..Status::default()
             };
             status.experiment.container_records = records;
             assert_eq!(
                 reconcile(&experiment, &mut status),
                 expected,
-                "{action} {facts}"
+                "{action} {flags}"
             );
         }
     }

@@ -9,7 +9,7 @@ use super::input::Experiment;
 
 /// A kill's duration only bounds how long it keeps trying. Chaos Mesh ignores it, so even a very
 /// short one must leave time to strike.
-const SHORTEST_ONE_SHOT: SignedDuration = SignedDuration::from_secs(10);
+const MIN_ONE_SHOT_DURATION: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Expiry {
@@ -38,15 +38,15 @@ fn decide(experiment: &Experiment, now: Time) -> Expiry {
     let (Ok(spec), false) = (experiment.spec, stored.expired) else {
         return stored;
     };
-    let shortest = if spec.one_shot {
-        SHORTEST_ONE_SHOT
+    let min_duration = if spec.one_shot {
+        MIN_ONE_SHOT_DURATION
     } else {
         SignedDuration::ZERO
     };
     let at = spec
         .common
         .duration
-        .map(|duration| experiment.created.plus(duration.0.max(shortest)));
+        .map(|duration| experiment.created.plus(duration.0.max(min_duration)));
     Expiry {
         at,
         expired: has_passed(at),

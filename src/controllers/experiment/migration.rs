@@ -33,7 +33,7 @@ pub fn adopt(experiment: &Experiment, snapshot: &Snapshot) -> Option<Status> {
     status.expired = is_unproven_kill;
     for record in records.iter_mut() {
         if !experiment.is_one_shot() {
-            bind(record, snapshot);
+            bind_to_current_pod(record, snapshot);
         } else if !record.has_struck(true) {
             (record.gone, record.last_error) = (true, MAY_HAVE_STRUCK.into());
         }
@@ -63,7 +63,7 @@ pub fn adopt(experiment: &Experiment, snapshot: &Snapshot) -> Option<Status> {
 }
 
 /// To the pod that has the name now, which is the one that Chaos Mesh would have resumed on.
-fn bind(record: &mut Record, snapshot: &Snapshot) {
+fn bind_to_current_pod(record: &mut Record, snapshot: &Snapshot) {
     let (namespace, name) = record.pod();
     if let Some(pod) = snapshot
         .cluster
@@ -93,7 +93,7 @@ mod tests {
 
     #[test]
     fn a_stored_experiment_goes_on_from_where_chaos_mesh_left_it() {
-        for (action, duration, record, expected, message, orders) in [
+        for (action, duration, record, expected, message, requested_count) in [
             (
                 "pod-kill",
                 None,
@@ -161,8 +161,8 @@ mod tests {
             let stored = json!({"conditions": [{"type": "Selected", "status": "True"}], "experiment": {"desiredPhase": "Run", "containerRecords": records}});
             fixture.status = serde_json::from_value(stored).unwrap();
             assert_eq!(
-                (fixture.settle(), fixture.ordered.len(), fixture.finalizer),
-                (expected, orders, orders > 0),
+                (fixture.settle(), fixture.requested.len(), fixture.finalizer),
+                (expected, requested_count, requested_count > 0),
                 "{action} {record:?}"
             );
             assert!(

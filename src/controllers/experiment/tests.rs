@@ -30,7 +30,7 @@ pub struct Fixture {
     pub paused: bool,
     pub finalizer: bool,
     /// The targets that were last ordered, and those that the nodes have since put in force.
-    pub ordered: BTreeSet<String>,
+    pub requested: BTreeSet<String>,
     in_force: BTreeSet<String>,
     matched: u64,
     writes: usize,
@@ -48,7 +48,7 @@ impl Fixture {
             health: Vec::new(),
             paused: false,
             finalizer: false,
-            ordered: BTreeSet::new(),
+            requested: BTreeSet::new(),
             in_force: BTreeSet::new(),
             matched: 0,
             writes: 0,
@@ -81,7 +81,7 @@ impl Fixture {
     pub fn with_snapshot<T>(&self, decide: impl FnOnce(&Snapshot) -> T) -> T {
         let observe = |record: &Record| Observation {
             state: match (
-                self.ordered.contains(&record.target()),
+                self.requested.contains(&record.target()),
                 self.in_force.contains(&record.target()),
             ) {
                 (true, true) => ObservedState::InForce(String::new()),
@@ -108,19 +108,18 @@ impl Fixture {
     }
 
     /// One pass. Its writes are lost unless `stores`.
-    fn pass(&mut self, stores: bool) -> Actions {
+    fn reconcile(&mut self, stores: bool) -> Actions {
         let decision = self.with_snapshot(|snapshot| decide::decide(&self.experiment(), snapshot));
         let on_nodes = decision
             .actions
             .nodes
             .values()
             .flat_map(|actions| actions.keys());
-        let failing = decision
-            .actions
-            .pods
-            .iter()
-            .filter(|(_, order)| order.action != faultline_plan::faults::PodAction::Restore);
-        self.ordered = on_nodes
+        let failing =
+            decision.actions.pods.iter().filter(|(_, request)| {
+                request.action != faultline_plan::faults::PodAction::Restore
+            });
+        self.requested = on_nodes
             .chain(failing.map(|(target, _)| target))
             .cloned()
             .collect();
@@ -141,17 +140,17 @@ impl Fixture {
                 .all()
                 .any(|pod| target.starts_with(&*pod.uid))
         };
-        for target in self.ordered.union(&self.in_force).filter(is_alive) {
+        for target in self.requested.union(&self.in_force).filter(is_alive) {
             let record = self
                 .status
                 .records()
                 .iter()
                 .find(|record| record.target() == *target);
             // A strike that is on record leaves nothing to recover.
-            let is_spent =
+            let has_struck =
                 record.is_some_and(|record| record.has_struck(self.experiment().is_one_shot()));
             assert!(
-                is_spent
+                has_struck
                     || (self.finalizer
                         && record.is_some_and(|record| record.may_be_in_force(false))),
                 "{target} in {:#?}",
@@ -162,8 +161,8 @@ impl Fixture {
 
     pub fn settle(&mut self) -> Phase {
         for _ in 0..8 {
-            self.pass(true);
-            self.in_force.clone_from(&self.ordered);
+            self.reconcile(true);
+            self.in_force.clone_from(&self.requested);
         }
         self.status.phase.unwrap()
     }
@@ -174,7 +173,7 @@ impl Fixture {
 }
 
 #[test]
-fn a_whole_life_takes_four_status_writes_however_many_pods() {
+fn a_whole_run_takes_four_status_writes_however_many_pods() {
     let mut fixture =
         Fixture::new(&json!({"action": "partition", "duration": "1m"})).with_pods(100);
     assert_eq!(
@@ -196,9 +195,9 @@ fn a_whole_life_takes_four_status_writes_however_many_pods() {
 #[test]
 fn nothing_is_touched_while_the_status_cannot_be_stored() {
     let mut fixture = Fixture::new(&json!({"action": "pod-kill"})).with_pods(1);
-    assert!((0..3).all(|_| fixture.pass(false).pods.is_empty()));
-    fixture.pass(true);
-    assert_eq!(fixture.pass(false).pods.len(), 1);
+    assert!((0..3).all(|_| fixture.reconcile(false).pods.is_empty()));
+    fixture.reconcile(true);
+    assert_eq!(fixture.reconcile(false).pods.len(), 1);
 }
 
 #[test]
@@ -206,7 +205,7 @@ fn recovery_does_not_wait_for_the_status_to_be_stored() {
     let mut fixture = Fixture::new(&json!({"action": "partition"})).with_pods(1);
     fixture.settle();
     fixture.paused = true;
-    assert!(fixture.pass(false).nodes.is_empty());
+    assert!(fixture.reconcile(false).nodes.is_empty());
 }
 
 #[test]
@@ -237,7 +236,7 @@ fn a_record_outside_the_specs_namespaces_is_never_acted_on() {
     fixture.status.experiment.container_records = vec![forged];
     fixture.settle();
     assert_eq!(
-        (fixture.ordered.len(), fixture.status.records()[0].phase),
+        (fixture.requested.len(), fixture.status.records()[0].phase),
         (0, RecordPhase::NotInjected)
     );
 }
@@ -259,14 +258,14 @@ fn a_pod_that_takes_a_victims_name_is_left_alone() {
 fn a_container_kill_never_names_the_successor() {
     let mut fixture =
         Fixture::new(&json!({"action": "container-kill", "containerNames": ["app"]})).with_pods(1);
-    fixture.pass(true);
+    fixture.reconcile(true);
     let restarted =
         json!([{"name": "app", "containerID": "containerd://second", "state": {"running": {}}}]);
     add_pod(
         &mut fixture.cluster,
         pod("p0", &json!({"status": {"containerStatuses": restarted}})),
     );
-    let actions = fixture.pass(true);
+    let actions = fixture.reconcile(true);
     assert!(format!("{:?}", actions.nodes["n1"]["uid-p0/app"].effect).contains("\"first\""));
 }
 
@@ -356,23 +355,23 @@ fn following_holds_the_count_through_churn_and_keeps_the_living() {
                     );
                 }
                 3 => _ = fixture.cluster.pods.remove("shop", &name),
-                4 | 5 => fixture.in_force.clone_from(&fixture.ordered),
+                4 | 5 => fixture.in_force.clone_from(&fixture.requested),
                 _ => {
                     let living: Vec<String> = fixture
-                        .ordered
+                        .requested
                         .iter()
                         .filter(|uid| is_candidate(&fixture, uid))
                         .cloned()
                         .collect();
-                    fixture.pass(random.u8(..4) > 0);
+                    fixture.reconcile(random.u8(..4) > 0);
                     assert!(
-                        living.iter().all(|uid| fixture.ordered.contains(uid)),
+                        living.iter().all(|uid| fixture.requested.contains(uid)),
                         "seed {seed}: a living victim was let go"
                     );
                 }
             }
             let victims = fixture.cluster.pods.all().filter(|pod| {
-                fixture.in_force.contains(&*pod.uid) || fixture.ordered.contains(&*pod.uid)
+                fixture.in_force.contains(&*pod.uid) || fixture.requested.contains(&*pod.uid)
             });
             assert!(victims.count() <= 2, "seed {seed}");
         }
@@ -398,14 +397,14 @@ fn following_survives_the_replacement_of_more_pods_than_fit_beside_their_success
     let mut fixture =
         Fixture::new(&json!({"action": "pod-failure", "followPods": true})).with_pods(count);
     fixture.safety.max_targets = 10;
-    fixture.pass(true);
+    fixture.reconcile(true);
     for name in (0..count).map(|number| format!("p{number}")) {
         add_pod(
             &mut fixture.cluster,
             pod(&name, &json!({"metadata": {"uid": format!("new-{name}")}})),
         );
     }
-    (0..2).for_each(|_| _ = fixture.pass(true));
+    (0..2).for_each(|_| _ = fixture.reconcile(true));
     assert!(
         fixture.status.records().len() == count
             && fixture
@@ -447,8 +446,8 @@ fn a_pod_that_leaves_one_group_keeps_its_fault_and_its_count_in_the_other() {
 #[test]
 fn a_fault_that_is_confirmed_only_as_it_ends_still_counts() {
     let mut fixture = Fixture::new(&json!({"action": "partition", "duration": "5s"})).with_pods(1);
-    (0..2).for_each(|_| _ = fixture.pass(true));
-    (fixture.in_force, fixture.now) = (fixture.ordered.clone(), 5);
+    (0..2).for_each(|_| _ = fixture.reconcile(true));
+    (fixture.in_force, fixture.now) = (fixture.requested.clone(), 5);
     assert_eq!(fixture.settle(), Phase::Finished);
     assert!(fixture.holds(ConditionType::AllRecovered));
 }
@@ -456,7 +455,7 @@ fn a_fault_that_is_confirmed_only_as_it_ends_still_counts() {
 #[test]
 fn a_choice_over_a_limit_injects_nothing_and_says_which() {
     let peers = json!({"mode": "all", "selector": {}});
-    for (spec, most, percent, expected) in [
+    for (spec, max_targets, percent, expected) in [
         (json!({}), 4, 100, "4 of 4 targets injected"),
         (json!({}), 3, 100, "4 targets, and safety.maxTargets is 3"),
         (
@@ -483,10 +482,10 @@ fn a_choice_over_a_limit_injects_nothing_and_says_which() {
         (
             fixture.safety.max_targets,
             fixture.safety.max_target_percent,
-        ) = (most, percent);
+        ) = (max_targets, percent);
         assert_eq!(
             fixture.settle() == Phase::Failed,
-            fixture.ordered.is_empty()
+            fixture.requested.is_empty()
         );
         assert!(
             fixture.status.message.contains(expected),
@@ -520,11 +519,11 @@ fn following_stops_growing_at_a_limit_and_lets_go_of_a_pod_that_becomes_protecte
 }
 
 #[test]
-fn a_container_kill_stays_ordered_until_its_strike_is_stored() {
+fn a_container_kill_stays_requested_until_its_strike_is_stored() {
     let mut fixture =
         Fixture::new(&json!({"action": "container-kill", "containerNames": ["app"]})).with_pods(1);
-    (0..2).for_each(|_| _ = fixture.pass(true));
-    fixture.in_force.clone_from(&fixture.ordered);
+    (0..2).for_each(|_| _ = fixture.reconcile(true));
+    fixture.in_force.clone_from(&fixture.requested);
     let decision =
         fixture.with_snapshot(|snapshot| decide::decide(&fixture.experiment(), snapshot));
     assert!(decision.status.phase == Some(Phase::Finished) && !decision.actions.nodes.is_empty());

@@ -55,11 +55,12 @@ pub struct Decision<'a> {
 
 pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Decision<'a> {
     let paused = schedule.paused || schedule.spec.is_ok_and(|spec| spec.suspend);
-    let (strays, children): (Vec<&Child>, Vec<&Child>) =
-        children.iter().partition(|child| is_stray(schedule, child));
+    let (late_children, children): (Vec<&Child>, Vec<&Child>) = children
+        .iter()
+        .partition(|child| was_created_late(schedule, child));
     let children = &children[..];
     let own = children.iter().copied().filter(|child| child.is_own);
-    let is_wrong = |child: &&Child| {
+    let needs_pause_change = |child: &&Child| {
         child.paused_by_schedule != paused && child.state != State::Finished && !child.deleting
     };
     // A run that the status lacks was created just before a crash or a conflict.
@@ -71,7 +72,7 @@ pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Deci
     let mut decision = Decision {
         pauses: own
             .clone()
-            .filter(is_wrong)
+            .filter(needs_pause_change)
             .map(|child| (child, paused))
             .collect(),
         create: None,
@@ -108,7 +109,7 @@ pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Deci
             .map(|spec| history_overflow(spec, children))
             .unwrap_or_default(),
     };
-    decision.deletions.extend(strays);
+    decision.deletions.extend(late_children);
     decision.status.active.sort_by(|a, b| a.name.cmp(&b.name));
 
     let parts = schedule.spec.map_err(Clone::clone).and_then(|spec| {
@@ -119,10 +120,10 @@ pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Deci
         ))
     });
     match parts {
-        Ok((spec, timetable, template)) => Ticks {
+        Ok((spec, cron, template)) => Ticks {
             schedule,
             spec,
-            timetable,
+            cron,
             template,
             paused,
             now,
@@ -150,7 +151,7 @@ pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Deci
 }
 
 /// Whether a request that had been given up on created it after its tick was dealt with.
-fn is_stray(schedule: &Schedule, child: &Child) -> bool {
+fn was_created_late(schedule: &Schedule, child: &Child) -> bool {
     child.is_own
         && Some(child.tick) <= schedule.stored.handled_until
         && child.name == child::name(schedule.name, schedule.uid, child.tick)
@@ -189,7 +190,7 @@ fn history_overflow<'a>(spec: &ScheduleSpec, children: &[&'a Child]) -> Vec<&'a 
 struct Ticks<'a> {
     schedule: &'a Schedule<'a>,
     spec: &'a ScheduleSpec,
-    timetable: CronSchedule,
+    cron: CronSchedule,
     template: (ScheduledKind, &'a Value),
     paused: bool,
     now: Time,
@@ -224,8 +225,8 @@ impl Ticks<'_> {
             return;
         }
         let handled = status.handled_until.unwrap_or(created);
-        status.next_schedule_time = self.timetable.next_after(self.now.max(handled), created);
-        let Some(tick) = self.timetable.last_between(handled, self.now, created) else {
+        status.next_schedule_time = self.cron.next_after(self.now.max(handled), created);
+        let Some(tick) = self.cron.last_between(handled, self.now, created) else {
             return;
         };
 
@@ -241,7 +242,7 @@ impl Ticks<'_> {
             ),
         };
         let just_before = Time::from_second(tick.second() - 1).unwrap_or(tick);
-        if let Some(time) = self.timetable.last_between(handled, just_before, created) {
+        if let Some(time) = self.cron.last_between(handled, just_before, created) {
             status.last_skipped = Some(Skipped {
                 time,
                 reason,
@@ -265,7 +266,7 @@ impl Ticks<'_> {
             status.handled_until = Some(tick);
             return;
         }
-        match self.make_way(children, decision) {
+        match self.apply_concurrency_policy(children, decision) {
             Some(child) => {
                 decision.status.phase = Some(SchedulePhase::Waiting);
                 decision.status.message = format!(
@@ -278,7 +279,7 @@ impl Ticks<'_> {
     }
 
     /// Deletes the runs that a new one replaces, and returns one that it must wait for.
-    fn make_way<'a>(
+    fn apply_concurrency_policy<'a>(
         &self,
         children: &[&'a Child],
         decision: &mut Decision<'a>,

@@ -9,7 +9,7 @@ use super::child::{self, Child};
 use super::decide::{Schedule, decide, reference};
 
 /// A Schedule created at 0 s, with an API server that does as it is told. Times are in seconds.
-struct Rig {
+struct Fixture {
     spec: Value,
     status: ScheduleStatus,
     children: Vec<Child>,
@@ -39,34 +39,34 @@ fn child(tick: i64, state: State) -> Child {
     }
 }
 
-impl Rig {
+impl Fixture {
     fn new(change: &Value) -> Self {
         let kill = json!({"action": "pod-kill", "mode": "one", "selector": {}});
         let spec = merged(
             &json!({"schedule": "@every 10s", "type": "PodChaos", "podChaos": kill}),
             change,
         );
-        let mut rig = Self {
+        let mut fixture = Self {
             spec,
             status: ScheduleStatus::default(),
             children: Vec::new(),
             paused: false,
             runs: Vec::new(),
         };
-        rig.pass(0);
-        rig
+        fixture.reconcile(0);
+        fixture
     }
 
-    fn pass(&mut self, now: i64) {
-        self.pass_until_crash(now, usize::MAX);
+    fn reconcile(&mut self, now: i64) {
+        self.reconcile_until_crash(now, usize::MAX);
     }
 
-    fn passes(&mut self, times: impl IntoIterator<Item = i64>) {
-        times.into_iter().for_each(|now| self.pass(now));
+    fn reconcile_at_each(&mut self, times: impl IntoIterator<Item = i64>) {
+        times.into_iter().for_each(|now| self.reconcile(now));
     }
 
     /// Takes only the first `steps` of: pause, create, store the status, delete.
-    fn pass_until_crash(&mut self, now: i64, steps: usize) {
+    fn reconcile_until_crash(&mut self, now: i64, steps: usize) {
         let (spec, stored, children) = (
             faultline_api::parse(&self.spec),
             self.status.clone(),
@@ -130,7 +130,7 @@ impl Rig {
 }
 
 #[test]
-fn policy_history_deadline_pause_and_zone_each_have_their_say() {
+fn every_combination_of_policy_history_deadline_pause_and_zone() {
     // Each zone's 06:00 and 18:00, of which the first after the Schedule's creation is in seconds.
     let zones = [("UTC", 6 * 3600), ("Asia/Kolkata", 1800)];
     let policies = ["Forbid", "Allow", "Replace"];
@@ -142,11 +142,11 @@ fn policy_history_deadline_pause_and_zone_each_have_their_say() {
         );
         let (history, is_late, suspend) = (case / 18 % 2, case / 36 % 2 == 1, case / 72 == 1);
         let spec = json!({"schedule": "0 6,18 * * *", "timeZone": zone, "concurrencyPolicy": policy, "historyLimit": history, "startingDeadlineSeconds": 60});
-        let mut rig = Rig::new(&spec);
-        rig.pass(first);
-        (rig.children[0].state, rig.spec["suspend"]) = (earlier, suspend.into());
+        let mut fixture = Fixture::new(&spec);
+        fixture.reconcile(first);
+        (fixture.children[0].state, fixture.spec["suspend"]) = (earlier, suspend.into());
         let tick = first + 12 * 3600;
-        (0..2).for_each(|_| rig.pass(tick + if is_late { 61 } else { 60 }));
+        (0..2).for_each(|_| fixture.reconcile(tick + if is_late { 61 } else { 60 }));
 
         let is_due = !suspend && !is_late;
         let runs = is_due && (earlier != Busy || policy != "Forbid");
@@ -160,19 +160,20 @@ fn policy_history_deadline_pause_and_zone_each_have_their_say() {
             .flatten()
             .collect();
         let context = format!("{spec} after {earlier:?}, late {is_late}, suspended {suspend}");
-        assert_eq!(rig.ticks(), expected, "{context}");
+        assert_eq!(fixture.ticks(), expected, "{context}");
         assert_eq!(
-            rig.skipped(),
+            fixture.skipped(),
             (is_late && !suspend).then_some((tick, SkipReason::TooLate)),
             "{context}"
         );
         assert_eq!(
-            rig.status.next_schedule_time,
+            fixture.status.next_schedule_time,
             (!suspend).then(|| at(tick + 12 * 3600)),
             "{context}"
         );
         assert!(
-            rig.children
+            fixture
+                .children
                 .iter()
                 .all(|child| child.paused_by_schedule == (suspend && child.state != Finished)),
             "{context}"
@@ -181,27 +182,28 @@ fn policy_history_deadline_pause_and_zone_each_have_their_say() {
 }
 
 #[test]
-fn every_does_not_drift_however_late_each_pass_is() {
-    let mut rig = Rig::new(&json!({"concurrencyPolicy": "Allow"}));
-    rig.passes([9, 13, 19, 29, 30]);
+fn every_does_not_drift_however_late_each_reconcile_is() {
+    let mut fixture = Fixture::new(&json!({"concurrencyPolicy": "Allow"}));
+    fixture.reconcile_at_each([9, 13, 19, 29, 30]);
     assert_eq!(
-        (rig.runs, rig.status.next_schedule_time),
+        (fixture.runs, fixture.status.next_schedule_time),
         (vec![10, 20, 30], Some(at(40)))
     );
 }
 
 #[test]
 fn any_number_of_missed_ticks_gives_one_late_run() {
-    let mut rig = Rig::new(&json!({"schedule": "* * * * * *", "concurrencyPolicy": "Allow"}));
-    rig.paused = true;
-    rig.pass(5);
-    let while_paused = rig.status.clone();
-    rig.pass(900_000_000);
-    assert_eq!(rig.status, while_paused);
-    rig.paused = false;
-    rig.passes([900_000_000, 900_000_000, 900_000_001]);
+    let mut fixture =
+        Fixture::new(&json!({"schedule": "* * * * * *", "concurrencyPolicy": "Allow"}));
+    fixture.paused = true;
+    fixture.reconcile(5);
+    let while_paused = fixture.status.clone();
+    fixture.reconcile(900_000_000);
+    assert_eq!(fixture.status, while_paused);
+    fixture.paused = false;
+    fixture.reconcile_at_each([900_000_000, 900_000_000, 900_000_001]);
     assert_eq!(
-        (rig.skipped(), rig.runs),
+        (fixture.skipped(), fixture.runs),
         (
             Some((899_999_999, SkipReason::Paused)),
             vec![900_000_000, 900_000_001]
@@ -211,28 +213,28 @@ fn any_number_of_missed_ticks_gives_one_late_run() {
 
 #[test]
 fn a_held_up_tick_runs_as_soon_as_it_can() {
-    let mut rig = Rig::new(&json!({}));
-    rig.passes([10, 20, 30]);
+    let mut fixture = Fixture::new(&json!({}));
+    fixture.reconcile_at_each([10, 20, 30]);
     assert_eq!(
-        (rig.status.phase, rig.skipped()),
+        (fixture.status.phase, fixture.skipped()),
         (
             Some(SchedulePhase::Waiting),
             Some((20, SkipReason::StillRunning))
         )
     );
-    rig.children[0].state = Finished;
-    rig.pass(34);
+    fixture.children[0].state = Finished;
+    fixture.reconcile(34);
     assert_eq!(
-        (rig.status.phase, rig.runs),
+        (fixture.status.phase, fixture.runs),
         (Some(SchedulePhase::Active), vec![10, 30])
     );
 }
 
 #[test]
 fn a_deadline_shorter_than_the_interval_still_fires() {
-    let mut rig = Rig::new(&json!({"startingDeadlineSeconds": 1}));
-    rig.pass(10);
-    assert_eq!(rig.runs, [10]);
+    let mut fixture = Fixture::new(&json!({"startingDeadlineSeconds": 1}));
+    fixture.reconcile(10);
+    assert_eq!(fixture.runs, [10]);
 }
 
 #[test]
@@ -240,55 +242,59 @@ fn a_fixed_time_runs_once_on_both_nights_when_the_clocks_change() {
     const DAY: i64 = 86_400;
     // Paris changes on 28 March and 31 October 2027, which are days 86 and 303.
     for (day, expected) in [(86, 3600), (303, 1800)] {
-        let mut rig = Rig::new(
+        let mut fixture = Fixture::new(
             &json!({"schedule": "CRON_TZ=Europe/Paris 30 2 * * *", "concurrencyPolicy": "Allow", "startingDeadlineSeconds": 60}),
         );
         (day * DAY - 7200..day * DAY + 6 * 3600)
             .step_by(60)
-            .for_each(|now| rig.pass(now));
-        assert_eq!(rig.runs, [day * DAY + expected]);
+            .for_each(|now| fixture.reconcile(now));
+        assert_eq!(fixture.runs, [day * DAY + expected]);
     }
 }
 
 #[test]
 fn a_clock_that_steps_back_repeats_no_tick() {
-    let mut rig = Rig::new(&json!({"concurrencyPolicy": "Allow"}));
-    rig.passes([10, 20]);
-    rig.children.clear();
-    rig.pass(5);
-    assert_eq!(rig.status.next_schedule_time, Some(at(30)));
-    rig.passes([10, 20, 30]);
-    assert_eq!(rig.runs, [10, 20, 30]);
+    let mut fixture = Fixture::new(&json!({"concurrencyPolicy": "Allow"}));
+    fixture.reconcile_at_each([10, 20]);
+    fixture.children.clear();
+    fixture.reconcile(5);
+    assert_eq!(fixture.status.next_schedule_time, Some(at(30)));
+    fixture.reconcile_at_each([10, 20, 30]);
+    assert_eq!(fixture.runs, [10, 20, 30]);
 }
 
 #[test]
 fn an_edit_counts_from_when_it_was_made() {
     for first in ["@every 1h", "not a schedule"] {
-        let mut rig = Rig::new(&json!({"schedule": first}));
-        rig.spec["schedule"] = "@every 10s".into();
-        rig.passes([95, 96, 100]);
-        assert_eq!((rig.skipped(), rig.runs), (None, vec![100]), "{first}");
+        let mut fixture = Fixture::new(&json!({"schedule": first}));
+        fixture.spec["schedule"] = "@every 10s".into();
+        fixture.reconcile_at_each([95, 96, 100]);
+        assert_eq!(
+            (fixture.skipped(), fixture.runs),
+            (None, vec![100]),
+            "{first}"
+        );
     }
 }
 
 #[test]
 fn the_children_of_a_predecessor_are_waited_for_and_never_touched() {
     for (policy, runs) in [("Forbid", vec![]), ("Replace", vec![]), ("Allow", vec![10])] {
-        let mut rig = Rig::new(&json!({"concurrencyPolicy": policy, "historyLimit": 0}));
+        let mut fixture = Fixture::new(&json!({"concurrencyPolicy": policy, "historyLimit": 0}));
         let inherited = [child(-20, Finished), child(-10, Stalled)].map(|child| Child {
             is_own: false,
             ..child
         });
-        rig.children = inherited.to_vec();
-        rig.pass(10);
-        rig.paused = true;
-        rig.pass(11);
+        fixture.children = inherited.to_vec();
+        fixture.reconcile(10);
+        fixture.paused = true;
+        fixture.reconcile(11);
         assert_eq!(
-            (&rig.children[..2], &rig.runs),
+            (&fixture.children[..2], &fixture.runs),
             (&inherited[..], &runs),
             "{policy}"
         );
-        assert_eq!(rig.status.active.len(), runs.len());
+        assert_eq!(fixture.status.active.len(), runs.len());
     }
 }
 
@@ -297,19 +303,20 @@ fn no_tick_runs_twice_or_overlaps_through_crashes_and_a_pruned_history() {
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
         let policy = ["Forbid", "Allow", "Replace"][random.usize(..3)];
-        let mut rig =
-            Rig::new(&json!({"concurrencyPolicy": policy, "historyLimit": random.u8(..2)}));
+        let mut fixture =
+            Fixture::new(&json!({"concurrencyPolicy": policy, "historyLimit": random.u8(..2)}));
         let mut now = 0;
         for _ in 0..100 {
             now += random.i64(-1..6);
-            rig.pass_until_crash(now, random.usize(..6));
-            rig.children
+            fixture.reconcile_until_crash(now, random.usize(..6));
+            fixture
+                .children
                 .iter_mut()
                 .filter(|_| random.bool())
                 .for_each(|child| child.state = Finished);
             assert!(
                 policy == "Allow"
-                    || rig
+                    || fixture
                         .children
                         .iter()
                         .filter(|child| child.state == Busy)
@@ -319,9 +326,9 @@ fn no_tick_runs_twice_or_overlaps_through_crashes_and_a_pruned_history() {
             );
         }
         assert!(
-            rig.runs.len() > 5 && rig.runs.is_sorted_by(|a, b| a < b),
+            fixture.runs.len() > 5 && fixture.runs.is_sorted_by(|a, b| a < b),
             "seed {seed}: {:?}",
-            rig.runs
+            fixture.runs
         );
     }
 }
@@ -342,25 +349,29 @@ fn the_longest_name_gives_a_valid_child_name_and_label() {
 
 #[test]
 fn a_run_created_just_before_a_crash_reaches_the_status() {
-    let mut rig = Rig::new(&json!({}));
-    rig.pass_until_crash(10, 2);
-    rig.pass(15);
+    let mut fixture = Fixture::new(&json!({}));
+    fixture.reconcile_until_crash(10, 2);
+    fixture.reconcile(15);
     assert_eq!(
-        (rig.status.time, rig.status.last_schedule_time, rig.runs),
+        (
+            fixture.status.time,
+            fixture.status.last_schedule_time,
+            fixture.runs
+        ),
         (Some(at(10)), Some(at(10)), vec![10])
     );
 }
 
 #[test]
 fn a_child_that_is_created_after_its_tick_was_dealt_with_is_deleted_and_never_listed() {
-    let mut rig = Rig::new(&json!({"historyLimit": 0}));
-    rig.pass(10);
-    rig.children[0].state = Finished;
-    rig.passes([11, 12]);
-    rig.children.push(Child {
+    let mut fixture = Fixture::new(&json!({"historyLimit": 0}));
+    fixture.reconcile(10);
+    fixture.children[0].state = Finished;
+    fixture.reconcile_at_each([11, 12]);
+    fixture.children.push(Child {
         uid: "late".into(),
         ..child(10, Busy)
     });
-    rig.pass(13);
-    assert!(rig.children.is_empty() && rig.status.active.is_empty());
+    fixture.reconcile(13);
+    assert!(fixture.children.is_empty() && fixture.status.active.is_empty());
 }

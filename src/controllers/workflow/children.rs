@@ -102,14 +102,14 @@ impl<'a> Child<'a> {
             let task = TaskPod::new(&self.context.client, self.workflow, self.index);
             return task.reconcile(&object, is_wanted).await;
         }
-        let is_going = object.metadata.deletion_timestamp.is_some();
-        if is_wanted && is_going {
+        let is_deleting = object.metadata.deletion_timestamp.is_some();
+        if is_wanted && is_deleting {
             return Ok(ChildState::Done {
                 uid,
                 error: Some("its object was deleted".into()),
             });
         }
-        if !is_wanted && !is_going {
+        if !is_wanted && !is_deleting {
             // A Schedule must stay until its runs have recovered.
             let options = if self.resource.kind == schedule::KIND {
                 DeleteParams::foreground()

@@ -21,7 +21,7 @@ use super::input::{CheckRole, ChildState, Snapshot, Workflow};
 use crate::probes::Health;
 
 /// For a `cleanedUpWhen` with no duration, since a deletion waits for it.
-const CLEAN_UP_TIME: Duration = Duration::from_mins(1);
+const DEFAULT_CLEAN_UP_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub struct Outcome<'a> {
@@ -71,7 +71,7 @@ pub fn advance<'a>(
 }
 
 /// Why a step must end before it has ended by itself.
-enum Stop {
+enum StopReason {
     /// That of a step around it. Being cut short by one is no failure.
     Deadline,
     TornDown(String),
@@ -86,7 +86,7 @@ struct Engine<'e, 'a> {
 }
 
 impl<'a> Engine<'_, 'a> {
-    fn plan(&self, index: usize) -> &'a Step {
+    fn spec(&self, index: usize) -> &'a Step {
         &self.workflow.graph.steps[index]
     }
 
@@ -94,7 +94,7 @@ impl<'a> Engine<'_, 'a> {
         &self.outcome.steps[index]
     }
 
-    fn are_over(&self, indices: &[usize]) -> bool {
+    fn all_over(&self, indices: &[usize]) -> bool {
         indices.iter().all(|index| self.status(*index).is_over())
     }
 
@@ -112,7 +112,7 @@ impl<'a> Engine<'_, 'a> {
     /// Whether it counts on a held fault that is out of force, as one is just after a pause.
     fn awaits_fault(&self, index: usize) -> bool {
         let graph = self.workflow.graph;
-        let is_counted_on = |held: usize| {
+        let is_relied_on = |held: usize| {
             self.status(held).ready_time.is_some()
                 && graph
                     .self_and_ancestors(index)
@@ -128,17 +128,17 @@ impl<'a> Engine<'_, 'a> {
                         ..
                     }
                 )
-                && graph.self_and_ancestors(other).any(is_counted_on)
+                && graph.self_and_ancestors(other).any(is_relied_on)
         })
     }
 
     fn is_running_fault(&self, index: usize) -> bool {
         self.status(index).phase == StepPhase::Running
-            && matches!(self.plan(index).action, StepAction::Object(kind, _) if kind != status_check::KIND)
+            && matches!(self.spec(index).action, StepAction::Object(kind, _) if kind != status_check::KIND)
     }
 
     /// Also asks to be woken at that time.
-    fn has_come(&mut self, time: Option<Time>) -> bool {
+    fn has_passed(&mut self, time: Option<Time>) -> bool {
         self.outcome.wake_at = self
             .outcome
             .wake_at
@@ -149,10 +149,10 @@ impl<'a> Engine<'_, 'a> {
     }
 
     fn is_past_deadline(&mut self, index: usize) -> bool {
-        self.has_come(
+        self.has_passed(
             self.status(index)
                 .start_time
-                .zip(self.plan(index).deadline)
+                .zip(self.spec(index).deadline)
                 .map(|(start, deadline)| start.plus(deadline.0)),
         )
     }
@@ -163,41 +163,44 @@ impl<'a> Engine<'_, 'a> {
     }
 
     /// The step, or one that it depends on, whose precondition has failed.
-    fn revoker(&self, index: usize) -> Option<usize> {
+    fn failed_precondition(&self, index: usize) -> Option<usize> {
         (0..self.dependents.len()).find(|other| {
             self.status(*other).revoked
                 && (*other == index || self.dependents[*other].contains(&index))
         })
     }
 
-    fn stop(&mut self, index: usize) -> Option<Stop> {
-        if let Some(revoker) = self.revoker(index) {
-            return Some(Stop::TornDown(format!(
+    fn stop_reason(&mut self, index: usize) -> Option<StopReason> {
+        if let Some(failed) = self.failed_precondition(index) {
+            return Some(StopReason::TornDown(format!(
                 "the precondition of {} failed",
-                self.plan(revoker).path
+                self.spec(failed).path
             )));
         }
-        let Some(parent) = self.plan(index).parent else {
-            return self.workflow.abort.map(|why| Stop::TornDown(why.into()));
+        let Some(parent) = self.spec(index).parent else {
+            return self
+                .workflow
+                .abort
+                .map(|why| StopReason::TornDown(why.into()));
         };
         // A step's insides wait for its own turn, as it does.
-        let has_turn = self.are_over(&self.dependents[parent])
+        let may_stop = self.all_over(&self.dependents[parent])
             || self.status(index).phase == StepPhase::Pending;
-        match self.stop(parent) {
-            Some(stop) if has_turn => Some(stop),
+        match self.stop_reason(parent) {
+            Some(stop) if may_stop => Some(stop),
             _ => (self.is_past_deadline(parent) || self.status(parent).verdict.is_some())
-                .then_some(Stop::Deadline),
+                .then_some(StopReason::Deadline),
         }
     }
 
     /// Whether it would never end, and those that it was held for are over: its own dependents, or its group's.
     fn is_released(&self, index: usize) -> bool {
-        let is_spent = |held: usize| {
-            self.status(held).ready_time.is_some() && self.are_over(&self.dependents[held])
+        let is_no_longer_needed = |held: usize| {
+            self.status(held).ready_time.is_some() && self.all_over(&self.dependents[held])
         };
-        match (&self.plan(index).action, self.plan(index).deadline) {
+        match (&self.spec(index).action, self.spec(index).deadline) {
             (StepAction::Object(..), None) if self.status(index).ready_time.is_some() => {
-                is_spent(index)
+                is_no_longer_needed(index)
             }
             (StepAction::Object(..), None) => {
                 matches!(
@@ -206,7 +209,11 @@ impl<'a> Engine<'_, 'a> {
                         is_injected: true,
                         ..
                     }
-                ) && self.workflow.graph.self_and_ancestors(index).any(is_spent)
+                ) && self
+                    .workflow
+                    .graph
+                    .self_and_ancestors(index)
+                    .any(is_no_longer_needed)
             }
             _ => false,
         }
@@ -214,12 +221,12 @@ impl<'a> Engine<'_, 'a> {
 
     /// It counts for as long as the step or one of its dependents is in progress.
     fn watch_precondition(&mut self, index: usize) {
-        let Some(check) = &self.plan(index).precondition else {
+        let Some(check) = &self.spec(index).precondition else {
             return;
         };
         let has_started = self.status(index).start_time.is_some() && !self.status(index).revoked;
         let matters = self.status(index).phase == StepPhase::Running
-            || !self.are_over(&self.dependents[index]);
+            || !self.all_over(&self.dependents[index]);
         if has_started
             && matters
             && let Health::Failing(why) = self.health(index, CheckRole::Precondition, check)
@@ -249,7 +256,7 @@ impl<'a> Engine<'_, 'a> {
     }
 
     fn start(&mut self, index: usize) {
-        let (step, now) = (self.plan(index), self.workflow.now);
+        let (step, now) = (self.spec(index), self.workflow.now);
         let blocker = step
             .depends_on
             .iter()
@@ -260,17 +267,19 @@ impl<'a> Engine<'_, 'a> {
                         .verdict
                         .is_some_and(|verdict| verdict != Verdict::Passed)
             });
-        let obstacle = blocker.map(|blocker| format!("{} did not pass", blocker.path));
+        let blocked_by = blocker.map(|blocker| format!("{} did not pass", blocker.path));
         let parent = step.parent.map(|parent| self.status(parent).phase);
-        match (self.stop(index), obstacle) {
+        match (self.stop_reason(index), blocked_by) {
             _ if parent == Some(StepPhase::Skipped) => {
                 return self.skip(index, None, String::new());
             }
             _ if self.status(index).chosen == Some(false) => {
                 return self.skip(index, None, "its expression was false".into());
             }
-            (Some(Stop::TornDown(why)), _) | (_, Some(why)) => return self.skip(index, None, why),
-            (Some(Stop::Deadline), _) => {
+            (Some(StopReason::TornDown(why)), _) | (_, Some(why)) => {
+                return self.skip(index, None, why);
+            }
+            (Some(StopReason::Deadline), _) => {
                 // One that never got past its precondition has not been tested.
                 let verdict = self.status(index).waiting_since.map(|_| Verdict::Failed);
                 let message = verdict.map_or_else(
@@ -284,14 +293,14 @@ impl<'a> Engine<'_, 'a> {
         let is_due = parent != Some(StepPhase::Pending)
             && (step.expression.is_none() || self.status(index).chosen.is_some());
         // It is skipped once the steps around it have their turn to be torn down.
-        let is_doomed = self.workflow.abort.is_some()
+        let awaits_teardown = self.workflow.abort.is_some()
             || self
                 .workflow
                 .graph
                 .self_and_ancestors(index)
-                .any(|outer| self.revoker(outer).is_some());
+                .any(|outer| self.failed_precondition(outer).is_some());
         let is_ready = is_due && step.depends_on.iter().all(|other| self.is_ready(*other));
-        if self.workflow.paused || is_doomed || !is_ready || self.awaits_fault(index) {
+        if self.workflow.paused || awaits_teardown || !is_ready || self.awaits_fault(index) {
             return;
         }
         if let Some(check) = &step.precondition {
@@ -307,7 +316,7 @@ impl<'a> Engine<'_, 'a> {
                     },
                 );
                 status.message = format!("its precondition has not passed: {why}");
-                if self.has_come(check.duration.map(|duration| since.plus(duration.0))) {
+                if self.has_passed(check.duration.map(|duration| since.plus(duration.0))) {
                     self.skip(
                         index,
                         Some(Verdict::Failed),
@@ -327,21 +336,24 @@ impl<'a> Engine<'_, 'a> {
     }
 
     fn run(&mut self, index: usize) {
-        let (step, child_states) = (self.plan(index), self.observe(index));
-        let unready = self.await_readiness(index, &child_states);
-        let (ending, has_turn) = (self.stop(index), self.are_over(&self.dependents[index]));
+        let (step, child_state) = (self.spec(index), self.observe(index));
+        let readiness = self.await_readiness(index, &child_state);
+        let (stop, dependents_are_over) = (
+            self.stop_reason(index),
+            self.all_over(&self.dependents[index]),
+        );
         let is_cut_short = self.is_past_deadline(index)
             || self.is_released(index)
-            || (ending.is_some() && has_turn);
+            || (stop.is_some() && dependents_are_over);
         let (was_created, exit_code) = (
             !self.status(index).child_uid.is_empty(),
             self.status(index).exit_code,
         );
 
-        let result = match (&step.action, child_states) {
-            (StepAction::Group, _) => self.are_over(&step.children).then_some(Ok(())),
+        let result = match (&step.action, child_state) {
+            (StepAction::Group, _) => self.all_over(&step.children).then_some(Ok(())),
             (StepAction::Task(_), _) if exit_code.is_some() => {
-                self.are_over(&step.children).then(|| match exit_code {
+                self.all_over(&step.children).then(|| match exit_code {
                     Some(code) if code != 0 && step.children.is_empty() => {
                         Err(format!("it exited with {code}"))
                     }
@@ -352,14 +364,17 @@ impl<'a> Engine<'_, 'a> {
             (_, ChildState::Refused(why)) => Some(Err(why)),
             (_, ChildState::Done { error, .. }) => Some(error.map_or(Ok(()), Err)),
             (_, ChildState::Absent) if was_created => Some(Err("its object was deleted".into())),
-            (_, ChildState::Working { lacks, .. }) => {
-                is_cut_short.then(|| lacks.map_or(Ok(()), Err))
-            }
+            (
+                _,
+                ChildState::Working {
+                    error_if_stopped, ..
+                },
+            ) => is_cut_short.then(|| error_if_stopped.map_or(Ok(()), Err)),
             _ => is_cut_short
                 .then(|| Err("its time ran out before its object could be created".into())),
         };
-        let (verdict, message) = match (result, unready, ending) {
-            (Some(_), _, Some(Stop::TornDown(why))) => (Verdict::Aborted, why),
+        let (verdict, message) = match (result, readiness, stop) {
+            (Some(_), _, Some(StopReason::TornDown(why))) => (Verdict::Aborted, why),
             (Some(Err(why)), ..) | (_, Some(Err(why)), _) => (Verdict::Failed, why),
             // Its work is done, and its dependents still wait for its check.
             (Some(Ok(())), Some(Ok(())), _) if !is_cut_short => return,
@@ -369,12 +384,12 @@ impl<'a> Engine<'_, 'a> {
             (Some(Ok(())), None, _) => (Verdict::Passed, String::new()),
             (None, ..) => return,
         };
-        let is_hollow = self.workflow.paused
+        let is_interrupted = self.workflow.paused
             && verdict == Verdict::Passed
             && (0..self.dependents.len()).any(|other| self.is_running_fault(other));
         let status = &mut self.outcome.steps[index];
         (status.phase, status.verdict, status.interrupted) =
-            (StepPhase::CleaningUp, Some(verdict), is_hollow);
+            (StepPhase::CleaningUp, Some(verdict), is_interrupted);
         if !status.revoked {
             status.message = message;
         }
@@ -382,49 +397,49 @@ impl<'a> Engine<'_, 'a> {
 
     /// Takes down the object's UID, and a Task's exit and branches.
     fn observe(&mut self, index: usize) -> ChildState {
-        let child_states = self.snapshot.child_states[index].clone();
+        let child_state = self.snapshot.child_states[index].clone();
         if let ChildState::Working { uid, .. }
         | ChildState::Done { uid, .. }
-        | ChildState::Exited { uid, .. } = &child_states
+        | ChildState::Exited { uid, .. } = &child_state
         {
             self.outcome.steps[index].child_uid.clone_from(uid);
         }
         if let (ChildState::Exited { code, chosen, .. }, None) =
-            (&child_states, self.status(index).exit_code)
+            (&child_state, self.status(index).exit_code)
         {
             self.outcome.steps[index].exit_code = Some(*code);
-            for branch in &self.plan(index).children {
+            for branch in &self.spec(index).children {
                 self.outcome.steps[*branch].chosen = Some(chosen.contains(branch));
             }
         }
-        child_states
+        child_state
     }
 
     /// `None` if nothing is awaited any more, and an error if it was awaited in vain.
     fn await_readiness(
         &mut self,
         index: usize,
-        child_states: &ChildState,
+        child_state: &ChildState,
     ) -> Option<Result<(), String>> {
         let is_injected = matches!(
-            child_states,
+            child_state,
             ChildState::Working {
                 is_injected: true,
                 ..
             } | ChildState::Done { error: None, .. }
         );
-        let is_ready = match &self.plan(index).readiness {
+        let is_ready = match &self.spec(index).readiness {
             _ if self.status(index).ready_time.is_some() => return None,
             Readiness::Finished => return None,
             Readiness::Injected => is_injected,
             // Before its fault is in force, a check would only see the world as it was.
             Readiness::Check(_)
-                if matches!(self.plan(index).action, StepAction::Object(..)) && !is_injected =>
+                if matches!(self.spec(index).action, StepAction::Object(..)) && !is_injected =>
             {
                 false
             }
             Readiness::Check(check) => {
-                let overdue = self.has_come(
+                let overdue = self.has_passed(
                     self.status(index)
                         .start_time
                         .zip(check.duration)
@@ -444,7 +459,7 @@ impl<'a> Engine<'_, 'a> {
     }
 
     fn clean_up(&mut self, index: usize) {
-        let (step, now) = (self.plan(index), self.workflow.now);
+        let (step, now) = (self.spec(index), self.workflow.now);
         let has_gone = matches!(
             self.snapshot.child_states[index],
             ChildState::Absent | ChildState::Refused(_) | ChildState::Exited { .. }
@@ -455,16 +470,18 @@ impl<'a> Engine<'_, 'a> {
             .get(index)
             .is_some_and(|stored| stored.phase == StepPhase::CleaningUp)
             || matches!(step.action, StepAction::Group | StepAction::Suspend);
-        if !has_gone || !is_stored || !self.are_over(&step.children) {
+        if !has_gone || !is_stored || !self.all_over(&step.children) {
             return;
         }
         if let Some(check) = &step.cleaned_up_when {
             let since = *self.outcome.steps[index].waiting_since.get_or_insert(now);
             if self.health(index, CheckRole::CleanedUpWhen, check) != Health::Passing {
-                if !self.has_come(Some(
+                if !self.has_passed(Some(
                     check
                         .duration
-                        .map_or(since.plus(CLEAN_UP_TIME), |duration| since.plus(duration.0)),
+                        .map_or(since.plus(DEFAULT_CLEAN_UP_TIMEOUT), |duration| {
+                            since.plus(duration.0)
+                        }),
                 )) {
                     return;
                 }

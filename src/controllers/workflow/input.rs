@@ -52,7 +52,7 @@ pub enum ChildState {
     Working {
         uid: String,
         is_injected: bool,
-        lacks: Option<String>,
+        error_if_stopped: Option<String>,
     },
     /// It has done its work, well or with this error.
     Done { uid: String, error: Option<String> },

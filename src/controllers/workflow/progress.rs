@@ -69,7 +69,7 @@ fn of_check(uid: String, object: &DynamicObject) -> serde_json::Result<ChildStat
         _ => ChildState::Working {
             uid,
             is_injected: holds,
-            lacks: (!holds).then(|| format!("it had not passed: {message}")),
+            error_if_stopped: (!holds).then(|| format!("it had not passed: {message}")),
         },
     })
 }
@@ -94,7 +94,7 @@ fn of_schedule(
     Ok(ChildState::Working {
         uid,
         is_injected,
-        lacks: (!is_injected).then(|| "no run of its Schedule injected anything".into()),
+        error_if_stopped: (!is_injected).then(|| "no run of its Schedule injected anything".into()),
     })
 }
 
@@ -102,7 +102,7 @@ fn of_experiment(uid: String, status: &Status) -> ChildState {
     let message = or_not_started(&status.message);
     let records = status.records();
     let all_gone = !records.is_empty() && records.iter().all(|record| record.gone);
-    let lacks = status
+    let error_if_stopped = status
         .injected_at
         .is_none()
         .then(|| format!("nothing was injected: {message}"));
@@ -115,13 +115,19 @@ fn of_experiment(uid: String, status: &Status) -> ChildState {
             uid,
             error: Some(message.into()),
         },
-        Some(Phase::Finished) => ChildState::Done { uid, error: lacks },
-        _ if all_gone && lacks.is_some() => ChildState::Done { uid, error: lacks },
+        Some(Phase::Finished) => ChildState::Done {
+            uid,
+            error: error_if_stopped,
+        },
+        _ if all_gone && error_if_stopped.is_some() => ChildState::Done {
+            uid,
+            error: error_if_stopped,
+        },
         // A dependent step may have killed every victim, which is no failure of this step.
         phase => ChildState::Working {
             uid,
             is_injected: phase == Some(Phase::Running) || all_gone,
-            lacks,
+            error_if_stopped,
         },
     }
 }

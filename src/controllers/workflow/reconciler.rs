@@ -70,7 +70,7 @@ impl Reconciler for WorkflowReconciler {
         let parse = || Arc::new(Graph::parse(&object.data["spec"]));
         let graph = self.graph.get_or_insert_with(parse).clone();
         let progress: Progress = match &*graph {
-            _ if is_from_chaos_mesh => summary::inherited(&stored, clock::now()).into(),
+            _ if is_from_chaos_mesh => summary::from_chaos_mesh(&stored, clock::now()).into(),
             Ok(graph) => self.advance(tracked, object, graph, &stored).await,
             Err(_) if stored.finished_at.is_some() => stored.clone().into(),
             Err(invalid) => summary::refused(&stored, invalid.to_string(), clock::now()).into(),
@@ -197,7 +197,7 @@ impl WorkflowReconciler {
             };
             // An error holds up no other step. Until it clears, this step counts as still working.
             states[index] = child.reconcile(is_paused).await.unwrap_or_else(|error| {
-                let lacks = step
+                let error_if_stopped = step
                     .ready_time
                     .is_none()
                     .then(|| format!("its object cannot be reached: {error}"));
@@ -205,7 +205,7 @@ impl WorkflowReconciler {
                 ChildState::Working {
                     uid: step.child_uid.clone(),
                     is_injected: false,
-                    lacks,
+                    error_if_stopped,
                 }
             });
         }

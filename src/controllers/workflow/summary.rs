@@ -128,7 +128,7 @@ pub fn refused(stored: &WorkflowStatus, cause: String, now: Time) -> WorkflowSta
 }
 
 /// Chaos Mesh kept its progress in WorkflowNodes, and may have struck without recording it, so none is resumed.
-pub fn inherited(stored: &WorkflowStatus, now: Time) -> WorkflowStatus {
+pub fn from_chaos_mesh(stored: &WorkflowStatus, now: Time) -> WorkflowStatus {
     match stored.end_time {
         Some(end) => finished(stored.clone(), WorkflowPhase::Finished, end),
         None => refused(

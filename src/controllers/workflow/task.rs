@@ -28,7 +28,7 @@ pub fn still_running(uid: String) -> ChildState {
     ChildState::Working {
         uid,
         is_injected: false,
-        lacks: Some("its pod had not exited".into()),
+        error_if_stopped: Some("its pod had not exited".into()),
     }
 }
 

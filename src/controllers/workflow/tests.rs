@@ -11,7 +11,7 @@ use super::input::{ChildState, Snapshot, Workflow};
 use super::{engine, summary};
 use crate::probes::Health;
 
-struct Rig {
+struct Fixture {
     graph: Graph,
     status: WorkflowStatus,
     child_states: Vec<ChildState>,
@@ -21,7 +21,7 @@ struct Rig {
     failing: bool,
 }
 
-impl Rig {
+impl Fixture {
     /// Steps may use the templates held, brief (2 s), broken and wait (3 s), and the groups both, deep and holder.
     fn new(steps: &Value) -> Self {
         let fault = |name, deadline: Option<&str>| json!({"name": name, "templateType": "NetworkChaos", "deadline": deadline, "networkChaos": {"action": "partition", "mode": "all", "selector": {}}});
@@ -54,7 +54,7 @@ impl Rig {
                     StepPhase::Running => ChildState::Working {
                         uid: "uid".into(),
                         is_injected: !is_broken && !self.paused,
-                        lacks: is_broken.then(|| "no pod".into()),
+                        error_if_stopped: is_broken.then(|| "no pod".into()),
                     },
                     _ => ChildState::Absent,
                 };
@@ -85,9 +85,9 @@ impl Rig {
                 health: &health,
             },
         );
-        for (step, child_states) in outcome.steps.iter_mut().zip(&self.child_states) {
+        for (step, child_state) in outcome.steps.iter_mut().zip(&self.child_states) {
             if matches!(
-                child_states,
+                child_state,
                 ChildState::Working {
                     is_injected: true,
                     ..
@@ -123,32 +123,32 @@ fn check() -> Value {
 
 #[test]
 fn a_fault_is_held_until_its_dependents_have_finished() {
-    let mut rig = Rig::new(&json!([
+    let mut fixture = Fixture::new(&json!([
         {"name": "slow", "template": "held", "readyWhen": "Injected"},
         {"name": "left", "template": "wait", "dependsOn": ["slow"]},
         {"name": "last", "template": "wait", "dependsOn": ["left"]},
     ]));
-    assert_eq!(rig.after(1), "Running Pending Pending");
-    assert_eq!(rig.after(1), "Running Running Pending");
-    assert_eq!(rig.after(3), "Running Passed Running");
-    assert_eq!(rig.after(3), "CleaningUp Passed Passed");
+    assert_eq!(fixture.after(1), "Running Pending Pending");
+    assert_eq!(fixture.after(1), "Running Running Pending");
+    assert_eq!(fixture.after(3), "Running Passed Running");
+    assert_eq!(fixture.after(3), "CleaningUp Passed Passed");
     assert_eq!(
-        (rig.after(1), rig.status.verdict),
+        (fixture.after(1), fixture.status.verdict),
         ("Passed Passed Passed".into(), Some(Verdict::Passed))
     );
 }
 
 #[test]
 fn a_failed_step_blocks_only_its_dependents_and_all_errors_are_told() {
-    let mut rig = Rig::new(&json!([
+    let mut fixture = Fixture::new(&json!([
         {"name": "a", "template": "broken"},
         {"name": "b", "template": "wait", "dependsOn": ["a"]},
         {"name": "c", "template": "wait"},
         {"name": "d", "template": "broken", "dependsOn": ["c"]},
     ]));
-    assert_eq!(rig.after(9), "Failed Skipped Passed Failed");
+    assert_eq!(fixture.after(9), "Failed Skipped Passed Failed");
     assert_eq!(
-        (rig.status.verdict, &*rig.status.cause),
+        (fixture.status.verdict, &*fixture.status.cause),
         (Some(Verdict::Failed), "main/a: no pod; main/d: no pod")
     );
 }
@@ -159,42 +159,42 @@ fn a_precondition_holds_a_step_back_and_later_tears_it_down_after_its_dependents
         {"name": "a", "template": "held", "readyWhen": "Injected", "precondition": check()},
         {"name": "b", "template": "held", "dependsOn": ["a"], "cleanedUpWhen": check()},
     ]);
-    let mut rig = Rig {
+    let mut fixture = Fixture {
         failing: true,
-        ..Rig::new(&steps)
+        ..Fixture::new(&steps)
     };
-    assert_eq!(rig.after(10), "Pending Pending");
-    rig.failing = false;
-    assert_eq!(rig.after(3), "Running Running");
-    rig.failing = true;
+    assert_eq!(fixture.after(10), "Pending Pending");
+    fixture.failing = false;
+    assert_eq!(fixture.after(3), "Running Running");
+    fixture.failing = true;
     assert_eq!(
-        rig.after(20),
+        fixture.after(20),
         "Running CleaningUp",
         "its cleanedUpWhen has 20 s"
     );
     assert_eq!(
-        (rig.after(4), rig.status.verdict),
+        (fixture.after(4), fixture.status.verdict),
         ("Aborted Aborted".into(), Some(Verdict::Failed))
     );
 
-    let mut rig = Rig {
+    let mut fixture = Fixture {
         failing: true,
-        ..Rig::new(&steps)
+        ..Fixture::new(&steps)
     };
     assert_eq!(
-        (rig.after(22), rig.status.verdict),
+        (fixture.after(22), fixture.status.verdict),
         ("Skipped Skipped".into(), Some(Verdict::Failed))
     );
 }
 
 #[test]
 fn a_group_that_is_ready_early_runs_all_its_steps_and_then_lets_its_fault_go() {
-    let mut rig = Rig::new(&json!([
+    let mut fixture = Fixture::new(&json!([
         {"name": "group", "template": "holder", "readyWhen": check()},
         {"name": "after", "template": "brief", "dependsOn": ["group"]},
     ]));
     assert_eq!(
-        (rig.after(9), rig.status.verdict),
+        (fixture.after(9), fixture.status.verdict),
         ("Passed Passed Passed Passed".into(), Some(Verdict::Passed))
     );
 }
@@ -202,23 +202,23 @@ fn a_group_that_is_ready_early_runs_all_its_steps_and_then_lets_its_fault_go() {
 #[test]
 fn a_pause_spoils_the_verdict_only_if_a_step_ends_in_it() {
     for (seconds, verdict) in [(1, Verdict::Passed), (5, Verdict::Aborted)] {
-        let mut rig = Rig::new(&json!([
+        let mut fixture = Fixture::new(&json!([
             {"name": "slow", "template": "held", "readyWhen": "Injected"},
             {"name": "watch", "template": "wait", "dependsOn": ["slow"]},
             {"name": "last", "template": "wait", "dependsOn": ["watch"]},
         ]));
-        assert_eq!(rig.after(2), "Running Running Pending");
-        rig.paused = true;
-        rig.after(seconds);
-        rig.paused = false;
-        rig.tick(|| false);
+        assert_eq!(fixture.after(2), "Running Running Pending");
+        fixture.paused = true;
+        fixture.after(seconds);
+        fixture.paused = false;
+        fixture.tick(|| false);
         assert_eq!(
-            rig.status.steps[3].phase,
+            fixture.status.steps[3].phase,
             StepPhase::Pending,
             "the held fault is not yet back"
         );
         assert_eq!(
-            (rig.after(9), rig.status.verdict),
+            (fixture.after(9), fixture.status.verdict),
             ("Passed Passed Passed".into(), Some(verdict))
         );
     }
@@ -226,14 +226,17 @@ fn a_pause_spoils_the_verdict_only_if_a_step_ends_in_it() {
 
 #[test]
 fn nothing_starts_in_a_group_that_waits_to_be_torn_down() {
-    let mut rig = Rig::new(&json!([
+    let mut fixture = Fixture::new(&json!([
         {"name": "group", "template": "deep", "readyWhen": check()},
         {"name": "after", "template": "held", "dependsOn": ["group"], "cleanedUpWhen": check()},
     ]));
-    assert_eq!(rig.after(2), "Running Running Running Pending Running");
-    (rig.aborted, rig.failing) = (true, true);
-    assert_eq!(rig.after(10), "Running Running Passed Pending CleaningUp");
-    assert_eq!(rig.after(20), "Aborted Aborted Passed Skipped Aborted");
+    assert_eq!(fixture.after(2), "Running Running Running Pending Running");
+    (fixture.aborted, fixture.failing) = (true, true);
+    assert_eq!(
+        fixture.after(10),
+        "Running Running Passed Pending CleaningUp"
+    );
+    assert_eq!(fixture.after(20), "Aborted Aborted Passed Skipped Aborted");
 }
 
 #[test]
@@ -254,17 +257,22 @@ fn on_random_graphs_steps_start_after_their_dependencies_and_are_cleaned_up_befo
         };
         let mut steps: Vec<Value> = (0..count).map(&mut step).collect();
         random.shuffle(&mut steps);
-        let (mut rig, abort_at) = (Rig::new(&steps.into()), random.i64(1..30));
-        while rig.status.finished_at.is_none() {
+        let (mut fixture, abort_at) = (Fixture::new(&steps.into()), random.i64(1..30));
+        while fixture.status.finished_at.is_none() {
             assert!(
-                rig.now < 1000,
+                fixture.now < 1000,
                 "seed {seed} does not end: {:#?}",
-                rig.status
+                fixture.status
             );
-            let before = rig.status.steps.clone();
-            (rig.aborted, rig.failing) = (rig.now >= abort_at, random.bool());
-            rig.tick(|| random.bool());
-            for (index, (step, status)) in rig.graph.steps.iter().zip(&rig.status.steps).enumerate()
+            let before = fixture.status.steps.clone();
+            (fixture.aborted, fixture.failing) = (fixture.now >= abort_at, random.bool());
+            fixture.tick(|| random.bool());
+            for (index, (step, status)) in fixture
+                .graph
+                .steps
+                .iter()
+                .zip(&fixture.status.steps)
+                .enumerate()
             {
                 let was = before.get(index).cloned().unwrap_or_default();
                 assert!(
@@ -273,17 +281,17 @@ fn on_random_graphs_steps_start_after_their_dependencies_and_are_cleaned_up_befo
                     "seed {seed}: a step started twice"
                 );
                 assert!(
-                    !status.is_over() || rig.child_states[index] == ChildState::Absent,
+                    !status.is_over() || fixture.child_states[index] == ChildState::Absent,
                     "seed {seed}: it is over and in force"
                 );
                 if was.start_time != status.start_time {
                     let is_ready = |other: &usize| {
-                        rig.status.steps[*other].ready_time.is_some()
-                            || (rig.status.steps[*other].verdict == Some(Verdict::Passed)
-                                && rig.child_states[*other] == ChildState::Absent)
+                        fixture.status.steps[*other].ready_time.is_some()
+                            || (fixture.status.steps[*other].verdict == Some(Verdict::Passed)
+                                && fixture.child_states[*other] == ChildState::Absent)
                     };
                     assert!(
-                        !rig.aborted && step.depends_on.iter().all(is_ready),
+                        !fixture.aborted && step.depends_on.iter().all(is_ready),
                         "seed {seed}: {} started early",
                         step.path
                     );
@@ -291,11 +299,11 @@ fn on_random_graphs_steps_start_after_their_dependencies_and_are_cleaned_up_befo
                 let is_released = step.template == "held" && status.verdict.is_some();
                 assert!(
                     !is_released
-                        || rig
+                        || fixture
                             .graph
                             .dependents(index)
                             .iter()
-                            .all(|other| rig.status.steps[*other].is_over()),
+                            .all(|other| fixture.status.steps[*other].is_over()),
                     "seed {seed}: {} ended early",
                     step.path
                 );

@@ -10,7 +10,7 @@ use crate::runtime::metrics::{self, METRICS};
 pub struct PhaseTimer(Option<Instant>);
 
 impl PhaseTimer {
-    pub fn note(&mut self, kind: &str, old: &Status, new: &Status, pass_started: Instant) {
+    pub fn observe(&mut self, kind: &str, old: &Status, new: &Status, reconcile_started: Instant) {
         let kind = metrics::kind(kind);
         if let Some(total) = new.matched_packets {
             METRICS
@@ -30,7 +30,7 @@ impl PhaseTimer {
             }
             _ => None,
         };
-        if let Some((histograms, started)) = histograms.zip(self.0.replace(pass_started)) {
+        if let Some((histograms, started)) = histograms.zip(self.0.replace(reconcile_started)) {
             histograms
                 .get_or_create(&kind)
                 .observe(started.elapsed().as_secs_f64());

@@ -14,19 +14,19 @@ use crate::daemons::ObservedState;
 
 const CONCURRENCY: usize = 32;
 /// The most in one pass, so that a halt or a deletion is soon seen.
-const BATCH: usize = 128;
+const MAX_REQUESTS_PER_RECONCILE: usize = 128;
 
 /// By target. After a restart it is empty, and every order is simply carried out again.
 #[derive(Default)]
 pub struct PodRequests {
     outcomes: HashMap<String, (PodAction, Outcome)>,
     /// When each was last tried, so that those that keep failing take turns with the rest.
-    turns: HashMap<String, u64>,
-    turn: u64,
+    last_batch: HashMap<String, u64>,
+    batch: u64,
 }
 
 /// The pod's failure, if the view shows this experiment's swap in place.
-fn swap<'a>(
+fn applied_failure<'a>(
     cluster: &'a ClusterState,
     experiment: &str,
     pod: (&str, &str),
@@ -45,7 +45,7 @@ impl PodRequests {
         one_shot: bool,
     ) -> ObservedState {
         let is_down = || {
-            swap(cluster, experiment, record.pod(), &record.pod_uid)
+            applied_failure(cluster, experiment, record.pod(), &record.pod_uid)
                 .is_some_and(|failure| failure.is_down)
         };
         let is_dying = || {
@@ -84,24 +84,24 @@ impl PodRequests {
         &mut self,
         cluster: &ClusterState,
         experiment: &str,
-        orders: &mut BTreeMap<String, PodRequest>,
+        requests: &mut BTreeMap<String, PodRequest>,
     ) -> bool {
         let before = self.outcomes.len();
         self.outcomes.retain(|target, (_, outcome)| {
-            orders.contains_key(target) || !matches!(outcome, Outcome::Failed { .. })
+            requests.contains_key(target) || !matches!(outcome, Outcome::Failed { .. })
         });
-        orders.retain(|target, order| {
+        requests.retain(|target, request| {
             match self
                 .outcomes
                 .get(target)
-                .filter(|(action, _)| *action == order.action)
+                .filter(|(action, _)| *action == request.action)
             {
                 None | Some((_, Outcome::Failed { .. })) => true,
-                Some((PodAction::Fail, Outcome::Done)) => swap(
+                Some((PodAction::Fail, Outcome::Done)) => applied_failure(
                     cluster,
                     experiment,
-                    (&order.namespace, &order.name),
-                    &order.uid,
+                    (&request.namespace, &request.name),
+                    &request.uid,
                 )
                 .is_none(),
                 Some(_) => false,
@@ -116,7 +116,7 @@ impl PodRequests {
             let targets: std::collections::HashSet<String> =
                 records.iter().map(Record::target).collect();
             self.outcomes.retain(|target, _| targets.contains(target));
-            self.turns.retain(|target, _| targets.contains(target));
+            self.last_batch.retain(|target, _| targets.contains(target));
         }
     }
 
@@ -125,40 +125,43 @@ impl PodRequests {
         &mut self,
         client: &Client,
         experiment: &str,
-        orders: BTreeMap<String, PodRequest>,
+        requests: BTreeMap<String, PodRequest>,
     ) -> bool {
-        let perform = |(target, order): (String, PodRequest)| async move {
+        let perform = |(target, request): (String, PodRequest)| async move {
             (
                 target,
-                order.action,
-                pod_actions::perform(client, experiment, &order).await,
+                request.action,
+                pod_actions::perform(client, experiment, &request).await,
             )
         };
-        let mut orders = Vec::from_iter(orders);
-        orders.sort_by_key(|(target, order)| {
+        let mut requests = Vec::from_iter(requests);
+        requests.sort_by_key(|(target, request)| {
             (
-                order.action != PodAction::Restore,
-                self.turns.get(target).copied(),
+                request.action != PodAction::Restore,
+                self.last_batch.get(target).copied(),
             )
         });
-        let mut changed = orders
+        let mut changed = requests
             .iter()
-            .skip(BATCH)
-            .any(|(target, _)| !self.turns.contains_key(target));
-        orders.truncate(BATCH);
-        self.turn += 1;
-        self.turns
-            .extend(orders.iter().map(|(target, _)| (target.clone(), self.turn)));
-        let mut outcomes = stream::iter(orders)
+            .skip(MAX_REQUESTS_PER_RECONCILE)
+            .any(|(target, _)| !self.last_batch.contains_key(target));
+        requests.truncate(MAX_REQUESTS_PER_RECONCILE);
+        self.batch += 1;
+        self.last_batch.extend(
+            requests
+                .iter()
+                .map(|(target, _)| (target.clone(), self.batch)),
+        );
+        let mut outcomes = stream::iter(requests)
             .map(perform)
             .buffer_unordered(CONCURRENCY);
         while let Some((target, action, outcome)) = outcomes.next().await {
-            changed |= self.note(target, action, outcome);
+            changed |= self.record_outcome(target, action, outcome);
         }
         changed
     }
 
-    fn note(&mut self, target: String, action: PodAction, mut outcome: Outcome) -> bool {
+    fn record_outcome(&mut self, target: String, action: PodAction, mut outcome: Outcome) -> bool {
         let earlier = self.outcomes.get(&target);
         // A deletion whose reply was lost is why the pod has gone.
         if matches!(
@@ -213,11 +216,11 @@ mod tests {
             (vec![failed(false), Outcome::Gone], false),
             (vec![failed(false)], false),
         ] {
-            let mut work = PodRequests::default();
+            let mut requests = PodRequests::default();
             for outcome in &outcomes {
-                work.note(record.target(), delete, outcome.clone());
+                requests.record_outcome(record.target(), delete, outcome.clone());
             }
-            let state = work.observe(&ClusterState::default(), "experiment", &record, true);
+            let state = requests.observe(&ClusterState::default(), "experiment", &record, true);
             assert!(
                 if is_struck {
                     state == ObservedState::Struck

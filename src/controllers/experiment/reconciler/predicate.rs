@@ -19,7 +19,7 @@ pub fn of(
     } else {
         experiment.stored.records()
     };
-    let victims: HashSet<String> = records
+    let target_uids: HashSet<String> = records
         .iter()
         .map(|record| record.pod_uid.clone())
         .collect();
@@ -33,7 +33,7 @@ pub fn of(
         .flat_map(|selector| selector.scope(experiment.namespace))
         .map(str::to_owned)
         .collect();
-    let searches: Vec<Selector> = groups()
+    let active_selectors: Vec<Selector> = groups()
         .filter(|_| records.is_empty() || experiment.follows_pods())
         .cloned()
         .collect();
@@ -45,17 +45,17 @@ pub fn of(
         .collect();
     move |change| match change {
         Change::Pod(pod) => {
-            victims.contains(&*pod.uid)
+            target_uids.contains(&*pod.uid)
                 || (scope.contains(&*pod.namespace)
-                    && searches
+                    && active_selectors
                         .iter()
                         .any(|selector| candidates::may_match(selector, pod)))
         }
-        Change::Nodes => searches
+        Change::Nodes => active_selectors
             .iter()
             .any(|selector| !selector.nodes.is_empty() || !selector.node_selectors.is_empty()),
-        Change::Namespaces => !searches.is_empty(),
+        Change::Namespaces => !active_selectors.is_empty(),
         Change::Services(namespace) => services.contains(namespace),
-        Change::Daemons => !victims.is_empty(),
+        Change::Daemons => !target_uids.is_empty(),
     }
 }

@@ -87,7 +87,7 @@ impl StatusWriter {
                     self.last_write = Some(Instant::now());
                     let kind = &tracked.resource.kind;
                     self.phase_timer
-                        .note(kind, experiment.stored, &status, update.started);
+                        .observe(kind, experiment.stored, &status, update.started);
                     for event in update.events {
                         tracked.publish(object, event);
                     }

@@ -23,7 +23,7 @@ impl Actions {
             (RecordPhase::Recovering, Some(Channel::ApiServer), _) => PodAction::Restore,
             (_, Some(Channel::ApiServer), Some(Injection::Pod(action))) => action,
             (_, Some(Channel::Daemon), Some(Injection::Node(effect))) => {
-                let order = NodeFault {
+                let fault = NodeFault {
                     effect: *effect,
                     expires_at,
                     counts: super::packets::recorded(record),
@@ -32,7 +32,7 @@ impl Actions {
                     .entry(record.node.clone())
                     .or_default()
                     .entry(record.target())
-                    .or_insert(order);
+                    .or_insert(fault);
                 return;
             }
             _ => return,

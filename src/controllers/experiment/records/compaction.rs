@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use faultline_api::status::{Record, RecordGroup, Status};
 use faultline_plan::cluster::state::ClusterState;
 
-const MAX_WHOLE: usize = 1000;
-const MAX_WITH_ERRORS: usize = 100;
+const MAX_UNPACKED_RECORDS: usize = 1000;
+const MAX_RECORDS_WITH_ERRORS: usize = 100;
 
 pub fn pack(mut status: Status) -> Status {
     let progress = &mut status.experiment;
-    if progress.container_records.len() <= MAX_WHOLE {
+    if progress.container_records.len() <= MAX_UNPACKED_RECORDS {
         return status;
     }
     let mut records = std::mem::take(&mut progress.container_records);
@@ -29,7 +29,7 @@ pub fn pack(mut status: Status) -> Status {
     for record in records {
         if !record.last_error.is_empty()
             && !record.gone
-            && progress.container_records.len() < MAX_WITH_ERRORS
+            && progress.container_records.len() < MAX_RECORDS_WITH_ERRORS
         {
             progress.container_records.push(record);
         } else {
@@ -136,7 +136,7 @@ mod tests {
     use super::*;
 
     /// With the longest names, a node each, and every record troubled if `error` is not empty.
-    fn crowd(count: u32, container: Option<&str>, error: &str) -> (Status, ClusterState) {
+    fn large_status(count: u32, container: Option<&str>, error: &str) -> (Status, ClusterState) {
         let (mut status, mut cluster, mut random) = (
             Status::default(),
             ClusterState::default(),
@@ -184,14 +184,14 @@ mod tests {
     #[test]
     fn the_most_targets_fit_in_three_quarters_of_a_mebibyte() {
         for (count, container) in [(MAX_TARGETS, None), (MAX_CONTAINERS, Some("app"))] {
-            let (status, cluster) = crowd(count, container, &"x".repeat(240));
+            let (status, cluster) = large_status(count, container, &"x".repeat(240));
             let packed = pack(status);
             assert!(
                 json!(packed).to_string().len() < 768 << 10,
                 "{}",
                 json!(packed).to_string().len()
             );
-            assert_eq!(packed.records().len(), MAX_WITH_ERRORS);
+            assert_eq!(packed.records().len(), MAX_RECORDS_WITH_ERRORS);
             assert!(
                 pack(unpack(packed.clone(), &cluster)) == packed,
                 "it would be written for ever"
@@ -202,7 +202,7 @@ mod tests {
     #[test]
     fn records_come_back_as_they_were() {
         for (count, container) in [(1000, None), (1001, None), (1001, Some("app"))] {
-            let (status, cluster) = crowd(count, container, "");
+            let (status, cluster) = large_status(count, container, "");
             let packed = pack(status.clone());
             assert_eq!(packed.records().is_empty(), count > 1000);
             let mut unpacked = unpack(packed, &cluster);

@@ -10,7 +10,7 @@ use faultline_api::status::{DesiredPhase, Record, Status};
 use faultline_api::values::Time;
 use faultline_proto::Counts;
 
-const REFRESH: Duration = Duration::from_secs(30);
+const WRITE_INTERVAL: Duration = Duration::from_secs(30);
 
 const NO_MATCH: &str = "no packet has matched the fault";
 const OVERFLOW: &str = "the relay was full and dropped packets; see status.overflowedPackets";
@@ -85,7 +85,9 @@ pub fn throttle(stored: &Status, mut next: Status, now: Time) -> Status {
     if totals(stored) == totals(&next) {
         return next;
     }
-    if stored.counted_at.is_some_and(|at| now.since(at) < REFRESH)
+    if stored
+        .counted_at
+        .is_some_and(|at| now.since(at) < WRITE_INTERVAL)
         && without_counts(stored) == without_counts(&next)
     {
         return stored.clone();
@@ -97,7 +99,7 @@ pub fn throttle(stored: &Status, mut next: Status, now: Time) -> Status {
 /// When to look at the counts again, since a count that only grows triggers no reconcile.
 pub fn next_count(status: &Status, now: Time) -> Option<Time> {
     let is_running = status.desired_phase == Some(DesiredPhase::Running);
-    (is_running && status.matched_packets.is_some()).then(|| now.plus(REFRESH))
+    (is_running && status.matched_packets.is_some()).then(|| now.plus(WRITE_INTERVAL))
 }
 
 fn without_counts(status: &Status) -> Status {

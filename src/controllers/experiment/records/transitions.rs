@@ -44,23 +44,23 @@ pub fn advance(record: &mut Record, target: &TargetState) {
     match (target.injection, record.may_be_in_force(target.one_shot)) {
         (_, true) if target.one_shot => follow_strike(record, target),
         (Some(Injection::Nothing), _) if record.phase != RecordPhase::Injected => {
-            injected(record, target.now)
+            mark_injected(record, target.now)
         }
         (Some(Injection::Nothing), _) => {}
         (Some(Injection::Node(_) | Injection::Pod(_)), true) => follow_injection(record, target),
         (Some(injection @ (Injection::Node(_) | Injection::Pod(_))), false) => {
-            begin(record, injection, target)
+            begin_injection(record, injection, target)
         }
         (Some(Injection::Refuse(_)) | None, _) => recover(record, target),
     }
 }
 
-fn begin(record: &mut Record, injection: &Injection, target: &TargetState) {
+fn begin_injection(record: &mut Record, injection: &Injection, target: &TargetState) {
     let Some(pod) = target.pod else { return };
     record.node = pod.node.to_string();
     if injection.channel() == Some(Channel::Daemon) && !target.has_daemon {
         record.phase = RecordPhase::NotInjected;
-        return failed(
+        return record_failure(
             record,
             Operation::Apply,
             &daemons::no_daemon(&pod.node),
@@ -79,12 +79,12 @@ fn follow_injection(record: &mut Record, target: &TargetState) {
     match (record.phase, target.state) {
         // What is observed still belongs to the recovery.
         (RecordPhase::Recovering, _) => record.phase = RecordPhase::Applying,
-        (RecordPhase::Applying, ObservedState::InForce(_)) => confirmed(record, target),
+        (RecordPhase::Applying, ObservedState::InForce(_)) => confirm_injection(record, target),
         (RecordPhase::Injected, ObservedState::InForce(_))
             if target.injection_count > record.injected_count =>
         {
-            failed(record, Operation::Apply, UNSEEN_GAP, target.now);
-            confirmed(record, target);
+            record_failure(record, Operation::Apply, UNSEEN_GAP, target.now);
+            confirm_injection(record, target);
         }
         (
             _,
@@ -93,7 +93,7 @@ fn follow_injection(record: &mut Record, target: &TargetState) {
             | ObservedState::Unreachable(why, _),
         ) => {
             record.phase = RecordPhase::Applying;
-            failed(record, Operation::Apply, why, target.now);
+            record_failure(record, Operation::Apply, why, target.now);
         }
         _ => {}
     }
@@ -102,27 +102,27 @@ fn follow_injection(record: &mut Record, target: &TargetState) {
 fn follow_strike(record: &mut Record, target: &TargetState) {
     let is_dying = target.pod.is_none_or(|pod| pod.terminating);
     match target.state {
-        ObservedState::InForce(_) | ObservedState::Struck => injected(record, target.now),
+        ObservedState::InForce(_) | ObservedState::Struck => mark_injected(record, target.now),
         // A controller that crashed after deleting the pod leaves exactly this behind.
         ObservedState::Absent if is_dying && record.via == Some(Channel::ApiServer) => {
-            injected(record, target.now)
+            mark_injected(record, target.now)
         }
         ObservedState::TargetGone(why) => {
             (record.phase, record.gone) = (RecordPhase::NotInjected, true);
-            failed(record, Operation::Apply, why, target.now);
+            record_failure(record, Operation::Apply, why, target.now);
         }
         ObservedState::Absent | ObservedState::Unreachable(..) if target.pod.is_none() => {
-            settle(record, target)
+            mark_not_injected(record, target)
         }
         ObservedState::Absent
             if target
                 .injection
                 .is_none_or(|injection| injection.channel().is_none()) =>
         {
-            settle(record, target)
+            mark_not_injected(record, target)
         }
         ObservedState::Failed(why) | ObservedState::Unreachable(why, _) => {
-            failed(record, Operation::Apply, why, target.now)
+            record_failure(record, Operation::Apply, why, target.now)
         }
         ObservedState::Absent | ObservedState::Pending | ObservedState::TakingEffect => {}
     }
@@ -130,7 +130,7 @@ fn follow_strike(record: &mut Record, target: &TargetState) {
 
 fn recover(record: &mut Record, target: &TargetState) {
     if target.pod.is_none() || !record.may_be_in_force(target.one_shot) {
-        return settle(record, target);
+        return mark_not_injected(record, target);
     }
     // It did take effect, although the experiment stopped before that was recorded.
     if record.phase == RecordPhase::Applying
@@ -139,49 +139,49 @@ fn recover(record: &mut Record, target: &TargetState) {
             ObservedState::InForce(_) | ObservedState::TakingEffect
         )
     {
-        injected(record, target.now);
+        mark_injected(record, target.now);
     }
     match (record.phase, target.state) {
         (_, ObservedState::Absent | ObservedState::Struck | ObservedState::TargetGone(_)) => {
-            settle(record, target)
+            mark_not_injected(record, target)
         }
         (
             RecordPhase::Recovering,
             ObservedState::Failed(why) | ObservedState::Unreachable(why, _),
         ) => {
-            failed(record, Operation::Recover, why, target.now);
+            record_failure(record, Operation::Recover, why, target.now);
         }
         _ => record.phase = RecordPhase::Recovering,
     }
 }
 
 /// Nothing is in force.
-fn settle(record: &mut Record, target: &TargetState) {
+fn mark_not_injected(record: &mut Record, target: &TargetState) {
     let was_active = std::mem::take(&mut record.phase) != RecordPhase::NotInjected;
     if was_active && record.injected_count > record.recovered_count {
         record.recovered_count += 1;
         record.last_error.clear();
-        log(record, Operation::Recover, Outcome::Succeeded, target.now);
+        push_event(record, Operation::Recover, Outcome::Succeeded, target.now);
     }
     if let Some(Injection::Refuse(why)) = target.injection {
-        failed(record, Operation::Apply, why, target.now);
+        record_failure(record, Operation::Apply, why, target.now);
     } else if target.pod.is_none() && !record.gone {
         (record.gone, record.last_error) = (true, "the pod is gone".into());
     }
 }
 
-fn injected(record: &mut Record, now: Time) {
+fn mark_injected(record: &mut Record, now: Time) {
     record.phase = RecordPhase::Injected;
     record.injected_count = record.injected_count.saturating_add(1);
     record.last_error.clear();
-    log(record, Operation::Apply, Outcome::Succeeded, now);
+    push_event(record, Operation::Apply, Outcome::Succeeded, now);
 }
 
 /// A daemon that only hung has not injected again, so its own count is the true one.
-fn confirmed(record: &mut Record, target: &TargetState) {
+fn confirm_injection(record: &mut Record, target: &TargetState) {
     let before = record.injected_count;
     record.container_id = target.container_id.into();
-    injected(record, target.now);
+    mark_injected(record, target.now);
     if target.injection_count > 0 {
         record.injected_count = target
             .injection_count
@@ -191,15 +191,15 @@ fn confirmed(record: &mut Record, target: &TargetState) {
 }
 
 /// The same failure again changes nothing, so retries cause no writes.
-fn failed(record: &mut Record, operation: Operation, why: &str, now: Time) {
+fn record_failure(record: &mut Record, operation: Operation, why: &str, now: Time) {
     let why: String = why.chars().take(MAX_ERROR_CHARS).collect();
     if record.last_error != why {
         record.last_error = why;
-        log(record, operation, Outcome::Failed, now);
+        push_event(record, operation, Outcome::Failed, now);
     }
 }
 
-fn log(record: &mut Record, operation: Operation, outcome: Outcome, timestamp: Time) {
+fn push_event(record: &mut Record, operation: Operation, outcome: Outcome, timestamp: Time) {
     record.events.push(RecordEvent {
         outcome,
         operation,
@@ -219,7 +219,7 @@ mod tests {
     use serde_json::json;
 
     use super::RecordPhase::*;
-    use super::{ObservedState as D, *};
+    use super::{ObservedState as Observed, *};
 
     /// The phase and the error after one pass. The record has been sent unless it is `NotInjected`.
     fn after(
@@ -253,50 +253,74 @@ mod tests {
     #[test]
     fn a_lasting_fault_moves_toward_what_is_wanted() {
         let (pod, no) = (pod("a", &json!({})), || "no".to_owned());
-        let (on, refused) = (
+        let (inject, refused) = (
             Some(&Injection::Pod(PodAction::Fail)),
             Injection::Refuse(no()),
         );
         for (phase, injection, state, expected, error) in [
-            (NotInjected, on, D::Absent, Applying, ""),
+            (NotInjected, inject, Observed::Absent, Applying, ""),
             (
                 NotInjected,
                 Some(&Injection::Nothing),
-                D::Absent,
+                Observed::Absent,
                 Injected,
                 "",
             ),
-            (NotInjected, Some(&refused), D::Absent, NotInjected, "no"),
+            (
+                NotInjected,
+                Some(&refused),
+                Observed::Absent,
+                NotInjected,
+                "no",
+            ),
             (
                 NotInjected,
                 None,
-                D::Unreachable(no(), None),
+                Observed::Unreachable(no(), None),
                 NotInjected,
                 "",
             ),
-            (Applying, on, D::Pending, Applying, ""),
-            (Applying, on, D::InForce(String::new()), Injected, ""),
-            (Applying, on, D::Failed(no()), Applying, "no"),
-            (Applying, None, D::Absent, NotInjected, ""),
-            (Applying, None, D::Pending, Recovering, ""),
-            (Injected, on, D::Pending, Injected, ""),
-            (Injected, on, D::Unreachable(no(), None), Applying, "no"),
+            (Applying, inject, Observed::Pending, Applying, ""),
+            (
+                Applying,
+                inject,
+                Observed::InForce(String::new()),
+                Injected,
+                "",
+            ),
+            (Applying, inject, Observed::Failed(no()), Applying, "no"),
+            (Applying, None, Observed::Absent, NotInjected, ""),
+            (Applying, None, Observed::Pending, Recovering, ""),
+            (Injected, inject, Observed::Pending, Injected, ""),
+            (
+                Injected,
+                inject,
+                Observed::Unreachable(no(), None),
+                Applying,
+                "no",
+            ),
             (
                 Injected,
                 Some(&refused),
-                D::InForce(String::new()),
+                Observed::InForce(String::new()),
                 Recovering,
                 "",
             ),
-            (Recovering, on, D::InForce(String::new()), Applying, ""),
+            (
+                Recovering,
+                inject,
+                Observed::InForce(String::new()),
+                Applying,
+                "",
+            ),
             (
                 Recovering,
                 None,
-                D::Unreachable(no(), Some(at(9))),
+                Observed::Unreachable(no(), Some(at(9))),
                 Recovering,
                 "no",
             ),
-            (Recovering, None, D::Absent, NotInjected, ""),
+            (Recovering, None, Observed::Absent, NotInjected, ""),
         ] {
             assert_eq!(
                 after(false, phase, injection, Some(&pod), &state),
@@ -305,13 +329,19 @@ mod tests {
             );
         }
         assert_eq!(
-            after(false, Injected, None, None, &D::Unreachable(no(), None)),
+            after(
+                false,
+                Injected,
+                None,
+                None,
+                &Observed::Unreachable(no(), None)
+            ),
             (NotInjected, "the pod is gone".into())
         );
     }
 
     #[test]
-    fn a_gap_that_no_pass_saw_is_still_on_record() {
+    fn a_gap_that_no_reconcile_saw_is_still_recorded() {
         let (pod, injection) = (pod("a", &json!({})), Injection::Pod(PodAction::Fail));
         let mut record = Record {
             phase: Injected,
@@ -322,8 +352,11 @@ mod tests {
         for (injection_count, outcomes) in
             [(1, &[][..]), (2, &[Outcome::Failed, Outcome::Succeeded])]
         {
-            let (pod, injection, state) =
-                (Some(&pod), Some(&injection), &D::InForce(String::new()));
+            let (pod, injection, state) = (
+                Some(&pod),
+                Some(&injection),
+                &Observed::InForce(String::new()),
+            );
             advance(
                 &mut record,
                 &TargetState {
@@ -355,7 +388,7 @@ mod tests {
     #[test]
     fn a_one_shot_is_struck_only_if_it_was() {
         let (pod, no) = (pod("a", &json!({})), || "no".to_owned());
-        let (on, alive) = (
+        let (inject, alive) = (
             Some(&Injection::Pod(PodAction::Delete {
                 grace_seconds: 0,
                 evict: false,
@@ -367,17 +400,24 @@ mod tests {
                 NotInjected,
                 None,
                 None,
-                D::Absent,
+                Observed::Absent,
                 NotInjected,
                 "the pod is gone",
             ),
-            (Applying, on, alive, D::Absent, Applying, ""),
-            (Applying, None, alive, D::Struck, Injected, ""),
-            (Applying, None, None, D::Absent, Injected, ""),
-            (Applying, None, None, D::TargetGone(no()), NotInjected, "no"),
-            (Applying, None, alive, D::Pending, Applying, ""),
-            (Applying, None, alive, D::Absent, NotInjected, ""),
-            (Injected, None, None, D::Absent, Injected, ""),
+            (Applying, inject, alive, Observed::Absent, Applying, ""),
+            (Applying, None, alive, Observed::Struck, Injected, ""),
+            (Applying, None, None, Observed::Absent, Injected, ""),
+            (
+                Applying,
+                None,
+                None,
+                Observed::TargetGone(no()),
+                NotInjected,
+                "no",
+            ),
+            (Applying, None, alive, Observed::Pending, Applying, ""),
+            (Applying, None, alive, Observed::Absent, NotInjected, ""),
+            (Injected, None, None, Observed::Absent, Injected, ""),
         ] {
             assert_eq!(
                 after(true, phase, injection, pod, &state),

@@ -6,7 +6,7 @@ use super::{NO_TARGETS, TARGETS_FAILING};
 use crate::controllers::experiment::desired_phase::StopReason;
 use crate::runtime::events::Event;
 
-fn trouble(status: &Status) -> Option<&str> {
+fn failure_reason(status: &Status) -> Option<&str> {
     let reason = status
         .condition(ConditionType::AllInjected)
         .map(|condition| condition.reason.as_str());
@@ -17,10 +17,12 @@ fn trouble(status: &Status) -> Option<&str> {
 }
 
 pub fn between(old: &Status, new: &Status, stop: Option<StopReason>) -> Vec<Event> {
-    let turned = old.desired_phase != new.desired_phase;
+    let desired_phase_changed = old.desired_phase != new.desired_phase;
     let mut events = Vec::new();
-    match stop.filter(|_| turned) {
-        None if turned => events.push(Event::normal("Started", "the fault is to be in force")),
+    match stop.filter(|_| desired_phase_changed) {
+        None if desired_phase_changed => {
+            events.push(Event::normal("Started", "the fault is to be in force"))
+        }
         Some(StopReason::Paused) => events.push(Event::normal("Paused", "paused by annotation")),
         Some(StopReason::Halted) => events.push(Event::warning(
             "Halted",
@@ -49,7 +51,7 @@ pub fn between(old: &Status, new: &Status, stop: Option<StopReason>) -> Vec<Even
         }
         _ => {}
     }
-    if trouble(new).is_some() && trouble(new) != trouble(old) {
+    if failure_reason(new).is_some() && failure_reason(new) != failure_reason(old) {
         events.push(Event::warning("Failed", &new.message));
     }
     events

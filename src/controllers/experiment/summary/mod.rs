@@ -16,7 +16,7 @@ pub const NO_TARGETS: &str = "NoTargets";
 const EDITED_LATE: &str =
     "the spec was edited after the experiment had finished, which has no effect";
 
-pub struct Facts {
+pub struct SummaryInput {
     pub stop: Option<StopReason>,
     pub selection: Result<String, String>,
     /// When the leases on nodes that do not answer will have certainly run out.
@@ -27,7 +27,7 @@ pub struct Facts {
 /// Whether a condition holds, with its reason and message.
 type Verdict = (bool, &'static str, String);
 
-pub fn reconcile(experiment: &Experiment, facts: &Facts, status: &mut Status) {
+pub fn reconcile(experiment: &Experiment, input: &SummaryInput, status: &mut Status) {
     let records = &status.experiment.container_records;
     let injected = records
         .iter()
@@ -39,9 +39,9 @@ pub fn reconcile(experiment: &Experiment, facts: &Facts, status: &mut Status) {
         .count();
     let took_effect = status.injected_at.is_some();
 
-    let selected = selected(experiment, facts);
-    let all_injected = all_injected(facts, records, &selected);
-    let all_recovered = all_recovered(facts, in_force, took_effect);
+    let selected = selected(experiment, input);
+    let all_injected = all_injected(input, records, &selected);
+    let all_recovered = all_recovered(input, in_force, took_effect);
     let is_settled = records
         .iter()
         .all(|record| record.gone || record.phase == RecordPhase::Injected);
@@ -56,7 +56,7 @@ pub fn reconcile(experiment: &Experiment, facts: &Facts, status: &mut Status) {
             cause.as_deref().or(experiment.halt).unwrap_or(&selected.2)
         ),
     };
-    let (phase, message) = match facts.stop {
+    let (phase, message) = match input.stop {
         None if records.is_empty() => (Phase::Pending, selected.2.clone()),
         None => (
             if is_working {
@@ -103,7 +103,7 @@ pub fn reconcile(experiment: &Experiment, facts: &Facts, status: &mut Status) {
         format!("{}/{}", injected.count(), records.len())
     };
     (status.phase, status.message) = (Some(phase), message);
-    status.finished_at = matches!(phase, Phase::Finished | Phase::Failed).then_some(facts.now);
+    status.finished_at = matches!(phase, Phase::Finished | Phase::Failed).then_some(input.now);
     // A halt no longer concerns one that has just finished.
     let paused = paused(&Experiment {
         stored: status,
@@ -115,7 +115,7 @@ pub fn reconcile(experiment: &Experiment, facts: &Facts, status: &mut Status) {
         (ConditionType::AllRecovered, all_recovered),
         (ConditionType::Paused, paused),
     ]
-    .map(|(kind, verdict)| condition(experiment, kind, verdict, facts.now))
+    .map(|(kind, verdict)| condition(experiment, kind, verdict, input.now))
     .into();
 }
 
@@ -141,8 +141,8 @@ pub fn after_finish(experiment: &Experiment, now: Time) -> Status {
     status
 }
 
-fn selected(experiment: &Experiment, facts: &Facts) -> Verdict {
-    match (&facts.selection, experiment.spec) {
+fn selected(experiment: &Experiment, input: &SummaryInput) -> Verdict {
+    match (&input.selection, experiment.spec) {
         (Ok(message), _) => (true, "TargetsChosen", message.clone()),
         (Err(_), Err(invalid)) => (false, "InvalidSpec", invalid.to_string()),
         (Err(_), Ok(_)) if let Some(why) = experiment.refusal => (false, "OverLimit", why.into()),
@@ -163,7 +163,7 @@ fn first_error(records: &[Record]) -> Option<String> {
     Some(format!("{}{on_node}: {}", record.id, record.last_error))
 }
 
-fn all_injected(facts: &Facts, records: &[Record], selected: &Verdict) -> Verdict {
+fn all_injected(input: &SummaryInput, records: &[Record], selected: &Verdict) -> Verdict {
     let injected = records
         .iter()
         .filter(|record| record.phase == RecordPhase::Injected)
@@ -175,7 +175,7 @@ fn all_injected(facts: &Facts, records: &[Record], selected: &Verdict) -> Verdic
         Some(error) => (false, TARGETS_FAILING, format!("{progress}; {error}")),
         None => (
             false,
-            if facts.stop.is_some() {
+            if input.stop.is_some() {
                 "Stopped"
             } else {
                 "Injecting"
@@ -186,9 +186,9 @@ fn all_injected(facts: &Facts, records: &[Record], selected: &Verdict) -> Verdic
 }
 
 /// Clients take this to mean "done", so it is never true before or instead of an injection.
-fn all_recovered(facts: &Facts, in_force: usize, took_effect: bool) -> Verdict {
+fn all_recovered(input: &SummaryInput, in_force: usize, took_effect: bool) -> Verdict {
     let recovering = format!("{in_force} targets left to recover");
-    match (facts.stop, facts.waits_until) {
+    match (input.stop, input.waits_until) {
         (None, _) => (false, "Running", "the experiment has not stopped".into()),
         (Some(_), Some(time)) if in_force > 0 => (
             false,
