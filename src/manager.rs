@@ -1,4 +1,5 @@
-//! `faultline controller`
+//! `faultline controller`: serves the metrics, waits for the Lease, and runs the controllers while
+//! it leads.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -24,7 +25,7 @@ use crate::runtime::leader_election::LeaderElection;
 use crate::runtime::metrics;
 use crate::runtime::term::Term;
 
-/// For /healthz and /metrics.
+/// The port that serves /healthz and /metrics.
 const HTTP_PORT: u16 = 10080;
 
 #[derive(clap::Args)]

@@ -23,11 +23,12 @@ use crate::runtime::connect::connect;
 use crate::runtime::partial_status;
 use crate::runtime::tracked::has_finalizer;
 
-/// Beyond the lease that a silent node needs.
+/// How long recovery may take, on top of the lease that a silent node needs to end its faults.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub fn run(options: Options) -> anyhow::Result<()> {
-    let (namespace, timeout) = (options.namespace.clone(), options.lease + RECOVERY_TIMEOUT);
+    let namespace = options.namespace.clone();
+    let timeout = options.lease + RECOVERY_TIMEOUT;
     run_as_leader(
         options,
         true,
@@ -41,7 +42,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
                 };
                 ensure!(
                     Instant::now() < deadline,
-                    "{first} and {} more are not recovered: see the experiments' status, then uninstall again",
+                    "{first} and {} more are not recovered: see the experiments' status, \
+                     then uninstall again",
                     remaining.len() - 1
                 );
                 sleep(Duration::from_millis(100)).await;
@@ -50,7 +52,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     )
 }
 
-/// Otherwise it would inject again between our exit and its own deletion.
+/// Scales the controller to zero, or it would inject again between our exit and its own deletion.
 async fn stop_controller(namespace: String) -> anyhow::Result<()> {
     let deployments = Api::<Deployment>::namespaced(connect().await?, &namespace);
     let no_replicas = Patch::Merge(json!({"spec": {"replicas": 0}}));
@@ -61,6 +63,7 @@ async fn stop_controller(namespace: String) -> anyhow::Result<()> {
     }
 }
 
+/// Names every pod and object on which a fault may still be in force.
 fn unrecovered(cache: &Cache) -> Vec<String> {
     let pods = cache.cluster.pods.all().filter(|pod| {
         pod.failure
@@ -68,7 +71,8 @@ fn unrecovered(cache: &Cache) -> Vec<String> {
             .is_some_and(|failure| !failure.holders.is_empty())
     });
     let is_held = |kind: &str, object: &DynamicObject| {
-        // While Chaos Mesh runs, the finalizer is left to it, and only the phase tells.
+        // While Chaos Mesh runs, the finalizer is left for it to remove, so only the phase shows
+        // whether the object has recovered.
         has_finalizer(object)
             && (cache.chaos_mesh_controllers.is_empty() || is_active(kind, object))
     };

@@ -1,4 +1,4 @@
-//! Fills the view with the rest of the cluster, and wakes whom each change concerns.
+//! Watches the resources that are not our own, and triggers the objects that each change concerns.
 
 use std::sync::Arc;
 
@@ -32,13 +32,12 @@ pub async fn start(context: &Arc<Context>) {
     );
 }
 
+/// Watches the target namespace if there is one, and otherwise the whole cluster.
 fn in_scope<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
     context: &Context,
 ) -> (Api<K>, Config) {
-    let (client, only) = (
-        context.client.clone(),
-        context.safety.target_namespace.as_ref(),
-    );
+    let client = context.client.clone();
+    let only = context.safety.target_namespace.as_ref();
     (
         only.map_or_else(
             || Api::all(client.clone()),
@@ -49,10 +48,12 @@ fn in_scope<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
 }
 
 async fn pods(context: Arc<Context>) {
-    let (source, cache) = (in_scope::<WatchedPod>(&context), context.cache.clone());
+    let source = in_scope::<WatchedPod>(&context);
+    let cache = context.cache.clone();
     let changed = move |old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>| {
         let chaos_mesh_controller = |pod: Option<&Arc<Pod>>| {
-            // Anywhere else, any tenant could halt the cluster with two labels.
+            // Only these namespaces count, or any tenant could halt the cluster by giving a pod two
+            // labels.
             let mut trusted = context
                 .chaos_mesh_namespaces
                 .iter()
@@ -91,13 +92,11 @@ async fn pods(context: Arc<Context>) {
 
 async fn daemons(context: Arc<Context>) {
     let api = Api::<WatchedPod>::namespaced(context.client.clone(), &context.namespace);
-    let (source, cache) = (
-        (
-            api,
-            Config::default().labels("app.kubernetes.io/component=daemon"),
-        ),
-        context.cache.clone(),
+    let source = (
+        api,
+        Config::default().labels("app.kubernetes.io/component=daemon"),
     );
+    let cache = context.cache.clone();
     reflector::start(
         source,
         cache,
@@ -109,10 +108,8 @@ async fn daemons(context: Arc<Context>) {
 }
 
 async fn nodes(context: Arc<Context>) {
-    let (api, cache) = (
-        Api::<PartialObjectMeta<Node>>::all(context.client.clone()),
-        context.cache.clone(),
-    );
+    let api = Api::<PartialObjectMeta<Node>>::all(context.client.clone());
+    let cache = context.cache.clone();
     let changed = move |_: Option<&_>, _: Option<&_>| context.triggers.announce(Change::Nodes);
     reflector::start(
         (api, Config::default()),
@@ -128,10 +125,8 @@ async fn namespaces(context: Arc<Context>) {
     if !context.safety.filter_namespaces {
         return;
     }
-    let (api, cache) = (
-        Api::<PartialObjectMeta<Namespace>>::all(context.client.clone()),
-        context.cache.clone(),
-    );
+    let api = Api::<PartialObjectMeta<Namespace>>::all(context.client.clone());
+    let cache = context.cache.clone();
     let changed = move |_: Option<&_>, _: Option<&_>| context.triggers.announce(Change::Namespaces);
     reflector::start(
         (api, Config::default()),
@@ -179,13 +174,11 @@ async fn endpoint_slices(context: Arc<Context>) {
 
 async fn halts(context: Arc<Context>) {
     let api = Api::<ConfigMap>::namespaced(context.client.clone(), &context.namespace);
-    let (source, cache) = (
-        (
-            api,
-            Config::default().fields(&format!("metadata.name={HALT}")),
-        ),
-        context.cache.clone(),
+    let source = (
+        api,
+        Config::default().fields(&format!("metadata.name={HALT}")),
     );
+    let cache = context.cache.clone();
     let reason = |halt: ConfigMap| {
         let given = halt.data.as_ref().and_then(|data| data.get("reason"));
         let given = given.map(|reason| {

@@ -1,8 +1,11 @@
 //! The wait before a retry.
+//!
+//! kube's default back-off is not used, because it would leave a watch stale for up to a minute
+//! after an outage.
 
 use std::time::Duration;
 
-/// Doubles from a few milliseconds up to five seconds.
+/// A delay that doubles from 40 milliseconds up to five seconds.
 #[derive(Default)]
 pub struct Backoff(u32);
 

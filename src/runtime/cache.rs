@@ -1,4 +1,7 @@
-//! All that the controllers know of the cluster, kept up to date by watches.
+//! Everything that the controllers know of the cluster, kept up to date by watches.
+//!
+//! kube's `Store` is not used, because it keeps whole objects and a pod can take 100 KB. This cache
+//! keeps only the fields that the controllers read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,7 +15,8 @@ use kube::api::DynamicObject;
 pub struct Cache {
     /// The pods, nodes, namespaces and Services that experiments aim at.
     pub cluster: ClusterState,
-    /// The daemons' pods. They are watched apart, since `cluster` may cover one other namespace.
+    /// The daemons' pods. They have a watch of their own, because `cluster` may be limited to a
+    /// namespace other than Faultline's.
     pub daemons: Store<Pod>,
     /// The reason for the emergency stop, while it is on.
     pub halts: Store<String>,

@@ -3,7 +3,8 @@
 use anyhow::Context;
 use faultline_client::depth;
 
-/// With no retries of its own, so that callers know of every request whose outcome is in doubt.
+/// Returns a client that never retries, so that callers learn of every request whose outcome is in
+/// doubt.
 pub async fn connect() -> anyhow::Result<kube::Client> {
     let mut config = kube::Config::infer()
         .await

@@ -1,4 +1,7 @@
-//! Kubernetes Events. They are a courtesy, so nothing waits for one or fails with it.
+//! Publishes Kubernetes Events. They are best effort, so nothing waits for one or fails with it.
+//!
+//! kube's `Recorder` is not used, because it merges Events that have the same reason and loses
+//! their messages.
 
 use faultline_client::request;
 use k8s_openapi::api::core::v1::{self, EventSource};
@@ -32,9 +35,10 @@ impl Event {
         }
     }
 
-    /// kube's recorder is not used: it folds Events with one reason together, and loses their messages.
+    /// Logs and counts the Event, and creates it in the background.
     pub(super) fn publish(self, client: &Client, resource: &ApiResource, object: &DynamicObject) {
-        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+        let namespace = object.namespace().unwrap_or_default();
+        let name = object.name_any();
         tracing::info!(
             kind = resource.kind,
             namespace,

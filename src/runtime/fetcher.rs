@@ -1,4 +1,4 @@
-//! Fetches what a fault needs and the view lacks: the addresses of host names, and a Secret.
+//! Fetches what a fault needs that is not in the cache: the addresses of host names, and a Secret.
 
 use std::time::Duration;
 
@@ -23,7 +23,9 @@ impl Fetcher {
     pub async fn fetch(&mut self, dependencies: &Dependencies, client: &Client, namespace: &str) {
         self.latest.hosts = self.resolver.resolve(&dependencies.hosts).await;
         let Some(name) = &dependencies.secret else {
-            return (self.latest.secret, self.secret_read) = (None, None);
+            self.latest.secret = None;
+            self.secret_read = None;
+            return;
         };
         if self
             .secret_read
@@ -33,7 +35,8 @@ impl Fetcher {
         }
         self.secret_read = Some(Instant::now());
         match request(Api::<Secret>::namespaced(client.clone(), namespace).get(name)).await {
-            // An outage is no reason to end the fault.
+            // The last answer is kept, because an outage of the API server is no reason to end the
+            // fault.
             Err(error)
                 if !matches!(error.refusal(), Some(403 | 404)) && self.latest.secret.is_some() => {}
             result => {
@@ -46,7 +49,7 @@ impl Fetcher {
         }
     }
 
-    /// When to fetch again, if ever.
+    /// Returns how soon to fetch again, or `None` if there is nothing to fetch.
     pub fn refresh(&self) -> Option<Duration> {
         (!self.latest.hosts.is_empty())
             .then_some(resolver::REFRESH)

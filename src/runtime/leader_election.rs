@@ -1,6 +1,12 @@
-//! A Lease that lets one controller act at a time, and gives each a higher epoch than the last.
+//! Leader election through a Lease. One controller acts at a time, and each leader has a higher
+//! epoch than the last.
 //!
-//! Every write names the version that it replaces, and expiry is timed on our own monotonic clock.
+//! It is written by hand because kube has no leader election, and because fencing needs two things
+//! from it: the epoch, by which daemons refuse an earlier leader, and a [`Term`] that every call
+//! checks.
+//!
+//! Every write names the `resourceVersion` that it replaces. Expiry is timed on our own monotonic
+//! clock, so clock skew between replicas does not matter.
 
 use std::future::ready;
 use std::pin::pin;
@@ -29,6 +35,7 @@ pub struct LeaderElection {
 }
 
 impl LeaderElection {
+    /// Waits until this replica holds the Lease.
     pub async fn acquire(api: Api<Lease>, identity: &str) -> Self {
         let is_release = |event: &Event<Lease>| {
             ready(matches!(event, Event::Apply(lease) if holder(lease).is_none()))
@@ -40,7 +47,8 @@ impl LeaderElection {
         let mut releases = pin!(changes.filter(is_release));
         let mut observed = ObservedLease::default();
         loop {
-            // From before the write, so never later than when another controller saw it.
+            // The term counts from before the write, so it never starts later than the moment at
+            // which another controller sees the write.
             let started = Instant::now();
             match try_acquire(&api, identity, &mut observed).await {
                 Ok(Some(lease)) => {
@@ -62,7 +70,7 @@ impl LeaderElection {
         }
     }
 
-    /// Returns only when leadership is lost, with the term over.
+    /// Renews the Lease. Returns only when leadership is lost, and the term is then over.
     pub async fn keep(&mut self) {
         while self.term.check().is_ok() {
             let started = Instant::now();
@@ -92,7 +100,7 @@ impl LeaderElection {
         }
     }
 
-    /// Returns whether the Lease was still ours.
+    /// Writes a change to the Lease, and returns whether the Lease was still ours.
     async fn update(&mut self, change: impl Fn(&mut LeaseSpec)) -> Result<bool, Error> {
         loop {
             let mut lease = self.lease.clone();
@@ -102,7 +110,7 @@ impl LeaderElection {
                     self.lease = written;
                     return Ok(true);
                 }
-                // The change may be an earlier write of ours that lost its reply.
+                // The conflict may come from an earlier write of ours whose reply was lost.
                 Err(error) if error.is_stale() => {}
                 Err(error) => return Err(error),
             }
@@ -139,8 +147,10 @@ fn acquired_at(lease: &Lease) -> Time {
 /// What a candidate has seen of the Lease.
 #[derive(Default)]
 struct ObservedLease {
-    /// Its version, if it exists, and since when.
+    /// The Lease's `resourceVersion`, which is `None` if it is missing, and when that was first
+    /// seen.
     version: Option<(Option<String>, Instant)>,
+    /// The latest `acquireTime` that has been seen.
     acquired: Time,
 }
 
@@ -158,15 +168,17 @@ async fn try_acquire(
     observed.acquired = observed
         .acquired
         .max(found.as_ref().map(acquired_at).unwrap_or_default());
-    // The chart makes the Lease, so a missing one was deleted, which does not stop its holder.
-    // Our own name there is this pod's earlier container, which has certainly stopped.
+    // The chart creates the Lease, so a missing one was deleted, and its holder may still be
+    // acting. If the holder has our name, it is this pod's earlier container, which has certainly
+    // stopped.
     let may_be_held = found
         .as_ref()
         .is_none_or(|lease| holder(lease).is_some_and(|holder| holder != identity));
     if may_be_held && since.elapsed().as_secs() < LEASE_DURATION_SECONDS.into() {
         return Ok(None);
     }
-    // The epoch must rise even if our clock is behind, and must not restart if the Lease is deleted.
+    // The epoch must rise even if our clock is behind, and must not restart if the Lease is
+    // deleted.
     let acquired = MicroTime(
         clock::now()
             .max(observed.acquired.plus(Duration::from_millis(1)))

@@ -1,4 +1,5 @@
-//! The controller's Prometheus metrics. Those that start with `chaos_` have Chaos Mesh's names and labels.
+//! The controller's Prometheus metrics. Those that start with `chaos_` have Chaos Mesh's names and
+//! labels.
 
 use std::sync::LazyLock;
 
@@ -41,7 +42,7 @@ pub fn kind(name: &str) -> Labels<1> {
     [("kind", name.into())]
 }
 
-/// Counts an object in the queue depth for as long as it exists.
+/// A guard that counts one object in the queue depth until it is dropped.
 pub struct QueueEntry(());
 
 impl QueueEntry {
@@ -82,7 +83,7 @@ fn chaos_mesh_phase(experiment: &DynamicObject) -> &'static str {
     }
 }
 
-/// Only the leader has a view.
+/// Builds the registry for one scrape. `cache` is `None` unless this replica leads.
 pub fn registry(cache: Option<&Cache>) -> Registry {
     let (by_chaos_mesh_phase, by_phase) = (
         Family::<Labels<3>, Gauge>::default(),

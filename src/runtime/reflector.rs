@@ -1,4 +1,8 @@
-//! Keeps one store of the view in step with the API server.
+//! Keeps one store of the cache in step with the API server.
+//!
+//! It is built on kube's `watcher`, but not on kube's `reflector`, which stores whole objects and
+//! does not report the value that a change replaced. This one reduces each object before it stores
+//! it, and reports both the old and the new value.
 
 use std::fmt::Debug;
 use std::pin::pin;
@@ -16,10 +20,11 @@ use super::backoff::Backoff;
 use super::cache::Cache;
 use super::spawner;
 
-/// Objects are whole only until their page has been reduced.
+/// A small page limits memory, because objects stay whole until their page has been reduced.
 const PAGE_SIZE: u32 = 250;
 
-/// A watch that never ends. kube's back-off would leave it stale for up to a minute after an outage.
+/// Returns a watch that never ends. It retries with our own [`Backoff`], because kube's would leave
+/// it stale for up to a minute after an outage.
 pub fn watch<K>(api: Api<K>, config: Config) -> impl Stream<Item = Event<K>> + Send
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
@@ -32,7 +37,8 @@ where
             loop {
                 match events.next().await? {
                     Ok(event) => {
-                        // A listing that keeps failing begins each time.
+                        // A listing that keeps failing sends these events at every try, so they do
+                        // not count as success.
                         if !matches!(event, Event::Init | Event::InitApply(_)) {
                             backoff.reset();
                         }
@@ -50,7 +56,8 @@ where
 
 /// Returns once the store has had its first full listing, and goes on in the background.
 ///
-/// `changed` gets the old and the new value of each that differs, with the view unlocked.
+/// `changed` is called with the old and the new value of each object that changes. The cache is not
+/// locked during the call.
 pub async fn start<K, T>(
     (api, config): (Api<K>, Config),
     cache: Arc<RwLock<Cache>>,
@@ -69,8 +76,8 @@ pub async fn start<K, T>(
             match event {
                 Event::Init => store(&mut cache.write()).begin_listing(),
                 Event::InitApply(object) | Event::Apply(object) => {
-                    let (namespace, name) =
-                        (object.namespace().unwrap_or_default(), object.name_any());
+                    let namespace = object.namespace().unwrap_or_default();
+                    let name = object.name_any();
                     let new = reduce(object);
                     let old = store(&mut cache.write()).put(&namespace, &name, new.clone());
                     if old.as_ref() != Some(&new) {
@@ -92,6 +99,6 @@ pub async fn start<K, T>(
             }
         }
     });
-    // The stream never ends, so neither does the sender.
+    // The stream never ends, so the sender is never dropped unused.
     let _ = first_listing.await;
 }

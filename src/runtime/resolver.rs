@@ -1,4 +1,4 @@
-//! Looks up the host names of one experiment, again and again.
+//! Resolves the host names of one experiment, and keeps the addresses up to date.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -10,7 +10,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 /// The cluster's DNS caches by each record's TTL, so asking this often is cheap.
 pub const REFRESH: Duration = Duration::from_secs(4);
-/// Some names answer with a few of their addresses at a time, and clients cache old answers.
+/// An address is kept this long after it was last in an answer. Some names answer with only a few
+/// of their addresses at a time, and clients cache old answers.
 const ADDRESS_RETENTION: Duration = Duration::from_mins(1);
 const TIMEOUT: Duration = Duration::from_secs(2);
 const CONCURRENCY: usize = 32;
@@ -21,7 +22,7 @@ pub struct Resolver(BTreeMap<String, Lookup>);
 #[derive(Default)]
 struct Lookup {
     looked_up_at: Option<Instant>,
-    /// Each with when it was last in an answer.
+    /// Each address, and when it was last in an answer.
     addresses: BTreeMap<IpAddr, Instant>,
     error: String,
 }
@@ -43,7 +44,8 @@ impl Lookup {
 }
 
 impl Resolver {
-    /// Takes a few seconds at most. What it had no time for goes first next time.
+    /// Looks up the names that are due, for a few seconds at most. The names that there was no time
+    /// for go first in the next call.
     pub async fn resolve(&mut self, names: &BTreeSet<String>) -> Hosts {
         self.0.retain(|name, _| names.contains(name));
         let looked_up_at = |name: &String| self.0.get(name).and_then(|known| known.looked_up_at);
@@ -91,8 +93,10 @@ mod tests {
 
     #[test]
     fn an_address_stays_for_a_minute_after_it_leaves_the_answer_and_through_failures() {
-        let (old, new) = (IpAddr::from([192, 0, 2, 1]), IpAddr::from([192, 0, 2, 2]));
-        let (mut name, start) = (Lookup::default(), Instant::now());
+        let old = IpAddr::from([192, 0, 2, 1]);
+        let new = IpAddr::from([192, 0, 2, 2]);
+        let mut name = Lookup::default();
+        let start = Instant::now();
         for (seconds, answer, expected) in [
             (0, Ok(vec![old]), vec![old]),
             (59, Ok(vec![new]), vec![old, new]),

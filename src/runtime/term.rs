@@ -16,7 +16,7 @@ pub struct NotLeader;
 
 #[derive(Clone)]
 pub struct Term {
-    /// Above that of every earlier term.
+    /// The epoch is higher than that of every earlier term.
     pub epoch: u64,
     end: Arc<Mutex<Instant>>,
 }
@@ -45,11 +45,13 @@ impl Term {
         }
     }
 
-    /// A client that sends nothing once the term is over.
+    /// Wraps a client so that it sends nothing once the term is over.
     pub fn guard(&self, client: Client) -> Client {
-        let (term, namespace) = (self.clone(), client.default_namespace().to_owned());
+        let term = self.clone();
+        let namespace = client.default_namespace().to_owned();
         let send = move |request| {
-            let (term, client) = (term.clone(), client.clone());
+            let term = term.clone();
+            let client = client.clone();
             async move {
                 term.check()?;
                 Ok::<_, BoxError>(client.send(request).await?)

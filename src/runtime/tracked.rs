@@ -1,4 +1,4 @@
-//! One of our own resources, known by its UID, and the writes that its task makes.
+//! One of our own objects, identified by its UID, and the writes that its reconciler makes to it.
 
 use std::sync::Arc;
 
@@ -21,7 +21,8 @@ pub struct Tracked {
     pub uid: String,
     /// The last version that the API server gave us directly, which the watch may not have yet.
     from_api_server: Option<Arc<DynamicObject>>,
-    /// We removed its last finalizer while it was being deleted.
+    /// Whether we removed the last finalizer while the object was being deleted, so that it is
+    /// gone.
     is_released: bool,
 }
 
@@ -44,7 +45,8 @@ impl Tracked {
         object.metadata.uid.as_ref() == Some(&self.uid)
     }
 
-    /// Never older than our own last write. `None` once the object is gone.
+    /// Returns the object, in a version never older than our own last write, or `None` once it is
+    /// gone.
     pub fn latest(&mut self, cache: &Cache) -> Option<Arc<DynamicObject>> {
         let watched = cache
             .object(&self.resource.kind, &self.namespace, &self.name)
@@ -65,7 +67,8 @@ impl Tracked {
         event.publish(&self.client, &self.resource, object);
     }
 
-    /// Fails if the object has changed since `seen`. Returns the new version.
+    /// Replaces the status and returns the new version of the object. Fails if the object has
+    /// changed since `seen`.
     pub async fn write_status(
         &mut self,
         seen: &DynamicObject,
@@ -74,7 +77,11 @@ impl Tracked {
         let body = json!({
             "apiVersion": self.resource.api_version,
             "kind": self.resource.kind,
-            "metadata": {"name": self.name, "uid": self.uid, "resourceVersion": seen.resource_version()},
+            "metadata": {
+                "name": self.name,
+                "uid": self.uid,
+                "resourceVersion": seen.resource_version(),
+            },
             "status": status,
         });
         let written = request(self.api.replace_subresource(
@@ -92,7 +99,6 @@ impl Tracked {
     pub async fn set_finalizer(
         &mut self,
         seen: &DynamicObject,
-
         held: bool,
     ) -> Result<Arc<DynamicObject>, Error> {
         let others = seen
@@ -101,7 +107,13 @@ impl Tracked {
             .map(String::as_str)
             .filter(|other| *other != FINALIZER);
         let finalizers: Vec<&str> = others.chain(held.then_some(FINALIZER)).collect();
-        let patch = json!({"metadata": {"uid": self.uid, "resourceVersion": seen.resource_version(), "finalizers": finalizers}});
+        let patch = json!({
+            "metadata": {
+                "uid": self.uid,
+                "resourceVersion": seen.resource_version(),
+                "finalizers": finalizers,
+            },
+        });
         let written = request(self.api.patch(
             &self.name,
             &PatchParams::default(),
@@ -120,7 +132,8 @@ impl Tracked {
         match written {
             Ok(object) => Ok(self.from_api_server.insert(Arc::new(object)).clone()),
             Err(error) => {
-                // A write that lost its reply may have landed, and the watch may be slow to say so.
+                // A write whose reply was lost may have succeeded, and the watch may be slow to
+                // show it.
                 if let Ok(object) = request(self.api.get(&self.name)).await
                     && self.has_same_uid(&object)
                 {

@@ -1,4 +1,4 @@
-//! Wakes the task of an experiment or Schedule when something that concerns it changes.
+//! Triggers the reconcile of an object when something that concerns it changes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,12 +9,12 @@ use tokio::sync::Notify;
 
 #[derive(Clone, Copy)]
 pub enum Change<'a> {
-    /// Its state before or after.
+    /// A pod has changed. It is announced in both its old and its new state.
     Pod(&'a Pod),
     Nodes,
-    /// One has opted in or out.
+    /// A namespace has opted in or out.
     Namespaces,
-    /// In this namespace.
+    /// A Service or an EndpointSlice in this namespace has changed.
     Services(&'a str),
     /// A daemon came or went, or started or stopped answering.
     Daemons,
@@ -23,7 +23,7 @@ pub enum Change<'a> {
 type Predicate = Box<dyn Fn(Change) -> bool + Send>;
 type Trigger = (Arc<Notify>, Option<Predicate>);
 
-/// By the object's UID.
+/// The trigger of each object, by the object's UID.
 #[derive(Default)]
 pub struct Triggers(Mutex<BTreeMap<String, Trigger>>);
 
@@ -36,7 +36,8 @@ impl Triggers {
         self.0.lock().remove(uid);
     }
 
-    /// Set it before reading the view, or a change in between would be missed.
+    /// Sets which changes wake the object. Call it before reading the cache, or a change in between
+    /// would be missed.
     pub fn set_predicate(&self, uid: &str, predicate: impl Fn(Change) -> bool + Send + 'static) {
         if let Some((_, slot)) = self.0.lock().get_mut(uid) {
             *slot = Some(Box::new(predicate));
@@ -56,6 +57,7 @@ impl Triggers {
             .for_each(|(notify, _)| notify.notify_one());
     }
 
+    /// Wakes every object whose predicate matches the change.
     pub fn announce(&self, change: Change) {
         for (notify, predicate) in self.0.lock().values() {
             if predicate.as_ref().is_some_and(|matches| matches(change)) {

@@ -1,4 +1,7 @@
-//! A pod that is reduced as it is decoded. Whole, one can take 100 KB, and a listing has hundreds to a page.
+//! A pod that is reduced as it is decoded.
+//!
+//! The watch does not use `v1::Pod`, because a whole pod can take 100 KB and each page of a listing
+//! has hundreds of them.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -13,7 +16,7 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "v1::Pod")]
 pub struct WatchedPod {
-    /// Only what a watch needs.
+    /// The metadata has only the fields that a watch needs.
     metadata: ObjectMeta,
     pub reduced: Arc<Pod>,
 }

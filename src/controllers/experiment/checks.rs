@@ -1,5 +1,7 @@
-//! Owns `checksPassedAt`, `checkResults`, `verdict` and `cause`. Nothing is injected until every check
-//! has passed, also after a pause, and a check that fails ends the experiment for good.
+//! The checks controller. Nothing is injected until every check has passed, at the start and again
+//! after a pause. A check that fails ends the experiment for good.
+//!
+//! Writes `checksPassedAt`, `checkResults`, `verdict` and `cause`.
 
 use faultline_api::status::{Record, Status};
 use faultline_api::status_parts::Verdict;
@@ -15,7 +17,8 @@ fn all_pass(experiment: &Experiment, snapshot: &Snapshot) -> bool {
     (0..experiment.checks().len()).all(|index| snapshot.health.get(index) == Some(&Health::Passing))
 }
 
-/// A fault that is already in force is not held back, since a new leader has yet to probe.
+/// Whether injection must wait for the checks. A fault that is already in force is not held back,
+/// because a new leader has no probe results yet.
 pub fn block_injection(experiment: &Experiment, snapshot: &Snapshot) -> bool {
     let has_effect = |record: &Record| {
         record.may_be_in_force(false) || record.has_struck(experiment.is_one_shot())
@@ -29,7 +32,8 @@ pub fn reconcile(experiment: &Experiment, snapshot: &Snapshot, status: &mut Stat
         return;
     }
 
-    let (health, now) = (snapshot.health, snapshot.now);
+    let health = snapshot.health;
+    let now = snapshot.now;
     for (index, probe_results) in snapshot.probe_results.iter().enumerate() {
         history::record_changes(
             &mut status.check_results,
@@ -40,7 +44,7 @@ pub fn reconcile(experiment: &Experiment, snapshot: &Snapshot, status: &mut Stat
     }
     let has_begun = status.checks_passed_at.is_some();
     for (index, check) in experiment.checks().iter().enumerate() {
-        // With a duration, a check has that long to pass, however often it fails first.
+        // A check with a duration has that long to pass, however often it fails first.
         let is_overdue = check
             .duration
             .map(|duration| experiment.created.plus(duration.0) <= now);
@@ -54,10 +58,8 @@ pub fn reconcile(experiment: &Experiment, snapshot: &Snapshot, status: &mut Stat
         } else {
             (Verdict::Failed, "before the injection")
         };
-        (status.verdict, status.cause) = (
-            Some(verdict),
-            format!("spec.checks[{index}] failed {when}: {why}"),
-        );
+        status.verdict = Some(verdict);
+        status.cause = format!("spec.checks[{index}] failed {when}: {why}");
         return;
     }
     if all_pass(experiment, snapshot) && !experiment.checks().is_empty() {
@@ -65,7 +67,7 @@ pub fn reconcile(experiment: &Experiment, snapshot: &Snapshot, status: &mut Stat
     }
 }
 
-/// Gives the verdict of one that has finished with no check failing.
+/// Sets the verdict of an experiment that has finished without a check failing.
 pub fn conclude(experiment: &Experiment, stop: Option<StopReason>, status: &mut Status) {
     if status.finished_at.is_none() || status.verdict.is_some() || experiment.checks().is_empty() {
         return;
@@ -84,7 +86,8 @@ pub fn conclude(experiment: &Experiment, stop: Option<StopReason>, status: &mut 
         }
         _ => (Verdict::Passed, String::new()),
     };
-    (status.verdict, status.cause) = (Some(verdict), cause);
+    status.verdict = Some(verdict);
+    status.cause = cause;
 }
 
 #[cfg(test)]
@@ -148,13 +151,21 @@ mod tests {
                 Some(Verdict::Aborted),
             ),
         ] {
-            let checks = json!([{"type": "Kubernetes", "kubernetes": {"labelSelectors": {}, "minReady": 1}}]);
+            let checks = json!([{
+                "type": "Kubernetes",
+                "kubernetes": {"labelSelectors": {}, "minReady": 1},
+            }]);
             let containers = (action == "container-kill").then_some(["app"]);
-            let mut fixture =
-                Fixture::new(&json!({"action": action, "containerNames": containers, "duration": "1m", "checks": checks}))
-                    .with_pods(1);
+            let mut fixture = Fixture::new(&json!({
+                "action": action,
+                "containerNames": containers,
+                "duration": "1m",
+                "checks": checks,
+            }))
+            .with_pods(1);
             for (now, health) in &health_changes {
-                (fixture.now, fixture.health) = (*now, vec![health.clone()]);
+                fixture.now = *now;
+                fixture.health = vec![health.clone()];
                 fixture.settle();
             }
             assert_eq!(
@@ -179,7 +190,8 @@ mod tests {
                 .with_pods(1);
         fixture.health = vec![Health::Passing];
         assert_eq!(fixture.settle(), Phase::Running);
-        (fixture.paused, fixture.now) = (true, 60);
+        fixture.paused = true;
+        fixture.now = 60;
         assert_eq!(
             (fixture.settle(), fixture.status.verdict),
             (Phase::Finished, Some(Verdict::Aborted))

@@ -1,5 +1,7 @@
-//! Owns our finalizer. It is held exactly while something may be in force, so an experiment that
-//! is finished, or never began, is deleted even with no controller running.
+//! The deletion controller. An experiment has our finalizer exactly while a fault may be in force.
+//! So one that has finished, or never began, can be deleted even with no controller running.
+//!
+//! Writes no status field. It decides only the finalizer.
 
 use faultline_api::status::{Channel, Record};
 
@@ -8,7 +10,7 @@ use super::input::Experiment;
 pub fn holds_finalizer(experiment: &Experiment, records: &[Record]) -> bool {
     // The API server takes no new finalizer on an object that is being deleted.
     let may_hold = !experiment.deleting || (experiment.has_finalizer && !experiment.forced);
-    // Waiting would not end what Chaos Mesh left.
+    // A fault that Chaos Mesh left does not hold the finalizer, because waiting would not end it.
     let mut ours = records
         .iter()
         .filter(|record| record.via != Some(Channel::ChaosMesh));
@@ -43,9 +45,10 @@ mod tests {
             ("pod-kill", "", Applying, sent, true),
             ("pod-kill", "held", Injected, sent, false),
         ] {
-            let (fixture, has) = (Fixture::new(&json!({"action": action})), |flag| {
-                flags.contains(flag)
-            });
+            let fixture = Fixture::new(&json!({
+                "action": action,
+            }));
+            let has = |flag| flags.contains(flag);
             let experiment = Experiment {
                 deleting: has("deleting"),
                 has_finalizer: has("held"),

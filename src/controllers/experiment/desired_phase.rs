@@ -83,13 +83,11 @@ mod tests {
             phase: RecordPhase::Injected,
             ..Record::default()
         };
-        let (gone, waiting) = (
-            Record {
-                gone: true,
-                ..Record::default()
-            },
-            Record::default(),
-        );
+        let gone = Record {
+            gone: true,
+            ..Record::default()
+        };
+        let waiting = Record::default();
         for (action, flags, records, expected) in [
             ("pod-failure", "", vec![struck.clone()], None),
             ("pod-failure", "paused", vec![], Some(StopReason::Paused)),

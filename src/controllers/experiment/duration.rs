@@ -1,5 +1,7 @@
-//! Owns `expiresAt` and `expired`. An experiment expires at its creation time plus its duration,
-//! and no edit or change of the clock brings it back.
+//! The duration controller. An experiment expires at its creation time plus its duration, and after
+//! that no edit or change of the clock brings it back.
+//!
+//! Writes `expiresAt` and `expired`. `migration` also sets `expired`, once.
 
 use faultline_api::status::Status;
 use faultline_api::values::Time;
@@ -17,7 +19,7 @@ struct Expiry {
     expired: bool,
 }
 
-/// Returns when the experiment will expire, if it has yet to.
+/// Returns when the experiment will expire, unless it already has or never will.
 pub fn reconcile(experiment: &Experiment, now: Time, status: &mut Status) -> Option<Time> {
     let expiry = decide(experiment, now);
     status.expires_at = expiry.at;
@@ -136,7 +138,8 @@ mod tests {
             ),
         ] {
             let mut fixture = Fixture::new(&json!({"action": action, "duration": duration}));
-            (fixture.status.expires_at, fixture.status.expired) = (stored.at, stored.expired);
+            fixture.status.expires_at = stored.at;
+            fixture.status.expired = stored.expired;
             assert_eq!(decide(&fixture.experiment(), at(now)), expected, "{case}");
         }
     }

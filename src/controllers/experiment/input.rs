@@ -27,12 +27,12 @@ pub struct Experiment<'a> {
     pub generation: i64,
     pub created: Time,
     pub deleting: bool,
-    /// Its deletion need not wait for recovery.
+    /// Whether its deletion may go ahead without waiting for recovery.
     pub forced: bool,
     pub paused: bool,
     /// Why every experiment in the cluster is held back, if it is.
     pub halt: Option<&'a str>,
-    /// The safety limit that it is over.
+    /// The safety limit that the experiment exceeds, if any.
     pub refusal: Option<&'a str>,
     pub has_finalizer: bool,
     pub spec: Result<&'a Spec, &'a Invalid>,
@@ -52,7 +52,8 @@ impl Experiment<'_> {
         self.spec.is_ok_and(|spec| spec.common.follow_pods)
     }
 
-    /// Once a kill is on its way it names one container for good, and never its successor.
+    /// Returns the ID of the record's container. A kill that has been requested keeps the ID that
+    /// it was requested with, so it never strikes the restarted container.
     pub fn container_id<'a>(&self, record: &'a Record, pod: Option<&'a Pod>) -> &'a str {
         if self.is_one_shot() && !record.container_id.is_empty() {
             return &record.container_id;
@@ -64,7 +65,7 @@ impl Experiment<'_> {
             .unwrap_or_default()
     }
 
-    /// Each with its `selectorKey`.
+    /// Returns each of the spec's pod selections with its `selectorKey`.
     pub fn groups(&self) -> impl Iterator<Item = (&'static str, &PodSelection)> {
         self.spec.into_iter().flat_map(Spec::groups)
     }
@@ -75,17 +76,18 @@ pub struct Snapshot<'a> {
     pub now: Time,
     pub cluster: &'a ClusterState,
     pub fetched: &'a FetchedDependencies,
-    /// Of each of the spec's checks.
+    /// The health of each check, in the order of the spec.
     pub health: &'a [Health],
     pub probe_results: &'a [Vec<ProbeResult>],
     pub safety: &'a Safety,
-    /// Faultline's own.
+    /// The namespace that Faultline is installed in.
     pub namespace: &'a str,
     pub has_daemon: &'a dyn Fn(&str) -> bool,
     pub observe: &'a dyn Fn(&Record) -> Observation,
 }
 
 impl<'a> Snapshot<'a> {
+    /// Returns the record's pod, unless it is gone or has completed.
     pub fn live_pod(&self, record: &Record) -> Option<&'a Pod> {
         self.cluster
             .pod(record.pod(), &record.pod_uid)

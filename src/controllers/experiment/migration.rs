@@ -1,7 +1,11 @@
-//! Takes over a status that Chaos Mesh wrote, once.
+//! The migration controller. It converts a status that Chaos Mesh wrote into ours, once, before the
+//! other controllers run.
 //!
-//! Its records name pods but not their UIDs, and it injects before it stores a record. So a kill
-//! that it has seen never strikes under us, whatever its status says.
+//! Chaos Mesh's records name pods but not their UIDs, and it injects before it stores a record. So
+//! Faultline never carries out a kill that Chaos Mesh has seen, whatever the status says.
+//!
+//! Writes the first values of `phase`, `expired`, `injectedAt`, the records and the message of
+//! `Selected`. From then on `summary`, `duration` and `records` write them.
 
 use faultline_api::status::{
     Channel, ConditionType, Operation, Outcome, Phase, Record, RecordPhase, Status,
@@ -15,11 +19,12 @@ const MAY_HAVE_STRUCK: &str =
 const LEFT_IN_FORCE: &str =
     "Chaos Mesh left its fault in force, which Faultline cannot undo: delete the pod";
 
-/// Ours always has a phase.
+/// A status that Faultline wrote always has a phase, and one from Chaos Mesh never does.
 pub fn is_from_chaos_mesh(status: &Status) -> bool {
     status.phase.is_none() && status.experiment.desired_phase.is_some()
 }
 
+/// Returns the converted status, or `None` if Chaos Mesh did not write the stored one.
 pub fn adopt(experiment: &Experiment, snapshot: &Snapshot) -> Option<Status> {
     if !is_from_chaos_mesh(experiment.stored) {
         return None;
@@ -35,7 +40,8 @@ pub fn adopt(experiment: &Experiment, snapshot: &Snapshot) -> Option<Status> {
         if !experiment.is_one_shot() {
             bind_to_current_pod(record, snapshot);
         } else if !record.has_struck(true) {
-            (record.gone, record.last_error) = (true, MAY_HAVE_STRUCK.into());
+            record.gone = true;
+            record.last_error = MAY_HAVE_STRUCK.into();
         }
     }
 
@@ -62,7 +68,8 @@ pub fn adopt(experiment: &Experiment, snapshot: &Snapshot) -> Option<Status> {
     Some(status)
 }
 
-/// To the pod that has the name now, which is the one that Chaos Mesh would have resumed on.
+/// Binds the record to the pod that has its name now, which is the pod that Chaos Mesh would have
+/// resumed on.
 fn bind_to_current_pod(record: &mut Record, snapshot: &Snapshot) {
     let (namespace, name) = record.pod();
     if let Some(pod) = snapshot
@@ -71,12 +78,14 @@ fn bind_to_current_pod(record: &mut Record, snapshot: &Snapshot) {
         .get(namespace, name)
         .filter(|pod| pod.component().is_none())
     {
-        (record.pod_uid, record.node) = (pod.uid.to_string(), pod.node.to_string());
+        record.pod_uid = pod.uid.to_string();
+        record.node = pod.node.to_string();
     }
     record.via = (record.phase != RecordPhase::NotInjected).then_some(Channel::ChaosMesh);
 }
 
-/// What Chaos Mesh left ends only with its pod.
+/// A fault that Chaos Mesh left in force ends only with its pod, so it is always observed as
+/// failed.
 pub fn observe() -> Observation {
     Observation {
         state: ObservedState::Failed(LEFT_IN_FORCE.into()),
@@ -156,9 +165,18 @@ mod tests {
             let mut fixture =
                 Fixture::new(&json!({"action": action, "duration": duration})).with_pods(2);
             let records = Vec::from_iter(record.map(|(pod, phase, count)| {
-                json!({"id": format!("shop/{pod}"), "selectorKey": ".", "phase": phase, "injectedCount": count, "recoveredCount": 0})
+                json!({
+                    "id": format!("shop/{pod}"),
+                    "selectorKey": ".",
+                    "phase": phase,
+                    "injectedCount": count,
+                    "recoveredCount": 0,
+                })
             }));
-            let stored = json!({"conditions": [{"type": "Selected", "status": "True"}], "experiment": {"desiredPhase": "Run", "containerRecords": records}});
+            let stored = json!({
+                "conditions": [{"type": "Selected", "status": "True"}],
+                "experiment": {"desiredPhase": "Run", "containerRecords": records},
+            });
             fixture.status = serde_json::from_value(stored).unwrap();
             assert_eq!(
                 (fixture.settle(), fixture.requested.len(), fixture.finalizer),

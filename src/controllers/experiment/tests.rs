@@ -1,4 +1,4 @@
-//! The controllers together, pass after pass, against nodes that do as they are told.
+//! Tests the controllers together, over many reconciles, against nodes that do as they are asked.
 
 use std::collections::BTreeSet;
 
@@ -29,8 +29,9 @@ pub struct Fixture {
     pub health: Vec<Health>,
     pub paused: bool,
     pub finalizer: bool,
-    /// The targets that were last ordered, and those that the nodes have since put in force.
+    /// The targets that the last reconcile asked to have injected.
     pub requested: BTreeSet<String>,
+    /// The targets that the nodes have put in force.
     in_force: BTreeSet<String>,
     matched: u64,
     writes: usize,
@@ -107,7 +108,7 @@ impl Fixture {
         })
     }
 
-    /// One pass. Its writes are lost unless `stores`.
+    /// Runs one reconcile. Its writes are lost unless `stores` is true.
     fn reconcile(&mut self, stores: bool) -> Actions {
         let decision = self.with_snapshot(|snapshot| decide::decide(&self.experiment(), snapshot));
         let on_nodes = decision
@@ -126,13 +127,15 @@ impl Fixture {
         self.assert_accounted_for();
         if stores {
             self.writes += usize::from(decision.status != self.status);
-            (self.status, self.finalizer) = (decision.status, decision.finalizer);
+            self.status = decision.status;
+            self.finalizer = decision.finalizer;
             self.assert_accounted_for();
         }
         decision.actions
     }
 
-    /// Whatever is ordered or in force on a living pod is in the stored status, under the finalizer.
+    /// Asserts that every fault that is requested or in force on a live pod is in the stored
+    /// status, and that the finalizer is held.
     fn assert_accounted_for(&self) {
         let is_alive = |target: &&String| {
             self.cluster
@@ -306,7 +309,8 @@ fn counts_are_written_at_first_then_sparingly_then_in_full() {
         (31, 70, 70, false),
         (60, 99, 99, false),
     ] {
-        (fixture.now, fixture.matched) = (now, matched);
+        fixture.now = now;
+        fixture.matched = matched;
         fixture.settle();
         assert_eq!(
             (
@@ -323,7 +327,13 @@ fn counts_are_written_at_first_then_sparingly_then_in_full() {
 fn following_holds_the_count_through_churn_and_keeps_the_living() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let spec = json!({"action": "partition", "mode": "fixed", "value": 2, "followPods": true, "selector": {"labelSelectors": {"app": "web"}}});
+        let spec = json!({
+            "action": "partition",
+            "mode": "fixed",
+            "value": 2,
+            "followPods": true,
+            "selector": {"labelSelectors": {"app": "web"}},
+        });
         let mut fixture = Fixture::new(&spec);
         let is_candidate =
             |fixture: &Fixture, uid: &str| {
@@ -333,7 +343,14 @@ fn following_holds_the_count_through_churn_and_keeps_the_living() {
             };
         for _ in 0..60 {
             let name = format!("p{}", random.u8(..6));
-            let meta = |more: Value| json!({"metadata": merged(&json!({"uid": format!("{name}-{seed}"), "labels": {"app": "web"}}), &more)});
+            let meta = |more: Value| {
+                json!({
+                    "metadata": merged(&json!({
+                        "uid": format!("{name}-{seed}"),
+                        "labels": {"app": "web"},
+                    }), &more),
+                })
+            };
             match random.u8(..10) {
                 0 | 1 => add_pod(
                     &mut fixture.cluster,
@@ -447,7 +464,8 @@ fn a_pod_that_leaves_one_group_keeps_its_fault_and_its_count_in_the_other() {
 fn a_fault_that_is_confirmed_only_as_it_ends_still_counts() {
     let mut fixture = Fixture::new(&json!({"action": "partition", "duration": "5s"})).with_pods(1);
     (0..2).for_each(|_| _ = fixture.reconcile(true));
-    (fixture.in_force, fixture.now) = (fixture.requested.clone(), 5);
+    fixture.in_force = fixture.requested.clone();
+    fixture.now = 5;
     assert_eq!(fixture.settle(), Phase::Finished);
     assert!(fixture.holds(ConditionType::AllRecovered));
 }
@@ -479,10 +497,8 @@ fn a_choice_over_a_limit_injects_nothing_and_says_which() {
     ] {
         let mut fixture =
             Fixture::new(&merged(&json!({"action": "partition"}), &spec)).with_pods(4);
-        (
-            fixture.safety.max_targets,
-            fixture.safety.max_target_percent,
-        ) = (max_targets, percent);
+        fixture.safety.max_targets = max_targets;
+        fixture.safety.max_target_percent = percent;
         assert_eq!(
             fixture.settle() == Phase::Failed,
             fixture.requested.is_empty()

@@ -1,4 +1,4 @@
-//! The experiments that a Schedule creates.
+//! The runs that a Schedule creates: their state, name and manifest.
 
 use faultline_api::kinds::Kind;
 use faultline_api::object::{created_at, is_annotated};
@@ -15,9 +15,9 @@ use crate::runtime::{ownership, partial_status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
-    /// Starting, running, paused or recovering.
+    /// The run is starting, running, paused or recovering.
     Busy,
-    /// It has nothing in force, and is waiting for a target that it can inject.
+    /// The run has nothing in force, and is waiting for a target that it can inject.
     Stalled,
     Finished,
 }
@@ -46,7 +46,7 @@ pub struct Child {
     pub name: String,
     pub uid: String,
     pub version: String,
-    /// False for a child of an earlier Schedule with the same name.
+    /// This is false for a child of an earlier Schedule with the same name.
     pub is_own: bool,
     pub tick: Time,
     pub created: Time,
@@ -56,7 +56,7 @@ pub struct Child {
 }
 
 impl Child {
-    /// `None` unless a Schedule of this name owns the object.
+    /// Returns `None` unless a Schedule of this name owns the object.
     pub fn of(
         kind: ScheduledKind,
         object: &DynamicObject,
@@ -91,7 +91,8 @@ pub fn label(schedule_name: &str) -> &str {
     truncate_name(schedule_name, 63)
 }
 
-/// The same for every try at one tick, and different for a Schedule created again. It fits a label.
+/// A run's name is the same for every try at one tick, and differs for a Schedule that was created
+/// again. It is short enough for a label.
 pub fn name(schedule_name: &str, schedule_uid: &str, tick: Time) -> String {
     format!(
         "{}-{}-{}",

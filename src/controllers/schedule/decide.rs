@@ -1,11 +1,7 @@
-//! Owns a Schedule's status and its children.
+//! Decides a Schedule's status, and which of its children to create, pause and delete.
 //!
-//! Of the ticks since `handledUntil`, only the last can still run. It runs unless the Schedule is
-//! paused, an earlier run is in its way, or it is past its deadline. In the first two cases it stays
-//! due, so it runs late unless a newer tick takes its place.
-//!
-//! A child starts only once `status.active` lists its UID, so a tick runs once however many requests
-//! to create it arrive, and however late.
+//! A child starts only once `status.active` lists its UID. So a tick runs once, however many
+//! requests to create its child arrive, and however late.
 
 use std::time::Duration;
 
@@ -41,15 +37,16 @@ pub struct Schedule<'a> {
     pub default_zone: Tz,
 }
 
-/// To be carried out in the order of its fields.
+/// The reconciler carries out a decision in the order of these fields.
 pub struct Decision<'a> {
-    /// Children to pause or to resume.
+    /// The children to pause (`true`) or to resume (`false`).
     pub pauses: Vec<(&'a Child, bool)>,
     /// The kind and the manifest of a child to create, which must then be added to `status.active`.
     pub create: Option<(ScheduledKind, Value)>,
     pub status: ScheduleStatus,
     pub events: Vec<Event>,
-    /// Only after the status: until then a child is the only proof that its tick has run.
+    /// These are deleted only after the status is stored, because until then a child is the only
+    /// proof that its tick has run.
     pub deletions: Vec<&'a Child>,
 }
 
@@ -63,7 +60,7 @@ pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Deci
     let needs_pause_change = |child: &&Child| {
         child.paused_by_schedule != paused && child.state != State::Finished && !child.deleting
     };
-    // A run that the status lacks was created just before a crash or a conflict.
+    // A run that is not in the status was created just before a crash or a conflict.
     let unrecorded = own
         .clone()
         .filter(|child| Some(child.tick) > schedule.stored.last_schedule_time)
@@ -130,16 +127,15 @@ pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Deci
         }
         .handle(children, &mut decision),
         Err(invalid) => {
-            // Forgetting the timetable makes ticks count from when the spec is mended.
+            // Resetting `status.timetable` makes ticks count from when the spec is corrected.
             let status = &mut decision.status;
-            (status.phase, status.message, status.timetable) = (
-                Some(SchedulePhase::Failed),
-                invalid.to_string(),
-                "none".into(),
-            );
+            status.phase = Some(SchedulePhase::Failed);
+            status.message = invalid.to_string();
+            status.timetable = "none".into();
         }
     }
-    let (old, new) = (schedule.stored, &decision.status);
+    let old = schedule.stored;
+    let new = &decision.status;
     if (old.phase, &old.message) != (new.phase, &new.message) {
         decision.events.extend(match new.phase {
             Some(SchedulePhase::Failed) => Some(Event::warning("Failed", &new.message)),
@@ -150,7 +146,8 @@ pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Deci
     decision
 }
 
-/// Whether a request that had been given up on created it after its tick was dealt with.
+/// Whether the child comes from a request that was given up on, and that arrived after its tick had
+/// been handled.
 fn was_created_late(schedule: &Schedule, child: &Child) -> bool {
     child.is_own
         && Some(child.tick) <= schedule.stored.handled_until
@@ -172,6 +169,7 @@ pub fn reference(namespace: &str, child: &Child) -> ChildReference {
     }
 }
 
+/// Returns the oldest finished runs, beyond the history limit.
 fn history_overflow<'a>(spec: &ScheduleSpec, children: &[&'a Child]) -> Vec<&'a Child> {
     let mut finished: Vec<&Child> = children
         .iter()
@@ -198,12 +196,10 @@ struct Ticks<'a> {
 
 impl Ticks<'_> {
     fn handle<'a>(&self, children: &[&'a Child], decision: &mut Decision<'a>) {
-        let (
-            Schedule {
-                created, stored, ..
-            },
-            status,
-        ) = (*self.schedule, &mut decision.status);
+        let Schedule {
+            created, stored, ..
+        } = *self.schedule;
+        let status = &mut decision.status;
         status.timetable = format!(
             "{} in {}",
             self.spec.schedule,
@@ -216,8 +212,8 @@ impl Ticks<'_> {
             status.handled_until = status.handled_until.max(Some(self.now));
         }
         if let Some(why) = self.schedule.halt {
-            (status.phase, status.message) =
-                (Some(SchedulePhase::Paused), format!("halted: {why}"));
+            status.phase = Some(SchedulePhase::Paused);
+            status.message = format!("halted: {why}");
             return;
         }
         if self.paused {
@@ -230,7 +226,7 @@ impl Ticks<'_> {
             return;
         };
 
-        // What held things up until now is why any earlier tick got no run.
+        // The stored phase says why any earlier tick got no run.
         let (reason, because) = match stored.phase {
             Some(SchedulePhase::Paused) => (SkipReason::Paused, "the Schedule was paused"),
             Some(SchedulePhase::Waiting) => {
@@ -278,14 +274,16 @@ impl Ticks<'_> {
         }
     }
 
-    /// Deletes the runs that a new one replaces, and returns one that it must wait for.
+    /// Marks the runs that a new one replaces for deletion, and returns a run that the new one must
+    /// wait for.
     fn apply_concurrency_policy<'a>(
         &self,
         children: &[&'a Child],
         decision: &mut Decision<'a>,
     ) -> Option<&'a Child> {
         let policy = self.spec.concurrency_policy;
-        // Stalled runs would otherwise block every tick, or pile up and all strike the first pod to appear.
+        // A stalled run is always replaced. Otherwise such runs would block every tick, or pile up
+        // and all strike the first pod to appear.
         let is_replaced = |child: &Child| {
             child.state == State::Stalled
                 || (child.state == State::Busy && policy == ConcurrencyPolicy::Replace)
@@ -315,14 +313,16 @@ impl Ticks<'_> {
     }
 
     fn start(&self, tick: Time, decision: &mut Decision) {
-        let (Schedule { name, uid, .. }, (kind, spec)) = (*self.schedule, self.template);
+        let Schedule { name, uid, .. } = *self.schedule;
+        let (kind, spec) = self.template;
         decision.create = Some((kind, child::manifest(name, uid, tick, kind, spec)));
         decision.events.push(Event::normal(
             "Spawned",
             format!("created {} {}", kind.name, child::name(name, uid, tick)),
         ));
         let status = &mut decision.status;
-        (status.time, status.last_schedule_time, status.handled_until) =
-            (Some(self.now), Some(tick), Some(tick));
+        status.time = Some(self.now);
+        status.last_schedule_time = Some(tick);
+        status.handled_until = Some(tick);
     }
 }

@@ -31,7 +31,8 @@ impl ScheduleReconciler {
 impl Reconciler for ScheduleReconciler {
     type Status = ScheduleStatus;
 
-    /// Waits use the monotonic clock, so this also bounds how late a step of the wall clock is seen.
+    /// Waits use the monotonic clock, so this also bounds how late a step of the wall clock is
+    /// seen.
     const RESYNC_PERIOD: Duration = Duration::from_mins(1);
 
     async fn reconcile(

@@ -24,7 +24,8 @@ fn second(time: Time) -> i64 {
 
 fn child(tick: i64, state: State) -> Child {
     let name = child::name("often", "uid", at(tick));
-    let (uid, version) = (name.clone(), "1".into());
+    let uid = name.clone();
+    let version = "1".into();
     Child {
         kind: "PodChaos",
         name,
@@ -65,13 +66,11 @@ impl Fixture {
         times.into_iter().for_each(|now| self.reconcile(now));
     }
 
-    /// Takes only the first `steps` of: pause, create, store the status, delete.
+    /// Carries out only the first `steps` of these: pause, create, store the status, delete.
     fn reconcile_until_crash(&mut self, now: i64, steps: usize) {
-        let (spec, stored, children) = (
-            faultline_api::parse(&self.spec),
-            self.status.clone(),
-            self.children.clone(),
-        );
+        let spec = faultline_api::parse(&self.spec);
+        let stored = self.status.clone();
+        let children = self.children.clone();
         let schedule = Schedule {
             halt: None,
             namespace: "shop",
@@ -135,16 +134,23 @@ fn every_combination_of_policy_history_deadline_pause_and_zone() {
     let zones = [("UTC", 6 * 3600), ("Asia/Kolkata", 1800)];
     let policies = ["Forbid", "Allow", "Replace"];
     for case in 0..2 * 3 * 3 * 2 * 2 * 2 {
-        let ((zone, first), policy, earlier) = (
-            zones[case % 2],
-            policies[case / 2 % 3],
-            [Busy, Stalled, Finished][case / 6 % 3],
-        );
-        let (history, is_late, suspend) = (case / 18 % 2, case / 36 % 2 == 1, case / 72 == 1);
-        let spec = json!({"schedule": "0 6,18 * * *", "timeZone": zone, "concurrencyPolicy": policy, "historyLimit": history, "startingDeadlineSeconds": 60});
+        let (zone, first) = zones[case % 2];
+        let policy = policies[case / 2 % 3];
+        let earlier = [Busy, Stalled, Finished][case / 6 % 3];
+        let history = case / 18 % 2;
+        let is_late = case / 36 % 2 == 1;
+        let suspend = case / 72 == 1;
+        let spec = json!({
+            "schedule": "0 6,18 * * *",
+            "timeZone": zone,
+            "concurrencyPolicy": policy,
+            "historyLimit": history,
+            "startingDeadlineSeconds": 60,
+        });
         let mut fixture = Fixture::new(&spec);
         fixture.reconcile(first);
-        (fixture.children[0].state, fixture.spec["suspend"]) = (earlier, suspend.into());
+        fixture.children[0].state = earlier;
+        fixture.spec["suspend"] = suspend.into();
         let tick = first + 12 * 3600;
         (0..2).for_each(|_| fixture.reconcile(tick + if is_late { 61 } else { 60 }));
 
@@ -242,9 +248,11 @@ fn a_fixed_time_runs_once_on_both_nights_when_the_clocks_change() {
     const DAY: i64 = 86_400;
     // Paris changes on 28 March and 31 October 2027, which are days 86 and 303.
     for (day, expected) in [(86, 3600), (303, 1800)] {
-        let mut fixture = Fixture::new(
-            &json!({"schedule": "CRON_TZ=Europe/Paris 30 2 * * *", "concurrencyPolicy": "Allow", "startingDeadlineSeconds": 60}),
-        );
+        let mut fixture = Fixture::new(&json!({
+            "schedule": "CRON_TZ=Europe/Paris 30 2 * * *",
+            "concurrencyPolicy": "Allow",
+            "startingDeadlineSeconds": 60,
+        }));
         (day * DAY - 7200..day * DAY + 6 * 3600)
             .step_by(60)
             .for_each(|now| fixture.reconcile(now));

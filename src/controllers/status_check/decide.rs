@@ -1,4 +1,4 @@
-//! A StatusCheck's next status, from its stored one and the probes since.
+//! Decides a StatusCheck's next status from the stored one and the probes since.
 
 use faultline_api::Invalid;
 use faultline_api::check::{Check, Mode};
@@ -7,6 +7,7 @@ use faultline_api::status_parts::ProbeOutcome;
 use faultline_api::values::Time;
 use faultline_plan::history::ProbeResult;
 
+/// Returns when the check's duration ends, if it has one and has started.
 pub fn end(check: &Check, status: &CheckStatus) -> Option<Time> {
     Some(status.start_time?.plus(check.duration?.0))
 }
@@ -61,10 +62,8 @@ pub fn decide(
             .saturating_sub(check.records_history_limit.unwrap_or(100).max(1) as usize),
     );
 
-    let (failed, succeeded) = (
-        has_reached(&status, ProbeOutcome::Failure),
-        has_reached(&status, ProbeOutcome::Success),
-    );
+    let failed = has_reached(&status, ProbeOutcome::Failure);
+    let succeeded = has_reached(&status, ProbeOutcome::Success);
     let last_succeeded = status
         .records
         .last()
@@ -80,7 +79,8 @@ pub fn decide(
         (_, true) => ("Failed", "StatusCheckDurationExceed"),
         _ => ("Running", ""),
     };
-    (status.phase, status.completion_time) = (phase.into(), (phase != "Running").then_some(now));
+    status.phase = phase.into();
+    status.completion_time = (phase != "Running").then_some(now);
     let conditions = [
         ("Completed", phase != "Running", reason),
         ("DurationExceed", is_over, ""),
@@ -110,14 +110,12 @@ fn add(status: &mut CheckStatus, probe_result: &ProbeResult) {
         .records
         .last()
         .is_some_and(|last| last.outcome == outcome);
-    (status.streak, status.count) = (
-        if continues {
-            status.streak.saturating_add(1)
-        } else {
-            1
-        },
-        status.count.saturating_add(1),
-    );
+    status.streak = if continues {
+        status.streak.saturating_add(1)
+    } else {
+        1
+    };
+    status.count = status.count.saturating_add(1);
     status.message = probe_result
         .result
         .clone()

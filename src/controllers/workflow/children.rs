@@ -1,4 +1,4 @@
-//! Makes each step's object match the step as it is stored, and says what it is doing.
+//! Makes each step's object match the step as it is stored, and reports the object's state.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ pub struct Child<'a> {
 }
 
 impl<'a> Child<'a> {
-    /// `None` for a step that has no object.
+    /// Returns `None` for a step that has no object.
     pub fn of(
         context: &'a Context,
         workflow: &'a Workflow,
@@ -60,12 +60,13 @@ impl<'a> Child<'a> {
         )
     }
 
-    /// Creates, pauses or removes it, as its step's stored phase asks.
+    /// Creates, pauses or deletes the object, according to the stored phase of its step.
     pub async fn reconcile(&self, is_paused: bool) -> Result<ChildState, Error> {
         let status = &self.steps[self.index];
         let is_in_progress = matches!(status.phase, StepPhase::Running | StepPhase::CleaningUp);
         let (watched, pod_runs) = {
-            let (cache, namespace) = (self.context.cache.read(), self.workflow.namespace);
+            let cache = self.context.cache.read();
+            let namespace = self.workflow.namespace;
             (
                 cache
                     .object(&self.resource.kind, namespace, &self.name)
@@ -125,12 +126,15 @@ impl<'a> Child<'a> {
             ))
             .await?;
         } else if is_wanted && is_annotated(&object, PAUSED_BY_SCHEDULE, "true") != is_paused {
-            self.patch(
-                &json!({"metadata": {"uid": uid, "annotations": {PAUSED_BY_SCHEDULE: is_paused.then_some("true")}}}),
-            )
+            self.patch(&json!({
+                "metadata": {
+                    "uid": uid,
+                    "annotations": {PAUSED_BY_SCHEDULE: is_paused.then_some("true")},
+                },
+            }))
             .await?;
         }
-        // Another that took its name has never started.
+        // An object with this name and another UID has never started, so it counts as absent.
         Ok(if status.child_uid == uid || is_wanted {
             self.state_of(&object)
         } else {

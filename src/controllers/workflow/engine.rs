@@ -5,8 +5,9 @@
 //!      └──► Skipped
 //! ```
 //!
-//! A step starts when those that it depends on are ready. One that is torn down, or only held for
-//! others, is cleaned up after all that depend on it. Its own deadline waits for none of them.
+//! A step starts when the steps that it depends on are ready. A step that is torn down, or is held
+//! only for others, is cleaned up after all its dependents. Its own deadline applies at once,
+//! without waiting for them.
 
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use faultline_api::workflow::{StepPhase, StepStatus};
 use super::input::{CheckRole, ChildState, Snapshot, Workflow};
 use crate::probes::Health;
 
-/// For a `cleanedUpWhen` with no duration, since a deletion waits for it.
+/// A `cleanedUpWhen` with no duration gets this long, because a deletion waits for it.
 const DEFAULT_CLEAN_UP_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
@@ -58,10 +59,11 @@ pub fn advance<'a>(
             ..Outcome::default()
         },
     };
-    // Phases only move forward, so this ends.
+    // Phases only move forward, so the loop ends.
     loop {
         let before = engine.outcome.steps.clone();
-        (engine.outcome.checks, engine.outcome.wake_at) = (Vec::new(), None);
+        engine.outcome.checks = Vec::new();
+        engine.outcome.wake_at = None;
         (0..before.len()).for_each(|index| engine.watch_precondition(index));
         (0..before.len()).for_each(|index| engine.step(index));
         if engine.outcome.steps == before {
@@ -72,8 +74,9 @@ pub fn advance<'a>(
 
 /// Why a step must end before it has ended by itself.
 enum StopReason {
-    /// That of a step around it. Being cut short by one is no failure.
+    /// An enclosing step has passed its deadline or ended. That is not a failure of this step.
     Deadline,
+    /// The Workflow was aborted or a precondition failed, for this reason.
     TornDown(String),
 }
 
@@ -81,6 +84,7 @@ struct Engine<'e, 'a> {
     workflow: &'e Workflow<'a>,
     snapshot: &'e Snapshot<'e>,
     stored: &'e [StepStatus],
+    /// For each step, the siblings that depend on it, directly or not.
     dependents: Vec<Vec<usize>>,
     outcome: Outcome<'a>,
 }
@@ -98,7 +102,7 @@ impl<'a> Engine<'_, 'a> {
         indices.iter().all(|index| self.status(*index).is_over())
     }
 
-    /// Whether its dependents may start.
+    /// Whether the step's dependents may start.
     fn is_ready(&self, index: usize) -> bool {
         let status = self.status(index);
         match status.verdict {
@@ -109,7 +113,7 @@ impl<'a> Engine<'_, 'a> {
         }
     }
 
-    /// Whether it counts on a held fault that is out of force, as one is just after a pause.
+    /// Whether the step relies on a held fault that is not in force, as happens just after a pause.
     fn awaits_fault(&self, index: usize) -> bool {
         let graph = self.workflow.graph;
         let is_relied_on = |held: usize| {
@@ -134,10 +138,13 @@ impl<'a> Engine<'_, 'a> {
 
     fn is_running_fault(&self, index: usize) -> bool {
         self.status(index).phase == StepPhase::Running
-            && matches!(self.spec(index).action, StepAction::Object(kind, _) if kind != status_check::KIND)
+            && matches!(
+                self.spec(index).action,
+                StepAction::Object(kind, _) if kind != status_check::KIND
+            )
     }
 
-    /// Also asks to be woken at that time.
+    /// Whether `time` has passed. If it is still to come, the Workflow is reconciled again then.
     fn has_passed(&mut self, time: Option<Time>) -> bool {
         self.outcome.wake_at = self
             .outcome
@@ -157,12 +164,13 @@ impl<'a> Engine<'_, 'a> {
         )
     }
 
+    /// Returns the health of a check, and keeps the check running.
     fn health(&mut self, index: usize, role: CheckRole, check: &'a Check) -> Health {
         self.outcome.checks.push(((index, role), check));
         (self.snapshot.health)(index, role)
     }
 
-    /// The step, or one that it depends on, whose precondition has failed.
+    /// Returns this step or one that it depends on, if that step's precondition has failed.
     fn failed_precondition(&self, index: usize) -> Option<usize> {
         (0..self.dependents.len()).find(|other| {
             self.status(*other).revoked
@@ -183,7 +191,8 @@ impl<'a> Engine<'_, 'a> {
                 .abort
                 .map(|why| StopReason::TornDown(why.into()));
         };
-        // A step's insides wait for its own turn, as it does.
+        // A child that has started is stopped only when its parent is, which is after the parent's
+        // dependents are over.
         let may_stop = self.all_over(&self.dependents[parent])
             || self.status(index).phase == StepPhase::Pending;
         match self.stop_reason(parent) {
@@ -193,7 +202,8 @@ impl<'a> Engine<'_, 'a> {
         }
     }
 
-    /// Whether it would never end, and those that it was held for are over: its own dependents, or its group's.
+    /// Whether the step has no deadline, and was held only for steps that are now over. Those are
+    /// its own dependents, or those of a group that encloses it.
     fn is_released(&self, index: usize) -> bool {
         let is_no_longer_needed = |held: usize| {
             self.status(held).ready_time.is_some() && self.all_over(&self.dependents[held])
@@ -219,7 +229,8 @@ impl<'a> Engine<'_, 'a> {
         }
     }
 
-    /// It counts for as long as the step or one of its dependents is in progress.
+    /// Revokes the step if its precondition fails while the step or one of its dependents is in
+    /// progress.
     fn watch_precondition(&mut self, index: usize) {
         let Some(check) = &self.spec(index).precondition else {
             return;
@@ -232,7 +243,8 @@ impl<'a> Engine<'_, 'a> {
             && let Health::Failing(why) = self.health(index, CheckRole::Precondition, check)
         {
             let status = &mut self.outcome.steps[index];
-            (status.revoked, status.message) = (true, format!("its precondition failed: {why}"));
+            status.revoked = true;
+            status.message = format!("its precondition failed: {why}");
         }
     }
 
@@ -247,16 +259,16 @@ impl<'a> Engine<'_, 'a> {
 
     fn skip(&mut self, index: usize, verdict: Option<Verdict>, message: String) {
         let status = &mut self.outcome.steps[index];
-        (
-            status.phase,
-            status.verdict,
-            status.message,
-            status.waiting_since,
-        ) = (StepPhase::Skipped, verdict, message, None);
+        status.phase = StepPhase::Skipped;
+        status.verdict = verdict;
+        status.message = message;
+        status.waiting_since = None;
     }
 
+    /// Starts a pending step, skips it, or leaves it waiting.
     fn start(&mut self, index: usize) {
-        let (step, now) = (self.spec(index), self.workflow.now);
+        let step = self.spec(index);
+        let now = self.workflow.now;
         let blocker = step
             .depends_on
             .iter()
@@ -280,7 +292,8 @@ impl<'a> Engine<'_, 'a> {
                 return self.skip(index, None, why);
             }
             (Some(StopReason::Deadline), _) => {
-                // One that never got past its precondition has not been tested.
+                // A step that was still waiting for its precondition fails, because it has tested
+                // nothing.
                 let verdict = self.status(index).waiting_since.map(|_| Verdict::Failed);
                 let message = verdict.map_or_else(
                     || "a step around it ended first".into(),
@@ -292,7 +305,7 @@ impl<'a> Engine<'_, 'a> {
         }
         let is_due = parent != Some(StepPhase::Pending)
             && (step.expression.is_none() || self.status(index).chosen.is_some());
-        // It is skipped once the steps around it have their turn to be torn down.
+        // Such a step stays pending, and is skipped when its enclosing steps are torn down.
         let awaits_teardown = self.workflow.abort.is_some()
             || self
                 .workflow
@@ -307,14 +320,12 @@ impl<'a> Engine<'_, 'a> {
             let health = self.health(index, CheckRole::Precondition, check);
             if health != Health::Passing {
                 let status = &mut self.outcome.steps[index];
-                let (since, why) = (
-                    *status.waiting_since.get_or_insert(now),
-                    if let Health::Failing(why) = health {
-                        why
-                    } else {
-                        "it is being probed".into()
-                    },
-                );
+                let since = *status.waiting_since.get_or_insert(now);
+                let why = if let Health::Failing(why) = health {
+                    why
+                } else {
+                    "it is being probed".into()
+                };
                 status.message = format!("its precondition has not passed: {why}");
                 if self.has_passed(check.duration.map(|duration| since.plus(duration.0))) {
                     self.skip(
@@ -327,28 +338,24 @@ impl<'a> Engine<'_, 'a> {
             }
         }
         let status = &mut self.outcome.steps[index];
-        (
-            status.phase,
-            status.start_time,
-            status.waiting_since,
-            status.message,
-        ) = (StepPhase::Running, Some(now), None, String::new());
+        status.phase = StepPhase::Running;
+        status.start_time = Some(now);
+        status.waiting_since = None;
+        status.message = String::new();
     }
 
+    /// Moves a running step to `CleaningUp` once it has a verdict.
     fn run(&mut self, index: usize) {
-        let (step, child_state) = (self.spec(index), self.observe(index));
+        let step = self.spec(index);
+        let child_state = self.observe(index);
         let readiness = self.await_readiness(index, &child_state);
-        let (stop, dependents_are_over) = (
-            self.stop_reason(index),
-            self.all_over(&self.dependents[index]),
-        );
+        let stop = self.stop_reason(index);
+        let dependents_are_over = self.all_over(&self.dependents[index]);
         let is_cut_short = self.is_past_deadline(index)
             || self.is_released(index)
             || (stop.is_some() && dependents_are_over);
-        let (was_created, exit_code) = (
-            !self.status(index).child_uid.is_empty(),
-            self.status(index).exit_code,
-        );
+        let was_created = !self.status(index).child_uid.is_empty();
+        let exit_code = self.status(index).exit_code;
 
         let result = match (&step.action, child_state) {
             (StepAction::Group, _) => self.all_over(&step.children).then_some(Ok(())),
@@ -376,7 +383,7 @@ impl<'a> Engine<'_, 'a> {
         let (verdict, message) = match (result, readiness, stop) {
             (Some(_), _, Some(StopReason::TornDown(why))) => (Verdict::Aborted, why),
             (Some(Err(why)), ..) | (_, Some(Err(why)), _) => (Verdict::Failed, why),
-            // Its work is done, and its dependents still wait for its check.
+            // The step's work is done, but its dependents still wait for its `readyWhen`.
             (Some(Ok(())), Some(Ok(())), _) if !is_cut_short => return,
             (Some(Ok(())), Some(Ok(())), _) => {
                 (Verdict::Failed, "its readyWhen was never met".into())
@@ -388,14 +395,15 @@ impl<'a> Engine<'_, 'a> {
             && verdict == Verdict::Passed
             && (0..self.dependents.len()).any(|other| self.is_running_fault(other));
         let status = &mut self.outcome.steps[index];
-        (status.phase, status.verdict, status.interrupted) =
-            (StepPhase::CleaningUp, Some(verdict), is_interrupted);
+        status.phase = StepPhase::CleaningUp;
+        status.verdict = Some(verdict);
+        status.interrupted = is_interrupted;
         if !status.revoked {
             status.message = message;
         }
     }
 
-    /// Takes down the object's UID, and a Task's exit and branches.
+    /// Records the UID of the step's object, and a Task's exit code and chosen branches.
     fn observe(&mut self, index: usize) -> ChildState {
         let child_state = self.snapshot.child_states[index].clone();
         if let ChildState::Working { uid, .. }
@@ -415,7 +423,8 @@ impl<'a> Engine<'_, 'a> {
         child_state
     }
 
-    /// `None` if nothing is awaited any more, and an error if it was awaited in vain.
+    /// Sets `readyTime` once the step is ready. Returns `Some(Ok(()))` while it is waiting, an
+    /// error if it has waited too long, and `None` if there is nothing to wait for.
     fn await_readiness(
         &mut self,
         index: usize,
@@ -432,7 +441,8 @@ impl<'a> Engine<'_, 'a> {
             _ if self.status(index).ready_time.is_some() => return None,
             Readiness::Finished => return None,
             Readiness::Injected => is_injected,
-            // Before its fault is in force, a check would only see the world as it was.
+            // The check waits for the injection, or it would pass on the state from before the
+            // fault.
             Readiness::Check(_)
                 if matches!(self.spec(index).action, StepAction::Object(..)) && !is_injected =>
             {
@@ -458,13 +468,16 @@ impl<'a> Engine<'_, 'a> {
         (!is_ready).then_some(Ok(()))
     }
 
+    /// Finishes the step once its object is gone, its children are over, and its `cleanedUpWhen`
+    /// has passed or timed out.
     fn clean_up(&mut self, index: usize) {
-        let (step, now) = (self.spec(index), self.workflow.now);
+        let step = self.spec(index);
+        let now = self.workflow.now;
         let has_gone = matches!(
             self.snapshot.child_states[index],
             ChildState::Absent | ChildState::Refused(_) | ChildState::Exited { .. }
         );
-        // Until this phase is stored, another controller may still create the object.
+        // Until `CleaningUp` is stored, another controller may still create the object.
         let is_stored = self
             .stored
             .get(index)
@@ -493,7 +506,8 @@ impl<'a> Engine<'_, 'a> {
             }
         }
         let status = &mut self.outcome.steps[index];
-        (status.phase, status.end_time, status.waiting_since) =
-            (StepPhase::Finished, Some(now), None);
+        status.phase = StepPhase::Finished;
+        status.end_time = Some(now);
+        status.waiting_since = None;
     }
 }

@@ -12,15 +12,16 @@ pub struct Workflow<'a> {
     pub namespace: &'a str,
     pub uid: &'a str,
     pub graph: &'a Graph,
-    /// No step starts.
+    /// While the Workflow is paused, no step starts.
     pub paused: bool,
-    /// Why it must be torn down.
+    /// Why the Workflow must be torn down, if it must.
     pub abort: Option<&'a str>,
     pub now: Time,
 }
 
 impl Workflow<'_> {
-    /// Of a step's WorkflowNode and of its object. It is the same at every try, and fits a label.
+    /// Returns the name of a step's WorkflowNode and of its object. It is the same at every try,
+    /// and short enough for a label.
     pub fn name_of(&self, index: usize) -> String {
         let template = self.graph.steps[index].template.chars().take(40).map(|c| {
             if c.is_ascii_alphanumeric() {
@@ -35,7 +36,7 @@ impl Workflow<'_> {
     }
 }
 
-/// The part of its objects' names that tells one Workflow from another.
+/// Returns the part of a child's name that tells one Workflow from another.
 pub fn infix(uid: &str) -> String {
     format!("-{}-", uid.get(..8).unwrap_or(uid))
 }
@@ -43,20 +44,20 @@ pub fn infix(uid: &str) -> String {
 /// What is known of a step's object.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum ChildState {
-    /// It does not exist, or is a pod that has stopped.
+    /// The object does not exist, or is a pod that has stopped.
     #[default]
     Absent,
-    /// The API server will never take it.
+    /// The API server has rejected the object for good, with this error.
     Refused(String),
-    /// `lacks` is why the step would fail if it ended now.
+    /// The object is at work. `error_if_stopped` is why the step would fail if it ended now.
     Working {
         uid: String,
         is_injected: bool,
         error_if_stopped: Option<String>,
     },
-    /// It has done its work, well or with this error.
+    /// The object has finished, with an error if it failed.
     Done { uid: String, error: Option<String> },
-    /// `chosen` are the branches whose expressions are true.
+    /// A Task's pod has exited. `chosen` lists the branches whose expressions are true.
     Exited {
         uid: String,
         code: i32,
@@ -64,7 +65,7 @@ pub enum ChildState {
     },
 }
 
-/// Which of a step's checks.
+/// The purpose of one of a step's checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CheckRole {
     Precondition,
@@ -83,7 +84,7 @@ impl CheckRole {
 }
 
 pub struct Snapshot<'a> {
-    /// By step.
+    /// The state of each step's object, in the order of the steps.
     pub child_states: &'a [ChildState],
     pub health: &'a dyn Fn(usize, CheckRole) -> Health,
 }

@@ -82,7 +82,8 @@ impl Deadlines {
     }
 }
 
-/// Tells the object when it must end, so that it ends even if its Workflow is never reconciled again.
+/// Tells the object when it must end, so that it ends even if its Workflow is never reconciled
+/// again.
 fn set_end(manifest: &mut Value, kind: &str, deadlines: &Deadlines, now: Time) {
     if let Some(kind) = Kind::named(kind) {
         // A kill takes no outer deadline, since one with checks is watched for all of its duration.

@@ -1,5 +1,6 @@
 //! The Workflow controller. `engine` moves the steps and `summary` gives the verdict, both as pure
-//! functions. `children` makes the objects match the stored steps, and `nodes` shows them as WorkflowNodes.
+//! functions. `children` makes the objects match the stored steps, and `nodes` shows the steps as
+//! WorkflowNodes.
 
 mod children;
 mod engine;

@@ -1,5 +1,5 @@
-//! Shows each step that has started as a WorkflowNode, for scripts that were written for Chaos Mesh.
-//! Nothing reads them back.
+//! Shows each step that has started as a WorkflowNode, for scripts that were written for Chaos
+//! Mesh. Faultline never reads them back.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -44,7 +44,8 @@ impl Nodes {
                 ))
                 .await
                 {
-                    // A terminating namespace refuses it.
+                    // A namespace that is terminating refuses the write, which is no reason to
+                    // retry.
                     Err(error) if !matches!(error.refusal(), Some(403 | 404)) => return Err(error),
                     _ => self.0.insert(index, hash),
                 };
@@ -55,14 +56,22 @@ impl Nodes {
 }
 
 fn manifest(workflow: &Workflow, steps: &[StepStatus], index: usize) -> Value {
-    let (step, status) = (&workflow.graph.steps[index], &steps[index]);
+    let step = &workflow.graph.steps[index];
+    let status = &steps[index];
     let deadline = status
         .start_time
         .zip(step.deadline)
         .map(|(start, deadline)| start.plus(deadline.0));
-    let condition = |kind: &str, holds: bool, [yes, no]: [&str; 2]| json!({"type": kind, "status": ConditionStatus::from(holds), "reason": if holds { yes } else { no }});
+    let condition = |kind: &str, holds: bool, [yes, no]: [&str; 2]| {
+        json!({
+            "type": kind,
+            "status": ConditionStatus::from(holds),
+            "reason": if holds { yes } else { no },
+        })
+    };
     let is_aborted = status.verdict == Some(Verdict::Aborted);
-    // An experiment counts its duration from a whole second, so it may end up to one early.
+    // An experiment counts its duration from a whole second, so it may end up to a second before
+    // the step's deadline.
     let mut conditions = vec![
         condition("Accomplished", status.is_over() && !is_aborted, ["", ""]),
         condition(
@@ -93,12 +102,23 @@ fn manifest(workflow: &Workflow, steps: &[StepStatus], index: usize) -> Value {
             .collect()
     };
     let resource = faultline_api::resource(NODE_KIND);
+    let owner = step
+        .parent
+        .map_or_else(|| workflow.name.into(), |parent| workflow.name_of(parent));
     let mut node = json!({
         "apiVersion": resource.api_version,
         "kind": resource.kind,
-        "metadata": metadata(workflow, index, &step.parent.map_or_else(|| workflow.name.into(), |parent| workflow.name_of(parent))),
-        "spec": {"templateName": step.template, "workflowName": workflow.name, "type": step.template_type, "startTime": status.start_time},
-        "status": {"activeChildren": children(&[StepPhase::Running, StepPhase::CleaningUp]), "finishedChildren": children(&[StepPhase::Finished])},
+        "metadata": metadata(workflow, index, &owner),
+        "spec": {
+            "templateName": step.template,
+            "workflowName": workflow.name,
+            "type": step.template_type,
+            "startTime": status.start_time,
+        },
+        "status": {
+            "activeChildren": children(&[StepPhase::Running, StepPhase::CleaningUp]),
+            "finishedChildren": children(&[StepPhase::Finished]),
+        },
     });
     if let Some(deadline) = deadline {
         node["spec"]["deadline"] = json!(deadline);
@@ -114,7 +134,12 @@ fn manifest(workflow: &Workflow, steps: &[StepStatus], index: usize) -> Value {
             json!({"apiGroup": GROUP, "kind": kind, "name": workflow.name_of(index)});
     }
     if status.exit_code.is_some() {
-        let branch = |child: &usize| json!({"target": workflow.graph.steps[*child].template, "evaluationResult": ConditionStatus::from(steps[*child].chosen == Some(true))});
+        let branch = |child: &usize| {
+            json!({
+                "target": workflow.graph.steps[*child].template,
+                "evaluationResult": ConditionStatus::from(steps[*child].chosen == Some(true)),
+            })
+        };
         node["status"]["conditionalBranchesStatus"] =
             json!({"branches": step.children.iter().map(branch).collect::<Vec<_>>()});
     }

@@ -50,7 +50,8 @@ fn or_not_started(message: &str) -> &str {
 fn of_check(uid: String, object: &DynamicObject) -> serde_json::Result<ChildState> {
     let status: CheckStatus = object::status(object)?;
     let message = or_not_started(&status.message);
-    // The records may not go back to the last success, but then the streak is shorter than the count.
+    // The records may not go back to the last success, but then the streak is shorter than the
+    // count.
     let has_succeeded = status.count != status.streak
         || status
             .records

@@ -1,4 +1,4 @@
-//! Owns a Workflow's phase, verdict and conditions, which follow from its steps.
+//! Writes a Workflow's phase, verdict and conditions, which follow from its steps.
 
 use faultline_api::graph::{Graph, StepAction};
 use faultline_api::status_parts::{ChildReference, Verdict};
@@ -10,7 +10,8 @@ use super::input::Workflow;
 
 const MAX_ERRORS: usize = 20;
 
-/// Why the stored status says to tear the Workflow down. An abort cannot be taken back.
+/// Returns why the Workflow must be torn down, going by the stored status. An abort cannot be taken
+/// back.
 pub fn abort(graph: &Graph, stored: &WorkflowStatus) -> Option<String> {
     let mut steps = graph.steps.iter().zip(&stored.steps);
     let failed = steps
@@ -34,7 +35,8 @@ pub fn of(workflow: &Workflow, stored: &WorkflowStatus, steps: Vec<StepStatus>) 
         let StepAction::Object(kind, _) = workflow.graph.steps[index].action else {
             return None;
         };
-        let (api_version, namespace) = (format!("{GROUP}/{VERSION}"), workflow.namespace.into());
+        let api_version = format!("{GROUP}/{VERSION}");
+        let namespace = workflow.namespace.into();
         let child = ChildReference {
             api_version,
             kind: kind.into(),
@@ -58,7 +60,7 @@ pub fn of(workflow: &Workflow, stored: &WorkflowStatus, steps: Vec<StepStatus>) 
         steps,
         ..WorkflowStatus::default()
     };
-    // It may have been due to a check that has only just failed.
+    // The new steps are consulted too, because a check may have only just failed.
     let abort = workflow
         .abort
         .map(str::to_owned)
@@ -114,7 +116,7 @@ fn warnings(graph: &Graph, steps: &[StepStatus]) -> Vec<String> {
         .collect()
 }
 
-/// For one that will never run.
+/// Returns the final status of a Workflow that will never run.
 pub fn refused(stored: &WorkflowStatus, cause: String, now: Time) -> WorkflowStatus {
     finished(
         WorkflowStatus {
@@ -127,7 +129,8 @@ pub fn refused(stored: &WorkflowStatus, cause: String, now: Time) -> WorkflowSta
     )
 }
 
-/// Chaos Mesh kept its progress in WorkflowNodes, and may have struck without recording it, so none is resumed.
+/// Returns the final status of a Workflow that Chaos Mesh began. It is never resumed, because Chaos
+/// Mesh kept its progress in WorkflowNodes and may have struck without recording it.
 pub fn from_chaos_mesh(stored: &WorkflowStatus, now: Time) -> WorkflowStatus {
     match stored.end_time {
         Some(end) => finished(stored.clone(), WorkflowPhase::Finished, end),

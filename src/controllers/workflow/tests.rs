@@ -1,4 +1,4 @@
-//! The engine against objects that do as they are told, one second at a time.
+//! Tests the engine one second at a time, against objects that do as they are asked.
 
 use fastrand::Rng;
 use faultline_api::graph::{Graph, StepAction};
@@ -22,9 +22,17 @@ struct Fixture {
 }
 
 impl Fixture {
-    /// Steps may use the templates held, brief (2 s), broken and wait (3 s), and the groups both, deep and holder.
+    /// Steps may use the templates `held`, `brief` (2 s), `broken` and `wait` (3 s), and the groups
+    /// `both`, `deep` and `holder`.
     fn new(steps: &Value) -> Self {
-        let fault = |name, deadline: Option<&str>| json!({"name": name, "templateType": "NetworkChaos", "deadline": deadline, "networkChaos": {"action": "partition", "mode": "all", "selector": {}}});
+        let fault = |name, deadline: Option<&str>| {
+            json!({
+                "name": name,
+                "templateType": "NetworkChaos",
+                "deadline": deadline,
+                "networkChaos": {"action": "partition", "mode": "all", "selector": {}},
+            })
+        };
         let templates = json!([
             {"name": "main", "templateType": "DAG", "steps": steps},
             fault("held", None), fault("brief", Some("2s")), fault("broken", Some("2s")),
@@ -118,7 +126,11 @@ impl Fixture {
 }
 
 fn check() -> Value {
-    json!({"type": "Kubernetes", "duration": "20s", "kubernetes": {"labelSelectors": {}, "minReady": 1}})
+    json!({
+        "type": "Kubernetes",
+        "duration": "20s",
+        "kubernetes": {"labelSelectors": {}, "minReady": 1},
+    })
 }
 
 #[test]
@@ -231,7 +243,8 @@ fn nothing_starts_in_a_group_that_waits_to_be_torn_down() {
         {"name": "after", "template": "held", "dependsOn": ["group"], "cleanedUpWhen": check()},
     ]));
     assert_eq!(fixture.after(2), "Running Running Running Pending Running");
-    (fixture.aborted, fixture.failing) = (true, true);
+    fixture.aborted = true;
+    fixture.failing = true;
     assert_eq!(
         fixture.after(10),
         "Running Running Passed Pending CleaningUp"
@@ -253,11 +266,18 @@ fn on_random_graphs_steps_start_after_their_dependencies_and_are_cleaned_up_befo
                 .map(|other| other.to_string())
                 .collect();
             let cleaned_up_when = random.bool().then(check);
-            json!({"name": number.to_string(), "template": template, "dependsOn": depends_on, "readyWhen": (template == "held").then_some("Injected"), "cleanedUpWhen": cleaned_up_when})
+            json!({
+                "name": number.to_string(),
+                "template": template,
+                "dependsOn": depends_on,
+                "readyWhen": (template == "held").then_some("Injected"),
+                "cleanedUpWhen": cleaned_up_when,
+            })
         };
         let mut steps: Vec<Value> = (0..count).map(&mut step).collect();
         random.shuffle(&mut steps);
-        let (mut fixture, abort_at) = (Fixture::new(&steps.into()), random.i64(1..30));
+        let mut fixture = Fixture::new(&steps.into());
+        let abort_at = random.i64(1..30);
         while fixture.status.finished_at.is_none() {
             assert!(
                 fixture.now < 1000,
@@ -265,7 +285,8 @@ fn on_random_graphs_steps_start_after_their_dependencies_and_are_cleaned_up_befo
                 fixture.status
             );
             let before = fixture.status.steps.clone();
-            (fixture.aborted, fixture.failing) = (fixture.now >= abort_at, random.bool());
+            fixture.aborted = fixture.now >= abort_at;
+            fixture.failing = random.bool();
             fixture.tick(|| random.bool());
             for (index, (step, status)) in fixture
                 .graph

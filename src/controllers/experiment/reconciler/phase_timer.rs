@@ -5,7 +5,7 @@ use tokio::time::Instant;
 
 use crate::runtime::metrics::{self, METRICS};
 
-/// When the pass that began the present phase started.
+/// Holds the start time of the reconcile that began the current phase.
 #[derive(Default)]
 pub struct PhaseTimer(Option<Instant>);
 

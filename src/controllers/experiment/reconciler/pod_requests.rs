@@ -1,4 +1,4 @@
-//! Carries out one experiment's orders for the API server, and remembers how each went.
+//! Sends one experiment's pod requests to the API server, and remembers the outcome of each.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -13,19 +13,20 @@ use kube::Client;
 use crate::daemons::ObservedState;
 
 const CONCURRENCY: usize = 32;
-/// The most in one pass, so that a halt or a deletion is soon seen.
+/// A reconcile sends no more than this, so that a halt or a deletion is soon seen.
 const MAX_REQUESTS_PER_RECONCILE: usize = 128;
 
-/// By target. After a restart it is empty, and every order is simply carried out again.
+/// The outcomes by target. They are lost in a restart, and every request is then sent again.
 #[derive(Default)]
 pub struct PodRequests {
     outcomes: HashMap<String, (PodAction, Outcome)>,
-    /// When each was last tried, so that those that keep failing take turns with the rest.
+    /// The batch in which each target was last tried, so that those that keep failing take turns
+    /// with the rest.
     last_batch: HashMap<String, u64>,
     batch: u64,
 }
 
-/// The pod's failure, if the view shows this experiment's swap in place.
+/// Returns the pod's failure if the cache shows that its images are swapped for this experiment.
 fn applied_failure<'a>(
     cluster: &'a ClusterState,
     experiment: &str,
@@ -79,7 +80,8 @@ impl PodRequests {
         }
     }
 
-    /// Keeps the orders that still need doing. Returns whether that changed what is observed.
+    /// Keeps only the requests that still need sending. Returns whether that changed what `observe`
+    /// reports.
     pub fn keep_due(
         &mut self,
         cluster: &ClusterState,
@@ -120,7 +122,8 @@ impl PodRequests {
         }
     }
 
-    /// Recoveries go first. Returns whether any outcome is new, or any order still untried.
+    /// Sends one batch, with the recoveries first. Returns whether any outcome is new, or any
+    /// request is still untried.
     pub async fn perform(
         &mut self,
         client: &Client,
@@ -161,9 +164,10 @@ impl PodRequests {
         changed
     }
 
+    /// Returns whether the outcome differs from the last one for this target.
     fn record_outcome(&mut self, target: String, action: PodAction, mut outcome: Outcome) -> bool {
         let earlier = self.outcomes.get(&target);
-        // A deletion whose reply was lost is why the pod has gone.
+        // If the reply to an earlier deletion was lost, that deletion is why the pod is gone.
         if matches!(
             earlier,
             Some((
@@ -194,17 +198,15 @@ mod tests {
 
     #[test]
     fn a_pod_that_has_gone_counts_as_struck_only_if_we_may_have_deleted_it() {
-        let (record, delete) = (
-            Record {
-                id: "shop/a".into(),
-                pod_uid: "a".into(),
-                ..Record::default()
-            },
-            PodAction::Delete {
-                grace_seconds: 0,
-                evict: false,
-            },
-        );
+        let record = Record {
+            id: "shop/a".into(),
+            pod_uid: "a".into(),
+            ..Record::default()
+        };
+        let delete = PodAction::Delete {
+            grace_seconds: 0,
+            evict: false,
+        };
         let failed = |may_have_acted| Outcome::Failed {
             error: "no".into(),
             may_have_acted,

@@ -12,12 +12,13 @@ use crate::daemons::{NodeFault, NodeFaults};
 #[derive(Default)]
 pub struct Actions {
     pub nodes: NodeFaults,
-    /// By target.
+    /// The requests to the API server, by target.
     pub pods: BTreeMap<String, PodRequest>,
 }
 
 impl Actions {
-    /// For a record that may be in force. A node needs no order to recover.
+    /// Adds the action for a record that may be in force. Recovery on a node needs no action,
+    /// because a daemon ends every fault that a request leaves out.
     pub fn add(&mut self, record: &Record, injection: Option<Injection>, expires_at: Option<Time>) {
         let action = match (record.phase, record.via, injection) {
             (RecordPhase::Recovering, Some(Channel::ApiServer), _) => PodAction::Restore,

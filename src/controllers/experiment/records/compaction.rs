@@ -1,7 +1,8 @@
-//! How more than 1,000 records are stored: as UIDs, grouped by all that they have in common.
+//! Packs a status with more than 1,000 records, so that it fits in one object. The records are
+//! stored as pod UIDs, grouped by the fields that they have in common.
 //!
-//! A pod's name and node come back from the view, and only the first errors are kept, since every
-//! pass finds them again. The controllers see whole records either way.
+//! Unpacking takes a pod's name and node from the cache. Only the first errors are kept, because
+//! every reconcile finds them again. The controllers always see unpacked records.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -17,7 +18,7 @@ pub fn pack(mut status: Status) -> Status {
         return status;
     }
     let mut records = std::mem::take(&mut progress.container_records);
-    // In an order that unpacking cannot change.
+    // The sort key survives unpacking, so packing again gives the same status.
     records.sort_by(|a, b| {
         (&a.pod_uid, a.container(), &a.selector_key).cmp(&(
             &b.pod_uid,
@@ -71,10 +72,8 @@ fn member(record: &Record) -> String {
             count.to_string()
         }
     };
-    let (matched, overflowed) = (
-        count(record.matched_packets),
-        count(record.overflowed_packets),
-    );
+    let matched = count(record.matched_packets);
+    let overflowed = count(record.overflowed_packets);
     [
         &*record.pod_uid,
         &matched,
@@ -98,7 +97,10 @@ pub fn unpack(mut status: Status, cluster: &ClusterState) -> Status {
         for member in group.members.split(' ') {
             let mut parts = member.split(',');
             let mut next = || parts.next().unwrap_or_default();
-            let (uid, matched, overflowed, container_id) = (next(), next(), next(), next());
+            let uid = next();
+            let matched = next();
+            let overflowed = next();
+            let container_id = next();
             let pod = pods.get(uid);
             let id = [
                 &*group.namespace,
@@ -135,19 +137,15 @@ mod tests {
 
     use super::*;
 
-    /// With the longest names, a node each, and every record troubled if `error` is not empty.
+    /// Every pod has the longest possible name and a node of its own, and every record has `error`.
     fn large_status(count: u32, container: Option<&str>, error: &str) -> (Status, ClusterState) {
-        let (mut status, mut cluster, mut random) = (
-            Status::default(),
-            ClusterState::default(),
-            fastrand::Rng::with_seed(1),
-        );
+        let mut status = Status::default();
+        let mut cluster = ClusterState::default();
+        let mut random = fastrand::Rng::with_seed(1);
         for number in 0..count {
-            let (name, uid, node) = (
-                format!("{number:0253}"),
-                format!("{number:036}"),
-                format!("{number:063}"),
-            );
+            let name = format!("{number:0253}");
+            let uid = format!("{number:036}");
+            let node = format!("{number:063}");
             add_pod(
                 &mut cluster,
                 pod(

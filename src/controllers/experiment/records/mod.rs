@@ -4,7 +4,9 @@
 //! A target is touched only once its record is stored as `Not Injected/Wait`. So `Not Injected`
 //! always means that nothing is in force.
 //!
-//! Writes the records, `injectedAt`, `resolvedHosts` and the packet counts, and most `warnings`.
+//! Writes the records, `injectedAt`, `resolvedHosts` and the packet counts. `planning` starts
+//! `warnings` afresh, and this file, `packets` and `summary` add to them. `migration` gives the
+//! records and `injectedAt` their first values in a status from Chaos Mesh.
 
 mod actions;
 pub mod compaction;
@@ -118,7 +120,8 @@ pub fn reconcile(
             status.injected_at.get_or_insert(snapshot.now);
         }
 
-        // A daemon remembers a kill only while it is asked for it, so ask until the result is stored.
+        // A daemon remembers a kill only while it is asked for it, so ask until the result is
+        // stored.
         let awaits_storage = one_shot && is_intent_stored && record.via == Some(Channel::Daemon);
         if record.may_be_in_force(one_shot) || awaits_storage {
             match state {

@@ -1,7 +1,9 @@
-//! Owns the packet counts, which are the proof that a fault has had an effect.
+//! Keeps the packet counts, which prove that a fault has had an effect.
 //!
-//! Counts alone cause a write only when they first leave zero, and then every 30 seconds. They ride
-//! along with every other write, so the last status has the final ones.
+//! A change of the counts alone causes a write only when they first leave zero, and then every 30
+//! seconds. Every other write includes them, so the last status has the final counts.
+//!
+//! Writes `matchedPackets`, `overflowedPackets`, `countedAt` and two of the `warnings`.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -37,7 +39,8 @@ impl PacketTotals {
         )
     }
 
-    /// Takes a target's latest counts into its record and the totals, which outlast pruned records.
+    /// Adds a target's latest counts to its record and to the status's totals. The totals keep the
+    /// counts of records that are later removed.
     pub fn add(&mut self, status: &mut Status, record: &mut Record, latest: Counts) {
         let known = self.0.entry(record.target()).or_default();
         let matched = latest.matched_packets.saturating_sub(known.matched_packets);
@@ -46,8 +49,8 @@ impl PacketTotals {
             .saturating_sub(known.overflowed_packets);
         known.matched_packets += matched;
         known.overflowed_packets += overflowed;
-        (record.matched_packets, record.overflowed_packets) =
-            (known.matched_packets, known.overflowed_packets);
+        record.matched_packets = known.matched_packets;
+        record.overflowed_packets = known.overflowed_packets;
         status.matched_packets = status
             .matched_packets
             .map(|total| total.saturating_add(matched));
@@ -74,7 +77,8 @@ pub fn update_warnings(status: &mut Status) {
     );
 }
 
-/// The status to store: `stored` again if only the counts have moved and it is too soon for that.
+/// Returns the status to store. That is `stored` if only the counts have changed and they were
+/// written too recently.
 pub fn throttle(stored: &Status, mut next: Status, now: Time) -> Status {
     let totals = |status: &Status| {
         (
@@ -96,7 +100,7 @@ pub fn throttle(stored: &Status, mut next: Status, now: Time) -> Status {
     next
 }
 
-/// When to look at the counts again, since a count that only grows triggers no reconcile.
+/// Returns when to read the counts again, because a count that only grows triggers no reconcile.
 pub fn next_count(status: &Status, now: Time) -> Option<Time> {
     let is_running = status.desired_phase == Some(DesiredPhase::Running);
     (is_running && status.matched_packets.is_some()).then(|| now.plus(WRITE_INTERVAL))
@@ -109,8 +113,9 @@ fn without_counts(status: &Status) -> Status {
         ..status.clone()
     };
     for record in &mut status.experiment.container_records {
-        (record.matched_packets, record.overflowed_packets) = (0, 0);
+        record.matched_packets = 0;
+        record.overflowed_packets = 0;
     }
-    // What would not be stored is no difference.
+    // The status is packed first, so that a field that would not be stored makes no difference.
     super::compaction::pack(status)
 }

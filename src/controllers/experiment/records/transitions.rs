@@ -1,4 +1,4 @@
-//! Owns the records and `injectedAt`. It moves each toward what is wanted of it, independently of the others.
+//! The state machine of one record. It moves the record toward what is wanted of its target.
 //!
 //! ```text
 //!   Not Injected ──► Not Injected/Wait ◄──► Injected
@@ -8,7 +8,7 @@
 //! ```
 //!
 //! A target is touched only once its `Not Injected/Wait` is stored, so `Not Injected` always means
-//! that nothing is in force. A one-shot goes no further than `Injected`.
+//! that nothing is in force. A kill goes no further than `Injected`.
 
 use faultline_api::status::{Channel, Operation, Outcome, Record, RecordEvent, RecordPhase};
 use faultline_api::values::Time;
@@ -22,16 +22,16 @@ const MAX_ERROR_CHARS: usize = 240;
 const UNSEEN_GAP: &str =
     "it was not in force for a while: its daemon or pod restarted, or its lease ran out";
 
-/// All that is known of one target.
+/// Everything that is known about one target.
 pub struct TargetState<'a> {
-    /// `None` if it is gone or completed.
+    /// The pod is `None` if it is gone or has completed.
     pub pod: Option<&'a Pod>,
-    /// `None` if the target should not be injected now.
+    /// The injection is `None` if the target should not be injected now.
     pub injection: Option<&'a Injection>,
     pub container_id: &'a str,
     pub has_daemon: bool,
     pub state: &'a ObservedState,
-    /// How often its node has put it in force, or 0 if no node says.
+    /// How many times the node has put the fault in force, or 0 if no node reports it.
     pub injection_count: u32,
     pub one_shot: bool,
     pub now: Time,
@@ -67,17 +67,15 @@ fn begin_injection(record: &mut Record, injection: &Injection, target: &TargetSt
             target.now,
         );
     }
-    (record.phase, record.via, record.container_id) = (
-        RecordPhase::Applying,
-        injection.channel(),
-        target.container_id.into(),
-    );
+    record.phase = RecordPhase::Applying;
+    record.via = injection.channel();
+    record.container_id = target.container_id.into();
     record.last_error.clear();
 }
 
 fn follow_injection(record: &mut Record, target: &TargetState) {
     match (record.phase, target.state) {
-        // What is observed still belongs to the recovery.
+        // The observed state is ignored here, because it still describes the recovery.
         (RecordPhase::Recovering, _) => record.phase = RecordPhase::Applying,
         (RecordPhase::Applying, ObservedState::InForce(_)) => confirm_injection(record, target),
         (RecordPhase::Injected, ObservedState::InForce(_))
@@ -103,12 +101,14 @@ fn follow_strike(record: &mut Record, target: &TargetState) {
     let is_dying = target.pod.is_none_or(|pod| pod.terminating);
     match target.state {
         ObservedState::InForce(_) | ObservedState::Struck => mark_injected(record, target.now),
-        // A controller that crashed after deleting the pod leaves exactly this behind.
+        // A controller that crashed after deleting the pod leaves a dying pod and no outcome, so
+        // that counts as a strike.
         ObservedState::Absent if is_dying && record.via == Some(Channel::ApiServer) => {
             mark_injected(record, target.now)
         }
         ObservedState::TargetGone(why) => {
-            (record.phase, record.gone) = (RecordPhase::NotInjected, true);
+            record.phase = RecordPhase::NotInjected;
+            record.gone = true;
             record_failure(record, Operation::Apply, why, target.now);
         }
         ObservedState::Absent | ObservedState::Unreachable(..) if target.pod.is_none() => {
@@ -132,7 +132,7 @@ fn recover(record: &mut Record, target: &TargetState) {
     if target.pod.is_none() || !record.may_be_in_force(target.one_shot) {
         return mark_not_injected(record, target);
     }
-    // It did take effect, although the experiment stopped before that was recorded.
+    // The fault took effect, although the experiment stopped before that was recorded.
     if record.phase == RecordPhase::Applying
         && matches!(
             target.state,
@@ -155,7 +155,7 @@ fn recover(record: &mut Record, target: &TargetState) {
     }
 }
 
-/// Nothing is in force.
+/// Records that nothing is in force on the target.
 fn mark_not_injected(record: &mut Record, target: &TargetState) {
     let was_active = std::mem::take(&mut record.phase) != RecordPhase::NotInjected;
     if was_active && record.injected_count > record.recovered_count {
@@ -166,7 +166,8 @@ fn mark_not_injected(record: &mut Record, target: &TargetState) {
     if let Some(Injection::Refuse(why)) = target.injection {
         record_failure(record, Operation::Apply, why, target.now);
     } else if target.pod.is_none() && !record.gone {
-        (record.gone, record.last_error) = (true, "the pod is gone".into());
+        record.gone = true;
+        record.last_error = "the pod is gone".into();
     }
 }
 
@@ -177,7 +178,8 @@ fn mark_injected(record: &mut Record, now: Time) {
     push_event(record, Operation::Apply, Outcome::Succeeded, now);
 }
 
-/// A daemon that only hung has not injected again, so its own count is the true one.
+/// Records an injection, and prefers the daemon's own count, because a daemon that only hung has
+/// not injected again.
 fn confirm_injection(record: &mut Record, target: &TargetState) {
     let before = record.injected_count;
     record.container_id = target.container_id.into();
@@ -190,7 +192,7 @@ fn confirm_injection(record: &mut Record, target: &TargetState) {
     }
 }
 
-/// The same failure again changes nothing, so retries cause no writes.
+/// A repeat of the last failure changes nothing, so that retries cause no writes.
 fn record_failure(record: &mut Record, operation: Operation, why: &str, now: Time) {
     let why: String = why.chars().take(MAX_ERROR_CHARS).collect();
     if record.last_error != why {
@@ -221,7 +223,8 @@ mod tests {
     use super::RecordPhase::*;
     use super::{ObservedState as Observed, *};
 
-    /// The phase and the error after one pass. The record has been sent unless it is `NotInjected`.
+    /// Returns the phase and the error after one transition. The record counts as requested unless
+    /// it is `NotInjected`.
     fn after(
         one_shot: bool,
         phase: RecordPhase,
@@ -252,11 +255,10 @@ mod tests {
 
     #[test]
     fn a_lasting_fault_moves_toward_what_is_wanted() {
-        let (pod, no) = (pod("a", &json!({})), || "no".to_owned());
-        let (inject, refused) = (
-            Some(&Injection::Pod(PodAction::Fail)),
-            Injection::Refuse(no()),
-        );
+        let pod = pod("a", &json!({}));
+        let no = || "no".to_owned();
+        let inject = Some(&Injection::Pod(PodAction::Fail));
+        let refused = Injection::Refuse(no());
         for (phase, injection, state, expected, error) in [
             (NotInjected, inject, Observed::Absent, Applying, ""),
             (
@@ -342,7 +344,8 @@ mod tests {
 
     #[test]
     fn a_gap_that_no_reconcile_saw_is_still_recorded() {
-        let (pod, injection) = (pod("a", &json!({})), Injection::Pod(PodAction::Fail));
+        let pod = pod("a", &json!({}));
+        let injection = Injection::Pod(PodAction::Fail);
         let mut record = Record {
             phase: Injected,
             via: Some(Channel::Daemon),
@@ -352,11 +355,9 @@ mod tests {
         for (injection_count, outcomes) in
             [(1, &[][..]), (2, &[Outcome::Failed, Outcome::Succeeded])]
         {
-            let (pod, injection, state) = (
-                Some(&pod),
-                Some(&injection),
-                &Observed::InForce(String::new()),
-            );
+            let pod = Some(&pod);
+            let injection = Some(&injection);
+            let state = &Observed::InForce(String::new());
             advance(
                 &mut record,
                 &TargetState {
@@ -387,14 +388,13 @@ mod tests {
 
     #[test]
     fn a_one_shot_is_struck_only_if_it_was() {
-        let (pod, no) = (pod("a", &json!({})), || "no".to_owned());
-        let (inject, alive) = (
-            Some(&Injection::Pod(PodAction::Delete {
-                grace_seconds: 0,
-                evict: false,
-            })),
-            Some(&pod),
-        );
+        let pod = pod("a", &json!({}));
+        let no = || "no".to_owned();
+        let inject = Some(&Injection::Pod(PodAction::Delete {
+            grace_seconds: 0,
+            evict: false,
+        }));
+        let alive = Some(&pod);
         for (phase, injection, pod, state, expected, error) in [
             (
                 NotInjected,

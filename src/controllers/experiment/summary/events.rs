@@ -1,4 +1,5 @@
-//! One Event for each change of state, however many pods there are. The reasons are Chaos Mesh's.
+//! An experiment gets one Event for each change of state, however many pods it has. The reasons are
+//! the ones that Chaos Mesh uses.
 
 use faultline_api::status::{ConditionType, DesiredPhase, Phase, Status};
 
@@ -6,6 +7,8 @@ use super::{NO_TARGETS, TARGETS_FAILING};
 use crate::controllers::experiment::desired_phase::StopReason;
 use crate::runtime::events::Event;
 
+/// Returns the reason of `AllInjected` if the experiment should be running, but has no targets or
+/// has some that fail.
 fn failure_reason(status: &Status) -> Option<&str> {
     let reason = status
         .condition(ConditionType::AllInjected)

@@ -1,4 +1,9 @@
-//! Owns the conditions, `phase`, `message` and `finishedAt`, which all follow from the rest.
+//! The summary controller. It reports what the other controllers have decided, and finishes the
+//! experiment once it has stopped for good and nothing is in force.
+//!
+//! Writes the conditions, `phase`, `message`, `injected` and `finishedAt`. It also adds one entry
+//! to `warnings` if the spec is edited after the finish. The other warnings come from `records` and
+//! its `planning` and `packets`.
 
 pub mod events;
 
@@ -11,7 +16,7 @@ use super::input::Experiment;
 
 /// The reason of `AllInjected` while some target has an error.
 pub const TARGETS_FAILING: &str = "TargetsFailing";
-/// The reason of `Selected` when pods were looked for in vain.
+/// The reason of `Selected` when the selectors found no pod.
 pub const NO_TARGETS: &str = "NoTargets";
 const EDITED_LATE: &str =
     "the spec was edited after the experiment had finished, which has no effect";
@@ -19,7 +24,7 @@ const EDITED_LATE: &str =
 pub struct SummaryInput {
     pub stop: Option<StopReason>,
     pub selection: Result<String, String>,
-    /// When the leases on nodes that do not answer will have certainly run out.
+    /// When the leases of the nodes that do not answer will certainly have run out.
     pub waits_until: Option<Time>,
     pub now: Time,
 }
@@ -102,9 +107,11 @@ pub fn reconcile(experiment: &Experiment, input: &SummaryInput, status: &mut Sta
     } else {
         format!("{}/{}", injected.count(), records.len())
     };
-    (status.phase, status.message) = (Some(phase), message);
+    status.phase = Some(phase);
+    status.message = message;
     status.finished_at = matches!(phase, Phase::Finished | Phase::Failed).then_some(input.now);
-    // A halt no longer concerns one that has just finished.
+    // `Paused` is judged by the new status, because a halt does not apply to an experiment that has
+    // just finished.
     let paused = paused(&Experiment {
         stored: status,
         ..*experiment
@@ -185,7 +192,7 @@ fn all_injected(input: &SummaryInput, records: &[Record], selected: &Verdict) ->
     }
 }
 
-/// Clients take this to mean "done", so it is never true before or instead of an injection.
+/// Clients take `AllRecovered` to mean "done", so it is true only after an injection.
 fn all_recovered(input: &SummaryInput, in_force: usize, took_effect: bool) -> Verdict {
     let recovering = format!("{in_force} targets left to recover");
     match (input.stop, input.waits_until) {
