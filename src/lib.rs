@@ -3,7 +3,7 @@
 //!
 //! Each module uses only those below it:
 //!
-//! - `manager` and `pre_delete` run the process.
+//! - `manager` and `pre_delete` run the process, and `options` has their flags.
 //! - `controllers` reconcile experiments, Schedules, Workflows and StatusChecks.
 //! - `daemons` talks to the nodes, and `probes` runs checks.
 //! - `runtime` has the reconcile loop, the cache and leader election.
@@ -17,6 +17,7 @@
 mod controllers;
 mod daemons;
 mod manager;
+mod options;
 mod pre_delete;
 mod probes;
 mod runtime;
@@ -36,10 +37,10 @@ pub mod parts {
 pub enum Command {
     /// Runs the operator. The chart does this
     #[command(hide = true)]
-    Controller(manager::Options),
+    Controller(options::Options),
     /// Stops the operator and recovers every fault. `helm uninstall` does this
     #[command(hide = true)]
-    PreDelete(manager::Options),
+    PreDelete(options::Options),
 }
 
 impl Command {

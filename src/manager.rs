@@ -1,15 +1,9 @@
 //! `faultline controller`: serves the metrics, waits for the Lease, and runs the controllers while
 //! it leads.
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use anyhow::bail;
-use chrono_tz::Tz;
-use faultline_api::cron_schedule;
-use faultline_api::values::parse_duration;
-use faultline_plan::safety::Safety;
 use kube::Api;
 use parking_lot::RwLock;
 use tokio::runtime::Builder;
@@ -19,6 +13,7 @@ use crate::controllers;
 use crate::daemons;
 use crate::daemons::certificates::{self, Source};
 use crate::daemons::dialer::Grpc;
+use crate::options::Options;
 use crate::runtime::cache::Cache;
 use crate::runtime::connect::connect;
 use crate::runtime::leader_election::LeaderElection;
@@ -27,40 +22,6 @@ use crate::runtime::term::Term;
 
 /// The port that serves /healthz and /metrics.
 const HTTP_PORT: u16 = 10080;
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// The namespace that Faultline is installed in
-    #[arg(long, env = "POD_NAMESPACE")]
-    pub namespace: String,
-    /// This replica's name, for leader election
-    #[arg(long, env = "POD_NAME")]
-    identity: String,
-    /// A folder with ca.crt, tls.crt and tls.key, in place of certificates of our own making
-    #[arg(long, value_name = "FOLDER")]
-    tls_dir: Option<PathBuf>,
-    /// How long a node keeps a fault without hearing from the controller, from 10s to 1h
-    #[arg(long, default_value = "60s", value_parser = lease)]
-    pub lease: Duration,
-    /// The time zone of Schedules that name none
-    #[arg(long, default_value = "UTC", value_parser = cron_schedule::zone)]
-    time_zone: Tz,
-    #[command(flatten)]
-    safety: Safety,
-    /// Stand by while Chaos Mesh's controller runs in this namespace or in ours. It can be repeated
-    #[arg(long = "chaos-mesh-namespace", value_name = "NAMESPACE")]
-    chaos_mesh_namespaces: Vec<String>,
-    #[command(flatten)]
-    logging: faultline_telemetry::Logging,
-}
-
-fn lease(text: &str) -> Result<Duration, &'static str> {
-    let lease = parse_duration(text)?;
-    (Duration::from_secs(10)..=Duration::from_hours(1))
-        .contains(&lease)
-        .then_some(lease)
-        .ok_or("must be from 10s to 1h")
-}
 
 pub fn run(options: Options) -> anyhow::Result<()> {
     run_as_leader(options, false, async { Ok(()) }, async |_| {

@@ -17,7 +17,8 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::manager::{Options, run_as_leader};
+use crate::manager::run_as_leader;
+use crate::options::Options;
 use crate::runtime::cache::Cache;
 use crate::runtime::connect::connect;
 use crate::runtime::partial_status;

@@ -51,31 +51,7 @@ async fn pods(context: Arc<Context>) {
     let source = in_scope::<WatchedPod>(&context);
     let cache = context.cache.clone();
     let changed = move |old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>| {
-        let chaos_mesh_controller = |pod: Option<&Arc<Pod>>| {
-            // Only these namespaces count, or any tenant could halt the cluster by giving a pod two
-            // labels.
-            let mut trusted = context
-                .chaos_mesh_namespaces
-                .iter()
-                .chain([&context.namespace]);
-            let pod = pod.filter(|pod| {
-                pod.is_chaos_mesh_controller()
-                    && trusted.any(|namespace| **namespace == *pod.namespace)
-            })?;
-            Some(format!("{}/{}", pod.namespace, pod.name))
-        };
-        match (chaos_mesh_controller(old), chaos_mesh_controller(new)) {
-            (None, Some(pod)) => {
-                tracing::warn!(pod, "standing by while Chaos Mesh's controller runs");
-                context.cache.write().chaos_mesh_controllers.insert(pod);
-                context.triggers.wake_all();
-            }
-            (Some(pod), None) => {
-                context.cache.write().chaos_mesh_controllers.remove(&pod);
-                context.triggers.wake_all();
-            }
-            _ => {}
-        }
+        track_chaos_mesh(&context, old, new);
         old.into_iter()
             .chain(new)
             .for_each(|pod| context.triggers.announce(Change::Pod(pod)));
@@ -88,6 +64,34 @@ async fn pods(context: Arc<Context>) {
         changed,
     )
     .await;
+}
+
+/// Keeps the set of Chaos Mesh's running controllers, for which every experiment stands by.
+fn track_chaos_mesh(context: &Context, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
+    let chaos_mesh_controller = |pod: Option<&Arc<Pod>>| {
+        // Only these namespaces count, or any tenant could halt the cluster by giving a pod two
+        // labels.
+        let mut trusted = context
+            .chaos_mesh_namespaces
+            .iter()
+            .chain([&context.namespace]);
+        let pod = pod.filter(|pod| {
+            pod.is_chaos_mesh_controller() && trusted.any(|namespace| **namespace == *pod.namespace)
+        })?;
+        Some(format!("{}/{}", pod.namespace, pod.name))
+    };
+    match (chaos_mesh_controller(old), chaos_mesh_controller(new)) {
+        (None, Some(pod)) => {
+            tracing::warn!(pod, "standing by while Chaos Mesh's controller runs");
+            context.cache.write().chaos_mesh_controllers.insert(pod);
+            context.triggers.wake_all();
+        }
+        (Some(pod), None) => {
+            context.cache.write().chaos_mesh_controllers.remove(&pod);
+            context.triggers.wake_all();
+        }
+        _ => {}
+    }
 }
 
 async fn daemons(context: Arc<Context>) {
@@ -179,26 +183,27 @@ async fn halts(context: Arc<Context>) {
         Config::default().fields(&format!("metadata.name={HALT}")),
     );
     let cache = context.cache.clone();
-    let reason = |halt: ConfigMap| {
-        let given = halt.data.as_ref().and_then(|data| data.get("reason"));
-        let given = given.map(|reason| {
-            format!(
-                " ({})",
-                reason.chars().take(MAX_REASON_CHARS).collect::<String>()
-            )
-        });
-        format!(
-            "the emergency stop is on{}; deleting the ConfigMap {}/{HALT} lifts it",
-            given.unwrap_or_default(),
-            halt.namespace().unwrap_or_default()
-        )
-    };
     reflector::start(
         source,
         cache,
         |cache| &mut cache.halts,
-        reason,
+        |halt| halt_reason(&halt),
         move |_, _| context.triggers.wake_all(),
     )
     .await;
+}
+
+fn halt_reason(halt: &ConfigMap) -> String {
+    let given = halt.data.as_ref().and_then(|data| data.get("reason"));
+    let given = given.map(|reason| {
+        format!(
+            " ({})",
+            reason.chars().take(MAX_REASON_CHARS).collect::<String>()
+        )
+    });
+    format!(
+        "the emergency stop is on{}; deleting the ConfigMap {}/{HALT} lifts it",
+        given.unwrap_or_default(),
+        halt.namespace().unwrap_or_default()
+    )
 }

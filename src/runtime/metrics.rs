@@ -83,19 +83,18 @@ fn chaos_mesh_phase(experiment: &DynamicObject) -> &'static str {
     }
 }
 
-/// Builds the registry for one scrape. `cache` is `None` unless this replica leads.
-pub fn registry(cache: Option<&Cache>) -> Registry {
-    let (by_chaos_mesh_phase, by_phase) = (
-        Family::<Labels<3>, Gauge>::default(),
-        Family::<Labels<3>, Gauge>::default(),
-    );
-    let (schedules, leader) = (
-        Family::<Labels<1>, Gauge>::default(),
-        Gauge::<i64>::default(),
-    );
-    let workflows = Family::<Labels<1>, Gauge>::default();
-    leader.set(cache.is_some().into());
-    for (kind, objects) in cache.into_iter().flat_map(|cache| &cache.objects) {
+/// The gauges that are counted afresh from the cache at each scrape.
+#[derive(Default)]
+struct ObjectCounts {
+    by_chaos_mesh_phase: Family<Labels<3>, Gauge>,
+    by_phase: Family<Labels<3>, Gauge>,
+    schedules: Family<Labels<1>, Gauge>,
+    workflows: Family<Labels<1>, Gauge>,
+}
+
+fn count_objects(cache: &Cache) -> ObjectCounts {
+    let counts = ObjectCounts::default();
+    for (kind, objects) in &cache.objects {
         for object in objects.all() {
             let namespace = ("namespace", object.namespace().unwrap_or_default());
             let labels = |phase: &str| {
@@ -106,76 +105,88 @@ pub fn registry(cache: Option<&Cache>) -> Registry {
                 ]
             };
             if kind == schedule::KIND {
-                schedules.get_or_create(&[namespace]).inc();
+                counts.schedules.get_or_create(&[namespace]).inc();
             } else if kind == workflow::KIND {
-                workflows.get_or_create(&[namespace]).inc();
+                counts.workflows.get_or_create(&[namespace]).inc();
             } else if Kind::named(kind).is_some() {
-                by_chaos_mesh_phase
+                counts
+                    .by_chaos_mesh_phase
                     .get_or_create(&labels(chaos_mesh_phase(object)))
                     .inc();
-                by_phase.get_or_create(&labels(phase_label(object))).inc();
+                counts
+                    .by_phase
+                    .get_or_create(&labels(phase_label(object)))
+                    .inc();
             }
         }
     }
+    counts
+}
+
+/// Builds the registry for one scrape. `cache` is `None` unless this replica leads.
+pub fn registry(cache: Option<&Cache>) -> Registry {
+    let counts = cache.map(count_objects).unwrap_or_default();
     let mut registry = Registry::default();
-    let Metrics {
-        inject_seconds,
-        recover_seconds,
-        errors,
-        matched_packets,
-        queue_depth,
-        events,
-    } = &*METRICS;
+    register_chaos_mesh_metrics(&mut registry, &counts);
+    register_faultline_metrics(&mut registry, &counts, cache.is_some());
+    registry
+}
+
+fn register_chaos_mesh_metrics(registry: &mut Registry, counts: &ObjectCounts) {
     registry.register(
         "chaos_controller_manager_chaos_experiments",
         "Experiments, by Chaos Mesh's phases",
-        by_chaos_mesh_phase,
+        counts.by_chaos_mesh_phase.clone(),
     );
     registry.register(
         "chaos_controller_manager_chaos_schedules",
         "Schedules",
-        schedules,
+        counts.schedules.clone(),
     );
     registry.register(
         "chaos_controller_manager_chaos_workflows",
         "Workflows",
-        workflows,
+        counts.workflows.clone(),
     );
     registry.register(
         "chaos_controller_manager_emitted_event",
         "Kubernetes Events",
-        events.clone(),
+        METRICS.events.clone(),
     );
+}
+
+fn register_faultline_metrics(registry: &mut Registry, counts: &ObjectCounts, is_leader: bool) {
+    let leader = Gauge::<i64>::default();
+    leader.set(is_leader.into());
     registry.register(
         "faultline_experiments",
         "Experiments, by status.phase",
-        by_phase,
+        counts.by_phase.clone(),
     );
     registry.register("faultline_leader", "Whether this replica leads", leader);
     registry.register(
         "faultline_inject_seconds",
         "From choosing targets to all being injected",
-        inject_seconds.clone(),
+        METRICS.inject_seconds.clone(),
     );
     registry.register(
         "faultline_recover_seconds",
         "From stopping to nothing being in force",
-        recover_seconds.clone(),
+        METRICS.recover_seconds.clone(),
     );
     registry.register(
         "faultline_reconcile_errors",
         "Reconciles that failed, conflicts aside",
-        errors.clone(),
+        METRICS.errors.clone(),
     );
     registry.register(
         "faultline_reconcile_queue_depth",
         "Objects being reconciled or waiting for a retry",
-        queue_depth.clone(),
+        METRICS.queue_depth.clone(),
     );
     registry.register(
         "faultline_matched_packets",
         "Packets that faults have applied to",
-        matched_packets.clone(),
+        METRICS.matched_packets.clone(),
     );
-    registry
 }

@@ -10,7 +10,7 @@ use kube::api::{
 use serde_json::json;
 
 use super::child::{self, Child, State};
-use super::decide::Schedule;
+use super::input::Schedule;
 use crate::controllers::context::Context;
 
 pub struct ChildrenApi<'a> {

@@ -6,8 +6,11 @@
 mod child;
 mod children_api;
 mod decide;
+mod decision;
+mod input;
 mod reconciler;
 #[cfg(test)]
 mod tests;
+mod ticks;
 
 pub use self::reconciler::ScheduleReconciler;

@@ -11,7 +11,9 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 
 use super::children_api::ChildrenApi;
-use super::decide::{Decision, Schedule, decide, reference};
+use super::decide::{decide, reference};
+use super::decision::Decision;
+use super::input::Schedule;
 use crate::controllers::context::Context;
 use crate::runtime::events::Event;
 use crate::runtime::reconcile::{Outcome, Reconciler, Requeue};

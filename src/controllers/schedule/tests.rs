@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::child::State::{self, *};
 use super::child::{self, Child};
-use super::decide::{Schedule, decide, reference};
+use super::decide::{decide, reference};
+use super::input::Schedule;
 
 /// A Schedule created at 0 s, with an API server that does as it is told. Times are in seconds.
 struct Fixture {

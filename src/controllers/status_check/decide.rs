@@ -7,6 +7,8 @@ use faultline_api::status_parts::ProbeOutcome;
 use faultline_api::values::Time;
 use faultline_plan::history::ProbeResult;
 
+const DEFAULT_HISTORY_LIMIT: u32 = 100;
+
 /// Returns when the check's duration ends, if it has one and has started.
 pub fn end(check: &Check, status: &CheckStatus) -> Option<Time> {
     Some(status.start_time?.plus(check.duration?.0))
@@ -34,82 +36,97 @@ pub fn decide(
             };
         }
     };
-    let is_continuous = check.mode == Some(Mode::Continuous);
-    let has_reached = |status: &CheckStatus, outcome| {
-        status
-            .records
-            .last()
-            .is_some_and(|last| last.outcome == outcome)
-            && status.streak >= check.threshold(outcome == ProbeOutcome::Success)
-    };
-    let is_decided = |status: &CheckStatus| {
-        has_reached(status, ProbeOutcome::Failure)
-            || (!is_continuous && has_reached(status, ProbeOutcome::Success))
-    };
     let newest = stored.records.last().map(|record| record.start_time);
     for probe_result in probe_results
         .iter()
         .filter(|probe_result| Some(probe_result.time) > newest)
     {
-        if !is_decided(&status) {
+        if !is_decided(check, &status) {
             add(&mut status, probe_result);
         }
     }
-    status.records.drain(
-        ..status
-            .records
-            .len()
-            .saturating_sub(check.records_history_limit.unwrap_or(100).max(1) as usize),
-    );
-
-    let failed = has_reached(&status, ProbeOutcome::Failure);
-    let succeeded = has_reached(&status, ProbeOutcome::Success);
-    let last_succeeded = status
+    let limit = check
+        .records_history_limit
+        .unwrap_or(DEFAULT_HISTORY_LIMIT)
+        .max(1) as usize;
+    status
         .records
-        .last()
-        .is_some_and(|last| last.outcome == ProbeOutcome::Success);
+        .drain(..status.records.len().saturating_sub(limit));
+
+    let failed = has_reached_threshold(check, &status, ProbeOutcome::Failure);
+    let succeeded = has_reached_threshold(check, &status, ProbeOutcome::Success);
     let is_over = end(check, &status).is_some_and(|end| end <= now);
     let (phase, reason) = match (failed, is_over) {
         (true, _) => ("Failed", "StatusCheckFailureThresholdExceed"),
-        _ if succeeded && !is_continuous => ("Passed", "StatusCheckSuccessThresholdExceed"),
-        // A continuous check passes by never reaching its failure threshold, but only if a probe has succeeded.
-        (_, true) if is_continuous && status.count > status.streak * u32::from(!last_succeeded) => {
+        _ if succeeded && !is_continuous(check) => ("Passed", "StatusCheckSuccessThresholdExceed"),
+        // A continuous check passes by never reaching its failure threshold, but only if a probe
+        // has succeeded.
+        (_, true) if is_continuous(check) && has_ever_succeeded(&status) => {
             ("Passed", "StatusCheckDurationExceed")
         }
         (_, true) => ("Failed", "StatusCheckDurationExceed"),
         _ => ("Running", ""),
     };
+    let is_completed = phase != "Running";
     status.phase = phase.into();
-    status.completion_time = (phase != "Running").then_some(now);
-    let conditions = [
-        ("Completed", phase != "Running", reason),
+    status.completion_time = is_completed.then_some(now);
+    status.conditions = [
+        ("Completed", is_completed, reason),
         ("DurationExceed", is_over, ""),
         ("FailureThresholdExceed", failed, ""),
         ("SuccessThresholdExceed", succeeded, ""),
-    ];
-    let condition = |(kind, holds, reason): (&str, bool, &str)| {
-        let same = stored
-            .conditions
-            .iter()
-            .find(|old| old.kind == kind && old.status == holds.into());
-        CheckCondition {
-            kind: kind.into(),
-            status: holds.into(),
-            reason: reason.into(),
-            last_probe_time: status.records.last().map(|record| record.start_time),
-            last_transition_time: same.and_then(|old| old.last_transition_time).or(Some(now)),
-        }
-    };
-    status.conditions = conditions.map(condition).into();
+    ]
+    .map(|(kind, holds, reason)| CheckCondition {
+        kind: kind.into(),
+        status: holds.into(),
+        reason: reason.into(),
+        last_probe_time: status.records.last().map(|record| record.start_time),
+        last_transition_time: last_transition(stored, kind, holds).or(Some(now)),
+    })
+    .into();
     status
+}
+
+fn is_continuous(check: &Check) -> bool {
+    check.mode == Some(Mode::Continuous)
+}
+
+fn last_outcome_is(status: &CheckStatus, outcome: ProbeOutcome) -> bool {
+    status
+        .records
+        .last()
+        .is_some_and(|last| last.outcome == outcome)
+}
+
+fn has_reached_threshold(check: &Check, status: &CheckStatus, outcome: ProbeOutcome) -> bool {
+    last_outcome_is(status, outcome)
+        && status.streak >= check.threshold(outcome == ProbeOutcome::Success)
+}
+
+/// Whether a threshold has ended the check, so that later probes do not count.
+fn is_decided(check: &Check, status: &CheckStatus) -> bool {
+    has_reached_threshold(check, status, ProbeOutcome::Failure)
+        || (!is_continuous(check) && has_reached_threshold(check, status, ProbeOutcome::Success))
+}
+
+/// Old records are dropped, so this compares the number of probes with the failures in a row.
+fn has_ever_succeeded(status: &CheckStatus) -> bool {
+    let last_succeeded = last_outcome_is(status, ProbeOutcome::Success);
+    status.count > status.streak * u32::from(!last_succeeded)
+}
+
+/// Returns the stored `lastTransitionTime` of a condition, unless the condition has flipped.
+fn last_transition(stored: &CheckStatus, kind: &str, holds: bool) -> Option<Time> {
+    stored
+        .conditions
+        .iter()
+        .find(|old| old.kind == kind && old.status == holds.into())?
+        .last_transition_time
 }
 
 fn add(status: &mut CheckStatus, probe_result: &ProbeResult) {
     let outcome = probe_result.outcome();
-    let continues = status
-        .records
-        .last()
-        .is_some_and(|last| last.outcome == outcome);
+    let continues = last_outcome_is(status, outcome);
     status.streak = if continues {
         status.streak.saturating_add(1)
     } else {

@@ -12,7 +12,7 @@ use kube::api::{
     ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions,
 };
 use kube::{Api, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::input::{ChildState, Workflow};
 use super::task::{self, TaskPod};
@@ -63,33 +63,11 @@ impl<'a> Child<'a> {
     /// Creates, pauses or deletes the object, according to the stored phase of its step.
     pub async fn reconcile(&self, is_paused: bool) -> Result<ChildState, Error> {
         let status = &self.steps[self.index];
-        let is_in_progress = matches!(status.phase, StepPhase::Running | StepPhase::CleaningUp);
-        let (watched, pod_runs) = {
-            let cache = self.context.cache.read();
-            let namespace = self.workflow.namespace;
-            (
-                cache
-                    .object(&self.resource.kind, namespace, &self.name)
-                    .cloned(),
-                cache
-                    .cluster
-                    .pods
-                    .get(namespace, &self.name)
-                    .is_some_and(|pod| !pod.is_completed()),
-            )
-        };
-        // The watch may lag, so only the API server can say that it is absent.
-        let found = match watched {
-            None if (is_in_progress || pod_runs) && status.exit_code.is_none() => {
-                request(self.api().get_opt(&self.name)).await?.map(Arc::new)
-            }
-            watched => watched,
-        };
         let is_own = |object: &Arc<DynamicObject>| {
             object.metadata.uid.as_ref() == Some(&status.child_uid)
                 || ownership::parent(object).is_some_and(|parent| parent.uid == self.workflow.uid)
         };
-        let Some(object) = found.filter(is_own) else {
+        let Some(object) = self.find().await?.filter(is_own) else {
             return if status.phase == StepPhase::Running && status.child_uid.is_empty() {
                 self.create().await
             } else {
@@ -111,34 +89,42 @@ impl<'a> Child<'a> {
             });
         }
         if !is_wanted && !is_deleting {
-            // A Schedule must stay until its runs have recovered.
-            let options = if self.resource.kind == schedule::KIND {
-                DeleteParams::foreground()
-            } else {
-                DeleteParams::default()
-            };
-            request(self.api().delete_opt(
-                &self.name,
-                &options.preconditions(Preconditions {
-                    uid: Some(uid.clone()),
-                    resource_version: None,
-                }),
-            ))
-            .await?;
+            self.delete(&uid).await?;
         } else if is_wanted && is_annotated(&object, PAUSED_BY_SCHEDULE, "true") != is_paused {
-            self.patch(&json!({
-                "metadata": {
-                    "uid": uid,
-                    "annotations": {PAUSED_BY_SCHEDULE: is_paused.then_some("true")},
-                },
-            }))
-            .await?;
+            self.set_paused(&uid, is_paused).await?;
         }
         // An object with this name and another UID has never started, so it counts as absent.
         Ok(if status.child_uid == uid || is_wanted {
             self.state_of(&object)
         } else {
             ChildState::Absent
+        })
+    }
+
+    /// Returns the object that has the step's name, whoever owns it.
+    async fn find(&self) -> Result<Option<Arc<DynamicObject>>, Error> {
+        let status = &self.steps[self.index];
+        let is_in_progress = matches!(status.phase, StepPhase::Running | StepPhase::CleaningUp);
+        let (watched, pod_runs) = {
+            let cache = self.context.cache.read();
+            let namespace = self.workflow.namespace;
+            (
+                cache
+                    .object(&self.resource.kind, namespace, &self.name)
+                    .cloned(),
+                cache
+                    .cluster
+                    .pods
+                    .get(namespace, &self.name)
+                    .is_some_and(|pod| !pod.is_completed()),
+            )
+        };
+        // The watch may lag, so only the API server can say that it is absent.
+        Ok(match watched {
+            None if (is_in_progress || pod_runs) && status.exit_code.is_none() => {
+                request(self.api().get_opt(&self.name)).await?.map(Arc::new)
+            }
+            watched => watched,
         })
     }
 
@@ -180,7 +166,27 @@ impl<'a> Child<'a> {
         }
     }
 
-    async fn patch(&self, patch: &Value) -> Result<(), Error> {
+    async fn delete(&self, uid: &str) -> Result<(), Error> {
+        // A Schedule must stay until its runs have recovered.
+        let options = if self.resource.kind == schedule::KIND {
+            DeleteParams::foreground()
+        } else {
+            DeleteParams::default()
+        };
+        request(self.api().delete_opt(
+            &self.name,
+            &options.preconditions(Preconditions {
+                uid: Some(uid.to_owned()),
+                resource_version: None,
+            }),
+        ))
+        .await?;
+        Ok(())
+    }
+
+    async fn set_paused(&self, uid: &str, is_paused: bool) -> Result<(), Error> {
+        let annotations = json!({PAUSED_BY_SCHEDULE: is_paused.then_some("true")});
+        let patch = json!({"metadata": {"uid": uid, "annotations": annotations}});
         request(
             self.api()
                 .patch(&self.name, &PatchParams::default(), &Patch::Merge(patch)),

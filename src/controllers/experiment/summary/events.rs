@@ -3,7 +3,7 @@
 
 use faultline_api::status::{ConditionType, DesiredPhase, Phase, Status};
 
-use super::{NO_TARGETS, TARGETS_FAILING};
+use super::conditions::{NO_TARGETS, TARGETS_FAILING};
 use crate::controllers::experiment::desired_phase::StopReason;
 use crate::runtime::events::Event;
 

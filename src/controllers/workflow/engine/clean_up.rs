@@ -1,0 +1,58 @@
+//! Moves a step from `CleaningUp` to `Finished`.
+
+use std::time::Duration;
+
+use faultline_api::graph::StepAction;
+use faultline_api::workflow::StepPhase;
+
+use super::state::Engine;
+use crate::controllers::workflow::input::{CheckRole, ChildState};
+use crate::probes::Health;
+
+/// A `cleanedUpWhen` with no duration gets this long, because a deletion waits for it.
+const DEFAULT_CLEAN_UP_TIMEOUT: Duration = Duration::from_mins(1);
+
+impl Engine<'_, '_> {
+    /// Finishes the step once its object is gone, its children are over, and its `cleanedUpWhen`
+    /// has passed or timed out.
+    pub fn clean_up(&mut self, index: usize) {
+        let step = self.spec(index);
+        let now = self.workflow.now;
+        let has_gone = matches!(
+            self.snapshot.child_states[index],
+            ChildState::Absent | ChildState::Refused(_) | ChildState::Exited { .. }
+        );
+        // Until `CleaningUp` is stored, another controller may still create the object.
+        let is_stored = self
+            .stored
+            .get(index)
+            .is_some_and(|stored| stored.phase == StepPhase::CleaningUp)
+            || matches!(step.action, StepAction::Group | StepAction::Suspend);
+        if !has_gone || !is_stored || !self.all_over(&step.children) {
+            return;
+        }
+        if let Some(check) = &step.cleaned_up_when {
+            let since = *self.outcome.steps[index].waiting_since.get_or_insert(now);
+            if self.health(index, CheckRole::CleanedUpWhen, check) != Health::Passing {
+                if !self.has_passed(Some(
+                    check
+                        .duration
+                        .map_or(since.plus(DEFAULT_CLEAN_UP_TIMEOUT), |duration| {
+                            since.plus(duration.0)
+                        }),
+                )) {
+                    return;
+                }
+                let message = &mut self.outcome.steps[index].message;
+                *message = [message, "its cleanedUpWhen did not pass in time"]
+                    .join("; ")
+                    .trim_start_matches("; ")
+                    .into();
+            }
+        }
+        let status = &mut self.outcome.steps[index];
+        status.phase = StepPhase::Finished;
+        status.end_time = Some(now);
+        status.waiting_since = None;
+    }
+}
