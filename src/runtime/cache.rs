@@ -1,7 +1,7 @@
 //! Everything that the controllers know of the cluster, kept up to date by watches.
 //!
 //! kube's `Store` is not used, because it keeps whole objects and a pod can take 100 KB. This cache
-//! keeps only the fields that the controllers read.
+//! keeps only our own resources whole, and of the others only the fields that the controllers read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

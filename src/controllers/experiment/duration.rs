@@ -37,7 +37,10 @@ fn decide(experiment: &Experiment, now: Time) -> Expiry {
         at: experiment.stored.expires_at,
         expired: experiment.stored.expired || has_passed(experiment.stored.expires_at),
     };
-    let (Ok(spec), false) = (experiment.spec, stored.expired) else {
+    if stored.expired {
+        return stored;
+    }
+    let Ok(spec) = experiment.spec else {
         return stored;
     };
     let min_duration = if spec.one_shot {

@@ -105,20 +105,20 @@ impl<'a> Child<'a> {
     async fn find(&self) -> Result<Option<Arc<DynamicObject>>, Error> {
         let status = &self.steps[self.index];
         let is_in_progress = matches!(status.phase, StepPhase::Running | StepPhase::CleaningUp);
-        let (watched, pod_runs) = {
+        let watched;
+        let pod_runs;
+        {
             let cache = self.context.cache.read();
             let namespace = self.workflow.namespace;
-            (
-                cache
-                    .object(&self.resource.kind, namespace, &self.name)
-                    .cloned(),
-                cache
-                    .cluster
-                    .pods
-                    .get(namespace, &self.name)
-                    .is_some_and(|pod| !pod.is_completed()),
-            )
-        };
+            watched = cache
+                .object(&self.resource.kind, namespace, &self.name)
+                .cloned();
+            pod_runs = cache
+                .cluster
+                .pods
+                .get(namespace, &self.name)
+                .is_some_and(|pod| !pod.is_completed());
+        }
         // The watch may lag, so only the API server can say that it is absent.
         Ok(match watched {
             None if (is_in_progress || pod_runs) && status.exit_code.is_none() => {
