@@ -11,10 +11,12 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use crate::shared::clock::POLL;
 use crate::shared::cluster::{Cluster, Flags, call};
-use crate::shared::objects::{Named, Object};
+use crate::shared::exit_code;
+use crate::shared::lookup::Named;
+use crate::shared::object::Object;
 use crate::shared::output::{Output, Page};
-use crate::shared::{self, POLL};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -78,7 +80,7 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
         results.push(json!({"kind": object.kind, "name": object.stored.name_any(), "phase": object.text("phase"), "done": is_done}));
     }
     options.output.show(&results, |_| page.finish())?;
-    Ok(shared::exit_code(
+    Ok(exit_code::from_success(
         results.iter().all(|result| result["done"] == true),
     ))
 }

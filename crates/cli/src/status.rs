@@ -7,10 +7,11 @@ use faultline_api::workflow::{self, StepPhase, WorkflowStatus};
 use faultline_api::{catalog, schedule};
 use serde_json::json;
 
-use crate::shared;
+use crate::shared::clock;
 use crate::shared::cluster::{Cluster, Flags};
 use crate::shared::installation::Installation;
-use crate::shared::objects::{self, Named, Object};
+use crate::shared::lookup::{self, Named};
+use crate::shared::object::Object;
 use crate::shared::output::{self, Output, Page, span, word};
 
 /// In the overview. Naming an experiment shows them all.
@@ -34,7 +35,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     let cluster = flags.connect().await?;
     let namespace = Some(&*cluster.namespace).filter(|_| !options.all_namespaces);
     let mut objects = if options.named.is_empty() {
-        objects::list_all(&cluster, catalog::names(), namespace).await?
+        lookup::list_all(&cluster, catalog::names(), namespace).await?
     } else {
         options.named.fetch(&cluster).await?
     };
@@ -59,7 +60,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
             format!("Nothing is running in namespace {namespace}. Experiments elsewhere may aim there: -A shows all.\n")
         }
         None if objects.is_empty() => "Nothing is running.\n".into(),
-        _ => text(&objects, options.all_namespaces, most, shared::now()),
+        _ => text(&objects, options.all_namespaces, most, clock::now()),
     })
 }
 

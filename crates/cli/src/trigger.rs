@@ -10,7 +10,8 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use crate::shared::cluster::{Flags, call};
-use crate::shared::objects::{self, Object};
+use crate::shared::lookup;
+use crate::shared::object::Object;
 use crate::shared::output::Output;
 
 #[derive(clap::Args)]
@@ -23,7 +24,7 @@ pub struct Options {
 
 pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     let cluster = flags.connect().await?;
-    let parent = objects::find(
+    let parent = lookup::find(
         &cluster,
         &cluster.namespace,
         Some(schedule::KIND),
@@ -48,7 +49,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
                 .any(|owner| Some(&owner.uid) == parent.stored.metadata.uid.as_ref())
     };
     let others =
-        objects::list_all(&cluster, [kind.name].into_iter(), Some(&cluster.namespace)).await?;
+        lookup::list_all(&cluster, [kind.name].into_iter(), Some(&cluster.namespace)).await?;
     if let Some(other) = others
         .into_iter()
         .find(is_unfinished_run)

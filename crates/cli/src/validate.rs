@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::shared::manifest::{Files, Malformed, Manifest};
 use crate::shared::output::{Output, Page};
 use crate::shared::problems::{Problem, examine};
-use crate::shared::{self, exit_code};
+use crate::shared::{clock, exit_code};
 
 const RUNS_SHOWN: usize = 3;
 
@@ -47,7 +47,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         match file {
             Ok(manifests) => manifests
                 .iter()
-                .for_each(|manifest| findings.add(manifest, shared::now())),
+                .for_each(|manifest| findings.add(manifest, clock::now())),
             Err(Malformed {
                 file,
                 line,
@@ -66,7 +66,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         "the input is empty: see that whatever wrote it worked"
     );
     options.output.show(&findings, Findings::text)?;
-    Ok(exit_code(findings.problems.is_empty()))
+    Ok(exit_code::from_success(findings.problems.is_empty()))
 }
 
 impl Findings {

@@ -9,7 +9,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 use k8s_openapi::api::core::v1;
 use kube::{Api, ResourceExt};
 
-use super::{Finding, Level};
+use super::finding::{Finding, Level};
 use crate::shared::cluster::{Cluster, call, list};
 use crate::shared::installation::Installation;
 

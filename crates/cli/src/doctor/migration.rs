@@ -6,9 +6,9 @@ use faultline_plan::text::abbreviate;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, ResourceExt};
 
-use super::{Finding, Level};
+use super::finding::{Finding, Level};
 use crate::shared::cluster::{Cluster, call, list};
-use crate::shared::objects::{Object, kind_named};
+use crate::shared::object::{Object, kind_named};
 
 /// Chaos Mesh's own bookkeeping.
 const INTERNAL: [&str; 4] = [

@@ -1,6 +1,7 @@
 //! `faultline doctor`
 
 pub mod echo;
+mod finding;
 mod health;
 mod kernels;
 mod migration;
@@ -8,12 +9,11 @@ mod probe;
 
 use std::process::ExitCode;
 
-use serde::Serialize;
-
+use self::finding::Level;
 use crate::shared::cluster::Flags;
 use crate::shared::exit_code;
 use crate::shared::installation::Installation;
-use crate::shared::output::{Output, Page, word};
+use crate::shared::output::Output;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -25,43 +25,6 @@ pub struct Options {
     migration: bool,
     #[command(flatten)]
     output: Output,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-enum Level {
-    #[serde(rename = "OK")]
-    Ok,
-    Warning,
-    Problem,
-}
-
-#[derive(Debug, Serialize)]
-struct Finding {
-    level: Level,
-    subject: String,
-    detail: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    fix: String,
-}
-
-impl Level {
-    fn of(self, subject: &str, detail: impl Into<String>, fix: &str) -> Finding {
-        Finding {
-            level: self,
-            subject: subject.into(),
-            detail: detail.into(),
-            fix: if self == Self::Ok {
-                String::new()
-            } else {
-                fix.into()
-            },
-        }
-    }
-
-    /// This, unless all is well.
-    fn unless(self, is_well: bool) -> Self {
-        if is_well { Self::Ok } else { self }
-    }
 }
 
 pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
@@ -77,27 +40,10 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         }
         findings
     };
-    options.output.show(&findings[..], text)?;
-    Ok(exit_code(
+    options.output.show(&findings[..], finding::text)?;
+    Ok(exit_code::from_success(
         findings
             .iter()
             .all(|finding| finding.level != Level::Problem),
     ))
-}
-
-fn text(findings: &[Finding]) -> String {
-    let mut page = Page::default();
-    for Finding {
-        level,
-        subject,
-        detail,
-        fix,
-    } in findings
-    {
-        page.row(&[&word(level), subject, detail]);
-        if !fix.is_empty() {
-            page.row(&["", "", &format!("Fix: {fix}")]);
-        }
-    }
-    page.finish()
 }

@@ -15,12 +15,13 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::echo::Round;
-use super::{Finding, Level};
+use super::finding::{Finding, Level};
+use crate::shared::clock::{self, POLL};
 use crate::shared::cluster::{Cluster, call};
 use crate::shared::installation::Installation;
-use crate::shared::objects::Object;
+use crate::shared::object::Object;
+use crate::shared::output;
 use crate::shared::signals::Signals;
-use crate::shared::{self, POLL, output};
 
 const PATIENCE: Duration = Duration::from_mins(1);
 const DELAY_MS: f64 = 100.0;
@@ -49,7 +50,7 @@ pub async fn examine(
         .unwrap_or_else(|| installation.namespace.clone());
     let name = format!(
         "faultline-probe-{:06x}",
-        hash::of((shared::now(), std::process::id())) >> 40
+        hash::of((clock::now(), std::process::id())) >> 40
     );
     let (pods, controller) = (
         Api::namespaced(cluster.client.clone(), &namespace),

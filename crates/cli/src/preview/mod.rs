@@ -18,12 +18,12 @@ use serde_json::Value;
 
 use self::radius::Radius;
 use self::surroundings::Surroundings;
-use crate::shared;
 use crate::shared::cluster::{Cluster, Flags, explain};
+use crate::shared::exit_code;
 use crate::shared::installation::Installation;
+use crate::shared::load::valid_manifests;
 use crate::shared::manifest::{Files, Manifest};
 use crate::shared::output::{Output, Page};
-use crate::shared::problems::valid_manifests;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -73,7 +73,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     }
     preview.notes.append(&mut surroundings.notes);
     options.output.show(&preview, Preview::text)?;
-    Ok(shared::exit_code(
+    Ok(exit_code::from_success(
         preview.refusals.is_empty() && preview.experiments.iter().all(Radius::would_inject),
     ))
 }

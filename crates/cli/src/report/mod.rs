@@ -17,8 +17,9 @@ use faultline_api::status_parts::Verdict;
 
 use self::story::Story;
 use crate::shared::cluster::Flags;
-use crate::shared::objects::{Named, Object, kind_named};
-use crate::shared::{self, output};
+use crate::shared::lookup::Named;
+use crate::shared::object::{Object, kind_named};
+use crate::shared::{clock, output};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -78,7 +79,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     }
     let stories: Vec<Story> = objects
         .iter()
-        .map(|object| Story::of(object, None, shared::now()))
+        .map(|object| Story::of(object, None, clock::now()))
         .collect();
     output::print(&options.output.render(&stories))
 }
@@ -89,7 +90,7 @@ pub fn save<'a>(
     objects: impl Iterator<Item = (&'a Object, (Verdict, String))>,
 ) -> anyhow::Result<()> {
     let stories: Vec<Story> = objects
-        .map(|(object, verdict)| Story::of(object, Some(verdict), shared::now()))
+        .map(|(object, verdict)| Story::of(object, Some(verdict), clock::now()))
         .collect();
     let format = if path.extension().is_some_and(|ending| ending == "md") {
         Format::Markdown

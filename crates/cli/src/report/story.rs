@@ -8,9 +8,9 @@ use faultline_api::workflow::{self, WorkflowStatus};
 
 use super::diagram::Diagram;
 use super::timeline::Timeline;
-use crate::run::judge;
-use crate::shared::objects::Object;
+use crate::shared::object::Object;
 use crate::shared::output::{span, word};
+use crate::shared::verdict::judge;
 
 pub struct Story {
     pub title: String,

@@ -11,7 +11,7 @@ use faultline_api::values::Time;
 use faultline_api::workflow::WorkflowStatus;
 use faultline_plan::history::{self, ProbeResult};
 
-use crate::shared::objects::{Object, is_one_shot};
+use crate::shared::object::{Object, is_one_shot};
 
 /// In each section.
 const MOST_LANES: usize = 100;

@@ -2,8 +2,10 @@
 //!
 //! What finishes is left in the cluster, for `report`. What must be given up on is deleted, which recovers it first.
 
+mod entrant;
 mod junit;
 mod outcome;
+mod preflight;
 mod progress;
 mod trial;
 
@@ -23,15 +25,13 @@ use tokio::process::Command;
 use self::outcome::Outcome;
 use self::trial::Trial;
 use crate::report;
-use crate::shared;
 use crate::shared::cluster::Flags;
+use crate::shared::exit_code;
+use crate::shared::load::valid_manifests;
 use crate::shared::manifest::{Files, Manifest};
-use crate::shared::objects::is_one_shot;
+use crate::shared::object::is_one_shot;
 use crate::shared::output::Output;
-use crate::shared::problems::valid_manifests;
-use crate::shared::signals::{self, Signals};
-
-pub use self::outcome::judge;
+use crate::shared::signals::Signals;
 
 /// So that a fault ends even if this program is killed.
 const DEFAULT_DURATION: &str = "10m";
@@ -101,7 +101,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     options.output.show(&outcome, Outcome::text)?;
     Ok(interruption
         .or(exit_code.filter(|code| *code != 0))
-        .map_or_else(|| shared::exit_code(outcome.passed), ExitCode::from))
+        .map_or_else(|| exit_code::from_success(outcome.passed), ExitCode::from))
 }
 
 /// The command is the caller's to drop, which kills it, so that recovery comes first.
@@ -129,7 +129,7 @@ async fn drive(
             child.insert(spawned.with_context(|| format!("cannot run {}", program.display()))?);
         let status = trial.hold_while(child.wait()).await??;
         *exit_code = Some(status.code().map_or_else(
-            || signals::exit_code(status.signal().unwrap_or(0)),
+            || exit_code::from_signal(status.signal().unwrap_or(0)),
             |code| code.try_into().unwrap_or(1),
         ));
         trial.expire().await?;

@@ -1,14 +1,12 @@
 //! Whether a run has passed. One that injected nothing has not, whatever else went well.
 
-use faultline_api::status::Status;
-use faultline_api::status_check;
 use faultline_api::status_parts::Verdict;
-use faultline_api::workflow::{self, StepStatus, WorkflowStatus};
+use faultline_api::workflow::{StepStatus, WorkflowStatus};
 use serde::Serialize;
 
-use super::trial::Entrant;
-use crate::shared::objects::Object;
+use super::entrant::Entrant;
 use crate::shared::output::{Page, word};
+use crate::shared::verdict::judge;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -104,130 +102,5 @@ impl Outcome {
             ]);
         }
         page.finish()
-    }
-}
-
-/// For one that has ended.
-pub fn judge(object: &Object, require_effect: bool) -> (Verdict, String) {
-    let (status, steps) = (
-        object.status::<Status>(),
-        object.status::<WorkflowStatus>().steps,
-    );
-    let silent = steps
-        .iter()
-        .find(|step| step.matched_packets == Some(0))
-        .filter(|_| require_effect);
-    let failed = |cause: &str| (Verdict::Failed, cause.to_owned());
-    match object.kind {
-        _ if object.text("verdict") == "Aborted" => (Verdict::Aborted, object.message().into()),
-        _ if [object.text("verdict"), object.text("phase")].contains(&"Failed") => {
-            failed(object.message())
-        }
-        status_check::KIND => (Verdict::Passed, object.message().into()),
-        workflow::KIND if steps.iter().all(|step| step.injected_at.is_none()) => {
-            failed("no step injected anything")
-        }
-        workflow::KIND if let Some(step) = silent => {
-            failed(&format!("no packet matched in {}", step.path))
-        }
-        workflow::KIND => (
-            Verdict::Passed,
-            format!(
-                "{} of its steps injected a fault",
-                steps
-                    .iter()
-                    .filter(|step| step.injected_at.is_some())
-                    .count()
-            ),
-        ),
-        _ if status.injected_at.is_none() => failed("nothing was injected"),
-        _ if require_effect && status.matched_packets == Some(0) => {
-            failed("no packet matched the fault")
-        }
-        _ if object.is_one_shot() => (Verdict::Passed, status.message),
-        _ => {
-            let missed = Some(status.missed_targets().count()).filter(|missed| *missed > 0);
-            let parts = [
-                Some("injected and recovered".into()),
-                missed.map(|missed| format!("{missed} of its targets were missed")),
-                status
-                    .matched_packets
-                    .map(|packets| format!("{packets} packets matched")),
-            ];
-            (
-                Verdict::Passed,
-                parts.into_iter().flatten().collect::<Vec<_>>().join("; "),
-            )
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use faultline_api::status_parts::Verdict::*;
-    use faultline_api::testing::{at, merged};
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_what_took_effect_passes() {
-        let (ran, step) = (
-            json!({"phase": "Finished", "injectedAt": at(0)}),
-            |packets: u8| json!([{"injectedAt": at(0), "matchedPackets": packets}]),
-        );
-        for (kind, change, verdicts) in [
-            (
-                "NetworkChaos",
-                json!({"matchedPackets": 1}),
-                [Passed, Passed],
-            ),
-            (
-                "NetworkChaos",
-                json!({"matchedPackets": 0}),
-                [Passed, Failed],
-            ),
-            ("StressChaos", json!({}), [Passed, Passed]),
-            ("StressChaos", json!({"injectedAt": null}), [Failed, Failed]),
-            ("StressChaos", json!({"phase": "Failed"}), [Failed, Failed]),
-            (
-                "StressChaos",
-                json!({"verdict": "Aborted"}),
-                [Aborted, Aborted],
-            ),
-            (
-                "Workflow",
-                json!({"verdict": "Passed", "steps": step(1)}),
-                [Passed, Passed],
-            ),
-            (
-                "Workflow",
-                json!({"verdict": "Passed", "steps": step(0)}),
-                [Passed, Failed],
-            ),
-            (
-                "Workflow",
-                json!({"verdict": "Failed", "steps": step(1)}),
-                [Failed, Failed],
-            ),
-            (
-                "Workflow",
-                json!({"verdict": "Passed", "steps": [{}]}),
-                [Failed, Failed],
-            ),
-        ] {
-            let object = Object {
-                kind,
-                stored: serde_json::from_value(
-                    json!({"metadata": {}, "status": merged(&ran, &change)}),
-                )
-                .unwrap(),
-            };
-            assert_eq!(
-                [false, true].map(|require_effect| judge(&object, require_effect).0),
-                verdicts,
-                "{kind} {change}"
-            );
-        }
     }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use faultline_api::workflow::{self, StepPhase, WorkflowStatus};
 use tokio::time::Instant;
 
-use crate::shared;
-use crate::shared::objects::Object;
+use crate::shared::clock;
+use crate::shared::object::Object;
 use crate::shared::output::{self, plain, span};
 use crate::status::time_left;
 
@@ -55,7 +55,7 @@ impl Progress {
 
     pub fn show_waiting<'a>(objects: impl Iterator<Item = &'a Object>) {
         let describe =
-            |object: &Object| match (time_left(object, shared::now()), object.text("progress")) {
+            |object: &Object| match (time_left(object, clock::now()), object.text("progress")) {
                 (left, "") if !left.is_empty() => format!("{}: {left} left", object.label()),
                 (_, "") => object.label(),
                 (_, steps) => format!("{}: {steps} steps", object.label()),

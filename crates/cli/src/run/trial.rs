@@ -1,85 +1,30 @@
 //! The objects of one run, from their creation to their end.
 
-use std::collections::HashMap;
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use faultline_api::status::{ConditionType, Record, Status};
+use anyhow::Context;
+use faultline_api::status::Status;
 use faultline_api::status_parts::Verdict;
 use faultline_client::request;
 use futures::future::join_all;
 use kube::ResourceExt;
-use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use super::entrant::Entrant;
+use super::preflight::{self, RECOVERY};
 use super::progress::Progress;
-use crate::shared::POLL;
+use crate::shared::clock::POLL;
 use crate::shared::cluster::{Cluster, call, explain};
 use crate::shared::installation::Installation;
 use crate::shared::manifest::Manifest;
-use crate::shared::objects::{Object, kind_named};
+use crate::shared::object::Object;
 use crate::shared::output::{self, span};
 
 /// The fault may itself be what keeps the API server from answering.
 const OUTAGE: Duration = Duration::from_mins(2);
-/// Beyond a lease and a step's clean-up.
-const RECOVERY: Duration = Duration::from_mins(5);
-
-pub struct Entrant {
-    /// As it was last seen.
-    pub object: Object,
-    /// What its status does not show: it was given up on, or lapsed while the command ran.
-    pub overruled: Option<(Verdict, String)>,
-    pub time: Duration,
-    is_gone: bool,
-}
-
-impl Entrant {
-    fn is_over(&self) -> bool {
-        self.is_gone || self.object.ended_at().is_some()
-    }
-
-    fn is_in_force(&self) -> bool {
-        !self.is_gone
-            && (self.object.text("phase") == "Running"
-                || (self.object.is_one_shot()
-                    && self.is_over()
-                    && self.object.time("injectedAt").is_some()))
-    }
-
-    /// Its checks have a time limit of their own.
-    fn is_checking(&self) -> bool {
-        self.object
-            .status::<Status>()
-            .condition(ConditionType::Selected)
-            .is_some_and(|selected| selected.reason == "Checking")
-    }
-
-    /// A Workflow's own verdict accounts for a pause.
-    fn is_paused(&self) -> bool {
-        self.object.is_experiment() && self.object.text("phase") == "Paused"
-    }
-
-    /// A target that has been injected again since `earlier` had a gap, however brief.
-    fn reinjected_since(&self, earlier: &Status) -> Option<String> {
-        let status: Status = self.object.status();
-        let counts: HashMap<_, _> = earlier
-            .records()
-            .iter()
-            .map(|old| (old.target(), old.injected_count))
-            .collect();
-        let has_risen = |record: &&Record| {
-            record.injected_count > counts.get(&record.target()).map_or(1, |old| 1.max(*old))
-        };
-        status
-            .records()
-            .iter()
-            .find(has_risen)
-            .map(|record| format!("{} had to be injected again", record.id))
-    }
-}
 
 pub struct Trial<'a> {
     cluster: &'a Cluster,
@@ -100,50 +45,7 @@ impl<'a> Trial<'a> {
         manifests: &[Manifest],
         start_timeout: Duration,
     ) -> anyhow::Result<Self> {
-        let (mut planned, mut earlier) = (Vec::<Object>::new(), Vec::new());
-        for manifest in manifests {
-            let mut stored: DynamicObject = manifest.to_new_object()?;
-            stored.metadata.namespace = Some(manifest.namespace(cluster)?.into());
-            let object = Object {
-                kind: kind_named(manifest.kind()).context("no such kind")?,
-                stored,
-            };
-            let is_repeat = |other: &Object| {
-                object.stored.metadata.name.is_some()
-                    && (other.label(), other.namespace()) == (object.label(), object.namespace())
-            };
-            ensure!(
-                !planned.iter().any(is_repeat),
-                "{} is given twice",
-                object.label()
-            );
-            match request(object.api(cluster).create(
-                &PostParams {
-                    dry_run: true,
-                    ..PostParams::default()
-                },
-                &object.stored,
-            ))
-            .await
-            {
-                Err(error) if error.refusal() == Some(409) => earlier.push(Object {
-                    kind: object.kind,
-                    stored: call(object.api(cluster).get(manifest.name())).await?,
-                }),
-                result => drop(result.map_err(explain)?),
-            }
-            planned.push(object);
-        }
-        for object in &earlier {
-            ensure!(
-                object.ended_at().is_some(),
-                "{} exists and has not finished: wait for it, or delete it",
-                object.label()
-            );
-        }
-        for object in &earlier {
-            object.remove(cluster, RECOVERY).await?;
-        }
+        let planned = preflight::run(cluster, manifests).await?;
         let now = Instant::now();
         Ok(Self {
             cluster,

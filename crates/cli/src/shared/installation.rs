@@ -15,6 +15,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, PodSpec};
 use kube::{Api, Client, Resource};
 
+use super::clock;
 use super::cluster::{Cluster, NotInstalled, call};
 
 /// The part of the controller's flags that matters to the command line.
@@ -109,7 +110,7 @@ impl Installation {
         let Some((holder, renewed)) = read().await? else {
             return Ok(None);
         };
-        if renewed.0.duration_since(super::now().0).unsigned_abs() < 2 * RETRY_PERIOD {
+        if renewed.0.duration_since(clock::now().0).unsigned_abs() < 2 * RETRY_PERIOD {
             return Ok(Some(holder));
         }
         // Our clock may be off, so see whether it is renewed.

@@ -3,6 +3,8 @@
 use futures::future::select_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::exit_code;
+
 pub struct Signals(Vec<(SignalKind, Signal)>);
 
 impl Signals {
@@ -24,10 +26,6 @@ impl Signals {
     pub async fn next(&mut self) -> u8 {
         let (_, index, _) =
             select_all(self.0.iter_mut().map(|(_, signal)| Box::pin(signal.recv()))).await;
-        exit_code(self.0[index].0.as_raw_value())
+        exit_code::from_signal(self.0[index].0.as_raw_value())
     }
-}
-
-pub fn exit_code(signal: i32) -> u8 {
-    (128 + signal).try_into().unwrap_or(u8::MAX)
 }

@@ -2,22 +2,20 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::anyhow;
 use faultline_api::kinds::Kind;
 use faultline_api::status::Status;
 use faultline_api::values::Time;
 use faultline_api::{GROUP, catalog, object};
 use faultline_client::request;
-use futures::future::{join_all, try_join_all};
 use kube::api::{DeleteParams, DynamicObject, Preconditions};
 use kube::{Api, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::cluster::{self, Cluster, call, explain, list};
-use super::manifest::{Files, Manifest};
-use super::problems::our_manifests;
+use super::clock::POLL;
+use super::cluster::{Cluster, call, explain};
 
 #[derive(Clone)]
 pub struct Object {
@@ -139,7 +137,7 @@ impl Object {
             if Instant::now() >= deadline {
                 return Err(trouble);
             }
-            sleep(super::POLL).await;
+            sleep(POLL).await;
         }
     }
 
@@ -189,149 +187,4 @@ pub fn kind_named(word: &str) -> Option<&'static str> {
     catalog::names().find(|kind| {
         kind.eq_ignore_ascii_case(word) || faultline_api::resource(kind).plural == word
     })
-}
-
-/// Of these kinds, in a namespace or in all.
-pub async fn list_all(
-    cluster: &Cluster,
-    kinds: impl Iterator<Item = &'static str>,
-    namespace: Option<&str>,
-) -> anyhow::Result<Vec<Object>> {
-    let of_kind = async |kind| {
-        anyhow::Ok(
-            list(&cluster.api(kind, namespace), "")
-                .await?
-                .into_iter()
-                .map(move |stored| Object { kind, stored }),
-        )
-    };
-    Ok(try_join_all(kinds.map(of_kind))
-        .await?
-        .into_iter()
-        .flatten()
-        .collect())
-}
-
-#[derive(clap::Args)]
-pub struct Named {
-    /// Each as NAME or KIND/NAME, or a KIND and then names
-    #[arg(value_name = "NAME")]
-    names: Vec<String>,
-    #[command(flatten)]
-    files: Files,
-}
-
-impl Named {
-    pub fn is_empty(&self) -> bool {
-        self.names.is_empty() && self.files.filename.is_empty()
-    }
-
-    pub fn has_names(&self) -> bool {
-        !self.names.is_empty()
-    }
-
-    pub fn manifests(&self) -> anyhow::Result<Vec<Manifest>> {
-        if self.files.filename.is_empty() {
-            Ok(Vec::new())
-        } else {
-            our_manifests(&self.files)
-        }
-    }
-
-    pub async fn fetch(&self, cluster: &Cluster) -> anyhow::Result<Vec<Object>> {
-        self.fetch_with(cluster, &self.manifests()?).await
-    }
-
-    /// With these in place of the files' manifests.
-    pub async fn fetch_with(
-        &self,
-        cluster: &Cluster,
-        manifests: &[Manifest],
-    ) -> anyhow::Result<Vec<Object>> {
-        anyhow::ensure!(
-            !self.is_empty(),
-            "name an object, as NAME, KIND/NAME or -f FILE"
-        );
-        let (common_kind, names) = match &self.names[..] {
-            [first, rest @ ..] if !rest.is_empty() && kind_named(first).is_some() => {
-                (kind_named(first), rest)
-            }
-            all => (None, all),
-        };
-        let mut objects = Vec::new();
-        for word in names {
-            objects.push(find(cluster, &cluster.namespace, common_kind, word).await?);
-        }
-        for manifest in manifests {
-            objects.push(
-                find(
-                    cluster,
-                    manifest.namespace(cluster)?,
-                    None,
-                    &format!("{}/{}", manifest.kind(), manifest.name()),
-                )
-                .await?,
-            );
-        }
-        Ok(objects)
-    }
-}
-
-/// `word` is NAME or KIND/NAME. With no kind, every kind that the user may read is tried.
-pub async fn find(
-    cluster: &Cluster,
-    namespace: &str,
-    kind: Option<&'static str>,
-    word: &str,
-) -> anyhow::Result<Object> {
-    let known = || catalog::names().collect::<Vec<_>>().join(", ");
-    let (kind, name) = match word.split_once('/') {
-        Some((kind, name)) => (
-            Some(
-                kind_named(kind)
-                    .with_context(|| format!("Faultline has no {kind}; it has {}", known()))?,
-            ),
-            name,
-        ),
-        None => (kind, word),
-    };
-    for name in [namespace, name] {
-        cluster::name(name).map_err(|advice| anyhow!("the name {name:?} {advice}"))?;
-    }
-    let get = async |kind| {
-        (
-            kind,
-            request(cluster.api(kind, Some(namespace)).get_opt(name)).await,
-        )
-    };
-    let (mut found, mut error) = (Vec::new(), None);
-    for (kind, result) in join_all(
-        catalog::names()
-            .filter(|known| kind.is_none_or(|kind| kind == *known))
-            .map(get),
-    )
-    .await
-    {
-        match result {
-            Ok(stored) => found.extend(stored.map(|stored| Object { kind, stored })),
-            Err(refused) if refused.refusal() == Some(403) => error = error.or(Some(refused)),
-            Err(error) => return Err(explain(error)),
-        }
-    }
-    match (found.len(), error) {
-        (1, _) => Ok(found.remove(0)),
-        (0, Some(error)) => Err(explain(error)),
-        (0, None) => bail!(
-            "namespace {namespace} has no {} named {name}: see faultline status --all -A",
-            kind.unwrap_or("experiment, Schedule or Workflow")
-        ),
-        _ => bail!(
-            "{name} could be {}: say which",
-            found
-                .iter()
-                .map(Object::label)
-                .collect::<Vec<_>>()
-                .join(" or ")
-        ),
-    }
 }

@@ -1,0 +1,122 @@
+//! `faultline halt`: the emergency stop.
+//!
+//! A controller does the recovering. If none is at work, this restores failed pods itself, and waits
+//! until the nodes' leases have certainly run out.
+
+mod pods;
+mod report;
+mod watcher;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use faultline_api::HALT;
+use faultline_api::values::{Time, parse_duration};
+use faultline_client::request;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use kube::api::{DeleteParams, ObjectMeta, PostParams};
+
+use self::pods::restore_pods;
+use self::report::Account;
+use self::watcher::await_recovery;
+use crate::shared::cluster::{Flags, NotInstalled, call, explain};
+use crate::shared::exit_code;
+use crate::shared::installation::Installation;
+use crate::shared::output::{self, Output};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Lift the stop. Whatever has not expired resumes
+    #[arg(long)]
+    lift: bool,
+    /// Why, for everyone who looks at an experiment meanwhile
+    #[arg(long, conflicts_with = "lift")]
+    reason: Option<String>,
+    /// How long to wait for recovery. The stop stays on after that
+    #[arg(long, default_value = "2m", value_parser = parse_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
+    anyhow::ensure!(
+        flags.namespace.is_none(),
+        "the emergency stop covers the whole cluster: leave out --namespace, or use faultline pause"
+    );
+    let found = async {
+        let cluster = flags.connect().await?;
+        anyhow::Ok((Installation::find(&cluster).await?, cluster))
+    };
+    let (installation, cluster) = match found.await {
+        Err(absent) if absent.is::<NotInstalled>() && !options.lift => {
+            return sweep_up(options, flags, absent).await;
+        }
+        found => found?,
+    };
+    let stops = installation.api::<ConfigMap>();
+    if options.lift {
+        let was_on = call(stops.delete_opt(HALT, &DeleteParams::default()))
+            .await?
+            .is_some();
+        let text = if was_on {
+            "The emergency stop is lifted. Whatever has not expired resumes.\n"
+        } else {
+            "The emergency stop was not on.\n"
+        };
+        return options
+            .output
+            .show(&Account::default(), |_| text.into())
+            .map(|()| ExitCode::SUCCESS);
+    }
+
+    let data = options
+        .reason
+        .clone()
+        .map(|reason| [("reason".into(), reason)].into());
+    let stop = ConfigMap {
+        metadata: ObjectMeta {
+            name: Some(HALT.into()),
+            ..ObjectMeta::default()
+        },
+        data,
+        ..ConfigMap::default()
+    };
+    // The stop comes before any reading, which could be slow or refused.
+    let began = match request(stops.create(&PostParams::default(), &stop)).await {
+        Ok(created) => created.creation_timestamp().map(|time| Time(time.0)),
+        Err(error) if error.refusal() == Some(409) => None,
+        Err(error) => return Err(explain(error)),
+    };
+    output::note("The emergency stop is on. Waiting for recovery.");
+    let account = await_recovery(&cluster, &installation, began, options.timeout)
+        .await
+        .map_err(|error| error.context("the stop is on, but the recovery cannot be followed"))?;
+    options.output.show(&account, Account::text)?;
+    Ok(exit_code::from_success(account.is_complete()))
+}
+
+/// A removal that skipped the chart's hooks leaves failed pods, and nothing to restore them.
+async fn sweep_up(
+    options: &Options,
+    flags: &Flags,
+    absent: anyhow::Error,
+) -> anyhow::Result<ExitCode> {
+    // Naming the wrong namespace must not pass for a stop.
+    let restored = match absent.downcast_ref() {
+        Some(NotInstalled::InCluster) => restore_pods(&flags.connect_to_any().await?, None)
+            .await
+            .unwrap_or_default(),
+        _ => Vec::new(),
+    };
+    if restored.is_empty() {
+        return Err(absent);
+    }
+    let account = Account {
+        halted: false,
+        recovery: restored.into_iter().collect(),
+    };
+    options.output.show(&account, Account::text)?;
+    Ok(exit_code::from_success(account.is_complete()))
+}

@@ -1,0 +1,65 @@
+//! Restores the pods that pod-failure has changed, without the help of a controller.
+
+use faultline_client::pod_actions::{self, Outcome, PodRequest};
+use faultline_plan::faults::PodAction;
+use faultline_plan::pod_failure::Undo;
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::PartialObjectMeta;
+use kube::{Api, ResourceExt};
+
+use super::report::{POD, Recovery};
+use crate::shared::cluster::{Cluster, explain, list_map};
+
+const CONCURRENCY: usize = 16;
+
+/// Goes by the pods' own annotations, so it also finds those whose experiment has gone.
+pub async fn restore_pods(
+    cluster: &Cluster,
+    only: Option<&str>,
+) -> anyhow::Result<Vec<(String, Recovery)>> {
+    let client = &cluster.client;
+    let pods: Api<PartialObjectMeta<Pod>> = only.map_or_else(
+        || Api::all(client.clone()),
+        |only| Api::namespaced(client.clone(), only),
+    );
+    let failed = |pod: PartialObjectMeta<Pod>| {
+        let order = PodRequest::new(
+            (&pod.namespace()?, &pod.name_any()),
+            &pod.uid()?,
+            PodAction::Restore,
+        );
+        Some((
+            order,
+            Undo::of(&Pod {
+                metadata: pod.metadata,
+                ..Pod::default()
+            })?
+            .holders,
+        ))
+    };
+    let restore = async |(order, holders): (PodRequest, std::collections::BTreeSet<String>)| {
+        let mut state = Recovery {
+            recovered: true,
+            detail: "its images are restored".into(),
+        };
+        for holder in holders {
+            if let Outcome::Failed { error, .. } =
+                pod_actions::perform(client, &holder, &order).await
+            {
+                state = Recovery {
+                    recovered: false,
+                    detail: error,
+                };
+            }
+        }
+        (format!("{POD}{}/{}", order.namespace, order.name), state)
+    };
+    Ok(
+        stream::iter(list_map(&pods, "", failed).await.map_err(explain)?)
+            .map(restore)
+            .buffer_unordered(CONCURRENCY)
+            .collect()
+            .await,
+    )
+}

@@ -1,0 +1,72 @@
+//! What `faultline halt` reports about the recovery of each experiment and pod.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::shared::output::Page;
+
+/// How a pod's name starts in an account.
+pub const POD: &str = "pod ";
+
+#[derive(Default, Serialize)]
+pub struct Account {
+    pub halted: bool,
+    /// By experiment or pod.
+    pub recovery: BTreeMap<String, Recovery>,
+}
+
+#[derive(Serialize)]
+pub struct Recovery {
+    pub recovered: bool,
+    pub detail: String,
+}
+
+impl Account {
+    /// Replaces what is known of pods, or of all else. What is no longer listed was recovered first.
+    pub fn update(&mut self, of_pods: bool, latest: Vec<(String, Recovery)>) {
+        for (name, recovery) in &mut self.recovery {
+            if name.starts_with(POD) == of_pods && !recovery.recovered {
+                *recovery = Recovery {
+                    recovered: true,
+                    detail: String::new(),
+                };
+            }
+        }
+        self.recovery.extend(latest);
+    }
+
+    pub fn left(&self) -> usize {
+        self.recovery
+            .values()
+            .filter(|state| !state.recovered)
+            .count()
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.left() == 0
+    }
+
+    pub fn text(&self) -> String {
+        let mut page = Page::default();
+        for (name, Recovery { recovered, detail }) in &self.recovery {
+            page.row(&[
+                if *recovered {
+                    "Recovered"
+                } else {
+                    "Recovering"
+                },
+                name,
+                detail,
+            ]);
+        }
+        page.line(match (self.is_complete(), self.halted) {
+            (true, true) => "Nothing is in force. faultline halt --lift lifts the stop.",
+            (true, false) => {
+                "Faultline is not installed. The pods that it left failed are restored."
+            }
+            (false, _) => "Some faults may still be in force. Run this again to keep waiting.",
+        });
+        page.finish()
+    }
+}

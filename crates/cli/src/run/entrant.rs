@@ -1,0 +1,63 @@
+//! One object that `faultline run` has created, as it was last seen.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use faultline_api::status::{ConditionType, Record, Status};
+use faultline_api::status_parts::Verdict;
+
+use crate::shared::object::Object;
+
+pub struct Entrant {
+    /// As it was last seen.
+    pub object: Object,
+    /// What its status does not show: it was given up on, or lapsed while the command ran.
+    pub overruled: Option<(Verdict, String)>,
+    pub time: Duration,
+    pub is_gone: bool,
+}
+
+impl Entrant {
+    pub fn is_over(&self) -> bool {
+        self.is_gone || self.object.ended_at().is_some()
+    }
+
+    pub fn is_in_force(&self) -> bool {
+        !self.is_gone
+            && (self.object.text("phase") == "Running"
+                || (self.object.is_one_shot()
+                    && self.is_over()
+                    && self.object.time("injectedAt").is_some()))
+    }
+
+    /// Its checks have a time limit of their own.
+    pub fn is_checking(&self) -> bool {
+        self.object
+            .status::<Status>()
+            .condition(ConditionType::Selected)
+            .is_some_and(|selected| selected.reason == "Checking")
+    }
+
+    /// A Workflow's own verdict accounts for a pause.
+    pub fn is_paused(&self) -> bool {
+        self.object.is_experiment() && self.object.text("phase") == "Paused"
+    }
+
+    /// A target that has been injected again since `earlier` had a gap, however brief.
+    pub fn reinjected_since(&self, earlier: &Status) -> Option<String> {
+        let status: Status = self.object.status();
+        let counts: HashMap<_, _> = earlier
+            .records()
+            .iter()
+            .map(|old| (old.target(), old.injected_count))
+            .collect();
+        let has_risen = |record: &&Record| {
+            record.injected_count > counts.get(&record.target()).map_or(1, |old| 1.max(*old))
+        };
+        status
+            .records()
+            .iter()
+            .find(has_risen)
+            .map(|record| format!("{} had to be injected again", record.id))
+    }
+}

@@ -1,0 +1,86 @@
+use serde_json::json;
+
+use super::parse;
+
+#[test]
+fn a_manifest_reads_the_same_however_it_was_saved() {
+    let yaml = "# é\nkind: PodChaos\nspec:\n  followPods: yes\n  value: \"010\"\n  containerNames:\n    - app\n";
+    let value = json!({"kind": "PodChaos", "spec": {"followPods": true, "value": "010", "containerNames": ["app"]}});
+    let pretty = serde_json::to_string_pretty(&value).unwrap();
+    for (saved, line) in [
+        (yaml.as_bytes().to_vec(), 7),
+        (yaml.replace('\n', "\r\n").into(), 7),
+        (format!("\u{feff}{yaml}").into(), 7),
+        (
+            format!("\u{feff}{yaml}")
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect(),
+            7,
+        ),
+        (format!("---\n# nothing\n---\n{yaml}---\n").into(), 10),
+        (
+            format!("kind: List\nitems:\n  - {}", yaml.replace('\n', "\n    ")).into(),
+            9,
+        ),
+        (pretty.replace("  ", "\t").into(), 5),
+        (
+            json!({"kind": "PodChaosList", "items": [value]})
+                .to_string()
+                .into(),
+            1,
+        ),
+    ] {
+        let found = parse("x", &saved).unwrap();
+        let found: Vec<_> = found
+            .iter()
+            .map(|manifest| {
+                (
+                    &manifest.value,
+                    manifest.line_of(".spec.containerNames[0].absent"),
+                )
+            })
+            .collect();
+        assert_eq!(
+            found,
+            [(&value, line)],
+            "{}",
+            String::from_utf8_lossy(&saved)
+        );
+    }
+}
+
+#[test]
+fn what_is_not_yaml_is_refused_with_its_line() {
+    for (text, line) in [
+        (&b"a: 1\nb: 2\na: 3\n"[..], 3),
+        (b"a:\n  b: 1\n c: 2\n", 3),
+        (b"a: \xe9\n", 1),
+    ] {
+        assert_eq!(parse("x", text).err().unwrap().line, line);
+    }
+    for text in faultline_api::testing::garbage(&[
+        "a",
+        ": ",
+        "- ",
+        "\n",
+        " ",
+        "[",
+        "{",
+        "&x ",
+        "*x",
+        "<<",
+        "!",
+        "---",
+        "'",
+        "kind: List",
+        "items",
+    ]) {
+        assert!(
+            parse("x", text.as_bytes())
+                .err()
+                .is_none_or(|error| error.line <= 9),
+            "{text}"
+        );
+    }
+}
