@@ -11,17 +11,17 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::shared::clock::POLL;
+use crate::shared::clock::POLL_INTERVAL;
 use crate::shared::cluster::{Cluster, Flags, call};
 use crate::shared::exit_code;
-use crate::shared::lookup::Named;
+use crate::shared::lookup::ObjectArgs;
 use crate::shared::object::Object;
-use crate::shared::output::{Output, Page};
+use crate::shared::output::{Output, Table};
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    named: Named,
+    named: ObjectArgs,
     /// How long to wait for it to take effect
     #[arg(long, default_value = "30s", value_parser = parse_duration)]
     timeout: Duration,
@@ -48,9 +48,9 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
         .await?;
     }
 
-    let (deadline, mut page, mut results) = (
+    let (deadline, mut table, mut results) = (
         Instant::now() + options.timeout,
-        Page::default(),
+        Table::default(),
         Vec::new(),
     );
     for mut object in objects {
@@ -67,7 +67,7 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
             if is_done || Instant::now() >= deadline {
                 break is_done;
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         };
         let why = match (is_done, paused) {
             (true, _) => "",
@@ -76,10 +76,10 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
                 "something else holds it: spec.suspend, its Schedule or Workflow, or the emergency stop"
             }
         };
-        page.row(&[&object.label(), object.text("phase"), why]);
+        table.row(&[&object.label(), object.text("phase"), why]);
         results.push(json!({"kind": object.kind, "name": object.stored.name_any(), "phase": object.text("phase"), "done": is_done}));
     }
-    options.output.show(&results, |_| page.finish())?;
+    options.output.show(&results, |_| table.finish())?;
     Ok(exit_code::from_success(
         results.iter().all(|result| result["done"] == true),
     ))

@@ -10,17 +10,17 @@ use serde_json::json;
 use crate::shared::clock;
 use crate::shared::cluster::{Cluster, Flags};
 use crate::shared::installation::Installation;
-use crate::shared::lookup::{self, Named};
+use crate::shared::lookup::{self, ObjectArgs};
 use crate::shared::object::Object;
-use crate::shared::output::{self, Output, Page, span, word};
+use crate::shared::output::{self, Output, Table, enum_name, format_duration};
 
 /// In the overview. Naming an experiment shows them all.
-const RECORDS_SHOWN: usize = 10;
+const MAX_RECORDS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    named: Named,
+    named: ObjectArgs,
     /// Look in every namespace
     #[arg(short = 'A', long, conflicts_with_all = ["names", "filename"])]
     all_namespaces: bool,
@@ -45,13 +45,13 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     for object in &mut objects {
         object.stored.metadata.managed_fields = None;
     }
-    if let Some(caveat) = caveat(&cluster).await {
-        output::note(caveat);
+    if let Some(cluster_notice) = cluster_notice(&cluster).await {
+        output::note(cluster_notice);
     }
 
     let items = json!({"apiVersion": "v1", "kind": "List", "items": objects.iter().map(|object| &object.stored).collect::<Vec<_>>()});
-    let most = if options.named.is_empty() {
-        RECORDS_SHOWN
+    let max_records = if options.named.is_empty() {
+        MAX_RECORDS
     } else {
         usize::MAX
     };
@@ -60,12 +60,12 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
             format!("Nothing is running in namespace {namespace}. Experiments elsewhere may aim there: -A shows all.\n")
         }
         None if objects.is_empty() => "Nothing is running.\n".into(),
-        _ => text(&objects, options.all_namespaces, most, clock::now()),
+        _ => text(&objects, options.all_namespaces, max_records, clock::now()),
     })
 }
 
 /// As far as the user may see.
-async fn caveat(cluster: &Cluster) -> Option<&'static str> {
+async fn cluster_notice(cluster: &Cluster) -> Option<&'static str> {
     let installation = Installation::find(cluster).await.ok()?;
     if installation.leader().await.ok()?.is_none() {
         return Some(
@@ -83,16 +83,16 @@ async fn caveat(cluster: &Cluster) -> Option<&'static str> {
 pub fn time_left(object: &Object, now: Time) -> String {
     match (object.time("expiresAt"), object.time("nextScheduleTime")) {
         _ if object.ended_at().is_some() => String::new(),
-        (Some(end), _) => span(end.since(now)),
-        (_, Some(next)) => format!("next in {}", span(next.since(now))),
+        (Some(end), _) => format_duration(end.since(now)),
+        (_, Some(next)) => format!("next in {}", format_duration(next.since(now))),
         _ if object.is_experiment() && !object.is_one_shot() => "no limit".into(),
         _ => String::new(),
     }
 }
 
-fn text(objects: &[Object], with_namespaces: bool, most: usize, now: Time) -> String {
-    let (mut page, first) = (Page::default(), usize::from(!with_namespaces));
-    page.row(
+fn text(objects: &[Object], with_namespaces: bool, max_records: usize, now: Time) -> String {
+    let (mut table, first) = (Table::default(), usize::from(!with_namespaces));
+    table.row(
         &[
             "NAMESPACE",
             "NAME",
@@ -116,7 +116,7 @@ fn text(objects: &[Object], with_namespaces: bool, most: usize, now: Time) -> St
             object.text("verdict"),
             object.message(),
         ];
-        page.row(&cells[first..]);
+        table.row(&cells[first..]);
     }
     for object in objects {
         let (status, warnings) = (object.status::<Status>(), object.warnings());
@@ -125,8 +125,8 @@ fn text(objects: &[Object], with_namespaces: bool, most: usize, now: Time) -> St
         if !has_records && object.kind != workflow::KIND && warnings.is_empty() {
             continue;
         }
-        page.gap();
-        page.line(&format!(
+        table.gap();
+        table.line(&format!(
             "{}{}",
             object.label(),
             if with_namespaces {
@@ -136,31 +136,37 @@ fn text(objects: &[Object], with_namespaces: bool, most: usize, now: Time) -> St
             }
         ));
         match object.kind {
-            workflow::KIND => tree(&mut page, object, now),
+            workflow::KIND => tree(&mut table, object, now),
             schedule::KIND => {}
-            _ => records(&mut page, &status, most),
+            _ => records(&mut table, &status, max_records),
         }
         for warning in warnings {
-            page.line(&format!("  warning: {warning}"));
+            table.line(&format!("  warning: {warning}"));
         }
     }
-    page.finish()
+    table.finish()
 }
 
-fn records(page: &mut Page, status: &Status, most: usize) {
+fn records(table: &mut Table, status: &Status, max_records: usize) {
     let mut records: Vec<&Record> = status.records().iter().collect();
     records.sort_by_key(|record| record.last_error.is_empty());
-    for record in records.iter().take(most) {
+    for record in records.iter().take(max_records) {
         let detail = match status.matched_packets {
             _ if !record.last_error.is_empty() => record.last_error.clone(),
             _ if record.via.is_none() && record.injected_count > 0 => "the other end".into(),
             Some(_) => format!("{} packets matched", record.matched_packets),
             None => String::new(),
         };
-        page.row(&["", &record.id, &record.node, &word(record.phase), &detail]);
+        table.row(&[
+            "",
+            &record.id,
+            &record.node,
+            &enum_name(record.phase),
+            &detail,
+        ]);
     }
     for group in &status.experiment.record_groups {
-        page.row(&[
+        table.row(&[
             "",
             &format!(
                 "{} more in {}",
@@ -168,19 +174,19 @@ fn records(page: &mut Page, status: &Status, most: usize) {
                 group.namespace
             ),
             "",
-            &word(group.phase),
+            &enum_name(group.phase),
             "",
         ]);
     }
-    if records.len() > most {
-        page.line(&format!(
+    if records.len() > max_records {
+        table.line(&format!(
             "  and {} more: name the experiment to see them",
-            records.len() - most
+            records.len() - max_records
         ));
     }
 }
 
-fn tree(page: &mut Page, object: &Object, now: Time) {
+fn tree(table: &mut Table, object: &Object, now: Time) {
     let (status, graph) = (
         object.status::<WorkflowStatus>(),
         Graph::parse(object.spec()).unwrap_or_default(),
@@ -190,44 +196,45 @@ fn tree(page: &mut Page, object: &Object, now: Time) {
             .parent
             .is_none_or(|parent| graph.steps[parent].children.last() == Some(&index))
     };
-    for (index, (step, stands)) in graph.steps.iter().zip(&status.steps).enumerate() {
-        let twig = |(depth, above): (usize, usize)| match (depth, is_last(above)) {
+    for (index, (step, step_status)) in graph.steps.iter().zip(&status.steps).enumerate() {
+        let indent = |(depth, above): (usize, usize)| match (depth, is_last(above)) {
             _ if above == 0 => "",
             (0, true) => "└─ ",
             (0, false) => "├─ ",
             (_, true) => "   ",
             (_, false) => "│  ",
         };
-        let mut twigs: Vec<&str> = graph
+        let mut indents: Vec<&str> = graph
             .self_and_ancestors(index)
             .enumerate()
-            .map(twig)
+            .map(indent)
             .collect();
-        twigs.reverse();
-        let state = stands.state();
-        let end = stands
+        indents.reverse();
+        let state = step_status.state();
+        let end = step_status
             .start_time
             .zip(step.deadline)
-            .filter(|_| stands.phase == StepPhase::Running)
+            .filter(|_| step_status.phase == StepPhase::Running)
             .map(|(start, deadline)| start.plus(deadline.0));
         let after: Vec<&str> = step
             .depends_on
             .iter()
             .map(|other| graph.name(*other))
             .collect();
-        let is_queued =
-            stands.message.is_empty() && stands.phase == StepPhase::Pending && !after.is_empty();
+        let is_queued = step_status.message.is_empty()
+            && step_status.phase == StepPhase::Pending
+            && !after.is_empty();
         let message = if is_queued {
             format!("after {}", after.join(", "))
         } else {
-            stands.message.clone()
+            step_status.message.clone()
         };
         let left = end
-            .map(|end| format!("{} left", span(end.since(now))))
+            .map(|end| format!("{} left", format_duration(end.since(now))))
             .unwrap_or_default();
-        page.row(&[
+        table.row(&[
             "",
-            &(twigs.concat() + graph.name(index)),
+            &(indents.concat() + graph.name(index)),
             &step.template_type,
             &state,
             &left,

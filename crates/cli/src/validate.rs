@@ -8,11 +8,11 @@ use faultline_api::values::Time;
 use serde::Serialize;
 
 use crate::shared::manifest::{Files, Malformed, Manifest};
-use crate::shared::output::{Output, Page};
-use crate::shared::problems::{Problem, examine};
+use crate::shared::output::{Output, Table};
+use crate::shared::problems::{Problem, check};
 use crate::shared::{clock, exit_code};
 
-const RUNS_SHOWN: usize = 3;
+const MAX_NEXT_RUNS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -71,7 +71,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
 
 impl Findings {
     fn add(&mut self, manifest: &Manifest, now: Time) {
-        match manifest.is_ours().then(|| examine(manifest)) {
+        match manifest.is_ours().then(|| check(manifest)) {
             None => self.skipped += 1,
             Some(Err(problems)) => self.problems.extend(problems),
             Some(Ok(warnings)) => {
@@ -92,7 +92,7 @@ impl Findings {
     }
 
     fn text(&self) -> String {
-        let mut page = Page::default();
+        let mut table = Table::default();
         for Valid {
             file,
             kind,
@@ -101,12 +101,12 @@ impl Findings {
             next_runs,
         } in &self.valid
         {
-            page.row(&["Valid", &format!("{kind} {name}, in {file}")]);
+            table.row(&["Valid", &format!("{kind} {name}, in {file}")]);
             for warning in warnings {
-                page.row(&["Warning", &format!("  {warning}")]);
+                table.row(&["Warning", &format!("  {warning}")]);
             }
             if !next_runs.is_empty() {
-                page.row(&[
+                table.row(&[
                     "",
                     &format!(
                         "  next runs: {}",
@@ -120,15 +120,15 @@ impl Findings {
             }
         }
         for problem in &self.problems {
-            page.line(&problem.to_string());
+            table.line(&problem.to_string());
         }
-        page.line(&format!(
+        table.line(&format!(
             "Valid: {}. Problems: {}. Skipped, as not Faultline's: {}.",
             self.valid.len(),
             self.problems.len(),
             self.skipped
         ));
-        page.finish()
+        table.finish()
     }
 }
 
@@ -146,7 +146,7 @@ fn next_runs(manifest: &Manifest, now: Time) -> Vec<Time> {
     };
     std::iter::successors(Some(now), |last| timetable.next_after(*last, now))
         .skip(1)
-        .take(RUNS_SHOWN)
+        .take(MAX_NEXT_RUNS)
         .collect()
 }
 

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use crate::shared::output;
 
 const PORT: u16 = 7007;
-const PACKETS: usize = 5;
-const PATIENCE: Duration = Duration::from_millis(400);
-const GAP: Duration = Duration::from_millis(40);
+const PACKETS_PER_ROUND: usize = 5;
+const TIMEOUT: Duration = Duration::from_millis(400);
+const PACKET_INTERVAL: Duration = Duration::from_millis(40);
 /// Longer than its pod may live.
-const ROUNDS: u32 = 2000;
+const MAX_ROUNDS: u32 = 2000;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -39,10 +39,10 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
             _ = socket.send_to(&packet[..length], from);
         }
     };
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
     let mut count = 0_u64;
     let mut ask = || {
-        thread::sleep(GAP);
+        thread::sleep(PACKET_INTERVAL);
         count += 1;
         let (sent, mut reply) = (Instant::now(), [0; 8]);
         socket.send_to(&count.to_be_bytes(), (to, PORT)).ok()?;
@@ -52,8 +52,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         }
         Some(sent.elapsed().as_secs_f64() * 1000.0)
     };
-    for number in 1..=ROUNDS {
-        let mut times: Vec<f64> = (0..PACKETS).filter_map(|_| ask()).collect();
+    for number in 1..=MAX_ROUNDS {
+        let mut times: Vec<f64> = (0..PACKETS_PER_ROUND).filter_map(|_| ask()).collect();
         times.sort_by(f64::total_cmp);
         let round = Round {
             number,

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::shared::output::{Page, word};
+use crate::shared::output::{Table, enum_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Level {
@@ -36,13 +36,13 @@ impl Level {
     }
 
     /// This, unless all is well.
-    pub fn unless(self, is_well: bool) -> Self {
-        if is_well { Self::Ok } else { self }
+    pub fn unless(self, is_ok: bool) -> Self {
+        if is_ok { Self::Ok } else { self }
     }
 }
 
 pub fn text(findings: &[Finding]) -> String {
-    let mut page = Page::default();
+    let mut table = Table::default();
     for Finding {
         level,
         subject,
@@ -50,10 +50,10 @@ pub fn text(findings: &[Finding]) -> String {
         fix,
     } in findings
     {
-        page.row(&[&word(level), subject, detail]);
+        table.row(&[&enum_name(level), subject, detail]);
         if !fix.is_empty() {
-            page.row(&["", "", &format!("Fix: {fix}")]);
+            table.row(&["", "", &format!("Fix: {fix}")]);
         }
     }
-    page.finish()
+    table.finish()
 }

@@ -15,10 +15,7 @@ use crate::shared::installation::Installation;
 
 const REINSTALL: &str = "run helm upgrade with this version's chart";
 
-pub async fn examine(
-    cluster: &Cluster,
-    installation: &Installation,
-) -> anyhow::Result<Vec<Finding>> {
+pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Result<Vec<Finding>> {
     let namespace = &installation.namespace;
     let version = call(cluster.client.apiserver_version()).await?.git_version;
     let missing: Vec<&str> = catalog::names()

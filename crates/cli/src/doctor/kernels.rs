@@ -18,10 +18,7 @@ const CONCURRENCY: usize = 16;
 const LOAD: &str = "load those modules on the node, or use a kernel that has them";
 const UPGRADE: &str = "use a newer kernel";
 
-pub async fn examine(
-    cluster: &Cluster,
-    installation: &Installation,
-) -> anyhow::Result<Vec<Finding>> {
+pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Result<Vec<Finding>> {
     let nodes = list(
         &Api::<PartialObjectMeta<v1::Node>>::all(cluster.client.clone()),
         "kubernetes.io/os=linux",
@@ -100,7 +97,7 @@ pub async fn examine(
 }
 
 /// What a feature needs, if the metrics say that it is missing.
-fn lack<'a>(metrics: &'a str, feature: &str) -> Option<&'a str> {
+fn missing_requirement<'a>(metrics: &'a str, feature: &str) -> Option<&'a str> {
     let start = format!("faultline_daemon_kernel_feature{{feature=\"{feature}\",needs=\"");
     metrics
         .lines()
@@ -115,7 +112,7 @@ fn diagnose(metrics: &str) -> Vec<Finding> {
             "run helm upgrade with this version's chart",
         )];
     }
-    let has = |feature| lack(metrics, feature).is_none();
+    let has = |feature| missing_requirement(metrics, feature).is_none();
     let netem = has("Netem") && has("Tbf") && has("Redirect");
     let gaps = [
         (
@@ -174,7 +171,7 @@ fn diagnose(metrics: &str) -> Vec<Finding> {
             "",
             format!(
                 "without {}, {effect}",
-                lack(metrics, feature).filter(|_| level != Level::Ok)?
+                missing_requirement(metrics, feature).filter(|_| level != Level::Ok)?
             ),
             fix,
         ))

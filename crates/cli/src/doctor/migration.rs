@@ -18,7 +18,7 @@ const INTERNAL: [&str; 4] = [
     workflow::NODE_KIND,
 ];
 
-pub async fn examine(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
+pub async fn check(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
     if cluster.served.is_empty() {
         return Ok(vec![Level::Ok.of(
             "Chaos Mesh",
@@ -62,7 +62,7 @@ pub async fn examine(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
             continue;
         };
         for stored in objects {
-            let found = examine_object(&Object { kind, stored });
+            let found = check_object(&Object { kind, stored });
             carried += usize::from(found.iter().all(|finding| finding.level != Level::Problem));
             findings.extend(found);
         }
@@ -75,7 +75,7 @@ pub async fn examine(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
     Ok(findings)
 }
 
-fn examine_object(object: &Object) -> Vec<Finding> {
+fn check_object(object: &Object) -> Vec<Finding> {
     let subject = &format!("{} in {}", object.label(), object.namespace());
     let mut findings: Vec<Finding> = match validation::validate(object.kind, object.spec()) {
         Ok(warnings) => warnings
@@ -149,7 +149,7 @@ mod tests {
                 "",
             ),
         ] {
-            let found = examine_object(&Object {
+            let found = check_object(&Object {
                 kind,
                 stored: serde_json::from_value(
                     json!({"metadata": {"name": "x"}, "spec": spec, "status": status}),

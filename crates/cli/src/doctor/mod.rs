@@ -29,14 +29,14 @@ pub struct Options {
 
 pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     let findings = if options.migration {
-        migration::examine(&flags.connect_to_any().await?).await?
+        migration::check(&flags.connect_to_any().await?).await?
     } else {
         let cluster = flags.connect().await?;
         let installation = Installation::find(&cluster).await?;
-        let mut findings = health::examine(&cluster, &installation).await?;
-        findings.extend(kernels::examine(&cluster, &installation).await?);
+        let mut findings = health::check(&cluster, &installation).await?;
+        findings.extend(kernels::check(&cluster, &installation).await?);
         if options.probe {
-            findings.extend(probe::examine(&cluster, &installation).await?);
+            findings.extend(probe::check(&cluster, &installation).await?);
         }
         findings
     };

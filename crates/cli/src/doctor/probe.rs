@@ -16,14 +16,14 @@ use tokio::time::{Instant, sleep};
 
 use super::echo::Round;
 use super::finding::{Finding, Level};
-use crate::shared::clock::{self, POLL};
+use crate::shared::clock::{self, POLL_INTERVAL};
 use crate::shared::cluster::{Cluster, call};
 use crate::shared::installation::Installation;
 use crate::shared::object::Object;
 use crate::shared::output;
 use crate::shared::signals::Signals;
 
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 const DELAY_MS: f64 = 100.0;
 const TOLERANCE_MS: f64 = 25.0;
 const LABEL: &str = "faultline/probe";
@@ -39,10 +39,7 @@ struct Probe<'a> {
     experiment: Option<Object>,
 }
 
-pub async fn examine(
-    cluster: &Cluster,
-    installation: &Installation,
-) -> anyhow::Result<Vec<Finding>> {
+pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Result<Vec<Finding>> {
     let served = installation.settings().await?.safety.target_namespace;
     let namespace = Some(cluster.namespace.clone())
         .filter(|_| cluster.is_namespace_given)
@@ -97,8 +94,8 @@ async fn await_ok<T>(
     loop {
         match attempt().await? {
             Ok(value) => return Ok(value),
-            Err(why) if start.elapsed() >= PATIENCE => bail!("{why}"),
-            Err(_) => sleep(POLL).await,
+            Err(why) if start.elapsed() >= TIMEOUT => bail!("{why}"),
+            Err(_) => sleep(POLL_INTERVAL).await,
         }
     }
 }
@@ -130,7 +127,7 @@ impl Probe<'_> {
             .context("the pods cannot reach each other with no fault: a NetworkPolicy may block UDP port 7007")?;
 
         let delayed = self
-            .under(
+            .measure_with_fault(
                 json!({"action": "delay", "delay": {"latency": format!("{DELAY_MS}ms")}}),
                 &sender,
             )
@@ -150,7 +147,7 @@ impl Probe<'_> {
         ));
 
         let is_cut = self
-            .under(json!({"action": "partition"}), &sender)
+            .measure_with_fault(json!({"action": "partition"}), &sender)
             .await?
             .median_ms
             .is_none();
@@ -252,7 +249,7 @@ impl Probe<'_> {
         .await
     }
 
-    async fn under(&mut self, mut spec: Value, sender: &Pod) -> anyhow::Result<Round> {
+    async fn measure_with_fault(&mut self, mut spec: Value, sender: &Pod) -> anyhow::Result<Round> {
         output::transient(&format!(
             "measuring a {}",
             spec["action"].as_str().unwrap_or_default()
@@ -307,7 +304,7 @@ impl Probe<'_> {
 
     async fn recover(&mut self) -> anyhow::Result<()> {
         if let Some(experiment) = &self.experiment {
-            experiment.remove(self.cluster, 2 * PATIENCE).await?;
+            experiment.remove(self.cluster, 2 * TIMEOUT).await?;
         }
         self.experiment = None;
         Ok(())

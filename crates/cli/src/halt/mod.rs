@@ -18,7 +18,7 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, ObjectMeta, PostParams};
 
 use self::pods::restore_pods;
-use self::report::Account;
+use self::report::HaltReport;
 use self::watcher::await_recovery;
 use crate::shared::cluster::{Flags, NotInstalled, call, explain};
 use crate::shared::exit_code;
@@ -51,13 +51,13 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     };
     let (installation, cluster) = match found.await {
         Err(absent) if absent.is::<NotInstalled>() && !options.lift => {
-            return sweep_up(options, flags, absent).await;
+            return restore_after_uninstall(options, flags, absent).await;
         }
         found => found?,
     };
-    let stops = installation.api::<ConfigMap>();
+    let config_maps = installation.api::<ConfigMap>();
     if options.lift {
-        let was_on = call(stops.delete_opt(HALT, &DeleteParams::default()))
+        let was_on = call(config_maps.delete_opt(HALT, &DeleteParams::default()))
             .await?
             .is_some();
         let text = if was_on {
@@ -67,7 +67,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         };
         return options
             .output
-            .show(&Account::default(), |_| text.into())
+            .show(&HaltReport::default(), |_| text.into())
             .map(|()| ExitCode::SUCCESS);
     }
 
@@ -84,21 +84,21 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         ..ConfigMap::default()
     };
     // The stop comes before any reading, which could be slow or refused.
-    let began = match request(stops.create(&PostParams::default(), &stop)).await {
+    let began = match request(config_maps.create(&PostParams::default(), &stop)).await {
         Ok(created) => created.creation_timestamp().map(|time| Time(time.0)),
         Err(error) if error.refusal() == Some(409) => None,
         Err(error) => return Err(explain(error)),
     };
     output::note("The emergency stop is on. Waiting for recovery.");
-    let account = await_recovery(&cluster, &installation, began, options.timeout)
+    let report = await_recovery(&cluster, &installation, began, options.timeout)
         .await
         .map_err(|error| error.context("the stop is on, but the recovery cannot be followed"))?;
-    options.output.show(&account, Account::text)?;
-    Ok(exit_code::from_success(account.is_complete()))
+    options.output.show(&report, HaltReport::text)?;
+    Ok(exit_code::from_success(report.is_complete()))
 }
 
 /// A removal that skipped the chart's hooks leaves failed pods, and nothing to restore them.
-async fn sweep_up(
+async fn restore_after_uninstall(
     options: &Options,
     flags: &Flags,
     absent: anyhow::Error,
@@ -113,10 +113,10 @@ async fn sweep_up(
     if restored.is_empty() {
         return Err(absent);
     }
-    let account = Account {
+    let report = HaltReport {
         halted: false,
         recovery: restored.into_iter().collect(),
     };
-    options.output.show(&account, Account::text)?;
-    Ok(exit_code::from_success(account.is_complete()))
+    options.output.show(&report, HaltReport::text)?;
+    Ok(exit_code::from_success(report.is_complete()))
 }

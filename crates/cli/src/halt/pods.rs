@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::PartialObjectMeta;
 use kube::{Api, ResourceExt};
 
-use super::report::{POD, Recovery};
+use super::report::{POD_PREFIX, Recovery};
 use crate::shared::cluster::{Cluster, explain, list_map};
 
 const CONCURRENCY: usize = 16;
@@ -16,21 +16,21 @@ const CONCURRENCY: usize = 16;
 /// Goes by the pods' own annotations, so it also finds those whose experiment has gone.
 pub async fn restore_pods(
     cluster: &Cluster,
-    only: Option<&str>,
+    target_namespace: Option<&str>,
 ) -> anyhow::Result<Vec<(String, Recovery)>> {
     let client = &cluster.client;
-    let pods: Api<PartialObjectMeta<Pod>> = only.map_or_else(
+    let pods: Api<PartialObjectMeta<Pod>> = target_namespace.map_or_else(
         || Api::all(client.clone()),
-        |only| Api::namespaced(client.clone(), only),
+        |target_namespace| Api::namespaced(client.clone(), target_namespace),
     );
     let failed = |pod: PartialObjectMeta<Pod>| {
-        let order = PodRequest::new(
+        let pod_request = PodRequest::new(
             (&pod.namespace()?, &pod.name_any()),
             &pod.uid()?,
             PodAction::Restore,
         );
         Some((
-            order,
+            pod_request,
             Undo::of(&Pod {
                 metadata: pod.metadata,
                 ..Pod::default()
@@ -38,23 +38,27 @@ pub async fn restore_pods(
             .holders,
         ))
     };
-    let restore = async |(order, holders): (PodRequest, std::collections::BTreeSet<String>)| {
-        let mut state = Recovery {
-            recovered: true,
-            detail: "its images are restored".into(),
-        };
-        for holder in holders {
-            if let Outcome::Failed { error, .. } =
-                pod_actions::perform(client, &holder, &order).await
-            {
-                state = Recovery {
-                    recovered: false,
-                    detail: error,
-                };
+    let restore =
+        async |(pod_request, holders): (PodRequest, std::collections::BTreeSet<String>)| {
+            let mut state = Recovery {
+                recovered: true,
+                detail: "its images are restored".into(),
+            };
+            for holder in holders {
+                if let Outcome::Failed { error, .. } =
+                    pod_actions::perform(client, &holder, &pod_request).await
+                {
+                    state = Recovery {
+                        recovered: false,
+                        detail: error,
+                    };
+                }
             }
-        }
-        (format!("{POD}{}/{}", order.namespace, order.name), state)
-    };
+            (
+                format!("{POD_PREFIX}{}/{}", pod_request.namespace, pod_request.name),
+                state,
+            )
+        };
     Ok(
         stream::iter(list_map(&pods, "", failed).await.map_err(explain)?)
             .map(restore)

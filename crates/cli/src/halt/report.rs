@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::shared::output::Page;
+use crate::shared::output::Table;
 
 /// How a pod's name starts in an account.
-pub const POD: &str = "pod ";
+pub const POD_PREFIX: &str = "pod ";
 
 #[derive(Default, Serialize)]
-pub struct Account {
+pub struct HaltReport {
     pub halted: bool,
     /// By experiment or pod.
     pub recovery: BTreeMap<String, Recovery>,
@@ -22,11 +22,11 @@ pub struct Recovery {
     pub detail: String,
 }
 
-impl Account {
+impl HaltReport {
     /// Replaces what is known of pods, or of all else. What is no longer listed was recovered first.
     pub fn update(&mut self, of_pods: bool, latest: Vec<(String, Recovery)>) {
         for (name, recovery) in &mut self.recovery {
-            if name.starts_with(POD) == of_pods && !recovery.recovered {
+            if name.starts_with(POD_PREFIX) == of_pods && !recovery.recovered {
                 *recovery = Recovery {
                     recovered: true,
                     detail: String::new(),
@@ -48,9 +48,9 @@ impl Account {
     }
 
     pub fn text(&self) -> String {
-        let mut page = Page::default();
+        let mut table = Table::default();
         for (name, Recovery { recovered, detail }) in &self.recovery {
-            page.row(&[
+            table.row(&[
                 if *recovered {
                     "Recovered"
                 } else {
@@ -60,13 +60,13 @@ impl Account {
                 detail,
             ]);
         }
-        page.line(match (self.is_complete(), self.halted) {
+        table.line(match (self.is_complete(), self.halted) {
             (true, true) => "Nothing is in force. faultline halt --lift lifts the stop.",
             (true, false) => {
                 "Faultline is not installed. The pods that it left failed are restored."
             }
             (false, _) => "Some faults may still be in force. Run this again to keep waiting.",
         });
-        page.finish()
+        table.finish()
     }
 }

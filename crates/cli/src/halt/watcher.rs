@@ -13,27 +13,27 @@ use kube::ResourceExt;
 use tokio::time::{Instant, sleep};
 
 use super::pods::restore_pods;
-use super::report::{Account, Recovery};
-use crate::shared::clock::POLL;
+use super::report::{HaltReport, Recovery};
+use crate::shared::clock::POLL_INTERVAL;
 use crate::shared::cluster::Cluster;
 use crate::shared::installation::{Installation, Settings};
 use crate::shared::lookup;
 use crate::shared::object::Object;
-use crate::shared::output::{self, span};
+use crate::shared::output::{self, format_duration};
 
 /// How long a controller gets before failed pods are restored from here.
-const HEAD_START: Duration = Duration::from_secs(3);
+const CONTROLLER_GRACE_PERIOD: Duration = Duration::from_secs(3);
 
-struct Vigil<'a> {
+struct RecoveryWatcher<'a> {
     cluster: &'a Cluster,
     installation: &'a Installation,
     settings: Settings,
     /// When this command turned the stop on, by the cluster's clock.
     began: Option<Time>,
     start: Instant,
-    last_led: Instant,
-    last_sweep: Option<Instant>,
-    account: Account,
+    leader_last_seen: Instant,
+    last_pod_restore: Option<Instant>,
+    report: HaltReport,
 }
 
 pub async fn await_recovery(
@@ -41,64 +41,67 @@ pub async fn await_recovery(
     installation: &Installation,
     began: Option<Time>,
     timeout: Duration,
-) -> anyhow::Result<Account> {
+) -> anyhow::Result<HaltReport> {
     let (settings, start) = (installation.settings().await?, Instant::now());
-    let account = Account {
+    let report = HaltReport {
         halted: true,
-        ..Account::default()
+        ..HaltReport::default()
     };
-    let mut vigil = Vigil {
+    let mut watcher = RecoveryWatcher {
         cluster,
         installation,
         settings,
         began,
         start,
-        last_led: start,
-        last_sweep: None,
-        account,
+        leader_last_seen: start,
+        last_pod_restore: None,
+        report,
     };
     loop {
         let is_late = start.elapsed() >= timeout;
-        match vigil.look().await {
+        match watcher.poll().await {
             // A fault may be what keeps the API server from answering.
             Err(error) if error.is::<Error>() && !is_late => output::transient(&error.to_string()),
             Err(error) => return Err(error),
-            Ok(()) if vigil.account.is_complete() || is_late => {
+            Ok(()) if watcher.report.is_complete() || is_late => {
                 output::transient("");
-                return Ok(vigil.account);
+                return Ok(watcher.report);
             }
-            Ok(()) => output::transient(&format!("{} left to recover", vigil.account.left())),
+            Ok(()) => output::transient(&format!("{} left to recover", watcher.report.left())),
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-impl Vigil<'_> {
-    async fn look(&mut self) -> anyhow::Result<()> {
-        let only = self.settings.safety.target_namespace.as_deref();
+impl RecoveryWatcher<'_> {
+    async fn poll(&mut self) -> anyhow::Result<()> {
+        let target_namespace = self.settings.safety.target_namespace.as_deref();
         let has_leader = self.installation.leader().await?.is_some();
         if has_leader {
-            self.last_led = Instant::now();
+            self.leader_last_seen = Instant::now();
         }
-        let is_sweep_due = self
-            .last_sweep
-            .map_or(!has_leader || self.start.elapsed() >= HEAD_START, |last| {
-                last.elapsed() >= 3 * HEAD_START
-            });
-        if is_sweep_due {
-            self.account
-                .update(true, restore_pods(self.cluster, only).await?);
-            self.last_sweep = Some(Instant::now());
+        let is_restore_due = self.last_pod_restore.map_or(
+            !has_leader || self.start.elapsed() >= CONTROLLER_GRACE_PERIOD,
+            |last| last.elapsed() >= 3 * CONTROLLER_GRACE_PERIOD,
+        );
+        if is_restore_due {
+            self.report
+                .update(true, restore_pods(self.cluster, target_namespace).await?);
+            self.last_pod_restore = Some(Instant::now());
         }
-        let lease_left = (self.last_led + RENEW_DEADLINE + self.settings.lease)
+        let lease_left = (self.leader_last_seen + RENEW_DEADLINE + self.settings.lease)
             .saturating_duration_since(Instant::now());
-        let experiments =
-            lookup::list_all(self.cluster, KINDS.iter().map(|kind| kind.name), only).await?;
-        let stands = experiments.iter().filter_map(|experiment| {
+        let experiments = lookup::list_all(
+            self.cluster,
+            KINDS.iter().map(|kind| kind.name),
+            target_namespace,
+        )
+        .await?;
+        let experiment_states = experiments.iter().filter_map(|experiment| {
             let state = if has_leader {
-                as_led(experiment, self.began)
+                recovery_from_status(experiment, self.began)
             } else {
-                as_unled(experiment, lease_left)
+                recovery_without_leader(experiment, lease_left)
             };
             Some((
                 format!("{} in {}", experiment.label(), experiment.namespace()),
@@ -106,15 +109,16 @@ impl Vigil<'_> {
             ))
         });
         // An experiment that lost its finalizer may have gone and left its fault.
-        let nodes = (!has_leader).then(|| ("every node".into(), by_lease(lease_left)));
-        self.account.update(false, stands.chain(nodes).collect());
+        let nodes = (!has_leader).then(|| ("every node".into(), recovery_by_lease(lease_left)));
+        self.report
+            .update(false, experiment_states.chain(nodes).collect());
         Ok(())
     }
 }
 
 /// `None` if the stop has made no difference to it.
-fn as_led(experiment: &Object, began: Option<Time>) -> Option<Recovery> {
-    if !experiment.is_at_rest() {
+fn recovery_from_status(experiment: &Object, began: Option<Time>) -> Option<Recovery> {
+    if !experiment.is_finished_or_paused() {
         return Some(Recovery {
             recovered: false,
             detail: experiment.message().into(),
@@ -136,7 +140,7 @@ fn as_led(experiment: &Object, began: Option<Time>) -> Option<Recovery> {
 }
 
 /// With no controller, its status is out of date.
-fn as_unled(experiment: &Object, lease_left: Duration) -> Option<Recovery> {
+fn recovery_without_leader(experiment: &Object, lease_left: Duration) -> Option<Recovery> {
     experiment
         .stored
         .finalizers()
@@ -149,17 +153,17 @@ fn as_unled(experiment: &Object, lease_left: Duration) -> Option<Recovery> {
     Some(if experiment.action() == "pod-failure" {
         restored()
     } else {
-        by_lease(lease_left)
+        recovery_by_lease(lease_left)
     })
 }
 
-fn by_lease(left: Duration) -> Recovery {
+fn recovery_by_lease(left: Duration) -> Recovery {
     let detail = if left.is_zero() {
         "no controller is at work, and its lease has run out".into()
     } else {
         format!(
             "no controller is at work; it ends with its lease, within {}",
-            span(left)
+            format_duration(left)
         )
     };
     Recovery {

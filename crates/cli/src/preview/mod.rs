@@ -1,7 +1,7 @@
 //! `faultline preview`
 
-mod radius;
-mod surroundings;
+mod blast_radius;
+mod snapshot;
 
 use std::process::ExitCode;
 
@@ -16,14 +16,14 @@ use kube::api::PostParams;
 use serde::Serialize;
 use serde_json::Value;
 
-use self::radius::Radius;
-use self::surroundings::Surroundings;
+use self::blast_radius::BlastRadius;
+use self::snapshot::ClusterSnapshot;
 use crate::shared::cluster::{Cluster, Flags, explain};
 use crate::shared::exit_code;
 use crate::shared::installation::Installation;
 use crate::shared::load::valid_manifests;
 use crate::shared::manifest::{Files, Manifest};
-use crate::shared::output::{Output, Page};
+use crate::shared::output::{Output, Table};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -35,7 +35,7 @@ pub struct Options {
 
 #[derive(Default, Serialize)]
 struct Preview {
-    experiments: Vec<Radius>,
+    experiments: Vec<BlastRadius>,
     /// What the API server or the emergency stop would hold back.
     refusals: Vec<String>,
     /// What could not be looked at.
@@ -46,35 +46,35 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     let (manifests, cluster) = (valid_manifests(&options.files)?, flags.connect().await?);
     let mut preview = Preview::default();
     let (safety, own_namespace) = limits(&cluster, &mut preview).await;
-    let mut surroundings = Surroundings::new(&cluster);
+    let mut snapshot = ClusterSnapshot::new(&cluster);
     for manifest in &manifests {
         let (namespace, label) = (
             manifest.namespace(&cluster)?,
             format!("{}/{}", manifest.kind().to_lowercase(), manifest.name()),
         );
-        let refusal = rehearse(&cluster, manifest, namespace)
+        let refusal = dry_run_create(&cluster, manifest, namespace)
             .await?
             .map(|why| format!("{label}: {why}"));
         for (label, mut spec) in experiments_in(label, manifest.kind(), &manifest.value["spec"]) {
-            if let Err(error) = surroundings.load(&spec, namespace, &safety).await {
+            if let Err(error) = snapshot.load(&spec, namespace, &safety).await {
                 // It most likely says the same, and more to the point.
                 anyhow::bail!(refusal.unwrap_or_else(|| format!("{error:#}")));
             }
-            preview.experiments.push(Radius::of(
+            preview.experiments.push(BlastRadius::of(
                 label,
                 &mut spec,
                 namespace,
-                &surroundings,
+                &snapshot,
                 &safety,
                 &own_namespace,
             ));
         }
         preview.refusals.extend(refusal);
     }
-    preview.notes.append(&mut surroundings.notes);
+    preview.notes.append(&mut snapshot.notes);
     options.output.show(&preview, Preview::text)?;
     Ok(exit_code::from_success(
-        preview.refusals.is_empty() && preview.experiments.iter().all(Radius::would_inject),
+        preview.refusals.is_empty() && preview.experiments.iter().all(BlastRadius::would_inject),
     ))
 }
 
@@ -107,19 +107,19 @@ async fn limits(cluster: &Cluster, preview: &mut Preview) -> (Safety, String) {
 }
 
 /// Returns why the API server would not take it.
-async fn rehearse(
+async fn dry_run_create(
     cluster: &Cluster,
     manifest: &Manifest,
     namespace: &str,
 ) -> anyhow::Result<Option<String>> {
-    let rehearsal = PostParams {
+    let params = PostParams {
         dry_run: true,
         ..PostParams::default()
     };
     match request(
         cluster
             .api(manifest.kind(), Some(namespace))
-            .create(&rehearsal, &manifest.to_new_object()?),
+            .create(&params, &manifest.to_new_object()?),
     )
     .await
     {
@@ -176,16 +176,16 @@ fn experiments_in(label: String, kind: &str, spec: &Value) -> Vec<(String, Spec)
 
 impl Preview {
     fn text(&self) -> String {
-        let mut page = Page::default();
+        let mut table = Table::default();
         for experiment in &self.experiments {
-            experiment.describe(&mut page);
+            experiment.describe(&mut table);
         }
         for (start, lines) in [("Would be refused", &self.refusals), ("Note", &self.notes)] {
             for line in lines {
-                page.line(&format!("{start}: {line}"));
+                table.line(&format!("{start}: {line}"));
             }
         }
-        page.line("Nothing was changed.");
-        page.finish()
+        table.line("Nothing was changed.");
+        table.finish()
     }
 }

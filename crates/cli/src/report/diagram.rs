@@ -21,7 +21,7 @@ pub struct Diagram {
     pub arrows: BTreeSet<(usize, usize)>,
 }
 
-fn is_dissolved(graph: &Graph, index: usize) -> bool {
+fn is_flattened(graph: &Graph, index: usize) -> bool {
     matches!(graph.steps[index].action, StepAction::Group)
         && !graph.steps[index].children.is_empty()
 }
@@ -32,7 +32,7 @@ fn first(graph: &Graph, index: usize) -> Vec<usize> {
         .children
         .iter()
         .filter(|child| graph.steps[**child].depends_on.is_empty());
-    if is_dissolved(graph, index) {
+    if is_flattened(graph, index) {
         free.flat_map(|child| first(graph, *child)).collect()
     } else {
         vec![index]
@@ -55,7 +55,7 @@ fn last(graph: &Graph, index: usize) -> Vec<usize> {
 impl Diagram {
     pub fn of(graph: &Graph, steps: &[StepStatus]) -> Self {
         let drawn: Vec<usize> = (0..graph.steps.len())
-            .filter(|index| !is_dissolved(graph, *index))
+            .filter(|index| !is_flattened(graph, *index))
             .collect();
         let place = |index: usize| drawn.partition_point(|other| *other < index);
         let mut arrows = BTreeSet::new();

@@ -3,16 +3,16 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::diagram::{Diagram, Node};
-use super::story::Story;
+use super::model::Report;
 use super::timeline::{Lane, Span, Timeline};
-use crate::shared::output::{plain, span};
+use crate::shared::output::{format_duration, plain};
 
 /// Of a box, and of the cell around it.
 const BOX: (usize, usize) = (170, 48);
 const CELL: (usize, usize) = (226, 68);
 const LABEL_CHARS: usize = 20;
 
-pub fn render(stories: &[Story]) -> String {
+pub fn render(reports: &[Report]) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -20,11 +20,11 @@ pub fn render(stories: &[Story]) -> String {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                title { (stories.iter().map(|story| format!("{}: {}", story.state, story.title)).collect::<Vec<_>>().join("; ")) }
+                title { (reports.iter().map(|report| format!("{}: {}", report.state, report.title)).collect::<Vec<_>>().join("; ")) }
                 style { (PreEscaped(include_str!("report.css"))) }
             }
             body {
-                @for story in stories { (article(story)) }
+                @for report in reports { (article(report)) }
                 footer { "Faultline " (env!("CARGO_PKG_VERSION")) }
             }
         }
@@ -35,8 +35,8 @@ pub fn render(stories: &[Story]) -> String {
         .collect()
 }
 
-fn article(story: &Story) -> Markup {
-    let timeline = &story.timeline;
+fn article(report: &Report) -> Markup {
+    let timeline = &report.timeline;
     let spans = timeline
         .sections
         .values()
@@ -46,12 +46,12 @@ fn article(story: &Story) -> Markup {
     events.sort_by_key(|(_, span)| span.from);
     html! {
         article {
-            h1 { span.verdict data-state=(story.state) { (story.state) } " " (story.title) }
-            p.summary { (story.summary) }
-            dl { @for (name, value) in &story.facts { div { dt { (name) } dd { (value) } } } }
-            @for warning in &story.warnings { p.warning { (warning) } }
+            h1 { span.verdict data-state=(report.state) { (report.state) } " " (report.title) }
+            p.summary { (report.summary) }
+            dl { @for (name, value) in &report.facts { div { dt { (name) } dd { (value) } } } }
+            @for warning in &report.warnings { p.warning { (warning) } }
             @if !events.is_empty() { h2 { "Timeline" } (chart(timeline)) }
-            @if !story.diagram.nodes.is_empty() { h2 { "Graph" } div.graph { (graph(&story.diagram)) } }
+            @if !report.diagram.nodes.is_empty() { h2 { "Graph" } div.graph { (graph(&report.diagram)) } }
             @if !events.is_empty() {
                 h2 { "In order" }
                 table {
@@ -96,7 +96,7 @@ fn chart(timeline: &Timeline) -> Markup {
     html! {
         div.chart style={ "--tick:" (percent(step.into())) } {
             div {}
-            div.axis { @for tick in ticks { span style={ "left:" (percent(tick.into())) } { (span(std::time::Duration::from_secs(tick.into()))) } } }
+            div.axis { @for tick in ticks { span style={ "left:" (percent(tick.into())) } { (format_duration(std::time::Duration::from_secs(tick.into()))) } } }
             @for (section, lanes) in &timeline.sections {
                 h3 { (format!("{section:?}")) }
                 @for lane in lanes {

@@ -1,16 +1,16 @@
 //! A report as Markdown, with the graph in Mermaid.
 
-use super::story::Story;
+use super::model::Report;
 use super::timeline::{Lane, Mark, Timeline};
 use crate::shared::output::plain;
 
 /// The characters in a lane.
 const WIDTH: u32 = 40;
 
-pub fn render(stories: &[Story]) -> String {
-    stories
+pub fn render(reports: &[Report]) -> String {
+    reports
         .iter()
-        .map(|story| lines(story).join("\n") + "\n")
+        .map(|report| lines(report).join("\n") + "\n")
         .collect::<Vec<_>>()
         .join("\n")
 }
@@ -31,23 +31,23 @@ fn escaped(raw: &str, entity_start: &str) -> String {
     plain(raw).chars().map(escape).collect()
 }
 
-fn lines(story: &Story) -> Vec<String> {
-    let Story {
+fn lines(report: &Report) -> Vec<String> {
+    let Report {
         timeline, diagram, ..
-    } = story;
+    } = report;
     let mut lines = vec![
-        format!("# {}: {}", text(&story.state), text(&story.title)),
+        format!("# {}: {}", text(&report.state), text(&report.title)),
         String::new(),
-        format!("- Result: {}", text(&story.summary)),
+        format!("- Result: {}", text(&report.summary)),
     ];
     lines.extend(
-        story
+        report
             .facts
             .iter()
             .map(|(name, value)| format!("- {name}: {}", text(value))),
     );
     lines.extend(
-        story
+        report
             .warnings
             .iter()
             .map(|warning| format!("- Warning: {}", text(warning))),

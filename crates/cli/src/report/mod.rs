@@ -3,7 +3,7 @@
 mod diagram;
 mod html;
 mod markdown;
-mod story;
+mod model;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -15,9 +15,9 @@ use anyhow::Context;
 use faultline_api::schedule;
 use faultline_api::status_parts::Verdict;
 
-use self::story::Story;
+use self::model::Report;
 use crate::shared::cluster::Flags;
-use crate::shared::lookup::Named;
+use crate::shared::lookup::ObjectArgs;
 use crate::shared::object::{Object, kind_named};
 use crate::shared::{clock, output};
 
@@ -33,17 +33,17 @@ enum Format {
 )]
 pub struct Options {
     #[command(flatten)]
-    named: Named,
+    named: ObjectArgs,
     /// What to print
     #[arg(short, long, value_name = "FORMAT", default_value = "html")]
     output: Format,
 }
 
 impl Format {
-    fn render(self, stories: &[Story]) -> String {
+    fn render(self, reports: &[Report]) -> String {
         match self {
-            Self::Html => html::render(stories),
-            Self::Markdown => markdown::render(stories),
+            Self::Html => html::render(reports),
+            Self::Markdown => markdown::render(reports),
         }
     }
 }
@@ -77,11 +77,11 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
             }
         }
     }
-    let stories: Vec<Story> = objects
+    let reports: Vec<Report> = objects
         .iter()
-        .map(|object| Story::of(object, None, clock::now()))
+        .map(|object| Report::of(object, None, clock::now()))
         .collect();
-    output::print(&options.output.render(&stories))
+    output::print(&options.output.render(&reports))
 }
 
 /// For `run`, which has a verdict of its own for each.
@@ -89,14 +89,14 @@ pub fn save<'a>(
     path: &Path,
     objects: impl Iterator<Item = (&'a Object, (Verdict, String))>,
 ) -> anyhow::Result<()> {
-    let stories: Vec<Story> = objects
-        .map(|(object, verdict)| Story::of(object, Some(verdict), clock::now()))
+    let reports: Vec<Report> = objects
+        .map(|(object, verdict)| Report::of(object, Some(verdict), clock::now()))
         .collect();
     let format = if path.extension().is_some_and(|ending| ending == "md") {
         Format::Markdown
     } else {
         Format::Html
     };
-    fs::write(path, format.render(&stories))
+    fs::write(path, format.render(&reports))
         .with_context(|| format!("cannot write {}", path.display()))
 }

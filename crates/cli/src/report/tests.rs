@@ -7,9 +7,9 @@ use super::*;
 const MARKUP: &str =
     "</title></style><script>alert(1)</script><img src=x>\" onload=\"x | [a](b) `c` *d* \n# e\x1b";
 
-fn story(kind: &'static str, name: &str, spec: &Value, status: &Value) -> Story {
+fn report(kind: &'static str, name: &str, spec: &Value, status: &Value) -> Report {
     let object = json!({"metadata": {"name": name, "namespace": name, "creationTimestamp": at(0)}, "spec": spec, "status": status});
-    Story::of(
+    Report::of(
         &Object {
             kind,
             stored: serde_json::from_value(object).unwrap(),
@@ -19,7 +19,7 @@ fn story(kind: &'static str, name: &str, spec: &Value, status: &Value) -> Story 
     )
 }
 
-fn experiment(text: &str) -> Story {
+fn experiment(text: &str) -> Report {
     let event = |operation, outcome, second| json!({"operation": operation, "type": outcome, "timestamp": at(second), "message": text});
     let events = [
         event("Apply", "Succeeded", 1),
@@ -33,10 +33,10 @@ fn experiment(text: &str) -> Story {
         "phase": "Finished", "verdict": "Aborted", "cause": text, "finishedAt": at(12), "warnings": [text], "checkResults": [result("Success", 0), result("Failure", 9)],
         "experiment": {"containerRecords": [{"id": text, "node": text, "via": "Daemon", "events": events}, {"id": "peer", "injectedCount": 1}]},
     });
-    story("NetworkChaos", text, &json!({"action": text}), &status)
+    report("NetworkChaos", text, &json!({"action": text}), &status)
 }
 
-fn workflow(text: &str) -> Story {
+fn workflow(text: &str) -> Report {
     let templates = json!([
         {"name": "main", "templateType": "Serial", "children": ["both", text]},
         {"name": "both", "templateType": "Parallel", "children": [text, "ask"]},
@@ -44,7 +44,7 @@ fn workflow(text: &str) -> Story {
         {"name": text, "templateType": "PodChaos", "podChaos": {"action": "pod-kill", "mode": "one", "selector": {}}},
     ]);
     let step = json!({"phase": "Finished", "verdict": "Failed", "message": text, "startTime": at(1), "injectedAt": at(2), "targets": [text]});
-    story(
+    report(
         "Workflow",
         text,
         &json!({"entry": "main", "templates": templates}),

@@ -14,7 +14,7 @@ use faultline_plan::history::{self, ProbeResult};
 use crate::shared::object::{Object, is_one_shot};
 
 /// In each section.
-const MOST_LANES: usize = 100;
+const MAX_LANES: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Section {
@@ -135,7 +135,7 @@ impl Timeline {
 
     fn add(&mut self, section: Section, name: &str, detail: &str, spans: Vec<Span>) {
         let lanes = self.sections.entry(section).or_default();
-        if lanes.len() >= MOST_LANES && section != Section::Steps {
+        if lanes.len() >= MAX_LANES && section != Section::Steps {
             self.left_out += 1;
         // A pod in both groups has two records.
         } else if !lanes
@@ -252,48 +252,57 @@ impl Timeline {
     }
 
     fn add_workflow(&mut self, status: &WorkflowStatus, graph: &Graph) {
-        for (index, (step, stands)) in graph.steps.iter().zip(&status.steps).enumerate() {
-            let (name, end) = (graph.name(index), stands.end_time.unwrap_or(self.end));
-            if let (StepAction::Object(kind, spec), Some(from)) = (&step.action, stands.injected_at)
+        for (index, (step, step_status)) in graph.steps.iter().zip(&status.steps).enumerate() {
+            let (name, end) = (graph.name(index), step_status.end_time.unwrap_or(self.end));
+            if let (StepAction::Object(kind, spec), Some(from)) =
+                (&step.action, step_status.injected_at)
             {
-                let strikes = is_one_shot(kind, spec)
+                let is_one_shot_step = is_one_shot(kind, spec)
                     || spec.as_object().into_iter().flatten().any(|(_, inner)| {
                         is_one_shot(spec["type"].as_str().unwrap_or_default(), inner)
                     });
-                let is_exact =
-                    stands.targets.len() == 1 && spec["schedule"].is_null() && !stands.interrupted;
+                let is_exact = step_status.targets.len() == 1
+                    && spec["schedule"].is_null()
+                    && !step_status.interrupted;
                 let note = if is_exact {
                     ""
                 } else {
                     "times are the whole step's"
                 };
-                let span =
-                    if strikes { Mark::Struck } else { Mark::InForce }.during(from, end, note);
-                stands
+                let span = if is_one_shot_step {
+                    Mark::Struck
+                } else {
+                    Mark::InForce
+                }
+                .during(from, end, note);
+                step_status
                     .targets
                     .iter()
                     .for_each(|target| self.add(Section::Pods, target, name, vec![span.clone()]));
             }
             // A readyWhen is probed only until it passes.
-            let (once, rest): (Vec<_>, Vec<_>) = stands
+            let (once, rest): (Vec<_>, Vec<_>) = step_status
                 .check_results
                 .iter()
                 .cloned()
                 .partition(|result| result.check == "readyWhen");
-            self.add_checks(&once, name, stands.ready_time.unwrap_or(end));
+            self.add_checks(&once, name, step_status.ready_time.unwrap_or(end));
             self.add_checks(&rest, name, end);
             if !matches!(step.action, StepAction::Group) {
-                let ran = stands
+                let ran = step_status
                     .start_time
                     .map(|from| Mark::Running.during(from, end, ""));
-                let trouble =
-                    stands.is_over() && !stands.message.is_empty() && stands.verdict.is_some();
+                let has_error = step_status.is_over()
+                    && !step_status.message.is_empty()
+                    && step_status.verdict.is_some();
                 self.add(
                     Section::Steps,
                     name,
                     &step.template_type,
                     ran.into_iter()
-                        .chain(trouble.then(|| Mark::Error.during(end, end, &stands.message)))
+                        .chain(
+                            has_error.then(|| Mark::Error.during(end, end, &step_status.message)),
+                        )
                         .collect(),
                 );
             }

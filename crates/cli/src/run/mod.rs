@@ -2,12 +2,12 @@
 //!
 //! What finishes is left in the cluster, for `report`. What must be given up on is deleted, which recovers it first.
 
-mod entrant;
 mod junit;
+mod lifecycle;
 mod outcome;
 mod preflight;
 mod progress;
-mod trial;
+mod run_object;
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
@@ -22,8 +22,8 @@ use faultline_api::schedule;
 use faultline_api::values::parse_duration;
 use tokio::process::Command;
 
+use self::lifecycle::Run;
 use self::outcome::Outcome;
-use self::trial::Trial;
 use crate::report;
 use crate::shared::cluster::Flags;
 use crate::shared::exit_code;
@@ -75,15 +75,15 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         fs::write(path, "").with_context(|| format!("cannot write {}", path.display()))?;
     }
     let cluster = flags.connect().await?;
-    let mut trial = Trial::prepare(&cluster, &manifests, options.start_timeout).await?;
+    let mut run = Run::prepare(&cluster, &manifests, options.start_timeout).await?;
 
     let mut signals = Signals::catch()?;
     let (mut command, mut exit_code) = (None, None);
     // No signal cuts this short, so every object that was created is known.
-    let created = trial.create().await;
+    let created = run.create().await;
     let driven = async {
         created?;
-        drive(&mut trial, options, &mut command, &mut exit_code).await
+        drive(&mut run, options, &mut command, &mut exit_code).await
     };
     let (given_up, result) = tokio::select! {
         biased;
@@ -91,12 +91,12 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         result = driven => ("the run ended early", result.map(|()| None)),
         () = tokio::time::sleep(options.timeout.unwrap_or(Duration::MAX)) => ("it had not ended at --timeout", Ok(None)),
     };
-    let withdrawn = trial.withdraw(given_up, signals.next()).await;
+    let deleted = run.delete_unfinished(given_up, signals.next()).await;
     drop(command);
 
-    let outcome = Outcome::of(&trial.entrants, options.require_effect, exit_code);
-    let saved = options.save(&outcome, &trial);
-    let interruption = withdrawn.and(result)?;
+    let outcome = Outcome::of(&run.objects, options.require_effect, exit_code);
+    let saved = options.save(&outcome, &run);
+    let interruption = deleted.and(result)?;
     saved?;
     options.output.show(&outcome, Outcome::text)?;
     Ok(interruption
@@ -106,16 +106,16 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
 
 /// The command is the caller's to drop, which kills it, so that recovery comes first.
 async fn drive(
-    trial: &mut Trial<'_>,
+    run: &mut Run<'_>,
     options: &Options,
     child: &mut Option<tokio::process::Child>,
     exit_code: &mut Option<u8>,
 ) -> anyhow::Result<()> {
     if let [program, arguments @ ..] = &options.command[..] {
-        if !trial.await_effect().await? {
+        if !run.await_effect().await? {
             return Ok(());
         }
-        let stdout = if options.output.is_for_programs() {
+        let stdout = if options.output.is_machine_readable() {
             io::stderr().into()
         } else {
             Stdio::inherit()
@@ -127,23 +127,23 @@ async fn drive(
             .spawn();
         let child =
             child.insert(spawned.with_context(|| format!("cannot run {}", program.display()))?);
-        let status = trial.hold_while(child.wait()).await??;
+        let status = run.monitor_while(child.wait()).await??;
         *exit_code = Some(status.code().map_or_else(
             || exit_code::from_signal(status.signal().unwrap_or(0)),
             |code| code.try_into().unwrap_or(1),
         ));
-        trial.expire().await?;
+        run.expire().await?;
     }
-    trial.await_end().await
+    run.await_end().await
 }
 
 impl Options {
-    fn save(&self, outcome: &Outcome, trial: &Trial) -> anyhow::Result<()> {
+    fn save(&self, outcome: &Outcome, run: &Run) -> anyhow::Result<()> {
         if let Some(path) = &self.junit {
             fs::write(path, junit::render(outcome))
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
-        let objects = trial.entrants.iter().map(|entrant| &entrant.object);
+        let objects = run.objects.iter().map(|tracked| &tracked.object);
         self.report.as_ref().map_or(Ok(()), |path| {
             report::save(path, objects.zip(outcome.verdicts()))
         })

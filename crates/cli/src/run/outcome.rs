@@ -4,21 +4,21 @@ use faultline_api::status_parts::Verdict;
 use faultline_api::workflow::{StepStatus, WorkflowStatus};
 use serde::Serialize;
 
-use super::entrant::Entrant;
-use crate::shared::output::{Page, word};
+use super::run_object::RunObject;
+use crate::shared::output::{Table, enum_name};
 use crate::shared::verdict::judge;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
     pub passed: bool,
-    pub results: Vec<Judged>,
+    pub results: Vec<ObjectResult>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command_exit_code: Option<u8>,
 }
 
 #[derive(Serialize)]
-pub struct Judged {
+pub struct ObjectResult {
     pub name: String,
     pub namespace: String,
     pub verdict: Verdict,
@@ -31,14 +31,14 @@ pub struct Judged {
 }
 
 impl Outcome {
-    pub fn of(entrants: &[Entrant], require_effect: bool, command_exit_code: Option<u8>) -> Self {
-        let judged = |Entrant {
-                          object,
-                          overruled,
-                          time,
-                          ..
-                      }: &Entrant| {
-            let (verdict, cause) = overruled
+    pub fn of(objects: &[RunObject], require_effect: bool, command_exit_code: Option<u8>) -> Self {
+        let result_of = |RunObject {
+                             object,
+                             verdict_override,
+                             time,
+                             ..
+                         }: &RunObject| {
+            let (verdict, cause) = verdict_override
                 .clone()
                 .unwrap_or_else(|| judge(object, require_effect));
             let (name, namespace, steps) = (
@@ -46,7 +46,7 @@ impl Outcome {
                 object.namespace().into(),
                 object.status::<WorkflowStatus>().steps,
             );
-            Judged {
+            ObjectResult {
                 name,
                 namespace,
                 verdict,
@@ -56,7 +56,7 @@ impl Outcome {
                 steps,
             }
         };
-        let results: Vec<Judged> = entrants.iter().map(judged).collect();
+        let results: Vec<ObjectResult> = objects.iter().map(result_of).collect();
         let passed = results
             .iter()
             .all(|result| result.verdict == Verdict::Passed)
@@ -70,37 +70,39 @@ impl Outcome {
 
     /// For each result, with the command's part in it.
     pub fn verdicts(&self) -> impl Iterator<Item = (Verdict, String)> {
-        self.results.iter().map(|Judged { verdict, cause, .. }| {
-            let Some(code) = self.command_exit_code else {
-                return (*verdict, cause.clone());
-            };
-            let verdict = if code != 0 && *verdict == Verdict::Passed {
-                Verdict::Failed
-            } else {
-                *verdict
-            };
-            (verdict, format!("{cause}; the command exited with {code}"))
-        })
+        self.results
+            .iter()
+            .map(|ObjectResult { verdict, cause, .. }| {
+                let Some(code) = self.command_exit_code else {
+                    return (*verdict, cause.clone());
+                };
+                let verdict = if code != 0 && *verdict == Verdict::Passed {
+                    Verdict::Failed
+                } else {
+                    *verdict
+                };
+                (verdict, format!("{cause}; the command exited with {code}"))
+            })
     }
 
     pub fn text(&self) -> String {
-        let mut page = Page::default();
+        let mut table = Table::default();
         for result in &self.results {
-            page.row(&[
-                &word(result.verdict),
+            table.row(&[
+                &enum_name(result.verdict),
                 &format!("{}: {}", result.name, result.cause),
             ]);
             result
                 .warnings
                 .iter()
-                .for_each(|warning| page.row(&["Warning", warning]));
+                .for_each(|warning| table.row(&["Warning", warning]));
         }
         if let Some(code) = self.command_exit_code {
-            page.row(&[
+            table.row(&[
                 if code == 0 { "Passed" } else { "Failed" },
                 &format!("the command exited with {code}"),
             ]);
         }
-        page.finish()
+        table.finish()
     }
 }

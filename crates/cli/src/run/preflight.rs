@@ -11,7 +11,7 @@ use crate::shared::manifest::Manifest;
 use crate::shared::object::{Object, kind_named};
 
 /// Beyond a lease and a step's clean-up.
-pub const RECOVERY: Duration = Duration::from_mins(5);
+pub const RECOVERY_TIMEOUT: Duration = Duration::from_mins(5);
 
 /// Checks with a dry run that the API server would accept every manifest, and deletes the finished
 /// objects of an earlier run that have the same names. Returns the objects to create.
@@ -58,7 +58,7 @@ pub async fn run(cluster: &Cluster, manifests: &[Manifest]) -> anyhow::Result<Ve
         );
     }
     for object in &earlier {
-        object.remove(cluster, RECOVERY).await?;
+        object.remove(cluster, RECOVERY_TIMEOUT).await?;
     }
     Ok(planned)
 }

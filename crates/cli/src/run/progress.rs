@@ -7,30 +7,30 @@ use tokio::time::Instant;
 
 use crate::shared::clock;
 use crate::shared::object::Object;
-use crate::shared::output::{self, plain, span};
+use crate::shared::output::{self, format_duration, plain};
 use crate::status::time_left;
 
 pub struct Progress {
     began: Instant,
     /// What was last said of each object and step.
-    said: BTreeMap<String, String>,
+    last_printed: BTreeMap<String, String>,
 }
 
 impl Progress {
     pub fn new() -> Self {
         Self {
             began: Instant::now(),
-            said: BTreeMap::new(),
+            last_printed: BTreeMap::new(),
         }
     }
 
-    pub fn tell(&mut self, object: &Object) {
+    pub fn print_changes(&mut self, object: &Object) {
         if object.kind == workflow::KIND {
             let steps = object.status::<WorkflowStatus>().steps.into_iter().skip(1);
             for step in
                 steps.filter(|step| step.phase != StepPhase::Pending || !step.message.is_empty())
             {
-                self.say(
+                self.print_if_changed(
                     format!("{} {}", object.label(), step.path),
                     &step.state(),
                     &step.message,
@@ -38,18 +38,21 @@ impl Progress {
             }
         }
         if !object.text("phase").is_empty() {
-            self.say(object.label(), object.text("phase"), object.message());
+            self.print_if_changed(object.label(), object.text("phase"), object.message());
         }
     }
 
-    fn say(&mut self, subject: String, state: &str, message: &str) {
+    fn print_if_changed(&mut self, subject: String, state: &str, message: &str) {
         let text = plain(&format!(
             "{subject}  {state}{}{message}",
             if message.is_empty() { "" } else { ": " }
         ));
-        if self.said.get(&subject) != Some(&text) {
-            output::note(&format!("{:>6}  {text}", span(self.began.elapsed())));
-            self.said.insert(subject, text);
+        if self.last_printed.get(&subject) != Some(&text) {
+            output::note(&format!(
+                "{:>6}  {text}",
+                format_duration(self.began.elapsed())
+            ));
+            self.last_printed.insert(subject, text);
         }
     }
 

@@ -6,7 +6,7 @@ use faultline_api::values::Time;
 use k8s_openapi::jiff::Timestamp;
 
 /// How often a command that waits reads the cluster again.
-pub const POLL: Duration = Duration::from_millis(250);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub fn now() -> Time {
     Time::truncated(Timestamp::now())

@@ -13,7 +13,7 @@ use kube::{Api, Client, Config};
 use serde::de::DeserializeOwned;
 
 /// Its subject is in Faultline's namespace. Only an administrator can make one, while any tenant can label a Deployment.
-const BINDING: &str = "faultline-controller-cluster";
+const CLUSTER_ROLE_BINDING: &str = "faultline-controller-cluster";
 
 #[derive(Debug, thiserror::Error)]
 pub enum NotInstalled {
@@ -79,7 +79,10 @@ impl Flags {
             bail!(NotInstalled::InCluster);
         }
         if cluster.faultline_namespace.is_none() {
-            match request(Api::<ClusterRoleBinding>::all(cluster.client.clone()).get(BINDING)).await
+            match request(
+                Api::<ClusterRoleBinding>::all(cluster.client.clone()).get(CLUSTER_ROLE_BINDING),
+            )
+            .await
             {
                 Ok(binding) => {
                     cluster.faultline_namespace = binding

@@ -51,7 +51,7 @@ impl Installation {
     }
 
     /// False too if the user may not look.
-    pub async fn is_known_to_be_unled(cluster: &Cluster) -> bool {
+    pub async fn is_known_to_have_no_leader(cluster: &Cluster) -> bool {
         let leader = async { Self::find(cluster).await?.leader().await };
         leader.await.is_ok_and(|leader| leader.is_none())
     }

@@ -5,7 +5,7 @@ use faultline_api::schema_errors;
 
 use super::manifest::{Files, Manifest};
 use super::output;
-use super::problems::{blank_selectors, examine};
+use super::problems::{blank_selectors, check};
 
 /// Ours among the files, valid or not.
 pub fn our_manifests(files: &Files) -> anyhow::Result<Vec<Manifest>> {
@@ -45,7 +45,7 @@ pub fn valid_manifests(files: &Files) -> anyhow::Result<Vec<Manifest>> {
     let manifests = our_manifests(files)?;
     let problems: Vec<String> = manifests
         .iter()
-        .filter_map(|manifest| examine(manifest).err())
+        .filter_map(|manifest| check(manifest).err())
         .flatten()
         .map(|problem| problem.to_string())
         .collect();

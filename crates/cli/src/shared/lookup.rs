@@ -32,7 +32,7 @@ pub async fn list_all(
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct ObjectArgs {
     /// Each as NAME or KIND/NAME, or a KIND and then names
     #[arg(value_name = "NAME")]
     names: Vec<String>,
@@ -40,7 +40,7 @@ pub struct Named {
     files: Files,
 }
 
-impl Named {
+impl ObjectArgs {
     pub fn is_empty(&self) -> bool {
         self.names.is_empty() && self.files.filename.is_empty()
     }

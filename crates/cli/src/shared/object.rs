@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::clock::POLL;
+use super::clock::POLL_INTERVAL;
 use super::cluster::{Cluster, call, explain};
 
 #[derive(Clone)]
@@ -98,7 +98,7 @@ impl Object {
     }
 
     /// Whether a controller has said that it has nothing in force, and is not about to have.
-    pub fn is_at_rest(&self) -> bool {
+    pub fn is_finished_or_paused(&self) -> bool {
         let status: Status = self.status();
         status.finished_at.is_some() || status.phase == Some(faultline_api::status::Phase::Paused)
     }
@@ -115,15 +115,15 @@ impl Object {
     }
 
     /// Deletes it, and waits until it has gone.
-    pub async fn remove(&self, cluster: &Cluster, patience: Duration) -> anyhow::Result<()> {
+    pub async fn remove(&self, cluster: &Cluster, timeout: Duration) -> anyhow::Result<()> {
         let this_one = DeleteParams::background().preconditions(Preconditions {
             uid: self.stored.uid(),
             resource_version: None,
         });
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         loop {
             // Asking again tells whether it is still there, and outlasts an outage.
-            let trouble =
+            let last_error =
                 match request(self.api(cluster).delete(&self.stored.name_any(), &this_one)).await {
                     Err(error) if error.is_stale() => return Ok(()),
                     Err(error) if error.refusal().is_some_and(|code| code != 429) => {
@@ -135,9 +135,9 @@ impl Object {
                     ),
                 };
             if Instant::now() >= deadline {
-                return Err(trouble);
+                return Err(last_error);
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 

@@ -21,19 +21,19 @@ pub struct Output {
 
 impl Output {
     /// If so, nothing else may write to standard output.
-    pub fn is_for_programs(&self) -> bool {
+    pub fn is_machine_readable(&self) -> bool {
         self.output.is_some()
     }
 
     pub fn show<T: Serialize + ?Sized>(
         &self,
         result: &T,
-        for_people: impl FnOnce(&T) -> String,
+        render_text: impl FnOnce(&T) -> String,
     ) -> anyhow::Result<()> {
         print(&match self.output {
             Some(Format::Json) => serde_json::to_string_pretty(result)? + "\n",
             Some(Format::Yaml) => serde_saphyr::to_string(&serde_json::to_value(result)?)?,
-            None => for_people(result),
+            None => render_text(result),
         })
     }
 }
@@ -48,7 +48,7 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 
 const ERASE_LINE: &str = "\r\x1b[K";
 
-fn is_live() -> bool {
+fn is_interactive() -> bool {
     io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
@@ -58,14 +58,14 @@ pub fn note(text: &str) {
     _ = writeln!(
         io::stderr(),
         "{}{}",
-        if is_live() { ERASE_LINE } else { "" },
+        if is_interactive() { ERASE_LINE } else { "" },
         lines.join("\n")
     );
 }
 
 /// On a terminal, a line that the next one or the next note replaces.
 pub fn transient(text: &str) {
-    if is_live() {
+    if is_interactive() {
         _ = write!(
             io::stderr(),
             "{ERASE_LINE}{}",
@@ -88,7 +88,7 @@ pub fn plain(text: &str) -> String {
 }
 
 /// Colours the words that say how something stands, on a terminal.
-fn painted(cell: &str) -> String {
+fn coloured(cell: &str) -> String {
     let colour = match cell {
         "Passed" | "OK" | "Recovered" | "Valid" => 32,
         "Running" | "Injected" | "Injecting" | "Recovering" | "CleaningUp" | "Warning" => 33,
@@ -106,13 +106,13 @@ fn painted(cell: &str) -> String {
 
 /// Lines whose cells line up with those of their neighbours.
 #[derive(Default)]
-pub struct Page(String);
+pub struct Table(String);
 
-impl Page {
+impl Table {
     pub fn row(&mut self, cells: &[&str]) {
         self.0 += &(cells
             .iter()
-            .map(|cell| painted(cell))
+            .map(|cell| coloured(cell))
             .collect::<Vec<_>>()
             .join("\t")
             + "\n");
@@ -140,7 +140,7 @@ impl Page {
 }
 
 /// Such as 4m30s.
-pub fn span(time: Duration) -> String {
+pub fn format_duration(time: Duration) -> String {
     match time.as_secs() {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
@@ -149,7 +149,7 @@ pub fn span(time: Duration) -> String {
 }
 
 /// A value of one of the API's enums, as it is written there.
-pub fn word(value: impl Serialize) -> String {
+pub fn enum_name(value: impl Serialize) -> String {
     serde_json::to_value(value)
         .unwrap_or_default()
         .as_str()

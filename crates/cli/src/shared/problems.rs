@@ -34,7 +34,7 @@ impl fmt::Display for Problem {
 }
 
 /// Everything around the spec.
-fn envelope() -> Value {
+fn envelope_schema() -> Value {
     let (text, texts) = (
         json!({"type": "string"}),
         json!({"type": "object", "additionalProperties": {"type": "string"}}),
@@ -59,7 +59,7 @@ fn envelope() -> Value {
     json!({"type": "object", "required": ["apiVersion", "kind", "metadata", "spec"], "properties": properties})
 }
 
-fn misnamed(metadata: &Value) -> Vec<Invalid> {
+fn metadata_errors(metadata: &Value) -> Vec<Invalid> {
     let is_word = |text: &str| {
         text.len() <= 63
             && text.trim_matches(['-', '_', '.']) == text
@@ -126,11 +126,11 @@ pub fn blank_selectors(value: &Value, path: &str) -> Vec<String> {
 }
 
 /// Returns its warnings, if it has no problem.
-pub fn examine(manifest: &Manifest) -> Result<Vec<String>, Vec<Problem>> {
+pub fn check(manifest: &Manifest) -> Result<Vec<String>, Vec<Problem>> {
     let object = schema_errors::without_nulls(&manifest.value);
-    let mut found = schema_errors::find(&envelope(), &object);
+    let mut found = schema_errors::find(&envelope_schema(), &object);
     if object.is_object() {
-        found.extend(misnamed(&object["metadata"]));
+        found.extend(metadata_errors(&object["metadata"]));
     }
     let mut warnings = blank_selectors(&manifest.value["spec"], "spec");
     if catalog::names().any(|kind| kind == manifest.kind()) && !object["spec"].is_null() {

@@ -13,7 +13,7 @@ pub fn judge(object: &Object, require_effect: bool) -> (Verdict, String) {
         object.status::<Status>(),
         object.status::<WorkflowStatus>().steps,
     );
-    let silent = steps
+    let step_without_packets = steps
         .iter()
         .find(|step| step.matched_packets == Some(0))
         .filter(|_| require_effect);
@@ -27,7 +27,7 @@ pub fn judge(object: &Object, require_effect: bool) -> (Verdict, String) {
         workflow::KIND if steps.iter().all(|step| step.injected_at.is_none()) => {
             failed("no step injected anything")
         }
-        workflow::KIND if let Some(step) = silent => {
+        workflow::KIND if let Some(step) = step_without_packets => {
             failed(&format!("no packet matched in {}", step.path))
         }
         workflow::KIND => (

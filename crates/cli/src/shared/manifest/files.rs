@@ -29,7 +29,7 @@ impl Files {
         let mut paths = Vec::new();
         for path in &self.filename {
             let before = paths.len();
-            self.gather(path, &mut paths)
+            self.collect_paths(path, &mut paths)
                 .with_context(|| format!("cannot read {}", path.display()))?;
             ensure!(
                 paths.len() > before,
@@ -56,7 +56,7 @@ impl Files {
         paths.iter().map(read).collect()
     }
 
-    fn gather(&self, path: &Path, paths: &mut Vec<PathBuf>) -> std::io::Result<()> {
+    fn collect_paths(&self, path: &Path, paths: &mut Vec<PathBuf>) -> std::io::Result<()> {
         if !path.is_dir() {
             paths.push(path.into());
             return Ok(());
@@ -66,7 +66,7 @@ impl Files {
         for entry in entries {
             // This does not follow links, so a loop of them ends.
             if entry.file_type()?.is_dir() && self.recursive {
-                self.gather(&entry.path(), paths)?;
+                self.collect_paths(&entry.path(), paths)?;
             } else if entry.path().is_file()
                 && entry.path().extension().is_some_and(|ending| {
                     ["yaml", "yml", "json"].iter().any(|known| ending == *known)

@@ -9,10 +9,10 @@ use faultline_api::workflow::{self, WorkflowStatus};
 use super::diagram::Diagram;
 use super::timeline::Timeline;
 use crate::shared::object::Object;
-use crate::shared::output::{span, word};
+use crate::shared::output::{enum_name, format_duration};
 use crate::shared::verdict::judge;
 
-pub struct Story {
+pub struct Report {
     pub title: String,
     /// The verdict, or the phase of one that has not ended.
     pub state: String,
@@ -23,12 +23,12 @@ pub struct Story {
     pub diagram: Diagram,
 }
 
-impl Story {
+impl Report {
     pub fn of(object: &Object, verdict: Option<(Verdict, String)>, now: Time) -> Self {
         let verdict = verdict.or_else(|| object.ended_at().map(|_| judge(object, false)));
         let (state, summary) = verdict.map_or_else(
             || (object.text("phase").into(), object.message().into()),
-            |(verdict, cause)| (word(verdict), cause),
+            |(verdict, cause)| (enum_name(verdict), cause),
         );
         let graph = Some(object)
             .filter(|object| object.kind == workflow::KIND)
@@ -61,7 +61,7 @@ impl Story {
                 } else {
                     "So far"
                 },
-                span(timeline.end.since(timeline.start)),
+                format_duration(timeline.end.since(timeline.start)),
             ),
             (
                 "Packets matched",

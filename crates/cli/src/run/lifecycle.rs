@@ -13,23 +13,23 @@ use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::entrant::Entrant;
-use super::preflight::{self, RECOVERY};
+use super::preflight::{self, RECOVERY_TIMEOUT};
 use super::progress::Progress;
-use crate::shared::clock::POLL;
+use super::run_object::RunObject;
+use crate::shared::clock::POLL_INTERVAL;
 use crate::shared::cluster::{Cluster, call, explain};
 use crate::shared::installation::Installation;
 use crate::shared::manifest::Manifest;
 use crate::shared::object::Object;
-use crate::shared::output::{self, span};
+use crate::shared::output::{self, format_duration};
 
 /// The fault may itself be what keeps the API server from answering.
-const OUTAGE: Duration = Duration::from_mins(2);
+const MAX_OUTAGE: Duration = Duration::from_mins(2);
 
-pub struct Trial<'a> {
+pub struct Run<'a> {
     cluster: &'a Cluster,
     planned: Vec<Object>,
-    pub entrants: Vec<Entrant>,
+    pub objects: Vec<RunObject>,
     start_timeout: Duration,
     /// Just after the last creation.
     began: Instant,
@@ -38,7 +38,7 @@ pub struct Trial<'a> {
     progress: Progress,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> Run<'a> {
     /// Sees that the API server would take them all, and deletes the finished objects of an earlier run.
     pub async fn prepare(
         cluster: &'a Cluster,
@@ -50,7 +50,7 @@ impl<'a> Trial<'a> {
         Ok(Self {
             cluster,
             planned,
-            entrants: Vec::new(),
+            objects: Vec::new(),
             start_timeout,
             began: now,
             last_checking: now,
@@ -61,9 +61,9 @@ impl<'a> Trial<'a> {
 
     pub async fn create(&mut self) -> anyhow::Result<()> {
         for object in std::mem::take(&mut self.planned) {
-            let entrant = |object| Entrant {
+            let tracked = |object| RunObject {
                 object,
-                overruled: None,
+                verdict_override: None,
                 time: Duration::ZERO,
                 is_gone: false,
             };
@@ -74,19 +74,19 @@ impl<'a> Trial<'a> {
             )
             .await
             {
-                Ok(stored) => self.entrants.push(entrant(Object { stored, ..object })),
+                Ok(stored) => self.objects.push(tracked(Object { stored, ..object })),
                 Err(error) if error.refusal().is_some() => return Err(explain(error)),
                 Err(error) => {
-                    let doubt = format!("{} may have been created all the same", object.label());
-                    self.entrants.extend(
+                    let context = format!("{} may have been created all the same", object.label());
+                    self.objects.extend(
                         object
                             .stored
                             .metadata
                             .name
                             .is_some()
-                            .then(|| entrant(object)),
+                            .then(|| tracked(object)),
                     );
-                    return Err(explain(error).context(doubt));
+                    return Err(explain(error).context(context));
                 }
             }
         }
@@ -94,52 +94,48 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    async fn look(&mut self) -> anyhow::Result<()> {
-        for entrant in self
-            .entrants
-            .iter_mut()
-            .filter(|entrant| !entrant.is_over())
-        {
-            match entrant.object.reread(self.cluster).await {
-                Ok(Some(latest)) => entrant.object = latest,
-                Ok(None) => entrant.is_gone = true,
-                Err(_) if self.last_answer.elapsed() < OUTAGE => return Ok(()),
+    async fn poll(&mut self) -> anyhow::Result<()> {
+        for tracked in self.objects.iter_mut().filter(|tracked| !tracked.is_over()) {
+            match tracked.object.reread(self.cluster).await {
+                Ok(Some(latest)) => tracked.object = latest,
+                Ok(None) => tracked.is_gone = true,
+                Err(_) if self.last_answer.elapsed() < MAX_OUTAGE => return Ok(()),
                 Err(error) => return Err(error),
             }
-            if entrant.is_gone || entrant.object.stored.metadata.deletion_timestamp.is_some() {
-                entrant
-                    .overruled
+            if tracked.is_gone || tracked.object.stored.metadata.deletion_timestamp.is_some() {
+                tracked
+                    .verdict_override
                     .get_or_insert((Verdict::Aborted, "something else deleted it".into()));
             }
-            if entrant.is_paused() {
-                entrant
-                    .overruled
-                    .get_or_insert((Verdict::Aborted, entrant.object.message().into()));
+            if tracked.is_paused() {
+                tracked
+                    .verdict_override
+                    .get_or_insert((Verdict::Aborted, tracked.object.message().into()));
             }
-            entrant.time = self.began.elapsed();
-            self.progress.tell(&entrant.object);
+            tracked.time = self.began.elapsed();
+            self.progress.print_changes(&tracked.object);
         }
         self.last_answer = Instant::now();
-        if self.entrants.iter().any(Entrant::is_checking) {
+        if self.objects.iter().any(RunObject::is_checking) {
             self.last_checking = Instant::now();
         }
         Ok(())
     }
 
     /// Fails those that should have started by now. Returns whether there are any.
-    fn fail_late(&mut self, has_started: impl Fn(&Entrant) -> bool) -> bool {
+    fn fail_late(&mut self, has_started: impl Fn(&RunObject) -> bool) -> bool {
         let is_late = self.last_checking.max(self.began).elapsed() >= self.start_timeout;
         let late = self
-            .entrants
+            .objects
             .iter_mut()
-            .filter(|entrant| is_late && !entrant.is_over() && !has_started(entrant));
-        let fail = |entrant: &mut Entrant| {
-            entrant.overruled = Some((
+            .filter(|tracked| is_late && !tracked.is_over() && !has_started(tracked));
+        let fail = |tracked: &mut RunObject| {
+            tracked.verdict_override = Some((
                 Verdict::Failed,
                 format!(
                     "it had not taken effect after {}: {}",
-                    span(self.start_timeout),
-                    entrant.object.message()
+                    format_duration(self.start_timeout),
+                    tracked.object.message()
                 ),
             ))
         };
@@ -147,74 +143,77 @@ impl<'a> Trial<'a> {
     }
 
     fn has_pause(&self) -> bool {
-        self.entrants.iter().any(Entrant::is_paused)
+        self.objects.iter().any(RunObject::is_paused)
     }
 
-    async fn wait_a_moment(&self) {
+    async fn wait_for_next_poll(&self) {
         Progress::show_waiting(
-            self.entrants
+            self.objects
                 .iter()
-                .filter(|entrant| !entrant.is_over())
-                .map(|entrant| &entrant.object),
+                .filter(|tracked| !tracked.is_over())
+                .map(|tracked| &tracked.object),
         );
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 
     /// Returns whether every fault is in force. If not, one never will be.
     pub async fn await_effect(&mut self) -> anyhow::Result<bool> {
         loop {
-            self.look().await?;
-            if self.entrants.iter().all(Entrant::is_in_force) {
+            self.poll().await?;
+            if self.objects.iter().all(RunObject::is_in_force) {
                 output::transient("");
                 return Ok(true);
             }
             let ended = self
-                .entrants
+                .objects
                 .iter_mut()
-                .filter(|entrant| entrant.is_over() && !entrant.is_in_force());
-            let fail = |entrant: &mut Entrant| {
-                _ = entrant.overruled.get_or_insert((
+                .filter(|tracked| tracked.is_over() && !tracked.is_in_force());
+            let fail = |tracked: &mut RunObject| {
+                _ = tracked.verdict_override.get_or_insert((
                     Verdict::Failed,
                     format!(
                         "it ended before the command could start: {}",
-                        entrant.object.message()
+                        tracked.object.message()
                     ),
                 ))
             };
             if ended.map(fail).count() > 0
                 || self.has_pause()
-                || self.fail_late(Entrant::is_in_force)
+                || self.fail_late(RunObject::is_in_force)
             {
                 return Ok(false);
             }
-            self.wait_a_moment().await;
+            self.wait_for_next_poll().await;
         }
     }
 
     /// A command that passes without its fault has shown nothing, so a lapse fails the run.
-    pub async fn hold_while<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
+    pub async fn monitor_while<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
         let mut work = pin!(work);
         let at_start: Vec<Status> = self
-            .entrants
+            .objects
             .iter()
-            .map(|entrant| entrant.object.status())
+            .map(|tracked| tracked.object.status())
             .collect();
         loop {
-            let done = tokio::time::timeout(POLL, &mut work).await;
-            self.look().await?;
-            let is_unled = done.is_ok() && Installation::is_known_to_be_unled(self.cluster).await;
-            for (entrant, earlier) in self.entrants.iter_mut().zip(&at_start) {
-                let lapse = match entrant.reinjected_since(earlier) {
-                    _ if entrant.object.text("verdict") == "Aborted" => None,
-                    _ if !entrant.is_in_force() => Some(entrant.object.message().into()),
-                    None if is_unled && !entrant.is_over() => {
+            let done = tokio::time::timeout(POLL_INTERVAL, &mut work).await;
+            self.poll().await?;
+            let has_no_leader =
+                done.is_ok() && Installation::is_known_to_have_no_leader(self.cluster).await;
+            for (tracked, earlier) in self.objects.iter_mut().zip(&at_start) {
+                let lapse = match tracked.reinjected_since(earlier) {
+                    _ if tracked.object.text("verdict") == "Aborted" => None,
+                    _ if !tracked.is_in_force() => Some(tracked.object.message().into()),
+                    None if has_no_leader && !tracked.is_over() => {
                         Some("no controller is at work to renew its lease".into())
                     }
                     gap => gap,
                 };
                 if let Some(why) = lapse {
                     let cause = format!("it was not in force for all of the command: {why}");
-                    entrant.overruled.get_or_insert((Verdict::Failed, cause));
+                    tracked
+                        .verdict_override
+                        .get_or_insert((Verdict::Failed, cause));
                 }
             }
             if let Ok(result) = done {
@@ -225,7 +224,7 @@ impl<'a> Trial<'a> {
 
     /// Ends each experiment by cutting its duration to the time that it has had.
     pub async fn expire(&self) -> anyhow::Result<()> {
-        for Entrant { object, .. } in self.entrants.iter().filter(|entrant| !entrant.is_over()) {
+        for RunObject { object, .. } in self.objects.iter().filter(|tracked| !tracked.is_over()) {
             let patch = json!({"metadata": {"uid": object.stored.uid()}, "spec": {"duration": format!("{}s", self.began.elapsed().as_secs())}});
             call(object.api(self.cluster).patch(
                 &object.stored.name_any(),
@@ -239,7 +238,7 @@ impl<'a> Trial<'a> {
 
     /// Returns early if one does not start, or is paused.
     pub async fn await_end(&mut self) -> anyhow::Result<()> {
-        let has_started = |Entrant { object, .. }: &Entrant| {
+        let has_started = |RunObject { object, .. }: &RunObject| {
             !object
                 .text(if object.is_experiment() {
                     "injectedAt"
@@ -249,44 +248,44 @@ impl<'a> Trial<'a> {
                 .is_empty()
         };
         loop {
-            self.look().await?;
-            if self.entrants.iter().all(Entrant::is_over)
+            self.poll().await?;
+            if self.objects.iter().all(RunObject::is_over)
                 || self.has_pause()
                 || self.fail_late(has_started)
             {
                 output::transient("");
                 return Ok(());
             }
-            self.wait_a_moment().await;
+            self.wait_for_next_poll().await;
         }
     }
 
     /// Deletes whatever has not ended, and waits until it has gone. `impatience` ends only the waiting.
-    pub async fn withdraw(&mut self, why: &str, impatience: impl Future) -> anyhow::Result<()> {
+    pub async fn delete_unfinished(
+        &mut self,
+        why: &str,
+        interrupt: impl Future,
+    ) -> anyhow::Result<()> {
         let mut objects = Vec::new();
-        for entrant in self
-            .entrants
-            .iter_mut()
-            .filter(|entrant| !entrant.is_over())
-        {
-            entrant
-                .overruled
+        for tracked in self.objects.iter_mut().filter(|tracked| !tracked.is_over()) {
+            tracked
+                .verdict_override
                 .get_or_insert((Verdict::Aborted, why.into()));
             output::note(&format!(
                 "deleting {}, which recovers it first",
-                entrant.object.label()
+                tracked.object.label()
             ));
-            objects.push(&entrant.object);
+            objects.push(&tracked.object);
         }
-        let remove = async |object: &Object, patience| {
-            let removed = object.remove(self.cluster, patience).await;
+        let remove = async |object: &Object, timeout| {
+            let removed = object.remove(self.cluster, timeout).await;
             removed.with_context(|| format!("{} may still be in force", object.label()))
         };
         // Each is asked once before impatience can cut in. The second round reports any error.
         join_all(objects.iter().map(|object| remove(object, Duration::ZERO))).await;
         tokio::select! {
-            results = join_all(objects.iter().map(|object| remove(object, RECOVERY))) => results.into_iter().collect(),
-            _ = impatience => {
+            results = join_all(objects.iter().map(|object| remove(object, RECOVERY_TIMEOUT))) => results.into_iter().collect(),
+            _ = interrupt => {
                 output::note("no longer waiting: see faultline status");
                 Ok(())
             }

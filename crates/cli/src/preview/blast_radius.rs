@@ -10,11 +10,11 @@ use faultline_plan::safety::Safety;
 use faultline_plan::text::abbreviate;
 use serde::Serialize;
 
-use super::surroundings::Surroundings;
-use crate::shared::output::Page;
+use super::snapshot::ClusterSnapshot;
+use crate::shared::output::Table;
 
 #[derive(Serialize)]
-pub struct Radius {
+pub struct BlastRadius {
     name: String,
     groups: Vec<Group>,
     /// The safety limit that would fail it.
@@ -52,12 +52,12 @@ fn name(pod: &Pod) -> String {
     format!("{}/{}", pod.namespace, pod.name)
 }
 
-impl Radius {
+impl BlastRadius {
     pub fn of(
         label: String,
         spec: &mut Spec,
         namespace: &str,
-        surroundings: &Surroundings,
+        snapshot: &ClusterSnapshot,
         safety: &Safety,
         own_namespace: &str,
     ) -> Self {
@@ -67,14 +67,14 @@ impl Radius {
                 .map(|(_, group)| group.mode)
                 .collect::<Vec<_>>(),
         );
-        let dry_run = dry_run(spec, namespace, &surroundings.state, safety, own_namespace);
+        let dry_run = dry_run(spec, namespace, &snapshot.state, safety, own_namespace);
         Self {
             name: label,
             groups: dry_run
                 .groups
                 .into_iter()
                 .zip(modes)
-                .map(|(choice, mode)| Group::of(choice, mode, surroundings))
+                .map(|(choice, mode)| Group::of(choice, mode, snapshot))
                 .collect(),
             refusal: dry_run.refusal,
             unfit: dry_run
@@ -96,22 +96,22 @@ impl Radius {
             })
     }
 
-    pub fn describe(&self, page: &mut Page) {
-        page.line(&self.name);
-        self.groups.iter().for_each(|group| group.describe(page));
+    pub fn describe(&self, table: &mut Table) {
+        table.line(&self.name);
+        self.groups.iter().for_each(|group| group.describe(table));
         if !self.unfit.is_empty() {
-            page.line(&format!(
+            table.line(&format!(
                 "  cannot be injected: {}",
                 abbreviate(self.unfit.iter().map(|(pod, why)| format!("{pod} ({why})")))
             ));
         }
         for warning in &self.warnings {
-            page.line(&format!("  warning: {warning}"));
+            table.line(&format!("  warning: {warning}"));
         }
         if let Some(refusal) = &self.refusal {
-            page.line(&format!("  would be refused: {refusal}"));
+            table.line(&format!("  would be refused: {refusal}"));
         }
-        page.gap();
+        table.gap();
     }
 }
 
@@ -123,7 +123,7 @@ impl Group {
             count,
         }: SelectedGroup,
         mode: Mode,
-        surroundings: &Surroundings,
+        snapshot: &ClusterSnapshot,
     ) -> Self {
         let field = if key == SOURCE { "selector" } else { "target" };
         let mut group = Self {
@@ -145,14 +145,11 @@ impl Group {
                     pod.node.to_string()
                 })
                 .or_default() += 1;
-            let Some(belonging) = surroundings.belongings.get(&pod.uid) else {
+            let Some(details) = snapshot.pod_details.get(&pod.uid) else {
                 continue;
             };
-            *group
-                .workloads
-                .entry(belonging.workload.clone())
-                .or_default() += 1;
-            for (budget, allowed) in &belonging.budgets {
+            *group.workloads.entry(details.workload.clone()).or_default() += 1;
+            for (budget, allowed) in &details.budgets {
                 group
                     .disruption_budgets
                     .entry(budget.clone())
@@ -163,7 +160,7 @@ impl Group {
                     .candidates += 1;
             }
         }
-        let cluster = &surroundings.state;
+        let cluster = &snapshot.state;
         for namespace in pods
             .iter()
             .map(|pod| &*pod.namespace)
@@ -190,15 +187,15 @@ impl Group {
         group
     }
 
-    fn describe(&self, page: &mut Page) {
+    fn describe(&self, table: &mut Table) {
         if let Some(problem) = &self.problem {
-            return page.line(&format!("  {}: {problem}", self.field));
+            return table.line(&format!("  {}: {problem}", self.field));
         }
         let (count, bound) = (
             self.would_hit,
             if self.is_upper_bound { "up to " } else { "" },
         );
-        page.line(&format!(
+        table.line(&format!(
             "  {}: would take {bound}{count} of {} candidates",
             self.field,
             self.candidates.len()
@@ -235,7 +232,7 @@ impl Group {
             ),
         ] {
             if !text.is_empty() {
-                page.row(&[&format!("    {heading}"), &text]);
+                table.row(&[&format!("    {heading}"), &text]);
             }
         }
     }

@@ -20,28 +20,28 @@ use serde::de::DeserializeOwned;
 use crate::shared::cluster::{Cluster, call, explain, list, list_map};
 
 /// What the controller's view does not know of a pod.
-pub struct Belonging {
+pub struct PodDetails {
     pub workload: String,
     /// Each with the disruptions that it allows now.
     pub budgets: Vec<(String, i32)>,
 }
 
-pub struct Surroundings<'a> {
+pub struct ClusterSnapshot<'a> {
     cluster: &'a Cluster,
     loaded: BTreeSet<String>,
     pub state: ClusterState,
     /// By the pod's UID.
-    pub belongings: BTreeMap<Box<str>, Belonging>,
+    pub pod_details: BTreeMap<Box<str>, PodDetails>,
     pub notes: Vec<String>,
 }
 
-impl<'a> Surroundings<'a> {
+impl<'a> ClusterSnapshot<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         Self {
             cluster,
             loaded: BTreeSet::new(),
             state: ClusterState::default(),
-            belongings: BTreeMap::new(),
+            pod_details: BTreeMap::new(),
             notes: Vec::new(),
         }
     }
@@ -106,14 +106,14 @@ impl<'a> Surroundings<'a> {
                 )
             };
             Some((
-                Belonging {
+                PodDetails {
                     workload: workload(&pod),
                     budgets: budgets.iter().filter(covers).map(allowance).collect(),
                 },
                 Pod::from(pod),
             ))
         };
-        for (belonging, pod) in list_map(
+        for (details, pod) in list_map(
             &Api::namespaced(self.cluster.client.clone(), namespace),
             "",
             reduce,
@@ -121,7 +121,7 @@ impl<'a> Surroundings<'a> {
         .await
         .map_err(explain)?
         {
-            self.belongings.insert(pod.uid.clone(), belonging);
+            self.pod_details.insert(pod.uid.clone(), details);
             self.state
                 .pods
                 .put(namespace, &pod.name.clone(), Arc::new(pod));

@@ -8,16 +8,16 @@ use faultline_api::status_parts::Verdict;
 
 use crate::shared::object::Object;
 
-pub struct Entrant {
+pub struct RunObject {
     /// As it was last seen.
     pub object: Object,
     /// What its status does not show: it was given up on, or lapsed while the command ran.
-    pub overruled: Option<(Verdict, String)>,
+    pub verdict_override: Option<(Verdict, String)>,
     pub time: Duration,
     pub is_gone: bool,
 }
 
-impl Entrant {
+impl RunObject {
     pub fn is_over(&self) -> bool {
         self.is_gone || self.object.ended_at().is_some()
     }
