@@ -48,11 +48,9 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
         .await?;
     }
 
-    let (deadline, mut table, mut results) = (
-        Instant::now() + options.timeout,
-        Table::default(),
-        Vec::new(),
-    );
+    let deadline = Instant::now() + options.timeout;
+    let mut table = Table::default();
+    let mut results = Vec::new();
     for mut object in objects {
         let is_done = loop {
             let Some(latest) = object.reread(&cluster).await? else {

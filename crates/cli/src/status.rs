@@ -91,7 +91,8 @@ pub fn time_left(object: &Object, now: Time) -> String {
 }
 
 fn text(objects: &[Object], with_namespaces: bool, max_records: usize, now: Time) -> String {
-    let (mut table, first) = (Table::default(), usize::from(!with_namespaces));
+    let mut table = Table::default();
+    let first = usize::from(!with_namespaces);
     table.row(
         &[
             "NAMESPACE",
@@ -119,7 +120,8 @@ fn text(objects: &[Object], with_namespaces: bool, max_records: usize, now: Time
         table.row(&cells[first..]);
     }
     for object in objects {
-        let (status, warnings) = (object.status::<Status>(), object.warnings());
+        let status = object.status::<Status>();
+        let warnings = object.warnings();
         let has_records = object.is_experiment()
             && !(status.records().is_empty() && status.experiment.record_groups.is_empty());
         if !has_records && object.kind != workflow::KIND && warnings.is_empty() {
@@ -187,10 +189,8 @@ fn records(table: &mut Table, status: &Status, max_records: usize) {
 }
 
 fn tree(table: &mut Table, object: &Object, now: Time) {
-    let (status, graph) = (
-        object.status::<WorkflowStatus>(),
-        Graph::parse(object.spec()).unwrap_or_default(),
-    );
+    let status = object.status::<WorkflowStatus>();
+    let graph = Graph::parse(object.spec()).unwrap_or_default();
     let is_last = |index: usize| {
         graph.steps[index]
             .parent

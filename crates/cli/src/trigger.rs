@@ -63,8 +63,8 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
 
     let mut run =
         DynamicObject::new("", &faultline_api::resource(kind.name)).data(json!({"spec": template}));
-    (run.metadata.name, run.metadata.generate_name) =
-        (None, Some(format!("{}-manual-", truncate_name(&name, 50))));
+    run.metadata.name = None;
+    run.metadata.generate_name = Some(format!("{}-manual-", truncate_name(&name, 50)));
     run.labels_mut()
         .insert(MANAGED_BY.into(), truncate_name(&name, 63).into());
     // A paused Schedule would pause a run that it controls.

@@ -75,11 +75,9 @@ impl Findings {
             None => self.skipped += 1,
             Some(Err(problems)) => self.problems.extend(problems),
             Some(Ok(warnings)) => {
-                let (file, kind, name) = (
-                    manifest.file.clone(),
-                    manifest.kind().into(),
-                    manifest.name().into(),
-                );
+                let file = manifest.file.clone();
+                let kind = manifest.kind().into();
+                let name = manifest.name().into();
                 self.valid.push(Valid {
                     file,
                     kind,

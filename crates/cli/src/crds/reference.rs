@@ -39,10 +39,8 @@ pub fn markdown() -> String {
         |top, name| top == "status" || is_common(name),
     );
     for (index, crd) in crds.iter().enumerate() {
-        let (kind, spec) = (
-            crd["spec"]["names"]["kind"].as_str().unwrap_or_default(),
-            part(crd, "spec"),
-        );
+        let kind = crd["spec"]["names"]["kind"].as_str().unwrap_or_default();
+        let spec = part(crd, "spec");
         let is_experiment = index < KINDS.len();
         let parts = [("spec", spec), ("status", part(crd, "status"))];
         reference.section(
@@ -87,7 +85,8 @@ impl Reference {
 
     /// Of one field, and of those inside it unless they have been listed.
     fn rows(&mut self, title: &str, path: &str, parent: &Value, name: &str) -> String {
-        let (field, path) = (&parent["properties"][name], format!("{path}.{name}"));
+        let field = &parent["properties"][name];
+        let path = format!("{path}.{name}");
         let (inner, inner_path) = field.get("items").map_or_else(
             || (field, path.clone()),
             |items| (items, format!("{path}[]")),

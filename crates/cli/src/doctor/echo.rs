@@ -44,7 +44,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let mut ask = || {
         thread::sleep(PACKET_INTERVAL);
         count += 1;
-        let (sent, mut reply) = (Instant::now(), [0; 8]);
+        let sent = Instant::now();
+        let mut reply = [0; 8];
         socket.send_to(&count.to_be_bytes(), (to, PORT)).ok()?;
         // An earlier packet may come back late.
         while reply != count.to_be_bytes() {

@@ -28,13 +28,11 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
     };
 
     let deployment = installation.deployment().await?;
-    let (wanted, ready) = (
-        deployment.spec.and_then(|spec| spec.replicas).unwrap_or(1),
-        deployment
-            .status
-            .and_then(|status| status.ready_replicas)
-            .unwrap_or(0),
-    );
+    let wanted = deployment.spec.and_then(|spec| spec.replicas).unwrap_or(1);
+    let ready = deployment
+        .status
+        .and_then(|status| status.ready_replicas)
+        .unwrap_or(0);
     let leader = installation.leader().await?;
     let level = if leader.is_some() {
         Level::Warning.unless(ready >= wanted)
@@ -94,7 +92,8 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
 }
 
 async fn policies(cluster: &Cluster) -> anyhow::Result<Finding> {
-    let (client, ours) = (&cluster.client, "app.kubernetes.io/name=faultline");
+    let client = &cluster.client;
+    let ours = "app.kubernetes.io/name=faultline";
     let policies = list(&Api::<ValidatingAdmissionPolicy>::all(client.clone()), ours).await?;
     let bindings = list(
         &Api::<ValidatingAdmissionPolicyBinding>::all(client.clone()),

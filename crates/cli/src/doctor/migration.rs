@@ -26,7 +26,8 @@ pub async fn check(cluster: &Cluster) -> anyhow::Result<Vec<Finding>> {
             "",
         )]);
     }
-    let (mut findings, mut carried) = (Vec::new(), 0);
+    let mut findings = Vec::new();
+    let mut carried = 0;
     let resources = call(
         cluster
             .client

@@ -49,10 +49,8 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
         "faultline-probe-{:06x}",
         hash::of((clock::now(), std::process::id())) >> 40
     );
-    let (pods, controller) = (
-        Api::namespaced(cluster.client.clone(), &namespace),
-        installation.controller_pod().await?,
-    );
+    let pods = Api::namespaced(cluster.client.clone(), &namespace);
+    let controller = installation.controller_pod().await?;
     let mut probe = Probe {
         cluster,
         pods,
@@ -62,7 +60,8 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
         experiment: None,
     };
 
-    let (mut findings, mut signals) = (Vec::new(), Signals::catch()?);
+    let mut findings = Vec::new();
+    let mut signals = Signals::catch()?;
     let result = tokio::select! {
         result = probe.measure(&mut findings) => result,
         _ = signals.next() => Err(anyhow!("it was interrupted")),
@@ -176,13 +175,12 @@ impl Probe<'_> {
 
     /// On another node than its partner, if there is one. Returns it once it runs.
     async fn start(&self, role: &str, arguments: &[&str]) -> anyhow::Result<Pod> {
-        let (name, own) = (
-            self.name_of(role),
-            self.controller
-                .containers
-                .first()
-                .context("the controller has no container")?,
-        );
+        let name = self.name_of(role);
+        let own = self
+            .controller
+            .containers
+            .first()
+            .context("the controller has no container")?;
         let apart = json!({"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {LABEL: self.name}}}});
         let container = json!({
             "name": role, "image": own.image, "imagePullPolicy": own.image_pull_policy, "command": ["/faultline", "echo"], "args": arguments,
@@ -220,14 +218,12 @@ impl Probe<'_> {
 
     /// A round that began after this was called.
     async fn next_round(&self) -> anyhow::Result<Round> {
-        let (name, last_line) = (
-            self.name_of("sender"),
-            LogParams {
-                container: Some("sender".into()),
-                tail_lines: Some(1),
-                ..LogParams::default()
-            },
-        );
+        let name = self.name_of("sender");
+        let last_line = LogParams {
+            container: Some("sender".into()),
+            tail_lines: Some(1),
+            ..LogParams::default()
+        };
         let latest = async || {
             anyhow::Ok(
                 serde_json::from_str::<Round>(&call(self.pods.logs(&name, &last_line)).await?).ok(),
@@ -255,17 +251,10 @@ impl Probe<'_> {
             spec["action"].as_str().unwrap_or_default()
         ));
         let group = |role| json!({"mode": "all", "selector": {"pods": {&self.namespace: [self.name_of(role)]}}});
-        (
-            spec["mode"],
-            spec["selector"],
-            spec["target"],
-            spec["duration"],
-        ) = (
-            "all".into(),
-            group("sender")["selector"].take(),
-            group("echo"),
-            "30s".into(),
-        );
+        spec["mode"] = "all".into();
+        spec["selector"] = group("sender")["selector"].take();
+        spec["target"] = group("echo");
+        spec["duration"] = "30s".into();
         let mut manifest =
             DynamicObject::new(&self.name, &faultline_api::resource(NetworkChaos::KIND))
                 .data(json!({"spec": spec}));

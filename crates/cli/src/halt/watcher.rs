@@ -42,7 +42,8 @@ pub async fn await_recovery(
     began: Option<Time>,
     timeout: Duration,
 ) -> anyhow::Result<HaltReport> {
-    let (settings, start) = (installation.settings().await?, Instant::now());
+    let settings = installation.settings().await?;
+    let start = Instant::now();
     let report = HaltReport {
         halted: true,
         ..HaltReport::default()

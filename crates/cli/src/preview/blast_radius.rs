@@ -61,12 +61,11 @@ impl BlastRadius {
         safety: &Safety,
         own_namespace: &str,
     ) -> Self {
-        let (warnings, modes) = (
-            spec.warnings(),
-            spec.groups()
-                .map(|(_, group)| group.mode)
-                .collect::<Vec<_>>(),
-        );
+        let warnings = spec.warnings();
+        let modes = spec
+            .groups()
+            .map(|(_, group)| group.mode)
+            .collect::<Vec<_>>();
         let dry_run = dry_run(spec, namespace, &snapshot.state, safety, own_namespace);
         Self {
             name: label,
@@ -191,10 +190,8 @@ impl Group {
         if let Some(problem) = &self.problem {
             return table.line(&format!("  {}: {problem}", self.field));
         }
-        let (count, bound) = (
-            self.would_hit,
-            if self.is_upper_bound { "up to " } else { "" },
-        );
+        let count = self.would_hit;
+        let bound = if self.is_upper_bound { "up to " } else { "" };
         table.line(&format!(
             "  {}: would take {bound}{count} of {} candidates",
             self.field,

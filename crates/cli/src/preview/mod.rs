@@ -43,15 +43,14 @@ struct Preview {
 }
 
 pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
-    let (manifests, cluster) = (valid_manifests(&options.files)?, flags.connect().await?);
+    let manifests = valid_manifests(&options.files)?;
+    let cluster = flags.connect().await?;
     let mut preview = Preview::default();
     let (safety, own_namespace) = limits(&cluster, &mut preview).await;
     let mut snapshot = ClusterSnapshot::new(&cluster);
     for manifest in &manifests {
-        let (namespace, label) = (
-            manifest.namespace(&cluster)?,
-            format!("{}/{}", manifest.kind().to_lowercase(), manifest.name()),
-        );
+        let namespace = manifest.namespace(&cluster)?;
+        let label = format!("{}/{}", manifest.kind().to_lowercase(), manifest.name());
         let refusal = dry_run_create(&cluster, manifest, namespace)
             .await?
             .map(|why| format!("{label}: {why}"));
@@ -146,7 +145,8 @@ fn experiments_in(label: String, kind: &str, spec: &Value) -> Vec<(String, Spec)
             .into_iter()
             .collect();
     }
-    let (graph, mut found) = (Graph::parse(spec).unwrap_or_default(), Vec::new());
+    let graph = Graph::parse(spec).unwrap_or_default();
+    let mut found = Vec::new();
     for (index, step) in graph.steps.iter().enumerate() {
         let StepAction::Object(kind, mut spec) = step.action.clone() else {
             continue;

@@ -103,7 +103,8 @@ fn chart(timeline: &Timeline) -> Markup {
                     div.name { (lane.name) " " small { (lane.detail) } }
                     div.lane {
                         @for span in &lane.spans {
-                            @let (from, to) = (timeline.offset(span.from), timeline.offset(span.to));
+                            @let from = timeline.offset(span.from);
+                            @let to = timeline.offset(span.to);
                             i data-mark=(span.mark.words()) title=(span.caption()) style={ "left:" (percent(from)) ";width:" (percent(to.min(length) - from.min(length))) } {}
                         }
                     }
@@ -127,13 +128,12 @@ fn graph(diagram: &Diagram) -> Markup {
             (right.max(x), bottom.max(y))
         });
     let arrow = |(from, to): &(usize, usize)| {
-        let ((x1, y1), (x2, y2)) = (corner(&diagram.nodes[*from]), corner(&diagram.nodes[*to]));
-        let (x1, y1, y2, bend) = (
-            x1 + BOX.0,
-            y1 + BOX.1 / 2,
-            y2 + BOX.1 / 2,
-            (CELL.0 - BOX.0) / 2,
-        );
+        let (x1, y1) = corner(&diagram.nodes[*from]);
+        let (x2, y2) = corner(&diagram.nodes[*to]);
+        let x1 = x1 + BOX.0;
+        let y1 = y1 + BOX.1 / 2;
+        let y2 = y2 + BOX.1 / 2;
+        let bend = (CELL.0 - BOX.0) / 2;
         // One that skips a column runs between the rows, so that it cannot seem to touch a box there.
         let between = y1 + CELL.1 / 2;
         let detour = if x2 - x1 > CELL.0 {

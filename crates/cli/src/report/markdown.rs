@@ -107,14 +107,12 @@ fn lines(report: &Report) -> Vec<String> {
 fn bar(timeline: &Timeline, lane: &Lane) -> String {
     let cell = timeline.offset(timeline.end).max(1.0) / f64::from(WIDTH);
     let character = |place: u32| {
-        let (from, to) = (
-            f64::from(place) * cell,
-            if place + 1 == WIDTH {
-                f64::INFINITY
-            } else {
-                f64::from(place + 1) * cell
-            },
-        );
+        let from = f64::from(place) * cell;
+        let to = if place + 1 == WIDTH {
+            f64::INFINITY
+        } else {
+            f64::from(place + 1) * cell
+        };
         let here = lane
             .spans
             .iter()

@@ -49,7 +49,8 @@ impl Format {
 }
 
 pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
-    let (mut objects, mut unsaved) = (Vec::new(), Vec::new());
+    let mut objects = Vec::new();
+    let mut unsaved = Vec::new();
     for manifest in options.named.manifests()? {
         match kind_named(manifest.kind())
             .filter(|kind| *kind != schedule::KIND && manifest.value["status"].is_object())

@@ -34,10 +34,8 @@ impl Report {
             .filter(|object| object.kind == workflow::KIND)
             .and_then(|object| Graph::parse(object.spec()).ok())
             .unwrap_or_default();
-        let (steps, timeline) = (
-            object.status::<WorkflowStatus>().steps,
-            Timeline::of(object, &graph, now),
-        );
+        let steps = object.status::<WorkflowStatus>().steps;
+        let timeline = Timeline::of(object, &graph, now);
         let packets = object.status::<Status>().matched_packets.or_else(|| {
             steps
                 .iter()

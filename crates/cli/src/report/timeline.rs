@@ -107,7 +107,8 @@ impl Timeline {
         if object.is_experiment() {
             timeline.add_experiment(object);
         } else if object.kind == status_check::KIND {
-            let (status, mut results) = (object.status::<CheckStatus>(), Vec::new());
+            let status = object.status::<CheckStatus>();
+            let mut results = Vec::new();
             history::record_changes(
                 &mut results,
                 "probes",
@@ -151,14 +152,12 @@ impl Timeline {
     }
 
     fn add_experiment(&mut self, object: &Object) {
-        let (status, mark) = (
-            object.status::<Status>(),
-            if object.is_one_shot() {
-                Mark::Struck
-            } else {
-                Mark::InForce
-            },
-        );
+        let status = object.status::<Status>();
+        let mark = if object.is_one_shot() {
+            Mark::Struck
+        } else {
+            Mark::InForce
+        };
         // The other end of a fault is never touched.
         for record in status
             .records()
@@ -205,7 +204,8 @@ impl Timeline {
                 )
                 .collect();
         }
-        let (mut spans, mut since) = (Vec::new(), None);
+        let mut spans = Vec::new();
+        let mut since = None;
         for event in &record.events {
             // A recovery that failed has changed nothing.
             if (event.operation, event.outcome) != (Operation::Recover, Outcome::Failed) {
@@ -253,7 +253,8 @@ impl Timeline {
 
     fn add_workflow(&mut self, status: &WorkflowStatus, graph: &Graph) {
         for (index, (step, step_status)) in graph.steps.iter().zip(&status.steps).enumerate() {
-            let (name, end) = (graph.name(index), step_status.end_time.unwrap_or(self.end));
+            let name = graph.name(index);
+            let end = step_status.end_time.unwrap_or(self.end);
             if let (StepAction::Object(kind, spec), Some(from)) =
                 (&step.action, step_status.injected_at)
             {

@@ -48,10 +48,8 @@ pub fn render(outcome: &Outcome) -> String {
         failure: (code != 0).then(|| format!("it exited with {code}")),
         is_skipped: false,
     }));
-    let (failures, skipped) = (
-        cases.iter().filter(|case| case.failure.is_some()).count(),
-        cases.iter().filter(|case| case.is_skipped).count(),
-    );
+    let failures = cases.iter().filter(|case| case.failure.is_some()).count();
+    let skipped = cases.iter().filter(|case| case.is_skipped).count();
     let document = html! {
         (PreEscaped(r#"<?xml version="1.0" encoding="UTF-8"?>"#))
         testsuites {

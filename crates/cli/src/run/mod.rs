@@ -78,7 +78,8 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     let mut run = Run::prepare(&cluster, &manifests, options.start_timeout).await?;
 
     let mut signals = Signals::catch()?;
-    let (mut command, mut exit_code) = (None, None);
+    let mut command = None;
+    let mut exit_code = None;
     // No signal cuts this short, so every object that was created is known.
     let created = run.create().await;
     let driven = async {
@@ -150,7 +151,8 @@ impl Options {
     }
 
     fn prepare(&self, manifest: &mut Manifest) -> anyhow::Result<()> {
-        let (kind, name) = (manifest.kind().to_owned(), manifest.name().to_owned());
+        let kind = manifest.kind().to_owned();
+        let name = manifest.name().to_owned();
         ensure!(
             kind != schedule::KIND,
             "the Schedule {name} would never end: use kubectl apply, and then faultline trigger"

@@ -41,11 +41,9 @@ impl Outcome {
             let (verdict, cause) = verdict_override
                 .clone()
                 .unwrap_or_else(|| judge(object, require_effect));
-            let (name, namespace, steps) = (
-                object.label(),
-                object.namespace().into(),
-                object.status::<WorkflowStatus>().steps,
-            );
+            let name = object.label();
+            let namespace = object.namespace().into();
+            let steps = object.status::<WorkflowStatus>().steps;
             ObjectResult {
                 name,
                 namespace,

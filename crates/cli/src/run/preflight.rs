@@ -16,7 +16,8 @@ pub const RECOVERY_TIMEOUT: Duration = Duration::from_mins(5);
 /// Checks with a dry run that the API server would accept every manifest, and deletes the finished
 /// objects of an earlier run that have the same names. Returns the objects to create.
 pub async fn run(cluster: &Cluster, manifests: &[Manifest]) -> anyhow::Result<Vec<Object>> {
-    let (mut planned, mut earlier) = (Vec::<Object>::new(), Vec::new());
+    let mut planned = Vec::<Object>::new();
+    let mut earlier = Vec::new();
     for manifest in manifests {
         let mut stored: DynamicObject = manifest.to_new_object()?;
         stored.metadata.namespace = Some(manifest.namespace(cluster)?.into());

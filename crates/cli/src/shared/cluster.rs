@@ -106,12 +106,11 @@ impl Flags {
             .config()
             .await
             .context("cannot find a cluster: set KUBECONFIG, or pass --kubeconfig or --context")?;
-        let (address, namespace) = (
-            config.cluster_url.clone(),
-            self.namespace
-                .clone()
-                .unwrap_or_else(|| config.default_namespace.clone()),
-        );
+        let address = config.cluster_url.clone();
+        let namespace = self
+            .namespace
+            .clone()
+            .unwrap_or_else(|| config.default_namespace.clone());
         let client = depth::limited(Client::try_from(config).context("cannot use the kubeconfig")?);
         let served = match request(client.list_api_group_resources(&format!("{GROUP}/{VERSION}")))
             .await
@@ -171,7 +170,8 @@ impl Cluster {
 
     /// For one of our kinds, in a namespace or in all.
     pub fn api(&self, kind: &str, namespace: Option<&str>) -> Api<DynamicObject> {
-        let (client, resource) = (self.client.clone(), faultline_api::resource(kind));
+        let client = self.client.clone();
+        let resource = faultline_api::resource(kind);
         match namespace {
             Some(namespace) => Api::namespaced_with(client, namespace, &resource),
             None => Api::all_with(client, &resource),
@@ -207,7 +207,8 @@ pub async fn list_map<K: Clone + DeserializeOwned + Debug, T>(
     labels: &str,
     keep: impl Fn(K) -> Option<T>,
 ) -> Result<Vec<T>, Error> {
-    let (mut kept, mut page) = (Vec::new(), ListParams::default().labels(labels).limit(500));
+    let mut kept = Vec::new();
+    let mut page = ListParams::default().labels(labels).limit(500);
     loop {
         let listed = request(api.list(&page)).await?;
         kept.extend(listed.items.into_iter().filter_map(&keep));

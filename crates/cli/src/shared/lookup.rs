@@ -123,7 +123,8 @@ pub async fn find(
             request(cluster.api(kind, Some(namespace)).get_opt(name)).await,
         )
     };
-    let (mut found, mut error) = (Vec::new(), None);
+    let mut found = Vec::new();
+    let mut error = None;
     for (kind, result) in join_all(
         catalog::names()
             .filter(|known| kind.is_none_or(|kind| kind == *known))

@@ -35,10 +35,8 @@ impl fmt::Display for Problem {
 
 /// Everything around the spec.
 fn envelope_schema() -> Value {
-    let (text, texts) = (
-        json!({"type": "string"}),
-        json!({"type": "object", "additionalProperties": {"type": "string"}}),
-    );
+    let text = json!({"type": "string"});
+    let texts = json!({"type": "object", "additionalProperties": {"type": "string"}});
     let mut metadata = json!({"name": text, "generateName": text, "namespace": text, "labels": texts, "annotations": texts});
     for set_by_server in [
         "creationTimestamp",

@@ -9,10 +9,8 @@ use super::object::Object;
 
 /// For one that has ended.
 pub fn judge(object: &Object, require_effect: bool) -> (Verdict, String) {
-    let (status, steps) = (
-        object.status::<Status>(),
-        object.status::<WorkflowStatus>().steps,
-    );
+    let status = object.status::<Status>();
+    let steps = object.status::<WorkflowStatus>().steps;
     let step_without_packets = steps
         .iter()
         .find(|step| step.matched_packets == Some(0))
@@ -72,10 +70,8 @@ mod tests {
 
     #[test]
     fn only_what_took_effect_passes() {
-        let (ran, step) = (
-            json!({"phase": "Finished", "injectedAt": at(0)}),
-            |packets: u8| json!([{"injectedAt": at(0), "matchedPackets": packets}]),
-        );
+        let ran = json!({"phase": "Finished", "injectedAt": at(0)});
+        let step = |packets: u8| json!([{"injectedAt": at(0), "matchedPackets": packets}]);
         for (kind, change, verdicts) in [
             (
                 "NetworkChaos",
