@@ -1,7 +1,7 @@
-//! The command line. Each subcommand has a file or a folder, and `shared` has what they share.
+//! The command line. Each subcommand has a module, and `shared` holds the code that they share.
 //! This crate is internal to Faultline: any release may change its items.
 //!
-//! It is a client like any other: it knows the operator only through the API server.
+//! The command line is an ordinary client: it reaches the operator only through the API server.
 
 #![allow(
     clippy::missing_errors_doc,
@@ -67,7 +67,7 @@ pub fn report_error(error: &anyhow::Error) -> ExitCode {
     ExitCode::from(2)
 }
 
-/// `program` describes the whole command line, which `completion` needs.
+/// Runs a subcommand. `program` describes the whole command line, which `completion` needs.
 pub fn run(
     command: Command,
     flags: &Flags,
@@ -101,7 +101,7 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
         .enable_all()
         .build()?;
     let result = runtime.block_on(work);
-    // A look-up of the server's name may still hang.
+    // Do not wait for blocking tasks, because a DNS lookup of the API server may still hang.
     runtime.shutdown_background();
     result
 }

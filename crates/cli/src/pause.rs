@@ -1,4 +1,5 @@
-//! `faultline pause` and `faultline resume`
+//! `faultline pause` and `faultline resume` set or remove the pause annotation, and wait for the
+//! effect.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -39,7 +40,12 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
         "a StatusCheck cannot be paused: delete it"
     );
     for object in &objects {
-        let patch = json!({"metadata": {"uid": object.stored.uid(), "annotations": {PAUSE: paused.then_some("true")}}});
+        let patch = json!({
+            "metadata": {
+                "uid": object.stored.uid(),
+                "annotations": {PAUSE: paused.then_some("true")},
+            },
+        });
         call(object.api(&cluster).patch(
             &object.stored.name_any(),
             &PatchParams::default(),
@@ -71,11 +77,17 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
             (true, _) => "",
             (false, true) => "not yet recovered: see faultline status",
             (false, false) => {
-                "something else holds it: spec.suspend, its Schedule or Workflow, or the emergency stop"
+                "something else holds it: spec.suspend, its Schedule or Workflow, or the \
+                 emergency stop"
             }
         };
         table.row(&[&object.label(), object.text("phase"), why]);
-        results.push(json!({"kind": object.kind, "name": object.stored.name_any(), "phase": object.text("phase"), "done": is_done}));
+        results.push(json!({
+            "kind": object.kind,
+            "name": object.stored.name_any(),
+            "phase": object.text("phase"),
+            "done": is_done,
+        }));
     }
     options.output.show(&results, |_| table.finish())?;
     Ok(exit_code::from_success(
@@ -83,7 +95,7 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
     ))
 }
 
-/// It and all that it runs.
+/// Whether the object and all of its descendants have paused or ended.
 async fn has_paused(cluster: &Cluster, object: &Object) -> anyhow::Result<bool> {
     let mut left = vec![object.clone()];
     while let Some(object) = left.pop() {

@@ -1,4 +1,4 @@
-//! `faultline status`
+//! `faultline status` shows which faults are in force, and for how much longer.
 
 use faultline_api::graph::Graph;
 use faultline_api::status::{Record, Status};
@@ -14,7 +14,7 @@ use crate::shared::lookup::{self, ObjectArgs};
 use crate::shared::object::Object;
 use crate::shared::output::{self, Output, Table, enum_name, format_duration};
 
-/// In the overview. Naming an experiment shows them all.
+/// The overview shows this many records for each experiment. Naming an experiment shows them all.
 const MAX_RECORDS: usize = 10;
 
 #[derive(clap::Args)]
@@ -49,7 +49,11 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
         output::note(cluster_notice);
     }
 
-    let items = json!({"apiVersion": "v1", "kind": "List", "items": objects.iter().map(|object| &object.stored).collect::<Vec<_>>()});
+    let items = json!({
+        "apiVersion": "v1",
+        "kind": "List",
+        "items": objects.iter().map(|object| &object.stored).collect::<Vec<_>>(),
+    });
     let max_records = if options.named.is_empty() {
         MAX_RECORDS
     } else {
@@ -57,14 +61,18 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     };
     options.output.show(&items, |_| match namespace {
         Some(namespace) if objects.is_empty() => {
-            format!("Nothing is running in namespace {namespace}. Experiments elsewhere may aim there: -A shows all.\n")
+            format!(
+                "Nothing is running in namespace {namespace}. Experiments elsewhere may aim \
+                there: -A shows all.\n"
+            )
         }
         None if objects.is_empty() => "Nothing is running.\n".into(),
         _ => text(&objects, options.all_namespaces, max_records, clock::now()),
     })
 }
 
-/// As far as the user may see.
+/// Returns a notice if no controller leads or the emergency stop is on, provided that the user has
+/// the rights to find out.
 async fn cluster_notice(cluster: &Cluster) -> Option<&'static str> {
     let installation = Installation::find(cluster).await.ok()?;
     if installation.leader().await.ok()?.is_none() {
@@ -79,7 +87,7 @@ async fn cluster_notice(cluster: &Cluster) -> Option<&'static str> {
         .then_some("The emergency stop is on. faultline halt --lift lifts it.")
 }
 
-/// Until it ends, or for a Schedule until its next run.
+/// Formats the time until an object ends, or until a Schedule's next run.
 pub fn time_left(object: &Object, now: Time) -> String {
     match (object.time("expiresAt"), object.time("nextScheduleTime")) {
         _ if object.ended_at().is_some() => String::new(),

@@ -1,4 +1,5 @@
-//! `faultline trigger`. The run is created with the user's own rights, as `kubectl create job --from` does it.
+//! `faultline trigger` runs a Schedule once. The run is created with the user's own rights, as with
+//! `kubectl create job --from`.
 
 use anyhow::{bail, ensure};
 use faultline_api::object::is_paused;
@@ -67,7 +68,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     run.metadata.generate_name = Some(format!("{}-manual-", truncate_name(&name, 50)));
     run.labels_mut()
         .insert(MANAGED_BY.into(), truncate_name(&name, 63).into());
-    // A paused Schedule would pause a run that it controls.
+    // A paused Schedule pauses the runs that it controls, so then it is only a plain owner.
     let controller = Some(!spec.suspend && !is_paused(&parent.stored));
     let owner = parent
         .stored

@@ -1,4 +1,4 @@
-//! `faultline validate`
+//! `faultline validate` checks manifests without a cluster.
 
 use std::process::ExitCode;
 
@@ -26,7 +26,7 @@ pub struct Options {
 struct Findings {
     valid: Vec<Valid>,
     problems: Vec<Problem>,
-    /// The manifests that are not Faultline's.
+    /// The number of manifests that are not Faultline's.
     skipped: usize,
 }
 
@@ -130,7 +130,8 @@ impl Findings {
     }
 }
 
-/// If it were created now, where the chart's time zone is UTC.
+/// Returns a Schedule's first run times, assuming that it is created now and that the chart's time
+/// zone is UTC.
 fn next_runs(manifest: &Manifest, now: Time) -> Vec<Time> {
     let spec = faultline_api::parse::<ScheduleSpec>(&schema_errors::without_nulls(
         &manifest.value["spec"],
@@ -201,7 +202,8 @@ metadata: {name: a, namespace: a.b, labels: {team: two words}}
             "x.yaml:5: kind: Faultline has no IOChaos; it has PodChaos,",
             "x.yaml:9: apiVersion: must be one of chaos-mesh.org/v1alpha1",
             "x.yaml:12: metadata.name: must be up to 253 lower-case",
-            "x.yaml:13: metadata.annotations.experiment.chaos-mesh.org/pause: must be text: put it in quotes",
+            "x.yaml:13: metadata.annotations.experiment.chaos-mesh.org/pause: must be text: put \
+             it in quotes",
             "x.yaml:14: spec.mode: is required: add it",
             "x.yaml:26: apiVersion: must be one of",
             "x.yaml:26: spec: is required",

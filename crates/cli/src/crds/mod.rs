@@ -1,4 +1,4 @@
-//! `faultline crds`
+//! `faultline crds` prints the CustomResourceDefinitions, or a reference to their fields.
 
 mod reference;
 

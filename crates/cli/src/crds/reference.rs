@@ -5,13 +5,15 @@ use faultline_api::kinds::KINDS;
 use faultline_api::schema::properties;
 use serde_json::Value;
 
-const HEAD: &str = "# API reference\n\n`make generate` writes this page from the types. `kubectl explain` has the same text, and `crds/` has every \
-    size limit.\nAll kinds are in `chaos-mesh.org/v1alpha1`. A field with * is required where its parent is given.\n";
+const HEAD: &str = "# API reference\n\n`make generate` writes this page from the types. \
+    `kubectl explain` has the same text, and `crds/` has every \
+    size limit.\nAll kinds are in `chaos-mesh.org/v1alpha1`. \
+    A field with * is required where its parent is given.\n";
 
 #[derive(Default)]
 struct Reference {
     page: String,
-    /// The fields of each object so far, with where they are listed.
+    /// The fields of each object that is already on the page, with the place where they are listed.
     listed: Vec<(Value, String)>,
 }
 
@@ -83,7 +85,8 @@ impl Reference {
             .join("\n");
     }
 
-    /// Of one field, and of those inside it unless they have been listed.
+    /// Returns the table rows for one field, and for its nested fields unless those are already
+    /// listed.
     fn rows(&mut self, title: &str, path: &str, parent: &Value, name: &str) -> String {
         let field = &parent["properties"][name];
         let path = format!("{path}.{name}");

@@ -1,4 +1,4 @@
-//! `faultline echo`, the program of the probe's pods. It spares them any image but Faultline's own.
+//! `faultline echo` runs in the pods of `doctor --probe`, so they need no image but Faultline's.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::thread;
@@ -12,7 +12,7 @@ const PORT: u16 = 7007;
 const PACKETS_PER_ROUND: usize = 5;
 const TIMEOUT: Duration = Duration::from_millis(400);
 const PACKET_INTERVAL: Duration = Duration::from_millis(40);
-/// Longer than its pod may live.
+/// This many rounds take longer than the pod's deadline allows it to live.
 const MAX_ROUNDS: u32 = 2000;
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct Options {
 #[derive(Serialize, Deserialize)]
 pub struct Round {
     pub number: u32,
-    /// Of the round trips, if any packet came back.
+    /// The median round-trip time, or `None` if no packet came back.
     pub median_ms: Option<f64>,
 }
 
@@ -47,7 +47,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         let sent = Instant::now();
         let mut reply = [0; 8];
         socket.send_to(&count.to_be_bytes(), (to, PORT)).ok()?;
-        // An earlier packet may come back late.
+        // Skip late replies to earlier packets.
         while reply != count.to_be_bytes() {
             socket.recv(&mut reply).ok()?;
         }

@@ -35,7 +35,7 @@ impl Level {
         }
     }
 
-    /// This, unless all is well.
+    /// Returns `Ok` if the check passed, and this level if it did not.
     pub fn unless(self, is_ok: bool) -> Self {
         if is_ok { Self::Ok } else { self }
     }

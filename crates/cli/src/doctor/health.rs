@@ -1,4 +1,4 @@
-//! The parts of an installation other than its daemons.
+//! Checks the CRDs, controllers and admission policies, and looks for a running Chaos Mesh.
 
 use faultline_api::catalog;
 use faultline_api::kinds::KINDS;

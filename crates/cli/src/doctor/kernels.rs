@@ -1,4 +1,4 @@
-//! Each node's daemon, and what its kernel can do. The daemon's metrics say both.
+//! Checks each node's daemon and kernel features, by reading the daemon's metrics.
 
 use std::collections::BTreeMap;
 
@@ -39,7 +39,8 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
             .find(|daemon| *daemon.node == node && daemon.is_ready)
         else {
             let fix = format!(
-                "see kubectl -n {namespace} describe daemonset faultline-daemon; the namespace must admit privileged pods"
+                "see kubectl -n {namespace} describe daemonset faultline-daemon; the namespace \
+                 must admit privileged pods"
             );
             return (
                 node,
@@ -55,9 +56,10 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
             daemon.name
         );
         let findings = match call(async {
+            let request = http::Request::get(path).body(Vec::new());
             cluster
                 .client
-                .request_text(http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?)
+                .request_text(request.map_err(kube::Error::HttpError)?)
                 .await
         })
         .await
@@ -66,12 +68,13 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
             Err(error) => vec![Level::Warning.of(
                 "",
                 format!("its daemon's metrics cannot be read: {error}"),
-                "let the API server reach the daemons on port 31766, or see \"probed the kernel\" in their logs",
+                "let the API server reach the daemons on port 31766, or see \"probed the kernel\" \
+                 in their logs",
             )],
         };
         (node, findings)
     };
-    // Nodes that are alike share a line.
+    // Nodes with the same finding share one line of output.
     let mut alike: BTreeMap<(String, String), (Level, Vec<String>)> = BTreeMap::new();
     for (node, findings) in stream::iter(nodes.iter().map(ResourceExt::name_any))
         .map(of_node)
@@ -96,7 +99,7 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
         .collect())
 }
 
-/// What a feature needs, if the metrics say that it is missing.
+/// Returns what a kernel feature requires, if the metrics say that the feature is missing.
 fn missing_requirement<'a>(metrics: &'a str, feature: &str) -> Option<&'a str> {
     let start = format!("faultline_daemon_kernel_feature{{feature=\"{feature}\",needs=\"");
     metrics
@@ -197,7 +200,8 @@ fn diagnose(metrics: &str) -> Vec<Finding> {
         findings.push(Level::Problem.of(
             "",
             "no controller has reached its daemon",
-            "let the controller reach the daemons' pods on TCP port 31767, and see that their certificates match",
+            "let the controller reach the daemons' pods on TCP port 31767, and see that their \
+             certificates match",
         ));
     }
     findings
@@ -243,7 +247,8 @@ mod tests {
         ] {
             let line = |(feature, value): (&&str, u8)| {
                 format!(
-                    "faultline_daemon_kernel_feature{{feature=\"{feature}\",needs=\"{}\"}} {value}\n",
+                    "faultline_daemon_kernel_feature{{feature=\"{feature}\",\
+                     needs=\"{}\"}} {value}\n",
                     feature.to_uppercase()
                 )
             };

@@ -10,7 +10,7 @@ use super::finding::{Finding, Level};
 use crate::shared::cluster::{Cluster, call, list};
 use crate::shared::object::{Object, kind_named};
 
-/// Chaos Mesh's own bookkeeping.
+/// The kinds that Chaos Mesh creates for its own bookkeeping, which need no migration.
 const INTERNAL: [&str; 4] = [
     "PodHttpChaos",
     "PodIOChaos",
@@ -90,7 +90,7 @@ fn check_object(object: &Object) -> Vec<Finding> {
             })
             .collect(),
     };
-    // Only Faultline writes a phase.
+    // Only Faultline writes a phase, so a status without one is Chaos Mesh's.
     let is_theirs = object.text("phase").is_empty();
     let is_in_force = !object.is_one_shot()
         && object
@@ -126,7 +126,10 @@ mod tests {
         let pods = |action: &str| json!({"action": action, "mode": "one", "selector": {}});
         let injected =
             json!({"experiment": {"containerRecords": [{"id": "a/b", "phase": "Injected"}]}});
-        let workflow = json!({"entry": "a", "templates": [{"name": "a", "templateType": "Suspend", "deadline": "1s"}]});
+        let workflow = json!({
+            "entry": "a",
+            "templates": [{"name": "a", "templateType": "Suspend", "deadline": "1s"}],
+        });
         for (kind, spec, status, detail) in [
             ("PodChaos", pods("pod-kill"), injected.clone(), ""),
             ("PodChaos", pods("pod-failure"), json!({}), ""),

@@ -1,4 +1,4 @@
-//! `faultline doctor`
+//! `faultline doctor` checks the installation and each node's kernel.
 
 pub mod echo;
 mod finding;
@@ -17,7 +17,8 @@ use crate::shared::output::Output;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Also prove a delay and a partition with real packets, between two pods made for that in Faultline's namespace or in --namespace
+    /// Also prove a delay and a partition with real packets, between two pods made for that in
+    /// Faultline's namespace or in --namespace
     #[arg(long)]
     probe: bool,
     /// Instead, list what a move from Chaos Mesh would not carry over

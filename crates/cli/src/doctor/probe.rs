@@ -27,7 +27,8 @@ const TIMEOUT: Duration = Duration::from_mins(1);
 const DELAY_MS: f64 = 100.0;
 const TOLERANCE_MS: f64 = 25.0;
 const LABEL: &str = "faultline/probe";
-const FIX: &str = "see the lines above, and the daemons' logs; a CNI that bypasses the pod's own interfaces cannot be served";
+const FIX: &str = "see the lines above, and the daemons' logs; a CNI that bypasses the pod's own \
+    interfaces cannot be served";
 
 struct Probe<'a> {
     cluster: &'a Cluster,
@@ -35,7 +36,7 @@ struct Probe<'a> {
     namespace: String,
     name: String,
     controller: PodSpec,
-    /// What must be deleted at the end.
+    /// The current experiment, which must be deleted when the probe ends.
     experiment: Option<Object>,
 }
 
@@ -67,7 +68,8 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
         _ = signals.next() => Err(anyhow!("it was interrupted")),
     };
     output::transient("");
-    let fix = "with --namespace, choose one where you may create pods and experiments, and that can pull Faultline's image";
+    let fix = "with --namespace, choose one where you may create pods and experiments, and that \
+        can pull Faultline's image";
     findings.extend(
         result
             .err()
@@ -75,7 +77,7 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
     );
     let recovered = probe.recover().await;
     for role in ["sender", "echo"] {
-        // One that could not be created cannot be deleted either.
+        // Ignore errors, because a pod that could not be created cannot be deleted either.
         _ = call(probe.pods.delete_opt(
             &probe.name_of(role),
             &DeleteParams::default().grace_period(0),
@@ -85,7 +87,8 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
     recovered.map(|()| findings)
 }
 
-/// `attempt` gives what it is waiting for as an inner error.
+/// Retries `attempt` until it succeeds. Its inner error says what it still waits for, and is
+/// reported on timeout. Its outer error ends the wait at once.
 async fn await_ok<T>(
     mut attempt: impl AsyncFnMut() -> anyhow::Result<Result<T, String>>,
 ) -> anyhow::Result<T> {
@@ -119,11 +122,10 @@ impl Probe<'_> {
                 .and_then(|spec| spec.node_name.clone())
                 .unwrap_or_default()
         };
-        let before = self
-            .next_round()
-            .await?
-            .median_ms
-            .context("the pods cannot reach each other with no fault: a NetworkPolicy may block UDP port 7007")?;
+        let before = self.next_round().await?.median_ms.context(
+            "the pods cannot reach each other with no fault: a NetworkPolicy may block \
+                UDP port 7007",
+        )?;
 
         let delayed = self
             .measure_with_fault(
@@ -173,7 +175,7 @@ impl Probe<'_> {
         Ok(())
     }
 
-    /// On another node than its partner, if there is one. Returns it once it runs.
+    /// Creates a probe pod, preferably on another node than the other one, and waits until it runs.
     async fn start(&self, role: &str, arguments: &[&str]) -> anyhow::Result<Pod> {
         let name = self.name_of(role);
         let own = self
@@ -181,15 +183,36 @@ impl Probe<'_> {
             .containers
             .first()
             .context("the controller has no container")?;
-        let apart = json!({"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {LABEL: self.name}}}});
+        let apart = json!({
+            "weight": 100,
+            "podAffinityTerm": {
+                "topologyKey": "kubernetes.io/hostname",
+                "labelSelector": {"matchLabels": {LABEL: self.name}},
+            },
+        });
         let container = json!({
-            "name": role, "image": own.image, "imagePullPolicy": own.image_pull_policy, "command": ["/faultline", "echo"], "args": arguments,
-            "securityContext": own.security_context, "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "64Mi"}},
+            "name": role,
+            "image": own.image,
+            "imagePullPolicy": own.image_pull_policy,
+            "command": ["/faultline", "echo"],
+            "args": arguments,
+            "securityContext": own.security_context,
+            "resources": {
+                "requests": {"cpu": "10m", "memory": "32Mi"},
+                "limits": {"cpu": "1", "memory": "64Mi"},
+            },
         });
         let spec = json!({
-            "containers": [container], "restartPolicy": "Never", "activeDeadlineSeconds": 600, "automountServiceAccountToken": false,
-            "securityContext": self.controller.security_context, "imagePullSecrets": self.controller.image_pull_secrets,
-            "nodeSelector": {"kubernetes.io/os": "linux"}, "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]}},
+            "containers": [container],
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": 600,
+            "automountServiceAccountToken": false,
+            "securityContext": self.controller.security_context,
+            "imagePullSecrets": self.controller.image_pull_secrets,
+            "nodeSelector": {"kubernetes.io/os": "linux"},
+            "affinity": {
+                "podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]},
+            },
         });
         let pod = serde_json::from_value(
             json!({"metadata": {"name": name, "labels": {LABEL: self.name}}, "spec": spec}),
@@ -216,7 +239,7 @@ impl Probe<'_> {
         .await
     }
 
-    /// A round that began after this was called.
+    /// Waits for the result of a round of packets that began after this call.
     async fn next_round(&self) -> anyhow::Result<Round> {
         let name = self.name_of("sender");
         let last_line = LogParams {
@@ -250,7 +273,12 @@ impl Probe<'_> {
             "measuring a {}",
             spec["action"].as_str().unwrap_or_default()
         ));
-        let group = |role| json!({"mode": "all", "selector": {"pods": {&self.namespace: [self.name_of(role)]}}});
+        let group = |role| {
+            json!({
+                "mode": "all",
+                "selector": {"pods": {&self.namespace: [self.name_of(role)]}},
+            })
+        };
         spec["mode"] = "all".into();
         spec["selector"] = group("sender")["selector"].take();
         spec["target"] = group("echo");

@@ -1,7 +1,7 @@
 //! `faultline halt`: the emergency stop.
 //!
-//! A controller does the recovering. If none is at work, this restores failed pods itself, and waits
-//! until the nodes' leases have certainly run out.
+//! The controller recovers the faults. If no controller is running, this command restores the
+//! failed pods itself, and waits until the leases of the nodes' faults have certainly run out.
 
 mod pods;
 mod report;
@@ -83,7 +83,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         data,
         ..ConfigMap::default()
     };
-    // The stop comes before any reading, which could be slow or refused.
+    // Turn the stop on before reading anything else, because a read could be slow or refused.
     let began = match request(config_maps.create(&PostParams::default(), &stop)).await {
         Ok(created) => created.creation_timestamp().map(|time| Time(time.0)),
         Err(error) if error.refusal() == Some(409) => None,
@@ -97,13 +97,14 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     Ok(exit_code::from_success(report.is_complete()))
 }
 
-/// A removal that skipped the chart's hooks leaves failed pods, and nothing to restore them.
+/// Restores the failed pods that are left when Faultline is removed without its chart's hooks.
+/// Returns the error `absent` if there are none.
 async fn restore_after_uninstall(
     options: &Options,
     flags: &Flags,
     absent: anyhow::Error,
 ) -> anyhow::Result<ExitCode> {
-    // Naming the wrong namespace must not pass for a stop.
+    // A wrong --faultline-namespace stays an error, so that it is not mistaken for a stop.
     let restored = match absent.downcast_ref() {
         Some(NotInstalled::InCluster) => restore_pods(&flags.connect_to_any().await?, None)
             .await

@@ -13,7 +13,8 @@ use crate::shared::cluster::{Cluster, explain, list_map};
 
 const CONCURRENCY: usize = 16;
 
-/// Goes by the pods' own annotations, so it also finds those whose experiment has gone.
+/// Restores every failed pod. The pods are found by their own annotations, so those whose
+/// experiment was deleted are restored too.
 pub async fn restore_pods(
     cluster: &Cluster,
     target_namespace: Option<&str>,

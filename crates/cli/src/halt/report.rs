@@ -6,13 +6,13 @@ use serde::Serialize;
 
 use crate::shared::output::Table;
 
-/// How a pod's name starts in an account.
+/// The prefix that marks an entry of the report as a pod.
 pub const POD_PREFIX: &str = "pod ";
 
 #[derive(Default, Serialize)]
 pub struct HaltReport {
     pub halted: bool,
-    /// By experiment or pod.
+    /// The state of recovery, by the name of the experiment or pod.
     pub recovery: BTreeMap<String, Recovery>,
 }
 
@@ -23,7 +23,8 @@ pub struct Recovery {
 }
 
 impl HaltReport {
-    /// Replaces what is known of pods, or of all else. What is no longer listed was recovered first.
+    /// Replaces the entries for pods, or all the other entries. An entry that is no longer listed
+    /// counts as recovered, because recovery comes before removal.
     pub fn update(&mut self, of_pods: bool, latest: Vec<(String, Recovery)>) {
         for (name, recovery) in &mut self.recovery {
             if name.starts_with(POD_PREFIX) == of_pods && !recovery.recovered {

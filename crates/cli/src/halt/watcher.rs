@@ -21,14 +21,15 @@ use crate::shared::lookup;
 use crate::shared::object::Object;
 use crate::shared::output::{self, format_duration};
 
-/// How long a controller gets before failed pods are restored from here.
+/// How long a controller has to restore failed pods before this command restores them itself.
 const CONTROLLER_GRACE_PERIOD: Duration = Duration::from_secs(3);
 
 struct RecoveryWatcher<'a> {
     cluster: &'a Cluster,
     installation: &'a Installation,
     settings: Settings,
-    /// When this command turned the stop on, by the cluster's clock.
+    /// When this command turned the stop on, by the cluster's clock. It is `None` if the stop was
+    /// already on.
     began: Option<Time>,
     start: Instant,
     leader_last_seen: Instant,
@@ -61,7 +62,7 @@ pub async fn await_recovery(
     loop {
         let is_late = start.elapsed() >= timeout;
         match watcher.poll().await {
-            // A fault may be what keeps the API server from answering.
+            // Retry, because a fault may be what keeps the API server from answering.
             Err(error) if error.is::<Error>() && !is_late => output::transient(&error.to_string()),
             Err(error) => return Err(error),
             Ok(()) if watcher.report.is_complete() || is_late => {
@@ -109,7 +110,8 @@ impl RecoveryWatcher<'_> {
                 state?,
             ))
         });
-        // An experiment that lost its finalizer may have gone and left its fault.
+        // Wait for every node, because an experiment that lost its finalizer may have been deleted
+        // with its fault still in force.
         let nodes = (!has_leader).then(|| ("every node".into(), recovery_by_lease(lease_left)));
         self.report
             .update(false, experiment_states.chain(nodes).collect());
@@ -117,7 +119,7 @@ impl RecoveryWatcher<'_> {
     }
 }
 
-/// `None` if the stop has made no difference to it.
+/// Reads an experiment's recovery from its status. Returns `None` if the stop did not affect it.
 fn recovery_from_status(experiment: &Object, began: Option<Time>) -> Option<Recovery> {
     if !experiment.is_finished_or_paused() {
         return Some(Recovery {
@@ -140,7 +142,7 @@ fn recovery_from_status(experiment: &Object, began: Option<Time>) -> Option<Reco
         })
 }
 
-/// With no controller, its status is out of date.
+/// Infers an experiment's recovery without its status, which is stale when no controller runs.
 fn recovery_without_leader(experiment: &Object, lease_left: Duration) -> Option<Recovery> {
     experiment
         .stored

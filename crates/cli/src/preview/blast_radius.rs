@@ -17,9 +17,9 @@ use crate::shared::output::Table;
 pub struct BlastRadius {
     name: String,
     groups: Vec<Group>,
-    /// The safety limit that would fail it.
+    /// The safety limit that the experiment would exceed.
     refusal: Option<String>,
-    /// By pod, why a candidate could not be injected.
+    /// Why a candidate could not be injected, by the pod's name.
     unfit: BTreeMap<String, String>,
     warnings: Vec<String>,
 }
@@ -31,10 +31,10 @@ struct Group {
     /// Why there is no candidate.
     problem: Option<String>,
     candidates: Vec<String>,
-    /// With random-max-percent, the most.
+    /// How many pods would be hit. With random-max-percent, this is the upper bound.
     would_hit: usize,
     is_upper_bound: bool,
-    /// The number of candidates in each.
+    /// The number of candidates in each workload. `nodes` counts them by node.
     workloads: BTreeMap<String, usize>,
     nodes: BTreeMap<String, usize>,
     services: BTreeMap<String, Share>,
@@ -44,7 +44,7 @@ struct Group {
 #[derive(Serialize)]
 struct Share {
     candidates: usize,
-    /// A Service's backends, or the disruptions that a budget allows now.
+    /// The number of a Service's backends, or of the disruptions that a budget allows now.
     of: usize,
 }
 

@@ -1,4 +1,4 @@
-//! `faultline preview`
+//! `faultline preview` shows what manifests would hit, and changes nothing.
 
 mod blast_radius;
 mod snapshot;
@@ -36,9 +36,9 @@ pub struct Options {
 #[derive(Default, Serialize)]
 struct Preview {
     experiments: Vec<BlastRadius>,
-    /// What the API server or the emergency stop would hold back.
+    /// Why the API server or the emergency stop would block the manifests.
     refusals: Vec<String>,
-    /// What could not be looked at.
+    /// What the preview could not read, and therefore left out.
     notes: Vec<String>,
 }
 
@@ -56,7 +56,8 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
             .map(|why| format!("{label}: {why}"));
         for (label, mut spec) in experiments_in(label, manifest.kind(), &manifest.value["spec"]) {
             if let Err(error) = snapshot.load(&spec, namespace, &safety).await {
-                // It most likely says the same, and more to the point.
+                // Prefer the dry run's refusal, which most likely has the same cause and says it
+                // better.
                 anyhow::bail!(refusal.unwrap_or_else(|| format!("{error:#}")));
             }
             preview.experiments.push(BlastRadius::of(
@@ -77,7 +78,8 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     ))
 }
 
-/// With Faultline's namespace.
+/// Returns the installation's safety limits and its namespace, or the defaults if they cannot be
+/// read.
 async fn limits(cluster: &Cluster, preview: &mut Preview) -> (Safety, String) {
     let read = async {
         let installation = Installation::find(cluster).await?;
@@ -105,7 +107,7 @@ async fn limits(cluster: &Cluster, preview: &mut Preview) -> (Safety, String) {
     }
 }
 
-/// Returns why the API server would not take it.
+/// Creates the object as a dry run. Returns the reason if the API server refuses it.
 async fn dry_run_create(
     cluster: &Cluster,
     manifest: &Manifest,
@@ -128,7 +130,7 @@ async fn dry_run_create(
     }
 }
 
-/// Every experiment that a valid spec of any kind can lead to.
+/// Returns every experiment that a valid spec of any kind can create, each with a label.
 fn experiments_in(label: String, kind: &str, spec: &Value) -> Vec<(String, Spec)> {
     if kind == schedule::KIND {
         let Ok(schedule) = faultline_api::parse::<ScheduleSpec>(spec) else {

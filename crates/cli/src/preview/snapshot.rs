@@ -1,4 +1,4 @@
-//! Reads as much of the cluster as some specs concern.
+//! Reads the parts of the cluster that the previewed specs can select from.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -19,10 +19,10 @@ use serde::de::DeserializeOwned;
 
 use crate::shared::cluster::{Cluster, call, explain, list, list_map};
 
-/// What the controller's view does not know of a pod.
+/// The facts about a pod that a preview shows and that the controller's cache does not keep.
 pub struct PodDetails {
     pub workload: String,
-    /// Each with the disruptions that it allows now.
+    /// The PodDisruptionBudgets that cover the pod, each with the disruptions that it allows now.
     pub budgets: Vec<(String, i32)>,
 }
 
@@ -30,7 +30,7 @@ pub struct ClusterSnapshot<'a> {
     cluster: &'a Cluster,
     loaded: BTreeSet<String>,
     pub state: ClusterState,
-    /// By the pod's UID.
+    /// The details of each pod, by its UID.
     pub pod_details: BTreeMap<Box<str>, PodDetails>,
     pub notes: Vec<String>,
 }
@@ -60,7 +60,8 @@ impl<'a> ClusterSnapshot<'a> {
                         .put("", &node.name_any(), node.metadata.labels.into());
                 }
             }
-            // No namespace has any other name, and these go into URLs.
+            // Skip invalid names: no namespace can have one, and they are not safe to put into a
+            // URL.
             for namespace in group
                 .selector
                 .scope(own)
@@ -171,7 +172,8 @@ fn workload(pod: &v1::Pod) -> String {
     else {
         return format!("Pod {namespace}/{}", pod.name_any());
     };
-    // A Deployment names its ReplicaSets so, which spares a right to read them.
+    // A ReplicaSet's name is its Deployment's name plus the template hash, so no right to read
+    // ReplicaSets is needed.
     let deployment = pod
         .labels()
         .get("pod-template-hash")

@@ -1,4 +1,5 @@
-//! A Workflow as boxes and arrows. Groups are dissolved, so an arrow joins two steps that do something.
+//! Lays out a Workflow as boxes and arrows. Groups are flattened, so every arrow joins two steps
+//! that do something.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +10,7 @@ pub struct Node {
     pub name: String,
     pub kind: String,
     pub state: String,
-    /// Each is to the right of all that it follows.
+    /// A node's column is to the right of every node that it follows.
     pub column: usize,
     pub row: usize,
 }
@@ -17,7 +18,7 @@ pub struct Node {
 #[derive(Default)]
 pub struct Diagram {
     pub nodes: Vec<Node>,
-    /// From and to, as places in `nodes`.
+    /// Each arrow's source and destination, as indexes into `nodes`.
     pub arrows: BTreeSet<(usize, usize)>,
 }
 
@@ -26,7 +27,7 @@ fn is_flattened(graph: &Graph, index: usize) -> bool {
         && !graph.steps[index].children.is_empty()
 }
 
-/// The drawn steps that a step begins with.
+/// Returns the drawn steps that a step begins with.
 fn first(graph: &Graph, index: usize) -> Vec<usize> {
     let free = graph.steps[index]
         .children
@@ -39,7 +40,7 @@ fn first(graph: &Graph, index: usize) -> Vec<usize> {
     }
 }
 
-/// The drawn steps that it ends with.
+/// Returns the drawn steps that a step ends with.
 fn last(graph: &Graph, index: usize) -> Vec<usize> {
     let children = &graph.steps[index].children;
     let unfollowed = children
@@ -75,7 +76,7 @@ impl Diagram {
             }
         }
         let mut columns = vec![0; drawn.len()];
-        // No path is longer than this, since there is no cycle.
+        // One pass for each node is enough, because the graph has no cycle.
         for _ in &drawn {
             for (from, to) in &arrows {
                 columns[*to] = columns[*to].max(columns[*from] + 1);

@@ -1,4 +1,4 @@
-//! A report as one page with no script and no outside file. maud escapes every value.
+//! Renders a report as one HTML page with no script and no external file. maud escapes every value.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -7,20 +7,25 @@ use super::model::Report;
 use super::timeline::{Lane, Span, Timeline};
 use crate::shared::output::{format_duration, plain};
 
-/// Of a box, and of the cell around it.
+/// The width and height of a step's box, in pixels. `CELL` is the grid cell around it.
 const BOX: (usize, usize) = (170, 48);
 const CELL: (usize, usize) = (226, 68);
 const LABEL_CHARS: usize = 20;
 
 pub fn render(reports: &[Report]) -> String {
+    let titles: Vec<String> = reports
+        .iter()
+        .map(|report| format!("{}: {}", report.state, report.title))
+        .collect();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                title { (reports.iter().map(|report| format!("{}: {}", report.state, report.title)).collect::<Vec<_>>().join("; ")) }
+                meta http-equiv="Content-Security-Policy"
+                    content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (titles.join("; ")) }
                 style { (PreEscaped(include_str!("report.css"))) }
             }
             body {
@@ -51,7 +56,10 @@ fn article(report: &Report) -> Markup {
             dl { @for (name, value) in &report.facts { div { dt { (name) } dd { (value) } } } }
             @for warning in &report.warnings { p.warning { (warning) } }
             @if !events.is_empty() { h2 { "Timeline" } (chart(timeline)) }
-            @if !report.diagram.nodes.is_empty() { h2 { "Graph" } div.graph { (graph(&report.diagram)) } }
+            @if !report.diagram.nodes.is_empty() {
+                h2 { "Graph" }
+                div.graph { (graph(&report.diagram)) }
+            }
             @if !events.is_empty() {
                 h2 { "In order" }
                 table {
@@ -59,7 +67,11 @@ fn article(report: &Report) -> Markup {
                     @for (lane, span) in events {
                         tr {
                             td { (format!("{:.1} s", timeline.offset(span.from))) }
-                            td { @if span.to > span.from { (format!("{:.1} s", span.to.since(span.from).as_secs_f64())) } }
+                            td {
+                                @if span.to > span.from {
+                                    (format!("{:.1} s", span.to.since(span.from).as_secs_f64()))
+                                }
+                            }
                             td { (lane.name) " " small { (lane.detail) } }
                             td { (span.caption()) }
                         }
@@ -96,7 +108,13 @@ fn chart(timeline: &Timeline) -> Markup {
     html! {
         div.chart style={ "--tick:" (percent(step.into())) } {
             div {}
-            div.axis { @for tick in ticks { span style={ "left:" (percent(tick.into())) } { (format_duration(std::time::Duration::from_secs(tick.into()))) } } }
+            div.axis {
+                @for tick in ticks {
+                    span style={ "left:" (percent(tick.into())) } {
+                        (format_duration(std::time::Duration::from_secs(tick.into())))
+                    }
+                }
+            }
             @for (section, lanes) in &timeline.sections {
                 h3 { (format!("{section:?}")) }
                 @for lane in lanes {
@@ -105,7 +123,9 @@ fn chart(timeline: &Timeline) -> Markup {
                         @for span in &lane.spans {
                             @let from = timeline.offset(span.from);
                             @let to = timeline.offset(span.to);
-                            i data-mark=(span.mark.words()) title=(span.caption()) style={ "left:" (percent(from)) ";width:" (percent(to.min(length) - from.min(length))) } {}
+                            @let width = to.min(length) - from.min(length);
+                            i data-mark=(span.mark.words()) title=(span.caption())
+                                style={ "left:" (percent(from)) ";width:" (percent(width)) } {}
                         }
                     }
                 }
@@ -134,7 +154,8 @@ fn graph(diagram: &Diagram) -> Markup {
         let y1 = y1 + BOX.1 / 2;
         let y2 = y2 + BOX.1 / 2;
         let bend = (CELL.0 - BOX.0) / 2;
-        // One that skips a column runs between the rows, so that it cannot seem to touch a box there.
+        // An arrow that skips a column runs between the rows, so that it does not seem to touch a
+        // box there.
         let between = y1 + CELL.1 / 2;
         let detour = if x2 - x1 > CELL.0 {
             format!(
@@ -160,7 +181,8 @@ fn graph(diagram: &Diagram) -> Markup {
         }
     };
     html! {
-        svg role="img" aria-label="The steps, and what each follows" width=(right + BOX.0 + 2) height=(bottom + CELL.1) {
+        svg role="img" aria-label="The steps, and what each follows"
+            width=(right + BOX.0 + 2) height=(bottom + CELL.1) {
             @for pair in &diagram.arrows { path d=(arrow(pair)) {} }
             @for node in &diagram.nodes {
                 @let (x, y) = corner(node);

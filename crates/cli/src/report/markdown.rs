@@ -1,10 +1,10 @@
-//! A report as Markdown, with the graph in Mermaid.
+//! Renders a report as Markdown, with the graph in Mermaid.
 
 use super::model::Report;
 use super::timeline::{Lane, Mark, Timeline};
 use crate::shared::output::plain;
 
-/// The characters in a lane.
+/// The width of a lane's bar, in characters.
 const WIDTH: u32 = 40;
 
 pub fn render(reports: &[Report]) -> String {
@@ -15,7 +15,8 @@ pub fn render(reports: &[Report]) -> String {
         .join("\n")
 }
 
-/// Numeric entities are text in Markdown, in its tables and in the HTML that it may hold.
+/// Escapes with numeric entities, which are plain text in Markdown, in its tables and in embedded
+/// HTML.
 fn text(raw: &str) -> String {
     escaped(raw, "&#")
 }
@@ -117,7 +118,8 @@ fn bar(timeline: &Timeline, lane: &Lane) -> String {
             .spans
             .iter()
             .filter(|span| timeline.offset(span.from) < to && timeline.offset(span.to) >= from);
-        // Trouble shows, however brief.
+        // An error or a failing check takes priority in its cell, so that it shows however brief it
+        // was.
         match here
             .map(|span| span.mark)
             .max_by_key(|mark| matches!(mark, Mark::Error | Mark::Failing))

@@ -1,4 +1,4 @@
-//! `faultline report`. `story` gathers what happened, and `html` and `markdown` tell it.
+//! `faultline report`. `model` gathers what happened, and `html` and `markdown` render it.
 
 mod diagram;
 mod html;
@@ -29,7 +29,8 @@ enum Format {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A Schedule stands for its runs. A file that has a status, as from kubectl get -o yaml, needs no cluster."
+    after_help = "A Schedule stands for its runs. A file that has a status, as from kubectl get \
+        -o yaml, needs no cluster."
 )]
 pub struct Options {
     #[command(flatten)]
@@ -85,7 +86,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     output::print(&options.output.render(&reports))
 }
 
-/// For `run`, which has a verdict of its own for each.
+/// Writes the report of `faultline run`, which supplies its own verdict for each object.
 pub fn save<'a>(
     path: &Path,
     objects: impl Iterator<Item = (&'a Object, (Verdict, String))>,

@@ -14,7 +14,7 @@ use crate::shared::verdict::judge;
 
 pub struct Report {
     pub title: String,
-    /// The verdict, or the phase of one that has not ended.
+    /// The verdict, or the phase if the object has not ended.
     pub state: String,
     pub summary: String,
     pub facts: Vec<(&'static str, String)>,

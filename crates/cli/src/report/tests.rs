@@ -8,7 +8,11 @@ const MARKUP: &str =
     "</title></style><script>alert(1)</script><img src=x>\" onload=\"x | [a](b) `c` *d* \n# e\x1b";
 
 fn report(kind: &'static str, name: &str, spec: &Value, status: &Value) -> Report {
-    let object = json!({"metadata": {"name": name, "namespace": name, "creationTimestamp": at(0)}, "spec": spec, "status": status});
+    let object = json!({
+        "metadata": {"name": name, "namespace": name, "creationTimestamp": at(0)},
+        "spec": spec,
+        "status": status,
+    });
     Report::of(
         &Object {
             kind,
@@ -20,7 +24,14 @@ fn report(kind: &'static str, name: &str, spec: &Value, status: &Value) -> Repor
 }
 
 fn experiment(text: &str) -> Report {
-    let event = |operation, outcome, second| json!({"operation": operation, "type": outcome, "timestamp": at(second), "message": text});
+    let event = |operation, outcome, second| {
+        json!({
+            "operation": operation,
+            "type": outcome,
+            "timestamp": at(second),
+            "message": text,
+        })
+    };
     let events = [
         event("Apply", "Succeeded", 1),
         event("Apply", "Failed", 5),
@@ -28,10 +39,27 @@ fn experiment(text: &str) -> Report {
         event("Recover", "Failed", 10),
         event("Recover", "Succeeded", 12),
     ];
-    let result = |outcome, second| json!({"check": text, "outcome": outcome, "time": at(second), "message": text});
+    let result = |outcome, second| {
+        json!({
+            "check": text,
+            "outcome": outcome,
+            "time": at(second),
+            "message": text,
+        })
+    };
     let status = json!({
-        "phase": "Finished", "verdict": "Aborted", "cause": text, "finishedAt": at(12), "warnings": [text], "checkResults": [result("Success", 0), result("Failure", 9)],
-        "experiment": {"containerRecords": [{"id": text, "node": text, "via": "Daemon", "events": events}, {"id": "peer", "injectedCount": 1}]},
+        "phase": "Finished",
+        "verdict": "Aborted",
+        "cause": text,
+        "finishedAt": at(12),
+        "warnings": [text],
+        "checkResults": [result("Success", 0), result("Failure", 9)],
+        "experiment": {
+            "containerRecords": [
+                {"id": text, "node": text, "via": "Daemon", "events": events},
+                {"id": "peer", "injectedCount": 1},
+            ],
+        },
     });
     report("NetworkChaos", text, &json!({"action": text}), &status)
 }
@@ -40,10 +68,26 @@ fn workflow(text: &str) -> Report {
     let templates = json!([
         {"name": "main", "templateType": "Serial", "children": ["both", text]},
         {"name": "both", "templateType": "Parallel", "children": [text, "ask"]},
-        {"name": "ask", "templateType": "Task", "task": {"container": {}}, "conditionalBranches": [{"target": text}]},
-        {"name": text, "templateType": "PodChaos", "podChaos": {"action": "pod-kill", "mode": "one", "selector": {}}},
+        {
+            "name": "ask",
+            "templateType": "Task",
+            "task": {"container": {}},
+            "conditionalBranches": [{"target": text}],
+        },
+        {
+            "name": text,
+            "templateType": "PodChaos",
+            "podChaos": {"action": "pod-kill", "mode": "one", "selector": {}},
+        },
     ]);
-    let step = json!({"phase": "Finished", "verdict": "Failed", "message": text, "startTime": at(1), "injectedAt": at(2), "targets": [text]});
+    let step = json!({
+        "phase": "Finished",
+        "verdict": "Failed",
+        "message": text,
+        "startTime": at(1),
+        "injectedAt": at(2),
+        "targets": [text],
+    });
     report(
         "Workflow",
         text,
@@ -96,7 +140,7 @@ fn groups_are_dissolved_into_arrows_between_their_steps() {
     assert_eq!(Vec::from_iter(diagram.arrows), [(0, 3), (1, 2), (2, 3)]);
 }
 
-/// Markup in every name and message adds no character that either format gives a meaning to.
+/// Markup in names and messages must add no character that is special in HTML or Markdown.
 #[test]
 fn names_and_messages_with_markup_stay_text() {
     for (format, special, shown) in [

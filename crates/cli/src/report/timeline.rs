@@ -13,7 +13,7 @@ use faultline_plan::history::{self, ProbeResult};
 
 use crate::shared::object::{Object, is_one_shot};
 
-/// In each section.
+/// The most lanes that the Pods or the Checks section shows.
 const MAX_LANES: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +43,7 @@ pub struct Span {
 
 pub struct Lane {
     pub name: String,
-    /// Which fault, or whose check.
+    /// A second label, such as the pod's node or the step that the fault or check belongs to.
     pub detail: String,
     pub spans: Vec<Span>,
 }
@@ -52,7 +52,7 @@ pub struct Timeline {
     pub start: Time,
     pub end: Time,
     pub sections: BTreeMap<Section, Vec<Lane>>,
-    /// The lanes that there was no room for.
+    /// The number of lanes that were left out because their section was full.
     pub left_out: usize,
 }
 
@@ -129,7 +129,7 @@ impl Timeline {
         timeline
     }
 
-    /// Seconds from the start.
+    /// Returns the seconds from the start of the timeline to `time`.
     pub fn offset(&self, time: Time) -> f64 {
         time.since(self.start).as_secs_f64()
     }
@@ -138,7 +138,7 @@ impl Timeline {
         let lanes = self.sections.entry(section).or_default();
         if lanes.len() >= MAX_LANES && section != Section::Steps {
             self.left_out += 1;
-        // A pod in both groups has two records.
+        // Skip duplicates, because a pod in both the selector and the target has two records.
         } else if !lanes
             .iter()
             .any(|lane| (&*lane.name, &*lane.detail, &lane.spans) == (name, detail, &spans))
@@ -158,7 +158,8 @@ impl Timeline {
         } else {
             Mark::InForce
         };
-        // The other end of a fault is never touched.
+        // Skip the pods that are only the other end of a network fault, since nothing is injected
+        // into them.
         for record in status
             .records()
             .iter()
@@ -207,7 +208,7 @@ impl Timeline {
         let mut spans = Vec::new();
         let mut since = None;
         for event in &record.events {
-            // A recovery that failed has changed nothing.
+            // A failed recovery leaves the fault in force, so it does not end the span.
             if (event.operation, event.outcome) != (Operation::Recover, Outcome::Failed) {
                 spans.extend(
                     since
@@ -281,7 +282,8 @@ impl Timeline {
                     .iter()
                     .for_each(|target| self.add(Section::Pods, target, name, vec![span.clone()]));
             }
-            // A readyWhen is probed only until it passes.
+            // A readyWhen check is probed only until it passes, so its lane ends when the step is
+            // ready.
             let (once, rest): (Vec<_>, Vec<_>) = step_status
                 .check_results
                 .iter()

@@ -1,4 +1,4 @@
-//! A run as JUnit XML: one case for each object, each step of a Workflow, and the command.
+//! Renders a run as JUnit XML, with a case for each object, each Workflow step and the command.
 
 use faultline_api::status_parts::Verdict;
 use maud::{PreEscaped, html};
@@ -53,10 +53,14 @@ pub fn render(outcome: &Outcome) -> String {
     let document = html! {
         (PreEscaped(r#"<?xml version="1.0" encoding="UTF-8"?>"#))
         testsuites {
-            testsuite name="faultline" tests=(cases.len()) failures=(failures) errors="0" skipped=(skipped) {
+            testsuite name="faultline" tests=(cases.len()) failures=(failures) errors="0"
+                skipped=(skipped) {
                 @for case in &cases {
-                    testcase classname=(plain(&case.class)) name=(plain(&case.name)) time=(format!("{:.3}", case.seconds)) {
-                        @if let Some(failure) = &case.failure { failure message=(plain(failure)) {} }
+                    testcase classname=(plain(&case.class)) name=(plain(&case.name))
+                        time=(format!("{:.3}", case.seconds)) {
+                        @if let Some(failure) = &case.failure {
+                            failure message=(plain(failure)) {}
+                        }
                         @if case.is_skipped { skipped {} }
                     }
                 }

@@ -23,7 +23,8 @@ use crate::shared::manifest::Manifest;
 use crate::shared::object::Object;
 use crate::shared::output::{self, format_duration};
 
-/// The fault may itself be what keeps the API server from answering.
+/// How long failed reads are tolerated, since the fault itself may keep the API server from
+/// answering.
 const MAX_OUTAGE: Duration = Duration::from_mins(2);
 
 pub struct Run<'a> {
@@ -31,7 +32,7 @@ pub struct Run<'a> {
     planned: Vec<Object>,
     pub objects: Vec<RunObject>,
     start_timeout: Duration,
-    /// Just after the last creation.
+    /// When the last object was created.
     began: Instant,
     last_checking: Instant,
     last_answer: Instant,
@@ -39,7 +40,7 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// Sees that the API server would take them all, and deletes the finished objects of an earlier run.
+    /// Runs the preflight checks, and creates nothing yet.
     pub async fn prepare(
         cluster: &'a Cluster,
         manifests: &[Manifest],
@@ -122,7 +123,8 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Fails those that should have started by now. Returns whether there are any.
+    /// Fails the objects that have not started within the start timeout. Returns whether there are
+    /// any.
     fn fail_late(&mut self, has_started: impl Fn(&RunObject) -> bool) -> bool {
         let is_late = self.last_checking.max(self.began).elapsed() >= self.start_timeout;
         let late = self
@@ -156,7 +158,7 @@ impl<'a> Run<'a> {
         sleep(POLL_INTERVAL).await;
     }
 
-    /// Returns whether every fault is in force. If not, one never will be.
+    /// Waits until every fault is in force. Returns false as soon as one of them never will be.
     pub async fn await_effect(&mut self) -> anyhow::Result<bool> {
         loop {
             self.poll().await?;
@@ -187,7 +189,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// A command that passes without its fault has shown nothing, so a lapse fails the run.
+    /// Watches the faults until `work` completes. A fault that lapses fails the run, because a
+    /// command that passes without its fault has shown nothing.
     pub async fn monitor_while<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
         let mut work = pin!(work);
         let at_start: Vec<Status> = self
@@ -222,10 +225,13 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Ends each experiment by cutting its duration to the time that it has had.
+    /// Ends each experiment by cutting its duration to the time that has already passed.
     pub async fn expire(&self) -> anyhow::Result<()> {
         for RunObject { object, .. } in self.objects.iter().filter(|tracked| !tracked.is_over()) {
-            let patch = json!({"metadata": {"uid": object.stored.uid()}, "spec": {"duration": format!("{}s", self.began.elapsed().as_secs())}});
+            let patch = json!({
+                "metadata": {"uid": object.stored.uid()},
+                "spec": {"duration": format!("{}s", self.began.elapsed().as_secs())},
+            });
             call(object.api(self.cluster).patch(
                 &object.stored.name_any(),
                 &PatchParams::default(),
@@ -236,7 +242,8 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Returns early if one does not start, or is paused.
+    /// Waits until every object has ended. Returns early if one does not start in time, or is
+    /// paused.
     pub async fn await_end(&mut self) -> anyhow::Result<()> {
         let has_started = |RunObject { object, .. }: &RunObject| {
             !object
@@ -260,7 +267,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Deletes whatever has not ended, and waits until it has gone. `impatience` ends only the waiting.
+    /// Deletes the objects that have not ended, and waits until they are gone. `interrupt` ends the
+    /// waiting, but not the deletion.
     pub async fn delete_unfinished(
         &mut self,
         why: &str,
@@ -281,10 +289,13 @@ impl<'a> Run<'a> {
             let removed = object.remove(self.cluster, timeout).await;
             removed.with_context(|| format!("{} may still be in force", object.label()))
         };
-        // Each is asked once before impatience can cut in. The second round reports any error.
+        // Request every deletion once before an interrupt can cut in. The second round reports any
+        // error.
         join_all(objects.iter().map(|object| remove(object, Duration::ZERO))).await;
         tokio::select! {
-            results = join_all(objects.iter().map(|object| remove(object, RECOVERY_TIMEOUT))) => results.into_iter().collect(),
+            results = join_all(objects.iter().map(|object| remove(object, RECOVERY_TIMEOUT))) => {
+                results.into_iter().collect()
+            }
             _ = interrupt => {
                 output::note("no longer waiting: see faultline status");
                 Ok(())

@@ -1,6 +1,7 @@
-//! `faultline run`
+//! `faultline run` runs experiments or Workflows to their end, and exits by the verdict.
 //!
-//! What finishes is left in the cluster, for `report`. What must be given up on is deleted, which recovers it first.
+//! Objects that finish stay in the cluster, for `faultline report`. Objects that the run gives up
+//! on are deleted, which recovers their faults first.
 
 mod junit;
 mod lifecycle;
@@ -33,7 +34,8 @@ use crate::shared::object::is_one_shot;
 use crate::shared::output::Output;
 use crate::shared::signals::Signals;
 
-/// So that a fault ends even if this program is killed.
+/// An experiment with no duration gets this one, so that its fault ends even if this program is
+/// killed.
 const DEFAULT_DURATION: &str = "10m";
 
 #[derive(clap::Args)]
@@ -70,7 +72,8 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     manifests
         .iter_mut()
         .try_for_each(|manifest| options.prepare(manifest))?;
-    // Before anything is injected for the sake of a file that cannot be written. This also voids an old result.
+    // Write the output files first, so that nothing is injected if they cannot be written. This
+    // also erases the results of an earlier run.
     for path in options.junit.iter().chain(&options.report) {
         fs::write(path, "").with_context(|| format!("cannot write {}", path.display()))?;
     }
@@ -80,7 +83,8 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::catch()?;
     let mut command = None;
     let mut exit_code = None;
-    // No signal cuts this short, so every object that was created is known.
+    // Signals do not interrupt the creation, so every object that was created is known and can be
+    // deleted.
     let created = run.create().await;
     let driven = async {
         created?;
@@ -90,7 +94,9 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         biased;
         code = signals.next() => ("it was interrupted", Ok(Some(code))),
         result = driven => ("the run ended early", result.map(|()| None)),
-        () = tokio::time::sleep(options.timeout.unwrap_or(Duration::MAX)) => ("it had not ended at --timeout", Ok(None)),
+        () = tokio::time::sleep(options.timeout.unwrap_or(Duration::MAX)) => {
+            ("it had not ended at --timeout", Ok(None))
+        }
     };
     let deleted = run.delete_unfinished(given_up, signals.next()).await;
     drop(command);
@@ -105,7 +111,8 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         .map_or_else(|| exit_code::from_success(outcome.passed), ExitCode::from))
 }
 
-/// The command is the caller's to drop, which kills it, so that recovery comes first.
+/// Runs the user's command, if any, and waits for the objects to end. The caller owns `child`,
+/// because dropping it kills the command, and the faults must be recovered before that.
 async fn drive(
     run: &mut Run<'_>,
     options: &Options,
@@ -160,7 +167,8 @@ impl Options {
         if Kind::named(&kind).is_none() {
             ensure!(
                 self.command.is_empty(),
-                "a command runs only beside experiments, and {name} is a {kind}: make the command a Task"
+                "a command runs only beside experiments, and {name} is a {kind}: make the \
+                 command a Task"
             );
             ensure!(
                 self.duration.is_none(),
@@ -169,7 +177,8 @@ impl Options {
             return Ok(());
         }
         let spec = &mut manifest.value["spec"];
-        // A kill that finds no pod waits for one. With checks, it would be watched for all of its duration.
+        // A kill needs a duration too, because it waits if it finds no pod. A kill with checks gets
+        // none, because the checks would then run for all of that duration.
         let is_endless =
             spec["duration"].is_null() && (spec["checks"].is_null() || !is_one_shot(&kind, spec));
         if let Some(duration) = self

@@ -1,4 +1,4 @@
-//! Whether a run has passed. One that injected nothing has not, whatever else went well.
+//! The result of `faultline run`: a verdict for each object, and the command's exit code.
 
 use faultline_api::status_parts::Verdict;
 use faultline_api::workflow::{StepStatus, WorkflowStatus};
@@ -22,7 +22,7 @@ pub struct ObjectResult {
     pub name: String,
     pub namespace: String,
     pub verdict: Verdict,
-    /// Why it has not passed, or else what it did.
+    /// Why the object did not pass, or what it did if it passed.
     pub cause: String,
     pub seconds: f64,
     pub warnings: Vec<String>,
@@ -66,7 +66,7 @@ impl Outcome {
         }
     }
 
-    /// For each result, with the command's part in it.
+    /// Returns each object's verdict and cause, with the command's exit code taken into account.
     pub fn verdicts(&self) -> impl Iterator<Item = (Verdict, String)> {
         self.results
             .iter()

@@ -10,7 +10,7 @@ use crate::shared::cluster::{Cluster, call, explain};
 use crate::shared::manifest::Manifest;
 use crate::shared::object::{Object, kind_named};
 
-/// Beyond a lease and a step's clean-up.
+/// How long a deletion may take. It is longer than a fault's lease plus a step's clean-up.
 pub const RECOVERY_TIMEOUT: Duration = Duration::from_mins(5);
 
 /// Checks with a dry run that the API server would accept every manifest, and deletes the finished

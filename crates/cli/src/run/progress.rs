@@ -1,4 +1,4 @@
-//! One line for each change while a run goes on, and on a terminal a last line that counts down.
+//! Prints a line for each change during a run. A terminal also gets a last line that counts down.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::status::time_left;
 
 pub struct Progress {
     began: Instant,
-    /// What was last said of each object and step.
+    /// The last line that was printed for each object and step.
     last_printed: BTreeMap<String, String>,
 }
 

@@ -9,9 +9,10 @@ use faultline_api::status_parts::Verdict;
 use crate::shared::object::Object;
 
 pub struct RunObject {
-    /// As it was last seen.
+    /// The object as it was last read.
     pub object: Object,
-    /// What its status does not show: it was given up on, or lapsed while the command ran.
+    /// A verdict and cause that the status does not show: the run gave up on the object, or its
+    /// fault lapsed while the command ran.
     pub verdict_override: Option<(Verdict, String)>,
     pub time: Duration,
     pub is_gone: bool,
@@ -30,7 +31,8 @@ impl RunObject {
                     && self.object.time("injectedAt").is_some()))
     }
 
-    /// Its checks have a time limit of their own.
+    /// Whether the experiment waits for its checks. They have their own time limit, so the start
+    /// timeout does not run meanwhile.
     pub fn is_checking(&self) -> bool {
         self.object
             .status::<Status>()
@@ -38,12 +40,13 @@ impl RunObject {
             .is_some_and(|selected| selected.reason == "Checking")
     }
 
-    /// A Workflow's own verdict accounts for a pause.
+    /// Whether this is a paused experiment. A Workflow's own verdict already accounts for a pause.
     pub fn is_paused(&self) -> bool {
         self.object.is_experiment() && self.object.text("phase") == "Paused"
     }
 
-    /// A target that has been injected again since `earlier` had a gap, however brief.
+    /// Describes a target that was injected again since `earlier`, which means that its fault had a
+    /// gap, however brief.
     pub fn reinjected_since(&self, earlier: &Status) -> Option<String> {
         let status: Status = self.object.status();
         let counts: HashMap<_, _> = earlier

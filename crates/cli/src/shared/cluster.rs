@@ -12,13 +12,15 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use serde::de::DeserializeOwned;
 
-/// Its subject is in Faultline's namespace. Only an administrator can make one, while any tenant can label a Deployment.
+/// The subject of this binding tells which namespace Faultline is in. It can be trusted because
+/// only an administrator can create it, while any tenant can label a Deployment.
 const CLUSTER_ROLE_BINDING: &str = "faultline-controller-cluster";
 
 #[derive(Debug, thiserror::Error)]
 pub enum NotInstalled {
     #[error(
-        "Faultline is not installed in this cluster: install its Helm chart, or choose another cluster with --context"
+        "Faultline is not installed in this cluster: install its Helm chart, or choose another \
+         cluster with --context"
     )]
     InCluster,
     #[error(
@@ -39,12 +41,13 @@ pub struct Flags {
     /// The namespace, in place of the context's
     #[arg(short, long, global = true, value_parser = name)]
     pub namespace: Option<String>,
-    /// Where Faultline is installed. By default the cluster is asked, and if you may not ask, it is faultline
+    /// Where Faultline is installed. By default the cluster is asked, and if you may not ask, it is
+    /// faultline
     #[arg(long, global = true, value_name = "NAMESPACE", value_parser = name)]
     faultline_namespace: Option<String>,
 }
 
-/// Of an object or a namespace. These go into URLs.
+/// Validates the name of an object or a namespace, which must be safe to put into a URL.
 pub fn name(text: &str) -> Result<String, &'static str> {
     let is_label = |label: &str| {
         !label.is_empty()
@@ -54,8 +57,10 @@ pub fn name(text: &str) -> Result<String, &'static str> {
                 .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
     let fits = text.len() <= 253 && text.split('.').all(is_label);
-    fits.then(|| text.into())
-        .ok_or("must be up to 253 lower-case letters, digits, dashes and dots, with a letter or digit at each end")
+    fits.then(|| text.into()).ok_or(
+        "must be up to 253 lower-case letters, digits, dashes and dots, with a letter or \
+            digit at each end",
+    )
 }
 
 pub struct Cluster {
@@ -70,11 +75,12 @@ pub struct Cluster {
 impl Flags {
     pub async fn connect(&self) -> anyhow::Result<Cluster> {
         let mut cluster = self.connect_to_any().await?;
-        // Chaos Mesh's own definitions have no such subresource.
+        // Chaos Mesh's CRDs have no status subresource, which tells them apart from Faultline's.
         if !cluster.serves("podchaos/status") {
             ensure!(
                 !cluster.serves("podchaos"),
-                "this cluster has Chaos Mesh's definitions and not Faultline's: see faultline doctor --migration"
+                "this cluster has Chaos Mesh's definitions and not Faultline's: see faultline \
+                 doctor --migration"
             );
             bail!(NotInstalled::InCluster);
         }
@@ -91,7 +97,7 @@ impl Flags {
                         .flatten()
                         .find_map(|subject| subject.namespace)
                 }
-                // The definitions outlast an uninstall.
+                // The CRDs remain after an uninstall, so only the missing binding reveals it.
                 Err(error) if error.refusal() == Some(404) => bail!(NotInstalled::InCluster),
                 Err(error) if error.refusal() == Some(403) => {}
                 Err(error) => return Err(explain(error)),
@@ -100,7 +106,7 @@ impl Flags {
         Ok(cluster)
     }
 
-    /// Whether Faultline is installed there or not.
+    /// Connects to the cluster without requiring that Faultline is installed in it.
     pub async fn connect_to_any(&self) -> anyhow::Result<Cluster> {
         let config = self
             .config()
@@ -112,22 +118,22 @@ impl Flags {
             .clone()
             .unwrap_or_else(|| config.default_namespace.clone());
         let client = depth::limited(Client::try_from(config).context("cannot use the kubeconfig")?);
-        let served = match request(client.list_api_group_resources(&format!("{GROUP}/{VERSION}")))
-            .await
-        {
-            Ok(group) => group
-                .resources
-                .into_iter()
-                .map(|resource| resource.name)
-                .collect(),
-            Err(error) if error.refusal() == Some(404) => Vec::new(),
-            Err(error) if error.refusal().is_some() => return Err(explain(error)),
-            Err(error) => {
-                bail!(
-                    "no cluster answers at {address}: see that it runs, and that --context is right ({error})"
-                )
-            }
-        };
+        let served =
+            match request(client.list_api_group_resources(&format!("{GROUP}/{VERSION}"))).await {
+                Ok(group) => group
+                    .resources
+                    .into_iter()
+                    .map(|resource| resource.name)
+                    .collect(),
+                Err(error) if error.refusal() == Some(404) => Vec::new(),
+                Err(error) if error.refusal().is_some() => return Err(explain(error)),
+                Err(error) => {
+                    bail!(
+                        "no cluster answers at {address}: see that it runs, and that --context is \
+                     right ({error})"
+                    )
+                }
+            };
         Ok(Cluster {
             client,
             namespace,
@@ -154,7 +160,8 @@ impl Flags {
                 },
             )
             .await?),
-            // Only if no cluster was named, so that a typo cannot aim at the one that this runs in.
+            // Use the in-cluster configuration only if no cluster was named, so that a typo cannot
+            // aim a command at the cluster that it runs in.
             Err(error) => Config::incluster()
                 .ok()
                 .filter(|_| !is_chosen)
@@ -168,7 +175,7 @@ impl Cluster {
         self.served.iter().any(|served| served == resource)
     }
 
-    /// For one of our kinds, in a namespace or in all.
+    /// Returns the API for one of Faultline's kinds, in one namespace or in all of them.
     pub fn api(&self, kind: &str, namespace: Option<&str>) -> Api<DynamicObject> {
         let client = self.client.clone();
         let resource = faultline_api::resource(kind);
@@ -201,7 +208,7 @@ pub async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Res
     request(call).await.map_err(explain)
 }
 
-/// In pages, keeping only what `keep` returns of each.
+/// Lists objects page by page, and keeps only what `keep` returns for each, to save memory.
 pub async fn list_map<K: Clone + DeserializeOwned + Debug, T>(
     api: &Api<K>,
     labels: &str,

@@ -50,7 +50,8 @@ impl Installation {
         Ok(found)
     }
 
-    /// False too if the user may not look.
+    /// Whether no controller holds the leader Lease. It is false if the user may not read the
+    /// Lease.
     pub async fn is_known_to_have_no_leader(cluster: &Cluster) -> bool {
         let leader = async { Self::find(cluster).await?.leader().await };
         leader.await.is_ok_and(|leader| leader.is_none())
@@ -94,7 +95,7 @@ impl Installation {
         Ok(call(self.api::<ConfigMap>().get_opt(HALT)).await?.is_some())
     }
 
-    /// The controller that is at work, if one is.
+    /// Returns the identity of the controller that holds and renews the leader Lease, if any does.
     pub async fn leader(&self) -> anyhow::Result<Option<String>> {
         let read = async || {
             let spec = call(self.api::<Lease>().get_opt(LEASE_NAME))
@@ -113,7 +114,7 @@ impl Installation {
         if renewed.0.duration_since(clock::now().0).unsigned_abs() < 2 * RETRY_PERIOD {
             return Ok(Some(holder));
         }
-        // Our clock may be off, so see whether it is renewed.
+        // The local clock may be wrong, so wait and see whether the Lease gets renewed.
         tokio::time::sleep(2 * RETRY_PERIOD).await;
         Ok(read()
             .await?

@@ -7,7 +7,7 @@ use super::manifest::{Files, Manifest};
 use super::output;
 use super::problems::{blank_selectors, check};
 
-/// Ours among the files, valid or not.
+/// Returns Faultline's manifests in the files, without validating them.
 pub fn our_manifests(files: &Files) -> anyhow::Result<Vec<Manifest>> {
     let all = files
         .read_each()?
@@ -40,7 +40,7 @@ pub fn our_manifests(files: &Files) -> anyhow::Result<Vec<Manifest>> {
         .collect())
 }
 
-/// Ours among the files, if every one is valid.
+/// Returns Faultline's manifests in the files, or an error if any of them is invalid.
 pub fn valid_manifests(files: &Files) -> anyhow::Result<Vec<Manifest>> {
     let manifests = our_manifests(files)?;
     let problems: Vec<String> = manifests

@@ -10,7 +10,7 @@ use super::load::our_manifests;
 use super::manifest::{Files, Manifest};
 use super::object::{Object, kind_named};
 
-/// Of these kinds, in a namespace or in all.
+/// Lists the objects of these kinds, in one namespace or in all of them.
 pub async fn list_all(
     cluster: &Cluster,
     kinds: impl Iterator<Item = &'static str>,
@@ -61,7 +61,7 @@ impl ObjectArgs {
         self.fetch_with(cluster, &self.manifests()?).await
     }
 
-    /// With these in place of the files' manifests.
+    /// Fetches the named objects, and those of `manifests` in place of those in the `-f` files.
     pub async fn fetch_with(
         &self,
         cluster: &Cluster,
@@ -96,7 +96,8 @@ impl ObjectArgs {
     }
 }
 
-/// `word` is NAME or KIND/NAME. With no kind, every kind that the user may read is tried.
+/// Fetches the object that `word` names, as NAME or KIND/NAME. If no kind is given, every kind that
+/// the user may read is tried.
 pub async fn find(
     cluster: &Cluster,
     namespace: &str,

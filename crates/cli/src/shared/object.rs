@@ -1,4 +1,4 @@
-//! Our objects in the cluster, and the ways of naming them.
+//! One of Faultline's objects, as the API server stores it.
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub struct Object {
 }
 
 impl Object {
-    /// As kubectl names it.
+    /// Returns `kind/name`, as kubectl prints it.
     pub fn label(&self) -> String {
         format!("{}/{}", self.kind.to_lowercase(), self.stored.name_any())
     }
@@ -81,7 +81,7 @@ impl Object {
         is_one_shot(self.kind, self.spec())
     }
 
-    /// Its action, or what stands for one.
+    /// Returns the spec's `action`, or its `type` or `target` for the kinds that have no action.
     pub fn action(&self) -> &str {
         ["action", "type", "target"]
             .iter()
@@ -103,7 +103,8 @@ impl Object {
         status.finished_at.is_some() || status.phase == Some(faultline_api::status::Phase::Paused)
     }
 
-    /// `None` once it has gone, even if another has its name.
+    /// Fetches the object again. Returns `None` if it was deleted, even if another now has its
+    /// name.
     pub async fn reread(&self, cluster: &Cluster) -> anyhow::Result<Option<Self>> {
         let found = call(self.api(cluster).get_opt(&self.stored.name_any())).await?;
         Ok(found
@@ -114,7 +115,7 @@ impl Object {
             }))
     }
 
-    /// Deletes it, and waits until it has gone.
+    /// Deletes the object, and waits until it is gone.
     pub async fn remove(&self, cluster: &Cluster, timeout: Duration) -> anyhow::Result<()> {
         let this_one = DeleteParams::background().preconditions(Preconditions {
             uid: self.stored.uid(),
@@ -122,7 +123,7 @@ impl Object {
         });
         let deadline = Instant::now() + timeout;
         loop {
-            // Asking again tells whether it is still there, and outlasts an outage.
+            // Repeating the deletion shows whether the object still exists, and survives an outage.
             let last_error =
                 match request(self.api(cluster).delete(&self.stored.name_any(), &this_one)).await {
                     Err(error) if error.is_stale() => return Ok(()),
@@ -141,7 +142,7 @@ impl Object {
         }
     }
 
-    /// The objects that a Schedule or a Workflow has now.
+    /// Fetches the objects that the status of a Schedule or a Workflow lists as active.
     pub async fn children(&self, cluster: &Cluster) -> anyhow::Result<Vec<Self>> {
         let mut children = Vec::new();
         for listed in self.status::<Parent>().active {
@@ -178,7 +179,7 @@ pub fn is_one_shot(kind: &str, spec: &Value) -> bool {
     Kind::named(kind).is_some_and(|kind| (kind.parse)(spec).is_ok_and(|spec| spec.one_shot))
 }
 
-/// In any of kubectl's spellings.
+/// Finds a kind by any spelling that kubectl accepts.
 pub fn kind_named(word: &str) -> Option<&'static str> {
     let word = word.to_lowercase();
     let word = word

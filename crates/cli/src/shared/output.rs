@@ -1,4 +1,5 @@
-//! What the commands print. Results go to standard output, and progress and errors to standard error.
+//! Prints for the commands. Results go to standard output, and progress and errors to standard
+//! error.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -20,7 +21,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// If so, nothing else may write to standard output.
+    /// Whether JSON or YAML was asked for, in which case nothing else may write to standard output.
     pub fn is_machine_readable(&self) -> bool {
         self.output.is_some()
     }
@@ -38,7 +39,7 @@ impl Output {
     }
 }
 
-/// A reader that has had enough, such as `head`, is no error.
+/// Writes to standard output. A closed pipe, such as `head` leaves, is not an error.
 pub fn print(text: &str) -> anyhow::Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
@@ -52,7 +53,7 @@ fn is_interactive() -> bool {
     io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
-/// It never fails, since a command may still have to clean up.
+/// Writes to standard error. Failures are ignored, since the command may still have to clean up.
 pub fn note(text: &str) {
     let lines: Vec<String> = text.lines().map(plain).collect();
     _ = writeln!(
@@ -63,7 +64,7 @@ pub fn note(text: &str) {
     );
 }
 
-/// On a terminal, a line that the next one or the next note replaces.
+/// Shows a progress line that the next progress line or note replaces. Only a terminal gets it.
 pub fn transient(text: &str) {
     if is_interactive() {
         _ = write!(
@@ -74,7 +75,8 @@ pub fn transient(text: &str) {
     }
 }
 
-/// Text from a manifest or a status cannot move the cursor or forge a line.
+/// Replaces control characters with spaces, so that text from a manifest or a status cannot move
+/// the cursor or forge a line.
 pub fn plain(text: &str) -> String {
     text.chars()
         .map(|c| {
@@ -87,7 +89,7 @@ pub fn plain(text: &str) -> String {
         .collect()
 }
 
-/// Colours the words that say how something stands, on a terminal.
+/// Colours a cell that holds a phase, verdict or level, if standard output is a terminal.
 fn coloured(cell: &str) -> String {
     let colour = match cell {
         "Passed" | "OK" | "Recovered" | "Valid" => 32,
@@ -104,7 +106,7 @@ fn coloured(cell: &str) -> String {
     }
 }
 
-/// Lines whose cells line up with those of their neighbours.
+/// Text output in which the cells of adjacent rows are aligned in columns.
 #[derive(Default)]
 pub struct Table(String);
 
@@ -122,7 +124,7 @@ impl Table {
         self.row(&[text]);
     }
 
-    /// An empty line, unless this is the top.
+    /// Adds an empty line, unless the table is still empty.
     pub fn gap(&mut self) {
         if !self.0.is_empty() {
             self.line("");
@@ -139,7 +141,7 @@ impl Table {
     }
 }
 
-/// Such as 4m30s.
+/// Formats a duration in at most two units, such as 4m30s.
 pub fn format_duration(time: Duration) -> String {
     match time.as_secs() {
         seconds @ ..60 => format!("{seconds}s"),
@@ -148,7 +150,7 @@ pub fn format_duration(time: Duration) -> String {
     }
 }
 
-/// A value of one of the API's enums, as it is written there.
+/// Returns the serialized name of a variant of one of the API's enums.
 pub fn enum_name(value: impl Serialize) -> String {
     serde_json::to_value(value)
         .unwrap_or_default()

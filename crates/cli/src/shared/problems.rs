@@ -33,11 +33,17 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Everything around the spec.
+/// Returns the schema of a manifest's outer fields. It accepts any spec and any status.
 fn envelope_schema() -> Value {
     let text = json!({"type": "string"});
     let texts = json!({"type": "object", "additionalProperties": {"type": "string"}});
-    let mut metadata = json!({"name": text, "generateName": text, "namespace": text, "labels": texts, "annotations": texts});
+    let mut metadata = json!({
+        "name": text,
+        "generateName": text,
+        "namespace": text,
+        "labels": texts,
+        "annotations": texts,
+    });
     for set_by_server in [
         "creationTimestamp",
         "deletionGracePeriodSeconds",
@@ -53,8 +59,18 @@ fn envelope_schema() -> Value {
         metadata[set_by_server] = json!({});
     }
     let version = json!({"enum": [format!("{GROUP}/{VERSION}")]});
-    let properties = json!({"apiVersion": version, "kind": {"enum": catalog::names().collect::<Vec<_>>()}, "metadata": {"type": "object", "properties": metadata}, "spec": {}, "status": {}});
-    json!({"type": "object", "required": ["apiVersion", "kind", "metadata", "spec"], "properties": properties})
+    let properties = json!({
+        "apiVersion": version,
+        "kind": {"enum": catalog::names().collect::<Vec<_>>()},
+        "metadata": {"type": "object", "properties": metadata},
+        "spec": {},
+        "status": {},
+    });
+    json!({
+        "type": "object",
+        "required": ["apiVersion", "kind", "metadata", "spec"],
+        "properties": properties,
+    })
 }
 
 fn metadata_errors(metadata: &Value) -> Vec<Invalid> {
@@ -95,14 +111,16 @@ fn metadata_errors(metadata: &Value) -> Vec<Invalid> {
             || !is_word(word)
             || !value.as_str().is_none_or(is_word)
         {
-            let advice = "a label's name and value must each be up to 63 letters, digits, dashes, dots and underscores";
+            let advice = "a label's name and value must each be up to 63 letters, digits, dashes, \
+                dots and underscores";
             found.push(Invalid::new(&format!("metadata.labels.{key}"), advice));
         }
     }
     found
 }
 
-/// A template that renders nothing leaves a null, which the API server drops.
+/// Warns of each null in a selector. A template that renders nothing leaves a null, which the API
+/// server drops, so the selector matches more pods than was meant.
 pub fn blank_selectors(value: &Value, path: &str) -> Vec<String> {
     match value {
         Value::Null if path.contains(".selector.") => {
@@ -123,7 +141,7 @@ pub fn blank_selectors(value: &Value, path: &str) -> Vec<String> {
     }
 }
 
-/// Returns its warnings, if it has no problem.
+/// Validates a manifest. Returns its warnings if it is valid, and its problems if it is not.
 pub fn check(manifest: &Manifest) -> Result<Vec<String>, Vec<Problem>> {
     let object = schema_errors::without_nulls(&manifest.value);
     let mut found = schema_errors::find(&envelope_schema(), &object);

@@ -1,4 +1,4 @@
-//! Ctrl-C and its kin, for commands that must clean up first.
+//! Catches SIGINT, SIGTERM and SIGHUP, for commands that must clean up before they exit.
 
 use futures::future::select_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -8,7 +8,7 @@ use super::exit_code;
 pub struct Signals(Vec<(SignalKind, Signal)>);
 
 impl Signals {
-    /// From now on they no longer end the process, and none is missed.
+    /// Installs the handlers. From then on the signals do not end the process, and none is missed.
     pub fn catch() -> std::io::Result<Self> {
         let kinds = [
             SignalKind::interrupt(),
@@ -22,7 +22,7 @@ impl Signals {
             .map(Self)
     }
 
-    /// Returns the exit code that a shell would give for it.
+    /// Waits for a signal, and returns the exit code that a shell would report for it.
     pub async fn next(&mut self) -> u8 {
         let (_, index, _) =
             select_all(self.0.iter_mut().map(|(_, signal)| Box::pin(signal.recv()))).await;

@@ -7,7 +7,7 @@ use faultline_api::workflow::{self, WorkflowStatus};
 
 use super::object::Object;
 
-/// For one that has ended.
+/// Returns the verdict on an object that has ended, and the cause of that verdict.
 pub fn judge(object: &Object, require_effect: bool) -> (Verdict, String) {
     let status = object.status::<Status>();
     let steps = object.status::<WorkflowStatus>().steps;

@@ -12,7 +12,7 @@ use crate::shared::cluster::Cluster;
 pub struct Manifest {
     pub file: String,
     pub value: Value,
-    /// By path, such as `.spec.ports[0]`.
+    /// The line of each field, by a path such as `.spec.ports[0]`.
     pub lines: BTreeMap<String, u64>,
 }
 
@@ -29,7 +29,9 @@ impl Manifest {
             .unwrap_or_default()
     }
 
-    /// Other projects have kinds named Workflow and Schedule, but a misspelt group must not hide an experiment.
+    /// Whether the manifest is meant for Faultline. The kind alone cannot tell, because other
+    /// projects have a Workflow and a Schedule too. A misspelt group counts, so that it cannot hide
+    /// an experiment.
     pub fn is_ours(&self) -> bool {
         let group = self.value["apiVersion"]
             .as_str()
@@ -59,7 +61,8 @@ impl Manifest {
         Ok(own)
     }
 
-    /// Without what a server has set, so that the output of `kubectl get` can be run again.
+    /// Returns the object without the fields that a server sets, so that the output of `kubectl
+    /// get` can be run again.
     pub fn to_new_object(&self) -> anyhow::Result<DynamicObject> {
         let DynamicObject {
             types,
@@ -87,7 +90,7 @@ impl Manifest {
         })
     }
 
-    /// Of the field, or else of the nearest one around it.
+    /// Returns the line of a field, or of its nearest ancestor if the field is absent.
     pub fn line_of(&self, path: &str) -> u64 {
         let mut paths =
             std::iter::successors(Some(path), |path| Some(&path[..path.rfind(['.', '['])?]));

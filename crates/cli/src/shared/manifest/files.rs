@@ -20,7 +20,7 @@ pub struct Files {
 }
 
 impl Files {
-    /// The manifests of each file in turn. Only a file that cannot be opened is an error.
+    /// Parses each file in turn. Only a file that cannot be read fails the whole call.
     pub fn read_each(&self) -> anyhow::Result<Vec<Result<Vec<Manifest>, Malformed>>> {
         ensure!(
             !self.filename.is_empty(),
@@ -64,7 +64,8 @@ impl Files {
         let mut entries = fs::read_dir(path)?.collect::<Result<Vec<_>, _>>()?;
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries {
-            // This does not follow links, so a loop of them ends.
+            // `file_type` does not follow symbolic links, so a loop of links cannot recurse
+            // forever.
             if entry.file_type()?.is_dir() && self.recursive {
                 self.collect_paths(&entry.path(), paths)?;
             } else if entry.path().is_file()

@@ -7,7 +7,7 @@ use serde_saphyr::Spanned;
 use super::document::Manifest;
 use super::node::Node;
 
-/// Where a file stops being YAML or JSON.
+/// A file that is not valid YAML or JSON, with the line of the error.
 #[derive(Debug, thiserror::Error)]
 #[error("{file}:{line}: {message}")]
 pub struct Malformed {
@@ -45,8 +45,12 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Manifest>, Malformed> {
     };
     let text =
         decode(bytes).ok_or_else(|| malformed(1, "this is not text: save it as UTF-8".into()))?;
-    // The defaults would not take all that a large chart renders.
-    let budget = serde_saphyr::budget! { max_documents: 100_000, max_nodes: 10_000_000, max_events: 40_000_000 };
+    // The parser's default limits are too low for all that a large Helm chart renders.
+    let budget = serde_saphyr::budget! {
+        max_documents: 100_000,
+        max_nodes: 10_000_000,
+        max_events: 40_000_000,
+    };
     let options =
         serde_saphyr::options! { budget: budget, with_snippet: false, legacy_octal_numbers: true };
     let documents: Vec<Spanned<Node>> =

@@ -4,8 +4,12 @@ use super::parse;
 
 #[test]
 fn a_manifest_reads_the_same_however_it_was_saved() {
-    let yaml = "# é\nkind: PodChaos\nspec:\n  followPods: yes\n  value: \"010\"\n  containerNames:\n    - app\n";
-    let value = json!({"kind": "PodChaos", "spec": {"followPods": true, "value": "010", "containerNames": ["app"]}});
+    let yaml = "# é\nkind: PodChaos\nspec:\n  followPods: yes\n  value: \"010\"\n  \
+        containerNames:\n    - app\n";
+    let value = json!({
+        "kind": "PodChaos",
+        "spec": {"followPods": true, "value": "010", "containerNames": ["app"]},
+    });
     let pretty = serde_json::to_string_pretty(&value).unwrap();
     for (saved, line) in [
         (yaml.as_bytes().to_vec(), 7),
