@@ -1,3 +1,7 @@
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::parse;
@@ -63,28 +67,41 @@ fn what_is_not_yaml_is_refused_with_its_line() {
     ] {
         assert_eq!(parse("x", text).err().unwrap().line, line);
     }
-    for text in faultline_api::testing::garbage(&[
-        "a",
-        ": ",
-        "- ",
-        "\n",
-        " ",
-        "[",
-        "{",
-        "&x ",
-        "*x",
-        "<<",
-        "!",
-        "---",
-        "'",
-        "kind: List",
-        "items",
-    ]) {
-        assert!(
-            parse("x", text.as_bytes())
-                .err()
-                .is_none_or(|error| error.line <= 9),
-            "{text}"
-        );
+}
+
+/// Fragments of YAML syntax, which mostly join into text that is almost valid.
+const FRAGMENTS: &[&str] = &[
+    "a",
+    ": ",
+    "- ",
+    "\n",
+    " ",
+    "[",
+    "{",
+    "&x ",
+    "*x",
+    "<<",
+    "!",
+    "---",
+    "'",
+    "kind: List",
+    "items",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 20_000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_text_is_read_or_refused_with_a_line_inside_it(
+        fragments in vec(select(FRAGMENTS), 0..8),
+    ) {
+        let text = fragments.concat();
+        let error = parse("x", text.as_bytes()).err();
+        prop_assert!(error.is_none_or(|error| error.line <= 9), "{text:?}");
     }
 }
