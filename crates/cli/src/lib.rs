@@ -60,6 +60,8 @@ pub enum Command {
 }
 
 pub use self::shared::cluster::Flags;
+#[doc(hidden)]
+pub use self::validate::check_manifest_bytes;
 
 /// Prints the error of a command that could not work, and returns the exit code for that.
 pub fn report_error(error: &anyhow::Error) -> ExitCode {

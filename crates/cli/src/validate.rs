@@ -7,7 +7,7 @@ use faultline_api::schema_errors;
 use faultline_api::values::Time;
 use serde::Serialize;
 
-use crate::shared::manifest::{Files, Malformed, Manifest};
+use crate::shared::manifest::{Files, Malformed, Manifest, parse};
 use crate::shared::output::{Output, Table};
 use crate::shared::problems::{Problem, check};
 use crate::shared::{clock, exit_code};
@@ -44,21 +44,7 @@ struct Valid {
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let mut findings = Findings::default();
     for file in options.files.read_each()? {
-        match file {
-            Ok(manifests) => manifests
-                .iter()
-                .for_each(|manifest| findings.add(manifest, clock::now())),
-            Err(Malformed {
-                file,
-                line,
-                message,
-            }) => findings.problems.push(Problem {
-                file,
-                line,
-                field: String::new(),
-                message,
-            }),
-        }
+        findings.add_file(file, clock::now());
     }
     let count = findings.valid.len() + findings.problems.len() + findings.skipped;
     anyhow::ensure!(
@@ -69,7 +55,34 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     Ok(exit_code::from_success(findings.problems.is_empty()))
 }
 
+/// Decodes, parses and validates one file's bytes as `faultline validate` does, and returns the
+/// problems. It is the entry point for fuzzing, so it does no I/O and does not read the clock.
+#[doc(hidden)]
+pub fn check_manifest_bytes(bytes: &[u8]) -> Vec<Problem> {
+    let mut findings = Findings::default();
+    findings.add_file(parse("input", bytes), Time::default());
+    findings.problems
+}
+
 impl Findings {
+    fn add_file(&mut self, parsed: Result<Vec<Manifest>, Malformed>, now: Time) {
+        match parsed {
+            Ok(manifests) => manifests
+                .iter()
+                .for_each(|manifest| self.add(manifest, now)),
+            Err(Malformed {
+                file,
+                line,
+                message,
+            }) => self.problems.push(Problem {
+                file,
+                line,
+                field: String::new(),
+                message,
+            }),
+        }
+    }
+
     fn add(&mut self, manifest: &Manifest, now: Time) {
         match manifest.is_ours().then(|| check(manifest)) {
             None => self.skipped += 1,
@@ -154,7 +167,6 @@ mod tests {
     use faultline_api::testing::time;
 
     use super::*;
-    use crate::shared::manifest::parse;
 
     #[test]
     fn each_document_is_valid_or_skipped_or_has_its_problems_located() {

@@ -9,6 +9,4 @@ mod tests;
 
 pub use self::document::Manifest;
 pub use self::files::Files;
-pub use self::parse::Malformed;
-#[cfg(test)]
-pub use self::parse::parse;
+pub use self::parse::{Malformed, parse};

@@ -5,6 +5,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::parse;
+use crate::check_manifest_bytes;
 
 #[test]
 fn a_manifest_reads_the_same_however_it_was_saved() {
@@ -101,7 +102,7 @@ proptest! {
         fragments in vec(select(FRAGMENTS), 0..8),
     ) {
         let text = fragments.concat();
-        let error = parse("x", text.as_bytes()).err();
-        prop_assert!(error.is_none_or(|error| error.line <= 9), "{text:?}");
+        let problems = check_manifest_bytes(text.as_bytes());
+        prop_assert!(problems.iter().all(|problem| problem.line <= 9), "{text:?}");
     }
 }
