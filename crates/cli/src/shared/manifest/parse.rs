@@ -16,35 +16,17 @@ pub struct Malformed {
     pub message: String,
 }
 
-/// PowerShell redirects as UTF-16.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(
-            &rest
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(unit)
-                .collect::<Vec<_>>(),
-        )
-        .ok()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
-    }
-}
-
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Manifest>, Malformed> {
     let malformed = |line, message| Malformed {
         file: file.into(),
         line,
         message,
     };
-    let text =
-        decode(bytes).ok_or_else(|| malformed(1, "this is not text: save it as UTF-8".into()))?;
+    // A byte-order mark overrides UTF-8. PowerShell writes one, because it redirects as UTF-16.
+    let (text, _, has_errors) = encoding_rs::UTF_8.decode(bytes);
+    if has_errors {
+        return Err(malformed(1, "this is not text: save it as UTF-8".into()));
+    }
     // The parser's default limits are too low for all that a large Helm chart renders.
     let budget = serde_saphyr::budget! {
         max_documents: 100_000,

@@ -70,6 +70,36 @@ fn what_is_not_yaml_is_refused_with_its_line() {
     }
 }
 
+fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(to_bytes).collect()
+}
+
+#[test]
+fn utf16_with_windows_line_ends_is_read_in_either_byte_order() {
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let found = parse("x", &utf16("\u{feff}a: 1\r\nb: é😀\r\n", to_bytes)).unwrap();
+        assert_eq!(found[0].value, json!({"a": 1, "b": "é😀"}));
+    }
+}
+
+#[test]
+fn a_file_that_does_not_decode_is_refused_with_the_cause() {
+    let mut truncated = utf16("\u{feff}duration: 10ms", u16::to_le_bytes);
+    truncated.pop();
+    for bytes in [
+        &truncated[..],
+        b"# caf\xe9\na: 1\n",
+        b"\xef\xbb\xbfa: \xe9\n",
+    ] {
+        let message = parse("x", bytes).err().map(|error| error.message);
+        assert_eq!(
+            message.as_deref(),
+            Some("this is not text: save it as UTF-8"),
+            "{bytes:?}"
+        );
+    }
+}
+
 /// Fragments of YAML syntax, which mostly join into text that is almost valid.
 const FRAGMENTS: &[&str] = &[
     "a",
