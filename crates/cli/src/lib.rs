@@ -80,7 +80,7 @@ pub fn run(
         Command::Validate(options) => validate::run(&options),
         Command::Preview(options) => block_on(preview::run(&options, flags)),
         Command::Run(options) => block_on(run::run(&options, flags)),
-        Command::Status(options) => block_on(status::run(&options, flags)).map(done),
+        Command::Status(options) => block_on(status::run(&options, flags)),
         Command::Pause(options) => block_on(pause::run(&options, flags, true)),
         Command::Resume(options) => block_on(pause::run(&options, flags, false)),
         Command::Trigger(options) => block_on(trigger::run(&options, flags)).map(done),

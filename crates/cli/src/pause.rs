@@ -16,8 +16,11 @@ use crate::shared::clock::POLL_INTERVAL;
 use crate::shared::cluster::{Cluster, Flags, call};
 use crate::shared::exit_code;
 use crate::shared::lookup::ObjectArgs;
-use crate::shared::object::Object;
-use crate::shared::output::{Output, Table};
+use crate::shared::object::{Object, UnreadableStatus};
+use crate::shared::output::{self, Output, Table, UNKNOWN};
+
+const STILL_HELD: &str = "something else holds it: spec.suspend, its Schedule or Workflow, or the \
+    emergency stop";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -58,34 +61,25 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
     let mut table = Table::default();
     let mut results = Vec::new();
     for mut object in objects {
-        let is_done = loop {
-            let Some(latest) = object.reread(&cluster).await? else {
-                break paused;
-            };
-            object = latest;
-            let is_done = if paused {
-                has_paused(&cluster, &object).await?
-            } else {
-                object.text("phase") != "Paused"
-            };
-            if is_done || Instant::now() >= deadline {
-                break is_done;
+        let (is_done, why) = match await_effect(&cluster, &mut object, paused, deadline).await {
+            Ok(true) => (true, String::new()),
+            Ok(false) if paused => (false, "not yet recovered: see faultline status".into()),
+            Ok(false) => (false, STILL_HELD.into()),
+            // One unreadable status must not hide the results of the other objects.
+            Err(error) if error.is::<UnreadableStatus>() => {
+                output::note(&format!("error: {error}"));
+                (false, "its effect cannot be confirmed".into())
             }
-            sleep(POLL_INTERVAL).await;
+            Err(error) => return Err(error),
         };
-        let why = match (is_done, paused) {
-            (true, _) => "",
-            (false, true) => "not yet recovered: see faultline status",
-            (false, false) => {
-                "something else holds it: spec.suspend, its Schedule or Workflow, or the \
-                 emergency stop"
-            }
-        };
-        table.row(&[&object.label(), object.text("phase"), why]);
+        let phase = object
+            .status()
+            .map_or_else(|_| UNKNOWN.into(), |status| status.phase_name());
+        table.row(&[&object.label(), &phase, &why]);
         results.push(json!({
             "kind": object.kind,
             "name": object.stored.name_any(),
-            "phase": object.text("phase"),
+            "phase": phase,
             "done": is_done,
         }));
     }
@@ -95,13 +89,39 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
     ))
 }
 
+/// Rereads the object until it has paused or resumed. Returns false if the deadline comes first.
+async fn await_effect(
+    cluster: &Cluster,
+    object: &mut Object,
+    paused: bool,
+    deadline: Instant,
+) -> anyhow::Result<bool> {
+    loop {
+        let Some(latest) = object.reread(cluster).await? else {
+            return Ok(paused);
+        };
+        *object = latest;
+        let is_done = if paused {
+            has_paused(cluster, object).await?
+        } else {
+            !object.status()?.is_paused()
+        };
+        if is_done || Instant::now() >= deadline {
+            return Ok(is_done);
+        }
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
 /// Whether the object and all of its descendants have paused or ended.
 async fn has_paused(cluster: &Cluster, object: &Object) -> anyhow::Result<bool> {
     let mut left = vec![object.clone()];
     while let Some(object) = left.pop() {
+        let status = object.status()?;
         if object.kind != status_check::KIND
-            && object.ended_at().is_none()
-            && !["Paused", "Failed"].contains(&object.text("phase"))
+            && status.ended_at().is_none()
+            && !status.is_paused()
+            && !status.is_failed()
         {
             return Ok(false);
         }

@@ -1,18 +1,21 @@
 //! `faultline status` shows which faults are in force, and for how much longer.
 
+use std::process::ExitCode;
+
+use faultline_api::catalog;
 use faultline_api::graph::Graph;
 use faultline_api::status::{Record, Status};
 use faultline_api::values::Time;
 use faultline_api::workflow::{self, StepPhase, WorkflowStatus};
-use faultline_api::{catalog, schedule};
 use serde_json::json;
 
-use crate::shared::clock;
 use crate::shared::cluster::{Cluster, Flags};
 use crate::shared::installation::Installation;
 use crate::shared::lookup::{self, ObjectArgs};
 use crate::shared::object::Object;
-use crate::shared::output::{self, Output, Table, enum_name, format_duration};
+use crate::shared::object_status::ObjectStatus;
+use crate::shared::output::{self, Output, Table, UNKNOWN, enum_name, format_duration};
+use crate::shared::{clock, exit_code};
 
 /// The overview shows this many records for each experiment. Naming an experiment shows them all.
 const MAX_RECORDS: usize = 10;
@@ -31,7 +34,7 @@ pub struct Options {
     output: Output,
 }
 
-pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
+pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     let cluster = flags.connect().await?;
     let namespace = Some(&*cluster.namespace).filter(|_| !options.all_namespaces);
     let mut objects = if options.named.is_empty() {
@@ -39,14 +42,15 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     } else {
         options.named.fetch(&cluster).await?
     };
-    objects
-        .retain(|object| options.all || !options.named.is_empty() || object.ended_at().is_none());
+    if !options.all && options.named.is_empty() {
+        objects.retain(may_be_active);
+    }
     objects.sort_by(|a, b| a.namespace().cmp(b.namespace()));
     for object in &mut objects {
         object.stored.metadata.managed_fields = None;
     }
-    if let Some(cluster_notice) = cluster_notice(&cluster).await {
-        output::note(cluster_notice);
+    if let Some(notice) = cluster_notice(&cluster).await {
+        output::note(notice);
     }
 
     let items = json!({
@@ -68,7 +72,22 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
         }
         None if objects.is_empty() => "Nothing is running.\n".into(),
         _ => text(&objects, options.all_namespaces, max_records, clock::now()),
-    })
+    })?;
+    let errors: Vec<_> = objects
+        .iter()
+        .filter_map(|object| object.status().err())
+        .collect();
+    for error in &errors {
+        output::note(&format!("error: {error}"));
+    }
+    Ok(exit_code::from_success(errors.is_empty()))
+}
+
+/// An object whose status cannot be read counts as active, because its fault may be in force.
+fn may_be_active(object: &Object) -> bool {
+    !object
+        .status()
+        .is_ok_and(|status| status.ended_at().is_some())
 }
 
 /// Returns a notice if no controller leads or the emergency stop is on, provided that the user has
@@ -88,11 +107,15 @@ async fn cluster_notice(cluster: &Cluster) -> Option<&'static str> {
 }
 
 /// Formats the time until an object ends, or until a Schedule's next run.
-pub fn time_left(object: &Object, now: Time) -> String {
-    match (object.time("expiresAt"), object.time("nextScheduleTime")) {
-        _ if object.ended_at().is_some() => String::new(),
-        (Some(end), _) => format_duration(end.since(now)),
-        (_, Some(next)) => format!("next in {}", format_duration(next.since(now))),
+pub fn time_left(object: &Object, status: &ObjectStatus, now: Time) -> String {
+    match status {
+        _ if status.ended_at().is_some() => String::new(),
+        ObjectStatus::Experiment(status) if let Some(end) = status.expires_at => {
+            format_duration(end.since(now))
+        }
+        ObjectStatus::Schedule(status) if let Some(next) = status.next_schedule_time => {
+            format!("next in {}", format_duration(next.since(now)))
+        }
         _ if object.is_experiment() && !object.is_one_shot() => "no limit".into(),
         _ => String::new(),
     }
@@ -113,25 +136,29 @@ fn text(objects: &[Object], with_namespaces: bool, max_records: usize, now: Time
             "MESSAGE",
         ][first..],
     );
-    for object in objects {
-        let progress = [object.text("injected"), object.text("progress")].concat();
-        let cells = [
-            object.namespace(),
-            &object.label(),
-            object.action(),
-            object.text("phase"),
-            &progress,
-            &time_left(object, now),
-            object.text("verdict"),
-            object.message(),
-        ];
+    let statuses: Vec<_> = objects.iter().map(Object::status).collect();
+    for (object, status) in objects.iter().zip(&statuses) {
+        let label = object.label();
+        let state = match status {
+            Ok(status) => [
+                status.phase_name(),
+                status.progress().into(),
+                time_left(object, status, now),
+                enum_name(status.verdict()),
+                status.message().into(),
+            ],
+            Err(error) => [UNKNOWN, "", "", "", &error.to_string()].map(String::from),
+        };
+        let mut cells = vec![object.namespace(), &label, object.action()];
+        cells.extend(state.iter().map(String::as_str));
         table.row(&cells[first..]);
     }
-    for object in objects {
-        let status = object.status::<Status>();
-        let warnings = object.warnings();
-        let has_records = object.is_experiment()
-            && !(status.records().is_empty() && status.experiment.record_groups.is_empty());
+    for (object, status) in objects.iter().zip(&statuses) {
+        let Ok(status) = status else { continue };
+        let warnings = status.warnings();
+        let has_records = status.experiment().is_some_and(|status| {
+            !(status.records().is_empty() && status.experiment.record_groups.is_empty())
+        });
         if !has_records && object.kind != workflow::KIND && warnings.is_empty() {
             continue;
         }
@@ -145,10 +172,10 @@ fn text(objects: &[Object], with_namespaces: bool, max_records: usize, now: Time
                 String::new()
             }
         ));
-        match object.kind {
-            workflow::KIND => tree(&mut table, object, now),
-            schedule::KIND => {}
-            _ => records(&mut table, &status, max_records),
+        match status {
+            ObjectStatus::Experiment(status) => records(&mut table, status, max_records),
+            ObjectStatus::Workflow(status) => tree(&mut table, object, status, now),
+            ObjectStatus::Schedule(_) | ObjectStatus::StatusCheck(_) => {}
         }
         for warning in warnings {
             table.line(&format!("  warning: {warning}"));
@@ -196,8 +223,7 @@ fn records(table: &mut Table, status: &Status, max_records: usize) {
     }
 }
 
-fn tree(table: &mut Table, object: &Object, now: Time) {
-    let status = object.status::<WorkflowStatus>();
+fn tree(table: &mut Table, object: &Object, status: &WorkflowStatus, now: Time) {
     let graph = Graph::parse(object.spec()).unwrap_or_default();
     let is_last = |index: usize| {
         graph.steps[index]
@@ -248,5 +274,46 @@ fn tree(table: &mut Table, object: &Object, now: Time) {
             &left,
             &message,
         ]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use faultline_api::testing::at;
+
+    use super::*;
+    use crate::shared::testing::{UNREADABLE, object, unreadable};
+
+    #[test]
+    fn an_unreadable_object_is_named_among_the_others() {
+        let chaos_mesh = json!({"experiment": {
+            "desiredPhase": "Run",
+            "containerRecords": [{"id": "shop/web", "phase": "Injected"}],
+        }});
+        let objects = [
+            unreadable(),
+            object(
+                "PodChaos",
+                "ours",
+                &json!({"phase": "Running", "injected": "2/3"}),
+            ),
+            object("PodChaos", "new", &json!(null)),
+            object("PodChaos", "theirs", &chaos_mesh),
+        ];
+        assert!(objects.iter().all(may_be_active));
+        let text = text(&objects, false, MAX_RECORDS, at(0));
+        for (name, part) in [
+            ("podchaos/odd", UNREADABLE),
+            ("podchaos/ours", "Running  2/3"),
+            ("podchaos/new", "no controller has seen it yet"),
+            ("podchaos/theirs", "no controller has seen it yet"),
+            ("shop/web", "Injected"),
+        ] {
+            assert!(
+                text.lines()
+                    .any(|line| line.contains(name) && line.contains(part)),
+                "{name}: {text}"
+            );
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! `faultline trigger` runs a Schedule once. The run is created with the user's own rights, as with
 //! `kubectl create job --from`.
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use faultline_api::object::is_paused;
 use faultline_api::schedule::{self, ConcurrencyPolicy, MANAGED_BY, ScheduleSpec};
 use faultline_api::truncate_name;
@@ -41,25 +41,24 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     let (kind, template) = schedule_template(&spec)?;
     let name = parent.stored.name_any();
 
-    let is_unfinished_run = |object: &Object| {
-        object.ended_at().is_none()
-            && object
-                .stored
-                .owner_references()
-                .iter()
-                .any(|owner| Some(&owner.uid) == parent.stored.metadata.uid.as_ref())
+    let is_own_run = |object: &&Object| {
+        object
+            .stored
+            .owner_references()
+            .iter()
+            .any(|owner| Some(&owner.uid) == parent.stored.metadata.uid.as_ref())
     };
     let others =
         lookup::list_all(&cluster, [kind.name].into_iter(), Some(&cluster.namespace)).await?;
-    if let Some(other) = others
-        .into_iter()
-        .find(is_unfinished_run)
-        .filter(|_| spec.concurrency_policy != ConcurrencyPolicy::Allow)
-    {
-        bail!(
-            "{} has not finished, and concurrencyPolicy is not Allow: wait for it, or delete it",
-            other.label()
-        );
+    if spec.concurrency_policy != ConcurrencyPolicy::Allow {
+        for other in others.iter().filter(is_own_run) {
+            ensure!(
+                other.status()?.ended_at().is_some(),
+                "{} has not finished, and concurrencyPolicy is not \
+    Allow: wait for it, or delete it",
+                other.label()
+            );
+        }
     }
 
     let mut run =

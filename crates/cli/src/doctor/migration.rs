@@ -9,6 +9,7 @@ use kube::{Api, ResourceExt};
 use super::finding::{Finding, Level};
 use crate::shared::cluster::{Cluster, call, list};
 use crate::shared::object::{Object, kind_named};
+use crate::shared::object_status::ObjectStatus;
 
 /// The kinds that Chaos Mesh creates for its own bookkeeping, which need no migration.
 const INTERNAL: [&str; 4] = [
@@ -90,13 +91,21 @@ fn check_object(object: &Object) -> Vec<Finding> {
             })
             .collect(),
     };
+    let status = match object.status() {
+        Ok(status) => status,
+        Err(error) => {
+            let fix = "make sure that it is not in force, and then delete it";
+            findings.push(Level::Problem.of(subject, error.to_string(), fix));
+            return findings;
+        }
+    };
     // Only Faultline writes a phase, so a status without one is Chaos Mesh's.
-    let is_theirs = object.text("phase").is_empty();
+    let is_theirs = !status.has_phase();
     let is_in_force = !object.is_one_shot()
-        && object
-            .status::<Status>()
-            .records()
-            .iter()
+        && status
+            .experiment()
+            .into_iter()
+            .flat_map(Status::records)
             .any(|record| record.phase != RecordPhase::NotInjected);
     if is_theirs && is_in_force {
         findings.push(Level::Problem.of(
@@ -105,7 +114,7 @@ fn check_object(object: &Object) -> Vec<Finding> {
             "pause it, and wait until it shows AllRecovered",
         ));
     }
-    if is_theirs && object.kind == workflow::KIND && object.time("endTime").is_none() {
+    if is_theirs && matches!(&status, ObjectStatus::Workflow(status) if status.end_time.is_none()) {
         findings.push(Level::Problem.of(
             subject,
             "it has not ended, and would not be resumed",
@@ -120,6 +129,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::shared::testing::{UNREADABLE, unreadable};
 
     #[test]
     fn what_is_in_force_unfinished_or_not_supported_would_not_carry_over() {
@@ -168,5 +178,14 @@ mod tests {
                 "{spec}: {found:?}"
             );
         }
+    }
+
+    #[test]
+    fn an_unreadable_status_is_a_problem() {
+        let found = check_object(&unreadable());
+        let is_named = |finding: &Finding| {
+            finding.level == Level::Problem && finding.detail.starts_with(UNREADABLE)
+        };
+        assert!(found.iter().any(is_named), "{found:?}");
     }
 }

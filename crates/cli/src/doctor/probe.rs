@@ -307,11 +307,12 @@ impl Probe<'_> {
                 .reread(self.cluster)
                 .await?
                 .context("something deleted its experiment")?;
-            anyhow::ensure!(latest.ended_at().is_none(), "{}", latest.message());
-            Ok(if latest.text("phase") == "Running" {
+            let status = latest.status()?;
+            anyhow::ensure!(status.ended_at().is_none(), "{}", status.message());
+            Ok(if status.is_running_experiment() {
                 Ok(())
             } else {
-                Err(latest.message().into())
+                Err(status.message().into())
             })
         })
         .await?;

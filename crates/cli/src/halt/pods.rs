@@ -41,18 +41,12 @@ pub async fn restore_pods(
     };
     let restore =
         async |(pod_request, holders): (PodRequest, std::collections::BTreeSet<String>)| {
-            let mut state = Recovery {
-                recovered: true,
-                detail: "its images are restored".into(),
-            };
+            let mut state = Recovery::new(true, "its images are restored".into());
             for holder in holders {
                 if let Outcome::Failed { error, .. } =
                     pod_actions::perform(client, &holder, &pod_request).await
                 {
-                    state = Recovery {
-                        recovered: false,
-                        detail: error,
-                    };
+                    state = Recovery::new(false, error);
                 }
             }
             (

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::shared::output::Table;
+use crate::shared::output::{Table, UNKNOWN};
 
 /// The prefix that marks an entry of the report as a pod.
 pub const POD_PREFIX: &str = "pod ";
@@ -20,6 +20,27 @@ pub struct HaltReport {
 pub struct Recovery {
     pub recovered: bool,
     pub detail: String,
+    /// The experiment's status cannot be read, so waiting will not show whether it has recovered.
+    #[serde(skip)]
+    pub is_unknown: bool,
+}
+
+impl Recovery {
+    pub fn new(recovered: bool, detail: String) -> Self {
+        Self {
+            recovered,
+            detail,
+            is_unknown: false,
+        }
+    }
+
+    pub fn unknown(detail: String) -> Self {
+        Self {
+            recovered: false,
+            detail,
+            is_unknown: true,
+        }
+    }
 }
 
 impl HaltReport {
@@ -28,10 +49,7 @@ impl HaltReport {
     pub fn update(&mut self, of_pods: bool, latest: Vec<(String, Recovery)>) {
         for (name, recovery) in &mut self.recovery {
             if name.starts_with(POD_PREFIX) == of_pods && !recovery.recovered {
-                *recovery = Recovery {
-                    recovered: true,
-                    detail: String::new(),
-                };
+                *recovery = Recovery::new(true, String::new());
             }
         }
         self.recovery.extend(latest);
@@ -44,27 +62,37 @@ impl HaltReport {
             .count()
     }
 
+    /// Whether everything has recovered, apart from the experiments whose status cannot be read.
+    pub fn is_settled(&self) -> bool {
+        self.recovery
+            .values()
+            .all(|state| state.recovered || state.is_unknown)
+    }
+
     pub fn is_complete(&self) -> bool {
         self.left() == 0
     }
 
     pub fn text(&self) -> String {
         let mut table = Table::default();
-        for (name, Recovery { recovered, detail }) in &self.recovery {
-            table.row(&[
-                if *recovered {
-                    "Recovered"
-                } else {
-                    "Recovering"
-                },
-                name,
-                detail,
-            ]);
+        for (name, recovery) in &self.recovery {
+            let state = if recovery.is_unknown {
+                UNKNOWN
+            } else if recovery.recovered {
+                "Recovered"
+            } else {
+                "Recovering"
+            };
+            table.row(&[state, name, &recovery.detail]);
         }
         table.line(match (self.is_complete(), self.halted) {
             (true, true) => "Nothing is in force. faultline halt --lift lifts the stop.",
             (true, false) => {
                 "Faultline is not installed. The pods that it left failed are restored."
+            }
+            (false, _) if self.is_settled() => {
+                "The faults of the Unknown experiments may still be in force: look at them with \
+                 kubectl."
             }
             (false, _) => "Some faults may still be in force. Run this again to keep waiting.",
         });

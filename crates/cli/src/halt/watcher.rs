@@ -5,7 +5,7 @@ use std::time::Duration;
 use faultline_api::FINALIZER;
 use faultline_api::installation::RENEW_DEADLINE;
 use faultline_api::kinds::KINDS;
-use faultline_api::status::{Condition, ConditionType, Status};
+use faultline_api::status::{Condition, ConditionType};
 use faultline_api::status_parts::ConditionStatus;
 use faultline_api::values::Time;
 use faultline_client::Error;
@@ -65,7 +65,7 @@ pub async fn await_recovery(
             // Retry, because a fault may be what keeps the API server from answering.
             Err(error) if error.is::<Error>() && !is_late => output::transient(&error.to_string()),
             Err(error) => return Err(error),
-            Ok(()) if watcher.report.is_complete() || is_late => {
+            Ok(()) if watcher.is_done() || is_late => {
                 output::transient("");
                 return Ok(watcher.report);
             }
@@ -76,6 +76,12 @@ pub async fn await_recovery(
 }
 
 impl RecoveryWatcher<'_> {
+    /// An unreadable experiment is not waited for. The controller may be unable to read it too, so
+    /// its failed pods must have been restored from here first.
+    fn is_done(&self) -> bool {
+        self.report.is_complete() || (self.report.is_settled() && self.last_pod_restore.is_some())
+    }
+
     async fn poll(&mut self) -> anyhow::Result<()> {
         let target_namespace = self.settings.safety.target_namespace.as_deref();
         let has_leader = self.installation.leader().await?.is_some();
@@ -121,25 +127,23 @@ impl RecoveryWatcher<'_> {
 
 /// Reads an experiment's recovery from its status. Returns `None` if the stop did not affect it.
 fn recovery_from_status(experiment: &Object, began: Option<Time>) -> Option<Recovery> {
-    if !experiment.is_finished_or_paused() {
-        return Some(Recovery {
-            recovered: false,
-            detail: experiment.message().into(),
-        });
+    let status = match experiment.status() {
+        Ok(status) => status,
+        Err(error) => return Some(Recovery::unknown(error.to_string())),
+    };
+    if status.ended_at().is_none() && !status.is_paused() {
+        return Some(Recovery::new(false, status.message().into()));
     }
-    let status: Status = experiment.status();
     let was_stopped_now = |condition: &Condition| {
         condition.status == ConditionStatus::True
             && began.is_some()
             && condition.last_transition_time >= began
     };
     status
+        .experiment()?
         .condition(ConditionType::AllRecovered)
         .is_some_and(was_stopped_now)
-        .then(|| Recovery {
-            recovered: true,
-            detail: String::new(),
-        })
+        .then(|| Recovery::new(true, String::new()))
 }
 
 /// Infers an experiment's recovery without its status, which is stale when no controller runs.
@@ -149,9 +153,13 @@ fn recovery_without_leader(experiment: &Object, lease_left: Duration) -> Option<
         .finalizers()
         .iter()
         .find(|finalizer| *finalizer == FINALIZER)?;
-    let restored = || Recovery {
-        recovered: true,
-        detail: "no controller is at work, so its pods were restored from here".into(),
+    let restored = || {
+        Recovery::new(
+            true,
+            "no controller is at work, so its pods were \
+        restored from here"
+                .into(),
+        )
     };
     Some(if experiment.action() == "pod-failure" {
         restored()
@@ -169,8 +177,37 @@ fn recovery_by_lease(left: Duration) -> Recovery {
             format_duration(left)
         )
     };
-    Recovery {
-        recovered: left.is_zero(),
-        detail,
+    Recovery::new(left.is_zero(), detail)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shared::testing::{UNREADABLE, unreadable};
+
+    #[test]
+    fn an_unreadable_experiment_is_named_and_does_not_count_as_recovered() {
+        let recovery = recovery_from_status(&unreadable(), None).unwrap();
+        assert!(!recovery.recovered);
+        assert!(
+            recovery.detail.starts_with(UNREADABLE),
+            "{}",
+            recovery.detail
+        );
+    }
+
+    #[test]
+    fn the_others_are_waited_for_but_an_unreadable_experiment_is_never_called_well() {
+        let report_with = |other_has_recovered| {
+            let mut report = HaltReport::default();
+            let odd = recovery_from_status(&unreadable(), None).unwrap();
+            let other = Recovery::new(other_has_recovered, String::new());
+            report.update(false, vec![("odd".into(), odd), ("other".into(), other)]);
+            report
+        };
+        assert!(!report_with(false).is_settled());
+        let report = report_with(true);
+        assert!(report.is_settled() && !report.is_complete());
+        assert!(report.text().contains("may still be in force"));
     }
 }

@@ -82,7 +82,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     let reports: Vec<Report> = objects
         .iter()
         .map(|object| Report::of(object, None, clock::now()))
-        .collect();
+        .collect::<Result<_, _>>()?;
     output::print(&options.output.render(&reports))
 }
 
@@ -93,7 +93,7 @@ pub fn save<'a>(
 ) -> anyhow::Result<()> {
     let reports: Vec<Report> = objects
         .map(|(object, verdict)| Report::of(object, Some(verdict), clock::now()))
-        .collect();
+        .collect::<Result<_, _>>()?;
     let format = if path.extension().is_some_and(|ending| ending == "md") {
         Format::Markdown
     } else {

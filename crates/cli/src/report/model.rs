@@ -1,14 +1,13 @@
 //! What a report says of one object, in no particular format.
 
 use faultline_api::graph::Graph;
-use faultline_api::status::Status;
 use faultline_api::status_parts::Verdict;
 use faultline_api::values::Time;
-use faultline_api::workflow::{self, WorkflowStatus};
+use faultline_api::workflow;
 
 use super::diagram::Diagram;
 use super::timeline::Timeline;
-use crate::shared::object::Object;
+use crate::shared::object::{Object, UnreadableStatus};
 use crate::shared::output::{enum_name, format_duration};
 use crate::shared::verdict::judge;
 
@@ -24,24 +23,32 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn of(object: &Object, verdict: Option<(Verdict, String)>, now: Time) -> Self {
-        let verdict = verdict.or_else(|| object.ended_at().map(|_| judge(object, false)));
+    pub fn of(
+        object: &Object,
+        verdict: Option<(Verdict, String)>,
+        now: Time,
+    ) -> Result<Self, UnreadableStatus> {
+        let status = object.status()?;
+        let verdict = verdict.or_else(|| status.ended_at().map(|_| judge(object, &status, false)));
         let (state, summary) = verdict.map_or_else(
-            || (object.text("phase").into(), object.message().into()),
+            || (status.phase_name(), status.message().into()),
             |(verdict, cause)| (enum_name(verdict), cause),
         );
         let graph = Some(object)
             .filter(|object| object.kind == workflow::KIND)
             .and_then(|object| Graph::parse(object.spec()).ok())
             .unwrap_or_default();
-        let steps = object.status::<WorkflowStatus>().steps;
-        let timeline = Timeline::of(object, &graph, now);
-        let packets = object.status::<Status>().matched_packets.or_else(|| {
-            steps
-                .iter()
-                .filter_map(|step| step.matched_packets)
-                .reduce(u64::saturating_add)
-        });
+        let steps = status.steps();
+        let timeline = Timeline::of(object, &status, &graph, now);
+        let packets = status
+            .experiment()
+            .and_then(|status| status.matched_packets)
+            .or_else(|| {
+                steps
+                    .iter()
+                    .filter_map(|step| step.matched_packets)
+                    .reduce(u64::saturating_add)
+            });
         let facts = [
             ("Namespace", object.namespace().into()),
             ("Action", object.action().into()),
@@ -54,7 +61,7 @@ impl Report {
                     .to_string(),
             ),
             (
-                if object.ended_at().is_some() {
+                if status.ended_at().is_some() {
                     "Took"
                 } else {
                     "So far"
@@ -68,7 +75,7 @@ impl Report {
                     .unwrap_or_default(),
             ),
         ];
-        Self {
+        Ok(Self {
             title: format!(
                 "{} {}",
                 object.kind,
@@ -80,9 +87,9 @@ impl Report {
                 .into_iter()
                 .filter(|(_, value)| !value.is_empty())
                 .collect(),
-            warnings: object.warnings(),
-            diagram: Diagram::of(&graph, &steps),
+            warnings: status.warnings(),
+            diagram: Diagram::of(&graph, steps),
             timeline,
-        }
+        })
     }
 }

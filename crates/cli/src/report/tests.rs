@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 
 use super::timeline::{Mark, Section};
 use super::*;
+use crate::shared::testing::{UNREADABLE, unreadable};
 
 const MARKUP: &str =
     "</title></style><script>alert(1)</script><img src=x>\" onload=\"x | [a](b) `c` *d* \n# e\x1b";
@@ -21,6 +22,7 @@ fn report(kind: &'static str, name: &str, spec: &Value, status: &Value) -> Repor
         None,
         at(60),
     )
+    .unwrap()
 }
 
 fn experiment(text: &str) -> Report {
@@ -161,4 +163,15 @@ fn names_and_messages_with_markup_stay_text() {
         assert_eq!(skeleton(&hostile), skeleton(&harmless));
         assert!(hostile.matches(shown).count() > 10, "{hostile}");
     }
+}
+
+#[test]
+fn a_report_on_an_unreadable_status_is_an_error() {
+    let path = std::env::temp_dir().join(format!("faultline-report-{}.md", std::process::id()));
+    let saved = save(
+        &path,
+        [(&unreadable(), (Verdict::Passed, String::new()))].into_iter(),
+    );
+    _ = fs::remove_file(path);
+    assert!(format!("{:#}", saved.unwrap_err()).starts_with(UNREADABLE));
 }

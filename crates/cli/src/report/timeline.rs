@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use faultline_api::graph::{Graph, StepAction};
 use faultline_api::object::created_at;
 use faultline_api::status::{Operation, Outcome, Record, Status};
-use faultline_api::status_check::{self, CheckStatus};
 use faultline_api::status_parts::{CheckResult, ProbeOutcome};
 use faultline_api::values::Time;
 use faultline_api::workflow::WorkflowStatus;
 use faultline_plan::history::{self, ProbeResult};
 
 use crate::shared::object::{Object, is_one_shot};
+use crate::shared::object_status::ObjectStatus;
 
 /// The most lanes that the Pods or the Checks section shows.
 const MAX_LANES: usize = 100;
@@ -94,34 +94,27 @@ impl Mark {
 }
 
 impl Timeline {
-    pub fn of(object: &Object, graph: &Graph, now: Time) -> Self {
-        let start = object
-            .time("startTime")
+    pub fn of(object: &Object, status: &ObjectStatus, graph: &Graph, now: Time) -> Self {
+        let start = status
+            .started_at()
             .unwrap_or_else(|| created_at(&object.stored));
         let mut timeline = Self {
             start,
-            end: object.ended_at().unwrap_or(now).max(start),
+            end: status.ended_at().unwrap_or(now).max(start),
             sections: BTreeMap::new(),
             left_out: 0,
         };
-        if object.is_experiment() {
-            timeline.add_experiment(object);
-        } else if object.kind == status_check::KIND {
-            let status = object.status::<CheckStatus>();
-            let mut results = Vec::new();
-            history::record_changes(
-                &mut results,
-                "probes",
-                &status
-                    .records
-                    .iter()
-                    .map(ProbeResult::from)
-                    .collect::<Vec<_>>(),
-                usize::MAX,
-            );
-            timeline.add_checks(&results, object.action(), timeline.end);
-        } else {
-            timeline.add_workflow(&object.status(), graph);
+        match status {
+            ObjectStatus::Experiment(status) => timeline.add_experiment(object, status),
+            ObjectStatus::StatusCheck(status) => {
+                let probes: Vec<_> = status.records.iter().map(ProbeResult::from).collect();
+                let mut results = Vec::new();
+                history::record_changes(&mut results, "probes", &probes, usize::MAX);
+                timeline.add_checks(&results, object.action(), timeline.end);
+            }
+            ObjectStatus::Workflow(status) => timeline.add_workflow(status, graph),
+            // A Schedule is reported through its runs.
+            ObjectStatus::Schedule(_) => {}
         }
         if let Some(pods) = timeline.sections.get_mut(&Section::Pods) {
             pods.sort_by(|a, b| a.name.cmp(&b.name));
@@ -151,8 +144,7 @@ impl Timeline {
         }
     }
 
-    fn add_experiment(&mut self, object: &Object) {
-        let status = object.status::<Status>();
+    fn add_experiment(&mut self, object: &Object, status: &Status) {
         let mark = if object.is_one_shot() {
             Mark::Struck
         } else {
@@ -169,7 +161,7 @@ impl Timeline {
                 Section::Pods,
                 &record.id,
                 &record.node,
-                self.spans(record, mark, &status),
+                self.spans(record, mark, status),
             );
         }
         for group in status

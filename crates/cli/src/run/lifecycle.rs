@@ -62,12 +62,6 @@ impl<'a> Run<'a> {
 
     pub async fn create(&mut self) -> anyhow::Result<()> {
         for object in std::mem::take(&mut self.planned) {
-            let tracked = |object| RunObject {
-                object,
-                verdict_override: None,
-                time: Duration::ZERO,
-                is_gone: false,
-            };
             match request(
                 object
                     .api(self.cluster)
@@ -75,7 +69,9 @@ impl<'a> Run<'a> {
             )
             .await
             {
-                Ok(stored) => self.objects.push(tracked(Object { stored, ..object })),
+                Ok(stored) => self
+                    .objects
+                    .push(RunObject::new(Object { stored, ..object })),
                 Err(error) if error.refusal().is_some() => return Err(explain(error)),
                 Err(error) => {
                     let context = format!("{} may have been created all the same", object.label());
@@ -85,7 +81,7 @@ impl<'a> Run<'a> {
                             .metadata
                             .name
                             .is_some()
-                            .then(|| tracked(object)),
+                            .then(|| RunObject::new(object)),
                     );
                     return Err(explain(error).context(context));
                 }
@@ -98,7 +94,7 @@ impl<'a> Run<'a> {
     async fn poll(&mut self) -> anyhow::Result<()> {
         for tracked in self.objects.iter_mut().filter(|tracked| !tracked.is_over()) {
             match tracked.object.reread(self.cluster).await {
-                Ok(Some(latest)) => tracked.object = latest,
+                Ok(Some(latest)) => tracked.update(latest)?,
                 Ok(None) => tracked.is_gone = true,
                 Err(_) if self.last_answer.elapsed() < MAX_OUTAGE => return Ok(()),
                 Err(error) => return Err(error),
@@ -111,10 +107,10 @@ impl<'a> Run<'a> {
             if tracked.is_paused() {
                 tracked
                     .verdict_override
-                    .get_or_insert((Verdict::Aborted, tracked.object.message().into()));
+                    .get_or_insert((Verdict::Aborted, tracked.status.message().into()));
             }
             tracked.time = self.began.elapsed();
-            self.progress.print_changes(&tracked.object);
+            self.progress.print_changes(tracked);
         }
         self.last_answer = Instant::now();
         if self.objects.iter().any(RunObject::is_checking) {
@@ -137,7 +133,7 @@ impl<'a> Run<'a> {
                 format!(
                     "it had not taken effect after {}: {}",
                     format_duration(self.start_timeout),
-                    tracked.object.message()
+                    tracked.status.message()
                 ),
             ))
         };
@@ -149,12 +145,7 @@ impl<'a> Run<'a> {
     }
 
     async fn wait_for_next_poll(&self) {
-        Progress::show_waiting(
-            self.objects
-                .iter()
-                .filter(|tracked| !tracked.is_over())
-                .map(|tracked| &tracked.object),
-        );
+        Progress::show_waiting(self.objects.iter().filter(|tracked| !tracked.is_over()));
         sleep(POLL_INTERVAL).await;
     }
 
@@ -175,7 +166,7 @@ impl<'a> Run<'a> {
                     Verdict::Failed,
                     format!(
                         "it ended before the command could start: {}",
-                        tracked.object.message()
+                        tracked.status.message()
                     ),
                 ))
             };
@@ -196,7 +187,7 @@ impl<'a> Run<'a> {
         let at_start: Vec<Status> = self
             .objects
             .iter()
-            .map(|tracked| tracked.object.status())
+            .map(|tracked| tracked.status.experiment().cloned().unwrap_or_default())
             .collect();
         loop {
             let done = tokio::time::timeout(POLL_INTERVAL, &mut work).await;
@@ -205,8 +196,8 @@ impl<'a> Run<'a> {
                 done.is_ok() && Installation::is_known_to_have_no_leader(self.cluster).await;
             for (tracked, earlier) in self.objects.iter_mut().zip(&at_start) {
                 let lapse = match tracked.reinjected_since(earlier) {
-                    _ if tracked.object.text("verdict") == "Aborted" => None,
-                    _ if !tracked.is_in_force() => Some(tracked.object.message().into()),
+                    _ if tracked.status.verdict() == Some(Verdict::Aborted) => None,
+                    _ if !tracked.is_in_force() => Some(tracked.status.message().into()),
                     None if has_no_leader && !tracked.is_over() => {
                         Some("no controller is at work to renew its lease".into())
                     }
@@ -245,14 +236,12 @@ impl<'a> Run<'a> {
     /// Waits until every object has ended. Returns early if one does not start in time, or is
     /// paused.
     pub async fn await_end(&mut self) -> anyhow::Result<()> {
-        let has_started = |RunObject { object, .. }: &RunObject| {
-            !object
-                .text(if object.is_experiment() {
-                    "injectedAt"
-                } else {
-                    "phase"
-                })
-                .is_empty()
+        let has_started = |RunObject { object, status, .. }: &RunObject| {
+            if object.is_experiment() {
+                status.injected_at().is_some()
+            } else {
+                status.has_phase()
+            }
         };
         loop {
             self.poll().await?;

@@ -1,7 +1,7 @@
 //! The result of `faultline run`: a verdict for each object, and the command's exit code.
 
 use faultline_api::status_parts::Verdict;
-use faultline_api::workflow::{StepStatus, WorkflowStatus};
+use faultline_api::workflow::StepStatus;
 use serde::Serialize;
 
 use super::run_object::RunObject;
@@ -34,23 +34,24 @@ impl Outcome {
     pub fn of(objects: &[RunObject], require_effect: bool, command_exit_code: Option<u8>) -> Self {
         let result_of = |RunObject {
                              object,
+                             status,
                              verdict_override,
                              time,
                              ..
                          }: &RunObject| {
             let (verdict, cause) = verdict_override
                 .clone()
-                .unwrap_or_else(|| judge(object, require_effect));
+                .unwrap_or_else(|| judge(object, status, require_effect));
             let name = object.label();
             let namespace = object.namespace().into();
-            let steps = object.status::<WorkflowStatus>().steps;
+            let steps = status.steps().to_vec();
             ObjectResult {
                 name,
                 namespace,
                 verdict,
                 cause,
                 seconds: time.as_secs_f64(),
-                warnings: object.warnings(),
+                warnings: status.warnings(),
                 steps,
             }
         };

@@ -53,7 +53,7 @@ pub async fn run(cluster: &Cluster, manifests: &[Manifest]) -> anyhow::Result<Ve
     }
     for object in &earlier {
         ensure!(
-            object.ended_at().is_some(),
+            object.status()?.ended_at().is_some(),
             "{} exists and has not finished: wait for it, or delete it",
             object.label()
         );

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use faultline_api::workflow::{self, StepPhase, WorkflowStatus};
+use faultline_api::workflow::StepPhase;
 use tokio::time::Instant;
 
+use super::run_object::RunObject;
 use crate::shared::clock;
-use crate::shared::object::Object;
+use crate::shared::object_status::ObjectStatus;
 use crate::shared::output::{self, format_duration, plain};
 use crate::status::time_left;
 
@@ -24,21 +25,19 @@ impl Progress {
         }
     }
 
-    pub fn print_changes(&mut self, object: &Object) {
-        if object.kind == workflow::KIND {
-            let steps = object.status::<WorkflowStatus>().steps.into_iter().skip(1);
-            for step in
-                steps.filter(|step| step.phase != StepPhase::Pending || !step.message.is_empty())
-            {
-                self.print_if_changed(
-                    format!("{} {}", object.label(), step.path),
-                    &step.state(),
-                    &step.message,
-                );
-            }
+    pub fn print_changes(&mut self, RunObject { object, status, .. }: &RunObject) {
+        let steps = status.steps().iter().skip(1);
+        for step in
+            steps.filter(|step| step.phase != StepPhase::Pending || !step.message.is_empty())
+        {
+            self.print_if_changed(
+                format!("{} {}", object.label(), step.path),
+                &step.state(),
+                &step.message,
+            );
         }
-        if !object.text("phase").is_empty() {
-            self.print_if_changed(object.label(), object.text("phase"), object.message());
+        if status.has_phase() {
+            self.print_if_changed(object.label(), &status.phase_name(), status.message());
         }
     }
 
@@ -56,13 +55,17 @@ impl Progress {
         }
     }
 
-    pub fn show_waiting<'a>(objects: impl Iterator<Item = &'a Object>) {
-        let describe =
-            |object: &Object| match (time_left(object, clock::now()), object.text("progress")) {
-                (left, "") if !left.is_empty() => format!("{}: {left} left", object.label()),
-                (_, "") => object.label(),
-                (_, steps) => format!("{}: {steps} steps", object.label()),
-            };
+    pub fn show_waiting<'a>(objects: impl Iterator<Item = &'a RunObject>) {
+        let describe = |RunObject { object, status, .. }: &RunObject| {
+            let left = time_left(object, status, clock::now());
+            match status {
+                ObjectStatus::Workflow(workflow) if !workflow.progress.is_empty() => {
+                    format!("{}: {} steps", object.label(), workflow.progress)
+                }
+                _ if left.is_empty() => object.label(),
+                _ => format!("{}: {left} left", object.label()),
+            }
+        };
         output::transient(&format!(
             "        waiting for {}",
             objects.map(describe).collect::<Vec<_>>().join(", ")

@@ -8,7 +8,10 @@ pub mod load;
 pub mod lookup;
 pub mod manifest;
 pub mod object;
+pub mod object_status;
 pub mod output;
 pub mod problems;
 pub mod signals;
+#[cfg(test)]
+pub mod testing;
 pub mod verdict;

@@ -4,18 +4,25 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use faultline_api::kinds::Kind;
-use faultline_api::status::Status;
-use faultline_api::values::Time;
-use faultline_api::{GROUP, catalog, object};
+use faultline_api::{GROUP, catalog};
 use faultline_client::request;
 use kube::api::{DeleteParams, DynamicObject, Preconditions};
 use kube::{Api, ResourceExt};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::clock::POLL_INTERVAL;
 use super::cluster::{Cluster, call, explain};
+use super::object_status::ObjectStatus;
+
+/// A status that does not fit its kind's type, for example because a newer controller wrote it.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the status of {label} in {namespace}: {cause}")]
+pub struct UnreadableStatus {
+    label: String,
+    namespace: String,
+    cause: serde_json::Error,
+}
 
 #[derive(Clone)]
 pub struct Object {
@@ -45,32 +52,12 @@ impl Object {
         &self.stored.data["spec"]
     }
 
-    pub fn status<T: DeserializeOwned + Default>(&self) -> T {
-        object::status(&self.stored).unwrap_or_default()
-    }
-
-    /// A field of the status, or nothing.
-    pub fn text(&self, field: &str) -> &str {
-        self.stored.data["status"][field]
-            .as_str()
-            .unwrap_or_default()
-    }
-
-    pub fn time(&self, field: &str) -> Option<Time> {
-        self.text(field).to_owned().try_into().ok()
-    }
-
-    /// Where it stands, in one sentence.
-    pub fn message(&self) -> &str {
-        match (self.text("cause"), self.text("phase")) {
-            (_, "") => "no controller has seen it yet",
-            ("", _) => self.text("message"),
-            (cause, _) => cause,
-        }
-    }
-
-    pub fn ended_at(&self) -> Option<Time> {
-        self.time("finishedAt").or(self.time("completionTime"))
+    pub fn status(&self) -> Result<ObjectStatus, UnreadableStatus> {
+        ObjectStatus::read(self.kind, &self.stored).map_err(|cause| UnreadableStatus {
+            label: self.label(),
+            namespace: self.namespace().into(),
+            cause,
+        })
     }
 
     pub fn is_experiment(&self) -> bool {
@@ -87,20 +74,6 @@ impl Object {
             .iter()
             .find_map(|field| self.spec()[field].as_str())
             .unwrap_or_default()
-    }
-
-    pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = self.status::<Warned>().warnings;
-        if self.is_experiment() && self.ended_at().is_some() {
-            warnings.extend(self.status::<Status>().missed_targets().take(10));
-        }
-        warnings
-    }
-
-    /// Whether a controller has said that it has nothing in force, and is not about to have.
-    pub fn is_finished_or_paused(&self) -> bool {
-        let status: Status = self.status();
-        status.finished_at.is_some() || status.phase == Some(faultline_api::status::Phase::Paused)
     }
 
     /// Fetches the object again. Returns `None` if it was deleted, even if another now has its
@@ -145,7 +118,7 @@ impl Object {
     /// Fetches the objects that the status of a Schedule or a Workflow lists as active.
     pub async fn children(&self, cluster: &Cluster) -> anyhow::Result<Vec<Self>> {
         let mut children = Vec::new();
-        for listed in self.status::<Parent>().active {
+        for listed in self.status()?.active() {
             let Some(kind) = kind_named(&listed.kind) else {
                 continue;
             };
@@ -163,16 +136,6 @@ impl Object {
         }
         Ok(children)
     }
-}
-
-#[derive(Default, serde::Deserialize)]
-struct Warned {
-    warnings: Vec<String>,
-}
-
-#[derive(Default, serde::Deserialize)]
-struct Parent {
-    active: Vec<faultline_api::status_parts::ChildReference>,
 }
 
 pub fn is_one_shot(kind: &str, spec: &Value) -> bool {

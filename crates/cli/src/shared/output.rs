@@ -7,6 +7,9 @@ use std::time::Duration;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+/// Stands in for the phase of an object whose status cannot be read.
+pub const UNKNOWN: &str = "Unknown";
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     Json,

@@ -1,27 +1,30 @@
 //! Decides whether an object that has ended passed. One that injected nothing never passes.
 
-use faultline_api::status::Status;
-use faultline_api::status_check;
 use faultline_api::status_parts::Verdict;
-use faultline_api::workflow::{self, WorkflowStatus};
+use faultline_api::{status_check, workflow};
 
 use super::object::Object;
+use super::object_status::ObjectStatus;
 
 /// Returns the verdict on an object that has ended, and the cause of that verdict.
-pub fn judge(object: &Object, require_effect: bool) -> (Verdict, String) {
-    let status = object.status::<Status>();
-    let steps = object.status::<WorkflowStatus>().steps;
+pub fn judge(object: &Object, status: &ObjectStatus, require_effect: bool) -> (Verdict, String) {
+    let steps = status.steps();
+    let matched_packets = status
+        .experiment()
+        .and_then(|status| status.matched_packets);
     let step_without_packets = steps
         .iter()
         .find(|step| step.matched_packets == Some(0))
         .filter(|_| require_effect);
     let failed = |cause: &str| (Verdict::Failed, cause.to_owned());
     match object.kind {
-        _ if object.text("verdict") == "Aborted" => (Verdict::Aborted, object.message().into()),
-        _ if [object.text("verdict"), object.text("phase")].contains(&"Failed") => {
-            failed(object.message())
+        _ if status.verdict() == Some(Verdict::Aborted) => {
+            (Verdict::Aborted, status.message().into())
         }
-        status_check::KIND => (Verdict::Passed, object.message().into()),
+        _ if status.verdict() == Some(Verdict::Failed) || status.is_failed() => {
+            failed(status.message())
+        }
+        status_check::KIND => (Verdict::Passed, status.message().into()),
         workflow::KIND if steps.iter().all(|step| step.injected_at.is_none()) => {
             failed("no step injected anything")
         }
@@ -38,19 +41,18 @@ pub fn judge(object: &Object, require_effect: bool) -> (Verdict, String) {
                     .count()
             ),
         ),
-        _ if status.injected_at.is_none() => failed("nothing was injected"),
-        _ if require_effect && status.matched_packets == Some(0) => {
-            failed("no packet matched the fault")
-        }
-        _ if object.is_one_shot() => (Verdict::Passed, status.message),
+        _ if status.injected_at().is_none() => failed("nothing was injected"),
+        _ if require_effect && matched_packets == Some(0) => failed("no packet matched the fault"),
+        _ if object.is_one_shot() => (Verdict::Passed, status.message().into()),
         _ => {
-            let missed = Some(status.missed_targets().count()).filter(|missed| *missed > 0);
+            let missed = status
+                .experiment()
+                .map(|status| status.missed_targets().count())
+                .filter(|missed| *missed > 0);
             let parts = [
                 Some("injected and recovered".into()),
                 missed.map(|missed| format!("{missed} of its targets were missed")),
-                status
-                    .matched_packets
-                    .map(|packets| format!("{packets} packets matched")),
+                matched_packets.map(|packets| format!("{packets} packets matched")),
             ];
             (
                 Verdict::Passed,
@@ -120,7 +122,12 @@ mod tests {
                 .unwrap(),
             };
             assert_eq!(
-                [false, true].map(|require_effect| judge(&object, require_effect).0),
+                [false, true].map(|require_effect| judge(
+                    &object,
+                    &object.status().unwrap(),
+                    require_effect
+                )
+                .0),
                 verdicts,
                 "{kind} {change}"
             );

@@ -1,0 +1,173 @@
+//! The status of an object of any of Faultline's kinds, read through that kind's type.
+
+use faultline_api::object;
+use faultline_api::schedule::{self, SchedulePhase, ScheduleStatus};
+use faultline_api::status::{Phase, Status};
+use faultline_api::status_check::{self, CheckStatus};
+use faultline_api::status_parts::{ChildReference, Verdict};
+use faultline_api::values::Time;
+use faultline_api::workflow::{self, StepStatus, WorkflowPhase, WorkflowStatus};
+use kube::api::DynamicObject;
+
+use super::output::enum_name;
+
+/// The most targets that are each given a warning for never having been injected.
+const MAX_MISSED_TARGETS: usize = 10;
+
+pub enum ObjectStatus {
+    Experiment(Box<Status>),
+    Schedule(Box<ScheduleStatus>),
+    Workflow(Box<WorkflowStatus>),
+    StatusCheck(Box<CheckStatus>),
+}
+
+impl ObjectStatus {
+    /// Returns the status of an object that no controller has seen yet.
+    pub fn empty(kind: &str) -> Self {
+        match kind {
+            schedule::KIND => Self::Schedule(Box::default()),
+            workflow::KIND => Self::Workflow(Box::default()),
+            status_check::KIND => Self::StatusCheck(Box::default()),
+            _ => Self::Experiment(Box::default()),
+        }
+    }
+
+    /// Reads an object's status. An absent or null status is empty, and not an error.
+    pub fn read(kind: &str, stored: &DynamicObject) -> serde_json::Result<Self> {
+        match kind {
+            _ if stored.data["status"].is_null() => Ok(Self::empty(kind)),
+            schedule::KIND => object::status(stored).map(Self::Schedule),
+            workflow::KIND => object::status(stored).map(Self::Workflow),
+            status_check::KIND => object::status(stored).map(Self::StatusCheck),
+            _ => object::status(stored).map(Self::Experiment),
+        }
+    }
+
+    pub fn experiment(&self) -> Option<&Status> {
+        match self {
+            Self::Experiment(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// Returns a Workflow's steps. The other kinds have none.
+    pub fn steps(&self) -> &[StepStatus] {
+        match self {
+            Self::Workflow(status) => &status.steps,
+            _ => &[],
+        }
+    }
+
+    /// Returns the objects that a Schedule or a Workflow has created and still has.
+    pub fn active(&self) -> &[ChildReference] {
+        match self {
+            Self::Schedule(status) => &status.active,
+            Self::Workflow(status) => &status.active,
+            _ => &[],
+        }
+    }
+
+    /// Returns the name of the phase, which is empty until Faultline's controller has written one.
+    pub fn phase_name(&self) -> String {
+        match self {
+            Self::Experiment(status) => enum_name(status.phase),
+            Self::Schedule(status) => enum_name(status.phase),
+            Self::Workflow(status) => enum_name(status.phase),
+            Self::StatusCheck(status) => status.phase.clone(),
+        }
+    }
+
+    pub fn has_phase(&self) -> bool {
+        !self.phase_name().is_empty()
+    }
+
+    pub fn is_running_experiment(&self) -> bool {
+        self.experiment()
+            .is_some_and(|status| status.phase == Some(Phase::Running))
+    }
+
+    pub fn is_paused(&self) -> bool {
+        match self {
+            Self::Experiment(status) => status.phase == Some(Phase::Paused),
+            Self::Schedule(status) => status.phase == Some(SchedulePhase::Paused),
+            Self::Workflow(status) => status.phase == Some(WorkflowPhase::Paused),
+            Self::StatusCheck(_) => false,
+        }
+    }
+
+    pub fn is_failed(&self) -> bool {
+        match self {
+            Self::Experiment(status) => status.phase == Some(Phase::Failed),
+            Self::Schedule(status) => status.phase == Some(SchedulePhase::Failed),
+            Self::Workflow(status) => status.phase == Some(WorkflowPhase::Failed),
+            Self::StatusCheck(status) => status.phase == "Failed",
+        }
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        match self {
+            Self::Experiment(status) => status.verdict,
+            Self::Workflow(status) => status.verdict,
+            _ => None,
+        }
+    }
+
+    /// Returns one sentence on the object's state: the cause of its verdict, or else its message.
+    pub fn message(&self) -> &str {
+        match self {
+            _ if !self.has_phase() => "no controller has seen it yet",
+            Self::Experiment(status) if status.cause.is_empty() => &status.message,
+            Self::Experiment(status) => &status.cause,
+            Self::Schedule(status) => &status.message,
+            Self::Workflow(status) => &status.cause,
+            Self::StatusCheck(status) => &status.message,
+        }
+    }
+
+    /// Returns the injected targets or the finished steps out of all, such as 2/3.
+    pub fn progress(&self) -> &str {
+        match self {
+            Self::Experiment(status) => &status.injected,
+            Self::Workflow(status) => &status.progress,
+            _ => "",
+        }
+    }
+
+    /// Returns when a Workflow or a StatusCheck began. The other kinds do not record that.
+    pub fn started_at(&self) -> Option<Time> {
+        match self {
+            Self::Workflow(status) => status.start_time,
+            Self::StatusCheck(status) => status.start_time,
+            _ => None,
+        }
+    }
+
+    pub fn injected_at(&self) -> Option<Time> {
+        self.experiment()?.injected_at
+    }
+
+    pub fn ended_at(&self) -> Option<Time> {
+        match self {
+            Self::Experiment(status) => status.finished_at,
+            Self::Schedule(_) => None,
+            Self::Workflow(status) => status.finished_at,
+            Self::StatusCheck(status) => status.completion_time,
+        }
+    }
+
+    /// Returns the stored warnings. An experiment that has ended also warns of its missed targets.
+    pub fn warnings(&self) -> Vec<String> {
+        match self {
+            Self::Experiment(status) => {
+                let mut warnings = status.warnings.clone();
+                if status.finished_at.is_some() {
+                    warnings.extend(status.missed_targets().take(MAX_MISSED_TARGETS));
+                }
+                warnings
+            }
+            Self::Schedule(status) => status.warnings.clone(),
+            Self::Workflow(status) => status.warnings.clone(),
+            Self::StatusCheck(_) => Vec::new(),
+        }
+    }
+}
