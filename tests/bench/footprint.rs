@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        BrokenPodWatches, Namespace, Object, Pod, StandIns, check, eventually, leader, named, run,
-        signal,
+        BrokenPodWatches, Namespace, Object, Pod, SeededPods, StandIns, check, eventually, leader,
+        named, run, signal,
     },
-    row,
-    speed::partition,
+    table::row,
+    timing::{Watched, partition},
 };
 
 fn mebibytes(pod: &Pod, field: &str) -> f64 {
@@ -65,8 +65,7 @@ pub fn cycles(namespace: &Namespace) {
     let cycle = |times: usize| {
         thread::scope(|scope| {
             for client in 0..CLIENTS {
-                let mut watched =
-                    crate::timing::Watched::named(namespace, &format!("cycle-{client}"));
+                let mut watched = Watched::named(namespace, &format!("cycle-{client}"));
                 scope.spawn(move || {
                     (0..times / CLIENTS).for_each(|_| {
                         _ = (
@@ -167,7 +166,7 @@ pub fn many_pods(namespace: &Namespace, nodes: &StandIns) {
         );
         proof.wait_for_phase("Pending");
         let (controller, broken) = (leading(), BrokenPodWatches::new());
-        let late = crate::harness::SeededPods::store(
+        let late = SeededPods::store(
             &namespace.name,
             [json!({"metadata": {"name": "late-0"}})].into_iter(),
         );

@@ -14,13 +14,10 @@ mod footprint;
 mod harness;
 mod proxies;
 mod speed;
+mod table;
 mod timing;
 
 use harness::{Namespace, StandIns};
-
-fn row(measure: &str, found: &str, target: &str) {
-    println!("| {measure} | {found} | {target} |");
-}
 
 fn main() {
     let named: Vec<String> = std::env::args()

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{Namespace, Pod, dns, web},
-    row,
+    table::row,
 };
 
 /// Five pairs of this many connections leave 7,500 ports in TIME_WAIT. Past about 14,000, the

@@ -3,21 +3,14 @@
 use std::{thread, time::Duration};
 
 use faultline_probe::quantile;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     footprint,
     harness::{Namespace, Pod, StandIns, check, eventually, merged, metrics, named},
-    row,
-    timing::{Unit, Watched},
+    table::row,
+    timing::{Unit, Watched, partition},
 };
-
-pub fn partition(aim: Value) -> Value {
-    merged(
-        json!({"action": "partition", "mode": "all", "selector": {}}),
-        aim,
-    )
-}
 
 pub fn one_pod(namespace: &Namespace, unit: Unit) {
     let delay = json!({"action": "delay", "delay": {"latency": "10ms"}});

@@ -8,8 +8,8 @@ use kube::api::{DynamicObject, ListParams, WatchEvent, WatchParams};
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{Namespace, Object, RUNTIME, condition, eventually},
-    row,
+    harness::{Namespace, Object, RUNTIME, condition, eventually, merged},
+    table::row,
 };
 
 /// W: the median seconds of one write of a custom resource that has no schema.
@@ -38,6 +38,13 @@ impl Unit {
     pub fn show(self, seconds: f64) -> String {
         format!("{:.1} W ({:.0} ms)", seconds / self.0, seconds * 1000.0)
     }
+}
+
+pub fn partition(aim: Value) -> Value {
+    merged(
+        json!({"action": "partition", "mode": "all", "selector": {}}),
+        aim,
+    )
 }
 
 pub struct Watched {

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Namespace, sandbox_state};
+use super::{namespace::Namespace, sandbox::sandbox_state};
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_faultline");
 

@@ -7,7 +7,11 @@ use k8s_openapi::ByteString;
 use kube::{Client, Config};
 use serde_json::{Value, json};
 
-use super::{Object, RUNTIME, eventually, run, sandbox_state};
+use super::{
+    object::Object,
+    sandbox::{RUNTIME, run, sandbox_state},
+    wait::eventually,
+};
 
 static ETCD: LazyLock<Client> = LazyLock::new(|| {
     sandbox_state();

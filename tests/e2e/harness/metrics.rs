@@ -1,6 +1,6 @@
 //! Reads Prometheus metrics.
 
-use super::{Namespace, run};
+use super::{namespace::Namespace, sandbox::run};
 
 /// The sum of the series whose lines have all of these parts.
 pub fn sum(metrics: &str, parts: &[&str]) -> f64 {

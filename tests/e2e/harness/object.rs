@@ -9,7 +9,12 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{CLIENT, PAUSE, RUNTIME, StrictExperiment, eventually, merged};
+use super::{
+    manifest::{PAUSE, merged},
+    sandbox::{CLIENT, RUNTIME},
+    strict::StrictExperiment,
+    wait::eventually,
+};
 
 #[derive(Clone)]
 pub struct Object {

@@ -6,18 +6,14 @@ use faultline_probe::{Echoes, PORTS, Stream, Transfer};
 use nix::sched::{CloneFlags, setns};
 use serde_json::{Value, json};
 
-use super::{Object, RUNTIME, condition, eventually, run};
+use super::{
+    object::{Object, condition},
+    sandbox::{RUNTIME, run},
+    wait::eventually,
+};
 
 /// Spread over 200 ms, so that one stall of the machine cannot move the median.
 pub const PING: Stream = Stream::of(41, 200);
-
-pub fn pod_spec() -> Value {
-    json!({
-        "containers": [{"name": "app", "image": "sandbox.local/workload:1", "command": ["probe", "serve"]}],
-        "automountServiceAccountToken": false,
-        "terminationGracePeriodSeconds": 1,
-    })
-}
 
 pub struct Pod {
     pub object: Object,

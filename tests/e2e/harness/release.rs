@@ -4,7 +4,13 @@ use std::{sync::LazyLock, thread};
 
 use serde_json::{Value, json};
 
-use super::{Namespace, Object, Pod, check, eventually, run, signal};
+use super::{
+    namespace::Namespace,
+    object::Object,
+    pod::{Pod, signal},
+    sandbox::run,
+    wait::{check, eventually},
+};
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/helm");
 

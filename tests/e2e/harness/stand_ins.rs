@@ -21,7 +21,15 @@ use serde_json::{Value, json};
 use tokio::{task::JoinHandle, time::Instant};
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 
-use super::{Frozen, Namespace, Object, RUNTIME, SeededPods, eventually, merged, run};
+use super::{
+    etcd::SeededPods,
+    manifest::merged,
+    namespace::Namespace,
+    object::Object,
+    release::Frozen,
+    sandbox::{RUNTIME, run},
+    wait::{check, eventually},
+};
 
 /// Counts the faults that it holds.
 #[derive(Clone, Default)]
@@ -157,7 +165,7 @@ impl StandIns {
         });
         let pods = SeededPods::new("faultline", pods);
         eventually("the controller to greet them", || {
-            super::check(daemons.ledgers.lock().len(), |greeted| *greeted == nodes)
+            check(daemons.ledgers.lock().len(), |greeted| *greeted == nodes)
         });
         Self {
             daemons,

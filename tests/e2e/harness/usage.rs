@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Pod;
+use super::pod::Pod;
 
 /// From the first of these (controller, file, line's first word) that exists. v2 has no controller.
 fn read(pod: &Pod, choices: [(&str, &str, &str); 2]) -> (usize, f64) {

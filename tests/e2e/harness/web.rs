@@ -13,7 +13,10 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use super::{Pod, RUNTIME, run};
+use super::{
+    pod::Pod,
+    sandbox::{RUNTIME, run},
+};
 
 pub const PORT: u16 = 8080;
 

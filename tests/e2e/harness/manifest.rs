@@ -1,0 +1,25 @@
+//! Builds the JSON of the manifests that the tests create.
+
+use serde_json::{Value, json};
+
+pub const PAUSE: &str = "experiment.chaos-mesh.org/pause";
+
+/// `base` after a JSON merge patch.
+#[allow(clippy::needless_pass_by_value, reason = "callers pass literals")]
+pub fn merged(mut base: Value, patch: Value) -> Value {
+    json_patch::merge(&mut base, &patch);
+    base
+}
+
+/// All the pods with these names.
+pub fn named(names: &[&str]) -> Value {
+    json!({"mode": "all", "selector": {"expressionSelectors": [{"key": "name", "operator": "In", "values": names}]}})
+}
+
+pub fn pod_spec() -> Value {
+    json!({
+        "containers": [{"name": "app", "image": "sandbox.local/workload:1", "command": ["probe", "serve"]}],
+        "automountServiceAccountToken": false,
+        "terminationGracePeriodSeconds": 1,
+    })
+}

@@ -1,0 +1,127 @@
+//! A test's own namespace, and the lock that decides which tests may run at the same time.
+
+use std::thread;
+
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use serde_json::{Value, json};
+
+use super::{
+    manifest::{merged, named, pod_spec},
+    object::Object,
+    pod::Pod,
+    sandbox::run,
+};
+
+/// Shared by most tests, and held alone by those that disturb Faultline or need the processors.
+static CLUSTER: RwLock<()> = RwLock::new(());
+
+pub struct Namespace {
+    pub name: String,
+    _turn: (
+        Option<RwLockReadGuard<'static, ()>>,
+        Option<RwLockWriteGuard<'static, ()>>,
+    ),
+}
+
+impl Namespace {
+    pub fn new() -> Self {
+        Self::with_turn((Some(CLUSTER.read()), None))
+    }
+
+    /// Another that shares this one's turn.
+    #[allow(clippy::unused_self, reason = "it proves that there is a turn")]
+    pub fn neighbour(&self) -> Self {
+        Self::with_turn((None, None))
+    }
+
+    /// No other test runs while this exists.
+    pub fn alone() -> Self {
+        Self::with_turn((None, Some(CLUSTER.write())))
+    }
+
+    fn with_turn(
+        turn: (
+            Option<RwLockReadGuard<'static, ()>>,
+            Option<RwLockWriteGuard<'static, ()>>,
+        ),
+    ) -> Self {
+        let name = format!("test-{:08x}", fastrand::u32(..));
+        Object::new("", "Namespace", &name).create(json!({}));
+        Object::new(&name, "ServiceAccount", "default").wait("to exist", |_| true);
+        Self { name, _turn: turn }
+    }
+
+    pub fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String, String> {
+        run(
+            "kubectl",
+            &[&["--namespace", &self.name], arguments].concat(),
+            input,
+        )
+    }
+
+    pub fn object(&self, kind: &str, name: &str) -> Object {
+        Object::new(&self.name, kind, name)
+    }
+
+    pub fn create(&self, kind: &str, name: &str, spec: Value) -> Object {
+        self.object(kind, name)
+            .create(Value::from_iter([("spec", spec)]))
+    }
+
+    /// Creates a NetworkChaos on the pods named, and waits until it is in force.
+    #[track_caller]
+    pub fn inject(&self, name: &str, sources: &[&str], spec: Value) -> Object {
+        self.inject_kind("NetworkChaos", name, sources, spec)
+    }
+
+    #[track_caller]
+    pub fn inject_kind(&self, kind: &str, name: &str, sources: &[&str], spec: Value) -> Object {
+        let chaos = self.create(kind, name, merged(named(sources), spec));
+        chaos.wait_for_phase("Running");
+        chaos
+    }
+
+    pub fn list(&self, kind: &str) -> Vec<Value> {
+        self.object(kind, "").list()
+    }
+
+    /// Starts probe pods, each on the node whose number is given.
+    pub fn pods<const N: usize>(&self, pods: [(&str, u8); N]) -> [Pod; N] {
+        self.custom_pods(pods.map(|(name, node)| (name, node, json!({}))))
+    }
+
+    /// Each with a patch to its spec.
+    pub fn custom_pods<const N: usize>(&self, pods: [(&str, u8, Value); N]) -> [Pod; N] {
+        let create = |(name, node, spec): (&str, u8, Value)| {
+            let spec = merged(
+                merged(pod_spec(), json!({"nodeName": format!("node{node}")})),
+                spec,
+            );
+            self.object("Pod", name)
+                .create(json!({"metadata": {"labels": {"name": name}}, "spec": spec}))
+        };
+        pods.map(create).map(Pod::when_ready)
+    }
+
+    /// The reasons of an object's Events, oldest first.
+    pub fn event_reasons(&self, name: &str) -> Vec<String> {
+        let events = self
+            .list("Event")
+            .into_iter()
+            .filter(|event| event["involvedObject"]["name"] == name);
+        events
+            .map(|event| event["reason"].as_str().unwrap().to_owned())
+            .collect()
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            for what in [["get", "pods", "-owide"], ["get", "chaos", "-oyaml"]] {
+                eprintln!("{}", self.kubectl(&what, "").unwrap_or_else(|error| error));
+            }
+        }
+        Object::new("", "Namespace", &self.name).delete();
+    }
+}

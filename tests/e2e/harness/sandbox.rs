@@ -1,0 +1,50 @@
+//! Access to the sandbox cluster: its API client, its state directory, and programs run inside it.
+
+use std::{
+    io::Write,
+    path::PathBuf,
+    process::{Command, Stdio},
+    sync::LazyLock,
+};
+
+use kube::Client;
+use tokio::runtime::Runtime;
+
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+pub static CLIENT: LazyLock<Client> = LazyLock::new(|| {
+    sandbox_state();
+    RUNTIME.block_on(Client::try_default()).unwrap()
+});
+
+/// Fails anywhere but in the sandbox, so that no test can reach a real cluster.
+pub fn sandbox_state() -> PathBuf {
+    std::env::var_os("SANDBOX_STATE")
+        .expect("these tests run only in the sandbox: use `make test`")
+        .into()
+}
+
+/// Standard output, or standard error if the program fails.
+pub fn run(program: &str, arguments: &[&str], input: &str) -> Result<String, String> {
+    sandbox_state();
+    let mut command = Command::new(program);
+    let mut child = command
+        .args(arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(input.as_bytes())
+        .unwrap();
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    if output.status.success() {
+        Ok(text(&output.stdout))
+    } else {
+        Err(text(&output.stderr))
+    }
+}

@@ -1,0 +1,34 @@
+//! Polls until something becomes true.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+/// Generous, since nothing here tests speed.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `attempt` succeeds, and fails the test with its last error if it never does.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T, String>) -> T {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(last) => assert!(
+                start.elapsed() < PATIENCE,
+                "timed out waiting for {what}; last saw {last}"
+            ),
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// `Ok` if the value passes the test, and its text if not.
+pub fn check<T: std::fmt::Debug>(value: T, test: impl FnOnce(&T) -> bool) -> Result<T, String> {
+    if test(&value) {
+        Ok(value)
+    } else {
+        Err(format!("{value:?}"))
+    }
+}
