@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        BrokenPodWatches, Namespace, Object, Pod, SeededPods, StandIns, check, eventually, leader,
+        BrokenPodWatches, FakeNodes, Namespace, Object, Pod, SeededPods, check, eventually, leader,
         named, run, signal,
     },
-    table::row,
-    timing::{Watched, partition},
+    table::print_row,
+    timing::{WatchedExperiment, partition},
 };
 
-fn mebibytes(pod: &Pod, field: &str) -> f64 {
+fn proc_status_mebibytes(pod: &Pod, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", pod.main_process())).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
     line.split_whitespace()
@@ -24,11 +24,11 @@ fn mebibytes(pod: &Pod, field: &str) -> f64 {
         / 1024.0
 }
 
-pub fn resident(pod: &Pod) -> f64 {
-    mebibytes(pod, "VmRSS")
+pub fn resident_mebibytes(pod: &Pod) -> f64 {
+    proc_status_mebibytes(pod, "VmRSS")
 }
 
-fn leading() -> Pod {
+fn leader_pod() -> Pod {
     Pod::when_ready(Object::new("faultline", "Pod", &leader()))
 }
 
@@ -43,19 +43,19 @@ pub fn idle() {
         .trim()
         .parse()
         .unwrap();
-    row(
+    print_row(
         "Image, compressed",
         &format!("{:.1} MB", bytes / 1e6),
         "20 MB",
     );
-    row(
+    print_row(
         "Controller memory, idle",
-        &format!("{:.1} MiB", resident(&leading())),
+        &format!("{:.1} MiB", resident_mebibytes(&leader_pod())),
         "25 MiB",
     );
-    row(
+    print_row(
         "Daemon memory, idle",
-        &format!("{:.1} MiB", resident(&Pod::daemon(1))),
+        &format!("{:.1} MiB", resident_mebibytes(&Pod::daemon(1))),
         "12 MiB",
     );
 }
@@ -65,7 +65,7 @@ pub fn cycles(namespace: &Namespace) {
     let cycle = |times: usize| {
         thread::scope(|scope| {
             for client in 0..CLIENTS {
-                let mut watched = Watched::named(namespace, &format!("cycle-{client}"));
+                let mut watched = WatchedExperiment::named(namespace, &format!("cycle-{client}"));
                 scope.spawn(move || {
                     (0..times / CLIENTS).for_each(|_| {
                         _ = (
@@ -76,7 +76,7 @@ pub fn cycles(namespace: &Namespace) {
                 });
             }
         });
-        [leading(), Pod::daemon(1)].map(|pod| resident(&pod))
+        [leader_pod(), Pod::daemon(1)].map(|pod| resident_mebibytes(&pod))
     };
     let warm = cycle(500);
     // In parts, since a watch lasts only five minutes.
@@ -87,7 +87,7 @@ pub fn cycles(namespace: &Namespace) {
             "{after:.1} MiB, {:+.1}% on its value after 500",
             (after / warm - 1.0) * 100.0
         );
-        row(
+        print_row(
             &format!("{program} memory after 5,000 more experiments"),
             &found,
             "10%",
@@ -96,7 +96,7 @@ pub fn cycles(namespace: &Namespace) {
 }
 
 /// A Deployment's pod with a sidecar, in the way of a service with 20 replicas.
-fn realistic(number: usize) -> Value {
+fn realistic_pod(number: usize) -> Value {
     let (app, time) = (format!("service-{}", number / 20), "2026-01-01T00:00:00Z");
     let env: Vec<Value> = (0..12)
         .map(|index| json!({"name": format!("SETTING_{index}"), "value": format!("value-of-setting-{index}")}))
@@ -141,11 +141,11 @@ fn realistic(number: usize) -> Value {
     })
 }
 
-pub fn many_pods(namespace: &Namespace, nodes: &StandIns) {
+pub fn many_pods(namespace: &Namespace, nodes: &FakeNodes) {
     let mut seeded = Vec::new();
     for (total, more) in [(5000, 5000), (25_000, 20_000), (50_000, 25_000)] {
         let group = format!("checkout-service-7d9f8b6c5d-{total}");
-        seeded.push(nodes.pods(namespace, &group, more, realistic));
+        seeded.push(nodes.pods(namespace, &group, more, realistic_pod));
         let size = namespace
             .object("Pod", &format!("{group}-0"))
             .get()
@@ -154,7 +154,7 @@ pub fn many_pods(namespace: &Namespace, nodes: &StandIns) {
             .len() as f64
             / 1000.0;
         let old = leader();
-        signal(leading().main_process(), "TERM");
+        signal(leader_pod().main_process(), "TERM");
         eventually("another leader", || {
             check(leader(), |new| !new.is_empty() && *new != old)
         });
@@ -165,15 +165,15 @@ pub fn many_pods(namespace: &Namespace, nodes: &StandIns) {
             partition(json!({"selector": {"pods": {&namespace.name: ["late-0"]}}})),
         );
         proof.wait_for_phase("Pending");
-        let (controller, broken) = (leading(), BrokenPodWatches::new());
+        let (controller, broken) = (leader_pod(), BrokenPodWatches::new());
         let late = SeededPods::store(
             &namespace.name,
             [json!({"metadata": {"name": "late-0"}})].into_iter(),
         );
         drop(broken);
         proof.wait_for_phase("Injecting");
-        let found = format!("{:.1} MiB", mebibytes(&controller, "VmHWM"));
-        row(
+        let found = format!("{:.1} MiB", proc_status_mebibytes(&controller, "VmHWM"));
+        print_row(
             &format!(
                 "Controller's peak through start-up and a relist, {total} pods of {size:.1} KB"
             ),

@@ -17,7 +17,7 @@ mod speed;
 mod table;
 mod timing;
 
-use harness::{Namespace, StandIns};
+use harness::{FakeNodes, Namespace};
 
 fn main() {
     let named: Vec<String> = std::env::args()
@@ -25,9 +25,9 @@ fn main() {
         .filter(|word| !word.starts_with('-'))
         .collect();
     let wants = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     println!("| Measure | Found | Target |\n|---|---|---|");
-    let unit = timing::Unit::measure(&namespace);
+    let unit = timing::WriteUnit::measure(&namespace);
     footprint::idle();
     namespace.pods([("one", 1)]);
     if wants("proxies") {
@@ -37,12 +37,12 @@ fn main() {
         speed::one_pod(&namespace, unit);
     }
     if wants("hundred") {
-        speed::hundred_pods(&namespace.neighbour(), unit);
+        speed::hundred_pods(&namespace.sibling(), unit);
     }
     if wants("cycles") {
         footprint::cycles(&namespace);
     }
-    let (crowded, nodes) = (namespace.neighbour(), StandIns::start(&namespace, 250));
+    let (crowded, nodes) = (namespace.sibling(), FakeNodes::start(&namespace, 250));
     if wants("crowd") {
         speed::ten_thousand_targets(&crowded, &nodes, unit);
         speed::thousand_experiments(&namespace, &crowded, &nodes);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{Namespace, Pod, dns, web},
-    table::row,
+    table::print_row,
 };
 
 /// Five pairs of this many connections leave 7,500 ports in TIME_WAIT. Past about 14,000, the
@@ -41,18 +41,18 @@ fn request(stream: &mut BufReader<TcpStream>) {
 
 pub fn unmatched(namespace: &Namespace) {
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
-    let _serving = web::serve(&server);
+    let _server_guard = web::serve(&server);
     let compare = |measure: &str, kind: &str, spec: &Value, time: &(dyn Fn() -> f64 + Sync)| {
         let pair = |_| {
-            let direct = client.inside(time);
+            let direct = client.in_netns(time);
             let chaos = namespace.inject_kind(kind, "unmatched", &["client"], spec.clone());
-            let proxied = client.inside(time);
+            let proxied = client.in_netns(time);
             chaos.remove();
             (direct, proxied)
         };
         let (direct, proxied): (Vec<f64>, Vec<f64>) = (0..5).map(pair).unzip();
         let (direct, proxied) = (quantile(direct, 0.5), quantile(proxied, 0.5));
-        row(
+        print_row(
             measure,
             &format!(
                 "{:.1} times: {proxied:.0} µs against {direct:.0} µs",

@@ -7,25 +7,25 @@ use serde_json::json;
 
 use crate::{
     footprint,
-    harness::{Namespace, Pod, StandIns, check, eventually, merged, metrics, named},
-    table::row,
-    timing::{Unit, Watched, partition},
+    harness::{FakeNodes, Namespace, Pod, check, eventually, merged, metrics, named},
+    table::print_row,
+    timing::{WatchedExperiment, WriteUnit, partition},
 };
 
-pub fn one_pod(namespace: &Namespace, unit: Unit) {
+pub fn one_pod(namespace: &Namespace, unit: WriteUnit) {
     let delay = json!({"action": "delay", "delay": {"latency": "10ms"}});
     for (name, spec) in [
         ("partition", partition(named(&["one"]))),
         ("delay", merged(named(&["one"]), delay)),
     ] {
-        let (creations, deletions) = Watched::new(namespace).repeat(&spec, 200);
+        let (creations, deletions) = WatchedExperiment::new(namespace).repeat(&spec, 200);
         let [median, p99] = [0.5, 0.99].map(|share| unit.show(quantile(creations.clone(), share)));
-        row(
+        print_row(
             &format!("Create to `AllInjected`, one pod, {name}"),
             &format!("median {median}, p99 {p99}"),
             "15 W, 60 W",
         );
-        row(
+        print_row(
             &format!("Delete to object gone, one pod, {name}"),
             &format!("median {}", unit.show(quantile(deletions, 0.5))),
             "20 W",
@@ -33,21 +33,21 @@ pub fn one_pod(namespace: &Namespace, unit: Unit) {
     }
 }
 
-pub fn hundred_pods(namespace: &Namespace, unit: Unit) {
+pub fn hundred_pods(namespace: &Namespace, unit: WriteUnit) {
     let names: Vec<String> = (0..100).map(|number| format!("p{number}")).collect();
     namespace.pods::<100>(std::array::from_fn(|number| {
         (&*names[number], 1 + u8::from(number % 2 == 1))
     }));
     // The kubelets are busy for a while after the last pod is ready.
     thread::sleep(Duration::from_secs(10));
-    let (mut watched, spec) = (Watched::new(namespace), partition(json!({})));
+    let (mut watched, spec) = (WatchedExperiment::new(namespace), partition(json!({})));
     let (creations, deletions) = watched.repeat(&spec, 9);
-    row(
+    print_row(
         "Create to `AllInjected`, 100 real pods on two nodes",
         &unit.show(quantile(creations, 0.5)),
         "150 W",
     );
-    row(
+    print_row(
         "Delete to object gone, the same",
         &unit.show(quantile(deletions, 0.5)),
         "300 W",
@@ -63,12 +63,12 @@ pub fn hundred_pods(namespace: &Namespace, unit: Unit) {
     thread::sleep(Duration::from_secs(35));
     let rested = count();
     watched.delete();
-    row(
+    print_row(
         "Writes for the whole life of that experiment, Events included",
         &(count() - before).to_string(),
         "20",
     );
-    row(
+    print_row(
         "Writes in 35 s at rest",
         &(rested - injected).to_string(),
         "0",
@@ -79,18 +79,18 @@ pub fn hundred_pods(namespace: &Namespace, unit: Unit) {
     namespace.pods::<50>(std::array::from_fn(|number| (&*more[number], 1)));
     watched.create(&partition(json!({"selector": {"nodes": ["node1"]}})));
     thread::sleep(Duration::from_secs(5));
-    row(
+    print_row(
         "Daemon memory with 100 pods partitioned",
-        &format!("{:.1} MiB", footprint::resident(&Pod::daemon(1))),
+        &format!("{:.1} MiB", footprint::resident_mebibytes(&Pod::daemon(1))),
         "25 MiB",
     );
     watched.delete();
     namespace.kubectl(&["delete", "pods", "--all"], "").unwrap();
 }
 
-pub fn ten_thousand_targets(namespace: &Namespace, nodes: &StandIns, unit: Unit) {
+pub fn ten_thousand_targets(namespace: &Namespace, nodes: &FakeNodes, unit: WriteUnit) {
     let _pods = nodes.pods(namespace, "target", 10_000, |_| json!({}));
-    let mut watched = Watched::new(namespace);
+    let mut watched = WatchedExperiment::new(namespace);
     let injected = watched.create(&partition(json!({})));
     assert_eq!(nodes.faults(), 10_000);
     let size = watched.object.get().unwrap().to_string().len() / 1024;
@@ -99,18 +99,18 @@ pub fn ten_thousand_targets(namespace: &Namespace, nodes: &StandIns, unit: Unit)
         unit.show(injected),
         unit.show(watched.delete())
     );
-    row(
+    print_row(
         "10,000 targets on 250 stand-in nodes: injected; recovered; size",
         &found,
         "3,000 W; 3,000 W; 1 MiB",
     );
 }
 
-pub fn thousand_experiments(namespace: &Namespace, crowded: &Namespace, nodes: &StandIns) {
+pub fn thousand_experiments(namespace: &Namespace, crowded: &Namespace, nodes: &FakeNodes) {
     let _pods = nodes.pods(crowded, "busy", 1000, |_| json!({}));
     let median = || {
         quantile(
-            Watched::new(namespace)
+            WatchedExperiment::new(namespace)
                 .repeat(&partition(named(&["one"])), 100)
                 .0,
             0.5,
@@ -129,7 +129,7 @@ pub fn thousand_experiments(namespace: &Namespace, crowded: &Namespace, nodes: &
     for chaos in &experiments {
         chaos.wait_for_phase("Running");
     }
-    row(
+    print_row(
         "A new experiment beside 1,000 on stand-ins",
         &format!("{:.2} times the idle median", median() / idle),
         "3 times",

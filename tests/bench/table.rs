@@ -1,5 +1,5 @@
 //! Prints the results as rows of a Markdown table.
 
-pub fn row(measure: &str, found: &str, target: &str) {
+pub fn print_row(measure: &str, found: &str, target: &str) {
     println!("| {measure} | {found} | {target} |");
 }

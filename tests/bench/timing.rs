@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{Namespace, Object, RUNTIME, condition, eventually, merged},
-    table::row,
+    table::print_row,
 };
 
 /// W: the median seconds of one write of a custom resource that has no schema.
 #[derive(Clone, Copy)]
-pub struct Unit(f64);
+pub struct WriteUnit(f64);
 
-impl Unit {
+impl WriteUnit {
     pub fn measure(namespace: &Namespace) -> Self {
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
@@ -31,7 +31,7 @@ impl Unit {
             start.elapsed().as_secs_f64()
         };
         let unit = quantile((0..500).map(write), 0.5);
-        row("W", &format!("{:.2} ms", unit * 1000.0), "");
+        print_row("W", &format!("{:.2} ms", unit * 1000.0), "");
         Self(unit)
     }
 
@@ -40,19 +40,19 @@ impl Unit {
     }
 }
 
-pub fn partition(aim: Value) -> Value {
+pub fn partition(selection: Value) -> Value {
     merged(
         json!({"action": "partition", "mode": "all", "selector": {}}),
-        aim,
+        selection,
     )
 }
 
-pub struct Watched {
+pub struct WatchedExperiment {
     pub object: Object,
     events: BoxStream<'static, kube::Result<WatchEvent<DynamicObject>>>,
 }
 
-impl Watched {
+impl WatchedExperiment {
     pub fn new(namespace: &Namespace) -> Self {
         Self::named(namespace, "timed")
     }
@@ -114,12 +114,12 @@ impl Watched {
 
     /// The seconds of each creation, and of each deletion. Each starts from rest.
     pub fn repeat(&mut self, spec: &Value, times: usize) -> (Vec<f64>, Vec<f64>) {
-        let rest = |seconds| {
+        let then_sleep = |seconds| {
             std::thread::sleep(std::time::Duration::from_millis(30));
             seconds
         };
         (0..times)
-            .map(|_| (rest(self.create(spec)), rest(self.delete())))
+            .map(|_| (then_sleep(self.create(spec)), then_sleep(self.delete())))
             .unzip()
     }
 }

@@ -404,7 +404,7 @@ fn what_an_experiment_aims_at_cannot_be_edited() {
 
 #[test]
 fn one_unreadable_stored_object_stalls_no_other() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     // Stored under a looser schema, as another operator's CRD would have allowed.
     let crd = Object::new(

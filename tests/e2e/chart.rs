@@ -139,7 +139,7 @@ fn store_certificate(
 
 #[test]
 fn the_packaged_chart_installs_with_a_pulled_image_and_the_users_own_certificates() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let _registry = Registry::start();
     let image = format!("IMAGE={REGISTRY}/faultline:pushed");
     run(
@@ -182,7 +182,7 @@ fn the_packaged_chart_installs_with_a_pulled_image_and_the_users_own_certificate
         Purpose::ServerAuth,
     );
 
-    let _release = Release::of(&namespace);
+    let _release = Release::restore_on_drop(&namespace);
     helm(&["uninstall", "faultline", "--wait"]).unwrap();
     let pulled = format!(
         "--set=image.repository={REGISTRY}/faultline,image.tag=pushed,image.digest={digest},image.pullPolicy=Always"
@@ -213,7 +213,7 @@ fn the_packaged_chart_installs_with_a_pulled_image_and_the_users_own_certificate
 
 #[test]
 fn certificates_rotate_with_no_restart_and_no_gap() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     let chaos = namespace.inject("slow", &["source"], delay(50, json!({})));
     let daemon = Pod::daemon(1);

@@ -13,7 +13,7 @@ use crate::{
     network::delay,
 };
 
-fn fail(namespace: &Namespace, pod: &str) -> Object {
+fn inject_pod_failure(namespace: &Namespace, pod: &str) -> Object {
     let failure = namespace.create(
         "PodChaos",
         "fail",
@@ -25,7 +25,7 @@ fn fail(namespace: &Namespace, pod: &str) -> Object {
 
 #[test]
 fn a_deleted_experiment_stays_until_its_pods_have_recovered_or_gone() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [source, doomed, target] = namespace.pods([("source", 1), ("doomed", 1), ("target", 2)]);
     let [kept, orphaned] = ["source", "doomed"]
         .map(|pod| namespace.inject(pod, &[pod], json!({"action": "partition"})));
@@ -49,7 +49,7 @@ fn a_deleted_experiment_stays_until_its_pods_have_recovered_or_gone() {
 
 #[test]
 fn a_forced_deletion_does_not_wait_and_the_fault_still_ends() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     let chaos = namespace.inject("cut", &["source"], json!({"action": "partition"}));
     let frozen = Frozen::daemon(1);
@@ -69,10 +69,10 @@ fn a_forced_deletion_does_not_wait_and_the_fault_still_ends() {
 
 #[test]
 fn faults_end_when_their_experiments_vanished_while_no_controller_ran() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [source, victim, target] = namespace.pods([("source", 1), ("victim", 1), ("target", 2)]);
     let cut = namespace.inject("cut", &["source"], json!({"action": "partition"}));
-    let failure = fail(&namespace, "victim");
+    let failure = inject_pod_failure(&namespace, "victim");
 
     let stopped = ScaledToZero::new();
     for chaos in [cut, failure] {
@@ -86,8 +86,8 @@ fn faults_end_when_their_experiments_vanished_while_no_controller_ran() {
 
 #[test]
 fn deletion_waits_for_a_silent_node_until_the_time_in_the_status_and_no_longer() {
-    let namespace = Namespace::alone();
-    let _release = Release::with(&namespace, &["--set=lease=15s"]);
+    let namespace = Namespace::exclusive();
+    let _release = Release::with_flags(&namespace, &["--set=lease=15s"]);
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     let chaos = namespace.inject("cut", &["source"], json!({"action": "partition"}));
     let _frozen = Frozen::daemon(1);
@@ -111,7 +111,7 @@ fn deletion_waits_for_a_silent_node_until_the_time_in_the_status_and_no_longer()
 
 #[test]
 fn two_hundred_create_and_delete_races_leave_no_rule() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let pods = namespace.pods([("a", 1), ("b", 2)]);
     let before = pods.each_ref().map(Pod::network_state);
     thread::scope(|scope| {
@@ -151,7 +151,7 @@ fn two_hundred_create_and_delete_races_leave_no_rule() {
 #[test]
 fn a_namespace_that_holds_experiments_can_be_deleted() {
     let namespace = Namespace::new();
-    let doomed = namespace.neighbour();
+    let doomed = namespace.sibling();
     let [source, victim, target] = namespace.pods([("source", 1), ("victim", 1), ("target", 2)]);
     let elsewhere = |pod: &str, fault| {
         merged(
@@ -180,14 +180,14 @@ fn a_namespace_that_holds_experiments_can_be_deleted() {
 
 #[test]
 fn uninstalling_recovers_every_pod_and_leaves_no_finalizer() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [source, victim, target] = namespace.pods([("source", 1), ("victim", 1), ("target", 2)]);
     let before = source.network_state();
     let experiments = [
         namespace.inject("slow", &["source"], delay(50, json!({}))),
-        fail(&namespace, "victim"),
+        inject_pod_failure(&namespace, "victim"),
     ];
-    let _release = Release::of(&namespace);
+    let _release = Release::restore_on_drop(&namespace);
     helm(&["uninstall", "faultline", "--wait"]).unwrap();
 
     assert_eq!(source.network_state(), before);
@@ -205,12 +205,12 @@ fn uninstalling_recovers_every_pod_and_leaves_no_finalizer() {
 
 #[test]
 fn removal_without_hooks_ends_every_node_fault() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     let before = source.network_state();
     namespace.inject("slow", &["source"], delay(50, json!({})));
     namespace.inject("cut", &["target"], json!({"action": "partition"}));
-    let _release = Release::of(&namespace);
+    let _release = Release::restore_on_drop(&namespace);
     helm(&["uninstall", "faultline", "--no-hooks", "--wait"]).unwrap();
     eventually("Faultline's pods to go", || {
         check(Object::new("faultline", "Pod", "").list().len(), |pods| {

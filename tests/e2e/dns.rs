@@ -29,14 +29,14 @@ fn matching_names_fail_over_udp_and_tcp_and_others_resolve() {
         format!("db.{}.svc.cluster.local.", namespace.name),
         service["spec"]["clusterIP"].as_str().unwrap(),
     );
-    pod.on_network(FOREIGN_NAT);
+    pod.sh_in_netns(FOREIGN_NAT);
     let (before, resolv_conf) = (pod.network_state(), pod.exec(&["cat", "/etc/resolv.conf"]));
-    let old_socket = pod.inside(dns::socket);
+    let old_socket = pod.in_netns(dns::socket);
     eventually("the name", || {
         check(dns::ask(&old_socket, &name), |answer| answer == address)
     });
     let ask = |name: &str| {
-        pod.inside(|| {
+        pod.in_netns(|| {
             [
                 dns::ask(&dns::socket(), name),
                 dns::ask(&old_socket, name),
@@ -54,7 +54,7 @@ fn matching_names_fail_over_udp_and_tcp_and_others_resolve() {
     assert_eq!(ask(&name), ["ServFail"; 3]);
     assert_eq!(ask(KNOWN.0), [KNOWN.1; 3]);
     assert_eq!(
-        bystander.inside(|| dns::ask(&dns::socket(), &name)),
+        bystander.in_netns(|| dns::ask(&dns::socket(), &name)),
         address
     );
     let lookup = run(
@@ -91,7 +91,7 @@ fn matching_names_fail_over_udp_and_tcp_and_others_resolve() {
     chaos.pause(true);
     assert!(chaos.wait_for_phase("Paused")["matchedPackets"].as_u64() >= Some(9));
     assert_eq!(
-        pod.on_network("conntrack -L -p udp --dport 53 --reply-src 127.0.0.1"),
+        pod.sh_in_netns("conntrack -L -p udp --dport 53 --reply-src 127.0.0.1"),
         ""
     );
     assert_eq!(ask(&name), [address; 3]);
@@ -116,7 +116,7 @@ fn random_and_delay_stack_with_each_other_and_with_a_network_delay() {
     );
     namespace.inject("far", &["client"], delay(200, json!({})));
     let ask = |name: &str| {
-        pod.inside(|| {
+        pod.in_netns(|| {
             let start = Instant::now();
             (dns::ask(&dns::socket(), name), start.elapsed().as_millis())
         })

@@ -32,7 +32,7 @@ pub fn deploy(namespace: &Namespace, app: &str, replicas: usize) {
     namespace.create("Deployment", app, json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}));
 }
 
-pub fn await_ready(namespace: &Namespace, count: usize) {
+pub fn wait_for_ready_pods(namespace: &Namespace, count: usize) {
     let is_ready = |pod: &Value| {
         condition(&pod["status"], "Ready").0 && pod["metadata"]["deletionTimestamp"].is_null()
     };
@@ -68,7 +68,7 @@ fn every_example_runs_and_passes() {
     deploy(&namespace, "web", 2);
     deploy(&namespace, "db", 1);
     for (path, example) in examples() {
-        await_ready(&namespace, 3);
+        wait_for_ready_pods(&namespace, 3);
         if example["kind"] == "Schedule" {
             namespace.kubectl(&["apply", "-f", &path], "").unwrap();
             let run = namespace
@@ -169,7 +169,7 @@ fn validate_and_the_cluster_agree_on_every_example_and_on_every_mutation_of_one(
                 .iter()
                 .find(|problem| problem["line"] == 2 * index + 1);
             let (object, body) = (namespace.object(kind, "x"), json!({"spec": spec}));
-            match (problem, object.rehearse(&body)) {
+            match (problem, object.dry_run_create(&body)) {
                 (None, Ok(())) => counts[0] += 1,
                 (Some(_), Err(_)) => counts[1] += 1,
                 (None, Err(error)) => panic!("only the API server refuses {spec}: {error}"),

@@ -45,8 +45,8 @@ fn seconds_cut_off(source: &Pod, target: &Pod, seconds: u32) -> f64 {
 
 /// The leader may go on renewing the lease for `grace` seconds of the outage.
 fn assert_faults_end_during(outage: impl FnOnce() -> Box<dyn Any>, grace: u32) {
-    let namespace = Namespace::alone();
-    let _release = Release::with(&namespace, &[&format!("--set=lease={LEASE_SECONDS}s")]);
+    let namespace = Namespace::exclusive();
+    let _release = Release::with_flags(&namespace, &[&format!("--set=lease={LEASE_SECONDS}s")]);
     let [timed, endless, target] = namespace.pods([("timed", 1), ("endless", 1), ("target", 2)]);
     namespace.inject("endless", &["endless"], json!({"action": "partition"}));
     let status = namespace
@@ -95,7 +95,7 @@ fn faults_end_on_time_with_the_api_server_down() {
 
 #[test]
 fn killing_a_daemon_restores_traffic_at_once_and_the_gap_is_on_record() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [cut, slow, target] = namespace.pods([("cut", 2), ("slow", 2), ("target", 1)]);
     let before = [&cut, &slow].map(Pod::network_state);
     let chaos = namespace.inject("cut", &["cut"], json!({"action": "partition"}));
@@ -124,7 +124,7 @@ fn killing_a_daemon_restores_traffic_at_once_and_the_gap_is_on_record() {
 
 #[test]
 fn a_fault_stops_with_its_daemon_and_returns_with_it() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [source, target] = namespace.pods([("source", 2), ("target", 1)]);
     let before = source.network_state();
     let chaos = namespace.inject("slow", &["source"], delay(50, json!({})));
@@ -166,9 +166,9 @@ fn a_fault_stops_with_its_daemon_and_returns_with_it() {
 }
 
 /// Sets the flag even if the test fails.
-struct Done<'a>(&'a AtomicBool);
+struct SetOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Done<'_> {
+impl Drop for SetOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -176,11 +176,11 @@ impl Drop for Done<'_> {
 
 #[test]
 fn a_handover_a_failover_and_an_upgrade_let_no_packet_by() {
-    let namespace = Namespace::alone();
-    let _release = Release::of(&namespace);
+    let namespace = Namespace::exclusive();
+    let _release = Release::restore_on_drop(&namespace);
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     let chaos = namespace.inject("cut", &["source"], json!({"action": "partition"}));
-    let succeeds = |old: &Pod| {
+    let wait_for_successor = |old: &Pod| {
         eventually("another leader", || {
             check(leader(), |new| !new.is_empty() && *new != old.object.name)
         });
@@ -188,7 +188,7 @@ fn a_handover_a_failover_and_an_upgrade_let_no_packet_by() {
             .inject("proof", &["target"], delay(1, json!({})))
             .remove();
     };
-    let leading = || Pod::when_ready(Object::new("faultline", "Pod", &leader()));
+    let leader_pod = || Pod::when_ready(Object::new("faultline", "Pod", &leader()));
     let done = AtomicBool::new(false);
     thread::scope(|scope| {
         // Two lengths, so that one sends while the other waits.
@@ -206,10 +206,10 @@ fn a_handover_a_failover_and_an_upgrade_let_no_packet_by() {
                 }
             });
         }
-        let _done = Done(&done);
-        let (first, asked) = (leading(), Timestamp::now());
+        let _done = SetOnDrop(&done);
+        let (first, asked) = (leader_pod(), Timestamp::now());
         first.object.delete();
-        succeeds(&first);
+        wait_for_successor(&first);
         let lease = Object::new("faultline", "Lease", "faultline")
             .get()
             .unwrap();
@@ -222,17 +222,17 @@ fn a_handover_a_failover_and_an_upgrade_let_no_packet_by() {
         assert!(handover.as_secs() < 13, "it waited for the Lease to expire");
         println!("the handover took {handover:#}");
 
-        let second = leading();
+        let second = leader_pod();
         let (restarts, frozen) = (second.restarts(), Frozen::pod(&second));
-        succeeds(&second);
+        wait_for_successor(&second);
         drop(frozen);
         eventually("the deposed leader to exit", || {
             check(second.restarts(), |now| *now != restarts)
         });
 
-        let third = leading();
+        let third = leader_pod();
         Release::install(CHART, &["--set=timezone=Europe/Paris"]).unwrap();
-        succeeds(&third);
+        wait_for_successor(&third);
     });
     assert_eq!(records(&chaos.status())[0]["injectedCount"], 1);
 }

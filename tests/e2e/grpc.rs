@@ -19,9 +19,9 @@ use tonic::{
 use crate::{
     harness::{
         Namespace, Pod, RUNTIME, check, eventually, merged, named,
-        web::{PORT, Serving, url},
+        web::{PORT, ServerGuard, url},
     },
-    http::tamper,
+    http::inject_http,
 };
 
 /// Any service would do. This one gives a number back, or the error that a header asks for.
@@ -41,10 +41,10 @@ impl Daemon for Echo {
     }
 }
 
-fn serve(pod: &Pod, mut server: Server) -> Serving {
+fn serve(pod: &Pod, mut server: Server) -> ServerGuard {
     let incoming = TcpIncoming::from(pod.listen(PORT));
     server = server.tcp_nodelay(true);
-    Serving(RUNTIME.spawn(async {
+    ServerGuard(RUNTIME.spawn(async {
         server
             .serve_with_incoming(DaemonServer::new(Echo), incoming)
             .await
@@ -79,7 +79,7 @@ fn call(client: &Pod, endpoint: &Endpoint) -> (Result<u64, Code>, Duration) {
         );
         (results[0], start.elapsed())
     };
-    client.inside(|| {
+    client.in_netns(|| {
         tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
@@ -92,7 +92,7 @@ fn call(client: &Pod, endpoint: &Endpoint) -> (Result<u64, Code>, Duration) {
 fn grpc_calls_are_delayed_side_by_side_edited_and_aborted_with_their_trailers_intact() {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
-    let _serving = serve(&server, Server::builder());
+    let _server_guard = serve(&server, Server::builder());
     let endpoint = Endpoint::from_shared(url(&server, 0, "")).unwrap();
     // The last body is a message whose number is 9.
     for (target, spec, expected, least) in [
@@ -122,7 +122,7 @@ fn grpc_calls_are_delayed_side_by_side_edited_and_aborted_with_their_trailers_in
             0,
         ),
     ] {
-        let chaos = tamper(&namespace, "grpc", "server", target, spec.clone());
+        let chaos = inject_http(&namespace, "grpc", "server", target, spec.clone());
         let (result, time) = call(&client, &endpoint);
         assert!(
             result == expected && (least..least + 500).contains(&time.as_millis()),
@@ -138,7 +138,7 @@ fn tls_passes_untouched_with_a_warning_unless_the_fault_has_its_key() {
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
     let keys = rcgen::generate_simple_self_signed(["server.test".to_owned()]).unwrap();
     let (certificate, key) = (keys.cert.pem(), keys.signing_key.serialize_pem());
-    let _serving = serve(
+    let _server_guard = serve(
         &server,
         Server::builder()
             .tls_config(ServerTlsConfig::new().identity(Identity::from_pem(&certificate, &key)))

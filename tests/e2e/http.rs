@@ -17,7 +17,13 @@ use crate::{
     network::delay,
 };
 
-pub fn tamper(namespace: &Namespace, name: &str, pod: &str, target: &str, spec: Value) -> Object {
+pub fn inject_http(
+    namespace: &Namespace,
+    name: &str,
+    pod: &str,
+    target: &str,
+    spec: Value,
+) -> Object {
     namespace.inject_kind(
         "HTTPChaos",
         name,
@@ -27,7 +33,7 @@ pub fn tamper(namespace: &Namespace, name: &str, pod: &str, target: &str, spec: 
 }
 
 pub fn connect(client: &Pod, server: &Pod, port: u16) -> BufReader<TcpStream> {
-    let stream = client.inside(|| TcpStream::connect((server.ips[0], port)).unwrap());
+    let stream = client.in_netns(|| TcpStream::connect((server.ips[0], port)).unwrap());
     stream
         .set_read_timeout(Some(Duration::from_secs(20)))
         .unwrap();
@@ -48,7 +54,7 @@ pub fn exchange(stream: &mut BufReader<TcpStream>, text: &str, last: &str) -> St
 fn a_request_is_edited_at_the_server_or_the_client_on_both_families_and_only_if_it_matches() {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
-    let _serving = web::serve(&server);
+    let _server_guard = web::serve(&server);
     let edit = json!({
         "path": "/api/*", "method": "POST", "request_headers": {"X-Team": "cart"},
         "replace": {"path": "/other", "method": "PUT", "queries": {"a": "2"}, "headers": {"x-set": "new"}},
@@ -56,7 +62,7 @@ fn a_request_is_edited_at_the_server_or_the_client_on_both_families_and_only_if_
     });
     for (name, pod) in [("server", &server), ("client", &client)] {
         let before = pod.network_state();
-        let chaos = tamper(&namespace, name, name, "Request", edit.clone());
+        let chaos = inject_http(&namespace, name, name, "Request", edit.clone());
         let post = |family, path, team| {
             curl(
                 &client,
@@ -106,14 +112,14 @@ fn a_request_is_edited_at_the_server_or_the_client_on_both_families_and_only_if_
 fn response_faults_apply_in_order_stack_with_a_network_delay_and_follow_edits() {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 1), ("server", 1)]);
-    let _serving = web::serve(&server);
+    let _server_guard = web::serve(&server);
     let get = || curl(&client, &url(&server, 0, "/"), &[]);
     // The first is nearest the client, so it sees the response last.
     let outer = json!({"code": 503, "response_headers": {"retry-after": "5"}, "patch": {"body": {"type": "JSON", "value": r#"{"b":2}"#}}});
-    let outer = tamper(&namespace, "outer", "server", "Response", outer);
+    let outer = inject_http(&namespace, "outer", "server", "Response", outer);
     assert_eq!(get().unwrap().json()["method"], "GET");
     let inner = json!({"delay": "300ms", "replace": {"code": 503, "headers": {"Retry-After": "5"}, "body": "eyJhIjoxfQ=="}});
-    let inner = tamper(&namespace, "inner", "server", "Response", inner);
+    let inner = inject_http(&namespace, "inner", "server", "Response", inner);
     namespace.inject("far", &["server"], delay(100, json!({})));
     let reply = get().unwrap();
     assert!(
@@ -146,7 +152,7 @@ fn response_faults_apply_in_order_stack_with_a_network_delay_and_follow_edits() 
 fn a_share_of_requests_is_hit_and_an_unreachable_server_gives_502() {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 2), ("server", 1)]);
-    tamper(
+    inject_http(
         &namespace,
         "some",
         "client",
@@ -154,7 +160,7 @@ fn a_share_of_requests_is_hit_and_an_unreachable_server_gives_502() {
         json!({"percent": 25, "replace": {"code": 500}}),
     );
     assert_eq!(curl(&client, &url(&server, 0, "/"), &[]).unwrap().code, 502);
-    let _serving = web::serve(&server);
+    let _server_guard = web::serve(&server);
     let mut stream = connect(&client, &server, PORT);
     let failed = (0..2000)
         .filter(|_| {
@@ -169,9 +175,9 @@ fn bodies_stream_and_earlier_connections_are_left_alone_and_a_recovery_lets_a_de
  {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
-    let _serving = web::serve(&server);
+    let _server_guard = web::serve(&server);
     let mut earlier = connect(&client, &server, PORT);
-    let chaos = tamper(
+    let chaos = inject_http(
         &namespace,
         "slow",
         "server",
@@ -200,7 +206,7 @@ fn bodies_stream_and_earlier_connections_are_left_alone_and_a_recovery_lets_a_de
         assert_eq!(delayed.join().unwrap().unwrap().code, 200);
     });
     assert_eq!(
-        server.on_network(&format!("conntrack -L -p tcp --dport {PORT} --dst-nat")),
+        server.sh_in_netns(&format!("conntrack -L -p tcp --dport {PORT} --dst-nat")),
         ""
     );
 }
@@ -209,8 +215,8 @@ fn bodies_stream_and_earlier_connections_are_left_alone_and_a_recovery_lets_a_de
 fn other_bytes_and_upgraded_connections_pass_through() {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
-    let listener = server.inside(|| TcpListener::bind(("0.0.0.0", PORT)).unwrap());
-    let chaos = tamper(
+    let listener = server.in_netns(|| TcpListener::bind(("0.0.0.0", PORT)).unwrap());
+    let chaos = inject_http(
         &namespace,
         "abort",
         "server",
@@ -262,14 +268,14 @@ fn other_bytes_and_upgraded_connections_pass_through() {
 fn beside_a_sidecar_it_acts_behind_the_sidecar_and_does_not_loop_through_it() {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
-    let _serving = web::serve(&server);
+    let _server_guard = web::serve(&server);
     // Like a mesh, this sends all to a proxy but what the proxy itself sends, which it knows here by its port.
-    let sidecar = client.inside(|| TcpListener::bind("127.0.0.1:15001").unwrap());
-    client.on_network(&format!(
+    let sidecar = client.in_netns(|| TcpListener::bind("127.0.0.1:15001").unwrap());
+    client.sh_in_netns(&format!(
         "nft 'add table ip mesh; add chain ip mesh out {{ type nat hook output priority -100; }}; \
          add rule ip mesh out tcp dport {PORT} tcp sport != 15002 redirect to :15001'"
     ));
-    tamper(
+    inject_http(
         &namespace,
         "teapot",
         "client",

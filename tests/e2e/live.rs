@@ -34,7 +34,7 @@ fn web_pods(namespace: &Namespace) -> Vec<Value> {
 }
 
 /// The pods that have a relay in their network namespace right now.
-fn shaped(pods: &[Value]) -> BTreeSet<String> {
+fn pods_with_relay(pods: &[Value]) -> BTreeSet<String> {
     let has_relay = |pid: &u32| {
         fs::read_to_string(format!("/proc/{pid}/net/dev")).is_ok_and(|links| links.contains("flt"))
     };
@@ -99,7 +99,7 @@ fn a_rolling_restart_under_fixed_two_never_has_three_victims() {
         &["web"],
         delay(50, json!({"followPods": true, "mode": "fixed", "value": 2})),
     );
-    let first = shaped(&web_pods(&namespace));
+    let first = pods_with_relay(&web_pods(&namespace));
     assert_eq!(first.len(), 2);
 
     deployment
@@ -107,7 +107,7 @@ fn a_rolling_restart_under_fixed_two_never_has_three_victims() {
     let last = eventually("the restart to end", || {
         let pods = web_pods(&namespace);
         // One scan is not instant. Pods shaped in two scans in a row were all shaped in between.
-        let (before, after) = (shaped(&pods), shaped(&pods));
+        let (before, after) = (pods_with_relay(&pods), pods_with_relay(&pods));
         assert!(before.intersection(&after).count() <= 2, "{before:?}");
         let is_over = pods.len() == 4
             && pods
@@ -212,13 +212,13 @@ fn a_fault_survives_restarts_and_follows_its_peers_address() {
     assert_delays(&source.ping(&moved.address()), 50, 0);
     // The old address passes to another pod, over a link of its own so that any CNI will do.
     let (old, innocent_pid) = (target.ips[0], innocent.processes()[0]);
-    source.on_network(&format!(
+    source.sh_in_netns(&format!(
         "ip link add side type veth peer name side netns {innocent_pid}"
     ));
-    source.on_network(&format!(
+    source.sh_in_netns(&format!(
         "ip address add 10.99.0.1 peer {old} dev side; ip link set side up"
     ));
-    innocent.on_network(&format!(
+    innocent.sh_in_netns(&format!(
         "ip address add {old} peer 10.99.0.1 dev side; ip link set side up"
     ));
     eventually("the fault to cover the new link", || {

@@ -8,7 +8,7 @@ use crate::harness::{
 };
 
 /// As Chaos Mesh leaves it: with no status subresource, and no mark of Helm's.
-fn leave_crd(kind: &str, plural: &str) -> Object {
+fn create_chaos_mesh_crd(kind: &str, plural: &str) -> Object {
     let crd = Object::new(
         "",
         "CustomResourceDefinition",
@@ -58,10 +58,10 @@ fn experiment(namespace: &Namespace, pod: &str, spec: Value, history: (&str, u32
 
 #[test]
 fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [survivor, source, target] =
         namespace.pods([("survivor", 1), ("source", 1), ("target", 2)]);
-    let _release = Release::of(&namespace);
+    let _release = Release::restore_on_drop(&namespace);
     helm(&["uninstall", "faultline", "--wait"]).unwrap();
     let crds = [
         ("PodChaos", "podchaos"),
@@ -70,7 +70,7 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
         ("Workflow", "workflows"),
         ("IOChaos", "iochaos"),
     ];
-    let crds = crds.map(|(kind, plural)| leave_crd(kind, plural));
+    let crds = crds.map(|(kind, plural)| create_chaos_mesh_crd(kind, plural));
     let uids = || {
         crds.each_ref()
             .map(|crd| crd.get().unwrap()["metadata"]["uid"].take())
@@ -137,7 +137,7 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
         &json!({"spec": merged(yearly, json!({"type": "IOChaos", "ioChaos": io}))}),
     );
 
-    let lacking = store(&namespace, "IOChaos", "disk", &json!({"spec": io}));
+    let unsupported = store(&namespace, "IOChaos", "disk", &json!({"spec": io}));
     let now = "2026-12-01T10:00:00Z";
     let suspend = json!({"entry": "a", "templates": [{"name": "a", "templateType": "Suspend", "deadline": "1s"}]});
     let [begun, ended] = [("begun", None), ("ended", Some(now))].map(|(name, end)| {
@@ -163,7 +163,7 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
             &format!("Problem workflow/begun in {name} it has not ended"),
         ],
     );
-    lacking.remove();
+    unsupported.remove();
 
     assert!(
         Release::install(CHART, &[])
@@ -231,13 +231,13 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
 
 #[test]
 fn an_upgrade_also_upgrades_the_crds() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let crd = Object::new("", "CustomResourceDefinition", "podchaos.chaos-mesh.org");
     let versions = || crd.get().unwrap()["spec"]["versions"].take();
     let (current, mut older) = (versions(), versions());
     older[0]["additionalPrinterColumns"] = json!([]);
     crd.patch(&json!({"spec": {"versions": older}}));
     assert_ne!(versions(), current);
-    drop(Release::of(&namespace));
+    drop(Release::restore_on_drop(&namespace));
     assert_eq!(versions(), current);
 }

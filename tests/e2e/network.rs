@@ -31,7 +31,7 @@ fn a_delay_is_exact_on_both_ip_families_and_spares_bystanders() {
 
 #[test]
 fn tcp_through_a_delay_keeps_its_speed() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     namespace.inject("slow", &["source"], delay(10, json!({})));
     assert_delays(&source.ping(&target.address()), 10, 0);

@@ -9,7 +9,7 @@ use crate::harness::{
     records,
 };
 
-const QUIET: Duration = Duration::from_secs(3);
+const SETTLE_TIME: Duration = Duration::from_secs(3);
 
 fn images(pod: &Pod) -> Value {
     let spec = pod.object.get().unwrap()["spec"].take();
@@ -19,7 +19,7 @@ fn images(pod: &Pod) -> Value {
     ])
 }
 
-fn fail(namespace: &Namespace, name: &str, pod: &str) -> Object {
+fn create_pod_failure(namespace: &Namespace, name: &str, pod: &str) -> Object {
     namespace.create(
         "PodChaos",
         name,
@@ -53,7 +53,7 @@ fn pod_kill_strikes_exactly_the_number_asked_for_once() {
     namespace.pods([(&dead[0].object.name, 1)]);
     chaos.pause(true);
     chaos.pause(false);
-    thread::sleep(QUIET);
+    thread::sleep(SETTLE_TIME);
     assert_eq!(namespace.list("Pod").len(), 3);
     assert_eq!(records(&chaos.status()), records(&status));
     chaos.delete();
@@ -93,7 +93,7 @@ fn container_kill_strikes_exactly_the_containers_asked_for_once() {
             *restarts == expected
         })
     });
-    thread::sleep(QUIET);
+    thread::sleep(SETTLE_TIME);
     assert_eq!(pods.each_ref().map(Pod::restarts), expected);
 }
 
@@ -137,7 +137,7 @@ fn overlapping_pod_failures_restore_the_true_images_whichever_ends_last() {
     for (pod, first_to_end) in std::iter::zip(pods, [0, 1]) {
         let before = images(&pod);
         let failures = ["first", "second"].map(|name| {
-            let chaos = fail(&namespace, name, &pod.object.name);
+            let chaos = create_pod_failure(&namespace, name, &pod.object.name);
             chaos.wait_for_phase("Running");
             chaos
         });
@@ -158,7 +158,7 @@ fn a_pod_is_restored_when_its_experiment_loses_track_of_it() {
     let namespace = Namespace::new();
     let [victim] = namespace.pods([("victim", 1)]);
     let before = images(&victim);
-    let chaos = fail(&namespace, "fail", "victim");
+    let chaos = create_pod_failure(&namespace, "fail", "victim");
     chaos.wait_for_phase("Running");
     // With an unreadable status, the experiment cannot restore the pod itself.
     let mut records = records(&chaos.status()).to_vec();
@@ -198,7 +198,7 @@ fn a_pod_is_restored_when_its_experiment_loses_track_of_it() {
 fn pod_failure_refuses_a_pod_that_it_would_end_for_good() {
     let namespace = Namespace::new();
     let [job] = namespace.custom_pods([("job", 1, json!({"restartPolicy": "Never"}))]);
-    let status = fail(&namespace, "fail", "job").wait_for_phase("Injecting");
+    let status = create_pod_failure(&namespace, "fail", "job").wait_for_phase("Injecting");
     assert!(
         records(&status)[0]["lastError"]
             .as_str()

@@ -158,7 +158,7 @@ fn a_pod_in_crash_loop_back_off_is_injected() {
 fn the_pods_own_qdisc_and_firewall_keep_working_and_are_unchanged() {
     let namespace = Namespace::new();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
-    source.on_network(&format!(
+    source.sh_in_netns(&format!(
         "tc qdisc add dev eth0 root handle 7: tbf rate 1gbit burst 1m limit 1m
         nft add table inet own
         nft 'add chain inet own input {{ type filter hook input priority 0; policy drop; }}'
@@ -180,12 +180,12 @@ fn the_pods_own_qdisc_and_firewall_keep_working_and_are_unchanged() {
 
 /// Joins the two by `sig1`, and returns the target's addresses on it.
 fn add_second_link(source: &Pod, target: &Pod) -> [String; 2] {
-    source.on_network(&format!(
+    source.sh_in_netns(&format!(
         "ip link add sig1 type veth peer name sig1 netns {}",
         target.processes()[0]
     ));
     for (pod, host) in [(source, 1), (target, 2)] {
-        pod.on_network(&format!("ip address add 10.99.0.{host}/24 dev sig1; ip address add fd99::{host}/64 dev sig1 nodad; ip link set sig1 up"));
+        pod.sh_in_netns(&format!("ip address add 10.99.0.{host}/24 dev sig1; ip address add fd99::{host}/64 dev sig1 nodad; ip link set sig1 up"));
     }
     let second_nic = [
         format!("10.99.0.2:{}", PORTS[0]),
@@ -204,10 +204,11 @@ fn a_target_device_is_the_only_one_of_the_targets_that_is_hit() {
     let namespace = Namespace::new();
     let [source, target] = namespace.pods([("source", 1), ("target", 1)]);
     add_second_link(&source, &target);
-    let aim = json!({"direction": "from", "target": named(&["target"]), "targetDevice": "sig1"});
-    namespace.inject("slow", &["source"], delay(30, aim));
+    let selection =
+        json!({"direction": "from", "target": named(&["target"]), "targetDevice": "sig1"});
+    namespace.inject("slow", &["source"], delay(30, selection));
     assert_delays(&source.ping(&target.address()), 0, 0);
-    target.on_network(&format!("ip route add {} via 10.99.0.1", source.ips[0]));
+    target.sh_in_netns(&format!("ip route add {} via 10.99.0.1", source.ips[0]));
     assert_delays(&source.ping(&target.address()), 0, 30);
 }
 

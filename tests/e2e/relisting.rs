@@ -20,13 +20,13 @@ use crate::harness::{
 };
 
 #[derive(Default)]
-struct Seen {
+struct ProxyCounts {
     continuations: AtomicUsize,
     expired_tokens: AtomicUsize,
     expired_watches: AtomicUsize,
 }
 
-async fn forward(seen: Arc<Seen>, request: Request) -> Response {
+async fn forward(counts: Arc<ProxyCounts>, request: Request) -> Response {
     let (mut head, body) = request.into_parts();
     head.headers.remove("host");
     head.headers.insert(
@@ -41,7 +41,7 @@ async fn forward(seen: Arc<Seen>, request: Request) -> Response {
             .uri
             .query()
             .is_some_and(|query| query.contains("continue="));
-    if is_continuation && seen.continuations.fetch_add(1, Relaxed) == 0 {
+    if is_continuation && counts.continuations.fetch_add(1, Relaxed) == 0 {
         tokio::task::spawn_blocking(|| drop(BrokenPodWatches::new()))
             .await
             .unwrap();
@@ -51,7 +51,7 @@ async fn forward(seen: Arc<Seen>, request: Request) -> Response {
         .send(http::Request::from_parts(head, body.into()))
         .await
         .unwrap();
-    seen.expired_tokens.fetch_add(
+    counts.expired_tokens.fetch_add(
         (is_continuation && response.status() == 410).into(),
         Relaxed,
     );
@@ -61,7 +61,9 @@ async fn forward(seen: Arc<Seen>, request: Request) -> Response {
             let has_expired = is_of_pods
                 && text.starts_with(r#"{"type":"ERROR""#)
                 && text.contains(r#""code":410"#);
-            seen.expired_watches.fetch_add(has_expired.into(), Relaxed);
+            counts
+                .expired_watches
+                .fetch_add(has_expired.into(), Relaxed);
             frame
         }))
     })
@@ -70,7 +72,7 @@ async fn forward(seen: Arc<Seen>, request: Request) -> Response {
 struct Controller(Child);
 
 impl Controller {
-    fn behind_proxy(seen: Arc<Seen>) -> Self {
+    fn behind_proxy(counts: Arc<ProxyCounts>) -> Self {
         let listener = RUNTIME
             .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
             .unwrap();
@@ -86,7 +88,7 @@ impl Controller {
         RUNTIME.spawn(
             axum::serve(
                 listener,
-                Router::new().fallback(move |request| forward(seen, request)),
+                Router::new().fallback(move |request| forward(counts, request)),
             )
             .into_future(),
         );
@@ -110,15 +112,15 @@ impl Drop for Controller {
 
 #[test]
 fn the_index_is_right_after_an_expired_token_an_expired_watch_and_changes_that_no_watch_saw() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [kept, deleted, replaced] = namespace.pods([("kept", 1), ("deleted", 1), ("replaced", 2)]);
     // More than a page, and listed before the real ones.
     let spec = json!({"schedulerName": "none", "containers": [{"name": "app", "image": "none"}]});
     let filler =
         (0..300).map(|number| json!({"metadata": {"name": format!("a-{number}")}, "spec": spec}));
     let _filler = SeededPods::new(&namespace.name, filler);
-    let (_stopped, seen) = (ScaledToZero::new(), Arc::<Seen>::default());
-    let _controller = Controller::behind_proxy(seen.clone());
+    let (_stopped, counts) = (ScaledToZero::new(), Arc::<ProxyCounts>::default());
+    let _controller = Controller::behind_proxy(counts.clone());
 
     let chaos = namespace.inject(
         "slow",
@@ -127,13 +129,16 @@ fn the_index_is_right_after_an_expired_token_an_expired_watch_and_changes_that_n
     );
     assert_eq!(
         (
-            seen.expired_tokens.load(Relaxed),
+            counts.expired_tokens.load(Relaxed),
             &chaos.status()["injected"]
         ),
         (1, &json!("3/3"))
     );
 
-    let (expired_before, broken) = (seen.expired_watches.load(Relaxed), BrokenPodWatches::new());
+    let (expired_before, broken) = (
+        counts.expired_watches.load(Relaxed),
+        BrokenPodWatches::new(),
+    );
     for pod in [&deleted, &replaced] {
         namespace
             .kubectl(
@@ -157,7 +162,7 @@ fn the_index_is_right_after_an_expired_token_an_expired_watch_and_changes_that_n
         gone(status) == [true, false, true]
     });
     eventually("a 410 in the watch", || {
-        check(seen.expired_watches.load(Relaxed), |count| {
+        check(counts.expired_watches.load(Relaxed), |count| {
             *count > expired_before
         })
     });

@@ -22,10 +22,10 @@ fn assert_says(object: &Object, phase: &str, words: &str) {
 
 #[test]
 fn an_experiment_over_a_limit_injects_nothing_and_says_which() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let limits = "--set=safety.protectedNamespaces={kube-system},safety.maxDuration=5m,safety.maxTargets=3,\
         safety.maxTargetPercent=50,safety.allowFollowPods=false";
-    let _release = Release::with(&namespace, &[limits]);
+    let _release = Release::with_flags(&namespace, &[limits]);
     let [a, b, ..] = namespace.pods([("a", 1), ("b", 2), ("c", 1)]);
     let within = delay(50, json!({"mode": "one", "selector": {}, "duration": "5m"}));
     for (name, change, limit) in [
@@ -128,9 +128,9 @@ fn a_kill_that_respects_a_budget_names_it_and_strikes_once_it_allows() {
 }
 
 /// Deletes the object even if the test fails.
-struct Temporary(Object);
+struct RemoveOnDrop(Object);
 
-impl Drop for Temporary {
+impl Drop for RemoveOnDrop {
     fn drop(&mut self) {
         self.0.remove();
     }
@@ -138,7 +138,7 @@ impl Drop for Temporary {
 
 #[test]
 fn the_emergency_stop_recovers_everything_and_holds_through_an_upgrade_until_it_is_lifted() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [source, victim, target] = namespace.pods([("source", 1), ("victim", 1), ("target", 2)]);
     let slow = namespace.inject("slow", &["source"], delay(50, json!({})));
     let failure = namespace.create(
@@ -148,7 +148,7 @@ fn the_emergency_stop_recovers_everything_and_holds_through_an_upgrade_until_it_
     );
     failure.wait_for_phase("Running");
 
-    let halt = Temporary(Object::new("faultline", "ConfigMap", "faultline-halt"));
+    let halt = RemoveOnDrop(Object::new("faultline", "ConfigMap", "faultline-halt"));
     namespace
         .kubectl(
             &[
@@ -165,7 +165,7 @@ fn the_emergency_stop_recovers_everything_and_holds_through_an_upgrade_until_it_
         assert_says(chaos, "Paused", "the emergency stop is on (drill)");
     }
     Pod::when_ready(victim.object);
-    let _release = Release::with(&namespace, &["--set=timezone=Europe/Paris"]);
+    let _release = Release::with_flags(&namespace, &["--set=timezone=Europe/Paris"]);
     let kill = merged(named(&["victim"]), json!({"action": "pod-kill"}));
     let schedule = namespace.create(
         "Schedule",
@@ -198,7 +198,7 @@ fn the_emergency_stop_recovers_everything_and_holds_through_an_upgrade_until_it_
 
 #[test]
 fn faultline_stands_by_while_chaos_meshs_controller_runs() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [impostor, source] = namespace.pods([("impostor", 2), ("source", 1)]);
     let labels = json!({"app.kubernetes.io/name": "chaos-mesh", "app.kubernetes.io/component": "controller-manager"});
     impostor
@@ -206,7 +206,8 @@ fn faultline_stands_by_while_chaos_meshs_controller_runs() {
         .patch(&json!({"metadata": {"labels": labels}}));
     let chaos = namespace.inject("slow", &["source"], delay(50, json!({})));
 
-    let home = Temporary(Object::new("", "Namespace", "chaos-mesh").create(json!({})));
+    let chaos_mesh_namespace =
+        RemoveOnDrop(Object::new("", "Namespace", "chaos-mesh").create(json!({})));
     Object::new("chaos-mesh", "ServiceAccount", "default").wait("to exist", |_| true);
     Object::new("chaos-mesh", "Pod", "rival")
         .create(json!({"metadata": {"labels": labels}, "spec": pod_spec()}));
@@ -221,19 +222,19 @@ fn faultline_stands_by_while_chaos_meshs_controller_runs() {
         );
     }
     assert_delays(&source.ping(&impostor.address()), 0, 0);
-    drop(home);
+    drop(chaos_mesh_namespace);
     chaos.wait_for_phase("Running");
 }
 
 #[test]
 fn an_install_for_one_namespace_has_no_reach_beyond_it_and_the_filter_needs_an_opt_in() {
-    let namespace = Namespace::alone();
-    let other = namespace.neighbour();
+    let namespace = Namespace::exclusive();
+    let other = namespace.sibling();
     let scope = format!(
         "--set=clusterScoped=false,controllerManager.targetNamespace={}",
         namespace.name
     );
-    let _release = Release::with(
+    let _release = Release::with_flags(
         &namespace,
         &[&scope, "--set=controllerManager.enableFilterNamespace=true"],
     );

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{
-        Frozen, Namespace, Object, Pod, StandIns, assert_delays, check, eventually, leader, merged,
-        metrics, named, records, run,
+        FakeNodes, Frozen, Namespace, Object, Pod, assert_delays, check, eventually, leader,
+        merged, metrics, named, records, run,
     },
     network::delay,
 };
@@ -16,21 +16,21 @@ fn group(name: &str) -> Value {
     json!({"mode": "all", "selector": {"labelSelectors": {"group": name}}})
 }
 
-fn cut(namespace: &Namespace, aim: Value) -> Object {
+fn create_partition(namespace: &Namespace, selection: Value) -> Object {
     namespace.create(
         "NetworkChaos",
         "cut",
-        merged(json!({"action": "partition"}), aim),
+        merged(json!({"action": "partition"}), selection),
     )
 }
 
 #[test]
 fn a_hundred_pods_on_a_hundred_nodes_take_at_most_twenty_writes_and_none_at_rest() {
-    let namespace = Namespace::alone();
-    let nodes = StandIns::start(&namespace, 100);
+    let namespace = Namespace::exclusive();
+    let nodes = FakeNodes::start(&namespace, 100);
     let _pods = nodes.pods(&namespace, "web", 100, |_| json!({}));
     let before = metrics::writes(&namespace);
-    let chaos = cut(&namespace, group("web"));
+    let chaos = create_partition(&namespace, group("web"));
     chaos.wait_for_phase("Running");
     eventually("its Events", || {
         check(namespace.event_reasons("cut"), |reasons| {
@@ -53,10 +53,10 @@ fn a_hundred_pods_on_a_hundred_nodes_take_at_most_twenty_writes_and_none_at_rest
 
 #[test]
 fn two_large_groups_are_stored_compactly_sent_once_to_each_node_and_survive_a_handover() {
-    let namespace = Namespace::alone();
-    let nodes = StandIns::start(&namespace, 10);
+    let namespace = Namespace::exclusive();
+    let nodes = FakeNodes::start(&namespace, 10);
     let _pods = ["web", "db"].map(|name| nodes.pods(&namespace, name, 1000, |_| json!({})));
-    let chaos = cut(
+    let chaos = create_partition(
         &namespace,
         merged(
             group("web"),
@@ -104,7 +104,7 @@ fn two_large_groups_are_stored_compactly_sent_once_to_each_node_and_survive_a_ha
 
 #[test]
 fn a_hung_node_delays_no_other() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [_, healthy, target] = namespace.pods([("hung", 1), ("healthy", 2), ("target", 2)]);
     let _frozen = Frozen::daemon(1);
     let chaos = namespace.create(

@@ -15,7 +15,7 @@ use crate::{
     network::delay,
 };
 
-fn of_delays(schedule: &str, duration: Option<&str>, rest: Value) -> Value {
+fn delay_schedule(schedule: &str, duration: Option<&str>, rest: Value) -> Value {
     let template = merged(named(&["source"]), delay(50, json!({"duration": duration})));
     merged(
         json!({"schedule": schedule, "type": "NetworkChaos", "networkChaos": template}),
@@ -43,7 +43,7 @@ fn creates_one_child_per_tick_and_keeps_its_history_limit() {
     let schedule = namespace.create(
         "Schedule",
         "often",
-        of_delays(
+        delay_schedule(
             "@every 3s",
             Some("2s"),
             json!({"concurrencyPolicy": "Allow", "historyLimit": 2}),
@@ -116,7 +116,7 @@ fn forbid_waits_and_a_pause_reaches_the_run_in_progress() {
     let schedule = namespace.create(
         "Schedule",
         "endless",
-        of_delays("@every 2s", None, json!({})),
+        delay_schedule("@every 2s", None, json!({})),
     );
     schedule.wait("to skip a tick", |status| {
         status["phase"] == "Waiting" && status["lastSkipped"]["reason"] == "StillRunning"
@@ -156,7 +156,13 @@ fn a_schedule_created_again_waits_for_the_runs_of_the_old_one() {
     let namespace = Namespace::new();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     let name = "n".repeat(200);
-    let create = || namespace.create("Schedule", &name, of_delays("@every 1s", None, json!({})));
+    let create = || {
+        namespace.create(
+            "Schedule",
+            &name,
+            delay_schedule("@every 1s", None, json!({})),
+        )
+    };
     let only_child = || {
         let children = eventually("one run", || {
             check(namespace.list("NetworkChaos"), |children| {
@@ -209,18 +215,22 @@ fn a_schedule_created_again_waits_for_the_runs_of_the_old_one() {
 #[test]
 fn replace_ends_the_last_run_and_the_same_name_works_in_two_namespaces() {
     let namespace = Namespace::new();
-    let other = namespace.neighbour();
+    let other = namespace.sibling();
     namespace.pods([("source", 1)]);
     other.pods([("source", 2)]);
     other
-        .create("Schedule", "same", of_delays("@every 2s", None, json!({})))
+        .create(
+            "Schedule",
+            "same",
+            delay_schedule("@every 2s", None, json!({})),
+        )
         .wait_for_phase("Waiting");
     let steady = other.list("NetworkChaos")[0]["metadata"]["uid"].take();
 
     namespace.create(
         "Schedule",
         "same",
-        of_delays(
+        delay_schedule(
             "*/2 * * * * *",
             None,
             json!({"concurrencyPolicy": "Replace"}),

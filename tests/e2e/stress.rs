@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Namespace, Pod, check, eventually, merged, pod_spec, records, signal};
 
-pub fn limited(limits: &Value) -> Value {
+pub fn spec_with_limits(limits: &Value) -> Value {
     let resources =
         json!({"resources": {"limits": limits, "requests": {"cpu": "10m", "memory": "1Mi"}}});
     json!({"containers": [merged(pod_spec()["containers"][0].take(), resources)]})
@@ -30,8 +30,8 @@ pub fn wait_for_megabytes(pod: &Pod, wanted: f64) {
 
 #[test]
 fn cpu_load_is_as_asked_stacks_follows_edits_and_obeys_the_limit() {
-    let namespace = Namespace::alone();
-    let [pod] = namespace.custom_pods([("busy", 1, limited(&json!({"cpu": "700m"})))]);
+    let namespace = Namespace::exclusive();
+    let [pod] = namespace.custom_pods([("busy", 1, spec_with_limits(&json!({"cpu": "700m"})))]);
     let first = namespace.inject_kind(
         "StressChaos",
         "first",
@@ -58,7 +58,7 @@ fn cpu_load_is_as_asked_stacks_follows_edits_and_obeys_the_limit() {
 #[test]
 fn memory_is_held_as_asked_and_comes_back_after_a_restart() {
     let namespace = Namespace::new();
-    let [pod] = namespace.custom_pods([("full", 2, limited(&json!({"memory": "200M"})))]);
+    let [pod] = namespace.custom_pods([("full", 2, spec_with_limits(&json!({"memory": "200M"})))]);
     let chaos = namespace.inject_kind(
         "StressChaos",
         "fill",
@@ -87,7 +87,7 @@ fn memory_is_held_as_asked_and_comes_back_after_a_restart() {
 #[test]
 fn memory_past_the_limit_is_a_real_oom_kill() {
     let namespace = Namespace::new();
-    let [pod] = namespace.custom_pods([("small", 1, limited(&json!({"memory": "64Mi"})))]);
+    let [pod] = namespace.custom_pods([("small", 1, spec_with_limits(&json!({"memory": "64Mi"})))]);
     let chaos = namespace.inject_kind(
         "StressChaos",
         "burst",

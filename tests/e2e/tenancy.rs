@@ -49,8 +49,8 @@ fn patch(namespace: &Namespace, object: &str, patch: &Value) -> Result<String, S
 }
 
 /// Gives `team` a role in `place`, and waits until it can use it so.
-fn grant(team: &Namespace, place: &Namespace, role: &str, (verb, resource): (&str, &str)) {
-    place
+fn grant(team: &Namespace, namespace: &Namespace, role: &str, (verb, resource): (&str, &str)) {
+    namespace
         .kubectl(
             &[
                 "create",
@@ -66,25 +66,32 @@ fn grant(team: &Namespace, place: &Namespace, role: &str, (verb, resource): (&st
     eventually("the rights", || {
         as_team(
             team,
-            &["auth", "can-i", verb, resource, "--namespace", &place.name],
+            &[
+                "auth",
+                "can-i",
+                verb,
+                resource,
+                "--namespace",
+                &namespace.name,
+            ],
             "",
         )
     });
 }
 
-fn experimenter(team: &Namespace, place: &Namespace) {
+fn grant_experimenter(team: &Namespace, namespace: &Namespace) {
     grant(
         team,
-        place,
+        namespace,
         "--clusterrole=faultline-experimenter",
         ("create", "networkchaos"),
     );
 }
 
-fn own_role(team: &Namespace, resources: &str, proof: &str) {
+fn grant_own_role(team: &Namespace, resources: &str, resource_to_check: &str) {
     team.object("Role", "own")
         .create(json!({"rules": [{"apiGroups": ["chaos-mesh.org"], "resources": [resources], "verbs": ["*"]}]}));
-    grant(team, team, "--role=own", ("create", proof));
+    grant(team, team, "--role=own", ("create", resource_to_check));
 }
 
 fn scheduled(spec: &Value) -> Value {
@@ -100,9 +107,9 @@ fn assert_denied(result: Result<String, String>, reason: &str) {
 #[test]
 fn a_team_can_aim_only_where_it_may_create_that_kind() {
     let team = Namespace::new();
-    let other = team.neighbour();
+    let other = team.sibling();
     let ([own], [foreign]) = (team.pods([("own", 1)]), other.pods([("foreign", 2)]));
-    experimenter(&team, &team);
+    grant_experimenter(&team, &team);
     let slow = delay(50, named(&["own"]));
     let routes = [
         json!({"selector": {"namespaces": [team.name, other.name]}}),
@@ -147,7 +154,7 @@ fn a_team_can_aim_only_where_it_may_create_that_kind() {
     apply(&team, "NetworkChaos", "own", &slow).unwrap();
     team.object("NetworkChaos", "own").wait_for_phase("Running");
     assert_delays(&own.ping(&foreign.address()), 50, 0);
-    experimenter(&team, &other);
+    grant_experimenter(&team, &other);
     apply(&team, "NetworkChaos", "x", &routes[1]).unwrap();
     team.object("NetworkChaos", "x").wait_for_phase("Running");
     assert_delays(&own.ping(&foreign.address()), 50, 50);
@@ -156,7 +163,7 @@ fn a_team_can_aim_only_where_it_may_create_that_kind() {
 #[test]
 fn a_schedule_grants_nothing_that_its_author_lacks() {
     let team = Namespace::new();
-    own_role(&team, "schedules", "schedules");
+    grant_own_role(&team, "schedules", "schedules");
     let reason = format!("ada may not create networkchaos in namespace {}", team.name);
     assert_denied(
         apply(&team, "Schedule", "x", &scheduled(&delay(1, named(&["a"])))),
@@ -181,7 +188,7 @@ fn apply_templates(team: &Namespace, templates: &Value) -> [Result<String, Strin
 #[test]
 fn a_workflow_grants_nothing_that_its_author_lacks() {
     let team = Namespace::new();
-    experimenter(&team, &team);
+    grant_experimenter(&team, &team);
     let (near, far) = (
         delay(1, named(&["a"])),
         delay(
@@ -195,18 +202,18 @@ fn a_workflow_grants_nothing_that_its_author_lacks() {
         |spec| json!({"name": "b", "templateType": "Schedule", "schedule": scheduled(spec)});
     let mut hidden = far.clone();
     hidden["selector"]["pods"] = json!({&team.name: null});
-    let aims_far = "ada may not create networkchaos in namespace elsewhere";
+    let denied_elsewhere = "ada may not create networkchaos in namespace elsewhere";
     for (templates, reason) in [
-        (json!([fault(&far)]), aims_far),
-        (json!([fault(&near), repeated(&far)]), aims_far),
+        (json!([fault(&far)]), denied_elsewhere),
+        (json!([fault(&near), repeated(&far)]), denied_elsewhere),
         (
             json!([fault(&merged(
                 near.clone(),
                 json!({"target": {"mode": "all", "selector": {"pods": {"elsewhere": ["a"]}}}})
             ))]),
-            aims_far,
+            denied_elsewhere,
         ),
-        (json!([fault(&hidden)]), aims_far),
+        (json!([fault(&hidden)]), denied_elsewhere),
         (
             json!([task("a", "true")]),
             "ada may not create pods in namespace",
@@ -248,8 +255,8 @@ fn a_workflow_grants_nothing_that_its_author_lacks() {
 #[test]
 fn a_check_counts_only_pods_that_its_author_may_list() {
     let team = Namespace::new();
-    let other = team.neighbour();
-    experimenter(&team, &team);
+    let other = team.sibling();
+    grant_experimenter(&team, &team);
     let check = merged(
         pod_is_ready("a"),
         json!({"kubernetes": {"namespace": other.name}}),
@@ -296,7 +303,7 @@ fn a_check_counts_only_pods_that_its_author_may_list() {
 #[test]
 fn what_reaches_further_can_be_paused_and_deleted_but_not_edited() {
     let team = Namespace::new();
-    experimenter(&team, &team);
+    grant_experimenter(&team, &team);
     let far = delay(
         1,
         json!({"mode": "all", "selector": {"namespaces": ["elsewhere"]}, "duration": "1m"}),
@@ -331,7 +338,7 @@ fn what_reaches_further_can_be_paused_and_deleted_but_not_edited() {
 #[test]
 fn nobody_but_the_controller_writes_a_status() {
     let team = Namespace::new();
-    own_role(&team, "*", "podchaos");
+    grant_own_role(&team, "*", "podchaos");
     let slow = delay(1, named(&["a"]));
     team.create("Schedule", "x", scheduled(&slow));
     let chaos = team.create("NetworkChaos", "x", slow);
@@ -358,10 +365,10 @@ fn nobody_but_the_controller_writes_a_status() {
 #[test]
 fn rights_are_checked_in_twenty_other_namespaces_and_more_are_refused_as_too_many() {
     let team = Namespace::new();
-    experimenter(&team, &team);
-    let others: Vec<Namespace> = (0..20).map(|_| team.neighbour()).collect();
+    grant_experimenter(&team, &team);
+    let others: Vec<Namespace> = (0..20).map(|_| team.sibling()).collect();
     let mut names: Vec<&str> = others.iter().map(|other| &*other.name).collect();
-    let aim = |names: &[&str]| {
+    let apply_targeting = |names: &[&str]| {
         let group = json!({"mode": "one", "selector": {"namespaces": names}});
         apply(
             &team,
@@ -372,12 +379,15 @@ fn rights_are_checked_in_twenty_other_namespaces_and_more_are_refused_as_too_man
     };
     others[..19]
         .iter()
-        .for_each(|other| experimenter(&team, other));
-    assert_denied(aim(&names), &format!("in namespace {}", names[19]));
-    experimenter(&team, &others[19]);
-    aim(&names).unwrap();
+        .for_each(|other| grant_experimenter(&team, other));
+    assert_denied(
+        apply_targeting(&names),
+        &format!("in namespace {}", names[19]),
+    );
+    grant_experimenter(&team, &others[19]);
+    apply_targeting(&names).unwrap();
     names.push("one-more");
-    assert_denied(aim(&names), "at most 20 other namespaces");
+    assert_denied(apply_targeting(&names), "at most 20 other namespaces");
 }
 
 #[test]
@@ -404,7 +414,7 @@ fn a_viewer_reads_and_changes_nothing() {
 #[test]
 fn tls_takes_only_a_secret_of_the_same_namespace_that_the_author_may_read() {
     let team = Namespace::new();
-    experimenter(&team, &team);
+    grant_experimenter(&team, &team);
     let spec = |namespace: &str| {
         let tls = json!({"secretName": "keys", "secretNamespace": namespace, "certName": "crt", "keyName": "key"});
         merged(

@@ -69,7 +69,7 @@ fn all_three_run_from_schedules_and_follow_onto_a_scratch_non_root_read_only_con
     }
     wait_for_megabytes(&bare, 42.0);
     assert_eq!(
-        bare.inside(|| dns::ask(&dns::socket(), KNOWN.0)),
+        bare.in_netns(|| dns::ask(&dns::socket(), KNOWN.0)),
         "ServFail"
     );
     assert_eq!(
@@ -87,10 +87,10 @@ fn all_three_run_from_schedules_and_follow_onto_a_scratch_non_root_read_only_con
 /// `disturb` takes the daemon, the victim and the expiry. It returns
 /// what keeps the disturbance going, and by when the faults must have ended.
 fn assert_healthy_after<T>(disturb: impl FnOnce(&Pod, &Pod, Timestamp) -> (T, Timestamp)) {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     let [pod, server] = namespace.pods([("victim", 1), ("server", 2)]);
-    let _serving = web::serve(&server);
-    pod.on_network(FOREIGN_NAT);
+    let _server_guard = web::serve(&server);
+    pod.sh_in_netns(FOREIGN_NAT);
     let before = pod.network_state();
     let experiments: [Object; 3] = faults(PORT).map(|(kind, _, spec)| {
         namespace.inject_kind(
@@ -105,7 +105,7 @@ fn assert_healthy_after<T>(disturb: impl FnOnce(&Pod, &Pod, Timestamp) -> (T, Ti
         .unwrap()
         .parse()
         .unwrap();
-    let (socket, mut waiting) = (pod.inside(dns::socket), connect(&pod, &server, PORT));
+    let (socket, mut waiting) = (pod.in_netns(dns::socket), connect(&pod, &server, PORT));
     assert_eq!(dns::ask(&socket, KNOWN.0), "ServFail");
     exchange(
         &mut waiting,

@@ -11,14 +11,14 @@ use crate::{
 };
 
 /// Lifts the stop when it is dropped.
-struct Scene {
+struct Fixture {
     web: Pod,
     db: Pod,
     victim: Pod,
     experiments: [Object; 2],
 }
 
-impl Scene {
+impl Fixture {
     fn new(namespace: &Namespace) -> Self {
         let [web, db, victim] = namespace.pods([("web", 1), ("db", 2), ("victim", 1)]);
         let slow = namespace.inject("slow", &["web"], delay(50, json!({})));
@@ -46,7 +46,7 @@ impl Scene {
     }
 }
 
-impl Drop for Scene {
+impl Drop for Fixture {
     fn drop(&mut self) {
         Object::new("faultline", "ConfigMap", "faultline-halt").delete();
     }
@@ -54,13 +54,13 @@ impl Drop for Scene {
 
 #[test]
 fn halt_returns_once_everything_is_recovered_and_lift_resumes_it() {
-    let namespace = Namespace::alone();
-    let scene = Scene::new(&namespace);
+    let namespace = Namespace::exclusive();
+    let fixture = Fixture::new(&namespace);
     let recovered = ["networkchaos/slow", "podchaos/fail"]
         .map(|name| format!("Recovered {name} in {}", namespace.name));
     faultline(&["halt", "--reason", "a drill"], "")
         .says(0, &[&recovered[0], &recovered[1], "Nothing is in force"]);
-    scene.assert_recovered();
+    fixture.assert_recovered();
     namespace
         .faultline("status", "")
         .says(0, &["The emergency stop is on.", "(a drill)"]);
@@ -70,15 +70,15 @@ fn halt_returns_once_everything_is_recovered_and_lift_resumes_it() {
     faultline(&["halt"], "").says(0, &["Nothing is in force"]);
 
     faultline(&["halt", "--lift"], "").says(0, &["is lifted"]);
-    scene.experiments[0].wait_for_phase("Running");
-    assert_delays(&scene.web.ping(&scene.db.address()), 50, 0);
+    fixture.experiments[0].wait_for_phase("Running");
+    assert_delays(&fixture.web.ping(&fixture.db.address()), 50, 0);
 }
 
 #[test]
 fn after_a_removal_without_hooks_halt_restores_failed_pods() {
-    let namespace = Namespace::alone();
-    let _release = Release::of(&namespace);
-    let scene = Scene::new(&namespace);
+    let namespace = Namespace::exclusive();
+    let _release = Release::restore_on_drop(&namespace);
+    let fixture = Fixture::new(&namespace);
     helm(&["uninstall", "faultline", "--no-hooks", "--wait"]).unwrap();
     eventually("Faultline's pods to go", || {
         check(Object::new("faultline", "Pod", "").list().len(), |pods| {
@@ -92,15 +92,15 @@ fn after_a_removal_without_hooks_halt_restores_failed_pods() {
             "Faultline is not installed",
         ],
     );
-    scene.assert_recovered();
-    scene.experiments.iter().for_each(Object::delete);
+    fixture.assert_recovered();
+    fixture.experiments.iter().for_each(Object::delete);
 }
 
 #[test]
 fn with_no_controller_halt_restores_failed_pods_and_waits_out_the_lease() {
-    let namespace = Namespace::alone();
-    let _release = Release::with(&namespace, &["--set=lease=10s"]);
-    let scene = Scene::new(&namespace);
+    let namespace = Namespace::exclusive();
+    let _release = Release::with_flags(&namespace, &["--set=lease=10s"]);
+    let fixture = Fixture::new(&namespace);
     let stopped = ScaledToZero::new();
     let restored = format!(
         "Recovered pod {}/victim its images are restored",
@@ -119,12 +119,12 @@ fn with_no_controller_halt_restores_failed_pods_and_waits_out_the_lease() {
         .says(0, &["no controller is at work"]);
     faultline(&["doctor"], "").says(1, &["Problem Controllers 0 of 0", "Warning Emergency stop"]);
     faultline(&["halt"], "").says(0, &["its lease has run out", "Nothing is in force"]);
-    scene.assert_recovered();
+    fixture.assert_recovered();
 
     drop(stopped);
-    scene
+    fixture
         .experiments
         .iter()
         .for_each(|chaos| _ = chaos.wait_for_phase("Paused"));
-    scene.assert_recovered();
+    fixture.assert_recovered();
 }

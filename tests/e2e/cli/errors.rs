@@ -105,8 +105,8 @@ fn with_no_rights() {
 
 #[test]
 fn with_no_faultline() {
-    let namespace = Namespace::alone();
-    let _release = Release::of(&namespace);
+    let namespace = Namespace::exclusive();
+    let _release = Release::restore_on_drop(&namespace);
     helm(&["uninstall", "faultline", "--wait"]).unwrap();
     // Its definitions are kept.
     assert_each_says(&[], "Faultline is not installed");

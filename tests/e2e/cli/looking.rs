@@ -5,7 +5,7 @@ use std::{os::unix::fs::symlink, process::Command};
 use serde_json::{Value, json};
 
 use crate::{
-    examples::{FOLDER, await_ready, deploy},
+    examples::{FOLDER, deploy, wait_for_ready_pods},
     harness::{
         Namespace, Release, check,
         cli::{PROGRAM, faultline},
@@ -34,7 +34,7 @@ fn preview_shows_the_blast_radius_and_changes_nothing() {
         "floor",
         json!({"selector": {"matchLabels": web}, "minAvailable": 2}),
     );
-    await_ready(&namespace, 4);
+    wait_for_ready_pods(&namespace, 4);
     budget.wait("to allow one", |status| status["disruptionsAllowed"] == 1);
 
     let kill = json!({"action": "pod-kill", "mode": "random-max-percent", "value": "50", "selector": {"labelSelectors": web}});
@@ -86,9 +86,9 @@ fn preview_shows_the_blast_radius_and_changes_nothing() {
 
 #[test]
 fn preview_names_the_limit_that_the_controller_then_names() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     namespace.pods([("a", 1), ("b", 2)]);
-    let _release = Release::with(
+    let _release = Release::with_flags(
         &namespace,
         &["--set=safety.maxTargets=1,safety.maxDuration=1m"],
     );
@@ -170,7 +170,7 @@ fn status_shows_what_is_in_force_for_how_long_and_why_the_rest_is_not() {
 
 #[test]
 fn doctor_finds_a_sound_install_and_proves_it_with_packets() {
-    let namespace = Namespace::alone();
+    let namespace = Namespace::exclusive();
     namespace.faultline("doctor --probe", "").says(
         0,
         &[
@@ -189,13 +189,13 @@ fn doctor_finds_a_sound_install_and_proves_it_with_packets() {
         )
     });
 
-    let _release = Release::with(
+    let _release = Release::with_flags(
         &namespace,
         &["--set=daemon.nodeSelector.kubernetes\\.io/hostname=node1"],
     );
     let findings = eventually("a daemon to go", || {
-        check(faultline(&["doctor", "-o", "json"], ""), |ran| {
-            ran.code == 1
+        check(faultline(&["doctor", "-o", "json"], ""), |output| {
+            output.code == 1
         })
     })
     .json();

@@ -9,7 +9,7 @@ use crate::{
     checks::pod_is_ready,
     harness::{
         Namespace, PING, assert_delays,
-        cli::{Ran, faultline},
+        cli::{CliOutput, faultline},
         merged, named, sandbox_state, signal,
     },
     network::delay,
@@ -24,7 +24,7 @@ fn slow_web(namespace: &Namespace, more: Value) -> String {
     )
 }
 
-fn scratch(namespace: &Namespace, ending: &str) -> String {
+fn scratch_path(namespace: &Namespace, ending: &str) -> String {
     sandbox_state()
         .join(format!("{}.{ending}", namespace.name))
         .display()
@@ -35,18 +35,21 @@ fn scratch(namespace: &Namespace, ending: &str) -> String {
 fn a_command_runs_under_the_fault_and_its_exit_code_is_returned() {
     let namespace = Namespace::new();
     let [web, db] = namespace.pods([("web", 1), ("db", 2)]);
-    let (manifest, junit) = (slow_web(&namespace, json!({})), scratch(&namespace, "xml"));
+    let (manifest, junit) = (
+        slow_web(&namespace, json!({})),
+        scratch_path(&namespace, "xml"),
+    );
     let probe = format!(
         "kubectl -n {} exec web -- probe udp {} {}",
         namespace.name,
         db.address(),
         json!(PING)
     );
-    let ran = namespace
+    let output = namespace
         .faultline(&format!("run -f - --require-effect -- {probe}"), &manifest)
         .says(0, &["Running: 1 of 1 targets injected", "packets matched"]);
     assert_delays(
-        &serde_json::from_str::<Echoes>(ran.out.lines().next().unwrap()).unwrap(),
+        &serde_json::from_str::<Echoes>(output.out.lines().next().unwrap()).unwrap(),
         50,
         0,
     );
@@ -109,11 +112,14 @@ fn a_run_that_proves_nothing_fails() {
     namespace
         .faultline("run -f - --duration 3s", &aimless)
         .says(1, &["Failed networkchaos/slow: nothing was injected"]);
-    let ran = namespace
+    let output = namespace
         .faultline("run -f - --start-timeout 3s -o json -- echo ran", &aimless)
         .says(1, &["had not taken effect after 3s"]);
     assert_eq!(
-        (&ran.json()["passed"], namespace.list("NetworkChaos").len()),
+        (
+            &output.json()["passed"],
+            namespace.list("NetworkChaos").len()
+        ),
         (&json!(false), 0)
     );
 }
@@ -123,17 +129,17 @@ fn a_run_that_is_paused_is_given_up_and_its_commands_output_stays_out_of_the_jso
     let namespace = Namespace::new();
     namespace.pods([("web", 1)]);
     let manifest = slow_web(&namespace, json!({}));
-    let ran = namespace
+    let output = namespace
         .faultline("run -f - -o json -- echo noise", &manifest)
         .says(0, &["noise"]);
-    assert_eq!(ran.json()["commandExitCode"], 0);
+    assert_eq!(output.json()["commandExitCode"], 0);
 
     let chaos = namespace.object("NetworkChaos", "slow");
     chaos.remove();
     let running = namespace.start_faultline("run -f -", &manifest);
     chaos.wait_for_phase("Running");
     chaos.pause(true);
-    Ran::of(running).says(1, &["Aborted networkchaos/slow: paused"]);
+    CliOutput::wait_for(running).says(1, &["Aborted networkchaos/slow: paused"]);
     assert_eq!(chaos.get(), None);
 }
 
@@ -153,7 +159,7 @@ fn an_interrupt_recovers_first() {
             .says(2, &["networkchaos/slow exists and has not finished"]);
 
         signal(running.id(), name);
-        Ran::of(running).says(code, &["Aborted networkchaos/slow: it was interrupted"]);
+        CliOutput::wait_for(running).says(code, &["Aborted networkchaos/slow: it was interrupted"]);
         assert_eq!(chaos.get(), None);
         assert_delays(&web.ping(&db.address()), 0, 0);
     }
@@ -169,12 +175,12 @@ fn a_workflow_exits_by_its_verdict_and_is_reported_with_or_without_the_cluster()
         {"name": "verify", "template": "verify", "dependsOn": ["kill"]},
     ]);
     let templates = json!([{"name": "main", "templateType": "DAG", "steps": steps}, slow("slow", 50, None), kill("victim"), task("verify", "exit 4")]);
-    let [junit, page] = ["xml", "html"].map(|ending| scratch(&namespace, ending));
-    let ran = namespace.faultline(
+    let [junit, page] = ["xml", "html"].map(|ending| scratch_path(&namespace, ending));
+    let output = namespace.faultline(
         &format!("run -f - --junit {junit} --report {page}"),
         &namespace.manifest("Workflow", "day", workflow(&templates)),
     );
-    ran.says(
+    output.says(
         1,
         &[
             "main/kill Passed",

@@ -12,14 +12,14 @@ use super::{namespace::Namespace, sandbox::sandbox_state};
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_faultline");
 
 #[derive(Debug)]
-pub struct Ran {
+pub struct CliOutput {
     pub code: i32,
     pub out: String,
     pub err: String,
 }
 
-impl Ran {
-    pub fn of(child: Child) -> Self {
+impl CliOutput {
+    pub fn wait_for(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
         let [out, err] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
@@ -72,14 +72,14 @@ pub fn start(arguments: &[&str], input: &str) -> Child {
     child
 }
 
-pub fn faultline(arguments: &[&str], input: &str) -> Ran {
-    Ran::of(start(arguments, input))
+pub fn faultline(arguments: &[&str], input: &str) -> CliOutput {
+    CliOutput::wait_for(start(arguments, input))
 }
 
 impl Namespace {
     /// The words of `line` are the arguments.
-    pub fn faultline(&self, line: &str, input: &str) -> Ran {
-        Ran::of(self.start_faultline(line, input))
+    pub fn faultline(&self, line: &str, input: &str) -> CliOutput {
+        CliOutput::wait_for(self.start_faultline(line, input))
     }
 
     pub fn start_faultline(&self, line: &str, input: &str) -> Child {

@@ -15,7 +15,7 @@ pub const SERVER: &str = "10.77.0.1:53";
 /// A name that always resolves, and its answer.
 pub const KNOWN: (&str, &str) = ("kubernetes.default.svc.cluster.local.", "10.96.0.1");
 
-fn question(name: &str) -> Vec<u8> {
+fn query(name: &str) -> Vec<u8> {
     Message::query()
         .add_query(Query::query(name.parse().unwrap(), RecordType::A))
         .to_vec()
@@ -23,7 +23,7 @@ fn question(name: &str) -> Vec<u8> {
 }
 
 /// The first address, or else the response code.
-fn outcome(reply: &[u8]) -> String {
+fn parse_reply(reply: &[u8]) -> String {
     let reply = Message::from_vec(reply).unwrap();
     reply.answers.first().map_or_else(
         || format!("{:?}", reply.metadata.response_code),
@@ -43,24 +43,24 @@ pub fn socket() -> UdpSocket {
 pub fn ask(socket: &UdpSocket, name: &str) -> String {
     let mut reply = [0; 512];
     let length = socket
-        .send(&question(name))
+        .send(&query(name))
         .and_then(|_| socket.recv(&mut reply));
     length.map_or_else(
         |error| error.to_string(),
-        |length| outcome(&reply[..length]),
+        |length| parse_reply(&reply[..length]),
     )
 }
 
 pub fn ask_over_tcp(name: &str) -> io::Result<String> {
-    let (mut stream, question, mut length) = (TcpStream::connect(SERVER)?, question(name), [0; 2]);
+    let (mut stream, query, mut length) = (TcpStream::connect(SERVER)?, query(name), [0; 2]);
     stream.write_all(
         &[
-            &u16::try_from(question.len()).unwrap().to_be_bytes(),
-            &question[..],
+            &u16::try_from(query.len()).unwrap().to_be_bytes(),
+            &query[..],
         ]
         .concat(),
     )?;
     stream.read_exact(&mut length)?;
     let mut reply = vec![0; u16::from_be_bytes(length).into()];
-    stream.read_exact(&mut reply).map(|()| outcome(&reply))
+    stream.read_exact(&mut reply).map(|()| parse_reply(&reply))
 }

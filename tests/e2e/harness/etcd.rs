@@ -105,13 +105,13 @@ impl Drop for SeededPods {
 /// every watch of them. Afterwards no watch can resume, and no earlier listing can continue.
 pub struct BrokenPodWatches;
 
-const POISON: &str = "/registry/pods/poison/poison";
+const POISON_POD_KEY: &str = "/registry/pods/poison/poison";
 
 impl BrokenPodWatches {
     pub fn new() -> Self {
         call(
             "put",
-            &json!({"key": bytes(POISON), "value": bytes("not a pod")}),
+            &json!({"key": bytes(POISON_POD_KEY), "value": bytes("not a pod")}),
         );
         eventually("the cache to break", || {
             Self::probe().err().ok_or_else(String::new)
@@ -136,7 +136,8 @@ impl BrokenPodWatches {
 impl Drop for BrokenPodWatches {
     fn drop(&mut self) {
         let revision =
-            call("deleterange", &json!({"key": bytes(POISON)}))["header"]["revision"].take();
+            call("deleterange", &json!({"key": bytes(POISON_POD_KEY)}))["header"]["revision"]
+                .take();
         call("compaction", &json!({"revision": revision}));
         eventually("the cache to be mended", Self::probe);
         Object::new("faultline", "Pod", "").list();

@@ -3,6 +3,7 @@
 pub mod cli;
 pub mod dns;
 mod etcd;
+mod fake_nodes;
 mod manifest;
 pub mod metrics;
 mod namespace;
@@ -10,7 +11,6 @@ mod object;
 mod pod;
 mod release;
 mod sandbox;
-mod stand_ins;
 mod strict;
 mod usage;
 mod wait;
@@ -18,13 +18,13 @@ pub mod web;
 
 pub use self::{
     etcd::{BrokenPodWatches, SeededPods},
+    fake_nodes::FakeNodes,
     manifest::{PAUSE, merged, named, pod_spec},
     namespace::Namespace,
     object::{Object, condition, records},
     pod::{PING, Pod, assert_delays, signal},
     release::{CHART, Frozen, Release, ScaledToZero, helm, leader},
     sandbox::{CLIENT, RUNTIME, run, sandbox_state},
-    stand_ins::StandIns,
     strict::StrictExperiment,
     wait::{check, eventually},
 };

@@ -13,11 +13,11 @@ use super::{
 };
 
 /// Shared by most tests, and held alone by those that disturb Faultline or need the processors.
-static CLUSTER: RwLock<()> = RwLock::new(());
+static CLUSTER_LOCK: RwLock<()> = RwLock::new(());
 
 pub struct Namespace {
     pub name: String,
-    _turn: (
+    _guard: (
         Option<RwLockReadGuard<'static, ()>>,
         Option<RwLockWriteGuard<'static, ()>>,
     ),
@@ -25,22 +25,22 @@ pub struct Namespace {
 
 impl Namespace {
     pub fn new() -> Self {
-        Self::with_turn((Some(CLUSTER.read()), None))
+        Self::with_guard((Some(CLUSTER_LOCK.read()), None))
     }
 
     /// Another that shares this one's turn.
     #[allow(clippy::unused_self, reason = "it proves that there is a turn")]
-    pub fn neighbour(&self) -> Self {
-        Self::with_turn((None, None))
+    pub fn sibling(&self) -> Self {
+        Self::with_guard((None, None))
     }
 
     /// No other test runs while this exists.
-    pub fn alone() -> Self {
-        Self::with_turn((None, Some(CLUSTER.write())))
+    pub fn exclusive() -> Self {
+        Self::with_guard((None, Some(CLUSTER_LOCK.write())))
     }
 
-    fn with_turn(
-        turn: (
+    fn with_guard(
+        guard: (
             Option<RwLockReadGuard<'static, ()>>,
             Option<RwLockWriteGuard<'static, ()>>,
         ),
@@ -48,7 +48,10 @@ impl Namespace {
         let name = format!("test-{:08x}", fastrand::u32(..));
         Object::new("", "Namespace", &name).create(json!({}));
         Object::new(&name, "ServiceAccount", "default").wait("to exist", |_| true);
-        Self { name, _turn: turn }
+        Self {
+            name,
+            _guard: guard,
+        }
     }
 
     pub fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String, String> {

@@ -87,7 +87,7 @@ impl Object {
     }
 
     /// Whether it could be created.
-    pub fn rehearse(&self, body: &Value) -> Result<(), String> {
+    pub fn dry_run_create(&self, body: &Value) -> Result<(), String> {
         self.post(body.clone(), true)
     }
 
@@ -102,7 +102,7 @@ impl Object {
         RUNTIME
             .block_on(self.api.get_opt(&self.name))
             .unwrap()
-            .map(|object| self.checked(&object))
+            .map(|object| self.to_checked_json(&object))
     }
 
     pub fn list(&self) -> Vec<Value> {
@@ -110,15 +110,15 @@ impl Object {
             .block_on(self.api.list(&ListParams::default()))
             .unwrap()
             .iter()
-            .map(|object| self.checked(object))
+            .map(|object| self.to_checked_json(object))
             .collect()
     }
 
     /// Every status that any test sees must also satisfy a strict client.
-    fn checked(&self, object: &DynamicObject) -> Value {
+    fn to_checked_json(&self, object: &DynamicObject) -> Value {
         let object = json!(object);
         if self.resource.kind.ends_with("Chaos") {
-            StrictExperiment::read_status(&object);
+            StrictExperiment::assert_status_parses(&object);
         }
         object
     }

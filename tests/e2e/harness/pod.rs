@@ -84,7 +84,7 @@ impl Pod {
     #[track_caller]
     pub fn send_directly(&self, to: &str, stream: Stream) -> Echoes {
         let probe = concat!(env!("CARGO_MANIFEST_DIR"), "/target/dist/probe");
-        serde_json::from_str(&self.on_network(&format!("'{probe}' udp {to} '{}'", json!(stream))))
+        serde_json::from_str(&self.sh_in_netns(&format!("'{probe}' udp {to} '{}'", json!(stream))))
             .unwrap()
     }
 
@@ -124,7 +124,7 @@ impl Pod {
 
     /// Runs a shell script on the pod's network, with the host's programs.
     #[track_caller]
-    pub fn on_network(&self, script: &str) -> String {
+    pub fn sh_in_netns(&self, script: &str) -> String {
         run(
             "nsenter",
             &[
@@ -141,7 +141,7 @@ impl Pod {
     }
 
     /// Runs `work` on the pod's network. Sockets that it opens stay there.
-    pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+    pub fn in_netns<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let network = fs::File::open(format!("/proc/{}/ns/net", self.processes()[0])).unwrap();
         let enter_and_work = || {
             setns(network, CloneFlags::CLONE_NEWNET).unwrap();
@@ -152,14 +152,14 @@ impl Pod {
 
     /// For a server that the test runs on the pod's behalf.
     pub fn listen(&self, port: u16) -> tokio::net::TcpListener {
-        let listener = self.inside(|| std::net::TcpListener::bind(("::", port)).unwrap());
+        let listener = self.in_netns(|| std::net::TcpListener::bind(("::", port)).unwrap());
         listener.set_nonblocking(true).unwrap();
         RUNTIME.block_on(async { listener.try_into().unwrap() })
     }
 
     /// Its rules, qdiscs, filters and links.
     pub fn network_state(&self) -> String {
-        self.on_network(
+        self.sh_in_netns(
             "nft --stateless list ruleset; tc qdisc show; tc filter show dev eth0 egress; ip -o link; ip -6 route",
         )
     }

@@ -15,7 +15,7 @@ use super::{
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/helm");
 
 /// Tests edit what Helm owns. Helm 4 needs to be told to take it back, and Helm 3 has no such flag.
-static FORCE: LazyLock<Option<&str>> = LazyLock::new(|| {
+static FORCE_CONFLICTS_FLAG: LazyLock<Option<&str>> = LazyLock::new(|| {
     Some("--force-conflicts").filter(|flag| helm(&["upgrade", "--help"]).unwrap().contains(flag))
 });
 
@@ -31,12 +31,12 @@ pub fn helm(arguments: &[&str]) -> Result<String, String> {
 pub struct Release<'a>(#[allow(dead_code, reason = "it holds the test's turn")] &'a Namespace);
 
 impl<'a> Release<'a> {
-    pub fn of(alone: &'a Namespace) -> Self {
-        Self(alone)
+    pub fn restore_on_drop(exclusive: &'a Namespace) -> Self {
+        Self(exclusive)
     }
 
-    pub fn with(alone: &'a Namespace, flags: &[&str]) -> Self {
-        let release = Self::of(alone);
+    pub fn with_flags(exclusive: &'a Namespace, flags: &[&str]) -> Self {
+        let release = Self::restore_on_drop(exclusive);
         Self::install(CHART, flags).unwrap();
         release
     }
@@ -52,7 +52,7 @@ impl<'a> Release<'a> {
             "--timeout=2m",
             "--reset-values",
         ];
-        helm(&[&command[..], FORCE.as_slice(), flags].concat())?;
+        helm(&[&command[..], FORCE_CONFLICTS_FLAG.as_slice(), flags].concat())?;
         wait_for_controllers(2);
         Ok(())
     }

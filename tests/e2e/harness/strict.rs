@@ -18,7 +18,7 @@ pub struct StrictExperiment {
 
 impl StrictExperiment {
     #[track_caller]
-    pub fn read_status(object: &Value) {
+    pub fn assert_status_parses(object: &Value) {
         if let Some(status) = object.get("status") {
             let status = Status::deserialize(status)
                 .unwrap_or_else(|error| panic!("a strict client cannot read {status}: {error}"));
@@ -60,13 +60,13 @@ struct Requirement {
 #[derive(Serialize, Deserialize)]
 struct Status {
     conditions: Vec<Condition>,
-    experiment: Progress,
+    experiment: ExperimentStatus,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Condition {
     r#type: ConditionType,
-    status: Truth,
+    status: ConditionStatus,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,14 +78,14 @@ enum ConditionType {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Truth {
+enum ConditionStatus {
     True,
     False,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Progress {
+struct ExperimentStatus {
     desired_phase: DesiredPhase,
     #[serde(default)]
     container_records: Vec<Record>,
@@ -122,13 +122,13 @@ enum Phase {
 
 #[derive(Serialize, Deserialize)]
 struct Event {
-    r#type: Outcome,
+    r#type: EventType,
     operation: Operation,
     timestamp: Time,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Outcome {
+enum EventType {
     Succeeded,
     Failed,
 }

@@ -10,7 +10,7 @@ use super::pod::Pod;
 /// From the first of these (controller, file, line's first word) that exists. v2 has no controller.
 fn read(pod: &Pod, choices: [(&str, &str, &str); 2]) -> (usize, f64) {
     let cgroups = fs::read_to_string(format!("/proc/{}/cgroup", pod.main_process())).unwrap();
-    let read = |(index, (controller, file, word)): (usize, (&str, &str, &str))| {
+    let read = |(index, (controller, file, prefix)): (usize, (&str, &str, &str))| {
         let mut lines = cgroups
             .lines()
             .filter_map(|line| line.split_once(':')?.1.split_once(':'));
@@ -20,7 +20,7 @@ fn read(pod: &Pod, choices: [(&str, &str, &str); 2]) -> (usize, f64) {
         Some((
             index,
             text.lines()
-                .find_map(|line| line.strip_prefix(word))?
+                .find_map(|line| line.strip_prefix(prefix))?
                 .trim()
                 .parse()
                 .ok()?,

@@ -6,7 +6,7 @@ use std::{
 };
 
 /// Generous, since nothing here tests speed.
-const PATIENCE: Duration = Duration::from_secs(90);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Polls until `attempt` succeeds, and fails the test with its last error if it never does.
 #[track_caller]
@@ -16,7 +16,7 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T, String>)
         match attempt() {
             Ok(value) => return value,
             Err(last) => assert!(
-                start.elapsed() < PATIENCE,
+                start.elapsed() < WAIT_TIMEOUT,
                 "timed out waiting for {what}; last saw {last}"
             ),
         }

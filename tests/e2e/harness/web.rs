@@ -21,16 +21,16 @@ use super::{
 pub const PORT: u16 = 8080;
 
 /// Stops the task when dropped.
-pub struct Serving(pub JoinHandle<()>);
+pub struct ServerGuard(pub JoinHandle<()>);
 
-impl Drop for Serving {
+impl Drop for ServerGuard {
     fn drop(&mut self) {
         self.0.abort();
     }
 }
 
 /// `/stream` sends one line and never ends. Any other path describes the request, as JSON.
-pub fn serve(pod: &Pod) -> Serving {
+pub fn serve(pod: &Pod) -> ServerGuard {
     let describe = async |request: Request| {
         let (head, body) = request.into_parts();
         let mut headers: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
@@ -54,7 +54,7 @@ pub fn serve(pod: &Pod) -> Serving {
             .route("/stream", get(endless))
             .fallback(describe),
     );
-    Serving(RUNTIME.spawn(async { server.await.unwrap() }))
+    ServerGuard(RUNTIME.spawn(async { server.await.unwrap() }))
 }
 
 #[derive(Debug)]

@@ -33,22 +33,22 @@ use super::{
 
 /// Counts the faults that it holds.
 #[derive(Clone, Default)]
-struct NoKernel(Arc<AtomicUsize>);
+struct FakeInjector(Arc<AtomicUsize>);
 
-impl Injector for NoKernel {
+impl Injector for FakeInjector {
     fn round(&self) -> impl Round {
         self.clone()
     }
 }
 
-impl Round for NoKernel {
+impl Round for FakeInjector {
     fn inject(&self, _: &Order) -> Result<Option<Box<dyn Holding>>, Error> {
         self.0.fetch_add(1, Ordering::Relaxed);
         Ok(Some(Box::new(self.clone())))
     }
 }
 
-impl Holding for NoKernel {
+impl Holding for FakeInjector {
     fn converge(&mut self, _: &Order) -> Result<(), Error> {
         Ok(())
     }
@@ -63,9 +63,9 @@ impl Holding for NoKernel {
     }
 }
 
-struct Daemons {
-    kernel: NoKernel,
-    ledgers: Mutex<HashMap<String, Ledger<NoKernel>>>,
+struct FakeDaemons {
+    injector: FakeInjector,
+    ledgers: Mutex<HashMap<String, Ledger<FakeInjector>>>,
     booted: Instant,
     largest_request: AtomicUsize,
     /// Connections outlast the server's task, and must not answer for a later test's daemons.
@@ -73,7 +73,7 @@ struct Daemons {
 }
 
 #[tonic::async_trait]
-impl Daemon for Daemons {
+impl Daemon for FakeDaemons {
     async fn sync(
         &self,
         request: tonic::Request<SyncRequest>,
@@ -87,7 +87,7 @@ impl Daemon for Daemons {
         let mut ledgers = self.ledgers.lock();
         let ledger = ledgers
             .entry(request.node.clone())
-            .or_insert_with(|| Ledger::new(self.kernel.clone(), fastrand::u64(1..)));
+            .or_insert_with(|| Ledger::new(self.injector.clone(), fastrand::u64(1..)));
         Ok(ledger
             .sync(request, || {
                 BootTime(self.booted.elapsed().as_nanos().try_into().unwrap())
@@ -96,8 +96,8 @@ impl Daemon for Daemons {
     }
 }
 
-pub struct StandIns {
-    daemons: Arc<Daemons>,
+pub struct FakeNodes {
+    daemons: Arc<FakeDaemons>,
     server: JoinHandle<()>,
     pub nodes: usize,
     _pods: SeededPods,
@@ -109,7 +109,7 @@ fn address(network: u8, number: usize) -> String {
     format!("10.{network}.{}.{}", number / 250, number % 250 + 1)
 }
 
-fn running_on(node: usize, name: &str, labels: &Value, ip: &str) -> Value {
+fn running_pod(node: usize, name: &str, labels: &Value, ip: &str) -> Value {
     json!({
         "metadata": {"name": name, "labels": labels},
         "spec": {"nodeName": format!("stand-in-{node}"), "containers": [{"name": "app", "image": "none"}]},
@@ -117,8 +117,8 @@ fn running_on(node: usize, name: &str, labels: &Value, ip: &str) -> Value {
     })
 }
 
-impl StandIns {
-    pub fn start(_alone: &Namespace, nodes: usize) -> Self {
+impl FakeNodes {
+    pub fn start(_exclusive: &Namespace, nodes: usize) -> Self {
         let controllers = ["kube-controller-manager", "kube-scheduler"].map(Frozen::program);
         run(
             "ip",
@@ -139,9 +139,9 @@ impl StandIns {
         let server = Server::builder()
             .tls_config(tls.client_ca_root(Certificate::from_pem(file("ca.crt"))))
             .unwrap();
-        let (kernel, ledgers, largest_request, is_stopped) = Default::default();
-        let daemons = Arc::new(Daemons {
-            kernel,
+        let (injector, ledgers, largest_request, is_stopped) = Default::default();
+        let daemons = Arc::new(FakeDaemons {
+            injector,
             ledgers,
             booted: Instant::now(),
             largest_request,
@@ -156,7 +156,7 @@ impl StandIns {
         let labels =
             json!({"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"});
         let pods = (0..nodes).map(|node| {
-            running_on(
+            running_pod(
                 node,
                 &format!("stand-in-{node}"),
                 &labels,
@@ -165,7 +165,7 @@ impl StandIns {
         });
         let pods = SeededPods::new("faultline", pods);
         eventually("the controller to greet them", || {
-            check(daemons.ledgers.lock().len(), |greeted| *greeted == nodes)
+            check(daemons.ledgers.lock().len(), |synced| *synced == nodes)
         });
         Self {
             daemons,
@@ -187,7 +187,7 @@ impl StandIns {
         static NETWORK: AtomicUsize = AtomicUsize::new(100);
         let network = NETWORK.fetch_add(1, Ordering::Relaxed).try_into().unwrap();
         let pod = |number| {
-            let pod = running_on(
+            let pod = running_pod(
                 number % self.nodes,
                 &format!("{group}-{number}"),
                 &json!({"group": group}),
@@ -213,7 +213,7 @@ impl StandIns {
     }
 
     pub fn faults(&self) -> usize {
-        self.daemons.kernel.0.load(Ordering::Relaxed)
+        self.daemons.injector.0.load(Ordering::Relaxed)
     }
 
     pub fn largest_request(&self) -> usize {
@@ -221,7 +221,7 @@ impl StandIns {
     }
 }
 
-impl Drop for StandIns {
+impl Drop for FakeNodes {
     fn drop(&mut self) {
         self.daemons.is_stopped.store(true, Ordering::Relaxed);
         self.server.abort();
