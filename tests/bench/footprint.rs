@@ -67,12 +67,10 @@ pub fn cycles(namespace: &Namespace) {
             for client in 0..CLIENTS {
                 let mut watched = WatchedExperiment::named(namespace, &format!("cycle-{client}"));
                 scope.spawn(move || {
-                    (0..times / CLIENTS).for_each(|_| {
-                        _ = (
-                            watched.create(&partition(named(&["one"]))),
-                            watched.delete(),
-                        )
-                    })
+                    for _ in 0..times / CLIENTS {
+                        watched.create(&partition(named(&["one"])));
+                        watched.delete();
+                    }
                 });
             }
         });
@@ -82,7 +80,8 @@ pub fn cycles(namespace: &Namespace) {
     // In parts, since a watch lasts only five minutes.
     let after = [1000; 5].map(cycle)[4];
     for (index, program) in ["Controller", "Daemon"].into_iter().enumerate() {
-        let (warm, after) = (warm[index], after[index]);
+        let warm = warm[index];
+        let after = after[index];
         let found = format!(
             "{after:.1} MiB, {:+.1}% on its value after 500",
             (after / warm - 1.0) * 100.0
@@ -97,7 +96,8 @@ pub fn cycles(namespace: &Namespace) {
 
 /// A Deployment's pod with a sidecar, in the way of a service with 20 replicas.
 fn realistic_pod(number: usize) -> Value {
-    let (app, time) = (format!("service-{}", number / 20), "2026-01-01T00:00:00Z");
+    let app = format!("service-{}", number / 20);
+    let time = "2026-01-01T00:00:00Z";
     let env: Vec<Value> = (0..12)
         .map(|index| json!({"name": format!("SETTING_{index}"), "value": format!("value-of-setting-{index}")}))
         .collect();
@@ -165,7 +165,8 @@ pub fn many_pods(namespace: &Namespace, nodes: &FakeNodes) {
             partition(json!({"selector": {"pods": {&namespace.name: ["late-0"]}}})),
         );
         proof.wait_for_phase("Pending");
-        let (controller, broken) = (leader_pod(), BrokenPodWatches::new());
+        let controller = leader_pod();
+        let broken = BrokenPodWatches::new();
         let late = SeededPods::store(
             &namespace.name,
             [json!({"metadata": {"name": "late-0"}})].into_iter(),

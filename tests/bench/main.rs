@@ -42,7 +42,8 @@ fn main() {
     if wants("cycles") {
         footprint::cycles(&namespace);
     }
-    let (crowded, nodes) = (namespace.sibling(), FakeNodes::start(&namespace, 250));
+    let crowded = namespace.sibling();
+    let nodes = FakeNodes::start(&namespace, 250);
     if wants("crowd") {
         speed::ten_thousand_targets(&crowded, &nodes, unit);
         speed::thousand_experiments(&namespace, &crowded, &nodes);

@@ -51,7 +51,8 @@ pub fn unmatched(namespace: &Namespace) {
             (direct, proxied)
         };
         let (direct, proxied): (Vec<f64>, Vec<f64>) = (0..5).map(pair).unzip();
-        let (direct, proxied) = (quantile(direct, 0.5), quantile(proxied, 0.5));
+        let direct = quantile(direct, 0.5);
+        let proxied = quantile(proxied, 0.5);
         print_row(
             measure,
             &format!(

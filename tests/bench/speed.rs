@@ -40,7 +40,8 @@ pub fn hundred_pods(namespace: &Namespace, unit: WriteUnit) {
     }));
     // The kubelets are busy for a while after the last pod is ready.
     thread::sleep(Duration::from_secs(10));
-    let (mut watched, spec) = (WatchedExperiment::new(namespace), partition(json!({})));
+    let mut watched = WatchedExperiment::new(namespace);
+    let spec = partition(json!({}));
     let (creations, deletions) = watched.repeat(&spec, 9);
     print_row(
         "Create to `AllInjected`, 100 real pods on two nodes",

@@ -90,10 +90,8 @@ struct Registry(Child);
 
 impl Registry {
     fn start() -> Self {
-        let (config, storage) = (
-            sandbox_state().join("registry.yaml"),
-            sandbox_state().join("registry"),
-        );
+        let config = sandbox_state().join("registry.yaml");
+        let storage = sandbox_state().join("registry");
         let settings = json!({"version": "0.1", "storage": {"filesystem": {"rootdirectory": storage}}, "http": {"addr": REGISTRY}});
         fs::write(&config, settings.to_string()).unwrap();
         let registry = Self(
@@ -126,10 +124,8 @@ fn store_certificate(
     name: &str,
     purpose: Purpose,
 ) {
-    let (mut params, key) = (
-        CertificateParams::new([name.to_owned()]).unwrap(),
-        KeyPair::generate().unwrap(),
-    );
+    let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+    let key = KeyPair::generate().unwrap();
     params.extended_key_usages = vec![purpose];
     let files = json!({"ca.crt": authority.pem(), "tls.crt": params.signed_by(&key, authority).unwrap().pem(), "tls.key": key.serialize_pem()});
     let secret = Object::new("faultline", "Secret", secret);

@@ -116,7 +116,8 @@ fn two_hundred_create_and_delete_races_leave_no_rule() {
     let before = pods.each_ref().map(Pod::network_state);
     thread::scope(|scope| {
         for racer in 0..4 {
-            let (namespace, mut random) = (&namespace, fastrand::Rng::with_seed(racer));
+            let namespace = &namespace;
+            let mut random = fastrand::Rng::with_seed(racer);
             scope.spawn(move || {
                 for _ in 0..50 {
                     let fault = if random.bool() {

@@ -25,12 +25,11 @@ fn matching_names_fail_over_udp_and_tcp_and_others_resolve() {
         .create("Service", "db", json!({"ports": [{"port": 1}]}))
         .get()
         .unwrap();
-    let (name, address) = (
-        format!("db.{}.svc.cluster.local.", namespace.name),
-        service["spec"]["clusterIP"].as_str().unwrap(),
-    );
+    let name = format!("db.{}.svc.cluster.local.", namespace.name);
+    let address = service["spec"]["clusterIP"].as_str().unwrap();
     pod.sh_in_netns(FOREIGN_NAT);
-    let (before, resolv_conf) = (pod.network_state(), pod.exec(&["cat", "/etc/resolv.conf"]));
+    let before = pod.network_state();
+    let resolv_conf = pod.exec(&["cat", "/etc/resolv.conf"]);
     let old_socket = pod.in_netns(dns::socket);
     eventually("the name", || {
         check(dns::ask(&old_socket, &name), |answer| answer == address)

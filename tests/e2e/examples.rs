@@ -27,7 +27,8 @@ fn examples() -> Vec<(String, Value)> {
 }
 
 pub fn deploy(namespace: &Namespace, app: &str, replicas: usize) {
-    let (labels, mut pod) = (json!({"app": app}), pod_spec());
+    let labels = json!({"app": app});
+    let mut pod = pod_spec();
     pod["containers"][0]["resources"] = json!({"limits": {"memory": "64Mi"}});
     namespace.create("Deployment", app, json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}));
 }
@@ -168,7 +169,8 @@ fn validate_and_the_cluster_agree_on_every_example_and_on_every_mutation_of_one(
                 .unwrap()
                 .iter()
                 .find(|problem| problem["line"] == 2 * index + 1);
-            let (object, body) = (namespace.object(kind, "x"), json!({"spec": spec}));
+            let object = namespace.object(kind, "x");
+            let body = json!({"spec": spec});
             match (problem, object.dry_run_create(&body)) {
                 (None, Ok(())) => counts[0] += 1,
                 (Some(_), Err(_)) => counts[1] += 1,

@@ -142,7 +142,8 @@ fn a_fault_stops_with_its_daemon_and_returns_with_it() {
     });
     signal(pid, "KILL");
     daemon.object.wait_until_gone();
-    let (state, echoes) = (source.network_state(), source.ping(&target.address()));
+    let state = source.network_state();
+    let echoes = source.ping(&target.address());
     only_on(None);
     namespace
         .kubectl(
@@ -193,7 +194,9 @@ fn a_handover_a_failover_and_an_upgrade_let_no_packet_by() {
     thread::scope(|scope| {
         // Two lengths, so that one sends while the other waits.
         for count in [300, 470] {
-            let (source, target, done) = (&source, &target, &done);
+            let source = &source;
+            let target = &target;
+            let done = &done;
             scope.spawn(move || {
                 while !done.load(Ordering::Relaxed) {
                     assert_eq!(
@@ -207,7 +210,8 @@ fn a_handover_a_failover_and_an_upgrade_let_no_packet_by() {
             });
         }
         let _done = SetOnDrop(&done);
-        let (first, asked) = (leader_pod(), Timestamp::now());
+        let first = leader_pod();
+        let asked = Timestamp::now();
         first.object.delete();
         wait_for_successor(&first);
         let lease = Object::new("faultline", "Lease", "faultline")
@@ -223,7 +227,8 @@ fn a_handover_a_failover_and_an_upgrade_let_no_packet_by() {
         println!("the handover took {handover:#}");
 
         let second = leader_pod();
-        let (restarts, frozen) = (second.restarts(), Frozen::pod(&second));
+        let restarts = second.restarts();
+        let frozen = Frozen::pod(&second);
         wait_for_successor(&second);
         drop(frozen);
         eventually("the deposed leader to exit", || {

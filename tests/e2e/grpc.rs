@@ -55,7 +55,8 @@ fn serve(pod: &Pod, mut server: Server) -> ServerGuard {
 /// Eight calls at once on one connection. They must all end alike.
 fn call(client: &Pod, endpoint: &Endpoint) -> (Result<u64, Code>, Duration) {
     let calls = async {
-        let (channel, start) = (endpoint.connect().await.unwrap(), Instant::now());
+        let channel = endpoint.connect().await.unwrap();
+        let start = Instant::now();
         let call = async |_| {
             DaemonClient::new(channel.clone())
                 .sync(SyncRequest {
@@ -137,7 +138,8 @@ fn tls_passes_untouched_with_a_warning_unless_the_fault_has_its_key() {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
     let keys = rcgen::generate_simple_self_signed(["server.test".to_owned()]).unwrap();
-    let (certificate, key) = (keys.cert.pem(), keys.signing_key.serialize_pem());
+    let certificate = keys.cert.pem();
+    let key = keys.signing_key.serialize_pem();
     let _server_guard = serve(
         &server,
         Server::builder()

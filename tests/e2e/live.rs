@@ -211,7 +211,8 @@ fn a_fault_survives_restarts_and_follows_its_peers_address() {
     let moved = restart_sandbox(&target);
     assert_delays(&source.ping(&moved.address()), 50, 0);
     // The old address passes to another pod, over a link of its own so that any CNI will do.
-    let (old, innocent_pid) = (target.ips[0], innocent.processes()[0]);
+    let old = target.ips[0];
+    let innocent_pid = innocent.processes()[0];
     source.sh_in_netns(&format!(
         "ip link add side type veth peer name side netns {innocent_pid}"
     ));

@@ -234,7 +234,8 @@ fn an_upgrade_also_upgrades_the_crds() {
     let namespace = Namespace::exclusive();
     let crd = Object::new("", "CustomResourceDefinition", "podchaos.chaos-mesh.org");
     let versions = || crd.get().unwrap()["spec"]["versions"].take();
-    let (current, mut older) = (versions(), versions());
+    let current = versions();
+    let mut older = versions();
     older[0]["additionalPrinterColumns"] = json!([]);
     crd.patch(&json!({"spec": {"versions": older}}));
     assert_ne!(versions(), current);

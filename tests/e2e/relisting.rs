@@ -119,7 +119,8 @@ fn the_index_is_right_after_an_expired_token_an_expired_watch_and_changes_that_n
     let filler =
         (0..300).map(|number| json!({"metadata": {"name": format!("a-{number}")}, "spec": spec}));
     let _filler = SeededPods::new(&namespace.name, filler);
-    let (_stopped, counts) = (ScaledToZero::new(), Arc::<ProxyCounts>::default());
+    let _stopped = ScaledToZero::new();
+    let counts = Arc::<ProxyCounts>::default();
     let _controller = Controller::behind_proxy(counts.clone());
 
     let chaos = namespace.inject(
@@ -135,10 +136,8 @@ fn the_index_is_right_after_an_expired_token_an_expired_watch_and_changes_that_n
         (1, &json!("3/3"))
     );
 
-    let (expired_before, broken) = (
-        counts.expired_watches.load(Relaxed),
-        BrokenPodWatches::new(),
-    );
+    let expired_before = counts.expired_watches.load(Relaxed);
+    let broken = BrokenPodWatches::new();
     for pod in [&deleted, &replaced] {
         namespace
             .kubectl(

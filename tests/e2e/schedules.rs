@@ -174,7 +174,8 @@ fn a_schedule_created_again_waits_for_the_runs_of_the_old_one() {
             children[0]["metadata"]["name"].as_str().unwrap(),
         )
     };
-    let (old, old_child) = (create(), only_child());
+    let old = create();
+    let old_child = only_child();
     old_child.wait_for_phase("Running");
     old_child
         .patch(&json!({"metadata": {"finalizers": ["chaos-mesh/records", "example.com/slow"]}}));

@@ -108,7 +108,8 @@ fn assert_denied(result: Result<String, String>, reason: &str) {
 fn a_team_can_aim_only_where_it_may_create_that_kind() {
     let team = Namespace::new();
     let other = team.sibling();
-    let ([own], [foreign]) = (team.pods([("own", 1)]), other.pods([("foreign", 2)]));
+    let [own] = team.pods([("own", 1)]);
+    let [foreign] = other.pods([("foreign", 2)]);
     grant_experimenter(&team, &team);
     let slow = delay(50, named(&["own"]));
     let routes = [
@@ -173,7 +174,8 @@ fn a_schedule_grants_nothing_that_its_author_lacks() {
 
 /// As a Workflow, and as a Schedule of it.
 fn apply_templates(team: &Namespace, templates: &Value) -> [Result<String, String>; 2] {
-    let (name, spec) = (format!("x{}", fastrand::u32(..)), workflow(templates));
+    let name = format!("x{}", fastrand::u32(..));
+    let spec = workflow(templates);
     [
         apply(team, "Workflow", &name, &spec),
         apply(
@@ -189,12 +191,10 @@ fn apply_templates(team: &Namespace, templates: &Value) -> [Result<String, Strin
 fn a_workflow_grants_nothing_that_its_author_lacks() {
     let team = Namespace::new();
     grant_experimenter(&team, &team);
-    let (near, far) = (
-        delay(1, named(&["a"])),
-        delay(
-            1,
-            json!({"mode": "all", "selector": {"namespaces": ["elsewhere"]}}),
-        ),
+    let near = delay(1, named(&["a"]));
+    let far = delay(
+        1,
+        json!({"mode": "all", "selector": {"namespaces": ["elsewhere"]}}),
     );
     let fault =
         |spec: &Value| json!({"name": "a", "templateType": "NetworkChaos", "networkChaos": spec});

@@ -105,7 +105,8 @@ fn assert_healthy_after<T>(disturb: impl FnOnce(&Pod, &Pod, Timestamp) -> (T, Ti
         .unwrap()
         .parse()
         .unwrap();
-    let (socket, mut waiting) = (pod.in_netns(dns::socket), connect(&pod, &server, PORT));
+    let socket = pod.in_netns(dns::socket);
+    let mut waiting = connect(&pod, &server, PORT);
     assert_eq!(dns::ask(&socket, KNOWN.0), "ServFail");
     exchange(
         &mut waiting,

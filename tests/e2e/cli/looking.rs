@@ -17,7 +17,8 @@ use crate::{
 #[test]
 fn preview_shows_the_blast_radius_and_changes_nothing() {
     let namespace = Namespace::new();
-    let (name, web) = (&namespace.name, json!({"app": "web"}));
+    let name = &namespace.name;
+    let web = json!({"app": "web"});
     deploy(&namespace, "web", 3);
     namespace.custom_pods([(
         "host",

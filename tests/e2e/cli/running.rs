@@ -35,10 +35,8 @@ fn scratch_path(namespace: &Namespace, ending: &str) -> String {
 fn a_command_runs_under_the_fault_and_its_exit_code_is_returned() {
     let namespace = Namespace::new();
     let [web, db] = namespace.pods([("web", 1), ("db", 2)]);
-    let (manifest, junit) = (
-        slow_web(&namespace, json!({})),
-        scratch_path(&namespace, "xml"),
-    );
+    let manifest = slow_web(&namespace, json!({}));
+    let junit = scratch_path(&namespace, "xml");
     let probe = format!(
         "kubectl -n {} exec web -- probe udp {} {}",
         namespace.name,

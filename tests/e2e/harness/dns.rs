@@ -52,7 +52,9 @@ pub fn ask(socket: &UdpSocket, name: &str) -> String {
 }
 
 pub fn ask_over_tcp(name: &str) -> io::Result<String> {
-    let (mut stream, query, mut length) = (TcpStream::connect(SERVER)?, query(name), [0; 2]);
+    let mut stream = TcpStream::connect(SERVER)?;
+    let query = query(name);
+    let mut length = [0; 2];
     stream.write_all(
         &[
             &u16::try_from(query.len()).unwrap().to_be_bytes(),

@@ -62,8 +62,10 @@ impl SeededPods {
                 fastrand::u32(..),
                 fastrand::u64(..1 << 48)
             );
-            (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
-            (pod["metadata"]["namespace"], pod["metadata"]["uid"]) = (namespace.into(), uid.into());
+            pod["apiVersion"] = "v1".into();
+            pod["kind"] = "Pod".into();
+            pod["metadata"]["namespace"] = namespace.into();
+            pod["metadata"]["uid"] = uid.into();
             keys.push(key.clone());
             send(
                 "put",

@@ -139,13 +139,12 @@ impl FakeNodes {
         let server = Server::builder()
             .tls_config(tls.client_ca_root(Certificate::from_pem(file("ca.crt"))))
             .unwrap();
-        let (injector, ledgers, largest_request, is_stopped) = Default::default();
         let daemons = Arc::new(FakeDaemons {
-            injector,
-            ledgers,
+            injector: FakeInjector::default(),
+            ledgers: Mutex::default(),
             booted: Instant::now(),
-            largest_request,
-            is_stopped,
+            largest_request: AtomicUsize::new(0),
+            is_stopped: AtomicBool::new(false),
         });
         let serving = server.serve(
             ([0, 0, 0, 0], faultline_proto::DAEMON_PORT).into(),

@@ -69,13 +69,11 @@ impl Object {
     }
 
     fn post(&self, body: Value, dry_run: bool) -> Result<(), String> {
-        let (object, options) = (
-            serde_json::from_value(self.manifest(body)).unwrap(),
-            PostParams {
-                dry_run,
-                ..PostParams::default()
-            },
-        );
+        let object = serde_json::from_value(self.manifest(body)).unwrap();
+        let options = PostParams {
+            dry_run,
+            ..PostParams::default()
+        };
         RUNTIME
             .block_on(self.api.create(&options, &object))
             .map(drop)

@@ -42,7 +42,8 @@ impl Pod {
             );
             used / [1e9, 1e6][version]
         };
-        let (before, start) = (seconds(), Instant::now());
+        let before = seconds();
+        let start = Instant::now();
         thread::sleep(Duration::from_secs(3));
         (seconds() - before) / start.elapsed().as_secs_f64() * 100.0
     }

@@ -95,10 +95,8 @@ pub fn curl(client: &Pod, url: &str, flags: &[&str]) -> Result<Reply, String> {
         url,
     ];
     let output = run("nsenter", &[&command[..], flags].concat(), "")?;
-    let ((head, rest), last) = (
-        output.split_once("\r\n\r\n").unwrap(),
-        output.rsplit('\n').next().unwrap(),
-    );
+    let (head, rest) = output.split_once("\r\n\r\n").unwrap();
+    let last = output.rsplit('\n').next().unwrap();
     let (code, seconds) = last.split_once(' ').unwrap();
     let body = rest[..rest.len() - last.len() - 1].into();
     Ok(Reply {
