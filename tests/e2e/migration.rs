@@ -56,13 +56,7 @@ fn experiment(namespace: &Namespace, pod: &str, spec: Value, history: (&str, u32
     })
 }
 
-#[test]
-fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
-    let namespace = Namespace::exclusive();
-    let [survivor, source, target] =
-        namespace.pods([("survivor", 1), ("source", 1), ("target", 2)]);
-    let _release = Release::restore_on_drop(&namespace);
-    helm(&["uninstall", "faultline", "--wait"]).unwrap();
+fn create_chaos_mesh_crds() -> [Object; 5] {
     let crds = [
         ("PodChaos", "podchaos"),
         ("NetworkChaos", "networkchaos"),
@@ -70,49 +64,53 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
         ("Workflow", "workflows"),
         ("IOChaos", "iochaos"),
     ];
-    let crds = crds.map(|(kind, plural)| create_chaos_mesh_crd(kind, plural));
-    let uids = || {
-        crds.each_ref()
-            .map(|crd| crd.get().unwrap()["metadata"]["uid"].take())
-    };
-    let before = uids();
+    crds.map(|(kind, plural)| create_chaos_mesh_crd(kind, plural))
+}
 
-    let kill = |history| {
-        experiment(
-            &namespace,
-            "survivor",
-            json!({"action": "pod-kill", "gracePeriod": 0}),
-            history,
-        )
-    };
+/// A pod-kill of the pod `survivor`. See `experiment` for `history`.
+fn stored_kill(namespace: &Namespace, history: (&str, u32, u32)) -> Value {
+    experiment(
+        namespace,
+        "survivor",
+        json!({"action": "pod-kill", "gracePeriod": 0}),
+        history,
+    )
+}
+
+/// Stores a kill that may have struck, a paused delay, and a delay that is still in force.
+fn store_experiments(namespace: &Namespace, instances: &Value) -> [Object; 3] {
     let unsure = store(
-        &namespace,
+        namespace,
         "PodChaos",
         "unsure",
-        &kill(("Not Injected", 0, 0)),
+        &stored_kill(namespace, ("Not Injected", 0, 0)),
     );
     let slow = json!({"action": "delay", "direction": "to", "delay": {"latency": "50ms", "jitter": "0ms", "correlation": "0"}});
-    let instances = json!({format!("{}/source", namespace.name): 2});
     let paused =
         json!({"metadata": {"annotations": {PAUSE: "true"}}, "status": {"instances": instances}});
     let paused = merged(
-        experiment(&namespace, "source", slow.clone(), ("Not Injected", 1, 1)),
+        experiment(namespace, "source", slow.clone(), ("Not Injected", 1, 1)),
         paused,
     );
-    let paused = store(&namespace, "NetworkChaos", "paused", &paused);
+    let paused = store(namespace, "NetworkChaos", "paused", &paused);
     let left = store(
-        &namespace,
+        namespace,
         "NetworkChaos",
         "left",
-        &experiment(&namespace, "target", slow, ("Injected", 1, 0)),
+        &experiment(namespace, "target", slow, ("Injected", 1, 0)),
     );
+    [unsure, paused, left]
+}
+
+/// Stores a Schedule of kills, a run of it that has struck, and a Schedule of the IOChaos `io`.
+fn store_schedules(namespace: &Namespace, io: &Value) -> [Object; 3] {
     let yearly = json!({"schedule": "@every 8760h", "concurrencyPolicy": "Forbid", "historyLimit": 1, "startingDeadlineSeconds": null});
     let kills = merged(
         yearly.clone(),
-        json!({"type": "PodChaos", "podChaos": kill(("", 0, 0))["spec"]}),
+        json!({"type": "PodChaos", "podChaos": stored_kill(namespace, ("", 0, 0))["spec"]}),
     );
     let schedule = store(
-        &namespace,
+        namespace,
         "Schedule",
         "kills",
         &json!({"spec": kills, "status": {"time": "2026-12-01T10:00:00Z"}}),
@@ -121,33 +119,35 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
     let child =
         json!({"metadata": {"labels": {"managed-by": "kills"}, "ownerReferences": [owner]}});
     let struck = store(
-        &namespace,
+        namespace,
         "PodChaos",
         "kills-x7k2p",
-        &merged(kill(("Injected", 1, 0)), child),
-    );
-    let io = merged(
-        named(&["source"]),
-        json!({"action": "latency", "delay": "1s", "volumePath": "/data"}),
+        &merged(stored_kill(namespace, ("Injected", 1, 0)), child),
     );
     let foreign = store(
-        &namespace,
+        namespace,
         "Schedule",
         "io",
         &json!({"spec": merged(yearly, json!({"type": "IOChaos", "ioChaos": io}))}),
     );
+    [schedule, struck, foreign]
+}
 
-    let unsupported = store(&namespace, "IOChaos", "disk", &json!({"spec": io}));
-    let now = "2026-12-01T10:00:00Z";
+/// Stores a Workflow that has only begun, and one that has ended.
+fn store_workflows(namespace: &Namespace, now: &str) -> [Object; 2] {
     let suspend = json!({"entry": "a", "templates": [{"name": "a", "templateType": "Suspend", "deadline": "1s"}]});
-    let [begun, ended] = [("begun", None), ("ended", Some(now))].map(|(name, end)| {
+    [("begun", None), ("ended", Some(now))].map(|(name, end)| {
         store(
-            &namespace,
+            namespace,
             "Workflow",
             name,
             &json!({"spec": suspend, "status": {"entryNode": "a-x7k2p", "startTime": now, "endTime": end}}),
         )
-    });
+    })
+}
+
+#[track_caller]
+fn assert_cli_lists_the_migration_problems(namespace: &Namespace) {
     let name = &namespace.name;
     namespace
         .faultline("status", "")
@@ -163,6 +163,34 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
             &format!("Problem workflow/begun in {name} it has not ended"),
         ],
     );
+}
+
+#[test]
+fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
+    let namespace = Namespace::exclusive();
+    let [survivor, source, target] =
+        namespace.pods([("survivor", 1), ("source", 1), ("target", 2)]);
+    let _release = Release::restore_on_drop(&namespace);
+    helm(&["uninstall", "faultline", "--wait"]).unwrap();
+    let crds = create_chaos_mesh_crds();
+    let uids = || {
+        crds.each_ref()
+            .map(|crd| crd.get().unwrap()["metadata"]["uid"].take())
+    };
+    let before = uids();
+
+    let instances = json!({format!("{}/source", namespace.name): 2});
+    let [unsure, paused, left] = store_experiments(&namespace, &instances);
+    let io = merged(
+        named(&["source"]),
+        json!({"action": "latency", "delay": "1s", "volumePath": "/data"}),
+    );
+    let [schedule, struck, foreign] = store_schedules(&namespace, &io);
+
+    let unsupported = store(&namespace, "IOChaos", "disk", &json!({"spec": io}));
+    let now = "2026-12-01T10:00:00Z";
+    let [begun, ended] = store_workflows(&namespace, now);
+    assert_cli_lists_the_migration_problems(&namespace);
     unsupported.remove();
 
     assert!(
