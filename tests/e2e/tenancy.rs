@@ -6,7 +6,7 @@ use crate::{
     checks::pod_is_ready,
     harness::{Namespace, PAUSE, assert_delays, eventually, merged, named},
     network::delay,
-    workflows::{task, workflow},
+    workflows::templates::{task, workflow},
 };
 
 /// Acts as a member of the group that is named after the namespace.

@@ -1,36 +1,15 @@
 //! Workflows, measured by what their steps do to pods and packets.
 
+pub mod templates;
+
 use serde_json::{Value, json};
 
+use self::templates::{gate, kill, slow, task, workflow};
 use crate::{
     checks::{http_check, pod_is_ready},
-    harness::{
-        Namespace, Object, assert_delays, check, condition, eventually, merged, named, pod_spec,
-        web,
-    },
+    harness::{Namespace, Object, assert_delays, check, condition, eventually, merged, named, web},
     network::delay,
 };
-
-/// The first template is the entry.
-pub fn workflow(templates: &Value) -> Value {
-    json!({"entry": templates[0]["name"], "templates": templates})
-}
-
-pub fn slow(name: &str, milliseconds: u32, deadline: Option<&str>) -> Value {
-    merged(
-        json!({"deadline": deadline}),
-        json!({"name": name, "templateType": "NetworkChaos", "networkChaos": delay(milliseconds, named(&["web"]))}),
-    )
-}
-
-pub fn kill(pod: &str) -> Value {
-    json!({"name": "kill", "templateType": "PodChaos", "podChaos": merged(named(&[pod]), json!({"action": "pod-kill"}))})
-}
-
-/// A step that lasts until the test starts a pod of this name.
-fn gate(pod: &str) -> Value {
-    json!({"name": "gate", "templateType": "StatusCheck", "statusCheck": merged(pod_is_ready(pod), json!({"failureThreshold": 1000}))})
-}
 
 fn step<'a>(status: &'a Value, name: &str) -> &'a Value {
     let mut steps = status["steps"].as_array().into_iter().flatten();
@@ -194,14 +173,6 @@ fn a_pause_recovers_and_a_deletion_waits_for_each_step_to_be_cleaned_up() {
     namespace.pods([("healed", 1)]);
     chain.wait_until_gone();
     assert_delays(&web.ping(&db.address()), 0, 0);
-}
-
-pub fn task(name: &str, script: &str) -> Value {
-    let container = merged(
-        pod_spec()["containers"][0].take(),
-        json!({"command": ["sh", "-c", script]}),
-    );
-    json!({"name": name, "templateType": "Task", "task": {"container": container}})
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::{
         merged, named, sandbox_state, signal,
     },
     network::delay,
-    workflows::{kill, slow, task, workflow},
+    workflows::templates::{kill, slow, task, workflow},
 };
 
 fn slow_web(namespace: &Namespace, more: Value) -> String {
