@@ -1,98 +1,16 @@
 //! What a team with rights in its own namespace can and cannot do.
 
+mod team;
+
 use serde_json::{Value, json};
 
+use self::team::{apply, as_team, grant, grant_experimenter, grant_own_role, patch};
 use crate::{
     checks::pod_is_ready,
     harness::{Namespace, PAUSE, assert_delays, eventually, merged, named},
     network::delay,
     workflows::templates::{task, workflow},
 };
-
-/// Acts as a member of the group that is named after the namespace.
-fn as_team(namespace: &Namespace, arguments: &[&str], input: &str) -> Result<String, String> {
-    namespace.kubectl(
-        &[&["--as=ada", "--as-group", &namespace.name], arguments].concat(),
-        input,
-    )
-}
-
-fn apply(namespace: &Namespace, kind: &str, name: &str, spec: &Value) -> Result<String, String> {
-    // Client-side apply would drop a null.
-    let verb = if spec.to_string().contains(":null") {
-        "create"
-    } else {
-        "apply"
-    };
-    as_team(
-        namespace,
-        &[verb, "-f", "-"],
-        &namespace
-            .object(kind, name)
-            .manifest(json!({"spec": spec}))
-            .to_string(),
-    )
-}
-
-fn patch(namespace: &Namespace, object: &str, patch: &Value) -> Result<String, String> {
-    as_team(
-        namespace,
-        &[
-            "patch",
-            object,
-            "--type=merge",
-            "--patch",
-            &patch.to_string(),
-        ],
-        "",
-    )
-}
-
-/// Gives `team` a role in `place`, and waits until it can use it so.
-fn grant(team: &Namespace, namespace: &Namespace, role: &str, (verb, resource): (&str, &str)) {
-    namespace
-        .kubectl(
-            &[
-                "create",
-                "rolebinding",
-                &format!("for-{}", resource.replace('/', "-")),
-                role,
-                "--group",
-                &team.name,
-            ],
-            "",
-        )
-        .unwrap();
-    eventually("the rights", || {
-        as_team(
-            team,
-            &[
-                "auth",
-                "can-i",
-                verb,
-                resource,
-                "--namespace",
-                &namespace.name,
-            ],
-            "",
-        )
-    });
-}
-
-fn grant_experimenter(team: &Namespace, namespace: &Namespace) {
-    grant(
-        team,
-        namespace,
-        "--clusterrole=faultline-experimenter",
-        ("create", "networkchaos"),
-    );
-}
-
-fn grant_own_role(team: &Namespace, resources: &str, resource_to_check: &str) {
-    team.object("Role", "own")
-        .create(json!({"rules": [{"apiGroups": ["chaos-mesh.org"], "resources": [resources], "verbs": ["*"]}]}));
-    grant(team, team, "--role=own", ("create", resource_to_check));
-}
 
 fn scheduled(spec: &Value) -> Value {
     json!({"schedule": "@yearly", "type": "NetworkChaos", "networkChaos": spec})
