@@ -99,21 +99,38 @@ fn realistic_pod(number: usize) -> Value {
     let app = format!("service-{}", number / 20);
     let time = "2026-01-01T00:00:00Z";
     let env: Vec<Value> = (0..12)
-        .map(|index| json!({"name": format!("SETTING_{index}"), "value": format!("value-of-setting-{index}")}))
+        .map(|index| {
+            json!({
+                "name": format!("SETTING_{index}"),
+                "value": format!("value-of-setting-{index}"),
+            })
+        })
         .collect();
     let image = format!("registry.example.com/team/{app}:1.2.3");
     let container = |name: &str| {
         json!({
-            "name": name, "image": image, "env": env, "ports": [{"name": name, "containerPort": 8080, "protocol": "TCP"}],
-            "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "256Mi"}},
-            "readinessProbe": {"httpGet": {"path": "/ready", "port": 8080}}, "livenessProbe": {"httpGet": {"path": "/live", "port": 8080}},
+            "name": name,
+            "image": image,
+            "env": env,
+            "ports": [{"name": name, "containerPort": 8080, "protocol": "TCP"}],
+            "resources": {
+                "requests": {"cpu": "100m", "memory": "128Mi"},
+                "limits": {"memory": "256Mi"},
+            },
+            "readinessProbe": {"httpGet": {"path": "/ready", "port": 8080}},
+            "livenessProbe": {"httpGet": {"path": "/live", "port": 8080}},
             "volumeMounts": [{"name": "settings", "mountPath": "/etc/settings", "readOnly": true}],
         })
     };
     let running = |name: &str| {
         json!({
-            "name": name, "image": image, "imageID": format!("{image}@sha256:{number:064}"), "ready": true, "restartCount": 0,
-            "containerID": format!("containerd://{:032x}{number:032}", fastrand::u128(..)), "state": {"running": {"startedAt": time}},
+            "name": name,
+            "image": image,
+            "imageID": format!("{image}@sha256:{number:064}"),
+            "ready": true,
+            "restartCount": 0,
+            "containerID": format!("containerd://{:032x}{number:032}", fastrand::u128(..)),
+            "state": {"running": {"startedAt": time}},
         })
     };
     let fields: Value = (0..60)
@@ -129,13 +146,38 @@ fn realistic_pod(number: usize) -> Value {
     json!({
         "metadata": {
             "creationTimestamp": time,
-            "labels": {"app.kubernetes.io/name": app, "app.kubernetes.io/version": "1.2.3", "team": format!("team-{}", number / 500), "tier": "backend", "pod-template-hash": format!("{:010}", number / 20)},
-            "annotations": {"prometheus.io/scrape": "true", "checksum/settings": format!("{number:064}"), "kubectl.kubernetes.io/restartedAt": time},
-            "managedFields": [{"manager": "kubelet", "operation": "Update", "apiVersion": "v1", "time": time, "fieldsType": "FieldsV1", "fieldsV1": fields}],
+            "labels": {
+                "app.kubernetes.io/name": app,
+                "app.kubernetes.io/version": "1.2.3",
+                "team": format!("team-{}", number / 500),
+                "tier": "backend",
+                "pod-template-hash": format!("{:010}", number / 20),
+            },
+            "annotations": {
+                "prometheus.io/scrape": "true",
+                "checksum/settings": format!("{number:064}"),
+                "kubectl.kubernetes.io/restartedAt": time,
+            },
+            "managedFields": [
+                {
+                    "manager": "kubelet",
+                    "operation": "Update",
+                    "apiVersion": "v1",
+                    "time": time,
+                    "fieldsType": "FieldsV1",
+                    "fieldsV1": fields,
+                },
+            ],
         },
-        "spec": {"serviceAccountName": app, "containers": [container("app"), container("proxy")], "volumes": [{"name": "settings", "configMap": {"name": app}}]},
+        "spec": {
+            "serviceAccountName": app,
+            "containers": [container("app"), container("proxy")],
+            "volumes": [{"name": "settings", "configMap": {"name": app}}],
+        },
         "status": {
-            "conditions": conditions.map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": time})),
+            "conditions": conditions.map(
+                |kind| json!({"type": kind, "status": "True", "lastTransitionTime": time}),
+            ),
             "containerStatuses": [running("app"), running("proxy")],
         },
     })

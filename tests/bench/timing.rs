@@ -18,9 +18,16 @@ pub struct WriteUnit(f64);
 
 impl WriteUnit {
     pub fn measure(namespace: &Namespace) -> Self {
-        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let schema = json!({
+            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+        });
         let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
-        let spec = json!({"group": "faultline.test", "scope": "Namespaced", "names": {"kind": "Bare", "plural": "bares"}, "versions": versions});
+        let spec = json!({
+            "group": "faultline.test",
+            "scope": "Namespaced",
+            "names": {"kind": "Bare", "plural": "bares"},
+            "versions": versions,
+        });
         _ = Object::new("", "CustomResourceDefinition", "bares.faultline.test")
             .try_create(json!({"spec": spec}));
         let bare = namespace.object("Bare", "bare");
@@ -101,7 +108,10 @@ impl WatchedExperiment {
     pub fn create(&mut self, spec: &Value) -> f64 {
         self.time(
             |object| object.try_create(json!({"spec": spec})).unwrap(),
-            |event| matches!(event, WatchEvent::Modified(object) if condition(&object.data["status"], "AllInjected").0),
+            |event| match event {
+                WatchEvent::Modified(object) => condition(&object.data["status"], "AllInjected").0,
+                _ => false,
+            },
         )
     }
 

@@ -62,7 +62,13 @@ fn a_bad_experiment_is_refused_with_the_field_and_the_fix_also_inside_a_schedule
 fn values_as_people_type_them_mean_what_they_meant() {
     let namespace = Namespace::new();
     let [a, b, target] = namespace.pods([("a", 1), ("b", 1), ("target", 2)]);
-    let typed = json!({"mode": "fixed-percent", "value": 50, "action": "loss", "loss": {"loss": 25}, "device": "eth0@if23"});
+    let typed = json!({
+        "mode": "fixed-percent",
+        "value": 50,
+        "action": "loss",
+        "loss": {"loss": 25},
+        "device": "eth0@if23",
+    });
     let lossy = namespace.inject("lossy", &["a", "b"], typed);
     let mut losses = [&a, &b].map(|pod| pod.send(&target.address(), Stream::of(2000, 2000)).loss());
     losses.sort_by(f64::total_cmp);
@@ -96,7 +102,11 @@ fn a_bad_timetable_is_refused_or_else_reported_with_nothing_run() {
     let namespace = Namespace::new();
     let with = |change| {
         merged(
-            json!({"schedule": "@hourly", "type": "PodChaos", "podChaos": merged(named(&["a"]), json!({"action": "pod-kill"}))}),
+            json!({
+                "schedule": "@hourly",
+                "type": "PodChaos",
+                "podChaos": merged(named(&["a"]), json!({"action": "pod-kill"})),
+            }),
             change,
         )
     };
@@ -215,9 +225,12 @@ fn one_unreadable_stored_object_stalls_no_other() {
     crd.patch(&json!({"spec": {"versions": loose}}));
     let broken = namespace.object("NetworkChaos", "broken");
     eventually("the looser schema", || {
-        broken.try_create(
-            json!({"spec": merged(named(&["source"]), json!({"action": "delay", "delay": {"latency": [1]}}))}),
-        )
+        broken.try_create(json!({
+            "spec": merged(
+                named(&["source"]),
+                json!({"action": "delay", "delay": {"latency": [1]}}),
+            ),
+        }))
     });
     crd.patch(&json!({"spec": {"versions": strict}}));
 

@@ -37,7 +37,8 @@ fn render(flags: &[&str]) -> Result<String, String> {
 fn two_renders_are_identical_and_the_api_server_takes_the_options() {
     let namespace = Namespace::new();
     let options = [
-        "--set=networkPolicy.enabled=true,serviceMonitor.enabled=true,daemon.priorityClassName=system-node-critical",
+        "--set=networkPolicy.enabled=true,serviceMonitor.enabled=true,\
+         daemon.priorityClassName=system-node-critical",
     ];
     let rendered = render(&options).unwrap();
     assert_eq!(rendered, render(&options).unwrap());
@@ -92,7 +93,11 @@ impl Registry {
     fn start() -> Self {
         let config = sandbox_state().join("registry.yaml");
         let storage = sandbox_state().join("registry");
-        let settings = json!({"version": "0.1", "storage": {"filesystem": {"rootdirectory": storage}}, "http": {"addr": REGISTRY}});
+        let settings = json!({
+            "version": "0.1",
+            "storage": {"filesystem": {"rootdirectory": storage}},
+            "http": {"addr": REGISTRY},
+        });
         fs::write(&config, settings.to_string()).unwrap();
         let registry = Self(
             Command::new("docker-registry")
@@ -127,7 +132,11 @@ fn store_certificate(
     let mut params = CertificateParams::new([name.to_owned()]).unwrap();
     let key = KeyPair::generate().unwrap();
     params.extended_key_usages = vec![purpose];
-    let files = json!({"ca.crt": authority.pem(), "tls.crt": params.signed_by(&key, authority).unwrap().pem(), "tls.key": key.serialize_pem()});
+    let files = json!({
+        "ca.crt": authority.pem(),
+        "tls.crt": params.signed_by(&key, authority).unwrap().pem(),
+        "tls.key": key.serialize_pem(),
+    });
     let secret = Object::new("faultline", "Secret", secret);
     secret.remove();
     secret.create(json!({"type": "kubernetes.io/tls", "stringData": files}));
@@ -181,7 +190,8 @@ fn the_packaged_chart_installs_with_a_pulled_image_and_the_users_own_certificate
     let _release = Release::restore_on_drop(&namespace);
     helm(&["uninstall", "faultline", "--wait"]).unwrap();
     let pulled = format!(
-        "--set=image.repository={REGISTRY}/faultline,image.tag=pushed,image.digest={digest},image.pullPolicy=Always"
+        "--set=image.repository={REGISTRY}/faultline,image.tag=pushed,\
+         image.digest={digest},image.pullPolicy=Always"
     );
     let archive = packaged.split_whitespace().last().unwrap();
     Release::install(
@@ -229,9 +239,9 @@ fn certificates_rotate_with_no_restart_and_no_gap() {
         eventually("the new certificate", || {
             // A change to a pod makes the kubelet refresh its volumes now, and not within a minute.
             for node in [1, 2] {
-                Pod::daemon(node)
-                    .object
-                    .patch(&json!({"metadata": {"annotations": {"refresh": fastrand::u32(..).to_string()}}}));
+                Pod::daemon(node).object.patch(&json!({
+                    "metadata": {"annotations": {"refresh": fastrand::u32(..).to_string()}},
+                }));
             }
             check(mounted() != old, |changed| *changed)
         });

@@ -13,12 +13,20 @@ use crate::{
 };
 
 pub fn pod_is_ready(name: &str) -> Value {
-    json!({"type": "Kubernetes", "intervalSeconds": 1, "kubernetes": {"labelSelectors": {"name": name}, "minReady": 1}})
+    json!({
+        "type": "Kubernetes",
+        "intervalSeconds": 1,
+        "kubernetes": {"labelSelectors": {"name": name}, "minReady": 1},
+    })
 }
 
 pub fn http_check(server: &Pod, criteria: &Value) -> Value {
     let criteria = merged(json!({"statusCode": "200-299"}), criteria.clone());
-    json!({"type": "HTTP", "intervalSeconds": 1, "http": {"url": web::url(server, 0, "/health"), "criteria": criteria}})
+    json!({
+        "type": "HTTP",
+        "intervalSeconds": 1,
+        "http": {"url": web::url(server, 0, "/health"), "criteria": criteria},
+    })
 }
 
 fn outcomes(status: &Value) -> Vec<&str> {
@@ -108,7 +116,10 @@ fn a_status_check_sends_its_request_and_tells_nothing_of_the_answer() {
     let namespace = Namespace::new();
     let [web] = namespace.pods([("web", 1)]);
     let _server = web::serve(&web);
-    let request = json!({"timeoutSeconds": 5, "http": {"method": "POST", "body": "ping", "headers": {"x-team": ["a", "b"]}}});
+    let request = json!({
+        "timeoutSeconds": 5,
+        "http": {"method": "POST", "body": "ping", "headers": {"x-team": ["a", "b"]}},
+    });
     for (name, criteria, url, message) in [
         (
             "sent",
@@ -133,7 +144,8 @@ fn a_status_check_sends_its_request_and_tells_nothing_of_the_answer() {
             "local",
             json!({}),
             Some("http://localhost:10080/healthz"),
-            "it leads to a loopback or link-local address, which safety.allowLocalProbes would allow",
+            "it leads to a loopback or link-local address, \
+             which safety.allowLocalProbes would allow",
         ),
     ] {
         let mut spec = merged(http_check(&web, &criteria), request.clone());
@@ -160,7 +172,11 @@ impl Prometheus {
     fn start(pod: &Pod) -> Self {
         let folder = sandbox_state().join(&pod.uid);
         fs::create_dir(&folder).unwrap();
-        let job = json!({"job_name": "itself", "scrape_interval": "1s", "static_configs": [{"targets": ["127.0.0.1:9090"]}]});
+        let job = json!({
+            "job_name": "itself",
+            "scrape_interval": "1s",
+            "static_configs": [{"targets": ["127.0.0.1:9090"]}],
+        });
         fs::write(
             folder.join("prometheus.yml"),
             json!({"scrape_configs": [job]}).to_string(),
@@ -199,7 +215,13 @@ fn a_query_to_a_real_prometheus_aborts_an_experiment_when_it_crosses_its_thresho
     let url = format!("http://{}:9090", monitor.ips[0]);
     // There is no sample before the first scrape. After it, this counts the requests for /-/healthy that the test sends.
     let query = r#"sum(prometheus_http_requests_total{handler="/-/healthy"}) or sum(up) * 0"#;
-    let check = json!({"type": "Prometheus", "intervalSeconds": 1, "timeoutSeconds": 5, "duration": "80s", "prometheus": {"url": url, "query": query, "operator": "<", "threshold": "1.5"}});
+    let check = json!({
+        "type": "Prometheus",
+        "intervalSeconds": 1,
+        "timeoutSeconds": 5,
+        "duration": "80s",
+        "prometheus": {"url": url, "query": query, "operator": "<", "threshold": "1.5"},
+    });
     let chaos = namespace.inject("slow", &["web"], delay(50, json!({"checks": [check]})));
     assert_delays(&web.ping(&db.address()), 50, 0);
 

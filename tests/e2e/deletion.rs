@@ -53,7 +53,9 @@ fn a_forced_deletion_does_not_wait_and_the_fault_still_ends() {
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
     let chaos = namespace.inject("cut", &["source"], json!({"action": "partition"}));
     let frozen = Frozen::daemon(1);
-    chaos.patch(&json!({"metadata": {"annotations": {"chaos-mesh.chaos-mesh.org/cleanFinalizer": "forced"}}}));
+    chaos.patch(&json!({
+        "metadata": {"annotations": {"chaos-mesh.chaos-mesh.org/cleanFinalizer": "forced"}},
+    }));
     chaos.remove();
     assert!(
         source.ping(&target.address()).replies.is_empty(),

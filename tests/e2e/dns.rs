@@ -14,7 +14,8 @@ use crate::{
 };
 
 /// A table that keeps connection tracking and NAT running, as a mesh's would.
-pub const FOREIGN_NAT: &str = "nft 'add table ip mesh; add chain ip mesh out { type nat hook output priority -100; }; \
+pub const FOREIGN_NAT: &str = "nft 'add table ip mesh; \
+    add chain ip mesh out { type nat hook output priority -100; }; \
     add rule ip mesh out tcp dport 9 redirect to :10'";
 
 #[test]

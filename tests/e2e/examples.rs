@@ -30,7 +30,15 @@ pub fn deploy(namespace: &Namespace, app: &str, replicas: usize) {
     let labels = json!({"app": app});
     let mut pod = pod_spec();
     pod["containers"][0]["resources"] = json!({"limits": {"memory": "64Mi"}});
-    namespace.create("Deployment", app, json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}));
+    namespace.create(
+        "Deployment",
+        app,
+        json!({
+            "replicas": replicas,
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": pod},
+        }),
+    );
 }
 
 pub fn wait_for_ready_pods(namespace: &Namespace, count: usize) {

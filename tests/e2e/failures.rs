@@ -66,7 +66,8 @@ fn assert_faults_end_during(outage: impl FnOnce() -> Box<dyn Any>, grace: u32) {
             .map(|sender| sender.join().unwrap())
     });
     println!(
-        "with {left:.2} s left it ended after {timed:.2} s, and with no duration after {endless:.2} s"
+        "with {left:.2} s left it ended after {timed:.2} s, \
+         and with no duration after {endless:.2} s"
     );
     assert!(
         left > 1.0 && (timed - left).abs() < 0.5,
@@ -131,7 +132,9 @@ fn a_fault_stops_with_its_daemon_and_returns_with_it() {
     // Evicted and kept off its node, so that it cannot come back before the measurement.
     let daemons = Object::new("faultline", "DaemonSet", "faultline-daemon");
     let only_on = |node: Option<&str>| {
-        daemons.patch(&json!({"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}}}))
+        daemons.patch(&json!({
+            "spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}},
+        }))
     };
     let daemon = Pod::daemon(2);
     let pid = daemon.main_process();

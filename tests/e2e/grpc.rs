@@ -164,7 +164,14 @@ fn tls_passes_untouched_with_a_warning_unless_the_fault_has_its_key() {
     });
     opaque.remove();
 
-    let tls = json!({"tls": {"secretName": "keys", "secretNamespace": namespace.name, "certName": "crt", "keyName": "key"}});
+    let tls = json!({
+        "tls": {
+            "secretName": "keys",
+            "secretNamespace": namespace.name,
+            "certName": "crt",
+            "keyName": "key",
+        },
+    });
     let keyed = merged(fail, tls);
     let chaos = namespace.create(
         "HTTPChaos",

@@ -56,9 +56,20 @@ fn a_request_is_edited_at_the_server_or_the_client_on_both_families_and_only_if_
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
     let _server_guard = web::serve(&server);
     let edit = json!({
-        "path": "/api/*", "method": "POST", "request_headers": {"X-Team": "cart"},
-        "replace": {"path": "/other", "method": "PUT", "queries": {"a": "2"}, "headers": {"x-set": "new"}},
-        "patch": {"queries": [["b", "& more"]], "headers": [["x-team", "chaos"]], "body": {"type": "JSON", "value": r#"{"n":null,"m":2}"#}},
+        "path": "/api/*",
+        "method": "POST",
+        "request_headers": {"X-Team": "cart"},
+        "replace": {
+            "path": "/other",
+            "method": "PUT",
+            "queries": {"a": "2"},
+            "headers": {"x-set": "new"},
+        },
+        "patch": {
+            "queries": [["b", "& more"]],
+            "headers": [["x-team", "chaos"]],
+            "body": {"type": "JSON", "value": r#"{"n":null,"m":2}"#},
+        },
     });
     for (name, pod) in [("server", &server), ("client", &client)] {
         let before = pod.network_state();
@@ -115,10 +126,17 @@ fn response_faults_apply_in_order_stack_with_a_network_delay_and_follow_edits() 
     let _server_guard = web::serve(&server);
     let get = || curl(&client, &url(&server, 0, "/"), &[]);
     // The first is nearest the client, so it sees the response last.
-    let outer = json!({"code": 503, "response_headers": {"retry-after": "5"}, "patch": {"body": {"type": "JSON", "value": r#"{"b":2}"#}}});
+    let outer = json!({
+        "code": 503,
+        "response_headers": {"retry-after": "5"},
+        "patch": {"body": {"type": "JSON", "value": r#"{"b":2}"#}},
+    });
     let outer = inject_http(&namespace, "outer", "server", "Response", outer);
     assert_eq!(get().unwrap().json()["method"], "GET");
-    let inner = json!({"delay": "300ms", "replace": {"code": 503, "headers": {"Retry-After": "5"}, "body": "eyJhIjoxfQ=="}});
+    let inner = json!({
+        "delay": "300ms",
+        "replace": {"code": 503, "headers": {"Retry-After": "5"}, "body": "eyJhIjoxfQ=="},
+    });
     let inner = inject_http(&namespace, "inner", "server", "Response", inner);
     namespace.inject("far", &["server"], delay(100, json!({})));
     let reply = get().unwrap();

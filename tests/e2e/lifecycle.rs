@@ -226,8 +226,16 @@ fn an_empty_selection_says_why_and_is_tried_again_until_the_end() {
 fn a_strict_client_pauses_an_experiment_by_sending_all_of_it_back() {
     let namespace = Namespace::new();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
-    let expressions = json!([{"key": "name", "operator": "In", "values": ["source"]}, {"key": "name", "operator": "Exists", "values": []}]);
-    let empty_fields = json!({"value": "", "direction": "to", "externalTargets": [], "selector": {"namespaces": [], "expressionSelectors": expressions}});
+    let expressions = json!([
+        {"key": "name", "operator": "In", "values": ["source"]},
+        {"key": "name", "operator": "Exists", "values": []},
+    ]);
+    let empty_fields = json!({
+        "value": "",
+        "direction": "to",
+        "externalTargets": [],
+        "selector": {"namespaces": [], "expressionSelectors": expressions},
+    });
     let chaos = namespace.inject("slow", &["source"], delay(50, empty_fields));
     eventually("the PUT to be taken", || {
         let mut whole: StrictExperiment = serde_json::from_value(chaos.get().unwrap()).unwrap();

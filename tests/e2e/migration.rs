@@ -15,7 +15,9 @@ fn create_chaos_mesh_crd(kind: &str, plural: &str) -> Object {
         &format!("{plural}.chaos-mesh.org"),
     );
     crd.remove();
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let schema = json!({
+        "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+    });
     crd.create(json!({"spec": {
         "group": "chaos-mesh.org",
         "scope": "Namespaced",
@@ -41,17 +43,36 @@ fn experiment(namespace: &Namespace, pod: &str, spec: Value, history: (&str, u32
     ];
     json!({
         "metadata": {"finalizers": ["chaos-mesh/records"]},
-        "spec": merged(merged(named(&[pod]), json!({"selector": {"namespaces": [namespace.name]}})), spec),
+        "spec": merged(
+            merged(named(&[pod]), json!({"selector": {"namespaces": [namespace.name]}})),
+            spec,
+        ),
         "status": {
-            "conditions": conditions.map(|(kind, holds)| json!({"type": kind, "status": if holds { "True" } else { "False" }})),
-            "experiment": {"desiredPhase": "Run", "containerRecords": [{
-                "id": format!("{}/{pod}", namespace.name),
-                "selectorKey": ".",
-                "phase": phase,
-                "injectedCount": injected,
-                "recoveredCount": recovered,
-                "events": [{"type": if injected > 0 { "Succeeded" } else { "Failed" }, "operation": "Apply", "timestamp": "2026-03-01T10:00:00Z"}],
-            }]},
+            "conditions": conditions.map(
+                |(kind, holds)| json!({
+                    "type": kind,
+                    "status": if holds { "True" } else { "False" },
+                }),
+            ),
+            "experiment": {
+                "desiredPhase": "Run",
+                "containerRecords": [
+                    {
+                        "id": format!("{}/{pod}", namespace.name),
+                        "selectorKey": ".",
+                        "phase": phase,
+                        "injectedCount": injected,
+                        "recoveredCount": recovered,
+                        "events": [
+                            {
+                                "type": if injected > 0 { "Succeeded" } else { "Failed" },
+                                "operation": "Apply",
+                                "timestamp": "2026-03-01T10:00:00Z",
+                            },
+                        ],
+                    },
+                ],
+            },
         },
     })
 }
@@ -85,7 +106,11 @@ fn store_experiments(namespace: &Namespace, instances: &Value) -> [Object; 3] {
         "unsure",
         &stored_kill(namespace, ("Not Injected", 0, 0)),
     );
-    let slow = json!({"action": "delay", "direction": "to", "delay": {"latency": "50ms", "jitter": "0ms", "correlation": "0"}});
+    let slow = json!({
+        "action": "delay",
+        "direction": "to",
+        "delay": {"latency": "50ms", "jitter": "0ms", "correlation": "0"},
+    });
     let paused =
         json!({"metadata": {"annotations": {PAUSE: "true"}}, "status": {"instances": instances}});
     let paused = merged(
@@ -104,7 +129,12 @@ fn store_experiments(namespace: &Namespace, instances: &Value) -> [Object; 3] {
 
 /// Stores a Schedule of kills, a run of it that has struck, and a Schedule of the IOChaos `io`.
 fn store_schedules(namespace: &Namespace, io: &Value) -> [Object; 3] {
-    let yearly = json!({"schedule": "@every 8760h", "concurrencyPolicy": "Forbid", "historyLimit": 1, "startingDeadlineSeconds": null});
+    let yearly = json!({
+        "schedule": "@every 8760h",
+        "concurrencyPolicy": "Forbid",
+        "historyLimit": 1,
+        "startingDeadlineSeconds": null,
+    });
     let kills = merged(
         yearly.clone(),
         json!({"type": "PodChaos", "podChaos": stored_kill(namespace, ("", 0, 0))["spec"]}),
@@ -115,7 +145,13 @@ fn store_schedules(namespace: &Namespace, io: &Value) -> [Object; 3] {
         "kills",
         &json!({"spec": kills, "status": {"time": "2026-12-01T10:00:00Z"}}),
     );
-    let owner = json!({"apiVersion": "chaos-mesh.org/v1alpha1", "kind": "Schedule", "name": "kills", "controller": true, "uid": schedule.get().unwrap()["metadata"]["uid"]});
+    let owner = json!({
+        "apiVersion": "chaos-mesh.org/v1alpha1",
+        "kind": "Schedule",
+        "name": "kills",
+        "controller": true,
+        "uid": schedule.get().unwrap()["metadata"]["uid"],
+    });
     let child =
         json!({"metadata": {"labels": {"managed-by": "kills"}, "ownerReferences": [owner]}});
     let struck = store(
@@ -135,13 +171,19 @@ fn store_schedules(namespace: &Namespace, io: &Value) -> [Object; 3] {
 
 /// Stores a Workflow that has only begun, and one that has ended.
 fn store_workflows(namespace: &Namespace, now: &str) -> [Object; 2] {
-    let suspend = json!({"entry": "a", "templates": [{"name": "a", "templateType": "Suspend", "deadline": "1s"}]});
+    let suspend = json!({
+        "entry": "a",
+        "templates": [{"name": "a", "templateType": "Suspend", "deadline": "1s"}],
+    });
     [("begun", None), ("ended", Some(now))].map(|(name, end)| {
         store(
             namespace,
             "Workflow",
             name,
-            &json!({"spec": suspend, "status": {"entryNode": "a-x7k2p", "startTime": now, "endTime": end}}),
+            &json!({
+                "spec": suspend,
+                "status": {"entryNode": "a-x7k2p", "startTime": now, "endTime": end},
+            }),
         )
     })
 }

@@ -65,7 +65,10 @@ fn container_kill_strikes_exactly_the_containers_asked_for_once() {
     let namespace = Namespace::new();
     let app = pod_spec()["containers"][0].take();
     // It ignores the gentler signals. Its exit code would be no proof, since the kubelet may drop that.
-    let stubborn = json!({"name": "helper", "command": ["sh", "-c", "trap '' HUP INT QUIT TERM; exec sleep 3600"]});
+    let stubborn = json!({
+        "name": "helper",
+        "command": ["sh", "-c", "trap '' HUP INT QUIT TERM; exec sleep 3600"],
+    });
     let containers = json!([app, merged(app.clone(), stubborn)]);
     let spec = |shared: bool| json!({"containers": containers, "shareProcessNamespace": shared});
     let pods = namespace.custom_pods([
@@ -74,7 +77,13 @@ fn container_kill_strikes_exactly_the_containers_asked_for_once() {
         ("c", 2, spec(false)),
         ("d", 1, spec(false)),
     ]);
-    let kill = json!({"action": "container-kill", "containerNames": ["helper"], "mode": "fixed", "value": 3, "selector": {}});
+    let kill = json!({
+        "action": "container-kill",
+        "containerNames": ["helper"],
+        "mode": "fixed",
+        "value": 3,
+        "selector": {},
+    });
     let status = namespace
         .create("PodChaos", "kill", kill)
         .wait_for_phase("Finished");
@@ -132,7 +141,14 @@ fn a_pod_without_probes_is_down_for_the_whole_of_a_pod_failure() {
 #[test]
 fn overlapping_pod_failures_restore_the_true_images_whichever_ends_last() {
     let namespace = Namespace::new();
-    let init = json!({"initContainers": [merged(pod_spec()["containers"][0].take(), json!({"name": "init", "command": ["true"]}))]});
+    let init = json!({
+        "initContainers": [
+            merged(
+                pod_spec()["containers"][0].take(),
+                json!({"name": "init", "command": ["true"]}),
+            ),
+        ],
+    });
     let pods = namespace.custom_pods([("a", 1, init.clone()), ("b", 2, init)]);
     for (pod, first_to_end) in std::iter::zip(pods, [0, 1]) {
         let before = images(&pod);

@@ -51,8 +51,15 @@ fn an_external_targets_port_means_tcp_to_that_port() {
 #[test]
 fn probes_fail_under_a_fault_unless_they_are_exempt() {
     let namespace = Namespace::new();
-    let probe = json!({"tcpSocket": {"port": PORTS[0]}, "periodSeconds": 1, "timeoutSeconds": 2, "failureThreshold": 2});
-    let probed = json!({"containers": [merged(pod_spec()["containers"][0].take(), json!({"livenessProbe": probe}))]});
+    let probe = json!({
+        "tcpSocket": {"port": PORTS[0]},
+        "periodSeconds": 1,
+        "timeoutSeconds": 2,
+        "failureThreshold": 2,
+    });
+    let probed = json!({
+        "containers": [merged(pod_spec()["containers"][0].take(), json!({"livenessProbe": probe}))],
+    });
     let [exempt, plain, peer] = namespace.custom_pods([
         ("exempt", 1, probed.clone()),
         ("plain", 1, probed),
@@ -132,7 +139,10 @@ fn pods_in_both_groups_are_hit_once() {
 fn a_pod_in_crash_loop_back_off_is_injected() {
     let namespace = Namespace::new();
     let [client] = namespace.pods([("client", 2)]);
-    let crashing = json!({"nodeName": "node1", "containers": [merged(pod_spec()["containers"][0].take(), json!({"command": ["false"]}))]});
+    let crashing = json!({
+        "nodeName": "node1",
+        "containers": [merged(pod_spec()["containers"][0].take(), json!({"command": ["false"]}))],
+    });
     let pod = namespace.object("Pod", "crashing").create(
         json!({"metadata": {"labels": {"name": "crashing"}}, "spec": merged(pod_spec(), crashing)}),
     );
@@ -185,7 +195,10 @@ fn add_second_link(source: &Pod, target: &Pod) -> [String; 2] {
         target.processes()[0]
     ));
     for (pod, host) in [(source, 1), (target, 2)] {
-        pod.sh_in_netns(&format!("ip address add 10.99.0.{host}/24 dev sig1; ip address add fd99::{host}/64 dev sig1 nodad; ip link set sig1 up"));
+        pod.sh_in_netns(&format!(
+            "ip address add 10.99.0.{host}/24 dev sig1; \
+             ip address add fd99::{host}/64 dev sig1 nodad; ip link set sig1 up"
+        ));
     }
     let second_nic = [
         format!("10.99.0.2:{}", PORTS[0]),
@@ -279,7 +292,10 @@ fn duplicate_corrupt_and_bandwidth_reach_real_pods() {
     namespace.inject(
         "narrow",
         &["source"],
-        json!({"action": "bandwidth", "bandwidth": {"rate": "20 mbit", "limit": 5_000_000, "buffer": 10_000}}),
+        json!({
+            "action": "bandwidth",
+            "bandwidth": {"rate": "20 mbit", "limit": 5_000_000, "buffer": 10_000},
+        }),
     );
     let speed = source.transfer(&target.address(), 3000).unwrap().megabits();
     assert!((duplication - 0.4).abs() < 0.04, "{duplication}");

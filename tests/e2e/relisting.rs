@@ -76,7 +76,10 @@ impl Controller {
         let listener = RUNTIME
             .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
             .unwrap();
-        let cluster = json!({"name": "proxy", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}});
+        let cluster = json!({
+            "name": "proxy",
+            "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())},
+        });
         let context = json!({"name": "proxy", "context": {"cluster": "proxy"}});
         let path = sandbox_state().join("proxy.kubeconfig");
         fs::write(

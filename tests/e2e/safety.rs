@@ -23,8 +23,8 @@ fn assert_says(object: &Object, phase: &str, words: &str) {
 #[test]
 fn an_experiment_over_a_limit_injects_nothing_and_says_which() {
     let namespace = Namespace::exclusive();
-    let limits = "--set=safety.protectedNamespaces={kube-system},safety.maxDuration=5m,safety.maxTargets=3,\
-        safety.maxTargetPercent=50,safety.allowFollowPods=false";
+    let limits = "--set=safety.protectedNamespaces={kube-system},safety.maxDuration=5m,\
+        safety.maxTargets=3,safety.maxTargetPercent=50,safety.allowFollowPods=false";
     let _release = Release::with_flags(&namespace, &[limits]);
     let [a, b, ..] = namespace.pods([("a", 1), ("b", 2), ("c", 1)]);
     let within = delay(50, json!({"mode": "one", "selector": {}, "duration": "5m"}));
@@ -200,7 +200,10 @@ fn the_emergency_stop_recovers_everything_and_holds_through_an_upgrade_until_it_
 fn faultline_stands_by_while_chaos_meshs_controller_runs() {
     let namespace = Namespace::exclusive();
     let [impostor, source] = namespace.pods([("impostor", 2), ("source", 1)]);
-    let labels = json!({"app.kubernetes.io/name": "chaos-mesh", "app.kubernetes.io/component": "controller-manager"});
+    let labels = json!({
+        "app.kubernetes.io/name": "chaos-mesh",
+        "app.kubernetes.io/component": "controller-manager",
+    });
     impostor
         .object
         .patch(&json!({"metadata": {"labels": labels}}));

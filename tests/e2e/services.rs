@@ -23,9 +23,14 @@ fn expose(
         pod.object
             .patch(&json!({"metadata": {"labels": {name: "member"}}}));
     }
-    let ports = ["UDP", "TCP"].map(
-        |protocol| json!({"name": protocol.to_lowercase(), "protocol": protocol, "port": 80, "targetPort": PORTS[0]}),
-    );
+    let ports = ["UDP", "TCP"].map(|protocol| {
+        json!({
+            "name": protocol.to_lowercase(),
+            "protocol": protocol,
+            "port": 80,
+            "targetPort": PORTS[0],
+        })
+    });
     let spec = merged(
         json!({"selector": {name: "member"}, "ports": ports, "ipFamilyPolicy": "RequireDualStack"}),
         spec,

@@ -180,7 +180,18 @@ fn a_check_counts_only_pods_that_its_author_may_list() {
         json!({"kubernetes": {"namespace": other.name}}),
     );
     let checked = merged(delay(1, named(&["a"])), json!({"checks": [check]}));
-    let graph = |field: &str| json!([{"name": "a", "templateType": "DAG", "steps": [{"name": "b", "template": "b", "readyWhen": "Finished"}, {"name": "c", "template": "b", field: check}]}]);
+    let graph = |field: &str| {
+        json!([
+            {
+                "name": "a",
+                "templateType": "DAG",
+                "steps": [
+                    {"name": "b", "template": "b", "readyWhen": "Finished"},
+                    {"name": "c", "template": "b", field: check},
+                ],
+            },
+        ])
+    };
     let routes = || {
         let nested = [
             graph("precondition"),
@@ -334,7 +345,12 @@ fn tls_takes_only_a_secret_of_the_same_namespace_that_the_author_may_read() {
     let team = Namespace::new();
     grant_experimenter(&team, &team);
     let spec = |namespace: &str| {
-        let tls = json!({"secretName": "keys", "secretNamespace": namespace, "certName": "crt", "keyName": "key"});
+        let tls = json!({
+            "secretName": "keys",
+            "secretNamespace": namespace,
+            "certName": "crt",
+            "keyName": "key",
+        });
         merged(
             named(&["a"]),
             json!({"target": "Request", "port": 443, "abort": true, "tls": tls}),

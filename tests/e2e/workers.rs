@@ -48,9 +48,20 @@ fn all_three_run_from_schedules_and_follow_onto_a_scratch_non_root_read_only_con
     // Faultline's own image is such a one. With no rights, its controller only serves /healthz.
     let image = Pod::daemon(1).object.get().unwrap()["spec"]["containers"][0]["image"].take();
     let container = json!({
-        "name": "app", "image": image,
-        "args": ["controller", "--namespace", namespace.name, "--identity=none", "--log-level=error"],
-        "securityContext": {"runAsNonRoot": true, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+        "name": "app",
+        "image": image,
+        "args": [
+            "controller",
+            "--namespace",
+            namespace.name,
+            "--identity=none",
+            "--log-level=error",
+        ],
+        "securityContext": {
+            "runAsNonRoot": true,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        },
     });
     let [bare] = namespace.custom_pods([(
         "bare",

@@ -51,7 +51,13 @@ fn a_diamond_holds_its_first_fault_until_every_dependent_has_finished() {
         {"name": "more", "template": "more", "dependsOn": ["held"]},
         {"name": "gate", "template": "gate", "dependsOn": ["kill", "more"]},
     ]);
-    let templates = json!([{"name": "main", "templateType": "DAG", "steps": steps}, slow("held", 50, None), slow("more", 30, Some("12s")), kill("leader"), gate("go")]);
+    let templates = json!([
+        {"name": "main", "templateType": "DAG", "steps": steps},
+        slow("held", 50, None),
+        slow("more", 30, Some("12s")),
+        kill("leader"),
+        gate("go"),
+    ]);
     let diamond = namespace.create("Workflow", "diamond", workflow(&templates));
 
     wait_for(&diamond, "more", "injectedAt");
@@ -96,9 +102,18 @@ fn a_failing_check_aborts_the_workflow_and_traffic_is_restored() {
     );
     let templates = json!([
         {"name": "main", "templateType": "Parallel", "children": ["health", "faults"]},
-        {"name": "health", "templateType": "StatusCheck", "abortWithStatusCheck": true, "statusCheck": health},
+        {
+            "name": "health",
+            "templateType": "StatusCheck",
+            "abortWithStatusCheck": true,
+            "statusCheck": health,
+        },
         {"name": "faults", "templateType": "Serial", "children": ["cut", "kill"]},
-        {"name": "cut", "templateType": "NetworkChaos", "networkChaos": merged(named(&["web"]), json!({"action": "partition"}))},
+        {
+            "name": "cut",
+            "templateType": "NetworkChaos",
+            "networkChaos": merged(named(&["web"]), json!({"action": "partition"})),
+        },
         kill("db"),
     ]);
     let game_day = namespace.create("Workflow", "game-day", workflow(&templates));
@@ -122,10 +137,19 @@ fn a_false_precondition_holds_a_step_back_and_later_tears_it_down_after_its_depe
     let namespace = Namespace::new();
     let [web, db] = namespace.pods([("web", 1), ("db", 2)]);
     let steps = json!([
-        {"name": "first", "template": "first", "readyWhen": "Injected", "precondition": pod_is_ready("flag")},
+        {
+            "name": "first",
+            "template": "first",
+            "readyWhen": "Injected",
+            "precondition": pod_is_ready("flag"),
+        },
         {"name": "second", "template": "second", "dependsOn": ["first"]},
     ]);
-    let templates = json!([{"name": "main", "templateType": "DAG", "steps": steps}, slow("first", 50, None), slow("second", 30, None)]);
+    let templates = json!([
+        {"name": "main", "templateType": "DAG", "steps": steps},
+        slow("first", 50, None),
+        slow("second", 30, None),
+    ]);
     let guarded = namespace.create("Workflow", "guarded", workflow(&templates));
     guarded.wait("to say why it waits", |status| {
         step(status, "first")["message"]
@@ -149,9 +173,18 @@ fn a_pause_recovers_and_a_deletion_waits_for_each_step_to_be_cleaned_up() {
     let [web, db] = namespace.pods([("web", 1), ("db", 2)]);
     let steps = json!([
         {"name": "first", "template": "first", "readyWhen": "Injected"},
-        {"name": "second", "template": "second", "dependsOn": ["first"], "cleanedUpWhen": pod_is_ready("healed")},
+        {
+            "name": "second",
+            "template": "second",
+            "dependsOn": ["first"],
+            "cleanedUpWhen": pod_is_ready("healed"),
+        },
     ]);
-    let templates = json!([{"name": "main", "templateType": "DAG", "steps": steps}, slow("first", 50, None), slow("second", 30, None)]);
+    let templates = json!([
+        {"name": "main", "templateType": "DAG", "steps": steps},
+        slow("first", 50, None),
+        slow("second", 30, None),
+    ]);
     let chain = namespace.create("Workflow", "chain", workflow(&templates));
     wait_for(&chain, "second", "injectedAt");
     for (paused, phase, milliseconds) in [(true, "Paused", 0), (false, "Running", 80)] {
@@ -251,9 +284,25 @@ fn a_task_chooses_its_branches_and_workflow_nodes_show_each_step() {
 fn a_schedule_runs_a_workflow_that_runs_a_schedule() {
     let namespace = Namespace::new();
     let [web, db] = namespace.pods([("web", 1), ("db", 2)]);
-    let inner = json!({"schedule": "@every 1s", "startingDeadlineSeconds": 0, "type": "NetworkChaos", "networkChaos": delay(50, named(&["web"]))});
-    let templates = json!([{"name": "often", "templateType": "Schedule", "deadline": "15s", "schedule": inner}]);
-    let outer = namespace.create("Schedule", "outer", json!({"schedule": "@every 1s", "startingDeadlineSeconds": 5, "type": "Workflow", "workflow": workflow(&templates)}));
+    let inner = json!({
+        "schedule": "@every 1s",
+        "startingDeadlineSeconds": 0,
+        "type": "NetworkChaos",
+        "networkChaos": delay(50, named(&["web"])),
+    });
+    let templates = json!([
+        {"name": "often", "templateType": "Schedule", "deadline": "15s", "schedule": inner},
+    ]);
+    let outer = namespace.create(
+        "Schedule",
+        "outer",
+        json!({
+            "schedule": "@every 1s",
+            "startingDeadlineSeconds": 5,
+            "type": "Workflow",
+            "workflow": workflow(&templates),
+        }),
+    );
     eventually("a run", || {
         check(namespace.list("NetworkChaos"), |runs| {
             runs.iter().any(|run| run["status"]["phase"] == "Running")
@@ -329,7 +378,10 @@ fn a_spec_nested_too_deeply_to_decode_is_refused_and_hides_no_other() {
 fn a_workflow_with_a_mistake_anywhere_runs_nothing() {
     let namespace = Namespace::new();
     let [victim] = namespace.pods([("victim", 1)]);
-    let steps = json!([{"name": "a", "template": "kill", "dependsOn": ["b"]}, {"name": "b", "template": "kill", "dependsOn": ["a"]}]);
+    let steps = json!([
+        {"name": "a", "template": "kill", "dependsOn": ["b"]},
+        {"name": "b", "template": "kill", "dependsOn": ["a"]},
+    ]);
     for (name, second, cause) in [
         (
             "cycle",
@@ -353,7 +405,11 @@ fn a_workflow_with_a_mistake_anywhere_runs_nothing() {
             "spec.templates[2].networkChaos.selector: is required: add it",
         ),
     ] {
-        let templates = json!([{"name": "main", "templateType": "Serial", "children": ["kill", "second"]}, kill("victim"), second]);
+        let templates = json!([
+            {"name": "main", "templateType": "Serial", "children": ["kill", "second"]},
+            kill("victim"),
+            second,
+        ]);
         assert_eq!(
             namespace
                 .create("Workflow", name, workflow(&templates))

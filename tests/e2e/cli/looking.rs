@@ -23,7 +23,10 @@ fn preview_shows_the_blast_radius_and_changes_nothing() {
     namespace.custom_pods([(
         "host",
         1,
-        json!({"hostNetwork": true, "containers": [{"name": "app", "image": "sandbox.local/workload:1"}]}),
+        json!({
+            "hostNetwork": true,
+            "containers": [{"name": "app", "image": "sandbox.local/workload:1"}],
+        }),
     )]);
     namespace.create(
         "Service",
@@ -38,7 +41,12 @@ fn preview_shows_the_blast_radius_and_changes_nothing() {
     wait_for_ready_pods(&namespace, 4);
     budget.wait("to allow one", |status| status["disruptionsAllowed"] == 1);
 
-    let kill = json!({"action": "pod-kill", "mode": "random-max-percent", "value": "50", "selector": {"labelSelectors": web}});
+    let kill = json!({
+        "action": "pod-kill",
+        "mode": "random-max-percent",
+        "value": "50",
+        "selector": {"labelSelectors": web},
+    });
     let schedule = namespace.manifest(
         "Schedule",
         "kills",
@@ -235,7 +243,8 @@ fn it_works_as_a_kubectl_plugin_completes_in_bash_and_colours_a_terminal() {
     );
 
     let script = faultline(&["completion", "bash"], "").out
-        + "COMP_WORDS=(faultline run --requ); COMP_CWORD=2; _faultline faultline --requ run; echo $COMPREPLY";
+        + "COMP_WORDS=(faultline run --requ); COMP_CWORD=2; \
+           _faultline faultline --requ run; echo $COMPREPLY";
     assert_eq!(run("bash", &[], &script).unwrap(), "--require-effect\n");
 
     let on_terminal = |setting: &str| {

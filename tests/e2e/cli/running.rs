@@ -168,11 +168,21 @@ fn a_workflow_exits_by_its_verdict_and_is_reported_with_or_without_the_cluster()
     let namespace = Namespace::new();
     namespace.pods([("web", 1), ("victim", 2)]);
     let steps = json!([
-        {"name": "<b>slow</b>", "template": "slow", "readyWhen": "Injected", "precondition": pod_is_ready("web")},
+        {
+            "name": "<b>slow</b>",
+            "template": "slow",
+            "readyWhen": "Injected",
+            "precondition": pod_is_ready("web"),
+        },
         {"name": "kill", "template": "kill", "dependsOn": ["<b>slow</b>"]},
         {"name": "verify", "template": "verify", "dependsOn": ["kill"]},
     ]);
-    let templates = json!([{"name": "main", "templateType": "DAG", "steps": steps}, slow("slow", 50, None), kill("victim"), task("verify", "exit 4")]);
+    let templates = json!([
+        {"name": "main", "templateType": "DAG", "steps": steps},
+        slow("slow", 50, None),
+        kill("victim"),
+        task("verify", "exit 4"),
+    ]);
     let [junit, page] = ["xml", "html"].map(|ending| scratch_path(&namespace, ending));
     let output = namespace.faultline(
         &format!("run -f - --junit {junit} --report {page}"),

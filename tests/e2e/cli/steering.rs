@@ -14,7 +14,11 @@ fn a_triggered_run_belongs_to_its_schedule_and_pause_returns_once_it_has_recover
     let schedule = namespace.create(
         "Schedule",
         "yearly",
-        json!({"schedule": "@yearly", "type": "NetworkChaos", "networkChaos": delay(50, named(&["web"]))}),
+        json!({
+            "schedule": "@yearly",
+            "type": "NetworkChaos",
+            "networkChaos": delay(50, named(&["web"])),
+        }),
     );
     let trigger = || {
         let created = namespace

@@ -112,7 +112,10 @@ fn address(network: u8, number: usize) -> String {
 fn running_pod(node: usize, name: &str, labels: &Value, ip: &str) -> Value {
     json!({
         "metadata": {"name": name, "labels": labels},
-        "spec": {"nodeName": format!("stand-in-{node}"), "containers": [{"name": "app", "image": "none"}]},
+        "spec": {
+            "nodeName": format!("stand-in-{node}"),
+            "containers": [{"name": "app", "image": "none"}],
+        },
         "status": {"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}]},
     })
 }
@@ -200,7 +203,12 @@ impl FakeNodes {
         let probe = namespace.create(
             "PodChaos",
             group,
-            json!({"action": "container-kill", "containerNames": ["none"], "mode": "one", "selector": last}),
+            json!({
+                "action": "container-kill",
+                "containerNames": ["none"],
+                "mode": "one",
+                "selector": last,
+            }),
         );
         probe.wait("to see the pod", |status| {
             status["message"]

@@ -13,12 +13,17 @@ pub fn merged(mut base: Value, patch: Value) -> Value {
 
 /// All the pods with these names.
 pub fn named(names: &[&str]) -> Value {
-    json!({"mode": "all", "selector": {"expressionSelectors": [{"key": "name", "operator": "In", "values": names}]}})
+    json!({
+        "mode": "all",
+        "selector": {"expressionSelectors": [{"key": "name", "operator": "In", "values": names}]},
+    })
 }
 
 pub fn pod_spec() -> Value {
     json!({
-        "containers": [{"name": "app", "image": "sandbox.local/workload:1", "command": ["probe", "serve"]}],
+        "containers": [
+            {"name": "app", "image": "sandbox.local/workload:1", "command": ["probe", "serve"]},
+        ],
         "automountServiceAccountToken": false,
         "terminationGracePeriodSeconds": 1,
     })

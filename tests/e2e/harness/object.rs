@@ -59,7 +59,11 @@ impl Object {
 
     pub fn manifest(&self, body: Value) -> Value {
         // The spec is kept as it is, nulls included.
-        let head = json!({"apiVersion": self.resource.api_version, "kind": self.resource.kind, "metadata": {"name": self.name}});
+        let head = json!({
+            "apiVersion": self.resource.api_version,
+            "kind": self.resource.kind,
+            "metadata": {"name": self.name},
+        });
         let spec = body.get("spec").cloned();
         let mut manifest = merged(head, body);
         if let Some(spec) = spec {

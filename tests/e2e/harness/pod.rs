@@ -160,7 +160,8 @@ impl Pod {
     /// Its rules, qdiscs, filters and links.
     pub fn network_state(&self) -> String {
         self.sh_in_netns(
-            "nft --stateless list ruleset; tc qdisc show; tc filter show dev eth0 egress; ip -o link; ip -6 route",
+            "nft --stateless list ruleset; tc qdisc show; tc filter show dev eth0 egress; \
+             ip -o link; ip -6 route",
         )
     }
 

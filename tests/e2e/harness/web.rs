@@ -41,7 +41,13 @@ pub fn serve(pod: &Pod) -> ServerGuard {
                 .push(value.to_str().unwrap());
         }
         let body = body.collect().await.unwrap().to_bytes();
-        json!({"method": head.method.as_str(), "uri": head.uri.to_string(), "headers": headers, "body": String::from_utf8_lossy(&body)}).to_string()
+        json!({
+            "method": head.method.as_str(),
+            "uri": head.uri.to_string(),
+            "headers": headers,
+            "body": String::from_utf8_lossy(&body),
+        })
+        .to_string()
     };
     let endless = async || {
         Body::from_stream(

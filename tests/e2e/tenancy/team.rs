@@ -89,7 +89,8 @@ pub fn grant_experimenter(team: &Namespace, namespace: &Namespace) {
 }
 
 pub fn grant_own_role(team: &Namespace, resources: &str, resource_to_check: &str) {
-    team.object("Role", "own")
-        .create(json!({"rules": [{"apiGroups": ["chaos-mesh.org"], "resources": [resources], "verbs": ["*"]}]}));
+    team.object("Role", "own").create(json!({
+        "rules": [{"apiGroups": ["chaos-mesh.org"], "resources": [resources], "verbs": ["*"]}],
+    }));
     grant(team, team, "--role=own", ("create", resource_to_check));
 }

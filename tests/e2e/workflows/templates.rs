@@ -16,17 +16,29 @@ pub fn workflow(templates: &Value) -> Value {
 pub fn slow(name: &str, milliseconds: u32, deadline: Option<&str>) -> Value {
     merged(
         json!({"deadline": deadline}),
-        json!({"name": name, "templateType": "NetworkChaos", "networkChaos": delay(milliseconds, named(&["web"]))}),
+        json!({
+            "name": name,
+            "templateType": "NetworkChaos",
+            "networkChaos": delay(milliseconds, named(&["web"])),
+        }),
     )
 }
 
 pub fn kill(pod: &str) -> Value {
-    json!({"name": "kill", "templateType": "PodChaos", "podChaos": merged(named(&[pod]), json!({"action": "pod-kill"}))})
+    json!({
+        "name": "kill",
+        "templateType": "PodChaos",
+        "podChaos": merged(named(&[pod]), json!({"action": "pod-kill"})),
+    })
 }
 
 /// A step that lasts until the test starts a pod of this name.
 pub fn gate(pod: &str) -> Value {
-    json!({"name": "gate", "templateType": "StatusCheck", "statusCheck": merged(pod_is_ready(pod), json!({"failureThreshold": 1000}))})
+    json!({
+        "name": "gate",
+        "templateType": "StatusCheck",
+        "statusCheck": merged(pod_is_ready(pod), json!({"failureThreshold": 1000})),
+    })
 }
 
 pub fn task(name: &str, script: &str) -> Value {
