@@ -1,4 +1,4 @@
-//! Memory, as the resident size of each process with its program's pages, and the image's size.
+//! Measures the image's size, and each process's resident memory, including its program's pages.
 
 use std::{fs, thread};
 
@@ -77,7 +77,7 @@ pub fn cycles(namespace: &Namespace) {
         [leader_pod(), Pod::daemon(1)].map(|pod| resident_mebibytes(&pod))
     };
     let warm = cycle(500);
-    // In parts, since a watch lasts only five minutes.
+    // The 5,000 experiments run in batches, since a watch lasts only five minutes.
     let after = [1000; 5].map(cycle)[4];
     for (index, program) in ["Controller", "Daemon"].into_iter().enumerate() {
         let warm = warm[index];
@@ -94,7 +94,7 @@ pub fn cycles(namespace: &Namespace) {
     }
 }
 
-/// A Deployment's pod with a sidecar, in the way of a service with 20 replicas.
+/// Returns a typical pod with a sidecar, from a Deployment of 20 replicas.
 fn realistic_pod(number: usize) -> Value {
     let app = format!("service-{}", number / 20);
     let time = "2026-01-01T00:00:00Z";
@@ -200,7 +200,8 @@ pub fn many_pods(namespace: &Namespace, nodes: &FakeNodes) {
         eventually("another leader", || {
             check(leader(), |new| !new.is_empty() && *new != old)
         });
-        // It learns of a pod that comes or goes while no watch runs only by a full listing.
+        // The controller can learn of a pod that appears while no watch runs only from a full
+        // listing. An experiment that finds such a pod therefore proves a relist.
         let proof = namespace.create(
             "NetworkChaos",
             "proof",

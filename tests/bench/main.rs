@@ -1,6 +1,7 @@
-//! The operator's speed and size, against the real API server and etcd. `make bench` runs it in the sandbox.
+//! Measures the operator's speed and size, against the real API server and etcd.
 //!
-//! Naming `proxies`, `latency`, `hundred`, `cycles`, `crowd` or `memory` runs only those parts.
+//! `make bench` runs it in the sandbox. Naming `proxies`, `latency`, `hundred`, `cycles`, `crowd`
+//! or `memory` runs only those parts.
 #![allow(
     clippy::unwrap_used,
     clippy::expect_used,
@@ -51,6 +52,6 @@ fn main() {
     if wants("memory") {
         footprint::many_pods(&crowded, &nodes);
     }
-    // The sandbox is about to be thrown away.
+    // Exiting skips the clean-up, since the sandbox is about to be thrown away.
     std::process::exit(0);
 }

@@ -75,7 +75,7 @@ pub fn hundred_pods(namespace: &Namespace, unit: WriteUnit) {
         "0",
     );
 
-    // All on one node, for the daemon's memory.
+    // These pods bring node 1 to 100 pods, for the measurement of its daemon's memory.
     let more: Vec<String> = (0..50).map(|number| format!("q{number}")).collect();
     namespace.pods::<50>(std::array::from_fn(|number| (&*more[number], 1)));
     watched.create(&partition(json!({"selector": {"nodes": ["node1"]}})));

@@ -12,7 +12,7 @@ use crate::{
     table::print_row,
 };
 
-/// W: the median seconds of one write of a custom resource that has no schema.
+/// The unit W: the median seconds of one write of a custom resource that has no schema.
 #[derive(Clone, Copy)]
 pub struct WriteUnit(f64);
 
@@ -104,7 +104,7 @@ impl WatchedExperiment {
         start.elapsed().as_secs_f64()
     }
 
-    /// The seconds from the request to `AllInjected`.
+    /// Creates the experiment, and returns the seconds from the request to `AllInjected`.
     pub fn create(&mut self, spec: &Value) -> f64 {
         self.time(
             |object| object.try_create(json!({"spec": spec})).unwrap(),
@@ -115,14 +115,15 @@ impl WatchedExperiment {
         )
     }
 
-    /// The seconds from the request to the object being gone.
+    /// Deletes the experiment, and returns the seconds from the request until the object is gone.
     pub fn delete(&mut self) -> f64 {
         self.time(Object::delete, |event| {
             matches!(event, WatchEvent::Deleted(_))
         })
     }
 
-    /// The seconds of each creation, and of each deletion. Each starts from rest.
+    /// Creates and deletes the experiment repeatedly, and returns the seconds of each creation and
+    /// of each deletion. A short sleep lets the controller go idle before each request.
     pub fn repeat(&mut self, spec: &Value, times: usize) -> (Vec<f64>, Vec<f64>) {
         let then_sleep = |seconds| {
             std::thread::sleep(std::time::Duration::from_millis(30));

@@ -1,4 +1,5 @@
-//! What `kubectl apply` and `faultline validate` take and refuse, and what becomes of a bad object that got in.
+//! What `kubectl apply` and `faultline validate` accept and refuse, and what becomes of an invalid
+//! object that was stored anyway.
 
 mod invalid_specs;
 
@@ -10,7 +11,7 @@ use crate::{
     network::delay,
 };
 
-/// What the API server says, and then what `faultline validate` says.
+/// Returns the result of a server-side dry run, and then that of `faultline validate`.
 fn dry_run(namespace: &Namespace, kind: &str, spec: Value) -> [Result<String, String>; 2] {
     let manifest = namespace.manifest(kind, "x", spec);
     let offline = namespace.faultline("validate -f -", &manifest);
@@ -78,7 +79,7 @@ fn values_as_people_type_them_mean_what_they_meant() {
     );
     lossy.remove();
 
-    // The unit is tc's: 20 KiB a second, so ten packets of 1 KiB take half a second.
+    // As in tc, `20 kbps` means 20 KiB a second, so ten packets of 1 KiB take half a second.
     namespace.inject(
         "narrow",
         &["a"],
@@ -110,7 +111,7 @@ fn a_bad_timetable_is_refused_or_else_reported_with_nothing_run() {
             change,
         )
     };
-    // A rule in CEL has one message, where the parser can say more.
+    // A CEL rule has one fixed message, so the parser in `validate` can suggest a more exact fix.
     for (change, field, fix, parsers_fix) in [
         (
             json!({"schedule": "* * * *"}),
@@ -212,7 +213,7 @@ fn what_an_experiment_aims_at_cannot_be_edited() {
 fn one_unreadable_stored_object_stalls_no_other() {
     let namespace = Namespace::exclusive();
     let [source, target] = namespace.pods([("source", 1), ("target", 2)]);
-    // Stored under a looser schema, as another operator's CRD would have allowed.
+    // The object is stored under a looser schema, as another operator's CRD would have allowed.
     let crd = Object::new(
         "",
         "CustomResourceDefinition",
@@ -240,7 +241,7 @@ fn one_unreadable_stored_object_stalls_no_other() {
             .unwrap()
             .starts_with("spec.delay.latency:")
     );
-    // A new controller has to list it too.
+    // The controllers are restarted, since the unreadable object must not break a first listing.
     namespace
         .kubectl(
             &[

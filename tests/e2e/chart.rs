@@ -42,7 +42,8 @@ fn two_renders_are_identical_and_the_api_server_takes_the_options() {
     ];
     let rendered = render(&options).unwrap();
     assert_eq!(rendered, render(&options).unwrap());
-    // By client-side apply, which keeps a copy of each CRD in an annotation of limited size.
+    // The test uses client-side apply, which must fit a copy of each CRD into an annotation of
+    // limited size.
     let (monitors, known): (Vec<&str>, Vec<&str>) = rendered
         .split("\n---\n")
         .partition(|object| object.contains("kind: ServiceMonitor"));
@@ -122,7 +123,7 @@ impl Drop for Registry {
     }
 }
 
-/// Replaces any Secret of this name.
+/// Issues a certificate and stores it in the Secret `secret`, replacing any of that name.
 fn store_certificate(
     authority: &CertifiedIssuer<KeyPair>,
     secret: &str,
@@ -231,13 +232,14 @@ fn certificates_rotate_with_no_restart_and_no_gap() {
         .unwrap()
     };
     let before = (daemon.restarts(), leader());
-    // After two, nothing that either side started with is trusted by the other.
+    // After two rotations, neither side trusts the certificate that the other started with.
     for _ in 0..2 {
         let old = mounted();
         Object::new("faultline", "Secret", "faultline-ca")
             .patch(&json!({"data": {"rotated-at": null}}));
         eventually("the new certificate", || {
-            // A change to a pod makes the kubelet refresh its volumes now, and not within a minute.
+            // A change to a pod makes the kubelet refresh its volumes at once. Otherwise that takes
+            // up to a minute.
             for node in [1, 2] {
                 Pod::daemon(node).object.patch(&json!({
                     "metadata": {"annotations": {"refresh": fastrand::u32(..).to_string()}},

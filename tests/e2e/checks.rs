@@ -1,4 +1,4 @@
-//! Checks: on experiments, and as StatusChecks.
+//! Checks, both in an experiment's spec and as StatusCheck objects.
 
 use std::{
     fs,
@@ -139,7 +139,7 @@ fn a_status_check_sends_its_request_and_tells_nothing_of_the_answer() {
             None,
             "the status is 200, not 204",
         ),
-        // The controller's own port, which would answer.
+        // This is the controller's own port, which would answer if the probe were allowed.
         (
             "local",
             json!({}),
@@ -165,7 +165,7 @@ fn a_status_check_sends_its_request_and_tells_nothing_of_the_answer() {
     }
 }
 
-/// Runs on a pod's network, and scrapes itself.
+/// A Prometheus server that runs in a pod's network namespace and scrapes itself.
 struct Prometheus(Child);
 
 impl Prometheus {
@@ -213,7 +213,8 @@ fn a_query_to_a_real_prometheus_aborts_an_experiment_when_it_crosses_its_thresho
     let [web, db, monitor] = namespace.pods([("web", 1), ("db", 2), ("monitor", 2)]);
     let _prometheus = Prometheus::start(&monitor);
     let url = format!("http://{}:9090", monitor.ips[0]);
-    // There is no sample before the first scrape. After it, this counts the requests for /-/healthy that the test sends.
+    // The query has no sample before the first scrape. After that scrape, it counts the requests
+    // for /-/healthy that the test sends.
     let query = r#"sum(prometheus_http_requests_total{handler="/-/healthy"}) or sum(up) * 0"#;
     let check = json!({
         "type": "Prometheus",

@@ -13,7 +13,7 @@ use crate::{
     network::delay,
 };
 
-/// A table that keeps connection tracking and NAT running, as a mesh's would.
+/// Adds an nftables table that keeps connection tracking and NAT active, as a service mesh would.
 pub const FOREIGN_NAT: &str = "nft 'add table ip mesh; \
     add chain ip mesh out { type nat hook output priority -100; }; \
     add rule ip mesh out tcp dport 9 redirect to :10'";

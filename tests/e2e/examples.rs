@@ -1,4 +1,4 @@
-//! The manifests in `examples/`.
+//! The manifests in `examples/` run and pass, and `validate` agrees with the cluster about them.
 
 use std::fs;
 
@@ -8,7 +8,7 @@ use crate::harness::{Namespace, check, condition, eventually, merged, pod_spec};
 
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
-/// Each with its path.
+/// Returns the path and the content of each example.
 fn examples() -> Vec<(String, Value)> {
     let mut paths: Vec<_> = fs::read_dir(FOLDER)
         .unwrap()
@@ -91,7 +91,8 @@ fn every_example_runs_and_passes() {
                 )
                 .wait_for_phase("Finished");
         } else {
-            // Their durations are minutes. This recovers as soon as the fault is in force.
+            // The examples last for minutes. With `true` as its command, `run` recovers as soon as
+            // the fault is in force.
             let command = if example["kind"] == "Workflow" {
                 ""
             } else {
@@ -101,7 +102,8 @@ fn every_example_runs_and_passes() {
                 .faultline(&format!("run -f {path}{command}"), "")
                 .says(0, &["Passed"]);
         }
-        // New pods, since the kubelet is slow to restart a container again and again.
+        // The pods are replaced, since the kubelet backs off from restarting a container
+        // repeatedly.
         if example["kind"] == "PodChaos" {
             namespace
                 .kubectl(&["delete", "pods", "--selector=app=web"], "")
@@ -110,7 +112,7 @@ fn every_example_runs_and_passes() {
     }
 }
 
-/// `value` with each part in turn left out or replaced.
+/// Returns copies of `value`, each with one part left out or replaced by a wrong value.
 fn mutations(value: &Value) -> Vec<Value> {
     let wrong = [
         json!(null),
@@ -147,12 +149,13 @@ fn mutations(value: &Value) -> Vec<Value> {
     wrong.into_iter().chain(inner).collect()
 }
 
-/// Where the API server cannot see a mistake, the controller must refuse the object in the same words.
+/// If the API server cannot see a mistake, the controller must refuse the object in the same words
+/// as `validate`.
 #[test]
 fn validate_and_the_cluster_agree_on_every_example_and_on_every_mutation_of_one() {
     let namespace = Namespace::new();
     let mut counts = [0; 3];
-    // A Workflow's nested specs are checked by the controller alone.
+    // Workflows are left out, since only the controller checks their nested specs.
     for (_, example) in examples()
         .into_iter()
         .filter(|(_, example)| example["kind"] != "Workflow")

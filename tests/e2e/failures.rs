@@ -21,7 +21,8 @@ use crate::{
 const LEASE_SECONDS: f64 = 20.0;
 const PER_SECOND: u32 = 50;
 
-/// Sends for this long. Returns the seconds until a packet got through, after which all did.
+/// Sends packets for `seconds`, and returns the seconds until the first got through. Asserts that
+/// every later packet got through too.
 fn seconds_cut_off(source: &Pod, target: &Pod, seconds: u32) -> f64 {
     let echoes = source.send_directly(
         &target.address(),
@@ -43,7 +44,8 @@ fn seconds_cut_off(source: &Pod, target: &Pod, seconds: u32) -> f64 {
     f64::from(first) / f64::from(PER_SECOND)
 }
 
-/// The leader may go on renewing the lease for `grace` seconds of the outage.
+/// Asserts that faults end on time during `outage`. The leader may go on renewing a fault's lease
+/// for the first `grace` seconds of the outage.
 fn assert_faults_end_during(outage: impl FnOnce() -> Box<dyn Any>, grace: u32) {
     let namespace = Namespace::exclusive();
     let _release = Release::with_flags(&namespace, &[&format!("--set=lease={LEASE_SECONDS}s")]);
@@ -101,7 +103,8 @@ fn killing_a_daemon_restores_traffic_at_once_and_the_gap_is_on_record() {
     let before = [&cut, &slow].map(Pod::network_state);
     let chaos = namespace.inject("cut", &["cut"], json!({"action": "partition"}));
     namespace.inject("slow", &["slow"], delay(50, json!({})));
-    // So that nothing is injected again before it has been measured, and no controller sees the gap.
+    // The controllers are stopped so that nothing is injected again before the measurement, and so
+    // that no controller sees the gap as it happens.
     let stopped = ScaledToZero::new();
     let daemon = Pod::daemon(2);
     let restarts = daemon.restarts();
@@ -129,7 +132,8 @@ fn a_fault_stops_with_its_daemon_and_returns_with_it() {
     let [source, target] = namespace.pods([("source", 2), ("target", 1)]);
     let before = source.network_state();
     let chaos = namespace.inject("slow", &["source"], delay(50, json!({})));
-    // Evicted and kept off its node, so that it cannot come back before the measurement.
+    // The daemon is evicted and kept off its node, so that it cannot come back before the
+    // measurement.
     let daemons = Object::new("faultline", "DaemonSet", "faultline-daemon");
     let only_on = |node: Option<&str>| {
         daemons.patch(&json!({
@@ -169,7 +173,7 @@ fn a_fault_stops_with_its_daemon_and_returns_with_it() {
     assert_delays(&source.ping(&target.address()), 50, 0);
 }
 
-/// Sets the flag even if the test fails.
+/// Sets the flag when it is dropped, even if the test fails.
 struct SetOnDrop<'a>(&'a AtomicBool);
 
 impl Drop for SetOnDrop<'_> {
@@ -195,7 +199,8 @@ fn a_handover_a_failover_and_an_upgrade_let_no_packet_by() {
     let leader_pod = || Pod::when_ready(Object::new("faultline", "Pod", &leader()));
     let done = AtomicBool::new(false);
     thread::scope(|scope| {
-        // Two lengths, so that one sends while the other waits.
+        // The two streams differ in length, so that one is sending while the other waits for
+        // replies.
         for count in [300, 470] {
             let source = &source;
             let target = &target;

@@ -24,7 +24,8 @@ use crate::{
     http::inject_http,
 };
 
-/// Any service would do. This one gives a number back, or the error that a header asks for.
+/// A gRPC service that returns the request's number, or an error if the `fail` header is set. It
+/// borrows the daemon's contract only because any service would do.
 struct Echo;
 
 #[tonic::async_trait]
@@ -52,7 +53,7 @@ fn serve(pod: &Pod, mut server: Server) -> ServerGuard {
     }))
 }
 
-/// Eight calls at once on one connection. They must all end alike.
+/// Makes eight concurrent calls on one connection, and asserts that all have the same result.
 fn call(client: &Pod, endpoint: &Endpoint) -> (Result<u64, Code>, Duration) {
     let calls = async {
         let channel = endpoint.connect().await.unwrap();
@@ -95,7 +96,7 @@ fn grpc_calls_are_delayed_side_by_side_edited_and_aborted_with_their_trailers_in
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
     let _server_guard = serve(&server, Server::builder());
     let endpoint = Endpoint::from_shared(url(&server, 0, "")).unwrap();
-    // The last body is a message whose number is 9.
+    // The body in the last case is a gRPC message whose number is 9.
     for (target, spec, expected, least) in [
         (
             "Request",

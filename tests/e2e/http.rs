@@ -40,7 +40,7 @@ pub fn connect(client: &Pod, server: &Pod, port: u16) -> BufReader<TcpStream> {
     BufReader::new(stream)
 }
 
-/// Sends the text, and reads lines until one starts so.
+/// Sends `text`, and returns the first line of the reply that starts with `last`.
 pub fn exchange(stream: &mut BufReader<TcpStream>, text: &str, last: &str) -> String {
     stream.get_mut().write_all(text.as_bytes()).unwrap();
     stream
@@ -125,7 +125,7 @@ fn response_faults_apply_in_order_stack_with_a_network_delay_and_follow_edits() 
     let [client, server] = namespace.pods([("client", 1), ("server", 1)]);
     let _server_guard = web::serve(&server);
     let get = || curl(&client, &url(&server, 0, "/"), &[]);
-    // The first is nearest the client, so it sees the response last.
+    // The fault that is injected first is nearest the client, so it sees the response last.
     let outer = json!({
         "code": 503,
         "response_headers": {"retry-after": "5"},
@@ -287,7 +287,8 @@ fn beside_a_sidecar_it_acts_behind_the_sidecar_and_does_not_loop_through_it() {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
     let _server_guard = web::serve(&server);
-    // Like a mesh, this sends all to a proxy but what the proxy itself sends, which it knows here by its port.
+    // As in a service mesh, this rule redirects all traffic to a sidecar, except the sidecar's own.
+    // Here the sidecar's traffic is recognised by its source port.
     let sidecar = client.in_netns(|| TcpListener::bind("127.0.0.1:15001").unwrap());
     client.sh_in_netns(&format!(
         "nft 'add table ip mesh; add chain ip mesh out {{ type nat hook output priority -100; }}; \

@@ -121,7 +121,7 @@ fn a_bad_target_gives_its_cause_and_holds_up_nothing() {
             json!({"hostNetwork": true, "containers": sleeper}),
         ),
     ]);
-    // A node with no kubelet, and so no daemon.
+    // This node has no kubelet, and so no daemon.
     let node =
         Object::new("", "Node", &namespace.name).create(json!({"spec": {"unschedulable": true}}));
     let spec = merged(pod_spec(), json!({"nodeName": node.name}));

@@ -33,7 +33,7 @@ fn web_pods(namespace: &Namespace) -> Vec<Value> {
         .collect()
 }
 
-/// The pods that have a relay in their network namespace right now.
+/// Returns the UIDs of the pods that have a relay in their network namespace right now.
 fn pods_with_relay(pods: &[Value]) -> BTreeSet<String> {
     let has_relay = |pid: &u32| {
         fs::read_to_string(format!("/proc/{pid}/net/dev")).is_ok_and(|links| links.contains("flt"))
@@ -106,7 +106,8 @@ fn a_rolling_restart_under_fixed_two_never_has_three_victims() {
         .patch(&json!({"spec": {"template": {"metadata": {"annotations": {"restart": "1"}}}}}));
     let last = eventually("the restart to end", || {
         let pods = web_pods(&namespace);
-        // One scan is not instant. Pods shaped in two scans in a row were all shaped in between.
+        // A scan takes time, so it could count pods that never had a relay at the same moment. Pods
+        // that have one in two consecutive scans all had one between the scans.
         let (before, after) = (pods_with_relay(&pods), pods_with_relay(&pods));
         assert!(before.intersection(&after).count() <= 2, "{before:?}");
         let is_over = pods.len() == 4

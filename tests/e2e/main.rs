@@ -1,6 +1,6 @@
-//! End-to-end tests, against the chart-installed image in the sandbox cluster. `make test` runs them.
+//! End-to-end tests of the image, installed by the chart in the sandbox cluster.
 //!
-//! Each has a namespace of its own, so they run side by side.
+//! `make test` runs them. Each test has a namespace of its own, so they run side by side.
 #![cfg(test)]
 
 mod admission;

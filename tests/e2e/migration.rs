@@ -7,7 +7,8 @@ use crate::harness::{
     records,
 };
 
-/// As Chaos Mesh leaves it: with no status subresource, and no mark of Helm's.
+/// Replaces a CRD with one as Chaos Mesh leaves it: with no status subresource, and none of Helm's
+/// ownership metadata.
 fn create_chaos_mesh_crd(kind: &str, plural: &str) -> Object {
     let crd = Object::new(
         "",
@@ -32,7 +33,8 @@ fn store(namespace: &Namespace, kind: &str, name: &str, body: &Value) -> Object 
     object
 }
 
-/// With one record. `history` is the record's phase and its counts of injections and recoveries.
+/// Returns an experiment as Chaos Mesh stores it, with one record. `history` is that record's phase
+/// and its counts of injections and recoveries.
 fn experiment(namespace: &Namespace, pod: &str, spec: Value, history: (&str, u32, u32)) -> Value {
     let (phase, injected, recovered) = history;
     let conditions = [
@@ -88,7 +90,7 @@ fn create_chaos_mesh_crds() -> [Object; 5] {
     crds.map(|(kind, plural)| create_chaos_mesh_crd(kind, plural))
 }
 
-/// A pod-kill of the pod `survivor`. See `experiment` for `history`.
+/// Returns a pod-kill of the pod `survivor`, whose record has this phase and these counts.
 fn stored_kill(namespace: &Namespace, history: (&str, u32, u32)) -> Value {
     experiment(
         namespace,

@@ -128,7 +128,7 @@ fn loss_drops_the_share_asked() {
         json!({"action": "loss", "loss": {"loss": 30}, "target": named(&["target"])}),
     );
     for address in target.addresses() {
-        // A tenth of the rate is six standard deviations.
+        // The tolerance, a tenth of the loss rate, is six standard deviations at this sample size.
         let loss = source.send(&address, Stream::of(8400, 4000)).loss();
         assert!((loss - 0.3).abs() < 0.03, "lost {loss} to {address}");
     }

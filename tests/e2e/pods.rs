@@ -1,4 +1,4 @@
-//! PodChaos.
+//! PodChaos: pod-kill, container-kill and pod-failure, on real pods.
 
 use std::{thread, time::Duration};
 
@@ -49,7 +49,7 @@ fn pod_kill_strikes_exactly_the_number_asked_for_once() {
     );
     assert_eq!(alive.len(), 2);
 
-    // Neither a successor with the same name nor a pause and resume brings a second strike.
+    // Neither a new pod with the same name nor a pause and resume causes a second kill.
     namespace.pods([(&dead[0].object.name, 1)]);
     chaos.pause(true);
     chaos.pause(false);
@@ -64,7 +64,8 @@ fn pod_kill_strikes_exactly_the_number_asked_for_once() {
 fn container_kill_strikes_exactly_the_containers_asked_for_once() {
     let namespace = Namespace::new();
     let app = pod_spec()["containers"][0].take();
-    // It ignores the gentler signals. Its exit code would be no proof, since the kubelet may drop that.
+    // This container ignores HUP, INT, QUIT and TERM, so a restart proves SIGKILL. Its exit code
+    // would be no proof, since the kubelet may drop that.
     let stubborn = json!({
         "name": "helper",
         "command": ["sh", "-c", "trap '' HUP INT QUIT TERM; exec sleep 3600"],
@@ -122,7 +123,8 @@ fn a_pod_without_probes_is_down_for_the_whole_of_a_pod_failure() {
     chaos.wait_for_phase("Running");
     assert!(client.ping(&victim.address()).replies.is_empty());
     let mut samples = 0;
-    // The pod is read first, so a ready pod is wrong if the experiment still runs afterwards.
+    // The pod is read before the experiment, so if the experiment is still Running, the pod was
+    // read during the failure and must not be ready.
     while let (is_ready, "Running") = (victim.is_ready(), chaos.status()["phase"].as_str().unwrap())
     {
         assert!(!is_ready);

@@ -188,7 +188,7 @@ fn the_pods_own_qdisc_and_firewall_keep_working_and_are_unchanged() {
     assert_eq!(source.network_state(), before);
 }
 
-/// Joins the two by `sig1`, and returns the target's addresses on it.
+/// Joins the two pods by a veth pair named `sig1`, and returns the target's addresses on it.
 fn add_second_link(source: &Pod, target: &Pod) -> [String; 2] {
     source.sh_in_netns(&format!(
         "ip link add sig1 type veth peer name sig1 netns {}",

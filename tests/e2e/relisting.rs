@@ -1,5 +1,6 @@
-//! The pod index against a real 410 Gone. The controller runs outside the cluster, behind a proxy
-//! that chooses the moment and proves that the API server did answer so.
+//! The controller's pod index stays correct after a real 410 Gone. The controller runs outside the
+//! cluster, behind a proxy that chooses when the 410 happens and counts those that the API server
+//! sends.
 
 use std::{
     fs,
@@ -117,7 +118,7 @@ impl Drop for Controller {
 fn the_index_is_right_after_an_expired_token_an_expired_watch_and_changes_that_no_watch_saw() {
     let namespace = Namespace::exclusive();
     let [kept, deleted, replaced] = namespace.pods([("kept", 1), ("deleted", 1), ("replaced", 2)]);
-    // More than a page, and listed before the real ones.
+    // The filler pods take more than one page of a listing, and sort before the real pods.
     let spec = json!({"schedulerName": "none", "containers": [{"name": "app", "image": "none"}]});
     let filler =
         (0..300).map(|number| json!({"metadata": {"name": format!("a-{number}")}, "spec": spec}));

@@ -127,7 +127,7 @@ fn a_kill_that_respects_a_budget_names_it_and_strikes_once_it_allows() {
     pod.object.wait_until_gone();
 }
 
-/// Deletes the object even if the test fails.
+/// Deletes the object when it is dropped, even if the test fails.
 struct RemoveOnDrop(Object);
 
 impl Drop for RemoveOnDrop {

@@ -69,7 +69,8 @@ fn two_large_groups_are_stored_compactly_sent_once_to_each_node_and_survive_a_ha
         (&json!("2000/2000"), 0, 2000)
     );
     assert!(status.to_string().len() < 2000 * 40);
-    // 200 faults and two sets of 1,000 addresses. A set in each fault would be 2 MB.
+    // A request holds 200 faults and two sets of 1,000 addresses. With a copy of a set in each
+    // fault, it would be 2 MB.
     assert!(
         nodes.largest_request() < 100_000,
         "{} bytes",

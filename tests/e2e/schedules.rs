@@ -1,4 +1,4 @@
-//! Schedule.
+//! Schedules: their ticks, history, concurrency policies and pauses.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -10,8 +10,8 @@ use crate::{
     network::delay,
 };
 
-/// A Service whose port 80 is the first probe port of these pods.
-/// Returns its addresses, once they work from `client`.
+/// Creates a Service whose port 80 leads to the first probe port of `backends`. Returns the
+/// Service's addresses once `client` can reach them.
 fn expose(
     namespace: &Namespace,
     name: &str,
@@ -101,7 +101,7 @@ fn the_other_backends_of_a_service_are_spared() {
         &client,
         json!({}),
     );
-    // This marks the replies of the backend that should be spared.
+    // A 20 ms delay identifies the replies of the backend that should be spared.
     namespace.inject(
         "marker",
         &["other"],

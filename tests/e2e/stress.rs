@@ -94,7 +94,7 @@ fn memory_past_the_limit_is_a_real_oom_kill() {
         &["small"],
         json!({"stressngStressors": "--vm 2 --vm-bytes 1g"}),
     );
-    // On cgroup v2 the kernel kills the whole container with the worker.
+    // On cgroup v2 the OOM killer ends the whole container along with the stress worker.
     let was_killed = |status: &Value| {
         status["containerStatuses"][0]["lastState"]["terminated"]["reason"] == "OOMKilled"
     };

@@ -90,7 +90,7 @@ fn a_schedule_grants_nothing_that_its_author_lacks() {
     );
 }
 
-/// As a Workflow, and as a Schedule of it.
+/// Applies the templates as a Workflow, and then as a Schedule of that Workflow.
 fn apply_templates(team: &Namespace, templates: &Value) -> [Result<String, String>; 2] {
     let name = format!("x{}", fastrand::u32(..));
     let spec = workflow(templates);

@@ -45,7 +45,8 @@ fn all_three_run_from_schedules_and_follow_onto_a_scratch_non_root_read_only_con
             json!({"schedule": "@every 1s", "type": kind, field: spec}),
         );
     }
-    // Faultline's own image is such a one. With no rights, its controller only serves /healthz.
+    // Faultline's own image is built from scratch and runs as non-root on a read-only file system.
+    // With no RBAC rights, its controller only serves /healthz.
     let image = Pod::daemon(1).object.get().unwrap()["spec"]["containers"][0]["image"].take();
     let container = json!({
         "name": "app",
@@ -95,8 +96,9 @@ fn all_three_run_from_schedules_and_follow_onto_a_scratch_non_root_read_only_con
     );
 }
 
-/// `disturb` takes the daemon, the victim and the expiry. It returns
-/// what keeps the disturbance going, and by when the faults must have ended.
+/// Injects all three faults, calls `disturb`, and asserts that the pod recovers in time. `disturb`
+/// takes the daemon, the victim and the experiments' expiry. It returns a guard that keeps the
+/// disturbance going, and the time by which the faults must have ended.
 fn assert_healthy_after<T>(disturb: impl FnOnce(&Pod, &Pod, Timestamp) -> (T, Timestamp)) {
     let namespace = Namespace::exclusive();
     let [pod, server] = namespace.pods([("victim", 1), ("server", 2)]);

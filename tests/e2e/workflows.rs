@@ -25,7 +25,7 @@ fn wait_for(workflow: &Object, name: &str, field: &str) -> Value {
     })
 }
 
-/// Each is a step and one of its times.
+/// Asserts that the times are in order. Each is given as a step's name and one of its time fields.
 #[track_caller]
 fn assert_in_order(status: &Value, times: &[(&str, &str)]) {
     let time = |(name, field): &(&str, &str)| {

@@ -1,4 +1,4 @@
-//! `halt`.
+//! The `halt` subcommand, which is the emergency stop.
 
 use serde_json::json;
 
@@ -10,7 +10,7 @@ use crate::{
     network::delay,
 };
 
-/// Lifts the stop when it is dropped.
+/// Pods under a delay and a pod-failure. Dropping this lifts the emergency stop.
 struct Fixture {
     web: Pod,
     db: Pod,

@@ -11,7 +11,8 @@ use crate::{
     },
 };
 
-/// Each that needs a cluster.
+/// Asserts that each subcommand that needs a cluster fails with `words`, and that `validate` still
+/// works.
 #[track_caller]
 fn assert_each_says(flags: &[&str], words: &str) {
     let file = format!("{FOLDER}/delay.yaml");
@@ -34,7 +35,8 @@ fn assert_each_says(flags: &[&str], words: &str) {
     faultline(&[&["validate", "-f", &file], flags].concat(), "").says(0, &["Valid: 1."]);
 }
 
-/// The sandbox's, with another context that has these changes.
+/// Writes a copy of the sandbox's kubeconfig with a context `other` that uses this server and
+/// token. Returns the flag that selects the file.
 fn kubeconfig(name: &str, server: Option<&str>, token: &str) -> String {
     let mut config: serde_json::Value = run(
         "kubectl",
@@ -108,7 +110,7 @@ fn with_no_faultline() {
     let namespace = Namespace::exclusive();
     let _release = Release::restore_on_drop(&namespace);
     helm(&["uninstall", "faultline", "--wait"]).unwrap();
-    // Its definitions are kept.
+    // Uninstalling keeps the CRDs, so this first round runs with them in place.
     assert_each_says(&[], "Faultline is not installed");
     for crd in Object::new("", "CustomResourceDefinition", "")
         .list()

@@ -1,4 +1,4 @@
-//! `preview`, `status`, `doctor` and completion.
+//! The `preview`, `status`, `doctor` and `completion` subcommands.
 
 use std::{os::unix::fs::symlink, process::Command};
 

@@ -1,4 +1,4 @@
-//! `run`, and the reports on what it ran.
+//! The `run` subcommand, and the reports on what it ran.
 
 use std::fs;
 
@@ -53,7 +53,7 @@ fn a_command_runs_under_the_fault_and_its_exit_code_is_returned() {
     );
     assert_delays(&web.ping(&db.address()), 0, 0);
 
-    // The finished experiment of the first run is no obstacle.
+    // The first run left a finished experiment of the same name, which must not block this run.
     faultline(
         &[
             "run",

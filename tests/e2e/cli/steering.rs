@@ -1,4 +1,4 @@
-//! `pause`, `resume` and `trigger`.
+//! The `pause`, `resume` and `trigger` subcommands.
 
 use serde_json::json;
 

@@ -34,7 +34,8 @@ impl CliOutput {
         }
     }
 
-    /// It exited with this code, and printed each of these. Any run of spaces matches one.
+    /// Asserts that the program exited with `code` and printed each of `parts`. A run of spaces in
+    /// the output counts as one space.
     #[track_caller]
     pub fn says(self, code: i32, parts: &[&str]) -> Self {
         let all = [&*self.out, &self.err]
@@ -67,7 +68,7 @@ pub fn start(arguments: &[&str], input: &str) -> Child {
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
-    // It may rightly exit before it reads.
+    // The write may fail, since the program can rightly exit before it reads its input.
     _ = child.stdin.take().unwrap().write_all(input.as_bytes());
     child
 }
@@ -77,7 +78,7 @@ pub fn faultline(arguments: &[&str], input: &str) -> CliOutput {
 }
 
 impl Namespace {
-    /// The words of `line` are the arguments.
+    /// Runs `faultline` in this namespace, with the words of `line` as its arguments.
     pub fn faultline(&self, line: &str, input: &str) -> CliOutput {
         CliOutput::wait_for(self.start_faultline(line, input))
     }

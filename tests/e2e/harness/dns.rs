@@ -1,4 +1,4 @@
-//! A DNS client that asks the sandbox's CoreDNS. Use it inside a pod.
+//! A DNS client that asks the sandbox's CoreDNS. Use it in a pod's network namespace.
 
 use std::{
     io::{self, Read, Write},
@@ -22,7 +22,7 @@ fn query(name: &str) -> Vec<u8> {
         .unwrap()
 }
 
-/// The first address, or else the response code.
+/// Returns the reply's first address, or its response code if it has no answer.
 fn parse_reply(reply: &[u8]) -> String {
     let reply = Message::from_vec(reply).unwrap();
     reply.answers.first().map_or_else(

@@ -1,4 +1,4 @@
-//! The sandbox's etcd, for what the API server would be too slow at or would not allow.
+//! Writes directly to the sandbox's etcd, where the API server would be too slow or would refuse.
 
 use std::sync::LazyLock;
 
@@ -36,11 +36,11 @@ fn bytes(text: &str) -> ByteString {
     ByteString(text.into())
 }
 
-/// Stores pods whole, status included. Dropping it removes them.
+/// Pods that are written directly to etcd, status included. Dropping this deletes them.
 pub struct SeededPods(Vec<String>);
 
 impl SeededPods {
-    /// Returns once the API server's cache has them.
+    /// Stores the pods, and returns once the API server's cache has them.
     pub fn new(namespace: &str, pods: impl Iterator<Item = Value>) -> Self {
         let stored = Self::store(namespace, pods);
         eventually("the API server to catch up", || {
@@ -49,7 +49,7 @@ impl SeededPods {
         stored
     }
 
-    /// The last is stored last.
+    /// Stores the pods concurrently, except that the last pod is written after all the others.
     pub fn store(namespace: &str, pods: impl Iterator<Item = Value>) -> Self {
         let mut keys = Vec::new();
         let mut put = |mut pod: Value| {
@@ -72,7 +72,8 @@ impl SeededPods {
                 json!({"key": bytes(&key), "value": bytes(&pod.to_string())}),
             )
         };
-        // Not in transactions: a watch that resumed from one would skip the rest of it.
+        // Each pod gets a revision of its own. A watch that resumed from within a transaction would
+        // skip the rest of that transaction.
         let mut pods = pods.peekable();
         let mut last = None;
         let others = std::iter::from_fn(|| {
@@ -92,7 +93,7 @@ impl SeededPods {
 
 impl Drop for SeededPods {
     fn drop(&mut self) {
-        // One revision each here too.
+        // Each deletion gets a revision of its own, so that a resumed watch skips none.
         let delete = |key: &String| send("deleterange", json!({"key": bytes(key)}));
         RUNTIME.block_on(
             stream::iter(&self.0)
@@ -103,8 +104,9 @@ impl Drop for SeededPods {
     }
 }
 
-/// While it exists, a pod that cannot be decoded breaks the API server's cache of pods, and with it
-/// every watch of them. Afterwards no watch can resume, and no earlier listing can continue.
+/// A guard that stores a pod that cannot be decoded. That breaks the API server's pod cache, and
+/// with it every watch of pods. Dropping the guard compacts etcd, so that no watch can resume and
+/// no earlier listing can continue.
 pub struct BrokenPodWatches;
 
 const POISON_POD_KEY: &str = "/registry/pods/poison/poison";

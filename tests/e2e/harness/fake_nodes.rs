@@ -1,5 +1,6 @@
-//! Nodes beyond the two real ones. Their pods are only API objects, and their daemons speak the real
-//! gRPC over mutual TLS and keep the real ledger, but touch no kernel.
+//! Fake nodes, for tests that need more than the two real ones. The docs call them stand-ins. Their
+//! pods are only API objects. Their daemons serve the real gRPC API over mutual TLS and keep the
+//! real ledger, but inject nothing.
 
 use std::{
     collections::HashMap,
@@ -31,7 +32,7 @@ use super::{
     wait::{check, eventually},
 };
 
-/// Counts the faults that it holds.
+/// An injector that only counts its active faults.
 #[derive(Clone, Default)]
 struct FakeInjector(Arc<AtomicUsize>);
 
@@ -68,7 +69,8 @@ struct FakeDaemons {
     ledgers: Mutex<HashMap<String, Ledger<FakeInjector>>>,
     booted: Instant,
     largest_request: AtomicUsize,
-    /// Connections outlast the server's task, and must not answer for a later test's daemons.
+    /// Open connections outlive the server's task. This flag stops them from answering in place of
+    /// a later test's daemons.
     is_stopped: AtomicBool,
 }
 
@@ -101,7 +103,8 @@ pub struct FakeNodes {
     server: JoinHandle<()>,
     pub nodes: usize,
     _pods: SeededPods,
-    /// They would delete pods whose nodes do not exist. Dropped last.
+    /// The controller manager and the scheduler stay stopped, or pods whose nodes do not exist
+    /// would be deleted. This field is last so that they resume after the pods have gone.
     _controllers: [Frozen; 2],
 }
 
@@ -178,7 +181,8 @@ impl FakeNodes {
         }
     }
 
-    /// Pods named GROUP-N and labelled group=GROUP, spread over the nodes, each merged into `body(N)`.
+    /// Stores `count` pods, spread over the nodes. Pod N is named GROUP-N, has the label
+    /// group=GROUP, and has `body(N)` applied as a merge patch.
     pub fn pods(
         &self,
         namespace: &Namespace,
@@ -198,7 +202,8 @@ impl FakeNodes {
             merged(pod, body(number))
         };
         let pods = SeededPods::new(&namespace.name, (0..count).map(pod));
-        // The controller has seen them all once it knows what the last one lacks.
+        // Once the controller reports that the last pod has no container of this name, it has seen
+        // every pod.
         let last = json!({"pods": {&namespace.name: [format!("{group}-{}", count - 1)]}});
         let probe = namespace.create(
             "PodChaos",

@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 
 pub const PAUSE: &str = "experiment.chaos-mesh.org/pause";
 
-/// `base` after a JSON merge patch.
+/// Returns `base` with `patch` applied as a JSON merge patch.
 #[allow(clippy::needless_pass_by_value, reason = "callers pass literals")]
 pub fn merged(mut base: Value, patch: Value) -> Value {
     json_patch::merge(&mut base, &patch);
     base
 }
 
-/// All the pods with these names.
+/// Returns the `mode` and `selector` that choose all the pods with these names.
 pub fn named(names: &[&str]) -> Value {
     json!({
         "mode": "all",

@@ -2,7 +2,7 @@
 
 use super::{namespace::Namespace, sandbox::run};
 
-/// The sum of the series whose lines have all of these parts.
+/// Returns the sum of the series whose lines contain all of `parts`.
 pub fn sum(metrics: &str, parts: &[&str]) -> f64 {
     let lines = metrics
         .lines()
@@ -12,8 +12,9 @@ pub fn sum(metrics: &str, parts: &[&str]) -> f64 {
         .sum()
 }
 
-/// Requests to change a NetworkChaos, refused ones included, and this namespace's Events about one.
-/// Creations and deletions are the test's own.
+/// Counts the requests to update or patch any NetworkChaos, refused ones included, plus this
+/// namespace's Events about a NetworkChaos. Creations and deletions are left out, since the test
+/// makes those itself.
 pub fn writes(namespace: &Namespace) -> f64 {
     let metrics = run("kubectl", &["get", "--raw", "/metrics"], "").unwrap();
     let of = |verb| {

@@ -12,7 +12,8 @@ use super::{
     sandbox::run,
 };
 
-/// Shared by most tests, and held alone by those that disturb Faultline or need the processors.
+/// Most tests hold this lock for reading. A test that disturbs Faultline, or needs the processors
+/// to itself, holds it for writing.
 static CLUSTER_LOCK: RwLock<()> = RwLock::new(());
 
 pub struct Namespace {
@@ -28,13 +29,13 @@ impl Namespace {
         Self::with_guard((Some(CLUSTER_LOCK.read()), None))
     }
 
-    /// Another that shares this one's turn.
-    #[allow(clippy::unused_self, reason = "it proves that there is a turn")]
+    /// Creates another namespace, which is covered by this one's hold on the cluster lock.
+    #[allow(clippy::unused_self, reason = "`self` proves that the lock is held")]
     pub fn sibling(&self) -> Self {
         Self::with_guard((None, None))
     }
 
-    /// No other test runs while this exists.
+    /// Creates a namespace, and keeps every other test from running until it is dropped.
     pub fn exclusive() -> Self {
         Self::with_guard((None, Some(CLUSTER_LOCK.write())))
     }
@@ -93,7 +94,7 @@ impl Namespace {
         self.custom_pods(pods.map(|(name, node)| (name, node, json!({}))))
     }
 
-    /// Each with a patch to its spec.
+    /// Starts probe pods as `pods` does, each with a merge patch applied to its spec.
     pub fn custom_pods<const N: usize>(&self, pods: [(&str, u8, Value); N]) -> [Pod; N] {
         let create = |(name, node, spec): (&str, u8, Value)| {
             let spec = merged(
@@ -106,7 +107,7 @@ impl Namespace {
         pods.map(create).map(Pod::when_ready)
     }
 
-    /// The reasons of an object's Events, oldest first.
+    /// Returns the reasons of an object's Events, oldest first.
     pub fn event_reasons(&self, name: &str) -> Vec<String> {
         let events = self
             .list("Event")

@@ -25,7 +25,7 @@ pub struct Object {
 }
 
 impl Object {
-    /// The namespace is empty for a kind that has none.
+    /// Pass an empty `namespace` for a cluster-scoped kind.
     pub fn new(namespace: &str, kind: &str, name: &str) -> Self {
         let (group, version) = match kind {
             _ if kind.ends_with("Chaos")
@@ -58,7 +58,7 @@ impl Object {
     }
 
     pub fn manifest(&self, body: Value) -> Value {
-        // The spec is kept as it is, nulls included.
+        // A merge patch would drop the spec's nulls, so the spec is copied as it is.
         let head = json!({
             "apiVersion": self.resource.api_version,
             "kind": self.resource.kind,
@@ -88,7 +88,7 @@ impl Object {
         self.post(body, false)
     }
 
-    /// Whether it could be created.
+    /// Asks the API server whether it would create the object, and stores nothing.
     pub fn dry_run_create(&self, body: &Value) -> Result<(), String> {
         self.post(body.clone(), true)
     }
@@ -116,7 +116,8 @@ impl Object {
             .collect()
     }
 
-    /// Every status that any test sees must also satisfy a strict client.
+    /// Converts an object to JSON. Every experiment status that a test reads passes through here,
+    /// and must also be readable by a strict client.
     fn to_checked_json(&self, object: &DynamicObject) -> Value {
         let object = json!(object);
         if self.resource.kind.ends_with("Chaos") {
@@ -171,7 +172,7 @@ impl Object {
         self.patch(&json!({"metadata": {"annotations": {PAUSE: paused.then_some("true")}}}));
     }
 
-    /// Does not wait.
+    /// Requests the deletion, and does not wait for the object to go.
     pub fn delete(&self) {
         RUNTIME
             .block_on(self.api.delete_opt(&self.name, &DeleteParams::background()))
@@ -191,7 +192,7 @@ impl Object {
         self.wait_until_gone();
     }
 
-    /// Returns the first status that passes the test.
+    /// Polls the object, and returns the first status that passes `test`.
     #[track_caller]
     pub fn wait(&self, what: &str, test: impl Fn(&Value) -> bool) -> Value {
         eventually(&format!("{} {what}", self.name), || {
@@ -210,7 +211,7 @@ impl Object {
     }
 }
 
-/// Whether the condition holds, and its message.
+/// Returns whether the condition of this type is True, and its message.
 pub fn condition<'a>(status: &'a Value, kind: &str) -> (bool, &'a str) {
     let found = status["conditions"].as_array().and_then(|conditions| {
         conditions

@@ -12,13 +12,13 @@ use super::{
     wait::eventually,
 };
 
-/// Spread over 200 ms, so that one stall of the machine cannot move the median.
+/// The packets are spread over 200 ms, so that one stall of the machine cannot move the median.
 pub const PING: Stream = Stream::of(41, 200);
 
 pub struct Pod {
     pub object: Object,
     pub uid: String,
-    /// IPv4, then IPv6.
+    /// The pod's IPv4 address, then its IPv6 address.
     pub ips: Vec<IpAddr>,
 }
 
@@ -43,7 +43,7 @@ impl Pod {
         }
     }
 
-    /// The probe's first port at each of the pod's addresses.
+    /// Returns each of the pod's IP addresses with the probe's first port.
     pub fn addresses(&self) -> Vec<String> {
         self.ips
             .iter()
@@ -80,7 +80,7 @@ impl Pod {
         serde_json::from_str(&self.exec(&["probe", "udp", to, &json!(stream).to_string()])).unwrap()
     }
 
-    /// Without the API server or the kubelet, so it starts at once.
+    /// Sends as `send` does, but bypasses the API server and the kubelet, so it starts at once.
     #[track_caller]
     pub fn send_directly(&self, to: &str, stream: Stream) -> Echoes {
         let probe = concat!(env!("CARGO_MANIFEST_DIR"), "/target/dist/probe");
@@ -98,12 +98,12 @@ impl Pod {
         serde_json::from_str(&self.exec(&["probe", "tcp", to, &milliseconds.to_string()])).unwrap()
     }
 
-    /// Of a pod with one container.
+    /// Returns the PID of the container's main process. The pod must have only one container.
     pub fn main_process(&self) -> u32 {
         self.processes()[1]
     }
 
-    /// Oldest first, so the sandbox's process leads.
+    /// Returns the pod's PIDs, oldest first, so the pause container's process is the first.
     pub fn processes(&self) -> Vec<u32> {
         Self::processes_of(&self.uid)
     }
@@ -116,13 +116,13 @@ impl Pod {
             fs::read_to_string(format!("/proc/{pid}/cgroup"))
                 .is_ok_and(|cgroups| cgroups.contains(uid))
         };
-        // One that has exited and is not yet reaped has no program.
+        // A zombie process has no `exe` link, and is left out.
         pids.filter(is_ours)
             .filter(|pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok())
             .collect()
     }
 
-    /// Runs a shell script on the pod's network, with the host's programs.
+    /// Runs a shell script in the pod's network namespace, with the host's programs.
     #[track_caller]
     pub fn sh_in_netns(&self, script: &str) -> String {
         run(
@@ -140,7 +140,7 @@ impl Pod {
         .unwrap()
     }
 
-    /// Runs `work` on the pod's network. Sockets that it opens stay there.
+    /// Runs `work` in the pod's network namespace. Sockets that it opens stay in that namespace.
     pub fn in_netns<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let network = fs::File::open(format!("/proc/{}/ns/net", self.processes()[0])).unwrap();
         let enter_and_work = || {
@@ -150,14 +150,14 @@ impl Pod {
         thread::scope(|scope| scope.spawn(enter_and_work).join().unwrap())
     }
 
-    /// For a server that the test runs on the pod's behalf.
+    /// Listens in the pod's network namespace, so that the test can serve at the pod's address.
     pub fn listen(&self, port: u16) -> tokio::net::TcpListener {
         let listener = self.in_netns(|| std::net::TcpListener::bind(("::", port)).unwrap());
         listener.set_nonblocking(true).unwrap();
         RUNTIME.block_on(async { listener.try_into().unwrap() })
     }
 
-    /// Its rules, qdiscs, filters and links.
+    /// Returns a listing of the pod's nftables rules, qdiscs, filters, links and IPv6 routes.
     pub fn network_state(&self) -> String {
         self.sh_in_netns(
             "nft --stateless list ruleset; tc qdisc show; tc filter show dev eth0 egress; \
@@ -179,7 +179,7 @@ impl Pod {
             .collect()
     }
 
-    /// The daemon on the node with this number.
+    /// Returns the daemon's pod on the node with this number, once it is ready.
     pub fn daemon(node: u8) -> Self {
         let is_it = |pod: &Value| {
             pod["metadata"]["labels"]["app.kubernetes.io/component"] == "daemon"
@@ -204,7 +204,8 @@ pub fn signal(pid: u32, name: &str) {
     run("sh", &["-c", &format!("kill -{name} {pid}")], "").unwrap();
 }
 
-/// Every packet came back, and the median times there and back are within 5 ms of these.
+/// Asserts that every packet came back, and that the median one-way delays are within 5 ms of
+/// `out_ms` and `back_ms`.
 #[track_caller]
 pub fn assert_delays(echoes: &Echoes, out_ms: u32, back_ms: u32) {
     assert_eq!(

@@ -1,4 +1,5 @@
-//! The installed chart. Only a test that runs alone may change it.
+//! The installed Helm release, and guards that stop parts of it or of the cluster. Only a test with
+//! an exclusive namespace may use them to change anything.
 
 use std::{sync::LazyLock, thread};
 
@@ -14,7 +15,8 @@ use super::{
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/helm");
 
-/// Tests edit what Helm owns. Helm 4 needs to be told to take it back, and Helm 3 has no such flag.
+/// Tests edit fields that Helm owns. Helm 4 needs this flag to take the fields back, and Helm 3
+/// does not have the flag.
 static FORCE_CONFLICTS_FLAG: LazyLock<Option<&str>> = LazyLock::new(|| {
     Some("--force-conflicts").filter(|flag| helm(&["upgrade", "--help"]).unwrap().contains(flag))
 });
@@ -27,8 +29,10 @@ pub fn helm(arguments: &[&str]) -> Result<String, String> {
     )
 }
 
-/// Dropping it puts the default installation back.
-pub struct Release<'a>(#[allow(dead_code, reason = "it holds the test's turn")] &'a Namespace);
+/// A guard that restores the default installation when it is dropped.
+pub struct Release<'a>(
+    #[allow(dead_code, reason = "the borrow keeps the cluster lock held")] &'a Namespace,
+);
 
 impl<'a> Release<'a> {
     pub fn restore_on_drop(exclusive: &'a Namespace) -> Self {
@@ -41,7 +45,8 @@ impl<'a> Release<'a> {
         release
     }
 
-    /// Returns once the pods of any earlier revision have gone.
+    /// Installs or upgrades the release, and returns once the controllers of any earlier revision
+    /// have gone.
     pub fn install(chart: &str, flags: &[&str]) -> Result<(), String> {
         let command = [
             "upgrade",
@@ -80,7 +85,7 @@ fn wait_for_controllers(count: usize) {
     });
 }
 
-/// No controller runs for as long as this exists.
+/// A guard that keeps the controller's Deployment at zero replicas until it is dropped.
 pub struct ScaledToZero;
 
 impl ScaledToZero {
@@ -102,7 +107,7 @@ impl Drop for ScaledToZero {
     }
 }
 
-/// The name of the controller that holds the Lease, or none.
+/// Returns the name of the controller pod that holds the Lease, or an empty string if none does.
 pub fn leader() -> String {
     let lease = Object::new("faultline", "Lease", "faultline")
         .get()
@@ -113,7 +118,7 @@ pub fn leader() -> String {
         .into()
 }
 
-/// Stops a process of the sandbox with SIGSTOP for as long as it exists.
+/// A guard that keeps a process of the sandbox stopped with SIGSTOP until it is dropped.
 pub struct Frozen(u32);
 
 impl Frozen {
@@ -130,7 +135,8 @@ impl Frozen {
         Self::pod(&Pod::daemon(node))
     }
 
-    /// The tests run in the sandbox's PID namespace, which holds no other.
+    /// Stops the program of this name. The tests run in the sandbox's PID namespace, so the name
+    /// cannot match a process outside the sandbox.
     pub fn program(name: &str) -> Self {
         Self::new(
             run("busybox", &["pidof", name], "")

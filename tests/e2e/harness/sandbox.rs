@@ -16,14 +16,15 @@ pub static CLIENT: LazyLock<Client> = LazyLock::new(|| {
     RUNTIME.block_on(Client::try_default()).unwrap()
 });
 
-/// Fails anywhere but in the sandbox, so that no test can reach a real cluster.
+/// Returns the sandbox's state directory. It panics outside the sandbox, so that no test can reach
+/// a real cluster.
 pub fn sandbox_state() -> PathBuf {
     std::env::var_os("SANDBOX_STATE")
         .expect("these tests run only in the sandbox: use `make test`")
         .into()
 }
 
-/// Standard output, or standard error if the program fails.
+/// Runs a program, and returns its standard output, or its standard error if it fails.
 pub fn run(program: &str, arguments: &[&str], input: &str) -> Result<String, String> {
     sandbox_state();
     let mut command = Command::new(program);

@@ -27,7 +27,7 @@ impl StrictExperiment {
     }
 }
 
-/// Like Go's types, it drops what is empty when it writes.
+/// Omits empty fields when it is serialized, as Chaos Mesh's Go types do.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Spec {

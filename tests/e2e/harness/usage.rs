@@ -1,4 +1,4 @@
-//! What a pod's container uses, from its cgroup on v1 or v2.
+//! Reads the CPU and memory use of a pod's container from its cgroup, on v1 or v2.
 
 use std::{
     fs, thread,
@@ -7,7 +7,9 @@ use std::{
 
 use super::pod::Pod;
 
-/// From the first of these (controller, file, line's first word) that exists. v2 has no controller.
+/// Reads a number from the first of `choices` that exists, and returns that choice's index with it.
+/// A choice is a controller, a file, and the prefix of a line. On cgroup v2 the controller is
+/// empty.
 fn read(pod: &Pod, choices: [(&str, &str, &str); 2]) -> (usize, f64) {
     let cgroups = fs::read_to_string(format!("/proc/{}/cgroup", pod.main_process())).unwrap();
     let read = |(index, (controller, file, prefix)): (usize, (&str, &str, &str))| {
@@ -30,7 +32,7 @@ fn read(pod: &Pod, choices: [(&str, &str, &str); 2]) -> (usize, f64) {
 }
 
 impl Pod {
-    /// Of one processor, over three seconds.
+    /// Measures CPU use over three seconds, as a percentage of one processor.
     pub fn cpu_percent(&self) -> f64 {
         let seconds = || {
             let (version, used) = read(

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Generous, since nothing here tests speed.
+/// The timeout is generous, since no test uses it to measure speed.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Polls until `attempt` succeeds, and fails the test with its last error if it never does.
@@ -24,7 +24,7 @@ pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T, String>)
     }
 }
 
-/// `Ok` if the value passes the test, and its text if not.
+/// Returns the value if it passes `test`, and otherwise its debug text as the error.
 pub fn check<T: std::fmt::Debug>(value: T, test: impl FnOnce(&T) -> bool) -> Result<T, String> {
     if test(&value) {
         Ok(value)

@@ -20,7 +20,7 @@ use super::{
 
 pub const PORT: u16 = 8080;
 
-/// Stops the task when dropped.
+/// Stops the server's task when it is dropped.
 pub struct ServerGuard(pub JoinHandle<()>);
 
 impl Drop for ServerGuard {
@@ -29,7 +29,8 @@ impl Drop for ServerGuard {
     }
 }
 
-/// `/stream` sends one line and never ends. Any other path describes the request, as JSON.
+/// Serves HTTP at the pod's address. `/stream` sends one line and never ends. Any other path
+/// returns a description of the request, as JSON.
 pub fn serve(pod: &Pod) -> ServerGuard {
     let describe = async |request: Request| {
         let (head, body) = request.into_parts();

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Namespace, eventually};
 
-/// Acts as a member of the group that is named after the namespace.
+/// Runs kubectl as a member of the group that is named after the namespace.
 pub fn as_team(namespace: &Namespace, arguments: &[&str], input: &str) -> Result<String, String> {
     namespace.kubectl(
         &[&["--as=ada", "--as-group", &namespace.name], arguments].concat(),
@@ -48,7 +48,8 @@ pub fn patch(namespace: &Namespace, object: &str, patch: &Value) -> Result<Strin
     )
 }
 
-/// Gives `team` a role in `place`, and waits until it can use it so.
+/// Binds `role` to `team` in `namespace`, and waits until the team may use the verb on the
+/// resource.
 pub fn grant(team: &Namespace, namespace: &Namespace, role: &str, (verb, resource): (&str, &str)) {
     namespace
         .kubectl(

@@ -8,7 +8,7 @@ use crate::{
     network::delay,
 };
 
-/// The first template is the entry.
+/// Returns the spec of a Workflow whose entry is the first template.
 pub fn workflow(templates: &Value) -> Value {
     json!({"entry": templates[0]["name"], "templates": templates})
 }
@@ -32,7 +32,7 @@ pub fn kill(pod: &str) -> Value {
     })
 }
 
-/// A step that lasts until the test starts a pod of this name.
+/// Returns a template that runs until the test starts a pod of this name.
 pub fn gate(pod: &str) -> Value {
     json!({
         "name": "gate",
