@@ -108,7 +108,8 @@ fn a_rolling_restart_under_fixed_two_never_has_three_victims() {
         let pods = web_pods(&namespace);
         // A scan takes time, so it could count pods that never had a relay at the same moment. Pods
         // that have one in two consecutive scans all had one between the scans.
-        let (before, after) = (pods_with_relay(&pods), pods_with_relay(&pods));
+        let before = pods_with_relay(&pods);
+        let after = pods_with_relay(&pods);
         assert!(before.intersection(&after).count() <= 2, "{before:?}");
         let is_over = pods.len() == 4
             && pods
