@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use faultline_probe::{Stream, quantile};
 use faultline_proto::{Rule, rule::Peer};
-use rig::{PEER, Rig, Way, delay, on, on_all};
+use rig::{Direction, PEER, Rig, delay, on, on_all};
 
 fn row(measure: &str, found: &str, target: &str) {
     println!("| {measure} | {found} | {target} |");
@@ -43,7 +43,7 @@ fn main() {
     };
     let baseline = one_way(&rig, 0.5);
     for asked in [1_u32, 10, 100] {
-        rig.hold(on_all(Way::Out, delay(asked.into())));
+        rig.inject(on_all(Direction::Out, delay(asked.into())));
         let [median, tail] =
             [0.5, 0.99].map(|share| one_way(&rig, share) - baseline - f64::from(asked));
         row(
@@ -53,7 +53,7 @@ fn main() {
         );
     }
 
-    rig.hold(on_all(Way::Out, delay(200)));
+    rig.inject(on_all(Direction::Out, delay(200)));
     let loss = rig.send(PEER[0], Stream::of(200_000, 20_000)).loss();
     row(
         "Loss under a 200 ms delay at 20,000 packets/s",
@@ -61,7 +61,7 @@ fn main() {
         "under 0.1%",
     );
 
-    rig.hold(on_all(Way::Out, delay(10)));
+    rig.inject(on_all(Direction::Out, delay(10)));
     let (out, back) = rig.ping(PEER[0]).delays_ms();
     let limits = rig
         .pod
@@ -82,7 +82,7 @@ fn main() {
         .daemon
         .add_set((0..=255).map(|host| ipnet::IpNet::new([10, 77, host, 1].into(), 32).unwrap()));
     let elsewhere = on(
-        Way::Out,
+        Direction::Out,
         vec![Rule {
             peer: Some(Peer::AddressSet(others)),
             ..Rule::default()
@@ -91,9 +91,9 @@ fn main() {
     );
     // In pairs, since the machine's own speed drifts.
     let ratios = (0..15).map(|_| {
-        rig.hold_all(&[]);
+        rig.inject_all(&[]);
         let free = megabits(&rig, 1);
-        rig.hold(elsewhere.clone());
+        rig.inject(elsewhere.clone());
         megabits(&rig, 1) / free
     });
     row(

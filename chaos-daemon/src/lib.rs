@@ -45,7 +45,7 @@ struct Options {
 pub fn run() -> anyhow::Result<()> {
     if std::env::args_os()
         .nth(1)
-        .is_some_and(|word| word == worker::COMMAND)
+        .is_some_and(|argument| argument == worker::COMMAND)
     {
         return worker::main();
     }
@@ -53,8 +53,8 @@ pub fn run() -> anyhow::Result<()> {
     options.logging.start();
 
     // Every fault holds several descriptors.
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
 
     // Before listening, so that a daemon that answers has already swept.
     let host = faults::Host::prepare(&options.network);

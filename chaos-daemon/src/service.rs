@@ -84,14 +84,14 @@ async fn accept(
     service: DaemonServer<Service>,
     tls_dir: &Path,
 ) -> anyhow::Result<()> {
-    let mut files = tls::Files::read(tls_dir)?;
+    let mut files = tls::CertificateFiles::read(tls_dir)?;
     loop {
         let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener.try_clone()?)?)
             .with_nodelay(Some(true));
         let server = files.server()?;
         files = tokio::select! {
             result = server.serve_with_incoming(service.clone(), incoming) => return result.context("the server stopped"),
-            renewed = files.renewed(tls_dir) => renewed,
+            renewed = files.wait_for_change(tls_dir) => renewed,
         };
         tracing::info!("took up new certificates");
     }

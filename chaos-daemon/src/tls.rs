@@ -11,12 +11,12 @@ use tonic::{
 };
 
 const PEER_TIMEOUT: Duration = Duration::from_secs(30);
-const RECHECK: Duration = Duration::from_secs(2);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(PartialEq)]
-pub struct Files([Vec<u8>; 3]);
+pub struct CertificateFiles([Vec<u8>; 3]);
 
-impl Files {
+impl CertificateFiles {
     pub fn read(folder: &Path) -> anyhow::Result<Self> {
         let read = |name| {
             let path = folder.join(name);
@@ -38,9 +38,9 @@ impl Files {
     }
 
     /// Waits for other files that can be used.
-    pub async fn renewed(&self, folder: &Path) -> Self {
+    pub async fn wait_for_change(&self, folder: &Path) -> Self {
         loop {
-            tokio::time::sleep(RECHECK).await;
+            tokio::time::sleep(RELOAD_INTERVAL).await;
             match Self::read(folder).and_then(|files| {
                 (files != *self)
                     .then(|| files.server().map(|_| files))

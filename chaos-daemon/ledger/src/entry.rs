@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use faultline_proto::{Counts, Definition, FaultReport, fault_report::State};
 
-use crate::{AddressSets, BootTime, Error, Holding, Order, Round, Totals};
+use crate::{ActiveFault, AddressSets, Batch, BootTime, DesiredFault, Error, Totals};
 
 /// How often an unchanged fault is checked against the kernel, or a failed one is tried again.
-const RECHECK: Duration = Duration::from_secs(1);
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Entry {
     id: String,
@@ -16,11 +16,11 @@ pub struct Entry {
     sets: Arc<AddressSets>,
     state: State,
     message: String,
-    holding: Option<Box<dyn Holding>>,
+    active: Option<Box<dyn ActiveFault>>,
     /// The end that the kernel was last given.
-    held_until: BootTime,
+    active_until: BootTime,
     /// When that was. `None` after a new definition.
-    converged: Option<BootTime>,
+    converged_at: Option<BootTime>,
     /// From before the present holding.
     earlier_counts: Counts,
     /// Counted before this daemon knew the fault.
@@ -37,9 +37,9 @@ impl Entry {
             sets: Arc::default(),
             state: State::Unspecified,
             message: String::new(),
-            holding: None,
-            held_until: BootTime::default(),
-            converged: None,
+            active: None,
+            active_until: BootTime::default(),
+            converged_at: None,
             earlier_counts: counts,
             inherited_packets: counts.matched_packets,
             lease_expiries: 0,
@@ -54,11 +54,11 @@ impl Entry {
         if definition.pod_uid != self.definition.pod_uid {
             self.release();
         }
-        (self.revision, self.definition, self.sets, self.converged) =
+        (self.revision, self.definition, self.sets, self.converged_at) =
             (revision, definition, sets, None);
     }
 
-    fn until(&self, lease_end: BootTime) -> BootTime {
+    fn end_time(&self, lease_end: BootTime) -> BootTime {
         self.definition
             .deadline
             .map_or(lease_end, |deadline| BootTime(deadline).min(lease_end))
@@ -66,35 +66,35 @@ impl Entry {
 
     /// A one-shot that has struck holds nothing, and must never run again.
     fn is_final(&self) -> bool {
-        self.state == State::TargetGone || (self.state == State::Held && self.holding.is_none())
+        self.state == State::TargetGone || (self.state == State::Held && self.active.is_none())
     }
 
     pub fn is_due(&self, lease_end: BootTime, now: BootTime) -> bool {
         let fresh = |at| {
-            self.held_until == self.until(lease_end)
-                && now < self.held_until
-                && now.since(at) < RECHECK
+            self.active_until == self.end_time(lease_end)
+                && now < self.active_until
+                && now.since(at) < RECHECK_INTERVAL
         };
-        !self.is_final() && !self.converged.is_some_and(fresh)
+        !self.is_final() && !self.converged_at.is_some_and(fresh)
     }
 
-    pub fn has_overstayed(&self, lease_end: BootTime, now: BootTime) -> bool {
-        self.holding.is_some() && self.until(lease_end) <= now
+    pub fn is_overdue(&self, lease_end: BootTime, now: BootTime) -> bool {
+        self.active.is_some() && self.end_time(lease_end) <= now
     }
 
-    pub fn converge(&mut self, round: &impl Round, lease_end: BootTime, now: BootTime) {
-        let until = self.until(lease_end);
-        let has_run_out = std::mem::replace(&mut self.held_until, until) <= now;
-        self.converged = Some(now);
+    pub fn converge(&mut self, batch: &impl Batch, lease_end: BootTime, now: BootTime) {
+        let until = self.end_time(lease_end);
+        let has_run_out = std::mem::replace(&mut self.active_until, until) <= now;
+        self.converged_at = Some(now);
         if until <= now {
-            return self.lapse();
+            return self.expire();
         }
         // The kernel ended it before this renewal came, so holding it again is another injection.
         if has_run_out {
-            self.lease_expiries += u64::from(self.holding.is_some());
+            self.lease_expiries += u64::from(self.active.is_some());
             self.release();
         }
-        if let Err(error) = self.hold(round, until) {
+        if let Err(error) = self.inject_or_converge(batch, until) {
             self.release();
             let message = error.to_string();
             if message != self.message {
@@ -109,41 +109,41 @@ impl Entry {
         }
     }
 
-    fn hold(&mut self, round: &impl Round, until: BootTime) -> Result<(), Error> {
+    fn inject_or_converge(&mut self, batch: &impl Batch, until: BootTime) -> Result<(), Error> {
         let effect = self
             .definition
             .effect
             .as_ref()
             .ok_or(Error::UnknownEffect)?;
-        let order = Order {
+        let desired = DesiredFault {
             id: &self.id,
             pod_uid: &self.definition.pod_uid,
             effect,
             sets: &self.sets,
             until,
         };
-        if let Some(holding) = &mut self.holding {
-            holding.converge(&order)?;
+        if let Some(active) = &mut self.active {
+            active.converge(&desired)?;
         } else {
-            self.holding = round.inject(&order)?;
+            self.active = batch.inject(&desired)?;
             self.earlier_counts.injections = self.earlier_counts.injections.saturating_add(1);
             tracing::info!(fault = self.id, "injected");
         }
         self.state = State::Held;
         self.message = self
-            .holding
+            .active
             .as_ref()
-            .map(|holding| holding.caveat())
+            .map(|active| active.caveat())
             .unwrap_or_default();
         Ok(())
     }
 
-    pub fn lapse(&mut self) {
+    pub fn expire(&mut self) {
         let was_early = self
             .definition
             .deadline
-            .is_none_or(|deadline| self.held_until.0 < deadline);
-        self.lease_expiries += u64::from(self.holding.is_some() && was_early);
+            .is_none_or(|deadline| self.active_until.0 < deadline);
+        self.lease_expiries += u64::from(self.active.is_some() && was_early);
         self.release();
         (self.state, self.message) = (State::Lapsed, String::new());
     }
@@ -157,8 +157,8 @@ impl Entry {
     }
 
     fn release(&mut self) {
-        if let Some(holding) = self.holding.take() {
-            self.earlier_counts = sum(self.earlier_counts, holding.recover());
+        if let Some(active) = self.active.take() {
+            self.earlier_counts = sum(self.earlier_counts, active.recover());
             tracing::info!(fault = self.id, "recovered");
         }
     }
@@ -171,7 +171,7 @@ impl Entry {
             .matched_packets
             .saturating_sub(self.inherited_packets);
         Totals {
-            held: totals.held + u64::from(self.holding.is_some()),
+            held: totals.held + u64::from(self.active.is_some()),
             failing: totals.failing + u64::from(self.state == State::Failed),
             lease_expiries: totals.lease_expiries + self.lease_expiries,
             matched_packets: totals.matched_packets.saturating_add(matched),
@@ -180,9 +180,9 @@ impl Entry {
 
     pub fn report(&self) -> FaultReport {
         let counts = self
-            .holding
+            .active
             .as_ref()
-            .map(|holding| holding.counts())
+            .map(|active| active.counts())
             .unwrap_or_default();
         FaultReport {
             id: self.id.clone(),

@@ -42,7 +42,7 @@ pub enum Error {
     },
 }
 
-pub struct Order<'a> {
+pub struct DesiredFault<'a> {
     pub id: &'a str,
     pub pod_uid: &'a str,
     pub effect: &'a Effect,
@@ -52,9 +52,9 @@ pub struct Order<'a> {
 }
 
 /// A fault in force. It is a resource of this process: dropping it, or dying, ends the fault.
-pub trait Holding: Send {
+pub trait ActiveFault: Send {
     /// Checks that the fault still holds, and moves it to `order` without a gap.
-    fn converge(&mut self, order: &Order) -> Result<(), Error>;
+    fn converge(&mut self, desired: &DesiredFault) -> Result<(), Error>;
 
     /// As of the last `converge`.
     fn counts(&self) -> Counts;
@@ -72,11 +72,11 @@ pub trait Injector: Sync {
     /// How many pods are worked on at once.
     const WORKERS: usize = 1;
 
-    fn round(&self) -> impl Round;
+    fn round(&self) -> impl Batch;
 }
 
 /// The injections of one request, which share one scan of the node's processes.
-pub trait Round: Sync {
+pub trait Batch: Sync {
     /// A one-shot strikes and gives `None`. A failure leaves nothing behind.
-    fn inject(&self, order: &Order) -> Result<Option<Box<dyn Holding>>, Error>;
+    fn inject(&self, desired: &DesiredFault) -> Result<Option<Box<dyn ActiveFault>>, Error>;
 }

@@ -22,7 +22,11 @@ use faultline_proto::{SyncReply, SyncRequest, sync_reply::Verdict};
 use parking_lot::Mutex;
 
 use self::entry::Entry;
-pub use self::injector::{AddressSets, BootTime, Error, Holding, Injector, Order, Round};
+pub use self::injector::{
+    ActiveFault, AddressSets, Batch, BootTime, DesiredFault, Error, Injector,
+};
+// The names that version 0.1.0 released.
+pub use self::injector::{ActiveFault as Holding, Batch as Round, DesiredFault as Order};
 
 /// Since the daemon started.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -35,7 +39,7 @@ pub struct Totals {
 
 pub struct Ledger<I> {
     /// Of the entries that have ended.
-    past: Totals,
+    ended_totals: Totals,
     injector: I,
     incarnation: u64,
     /// The highest (epoch, sequence) applied.
@@ -48,7 +52,7 @@ impl<I: Injector> Ledger<I> {
     /// `incarnation` must differ from that of every earlier daemon, and from 0.
     pub fn new(injector: I, incarnation: u64) -> Self {
         Self {
-            past: Totals::default(),
+            ended_totals: Totals::default(),
             injector,
             incarnation,
             fence: (0, 0),
@@ -98,9 +102,9 @@ impl<I: Injector> Ledger<I> {
             .extract_if(.., |id, _| !listed.contains(id.as_str()));
         let mut ended: Vec<Entry> = unlisted.map(|(_, entry)| entry).collect();
         for_each_pod(I::WORKERS, ended.iter_mut(), Entry::end);
-        self.past = ended
+        self.ended_totals = ended
             .iter()
-            .fold(self.past, |totals, entry| entry.add_to(totals));
+            .fold(self.ended_totals, |totals, entry| entry.add_to(totals));
 
         let sets: Arc<AddressSets> = Arc::new(request.address_sets);
         for fault in request.faults {
@@ -115,13 +119,13 @@ impl<I: Injector> Ledger<I> {
         }
 
         let lease_end = self.lease_end;
-        let round = self.injector.round();
+        let batch = self.injector.round();
         let due = self
             .entries
             .values_mut()
             .filter(|entry| entry.is_due(lease_end, now));
         for_each_pod(I::WORKERS, due, |entry| {
-            entry.converge(&round, lease_end, now)
+            entry.converge(&batch, lease_end, now)
         });
         ended
     }
@@ -129,17 +133,17 @@ impl<I: Injector> Ledger<I> {
     /// Releases what the faults past their deadline still hold.
     pub fn reap(&mut self, now: BootTime) {
         let lease_end = self.lease_end;
-        let lapsed = self
+        let overdue = self
             .entries
             .values_mut()
-            .filter(|entry| entry.has_overstayed(lease_end, now));
-        for_each_pod(I::WORKERS, lapsed, Entry::lapse);
+            .filter(|entry| entry.is_overdue(lease_end, now));
+        for_each_pod(I::WORKERS, overdue, Entry::expire);
     }
 
     pub fn totals(&self) -> Totals {
         self.entries
             .values()
-            .fold(self.past, |totals, entry| entry.add_to(totals))
+            .fold(self.ended_totals, |totals, entry| entry.add_to(totals))
     }
 
     /// Recovers everything and refuses every later request.

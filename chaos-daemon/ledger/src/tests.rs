@@ -8,26 +8,26 @@ const SECOND: u64 = 1_000_000_000;
 
 /// Stands in for the kernel, and logs what is asked of it.
 #[derive(Clone, Default)]
-struct Recorder(Arc<Mutex<Vec<String>>>);
+struct FakeKernel(Arc<Mutex<Vec<String>>>);
 
-impl Recorder {
-    fn log(&self, what: &str, order: &Order) {
+impl FakeKernel {
+    fn log(&self, what: &str, desired: &DesiredFault) {
         self.0
             .lock()
-            .push(format!("{what} until {}", order.until.0 / SECOND));
+            .push(format!("{what} until {}", desired.until.0 / SECOND));
     }
 }
 
-impl Injector for Recorder {
-    fn round(&self) -> impl Round {
+impl Injector for FakeKernel {
+    fn round(&self) -> impl Batch {
         self.clone()
     }
 }
 
-impl Round for Recorder {
-    fn inject(&self, order: &Order) -> Result<Option<Box<dyn Holding>>, Error> {
-        self.log("inject", order);
-        match (order.pod_uid, order.effect) {
+impl Batch for FakeKernel {
+    fn inject(&self, desired: &DesiredFault) -> Result<Option<Box<dyn ActiveFault>>, Error> {
+        self.log("inject", desired);
+        match (desired.pod_uid, desired.effect) {
             ("broken", _) => Err(Error::UnknownEffect),
             (_, Effect::ContainerKill(_)) => Ok(None),
             _ => Ok(Some(Box::new(self.clone()))),
@@ -35,9 +35,9 @@ impl Round for Recorder {
     }
 }
 
-impl Holding for Recorder {
-    fn converge(&mut self, order: &Order) -> Result<(), Error> {
-        self.log("converge", order);
+impl ActiveFault for FakeKernel {
+    fn converge(&mut self, desired: &DesiredFault) -> Result<(), Error> {
+        self.log("converge", desired);
         Ok(())
     }
 
@@ -58,14 +58,14 @@ impl Holding for Recorder {
 }
 
 struct Node {
-    ledger: Ledger<Recorder>,
+    ledger: Ledger<FakeKernel>,
     sequence: u64,
 }
 
 impl Node {
     fn new() -> Self {
         Self {
-            ledger: Ledger::new(Recorder::default(), 7),
+            ledger: Ledger::new(FakeKernel::default(), 7),
             sequence: 0,
         }
     }
@@ -291,4 +291,20 @@ fn a_renewal_that_comes_too_late_counts_as_another_injection() {
             injections
         );
     }
+}
+
+#[test]
+fn the_released_names_still_name_the_same_items() {
+    fn inject(round: &impl Round, order: &Order) -> Option<Box<dyn Holding>> {
+        round.inject(order).unwrap()
+    }
+    let desired = DesiredFault {
+        id: "f",
+        pod_uid: "pod",
+        effect: &Effect::Network(NetworkFault::default()),
+        sets: &AddressSets::new(),
+        until: BootTime(SECOND),
+    };
+    let active: Option<Box<dyn ActiveFault>> = inject(&FakeKernel::default().round(), &desired);
+    assert!(active.is_some());
 }

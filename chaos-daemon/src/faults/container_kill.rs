@@ -3,12 +3,16 @@
 use faultline_proto::ContainerKill;
 use nix::errno::Errno;
 
-use super::{Doing, Error};
+use super::{Error, KernelContext};
 use crate::kernel::{processes::Processes, sys::PidFd};
 
 const GONE: Error = Error::TargetGone("the container had already stopped");
 
-pub fn strike(processes: &Processes, pod_uid: &str, kill: &ContainerKill) -> Result<(), Error> {
+pub fn kill_container(
+    processes: &Processes,
+    pod_uid: &str,
+    kill: &ContainerKill,
+) -> Result<(), Error> {
     // Finding none of the pod says that it is hidden from us, not that the container stopped.
     processes.sandbox(pod_uid).ok_or(Error::PodNotRunning)?;
     let init = processes
@@ -24,6 +28,6 @@ pub fn strike(processes: &Processes, pod_uid: &str, kill: &ContainerKill) -> Res
     });
     match signalled {
         Err(Errno::ESRCH) => Err(GONE),
-        other => other.doing("kill the container"),
+        other => other.context("kill the container"),
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use faultline_proto::{Counts, definition::Effect};
 
 use super::{
-    Doing, Error, Holding, Order,
+    ActiveFault, DesiredFault, Error, KernelContext,
     network::{Settings, pod::PodNetwork},
 };
 use crate::{
@@ -13,88 +13,92 @@ use crate::{
         nft::{self, Family},
         processes::{Process, Processes},
     },
-    worker::{Brief, Report, Slot, Worker},
+    worker::{Slot, Worker, WorkerReport, WorkerRequest},
 };
 
 pub struct Fault {
     sandbox: Process,
     /// As the worker has it.
-    brief: Brief,
-    report: Report,
+    request: WorkerRequest,
+    report: WorkerReport,
     worker: Worker,
     /// Dropped after the worker.
-    place: Place,
+    guard: SlotGuard,
 }
 
 /// Dropping it removes the table, which a killed worker leaves on a kernel with no owned tables.
-struct Place {
+struct SlotGuard {
     pod: PodNetwork,
     slot: Slot,
 }
 
-impl Drop for Place {
+impl Drop for SlotGuard {
     fn drop(&mut self) {
-        remove(&mut self.pod, self.slot);
+        delete_table(&mut self.pod, self.slot);
     }
 }
 
 /// It fails if the table has gone, or if a living worker owns it and will remove it itself.
-fn remove(pod: &mut PodNetwork, slot: Slot) {
+fn delete_table(pod: &mut PodNetwork, slot: Slot) {
     _ = nft::delete(&mut pod.netfilter, Family::Inet, &slot.table());
 }
 
-fn taken(pod: &mut PodNetwork) -> io::Result<Vec<Slot>> {
+fn taken_slots(pod: &mut PodNetwork) -> io::Result<Vec<Slot>> {
     Ok(nft::tables(&mut pod.netfilter)?
         .iter()
         .filter_map(|(_, name)| Slot::of_table(name))
         .collect())
 }
 
-pub fn sweep(pod: &mut PodNetwork) -> io::Result<()> {
-    taken(pod).map(|slots| slots.into_iter().for_each(|slot| remove(pod, slot)))
+pub fn clean_up(pod: &mut PodNetwork) -> io::Result<()> {
+    taken_slots(pod).map(|slots| slots.into_iter().for_each(|slot| delete_table(pod, slot)))
 }
 
-pub fn inject(settings: &Settings, processes: &Processes, order: &Order) -> Result<Fault, Error> {
+pub fn inject(
+    settings: &Settings,
+    processes: &Processes,
+    desired: &DesiredFault,
+) -> Result<Fault, Error> {
     let sandbox = processes
-        .sandbox(order.pod_uid)
+        .sandbox(desired.pod_uid)
         .ok_or(Error::PodNotRunning)?
         .clone();
     let mut pod = PodNetwork::of(&sandbox)?;
-    let slot = Slot::beside(&taken(&mut pod).doing("list the pod's nftables tables")?)?;
-    let place = Place { pod, slot };
-    let brief = Brief {
+    let slot = Slot::next_free(&taken_slots(&mut pod).context("list the pod's nftables tables")?)?;
+    let guard = SlotGuard { pod, slot };
+    let request = WorkerRequest {
         slot: slot.0.into(),
         owns_table: settings.has_owned_tables(),
-        ..Brief::new(Some(order.effect), order.until)
+        ..WorkerRequest::new(Some(desired.effect), desired.until)
     };
     let worker = Worker::start(
-        place
+        guard
             .pod
             .netns
             .descriptor()
-            .doing("share the pod's network")?,
-        &brief,
+            .context("share the pod's network")?,
+        &request,
     )?;
     Ok(Fault {
         sandbox,
-        brief,
-        report: worker.answer()?,
+        request,
+        report: worker.receive()?,
         worker,
-        place,
+        guard,
     })
 }
 
-impl Holding for Fault {
-    fn converge(&mut self, order: &Order) -> Result<(), Error> {
-        self.place
+impl ActiveFault for Fault {
+    fn converge(&mut self, desired: &DesiredFault) -> Result<(), Error> {
+        self.guard
             .pod
-            .check_sandbox(&mut self.sandbox, order.pod_uid)?;
+            .check_sandbox(&mut self.sandbox, desired.pod_uid)?;
         let edited: Option<&Effect> =
-            Some(order.effect).filter(|effect| self.brief.effect() != Some(effect));
-        let brief = Brief::new(edited, order.until);
-        self.report = self.worker.ask(&brief)?;
-        self.brief.until = brief.until;
-        self.brief.definition = brief.definition.or(self.brief.definition.take());
+            Some(desired.effect).filter(|effect| self.request.effect() != Some(effect));
+        let request = WorkerRequest::new(edited, desired.until);
+        self.report = self.worker.call(&request)?;
+        self.request.until = request.until;
+        self.request.definition = request.definition.or(self.request.definition.take());
         Ok(())
     }
 
@@ -110,10 +114,10 @@ impl Holding for Fault {
     }
 
     fn recover(mut self: Box<Self>) -> Counts {
-        if let Ok(last) = self.worker.ask(&Brief {
+        if let Ok(last) = self.worker.call(&WorkerRequest {
             is_last: true,
-            until: self.brief.until,
-            ..Brief::default()
+            until: self.request.until,
+            ..WorkerRequest::default()
         }) {
             self.report = last;
         }

@@ -7,18 +7,18 @@ mod stress;
 
 use std::{io, sync::OnceLock};
 
-use faultline_ledger::{AddressSets, Error, Holding, Injector, Order, Round};
+use faultline_ledger::{ActiveFault, AddressSets, Batch, DesiredFault, Error, Injector};
 use faultline_proto::definition::Effect;
 
 use crate::kernel::processes::Processes;
 
 /// Names the step that a system call belonged to.
-trait Doing<T> {
-    fn doing(self, action: &'static str) -> Result<T, Error>;
+trait KernelContext<T> {
+    fn context(self, action: &'static str) -> Result<T, Error>;
 }
 
-impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
-    fn doing(self, action: &'static str) -> Result<T, Error> {
+impl<T, E: Into<io::Error>> KernelContext<T> for Result<T, E> {
+    fn context(self, action: &'static str) -> Result<T, Error> {
         self.map_err(|source| Error::Kernel {
             action,
             source: source.into(),
@@ -34,7 +34,7 @@ pub struct Host {
 impl Host {
     /// Probes the kernel, and sweeps up after an earlier daemon.
     pub fn prepare(options: &network::Options) -> Self {
-        network::sweep(&Processes::scan());
+        network::clean_up(&Processes::scan());
         Self {
             network: network::Settings::probe(options),
         }
@@ -45,36 +45,36 @@ impl Injector for Host {
     // Injection mostly waits on the kernel, so this is well above the number of cores.
     const WORKERS: usize = 32;
 
-    fn round(&self) -> impl Round {
-        HostRound {
+    fn round(&self) -> impl Batch {
+        HostBatch {
             host: self,
             processes: OnceLock::new(),
         }
     }
 }
 
-struct HostRound<'a> {
+struct HostBatch<'a> {
     host: &'a Host,
     processes: OnceLock<Processes>,
 }
 
-impl Round for HostRound<'_> {
-    fn inject(&self, order: &Order) -> Result<Option<Box<dyn Holding>>, Error> {
+impl Batch for HostBatch<'_> {
+    fn inject(&self, desired: &DesiredFault) -> Result<Option<Box<dyn ActiveFault>>, Error> {
         let processes = self.processes.get_or_init(Processes::scan);
-        match order.effect {
+        match desired.effect {
             Effect::ContainerKill(kill) => {
-                container_kill::strike(processes, order.pod_uid, kill).map(|()| None)
+                container_kill::kill_container(processes, desired.pod_uid, kill).map(|()| None)
             }
-            Effect::Stress(_) => Ok(Some(Box::new(stress::inject(processes, order)?))),
+            Effect::Stress(_) => Ok(Some(Box::new(stress::inject(processes, desired)?))),
             Effect::Dns(_) | Effect::Http(_) => Ok(Some(Box::new(interception::inject(
                 &self.host.network,
                 processes,
-                order,
+                desired,
             )?))),
             Effect::Network(_) => Ok(Some(Box::new(network::inject(
                 &self.host.network,
                 processes,
-                order,
+                desired,
             )?))),
         }
     }

@@ -5,18 +5,18 @@ use std::time::Duration;
 use faultline_ledger::BootTime;
 use faultline_proto::{Counts, Stress, definition::Effect};
 
-use super::{Doing, Error, Holding, Order};
+use super::{ActiveFault, DesiredFault, Error, KernelContext};
 use crate::{
     kernel::{
         processes::{Process, Processes},
         sys::PidFd,
     },
-    worker::{Brief, Report, Worker},
+    worker::{Worker, WorkerReport, WorkerRequest},
 };
 
 /// A worker in a throttled cgroup may take far longer to say that it has started.
-const START: Duration = Duration::from_millis(500);
-const RESTARTED: &str =
+const START_TIMEOUT: Duration = Duration::from_millis(500);
+const RESTARTED_CAVEAT: &str =
     "a stress worker was killed, most likely for lack of memory, and was started again";
 
 pub struct Fault {
@@ -28,34 +28,34 @@ pub struct Fault {
     caveat: String,
 }
 
-fn wanted<'a>(order: &Order<'a>) -> Result<&'a Stress, Error> {
-    if let Effect::Stress(stress) = order.effect {
+fn stress_of<'a>(desired: &DesiredFault<'a>) -> Result<&'a Stress, Error> {
+    if let Effect::Stress(stress) = desired.effect {
         Ok(stress)
     } else {
         Err(Error::Malformed("change of kind"))
     }
 }
 
-pub fn inject(processes: &Processes, order: &Order) -> Result<Fault, Error> {
-    let container_id = wanted(order)?.container_id.clone();
+pub fn inject(processes: &Processes, desired: &DesiredFault) -> Result<Fault, Error> {
+    let container_id = stress_of(desired)?.container_id.clone();
     let init = processes
-        .container_init(order.pod_uid, &container_id)
+        .container_init(desired.pod_uid, &container_id)
         .ok_or(Error::ContainerStopped)?
         .clone();
     let mut fault = Fault {
         init,
         container_id,
         workers: Vec::new(),
-        until: order.until,
+        until: desired.until,
         caveat: String::new(),
     };
-    fault.converge(order)?;
+    fault.converge(desired)?;
     Ok(fault)
 }
 
-impl Holding for Fault {
-    fn converge(&mut self, order: &Order) -> Result<(), Error> {
-        let stress = wanted(order)?;
+impl ActiveFault for Fault {
+    fn converge(&mut self, desired: &DesiredFault) -> Result<(), Error> {
+        let stress = stress_of(desired)?;
         if stress.container_id != self.container_id || !self.init.is_alive() {
             return Err(Error::ContainerStopped);
         }
@@ -71,16 +71,16 @@ impl Holding for Fault {
         ];
         let is_work =
             |part: &Stress| part.cpu.is_some() || part.memory.is_some() || part.disk_workers > 0;
-        self.hear_workers()?;
+        self.poll_workers()?;
         // Old memory goes before the new comes, or the two would add up. Old load goes after.
         self.workers
             .retain(|(part, _)| part.memory.is_none() || parts.contains(part));
-        if order.until != self.until {
+        if desired.until != self.until {
             // One that has just died is replaced next time.
             self.workers
                 .iter()
-                .for_each(|(_, worker)| _ = worker.tell(&Brief::new(None, order.until)));
-            self.until = order.until;
+                .for_each(|(_, worker)| _ = worker.send(&WorkerRequest::new(None, desired.until)));
+            self.until = desired.until;
         }
         for part in parts.iter().filter(|part| is_work(part)) {
             if !self.workers.iter().any(|(running, _)| running == part) {
@@ -106,39 +106,39 @@ impl Holding for Fault {
 
 impl Fault {
     /// Takes what they have said since, and drops those that were killed.
-    fn hear_workers(&mut self) -> Result<(), Error> {
+    fn poll_workers(&mut self) -> Result<(), Error> {
         for (part, worker) in std::mem::take(&mut self.workers) {
-            match worker.listen(Duration::ZERO) {
+            match worker.try_receive(Duration::ZERO) {
                 Ok(report) => {
-                    self.note(report.unwrap_or_default());
+                    self.record_caveat(report.unwrap_or_default());
                     self.workers.push((part, worker));
                 }
-                Err(Error::Kernel { .. }) => self.caveat = RESTARTED.into(),
+                Err(Error::Kernel { .. }) => self.caveat = RESTARTED_CAVEAT.into(),
                 Err(error) => return Err(error),
             }
         }
         Ok(())
     }
 
-    fn note(&mut self, report: Report) {
+    fn record_caveat(&mut self, report: WorkerReport) {
         if self.caveat.is_empty() {
             self.caveat = report.caveat;
         }
     }
 
     fn start(&mut self, part: &Stress) -> Result<(), Error> {
-        let target = PidFd::open(self.init.pid).doing("watch the container")?;
-        let brief = Brief {
+        let target = PidFd::open(self.init.pid).context("watch the container")?;
+        let request = WorkerRequest {
             pid: self.init.pid,
-            ..Brief::new(Some(&Effect::Stress(part.clone())), self.until)
+            ..WorkerRequest::new(Some(&Effect::Stress(part.clone())), self.until)
         };
-        let worker = Worker::start(target.0, &brief)?;
-        let report = worker.listen(START)?.unwrap_or_default();
+        let worker = Worker::start(target.0, &request)?;
+        let report = worker.try_receive(START_TIMEOUT)?.unwrap_or_default();
         // Checked last, so the cgroups that it joined cannot be those of a reused process ID.
         if !self.init.is_alive() {
             return Err(Error::ContainerStopped);
         }
-        self.note(report);
+        self.record_caveat(report);
         self.workers.push((part.clone(), worker));
         Ok(())
     }

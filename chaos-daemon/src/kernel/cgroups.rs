@@ -69,7 +69,7 @@ fn folders(cgroups: &str, mounts: &str) -> Vec<String> {
         mounts.lines().find_map(|mount| {
             let (mount, filesystem) = mount.split_once(" - ")?;
             let (root, point) = mount.split(' ').nth(3).zip(mount.split(' ').nth(4))?;
-            let is_it = match filesystem.split(' ').collect::<Vec<_>>()[..] {
+            let is_hierarchy = match filesystem.split(' ').collect::<Vec<_>>()[..] {
                 ["cgroup2", ..] => controllers.is_empty(),
                 ["cgroup", _, options] => controllers
                     .split(',')
@@ -79,7 +79,7 @@ fn folders(cgroups: &str, mounts: &str) -> Vec<String> {
             let below = Path::new(path)
                 .strip_prefix(root)
                 .ok()
-                .filter(|below| is_it && !below.starts_with(".."))?;
+                .filter(|below| is_hierarchy && !below.starts_with(".."))?;
             Some(Path::new(point).join(below).to_str()?.to_owned())
         })
     };

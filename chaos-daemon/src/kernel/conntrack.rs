@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use super::netlink::{Message, Socket, find, put};
+use super::netlink::{Message, Socket, find_attribute, put_attribute};
 
 const GET: u16 = 0x101;
 const DELETE: u16 = 0x102;
@@ -24,15 +24,17 @@ const SOURCE_V4: u16 = 1;
 const SOURCE_V6: u16 = 3;
 
 /// A request about the flow whose replies have this tuple.
-fn about(kind: u16, family: u8, reply: &[u8]) -> Message {
+fn flow_request(kind: u16, family: u8, reply: &[u8]) -> Message {
     let mut payload = vec![family, 0, 0, 0];
-    put(&mut payload, REPLY | NESTED, reply);
+    put_attribute(&mut payload, REPLY | NESTED, reply);
     Message::raw(kind, 0, payload)
 }
 
 fn port(flow: &[u8], tuple: u16, end: u16) -> Option<u16> {
     Some(u16::from_be_bytes(
-        find(flow, &[tuple, TRANSPORT, end])?.try_into().ok()?,
+        find_attribute(flow, &[tuple, TRANSPORT, end])?
+            .try_into()
+            .ok()?,
     ))
 }
 
@@ -49,22 +51,22 @@ pub fn original_destination(
         (10, SOURCE_V6)
     };
     let (mut addresses, mut transport, mut reply) = (Vec::new(), Vec::new(), Vec::new());
-    put(&mut transport, PROTOCOL, &[protocol]);
+    put_attribute(&mut transport, PROTOCOL, &[protocol]);
     for (end, address_kind, port_kind) in [
         (local, source, SOURCE_PORT),
         (peer, source + 1, DESTINATION_PORT),
     ] {
         match end.ip() {
-            IpAddr::V4(ip) => put(&mut addresses, address_kind, &ip.octets()),
-            IpAddr::V6(ip) => put(&mut addresses, address_kind, &ip.octets()),
+            IpAddr::V4(ip) => put_attribute(&mut addresses, address_kind, &ip.octets()),
+            IpAddr::V6(ip) => put_attribute(&mut addresses, address_kind, &ip.octets()),
         }
-        put(&mut transport, port_kind, &end.port().to_be_bytes());
+        put_attribute(&mut transport, port_kind, &end.port().to_be_bytes());
     }
-    put(&mut reply, ADDRESSES | NESTED, &addresses);
-    put(&mut reply, TRANSPORT | NESTED, &transport);
+    put_attribute(&mut reply, ADDRESSES | NESTED, &addresses);
+    put_attribute(&mut reply, TRANSPORT | NESTED, &transport);
 
     let read = |flow: &[u8]| {
-        let ip = find(flow, &[ORIGINAL, ADDRESSES, source + 1])?;
+        let ip = find_attribute(flow, &[ORIGINAL, ADDRESSES, source + 1])?;
         let ip = <[u8; 4]>::try_from(ip)
             .map(IpAddr::from)
             .or_else(|_| <[u8; 16]>::try_from(ip).map(IpAddr::from));
@@ -74,22 +76,28 @@ pub fn original_destination(
         ))
     };
     let mut found = None;
-    netfilter.exchange(&[about(GET, family, &reply)], 0, |answer| {
+    netfilter.exchange(&[flow_request(GET, family, &reply)], 0, |answer| {
         found = answer.get(4..).and_then(read)
     })?;
     found.ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 
 /// Forgets the flows that were redirected from `port` to one of these protocols and ports.
-pub fn forget_redirected(netfilter: &mut Socket, from: u16, to: &[(u8, u16)]) -> io::Result<()> {
+pub fn delete_redirected(netfilter: &mut Socket, from: u16, to: &[(u8, u16)]) -> io::Result<()> {
     let deletion = |answer: &[u8]| {
         let flow = answer.get(4..)?;
         let end = (
-            *find(flow, &[REPLY, TRANSPORT, PROTOCOL])?.first()?,
+            *find_attribute(flow, &[REPLY, TRANSPORT, PROTOCOL])?.first()?,
             port(flow, REPLY, SOURCE_PORT)?,
         );
         let is_ours = to.contains(&end) && port(flow, ORIGINAL, DESTINATION_PORT)? == from;
-        is_ours.then(|| Some(about(DELETE, answer[0], find(flow, &[REPLY])?)))?
+        is_ours.then(|| {
+            Some(flow_request(
+                DELETE,
+                answer[0],
+                find_attribute(flow, &[REPLY])?,
+            ))
+        })?
     };
     let mut deletions = Vec::new();
     netfilter.exchange(&[Message::raw(GET, DUMP, vec![0; 4])], 0, |answer| {

@@ -13,7 +13,7 @@ use netlink_bindings::{
 };
 use nix::{libc, net::if_::InterfaceFlags};
 
-use super::netlink::{Socket, put};
+use super::netlink::{Socket, put_attribute};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Link {
@@ -76,15 +76,15 @@ pub fn create_veth(route: &mut Socket, name: &CStr, peer: &CStr) -> io::Result<(
     const INFO_DATA: u16 = 2;
     const VETH_PEER: u16 = 1;
     let mut peer_link = Ifinfomsg::new().as_slice().to_vec();
-    put(&mut peer_link, libc::IFLA_IFNAME, peer.to_bytes_with_nul());
+    put_attribute(&mut peer_link, libc::IFLA_IFNAME, peer.to_bytes_with_nul());
     let mut data = Vec::new();
-    put(&mut data, VETH_PEER, &peer_link);
+    put_attribute(&mut data, VETH_PEER, &peer_link);
 
     let mut request = rt_link::Request::new()
         .set_create()
         .set_excl()
         .op_newlink_do(&Ifinfomsg::new());
-    put(
+    put_attribute(
         request
             .encode()
             .push_ifname(name)
@@ -129,7 +129,7 @@ pub fn delete(route: &mut Socket, index: i32) -> io::Result<()> {
 }
 
 /// The wildcard address of the same family.
-pub fn any_address(like: IpAddr) -> IpAddr {
+pub fn unspecified_address(like: IpAddr) -> IpAddr {
     if like.is_ipv4() {
         Ipv4Addr::UNSPECIFIED.into()
     } else {

@@ -25,9 +25,9 @@ const REQUEST: u16 = 0x1;
 const ACKNOWLEDGE: u16 = 0x4;
 const ERROR: u16 = 2;
 const DONE: u16 = 3;
-const HEADER: usize = 16;
+const HEADER_BYTES: usize = 16;
 /// The kernel never puts more than this in one datagram.
-const DATAGRAM: usize = 32 << 10;
+const MAX_DATAGRAM_BYTES: usize = 32 << 10;
 
 pub struct Message {
     kind: u16,
@@ -107,7 +107,8 @@ impl Socket {
         let mut bytes = Vec::new();
         for (at, message) in messages.iter().enumerate() {
             let header = Nlmsghdr {
-                len: u32::try_from(HEADER + message.payload.len()).map_err(io::Error::other)?,
+                len: u32::try_from(HEADER_BYTES + message.payload.len())
+                    .map_err(io::Error::other)?,
                 r#type: message.kind,
                 flags: message.flags | if at == awaited { ACKNOWLEDGE } else { 0 },
                 seq: self.sequence,
@@ -118,7 +119,7 @@ impl Socket {
         }
         send(self.fd.as_raw_fd(), &bytes, MsgFlags::empty())?;
 
-        let mut buffer = vec![0; DATAGRAM];
+        let mut buffer = vec![0; MAX_DATAGRAM_BYTES];
         loop {
             let length = recv(self.fd.as_raw_fd(), &mut buffer, MsgFlags::empty())?;
             for (header, payload) in
@@ -143,9 +144,9 @@ impl Socket {
 /// The messages of one datagram. The last may be cut short, as the echo of a large request is.
 fn split(mut datagram: &[u8]) -> impl Iterator<Item = (Nlmsghdr, &[u8])> {
     std::iter::from_fn(move || {
-        let header = Nlmsghdr::new_from_slice(datagram.get(..HEADER)?)?;
-        let length = (header.len as usize).clamp(HEADER, datagram.len());
-        let payload = &datagram[HEADER..length];
+        let header = Nlmsghdr::new_from_slice(datagram.get(..HEADER_BYTES)?)?;
+        let length = (header.len as usize).clamp(HEADER_BYTES, datagram.len());
+        let payload = &datagram[HEADER_BYTES..length];
         datagram = datagram
             .get(length.next_multiple_of(4)..)
             .unwrap_or_default();
@@ -154,13 +155,13 @@ fn split(mut datagram: &[u8]) -> impl Iterator<Item = (Nlmsghdr, &[u8])> {
 }
 
 /// Appends a small attribute that the bindings have no method for.
-pub fn put(buffer: &mut Vec<u8>, kind: u16, value: &[u8]) {
+pub fn put_attribute(buffer: &mut Vec<u8>, kind: u16, value: &[u8]) {
     push_header(buffer, kind, u16::try_from(value.len()).unwrap_or_default());
     buffer.extend(value);
 }
 
 /// The value of the attribute that these kinds lead to, each nested in the one before.
-pub fn find<'a>(mut attributes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
+pub fn find_attribute<'a>(mut attributes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
     const FLAGS: u16 = 0xc000;
     let Some((wanted, rest)) = path.split_first() else {
         return Some(attributes);
@@ -173,7 +174,7 @@ pub fn find<'a>(mut attributes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
         );
         let value = attributes.get(4..length)?;
         if kind & !FLAGS == *wanted {
-            return find(value, rest);
+            return find_attribute(value, rest);
         }
         attributes = attributes.get(length.next_multiple_of(4)..)?;
     }

@@ -51,7 +51,7 @@ impl Netns {
     }
 
     /// Whether this is the node's namespace or the daemon's own.
-    pub fn is_off_limits(&self) -> io::Result<bool> {
+    pub fn is_node_or_own(&self) -> io::Result<bool> {
         Ok(self.inode == fs::metadata("/proc/1/ns/net")?.ino()
             || self.inode == fs::metadata("/proc/self/ns/net")?.ino())
     }

@@ -20,29 +20,29 @@ use tokio::{
 use wildmatch::WildMatch;
 
 use super::{
-    proxy::{Rule, Shared},
+    proxy::{ProxyContext, ProxyRule},
     redirect::UDP,
 };
 
 const TTL_SECONDS: u32 = 10;
 const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_DATAGRAM: usize = 65_535;
+const MAX_DATAGRAM_BYTES: usize = 65_535;
 
-pub struct Responder {
+pub struct DnsRule {
     patterns: Vec<WildMatch>,
     answer: Answer,
 }
 
 #[derive(Debug, PartialEq)]
-enum Fate {
+enum Action {
     Reply(Vec<u8>),
     /// After this many nanoseconds.
     Forward(u64),
 }
 
-impl Responder {
+impl DnsRule {
     /// `None` if it does not match, or is no query.
-    fn fate(&self, query: &[u8]) -> Option<Fate> {
+    fn action(&self, query: &[u8]) -> Option<Action> {
         let query = Message::from_vec(query)
             .ok()
             .filter(|query| query.metadata.message_type == MessageType::Query)?;
@@ -53,7 +53,7 @@ impl Responder {
 
         // From ranges that are reserved for tests, so that no stranger gets the traffic.
         let (code, address) = match (self.answer, question.query_type) {
-            (Answer::Delay(nanos), _) => return Some(Fate::Forward(nanos)),
+            (Answer::Delay(nanos), _) => return Some(Action::Forward(nanos)),
             (Answer::ResponseCode(code), _) => {
                 (ResponseCode::from_low(code.try_into().ok()?), None)
             }
@@ -86,32 +86,35 @@ impl Responder {
         reply.add_query(question.clone()).add_answers(
             address.map(|data| Record::from_rdata(question.name.clone(), TTL_SECONDS, data)),
         );
-        reply.to_vec().ok().map(Fate::Reply)
+        reply.to_vec().ok().map(Action::Reply)
     }
 }
 
 /// The reply, if it is ours to give. It returns once any delay is over.
-async fn intervene(shared: &Shared<Responder>, query: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
-    let Some(fate) = shared.rule().and_then(|rule| rule.fate(query)) else {
+async fn apply_rule(
+    context: &ProxyContext<DnsRule>,
+    query: &[u8],
+) -> anyhow::Result<Option<Vec<u8>>> {
+    let Some(action) = context.rule().and_then(|rule| rule.action(query)) else {
         return Ok(None);
     };
-    shared.wire.count_match();
-    match fate {
-        Fate::Reply(reply) => Ok(Some(reply)),
-        Fate::Forward(delay) => shared.delay(delay).await.map(|()| None),
+    context.state.count_match();
+    match action {
+        Action::Reply(reply) => Ok(Some(reply)),
+        Action::Forward(delay) => context.delay(delay).await.map(|()| None),
     }
 }
 
 async fn forward_datagram(
-    shared: &Shared<Responder>,
+    context: &ProxyContext<DnsRule>,
     server: SocketAddr,
     query: &[u8],
 ) -> std::io::Result<Vec<u8>> {
-    let upstream = shared.wire.connect_udp(server).await?;
+    let upstream = context.state.connect_udp(server).await?;
     upstream.send(query).await?;
     upstream.ready(Interest::READABLE | Interest::ERROR).await?;
     upstream.take_error()?.map_or(Ok(()), Err)?;
-    let mut reply = Vec::with_capacity(MAX_DATAGRAM);
+    let mut reply = Vec::with_capacity(MAX_DATAGRAM_BYTES);
     upstream.recv_buf(&mut reply).await.map(|_| reply)
 }
 
@@ -127,34 +130,34 @@ async fn write_message(stream: &mut TcpStream, message: &[u8]) -> anyhow::Result
 }
 
 async fn answer_datagram(
-    shared: &Shared<Responder>,
+    context: &ProxyContext<DnsRule>,
     socket: &UdpSocket,
     peer: SocketAddr,
     query: &[u8],
 ) -> anyhow::Result<()> {
-    let reply = if let Some(reply) = intervene(shared, query).await? {
+    let reply = if let Some(reply) = apply_rule(context, query).await? {
         reply
     } else {
-        let Some(server) = shared.wire.destination(UDP, socket.local_addr()?, peer) else {
+        let Some(server) = context.state.destination(UDP, socket.local_addr()?, peer) else {
             return Ok(());
         };
         // A server that refuses must fail the query at once, as it would have without us.
-        let failing = Responder {
+        let failing = DnsRule {
             patterns: Vec::new(),
             answer: Answer::ResponseCode(ResponseCode::ServFail.low().into()),
         };
-        match timeout(SERVER_TIMEOUT, forward_datagram(shared, server, query))
+        match timeout(SERVER_TIMEOUT, forward_datagram(context, server, query))
             .await?
-            .map_err(|_| failing.fate(query))
+            .map_err(|_| failing.action(query))
         {
-            Ok(reply) | Err(Some(Fate::Reply(reply))) => reply,
+            Ok(reply) | Err(Some(Action::Reply(reply))) => reply,
             Err(_) => return Ok(()),
         }
     };
     Ok(socket.send_to(&reply, peer).await.map(drop)?)
 }
 
-impl Rule for Responder {
+impl ProxyRule for DnsRule {
     const HAS_UDP: bool = true;
     const INBOUND: bool = false;
 
@@ -180,7 +183,7 @@ impl Rule for Responder {
     }
 
     async fn serve(
-        shared: Shared<Self>,
+        context: ProxyContext<Self>,
         mut client: TcpStream,
         server: SocketAddr,
     ) -> anyhow::Result<()> {
@@ -188,15 +191,15 @@ impl Rule for Responder {
             let query = tokio::select! {
                 biased;
                 query = read_message(&mut client) => query.ok(),
-                () = shared.recovering() => None,
+                () = context.recovering() => None,
             };
             let Some(query) = query else { return Ok(()) };
             let forward = async {
-                let mut upstream = shared.wire.connect(server).await?;
+                let mut upstream = context.state.connect(server).await?;
                 write_message(&mut upstream, &query).await?;
                 anyhow::Ok(read_message(&mut upstream).await?)
             };
-            let reply = match intervene(&shared, &query).await? {
+            let reply = match apply_rule(&context, &query).await? {
                 Some(reply) => reply,
                 None => timeout(SERVER_TIMEOUT, forward).await??,
             };
@@ -204,22 +207,22 @@ impl Rule for Responder {
         }
     }
 
-    async fn serve_datagrams(shared: Shared<Self>, socket: UdpSocket) {
-        let (socket, mut buffer) = (Arc::new(socket), vec![0; MAX_DATAGRAM]);
+    async fn serve_datagrams(context: ProxyContext<Self>, socket: UdpSocket) {
+        let (socket, mut buffer) = (Arc::new(socket), vec![0; MAX_DATAGRAM_BYTES]);
         loop {
             let Ok((length, peer)) = socket.recv_from(&mut buffer).await else {
                 continue;
             };
-            let (turn, shared, socket, query) = (
-                shared.wire.turn().await,
-                shared.clone(),
+            let (permit, context, socket, query) = (
+                context.state.acquire_permit().await,
+                context.clone(),
                 socket.clone(),
                 buffer[..length].to_vec(),
             );
             tokio::spawn(async move {
                 (
-                    answer_datagram(&shared, &socket, peer, &query).await.ok(),
-                    turn,
+                    answer_datagram(&context, &socket, peer, &query).await.ok(),
+                    permit,
                 )
             });
         }
@@ -248,13 +251,13 @@ mod tests {
             ("db*", "db-0.shop.svc.cluster.local.", true),
             ("*.cluster.local", "db.shop.svc.cluster.local.", true),
         ] {
-            let responder = Responder {
+            let rule = DnsRule {
                 patterns: vec![WildMatch::new(pattern)],
                 answer: Answer::Delay(1),
             };
             assert_eq!(
-                responder.fate(&query(name)),
-                matches.then_some(Fate::Forward(1)),
+                rule.action(&query(name)),
+                matches.then_some(Action::Forward(1)),
                 "{pattern} {name}"
             );
         }
@@ -262,8 +265,8 @@ mod tests {
 
     #[test]
     fn a_damaged_query_gets_a_reply_with_its_id_or_is_passed_on() {
-        let (responder, mut random) = (
-            Responder {
+        let (rule, mut random) = (
+            DnsRule {
                 patterns: Vec::new(),
                 answer: Answer::Random(true),
             },
@@ -276,11 +279,9 @@ mod tests {
                 bytes[at] = random.u8(..);
             }
             bytes.truncate(random.usize(..2 * bytes.len()));
-            assert!(
-                responder.fate(&bytes).is_none_or(
-                    |fate| matches!(fate, Fate::Reply(reply) if reply[..2] == bytes[..2])
-                )
-            );
+            assert!(rule.action(&bytes).is_none_or(
+                |action| matches!(action, Action::Reply(reply) if reply[..2] == bytes[..2])
+            ));
         }
     }
 }

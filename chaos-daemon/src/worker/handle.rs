@@ -17,19 +17,19 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
     COMMAND,
-    line::{self, Brief, Report},
+    control::{self, WorkerReport, WorkerRequest},
 };
 
 /// Short enough for a full node to be answered within the controller's time limit.
-const PATIENCE: Duration = Duration::from_secs(3);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Dropping it kills the process.
 pub struct Worker {
     process: Option<Child>,
-    line: UnixStream,
+    control: UnixStream,
 }
 
-fn failed(source: io::Error) -> Error {
+fn worker_error(source: io::Error) -> Error {
     let source = match source.kind() {
         io::ErrorKind::WouldBlock => io::Error::other("it does not answer"),
         io::ErrorKind::UnexpectedEof
@@ -44,40 +44,40 @@ fn failed(source: io::Error) -> Error {
 }
 
 impl Worker {
-    pub fn start(target: OwnedFd, brief: &Brief) -> Result<Self, Error> {
+    pub fn start(target: OwnedFd, request: &WorkerRequest) -> Result<Self, Error> {
         let spawn = || {
-            let (line, far_end) = UnixStream::pair()?;
-            line.set_read_timeout(Some(PATIENCE))?;
-            line.set_write_timeout(Some(PATIENCE))?;
+            let (control, worker_end) = UnixStream::pair()?;
+            control.set_read_timeout(Some(REPLY_TIMEOUT))?;
+            control.set_write_timeout(Some(REPLY_TIMEOUT))?;
             let process = Command::new("/proc/self/exe")
                 .arg(COMMAND)
-                .stdin(OwnedFd::from(far_end))
+                .stdin(OwnedFd::from(worker_end))
                 .stdout(target)
                 .spawn()?;
             Ok(Self {
                 process: Some(process),
-                line,
+                control,
             })
         };
-        let worker = spawn().map_err(failed)?;
-        worker.tell(brief).map(|()| worker)
+        let worker = spawn().map_err(worker_error)?;
+        worker.send(request).map(|()| worker)
     }
 
-    pub fn tell(&self, brief: &Brief) -> Result<(), Error> {
-        line::send(&self.line, brief).map_err(failed)
+    pub fn send(&self, request: &WorkerRequest) -> Result<(), Error> {
+        control::send(&self.control, request).map_err(worker_error)
     }
 
     /// `None` if it says nothing in time.
-    pub fn listen(&self, patience: Duration) -> Result<Option<Report>, Error> {
-        let mut line = [PollFd::new(self.line.as_fd(), PollFlags::POLLIN)];
+    pub fn try_receive(&self, wait: Duration) -> Result<Option<WorkerReport>, Error> {
+        let mut control = [PollFd::new(self.control.as_fd(), PollFlags::POLLIN)];
         if poll(
-            &mut line,
-            PollTimeout::try_from(patience).unwrap_or(PollTimeout::ZERO),
+            &mut control,
+            PollTimeout::try_from(wait).unwrap_or(PollTimeout::ZERO),
         ) != Ok(1)
         {
             return Ok(None);
         }
-        let report: Report = line::receive(&self.line).map_err(failed)?;
+        let report: WorkerReport = control::receive(&self.control).map_err(worker_error)?;
         if report.error.is_empty() {
             Ok(Some(report))
         } else {
@@ -85,13 +85,13 @@ impl Worker {
         }
     }
 
-    pub fn answer(&self) -> Result<Report, Error> {
-        self.listen(PATIENCE)?
-            .ok_or_else(|| failed(io::ErrorKind::WouldBlock.into()))
+    pub fn receive(&self) -> Result<WorkerReport, Error> {
+        self.try_receive(REPLY_TIMEOUT)?
+            .ok_or_else(|| worker_error(io::ErrorKind::WouldBlock.into()))
     }
 
-    pub fn ask(&self, brief: &Brief) -> Result<Report, Error> {
-        self.tell(brief).and_then(|()| self.answer())
+    pub fn call(&self, request: &WorkerRequest) -> Result<WorkerReport, Error> {
+        self.send(request).and_then(|()| self.receive())
     }
 }
 
@@ -104,6 +104,6 @@ impl Drop for Worker {
         // One in a frozen cgroup, or waiting on a disk, dies later and must not hold up the daemon.
         let (exited, exit) = mpsc::channel();
         _ = thread::Builder::new().spawn(move || exited.send(process.wait()));
-        _ = exit.recv_timeout(PATIENCE / 3);
+        _ = exit.recv_timeout(REPLY_TIMEOUT / 3);
     }
 }

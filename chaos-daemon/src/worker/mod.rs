@@ -4,35 +4,35 @@
 //! it cannot do so itself. Its standard input is that line, and its standard output is a descriptor
 //! of its target: a container's main process, or a pod's network.
 
+mod control;
 mod dns;
 mod handle;
 mod http;
-mod line;
 mod proxy;
 pub mod redirect;
 mod stress;
 
 use faultline_proto::definition::Effect;
 
-use self::line::Line;
+use self::control::ControlSocket;
 pub use self::{
+    control::{WorkerReport, WorkerRequest},
     handle::Worker,
-    line::{Brief, Report},
     redirect::Slot,
 };
 
 pub const COMMAND: &str = "worker";
 
 pub fn main() -> anyhow::Result<()> {
-    let (mut line, brief) = Line::open()?;
-    let result = match brief.effect() {
-        Some(Effect::Stress(stress)) => stress::run(&mut line, brief.pid, stress),
-        _ => proxy::run(&mut line, brief),
+    let (mut control, request) = ControlSocket::open()?;
+    let result = match request.effect() {
+        Some(Effect::Stress(stress)) => stress::run(&mut control, request.pid, stress),
+        _ => proxy::run(&mut control, request),
     };
     if let Err(error) = result {
-        line.reply(&Report {
+        control.reply(&WorkerReport {
             error: format!("{error:#}"),
-            ..Report::default()
+            ..WorkerReport::default()
         })?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! The nftables table that sends one port's new flows to a proxy, while its `LIVE` set has elements.
+//! The nftables table that sends one port's new flows to a proxy, while its `LIVE_SET` set has elements.
 //!
 //! Proxies on one pod form a chain by their slots: each marks its own connections, which only later
 //! slots redirect. Other NAT in the pod, such as a mesh's, comes before the first and never sees the rest.
@@ -7,7 +7,7 @@ use std::ffi::{CStr, CString};
 
 use faultline_ledger::Error;
 
-use crate::kernel::nft::{Chain, Expr, Family, Hook, IpFamily, LIVE, Table};
+use crate::kernel::nft::{Chain, Expr, Family, Hook, IpFamily, LIVE_SET, Table};
 
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
@@ -27,7 +27,7 @@ impl Slot {
     const LAST: Self = Self(64);
 
     /// After all of these, so that faults apply in the order of their injection, or else in a gap.
-    pub fn beside(taken: &[Self]) -> Result<Self, Error> {
+    pub fn next_free(taken: &[Self]) -> Result<Self, Error> {
         let highest = taken.iter().max().map_or(0, |slot| slot.0);
         let free = (highest.saturating_add(1)..=Self::LAST.0)
             .chain(Self::FIRST.0..=Self::LAST.0)
@@ -63,7 +63,7 @@ impl Slot {
 
 /// Where the proxy listens.
 #[derive(Clone, Copy)]
-pub struct Door {
+pub struct Listener {
     pub family: IpFamily,
     pub protocol: u8,
     pub port: u16,
@@ -72,7 +72,7 @@ pub struct Door {
 pub struct Redirect {
     pub slot: Slot,
     pub port: u16,
-    pub doors: Vec<Door>,
+    pub listeners: Vec<Listener>,
     /// Whether what comes to the pod is redirected too.
     pub inbound: bool,
     pub owned: bool,
@@ -90,7 +90,7 @@ impl Redirect {
         };
         let skip = |test: Vec<Expr>| [test, vec![Expr::Accept]].concat();
         let guards = [
-            skip(vec![Expr::LoadEtherType, Expr::IsNotIn(LIVE.into())]),
+            skip(vec![Expr::LoadEtherType, Expr::IsNotIn(LIVE_SET.into())]),
             skip(marked(self.slot)),
         ];
         let slot = i32::from(self.slot.0);
@@ -101,22 +101,22 @@ impl Redirect {
         };
 
         let redirects: Vec<Vec<Expr>> = self
-            .doors
+            .listeners
             .iter()
-            .flat_map(|door| self.redirects(*door))
+            .flat_map(|listener| self.redirects(*listener))
             .collect();
         let from_earlier = redirects
             .iter()
             .map(|rule| [&marked(Slot::FIRST), &rule[..]].concat());
         // Translating a port to itself settles the flow's NAT, so that a mesh does not loop it back.
-        let settle = |door: &Door| {
+        let pin_nat = |listener: &Listener| {
             let ours = [Expr::LoadMark, Expr::Is(self.slot.mark().into())];
             [
                 &ours,
-                &self.traffic(*door)[..],
+                &self.traffic(*listener)[..],
                 &[
                     Expr::Load(self.port.to_be_bytes().into()),
-                    Expr::TranslatePort(door.family),
+                    Expr::TranslatePort(listener.family),
                 ],
             ]
             .concat()
@@ -132,7 +132,7 @@ impl Redirect {
                 c"onward",
                 Hook::NatOutput,
                 BEFORE_OTHER_NAT + 1 + i32::from(Slot::LAST.0),
-                self.doors.iter().map(settle).collect(),
+                self.listeners.iter().map(pin_nat).collect(),
             ),
             chain(
                 c"out",
@@ -150,17 +150,17 @@ impl Redirect {
             ));
         }
         // Named after the port, so that a successor meets none of the flows that a killed worker left.
-        let tracking = |door: &Door| {
+        let tracking = |listener: &Listener| {
             [
-                Expr::Load(door.port.to_ne_bytes().into()),
+                Expr::Load(listener.port.to_ne_bytes().into()),
                 Expr::StoreOriginalZone,
             ]
         };
         let rules: Vec<_> = self
-            .doors
+            .listeners
             .iter()
-            .filter(|door| zoned && door.protocol == UDP)
-            .map(|door| [&self.traffic(*door)[..], &tracking(door)].concat())
+            .filter(|listener| zoned && listener.protocol == UDP)
+            .map(|listener| [&self.traffic(*listener)[..], &tracking(listener)].concat())
             .collect();
         if !rules.is_empty() {
             chains.push(chain(
@@ -179,27 +179,30 @@ impl Redirect {
         }
     }
 
-    fn traffic(&self, door: Door) -> Vec<Expr> {
+    fn traffic(&self, listener: Listener) -> Vec<Expr> {
         vec![
             Expr::LoadEtherType,
-            Expr::Is(door.family.ether_type()),
+            Expr::Is(listener.family.ether_type()),
             Expr::LoadProtocol,
-            Expr::Is(vec![door.protocol]),
+            Expr::Is(vec![listener.protocol]),
             Expr::LoadTransport(2, 2),
             Expr::Is(self.port.to_be_bytes().into()),
         ]
     }
 
-    fn redirects(&self, door: Door) -> Vec<Vec<Expr>> {
+    fn redirects(&self, listener: Listener) -> Vec<Vec<Expr>> {
         let rule = |test: &[Expr]| {
             [
-                &self.traffic(door),
+                &self.traffic(listener),
                 test,
-                &[Expr::Load(door.port.to_be_bytes().into()), Expr::Redirect],
+                &[
+                    Expr::Load(listener.port.to_be_bytes().into()),
+                    Expr::Redirect,
+                ],
             ]
             .concat()
         };
-        if door.protocol == TCP {
+        if listener.protocol == TCP {
             OPENING_FLAGS
                 .map(|flags| rule(&[Expr::LoadTransport(13, 1), Expr::Is(vec![flags])]))
                 .into()
@@ -222,7 +225,7 @@ mod tests {
             (&all[1..], Some(1)),
             (&all, None),
         ] {
-            assert_eq!(Slot::beside(taken).ok(), expected.map(Slot));
+            assert_eq!(Slot::next_free(taken).ok(), expected.map(Slot));
         }
         assert_eq!(Slot::of_table(&Slot(7).table()), Some(Slot(7)));
     }

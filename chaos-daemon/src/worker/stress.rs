@@ -22,29 +22,29 @@ use nix::{
     time::{ClockId, clock_gettime},
 };
 
-use super::line::{self, Line, Report};
+use super::control::{self, ControlSocket, WorkerReport};
 use crate::kernel::cgroups::Cgroups;
 
-const SLICE: Duration = Duration::from_millis(10);
+const CPU_PERIOD: Duration = Duration::from_millis(10);
 const CHUNK_BYTES: u64 = 1 << 20;
 /// Each disk worker rewrites one unnamed file of this many chunks.
 const FILE_CHUNKS: u64 = 16;
 const STACK_BYTES: usize = 64 << 10;
 /// On the node, since the container's own files may be read-only.
-const DISK: &str = "/proc/1/root/var/lib";
+const DISK_FOLDER: &str = "/proc/1/root/var/lib";
 
-pub fn run(line: &mut Line, pid: i32, stress: &Stress) -> anyhow::Result<()> {
+pub fn run(control: &mut ControlSocket, pid: i32, stress: &Stress) -> anyhow::Result<()> {
     let cgroups = Cgroups::of(pid).context("cannot find the container's cgroups")?;
-    let asked = stress
+    let requested = stress
         .memory
         .map(|memory| memory.oom_score_adjustment)
-        .filter(|asked| *asked != 0);
-    let adjustment = asked.map_or_else(
+        .filter(|requested| *requested != 0);
+    let adjustment = requested.map_or_else(
         || fs::read_to_string(format!("/proc/{pid}/oom_score_adj")),
-        |asked| Ok(asked.to_string()),
+        |requested| Ok(requested.to_string()),
     )?;
     let caveat = match fs::write("/proc/self/oom_score_adj", adjustment) {
-        Err(error) if asked.is_some() => format!("oomScoreAdj could not be set: {error}"),
+        Err(error) if requested.is_some() => format!("oomScoreAdj could not be set: {error}"),
         _ => String::new(),
     };
     cgroups
@@ -52,16 +52,16 @@ pub fn run(line: &mut Line, pid: i32, stress: &Stress) -> anyhow::Result<()> {
         .context("cannot join the container's cgroups")?;
 
     // The work may leave this thread no time or memory to answer with, so it waits for the answer.
-    let gate = &*Box::leak(Box::new(std::sync::RwLock::new(())));
-    let closed = gate.write();
+    let start_lock = &*Box::leak(Box::new(std::sync::RwLock::new(())));
+    let start_guard = start_lock.write();
     let start = |work: Box<dyn FnOnce() + Send>| {
-        let after_gate = move || {
-            drop(gate.read());
+        let after_reply = move || {
+            drop(start_lock.read());
             work();
         };
         thread::Builder::new()
             .stack_size(STACK_BYTES)
-            .spawn(after_gate)
+            .spawn(after_reply)
             .map(drop)
             .context("cannot start a thread in the container")
     };
@@ -71,13 +71,15 @@ pub fn run(line: &mut Line, pid: i32, stress: &Stress) -> anyhow::Result<()> {
         workers => workers.unwrap_or(0) as usize,
     };
     for _ in 0..workers {
-        start(Box::new(move || burn(SLICE * cpu.percent.min(100) / 100)))?;
+        start(Box::new(move || {
+            burn_cpu(CPU_PERIOD * cpu.percent.min(100) / 100)
+        }))?;
     }
     if let Some(memory) = stress.memory {
         let share = total_bytes(&memory, &cgroups)? / u64::from(memory.workers.max(1));
         for _ in 0..memory.workers {
             start(Box::new(move || {
-                hold(share, Duration::from_nanos(memory.ramp))
+                hold_memory(share, Duration::from_nanos(memory.ramp))
             }))?;
         }
     }
@@ -86,29 +88,29 @@ pub fn run(line: &mut Line, pid: i32, stress: &Stress) -> anyhow::Result<()> {
             .write(true)
             .custom_flags(libc::O_TMPFILE)
             .mode(0o600)
-            .open(DISK);
+            .open(DISK_FOLDER);
         let file = file.context("cannot make a file in the node's /var/lib")?;
         let daemon = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         start(Box::new(move || {
-            if let Err(error) = churn(&file) {
-                _ = line::send(
+            if let Err(error) = write_to_disk(&file) {
+                _ = control::send(
                     &daemon,
-                    &Report {
+                    &WorkerReport {
                         error: format!("cannot write to the node's /var/lib: {error}"),
-                        ..Report::default()
+                        ..WorkerReport::default()
                     },
                 );
             }
         }))?;
     }
-    line.reply(&Report {
+    control.reply(&WorkerReport {
         caveat,
-        ..Report::default()
+        ..WorkerReport::default()
     })?;
-    drop(closed);
+    drop(start_guard);
 
     // The runtime cannot remove the cgroups of a container that has stopped until we have left them.
-    while line.next(Some(io::stdout().as_fd())).is_some() {}
+    while control.next(Some(io::stdout().as_fd())).is_some() {}
     Ok(())
 }
 
@@ -126,13 +128,13 @@ fn total_bytes(memory: &MemoryStress, cgroups: &Cgroups) -> anyhow::Result<u64> 
 }
 
 /// Counts processor time, so that waiting for a processor does not pass for work.
-fn burn(busy: Duration) {
+fn burn_cpu(busy: Duration) {
     let used = || {
         clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID)
             .map(Duration::from)
             .unwrap_or_default()
     };
-    let (mut quota, mut slice_end) = (used(), Instant::now());
+    let (mut quota, mut period_end) = (used(), Instant::now());
     loop {
         quota += busy;
         while used() < quota {
@@ -143,13 +145,16 @@ fn burn(busy: Duration) {
             );
         }
         // Time that was lost is made up for, but not a whole throttled period of it.
-        slice_end =
-            (slice_end + SLICE).max(Instant::now().checked_sub(5 * SLICE).unwrap_or(slice_end));
-        thread::sleep(slice_end.saturating_duration_since(Instant::now()));
+        period_end = (period_end + CPU_PERIOD).max(
+            Instant::now()
+                .checked_sub(5 * CPU_PERIOD)
+                .unwrap_or(period_end),
+        );
+        thread::sleep(period_end.saturating_duration_since(Instant::now()));
     }
 }
 
-fn hold(bytes: u64, ramp: Duration) {
+fn hold_memory(bytes: u64, ramp: Duration) {
     let (start, mut chunks) = (Instant::now(), Vec::new());
     for held in (0..bytes).step_by(CHUNK_BYTES.try_into().unwrap_or(usize::MAX)) {
         let due = ramp.as_nanos() * u128::from(held) / u128::from(bytes);
@@ -170,7 +175,7 @@ fn hold(bytes: u64, ramp: Duration) {
     }
 }
 
-fn churn(file: &fs::File) -> io::Result<()> {
+fn write_to_disk(file: &fs::File) -> io::Result<()> {
     let mut block = vec![0; CHUNK_BYTES.try_into().unwrap_or(0)];
     fastrand::fill(&mut block);
     for chunk in (0..FILE_CHUNKS).cycle() {

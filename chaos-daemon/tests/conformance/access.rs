@@ -7,9 +7,10 @@ use crate::rig::*;
 #[test]
 fn only_the_controller_is_obeyed() {
     let rig = Rig::new();
-    let request = rig
-        .daemon
-        .request(60, vec![rig.fault("cut", on_all(Way::Out, loss(1.0)))]);
+    let request = rig.daemon.request(
+        60,
+        vec![rig.fault("cut", on_all(Direction::Out, loss(1.0)))],
+    );
     for client in [
         Client::PlainText,
         Client::NoCertificate,
@@ -43,7 +44,7 @@ fn only_the_controller_is_obeyed() {
 #[test]
 fn new_certificates_are_taken_up_with_no_restart_and_no_gap() {
     let mut rig = Rig::new();
-    let cut = rig.fault("cut", on_all(Way::Out, loss(1.0)));
+    let cut = rig.fault("cut", on_all(Direction::Out, loss(1.0)));
     rig.daemon.sync(vec![cut.clone()]);
     rig.daemon.change_authority();
     assert!(rig.ping(PEER[0]).replies.is_empty());
@@ -54,7 +55,7 @@ fn new_certificates_are_taken_up_with_no_restart_and_no_gap() {
 fn a_container_of_another_pod_is_not_killed() {
     let (rig, other) = (Rig::new(), Pod::start());
     let kill = |id, pod: &Pod| {
-        let mut fault = rig.fault(id, on_all(Way::Out, loss(1.0)));
+        let mut fault = rig.fault(id, on_all(Direction::Out, loss(1.0)));
         let definition = fault.definition.as_mut().unwrap();
         definition.pod_uid.clone_from(&pod.uid);
         definition.effect = Some(Effect::ContainerKill(ContainerKill {
@@ -75,7 +76,7 @@ fn the_nodes_own_network_and_unknown_pods_are_refused() {
         ("../../1", "no process on this node"),
         ("", "no process on this node"),
     ] {
-        let mut fault = rig.fault("cut", on_all(Way::Out, loss(1.0)));
+        let mut fault = rig.fault("cut", on_all(Direction::Out, loss(1.0)));
         fault.definition.as_mut().unwrap().pod_uid = pod_uid.into();
         let report = rig.daemon.sync(vec![fault]).remove(0);
         assert!(
@@ -89,7 +90,9 @@ fn the_nodes_own_network_and_unknown_pods_are_refused() {
 fn a_kernel_that_can_shape_in_no_way_is_named_for_what_it_lacks() {
     let rig = Rig::with_flags(&["--network-backend=auto", "--without=tap,netem"]);
     let before = rig.pod.state();
-    let report = rig.try_hold(&[Some(on_all(Way::Out, delay(10)))]).remove(0);
+    let report = rig
+        .try_inject(&[Some(on_all(Direction::Out, delay(10)))])
+        .remove(0);
     assert!(
         report.message.contains("CONFIG_NET_SCH_NETEM") && report.message.contains("CONFIG_TUN"),
         "{report:?}"

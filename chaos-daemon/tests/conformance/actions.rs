@@ -22,13 +22,17 @@ fn assert_within_a_tenth(found: f64, wanted: f64, context: impl std::fmt::Debug)
 }
 
 /// Outgoing over one IP family and incoming over the other, then the reverse in the next test.
-fn cases(ways: Vec<Way>, first_family: usize) -> impl Iterator<Item = (Way, &'static str)> {
-    ways.into_iter()
+fn cases(
+    directions: Vec<Direction>,
+    first_family: usize,
+) -> impl Iterator<Item = (Direction, &'static str)> {
+    directions
+        .into_iter()
         .zip(PEER.into_iter().cycle().skip(first_family))
 }
 
-fn leg(way: Way, echo: &Echo) -> f64 {
-    if way == Way::Out {
+fn one_way_ms(direction: Direction, echo: &Echo) -> f64 {
+    if direction == Direction::Out {
         echo.out_ms
     } else {
         echo.back_ms
@@ -38,10 +42,10 @@ fn leg(way: Way, echo: &Echo) -> f64 {
 #[test]
 fn delay_is_exact() {
     let rig = Rig::new();
-    for way in shaped_ways() {
-        rig.hold(on_all(way, delay(50)));
+    for direction in shaped_directions() {
+        rig.inject(on_all(direction, delay(50)));
         for peer in PEER {
-            rig.assert_delay(peer, way, 50);
+            rig.assert_delay(peer, direction, 50);
         }
     }
 }
@@ -54,18 +58,26 @@ fn jitter_has_the_spread_asked() {
         jitter: 100_000_000,
         ..Delay::default()
     });
-    for (way, peer) in cases(shaped_ways(), 0) {
-        rig.hold(on_all(
-            way,
+    for (direction, peer) in cases(shaped_directions(), 0) {
+        rig.inject(on_all(
+            direction,
             Impairment {
                 delay,
                 ..Impairment::default()
             },
         ));
         let echoes = rig.send(peer, Stream::of(1500, 1000));
-        let at = |share| quantile(echoes.replies.iter().map(|echo| leg(way, echo)), share);
-        assert_within_a_tenth(at(0.5), 150.0, way);
-        assert_within_a_tenth(at(0.9) - at(0.1), 160.0, way);
+        let at = |share| {
+            quantile(
+                echoes
+                    .replies
+                    .iter()
+                    .map(|echo| one_way_ms(direction, echo)),
+                share,
+            )
+        };
+        assert_within_a_tenth(at(0.5), 150.0, direction);
+        assert_within_a_tenth(at(0.9) - at(0.1), 160.0, direction);
         assert!(at(0.0) >= 50.0 && echoes.loss() == 0.0);
     }
 }
@@ -79,9 +91,9 @@ fn reorder_lets_the_share_asked_overtake() {
         reorder_gap: 1,
         ..Delay::default()
     });
-    for (way, peer) in cases(shaped_ways(), 1) {
-        rig.hold(on_all(
-            way,
+    for (direction, peer) in cases(shaped_directions(), 1) {
+        rig.inject(on_all(
+            direction,
             Impairment {
                 delay,
                 ..Impairment::default()
@@ -91,19 +103,19 @@ fn reorder_lets_the_share_asked_overtake() {
         let early: f64 = echoes
             .replies
             .iter()
-            .map(|echo| f64::from(leg(way, echo) < 200.0))
+            .map(|echo| f64::from(one_way_ms(direction, echo) < 200.0))
             .sum();
-        assert_within_a_tenth(early / f64::from(SAMPLE), RATE, way);
+        assert_within_a_tenth(early / f64::from(SAMPLE), RATE, direction);
     }
 }
 
 #[test]
 fn loss_drops_the_share_asked_with_no_error_to_the_sender() {
     let rig = Rig::new();
-    for (way, peer) in cases(vec![Way::Out, Way::In], 0) {
-        rig.hold(on_all(way, loss(RATE)));
+    for (direction, peer) in cases(vec![Direction::Out, Direction::In], 0) {
+        rig.inject(on_all(direction, loss(RATE)));
         let echoes = rig.send(peer, burst(SAMPLE));
-        assert_within_a_tenth(echoes.loss(), RATE, way);
+        assert_within_a_tenth(echoes.loss(), RATE, direction);
         assert_eq!(echoes.send_errors, 0);
     }
 }
@@ -111,8 +123,8 @@ fn loss_drops_the_share_asked_with_no_error_to_the_sender() {
 #[test]
 fn correlated_loss_comes_in_bursts_at_the_rate_asked() {
     let rig = Rig::new();
-    rig.hold(on_all(
-        Way::Out,
+    rig.inject(on_all(
+        Direction::Out,
         Impairment {
             loss: Some(chance(RATE, 0.5)),
             ..Impairment::default()
@@ -135,16 +147,16 @@ fn correlated_loss_comes_in_bursts_at_the_rate_asked() {
 #[test]
 fn duplicate_repeats_the_share_asked() {
     let rig = Rig::new();
-    for (way, peer) in cases(shaped_ways(), 1) {
-        rig.hold(on_all(
-            way,
+    for (direction, peer) in cases(shaped_directions(), 1) {
+        rig.inject(on_all(
+            direction,
             Impairment {
                 duplicate: Some(chance(RATE, 0.0)),
                 ..Impairment::default()
             },
         ));
         let echoes = rig.send(peer, burst(SAMPLE));
-        assert_within_a_tenth(echoes.duplication(), RATE, way);
+        assert_within_a_tenth(echoes.duplication(), RATE, direction);
         assert!(echoes.loss() == 0.0);
     }
 }
@@ -157,8 +169,8 @@ fn corrupt_damages_the_share_asked_and_no_application_sees_it() {
         ..Impairment::default()
     };
     rig.pod.inside(|| faultline_probe::serve().unwrap());
-    for (way, peer) in cases(shaped_ways(), 0) {
-        rig.hold(on_all(way, corrupt(RATE)));
+    for (direction, peer) in cases(shaped_directions(), 0) {
+        rig.inject(on_all(direction, corrupt(RATE)));
         // Large, since netem may also flip a bit of a header that nothing checks.
         let echoes = rig.send(
             peer,
@@ -167,11 +179,11 @@ fn corrupt_damages_the_share_asked_and_no_application_sees_it() {
                 ..burst(SAMPLE + 400)
             },
         );
-        assert_within_a_tenth(echoes.loss(), RATE, way);
+        assert_within_a_tenth(echoes.loss(), RATE, direction);
         assert_eq!(echoes.damaged, 0);
 
-        rig.hold(on_all(way, corrupt(0.01)));
-        let (sender, receiver) = if way == Way::Out {
+        rig.inject(on_all(direction, corrupt(0.01)));
+        let (sender, receiver) = if direction == Direction::Out {
             (&rig.pod, peer)
         } else {
             (&rig.peer, "[fd09::1]:7000")
@@ -183,7 +195,7 @@ fn corrupt_damages_the_share_asked_and_no_application_sees_it() {
                 faultline_probe::transfer(receiver.parse().unwrap(), Duration::from_millis(500))
                     .unwrap()
             });
-            assert!(transfer.intact, "{way:?}: {transfer:?}");
+            assert!(transfer.intact, "{direction:?}: {transfer:?}");
             bytes += transfer.bytes;
         }
     }
@@ -219,8 +231,8 @@ fn rate_and_bandwidth_hold_the_speed_asked() {
             bucket(BYTES_PER_SECOND, 10_000),
         ),
     ] {
-        for (way, peer) in cases(shaped_ways(), 1) {
-            rig.hold(on_all(way, impairment));
+        for (direction, peer) in cases(shaped_directions(), 1) {
+            rig.inject(on_all(direction, impairment));
             let replies = rig
                 .send(
                     peer,
@@ -236,8 +248,12 @@ fn rate_and_bandwidth_hold_the_speed_asked() {
             let frame = if peer == PEER[0] { 1242.0 } else { 1262.0 };
             let bytes: f64 = steady[1..].iter().map(|_| frame).sum();
             let seconds = (arrival(steady.last().unwrap()) - arrival(&steady[0])) / 1e3;
-            assert_within_a_tenth(bytes / seconds, BYTES_PER_SECOND.into(), (way, impairment));
-            rig.hold_all(&[]);
+            assert_within_a_tenth(
+                bytes / seconds,
+                BYTES_PER_SECOND.into(),
+                (direction, impairment),
+            );
+            rig.inject_all(&[]);
         }
     }
 }
@@ -245,15 +261,15 @@ fn rate_and_bandwidth_hold_the_speed_asked() {
 #[test]
 fn a_partition_is_silent_even_with_a_cold_neighbour_cache() {
     let rig = Rig::new();
-    for way in [Way::Out, Way::In] {
-        rig.hold(on_all(way, loss(1.0)));
+    for direction in [Direction::Out, Direction::In] {
+        rig.inject(on_all(direction, loss(1.0)));
         rig.pod.run("ip neighbour flush dev ens5");
         for peer in PEER {
             let echoes = rig.ping(peer);
             assert_eq!(
                 (echoes.replies.len(), echoes.send_errors),
                 (0, 0),
-                "{way:?} {peer}"
+                "{direction:?} {peer}"
             );
         }
         let neighbours = rig.pod.run("ip neighbour show nud reachable");
@@ -267,7 +283,7 @@ fn a_partition_is_silent_even_with_a_cold_neighbour_cache() {
 #[test]
 fn a_full_relay_drops_and_counts_what_does_not_fit() {
     let rig = Rig::with_flags(&["--network-backend=relay", "--relay-fault-mib=1"]);
-    rig.hold(on_all(Way::Out, delay(2000)));
+    rig.inject(on_all(Direction::Out, delay(2000)));
     let echoes = rig.send(
         PEER[0],
         Stream {
@@ -276,7 +292,7 @@ fn a_full_relay_drops_and_counts_what_does_not_fit() {
             ..Stream::of(1000, 1000)
         },
     );
-    let counts = rig.try_hold(&[])[0].counts.unwrap();
+    let counts = rig.try_inject(&[])[0].counts.unwrap();
     assert!(
         (600..750).contains(&echoes.replies.len()),
         "{} fitted in 1 MiB",

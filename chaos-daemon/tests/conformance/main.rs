@@ -5,7 +5,7 @@
 
 mod access;
 mod actions;
-mod endings;
 mod matching;
+mod recovery;
 mod rig;
 mod workers;

@@ -39,8 +39,8 @@ fn only_the_peers_named_are_hit_among_thousands() {
         peer: Some(Peer::AddressSet(rig.daemon.add_set(many.chain(ours)))),
         ..Rule::default()
     };
-    for way in [Way::Out, Way::In] {
-        rig.hold(on(way, vec![rule.clone()], loss(1.0)));
+    for direction in [Direction::Out, Direction::In] {
+        rig.inject(on(direction, vec![rule.clone()], loss(1.0)));
         for (peer, bystander) in std::iter::zip(PEER, BYSTANDER) {
             // Replies come from the peer's first address unless the route says otherwise.
             let source = |address: &str| address.parse::<std::net::SocketAddr>().unwrap().ip();
@@ -52,7 +52,7 @@ fn only_the_peers_named_are_hit_among_thousands() {
                 ))
             };
             reply_from(peer);
-            assert!(rig.ping(peer).replies.is_empty(), "{way:?} {peer}");
+            assert!(rig.ping(peer).replies.is_empty(), "{direction:?} {peer}");
             reply_from(bystander);
             rig.assert_delays(bystander, 0, 0);
         }
@@ -67,7 +67,7 @@ fn ports_protocols_and_exceptions_narrow_a_fault() {
         peer_ports: Some(PortRange { first, last }),
         ..Rule::default()
     };
-    for way in [Way::Out, Way::In] {
+    for direction in [Direction::Out, Direction::In] {
         for rules in [
             vec![port(17, 6990, 7000), port(6, 7001, 7001)],
             vec![
@@ -78,9 +78,9 @@ fn ports_protocols_and_exceptions_narrow_a_fault() {
                 Rule::default(),
             ],
         ] {
-            rig.hold(on(way, rules, loss(1.0)));
+            rig.inject(on(direction, rules, loss(1.0)));
             for peer in PEER {
-                assert!(rig.ping(peer).replies.is_empty(), "{way:?} {peer}");
+                assert!(rig.ping(peer).replies.is_empty(), "{direction:?} {peer}");
                 rig.assert_delays(&peer.replace("7000", "7001"), 0, 0);
             }
         }
@@ -93,18 +93,18 @@ fn a_fault_covers_every_interface_unless_it_names_one() {
     rig.pod.join(&rig.peer, "net1", 8);
     // Above what a TAP takes, as on some desktop clusters.
     rig.pod.run("ip link set net1 mtu 65535");
-    for way in shaped_ways() {
+    for direction in shaped_directions() {
         for (device, first, second) in [("net1", 0, 30), ("", 30, 30), ("ens5", 30, 0)] {
-            rig.hold(on(
-                way,
+            rig.inject(on(
+                direction,
                 vec![Rule {
                     device: device.into(),
                     ..Rule::default()
                 }],
                 delay(30),
             ));
-            rig.assert_delay(PEER[0], way, first);
-            rig.assert_delay("10.8.0.2:7000", way, second);
+            rig.assert_delay(PEER[0], direction, first);
+            rig.assert_delay("10.8.0.2:7000", direction, second);
         }
     }
 }
@@ -113,14 +113,14 @@ fn a_fault_covers_every_interface_unless_it_names_one() {
 fn delays_add_on_overlapping_peers_and_end_in_any_order() {
     let mut rig = Rig::new();
     let only_v4 = with_peers(&mut rig, &["10.9.0.0/24"]);
-    for way in shaped_ways() {
+    for direction in shaped_directions() {
         let mut faults = [
-            Some(on(way, vec![only_v4.clone()], delay(20))),
-            Some(on_all(way, delay(30))),
-            Some(on_all(way, delay(40))),
+            Some(on(direction, vec![only_v4.clone()], delay(20))),
+            Some(on_all(direction, delay(30))),
+            Some(on_all(direction, delay(40))),
         ];
         if lacks("netdev-tables") {
-            let reports = rig.try_hold(&faults);
+            let reports = rig.try_inject(&faults);
             assert_eq!(
                 (reports[0].state(), reports[1].state()),
                 (State::Held, State::Failed)
@@ -136,10 +136,10 @@ fn delays_add_on_overlapping_peers_and_end_in_any_order() {
             (Some(0), 40, 40),
             (Some(2), 0, 0),
         ] {
-            ended.and_then(|place: usize| faults[place].take());
-            rig.hold_all(&faults);
-            rig.assert_delay(PEER[0], way, v4);
-            rig.assert_delay(PEER[1], way, v6);
+            ended.and_then(|index: usize| faults[index].take());
+            rig.inject_all(&faults);
+            rig.assert_delay(PEER[0], direction, v4);
+            rig.assert_delay(PEER[1], direction, v6);
         }
     }
 }
@@ -147,18 +147,19 @@ fn delays_add_on_overlapping_peers_and_end_in_any_order() {
 #[test]
 fn losses_compound_and_apply_once_on_either_side_of_a_delay() {
     let rig = Rig::new();
-    for way in shaped_ways() {
-        rig.hold_all(
-            &[loss(0.2), delay(30), loss(0.25)].map(|impairment| Some(on_all(way, impairment))),
+    for direction in shaped_directions() {
+        rig.inject_all(
+            &[loss(0.2), delay(30), loss(0.25)]
+                .map(|impairment| Some(on_all(direction, impairment))),
         );
         let lost = rig.send(PEER[0], burst(3800)).loss();
-        assert!((lost - 0.4).abs() < 0.04, "{way:?}: lost {lost}");
+        assert!((lost - 0.4).abs() < 0.04, "{direction:?}: lost {lost}");
         let (out, back) = rig.ping(PEER[1]).delays_ms();
         assert!(
             (out + back - 30.0).abs() < 5.0,
-            "{way:?}: took {out} + {back} ms"
+            "{direction:?}: took {out} + {back} ms"
         );
-        rig.hold_all(&[]);
+        rig.inject_all(&[]);
     }
 }
 
@@ -166,9 +167,9 @@ fn losses_compound_and_apply_once_on_either_side_of_a_delay() {
 fn one_fault_shapes_both_ways_or_says_what_the_kernel_lacks() {
     let rig = Rig::new();
     let before = rig.pod.state();
-    let reports = rig.try_hold(&[Some(NetworkFault {
+    let reports = rig.try_inject(&[Some(NetworkFault {
         ingress: vec![Rule::default()],
-        ..on_all(Way::Out, delay(30))
+        ..on_all(Direction::Out, delay(30))
     })]);
     if lacks("netdev-tables") {
         assert!(
@@ -192,13 +193,13 @@ fn edits_and_renewals_let_no_packet_by() {
         with_peers(&mut rig, &["10.9.0.2/32"]),
         with_peers(&mut rig, &["10.9.0.0/24"]),
     ];
-    rig.hold(on(Way::Out, vec![peers[0].clone()], delay(50)));
+    rig.inject(on(Direction::Out, vec![peers[0].clone()], delay(50)));
     let echoes = thread::scope(|scope| {
         let sender = scope.spawn(|| rig.send(PEER[0], Stream::of(1000, 500)));
         for edit in (0..2).cycle().take_while(|_| !sender.is_finished()) {
             thread::sleep(Duration::from_millis(200));
-            rig.hold(on(
-                Way::Out,
+            rig.inject(on(
+                Direction::Out,
                 vec![peers[edit].clone()],
                 delay([150, 50][edit]),
             ));
@@ -211,7 +212,7 @@ fn edits_and_renewals_let_no_packet_by() {
             && echoes.replies.iter().any(|echo| echo.out_ms >= 150.0)
     );
     // The packets that pass while the rules are being replaced are hit but not counted.
-    let matched = rig.try_hold(&[])[0].counts.unwrap().matched_packets;
+    let matched = rig.try_inject(&[])[0].counts.unwrap().matched_packets;
     assert!((800..=1000).contains(&matched), "{matched}");
 }
 
@@ -220,10 +221,10 @@ fn the_count_is_of_the_packets_matched() {
     let mut rig = Rig::new();
     let rule = with_peers(&mut rig, &["10.9.0.2/32"]);
     for impairment in [loss(0.5), delay(10)] {
-        rig.hold(on(Way::Out, vec![rule.clone()], impairment));
+        rig.inject(on(Direction::Out, vec![rule.clone()], impairment));
         let sent = [PEER[0], BYSTANDER[0]].map(|to| rig.ping(to).sent);
         assert_eq!(
-            rig.try_hold(&[])[0].counts.unwrap().matched_packets,
+            rig.try_inject(&[])[0].counts.unwrap().matched_packets,
             u64::from(sent[0])
         );
     }

@@ -16,8 +16,8 @@ use faultline_proto::{
 use crate::rig::*;
 
 #[track_caller]
-fn hold(rig: &Rig, effect: Effect) {
-    let mut fault = rig.fault("worker", on_all(Way::Out, loss(1.0)));
+fn inject(rig: &Rig, effect: Effect) {
+    let mut fault = rig.fault("worker", on_all(Direction::Out, loss(1.0)));
     fault.definition.as_mut().unwrap().effect = Some(effect);
     let report = rig.daemon.sync(vec![fault]).remove(0);
     assert_eq!(report.state(), State::Held, "{report:?}");
@@ -41,7 +41,7 @@ fn stress_is_charged_to_the_containers_cgroup_and_leaves_when_the_container_stop
         workers: 1,
         percent: 30,
     });
-    hold(
+    inject(
         &rig,
         Effect::Stress(Stress {
             container_id: rig.pod.uid.repeat(2),
@@ -67,7 +67,7 @@ fn stress_is_charged_to_the_containers_cgroup_and_leaves_when_the_container_stop
 fn dns_and_http_are_redirected_on_both_families_and_leave_nothing() {
     let rig = Rig::new();
     let before = rig.pod.state();
-    hold(
+    inject(
         &rig,
         Effect::Dns(DnsFault {
             patterns: Vec::new(),
@@ -101,7 +101,7 @@ fn dns_and_http_are_redirected_on_both_families_and_leave_nothing() {
             ..HttpEdit::default()
         },
     );
-    hold(
+    inject(
         &rig,
         Effect::Http(HttpFault {
             port: 80,

@@ -16,7 +16,7 @@ const PERIOD: usize = 65_521;
 /// Long enough for two lost handshakes, and for neighbour discovery to give up.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(3500);
 const TIMEOUT: Duration = Duration::from_mins(1);
-const TOP_UP: Duration = Duration::from_micros(500);
+const WRITE_POLL_INTERVAL: Duration = Duration::from_micros(500);
 
 /// Two periods, so that a whole one starts at any offset.
 fn pattern() -> Vec<u8> {
@@ -73,7 +73,7 @@ pub fn transfer(to: SocketAddr, time: Duration) -> io::Result<Transfer> {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 ppoll(
                     &mut [PollFd::new(stream.as_fd(), PollFlags::POLLOUT)],
-                    Some(TOP_UP.into()),
+                    Some(WRITE_POLL_INTERVAL.into()),
                     None,
                 )?;
             }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::quantile;
 
 /// The number, the time sent and the time echoed.
-const HEADER: usize = 24;
+const HEADER_BYTES: usize = 24;
 const FILLER: u8 = 0x5a;
 
 fn now() -> u64 {
@@ -38,8 +38,8 @@ pub fn serve(socket: &UdpSocket) {
     enlarge_buffer(socket);
     let mut buffer = vec![0; 1 << 16];
     loop {
-        if let Ok((length @ HEADER.., from)) = socket.recv_from(&mut buffer) {
-            buffer[16..HEADER].copy_from_slice(&now().to_be_bytes());
+        if let Ok((length @ HEADER_BYTES.., from)) = socket.recv_from(&mut buffer) {
+            buffer[16..HEADER_BYTES].copy_from_slice(&now().to_be_bytes());
             _ = socket.send_to(&buffer[..length], from);
         }
     }
@@ -121,7 +121,7 @@ pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
         let mut buffer = vec![0; 1 << 16];
         let mut last_activity = Instant::now();
         loop {
-            let Ok(length @ HEADER..) = socket.recv(&mut buffer) else {
+            let Ok(length @ HEADER_BYTES..) = socket.recv(&mut buffer) else {
                 if !sender.is_finished() {
                     last_activity = Instant::now();
                 } else if last_activity.elapsed() >= stream.patience
@@ -133,14 +133,18 @@ pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
             };
             last_activity = Instant::now();
             let (arrived, (words, _)) = (now(), buffer.as_chunks::<8>());
-            let [number, sent, turned] = [0, 1, 2].map(|word| u64::from_be_bytes(words[word]));
+            let [number, sent, reflected] = [0, 1, 2].map(|word| u64::from_be_bytes(words[word]));
             let milliseconds = |from: u64, to: u64| to.saturating_sub(from) as f64 / 1e6;
-            echoes.damaged += u32::from(buffer[HEADER..length].iter().any(|byte| *byte != FILLER));
+            echoes.damaged += u32::from(
+                buffer[HEADER_BYTES..length]
+                    .iter()
+                    .any(|byte| *byte != FILLER),
+            );
             echoes.replies.push(Echo {
                 number,
-                at_ms: milliseconds(0, turned),
-                out_ms: milliseconds(sent, turned),
-                back_ms: milliseconds(turned, arrived),
+                at_ms: milliseconds(0, reflected),
+                out_ms: milliseconds(sent, reflected),
+                back_ms: milliseconds(reflected, arrived),
             });
         }
         echoes.send_errors = sender
@@ -153,7 +157,7 @@ pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
 /// Returns how many sends failed.
 fn send(socket: &UdpSocket, to: SocketAddr, stream: Stream) -> u32 {
     let (start, mut errors) = (Instant::now(), 0);
-    let mut datagram = vec![FILLER; stream.bytes.max(HEADER)];
+    let mut datagram = vec![FILLER; stream.bytes.max(HEADER_BYTES)];
     for number in 0..stream.count {
         thread::sleep(
             (Duration::from_secs(number.into()) / stream.per_second)

@@ -12,11 +12,11 @@ use crate::{
         netns::Netns,
         nft::{self, Chain, Expr, Hook, IpFamily, Table},
         tc::{
-            filters::{self, Side},
+            filters::{self, Direction},
             qdiscs::{self, Bucket, Netem},
         },
     },
-    worker::redirect::{Door, Redirect, Slot, TCP},
+    worker::redirect::{Listener, Redirect, Slot, TCP},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -60,7 +60,7 @@ impl Feature {
                 hook: Some((hook, 0)),
                 rules: vec![rule],
             }];
-            let name = super::stage::name(format!("{self:?}"));
+            let name = super::stage::c_name(format!("{self:?}"));
             nft::create(
                 &mut pod.netfilter,
                 &Table {
@@ -93,11 +93,11 @@ impl Feature {
                 veth(c"tbf", c"tbf-peer")
                     .and_then(|link| qdiscs::set_tbf(route, link, bucket, None, 1 << 16))
             }
-            Self::Redirect => filters::redirect_all(route, LOOPBACK, LOOPBACK, Side::Ingress),
+            Self::Redirect => filters::redirect_all(route, LOOPBACK, LOOPBACK, Direction::Ingress),
             Self::BpfFilter => filters::ensure_clsact(route, LOOPBACK)
                 .and_then(|_| filters::divert_marked(route, LOOPBACK, 1, 1, None)),
             Self::Nat => {
-                let doors = vec![Door {
+                let listeners = vec![Listener {
                     family: IpFamily::V4,
                     protocol: TCP,
                     port: 1,
@@ -105,7 +105,7 @@ impl Feature {
                 let redirect = Redirect {
                     slot: Slot(1),
                     port: 1,
-                    doors,
+                    listeners,
                     inbound: true,
                     owned: false,
                 };

@@ -11,10 +11,10 @@
 //!
 //! `lanes` and `ruleset` are the plan, as pure functions. This module makes the kernel match it.
 
-mod diversion;
+mod cleanup;
 pub mod features;
-mod lanes;
-mod leftovers;
+mod interfaces;
+mod mark_filter;
 mod netem;
 pub mod pod;
 mod relay;
@@ -27,23 +27,23 @@ use std::collections::BTreeMap;
 use faultline_ledger::BootTime;
 use faultline_proto::{Counts, Impairment, NetworkFault, definition::Effect};
 
-pub use self::leftovers::sweep;
+pub use self::cleanup::clean_up;
 use self::{
     features::{Feature, Features},
-    lanes::{Lane, LaneId},
+    interfaces::{InterfaceDirection, InterfaceDirectionId},
     pod::PodNetwork,
-    ruleset::{Fate, Plan},
-    shaper::{Backend, Preference, Shaper},
+    ruleset::{Action, Plan},
+    shaper::{Backend, BackendPreference, Shaper},
     stage::Stage,
 };
-use super::{Doing, Error, Holding, Order};
+use super::{ActiveFault, DesiredFault, Error, KernelContext};
 use crate::{
     clock,
     kernel::{
         links::{self, Link},
         nft::{self, Table, Transaction},
         processes::{Process, Processes},
-        tc::filters::Side,
+        tc::filters::Direction,
     },
 };
 
@@ -52,7 +52,7 @@ use crate::{
 pub struct Options {
     /// What shapes packets: the kernel's netem, or a relay in this process
     #[arg(long, value_enum, default_value = "auto")]
-    network_backend: Preference,
+    network_backend: BackendPreference,
     /// The most that the relay holds for one fault on one pod, in MiB
     #[arg(long, default_value_t = 64)]
     relay_fault_mib: u32,
@@ -67,8 +67,8 @@ pub struct Options {
 #[derive(Clone)]
 pub struct Settings {
     pub features: Features,
-    preference: Preference,
-    memory: relay::Budget,
+    preference: BackendPreference,
+    relay_budget: relay::Budget,
     bytes_per_fault: usize,
 }
 
@@ -84,7 +84,7 @@ impl Settings {
         Self {
             features,
             preference: options.network_backend,
-            memory: relay::Budget::new(bytes(options.relay_total_mib)),
+            relay_budget: relay::Budget::new(bytes(options.relay_total_mib)),
             bytes_per_fault: bytes(options.relay_fault_mib),
         }
     }
@@ -97,9 +97,9 @@ pub struct Fault {
     stage: Stage,
     impairment: Impairment,
     /// Kept until the end even if no longer fed, since they may still hold packets.
-    shapers: BTreeMap<(LaneId, Backend), Shaper>,
+    shapers: BTreeMap<(InterfaceDirectionId, Backend), Shaper>,
     /// Where the tc filters send each link's marked packets, on kernels with no egress hook.
-    diversions: BTreeMap<i32, Option<i32>>,
+    mark_filters: BTreeMap<i32, Option<i32>>,
     tables: Vec<Table>,
     until: BootTime,
     /// Counted by tables that have since been replaced.
@@ -108,16 +108,20 @@ pub struct Fault {
     caveat: String,
 }
 
-pub fn inject(settings: &Settings, processes: &Processes, order: &Order) -> Result<Fault, Error> {
+pub fn inject(
+    settings: &Settings,
+    processes: &Processes,
+    desired: &DesiredFault,
+) -> Result<Fault, Error> {
     settings.features.require(Feature::Nftables)?;
     let sandbox = processes
-        .sandbox(order.pod_uid)
+        .sandbox(desired.pod_uid)
         .ok_or(Error::PodNotRunning)?;
     let mut pod = PodNetwork::of(sandbox)?;
-    let tables = nft::tables(&mut pod.netfilter).doing("list the pod's nftables tables")?;
+    let tables = nft::tables(&mut pod.netfilter).context("list the pod's nftables tables")?;
     let mut fault = Fault {
         settings: Settings {
-            memory: settings.memory.share(settings.bytes_per_fault),
+            relay_budget: settings.relay_budget.child(settings.bytes_per_fault),
             ..settings.clone()
         },
         sandbox: sandbox.clone(),
@@ -125,26 +129,28 @@ pub fn inject(settings: &Settings, processes: &Processes, order: &Order) -> Resu
         stage: Stage::after(tables.iter().map(|(_, name)| name.as_c_str()))?,
         impairment: Impairment::default(),
         shapers: BTreeMap::new(),
-        diversions: BTreeMap::new(),
+        mark_filters: BTreeMap::new(),
         tables: Vec::new(),
         until: BootTime::default(),
         matched_earlier: 0,
         counts: Counts::default(),
         caveat: String::new(),
     };
-    fault.converge(order)?;
+    fault.converge(desired)?;
     Ok(fault)
 }
 
-impl Holding for Fault {
-    fn converge(&mut self, order: &Order) -> Result<(), Error> {
-        let Effect::Network(wanted) = order.effect else {
+impl ActiveFault for Fault {
+    fn converge(&mut self, desired: &DesiredFault) -> Result<(), Error> {
+        let Effect::Network(wanted) = desired.effect else {
             return Err(Error::Malformed("change of kind"));
         };
-        self.pod.check_sandbox(&mut self.sandbox, order.pod_uid)?;
-        let links = links::list(&mut self.pod.route).doing("list the pod's interfaces")?;
-        let tables = self.prepare(wanted, order, &links)?;
-        let intact = self.count(&links).doing("read the fault's counters")?;
+        self.pod.check_sandbox(&mut self.sandbox, desired.pod_uid)?;
+        let links = links::list(&mut self.pod.route).context("list the pod's interfaces")?;
+        let tables = self.prepare(wanted, desired, &links)?;
+        let intact = self
+            .update_counts(&links)
+            .context("read the fault's counters")?;
 
         let mut transaction = Transaction::default();
         let rewrite = tables != self.tables;
@@ -160,19 +166,19 @@ impl Holding for Fault {
                 "something in the pod removed the fault's rules".into(),
             ));
         }
-        if rewrite || order.until != self.until {
-            let remaining = order.until.since(clock::now());
+        if rewrite || desired.until != self.until {
+            let remaining = desired.until.since(clock::now());
             for table in &tables {
-                transaction.keep_live(table, remaining);
+                transaction.set_live_timeout(table, remaining);
             }
         }
         transaction
             .commit(&mut self.pod.netfilter)
-            .doing("write the nftables rules")?;
+            .context("write the nftables rules")?;
         if rewrite {
             self.matched_earlier = self.counts.matched_packets;
         }
-        (self.tables, self.until) = (tables, order.until);
+        (self.tables, self.until) = (tables, desired.until);
         Ok(())
     }
 
@@ -190,10 +196,10 @@ impl Holding for Fault {
         let mut transaction = Transaction::default();
         self.tables
             .iter()
-            .for_each(|table| transaction.keep_live(table, std::time::Duration::ZERO));
+            .for_each(|table| transaction.set_live_timeout(table, std::time::Duration::ZERO));
         let _ = transaction.commit(&mut self.pod.netfilter);
         let links = links::list(&mut self.pod.route).unwrap_or_default();
-        let _ = self.count(&links);
+        let _ = self.update_counts(&links);
         self.shapers.values_mut().for_each(Shaper::flush);
         self.counts
     }
@@ -204,41 +210,41 @@ impl Fault {
     fn prepare(
         &mut self,
         wanted: &NetworkFault,
-        order: &Order,
+        desired: &DesiredFault,
         links: &[Link],
     ) -> Result<Vec<Table>, Error> {
         let impairment = wanted.impairment.ok_or(Error::Malformed("impairment"))?;
-        let lanes = lanes::lanes(wanted, links)?;
-        let peers = lanes::peers(wanted, order.sets, || pod::node_addresses(links))?;
+        let interfaces = interfaces::select(wanted, links)?;
+        let peers = interfaces::peers(wanted, desired.sets, || pod::node_addresses(links))?;
         let features = self.settings.features;
 
         if impairment != self.impairment {
             for shaper in self.shapers.values_mut() {
-                shaper.tune(&mut self.pod.route, &impairment)?;
+                shaper.configure(&mut self.pod.route, &impairment)?;
             }
             self.impairment = impairment;
         }
         self.caveat.clear();
-        let mut fates = Vec::new();
-        for lane in &lanes {
-            let fate = match shaper::plain_loss(&impairment) {
-                Some(probability) => Fate::Drop(probability),
-                None => Fate::Shape(self.shaper_for(lane, links)?),
+        let mut actions = Vec::new();
+        for interface in &interfaces {
+            let action = match shaper::plain_loss(&impairment) {
+                Some(probability) => Action::Drop(probability),
+                None => Action::Shape(self.shaper_for(interface, links)?),
             };
-            if lane.side == Side::Egress && !features.has(Feature::EgressHook) {
-                self.divert(lane.link.index, fate)?;
+            if interface.direction == Direction::Egress && !features.has(Feature::EgressHook) {
+                self.set_mark_filter(interface.link.index, action)?;
             }
-            fates.push((lane, fate));
+            actions.push((interface, action));
         }
         let exits = self
             .shapers
             .iter()
-            .map(|((lane, _), shaper)| (*lane, shaper.exit_name().to_owned()))
+            .map(|((interface, _), shaper)| (*interface, shaper.exit_name().to_owned()))
             .collect();
         Ok(Plan {
             stage: self.stage,
             features,
-            fates,
+            actions,
             peers: &peers,
             exits,
             links,
@@ -247,7 +253,7 @@ impl Fault {
     }
 
     /// Returns the index of the link that feeds it.
-    fn shaper_for(&mut self, lane: &Lane, links: &[Link]) -> Result<i32, Error> {
+    fn shaper_for(&mut self, interface: &InterfaceDirection, links: &[Link]) -> Result<i32, Error> {
         let Settings {
             features,
             preference,
@@ -255,41 +261,41 @@ impl Fault {
         } = self.settings;
         let (backend, caveat) = shaper::choose(preference, features, &self.impairment)?;
         self.caveat = caveat;
-        let key = (lane.id(), backend);
+        let key = (interface.id(), backend);
         if let Some(shaper) = self.shapers.get(&key) {
             return shaper.entry(links);
         }
-        shaper::check_lane(lane, features, self.stage, links)?;
+        shaper::check_support(interface, features, self.stage, links)?;
         let shaper = Shaper::create(
             backend,
             &mut self.pod,
             self.stage,
-            lane,
+            interface,
             &self.impairment,
             &self.settings,
         )?;
         Ok(self.shapers.entry(key).or_insert(shaper).entry_index)
     }
 
-    fn divert(&mut self, link: i32, fate: Fate) -> Result<(), Error> {
-        let to = match fate {
-            Fate::Drop(_) => None,
-            Fate::Shape(entry) => Some(entry),
+    fn set_mark_filter(&mut self, link: i32, action: Action) -> Result<(), Error> {
+        let to = match action {
+            Action::Drop(_) => None,
+            Action::Shape(entry) => Some(entry),
         };
-        if self.diversions.insert(link, to) == Some(to) {
+        if self.mark_filters.insert(link, to) == Some(to) {
             return Ok(());
         }
         self.settings.features.require(Feature::BpfFilter)?;
-        diversion::set(&mut self.pod.route, link, self.stage, to).doing("add a tc filter")
+        mark_filter::set(&mut self.pod.route, link, self.stage, to).context("add a tc filter")
     }
 
     /// Updates the counts, and returns whether every rule is still there.
-    fn count(&mut self, links: &[Link]) -> std::io::Result<bool> {
+    fn update_counts(&mut self, links: &[Link]) -> std::io::Result<bool> {
         let (mut matched, mut intact) = (self.matched_earlier, true);
         for table in &self.tables {
-            let census = nft::census(&mut self.pod.netfilter, table)?;
-            matched += census.packets;
-            intact &= census.rules
+            let stats = nft::table_stats(&mut self.pod.netfilter, table)?;
+            matched += stats.packets;
+            intact &= stats.rules
                 == table
                     .chains
                     .iter()
@@ -309,7 +315,7 @@ impl Fault {
 
 impl Drop for Fault {
     fn drop(&mut self) {
-        if let Err(error) = leftovers::remove(&mut self.pod, |stage| stage == self.stage) {
+        if let Err(error) = cleanup::remove(&mut self.pod, |stage| stage == self.stage) {
             tracing::warn!(%error, "part of a recovered fault stays until its deadline");
         }
     }

@@ -12,8 +12,8 @@ use crate::kernel::{
 /// With netem's default of 1,000, a long delay would drop packets.
 const MAX_DELAYED_PACKETS: u32 = 100_000;
 /// Packets that may wait for a slow link, on top of those being delayed.
-pub const LINK_QUEUE_PACKETS: u32 = 1_000;
-pub const ETHERNET_HEADER: u32 = 14;
+pub const MAX_LINK_QUEUE_PACKETS: u32 = 1_000;
+pub const ETHERNET_HEADER_BYTES: u32 = 14;
 
 /// A probability as a fraction of `u32::MAX`.
 #[allow(
@@ -26,7 +26,7 @@ pub fn fraction(probability: f64) -> u32 {
 }
 
 /// What netem cannot do. Its own correlation would lower the rate asked, so it is not used.
-pub fn shortfall(impairment: &Impairment) -> Option<&'static str> {
+pub fn limitation(impairment: &Impairment) -> Option<&'static str> {
     let delay = impairment.delay.unwrap_or_default();
     let bursty = |chance: Option<Chance>| {
         chance.is_some_and(|chance| chance.probability > 0.0 && chance.correlation > 0.0)
@@ -49,12 +49,17 @@ pub fn shortfall(impairment: &Impairment) -> Option<&'static str> {
     }
 }
 
-pub fn tune(route: &mut Socket, link: i32, mtu: u32, impairment: &Impairment) -> io::Result<()> {
+pub fn configure(
+    route: &mut Socket,
+    link: i32,
+    mtu: u32,
+    impairment: &Impairment,
+) -> io::Result<()> {
     let Some(bandwidth) = impairment.bandwidth else {
         return qdiscs::set_netem(route, link, &netem(mtu, impairment));
     };
     // tbf drops every packet that is larger than its bucket or its queue.
-    let frame = mtu + ETHERNET_HEADER;
+    let frame = mtu + ETHERNET_HEADER_BYTES;
     let bucket = |bucket: TokenBucket| Bucket {
         bytes_per_second: bucket.bytes_per_second,
         // Twice, because the kernel rounds the size through a time and back.
@@ -80,7 +85,7 @@ fn netem(mtu: u32, impairment: &Impairment) -> Netem {
         / u128::from(mtu.max(1));
     let behind_link = u32::try_from(in_flight)
         .unwrap_or(u32::MAX)
-        .saturating_add(LINK_QUEUE_PACKETS);
+        .saturating_add(MAX_LINK_QUEUE_PACKETS);
     Netem {
         latency: delay.latency.try_into().unwrap_or(i64::MAX),
         jitter: delay.jitter.try_into().unwrap_or(i64::MAX),

@@ -9,9 +9,9 @@ use ipnet::IpNet;
 use nix::sys::socket::SockProtocol;
 
 use crate::{
-    faults::{Doing, Error},
+    faults::{Error, KernelContext},
     kernel::{
-        links::{Link, any_address},
+        links::{Link, unspecified_address},
         netlink::Socket,
         netns::Netns,
         processes::{Process, Processes},
@@ -32,14 +32,14 @@ impl PodNetwork {
         if !sandbox.is_alive() {
             return Err(Error::SandboxGone);
         }
-        let netns = netns.doing("open the pod's network namespace")?;
+        let netns = netns.context("open the pod's network namespace")?;
         if netns
-            .is_off_limits()
-            .doing("identify the node's network namespace")?
+            .is_node_or_own()
+            .context("identify the node's network namespace")?
         {
             return Err(Error::HostNetwork);
         }
-        Self::enter(netns).doing("enter the pod's network namespace")
+        Self::enter(netns).context("enter the pod's network namespace")
     }
 
     /// A runtime such as CRI-O keeps a pod's network with no process in it, so a dead process does
@@ -80,12 +80,12 @@ impl PodNetwork {
 pub fn node_addresses(links: &[Link]) -> Result<Vec<IpNet>, Error> {
     // Connecting a UDP socket consults the routes and sends nothing.
     let source = |pod: &IpAddr| {
-        let socket = UdpSocket::bind((any_address(*pod), 0)).ok()?;
+        let socket = UdpSocket::bind((unspecified_address(*pod), 0)).ok()?;
         socket.connect((*pod, 9)).ok()?;
         Some(IpNet::from(socket.local_addr().ok()?.ip()))
     };
     let addresses = links.iter().flat_map(|link| &link.addresses);
     Netns::node()
         .and_then(|node| node.open(|| Ok(addresses.filter_map(source).collect())))
-        .doing("find the node's address")
+        .context("find the node's address")
 }

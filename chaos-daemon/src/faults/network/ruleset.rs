@@ -6,28 +6,28 @@ use faultline_proto::{PortRange, Rule};
 
 use super::{
     features::{Feature, Features},
-    lanes::{Lane, LaneId, Peers, peer_name},
+    interfaces::{InterfaceDirection, InterfaceDirectionId, Peers, peer_name},
     shaper::earlier_exits,
-    stage::{Stage, name},
+    stage::{Stage, c_name},
 };
 use crate::kernel::{
     links::Link,
-    nft::{Chain, Expr, Family, Hook, IpFamily, LIVE, Set, Table},
-    tc::filters::Side,
+    nft::{Chain, Expr, Family, Hook, IpFamily, LIVE_SET, Set, Table},
+    tc::filters::Direction,
 };
 
 /// No link has this index. A packet forwarded to it is lost with no error to its sender, unlike
 /// a dropped one, which UDP reports and TCP treats as local congestion.
-const NOWHERE: i32 = i32::MAX;
+const BLACKHOLE_LINK: i32 = i32::MAX;
 /// After source NAT, so that nothing else changes the mark.
-const POSTROUTING: i32 = 1_000;
+const POSTROUTING_PRIORITY: i32 = 1_000;
 /// Before reassembly and connection tracking, so that the pod never learns of the packet.
-const PREROUTING: i32 = -100_000;
-const AFTER_EVERY_STAGE: i32 = 100_000;
+const PREROUTING_PRIORITY: i32 = -100_000;
+const RETURN_PRIORITY: i32 = 100_000;
 
 /// What becomes of a packet that matches.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum Action {
     /// With this probability.
     Drop(f64),
     /// In the shaper behind the link with this index.
@@ -37,20 +37,20 @@ pub enum Fate {
 pub struct Plan<'a> {
     pub stage: Stage,
     pub features: Features,
-    pub fates: Vec<(&'a Lane<'a>, Fate)>,
+    pub actions: Vec<(&'a InterfaceDirection<'a>, Action)>,
     pub peers: &'a Peers,
     /// The links from which this fault's shapers give packets back.
-    pub exits: Vec<(LaneId, CString)>,
+    pub exits: Vec<(InterfaceDirectionId, CString)>,
     pub links: &'a [Link],
 }
 
 /// A place where a lane's packets pass.
-struct Checkpoint {
+struct HookPoint {
     hook: Hook,
     priority: i32,
     /// Each of these tests lets a packet by.
     exemptions: Vec<Vec<Expr>>,
-    action: Vec<Expr>,
+    statements: Vec<Expr>,
 }
 
 fn forward(link: i32) -> Vec<Expr> {
@@ -71,30 +71,30 @@ fn marked_from(stage: Stage) -> Vec<Expr> {
 impl Plan<'_> {
     pub fn tables(&self) -> Vec<Table> {
         let mut chains: Vec<(Family, Chain)> = Vec::new();
-        for &(lane, fate) in &self.fates {
-            let checkpoints = match lane.side {
-                Side::Egress => self.egress(lane, fate),
-                Side::Ingress => vec![self.ingress(lane, fate)],
+        for &(interface, action) in &self.actions {
+            let points = match interface.direction {
+                Direction::Egress => self.egress(interface, action),
+                Direction::Ingress => vec![self.ingress(interface, action)],
             };
-            for checkpoint in checkpoints {
-                let family = checkpoint.hook.family();
+            for point in points {
+                let family = point.hook.family();
                 chains.extend(
-                    self.chains(chains.len(), lane, fate, checkpoint)
+                    self.chains(chains.len(), interface, action, point)
                         .map(|chain| (family, chain)),
                 );
             }
         }
         // Incoming packets go back through tc, as all do on a kernel with no netdev tables.
-        let outgoing = |(lane, _): &&(LaneId, CString)| {
-            lane.side == Side::Egress && self.features.has(Feature::NetdevTables)
+        let outgoing = |(interface, _): &&(InterfaceDirectionId, CString)| {
+            interface.direction == Direction::Egress && self.features.has(Feature::NetdevTables)
         };
-        for (lane, exit) in self.exits.iter().filter(outgoing) {
-            let hook = Some((Hook::Ingress(exit.clone()), AFTER_EVERY_STAGE));
-            let rules = vec![[set_mark(self.stage), forward(lane.link)].concat()];
+        for (interface, exit) in self.exits.iter().filter(outgoing) {
+            let hook = Some((Hook::Ingress(exit.clone()), RETURN_PRIORITY));
+            let rules = vec![[set_mark(self.stage), forward(interface.link)].concat()];
             chains.push((
                 Family::Netdev,
                 Chain {
-                    name: name(format!("back-{}", chains.len())),
+                    name: c_name(format!("back-{}", chains.len())),
                     hook,
                     rules,
                 },
@@ -108,67 +108,71 @@ impl Plan<'_> {
             sets: self.sets(),
             chains: chains
                 .iter()
-                .filter(|(of, _)| *of == family)
+                .filter(|(chain_family, _)| *chain_family == family)
                 .map(|(_, chain)| chain.clone())
                 .collect(),
         };
         [Family::Netdev, Family::Inet]
             .into_iter()
-            .filter(|family| chains.iter().any(|(of, _)| of == family))
+            .filter(|family| {
+                chains
+                    .iter()
+                    .any(|(chain_family, _)| chain_family == family)
+            })
             .map(table)
             .collect()
     }
 
-    fn egress(&self, lane: &Lane, fate: Fate) -> Vec<Checkpoint> {
+    fn egress(&self, interface: &InterfaceDirection, action: Action) -> Vec<HookPoint> {
         let priority = i32::from(self.stage.0);
-        let action = forward(if let Fate::Shape(entry) = fate {
+        let statements = forward(if let Action::Shape(entry) = action {
             entry
         } else {
-            NOWHERE
+            BLACKHOLE_LINK
         });
         if self.features.has(Feature::EgressHook) {
-            let hook = Hook::Egress(lane.link.name.clone());
-            return vec![Checkpoint {
+            let hook = Hook::Egress(interface.link.name.clone());
+            return vec![HookPoint {
                 hook,
                 priority,
                 exemptions: vec![marked_from(self.stage)],
-                action,
+                statements,
             }];
         }
 
         // Here a mark asks a tc filter to act. A drop overrides any other stage's mark.
-        let mut postrouting = Checkpoint {
+        let mut postrouting = HookPoint {
             hook: Hook::Postrouting,
-            priority: POSTROUTING + priority,
+            priority: POSTROUTING_PRIORITY + priority,
             exemptions: vec![vec![
                 Expr::LoadOutputLink,
-                Expr::IsNot(lane.link.index.to_ne_bytes().into()),
+                Expr::IsNot(interface.link.index.to_ne_bytes().into()),
             ]],
-            action: set_mark(self.stage),
+            statements: set_mark(self.stage),
         };
-        let Fate::Shape(_) = fate else {
+        let Action::Shape(_) = action else {
             return vec![postrouting];
         };
         // A packet passes that hook only once, so one that an earlier shaper took is met at its exit.
         postrouting.exemptions.push(marked_from(Stage::FIRST));
-        let at_exit = |exit: &Link| Checkpoint {
+        let at_exit = |exit: &Link| HookPoint {
             hook: Hook::Ingress(exit.name.clone()),
             priority,
             exemptions: Vec::new(),
-            action: action.clone(),
+            statements: statements.clone(),
         };
-        earlier_exits(self.stage, lane.id(), self.links)
+        earlier_exits(self.stage, interface.id(), self.links)
             .map(at_exit)
             .chain([postrouting])
             .collect()
     }
 
-    fn ingress(&self, lane: &Lane, fate: Fate) -> Checkpoint {
+    fn ingress(&self, interface: &InterfaceDirection, action: Action) -> HookPoint {
         let priority = i32::from(self.stage.0);
         let tag = Vec::from(self.stage.source_mac());
-        let action = match fate {
-            Fate::Drop(_) => vec![Expr::Drop],
-            Fate::Shape(entry) => [
+        let statements = match action {
+            Action::Drop(_) => vec![Expr::Drop],
+            Action::Shape(entry) => [
                 vec![Expr::Load(tag.clone()), Expr::StoreSourceMac],
                 forward(entry),
             ]
@@ -177,33 +181,44 @@ impl Plan<'_> {
         if !self.features.has(Feature::NetdevTables) {
             let other_link = vec![
                 Expr::LoadInputLink,
-                Expr::IsNot(lane.link.index.to_ne_bytes().into()),
+                Expr::IsNot(interface.link.index.to_ne_bytes().into()),
             ];
-            return Checkpoint {
+            return HookPoint {
                 hook: Hook::Prerouting,
-                priority: PREROUTING + priority,
+                priority: PREROUTING_PRIORITY + priority,
                 exemptions: vec![other_link],
-                action,
+                statements,
             };
         }
         let seen = vec![
             Expr::LoadSourceMac,
             Expr::IsWithin(tag, Stage::LAST.source_mac().into()),
         ];
-        let exemptions = lane.link.ethernet.then_some(seen).into_iter().collect();
-        Checkpoint {
-            hook: Hook::Ingress(lane.link.name.clone()),
+        let exemptions = interface
+            .link
+            .ethernet
+            .then_some(seen)
+            .into_iter()
+            .collect();
+        HookPoint {
+            hook: Hook::Ingress(interface.link.name.clone()),
             priority,
             exemptions,
-            action,
+            statements,
         }
     }
 
     /// The chain that picks packets, and the one that it sends them to. The exemptions are in the
     /// second, so that other traffic pays for as few tests as possible.
-    fn chains(&self, number: usize, lane: &Lane, fate: Fate, checkpoint: Checkpoint) -> [Chain; 2] {
+    fn chains(
+        &self,
+        number: usize,
+        interface: &InterfaceDirection,
+        action: Action,
+        point: HookPoint,
+    ) -> [Chain; 2] {
         const ICMPV6: u8 = 58;
-        let hit = name(format!("hit-{number}"));
+        let hit = c_name(format!("hit-{number}"));
         let icmpv6 = |first: u8, last: u8| {
             vec![
                 Expr::LoadProtocol,
@@ -215,29 +230,29 @@ impl Plan<'_> {
         // ARP is never live. Without it, or neighbour and multicast discovery, a partition would
         // give "no route to host" instead of a timeout, and would outlast its rules.
         let always = [
-            vec![Expr::LoadEtherType, Expr::IsNotIn(LIVE.into())],
+            vec![Expr::LoadEtherType, Expr::IsNotIn(LIVE_SET.into())],
             icmpv6(130, 137),
             icmpv6(143, 143),
         ];
-        let exemptions = checkpoint
+        let exemptions = point
             .exemptions
             .into_iter()
             .chain(always)
-            .map(|test| [test, vec![Expr::Accept]].concat());
-        let choices = lane.rules.iter().flat_map(|rule| {
+            .map(|condition| [condition, vec![Expr::Accept]].concat());
+        let selectors = interface.rules.iter().flat_map(|rule| {
             let verdict = if rule.spare {
                 Expr::Accept
             } else {
                 Expr::Goto(hit.clone())
             };
-            self.tests(lane.side, rule)
+            self.conditions(interface.direction, rule)
                 .into_iter()
-                .map(move |test| [test, vec![verdict.clone()]].concat())
+                .map(move |condition| [condition, vec![verdict.clone()]].concat())
         });
-        let rules = choices.collect();
+        let rules = selectors.collect();
 
-        let dice = match fate {
-            Fate::Drop(probability) if probability < 1.0 => {
+        let sampling = match action {
+            Action::Drop(probability) if probability < 1.0 => {
                 vec![
                     Expr::LoadRandom,
                     Expr::IsBelow(super::netem::fraction(probability).to_be_bytes().into()),
@@ -247,22 +262,22 @@ impl Plan<'_> {
         };
         [
             Chain {
-                name: name(format!("pick-{number}")),
-                hook: Some((checkpoint.hook, checkpoint.priority)),
+                name: c_name(format!("pick-{number}")),
+                hook: Some((point.hook, point.priority)),
                 rules,
             },
             Chain {
                 name: hit,
                 hook: None,
                 rules: exemptions
-                    .chain([[vec![Expr::Count], dice, checkpoint.action].concat()])
+                    .chain([[vec![Expr::Count], sampling, point.statements].concat()])
                     .collect(),
             },
         ]
     }
 
     /// One test for each IP family that the rule's peer has addresses in.
-    fn tests(&self, side: Side, rule: &Rule) -> Vec<Vec<Expr>> {
+    fn conditions(&self, direction: Direction, rule: &Rule) -> Vec<Vec<Expr>> {
         let mut transport = Vec::new();
         if rule.protocol != 0 {
             transport.extend([
@@ -270,9 +285,9 @@ impl Plan<'_> {
                 Expr::Is(vec![u8::try_from(rule.protocol).unwrap_or(u8::MAX)]),
             ]);
         }
-        let (source, destination) = match side {
-            Side::Egress => (rule.local_ports, rule.peer_ports),
-            Side::Ingress => (rule.peer_ports, rule.local_ports),
+        let (source, destination) = match direction {
+            Direction::Egress => (rule.local_ports, rule.peer_ports),
+            Direction::Ingress => (rule.peer_ports, rule.local_ports),
         };
         for (offset, ports) in [(0, source), (2, destination)] {
             let Some(PortRange { first, last }) = ports else {
@@ -288,12 +303,12 @@ impl Plan<'_> {
         let Some(peer) = rule.peer.as_ref().map(peer_name) else {
             return vec![transport];
         };
-        let test = |family: IpFamily| {
-            let address = match (family, side) {
-                (IpFamily::V4, Side::Ingress) => Expr::LoadNetwork(12, 4),
-                (IpFamily::V4, Side::Egress) => Expr::LoadNetwork(16, 4),
-                (IpFamily::V6, Side::Ingress) => Expr::LoadNetwork(8, 16),
-                (IpFamily::V6, Side::Egress) => Expr::LoadNetwork(24, 16),
+        let condition = |family: IpFamily| {
+            let address = match (family, direction) {
+                (IpFamily::V4, Direction::Ingress) => Expr::LoadNetwork(12, 4),
+                (IpFamily::V4, Direction::Egress) => Expr::LoadNetwork(16, 4),
+                (IpFamily::V6, Direction::Ingress) => Expr::LoadNetwork(8, 16),
+                (IpFamily::V6, Direction::Egress) => Expr::LoadNetwork(24, 16),
             };
             let network = [
                 Expr::LoadEtherType,
@@ -304,7 +319,7 @@ impl Plan<'_> {
             [&network[..], &transport].concat()
         };
         let networks = self.peers.get(&peer).map_or(&[][..], Vec::as_slice);
-        families(networks).map(test).collect()
+        families(networks).map(condition).collect()
     }
 
     fn sets(&self) -> Vec<Set> {
@@ -335,7 +350,7 @@ fn families(networks: &[ipnet::IpNet]) -> impl Iterator<Item = IpFamily> {
 }
 
 fn set_name(peer: &str, family: IpFamily) -> CString {
-    name(format!(
+    c_name(format!(
         "{peer}-{}",
         if family == IpFamily::V4 { "v4" } else { "v6" }
     ))

@@ -12,18 +12,18 @@ use faultline_proto::Impairment;
 use super::{
     Settings,
     features::{Feature, Features},
-    lanes::{Lane, LaneId},
+    interfaces::{InterfaceDirection, InterfaceDirectionId},
     netem,
     pod::PodNetwork,
     relay::Relay,
-    stage::{Port, Stage},
+    stage::{LinkRole, Stage},
 };
 use crate::{
-    faults::{Doing, Error},
+    faults::{Error, KernelContext},
     kernel::{
         links::{self, Link},
         netlink::Socket,
-        tc::filters::{self, Side},
+        tc::filters::{self, Direction},
     },
 };
 
@@ -33,7 +33,7 @@ const QUEUE_LENGTH: u32 = 8192;
 const MAX_TAP_MTU: u32 = 65_521;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Preference {
+pub enum BackendPreference {
     Auto,
     Netem,
     Relay,
@@ -58,7 +58,7 @@ pub fn plain_loss(impairment: &Impairment) -> Option<f64> {
 
 /// The back end to use, and how it will fall short.
 pub fn choose(
-    preference: Preference,
+    preference: BackendPreference,
     features: Features,
     impairment: &Impairment,
 ) -> Result<(Backend, String), Error> {
@@ -67,11 +67,11 @@ pub fn choose(
     } else {
         Feature::Netem
     };
-    let shortfall = netem::shortfall(impairment);
+    let limitation = netem::limitation(impairment);
     let netem = || {
         features
             .require(qdisc)
-            .map(|()| (Backend::Netem, shortfall.unwrap_or_default().to_owned()))
+            .map(|()| (Backend::Netem, limitation.unwrap_or_default().to_owned()))
     };
     let relay = || {
         features
@@ -79,15 +79,15 @@ pub fn choose(
             .map(|()| (Backend::Relay, String::new()))
     };
     match preference {
-        Preference::Netem => netem(),
-        Preference::Relay => relay(),
+        BackendPreference::Netem => netem(),
+        BackendPreference::Relay => relay(),
         // tbf alone does not count as netem, so that one node does not mix two behaviours.
-        Preference::Auto
-            if features.has(Feature::Netem) && features.has(qdisc) && shortfall.is_none() =>
+        BackendPreference::Auto
+            if features.has(Feature::Netem) && features.has(qdisc) && limitation.is_none() =>
         {
             netem()
         }
-        Preference::Auto => relay().or_else(|_| netem()).map_err(|_| {
+        BackendPreference::Auto => relay().or_else(|_| netem()).map_err(|_| {
             Error::Unsupported(format!(
                 "the kernel lacks both {} and {}",
                 qdisc.describe(),
@@ -98,39 +98,44 @@ pub fn choose(
 }
 
 /// The exits of the shapers that earlier stages have on a lane.
-pub fn earlier_exits(stage: Stage, lane: LaneId, links: &[Link]) -> impl Iterator<Item = &Link> {
-    let is_exit = move |(of, on, port)| of < stage && on == lane && port != Port::VethEntry;
+pub fn earlier_exits(
+    stage: Stage,
+    interface: InterfaceDirectionId,
+    links: &[Link],
+) -> impl Iterator<Item = &Link> {
+    let is_exit =
+        move |(owner, id, role)| owner < stage && id == interface && role != LinkRole::VethEntry;
     links
         .iter()
         .filter(move |link| Stage::of_link(&link.name).is_some_and(is_exit))
 }
 
 /// Whether this kernel can take the lane's packets to a shaper and back.
-pub fn check_lane(
-    lane: &Lane,
+pub fn check_support(
+    interface: &InterfaceDirection,
     features: Features,
     stage: Stage,
     links: &[Link],
 ) -> Result<(), Error> {
-    if !lane.link.ethernet {
-        let name = lane.link.name.to_string_lossy();
+    if !interface.link.ethernet {
+        let name = interface.link.name.to_string_lossy();
         return Err(Error::Unsupported(format!(
             "{name} is not an Ethernet interface, so only partition and plain loss work on it"
         )));
     }
-    if lane.side == Side::Ingress || !features.has(Feature::EgressHook) {
+    if interface.direction == Direction::Ingress || !features.has(Feature::EgressHook) {
         features.require(Feature::Redirect)?;
     }
-    let purpose = match lane.side {
-        Side::Ingress => "shape incoming packets",
-        Side::Egress if earlier_exits(stage, lane.id(), links).next().is_some() => {
+    let purpose = match interface.direction {
+        Direction::Ingress => "shape incoming packets",
+        Direction::Egress if earlier_exits(stage, interface.id(), links).next().is_some() => {
             "add to another experiment's shaping"
         }
-        Side::Egress => return Ok(()),
+        Direction::Egress => return Ok(()),
     };
     features
         .require(Feature::NetdevTables)
-        .map_err(|lack| Error::Unsupported(format!("cannot {purpose}: {lack}")))
+        .map_err(|missing| Error::Unsupported(format!("cannot {purpose}: {missing}")))
 }
 
 pub struct Shaper {
@@ -147,64 +152,73 @@ impl Shaper {
         backend: Backend,
         pod: &mut PodNetwork,
         stage: Stage,
-        lane: &Lane,
+        interface: &InterfaceDirection,
         impairment: &Impairment,
         settings: &Settings,
     ) -> Result<Self, Error> {
-        let (entry, exit) = Port::entry_and_exit(backend);
-        let (entry_name, exit_name) = (stage.link(lane.id(), entry), stage.link(lane.id(), exit));
+        let (entry, exit) = LinkRole::entry_and_exit(backend);
+        let (entry_name, exit_name) = (
+            stage.link(interface.id(), entry),
+            stage.link(interface.id(), exit),
+        );
         let relay = match backend {
             Backend::Relay => Some(
-                Relay::start(&pod.netns, &entry_name, settings.memory.clone())
-                    .doing("start the relay")?,
+                Relay::start(&pod.netns, &entry_name, settings.relay_budget.clone())
+                    .context("start the relay")?,
             ),
             Backend::Netem => links::create_veth(&mut pod.route, &entry_name, &exit_name)
                 .map(|()| None)
-                .doing("add a veth pair")?,
+                .context("add a veth pair")?,
         };
 
         // With the pod's address, the exit types an incoming packet as the pod's own link would.
         // With any other, it types an outgoing one as another host's, which `divert_marked` needs.
-        let mac = if lane.side == Side::Ingress {
-            lane.link.mac.clone()
+        let mac = if interface.direction == Direction::Ingress {
+            interface.link.mac.clone()
         } else {
             stage.source_mac().into()
         };
-        let mtu = if entry == Port::Tap {
-            lane.link.mtu.min(MAX_TAP_MTU)
+        let mtu = if entry == LinkRole::Tap {
+            interface.link.mtu.min(MAX_TAP_MTU)
         } else {
-            lane.link.mtu
+            interface.link.mtu
         };
         let mut bring_up =
-            |name| bring_up(pod, name, &mac, mtu).doing("bring up the shaper's link");
+            |name| bring_up(pod, name, &mac, mtu).context("bring up the shaper's link");
         let entry_index = bring_up(&entry_name)?;
         let exit_index = if entry == exit {
             entry_index
         } else {
             bring_up(&exit_name)?
         };
-        if lane.side == Side::Ingress || !settings.features.has(Feature::NetdevTables) {
-            filters::redirect_all(&mut pod.route, exit_index, lane.link.index, lane.side)
-                .doing("add a tc filter")?;
+        if interface.direction == Direction::Ingress
+            || !settings.features.has(Feature::NetdevTables)
+        {
+            filters::redirect_all(
+                &mut pod.route,
+                exit_index,
+                interface.link.index,
+                interface.direction,
+            )
+            .context("add a tc filter")?;
         }
 
         let mut shaper = Self {
             entry_index,
             exit_name,
-            mtu: lane.link.mtu,
+            mtu: interface.link.mtu,
             relay,
         };
-        shaper.tune(&mut pod.route, impairment)?;
+        shaper.configure(&mut pod.route, impairment)?;
         Ok(shaper)
     }
 
     /// Packets already inside keep their departure times.
-    pub fn tune(&mut self, route: &mut Socket, impairment: &Impairment) -> Result<(), Error> {
+    pub fn configure(&mut self, route: &mut Socket, impairment: &Impairment) -> Result<(), Error> {
         match &self.relay {
-            Some(relay) => relay.tune(impairment).doing("tune the relay"),
-            None => {
-                netem::tune(route, self.entry_index, self.mtu, impairment).doing("set the qdisc")
-            }
+            Some(relay) => relay.configure(impairment).context("tune the relay"),
+            None => netem::configure(route, self.entry_index, self.mtu, impairment)
+                .context("set the qdisc"),
         }
     }
 
@@ -291,27 +305,39 @@ mod tests {
         };
         let all = &[F::Netem, F::Tbf, F::Tap][..];
         for (preference, features, impairment, backend, falls_short) in [
-            (Preference::Auto, all, delay, Backend::Netem, false),
-            (Preference::Auto, all, bandwidth, Backend::Netem, false),
-            (Preference::Auto, all, bursts, Backend::Relay, false),
-            (Preference::Auto, all, corrupt, Backend::Relay, false),
+            (BackendPreference::Auto, all, delay, Backend::Netem, false),
             (
-                Preference::Auto,
+                BackendPreference::Auto,
+                all,
+                bandwidth,
+                Backend::Netem,
+                false,
+            ),
+            (BackendPreference::Auto, all, bursts, Backend::Relay, false),
+            (BackendPreference::Auto, all, corrupt, Backend::Relay, false),
+            (
+                BackendPreference::Auto,
                 &[F::Tap, F::Tbf],
                 bandwidth,
                 Backend::Relay,
                 false,
             ),
             (
-                Preference::Auto,
+                BackendPreference::Auto,
                 &[F::Tbf],
                 bandwidth,
                 Backend::Netem,
                 false,
             ),
-            (Preference::Auto, &[F::Netem], bursts, Backend::Netem, true),
-            (Preference::Netem, all, bursts, Backend::Netem, true),
-            (Preference::Relay, all, delay, Backend::Relay, false),
+            (
+                BackendPreference::Auto,
+                &[F::Netem],
+                bursts,
+                Backend::Netem,
+                true,
+            ),
+            (BackendPreference::Netem, all, bursts, Backend::Netem, true),
+            (BackendPreference::Relay, all, delay, Backend::Relay, false),
         ] {
             let (chosen, caveat) =
                 choose(preference, features.iter().copied().collect(), &impairment).unwrap();
@@ -331,9 +357,9 @@ mod tests {
                 .to_string()
         };
         assert!(
-            error(Preference::Auto).contains("CONFIG_NET_SCH_NETEM")
-                && error(Preference::Auto).contains("CONFIG_TUN")
+            error(BackendPreference::Auto).contains("CONFIG_NET_SCH_NETEM")
+                && error(BackendPreference::Auto).contains("CONFIG_TUN")
         );
-        assert!(error(Preference::Relay).contains("CONFIG_TUN"));
+        assert!(error(BackendPreference::Relay).contains("CONFIG_TUN"));
     }
 }

@@ -4,8 +4,8 @@
 
 use std::ffi::{CStr, CString};
 
-use super::{lanes::LaneId, shaper::Backend};
-use crate::{faults::Error, kernel::tc::filters::Side};
+use super::{interfaces::InterfaceDirectionId, shaper::Backend};
+use crate::{faults::Error, kernel::tc::filters::Direction};
 
 const TABLE_PREFIX: &str = "faultline-";
 const LINK_PREFIX: &str = "flt";
@@ -15,14 +15,14 @@ pub struct Stage(pub u16);
 
 /// One of a shaper's links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Port {
+pub enum LinkRole {
     /// Both entry and exit.
     Tap,
     VethEntry,
     VethExit,
 }
 
-impl Port {
+impl LinkRole {
     const LETTERS: [(Self, char); 3] = [
         (Self::Tap, 't'),
         (Self::VethEntry, 'n'),
@@ -38,7 +38,7 @@ impl Port {
 }
 
 /// Our names are made of hex digits and fixed words, so they hold no NUL.
-pub fn name(text: String) -> CString {
+pub fn c_name(text: String) -> CString {
     CString::new(text).unwrap_or_default()
 }
 
@@ -61,7 +61,7 @@ impl Stage {
     }
 
     pub fn table(self) -> CString {
-        name(format!("{TABLE_PREFIX}{}", self.0))
+        c_name(format!("{TABLE_PREFIX}{}", self.0))
     }
 
     pub fn of_table(table: &CStr) -> Option<Self> {
@@ -76,39 +76,43 @@ impl Stage {
         (*stage.table() == *table).then_some(stage)
     }
 
-    pub fn link(self, lane: LaneId, port: Port) -> CString {
-        let side = if lane.side == Side::Egress { 'o' } else { 'i' };
-        let letter = Port::LETTERS
+    pub fn link(self, interface: InterfaceDirectionId, role: LinkRole) -> CString {
+        let direction = if interface.direction == Direction::Egress {
+            'o'
+        } else {
+            'i'
+        };
+        let letter = LinkRole::LETTERS
             .iter()
-            .find(|(known, _)| *known == port)
+            .find(|(known, _)| *known == role)
             .map_or('?', |(_, letter)| *letter);
-        name(format!(
-            "{LINK_PREFIX}{:04x}{side}{:x}{letter}",
-            self.0, lane.link
+        c_name(format!(
+            "{LINK_PREFIX}{:04x}{direction}{:x}{letter}",
+            self.0, interface.link
         ))
     }
 
-    pub fn of_link(link: &CStr) -> Option<(Self, LaneId, Port)> {
+    pub fn of_link(link: &CStr) -> Option<(Self, InterfaceDirectionId, LinkRole)> {
         let (stage, rest) = link
             .to_str()
             .ok()?
             .strip_prefix(LINK_PREFIX)?
             .split_at_checked(4)?;
-        let (side, rest) = rest.split_at_checked(1)?;
-        let (port, index) = Port::LETTERS
+        let (direction, rest) = rest.split_at_checked(1)?;
+        let (role, index) = LinkRole::LETTERS
             .iter()
-            .find_map(|(port, letter)| Some((*port, rest.strip_suffix(*letter)?)))?;
+            .find_map(|(role, letter)| Some((*role, rest.strip_suffix(*letter)?)))?;
         let stage = Self(u16::from_str_radix(stage, 16).ok()?);
-        let side = if side == "o" {
-            Side::Egress
+        let direction = if direction == "o" {
+            Direction::Egress
         } else {
-            Side::Ingress
+            Direction::Ingress
         };
-        let lane = LaneId {
-            side,
+        let interface = InterfaceDirectionId {
+            direction,
             link: i32::from_str_radix(index, 16).ok()?,
         };
-        (*stage.link(lane, port) == *link).then_some((stage, lane, port))
+        (*stage.link(interface, role) == *link).then_some((stage, interface, role))
     }
 
     /// Tags an outgoing packet as seen by this stage. nftables orders bytes from the left, so the
@@ -146,14 +150,14 @@ mod tests {
 
     #[test]
     fn link_names_read_back_and_fit_the_kernels_limit() {
-        for (port, _) in Port::LETTERS {
-            for side in [Side::Egress, Side::Ingress] {
-                let lane = LaneId {
-                    side,
+        for (role, _) in LinkRole::LETTERS {
+            for direction in [Direction::Egress, Direction::Ingress] {
+                let interface = InterfaceDirectionId {
+                    direction,
                     link: 0xff_ffff,
                 };
-                let name = Stage::LAST.link(lane, port);
-                assert_eq!(Stage::of_link(&name), Some((Stage::LAST, lane, port)));
+                let name = Stage::LAST.link(interface, role);
+                assert_eq!(Stage::of_link(&name), Some((Stage::LAST, interface, role)));
                 assert!(name.count_bytes() <= 15);
             }
         }

@@ -10,7 +10,7 @@ use netlink_bindings::{
 };
 
 use super::IpFamily;
-use crate::kernel::netlink::put;
+use crate::kernel::netlink::put_attribute;
 
 const REGISTER: u32 = Registers::Reg1 as u32;
 const CONNTRACK_ZONE: [u8; 4] = 17_u32.to_be_bytes();
@@ -100,7 +100,7 @@ impl Expr {
                 .nested_data_lookup()
                 .push_set(set)
                 .push_flags(invert.into());
-            put(
+            put_attribute(
                 lookup.as_vec_mut(),
                 SOURCE_REGISTER,
                 &REGISTER.to_be_bytes(),
@@ -121,9 +121,9 @@ impl Expr {
             const DATA: u16 = 2;
             let mut data = Vec::new();
             for (kind, value) in attributes {
-                put(&mut data, *kind, value);
+                put_attribute(&mut data, *kind, value);
             }
-            put(out.push_name(name).as_vec_mut(), DATA, &data);
+            put_attribute(out.push_name(name).as_vec_mut(), DATA, &data);
         };
 
         let (out, register) = (Push::new(buffer), REGISTER.to_be_bytes());

@@ -16,10 +16,10 @@ use netlink_bindings::{
 };
 
 pub use self::{expr::Expr, intervals::IpFamily};
-use super::netlink::{Message, Socket, put};
+use super::netlink::{Message, Socket, put_attribute};
 
 /// In every table: the set of IPv4's and IPv6's EtherTypes, whose elements time out.
-pub const LIVE: &CStr = c"live";
+pub const LIVE_SET: &CStr = c"live";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
@@ -98,7 +98,7 @@ pub fn delete(socket: &mut Socket, family: Family, name: &CStr) -> io::Result<()
 }
 
 impl Transaction {
-    /// The table's `LIVE` set starts empty.
+    /// The table's `LIVE_SET` set starts empty.
     pub fn create(&mut self, table: &Table) {
         const ETHER_TYPE: u32 = 10;
         let mut request = Request::new()
@@ -115,7 +115,7 @@ impl Transaction {
             });
         self.0.push(Message::of(&request));
 
-        self.create_set(table, LIVE, SetFlags::Timeout, (ETHER_TYPE, 2));
+        self.create_set(table, LIVE_SET, SetFlags::Timeout, (ETHER_TYPE, 2));
         for set in &table.sets {
             self.create_set(table, &set.name, SetFlags::Interval, set.family.key());
             self.fill(table, set);
@@ -228,11 +228,11 @@ impl Transaction {
         self.0.push(Message::of(&request));
     }
 
-    /// Makes `LIVE` hold its elements for `time`, after which the kernel empties it by itself.
-    pub fn keep_live(&mut self, table: &Table, time: Duration) {
+    /// Makes `LIVE_SET` hold its elements for `time`, after which the kernel empties it by itself.
+    pub fn set_live_timeout(&mut self, table: &Table, time: Duration) {
         const ELEMENT_TIMEOUT: u16 = 4;
         let mut flush = Request::new().op_delsetelem_do(&header(table.family));
-        flush.encode().push_table(&table.name).push_set(LIVE);
+        flush.encode().push_table(&table.name).push_set(LIVE_SET);
         self.0.push(Message::of(&flush));
 
         // Under one tick of the slowest kernel clock, a timeout could round to 0, meaning "never".
@@ -246,12 +246,12 @@ impl Transaction {
         let mut list = request
             .encode()
             .push_table(&table.name)
-            .push_set(LIVE)
+            .push_set(LIVE_SET)
             .nested_elements();
         for family in IpFamily::BOTH {
             let mut element = list.nested_elem();
             // The bindings' own method writes this in the wrong byte order.
-            put(
+            put_attribute(
                 element.as_vec_mut(),
                 ELEMENT_TIMEOUT,
                 &milliseconds.to_be_bytes(),
@@ -298,13 +298,13 @@ pub fn tables(netfilter: &mut Socket) -> io::Result<Vec<(Family, CString)>> {
 
 /// What the kernel now has in a table.
 #[derive(Default)]
-pub struct Census {
+pub struct TableStats {
     pub rules: usize,
     /// The sum of all counters.
     pub packets: u64,
 }
 
-pub fn census(netfilter: &mut Socket, table: &Table) -> io::Result<Census> {
+pub fn table_stats(netfilter: &mut Socket, table: &Table) -> io::Result<TableStats> {
     let mut request = Request::new().op_getrule_dump(&header(table.family));
     request.encode().push_table(&table.name);
     let rules = netfilter.query(&request, |(_, rule)| {
@@ -318,7 +318,7 @@ pub fn census(netfilter: &mut Socket, table: &Table) -> io::Result<Census> {
                 });
         Some(counters.sum::<u64>())
     })?;
-    Ok(Census {
+    Ok(TableStats {
         rules: rules.len(),
         packets: rules.iter().sum(),
     })

@@ -17,12 +17,12 @@ const PRIORITY: u32 = 3;
 const STOLEN: u8 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Side {
+pub enum Direction {
     Ingress,
     Egress,
 }
 
-impl Side {
+impl Direction {
     fn parent(self) -> u32 {
         match self {
             Self::Ingress => 0xffff_fff2,
@@ -40,13 +40,13 @@ fn clsact(link: i32) -> Tcmsg {
     }
 }
 
-fn filter(link: i32, side: Side, handle: u32) -> Tcmsg {
+fn filter(link: i32, direction: Direction, handle: u32) -> Tcmsg {
     const ALL_PROTOCOLS: u16 = 3;
     let info = PRIORITY << 16 | u32::from(ALL_PROTOCOLS.to_be());
     Tcmsg {
         ifindex: link,
         handle,
-        parent: side.parent(),
+        parent: direction.parent(),
         info,
         ..Tcmsg::new()
     }
@@ -83,13 +83,18 @@ pub fn delete_clsact(route: &mut Socket, link: i32) -> io::Result<()> {
 }
 
 /// Sends all that arrives on `link` to one side of the link `to`.
-pub fn redirect_all(route: &mut Socket, link: i32, to: i32, side: Side) -> io::Result<()> {
+pub fn redirect_all(
+    route: &mut Socket,
+    link: i32,
+    to: i32,
+    direction: Direction,
+) -> io::Result<()> {
     const TERMINAL: u8 = 1;
     ensure_clsact(route, link)?;
     let mut request = Request::new()
         .set_create()
         .set_excl()
-        .op_newtfilter_do(&filter(link, Side::Ingress, 0));
+        .op_newtfilter_do(&filter(link, Direction::Ingress, 0));
     let any = TcU32Sel {
         flags: TERMINAL,
         nkeys: 1,
@@ -102,7 +107,7 @@ pub fn redirect_all(route: &mut Socket, link: i32, to: i32, side: Side) -> io::R
             .push_sel(any)
             .array_act(),
         to,
-        side,
+        direction,
     );
     route.call(&request)
 }
@@ -143,14 +148,14 @@ pub fn divert_marked(
     let mut request = Request::new()
         .set_create()
         .set_replace()
-        .op_newtfilter_do(&filter(link, Side::Egress, handle));
+        .op_newtfilter_do(&filter(link, Direction::Egress, handle));
     let options = request
         .encode()
         .nested_options_bpf()
         .push_ops_len(6)
         .push_ops(program.as_flattened());
     match to {
-        Some(to) => redirect(options.array_act(), to, Side::Egress),
+        Some(to) => redirect(options.array_act(), to, Direction::Egress),
         None => drop(options.push_flags(DIRECT_ACTION)),
     }
     route.call(&request)
@@ -163,10 +168,10 @@ fn instruction(code: u32, skipped_if_false: u8, operand: u32) -> [u8; 8] {
     [code_0, code_1, 0, skipped_if_false, k0, k1, k2, k3]
 }
 
-fn redirect(actions: PushArrayActAttrs<impl Pusher>, to: i32, side: Side) {
-    let direction: i32 = match side {
-        Side::Egress => 1,
-        Side::Ingress => 3,
+fn redirect(actions: PushArrayActAttrs<impl Pusher>, to: i32, direction: Direction) {
+    let direction: i32 = match direction {
+        Direction::Egress => 1,
+        Direction::Ingress => 3,
     };
     let common = TcGact {
         action: STOLEN.into(),
@@ -187,8 +192,12 @@ fn redirect(actions: PushArrayActAttrs<impl Pusher>, to: i32, side: Side) {
 }
 
 /// The handle of each filter on one side, where it could be one made by `divert_marked`.
-pub fn handles(route: &mut Socket, link: i32, side: Side) -> io::Result<Vec<Option<u32>>> {
-    let ours = filter(link, side, 0);
+pub fn handles(
+    route: &mut Socket,
+    link: i32,
+    direction: Direction,
+) -> io::Result<Vec<Option<u32>>> {
+    let ours = filter(link, direction, 0);
     route.query(
         &Request::new().op_gettfilter_dump(&Tcmsg { info: 0, ..ours }),
         |(header, attributes)| {
@@ -199,8 +208,8 @@ pub fn handles(route: &mut Socket, link: i32, side: Side) -> io::Result<Vec<Opti
     )
 }
 
-pub fn delete_diversion(route: &mut Socket, link: i32, handle: u32) -> io::Result<()> {
-    let mut request = Request::new().op_deltfilter_do(&filter(link, Side::Egress, handle));
+pub fn delete_marked(route: &mut Socket, link: i32, handle: u32) -> io::Result<()> {
+    let mut request = Request::new().op_deltfilter_do(&filter(link, Direction::Egress, handle));
     request.encode().push_kind(c"bpf");
     route.call(&request)
 }

@@ -44,7 +44,7 @@ fn root(link: i32) -> OpNewqdiscDo<'static> {
 }
 
 /// The kernel takes the larger of this and the 64-bit attribute.
-fn narrow(rate: u64) -> u32 {
+fn saturate_to_u32(rate: u64) -> u32 {
     rate.try_into().unwrap_or(u32::MAX)
 }
 
@@ -71,7 +71,7 @@ pub fn set_netem(route: &mut Socket, link: i32, netem: &Netem) -> io::Result<()>
             correlation: 0,
         })
         .push_rate(TcNetemRate {
-            rate: narrow(netem.bytes_per_second),
+            rate: saturate_to_u32(netem.bytes_per_second),
             ..TcNetemRate::new()
         })
         .push_rate64(netem.bytes_per_second)
@@ -96,7 +96,7 @@ pub fn set_tbf(
     const ETHERNET: u8 = 1;
     let spec = |bucket: Bucket| TcRatespec {
         linklayer: ETHERNET,
-        rate: narrow(bucket.bytes_per_second),
+        rate: saturate_to_u32(bucket.bytes_per_second),
         ..TcRatespec::new()
     };
     let parameters = TcTbfQopt {

@@ -16,9 +16,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::{io::copy_bidirectional, sync::Mutex};
 
 use super::{
-    Server, Shared, Stream,
+    ProxyContext, Server, Stream,
+    rule::{Body, HttpRule, full_body},
     sniff::Protocol,
-    tamper::{Body, Tamperer, whole},
 };
 
 /// Above what servers allow, so that the proxy refuses nothing that they would take.
@@ -36,7 +36,7 @@ enum Upstream {
 }
 
 struct Connection {
-    shared: Shared<Tamperer>,
+    context: ProxyContext<HttpRule>,
     protocol: Protocol,
     server: Server,
     upstream: Mutex<Upstream>,
@@ -45,13 +45,13 @@ struct Connection {
 }
 
 /// Runs a hyper connection, and asks it to finish when the fault is recovered.
-macro_rules! drained {
-    ($shared:expr, $serving:expr) => {{
+macro_rules! serve_gracefully {
+    ($context:expr, $serving:expr) => {{
         let mut serving = pin!($serving);
         tokio::select! {
             biased;
             result = serving.as_mut() => result,
-            () = $shared.recovering() => {
+            () = $context.recovering() => {
                 serving.as_mut().graceful_shutdown();
                 serving.await
             }
@@ -60,7 +60,7 @@ macro_rules! drained {
 }
 
 pub async fn serve(
-    shared: Shared<Tamperer>,
+    context: ProxyContext<HttpRule>,
     protocol: Protocol,
     client: Stream,
     server: Server,
@@ -68,7 +68,7 @@ pub async fn serve(
 ) -> anyhow::Result<()> {
     let upstream = Upstream::Fresh(upstream).into();
     let connection = Arc::new(Connection {
-        shared: shared.clone(),
+        context: context.clone(),
         protocol,
         server,
         upstream,
@@ -85,7 +85,7 @@ pub async fn serve(
             .auto_date_header(false)
             .max_concurrent_streams(1000)
             .max_header_list_size(MAX_HEADER_BYTES);
-        drained!(shared, builder.serve_connection(client, service))?;
+        serve_gracefully!(context, builder.serve_connection(client, service))?;
     } else {
         let mut builder = server::http1::Builder::new();
         builder
@@ -93,8 +93,8 @@ pub async fn serve(
             .preserve_header_case(true)
             .half_close(true)
             .max_headers(MAX_HEADERS);
-        drained!(
-            shared,
+        serve_gracefully!(
+            context,
             builder.serve_connection(client, service).with_upgrades()
         )?;
     }
@@ -120,14 +120,17 @@ impl Connection {
             request.method() == Method::CONNECT,
         );
         let mut request = request.map(|body| body.map_err(Into::into).boxed_unsync());
-        let rule = self.shared.rule().filter(|rule| rule.picks(&request));
+        let rule = self
+            .context
+            .rule()
+            .filter(|rule| rule.matches_request(&request));
         if let Some(rule) = rule.as_ref().filter(|rule| rule.on_response) {
             rule.prepare_for_response(&mut request);
         } else if let Some(rule) = &rule {
-            self.strike(rule).await?;
+            self.abort_or_delay(rule).await?;
             match rule.edit_request(request).await {
                 Ok(edited) => request = edited,
-                Err(why) => return Ok(self.cannot_edit(why)),
+                Err(reason) => return Ok(self.cannot_edit(reason)),
             }
         }
         let mut response = match self.send(request).await? {
@@ -144,26 +147,26 @@ impl Connection {
             *self.tunnel.lock() = Some((client, upgrade::on(&mut response)));
         }
         let Some(rule) =
-            rule.filter(|rule| rule.picks_response(&response) && self.shared.rule().is_some())
+            rule.filter(|rule| rule.matches_response(&response) && self.context.rule().is_some())
         else {
             return Ok(response);
         };
-        self.strike(&rule).await?;
+        self.abort_or_delay(&rule).await?;
         Ok(rule
             .edit_response(response)
             .await
-            .unwrap_or_else(|why| self.cannot_edit(why)))
+            .unwrap_or_else(|reason| self.cannot_edit(reason)))
     }
 
-    async fn strike(&self, rule: &Tamperer) -> anyhow::Result<()> {
-        self.shared.wire.count_match();
+    async fn abort_or_delay(&self, rule: &HttpRule) -> anyhow::Result<()> {
+        self.context.state.count_match();
         anyhow::ensure!(!rule.abort, "aborted");
-        self.shared.delay(rule.delay).await
+        self.context.delay(rule.delay).await
     }
 
-    fn cannot_edit(&self, why: &'static str) -> Response<Body> {
-        self.shared.wire.warn(why);
-        bad_gateway(why)
+    fn cannot_edit(&self, reason: &'static str) -> Response<Body> {
+        self.context.state.set_caveat(reason);
+        bad_gateway(reason)
     }
 
     /// The inner error is a failure to connect. A server that breaks off is the outer, so that the client sees just that.
@@ -195,7 +198,7 @@ impl Connection {
     async fn open(&self, upstream: &mut Upstream) -> anyhow::Result<()> {
         let stream = TokioIo::new(match std::mem::replace(upstream, Upstream::Fresh(None)) {
             Upstream::Fresh(Some(stream)) => stream,
-            _ => self.server.connect(&self.shared).await?,
+            _ => self.server.connect(&self.context).await?,
         });
         if self.protocol == Protocol::Http2 {
             let (sender, driver) = client::http2::Builder::new(TokioExecutor::new())
@@ -219,8 +222,8 @@ impl Connection {
     }
 }
 
-fn bad_gateway(why: &str) -> Response<Body> {
-    let mut response = Response::new(whole(format!("Faultline: {why}\n").into()));
+fn bad_gateway(reason: &str) -> Response<Body> {
+    let mut response = Response::new(full_body(format!("Faultline: {reason}\n").into()));
     *response.status_mut() = StatusCode::BAD_GATEWAY;
     response
 }

@@ -2,8 +2,8 @@
 //! `tamper` alters it, and `tls` opens what the fault has a key for. Other bytes pass through.
 
 mod exchange;
+mod rule;
 mod sniff;
-mod tamper;
 mod tls;
 
 use std::{io::Cursor, net::SocketAddr, time::Duration};
@@ -16,9 +16,9 @@ use tokio::{
     time::timeout,
 };
 
+pub use self::rule::HttpRule;
 use self::sniff::Protocol;
-pub use self::tamper::Tamperer;
-use super::proxy::{Rule, Shared};
+use super::proxy::{ProxyContext, ProxyRule};
 
 /// How long a client may pause within its first few bytes.
 const SNIFF_TIMEOUT: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 type Stream = Box<dyn Io>;
 
 /// The stream with what was read from it put back.
-fn rewound(stream: Stream, read: Vec<u8>) -> Stream {
+fn prepend(stream: Stream, read: Vec<u8>) -> Stream {
     let (reader, writer) = tokio::io::split(stream);
     Box::new(tokio::io::join(Cursor::new(read).chain(reader), writer))
 }
@@ -38,12 +38,12 @@ fn rewound(stream: Stream, read: Vec<u8>) -> Stream {
 #[derive(Clone)]
 struct Server {
     address: SocketAddr,
-    tls: Option<tls::Onward>,
+    tls: Option<tls::UpstreamTls>,
 }
 
 impl Server {
-    async fn connect(&self, shared: &Shared<Tamperer>) -> anyhow::Result<Stream> {
-        let stream = Box::new(shared.wire.connect(self.address).await?);
+    async fn connect(&self, context: &ProxyContext<HttpRule>) -> anyhow::Result<Stream> {
+        let stream = Box::new(context.state.connect(self.address).await?);
         match &self.tls {
             Some(tls) => Ok(tls.connect(stream).await?.0),
             None => Ok(stream),
@@ -51,7 +51,7 @@ impl Server {
     }
 }
 
-impl Rule for Tamperer {
+impl ProxyRule for HttpRule {
     const HAS_UDP: bool = false;
     const INBOUND: bool = true;
 
@@ -67,38 +67,40 @@ impl Rule for Tamperer {
     }
 
     async fn serve(
-        shared: Shared<Self>,
+        context: ProxyContext<Self>,
         client: TcpStream,
         address: SocketAddr,
     ) -> anyhow::Result<()> {
         let mut server = Server { address, tls: None };
         let (mut client, mut upstream): (Stream, _) =
-            (Box::new(client), server.connect(&shared).await.ok());
+            (Box::new(client), server.connect(&context).await.ok());
         loop {
             let protocol;
             (protocol, client, upstream) = tokio::select! {
                 biased;
                 sniffed = sniff(client, upstream) => sniffed?,
-                () = shared.recovering() => return Ok(()),
+                () = context.recovering() => return Ok(()),
             };
             if matches!(protocol, Protocol::Http1 | Protocol::Http2) {
-                return exchange::serve(shared, protocol, client, server, upstream).await;
+                return exchange::serve(context, protocol, client, server, upstream).await;
             }
-            let mut onward = upstream.context("the server cannot be reached")?;
-            if let Some(rule) = shared
+            let mut server_stream = upstream.context("the server cannot be reached")?;
+            if let Some(rule) = context
                 .rule()
                 .filter(|_| protocol == Protocol::Tls && server.tls.is_none())
             {
-                if let Some(keys) = rule.tls.clone() {
-                    (client, onward) = keys.open(&shared, client, &mut server, onward).await?;
+                if let Some(interceptor) = rule.tls.clone() {
+                    (client, server_stream) = interceptor
+                        .open(&context, client, &mut server, server_stream)
+                        .await?;
                 }
                 if server.tls.is_some() {
-                    upstream = Some(onward);
+                    upstream = Some(server_stream);
                     continue;
                 }
-                shared.wire.warn(OPAQUE_TLS);
+                context.state.set_caveat(OPAQUE_TLS);
             }
-            return Ok(copy_bidirectional(&mut client, &mut onward)
+            return Ok(copy_bidirectional(&mut client, &mut server_stream)
                 .await
                 .map(drop)?);
         }
@@ -110,20 +112,20 @@ async fn sniff(
     mut client: Stream,
     mut upstream: Option<Stream>,
 ) -> anyhow::Result<(Protocol, Stream, Option<Stream>)> {
-    let (mut said, mut heard) = (Vec::with_capacity(4096), Vec::with_capacity(256));
+    let (mut from_client, mut from_server) = (Vec::with_capacity(4096), Vec::with_capacity(256));
     let protocol = loop {
-        if let Some(protocol) = sniff::protocol(&said, &heard) {
+        if let Some(protocol) = sniff::protocol(&from_client, &from_server) {
             break protocol;
         }
-        let patience = if said.is_empty() && upstream.is_some() {
+        let wait = if from_client.is_empty() && upstream.is_some() {
             Duration::MAX
         } else {
             SNIFF_TIMEOUT
         };
-        let from_server = async { Some(upstream.as_mut()?.read_buf(&mut heard).await) };
+        let read_server = async { Some(upstream.as_mut()?.read_buf(&mut from_server).await) };
         let length = tokio::select! {
-            length = timeout(patience, client.read_buf(&mut said)) => length.unwrap_or(Ok(0))?,
-            Some(length) = from_server => length?,
+            length = timeout(wait, client.read_buf(&mut from_client)) => length.unwrap_or(Ok(0))?,
+            Some(length) = read_server => length?,
         };
         if length == 0 {
             break Protocol::Other;
@@ -131,7 +133,7 @@ async fn sniff(
     };
     Ok((
         protocol,
-        rewound(client, said),
-        upstream.map(|upstream| rewound(upstream, heard)),
+        prepend(client, from_client),
+        upstream.map(|upstream| prepend(upstream, from_server)),
     ))
 }

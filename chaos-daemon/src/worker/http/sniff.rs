@@ -1,8 +1,8 @@
 //! Tells a connection's protocol from its first bytes.
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
-const MAX_METHOD: usize = 24;
-const MAX_LINE: usize = 64 << 10;
+const MAX_METHOD_BYTES: usize = 24;
+const MAX_LINE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -17,7 +17,7 @@ pub fn protocol(client: &[u8], server: &[u8]) -> Option<Protocol> {
     // Among HTTP servers only those of HTTP/2 speak first, with a short frame of settings.
     let may_be_settings = [0, 0].iter().zip(server).all(|(zero, byte)| zero == byte)
         && server.get(3).is_none_or(|kind| *kind == 4);
-    if !may_be_settings || server.len() > MAX_LINE {
+    if !may_be_settings || server.len() > MAX_LINE_BYTES {
         return Some(Protocol::Other);
     }
     let method = client
@@ -32,9 +32,9 @@ pub fn protocol(client: &[u8], server: &[u8]) -> Option<Protocol> {
         ([0x16, 3, ..], ..) => Some(Protocol::Tls),
         ([0x16], ..) => None,
         _ if client.starts_with(HTTP2_PREFACE) => Some(Protocol::Http2),
-        _ if method > MAX_METHOD => Some(Protocol::Other),
+        _ if method > MAX_METHOD_BYTES => Some(Protocol::Other),
         (_, None, _) => None,
-        (_, Some(b' '), None) if method > 0 && client.len() <= MAX_LINE => None,
+        (_, Some(b' '), None) if method > 0 && client.len() <= MAX_LINE_BYTES => None,
         (_, Some(b' '), Some(line))
             if line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0") =>
         {
@@ -64,13 +64,13 @@ mod tests {
             (b"", b"220 mail ready\r\n", Other),
         ] {
             assert_eq!(protocol(client, server), Some(expected));
-            for (said, heard) in (0..=client.len())
-                .flat_map(|said| (0..=server.len()).map(move |heard| (said, heard)))
-            {
+            for (from_client, from_server) in (0..=client.len()).flat_map(|from_client| {
+                (0..=server.len()).map(move |from_server| (from_client, from_server))
+            }) {
                 assert!(
-                    protocol(&client[..said], &server[..heard])
+                    protocol(&client[..from_client], &server[..from_server])
                         .is_none_or(|found| found == expected),
-                    "{client:?} at {said}"
+                    "{client:?} at {from_client}"
                 );
             }
         }

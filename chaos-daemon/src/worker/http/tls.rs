@@ -16,12 +16,12 @@ use rustls::{
 use tokio::io::AsyncReadExt;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::{Server, Shared, Stream, Tamperer, rewound};
+use super::{HttpRule, ProxyContext, Server, Stream, prepend};
 
 const MAX_HELLO_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
-pub struct Keys {
+pub struct TlsInterceptor {
     server: ServerConfig,
     certificate: CertificateDer<'static>,
     /// For a real server that has the same certificate.
@@ -32,9 +32,9 @@ pub struct Keys {
 
 /// How to speak TLS to the real server as the client would have.
 #[derive(Clone)]
-pub struct Onward(TlsConnector, ServerName<'static>);
+pub struct UpstreamTls(TlsConnector, ServerName<'static>);
 
-impl Onward {
+impl UpstreamTls {
     /// Also gives the protocol that was agreed.
     pub async fn connect(&self, stream: Stream) -> std::io::Result<(Stream, Option<Vec<u8>>)> {
         let stream = self.0.connect(self.1.clone(), stream).await?;
@@ -43,7 +43,7 @@ impl Onward {
     }
 }
 
-impl Keys {
+impl TlsInterceptor {
     pub fn new(tls: &HttpTls) -> anyhow::Result<Self> {
         let certificates = |pem| CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
         let chain = certificates(&tls.certificate)?;
@@ -65,14 +65,14 @@ impl Keys {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key)?;
-        let same = SameCertificate(
+        let verifier = PinnedVerifier(
             own.clone(),
             server.crypto_provider().signature_verification_algorithms,
         );
         let pinned = client
             .clone()
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(same))
+            .with_custom_certificate_verifier(Arc::new(verifier))
             .with_no_client_auth();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(&tls.authority)?);
@@ -94,13 +94,13 @@ impl Keys {
     /// real server, they are returned as they were.
     pub(super) async fn open(
         mut self,
-        shared: &Shared<Tamperer>,
+        context: &ProxyContext<HttpRule>,
         mut client: Stream,
         server: &mut Server,
         upstream: Stream,
     ) -> anyhow::Result<(Stream, Stream)> {
-        let (said, hello) = read_hello(&mut client).await?;
-        let client = rewound(client, said);
+        let (from_client, hello) = read_hello(&mut client).await?;
+        let client = prepend(client, from_client);
         let Some((name, protocols)) = hello else {
             return Ok((client, upstream));
         };
@@ -111,11 +111,12 @@ impl Keys {
         // The real server chooses among the client's protocols.
         let mut config = self.trusting.filter(|_| is_ours).unwrap_or(self.pinned);
         config.alpn_protocols = protocols;
-        let onward = Onward(Arc::new(config).into(), name);
-        let Ok((upstream, protocol)) = onward.connect(upstream).await else {
-            return Ok((client, server.connect(shared).await?));
+        let upstream_tls = UpstreamTls(Arc::new(config).into(), name);
+        let Ok((upstream, protocol)) = upstream_tls.connect(upstream).await else {
+            return Ok((client, server.connect(context).await?));
         };
-        (server.tls, self.server.alpn_protocols) = (Some(onward), protocol.into_iter().collect());
+        (server.tls, self.server.alpn_protocols) =
+            (Some(upstream_tls), protocol.into_iter().collect());
         Ok((
             Box::new(
                 TlsAcceptor::from(Arc::new(self.server))
@@ -132,11 +133,12 @@ type Hello = (Option<ServerName<'static>>, Vec<Vec<u8>>);
 
 /// Also returns what was read.
 async fn read_hello(client: &mut Stream) -> std::io::Result<(Vec<u8>, Option<Hello>)> {
-    let (mut acceptor, mut said, mut parsed) = (Acceptor::default(), Vec::with_capacity(4096), 0);
-    while said.len() < MAX_HELLO_BYTES
-        && (parsed < said.len() || client.read_buf(&mut said).await? > 0)
+    let (mut acceptor, mut from_client, mut parsed) =
+        (Acceptor::default(), Vec::with_capacity(4096), 0);
+    while from_client.len() < MAX_HELLO_BYTES
+        && (parsed < from_client.len() || client.read_buf(&mut from_client).await? > 0)
     {
-        parsed += acceptor.read_tls(&mut &said[parsed..])?;
+        parsed += acceptor.read_tls(&mut &from_client[parsed..])?;
         match acceptor.accept() {
             Ok(Some(accepted)) => {
                 let hello = accepted.client_hello();
@@ -144,7 +146,7 @@ async fn read_hello(client: &mut Stream) -> std::io::Result<(Vec<u8>, Option<Hel
                     .server_name()
                     .and_then(|name| name.to_owned().try_into().ok());
                 return Ok((
-                    said,
+                    from_client,
                     Some((
                         name,
                         hello
@@ -160,14 +162,14 @@ async fn read_hello(client: &mut Stream) -> std::io::Result<(Vec<u8>, Option<Hel
             Err(_) => break,
         }
     }
-    Ok((said, None))
+    Ok((from_client, None))
 }
 
 /// Trusts only a server that has the certificate which we present in its place.
 #[derive(Debug)]
-struct SameCertificate(CertificateDer<'static>, WebPkiSupportedAlgorithms);
+struct PinnedVerifier(CertificateDer<'static>, WebPkiSupportedAlgorithms);
 
-impl ServerCertVerifier for SameCertificate {
+impl ServerCertVerifier for PinnedVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer,

@@ -3,7 +3,7 @@
 //! At a normal recovery the rules close, and connections get a moment to finish. At any other end
 //! they are reset, so that no client waits on a proxy that has gone.
 
-mod wire;
+mod state;
 
 use std::{
     io,
@@ -24,27 +24,27 @@ use tokio::{
     sync::watch,
 };
 
-pub use self::wire::{Shared, Wire};
+pub use self::state::{ProxyContext, ProxyState};
 use super::{
+    control::{ControlSocket, WorkerRequest},
     dns, http,
-    line::{Brief, Line},
-    redirect::{Door, Redirect, Slot, TCP, UDP},
+    redirect::{Listener, Redirect, Slot, TCP, UDP},
 };
 use crate::{
     clock,
     kernel::{
         conntrack,
-        links::any_address,
+        links::unspecified_address,
         netlink::Socket,
         nft::{self, IpFamily, Table, Transaction},
     },
 };
 
-const DRAIN: Duration = Duration::from_millis(1500);
-const NEEDS: &str = "CONFIG_NFT_REDIR, CONFIG_NFT_NAT and CONFIG_NF_CT_NETLINK";
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(1500);
+const REQUIRED_KERNEL_OPTIONS: &str = "CONFIG_NFT_REDIR, CONFIG_NFT_NAT and CONFIG_NF_CT_NETLINK";
 
 /// One protocol's side of a proxy.
-pub trait Rule: Sized + Send + Sync + 'static {
+pub trait ProxyRule: Sized + Send + Sync + 'static {
     const HAS_UDP: bool;
     const INBOUND: bool;
 
@@ -54,73 +54,78 @@ pub trait Rule: Sized + Send + Sync + 'static {
 
     /// Serves one redirected connection. An error resets it.
     fn serve(
-        shared: Shared<Self>,
+        context: ProxyContext<Self>,
         client: tokio::net::TcpStream,
         server: std::net::SocketAddr,
     ) -> impl Future<Output = anyhow::Result<()>> + Send;
 
     fn serve_datagrams(
-        _shared: Shared<Self>,
+        _shared: ProxyContext<Self>,
         _socket: UdpSocket,
     ) -> impl Future<Output = ()> + Send {
         async {}
     }
 }
 
-pub fn run(line: &mut Line, brief: Brief) -> anyhow::Result<()> {
+pub fn run(control: &mut ControlSocket, request: WorkerRequest) -> anyhow::Result<()> {
     setns(io::stdout(), CloneFlags::CLONE_NEWNET).context("cannot enter the pod's network")?;
-    match brief.effect() {
-        Some(Effect::Dns(_)) => run_with::<dns::Responder>(line, brief),
-        Some(Effect::Http(_)) => run_with::<http::Tamperer>(line, brief),
+    match request.effect() {
+        Some(Effect::Dns(_)) => run_with::<dns::DnsRule>(control, request),
+        Some(Effect::Http(_)) => run_with::<http::HttpRule>(control, request),
         _ => bail!("a worker cannot do this"),
     }
 }
 
-fn run_with<R: Rule>(line: &mut Line, mut brief: Brief) -> anyhow::Result<()> {
-    let rule = R::parse(brief.effect().context("there is no effect")?)?;
-    let (slot, port) = (Slot(brief.slot.try_into()?), rule.port());
+fn run_with<R: ProxyRule>(
+    control: &mut ControlSocket,
+    mut request: WorkerRequest,
+) -> anyhow::Result<()> {
+    let rule = R::parse(request.effect().context("there is no effect")?)?;
+    let (slot, port) = (Slot(request.slot.try_into()?), rule.port());
     let mut netfilter = Socket::open(SockProtocol::NetlinkNetFilter)?;
-    let wire = Arc::new(Wire::new(slot, port)?);
+    let state = Arc::new(ProxyState::new(slot, port)?);
     let (rules, latest) = watch::channel(Some(Arc::new(rule)));
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
         .enable_all()
         .build()?;
-    let doors = runtime.block_on(listen(&Shared {
-        wire: wire.clone(),
+    let listeners = runtime.block_on(listen(&ProxyContext {
+        state: state.clone(),
         rule: latest,
     }))?;
     let redirect = Redirect {
         slot,
         port,
-        doors,
+        listeners,
         inbound: R::INBOUND,
-        owned: brief.owns_table,
+        owned: request.owns_table,
     };
-    let ends: Vec<_> = redirect
-        .doors
+    let ports: Vec<_> = redirect
+        .listeners
         .iter()
-        .map(|door| (door.protocol, door.port))
+        .map(|listener| (listener.protocol, listener.port))
         .collect();
     // This also shows that the kernel can say where a flow was going.
-    let table = conntrack::forget_redirected(&mut netfilter, port, &ends)
+    let table = conntrack::delete_redirected(&mut netfilter, port, &ports)
         .and_then(|()| {
             create(&mut netfilter, redirect.table(true))
                 .or_else(|_| create(&mut netfilter, redirect.table(false)))
         })
-        .with_context(|| format!("cannot redirect port {port}, which needs {NEEDS}"))?;
+        .with_context(|| {
+            format!("cannot redirect port {port}, which needs {REQUIRED_KERNEL_OPTIONS}")
+        })?;
 
     let mut live_until = 0;
-    let mut obey = |brief: &Brief| {
+    let mut apply = |request: &WorkerRequest| {
         anyhow::ensure!(
-            nft::census(&mut netfilter, &table)?.rules > 0,
+            nft::table_stats(&mut netfilter, &table)?.rules > 0,
             "something in the pod removed the fault's rules"
         );
-        let until = if brief.is_last { 0 } else { brief.until };
+        let until = if request.is_last { 0 } else { request.until };
         if std::mem::replace(&mut live_until, until) != until {
-            keep_live(&mut netfilter, &table, until)?;
+            set_live_timeout(&mut netfilter, &table, until)?;
         }
-        if let Some(effect) = brief
+        if let Some(effect) = request
             .definition
             .as_ref()
             .and_then(|definition| definition.effect.as_ref())
@@ -130,35 +135,35 @@ fn run_with<R: Rule>(line: &mut Line, mut brief: Brief) -> anyhow::Result<()> {
         Ok(())
     };
     let result = loop {
-        match obey(&brief).and_then(|()| {
-            Ok((!brief.is_last)
-                .then(|| line.reply(&wire.report()))
+        match apply(&request).and_then(|()| {
+            Ok((!request.is_last)
+                .then(|| control.reply(&state.report()))
                 .transpose()?)
         }) {
             Ok(Some(())) => {}
             other => break other.map(drop),
         }
-        let Some(next) = line.next(None) else {
+        let Some(next) = control.next(None) else {
             break Ok(());
         };
-        brief = next;
+        request = next;
     };
 
-    if brief.is_last {
+    if request.is_last {
         rules.send_replace(None);
         let start = Instant::now();
-        while wire.is_busy() && start.elapsed() < DRAIN {
+        while state.is_busy() && start.elapsed() < DRAIN_TIMEOUT {
             std::thread::sleep(Duration::from_millis(2));
         }
     }
     // The resets must leave while their flows are still translated.
-    runtime.shutdown_timeout(DRAIN);
-    _ = keep_live(&mut netfilter, &table, 0);
-    _ = conntrack::forget_redirected(&mut netfilter, port, &ends);
+    runtime.shutdown_timeout(DRAIN_TIMEOUT);
+    _ = set_live_timeout(&mut netfilter, &table, 0);
+    _ = conntrack::delete_redirected(&mut netfilter, port, &ports);
     _ = nft::delete(&mut netfilter, table.family, &table.name);
     result?;
-    if brief.is_last {
-        line.reply(&wire.report())?;
+    if request.is_last {
+        control.reply(&state.report())?;
     }
     Ok(())
 }
@@ -167,19 +172,19 @@ fn create(netfilter: &mut Socket, table: Table) -> io::Result<Table> {
     nft::create(netfilter, &table).map(|()| table)
 }
 
-fn keep_live(netfilter: &mut Socket, table: &Table, until: u64) -> io::Result<()> {
+fn set_live_timeout(netfilter: &mut Socket, table: &Table, until: u64) -> io::Result<()> {
     let mut transaction = Transaction::default();
-    transaction.keep_live(table, BootTime(until).since(clock::now()));
+    transaction.set_live_timeout(table, BootTime(until).since(clock::now()));
     transaction.commit(netfilter)
 }
 
-async fn listen<R: Rule>(shared: &Shared<R>) -> anyhow::Result<Vec<Door>> {
-    let mut doors = Vec::new();
+async fn listen<R: ProxyRule>(context: &ProxyContext<R>) -> anyhow::Result<Vec<Listener>> {
+    let mut listeners = Vec::new();
     let loopbacks: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
     for (family, loopback) in IpFamily::BOTH.into_iter().zip(loopbacks) {
-        let listener = match TcpListener::bind((
+        let socket = match TcpListener::bind((
             if R::INBOUND {
-                any_address(loopback)
+                unspecified_address(loopback)
             } else {
                 loopback
             },
@@ -189,25 +194,25 @@ async fn listen<R: Rule>(shared: &Shared<R>) -> anyhow::Result<Vec<Door>> {
         {
             // The pod has no IPv6.
             Err(_) if loopback.is_ipv6() => continue,
-            listener => listener.context("cannot listen in the pod")?,
+            socket => socket.context("cannot listen in the pod")?,
         };
-        doors.push(Door {
+        listeners.push(Listener {
             family,
             protocol: TCP,
-            port: listener.local_addr()?.port(),
+            port: socket.local_addr()?.port(),
         });
-        tokio::spawn(wire::accept(shared.clone(), listener));
+        tokio::spawn(state::accept(context.clone(), socket));
         if R::HAS_UDP {
             let socket = UdpSocket::bind((loopback, 0))
                 .await
                 .context("cannot listen in the pod")?;
-            doors.push(Door {
+            listeners.push(Listener {
                 family,
                 protocol: UDP,
                 port: socket.local_addr()?.port(),
             });
-            tokio::spawn(R::serve_datagrams(shared.clone(), socket));
+            tokio::spawn(R::serve_datagrams(context.clone(), socket));
         }
     }
-    Ok(doors)
+    Ok(listeners)
 }

@@ -118,13 +118,13 @@ impl Daemon {
             sequence: 0.into(),
             sets: HashMap::new(),
         };
-        daemon.wait_for_answer();
+        daemon.wait_until_ready();
         daemon
     }
 
-    fn wait_for_answer(&self) {
+    fn wait_until_ready(&self) {
         let start = Instant::now();
-        while let Err(error) = self.call(Client::Controller, self.greeting()) {
+        while let Err(error) = self.call(Client::Controller, self.empty_request()) {
             assert!(
                 start.elapsed() < Duration::from_secs(30),
                 "the daemon does not answer: {error}"
@@ -137,7 +137,7 @@ impl Daemon {
     pub fn change_authority(&mut self) {
         self.authority = authority();
         install(&self.authority, &self.folder);
-        self.wait_for_answer();
+        self.wait_until_ready();
     }
 
     pub fn add_set(&mut self, networks: impl IntoIterator<Item = IpNet>) -> u64 {
@@ -151,7 +151,7 @@ impl Daemon {
         id
     }
 
-    fn greeting(&self) -> SyncRequest {
+    fn empty_request(&self) -> SyncRequest {
         SyncRequest {
             node: "test".into(),
             address_sets: self.sets.clone(),
@@ -209,7 +209,7 @@ impl Daemon {
     pub fn request(&self, lease: u64, faults: Vec<Fault>) -> SyncRequest {
         let SyncReply {
             incarnation, clock, ..
-        } = self.call(Client::Controller, self.greeting()).unwrap();
+        } = self.call(Client::Controller, self.empty_request()).unwrap();
         let sequence = self.sequence.fetch_add(1, Ordering::Relaxed);
         SyncRequest {
             incarnation,
@@ -217,7 +217,7 @@ impl Daemon {
             sequence,
             lease_end: clock + lease * SECOND,
             faults,
-            ..self.greeting()
+            ..self.empty_request()
         }
     }
 

@@ -22,7 +22,7 @@ pub const PEER: [&str; 2] = ["10.9.0.2:7000", "[fd09::2]:7000"];
 pub const BYSTANDER: [&str; 2] = ["10.9.0.3:7000", "[fd09::3]:7000"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum Direction {
     Out,
     In,
 }
@@ -36,11 +36,11 @@ pub fn lacks(feature: &str) -> bool {
 }
 
 /// The ways in which packets can be shaped. That the other is refused has a test of its own.
-pub fn shaped_ways() -> Vec<Way> {
+pub fn shaped_directions() -> Vec<Direction> {
     if lacks("netdev-tables") {
-        vec![Way::Out]
+        vec![Direction::Out]
     } else {
-        vec![Way::Out, Way::In]
+        vec![Direction::Out, Direction::In]
     }
 }
 
@@ -77,8 +77,8 @@ pub fn loss(probability: f64) -> Impairment {
     }
 }
 
-pub fn on(way: Way, rules: Vec<Rule>, impairment: Impairment) -> NetworkFault {
-    let (egress, ingress) = if way == Way::Out {
+pub fn on(direction: Direction, rules: Vec<Rule>, impairment: Impairment) -> NetworkFault {
+    let (egress, ingress) = if direction == Direction::Out {
         (rules, Vec::new())
     } else {
         (Vec::new(), rules)
@@ -90,8 +90,8 @@ pub fn on(way: Way, rules: Vec<Rule>, impairment: Impairment) -> NetworkFault {
     }
 }
 
-pub fn on_all(way: Way, impairment: Impairment) -> NetworkFault {
-    on(way, vec![Rule::default()], impairment)
+pub fn on_all(direction: Direction, impairment: Impairment) -> NetworkFault {
+    on(direction, vec![Rule::default()], impairment)
 }
 
 pub struct Rig {
@@ -142,17 +142,17 @@ impl Rig {
     }
 
     /// Makes these the only faults, named by their place, and returns their reports.
-    pub fn try_hold(&self, faults: &[Option<NetworkFault>]) -> Vec<FaultReport> {
+    pub fn try_inject(&self, faults: &[Option<NetworkFault>]) -> Vec<FaultReport> {
         let listed = faults
             .iter()
             .enumerate()
-            .filter_map(|(place, fault)| Some(self.fault(&place.to_string(), fault.clone()?)));
+            .filter_map(|(index, fault)| Some(self.fault(&index.to_string(), fault.clone()?)));
         self.daemon.sync(listed.collect())
     }
 
     #[track_caller]
-    pub fn hold_all(&self, faults: &[Option<NetworkFault>]) {
-        let reports = self.try_hold(faults);
+    pub fn inject_all(&self, faults: &[Option<NetworkFault>]) {
+        let reports = self.try_inject(faults);
         assert!(
             reports
                 .iter()
@@ -163,8 +163,8 @@ impl Rig {
 
     /// Edits the fault if there is one already.
     #[track_caller]
-    pub fn hold(&self, fault: NetworkFault) {
-        self.hold_all(&[Some(fault)]);
+    pub fn inject(&self, fault: NetworkFault) {
+        self.inject_all(&[Some(fault)]);
     }
 
     pub fn send(&self, to: &str, stream: Stream) -> Echoes {
@@ -202,8 +202,8 @@ impl Rig {
     }
 
     #[track_caller]
-    pub fn assert_delay(&self, to: &str, way: Way, milliseconds: u32) {
-        let (out, back) = if way == Way::Out {
+    pub fn assert_delay(&self, to: &str, direction: Direction, milliseconds: u32) {
+        let (out, back) = if direction == Direction::Out {
             (milliseconds, 0)
         } else {
             (0, milliseconds)

@@ -15,13 +15,13 @@ pub struct Pod {
     pub cgroup: PathBuf,
 }
 
-fn sleeper(cgroup: &Path) -> Child {
+fn spawn_sleep(cgroup: &Path) -> Child {
     let process = Command::new("sleep").arg("3600").spawn().unwrap();
     fs::write(cgroup.join("cgroup.procs"), process.id().to_string()).unwrap();
     process
 }
 
-fn within<T: Send>(network: File, work: impl FnOnce() -> T + Send) -> T {
+fn in_netns<T: Send>(network: File, work: impl FnOnce() -> T + Send) -> T {
     let enter_and_work = || {
         setns(network, CloneFlags::CLONE_NEWNET).unwrap();
         work()
@@ -48,7 +48,7 @@ impl Pod {
         let uid = format!("{:032x}", fastrand::u128(..));
         let cgroup = PathBuf::from(root).join(format!("pod{uid}/{uid}{uid}"));
         fs::create_dir_all(&cgroup).unwrap();
-        let process = sleeper(&cgroup);
+        let process = spawn_sleep(&cgroup);
         Self {
             uid,
             process,
@@ -62,12 +62,12 @@ impl Pod {
         self.process.kill().unwrap();
         self.process.wait().unwrap();
         between();
-        self.process = within(network, || sleeper(&self.cgroup));
+        self.process = in_netns(network, || spawn_sleep(&self.cgroup));
     }
 
     pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let network = File::open(format!("/proc/{}/ns/net", self.process.id())).unwrap();
-        within(network, work)
+        in_netns(network, work)
     }
 
     #[track_caller]

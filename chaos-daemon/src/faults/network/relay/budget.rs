@@ -23,14 +23,14 @@ impl Budget {
     }
 
     /// A budget of at most `bytes`, which also counts against this one.
-    pub fn share(&self, bytes: usize) -> Self {
+    pub fn child(&self, bytes: usize) -> Self {
         Self(Arc::new(Pool {
             free: bytes.into(),
             parent: Some(self.clone()),
         }))
     }
 
-    pub fn take(&self, bytes: usize) -> bool {
+    pub fn try_reserve(&self, bytes: usize) -> bool {
         if self
             .0
             .free
@@ -43,17 +43,17 @@ impl Budget {
             .0
             .parent
             .as_ref()
-            .is_none_or(|parent| parent.take(bytes));
+            .is_none_or(|parent| parent.try_reserve(bytes));
         if !granted {
             self.0.free.fetch_add(bytes, Relaxed);
         }
         granted
     }
 
-    pub fn give_back(&self, bytes: usize) {
+    pub fn release(&self, bytes: usize) {
         self.0.free.fetch_add(bytes, Relaxed);
         if let Some(parent) = &self.0.parent {
-            parent.give_back(bytes);
+            parent.release(bytes);
         }
     }
 }
@@ -65,10 +65,10 @@ mod tests {
     #[test]
     fn a_fault_is_bounded_by_its_share_and_by_the_whole() {
         let whole = Budget::new(100);
-        let (first, second) = (whole.share(60), whole.share(60));
-        assert!(first.take(60) && !first.take(1));
-        assert!(second.take(40) && !second.take(1));
-        first.give_back(60);
-        assert!(second.take(20) && !second.take(1));
+        let (first, second) = (whole.child(60), whole.child(60));
+        assert!(first.try_reserve(60) && !first.try_reserve(1));
+        assert!(second.try_reserve(40) && !second.try_reserve(1));
+        first.release(60);
+        assert!(second.try_reserve(20) && !second.try_reserve(1));
     }
 }

@@ -32,11 +32,11 @@ pub use self::budget::Budget;
 use self::model::Model;
 use crate::kernel::{netns::Netns, sys};
 
-const VIRTIO_HEADER: usize = 10;
+const VIRTIO_HEADER_BYTES: usize = 10;
 /// A GSO packet with all its headers.
-const MAX_FRAME: usize = (64 << 10) + 128;
+const MAX_FRAME_BYTES: usize = (64 << 10) + 128;
 /// What a held frame costs beyond its bytes.
-const BOOKKEEPING: usize = 64;
+const FRAME_OVERHEAD_BYTES: usize = 64;
 /// Frames read before those that are due get their turn.
 const READ_BATCH: usize = 32;
 
@@ -76,18 +76,18 @@ impl Relay {
             wake: EventFd::new()?,
             overflowed: AtomicU64::new(0),
         });
-        let mut worker = Worker {
+        let mut relay = RelayThread {
             shared: shared.clone(),
             budget,
             epoch: Instant::now(),
-            held: BTreeMap::new(),
+            queue: BTreeMap::new(),
             arrivals: 0,
         };
         let thread = thread::Builder::new().name("relay".into()).spawn(move || {
-            if let Err(error) = worker.run() {
+            if let Err(error) = relay.run() {
                 tracing::warn!(%error, "a relay stopped");
             }
-            worker.release(Duration::MAX);
+            relay.send_due(Duration::MAX);
         })?;
         Ok(Self {
             shared,
@@ -95,9 +95,9 @@ impl Relay {
         })
     }
 
-    pub fn tune(&self, impairment: &Impairment) -> io::Result<()> {
+    pub fn configure(&self, impairment: &Impairment) -> io::Result<()> {
         sys::set_tap_offloads(&self.shared.tap, !model::needs_single_packets(impairment))?;
-        self.shared.model.lock().tune(impairment);
+        self.shared.model.lock().configure(impairment);
         Ok(())
     }
 
@@ -126,23 +126,23 @@ impl Drop for Relay {
     }
 }
 
-struct Worker {
+struct RelayThread {
     shared: Arc<Shared>,
     budget: Budget,
     epoch: Instant,
     /// By departure time, then by order of arrival.
-    held: BTreeMap<(Duration, u64), Box<[u8]>>,
+    queue: BTreeMap<(Duration, u64), Box<[u8]>>,
     arrivals: u64,
 }
 
-impl Worker {
+impl RelayThread {
     fn run(&mut self) -> io::Result<()> {
         // The default lets every wake-up be 50 µs late.
         prctl::set_timerslack(1)?;
-        let mut buffer = vec![0; MAX_FRAME];
+        let mut buffer = vec![0; MAX_FRAME_BYTES];
         loop {
             let drained = self.receive(&mut buffer)?;
-            self.release(self.epoch.elapsed());
+            self.send_due(self.epoch.elapsed());
             if self.shared.stopping.load(Ordering::Relaxed) {
                 return Ok(());
             }
@@ -161,39 +161,47 @@ impl Worker {
                 Err(error) if error.raw_os_error() == Some(libc::EINVAL) => continue,
                 length => length?.min(buffer.len()),
             };
-            let Some(packet) = buffer.get(VIRTIO_HEADER..length) else {
+            let Some(packet) = buffer.get(VIRTIO_HEADER_BYTES..length) else {
                 continue;
             };
-            let departures = self.shared.model.lock().admit(self.epoch.elapsed(), packet);
+            let departures = self
+                .shared
+                .model
+                .lock()
+                .schedule(self.epoch.elapsed(), packet);
             for departure in departures.into_iter().flatten() {
-                if !self.budget.take(length + BOOKKEEPING) {
+                if !self.budget.try_reserve(length + FRAME_OVERHEAD_BYTES) {
                     self.shared.overflowed.fetch_add(1, Ordering::Relaxed);
                     continue;
                 }
                 let mut frame = Box::<[u8]>::from(&buffer[..length]);
                 if let Some(bit) = departure.flipped_bit {
-                    frame[VIRTIO_HEADER + bit / 8] ^= 1 << (bit % 8);
+                    frame[VIRTIO_HEADER_BYTES + bit / 8] ^= 1 << (bit % 8);
                 }
                 self.arrivals += 1;
-                self.held.insert((departure.at, self.arrivals), frame);
+                self.queue.insert((departure.at, self.arrivals), frame);
             }
         }
         Ok(false)
     }
 
-    fn release(&mut self, now: Duration) {
-        while let Some(first) = self.held.first_entry().filter(|first| first.key().0 <= now) {
+    fn send_due(&mut self, now: Duration) {
+        while let Some(first) = self
+            .queue
+            .first_entry()
+            .filter(|first| first.key().0 <= now)
+        {
             let frame = first.remove();
             if (&self.shared.tap).write(&frame).is_err() {
                 self.shared.overflowed.fetch_add(1, Ordering::Relaxed);
             }
-            self.budget.give_back(frame.len() + BOOKKEEPING);
+            self.budget.release(frame.len() + FRAME_OVERHEAD_BYTES);
         }
     }
 
     fn wait(&self) -> io::Result<()> {
         // Capped, so that any delay fits the system call's signed seconds.
-        let timeout = self.held.first_key_value().map(|((at, _), _)| {
+        let timeout = self.queue.first_key_value().map(|((at, _), _)| {
             at.saturating_sub(self.epoch.elapsed())
                 .min(Duration::from_hours(1))
         });

@@ -5,11 +5,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use faultline_proto::{Chance, Impairment, TokenBucket};
 
-use crate::faults::network::netem::{ETHERNET_HEADER, LINK_QUEUE_PACKETS};
+use crate::faults::network::netem::{ETHERNET_HEADER_BYTES, MAX_LINK_QUEUE_PACKETS};
 
 /// Above this, a 64 KiB packet takes about a millisecond, and segmenting costs more than it gains.
-const FAST_LINK: u64 = 60_000_000;
-const FULL_FRAME: u64 = 1514;
+const FAST_LINK_BYTES_PER_SECOND: u64 = 60_000_000;
+const FULL_FRAME_BYTES: u64 = 1514;
 
 /// Whether the kernel must segment and checksum packets before we see them. Otherwise one event
 /// would hit dozens of segments, and a flipped bit would get a valid checksum afterwards.
@@ -23,7 +23,7 @@ pub fn needs_single_packets(impairment: &Impairment) -> bool {
     ]
     .iter()
     .any(Option::is_some)
-        || buckets(impairment).any(|bucket| bucket.bytes_per_second < FAST_LINK)
+        || buckets(impairment).any(|bucket| bucket.bytes_per_second < FAST_LINK_BYTES_PER_SECOND)
 }
 
 fn buckets(impairment: &Impairment) -> impl Iterator<Item = TokenBucket> {
@@ -46,9 +46,9 @@ pub struct Departure {
 
 /// A draw that sometimes repeats itself. That makes bursts, and leaves the distribution as it is.
 #[derive(Default)]
-struct Sticky(Option<f64>);
+struct CorrelatedRandom(Option<f64>);
 
-impl Sticky {
+impl CorrelatedRandom {
     /// Uniform from 0 to 1.
     fn draw(&mut self, random: &mut Rng, correlation: f64) -> f64 {
         let repeated = self.0.filter(|_| random.f64() < correlation);
@@ -63,11 +63,11 @@ impl Sticky {
 pub struct Model {
     impairment: Impairment,
     random: Rng,
-    loss: Sticky,
-    duplicate: Sticky,
-    corrupt: Sticky,
-    jitter: Sticky,
-    reorder: Sticky,
+    loss: CorrelatedRandom,
+    duplicate: CorrelatedRandom,
+    corrupt: CorrelatedRandom,
+    jitter: CorrelatedRandom,
+    reorder: CorrelatedRandom,
     delayed_since_reorder: u32,
     /// When each token bucket will be full again.
     full_at: [Duration; 3],
@@ -80,18 +80,18 @@ impl Model {
         Self {
             impairment: Impairment::default(),
             random,
-            loss: Sticky::default(),
-            duplicate: Sticky::default(),
-            corrupt: Sticky::default(),
-            jitter: Sticky::default(),
-            reorder: Sticky::default(),
+            loss: CorrelatedRandom::default(),
+            duplicate: CorrelatedRandom::default(),
+            corrupt: CorrelatedRandom::default(),
+            jitter: CorrelatedRandom::default(),
+            reorder: CorrelatedRandom::default(),
             delayed_since_reorder: 0,
             full_at: Default::default(),
             idle_at: Duration::ZERO,
         }
     }
 
-    pub fn tune(&mut self, impairment: &Impairment) {
+    pub fn configure(&mut self, impairment: &Impairment) {
         // At a higher rate, the time owed at the old one would look like a full queue until it had passed.
         if !buckets(impairment).eq(buckets(&self.impairment)) {
             (self.full_at, self.idle_at) = Default::default();
@@ -100,7 +100,7 @@ impl Model {
     }
 
     /// The departures of an Ethernet frame and of its duplicate.
-    pub fn admit(&mut self, now: Duration, frame: &[u8]) -> [Option<Departure>; 2] {
+    pub fn schedule(&mut self, now: Duration, frame: &[u8]) -> [Option<Departure>; 2] {
         if self.loss.happens(&mut self.random, self.impairment.loss) {
             return [None, None];
         }
@@ -131,12 +131,10 @@ impl Model {
         else {
             return Some(now);
         };
-        let limit = self
-            .impairment
-            .bandwidth
-            .map_or(u64::from(LINK_QUEUE_PACKETS) * FULL_FRAME, |bandwidth| {
-                bandwidth.queue_bytes.into()
-            });
+        let limit = self.impairment.bandwidth.map_or(
+            u64::from(MAX_LINK_QUEUE_PACKETS) * FULL_FRAME_BYTES,
+            |bandwidth| bandwidth.queue_bytes.into(),
+        );
         // An empty queue takes any packet, however small the limit.
         let waiting = self.idle_at.saturating_sub(now);
         if !waiting.is_zero() && waiting + time_for(bytes, slowest) > time_for(limit, slowest) {
@@ -172,8 +170,8 @@ impl Model {
 
     /// A bit past the IP header, where a transport checksum covers it on either IP version.
     fn bit_to_flip(&mut self, frame: &[u8]) -> Option<usize> {
-        let first = *frame.get(ETHERNET_HEADER as usize)?;
-        let payload = ETHERNET_HEADER as usize
+        let first = *frame.get(ETHERNET_HEADER_BYTES as usize)?;
+        let payload = ETHERNET_HEADER_BYTES as usize
             + if first >> 4 == 6 {
                 40
             } else {
@@ -199,14 +197,14 @@ mod tests {
     /// Offers 1,000-byte frames at 10 MB/s, and returns each one's arrival and departures.
     fn run(impairment: Impairment) -> Vec<(Duration, Vec<Departure>)> {
         let mut model = Model::new(Rng::with_seed(7));
-        model.tune(&impairment);
+        model.configure(&impairment);
         let arrivals = (0..PACKETS).map(|n| Duration::from_micros(100) * n);
         arrivals
             .map(|now| {
                 (
                     now,
                     model
-                        .admit(now, &[0x45; 1000])
+                        .schedule(now, &[0x45; 1000])
                         .into_iter()
                         .flatten()
                         .collect(),
@@ -356,17 +354,17 @@ mod tests {
     #[test]
     fn a_higher_rate_applies_at_once_however_long_the_queue_was() {
         let mut model = Model::new(Rng::with_seed(7));
-        model.tune(&Impairment {
+        model.configure(&Impairment {
             bytes_per_second: 1000,
             ..Impairment::default()
         });
-        (0..100).for_each(|_| _ = model.admit(Duration::ZERO, &[0x45; 1000]));
-        model.tune(&Impairment {
+        (0..100).for_each(|_| _ = model.schedule(Duration::ZERO, &[0x45; 1000]));
+        model.configure(&Impairment {
             bytes_per_second: 1_000_000,
             ..Impairment::default()
         });
         assert_eq!(
-            model.admit(Duration::ZERO, &[0x45; 1000])[0].unwrap().at,
+            model.schedule(Duration::ZERO, &[0x45; 1000])[0].unwrap().at,
             Duration::from_millis(1)
         );
     }
@@ -374,7 +372,7 @@ mod tests {
     #[test]
     fn no_frame_is_too_short_to_handle() {
         let mut model = Model::new(Rng::with_seed(7));
-        model.tune(&Impairment {
+        model.configure(&Impairment {
             corrupt: Some(Chance {
                 probability: 1.0,
                 correlation: 0.0,
@@ -384,7 +382,7 @@ mod tests {
         for (length, first) in
             (0..80).flat_map(|length| [(length, 0x4f), (length, 0x60), (length, 0)])
         {
-            let [departure, _] = model.admit(Duration::ZERO, &vec![first; length]);
+            let [departure, _] = model.schedule(Duration::ZERO, &vec![first; length]);
             assert!(
                 departure
                     .unwrap()

@@ -8,33 +8,36 @@ use ipnet::IpNet;
 use super::stage::Stage;
 use crate::{
     faults::{AddressSets, Error},
-    kernel::{links::Link, tc::filters::Side},
+    kernel::{links::Link, tc::filters::Direction},
 };
 
 /// One direction of one interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LaneId {
-    pub side: Side,
+pub struct InterfaceDirectionId {
+    pub direction: Direction,
     pub link: i32,
 }
 
 #[derive(Debug)]
-pub struct Lane<'a> {
-    pub side: Side,
+pub struct InterfaceDirection<'a> {
+    pub direction: Direction,
     pub link: &'a Link,
     pub rules: Vec<&'a Rule>,
 }
 
-impl Lane<'_> {
-    pub fn id(&self) -> LaneId {
-        LaneId {
-            side: self.side,
+impl InterfaceDirection<'_> {
+    pub fn id(&self) -> InterfaceDirectionId {
+        InterfaceDirectionId {
+            direction: self.direction,
             link: self.link.index,
         }
     }
 }
 
-pub fn lanes<'a>(fault: &'a NetworkFault, links: &'a [Link]) -> Result<Vec<Lane<'a>>, Error> {
+pub fn select<'a>(
+    fault: &'a NetworkFault,
+    links: &'a [Link],
+) -> Result<Vec<InterfaceDirection<'a>>, Error> {
     let links: Vec<&Link> = links
         .iter()
         .filter(|link| Stage::of_link(&link.name).is_none())
@@ -61,10 +64,10 @@ pub fn lanes<'a>(fault: &'a NetworkFault, links: &'a [Link]) -> Result<Vec<Lane<
     let has_ethernet = links.iter().any(|link| in_use(link) && link.ethernet);
     let is_default = |link: &Link| in_use(link) && link.ethernet == has_ethernet;
 
-    let mut lanes = Vec::new();
-    for (side, rules) in [
-        (Side::Egress, &fault.egress),
-        (Side::Ingress, &fault.ingress),
+    let mut interfaces = Vec::new();
+    for (direction, rules) in [
+        (Direction::Egress, &fault.egress),
+        (Direction::Ingress, &fault.ingress),
     ] {
         for &link in &links {
             let applies = |rule: &&Rule| {
@@ -76,16 +79,20 @@ pub fn lanes<'a>(fault: &'a NetworkFault, links: &'a [Link]) -> Result<Vec<Lane<
             };
             let rules: Vec<&Rule> = rules.iter().filter(applies).collect();
             if rules.iter().any(|rule| !rule.spare) {
-                lanes.push(Lane { side, link, rules });
+                interfaces.push(InterfaceDirection {
+                    direction,
+                    link,
+                    rules,
+                });
             }
         }
     }
-    if lanes.is_empty() {
+    if interfaces.is_empty() {
         return Err(Error::Unsupported(
             "the pod has no network interface with an address".into(),
         ));
     }
-    Ok(lanes)
+    Ok(interfaces)
 }
 
 /// The networks of each peer that a rule names, by `peer_name`.
@@ -151,10 +158,10 @@ mod tests {
             }],
             ..NetworkFault::default()
         };
-        let lanes = lanes(&fault, links).map_err(|error| error.to_string())?;
-        Ok(lanes
+        let interfaces = select(&fault, links).map_err(|error| error.to_string())?;
+        Ok(interfaces
             .iter()
-            .map(|lane| lane.link.name.to_string_lossy().into_owned())
+            .map(|interface| interface.link.name.to_string_lossy().into_owned())
             .collect())
     }
 

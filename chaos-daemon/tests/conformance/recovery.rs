@@ -13,8 +13,8 @@ use crate::rig::*;
 
 fn shape_and_drop() -> [Option<faultline_proto::NetworkFault>; 2] {
     [
-        Some(on_all(Way::Out, delay(30))),
-        Some(on_all(Way::In, loss(1.0))),
+        Some(on_all(Direction::Out, delay(30))),
+        Some(on_all(Direction::In, loss(1.0))),
     ]
 }
 
@@ -29,17 +29,17 @@ fn recovery_leaves_the_pods_own_qdiscs_and_rules_alone() {
     for addition in own {
         rig.pod.run(addition);
         let before = rig.pod.state();
-        rig.hold(on_all(Way::Out, delay(30)));
+        rig.inject(on_all(Direction::Out, delay(30)));
         rig.assert_delays(PEER[0], 30, 0);
-        rig.hold_all(
+        rig.inject_all(
             &[
                 shape_and_drop().as_slice(),
-                &[Some(on_all(Way::Out, loss(0.5)))],
+                &[Some(on_all(Direction::Out, loss(0.5)))],
             ]
             .concat(),
         );
-        rig.hold_all(&[None, None, Some(on_all(Way::Out, loss(0.5)))]);
-        rig.hold_all(&[]);
+        rig.inject_all(&[None, None, Some(on_all(Direction::Out, loss(0.5)))]);
+        rig.inject_all(&[]);
         assert_eq!(rig.pod.state(), before, "after {addition}");
         rig.assert_delays(PEER[0], 0, 0);
     }
@@ -72,7 +72,7 @@ fn the_kernel_ends_a_fault_on_time_while_the_daemon_hangs() {
         thread::sleep(end + Duration::from_millis(100) - Instant::now());
         rig.assert_delays(PEER[0], 0, 0);
         rig.daemon.signal(Signal::SIGCONT);
-        rig.hold_all(&[]);
+        rig.inject_all(&[]);
     }
 }
 
@@ -80,7 +80,7 @@ fn the_kernel_ends_a_fault_on_time_while_the_daemon_hangs() {
 fn a_killed_daemons_faults_end_and_its_successor_leaves_nothing() {
     let mut rig = Rig::new();
     let before = rig.pod.state();
-    rig.hold_all(&shape_and_drop());
+    rig.inject_all(&shape_and_drop());
     rig.daemon.end(Signal::SIGKILL);
     if lacks("owned-tables") {
         assert!(
@@ -99,7 +99,7 @@ fn a_killed_daemons_faults_end_and_its_successor_leaves_nothing() {
 fn a_daemon_that_is_asked_to_stop_recovers_first() {
     let mut rig = Rig::new();
     let before = rig.pod.state();
-    rig.hold_all(&shape_and_drop());
+    rig.inject_all(&shape_and_drop());
     rig.daemon.end(Signal::SIGTERM);
     assert_eq!(rig.pod.state(), before);
 }
@@ -107,7 +107,7 @@ fn a_daemon_that_is_asked_to_stop_recovers_first() {
 #[test]
 fn the_relay_gives_back_what_it_holds_when_the_fault_ends() {
     let rig = Rig::with_flags(&["--network-backend=relay"]);
-    rig.hold(on_all(Way::Out, delay(60_000)));
+    rig.inject(on_all(Direction::Out, delay(60_000)));
     let echoes = thread::scope(|scope| {
         let sender = scope.spawn(|| {
             rig.send(
@@ -119,7 +119,7 @@ fn the_relay_gives_back_what_it_holds_when_the_fault_ends() {
             )
         });
         thread::sleep(Duration::from_millis(300));
-        rig.hold_all(&[]);
+        rig.inject_all(&[]);
         sender.join().unwrap()
     });
     assert_eq!(echoes.replies.len(), 20);
@@ -128,7 +128,7 @@ fn the_relay_gives_back_what_it_holds_when_the_fault_ends() {
 #[test]
 fn a_fault_outlasts_the_pods_only_process() {
     let mut rig = Rig::new();
-    let fault = || vec![rig.fault("slow", on_all(Way::Out, delay(30)))];
+    let fault = || vec![rig.fault("slow", on_all(Direction::Out, delay(30)))];
     let (first, meanwhile, after) = (fault(), fault(), fault());
     rig.daemon.sync(first);
     rig.pod

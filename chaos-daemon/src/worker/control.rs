@@ -24,10 +24,10 @@ use prost::Message;
 use crate::clock;
 
 /// How long after its deadline a worker may take to end by itself.
-const GRACE: Duration = Duration::from_millis(250);
+const GRACE_PERIOD: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Message)]
-pub struct Brief {
+pub struct WorkerRequest {
     /// Only its effect counts. Left out while that is unchanged.
     #[prost(message, optional, tag = "1")]
     pub definition: Option<Definition>,
@@ -46,7 +46,7 @@ pub struct Brief {
     pub owns_table: bool,
 }
 
-impl Brief {
+impl WorkerRequest {
     pub fn new(effect: Option<&Effect>, until: BootTime) -> Self {
         let definition = effect.map(|effect| Definition {
             effect: Some(effect.clone()),
@@ -65,7 +65,7 @@ impl Brief {
 }
 
 #[derive(Clone, Message)]
-pub struct Report {
+pub struct WorkerReport {
     #[prost(string, tag = "1")]
     pub error: String,
     #[prost(string, tag = "2")]
@@ -88,41 +88,42 @@ pub fn receive<M: Message + Default>(mut stream: &UnixStream) -> io::Result<M> {
     Ok(M::decode(&*bytes)?)
 }
 
-pub struct Line {
+pub struct ControlSocket {
     stream: UnixStream,
-    killer: Timer,
+    kill_timer: Timer,
     until: BootTime,
 }
 
-impl Line {
-    pub fn open() -> io::Result<(Self, Brief)> {
+impl ControlSocket {
+    pub fn open() -> io::Result<(Self, WorkerRequest)> {
         let kill = SigEvent::new(SigevNotify::SigevSignal {
             signal: Signal::SIGKILL,
             si_value: 0,
         });
         let stream = io::stdin().as_fd().try_clone_to_owned()?.into();
-        let mut line = Self {
+        let mut control = Self {
             stream,
-            killer: Timer::new(ClockId::CLOCK_BOOTTIME, kill)?,
+            kill_timer: Timer::new(ClockId::CLOCK_BOOTTIME, kill)?,
             until: BootTime::default(),
         };
-        let brief = line.read()?;
-        Ok((line, brief))
+        let request = control.read()?;
+        Ok((control, request))
     }
 
-    fn read(&mut self) -> io::Result<Brief> {
-        let brief: Brief = receive(&self.stream)?;
-        self.until = BootTime(brief.until);
-        let at = Expiration::OneShot((Duration::from_nanos(brief.until) + GRACE).into());
-        self.killer.set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
-        Ok(brief)
+    fn read(&mut self) -> io::Result<WorkerRequest> {
+        let request: WorkerRequest = receive(&self.stream)?;
+        self.until = BootTime(request.until);
+        let at = Expiration::OneShot((Duration::from_nanos(request.until) + GRACE_PERIOD).into());
+        self.kill_timer
+            .set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
+        Ok(request)
     }
 
     /// `None` once the daemon has gone, the deadline has come or `alarm` is readable.
-    pub fn next(&mut self, alarm: Option<BorrowedFd>) -> Option<Brief> {
+    pub fn next(&mut self, stop: Option<BorrowedFd>) -> Option<WorkerRequest> {
         loop {
             let left = Some(self.until.since(clock::now())).filter(|left| left.as_millis() > 0)?;
-            let watched = [self.stream.as_fd()].into_iter().chain(alarm);
+            let watched = [self.stream.as_fd()].into_iter().chain(stop);
             let mut watched: Vec<_> = watched
                 .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
                 .collect();
@@ -133,13 +134,13 @@ impl Line {
             )
             .is_ok_and(|ready| ready > 0)
             {
-                let is_alarm = watched.get(1).and_then(PollFd::any) == Some(true);
-                return if is_alarm { None } else { self.read().ok() };
+                let is_stopped = watched.get(1).and_then(PollFd::any) == Some(true);
+                return if is_stopped { None } else { self.read().ok() };
             }
         }
     }
 
-    pub fn reply(&self, report: &Report) -> io::Result<()> {
+    pub fn reply(&self, report: &WorkerReport) -> io::Result<()> {
         send(&self.stream, report)
     }
 }

@@ -3,9 +3,9 @@
 use std::io;
 
 use super::{
-    diversion,
+    mark_filter,
     pod::PodNetwork,
-    stage::{Port, Stage},
+    stage::{LinkRole, Stage},
 };
 use crate::{
     faults::{Error, interception},
@@ -17,29 +17,29 @@ use crate::{
 };
 
 /// Clears every pod of what an earlier daemon left.
-pub fn sweep(processes: &Processes) {
+pub fn clean_up(processes: &Processes) {
     for sandbox in processes.sandboxes() {
-        let swept = match PodNetwork::of(sandbox) {
+        let cleaned = match PodNetwork::of(sandbox) {
             Ok(mut pod) => remove(&mut pod, |_| true)
-                .and(interception::sweep(&mut pod))
+                .and(interception::clean_up(&mut pod))
                 .map_err(|error| error.to_string()),
             Err(Error::HostNetwork | Error::SandboxGone) => Ok(()),
             Err(error) => Err(error.to_string()),
         };
-        if let Err(error) = swept {
+        if let Err(error) = cleaned {
             tracing::warn!(pid = sandbox.pid, error, "cannot sweep a pod");
         }
     }
 }
 
 /// Tries every step, and returns the first error.
-pub fn remove(pod: &mut PodNetwork, doomed: impl Fn(Stage) -> bool) -> io::Result<()> {
+pub fn remove(pod: &mut PodNetwork, should_remove: impl Fn(Stage) -> bool) -> io::Result<()> {
     // The tables go first: the rest is inert without them.
     let mut result = nft::tables(&mut pod.netfilter).and_then(|tables| {
         let mut transaction = Transaction::default();
         for (family, name) in tables
             .iter()
-            .filter(|(_, name)| Stage::of_table(name).is_some_and(&doomed))
+            .filter(|(_, name)| Stage::of_table(name).is_some_and(&should_remove))
         {
             transaction.delete(*family, name);
         }
@@ -54,9 +54,9 @@ pub fn remove(pod: &mut PodNetwork, doomed: impl Fn(Stage) -> bool) -> io::Resul
     }
     for link in links::list(&mut pod.route)? {
         let removed = match Stage::of_link(&link.name) {
-            None => diversion::remove(&mut pod.route, link.index, &doomed),
+            None => mark_filter::remove(&mut pod.route, link.index, &should_remove),
             // A veth takes its peer with it, and a TAP goes with its descriptor.
-            Some((stage, _, Port::VethEntry)) if doomed(stage) => {
+            Some((stage, _, LinkRole::VethEntry)) if should_remove(stage) => {
                 links::delete(&mut pod.route, link.index)
             }
             Some(_) => Ok(()),

@@ -7,7 +7,7 @@ use std::io;
 use super::stage::Stage;
 use crate::kernel::{
     netlink::Socket,
-    tc::filters::{self, Side},
+    tc::filters::{self, Direction},
 };
 
 /// A handle is this, the flag below and the stage.
@@ -21,7 +21,7 @@ fn stage_of(handle: u32) -> Option<Stage> {
         .map(Stage)
 }
 
-fn ours(handles: &[Option<u32>]) -> impl Iterator<Item = (u32, Stage)> {
+fn own_filters(handles: &[Option<u32>]) -> impl Iterator<Item = (u32, Stage)> {
     handles
         .iter()
         .flatten()
@@ -30,8 +30,8 @@ fn ours(handles: &[Option<u32>]) -> impl Iterator<Item = (u32, Stage)> {
 
 pub fn set(route: &mut Socket, link: i32, stage: Stage, to: Option<i32>) -> io::Result<()> {
     let created = filters::ensure_clsact(route, link)?;
-    let existing = filters::handles(route, link, Side::Egress)?;
-    let owns_qdisc = created || ours(&existing).any(|(handle, _)| handle & OWNS_QDISC != 0);
+    let existing = filters::handles(route, link, Direction::Egress)?;
+    let owns_qdisc = created || own_filters(&existing).any(|(handle, _)| handle & OWNS_QDISC != 0);
     let handle = SIGNATURE | if owns_qdisc { OWNS_QDISC } else { 0 } | u32::from(stage.0);
     let added = filters::divert_marked(route, link, handle, u32::from_ne_bytes(stage.mark()), to);
     if added.is_err() && created {
@@ -40,18 +40,22 @@ pub fn set(route: &mut Socket, link: i32, stage: Stage, to: Option<i32>) -> io::
     added
 }
 
-pub fn remove(route: &mut Socket, link: i32, doomed: impl Fn(Stage) -> bool) -> io::Result<()> {
-    let existing = filters::handles(route, link, Side::Egress)?;
-    let handles: Vec<u32> = ours(&existing)
-        .filter(|(_, stage)| doomed(*stage))
+pub fn remove(
+    route: &mut Socket,
+    link: i32,
+    should_remove: impl Fn(Stage) -> bool,
+) -> io::Result<()> {
+    let existing = filters::handles(route, link, Direction::Egress)?;
+    let handles: Vec<u32> = own_filters(&existing)
+        .filter(|(_, stage)| should_remove(*stage))
         .map(|(handle, _)| handle)
         .collect();
     let last_users =
         handles.len() == existing.len() && handles.iter().any(|handle| handle & OWNS_QDISC != 0);
-    if last_users && filters::handles(route, link, Side::Ingress)?.is_empty() {
+    if last_users && filters::handles(route, link, Direction::Ingress)?.is_empty() {
         return filters::delete_clsact(route, link);
     }
     handles
         .into_iter()
-        .try_for_each(|handle| filters::delete_diversion(route, link, handle))
+        .try_for_each(|handle| filters::delete_marked(route, link, handle))
 }

@@ -17,31 +17,31 @@ use serde_json::Value;
 use tokio::{sync::Semaphore, time::timeout};
 use wildmatch::WildMatch;
 
-use super::tls::Keys;
+use super::tls::TlsInterceptor;
 
 pub type Body = UnsyncBoxBody<Bytes, anyhow::Error>;
 type Headers = Vec<(HeaderName, HeaderValue)>;
 
 const MAX_PATCHED_BYTES: usize = 1 << 20;
-const MAX_PATCH_WAIT: Duration = Duration::from_secs(10);
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const TOO_LARGE: &str =
     "a body to patch was over 1 MiB or did not end within 10 s, so its exchange failed with 502";
 const NOT_JSON: &str = "a body to patch was not JSON, so its exchange failed with 502";
 const BAD_URI: &str = "an edit gave an invalid URI, so its exchange failed with 502";
 
 /// Bounds the memory that bodies take.
-static PATCHING: Semaphore = Semaphore::const_new(32);
+static PATCH_PERMITS: Semaphore = Semaphore::const_new(32);
 
-pub fn whole(bytes: Bytes) -> Body {
+pub fn full_body(bytes: Bytes) -> Body {
     Full::new(bytes).map_err(Into::into).boxed_unsync()
 }
 
-pub struct Tamperer {
+pub struct HttpRule {
     pub port: u16,
     pub on_response: bool,
     pub abort: bool,
     pub delay: u64,
-    pub tls: Option<Keys>,
+    pub tls: Option<TlsInterceptor>,
     when: faultline_proto::HttpMatch,
     path: WildMatch,
     edit: faultline_proto::HttpEdit,
@@ -65,7 +65,7 @@ fn has_all(headers: &HeaderMap, wanted: &[Pair], authority: Option<&str>) -> boo
     })
 }
 
-impl Tamperer {
+impl HttpRule {
     pub fn new(fault: &HttpFault) -> anyhow::Result<Self> {
         let (when, edit) = (
             fault.when.clone().unwrap_or_default(),
@@ -86,7 +86,7 @@ impl Tamperer {
             tls: fault
                 .tls
                 .as_ref()
-                .map(Keys::new)
+                .map(TlsInterceptor::new)
                 .transpose()
                 .context("cannot use the Secret in spec.tls")?,
             path: WildMatch::new(if when.path.is_empty() {
@@ -110,7 +110,7 @@ impl Tamperer {
         })
     }
 
-    pub fn picks(&self, request: &Request<Body>) -> bool {
+    pub fn matches_request(&self, request: &Request<Body>) -> bool {
         let authority = request
             .uri()
             .authority()
@@ -122,7 +122,7 @@ impl Tamperer {
     }
 
     /// For the response to a request that it picked.
-    pub fn picks_response(&self, response: &Response<Body>) -> bool {
+    pub fn matches_response(&self, response: &Response<Body>) -> bool {
         self.on_response
             && [0, response.status().as_u16().into()].contains(&self.when.code)
             && has_all(response.headers(), &self.when.response_headers, None)
@@ -213,13 +213,13 @@ impl Tamperer {
         {
             if bytes.is_none() {
                 let read = async {
-                    let _turn = PATCHING.acquire().await;
+                    let _permit = PATCH_PERMITS.acquire().await;
                     Limited::new(&mut body, MAX_PATCHED_BYTES)
                         .collect()
                         .await
                         .ok()
                 };
-                let read = timeout(MAX_PATCH_WAIT, read)
+                let read = timeout(BODY_TIMEOUT, read)
                     .await
                     .ok()
                     .flatten()
@@ -245,7 +245,7 @@ impl Tamperer {
                 }
                 trailers.map(Ok)
             };
-            body = whole(bytes).with_trailers(old_trailers).boxed_unsync();
+            body = full_body(bytes).with_trailers(old_trailers).boxed_unsync();
         }
         for (name, value) in &self.set_headers {
             headers.insert(name, value.clone());
@@ -298,13 +298,13 @@ mod tests {
                 "/a?x=1&x=2",
             ),
         ] {
-            let tamperer = Tamperer::new(&HttpFault {
+            let rule = HttpRule::new(&HttpFault {
                 edit: Some(edit),
                 ..HttpFault::default()
             })
             .unwrap();
             assert_eq!(
-                tamperer.edit_uri(uri.parse().unwrap()).unwrap().to_string(),
+                rule.edit_uri(uri.parse().unwrap()).unwrap().to_string(),
                 expected
             );
         }

@@ -22,31 +22,32 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::Rule;
+use super::ProxyRule;
 use crate::{
     kernel::{conntrack, netlink::Socket, sys},
     worker::{
-        Report,
+        WorkerReport,
         redirect::{Slot, TCP},
     },
 };
 
 /// Connections and queries at once. More wait their turn.
-const MAX_BUSY: usize = 4096;
+const MAX_IN_FLIGHT: usize = 4096;
 /// Delayed work must leave turns for the traffic that nothing matches.
-static DELAYED: Semaphore = Semaphore::const_new(3072);
-const CROWDED: &str = "more than 3,072 messages were being delayed at once, so some were dropped";
+static DELAY_PERMITS: Semaphore = Semaphore::const_new(3072);
+const TOO_MANY_DELAYED: &str =
+    "more than 3,072 messages were being delayed at once, so some were dropped";
 
-pub struct Wire {
+pub struct ProxyState {
     mark: u32,
     port: u16,
     conntrack: Mutex<Socket>,
-    busy: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     matched: AtomicU64,
     caveat: Mutex<&'static str>,
 }
 
-impl Wire {
+impl ProxyState {
     pub fn new(slot: Slot, port: u16) -> io::Result<Self> {
         let (mark, conntrack) = (
             u32::from_ne_bytes(slot.mark()),
@@ -56,17 +57,17 @@ impl Wire {
             mark,
             port,
             conntrack,
-            busy: Semaphore::new(MAX_BUSY).into(),
+            permits: Semaphore::new(MAX_IN_FLIGHT).into(),
             matched: 0.into(),
             caveat: "".into(),
         })
     }
 
-    pub fn report(&self) -> Report {
-        Report {
+    pub fn report(&self) -> WorkerReport {
+        WorkerReport {
             matched: self.matched.load(Ordering::Relaxed),
             caveat: (*self.caveat.lock()).into(),
-            ..Report::default()
+            ..WorkerReport::default()
         }
     }
 
@@ -74,17 +75,17 @@ impl Wire {
         self.matched.fetch_add(1, Ordering::Relaxed);
     }
 
-    pub fn warn(&self, caveat: &'static str) {
+    pub fn set_caveat(&self, caveat: &'static str) {
         *self.caveat.lock() = caveat;
     }
 
     /// A recovery waits a little for these to be dropped.
-    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
-        self.busy.clone().acquire_owned().await.ok()
+    pub async fn acquire_permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.permits.clone().acquire_owned().await.ok()
     }
 
     pub fn is_busy(&self) -> bool {
-        self.busy.available_permits() < MAX_BUSY
+        self.permits.available_permits() < MAX_IN_FLIGHT
     }
 
     /// `None` for a flow that was not redirected, so the proxy relays nothing that is sent to it directly.
@@ -113,29 +114,30 @@ impl Wire {
     }
 
     pub async fn connect_udp(&self, server: SocketAddr) -> io::Result<UdpSocket> {
-        let socket = UdpSocket::bind((crate::kernel::links::any_address(server.ip()), 0)).await?;
+        let socket =
+            UdpSocket::bind((crate::kernel::links::unspecified_address(server.ip()), 0)).await?;
         setsockopt(&socket, sockopt::Mark, &self.mark)?;
         socket.connect(server).await.map(|()| socket)
     }
 }
 
 /// What every task of a proxy has.
-pub struct Shared<R> {
-    pub wire: Arc<Wire>,
+pub struct ProxyContext<R> {
+    pub state: Arc<ProxyState>,
     /// `None` once the fault is being recovered.
     pub rule: watch::Receiver<Option<Arc<R>>>,
 }
 
-impl<R> Clone for Shared<R> {
+impl<R> Clone for ProxyContext<R> {
     fn clone(&self) -> Self {
         Self {
-            wire: self.wire.clone(),
+            state: self.state.clone(),
             rule: self.rule.clone(),
         }
     }
 }
 
-impl<R> Shared<R> {
+impl<R> ProxyContext<R> {
     pub fn rule(&self) -> Option<Arc<R>> {
         self.rule.borrow().clone()
     }
@@ -147,28 +149,28 @@ impl<R> Shared<R> {
     /// A recovery cuts it short.
     pub async fn delay(&self, nanos: u64) -> anyhow::Result<()> {
         if nanos > 0 {
-            let _place = DELAYED
+            let _permit = DELAY_PERMITS
                 .try_acquire()
-                .inspect_err(|_| self.wire.warn(CROWDED))?;
+                .inspect_err(|_| self.state.set_caveat(TOO_MANY_DELAYED))?;
             _ = timeout(Duration::from_nanos(nanos), self.recovering()).await;
         }
         Ok(())
     }
 }
 
-pub async fn accept<R: Rule>(shared: Shared<R>, listener: TcpListener) {
+pub async fn accept<R: ProxyRule>(context: ProxyContext<R>, listener: TcpListener) {
     loop {
         let Ok((client, peer)) = listener.accept().await else {
             sleep(Duration::from_millis(10)).await;
             continue;
         };
-        let (turn, shared) = (shared.wire.turn().await, shared.clone());
-        tokio::spawn(async move { (serve(shared, client, peer).await.ok(), turn) });
+        let (permit, context) = (context.state.acquire_permit().await, context.clone());
+        tokio::spawn(async move { (serve(context, client, peer).await.ok(), permit) });
     }
 }
 
-async fn serve<R: Rule>(
-    shared: Shared<R>,
+async fn serve<R: ProxyRule>(
+    context: ProxyContext<R>,
     client: TcpStream,
     peer: SocketAddr,
 ) -> anyhow::Result<()> {
@@ -183,10 +185,10 @@ async fn serve<R: Rule>(
         },
     )?;
     client.set_nodelay(true)?;
-    let Some(server) = shared.wire.destination(TCP, client.local_addr()?, peer) else {
+    let Some(server) = context.state.destination(TCP, client.local_addr()?, peer) else {
         return Ok(());
     };
-    R::serve(shared, client, server).await?;
+    R::serve(context, client, server).await?;
     // What is still in the kernel's buffer needs the redirect too.
     _ = socket.shutdown(Shutdown::Write);
     let flushed = async {
