@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use faultline_proto::{Counts, Definition, FaultReport, fault_report::State};
 
-use crate::{ActiveFault, AddressSets, Batch, BootTime, DesiredFault, Error, Totals};
+use crate::{
+    injector::{ActiveFault, AddressSets, Batch, BootTime, DesiredFault, Error},
+    totals::Totals,
+};
 
 /// How often an unchanged fault is checked against the kernel, or a failed one is tried again.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);

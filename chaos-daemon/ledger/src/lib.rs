@@ -12,6 +12,7 @@ mod entry;
 mod injector;
 #[cfg(test)]
 mod tests;
+mod totals;
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -25,17 +26,10 @@ use self::entry::Entry;
 pub use self::injector::{
     ActiveFault, AddressSets, Batch, BootTime, DesiredFault, Error, Injector,
 };
+pub use self::totals::Totals;
+
 // The names that version 0.1.0 released.
 pub use self::injector::{ActiveFault as Holding, Batch as Round, DesiredFault as Order};
-
-/// Since the daemon started.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Totals {
-    pub held: u64,
-    pub failing: u64,
-    pub lease_expiries: u64,
-    pub matched_packets: u64,
-}
 
 pub struct Ledger<I> {
     /// Of the entries that have ended.

@@ -1,9 +1,10 @@
 //! Kills one container, named by its ID, so a restarted container is never struck again.
 
+use faultline_ledger::Error;
 use faultline_proto::ContainerKill;
 use nix::errno::Errno;
 
-use super::{Error, KernelContext};
+use super::error::KernelContext;
 use crate::kernel::{processes::Processes, sys::PidFd};
 
 const GONE: Error = Error::TargetGone("the container had already stopped");

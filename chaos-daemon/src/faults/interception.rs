@@ -2,12 +2,10 @@
 
 use std::io;
 
+use faultline_ledger::{ActiveFault, DesiredFault, Error};
 use faultline_proto::{Counts, definition::Effect};
 
-use super::{
-    ActiveFault, DesiredFault, Error, KernelContext,
-    network::{Settings, pod::PodNetwork},
-};
+use super::{error::KernelContext, pod_network::PodNetwork};
 use crate::{
     kernel::{
         nft::{self, Family},
@@ -55,7 +53,7 @@ pub fn clean_up(pod: &mut PodNetwork) -> io::Result<()> {
 }
 
 pub fn inject(
-    settings: &Settings,
+    owns_table: bool,
     processes: &Processes,
     desired: &DesiredFault,
 ) -> Result<Fault, Error> {
@@ -68,7 +66,7 @@ pub fn inject(
     let guard = SlotGuard { pod, slot };
     let request = WorkerRequest {
         slot: slot.0.into(),
-        owns_table: settings.has_owned_tables(),
+        owns_table,
         ..WorkerRequest::new(Some(desired.effect), desired.until)
     };
     let worker = Worker::start(

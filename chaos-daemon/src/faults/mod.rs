@@ -1,30 +1,19 @@
 //! One module per kind of fault, behind the interface that the ledger drives.
 
+mod cleanup;
 mod container_kill;
+mod error;
 mod interception;
 pub mod network;
+mod pod_network;
 mod stress;
 
-use std::{io, sync::OnceLock};
+use std::sync::OnceLock;
 
-use faultline_ledger::{ActiveFault, AddressSets, Batch, DesiredFault, Error, Injector};
+use faultline_ledger::{ActiveFault, Batch, DesiredFault, Error, Injector};
 use faultline_proto::definition::Effect;
 
 use crate::kernel::processes::Processes;
-
-/// Names the step that a system call belonged to.
-trait KernelContext<T> {
-    fn context(self, action: &'static str) -> Result<T, Error>;
-}
-
-impl<T, E: Into<io::Error>> KernelContext<T> for Result<T, E> {
-    fn context(self, action: &'static str) -> Result<T, Error> {
-        self.map_err(|source| Error::Kernel {
-            action,
-            source: source.into(),
-        })
-    }
-}
 
 /// The real node.
 pub struct Host {
@@ -34,7 +23,7 @@ pub struct Host {
 impl Host {
     /// Probes the kernel, and sweeps up after an earlier daemon.
     pub fn prepare(options: &network::Options) -> Self {
-        network::clean_up(&Processes::scan());
+        cleanup::clean_up(&Processes::scan());
         Self {
             network: network::Settings::probe(options),
         }
@@ -67,7 +56,7 @@ impl Batch for HostBatch<'_> {
             }
             Effect::Stress(_) => Ok(Some(Box::new(stress::inject(processes, desired)?))),
             Effect::Dns(_) | Effect::Http(_) => Ok(Some(Box::new(interception::inject(
-                &self.host.network,
+                self.host.network.has_owned_tables(),
                 processes,
                 desired,
             )?))),

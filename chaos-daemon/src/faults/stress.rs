@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use faultline_ledger::BootTime;
+use faultline_ledger::{ActiveFault, BootTime, DesiredFault, Error};
 use faultline_proto::{Counts, Stress, definition::Effect};
 
-use super::{ActiveFault, DesiredFault, Error, KernelContext};
+use super::error::KernelContext;
 use crate::{
     kernel::{
         processes::{Process, Processes},

@@ -8,4 +8,5 @@ pub mod netns;
 pub mod nft;
 pub mod processes;
 pub mod sys;
+pub mod tap;
 pub mod tc;

@@ -15,10 +15,10 @@ use std::{
 use faultline_ledger::Error;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::{
-    COMMAND,
-    control::{self, WorkerReport, WorkerRequest},
-};
+use super::control::{self, WorkerReport, WorkerRequest};
+
+/// The first argument that makes the daemon's binary run as a worker.
+pub const COMMAND: &str = "worker";
 
 /// Short enough for a full node to be answered within the controller's time limit.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(3);

@@ -17,17 +17,17 @@ use faultline_proto::definition::Effect;
 use self::control::ControlSocket;
 pub use self::{
     control::{WorkerReport, WorkerRequest},
-    handle::Worker,
+    handle::{COMMAND, Worker},
     redirect::Slot,
 };
-
-pub const COMMAND: &str = "worker";
 
 pub fn main() -> anyhow::Result<()> {
     let (mut control, request) = ControlSocket::open()?;
     let result = match request.effect() {
         Some(Effect::Stress(stress)) => stress::run(&mut control, request.pid, stress),
-        _ => proxy::run(&mut control, request),
+        Some(Effect::Dns(_)) => proxy::run::<dns::DnsRule>(&mut control, request),
+        Some(Effect::Http(_)) => proxy::run::<http::HttpRule>(&mut control, request),
+        _ => Err(anyhow::anyhow!("a worker cannot do this")),
     };
     if let Err(error) = result {
         control.reply(&WorkerReport {

@@ -7,6 +7,7 @@
     clippy::cast_precision_loss
 )]
 
+mod statistics;
 mod tcp;
 mod udp;
 
@@ -17,6 +18,7 @@ use std::{
 };
 
 pub use self::{
+    statistics::quantile,
     tcp::{Transfer, transfer},
     udp::{Echo, Echoes, Stream, echoes},
 };
@@ -35,20 +37,4 @@ pub fn serve() -> io::Result<()> {
         thread::spawn(move || tcp::serve(&listener));
     }
     Ok(())
-}
-
-/// The value that this share of the values is below.
-///
-/// # Panics
-/// If there are none.
-pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    assert!(!values.is_empty(), "there is nothing to measure");
-    values.sort_by(f64::total_cmp);
-    #[allow(
-        clippy::cast_possible_truncation,
-        clippy::cast_sign_loss,
-        reason = "it is an index"
-    )]
-    values[((values.len() - 1) as f64 * share).round() as usize]
 }

@@ -14,7 +14,7 @@ use nix::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::quantile;
+use crate::statistics::quantile;
 
 /// The number, the time sent and the time echoed.
 const HEADER_BYTES: usize = 24;

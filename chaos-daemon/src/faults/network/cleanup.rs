@@ -4,32 +4,19 @@ use std::io;
 
 use super::{
     mark_filter,
-    pod::PodNetwork,
     stage::{LinkRole, Stage},
 };
 use crate::{
-    faults::{Error, interception},
+    faults::pod_network::PodNetwork,
     kernel::{
         links,
         nft::{self, Transaction},
-        processes::Processes,
     },
 };
 
-/// Clears every pod of what an earlier daemon left.
-pub fn clean_up(processes: &Processes) {
-    for sandbox in processes.sandboxes() {
-        let cleaned = match PodNetwork::of(sandbox) {
-            Ok(mut pod) => remove(&mut pod, |_| true)
-                .and(interception::clean_up(&mut pod))
-                .map_err(|error| error.to_string()),
-            Err(Error::HostNetwork | Error::SandboxGone) => Ok(()),
-            Err(error) => Err(error.to_string()),
-        };
-        if let Err(error) = cleaned {
-            tracing::warn!(pid = sandbox.pid, error, "cannot sweep a pod");
-        }
-    }
+/// Removes every stage from the pod.
+pub fn clean_up(pod: &mut PodNetwork) -> io::Result<()> {
+    remove(pod, |_| true)
 }
 
 /// Tries every step, and returns the first error.

@@ -3,14 +3,16 @@
 use std::{fmt, io};
 
 use clap::ValueEnum;
+use faultline_ledger::Error;
 
-use super::{pod::PodNetwork, relay};
+use super::stage::c_name;
 use crate::{
-    faults::Error,
+    faults::pod_network::PodNetwork,
     kernel::{
         links,
         netns::Netns,
         nft::{self, Chain, Expr, Hook, IpFamily, Table},
+        tap,
         tc::{
             filters::{self, Direction},
             qdiscs::{self, Bucket, Netem},
@@ -60,7 +62,7 @@ impl Feature {
                 hook: Some((hook, 0)),
                 rules: vec![rule],
             }];
-            let name = super::stage::c_name(format!("{self:?}"));
+            let name = c_name(format!("{self:?}"));
             nft::create(
                 &mut pod.netfilter,
                 &Table {
@@ -82,7 +84,7 @@ impl Feature {
             Self::OwnedTables => table(Hook::Postrouting, true, vec![Expr::Count]),
             Self::NetdevTables => table(Hook::Ingress(c"lo".into()), false, forward),
             Self::EgressHook => table(Hook::Egress(c"lo".into()), false, forward),
-            Self::Tap => relay::open_tap(&pod.netns, c"probe").map(drop),
+            Self::Tap => tap::open(&pod.netns, c"probe").map(drop),
             Self::Netem => veth(c"netem", c"netem-peer")
                 .and_then(|link| qdiscs::set_netem(route, link, &Netem::default())),
             Self::Tbf => {

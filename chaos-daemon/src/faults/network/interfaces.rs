@@ -1,22 +1,10 @@
 //! Which of the pod's interfaces a fault's rules apply to, and in which direction.
 
-use std::collections::BTreeMap;
+use faultline_ledger::Error;
+use faultline_proto::{NetworkFault, Rule};
 
-use faultline_proto::{Network, NetworkFault, Rule, rule::Peer};
-use ipnet::IpNet;
-
-use super::stage::Stage;
-use crate::{
-    faults::{AddressSets, Error},
-    kernel::{links::Link, tc::filters::Direction},
-};
-
-/// One direction of one interface.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct InterfaceDirectionId {
-    pub direction: Direction,
-    pub link: i32,
-}
+use super::stage::{InterfaceDirectionId, Stage};
+use crate::kernel::{links::Link, tc::filters::Direction};
 
 #[derive(Debug)]
 pub struct InterfaceDirection<'a> {
@@ -93,44 +81,6 @@ pub fn select<'a>(
         ));
     }
     Ok(interfaces)
-}
-
-/// The networks of each peer that a rule names, by `peer_name`.
-pub type Peers = BTreeMap<String, Vec<IpNet>>;
-
-pub fn peer_name(peer: &Peer) -> String {
-    match peer {
-        Peer::AddressSet(id) => format!("peers-{id:x}"),
-        Peer::Node(_) => "node".into(),
-    }
-}
-
-pub fn peers(
-    fault: &NetworkFault,
-    sets: &AddressSets,
-    node_addresses: impl Fn() -> Result<Vec<IpNet>, Error>,
-) -> Result<Peers, Error> {
-    let mut peers = Peers::new();
-    for peer in fault
-        .egress
-        .iter()
-        .chain(&fault.ingress)
-        .filter_map(|rule| rule.peer.as_ref())
-    {
-        let name = peer_name(peer);
-        if peers.contains_key(&name) {
-            continue;
-        }
-        let networks = match peer {
-            Peer::Node(_) => node_addresses()?,
-            Peer::AddressSet(id) => sets
-                .get(id)
-                .and_then(|set| set.networks.iter().map(Network::parse).collect())
-                .ok_or(Error::Malformed("address set"))?,
-        };
-        peers.insert(name, networks);
-    }
-    Ok(peers)
 }
 
 #[cfg(test)]

@@ -6,9 +6,11 @@ use faultline_proto::{PortRange, Rule};
 
 use super::{
     features::{Feature, Features},
-    interfaces::{InterfaceDirection, InterfaceDirectionId, Peers, peer_name},
+    interfaces::InterfaceDirection,
+    netem,
+    peers::{Peers, peer_name},
     shaper::earlier_exits,
-    stage::{Stage, c_name},
+    stage::{InterfaceDirectionId, Stage, c_name},
 };
 use crate::kernel::{
     links::Link,
@@ -255,7 +257,7 @@ impl Plan<'_> {
             Action::Drop(probability) if probability < 1.0 => {
                 vec![
                     Expr::LoadRandom,
-                    Expr::IsBelow(super::netem::fraction(probability).to_be_bytes().into()),
+                    Expr::IsBelow(netem::fraction(probability).to_be_bytes().into()),
                 ]
             }
             _ => Vec::new(),

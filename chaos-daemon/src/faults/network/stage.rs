@@ -4,14 +4,22 @@
 
 use std::ffi::{CStr, CString};
 
-use super::{interfaces::InterfaceDirectionId, shaper::Backend};
-use crate::{faults::Error, kernel::tc::filters::Direction};
+use faultline_ledger::Error;
+
+use crate::kernel::tc::filters::Direction;
 
 const TABLE_PREFIX: &str = "faultline-";
 const LINK_PREFIX: &str = "flt";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stage(pub u16);
+
+/// One direction of one interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct InterfaceDirectionId {
+    pub direction: Direction,
+    pub link: i32,
+}
 
 /// One of a shaper's links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +36,6 @@ impl LinkRole {
         (Self::VethEntry, 'n'),
         (Self::VethExit, 'x'),
     ];
-
-    pub fn entry_and_exit(backend: Backend) -> (Self, Self) {
-        match backend {
-            Backend::Relay => (Self::Tap, Self::Tap),
-            Backend::Netem => (Self::VethEntry, Self::VethExit),
-        }
-    }
 }
 
 /// Our names are made of hex digits and fixed words, so they hold no NUL.

@@ -1,15 +1,16 @@
 //! The steps of an nftables rule. They share one register, and compare bytes left to right.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 
 use netlink_bindings::{
     nftables::{
-        CmpOps, MetaKeys, PayloadBase, PushExprListAttrs, RangeOps, Registers, VerdictCode,
+        CmpOps, MetaKeys, PayloadBase, PushExprAttrs, PushExprListAttrs, RangeOps, Registers,
+        VerdictCode,
     },
     traits::Pusher,
 };
 
-use super::IpFamily;
+use super::ip_family::IpFamily;
 use crate::kernel::netlink::put_attribute;
 
 const REGISTER: u32 = Registers::Reg1 as u32;
@@ -65,68 +66,7 @@ impl Expr {
     }
 
     fn encode_into(&self, buffer: &mut Vec<u8>) {
-        use netlink_bindings::nftables::PushExprAttrs as Push;
-        type Out<'a> = Push<&'a mut Vec<u8>>;
-        let meta = |out: Out, key: MetaKeys| {
-            drop(
-                out.nested_data_meta()
-                    .push_key(key as u32)
-                    .push_dreg(REGISTER),
-            )
-        };
-        let payload = |out: Out, base: PayloadBase, offset, length, store| {
-            let field = out
-                .nested_data_payload()
-                .push_base(base as u32)
-                .push_offset(offset)
-                .push_len(length);
-            drop(if store {
-                field.push_sreg(REGISTER)
-            } else {
-                field.push_dreg(REGISTER)
-            });
-        };
-        let compare = |out: Out, op: CmpOps, value| {
-            out.nested_data_cmp()
-                .push_sreg(REGISTER)
-                .push_op(op as u32)
-                .nested_data()
-                .push_value(value);
-        };
-        let lookup = |out: Out, set, invert: bool| {
-            // The bindings' own method gives this attribute the wrong number.
-            const SOURCE_REGISTER: u16 = 2;
-            let mut lookup = out
-                .nested_data_lookup()
-                .push_set(set)
-                .push_flags(invert.into());
-            put_attribute(
-                lookup.as_vec_mut(),
-                SOURCE_REGISTER,
-                &REGISTER.to_be_bytes(),
-            );
-        };
-        let verdict = |out: Out, code: VerdictCode, chain: Option<&CString>| {
-            let data = out
-                .nested_data_immediate()
-                .push_dreg(Registers::RegVerdict as u32)
-                .nested_data();
-            let verdict = data.nested_verdict().push_code(code as u32);
-            if let Some(chain) = chain {
-                verdict.push_chain(chain);
-            }
-        };
-
-        let raw = |out: Out, name, attributes: &[(u16, &[u8])]| {
-            const DATA: u16 = 2;
-            let mut data = Vec::new();
-            for (kind, value) in attributes {
-                put_attribute(&mut data, *kind, value);
-            }
-            put_attribute(out.push_name(name).as_vec_mut(), DATA, &data);
-        };
-
-        let (out, register) = (Push::new(buffer), REGISTER.to_be_bytes());
+        let (out, register) = (Out::new(buffer), REGISTER.to_be_bytes());
         match self {
             Self::Load(value) => drop(
                 out.nested_data_immediate()
@@ -196,4 +136,69 @@ impl Expr {
             Self::Goto(chain) => verdict(out, VerdictCode::Goto, Some(chain)),
         }
     }
+}
+
+type Out<'a> = PushExprAttrs<&'a mut Vec<u8>>;
+
+fn meta(out: Out, key: MetaKeys) {
+    drop(
+        out.nested_data_meta()
+            .push_key(key as u32)
+            .push_dreg(REGISTER),
+    )
+}
+
+fn payload(out: Out, base: PayloadBase, offset: u32, length: u32, store: bool) {
+    let field = out
+        .nested_data_payload()
+        .push_base(base as u32)
+        .push_offset(offset)
+        .push_len(length);
+    drop(if store {
+        field.push_sreg(REGISTER)
+    } else {
+        field.push_dreg(REGISTER)
+    });
+}
+
+fn compare(out: Out, op: CmpOps, value: &[u8]) {
+    out.nested_data_cmp()
+        .push_sreg(REGISTER)
+        .push_op(op as u32)
+        .nested_data()
+        .push_value(value);
+}
+
+fn lookup(out: Out, set: &CStr, invert: bool) {
+    // The bindings' own method gives this attribute the wrong number.
+    const SOURCE_REGISTER: u16 = 2;
+    let mut lookup = out
+        .nested_data_lookup()
+        .push_set(set)
+        .push_flags(invert.into());
+    put_attribute(
+        lookup.as_vec_mut(),
+        SOURCE_REGISTER,
+        &REGISTER.to_be_bytes(),
+    );
+}
+
+fn verdict(out: Out, code: VerdictCode, chain: Option<&CString>) {
+    let data = out
+        .nested_data_immediate()
+        .push_dreg(Registers::RegVerdict as u32)
+        .nested_data();
+    let verdict = data.nested_verdict().push_code(code as u32);
+    if let Some(chain) = chain {
+        verdict.push_chain(chain);
+    }
+}
+
+fn raw(out: Out, name: &CStr, attributes: &[(u16, &[u8])]) {
+    const DATA: u16 = 2;
+    let mut data = Vec::new();
+    for (kind, value) in attributes {
+        put_attribute(&mut data, *kind, value);
+    }
+    put_attribute(out.push_name(name).as_vec_mut(), DATA, &data);
 }

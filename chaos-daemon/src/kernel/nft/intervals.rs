@@ -2,38 +2,7 @@
 
 use ipnet::IpNet;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum IpFamily {
-    V4,
-    V6,
-}
-
-impl IpFamily {
-    pub const BOTH: [Self; 2] = [Self::V4, Self::V6];
-
-    pub fn of(network: &IpNet) -> Self {
-        if network.addr().is_ipv4() {
-            Self::V4
-        } else {
-            Self::V6
-        }
-    }
-
-    pub fn ether_type(self) -> Vec<u8> {
-        match self {
-            Self::V4 => vec![0x08, 0x00],
-            Self::V6 => vec![0x86, 0xdd],
-        }
-    }
-
-    /// The `nft` program's number for the type of an address, and its length.
-    pub(super) fn key(self) -> (u32, u32) {
-        match self {
-            Self::V4 => (7, 4),
-            Self::V6 => (8, 16),
-        }
-    }
-}
+use super::ip_family::IpFamily;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Bound {

@@ -16,10 +16,12 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::{io::copy_bidirectional, sync::Mutex};
 
 use super::{
-    ProxyContext, Server, Stream,
     rule::{Body, HttpRule, full_body},
+    server::Connect,
     sniff::Protocol,
+    stream::Stream,
 };
+use crate::worker::proxy::ProxyContext;
 
 /// Above what servers allow, so that the proxy refuses nothing that they would take.
 const MAX_HEADERS: usize = 1000;
@@ -35,10 +37,10 @@ enum Upstream {
     Http2(client::http2::SendRequest<Body>),
 }
 
-struct Connection {
+struct Connection<S> {
     context: ProxyContext<HttpRule>,
     protocol: Protocol,
-    server: Server,
+    server: S,
     upstream: Mutex<Upstream>,
     /// The two ends, once they have agreed to leave HTTP.
     tunnel: parking_lot::Mutex<Option<(OnUpgrade, OnUpgrade)>>,
@@ -63,7 +65,7 @@ pub async fn serve(
     context: ProxyContext<HttpRule>,
     protocol: Protocol,
     client: Stream,
-    server: Server,
+    server: impl Connect,
     upstream: Option<Stream>,
 ) -> anyhow::Result<()> {
     let upstream = Upstream::Fresh(upstream).into();
@@ -109,7 +111,7 @@ pub async fn serve(
     Ok(())
 }
 
-impl Connection {
+impl<S: Connect> Connection<S> {
     /// An error closes the connection, or resets the stream, with no reply.
     async fn exchange(
         self: Arc<Self>,
@@ -198,7 +200,7 @@ impl Connection {
     async fn open(&self, upstream: &mut Upstream) -> anyhow::Result<()> {
         let stream = TokioIo::new(match std::mem::replace(upstream, Upstream::Fresh(None)) {
             Upstream::Fresh(Some(stream)) => stream,
-            _ => self.server.connect(&self.context).await?,
+            _ => self.server.connect().await?,
         });
         if self.protocol == Protocol::Http2 {
             let (sender, driver) = client::http2::Builder::new(TokioExecutor::new())

@@ -2,54 +2,29 @@
 //! `tamper` alters it, and `tls` opens what the fault has a key for. Other bytes pass through.
 
 mod exchange;
+mod hello;
 mod rule;
+mod server;
 mod sniff;
+mod stream;
 mod tls;
 
-use std::{io::Cursor, net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
 
 use anyhow::Context;
 use faultline_proto::definition::Effect;
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, copy_bidirectional},
-    net::TcpStream,
-    time::timeout,
-};
+use tokio::{io::copy_bidirectional, net::TcpStream};
 
 pub use self::rule::HttpRule;
-use self::sniff::Protocol;
+use self::{
+    server::{Connect, Server},
+    sniff::{Protocol, sniff},
+    stream::Stream,
+    tls::Interception,
+};
 use super::proxy::{ProxyContext, ProxyRule};
 
-/// How long a client may pause within its first few bytes.
-const SNIFF_TIMEOUT: Duration = Duration::from_secs(1);
 const OPAQUE_TLS: &str = "some connections use TLS and pass untouched; spec.tls can open them if its certificate stands for their server";
-
-trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
-type Stream = Box<dyn Io>;
-
-/// The stream with what was read from it put back.
-fn prepend(stream: Stream, read: Vec<u8>) -> Stream {
-    let (reader, writer) = tokio::io::split(stream);
-    Box::new(tokio::io::join(Cursor::new(read).chain(reader), writer))
-}
-
-/// Where a connection was going.
-#[derive(Clone)]
-struct Server {
-    address: SocketAddr,
-    tls: Option<tls::UpstreamTls>,
-}
-
-impl Server {
-    async fn connect(&self, context: &ProxyContext<HttpRule>) -> anyhow::Result<Stream> {
-        let stream = Box::new(context.state.connect(self.address).await?);
-        match &self.tls {
-            Some(tls) => Ok(tls.connect(stream).await?.0),
-            None => Ok(stream),
-        }
-    }
-}
 
 impl ProxyRule for HttpRule {
     const HAS_UDP: bool = false;
@@ -71,9 +46,13 @@ impl ProxyRule for HttpRule {
         client: TcpStream,
         address: SocketAddr,
     ) -> anyhow::Result<()> {
-        let mut server = Server { address, tls: None };
-        let (mut client, mut upstream): (Stream, _) =
-            (Box::new(client), server.connect(&context).await.ok());
+        let mut server = Server {
+            state: context.state.clone(),
+            address,
+            tls: None,
+        };
+        let mut client: Stream = Box::new(client);
+        let mut upstream = server.connect().await.ok();
         loop {
             let protocol;
             (protocol, client, upstream) = tokio::select! {
@@ -90,13 +69,31 @@ impl ProxyRule for HttpRule {
                 .filter(|_| protocol == Protocol::Tls && server.tls.is_none())
             {
                 if let Some(interceptor) = rule.tls.clone() {
-                    (client, server_stream) = interceptor
-                        .open(&context, client, &mut server, server_stream)
-                        .await?;
-                }
-                if server.tls.is_some() {
-                    upstream = Some(server_stream);
-                    continue;
+                    match interceptor
+                        .intercept(client, server_stream, address.ip())
+                        .await?
+                    {
+                        Interception::Decrypted {
+                            client: plain_client,
+                            upstream: plain_upstream,
+                            tls,
+                        } => {
+                            client = plain_client;
+                            upstream = Some(plain_upstream);
+                            server.tls = Some(tls);
+                            continue;
+                        }
+                        Interception::PassThrough {
+                            client: same_client,
+                            upstream: unused,
+                        } => {
+                            client = same_client;
+                            server_stream = match unused {
+                                Some(stream) => stream,
+                                None => server.connect().await?,
+                            };
+                        }
+                    }
                 }
                 context.state.set_caveat(OPAQUE_TLS);
             }
@@ -105,35 +102,4 @@ impl ProxyRule for HttpRule {
                 .map(drop)?);
         }
     }
-}
-
-/// Reads from whichever end speaks until the protocol is clear.
-async fn sniff(
-    mut client: Stream,
-    mut upstream: Option<Stream>,
-) -> anyhow::Result<(Protocol, Stream, Option<Stream>)> {
-    let (mut from_client, mut from_server) = (Vec::with_capacity(4096), Vec::with_capacity(256));
-    let protocol = loop {
-        if let Some(protocol) = sniff::protocol(&from_client, &from_server) {
-            break protocol;
-        }
-        let wait = if from_client.is_empty() && upstream.is_some() {
-            Duration::MAX
-        } else {
-            SNIFF_TIMEOUT
-        };
-        let read_server = async { Some(upstream.as_mut()?.read_buf(&mut from_server).await) };
-        let length = tokio::select! {
-            length = timeout(wait, client.read_buf(&mut from_client)) => length.unwrap_or(Ok(0))?,
-            Some(length) = read_server => length?,
-        };
-        if length == 0 {
-            break Protocol::Other;
-        }
-    };
-    Ok((
-        protocol,
-        prepend(client, from_client),
-        upstream.map(|upstream| prepend(upstream, from_server)),
-    ))
 }

@@ -1,5 +1,13 @@
 //! Tells a connection's protocol from its first bytes.
 
+use std::time::Duration;
+
+use tokio::{io::AsyncReadExt, time::timeout};
+
+use super::stream::{Stream, prepend};
+
+/// How long a client may pause within its first few bytes.
+const SNIFF_TIMEOUT: Duration = Duration::from_secs(1);
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 const MAX_METHOD_BYTES: usize = 24;
 const MAX_LINE_BYTES: usize = 64 << 10;
@@ -10,6 +18,37 @@ pub enum Protocol {
     Http2,
     Tls,
     Other,
+}
+
+/// Reads from whichever end speaks until the protocol is clear.
+pub async fn sniff(
+    mut client: Stream,
+    mut upstream: Option<Stream>,
+) -> anyhow::Result<(Protocol, Stream, Option<Stream>)> {
+    let (mut from_client, mut from_server) = (Vec::with_capacity(4096), Vec::with_capacity(256));
+    let protocol = loop {
+        if let Some(protocol) = protocol(&from_client, &from_server) {
+            break protocol;
+        }
+        let wait = if from_client.is_empty() && upstream.is_some() {
+            Duration::MAX
+        } else {
+            SNIFF_TIMEOUT
+        };
+        let read_server = async { Some(upstream.as_mut()?.read_buf(&mut from_server).await) };
+        let length = tokio::select! {
+            length = timeout(wait, client.read_buf(&mut from_client)) => length.unwrap_or(Ok(0))?,
+            Some(length) = read_server => length?,
+        };
+        if length == 0 {
+            break Protocol::Other;
+        }
+    };
+    Ok((
+        protocol,
+        prepend(client, from_client),
+        upstream.map(|upstream| prepend(upstream, from_server)),
+    ))
 }
 
 /// From what the client has said and the server has. `None` until that is enough.

@@ -1,6 +1,6 @@
 //! Ends a client's TLS with the fault's key, and starts it again toward the real server.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use anyhow::{Context, ensure};
 use faultline_proto::HttpTls;
@@ -11,14 +11,14 @@ use rustls::{
     client::verify_server_name,
     crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::{Acceptor, ParsedCertificate},
+    server::ParsedCertificate,
 };
-use tokio::io::AsyncReadExt;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::{HttpRule, ProxyContext, Server, Stream, prepend};
-
-const MAX_HELLO_BYTES: usize = 64 << 10;
+use super::{
+    hello::read_hello,
+    stream::{Stream, prepend},
+};
 
 #[derive(Clone)]
 pub struct TlsInterceptor {
@@ -41,6 +41,20 @@ impl UpstreamTls {
         let protocol = stream.get_ref().1.alpn_protocol().map(<[u8]>::to_vec);
         Ok((Box::new(stream), protocol))
     }
+}
+
+pub enum Interception {
+    /// Both streams carry plain text, and `tls` opens further connections to the server.
+    Decrypted {
+        client: Stream,
+        upstream: Stream,
+        tls: UpstreamTls,
+    },
+    /// The client's stream is as it was. `upstream` is `None` if a failed handshake used it up.
+    PassThrough {
+        client: Stream,
+        upstream: Option<Stream>,
+    },
 }
 
 impl TlsInterceptor {
@@ -90,79 +104,45 @@ impl TlsInterceptor {
         })
     }
 
-    /// Returns both connections in the clear, and sets `server.tls`. If we cannot stand in for the
-    /// real server, they are returned as they were.
-    pub(super) async fn open(
+    /// Decrypts the client's connection, if the fault's key can stand in for the real server.
+    pub async fn intercept(
         mut self,
-        context: &ProxyContext<HttpRule>,
         mut client: Stream,
-        server: &mut Server,
         upstream: Stream,
-    ) -> anyhow::Result<(Stream, Stream)> {
-        let (from_client, hello) = read_hello(&mut client).await?;
-        let client = prepend(client, from_client);
-        let Some((name, protocols)) = hello else {
-            return Ok((client, upstream));
+        server_ip: IpAddr,
+    ) -> anyhow::Result<Interception> {
+        let (hello_bytes, hello) = read_hello(&mut client).await?;
+        let client = prepend(client, hello_bytes);
+        let Some(hello) = hello else {
+            return Ok(Interception::PassThrough {
+                client,
+                upstream: Some(upstream),
+            });
         };
-        let name = name.unwrap_or(server.address.ip().into());
+        let name = hello.server_name.unwrap_or(server_ip.into());
         let is_ours = ParsedCertificate::try_from(&self.certificate)
             .and_then(|ours| verify_server_name(&ours, &name))
             .is_ok();
-        // The real server chooses among the client's protocols.
         let mut config = self.trusting.filter(|_| is_ours).unwrap_or(self.pinned);
-        config.alpn_protocols = protocols;
-        let upstream_tls = UpstreamTls(Arc::new(config).into(), name);
-        let Ok((upstream, protocol)) = upstream_tls.connect(upstream).await else {
-            return Ok((client, server.connect(context).await?));
+        // The real server chooses among the client's protocols.
+        config.alpn_protocols = hello.alpn_protocols;
+        let tls = UpstreamTls(Arc::new(config).into(), name);
+        let Ok((upstream, protocol)) = tls.connect(upstream).await else {
+            return Ok(Interception::PassThrough {
+                client,
+                upstream: None,
+            });
         };
-        (server.tls, self.server.alpn_protocols) =
-            (Some(upstream_tls), protocol.into_iter().collect());
-        Ok((
-            Box::new(
-                TlsAcceptor::from(Arc::new(self.server))
-                    .accept(client)
-                    .await?,
-            ),
+        self.server.alpn_protocols = protocol.into_iter().collect();
+        let client = TlsAcceptor::from(Arc::new(self.server))
+            .accept(client)
+            .await?;
+        Ok(Interception::Decrypted {
+            client: Box::new(client),
             upstream,
-        ))
+            tls,
+        })
     }
-}
-
-/// The name that a client asks for, and its protocols.
-type Hello = (Option<ServerName<'static>>, Vec<Vec<u8>>);
-
-/// Also returns what was read.
-async fn read_hello(client: &mut Stream) -> std::io::Result<(Vec<u8>, Option<Hello>)> {
-    let (mut acceptor, mut from_client, mut parsed) =
-        (Acceptor::default(), Vec::with_capacity(4096), 0);
-    while from_client.len() < MAX_HELLO_BYTES
-        && (parsed < from_client.len() || client.read_buf(&mut from_client).await? > 0)
-    {
-        parsed += acceptor.read_tls(&mut &from_client[parsed..])?;
-        match acceptor.accept() {
-            Ok(Some(accepted)) => {
-                let hello = accepted.client_hello();
-                let name = hello
-                    .server_name()
-                    .and_then(|name| name.to_owned().try_into().ok());
-                return Ok((
-                    from_client,
-                    Some((
-                        name,
-                        hello
-                            .alpn()
-                            .into_iter()
-                            .flatten()
-                            .map(<[u8]>::to_vec)
-                            .collect(),
-                    )),
-                ));
-            }
-            Ok(None) => {}
-            Err(_) => break,
-        }
-    }
-    Ok((from_client, None))
 }
 
 /// Trusts only a server that has the certificate which we present in its place.

@@ -3,96 +3,67 @@
 //! At a normal recovery the rules close, and connections get a moment to finish. At any other end
 //! they are reset, so that no client waits on a proxy that has gone.
 
+mod destinations;
+mod listen;
+mod rule;
 mod state;
 
 use std::{
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use faultline_ledger::BootTime;
-use faultline_proto::definition::Effect;
 use nix::{
     sched::{CloneFlags, setns},
     sys::socket::SockProtocol,
 };
-use tokio::{
-    net::{TcpListener, UdpSocket},
-    sync::watch,
-};
+use tokio::sync::watch;
 
-pub use self::state::{ProxyContext, ProxyState};
+use self::listen::listen;
+pub use self::{
+    destinations::Destinations,
+    rule::ProxyRule,
+    state::{ProxyContext, ProxyState},
+};
 use super::{
     control::{ControlSocket, WorkerRequest},
-    dns, http,
-    redirect::{Listener, Redirect, Slot, TCP, UDP},
+    redirect::{Redirect, Slot},
 };
 use crate::{
     clock,
     kernel::{
         conntrack,
-        links::unspecified_address,
         netlink::Socket,
-        nft::{self, IpFamily, Table, Transaction},
+        nft::{self, Table, Transaction},
     },
 };
 
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(1500);
 const REQUIRED_KERNEL_OPTIONS: &str = "CONFIG_NFT_REDIR, CONFIG_NFT_NAT and CONFIG_NF_CT_NETLINK";
 
-/// One protocol's side of a proxy.
-pub trait ProxyRule: Sized + Send + Sync + 'static {
-    const HAS_UDP: bool;
-    const INBOUND: bool;
-
-    fn parse(effect: &Effect) -> anyhow::Result<Self>;
-
-    fn port(&self) -> u16;
-
-    /// Serves one redirected connection. An error resets it.
-    fn serve(
-        context: ProxyContext<Self>,
-        client: tokio::net::TcpStream,
-        server: std::net::SocketAddr,
-    ) -> impl Future<Output = anyhow::Result<()>> + Send;
-
-    fn serve_datagrams(
-        _shared: ProxyContext<Self>,
-        _socket: UdpSocket,
-    ) -> impl Future<Output = ()> + Send {
-        async {}
-    }
-}
-
-pub fn run(control: &mut ControlSocket, request: WorkerRequest) -> anyhow::Result<()> {
-    setns(io::stdout(), CloneFlags::CLONE_NEWNET).context("cannot enter the pod's network")?;
-    match request.effect() {
-        Some(Effect::Dns(_)) => run_with::<dns::DnsRule>(control, request),
-        Some(Effect::Http(_)) => run_with::<http::HttpRule>(control, request),
-        _ => bail!("a worker cannot do this"),
-    }
-}
-
-fn run_with<R: ProxyRule>(
+pub fn run<R: ProxyRule>(
     control: &mut ControlSocket,
     mut request: WorkerRequest,
 ) -> anyhow::Result<()> {
+    setns(io::stdout(), CloneFlags::CLONE_NEWNET).context("cannot enter the pod's network")?;
     let rule = R::parse(request.effect().context("there is no effect")?)?;
     let (slot, port) = (Slot(request.slot.try_into()?), rule.port());
     let mut netfilter = Socket::open(SockProtocol::NetlinkNetFilter)?;
-    let state = Arc::new(ProxyState::new(slot, port)?);
+    let destinations = Arc::new(Destinations::open(port)?);
+    let state = Arc::new(ProxyState::new(slot));
     let (rules, latest) = watch::channel(Some(Arc::new(rule)));
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
         .enable_all()
         .build()?;
-    let listeners = runtime.block_on(listen(&ProxyContext {
+    let context = ProxyContext {
         state: state.clone(),
         rule: latest,
-    }))?;
+    };
+    let listeners = runtime.block_on(listen(&context, &destinations))?;
     let redirect = Redirect {
         slot,
         port,
@@ -176,43 +147,4 @@ fn set_live_timeout(netfilter: &mut Socket, table: &Table, until: u64) -> io::Re
     let mut transaction = Transaction::default();
     transaction.set_live_timeout(table, BootTime(until).since(clock::now()));
     transaction.commit(netfilter)
-}
-
-async fn listen<R: ProxyRule>(context: &ProxyContext<R>) -> anyhow::Result<Vec<Listener>> {
-    let mut listeners = Vec::new();
-    let loopbacks: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-    for (family, loopback) in IpFamily::BOTH.into_iter().zip(loopbacks) {
-        let socket = match TcpListener::bind((
-            if R::INBOUND {
-                unspecified_address(loopback)
-            } else {
-                loopback
-            },
-            0,
-        ))
-        .await
-        {
-            // The pod has no IPv6.
-            Err(_) if loopback.is_ipv6() => continue,
-            socket => socket.context("cannot listen in the pod")?,
-        };
-        listeners.push(Listener {
-            family,
-            protocol: TCP,
-            port: socket.local_addr()?.port(),
-        });
-        tokio::spawn(state::accept(context.clone(), socket));
-        if R::HAS_UDP {
-            let socket = UdpSocket::bind((loopback, 0))
-                .await
-                .context("cannot listen in the pod")?;
-            listeners.push(Listener {
-                family,
-                protocol: UDP,
-                port: socket.local_addr()?.port(),
-            });
-            tokio::spawn(R::serve_datagrams(context.clone(), socket));
-        }
-    }
-    Ok(listeners)
 }

@@ -2,8 +2,7 @@
 
 use std::{
     io,
-    net::{Shutdown, SocketAddr},
-    os::fd::AsFd,
+    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -11,24 +10,17 @@ use std::{
     time::Duration,
 };
 
-use nix::{
-    libc::linger,
-    sys::socket::{SockProtocol, setsockopt, sockopt},
-};
+use nix::sys::socket::{setsockopt, sockopt};
 use parking_lot::Mutex;
 use tokio::{
-    net::{TcpListener, TcpSocket, TcpStream, UdpSocket},
+    net::{TcpSocket, TcpStream, UdpSocket},
     sync::{OwnedSemaphorePermit, Semaphore, watch},
-    time::{sleep, timeout},
+    time::timeout,
 };
 
-use super::ProxyRule;
 use crate::{
-    kernel::{conntrack, netlink::Socket, sys},
-    worker::{
-        WorkerReport,
-        redirect::{Slot, TCP},
-    },
+    kernel::links::unspecified_address,
+    worker::{control::WorkerReport, redirect::Slot},
 };
 
 /// Connections and queries at once. More wait their turn.
@@ -40,27 +32,20 @@ const TOO_MANY_DELAYED: &str =
 
 pub struct ProxyState {
     mark: u32,
-    port: u16,
-    conntrack: Mutex<Socket>,
+
     permits: Arc<Semaphore>,
     matched: AtomicU64,
     caveat: Mutex<&'static str>,
 }
 
 impl ProxyState {
-    pub fn new(slot: Slot, port: u16) -> io::Result<Self> {
-        let (mark, conntrack) = (
-            u32::from_ne_bytes(slot.mark()),
-            Socket::open(SockProtocol::NetlinkNetFilter)?.into(),
-        );
-        Ok(Self {
-            mark,
-            port,
-            conntrack,
+    pub fn new(slot: Slot) -> Self {
+        Self {
+            mark: u32::from_ne_bytes(slot.mark()),
             permits: Semaphore::new(MAX_IN_FLIGHT).into(),
             matched: 0.into(),
             caveat: "".into(),
-        })
+        }
     }
 
     pub fn report(&self) -> WorkerReport {
@@ -88,20 +73,6 @@ impl ProxyState {
         self.permits.available_permits() < MAX_IN_FLIGHT
     }
 
-    /// `None` for a flow that was not redirected, so the proxy relays nothing that is sent to it directly.
-    pub fn destination(
-        &self,
-        protocol: u8,
-        local: SocketAddr,
-        peer: SocketAddr,
-    ) -> Option<SocketAddr> {
-        let found =
-            conntrack::original_destination(&mut self.conntrack.lock(), protocol, local, peer);
-        found
-            .ok()
-            .filter(|destination| destination.port() == self.port)
-    }
-
     pub async fn connect(&self, server: SocketAddr) -> io::Result<TcpStream> {
         let socket = if server.is_ipv4() {
             TcpSocket::new_v4()
@@ -114,8 +85,7 @@ impl ProxyState {
     }
 
     pub async fn connect_udp(&self, server: SocketAddr) -> io::Result<UdpSocket> {
-        let socket =
-            UdpSocket::bind((crate::kernel::links::unspecified_address(server.ip()), 0)).await?;
+        let socket = UdpSocket::bind((unspecified_address(server.ip()), 0)).await?;
         setsockopt(&socket, sockopt::Mark, &self.mark)?;
         socket.connect(server).await.map(|()| socket)
     }
@@ -156,55 +126,4 @@ impl<R> ProxyContext<R> {
         }
         Ok(())
     }
-}
-
-pub async fn accept<R: ProxyRule>(context: ProxyContext<R>, listener: TcpListener) {
-    loop {
-        let Ok((client, peer)) = listener.accept().await else {
-            sleep(Duration::from_millis(10)).await;
-            continue;
-        };
-        let (permit, context) = (context.state.acquire_permit().await, context.clone());
-        tokio::spawn(async move { (serve(context, client, peer).await.ok(), permit) });
-    }
-}
-
-async fn serve<R: ProxyRule>(
-    context: ProxyContext<R>,
-    client: TcpStream,
-    peer: SocketAddr,
-) -> anyhow::Result<()> {
-    // Until it has ended well, closing it resets it, even if that is because this process is killed.
-    let socket = std::net::TcpStream::from(client.as_fd().try_clone_to_owned()?);
-    setsockopt(
-        &socket,
-        sockopt::Linger,
-        &linger {
-            l_onoff: 1,
-            l_linger: 0,
-        },
-    )?;
-    client.set_nodelay(true)?;
-    let Some(server) = context.state.destination(TCP, client.local_addr()?, peer) else {
-        return Ok(());
-    };
-    R::serve(context, client, server).await?;
-    // What is still in the kernel's buffer needs the redirect too.
-    _ = socket.shutdown(Shutdown::Write);
-    let flushed = async {
-        while socket.peer_addr().is_ok()
-            && sys::unacknowledged_bytes(&socket).is_ok_and(|bytes| bytes > 0)
-        {
-            sleep(Duration::from_millis(10)).await;
-        }
-    };
-    _ = timeout(Duration::from_mins(1), flushed).await;
-    Ok(setsockopt(
-        &socket,
-        sockopt::Linger,
-        &linger {
-            l_onoff: 0,
-            l_linger: 0,
-        },
-    )?)
 }

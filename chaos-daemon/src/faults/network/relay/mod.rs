@@ -8,9 +8,9 @@ mod model;
 use std::{
     collections::BTreeMap,
     ffi::CStr,
-    fs::{File, OpenOptions},
+    fs::File,
     io::{self, Read, Write},
-    os::{fd::AsFd, unix::fs::OpenOptionsExt},
+    os::fd::AsFd,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering},
@@ -30,7 +30,7 @@ use parking_lot::Mutex;
 
 pub use self::budget::Budget;
 use self::model::Model;
-use crate::kernel::{netns::Netns, sys};
+use crate::kernel::{netns::Netns, sys, tap};
 
 const VIRTIO_HEADER_BYTES: usize = 10;
 /// A GSO packet with all its headers.
@@ -39,19 +39,6 @@ const MAX_FRAME_BYTES: usize = (64 << 10) + 128;
 const FRAME_OVERHEAD_BYTES: usize = 64;
 /// Frames read before those that are due get their turn.
 const READ_BATCH: usize = 32;
-
-pub fn open_tap(netns: &Netns, name: &CStr) -> io::Result<File> {
-    // The device is made in the namespace that its descriptor was opened in.
-    let tun = netns.open(|| {
-        OpenOptions::new()
-            .read(true)
-            .write(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open("/dev/net/tun")
-    })?;
-    sys::create_tap(&tun, name)?;
-    Ok(tun)
-}
 
 pub struct Relay {
     shared: Arc<Shared>,
@@ -70,7 +57,7 @@ impl Relay {
     /// It passes frames straight through until it is tuned.
     pub fn start(netns: &Netns, name: &CStr, budget: Budget) -> io::Result<Self> {
         let shared = Arc::new(Shared {
-            tap: open_tap(netns, name)?,
+            tap: tap::open(netns, name)?,
             model: Mutex::new(Model::new(fastrand::Rng::new())),
             stopping: AtomicBool::new(false),
             wake: EventFd::new()?,

@@ -5,17 +5,16 @@ use std::{
     net::{IpAddr, UdpSocket},
 };
 
+use faultline_ledger::Error;
 use ipnet::IpNet;
 use nix::sys::socket::SockProtocol;
 
-use crate::{
-    faults::{Error, KernelContext},
-    kernel::{
-        links::{Link, unspecified_address},
-        netlink::Socket,
-        netns::Netns,
-        processes::{Process, Processes},
-    },
+use super::error::KernelContext;
+use crate::kernel::{
+    links::{Link, unspecified_address},
+    netlink::Socket,
+    netns::Netns,
+    processes::{Process, Processes},
 };
 
 pub struct PodNetwork {

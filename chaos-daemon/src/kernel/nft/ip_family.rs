@@ -1,0 +1,36 @@
+//! The two IP versions, and the constants by which nftables knows them.
+
+use ipnet::IpNet;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IpFamily {
+    V4,
+    V6,
+}
+
+impl IpFamily {
+    pub const BOTH: [Self; 2] = [Self::V4, Self::V6];
+
+    pub fn of(network: &IpNet) -> Self {
+        if network.addr().is_ipv4() {
+            Self::V4
+        } else {
+            Self::V6
+        }
+    }
+
+    pub fn ether_type(self) -> Vec<u8> {
+        match self {
+            Self::V4 => vec![0x08, 0x00],
+            Self::V6 => vec![0x86, 0xdd],
+        }
+    }
+
+    /// The `nft` program's number for the type of an address, and its length.
+    pub(super) fn key(self) -> (u32, u32) {
+        match self {
+            Self::V4 => (7, 4),
+            Self::V6 => (8, 16),
+        }
+    }
+}

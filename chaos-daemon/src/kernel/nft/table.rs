@@ -1,0 +1,71 @@
+//! Tables, chains and sets as plain values, which can be compared before they are written.
+
+use std::ffi::{CStr, CString};
+
+use ipnet::IpNet;
+use netlink_bindings::nftables::Nfgenmsg;
+
+use super::{expr::Expr, ip_family::IpFamily};
+
+/// In every table: the set of IPv4's and IPv6's EtherTypes, whose elements time out.
+pub const LIVE_SET: &CStr = c"live";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Inet = 1,
+    Netdev = 5,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Hook {
+    Ingress(CString),
+    /// Needs Linux 5.16, and 5.17 to forward from it.
+    Egress(CString),
+    Prerouting,
+    Postrouting,
+    Output,
+    /// These two see only the first packet of each flow.
+    NatPrerouting,
+    NatOutput,
+}
+
+impl Hook {
+    pub fn family(&self) -> Family {
+        match self {
+            Self::Ingress(_) | Self::Egress(_) => Family::Netdev,
+            _ => Family::Inet,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Chain {
+    pub name: CString,
+    /// With its priority. `None` for a chain that is only jumped to.
+    pub hook: Option<(Hook, i32)>,
+    pub rules: Vec<Vec<Expr>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Set {
+    pub name: CString,
+    pub family: IpFamily,
+    pub networks: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Table {
+    pub family: Family,
+    pub name: CString,
+    /// An owned table dies with the socket that made it. Needs Linux 5.13.
+    pub owned: bool,
+    pub sets: Vec<Set>,
+    pub chains: Vec<Chain>,
+}
+
+pub(super) fn header(family: Family) -> Nfgenmsg {
+    Nfgenmsg {
+        nfgen_family: family as u8,
+        ..Nfgenmsg::new()
+    }
+}

@@ -1,0 +1,15 @@
+//! A byte stream of any kind: TCP, TLS, or one with bytes put back in front.
+
+use std::io::Cursor;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+pub type Stream = Box<dyn Io>;
+
+/// The stream with what was read from it put back.
+pub fn prepend(stream: Stream, read: Vec<u8>) -> Stream {
+    let (reader, writer) = tokio::io::split(stream);
+    Box::new(tokio::io::join(Cursor::new(read).chain(reader), writer))
+}

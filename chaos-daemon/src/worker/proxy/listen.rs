@@ -1,0 +1,132 @@
+//! Opens a proxy's sockets in the pod, and accepts the connections that are redirected to them.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr},
+    os::fd::AsFd,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use nix::{
+    libc::linger,
+    sys::socket::{setsockopt, sockopt},
+};
+use tokio::{
+    net::{TcpListener, TcpStream, UdpSocket},
+    time::{sleep, timeout},
+};
+
+use super::{destinations::Destinations, rule::ProxyRule, state::ProxyContext};
+use crate::{
+    kernel::{links::unspecified_address, nft::IpFamily, sys},
+    worker::redirect::{Listener, TCP, UDP},
+};
+
+pub async fn listen<R: ProxyRule>(
+    context: &ProxyContext<R>,
+    destinations: &Arc<Destinations>,
+) -> anyhow::Result<Vec<Listener>> {
+    let mut listeners = Vec::new();
+    let loopbacks: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+    for (family, loopback) in IpFamily::BOTH.into_iter().zip(loopbacks) {
+        let socket = match TcpListener::bind((
+            if R::INBOUND {
+                unspecified_address(loopback)
+            } else {
+                loopback
+            },
+            0,
+        ))
+        .await
+        {
+            // The pod has no IPv6.
+            Err(_) if loopback.is_ipv6() => continue,
+            socket => socket.context("cannot listen in the pod")?,
+        };
+        listeners.push(Listener {
+            family,
+            protocol: TCP,
+            port: socket.local_addr()?.port(),
+        });
+        tokio::spawn(accept(context.clone(), socket, destinations.clone()));
+        if R::HAS_UDP {
+            let socket = UdpSocket::bind((loopback, 0))
+                .await
+                .context("cannot listen in the pod")?;
+            listeners.push(Listener {
+                family,
+                protocol: UDP,
+                port: socket.local_addr()?.port(),
+            });
+            tokio::spawn(R::serve_datagrams(
+                context.clone(),
+                socket,
+                destinations.clone(),
+            ));
+        }
+    }
+    Ok(listeners)
+}
+
+async fn accept<R: ProxyRule>(
+    context: ProxyContext<R>,
+    listener: TcpListener,
+    destinations: Arc<Destinations>,
+) {
+    loop {
+        let Ok((client, peer)) = listener.accept().await else {
+            sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let (permit, context) = (context.state.acquire_permit().await, context.clone());
+        let destinations = destinations.clone();
+        tokio::spawn(async move {
+            (
+                serve(context, client, peer, &destinations).await.ok(),
+                permit,
+            )
+        });
+    }
+}
+
+async fn serve<R: ProxyRule>(
+    context: ProxyContext<R>,
+    client: TcpStream,
+    peer: SocketAddr,
+    destinations: &Destinations,
+) -> anyhow::Result<()> {
+    // Until it has ended well, closing it resets it, even if that is because this process is killed.
+    let socket = std::net::TcpStream::from(client.as_fd().try_clone_to_owned()?);
+    setsockopt(
+        &socket,
+        sockopt::Linger,
+        &linger {
+            l_onoff: 1,
+            l_linger: 0,
+        },
+    )?;
+    client.set_nodelay(true)?;
+    let Some(server) = destinations.find(TCP, client.local_addr()?, peer) else {
+        return Ok(());
+    };
+    R::serve(context, client, server).await?;
+    // What is still in the kernel's buffer needs the redirect too.
+    _ = socket.shutdown(Shutdown::Write);
+    let flushed = async {
+        while socket.peer_addr().is_ok()
+            && sys::unacknowledged_bytes(&socket).is_ok_and(|bytes| bytes > 0)
+        {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    _ = timeout(Duration::from_mins(1), flushed).await;
+    Ok(setsockopt(
+        &socket,
+        sockopt::Linger,
+        &linger {
+            l_onoff: 0,
+            l_linger: 0,
+        },
+    )?)
+}

@@ -1,0 +1,33 @@
+//! What a protocol implements to be served by the proxy.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use faultline_proto::definition::Effect;
+use tokio::net::{TcpStream, UdpSocket};
+
+use super::{destinations::Destinations, state::ProxyContext};
+
+/// One protocol's side of a proxy.
+pub trait ProxyRule: Sized + Send + Sync + 'static {
+    const HAS_UDP: bool;
+    const INBOUND: bool;
+
+    fn parse(effect: &Effect) -> anyhow::Result<Self>;
+
+    fn port(&self) -> u16;
+
+    /// Serves one redirected connection. An error resets it.
+    fn serve(
+        context: ProxyContext<Self>,
+        client: TcpStream,
+        server: SocketAddr,
+    ) -> impl Future<Output = anyhow::Result<()>> + Send;
+
+    fn serve_datagrams(
+        _context: ProxyContext<Self>,
+        _socket: UdpSocket,
+        _destinations: Arc<Destinations>,
+    ) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+}
