@@ -67,10 +67,8 @@ fn main() {
         .pod
         .inside(|| std::fs::read_to_string("/proc/sys/net/ipv4/tcp_wmem").unwrap());
     let window: f64 = limits.split_whitespace().last().unwrap().parse().unwrap();
-    let (found, allowed) = (
-        quantile((0..5).map(|_| megabits(&rig, 5)), 0.5),
-        window * 8.0 / 1e3 / (out + back),
-    );
+    let found = quantile((0..5).map(|_| megabits(&rig, 5)), 0.5);
+    let allowed = window * 8.0 / 1e3 / (out + back);
     let share = format!(
         "{found:.0} Mbit/s, {:.0}% of what a {:.0} MiB window allows",
         found / allowed * 100.0,

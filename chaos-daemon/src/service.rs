@@ -43,7 +43,8 @@ impl Daemon for Service {
             let message = format!("this daemon is on node {}, not {}", self.node, request.node);
             return Err(Status::failed_precondition(message));
         }
-        let (ledger, started) = (self.ledger.clone(), Instant::now());
+        let ledger = self.ledger.clone();
+        let started = Instant::now();
         // Runs to its end even if the caller hangs up, so nothing is left half applied.
         let reply = spawn_blocking(move || ledger.lock().sync(request, clock::now)).await;
         metrics::SYNC_SECONDS.observe(started.elapsed().as_secs_f64());
@@ -89,8 +90,9 @@ async fn accept(
         let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener.try_clone()?)?)
             .with_nodelay(Some(true));
         let server = files.server()?;
+        let serving = server.serve_with_incoming(service.clone(), incoming);
         files = tokio::select! {
-            result = server.serve_with_incoming(service.clone(), incoming) => return result.context("the server stopped"),
+            result = serving => return result.context("the server stopped"),
             renewed = files.wait_for_change(tls_dir) => renewed,
         };
         tracing::info!("took up new certificates");

@@ -41,11 +41,14 @@ impl CertificateFiles {
     pub async fn wait_for_change(&self, folder: &Path) -> Self {
         loop {
             tokio::time::sleep(RELOAD_INTERVAL).await;
-            match Self::read(folder).and_then(|files| {
-                (files != *self)
-                    .then(|| files.server().map(|_| files))
-                    .transpose()
-            }) {
+            let changed = Self::read(folder).and_then(|files| {
+                if files == *self {
+                    return Ok(None);
+                }
+                files.server()?;
+                Ok(Some(files))
+            });
+            match changed {
                 Ok(Some(files)) => return files,
                 Ok(None) => {}
                 Err(error) => tracing::warn!("keeping the old certificates: {error:#}"),

@@ -148,14 +148,16 @@ impl Entry {
             .is_none_or(|deadline| self.active_until.0 < deadline);
         self.lease_expiries += u64::from(self.active.is_some() && was_early);
         self.release();
-        (self.state, self.message) = (State::Lapsed, String::new());
+        self.state = State::Lapsed;
+        self.message = String::new();
     }
 
     /// A one-shot keeps its outcome, in case the reply that first told of it was lost.
     pub fn end(&mut self) {
         if !self.is_final() {
             self.release();
-            (self.state, self.message) = (State::Ended, String::new());
+            self.state = State::Ended;
+            self.message = String::new();
         }
     }
 

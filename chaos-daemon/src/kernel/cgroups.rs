@@ -68,7 +68,8 @@ fn folders(cgroups: &str, mounts: &str) -> Vec<String> {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         mounts.lines().find_map(|mount| {
             let (mount, filesystem) = mount.split_once(" - ")?;
-            let (root, point) = mount.split(' ').nth(3).zip(mount.split(' ').nth(4))?;
+            let root = mount.split(' ').nth(3)?;
+            let point = mount.split(' ').nth(4)?;
             let is_hierarchy = match filesystem.split(' ').collect::<Vec<_>>()[..] {
                 ["cgroup2", ..] => controllers.is_empty(),
                 ["cgroup", _, options] => controllers

@@ -11,6 +11,8 @@ const GET: u16 = 0x101;
 const DELETE: u16 = 0x102;
 const DUMP: u16 = 0x300;
 const NESTED: u16 = 0x8000;
+const AF_INET: u8 = 2;
+const AF_INET6: u8 = 10;
 
 const ORIGINAL: u16 = 1;
 const REPLY: u16 = 2;
@@ -45,12 +47,15 @@ pub fn original_destination(
     local: SocketAddr,
     peer: SocketAddr,
 ) -> io::Result<SocketAddr> {
-    let (family, source) = if local.is_ipv4() {
-        (2, SOURCE_V4)
+    let family = if local.is_ipv4() { AF_INET } else { AF_INET6 };
+    let source = if local.is_ipv4() {
+        SOURCE_V4
     } else {
-        (10, SOURCE_V6)
+        SOURCE_V6
     };
-    let (mut addresses, mut transport, mut reply) = (Vec::new(), Vec::new(), Vec::new());
+    let mut addresses = Vec::new();
+    let mut transport = Vec::new();
+    let mut reply = Vec::new();
     put_attribute(&mut transport, PROTOCOL, &[protocol]);
     for (end, address_kind, port_kind) in [
         (local, source, SOURCE_PORT),

@@ -168,10 +168,8 @@ pub fn find_attribute<'a>(mut attributes: &'a [u8], path: &[u16]) -> Option<&'a 
     };
     loop {
         let [a, b, c, d] = *attributes.first_chunk()?;
-        let (length, kind) = (
-            usize::from(u16::from_ne_bytes([a, b])),
-            u16::from_ne_bytes([c, d]),
-        );
+        let length = usize::from(u16::from_ne_bytes([a, b]));
+        let kind = u16::from_ne_bytes([c, d]);
         let value = attributes.get(4..length)?;
         if kind & !FLAGS == *wanted {
             return find_attribute(value, rest);

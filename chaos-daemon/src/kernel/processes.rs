@@ -81,7 +81,9 @@ fn start_time(pid: i32) -> Option<u64> {
 fn parse_start_time(stat: &str) -> Option<u64> {
     // The name, in brackets, may hold anything. The state is the third field.
     let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    let (state, threads, started) = (*fields.first()?, *fields.get(17)?, fields.get(19)?);
+    let state = *fields.first()?;
+    let threads = *fields.get(17)?;
+    let started = fields.get(19)?;
     // A process whose first thread has exited shows as a zombie while the others run.
     if matches!(state, "Z" | "X") && threads == "1" {
         None
@@ -154,18 +156,23 @@ mod tests {
     fn finds_the_container_in_every_cgroup_layout() {
         for path in [
             // The cgroupfs driver, on v1 and v2, as k3s has it without systemd.
-            "4:memory:/kubepods/burstable/pod{uid}/{id}\n3:cpu,cpuacct:/kubepods/burstable/pod{uid}/{id}\n0::/",
+            "4:memory:/kubepods/burstable/pod{uid}/{id}\n\
+             3:cpu,cpuacct:/kubepods/burstable/pod{uid}/{id}\n0::/",
             "0::/kubepods/pod{uid}/{id}",
             // The systemd driver, as kubeadm and k3s have it.
-            "0::/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod{u_id}.slice/cri-containerd-{id}.scope",
+            "0::/kubepods.slice/kubepods-besteffort.slice/\
+             kubepods-besteffort-pod{u_id}.slice/cri-containerd-{id}.scope",
             // kind, on v1 and v2.
-            "9:pids:/docker/0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef/kubelet/kubepods/pod{uid}/{id}",
-            "0::/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-pod{u_id}.slice/cri-containerd-{id}.scope",
+            "9:pids:/docker/0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef/\
+             kubelet/kubepods/pod{uid}/{id}",
+            "0::/kubelet.slice/kubelet-kubepods.slice/\
+             kubelet-kubepods-pod{u_id}.slice/cri-containerd-{id}.scope",
             // CRI-O with runc and with crun, and cri-dockerd.
             "0::/kubepods/burstable/pod{uid}/crio-{id}",
             "0::/kubepods.slice/kubepods-pod{u_id}.slice/crio-{id}.scope/container",
             "0::/kubepods.slice/kubepods-pod{u_id}.slice/docker-{id}.scope",
-            "0::/system.slice/containerd.service/kubepods-burstable-pod{u_id}.slice:cri-containerd:{id}",
+            "0::/system.slice/containerd.service/\
+             kubepods-burstable-pod{u_id}.slice:cri-containerd:{id}",
             // From inside a cgroup namespace.
             "0::/../../../burstable/pod{uid}/{id}",
         ] {

@@ -134,7 +134,8 @@ fn burn_cpu(busy: Duration) {
             .map(Duration::from)
             .unwrap_or_default()
     };
-    let (mut quota, mut period_end) = (used(), Instant::now());
+    let mut quota = used();
+    let mut period_end = Instant::now();
     loop {
         quota += busy;
         while used() < quota {
@@ -155,20 +156,16 @@ fn burn_cpu(busy: Duration) {
 }
 
 fn hold_memory(bytes: u64, ramp: Duration) {
-    let (start, mut chunks) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut chunks = Vec::new();
     for held in (0..bytes).step_by(CHUNK_BYTES.try_into().unwrap_or(usize::MAX)) {
         let due = ramp.as_nanos() * u128::from(held) / u128::from(bytes);
         thread::sleep(
             Duration::from_nanos(due.try_into().unwrap_or(u64::MAX))
                 .saturating_sub(start.elapsed()),
         );
-        chunks.push(black_box(vec![
-            1_u8;
-            (bytes - held)
-                .min(CHUNK_BYTES)
-                .try_into()
-                .unwrap_or(0)
-        ]));
+        let length = (bytes - held).min(CHUNK_BYTES).try_into().unwrap_or(0);
+        chunks.push(black_box(vec![1_u8; length]));
     }
     loop {
         thread::park();

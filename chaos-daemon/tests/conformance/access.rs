@@ -53,7 +53,8 @@ fn new_certificates_are_taken_up_with_no_restart_and_no_gap() {
 
 #[test]
 fn a_container_of_another_pod_is_not_killed() {
-    let (rig, other) = (Rig::new(), Pod::start());
+    let rig = Rig::new();
+    let other = Pod::start();
     let kill = |id, pod: &Pod| {
         let mut fault = rig.fault(id, on_all(Direction::Out, loss(1.0)));
         let definition = fault.definition.as_mut().unwrap();

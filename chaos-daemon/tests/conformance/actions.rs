@@ -183,11 +183,9 @@ fn corrupt_damages_the_share_asked_and_no_application_sees_it() {
         assert_eq!(echoes.damaged, 0);
 
         rig.inject(on_all(direction, corrupt(0.01)));
-        let (sender, receiver) = if direction == Direction::Out {
-            (&rig.pod, peer)
-        } else {
-            (&rig.peer, "[fd09::1]:7000")
-        };
+        let is_outgoing = direction == Direction::Out;
+        let sender = if is_outgoing { &rig.pod } else { &rig.peer };
+        let receiver = if is_outgoing { peer } else { "[fd09::1]:7000" };
         // Enough for dozens of damaged segments, however long retransmissions take.
         let mut bytes = 0;
         while bytes < 4 << 20 {

@@ -129,7 +129,9 @@ fn the_relay_gives_back_what_it_holds_when_the_fault_ends() {
 fn a_fault_outlasts_the_pods_only_process() {
     let mut rig = Rig::new();
     let fault = || vec![rig.fault("slow", on_all(Direction::Out, delay(30)))];
-    let (first, meanwhile, after) = (fault(), fault(), fault());
+    let first = fault();
+    let meanwhile = fault();
+    let after = fault();
     rig.daemon.sync(first);
     rig.pod
         .restart(|| assert_eq!(rig.daemon.sync(meanwhile)[0].state(), State::Held));

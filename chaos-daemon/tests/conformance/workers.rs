@@ -91,16 +91,14 @@ fn dns_and_http_are_redirected_on_both_families_and_leave_nothing() {
     }
     rig.daemon.sync(Vec::new());
 
-    let (when, edit) = (
-        HttpMatch {
-            probability: 1.0,
-            ..HttpMatch::default()
-        },
-        HttpEdit {
-            code: 418,
-            ..HttpEdit::default()
-        },
-    );
+    let when = HttpMatch {
+        probability: 1.0,
+        ..HttpMatch::default()
+    };
+    let edit = HttpEdit {
+        code: 418,
+        ..HttpEdit::default()
+    };
     inject(
         &rig,
         Effect::Http(HttpFault {
@@ -115,11 +113,10 @@ fn dns_and_http_are_redirected_on_both_families_and_leave_nothing() {
         .peer
         .inside(|| std::net::TcpListener::bind("[::]:80").unwrap());
     for peer in PEER {
-        let (mut client, mut bytes) = (
-            rig.pod
-                .inside(|| TcpStream::connect(peer.replace("7000", "80")).unwrap()),
-            [0; 12],
-        );
+        let mut client = rig
+            .pod
+            .inside(|| TcpStream::connect(peer.replace("7000", "80")).unwrap());
+        let mut bytes = [0; 12];
         client.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
         let mut accepted = server.accept().unwrap().0;
         accepted.read_exact(&mut bytes).unwrap();

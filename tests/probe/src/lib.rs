@@ -29,10 +29,8 @@ pub const PORTS: [u16; 2] = [7000, 7001];
 /// Listens in the caller's network namespace, and serves in the background.
 pub fn serve() -> io::Result<()> {
     for port in PORTS {
-        let (socket, listener) = (
-            UdpSocket::bind(("::", port))?,
-            TcpListener::bind(("::", port))?,
-        );
+        let socket = UdpSocket::bind(("::", port))?;
+        let listener = TcpListener::bind(("::", port))?;
         thread::spawn(move || udp::serve(&socket));
         thread::spawn(move || tcp::serve(&listener));
     }

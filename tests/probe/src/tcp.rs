@@ -47,8 +47,11 @@ pub fn serve(listener: &TcpListener) {
 
 fn receive(mut stream: &TcpStream) -> io::Result<()> {
     stream.set_read_timeout(Some(TIMEOUT))?;
-    let (pattern, mut buffer) = (pattern(), vec![0; PERIOD]);
-    let (mut bytes, mut intact, mut start) = (0, true, None);
+    let pattern = pattern();
+    let mut buffer = vec![0; PERIOD];
+    let mut bytes = 0;
+    let mut intact = true;
+    let mut start = None;
     while let length @ 1.. = stream.read(&mut buffer)? {
         start.get_or_insert_with(Instant::now);
         intact &= buffer[..length] == pattern[bytes % PERIOD..][..length];
@@ -67,7 +70,9 @@ pub fn transfer(to: SocketAddr, time: Duration) -> io::Result<Transfer> {
     stream.set_read_timeout(Some(TIMEOUT))?;
     // A blocked writer is woken only when a third of its buffer is free, so it never fills its window.
     stream.set_nonblocking(true)?;
-    let (pattern, start, mut sent) = (pattern(), Instant::now(), 0);
+    let pattern = pattern();
+    let start = Instant::now();
+    let mut sent = 0;
     while sent == 0 || start.elapsed() < time {
         match stream.write(&pattern[sent % PERIOD..][..PERIOD]) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

@@ -132,7 +132,8 @@ pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
                 continue;
             };
             last_activity = Instant::now();
-            let (arrived, (words, _)) = (now(), buffer.as_chunks::<8>());
+            let arrived = now();
+            let (words, _) = buffer.as_chunks::<8>();
             let [number, sent, reflected] = [0, 1, 2].map(|word| u64::from_be_bytes(words[word]));
             let milliseconds = |from: u64, to: u64| to.saturating_sub(from) as f64 / 1e6;
             echoes.damaged += u32::from(
@@ -156,7 +157,8 @@ pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
 
 /// Returns how many sends failed.
 fn send(socket: &UdpSocket, to: SocketAddr, stream: Stream) -> u32 {
-    let (start, mut errors) = (Instant::now(), 0);
+    let start = Instant::now();
+    let mut errors = 0;
     let mut datagram = vec![FILLER; stream.bytes.max(HEADER_BYTES)];
     for number in 0..stream.count {
         thread::sleep(

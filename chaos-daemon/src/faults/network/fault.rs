@@ -118,7 +118,8 @@ impl ActiveFault for Fault {
         if rewrite {
             self.matched_earlier = self.counts.matched_packets;
         }
-        (self.tables, self.until) = (tables, desired.until);
+        self.tables = tables;
+        self.until = desired.until;
         Ok(())
     }
 
@@ -231,16 +232,13 @@ impl Fault {
 
     /// Updates the counts, and returns whether every rule is still there.
     fn update_counts(&mut self, links: &[Link]) -> std::io::Result<bool> {
-        let (mut matched, mut intact) = (self.matched_earlier, true);
+        let mut matched = self.matched_earlier;
+        let mut intact = true;
         for table in &self.tables {
             let stats = nft::table_stats(&mut self.pod.netfilter, table)?;
             matched += stats.packets;
-            intact &= stats.rules
-                == table
-                    .chains
-                    .iter()
-                    .map(|chain| chain.rules.len())
-                    .sum::<usize>();
+            let written: usize = table.chains.iter().map(|chain| chain.rules.len()).sum();
+            intact &= stats.rules == written;
         }
         let overflowed = self
             .shapers

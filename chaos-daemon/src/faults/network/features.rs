@@ -125,7 +125,10 @@ impl Features {
         let mut scratch = match Netns::scratch().and_then(PodNetwork::enter) {
             Ok(scratch) => scratch,
             Err(error) => {
-                tracing::error!(%error, "cannot probe the kernel, so network faults will be refused");
+                tracing::error!(
+                    %error,
+                    "cannot probe the kernel, so network faults will be refused"
+                );
                 return Self(0);
             }
         };

@@ -34,7 +34,8 @@ pub fn limitation(impairment: &Impairment) -> Option<&'static str> {
     if impairment.corrupt.is_some() {
         // It keeps a network card's word that the checksum is good, and draws once for a large send.
         Some(
-            "netem corrupts bulk TCP less than asked, and incoming damage may pass its checksum; the relay back end is exact",
+            "netem corrupts bulk TCP less than asked, and incoming damage may pass its checksum; \
+             the relay back end is exact",
         )
     } else if [impairment.duplicate, delay.reorder]
         .into_iter()

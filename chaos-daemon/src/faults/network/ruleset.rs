@@ -25,7 +25,10 @@ const BLACKHOLE_LINK: i32 = i32::MAX;
 const POSTROUTING_PRIORITY: i32 = 1_000;
 /// Before reassembly and connection tracking, so that the pod never learns of the packet.
 const PREROUTING_PRIORITY: i32 = -100_000;
+/// After every stage.
 const RETURN_PRIORITY: i32 = 100_000;
+const SOURCE_PORT_OFFSET: u32 = 0;
+const DESTINATION_PORT_OFFSET: u32 = 2;
 
 /// What becomes of a packet that matches.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -287,11 +290,17 @@ impl Plan<'_> {
                 Expr::Is(vec![u8::try_from(rule.protocol).unwrap_or(u8::MAX)]),
             ]);
         }
-        let (source, destination) = match direction {
-            Direction::Egress => (rule.local_ports, rule.peer_ports),
-            Direction::Ingress => (rule.peer_ports, rule.local_ports),
+        let by_offset = match direction {
+            Direction::Egress => [
+                (SOURCE_PORT_OFFSET, rule.local_ports),
+                (DESTINATION_PORT_OFFSET, rule.peer_ports),
+            ],
+            Direction::Ingress => [
+                (SOURCE_PORT_OFFSET, rule.peer_ports),
+                (DESTINATION_PORT_OFFSET, rule.local_ports),
+            ],
         };
-        for (offset, ports) in [(0, source), (2, destination)] {
+        for (offset, ports) in by_offset {
             let Some(PortRange { first, last }) = ports else {
                 continue;
             };

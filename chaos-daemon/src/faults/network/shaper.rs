@@ -92,14 +92,9 @@ impl Shaper {
         impairment: &Impairment,
         settings: &Settings,
     ) -> Result<Self, Error> {
-        let (entry, exit) = match backend {
-            Backend::Relay => (LinkRole::Tap, LinkRole::Tap),
-            Backend::Netem => (LinkRole::VethEntry, LinkRole::VethExit),
-        };
-        let (entry_name, exit_name) = (
-            stage.link(interface.id(), entry),
-            stage.link(interface.id(), exit),
-        );
+        let (entry, exit) = link_roles(backend);
+        let entry_name = stage.link(interface.id(), entry);
+        let exit_name = stage.link(interface.id(), exit);
         let relay = match backend {
             Backend::Relay => Some(
                 Relay::start(&pod.netns, &entry_name, settings.relay_budget.clone())
@@ -192,6 +187,14 @@ impl Shaper {
         if let Some(relay) = &mut self.relay {
             relay.stop();
         }
+    }
+}
+
+/// The roles of a shaper's entry link and exit link.
+fn link_roles(backend: Backend) -> (LinkRole, LinkRole) {
+    match backend {
+        Backend::Relay => (LinkRole::Tap, LinkRole::Tap),
+        Backend::Netem => (LinkRole::VethEntry, LinkRole::VethExit),
     }
 }
 

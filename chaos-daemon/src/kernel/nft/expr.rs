@@ -66,7 +66,8 @@ impl Expr {
     }
 
     fn encode_into(&self, buffer: &mut Vec<u8>) {
-        let (out, register) = (Out::new(buffer), REGISTER.to_be_bytes());
+        let out = Out::new(buffer);
+        let register = REGISTER.to_be_bytes();
         match self {
             Self::Load(value) => drop(
                 out.nested_data_immediate()

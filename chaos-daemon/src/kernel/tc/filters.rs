@@ -122,11 +122,12 @@ pub fn divert_marked(
     to: Option<i32>,
 ) -> io::Result<()> {
     const DIRECT_ACTION: u32 = 1;
-    let (hit, miss) = if to.is_some() {
-        (u32::MAX, 0)
+    let hit = if to.is_some() {
+        u32::MAX
     } else {
-        (STOLEN.into(), u32::MAX)
+        STOLEN.into()
     };
+    let miss = if to.is_some() { 0 } else { u32::MAX };
     let load = |field: i32| {
         instruction(
             libc::BPF_LD | libc::BPF_W | libc::BPF_ABS,

@@ -41,44 +41,51 @@ impl DnsRule {
         let question = query.queries.first()?;
         let name = question.name.to_ascii().to_ascii_lowercase();
         let matches = |pattern: &WildMatch| pattern.matches(name.trim_end_matches('.'));
-        (self.patterns.is_empty() || self.patterns.iter().any(matches)).then_some(())?;
+        if !self.patterns.is_empty() && !self.patterns.iter().any(matches) {
+            return None;
+        }
 
-        // From ranges that are reserved for tests, so that no stranger gets the traffic.
-        let (code, address) = match (self.answer, question.query_type) {
-            (Answer::Delay(nanos), _) => return Some(Action::Forward(nanos)),
-            (Answer::ResponseCode(code), _) => {
-                (ResponseCode::from_low(code.try_into().ok()?), None)
-            }
-            (Answer::Random(_), RecordType::A) => (
-                ResponseCode::NoError,
-                Some(RData::A(
-                    Ipv4Addr::new(
-                        198,
-                        fastrand::u8(18..20),
-                        fastrand::u8(..),
-                        fastrand::u8(1..255),
-                    )
-                    .into(),
-                )),
-            ),
-            (Answer::Random(_), RecordType::AAAA) => (
-                ResponseCode::NoError,
-                Some(RData::AAAA(
-                    Ipv6Addr::from(0x2001_0db8 << 96 | u128::from(fastrand::u64(1..))).into(),
-                )),
-            ),
-            (Answer::Random(_), _) => (ResponseCode::ServFail, None),
-        };
         let mut reply = Message::response(query.metadata.id, query.metadata.op_code);
         reply.metadata = Metadata::response_from_request(&query.metadata);
-        (
-            reply.metadata.response_code,
-            reply.metadata.recursion_available,
-        ) = (code, true);
-        reply.add_query(question.clone()).add_answers(
-            address.map(|data| Record::from_rdata(question.name.clone(), TTL_SECONDS, data)),
-        );
+        reply.metadata.recursion_available = true;
+        reply.metadata.response_code = match self.answer {
+            Answer::Delay(nanos) => return Some(Action::Forward(nanos)),
+            Answer::ResponseCode(code) => ResponseCode::from_low(code.try_into().ok()?),
+            Answer::Random(_) => match random_address(question.query_type) {
+                Some(address) => {
+                    reply.add_answer(Record::from_rdata(
+                        question.name.clone(),
+                        TTL_SECONDS,
+                        address,
+                    ));
+                    ResponseCode::NoError
+                }
+                None => ResponseCode::ServFail,
+            },
+        };
+        reply.add_query(question.clone());
         reply.to_vec().ok().map(Action::Reply)
+    }
+}
+
+/// Draws from ranges that are reserved for tests and documentation, so that no stranger gets the
+/// traffic. Returns `None` for a type of record that is not an address.
+fn random_address(kind: RecordType) -> Option<RData> {
+    match kind {
+        RecordType::A => {
+            let address = Ipv4Addr::new(
+                198,
+                fastrand::u8(18..20),
+                fastrand::u8(..),
+                fastrand::u8(1..255),
+            );
+            Some(RData::A(address.into()))
+        }
+        RecordType::AAAA => {
+            let address = Ipv6Addr::from(0x2001_0db8 << 96 | u128::from(fastrand::u64(1..)));
+            Some(RData::AAAA(address.into()))
+        }
+        _ => None,
     }
 }
 
@@ -118,13 +125,11 @@ mod tests {
 
     #[test]
     fn a_damaged_query_gets_a_reply_with_its_id_or_is_passed_on() {
-        let (rule, mut random) = (
-            DnsRule {
-                patterns: Vec::new(),
-                answer: Answer::Random(true),
-            },
-            fastrand::Rng::with_seed(1),
-        );
+        let rule = DnsRule {
+            patterns: Vec::new(),
+            answer: Answer::Random(true),
+        };
+        let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let mut bytes = query("www.example.com.");
             for _ in 0..random.usize(..4) {

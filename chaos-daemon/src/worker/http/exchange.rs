@@ -76,7 +76,8 @@ pub async fn serve(
         upstream,
         tunnel: None.into(),
     });
-    let (handler, client) = (connection.clone(), TokioIo::new(client));
+    let handler = connection.clone();
+    let client = TokioIo::new(client);
     let service = service_fn(move |request| handler.clone().exchange(request));
     if protocol == Protocol::Http2 {
         let mut builder = server::http2::Builder::new(TokioExecutor::new());
@@ -117,10 +118,8 @@ impl<S: Connect> Connection<S> {
         self: Arc<Self>,
         mut request: Request<Incoming>,
     ) -> anyhow::Result<Response<Body>> {
-        let (client, is_connect) = (
-            upgrade::on(&mut request),
-            request.method() == Method::CONNECT,
-        );
+        let client = upgrade::on(&mut request);
+        let is_connect = request.method() == Method::CONNECT;
         let mut request = request.map(|body| body.map_err(Into::into).boxed_unsync());
         let rule = self
             .context

@@ -24,7 +24,8 @@ use self::{
 };
 use super::proxy::{ProxyContext, ProxyRule};
 
-const OPAQUE_TLS: &str = "some connections use TLS and pass untouched; spec.tls can open them if its certificate stands for their server";
+const OPAQUE_TLS: &str = "some connections use TLS and pass untouched; \
+    spec.tls can open them if its certificate stands for their server";
 
 impl ProxyRule for HttpRule {
     const HAS_UDP: bool = false;
@@ -54,12 +55,14 @@ impl ProxyRule for HttpRule {
         let mut client: Stream = Box::new(client);
         let mut upstream = server.connect().await.ok();
         loop {
-            let protocol;
-            (protocol, client, upstream) = tokio::select! {
+            let sniffed = tokio::select! {
                 biased;
                 sniffed = sniff(client, upstream) => sniffed?,
                 () = context.recovering() => return Ok(()),
             };
+            let protocol = sniffed.protocol;
+            client = sniffed.client;
+            upstream = sniffed.upstream;
             if matches!(protocol, Protocol::Http1 | Protocol::Http2) {
                 return exchange::serve(context, protocol, client, server, upstream).await;
             }

@@ -67,10 +67,8 @@ fn has_all(headers: &HeaderMap, wanted: &[Pair], authority: Option<&str>) -> boo
 
 impl HttpRule {
     pub fn new(fault: &HttpFault) -> anyhow::Result<Self> {
-        let (when, edit) = (
-            fault.when.clone().unwrap_or_default(),
-            fault.edit.clone().unwrap_or_default(),
-        );
+        let when = fault.when.clone().unwrap_or_default();
+        let edit = fault.edit.clone().unwrap_or_default();
         let headers = |pairs: &[Pair]| -> anyhow::Result<Headers> {
             pairs
                 .iter()
@@ -160,7 +158,8 @@ impl HttpRule {
     }
 
     fn edit_uri(&self, uri: Uri) -> Option<Uri> {
-        let (set, append) = (&self.edit.set_queries, &self.edit.append_queries);
+        let set = &self.edit.set_queries;
+        let append = &self.edit.append_queries;
         if self.edit.path.is_empty() && set.is_empty() && append.is_empty() {
             return Some(uri);
         }
@@ -224,7 +223,8 @@ impl HttpRule {
                     .ok()
                     .flatten()
                     .ok_or(TOO_LARGE)?;
-                (trailers, bytes) = (read.trailers().cloned(), Some(read.to_bytes()));
+                trailers = read.trailers().cloned();
+                bytes = Some(read.to_bytes());
             }
             let mut document =
                 serde_json::from_slice(&bytes.unwrap_or_default()).map_err(|_| NOT_JSON)?;

@@ -20,12 +20,17 @@ pub enum Protocol {
     Other,
 }
 
+/// A connection whose protocol is known. Both streams start again from their first byte.
+pub struct Sniffed {
+    pub protocol: Protocol,
+    pub client: Stream,
+    pub upstream: Option<Stream>,
+}
+
 /// Reads from whichever end speaks until the protocol is clear.
-pub async fn sniff(
-    mut client: Stream,
-    mut upstream: Option<Stream>,
-) -> anyhow::Result<(Protocol, Stream, Option<Stream>)> {
-    let (mut from_client, mut from_server) = (Vec::with_capacity(4096), Vec::with_capacity(256));
+pub async fn sniff(mut client: Stream, mut upstream: Option<Stream>) -> anyhow::Result<Sniffed> {
+    let mut from_client = Vec::with_capacity(4096);
+    let mut from_server = Vec::with_capacity(256);
     let protocol = loop {
         if let Some(protocol) = protocol(&from_client, &from_server) {
             break protocol;
@@ -44,11 +49,11 @@ pub async fn sniff(
             break Protocol::Other;
         }
     };
-    Ok((
+    Ok(Sniffed {
         protocol,
-        prepend(client, from_client),
-        upstream.map(|upstream| prepend(upstream, from_server)),
-    ))
+        client: prepend(client, from_client),
+        upstream: upstream.map(|upstream| prepend(upstream, from_server)),
+    })
 }
 
 /// From what the client has said and the server has. `None` until that is enough.

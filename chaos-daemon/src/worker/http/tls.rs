@@ -70,7 +70,8 @@ impl TlsInterceptor {
             .context("keyName holds no key")?;
         #[allow(
             deprecated,
-            reason = "it lacks post-quantum algorithms, but is the provider that needs no C build system"
+            reason = "it lacks post-quantum algorithms, but is the provider \
+                      that needs no C build system"
         )]
         let provider = Arc::new(ring::default_provider());
         let client = ClientConfig::builder_with_provider(provider.clone())

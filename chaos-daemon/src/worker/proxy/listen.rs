@@ -30,16 +30,12 @@ pub async fn listen<R: ProxyRule>(
     let mut listeners = Vec::new();
     let loopbacks: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
     for (family, loopback) in IpFamily::BOTH.into_iter().zip(loopbacks) {
-        let socket = match TcpListener::bind((
-            if R::INBOUND {
-                unspecified_address(loopback)
-            } else {
-                loopback
-            },
-            0,
-        ))
-        .await
-        {
+        let address = if R::INBOUND {
+            unspecified_address(loopback)
+        } else {
+            loopback
+        };
+        let socket = match TcpListener::bind((address, 0)).await {
             // The pod has no IPv6.
             Err(_) if loopback.is_ipv6() => continue,
             socket => socket.context("cannot listen in the pod")?,
@@ -79,13 +75,12 @@ async fn accept<R: ProxyRule>(
             sleep(Duration::from_millis(10)).await;
             continue;
         };
-        let (permit, context) = (context.state.acquire_permit().await, context.clone());
+        let permit = context.state.acquire_permit().await;
+        let context = context.clone();
         let destinations = destinations.clone();
         tokio::spawn(async move {
-            (
-                serve(context, client, peer, &destinations).await.ok(),
-                permit,
-            )
+            _ = serve(context, client, peer, &destinations).await;
+            drop(permit);
         });
     }
 }
@@ -98,14 +93,7 @@ async fn serve<R: ProxyRule>(
 ) -> anyhow::Result<()> {
     // Until it has ended well, closing it resets it, even if that is because this process is killed.
     let socket = std::net::TcpStream::from(client.as_fd().try_clone_to_owned()?);
-    setsockopt(
-        &socket,
-        sockopt::Linger,
-        &linger {
-            l_onoff: 1,
-            l_linger: 0,
-        },
-    )?;
+    set_reset_on_close(&socket, true)?;
     client.set_nodelay(true)?;
     let Some(server) = destinations.find(TCP, client.local_addr()?, peer) else {
         return Ok(());
@@ -121,12 +109,13 @@ async fn serve<R: ProxyRule>(
         }
     };
     _ = timeout(Duration::from_mins(1), flushed).await;
-    Ok(setsockopt(
-        &socket,
-        sockopt::Linger,
-        &linger {
-            l_onoff: 0,
-            l_linger: 0,
-        },
-    )?)
+    Ok(set_reset_on_close(&socket, false)?)
+}
+
+fn set_reset_on_close(socket: &std::net::TcpStream, reset: bool) -> nix::Result<()> {
+    let setting = linger {
+        l_onoff: reset.into(),
+        l_linger: 0,
+    };
+    setsockopt(socket, sockopt::Linger, &setting)
 }

@@ -50,7 +50,8 @@ pub fn run<R: ProxyRule>(
 ) -> anyhow::Result<()> {
     setns(io::stdout(), CloneFlags::CLONE_NEWNET).context("cannot enter the pod's network")?;
     let rule = R::parse(request.effect().context("there is no effect")?)?;
-    let (slot, port) = (Slot(request.slot.try_into()?), rule.port());
+    let slot = Slot(request.slot.try_into()?);
+    let port = rule.port();
     let mut netfilter = Socket::open(SockProtocol::NetlinkNetFilter)?;
     let destinations = Arc::new(Destinations::open(port)?);
     let state = Arc::new(ProxyState::new(slot));
@@ -96,23 +97,21 @@ pub fn run<R: ProxyRule>(
         if std::mem::replace(&mut live_until, until) != until {
             set_live_timeout(&mut netfilter, &table, until)?;
         }
-        if let Some(effect) = request
-            .definition
-            .as_ref()
-            .and_then(|definition| definition.effect.as_ref())
-        {
+        if let Some(effect) = request.effect() {
             rules.send_replace(Some(Arc::new(R::parse(effect)?)));
         }
         Ok(())
     };
     let result = loop {
-        match apply(&request).and_then(|()| {
-            Ok((!request.is_last)
-                .then(|| control.reply(&state.report()))
-                .transpose()?)
-        }) {
-            Ok(Some(())) => {}
-            other => break other.map(drop),
+        if let Err(error) = apply(&request) {
+            break Err(error);
+        }
+        // The last request is answered only after the connections have drained.
+        if request.is_last {
+            break Ok(());
+        }
+        if let Err(error) = control.reply(&state.report()) {
+            break Err(error.into());
         }
         let Some(next) = control.next(None) else {
             break Ok(());

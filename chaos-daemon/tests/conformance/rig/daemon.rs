@@ -51,10 +51,8 @@ fn authority() -> Authority {
 }
 
 fn issue(authority: &Authority, name: &str, purpose: Purpose) -> (String, String) {
-    let (mut params, key) = (
-        CertificateParams::new([name.to_owned()]).unwrap(),
-        KeyPair::generate().unwrap(),
-    );
+    let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+    let key = KeyPair::generate().unwrap();
     params.extended_key_usages = vec![purpose];
     (
         params.signed_by(&key, authority).unwrap().pem(),
@@ -84,10 +82,8 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn start(flags: &[&str]) -> Self {
-        let (authority, folder) = (
-            authority(),
-            env::temp_dir().join(format!("faultline-{:x}", fastrand::u64(..))),
-        );
+        let authority = authority();
+        let folder = env::temp_dir().join(format!("faultline-{:x}", fastrand::u64(..)));
         fs::create_dir(&folder).unwrap();
         install(&authority, &folder);
         let mut command = Command::new(env!("CARGO_BIN_EXE_chaos-daemon"));

@@ -78,16 +78,15 @@ pub fn loss(probability: f64) -> Impairment {
 }
 
 pub fn on(direction: Direction, rules: Vec<Rule>, impairment: Impairment) -> NetworkFault {
-    let (egress, ingress) = if direction == Direction::Out {
-        (rules, Vec::new())
-    } else {
-        (Vec::new(), rules)
-    };
-    NetworkFault {
-        egress,
-        ingress,
+    let mut fault = NetworkFault {
         impairment: Some(impairment),
+        ..NetworkFault::default()
+    };
+    match direction {
+        Direction::Out => fault.egress = rules,
+        Direction::In => fault.ingress = rules,
     }
+    fault
 }
 
 pub fn on_all(direction: Direction, impairment: Impairment) -> NetworkFault {
@@ -106,7 +105,8 @@ impl Rig {
     }
 
     pub fn with_flags(flags: &[&str]) -> Self {
-        let (pod, peer) = (Pod::start(), Pod::start());
+        let pod = Pod::start();
+        let peer = Pod::start();
         pod.join(&peer, "ens5", 9);
         peer.inside(|| faultline_probe::serve().unwrap());
         let rig = Self {
@@ -203,11 +203,9 @@ impl Rig {
 
     #[track_caller]
     pub fn assert_delay(&self, to: &str, direction: Direction, milliseconds: u32) {
-        let (out, back) = if direction == Direction::Out {
-            (milliseconds, 0)
-        } else {
-            (0, milliseconds)
-        };
-        self.assert_delays(to, out, back);
+        match direction {
+            Direction::Out => self.assert_delays(to, milliseconds, 0),
+            Direction::In => self.assert_delays(to, 0, milliseconds),
+        }
     }
 }

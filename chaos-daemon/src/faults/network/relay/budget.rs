@@ -65,7 +65,8 @@ mod tests {
     #[test]
     fn a_fault_is_bounded_by_its_share_and_by_the_whole() {
         let whole = Budget::new(100);
-        let (first, second) = (whole.child(60), whole.child(60));
+        let first = whole.child(60);
+        let second = whole.child(60);
         assert!(first.try_reserve(60) && !first.try_reserve(1));
         assert!(second.try_reserve(40) && !second.try_reserve(1));
         first.release(60);

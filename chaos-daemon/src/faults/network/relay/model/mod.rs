@@ -94,7 +94,8 @@ impl Model {
     pub fn configure(&mut self, impairment: &Impairment) {
         // At a higher rate, the time owed at the old one would look like a full queue until it had passed.
         if !buckets(impairment).eq(buckets(&self.impairment)) {
-            (self.full_at, self.idle_at) = Default::default();
+            self.full_at = [Duration::ZERO; 3];
+            self.idle_at = Duration::ZERO;
         }
         self.impairment = *impairment;
     }
@@ -170,13 +171,14 @@ impl Model {
 
     /// A bit past the IP header, where a transport checksum covers it on either IP version.
     fn bit_to_flip(&mut self, frame: &[u8]) -> Option<usize> {
-        let first = *frame.get(ETHERNET_HEADER_BYTES as usize)?;
-        let payload = ETHERNET_HEADER_BYTES as usize
-            + if first >> 4 == 6 {
-                40
-            } else {
-                usize::from(first & 0xf) * 4
-            };
+        let ip_start = ETHERNET_HEADER_BYTES as usize;
+        let first = *frame.get(ip_start)?;
+        let ip_header_bytes = if first >> 4 == 6 {
+            40
+        } else {
+            usize::from(first & 0xf) * 4
+        };
+        let payload = ip_start + ip_header_bytes;
         (payload < frame.len()).then(|| self.random.usize(payload * 8..frame.len() * 8))
     }
 }
