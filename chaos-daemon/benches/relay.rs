@@ -1,4 +1,4 @@
-//! How exact and how fast the relay is. `make bench` runs this.
+//! Measures the relay's accuracy and throughput. `make bench` runs this.
 #![cfg(test)]
 
 #[path = "../tests/conformance/rig/mod.rs"]
@@ -87,7 +87,7 @@ fn main() {
         }],
         delay(10),
     );
-    // In pairs, since the machine's own speed drifts.
+    // Each run with the fault is paired with one without it, since the machine's speed drifts.
     let ratios = (0..15).map(|_| {
         rig.inject_all(&[]);
         let free = megabits(&rig, 1);

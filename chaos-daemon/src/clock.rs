@@ -1,11 +1,12 @@
-//! The boot clock, on which every deadline is stated. It never steps, and it counts suspend.
+//! The boot clock, on which every deadline is stated. It never jumps, and it keeps counting while
+//! the machine is suspended.
 
 use std::time::Duration;
 
 use faultline_ledger::BootTime;
 use nix::time::{ClockId, clock_gettime};
 
-/// An unreadable clock reads as the end of time, which ends every fault.
+/// If the clock cannot be read, this returns the latest possible time, which ends every fault.
 pub fn now() -> BootTime {
     let nanos = clock_gettime(ClockId::CLOCK_BOOTTIME).map(|time| Duration::from(time).as_nanos());
     BootTime(

@@ -52,11 +52,11 @@ pub fn run() -> anyhow::Result<()> {
     let options = Options::parse();
     options.logging.start();
 
-    // Every fault holds several descriptors.
+    // Every fault holds several descriptors, so the limit on open files is raised.
     let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
 
-    // Before listening, so that a daemon that answers has already swept.
+    // This comes before listening, so that a daemon that answers has already cleaned up.
     let host = faults::Host::prepare(&options.network);
     let features = host.network.features;
     let ledger = Arc::new(Mutex::new(Ledger::new(host, fastrand::u64(1..))));

@@ -63,7 +63,7 @@ pub fn registry(totals: &Totals, features: Features) -> Registry {
         "Whether it worked when the daemon tried it at its start",
         kernel,
     );
-    // Chaos Mesh's name and labels.
+    // This metric has the same name and labels as in Chaos Mesh.
     let labels = [
         ("grpc_type", "unary"),
         ("grpc_service", "faultline.v1.Daemon"),

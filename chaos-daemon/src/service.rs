@@ -22,7 +22,7 @@ use tonic::{Request, Response, Status, transport::server::TcpIncoming};
 
 use crate::{clock, faults::Host, metrics, tls};
 
-/// The kernel ends a fault on time. This is only how soon its resources are released.
+/// The kernel ends a fault on time. This interval only sets how soon its resources are released.
 const REAP_INTERVAL: Duration = Duration::from_millis(500);
 
 struct Service {
@@ -45,7 +45,7 @@ impl Daemon for Service {
         }
         let ledger = self.ledger.clone();
         let started = Instant::now();
-        // Runs to its end even if the caller hangs up, so nothing is left half applied.
+        // The task runs to its end even if the caller hangs up, so nothing is left half applied.
         let reply = spawn_blocking(move || ledger.lock().sync(request, clock::now)).await;
         metrics::SYNC_SECONDS.observe(started.elapsed().as_secs_f64());
         reply
@@ -79,7 +79,7 @@ pub async fn serve(
     result
 }
 
-/// New certificates apply to new connections, and those that are open go on.
+/// Accepts connections. New certificates apply to new connections, and open connections carry on.
 async fn accept(
     listener: &TcpListener,
     service: DaemonServer<Service>,

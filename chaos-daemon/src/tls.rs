@@ -1,4 +1,5 @@
-//! Whom the daemon obeys: a client that a trusted CA signed for client use, under the controller's name.
+//! Mutual TLS. The daemon accepts only a client whose certificate a trusted CA has signed for
+//! client use, under the controller's name.
 
 use std::{path::Path, time::Duration};
 
@@ -37,7 +38,7 @@ impl CertificateFiles {
         Ok(server.http2_keepalive_interval(Some(PEER_TIMEOUT)))
     }
 
-    /// Waits for other files that can be used.
+    /// Waits until the folder holds different files that are valid, and returns them.
     pub async fn wait_for_change(&self, folder: &Path) -> Self {
         loop {
             tokio::time::sleep(RELOAD_INTERVAL).await;
@@ -57,7 +58,8 @@ impl CertificateFiles {
     }
 }
 
-/// A CA that the user names may sign for many other clients.
+/// Checks the name in the client's certificate, since a CA that the user supplies may sign for many
+/// other clients.
 pub fn is_from_controller<T>(request: &Request<T>) -> bool {
     let is_named = |certificates: std::sync::Arc<Vec<_>>| {
         let certificate = ParsedCertificate::try_from(certificates.first()?).ok()?;

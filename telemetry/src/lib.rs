@@ -1,4 +1,4 @@
-//! Logs, health and metrics for both of Faultline's programs. It is no stable interface.
+//! Logs, health and metrics for both of Faultline's programs. This is not a stable interface.
 #![doc(hidden)]
 #![allow(clippy::missing_errors_doc)]
 
@@ -29,7 +29,8 @@ pub struct Logging {
 }
 
 impl Logging {
-    /// Also makes a panic end the process, since one that lost a task might hold faults for ever.
+    /// Starts logging. It also makes a panic abort the process, since a process that lost a task
+    /// might keep faults in force for ever.
     pub fn start(&self) {
         let logs = tracing_subscriber::fmt().with_max_level(self.log_level);
         match self.log_format {
@@ -43,13 +44,13 @@ impl Logging {
     }
 }
 
-/// From a millisecond to about a minute.
+/// Returns a histogram whose buckets run from a millisecond to about a minute.
 #[must_use]
 pub fn seconds_histogram() -> Histogram {
     Histogram::new(exponential_buckets(0.001, 2.0, 17))
 }
 
-/// On both IP families, where the pod has them.
+/// Listens on both IP families, or on IPv4 alone if the pod has no IPv6.
 pub fn listen(port: u16) -> anyhow::Result<TcpListener> {
     let listener =
         TcpListener::bind(("::", port)).or_else(|_| TcpListener::bind(("0.0.0.0", port)));
@@ -58,7 +59,8 @@ pub fn listen(port: u16) -> anyhow::Result<TcpListener> {
     Ok(listener)
 }
 
-/// Serves `/healthz` and `/metrics` in the background. `registry` is called for each scrape, and may block.
+/// Serves `/healthz` and `/metrics` in the background. `registry` is called for each scrape, and
+/// may block.
 pub fn serve(
     port: u16,
     registry: impl Fn() -> Registry + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-//! The life of one fault on this node.
+//! The state of one fault on this node, from its first definition until it ends.
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,13 +20,13 @@ pub struct Entry {
     state: State,
     message: String,
     active: Option<Box<dyn ActiveFault>>,
-    /// The end that the kernel was last given.
+    /// The end time that the kernel was last given.
     active_until: BootTime,
-    /// When that was. `None` after a new definition.
+    /// When the fault last converged. A new definition resets this to `None`.
     converged_at: Option<BootTime>,
-    /// From before the present holding.
+    /// The counts from before the current `active` fault was injected.
     earlier_counts: Counts,
-    /// Counted before this daemon knew the fault.
+    /// The packets that were counted before this daemon knew the fault.
     inherited_packets: u64,
     lease_expiries: u64,
 }
@@ -67,7 +67,8 @@ impl Entry {
             .map_or(lease_end, |deadline| BootTime(deadline).min(lease_end))
     }
 
-    /// A one-shot that has struck holds nothing, and must never run again.
+    /// Whether the outcome can no longer change. A one-shot fault that has run holds no resources,
+    /// and must never run again.
     fn is_final(&self) -> bool {
         self.state == State::TargetGone || (self.state == State::Held && self.active.is_none())
     }
@@ -92,7 +93,7 @@ impl Entry {
         if until <= now {
             return self.expire();
         }
-        // The kernel ended it before this renewal came, so holding it again is another injection.
+        // The kernel ended the fault before this renewal came, so restoring it is a new injection.
         if has_run_out {
             self.lease_expiries += u64::from(self.active.is_some());
             self.release();
@@ -152,7 +153,8 @@ impl Entry {
         self.message = String::new();
     }
 
-    /// A one-shot keeps its outcome, in case the reply that first told of it was lost.
+    /// Recovers the fault. A one-shot fault keeps its outcome, in case the reply that first
+    /// reported that outcome was lost.
     pub fn end(&mut self) {
         if !self.is_final() {
             self.release();

@@ -1,4 +1,4 @@
-//! What the ledger asks of a node.
+//! The traits through which the ledger injects faults, on a real node or a simulated one.
 
 use std::{collections::HashMap, io, time::Duration};
 
@@ -16,7 +16,7 @@ impl BootTime {
 
 pub type AddressSets = HashMap<u64, AddressSet>;
 
-/// Each message ends up in an experiment's status.
+/// Why a fault is not in force. Each message ends up in an experiment's status.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("this daemon does not know this kind of fault; upgrade it")]
@@ -42,6 +42,7 @@ pub enum Error {
     },
 }
 
+/// A fault as the controller wants it to be.
 pub struct DesiredFault<'a> {
     pub id: &'a str,
     pub pod_uid: &'a str,
@@ -51,32 +52,36 @@ pub struct DesiredFault<'a> {
     pub until: BootTime,
 }
 
-/// A fault in force. It is a resource of this process: dropping it, or dying, ends the fault.
+/// A fault in force. It is a resource of this process: the fault ends when the value is dropped or
+/// the process dies.
 pub trait ActiveFault: Send {
-    /// Checks that the fault still holds, and moves it to `order` without a gap.
+    /// Checks that the fault is still in force, and changes it to `desired` without a gap.
     fn converge(&mut self, desired: &DesiredFault) -> Result<(), Error>;
 
-    /// As of the last `converge`.
+    /// Returns the counts as of the last `converge`.
     fn counts(&self) -> Counts;
 
-    /// How the fault falls short of its order, if it does.
+    /// Says how the fault falls short of what is desired. It is empty if there is nothing to say.
     fn caveat(&self) -> String {
         String::new()
     }
 
-    /// Ends the fault gently, and gives its final counts.
+    /// Ends the fault gracefully, and returns its final counts.
     fn recover(self: Box<Self>) -> Counts;
 }
 
+/// A node on which faults can be injected.
 pub trait Injector: Sync {
     /// How many pods are worked on at once.
     const WORKERS: usize = 1;
 
+    /// Starts the batch of injections for one request.
     fn round(&self) -> impl Batch;
 }
 
 /// The injections of one request, which share one scan of the node's processes.
 pub trait Batch: Sync {
-    /// A one-shot strikes and gives `None`. A failure leaves nothing behind.
+    /// Injects the fault. A one-shot fault runs at once and returns `None`. A failed injection
+    /// leaves nothing behind.
     fn inject(&self, desired: &DesiredFault) -> Result<Option<Box<dyn ActiveFault>>, Error>;
 }

@@ -1,6 +1,7 @@
-//! The faults that this node holds, and the fencing that decides who may change them.
+//! The faults that are in force on this node, and the fencing that decides who may change them.
 //!
-//! It is a crate of its own so that simulated nodes run the same decisions. It is no stable interface.
+//! This is a crate of its own so that simulated nodes make the same decisions as real ones. It is
+//! not a stable interface.
 #![doc(hidden)]
 #![allow(
     clippy::missing_errors_doc,
@@ -32,11 +33,11 @@ pub use self::totals::Totals;
 pub use self::injector::{ActiveFault as Holding, Batch as Round, DesiredFault as Order};
 
 pub struct Ledger<I> {
-    /// Of the entries that have ended.
+    /// The totals of the entries that have ended.
     ended_totals: Totals,
     injector: I,
     incarnation: u64,
-    /// The highest (epoch, sequence) applied.
+    /// The highest (epoch, sequence) of any request that was applied.
     fence: (u64, u64),
     lease_end: BootTime,
     entries: BTreeMap<String, Entry>,
@@ -102,7 +103,8 @@ impl<I: Injector> Ledger<I> {
 
         let sets: Arc<AddressSets> = Arc::new(request.address_sets);
         for fault in request.faults {
-            // Without a definition the report shows the old revision or none, and it is sent again.
+            // With no definition, the reply shows the old revision or none, so the controller sends
+            // the definition again.
             let Some(definition) = fault.definition else {
                 continue;
             };
@@ -124,7 +126,7 @@ impl<I: Injector> Ledger<I> {
         ended
     }
 
-    /// Releases what the faults past their deadline still hold.
+    /// Releases the resources of the faults that are past their deadline.
     pub fn reap(&mut self, now: BootTime) {
         let lease_end = self.lease_end;
         let overdue = self
@@ -147,7 +149,8 @@ impl<I: Injector> Ledger<I> {
     }
 }
 
-/// Works on pods in parallel, but on one pod's faults in turn, since they stack on each other.
+/// Works on pods in parallel. The faults of one pod are worked on in turn, since they stack on each
+/// other.
 fn for_each_pod<'a>(
     workers: usize,
     entries: impl Iterator<Item = &'a mut Entry>,
@@ -165,7 +168,7 @@ fn for_each_pod<'a>(
     let drain = || std::iter::from_fn(next).flatten().for_each(&work);
     std::thread::scope(|scope| {
         for _ in 1..workers {
-            // If no thread can be had, this one does the work.
+            // If no thread can be started, the calling thread does all the work.
             let _ = std::thread::Builder::new().spawn_scoped(scope, drain);
         }
         drain();

@@ -1,3 +1,5 @@
+//! Checks the ledger's decisions against a fake kernel.
+
 use faultline_proto::{
     ContainerKill, Counts, Definition, Fault, NetworkFault, definition::Effect, fault_report::State,
 };

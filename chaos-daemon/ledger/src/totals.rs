@@ -1,6 +1,6 @@
 //! The figures behind the daemon's metrics.
 
-/// Since the daemon started.
+/// The faults that are in force or failing, and the counters since the daemon started.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Totals {
     pub held: u64,

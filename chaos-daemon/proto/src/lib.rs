@@ -16,7 +16,7 @@ pub use generated::*;
 /// The name in every daemon's certificate. Daemons are dialled by pod IP, which changes.
 pub const DAEMON_NAME: &str = "chaos-daemon.faultline";
 
-/// The name in the only certificate that a daemon obeys.
+/// The name in the only client certificate that a daemon accepts.
 pub const CONTROLLER_NAME: &str = "controller.faultline";
 
 /// Where a daemon serves gRPC.
@@ -42,7 +42,7 @@ impl From<IpNet> for Network {
 }
 
 impl Network {
-    /// `None` if the address or the prefix has an impossible length.
+    /// Returns `None` if the address or the prefix has an impossible length.
     #[must_use]
     pub fn parse(&self) -> Option<IpNet> {
         let bytes = self.address.as_slice();

@@ -5,7 +5,7 @@ use faultline_ledger::Error;
 use super::{interception, network, pod_network::PodNetwork};
 use crate::kernel::processes::Processes;
 
-/// Clears every pod of what an earlier daemon left.
+/// A pod that cannot be cleaned is logged and skipped.
 pub fn clean_up(processes: &Processes) {
     for sandbox in processes.sandboxes() {
         let cleaned = match PodNetwork::of(sandbox) {

@@ -1,4 +1,4 @@
-//! Kills one container, named by its ID, so a restarted container is never struck again.
+//! Kills one container. It is named by its ID, so a restarted container is never killed again.
 
 use faultline_ledger::Error;
 use faultline_proto::ContainerKill;
@@ -14,12 +14,13 @@ pub fn kill_container(
     pod_uid: &str,
     kill: &ContainerKill,
 ) -> Result<(), Error> {
-    // Finding none of the pod says that it is hidden from us, not that the container stopped.
+    // If no process of the pod is visible, the pod is hidden from the daemon. That does not show
+    // that the container stopped.
     processes.sandbox(pod_uid).ok_or(Error::PodNotRunning)?;
     let init = processes
         .container_init(pod_uid, &kill.container_id)
         .ok_or(GONE)?;
-    // Checked after opening the descriptor, so the signal cannot reach a reused process ID.
+    // The process is checked after its pidfd is open, so the signal cannot reach a reused PID.
     let signalled = PidFd::open(init.pid).and_then(|fd| {
         if init.is_alive() {
             fd.kill()

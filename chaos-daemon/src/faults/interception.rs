@@ -16,15 +16,16 @@ use crate::{
 
 pub struct Fault {
     sandbox: Process,
-    /// As the worker has it.
+    /// The effect and the deadline that the worker was last sent.
     request: WorkerRequest,
     report: WorkerReport,
     worker: Worker,
-    /// Dropped after the worker.
+    /// This is declared after `worker` so that it is dropped after the worker is killed.
     guard: SlotGuard,
 }
 
-/// Dropping it removes the table, which a killed worker leaves on a kernel with no owned tables.
+/// Deletes the slot's table when dropped. On a kernel with no owned tables, a killed worker leaves
+/// its table behind.
 struct SlotGuard {
     pod: PodNetwork,
     slot: Slot,
@@ -36,7 +37,8 @@ impl Drop for SlotGuard {
     }
 }
 
-/// It fails if the table has gone, or if a living worker owns it and will remove it itself.
+/// Errors are ignored. Deleting fails if the table has already gone, or if a running worker owns
+/// the table and will delete it itself.
 fn delete_table(pod: &mut PodNetwork, slot: Slot) {
     _ = nft::delete(&mut pod.netfilter, Family::Inet, &slot.table());
 }

@@ -15,13 +15,13 @@ use faultline_proto::definition::Effect;
 
 use crate::kernel::processes::Processes;
 
-/// The real node.
+/// The injector for a real node.
 pub struct Host {
     pub network: network::Settings,
 }
 
 impl Host {
-    /// Probes the kernel, and sweeps up after an earlier daemon.
+    /// Probes the kernel, and cleans up after an earlier daemon.
     pub fn prepare(options: &network::Options) -> Self {
         cleanup::clean_up(&Processes::scan());
         Self {

@@ -1,4 +1,4 @@
-//! The way into one pod's network.
+//! Opens a pod's network namespace, and netlink sockets inside it.
 
 use std::{
     io,
@@ -20,14 +20,15 @@ use crate::kernel::{
 pub struct PodNetwork {
     pub netns: Netns,
     pub route: Socket,
-    /// Owns the tables made through it.
+    /// This socket owns the nftables tables that are created through it.
     pub netfilter: Socket,
 }
 
 impl PodNetwork {
     pub fn of(sandbox: &Process) -> Result<Self, Error> {
         let netns = Netns::of(sandbox.pid);
-        // Checked after opening, so the namespace cannot be that of a reused process ID.
+        // The process is checked after the namespace is open, so the namespace cannot belong to a
+        // reused PID.
         if !sandbox.is_alive() {
             return Err(Error::SandboxGone);
         }
@@ -41,8 +42,9 @@ impl PodNetwork {
         Self::enter(netns).context("enter the pod's network namespace")
     }
 
-    /// A runtime such as CRI-O keeps a pod's network with no process in it, so a dead process does
-    /// not prove it gone. Its links going does, or the pod turning up in another.
+    /// Fails if the pod has moved to another network namespace. A runtime such as CRI-O keeps a
+    /// pod's namespace with no process in it, so a dead process does not prove that the namespace
+    /// is gone. Only losing its links does, or finding the pod in another namespace.
     pub fn check_sandbox(&self, sandbox: &mut Process, pod_uid: &str) -> Result<(), Error> {
         if sandbox.is_alive() {
             return Ok(());

@@ -1,4 +1,5 @@
-//! Stress: one worker process for CPU and disk, and another for memory, which may be killed alone.
+//! Stress faults. One worker process loads the CPU and the disk. Another holds the memory, so that
+//! the OOM killer can kill it alone.
 
 use std::time::Duration;
 
@@ -14,7 +15,8 @@ use crate::{
     worker::{Worker, WorkerReport, WorkerRequest},
 };
 
-/// A worker in a throttled cgroup may take far longer to say that it has started.
+/// How long to wait for a new worker's first report. Silence is not an error, because a worker in a
+/// throttled cgroup may take far longer.
 const START_TIMEOUT: Duration = Duration::from_millis(500);
 const RESTARTED_CAVEAT: &str =
     "a stress worker was killed, most likely for lack of memory, and was started again";
@@ -22,7 +24,7 @@ const RESTARTED_CAVEAT: &str =
 pub struct Fault {
     init: Process,
     container_id: String,
-    /// Each with its part of the stress.
+    /// Each worker, with the part of the stress that it runs.
     workers: Vec<(Stress, Worker)>,
     until: BootTime,
     caveat: String,
@@ -72,11 +74,12 @@ impl ActiveFault for Fault {
         let is_work =
             |part: &Stress| part.cpu.is_some() || part.memory.is_some() || part.disk_workers > 0;
         self.poll_workers()?;
-        // Old memory goes before the new comes, or the two would add up. Old load goes after.
+        // An old memory worker stops before the new one starts, or their memory would add up. An
+        // old CPU or disk worker stops afterwards.
         self.workers
             .retain(|(part, _)| part.memory.is_none() || parts.contains(part));
         if desired.until != self.until {
-            // One that has just died is replaced next time.
+            // Errors are ignored: a worker that has just died is replaced at the next `converge`.
             self.workers
                 .iter()
                 .for_each(|(_, worker)| _ = worker.send(&WorkerRequest::new(None, desired.until)));
@@ -105,7 +108,7 @@ impl ActiveFault for Fault {
 }
 
 impl Fault {
-    /// Takes what they have said since, and drops those that were killed.
+    /// Reads the workers' pending reports, and forgets the workers that were killed.
     fn poll_workers(&mut self) -> Result<(), Error> {
         for (part, worker) in std::mem::take(&mut self.workers) {
             match worker.try_receive(Duration::ZERO) {
@@ -134,7 +137,8 @@ impl Fault {
         };
         let worker = Worker::start(target.0, &request)?;
         let report = worker.try_receive(START_TIMEOUT)?.unwrap_or_default();
-        // Checked last, so the cgroups that it joined cannot be those of a reused process ID.
+        // The container is checked last, so the cgroups that the worker joined cannot belong to a
+        // reused PID.
         if !self.init.is_alive() {
             return Err(Error::ContainerStopped);
         }

@@ -1,4 +1,4 @@
-//! Moves this process into another's cgroups, on v1 or v2 and whatever the driver.
+//! Moves this process into another process's cgroups, on v1 or v2 and with any cgroup driver.
 
 use std::{
     fs::{self, File},
@@ -8,15 +8,16 @@ use std::{
 
 use nix::sched::{CloneFlags, setns};
 
-/// The node's own view, since the daemon's container may see only its own part of the tree.
+/// Cgroups are reached through the node's root, since the daemon's container may see only its own
+/// part of the tree.
 const NODE_ROOT: &str = "/proc/1/root";
 
-/// One folder in each hierarchy.
+/// A process's cgroup folders, one in each hierarchy.
 pub struct Cgroups(Vec<PathBuf>);
 
 impl Cgroups {
     pub fn of(pid: i32) -> io::Result<Self> {
-        // Paths are relative to the reader's cgroup namespace.
+        // The paths in `/proc/PID/cgroup` are relative to the reader's cgroup namespace.
         setns(
             File::open("/proc/1/ns/cgroup")?,
             CloneFlags::CLONE_NEWCGROUP,
@@ -44,7 +45,7 @@ impl Cgroups {
             .try_for_each(|folder| fs::write(folder.join("cgroup.procs"), "0"))
     }
 
-    /// The tightest limit on it or above it, in bytes.
+    /// Returns the lowest memory limit on these cgroups or their ancestors, in bytes.
     pub fn memory_limit(&self) -> Option<u64> {
         let limits = |folder: &Path| {
             ["memory.max", "memory.limit_in_bytes"]
@@ -62,7 +63,8 @@ impl Cgroups {
     }
 }
 
-/// From a process's `cgroup` file and the node's `mountinfo`. A hierarchy that is not mounted is left out.
+/// Finds the cgroup folders, given a process's `cgroup` file and the node's `mountinfo`. A
+/// hierarchy that is not mounted is left out.
 fn folders(cgroups: &str, mounts: &str) -> Vec<String> {
     let folder = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;

@@ -1,4 +1,4 @@
-//! Connection tracking: where a redirected flow was going, and forgetting it afterwards.
+//! Connection tracking: looks up where a redirected flow was going, and deletes such flows.
 
 use std::{
     io,
@@ -21,11 +21,11 @@ const TRANSPORT: u16 = 2;
 const PROTOCOL: u16 = 1;
 const SOURCE_PORT: u16 = 2;
 const DESTINATION_PORT: u16 = 3;
-/// The attribute of a tuple's source address. That of its destination is the next.
+/// The attribute number of a tuple's source address. The destination address has the next number.
 const SOURCE_V4: u16 = 1;
 const SOURCE_V6: u16 = 3;
 
-/// A request about the flow whose replies have this tuple.
+/// Builds a request about the flow whose reply direction has the tuple `reply`.
 fn flow_request(kind: u16, family: u8, reply: &[u8]) -> Message {
     let mut payload = vec![family, 0, 0, 0];
     put_attribute(&mut payload, REPLY | NESTED, reply);
@@ -87,7 +87,7 @@ pub fn original_destination(
     found.ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 
-/// Forgets the flows that were redirected from `port` to one of these protocols and ports.
+/// Deletes the flows that were redirected from the port `from` to a (protocol, port) in `to`.
 pub fn delete_redirected(netfilter: &mut Socket, from: u16, to: &[(u8, u16)]) -> io::Result<()> {
     let deletion = |answer: &[u8]| {
         let flow = answer.get(4..)?;
@@ -109,7 +109,7 @@ pub fn delete_redirected(netfilter: &mut Socket, from: u16, to: &[(u8, u16)]) ->
         deletions.extend(deletion(answer))
     })?;
     for deletion in deletions {
-        // One that has expired meanwhile is as good as deleted.
+        // Errors are ignored: a flow that has expired meanwhile is as good as deleted.
         _ = netfilter.exchange(&[deletion], 0, |_| ());
     }
     Ok(())

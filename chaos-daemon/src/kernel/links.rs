@@ -1,4 +1,4 @@
-//! Network interfaces.
+//! Lists, creates and deletes network interfaces.
 
 use std::{
     ffi::{CStr, CString},
@@ -24,7 +24,7 @@ pub struct Link {
     pub ethernet: bool,
     pub mac: Vec<u8>,
     pub mtu: u32,
-    /// Global addresses only.
+    /// The link's addresses of global scope.
     pub addresses: Vec<IpAddr>,
     pub dropped: u64,
 }

@@ -1,4 +1,4 @@
-//! Linux, with no knowledge of faults.
+//! The daemon's interface to Linux. Nothing here knows about faults.
 
 pub mod cgroups;
 pub mod conntrack;

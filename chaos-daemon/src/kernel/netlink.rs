@@ -26,7 +26,7 @@ const ACKNOWLEDGE: u16 = 0x4;
 const ERROR: u16 = 2;
 const DONE: u16 = 3;
 const HEADER_BYTES: usize = 16;
-/// The kernel never puts more than this in one datagram.
+/// The kernel never puts more bytes than this in one datagram.
 const MAX_DATAGRAM_BYTES: usize = 32 << 10;
 
 pub struct Message {
@@ -71,7 +71,8 @@ impl Socket {
             SockFlag::SOCK_CLOEXEC,
             protocol,
         )?;
-        // A transaction must fit one write. This is a limit, and allocates nothing.
+        // A transaction must fit in one write. The buffer size is only a limit, and allocates
+        // nothing.
         setsockopt(&fd, sockopt::SndBufForce, &(32 << 20))?;
         setsockopt(&fd, sockopt::ReceiveTimeout, &TimeVal::new(5, 0))?;
         Ok(Self { fd, sequence: 0 })
@@ -81,7 +82,7 @@ impl Socket {
         self.exchange(&[Message::of(request)], 0, |_| ())
     }
 
-    /// Collects what `read` makes of each reply.
+    /// Sends the request, and collects what `read` returns for each reply.
     pub fn query<R: NetlinkRequest, T>(
         &mut self,
         request: &R,
@@ -102,7 +103,8 @@ impl Socket {
         awaited: usize,
         mut on_reply: impl FnMut(&[u8]),
     ) -> io::Result<()> {
-        // One number for the whole exchange, so that what an earlier one left unread is skipped.
+        // All messages of an exchange share one sequence number, so that replies left unread by an
+        // earlier exchange are skipped.
         self.sequence = self.sequence.wrapping_add(1);
         let mut bytes = Vec::new();
         for (at, message) in messages.iter().enumerate() {
@@ -141,7 +143,7 @@ impl Socket {
     }
 }
 
-/// The messages of one datagram. The last may be cut short, as the echo of a large request is.
+/// Splits a datagram into messages. The last may be truncated, as the echo of a large request is.
 fn split(mut datagram: &[u8]) -> impl Iterator<Item = (Nlmsghdr, &[u8])> {
     std::iter::from_fn(move || {
         let header = Nlmsghdr::new_from_slice(datagram.get(..HEADER_BYTES)?)?;
@@ -160,7 +162,7 @@ pub fn put_attribute(buffer: &mut Vec<u8>, kind: u16, value: &[u8]) {
     buffer.extend(value);
 }
 
-/// The value of the attribute that these kinds lead to, each nested in the one before.
+/// Returns the value of a nested attribute. `path` lists the attribute types, outermost first.
 pub fn find_attribute<'a>(mut attributes: &'a [u8], path: &[u16]) -> Option<&'a [u8]> {
     const FLAGS: u16 = 0xc000;
     let Some((wanted, rest)) = path.split_first() else {

@@ -1,4 +1,5 @@
-//! Network namespaces. One is entered only on a thread that then exits, to open a descriptor.
+//! Network namespaces. A namespace is entered only to open descriptors, on a thread that then
+//! exits.
 
 use std::{
     fs::{self, File},
@@ -25,12 +26,12 @@ impl Netns {
         Self::at(&format!("/proc/{pid}/ns/net"))
     }
 
-    /// The daemon runs with the node's PID namespace, whose first process is on the node's network.
+    /// The daemon shares the node's PID namespace, whose first process is on the node's network.
     pub fn node() -> io::Result<Self> {
         Self::of(1)
     }
 
-    /// A new, empty namespace that lasts as long as the value.
+    /// Creates an empty namespace that lasts as long as the returned value.
     pub fn scratch() -> io::Result<Self> {
         on_own_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET)?;

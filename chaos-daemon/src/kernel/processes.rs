@@ -5,7 +5,7 @@ use std::{collections::HashMap, fs};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
     pub pid: i32,
-    /// In clock ticks since boot. With the ID, it names one process for good.
+    /// The start time, in clock ticks since boot. With the PID, it identifies a process for good.
     started: u64,
     container_id: String,
 }
@@ -71,7 +71,7 @@ impl Processes {
     }
 }
 
-/// `None` for a process that has exited, even if it has not been reaped.
+/// Returns `None` for a process that has exited, even if it has not been reaped.
 fn start_time(pid: i32) -> Option<u64> {
     parse_start_time(&String::from_utf8_lossy(
         &fs::read(format!("/proc/{pid}/stat")).ok()?,
@@ -79,7 +79,8 @@ fn start_time(pid: i32) -> Option<u64> {
 }
 
 fn parse_start_time(stat: &str) -> Option<u64> {
-    // The name, in brackets, may hold anything. The state is the third field.
+    // The process's name, in parentheses, may hold any character. The state, which is the third
+    // field, comes right after it.
     let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
     let state = *fields.first()?;
     let threads = *fields.get(17)?;
@@ -92,7 +93,8 @@ fn parse_start_time(stat: &str) -> Option<u64> {
     }
 }
 
-/// The (pod UID, container ID) pairs in a `/proc/PID/cgroup`. Nested clusters give several.
+/// Returns the (pod UID, container ID) pairs in a `/proc/PID/cgroup`. A process in a nested cluster
+/// has several.
 fn owners(cgroups: &str) -> Vec<(String, String)> {
     let mut owners = Vec::new();
     for line in cgroups.lines() {

@@ -9,7 +9,7 @@ use std::{
 
 use nix::{errno::Errno, libc};
 
-/// A handle on one process, which stays with it even if its ID is reused.
+/// A handle on one process. It keeps referring to that process even if the PID is reused.
 pub struct PidFd(pub OwnedFd);
 
 impl PidFd {

@@ -1,4 +1,4 @@
-//! What the daemon and a worker say to each other, and the worker's end of that.
+//! The messages between the daemon and a worker, and the worker's end of their control socket.
 
 use std::{
     io::{self, Read, Write},
@@ -28,18 +28,18 @@ const GRACE_PERIOD: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Message)]
 pub struct WorkerRequest {
-    /// Only its effect counts. Left out while that is unchanged.
+    /// Only the definition's effect is read. It is left out while the effect is unchanged.
     #[prost(message, optional, tag = "1")]
     pub definition: Option<Definition>,
     #[prost(uint64, tag = "2")]
     pub until: u64,
-    /// Asks it to wind down, report once more and exit.
+    /// Asks the worker to drain its connections, report once more and exit.
     #[prost(bool, tag = "3")]
     pub is_last: bool,
-    /// The container's main process.
+    /// The PID of the container's main process, for a stress worker.
     #[prost(int32, tag = "4")]
     pub pid: i32,
-    /// A proxy's place among those of its pod.
+    /// A proxy's position among the proxies of its pod.
     #[prost(uint32, tag = "5")]
     pub slot: u32,
     #[prost(bool, tag = "6")]
@@ -70,7 +70,7 @@ pub struct WorkerReport {
     pub error: String,
     #[prost(string, tag = "2")]
     pub caveat: String,
-    /// Queries or messages.
+    /// How many DNS queries or HTTP messages the fault has matched.
     #[prost(uint64, tag = "3")]
     pub matched: u64,
 }
@@ -119,7 +119,8 @@ impl ControlSocket {
         Ok(request)
     }
 
-    /// `None` once the daemon has gone, the deadline has come or `alarm` is readable.
+    /// Waits for the next request. Returns `None` once the daemon has gone, the deadline has come
+    /// or `stop` is readable.
     pub fn next(&mut self, stop: Option<BorrowedFd>) -> Option<WorkerRequest> {
         loop {
             let left = Some(self.until.since(clock::now())).filter(|left| left.as_millis() > 0)?;
@@ -127,7 +128,8 @@ impl ControlSocket {
             let mut watched: Vec<_> = watched
                 .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
                 .collect();
-            // The kernel may stretch a long wait by a thousandth.
+            // Each wait is short, because the kernel may stretch a wait by a thousandth of its
+            // length.
             if poll(
                 &mut watched,
                 PollTimeout::try_from(left.min(Duration::from_secs(5))).ok()?,

@@ -1,4 +1,4 @@
-//! The daemon's end of a worker.
+//! The daemon's handle on a worker process.
 
 use std::{
     io,
@@ -20,10 +20,10 @@ use super::control::{self, WorkerReport, WorkerRequest};
 /// The first argument that makes the daemon's binary run as a worker.
 pub const COMMAND: &str = "worker";
 
-/// Short enough for a full node to be answered within the controller's time limit.
+/// This is short enough that the daemon of a full node answers within the controller's timeout.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Dropping it kills the process.
+/// A running worker. Dropping it kills the process.
 pub struct Worker {
     process: Option<Child>,
     control: UnixStream,
@@ -67,7 +67,7 @@ impl Worker {
         control::send(&self.control, request).map_err(worker_error)
     }
 
-    /// `None` if it says nothing in time.
+    /// Returns `None` if the worker sends no report within `wait`.
     pub fn try_receive(&self, wait: Duration) -> Result<Option<WorkerReport>, Error> {
         let mut control = [PollFd::new(self.control.as_fd(), PollFlags::POLLIN)];
         if poll(
@@ -101,7 +101,8 @@ impl Drop for Worker {
             return;
         };
         _ = process.kill();
-        // One in a frozen cgroup, or waiting on a disk, dies later and must not hold up the daemon.
+        // A worker in a frozen cgroup, or one that waits on a disk, dies late. It is reaped on
+        // another thread so that it does not hold up the daemon.
         let (exited, exit) = mpsc::channel();
         _ = thread::Builder::new().spawn(move || exited.send(process.wait()));
         _ = exit.recv_timeout(REPLY_TIMEOUT / 3);

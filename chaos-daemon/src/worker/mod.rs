@@ -1,8 +1,8 @@
-//! A worker is this program run again, for one fault on one pod.
+//! A worker is the daemon's binary run again, for one fault on one pod.
 //!
-//! It ends when its line to the daemon closes or its deadline comes, and a kernel timer kills it if
-//! it cannot do so itself. Its standard input is that line, and its standard output is a descriptor
-//! of its target: a container's main process, or a pod's network.
+//! A worker exits when its control socket closes or its deadline comes, and a kernel timer kills it
+//! if it cannot exit by itself. Its standard input is the control socket. Its standard output is a
+//! descriptor of its target: a container's main process, or a pod's network namespace.
 
 mod control;
 mod dns;

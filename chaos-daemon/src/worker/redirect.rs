@@ -1,7 +1,8 @@
-//! The nftables table that sends one port's new flows to a proxy, while its `LIVE_SET` set has elements.
+//! The nftables table that sends one port's new flows to a proxy, while its live set has elements.
 //!
-//! Proxies on one pod form a chain by their slots: each marks its own connections, which only later
-//! slots redirect. Other NAT in the pod, such as a mesh's, comes before the first and never sees the rest.
+//! The proxies on one pod form a chain, in the order of their slots. Each marks its own
+//! connections, and only later slots redirect those. Other NAT in the pod, such as a service
+//! mesh's, comes before the first proxy and never sees the connections that proxies make.
 
 use std::ffi::{CStr, CString};
 
@@ -12,13 +13,16 @@ use crate::kernel::nft::{Chain, Expr, Family, Hook, IpFamily, LIVE_SET, Table};
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 const PREFIX: &str = "faultline-proxy-";
-/// Priorities, to which a slot is added. Connection tracking is at -200, and others' NAT at -100.
+/// A chain's priority is one of these plus its slot. Connection tracking is at -200, and other
+/// programs' NAT at -100.
 const BEFORE_TRACKING: i32 = -290;
 const BEFORE_OTHER_NAT: i32 = -190;
 const AFTER_OTHER_NAT: i32 = -90;
-/// SYN alone, and with ECN's two flags. Redirecting a later segment would reset its connection.
+/// The TCP flags of a first segment: SYN alone, or SYN with ECN's two flags. Redirecting a later
+/// segment would reset its connection.
 const OPENING_FLAGS: [u8; 2] = [0x02, 0xc2];
 
+/// A proxy's position among the proxies of one pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Slot(pub u8);
 
@@ -26,7 +30,8 @@ impl Slot {
     const FIRST: Self = Self(1);
     const LAST: Self = Self(64);
 
-    /// After all of these, so that faults apply in the order of their injection, or else in a gap.
+    /// Returns the slot after all that are taken, so that faults apply in the order of their
+    /// injection. If the last slot is taken, returns the first gap.
     pub fn next_free(taken: &[Self]) -> Result<Self, Error> {
         let highest = taken.iter().max().map_or(0, |slot| slot.0);
         let free = (highest.saturating_add(1)..=Self::LAST.0)
@@ -55,13 +60,14 @@ impl Slot {
             .map(Self)
     }
 
-    /// Just outside the marks of the network faults, so that those still apply.
+    /// The mark on this proxy's own connections. It is just outside the range that network faults
+    /// use, so that those faults still apply to the connections.
     pub fn mark(self) -> [u8; 4] {
         [0xf1, 0x31, 0, self.0]
     }
 }
 
-/// Where the proxy listens.
+/// One socket on which the proxy listens.
 #[derive(Clone, Copy)]
 pub struct Listener {
     pub family: IpFamily,
@@ -73,14 +79,15 @@ pub struct Redirect {
     pub slot: Slot,
     pub port: u16,
     pub listeners: Vec<Listener>,
-    /// Whether what comes to the pod is redirected too.
+    /// Whether connections to the pod are redirected, as well as those from it.
     pub inbound: bool,
     pub owned: bool,
 }
 
 impl Redirect {
-    /// With `zoned`, UDP flows are tracked in a zone of their own. Old flows are then caught, and
-    /// redirected ones go direct as soon as the rules lapse, even if nobody forgets them.
+    /// Builds the table. With `zoned`, UDP flows are tracked in a conntrack zone of their own.
+    /// Flows that already exist are then redirected too, and redirected flows go direct as soon as
+    /// the live set expires, even if nothing deletes their entries.
     pub fn table(&self, zoned: bool) -> Table {
         let marked = |from: Slot| {
             vec![
@@ -108,7 +115,8 @@ impl Redirect {
         let from_earlier = redirects
             .iter()
             .map(|rule| [&marked(Slot::FIRST), &rule[..]].concat());
-        // Translating a port to itself settles the flow's NAT, so that a mesh does not loop it back.
+        // Translating a port to itself fixes the flow's NAT, so that a service mesh does not
+        // redirect the proxy's own connection back to it.
         let pin_nat = |listener: &Listener| {
             let ours = [Expr::LoadMark, Expr::Is(self.slot.mark().into())];
             [
@@ -149,7 +157,8 @@ impl Redirect {
                 [&guards, &redirects[..]].concat(),
             ));
         }
-        // Named after the port, so that a successor meets none of the flows that a killed worker left.
+        // The zone is numbered after the listener's port, so that a new worker meets none of the
+        // flows that a killed worker left.
         let tracking = |listener: &Listener| {
             [
                 Expr::Load(listener.port.to_ne_bytes().into()),

@@ -1,6 +1,7 @@
 //! Burns CPU, holds memory or writes to disk, inside a container's cgroups.
 //!
-//! It stays out of the container's namespaces, where a process of the pod could reach into it.
+//! The worker stays out of the container's namespaces, where a process of the pod could reach the
+//! daemon's files through it.
 
 use std::{
     fs::{self, OpenOptions},
@@ -30,7 +31,7 @@ const CHUNK_BYTES: u64 = 1 << 20;
 /// Each disk worker rewrites one unnamed file of this many chunks.
 const FILE_CHUNKS: u64 = 16;
 const STACK_BYTES: usize = 64 << 10;
-/// On the node, since the container's own files may be read-only.
+/// The files are on the node, since the container's own file system may be read-only.
 const DISK_FOLDER: &str = "/proc/1/root/var/lib";
 
 pub fn run(control: &mut ControlSocket, pid: i32, stress: &Stress) -> anyhow::Result<()> {
@@ -51,7 +52,8 @@ pub fn run(control: &mut ControlSocket, pid: i32, stress: &Stress) -> anyhow::Re
         .join()
         .context("cannot join the container's cgroups")?;
 
-    // The work may leave this thread no time or memory to answer with, so it waits for the answer.
+    // The stress may leave this thread no CPU time or memory to reply with, so the stress threads
+    // wait on this lock until the reply is sent.
     let start_lock = &*Box::leak(Box::new(std::sync::RwLock::new(())));
     let start_guard = start_lock.write();
     let start = |work: Box<dyn FnOnce() + Send>| {
@@ -109,7 +111,8 @@ pub fn run(control: &mut ControlSocket, pid: i32, stress: &Stress) -> anyhow::Re
     })?;
     drop(start_guard);
 
-    // The runtime cannot remove the cgroups of a container that has stopped until we have left them.
+    // Standard output is the container's pidfd. The worker exits when the container stops, because
+    // the runtime cannot remove the container's cgroups until the worker has left them.
     while control.next(Some(io::stdout().as_fd())).is_some() {}
     Ok(())
 }
@@ -127,7 +130,8 @@ fn total_bytes(memory: &MemoryStress, cgroups: &Cgroups) -> anyhow::Result<u64> 
     }
 }
 
-/// Counts processor time, so that waiting for a processor does not pass for work.
+/// Uses `busy` of CPU time in each period. It counts CPU time and not wall time, so that waiting
+/// for a processor does not pass for work.
 fn burn_cpu(busy: Duration) {
     let used = || {
         clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID)
@@ -145,7 +149,7 @@ fn burn_cpu(busy: Duration) {
                     .sum::<f64>(),
             );
         }
-        // Time that was lost is made up for, but not a whole throttled period of it.
+        // The loop catches up on a little lost time, but not on a whole period of throttling.
         period_end = (period_end + CPU_PERIOD).max(
             Instant::now()
                 .checked_sub(5 * CPU_PERIOD)

@@ -1,4 +1,4 @@
-//! Whom the daemon obeys, and what it refuses to touch.
+//! Which clients the daemon accepts, and what it refuses to touch.
 
 use faultline_proto::{ContainerKill, SyncRequest, definition::Effect, fault_report::State};
 

@@ -21,7 +21,8 @@ fn assert_within_a_tenth(found: f64, wanted: f64, context: impl std::fmt::Debug)
     );
 }
 
-/// Outgoing over one IP family and incoming over the other, then the reverse in the next test.
+/// Pairs each direction with a different IP family. Tests alternate `first_family`, so that
+/// together they cover every combination.
 fn cases(
     directions: Vec<Direction>,
     first_family: usize,
@@ -171,7 +172,7 @@ fn corrupt_damages_the_share_asked_and_no_application_sees_it() {
     rig.pod.inside(|| faultline_probe::serve().unwrap());
     for (direction, peer) in cases(shaped_directions(), 0) {
         rig.inject(on_all(direction, corrupt(RATE)));
-        // Large, since netem may also flip a bit of a header that nothing checks.
+        // The packets are large, since netem may also flip a header bit that nothing checks.
         let echoes = rig.send(
             peer,
             Stream {
@@ -186,7 +187,7 @@ fn corrupt_damages_the_share_asked_and_no_application_sees_it() {
         let is_outgoing = direction == Direction::Out;
         let sender = if is_outgoing { &rig.pod } else { &rig.peer };
         let receiver = if is_outgoing { peer } else { "[fd09::1]:7000" };
-        // Enough for dozens of damaged segments, however long retransmissions take.
+        // This sends enough for dozens of damaged segments, however long retransmissions take.
         let mut bytes = 0;
         while bytes < 4 << 20 {
             let transfer = sender.inside(|| {
@@ -241,7 +242,7 @@ fn rate_and_bandwidth_hold_the_speed_asked() {
                 )
                 .replies;
             let arrival = |echo: &Echo| echo.at_ms + echo.back_ms;
-            // The first few ride the burst.
+            // The first few packets pass in the bucket's burst, so they are left out.
             let steady = &replies[30..];
             let frame = if peer == PEER[0] { 1242.0 } else { 1262.0 };
             let bytes: f64 = steady[1..].iter().map(|_| frame).sum();

@@ -91,7 +91,7 @@ fn ports_protocols_and_exceptions_narrow_a_fault() {
 fn a_fault_covers_every_interface_unless_it_names_one() {
     let rig = Rig::new();
     rig.pod.join(&rig.peer, "net1", 8);
-    // Above what a TAP takes, as on some desktop clusters.
+    // This MTU is above what a TAP accepts, as on some desktop clusters.
     rig.pod.run("ip link set net1 mtu 65535");
     for direction in shaped_directions() {
         for (device, first, second) in [("net1", 0, 30), ("", 30, 30), ("ens5", 30, 0)] {

@@ -68,7 +68,7 @@ fn the_kernel_ends_a_fault_on_time_while_the_daemon_hangs() {
         rig.daemon.apply(request);
         rig.daemon.signal(Signal::SIGSTOP);
         assert!(rig.ping(PEER[0]).replies.is_empty());
-        // One tick of a slow kernel clock, and the time that the rules took to write.
+        // The margin covers one tick of a slow kernel clock, and the time taken to write the rules.
         thread::sleep(end + Duration::from_millis(100) - Instant::now());
         rig.assert_delays(PEER[0], 0, 0);
         rig.daemon.signal(Signal::SIGCONT);

@@ -1,4 +1,5 @@
-//! The faults that run in a worker, on cgroup v2 and on each kernel. The end-to-end tests cover what they do.
+//! Checks that the faults that run in a worker start and end, on cgroup v2 and on each kernel. The
+//! end-to-end tests cover what those faults do.
 
 use std::{
     fs,

@@ -23,7 +23,7 @@ pub use self::{
     udp::{Echo, Echoes, Stream, echoes},
 };
 
-/// Each serves UDP and TCP.
+/// The probe serves UDP and TCP on each of these ports.
 pub const PORTS: [u16; 2] = [7000, 7001];
 
 /// Listens in the caller's network namespace, and serves in the background.

@@ -1,9 +1,10 @@
 //! Summarizes measurements.
 
-/// The value that this share of the values is below.
+/// Returns the value below which this share of the values lies.
 ///
 /// # Panics
-/// If there are none.
+///
+/// Panics if there are no values.
 pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     assert!(!values.is_empty(), "there is nothing to measure");

@@ -11,14 +11,14 @@ use std::{
 use nix::poll::{PollFd, PollFlags, ppoll};
 use serde::{Deserialize, Serialize};
 
-/// A prime, so that no segment size lines up with it.
+/// The pattern's length is a prime, so that no segment size lines up with it.
 const PERIOD: usize = 65_521;
-/// Long enough for two lost handshakes, and for neighbour discovery to give up.
+/// This is long enough for two lost handshakes, and for neighbour discovery to give up.
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(3500);
 const TIMEOUT: Duration = Duration::from_mins(1);
 const WRITE_POLL_INTERVAL: Duration = Duration::from_micros(500);
 
-/// Two periods, so that a whole one starts at any offset.
+/// Returns two periods of the pattern, so that a whole period starts at any offset in the first.
 fn pattern() -> Vec<u8> {
     (0..2 * PERIOD)
         .map(|at| ((at % PERIOD) * 31 / 7).to_le_bytes()[0])
@@ -28,7 +28,7 @@ fn pattern() -> Vec<u8> {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Transfer {
     pub bytes: usize,
-    /// From the first byte to the last, at the receiver.
+    /// The time from the first byte to the last, at the receiver.
     pub time: Duration,
     pub intact: bool,
 }
@@ -68,7 +68,8 @@ fn receive(mut stream: &TcpStream) -> io::Result<()> {
 pub fn transfer(to: SocketAddr, time: Duration) -> io::Result<Transfer> {
     let mut stream = TcpStream::connect_timeout(&to, CONNECT_TIMEOUT)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
-    // A blocked writer is woken only when a third of its buffer is free, so it never fills its window.
+    // A blocked writer is woken only when a third of its buffer is free, so it would never fill its
+    // window. The socket is polled instead.
     stream.set_nonblocking(true)?;
     let pattern = pattern();
     let start = Instant::now();

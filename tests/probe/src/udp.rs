@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::statistics::quantile;
 
-/// The number, the time sent and the time echoed.
+/// A datagram starts with its number, the time it was sent and the time it was echoed.
 const HEADER_BYTES: usize = 24;
 const FILLER: u8 = 0x5a;
 
@@ -27,7 +27,7 @@ fn now() -> u64 {
     time.as_nanos().try_into().unwrap_or_default()
 }
 
-/// So that a busy machine does not add loss of its own.
+/// A large receive buffer keeps a busy machine from adding loss of its own.
 fn enlarge_buffer(socket: &UdpSocket) {
     let bytes = 32 << 20;
     _ = setsockopt(socket, sockopt::RcvBufForce, &bytes)
@@ -50,7 +50,7 @@ pub struct Stream {
     pub count: u32,
     pub per_second: u32,
     pub bytes: usize,
-    /// How long a silence ends the wait for missing replies, once the last is sent.
+    /// Once the last datagram is sent, a silence this long ends the wait for missing replies.
     pub patience: Duration,
 }
 
@@ -68,7 +68,7 @@ impl Stream {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Echo {
     pub number: u64,
-    /// When it reached the other end, on the shared clock.
+    /// When the datagram reached the other end, on the shared clock.
     pub at_ms: f64,
     pub out_ms: f64,
     pub back_ms: f64,
@@ -78,9 +78,9 @@ pub struct Echo {
 pub struct Echoes {
     pub sent: u32,
     pub send_errors: u32,
-    /// Replies whose contents had changed.
+    /// How many replies had changed contents.
     pub damaged: u32,
-    /// In order of arrival.
+    /// The replies, in order of arrival.
     pub replies: Vec<Echo>,
 }
 

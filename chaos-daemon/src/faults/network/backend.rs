@@ -21,7 +21,8 @@ pub enum Backend {
     Relay,
 }
 
-/// The probability of loss, if that is all there is, since nftables then needs no shaper.
+/// Returns the probability of loss if nftables can apply the impairment with no shaper. That is so
+/// for a total loss, and for an uncorrelated loss with nothing else.
 pub fn plain_loss(impairment: &Impairment) -> Option<f64> {
     let loss = impairment.loss?;
     let alone = *impairment
@@ -32,7 +33,7 @@ pub fn plain_loss(impairment: &Impairment) -> Option<f64> {
     (loss.probability >= 1.0 || (alone && loss.correlation == 0.0)).then_some(loss.probability)
 }
 
-/// The back end to use, and how it will fall short.
+/// Returns the back end to use, and a caveat if that back end cannot do exactly what is asked.
 pub fn choose(
     preference: BackendPreference,
     features: Features,
@@ -57,7 +58,8 @@ pub fn choose(
     match preference {
         BackendPreference::Netem => netem(),
         BackendPreference::Relay => relay(),
-        // tbf alone does not count as netem, so that one node does not mix two behaviours.
+        // A kernel with tbf but no netem uses the relay for everything, so that one node does not
+        // mix the behaviours of two back ends.
         BackendPreference::Auto
             if features.has(Feature::Netem) && features.has(qdisc) && limitation.is_none() =>
         {

@@ -1,4 +1,5 @@
-//! Removes what faults put in a pod, going by names alone, so it also works after a crash.
+//! Removes what network faults put in a pod. It goes by names alone, so it also works after a
+//! crash.
 
 use std::io;
 
@@ -19,9 +20,9 @@ pub fn clean_up(pod: &mut PodNetwork) -> io::Result<()> {
     remove(pod, |_| true)
 }
 
-/// Tries every step, and returns the first error.
+/// Removes the chosen stages. It carries on after a failed step, and returns the first error.
 pub fn remove(pod: &mut PodNetwork, should_remove: impl Fn(Stage) -> bool) -> io::Result<()> {
-    // The tables go first: the rest is inert without them.
+    // The tables go first, because the links and filters do nothing without them.
     let mut result = nft::tables(&mut pod.netfilter).and_then(|tables| {
         let mut transaction = Transaction::default();
         for (family, name) in tables
@@ -32,7 +33,8 @@ pub fn remove(pod: &mut PodNetwork, should_remove: impl Fn(Stage) -> bool) -> io
         }
         transaction.commit(&mut pod.netfilter)
     });
-    // Another living daemon owns them, and without its links they would drop every packet.
+    // Another running daemon owns the tables. If its links were removed, its rules would drop every
+    // packet.
     if result
         .as_ref()
         .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
@@ -42,7 +44,7 @@ pub fn remove(pod: &mut PodNetwork, should_remove: impl Fn(Stage) -> bool) -> io
     for link in links::list(&mut pod.route)? {
         let removed = match Stage::of_link(&link.name) {
             None => mark_filter::remove(&mut pod.route, link.index, &should_remove),
-            // A veth takes its peer with it, and a TAP goes with its descriptor.
+            // Deleting a veth also deletes its peer. A TAP goes when its descriptor is closed.
             Some((stage, _, LinkRole::VethEntry)) if should_remove(stage) => {
                 links::delete(&mut pod.route, link.index)
             }

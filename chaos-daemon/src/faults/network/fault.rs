@@ -36,13 +36,14 @@ pub struct Fault {
     pod: PodNetwork,
     stage: Stage,
     impairment: Impairment,
-    /// Kept until the end even if no longer fed, since they may still hold packets.
+    /// A shaper is kept until the fault ends even if no rule feeds it, since it may still hold
+    /// packets.
     shapers: BTreeMap<(InterfaceDirectionId, Backend), Shaper>,
     /// Where the tc filters send each link's marked packets, on kernels with no egress hook.
     mark_filters: BTreeMap<i32, Option<i32>>,
     tables: Vec<Table>,
     until: BootTime,
-    /// Counted by tables that have since been replaced.
+    /// The packets that were counted by tables that have since been replaced.
     matched_earlier: u64,
     counts: Counts,
     caveat: String,
@@ -132,8 +133,8 @@ impl ActiveFault for Fault {
     }
 
     fn recover(mut self: Box<Self>) -> Counts {
-        // The rules that bring packets back must outlast the shapers, so only the gate closes here.
-        // Whatever fails, dropping `self` removes the rest.
+        // The rules that bring packets back must outlast the shapers, so this only empties the live
+        // set, which stops the matching. Whatever fails here, dropping `self` removes the rest.
         let mut transaction = Transaction::default();
         self.tables
             .iter()
@@ -147,7 +148,8 @@ impl ActiveFault for Fault {
 }
 
 impl Fault {
-    /// Readies all that is inert until the returned tables feed it.
+    /// Sets up the shapers and filters, and returns the tables to write. No packet is affected
+    /// until those tables are written.
     fn prepare(
         &mut self,
         wanted: &NetworkFault,
@@ -193,7 +195,7 @@ impl Fault {
         .tables())
     }
 
-    /// Returns the index of the link that feeds it.
+    /// Finds or creates the interface's shaper, and returns the index of its entry link.
     fn shaper_for(&mut self, interface: &InterfaceDirection, links: &[Link]) -> Result<i32, Error> {
         let Settings {
             features,

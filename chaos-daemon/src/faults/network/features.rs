@@ -1,4 +1,4 @@
-//! What this node's kernel can do, found by trying it in a namespace of our own.
+//! Finds out what this node's kernel supports, by trying each feature in a scratch namespace.
 
 use std::{fmt, io};
 

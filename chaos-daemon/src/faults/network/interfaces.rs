@@ -46,8 +46,8 @@ pub fn select<'a>(
         )));
     }
 
-    // A link with no address only carries another's traffic, and a tunnel's traffic also crosses
-    // an Ethernet link. Taking those too would hit a packet twice.
+    // A link with no address only carries another link's traffic, and a tunnel's traffic also
+    // crosses an Ethernet link. Selecting those links too would impair a packet twice.
     let in_use = |link: &Link| link.up && !link.loopback && !link.addresses.is_empty();
     let has_ethernet = links.iter().any(|link| in_use(link) && link.ethernet);
     let is_default = |link: &Link| in_use(link) && link.ethernet == has_ethernet;

@@ -1,6 +1,7 @@
 //! The tc filters that act on marked packets, on kernels with no netdev egress hook.
 //!
-//! They are the only thing that we add to one of the pod's own links. Without marks they do nothing.
+//! They are the only thing that the daemon adds to one of the pod's own links. They do nothing to a
+//! packet that has no mark.
 
 use std::io;
 
@@ -10,9 +11,10 @@ use crate::kernel::{
     tc::filters::{self, Direction},
 };
 
-/// A handle is this, the flag below and the stage.
+/// A filter's handle combines this signature, the `OWNS_QDISC` flag and the stage.
 const SIGNATURE: u32 = 0xfa16_0000;
-/// Set on every filter of ours if we also made the qdisc, so that whichever goes last removes it.
+/// If the daemon created the qdisc, all its filters carry this flag, so that the last one to be
+/// removed takes the qdisc with it.
 const OWNS_QDISC: u32 = 0x1_0000;
 
 fn stage_of(handle: u32) -> Option<Stage> {

@@ -1,7 +1,8 @@
 //! Network faults, inside the pod's own network namespace.
 //!
-//! nftables picks the packets, for as long as a set element that times out is there. It drops
-//! them itself, or sends them through a shaper: a link of ours that gives them back later.
+//! nftables selects the packets, for as long as the elements of its live set have not timed out. It
+//! drops the packets itself, or sends them through a shaper: a link that the daemon adds, which
+//! gives them back later.
 //!
 //! ```text
 //!   eth0 hook ── stage 1 ── stage 2 ── … ── on its way
@@ -9,7 +10,7 @@
 //!       └─ shaper ◄─┘          back with the stage's tag, so it resumes at stage 2
 //! ```
 //!
-//! `lanes` and `ruleset` are the plan, as pure functions. This module makes the kernel match it.
+//! `interfaces`, `peers` and `ruleset` work out the plan, and `fault` makes the kernel match it.
 
 mod backend;
 mod cleanup;

@@ -1,4 +1,4 @@
-//! An impairment in the terms of the kernel's netem and tbf.
+//! Translates an impairment into settings for the kernel's netem and tbf qdiscs.
 
 use std::io;
 
@@ -9,9 +9,9 @@ use crate::kernel::{
     tc::qdiscs::{self, Bucket, Netem},
 };
 
-/// With netem's default of 1,000, a long delay would drop packets.
+/// With netem's default limit of 1,000 packets, a long delay would drop some.
 const MAX_DELAYED_PACKETS: u32 = 100_000;
-/// Packets that may wait for a slow link, on top of those being delayed.
+/// How many packets may wait for a slow link, on top of those being delayed.
 pub const MAX_LINK_QUEUE_PACKETS: u32 = 1_000;
 pub const ETHERNET_HEADER_BYTES: u32 = 14;
 
@@ -25,14 +25,16 @@ pub fn fraction(probability: f64) -> u32 {
     (probability * f64::from(u32::MAX)) as u32
 }
 
-/// What netem cannot do. Its own correlation would lower the rate asked, so it is not used.
+/// Says what netem cannot do of this impairment. netem's own correlation setting is never used,
+/// because it would lower the rate that was asked for.
 pub fn limitation(impairment: &Impairment) -> Option<&'static str> {
     let delay = impairment.delay.unwrap_or_default();
     let bursty = |chance: Option<Chance>| {
         chance.is_some_and(|chance| chance.probability > 0.0 && chance.correlation > 0.0)
     };
     if impairment.corrupt.is_some() {
-        // It keeps a network card's word that the checksum is good, and draws once for a large send.
+        // netem keeps a network card's verdict that the checksum is good, and draws only once for a
+        // large send that is segmented later.
         Some(
             "netem corrupts bulk TCP less than asked, and incoming damage may pass its checksum; \
              the relay back end is exact",
@@ -63,7 +65,8 @@ pub fn configure(
     let frame = mtu + ETHERNET_HEADER_BYTES;
     let bucket = |bucket: TokenBucket| Bucket {
         bytes_per_second: bucket.bytes_per_second,
-        // Twice, because the kernel rounds the size through a time and back.
+        // The minimum is two frames, because the kernel converts the size to a time and back, which
+        // rounds it.
         burst_bytes: bucket.burst_bytes.max(2 * frame),
     };
     let sustained = bucket(bandwidth.sustained.unwrap_or_default());

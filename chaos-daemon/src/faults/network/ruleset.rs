@@ -1,4 +1,4 @@
-//! The nftables tables of one fault on one pod.
+//! Builds the nftables tables of one fault on one pod. It does no I/O.
 
 use std::ffi::CString;
 
@@ -18,14 +18,15 @@ use crate::kernel::{
     tc::filters::Direction,
 };
 
-/// No link has this index. A packet forwarded to it is lost with no error to its sender, unlike
-/// a dropped one, which UDP reports and TCP treats as local congestion.
+/// No link has this index. A packet that is forwarded to it is lost with no error to its sender. A
+/// dropped packet would differ: UDP reports an error, and TCP treats it as local congestion.
 const BLACKHOLE_LINK: i32 = i32::MAX;
-/// After source NAT, so that nothing else changes the mark.
+/// This comes after source NAT, so that nothing else changes the mark.
 const POSTROUTING_PRIORITY: i32 = 1_000;
-/// Before reassembly and connection tracking, so that the pod never learns of the packet.
+/// This comes before reassembly and connection tracking, so that the pod never learns of the
+/// packet.
 const PREROUTING_PRIORITY: i32 = -100_000;
-/// After every stage.
+/// The chain that returns a shaper's packets comes after the chains of every stage.
 const RETURN_PRIORITY: i32 = 100_000;
 const SOURCE_PORT_OFFSET: u32 = 0;
 const DESTINATION_PORT_OFFSET: u32 = 2;
@@ -33,9 +34,9 @@ const DESTINATION_PORT_OFFSET: u32 = 2;
 /// What becomes of a packet that matches.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
-    /// With this probability.
+    /// The packet is dropped with this probability.
     Drop(f64),
-    /// In the shaper behind the link with this index.
+    /// The packet is sent to the shaper whose entry link has this index.
     Shape(i32),
 }
 
@@ -49,11 +50,11 @@ pub struct Plan<'a> {
     pub links: &'a [Link],
 }
 
-/// A place where a lane's packets pass.
+/// A netfilter hook at which an interface's packets are matched.
 struct HookPoint {
     hook: Hook,
     priority: i32,
-    /// Each of these tests lets a packet by.
+    /// A packet that meets any of these conditions is left alone.
     exemptions: Vec<Vec<Expr>>,
     statements: Vec<Expr>,
 }
@@ -89,7 +90,8 @@ impl Plan<'_> {
                 );
             }
         }
-        // Incoming packets go back through tc, as all do on a kernel with no netdev tables.
+        // Only outgoing packets are returned by nftables. Incoming packets are returned by a tc
+        // filter, as all packets are on a kernel with no netdev tables.
         let outgoing = |(interface, _): &&(InterfaceDirectionId, CString)| {
             interface.direction == Direction::Egress && self.features.has(Feature::NetdevTables)
         };
@@ -145,7 +147,8 @@ impl Plan<'_> {
             }];
         }
 
-        // Here a mark asks a tc filter to act. A drop overrides any other stage's mark.
+        // With no egress hook, the rule marks the packet and a tc filter acts on the mark. The mark
+        // of a drop overrides any other stage's mark.
         let mut postrouting = HookPoint {
             hook: Hook::Postrouting,
             priority: POSTROUTING_PRIORITY + priority,
@@ -158,7 +161,8 @@ impl Plan<'_> {
         let Action::Shape(_) = action else {
             return vec![postrouting];
         };
-        // A packet passes that hook only once, so one that an earlier shaper took is met at its exit.
+        // A packet passes postrouting only once. If an earlier stage's shaper takes it, this stage
+        // must match it at that shaper's exit instead.
         postrouting.exemptions.push(marked_from(Stage::FIRST));
         let at_exit = |exit: &Link| HookPoint {
             hook: Hook::Ingress(exit.name.clone()),
@@ -213,8 +217,8 @@ impl Plan<'_> {
         }
     }
 
-    /// The chain that picks packets, and the one that it sends them to. The exemptions are in the
-    /// second, so that other traffic pays for as few tests as possible.
+    /// Returns the chain that selects packets, and the chain that acts on them. The exemptions are
+    /// in the second chain, so that other traffic pays for as few tests as possible.
     fn chains(
         &self,
         number: usize,
@@ -232,8 +236,9 @@ impl Plan<'_> {
                 Expr::IsWithin(vec![first], vec![last]),
             ]
         };
-        // ARP is never live. Without it, or neighbour and multicast discovery, a partition would
-        // give "no route to host" instead of a timeout, and would outlast its rules.
+        // ARP is exempt because its EtherType is never in the live set. Neighbour and multicast
+        // discovery are exempt too. Otherwise a partition would give "no route to host" instead of
+        // a timeout, and would outlast its rules.
         let always = [
             vec![Expr::LoadEtherType, Expr::IsNotIn(LIVE_SET.into())],
             icmpv6(130, 137),
@@ -281,7 +286,7 @@ impl Plan<'_> {
         ]
     }
 
-    /// One test for each IP family that the rule's peer has addresses in.
+    /// Returns one condition for each IP family in which the rule's peer has addresses.
     fn conditions(&self, direction: Direction, rule: &Rule) -> Vec<Vec<Expr>> {
         let mut transport = Vec::new();
         if rule.protocol != 0 {

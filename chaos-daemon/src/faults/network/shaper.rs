@@ -1,5 +1,6 @@
-//! A shaper is a link that gives back what is sent to it, impaired: a TAP with the relay behind
-//! it, or a veth pair with netem on one end. The pod's own root qdisc is never touched.
+//! A shaper is a link that impairs the packets sent to it and gives them back. It is a TAP with the
+//! relay behind it, or a veth pair with netem on one end. The pod's own root qdisc is never
+//! touched.
 
 use std::{
     ffi::{CStr, CString},
@@ -28,12 +29,12 @@ use crate::{
     },
 };
 
-/// Packets that may wait for the relay to read them.
+/// How many packets may wait for the relay to read them.
 const QUEUE_LENGTH: u32 = 8192;
-/// A TAP takes no more, though a pod's link may.
+/// A TAP accepts no larger MTU, though a pod's link may have one.
 const MAX_TAP_MTU: u32 = 65_521;
 
-/// The exits of the shapers that earlier stages have on a lane.
+/// Returns the exit links of the shapers that earlier stages have on this interface and direction.
 pub fn earlier_exits(
     stage: Stage,
     interface: InterfaceDirectionId,
@@ -46,7 +47,7 @@ pub fn earlier_exits(
         .filter(move |link| Stage::of_link(&link.name).is_some_and(is_exit))
 }
 
-/// Whether this kernel can take the lane's packets to a shaper and back.
+/// Checks that this kernel can take the interface's packets to a shaper and back.
 pub fn check_support(
     interface: &InterfaceDirection,
     features: Features,
@@ -78,12 +79,12 @@ pub struct Shaper {
     pub entry_index: i32,
     exit_name: CString,
     mtu: u32,
-    /// `None` where the kernel does the shaping.
+    /// This is `None` when the kernel does the shaping.
     relay: Option<Relay>,
 }
 
 impl Shaper {
-    /// If this fails, `leftovers` removes what it made.
+    /// If this fails, the caller's `cleanup::remove` deletes the links that were created.
     pub fn create(
         backend: Backend,
         pod: &mut PodNetwork,
@@ -105,8 +106,9 @@ impl Shaper {
                 .context("add a veth pair")?,
         };
 
-        // With the pod's address, the exit types an incoming packet as the pod's own link would.
-        // With any other, it types an outgoing one as another host's, which `divert_marked` needs.
+        // The kernel derives a packet's type from the exit link's MAC address. With the pod's
+        // address, an incoming packet gets the type that the pod's own link would give it. With any
+        // other, an outgoing packet is typed as another host's, which `divert_marked` relies on.
         let mac = if interface.direction == Direction::Ingress {
             interface.link.mac.clone()
         } else {
@@ -147,7 +149,7 @@ impl Shaper {
         Ok(shaper)
     }
 
-    /// Packets already inside keep their departure times.
+    /// Changes the impairment. Packets that are already queued keep their departure times.
     pub fn configure(&mut self, route: &mut Socket, impairment: &Impairment) -> Result<(), Error> {
         match &self.relay {
             Some(relay) => relay.configure(impairment).context("tune the relay"),
@@ -156,7 +158,7 @@ impl Shaper {
         }
     }
 
-    /// The index of the link that feeds it, if it still works.
+    /// Returns the index of the entry link, or an error if the shaper no longer works.
     pub fn entry(&self, links: &[Link]) -> Result<i32, Error> {
         let is_up = links
             .iter()
@@ -182,7 +184,7 @@ impl Shaper {
         unread + self.relay.as_ref().map_or(0, Relay::overflowed)
     }
 
-    /// Gives back what the relay holds, at once. netem has no way to.
+    /// Sends the relay's queued packets at once. netem has no way to do so.
     pub fn flush(&mut self) {
         if let Some(relay) = &mut self.relay {
             relay.stop();
@@ -199,7 +201,7 @@ fn link_roles(backend: Backend) -> (LinkRole, LinkRole) {
 }
 
 fn bring_up(pod: &mut PodNetwork, name: &CStr, mac: &[u8], mtu: u32) -> io::Result<i32> {
-    // Otherwise the link would get an address and a route, and send router solicitations.
+    // With IPv6 enabled, the link would get an address and a route, and send router solicitations.
     let setting = format!(
         "/proc/sys/net/ipv6/conf/{}/disable_ipv6",
         name.to_string_lossy()

@@ -1,6 +1,8 @@
-//! A fault's place in the order of one pod's faults, and the names and tags that follow from it.
+//! A stage is a fault's position among the network faults of one pod. The names of the fault's
+//! kernel objects and the tags on its packets follow from the stage.
 //!
-//! Everything that we put in a pod is recognisable by name, so the kernel is the only record.
+//! Everything that the daemon puts in a pod is recognisable by name, so the kernel is the only
+//! record.
 
 use std::ffi::{CStr, CString};
 
@@ -21,10 +23,10 @@ pub struct InterfaceDirectionId {
     pub link: i32,
 }
 
-/// One of a shaper's links.
+/// The part that a link plays in its shaper.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkRole {
-    /// Both entry and exit.
+    /// A TAP is both the entry and the exit.
     Tap,
     VethEntry,
     VethExit,
@@ -38,7 +40,7 @@ impl LinkRole {
     ];
 }
 
-/// Our names are made of hex digits and fixed words, so they hold no NUL.
+/// Converts the name of a kernel object. Such names are hex digits and fixed words, with no NUL.
 pub fn c_name(text: String) -> CString {
     CString::new(text).unwrap_or_default()
 }
@@ -47,7 +49,7 @@ impl Stage {
     pub const FIRST: Self = Self(1);
     pub const LAST: Self = Self(u16::MAX);
 
-    /// The stage after all that have a table among these.
+    /// Returns the stage after the highest one that has a table among `tables`.
     pub fn after<'a>(tables: impl Iterator<Item = &'a CStr>) -> Result<Self, Error> {
         let highest = tables
             .filter_map(Self::of_table)
@@ -116,15 +118,15 @@ impl Stage {
         (*stage.link(interface, role) == *link).then_some((stage, interface, role))
     }
 
-    /// Tags an outgoing packet as seen by this stage. nftables orders bytes from the left, so the
-    /// stage comes last. The fixed part avoids kube-proxy's mark bits.
+    /// The mark that tags an outgoing packet as seen by this stage. nftables compares bytes from
+    /// the left, so the stage comes last. The fixed part avoids kube-proxy's mark bits.
     pub fn mark(self) -> [u8; 4] {
         let [high, low] = self.0.to_be_bytes();
         [0xf1, 0x30, high, low]
     }
 
-    /// Tags an incoming packet, as its source address. A mark would not survive a TAP, and
-    /// nftables could not set one on the way back, since tc runs before it.
+    /// The source address that tags an incoming packet as seen by this stage. A mark would not
+    /// survive a TAP, and nftables could not set one on the way back, since tc runs before it.
     pub fn source_mac(self) -> [u8; 6] {
         let [high, low] = self.0.to_be_bytes();
         [0x02, 0xfa, 0x17, 0x11, high, low]

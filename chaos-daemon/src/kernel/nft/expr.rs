@@ -1,4 +1,4 @@
-//! The steps of an nftables rule. They share one register, and compare bytes left to right.
+//! The expressions of an nftables rule. They share one register, and compare bytes left to right.
 
 use std::ffi::{CStr, CString};
 
@@ -25,12 +25,12 @@ pub enum Expr {
     LoadMark,
     LoadInputLink,
     LoadOutputLink,
-    /// Four random bytes.
+    /// Loads four random bytes.
     LoadRandom,
     LoadSourceMac,
-    /// An offset and a length in the IP header.
+    /// Loads the bytes at this offset and length in the IP header.
     LoadNetwork(u32, u32),
-    /// An offset and a length after the IP header.
+    /// Loads the bytes at this offset and length after the IP header.
     LoadTransport(u32, u32),
 
     Is(Vec<u8>),
@@ -42,11 +42,11 @@ pub enum Expr {
 
     StoreMark,
     StoreSourceMac,
-    /// Tracks the packet's flow in this zone, for packets in its direction.
+    /// Tracks the packet's flow in the conntrack zone in the register, in its original direction.
     StoreOriginalZone,
-    /// To the local port in the register.
+    /// Redirects the flow to the local port in the register.
     Redirect,
-    /// To the port in the register, for packets of this family.
+    /// Translates the destination to the port in the register, for packets of this family.
     TranslatePort(IpFamily),
     Count,
     /// Sends the packet out of the link whose index is in the register.
@@ -112,7 +112,8 @@ impl Expr {
             ),
             Self::StoreSourceMac => payload(out, PayloadBase::LinkLayerHeader, 6, 6, true),
             Self::Count => drop(out.nested_data_counter()),
-            // The bindings lack the next four. The numbers are those of the kernel's attributes.
+            // The bindings lack the next four expressions, so the kernel's attribute numbers are
+            // spelled out.
             Self::Forward => raw(out, c"fwd", &[(1, &register)]),
             Self::StoreOriginalZone => raw(
                 out,

@@ -1,4 +1,4 @@
-//! Networks as the elements of an interval set, which may neither overlap nor touch.
+//! Converts networks to the elements of an interval set, whose intervals may not overlap or touch.
 
 use ipnet::IpNet;
 
@@ -7,7 +7,7 @@ use super::ip_family::IpFamily;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Bound {
     pub key: Vec<u8>,
-    /// An end is the first address past its interval.
+    /// The key of an end is the first address after its interval.
     pub is_end: bool,
 }
 
@@ -58,7 +58,8 @@ mod tests {
     fn a_set_holds_exactly_the_addresses_of_its_networks() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
-            // Confined to the top of the address space, where networks often touch and end it.
+            // The networks are confined to the top of the address space, where they often touch
+            // each other and reach the last address.
             let networks: Vec<IpNet> = (0..random.usize(..6))
                 .map(|_| {
                     IpNet::new([255, 255, 255, random.u8(..)].into(), random.u8(25..=32)).unwrap()

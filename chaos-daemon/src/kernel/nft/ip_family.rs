@@ -26,7 +26,7 @@ impl IpFamily {
         }
     }
 
-    /// The `nft` program's number for the type of an address, and its length.
+    /// Returns the `nft` program's number for this type of address, and the address's length.
     pub(super) fn key(self) -> (u32, u32) {
         match self {
             Self::V4 => (7, 4),

@@ -1,4 +1,4 @@
-//! nftables: whole tables, described as values and written in one transaction.
+//! nftables. Whole tables are described as values, and written in one transaction.
 
 mod expr;
 mod intervals;

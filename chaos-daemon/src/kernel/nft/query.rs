@@ -7,7 +7,7 @@ use netlink_bindings::nftables::{ExprOps, Nfgenmsg, Request};
 use super::table::{Family, Table, header};
 use crate::kernel::netlink::Socket;
 
-/// Every table of the namespace in the two families that we use.
+/// Lists the namespace's tables in the inet and netdev families, the two that the daemon uses.
 pub fn tables(netfilter: &mut Socket) -> io::Result<Vec<(Family, CString)>> {
     netfilter.query(
         &Request::new().op_gettable_dump(&Nfgenmsg::new()),
@@ -20,11 +20,11 @@ pub fn tables(netfilter: &mut Socket) -> io::Result<Vec<(Family, CString)>> {
     )
 }
 
-/// What the kernel now has in a table.
+/// What the kernel currently has in a table.
 #[derive(Default)]
 pub struct TableStats {
     pub rules: usize,
-    /// The sum of all counters.
+    /// The sum of all the table's packet counters.
     pub packets: u64,
 }
 

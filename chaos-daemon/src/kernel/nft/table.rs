@@ -7,7 +7,8 @@ use netlink_bindings::nftables::Nfgenmsg;
 
 use super::{expr::Expr, ip_family::IpFamily};
 
-/// In every table: the set of IPv4's and IPv6's EtherTypes, whose elements time out.
+/// The name of a set that every table has. It holds the EtherTypes of IPv4 and IPv6 as elements
+/// that time out. Rules match only while they are there, so the kernel enforces the deadline.
 pub const LIVE_SET: &CStr = c"live";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,12 +20,12 @@ pub enum Family {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Hook {
     Ingress(CString),
-    /// Needs Linux 5.16, and 5.17 to forward from it.
+    /// This hook needs Linux 5.16, and forwarding from it needs 5.17.
     Egress(CString),
     Prerouting,
     Postrouting,
     Output,
-    /// These two see only the first packet of each flow.
+    /// The two NAT hooks see only the first packet of each flow.
     NatPrerouting,
     NatOutput,
 }
@@ -41,7 +42,7 @@ impl Hook {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chain {
     pub name: CString,
-    /// With its priority. `None` for a chain that is only jumped to.
+    /// The hook and the priority, or `None` for a chain that is only jumped to.
     pub hook: Option<(Hook, i32)>,
     pub rules: Vec<Vec<Expr>>,
 }
@@ -57,7 +58,7 @@ pub struct Set {
 pub struct Table {
     pub family: Family,
     pub name: CString,
-    /// An owned table dies with the socket that made it. Needs Linux 5.13.
+    /// An owned table is deleted when the socket that created it closes. This needs Linux 5.13.
     pub owned: bool,
     pub sets: Vec<Set>,
     pub chains: Vec<Chain>,

@@ -31,7 +31,7 @@ pub fn delete(socket: &mut Socket, family: Family, name: &CStr) -> io::Result<()
 }
 
 impl Transaction {
-    /// The table's `LIVE_SET` set starts empty.
+    /// Creates the table. Its live set starts empty, so its rules match nothing yet.
     pub fn create(&mut self, table: &Table) {
         const ETHER_TYPE: u32 = 10;
         let mut request = Request::new()
@@ -53,7 +53,7 @@ impl Transaction {
             self.create_set(table, &set.name, SetFlags::Interval, set.family.key());
             self.fill(table, set);
         }
-        // All chains come before any rule, which may jump to one.
+        // All chains are created before any rule, since a rule may jump to one.
         for chain in &table.chains {
             self.create_chain(table, chain);
         }
@@ -99,7 +99,7 @@ impl Transaction {
     }
 
     fn fill(&mut self, table: &Table, set: &Set) {
-        // An attribute holds at most 64 KiB.
+        // The elements are sent in chunks, because a netlink attribute holds at most 64 KiB.
         for bounds in intervals::bounds(set.family, &set.networks).chunks(1000) {
             let mut request = Request::new()
                 .set_create()
@@ -161,14 +161,14 @@ impl Transaction {
         self.0.push(Message::of(&request));
     }
 
-    /// Makes `LIVE_SET` hold its elements for `time`, after which the kernel empties it by itself.
+    /// Fills the table's live set for `time`, after which the kernel empties it by itself.
     pub fn set_live_timeout(&mut self, table: &Table, time: Duration) {
         const ELEMENT_TIMEOUT: u16 = 4;
         let mut flush = Request::new().op_delsetelem_do(&header(table.family));
         flush.encode().push_table(&table.name).push_set(LIVE_SET);
         self.0.push(Message::of(&flush));
 
-        // Under one tick of the slowest kernel clock, a timeout could round to 0, meaning "never".
+        // A timeout under one tick of the slowest kernel clock could round to 0, meaning "never".
         let milliseconds = u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
         if milliseconds < 10 {
             return;
@@ -183,7 +183,7 @@ impl Transaction {
             .nested_elements();
         for family in IpFamily::BOTH {
             let mut element = list.nested_elem();
-            // The bindings' own method writes this in the wrong byte order.
+            // The bindings' own method writes the timeout in the wrong byte order.
             put_attribute(
                 element.as_vec_mut(),
                 ELEMENT_TIMEOUT,
@@ -211,7 +211,8 @@ impl Transaction {
             .insert(0, Message::of(&Request::new().op_batch_begin_do(&batch)));
         self.0
             .push(Message::of(&Request::new().op_batch_end_do(&batch)));
-        // Before Linux 6.10 the end of a batch is never acknowledged.
+        // Before Linux 6.10 the end of a batch is never acknowledged, so the last change is
+        // awaited.
         netfilter.exchange(&self.0, last, |_| ())
     }
 }

@@ -12,7 +12,7 @@ use crate::kernel::netlink::Socket;
 
 const CLSACT: u32 = 0xffff_fff1;
 const CLSACT_HANDLE: u32 = 0xffff_0000;
-/// Early, since another filter may end the search.
+/// The filters run early, since another filter may end the classification.
 const PRIORITY: u32 = 3;
 const STOLEN: u8 = 4;
 
@@ -52,7 +52,7 @@ fn filter(link: i32, direction: Direction, handle: u32) -> Tcmsg {
     }
 }
 
-/// Returns whether it had to be created.
+/// Adds a `clsact` qdisc if the link has none, and returns whether it did.
 pub fn ensure_clsact(route: &mut Socket, link: i32) -> io::Result<bool> {
     let kinds = route.query(
         &Request::new().op_getqdisc_dump(&Tcmsg::new()),
@@ -82,7 +82,7 @@ pub fn delete_clsact(route: &mut Socket, link: i32) -> io::Result<()> {
     route.call(&Request::new().op_delqdisc_do(&clsact(link)))
 }
 
-/// Sends all that arrives on `link` to one side of the link `to`.
+/// Redirects every packet that arrives on `link` to the ingress or egress of the link `to`.
 pub fn redirect_all(
     route: &mut Socket,
     link: i32,
@@ -112,8 +112,9 @@ pub fn redirect_all(
     route.call(&request)
 }
 
-/// Takes the packets that leave `link` with `mark`, and sends them out of `to`, or to nowhere
-/// while telling the sender that they went. Replaces the filter with the same handle.
+/// Takes the packets that leave `link` with `mark`, and sends them out of `to`. With no `to`, they
+/// are discarded and the sender is told that they were sent. A filter with the same handle is
+/// replaced.
 pub fn divert_marked(
     route: &mut Socket,
     link: i32,
@@ -139,7 +140,8 @@ pub fn divert_marked(
     let program = [
         load(libc::SKF_AD_MARK),
         skip_unless(mark, 3),
-        // A packet back from a shaper keeps its mark, but has been typed as another host's.
+        // A packet that is back from a shaper keeps its mark. Its type, which is then "other host",
+        // keeps it from being diverted again.
         load(libc::SKF_AD_PKTTYPE),
         skip_unless(libc::PACKET_HOST.into(), 1),
         instruction(libc::BPF_RET, 0, hit),
@@ -162,7 +164,7 @@ pub fn divert_marked(
     route.call(&request)
 }
 
-/// One instruction of classic BPF.
+/// Encodes one instruction of classic BPF.
 fn instruction(code: u32, skipped_if_false: u8, operand: u32) -> [u8; 8] {
     let [code_0, code_1] = u16::try_from(code).unwrap_or_default().to_ne_bytes();
     let [k0, k1, k2, k3] = operand.to_ne_bytes();
@@ -192,7 +194,8 @@ fn redirect(actions: PushArrayActAttrs<impl Pusher>, to: i32, direction: Directi
         .push_parms(&parameters);
 }
 
-/// The handle of each filter on one side, where it could be one made by `divert_marked`.
+/// Lists the filters in one direction. An item is the filter's handle if `divert_marked` could have
+/// made that filter, and `None` otherwise.
 pub fn handles(
     route: &mut Socket,
     link: i32,
@@ -203,7 +206,7 @@ pub fn handles(
         &Request::new().op_gettfilter_dump(&Tcmsg { info: 0, ..ours }),
         |(header, attributes)| {
             let like_ours = header.info == ours.info && attributes.get_kind().ok() == Some(c"bpf");
-            // Handle 0 is the heading of a priority, not a filter.
+            // An entry with handle 0 stands for a whole priority, and is not a filter.
             (header.handle != 0).then_some(like_ours.then_some(header.handle))
         },
     )

@@ -1,4 +1,5 @@
-//! Root qdiscs, for links that we made. Setting one again changes it and keeps its packets.
+//! Root qdiscs, for links that the daemon created. Setting a qdisc again changes it and keeps its
+//! packets.
 
 use std::io;
 
@@ -43,7 +44,7 @@ fn root(link: i32) -> OpNewqdiscDo<'static> {
         .op_newqdisc_do(&header)
 }
 
-/// The kernel takes the larger of this and the 64-bit attribute.
+/// The kernel uses the larger of a rate's 32-bit field and its 64-bit attribute.
 fn saturate_to_u32(rate: u64) -> u32 {
     rate.try_into().unwrap_or(u32::MAX)
 }
@@ -92,7 +93,7 @@ pub fn set_tbf(
     peak: Option<Bucket>,
     limit_bytes: u32,
 ) -> io::Result<()> {
-    // Naming the link layer spares us the rate tables of old kernels.
+    // Naming the link layer makes the rate tables of old kernels unnecessary.
     const ETHERNET: u8 = 1;
     let spec = |bucket: Bucket| TcRatespec {
         linklayer: ETHERNET,

@@ -1,4 +1,5 @@
-//! Answers the queries that match, and passes the rest to the server that they were sent to.
+//! A transparent DNS proxy. It answers the queries that match, and passes the rest to the server
+//! that they were sent to.
 
 pub mod rule;
 
@@ -23,7 +24,8 @@ use super::{
 const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_DATAGRAM_BYTES: usize = 65_535;
 
-/// The reply, if it is ours to give. It returns once any delay is over.
+/// Returns the fault's own reply, or `None` if the query must be forwarded. Any delay is over by
+/// then.
 async fn apply_rule(
     context: &ProxyContext<DnsRule>,
     query: &[u8],
@@ -75,7 +77,7 @@ async fn answer_datagram(
         let Some(server) = destinations.find(UDP, socket.local_addr()?, peer) else {
             return Ok(());
         };
-        // A server that refuses must fail the query at once, as it would have without us.
+        // If the server refuses, the query must fail at once, as it would without the proxy.
         let failing = DnsRule::new(
             &[],
             Answer::ResponseCode(ResponseCode::ServFail.low().into()),

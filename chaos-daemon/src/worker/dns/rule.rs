@@ -19,7 +19,7 @@ pub struct DnsRule {
 #[derive(Debug, PartialEq)]
 pub enum Action {
     Reply(Vec<u8>),
-    /// After this many nanoseconds.
+    /// The query goes to the real server after this many nanoseconds.
     Forward(u64),
 }
 
@@ -33,7 +33,7 @@ impl DnsRule {
         Self { patterns, answer }
     }
 
-    /// `None` if it does not match, or is no query.
+    /// Returns `None` if the message is not a query, or if its name does not match.
     pub fn action(&self, query: &[u8]) -> Option<Action> {
         let query = Message::from_vec(query)
             .ok()

@@ -1,4 +1,4 @@
-//! Passes requests on and responses back, over one upstream connection for each client's.
+//! Forwards HTTP requests and responses, over one upstream connection for each client connection.
 
 use std::{pin::pin, sync::Arc};
 
@@ -23,15 +23,17 @@ use super::{
 };
 use crate::worker::proxy::ProxyContext;
 
-/// Above what servers allow, so that the proxy refuses nothing that they would take.
+/// The header limits are above what servers allow, so that the proxy refuses no request that a
+/// server would accept.
 const MAX_HEADERS: usize = 1000;
 const MAX_HEADER_BYTES: u32 = 1 << 20;
-/// Far apart, so that streams that are held up leave room for the others.
+/// The connection's window is far larger than a stream's, so that delayed streams leave room for
+/// the others.
 const STREAM_WINDOW: u32 = 512 << 10;
 const CONNECTION_WINDOW: u32 = 64 << 20;
 
 enum Upstream {
-    /// Connected or not, with nothing sent yet.
+    /// Nothing has been sent yet. The stream is `None` if there is no connection.
     Fresh(Option<Stream>),
     Http1(client::http1::SendRequest<Body>),
     Http2(client::http2::SendRequest<Body>),
@@ -42,7 +44,7 @@ struct Connection<S> {
     protocol: Protocol,
     server: S,
     upstream: Mutex<Upstream>,
-    /// The two ends, once they have agreed to leave HTTP.
+    /// The client's and the server's ends, once they have agreed on an upgrade or a CONNECT.
     tunnel: parking_lot::Mutex<Option<(OnUpgrade, OnUpgrade)>>,
 }
 
@@ -113,7 +115,7 @@ pub async fn serve(
 }
 
 impl<S: Connect> Connection<S> {
-    /// An error closes the connection, or resets the stream, with no reply.
+    /// Handles one request. An error closes the connection, or resets the stream, with no reply.
     async fn exchange(
         self: Arc<Self>,
         mut request: Request<Incoming>,
@@ -170,7 +172,8 @@ impl<S: Connect> Connection<S> {
         bad_gateway(reason)
     }
 
-    /// The inner error is a failure to connect. A server that breaks off is the outer, so that the client sees just that.
+    /// The inner error is a failure to connect. The outer error means that the server broke off the
+    /// exchange, and it is passed on so that the client sees the same.
     async fn send(
         &self,
         request: Request<Body>,

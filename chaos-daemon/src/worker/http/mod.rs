@@ -1,5 +1,6 @@
-//! A transparent HTTP proxy. `sniff` tells what a connection carries, `exchange` passes HTTP on,
-//! `tamper` alters it, and `tls` opens what the fault has a key for. Other bytes pass through.
+//! A transparent HTTP proxy. `sniff` detects a connection's protocol, `exchange` forwards HTTP,
+//! `rule` matches and edits messages, and `tls` decrypts the connections that the fault has a key
+//! for. All other bytes pass through.
 
 mod exchange;
 mod hello;

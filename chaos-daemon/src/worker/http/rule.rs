@@ -1,4 +1,4 @@
-//! Which messages a fault picks, and how it edits them.
+//! Decides which HTTP messages a fault matches, and edits them.
 
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ const TOO_LARGE: &str =
 const NOT_JSON: &str = "a body to patch was not JSON, so its exchange failed with 502";
 const BAD_URI: &str = "an edit gave an invalid URI, so its exchange failed with 502";
 
-/// Bounds the memory that bodies take.
+/// Bounds memory, by limiting how many bodies are read for patching at once.
 static PATCH_PERMITS: Semaphore = Semaphore::const_new(32);
 
 pub fn full_body(bytes: Bytes) -> Body {
@@ -119,14 +119,14 @@ impl HttpRule {
             && fastrand::f64() < self.when.probability
     }
 
-    /// For the response to a request that it picked.
+    /// Whether the fault applies to this response, given that its request matched.
     pub fn matches_response(&self, response: &Response<Body>) -> bool {
         self.on_response
             && [0, response.status().as_u16().into()].contains(&self.when.code)
             && has_all(response.headers(), &self.when.response_headers, None)
     }
 
-    /// A compressed body could not be patched.
+    /// Asks the server for an uncompressed response, since a compressed body cannot be patched.
     pub fn prepare_for_response(&self, request: &mut Request<Body>) {
         if self.body_patch.is_some() {
             request.headers_mut().remove(ACCEPT_ENCODING);
@@ -163,7 +163,7 @@ impl HttpRule {
         if self.edit.path.is_empty() && set.is_empty() && append.is_empty() {
             return Some(uri);
         }
-        // The other parameters keep their spelling.
+        // The parameters that are not replaced keep their original encoding.
         let is_kept = |part: &&str| {
             form_urlencoded::parse(part.as_bytes())
                 .next()
@@ -235,7 +235,7 @@ impl HttpRule {
             headers.remove(TRANSFER_ENCODING);
             headers.remove(CONTENT_ENCODING);
             headers.insert(CONTENT_LENGTH, bytes.len().into());
-            // The old body is read to its end for its trailers, where gRPC has its status.
+            // gRPC has its status in the trailers, so the old body is read to its end for them.
             let has_grpc_status = headers
                 .get("content-type")
                 .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));

@@ -1,4 +1,4 @@
-//! Tells a connection's protocol from its first bytes.
+//! Detects a connection's protocol from its first bytes.
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ pub struct Sniffed {
     pub upstream: Option<Stream>,
 }
 
-/// Reads from whichever end speaks until the protocol is clear.
+/// Reads from the client and the server, whichever sends, until the protocol is known.
 pub async fn sniff(mut client: Stream, mut upstream: Option<Stream>) -> anyhow::Result<Sniffed> {
     let mut from_client = Vec::with_capacity(4096);
     let mut from_server = Vec::with_capacity(256);
@@ -56,9 +56,9 @@ pub async fn sniff(mut client: Stream, mut upstream: Option<Stream>) -> anyhow::
     })
 }
 
-/// From what the client has said and the server has. `None` until that is enough.
+/// Detects the protocol from the bytes that each end has sent. Returns `None` if it needs more.
 pub fn protocol(client: &[u8], server: &[u8]) -> Option<Protocol> {
-    // Among HTTP servers only those of HTTP/2 speak first, with a short frame of settings.
+    // The only HTTP servers that send first are HTTP/2 servers, with a short SETTINGS frame.
     let may_be_settings = [0, 0].iter().zip(server).all(|(zero, byte)| zero == byte)
         && server.get(3).is_none_or(|kind| *kind == 4);
     if !may_be_settings || server.len() > MAX_LINE_BYTES {

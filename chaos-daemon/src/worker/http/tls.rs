@@ -1,4 +1,4 @@
-//! Ends a client's TLS with the fault's key, and starts it again toward the real server.
+//! Terminates a client's TLS with the fault's key, and opens a new TLS session to the real server.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -24,18 +24,18 @@ use super::{
 pub struct TlsInterceptor {
     server: ServerConfig,
     certificate: CertificateDer<'static>,
-    /// For a real server that has the same certificate.
+    /// Accepts a real server that presents the fault's own certificate.
     pinned: ClientConfig,
-    /// For one that the CA has signed.
+    /// Accepts a real server whose certificate the fault's CA has signed.
     trusting: Option<ClientConfig>,
 }
 
-/// How to speak TLS to the real server as the client would have.
+/// The settings for TLS to the real server, with the name and protocols that the client asked for.
 #[derive(Clone)]
 pub struct UpstreamTls(TlsConnector, ServerName<'static>);
 
 impl UpstreamTls {
-    /// Also gives the protocol that was agreed.
+    /// Returns the TLS stream, and the ALPN protocol that the server chose.
     pub async fn connect(&self, stream: Stream) -> std::io::Result<(Stream, Option<Vec<u8>>)> {
         let stream = self.0.connect(self.1.clone(), stream).await?;
         let protocol = stream.get_ref().1.alpn_protocol().map(<[u8]>::to_vec);
@@ -146,7 +146,7 @@ impl TlsInterceptor {
     }
 }
 
-/// Trusts only a server that has the certificate which we present in its place.
+/// Trusts only a server that presents the same certificate as the proxy does in its place.
 #[derive(Debug)]
 struct PinnedVerifier(CertificateDer<'static>, WebPkiSupportedAlgorithms);
 

@@ -19,7 +19,8 @@ impl Destinations {
         Ok(Self { port, conntrack })
     }
 
-    /// `None` for a flow that was not redirected, so the proxy relays nothing that is sent to it directly.
+    /// Returns `None` for a flow that was not redirected, so that the proxy relays nothing that is
+    /// sent to it directly.
     pub fn find(&self, protocol: u8, local: SocketAddr, peer: SocketAddr) -> Option<SocketAddr> {
         let found =
             conntrack::original_destination(&mut self.conntrack.lock(), protocol, local, peer);

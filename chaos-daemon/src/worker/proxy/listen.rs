@@ -91,7 +91,8 @@ async fn serve<R: ProxyRule>(
     peer: SocketAddr,
     destinations: &Destinations,
 ) -> anyhow::Result<()> {
-    // Until it has ended well, closing it resets it, even if that is because this process is killed.
+    // Until the connection has ended cleanly, closing the socket resets it. That holds even if the
+    // socket closes because this process is killed.
     let socket = std::net::TcpStream::from(client.as_fd().try_clone_to_owned()?);
     set_reset_on_close(&socket, true)?;
     client.set_nodelay(true)?;
@@ -99,7 +100,8 @@ async fn serve<R: ProxyRule>(
         return Ok(());
     };
     R::serve(context, client, server).await?;
-    // What is still in the kernel's buffer needs the redirect too.
+    // Bytes that are still in the send buffer need the redirect too, so the connection counts as in
+    // flight until they are acknowledged.
     _ = socket.shutdown(Shutdown::Write);
     let flushed = async {
         while socket.peer_addr().is_ok()

@@ -1,7 +1,7 @@
-//! What the DNS and HTTP workers share: listening, the redirect, and how they end.
+//! What the DNS and HTTP workers share: listening, redirecting traffic, and shutting down.
 //!
-//! At a normal recovery the rules close, and connections get a moment to finish. At any other end
-//! they are reset, so that no client waits on a proxy that has gone.
+//! At a normal recovery the rules stop matching, and connections get a moment to finish. At any
+//! other end the connections are reset, so that no client waits on a proxy that has gone.
 
 mod destinations;
 mod listen;
@@ -77,7 +77,7 @@ pub fn run<R: ProxyRule>(
         .iter()
         .map(|listener| (listener.protocol, listener.port))
         .collect();
-    // This also shows that the kernel can say where a flow was going.
+    // Deleting stale flows also proves that the kernel can say where a flow was going.
     let table = conntrack::delete_redirected(&mut netfilter, port, &ports)
         .and_then(|()| {
             create(&mut netfilter, redirect.table(true))
@@ -126,7 +126,8 @@ pub fn run<R: ProxyRule>(
             std::thread::sleep(Duration::from_millis(2));
         }
     }
-    // The resets must leave while their flows are still translated.
+    // Dropping the tasks resets their connections. The resets must leave while their flows are
+    // still translated, so the table and the flows are deleted afterwards.
     runtime.shutdown_timeout(DRAIN_TIMEOUT);
     _ = set_live_timeout(&mut netfilter, &table, 0);
     _ = conntrack::delete_redirected(&mut netfilter, port, &ports);

@@ -7,9 +7,11 @@ use tokio::net::{TcpStream, UdpSocket};
 
 use super::{destinations::Destinations, state::ProxyContext};
 
-/// One protocol's side of a proxy.
+/// A fault's rule for one protocol, and the code that serves that protocol.
 pub trait ProxyRule: Sized + Send + Sync + 'static {
+    /// Whether the port's UDP traffic is redirected, as well as its TCP traffic.
     const HAS_UDP: bool;
+    /// Whether connections to the pod are redirected, as well as those from it.
     const INBOUND: bool;
 
     fn parse(effect: &Effect) -> anyhow::Result<Self>;

@@ -1,4 +1,4 @@
-//! A proxy's connections: taking them, finding where they were going, and going there.
+//! The state that a proxy's tasks share, and the marked sockets on which they reach real servers.
 
 use std::{
     io,
@@ -23,9 +23,9 @@ use crate::{
     worker::{control::WorkerReport, redirect::Slot},
 };
 
-/// Connections and queries at once. More wait their turn.
+/// How many connections and queries are served at once. Any more wait for a permit.
 const MAX_IN_FLIGHT: usize = 4096;
-/// Delayed work must leave turns for the traffic that nothing matches.
+/// This is below `MAX_IN_FLIGHT`, so that delayed messages leave permits for unmatched traffic.
 static DELAY_PERMITS: Semaphore = Semaphore::const_new(3072);
 const TOO_MANY_DELAYED: &str =
     "more than 3,072 messages were being delayed at once, so some were dropped";
@@ -64,7 +64,7 @@ impl ProxyState {
         *self.caveat.lock() = caveat;
     }
 
-    /// A recovery waits a little for these to be dropped.
+    /// Each connection or query holds a permit. A recovery waits briefly for all to be dropped.
     pub async fn acquire_permit(&self) -> Option<OwnedSemaphorePermit> {
         self.permits.clone().acquire_owned().await.ok()
     }
@@ -91,10 +91,10 @@ impl ProxyState {
     }
 }
 
-/// What every task of a proxy has.
+/// What every task of a proxy needs: the shared state and the current rule.
 pub struct ProxyContext<R> {
     pub state: Arc<ProxyState>,
-    /// `None` once the fault is being recovered.
+    /// The rule becomes `None` once the fault is being recovered.
     pub rule: watch::Receiver<Option<Arc<R>>>,
 }
 
@@ -116,7 +116,7 @@ impl<R> ProxyContext<R> {
         _ = self.rule.clone().wait_for(Option::is_none).await;
     }
 
-    /// A recovery cuts it short.
+    /// Sleeps for `nanos`, or until the fault is recovered. Fails if too many messages are delayed.
     pub async fn delay(&self, nanos: u64) -> anyhow::Result<()> {
         if nanos > 0 {
             let _permit = DELAY_PERMITS

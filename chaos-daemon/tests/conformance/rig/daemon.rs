@@ -1,4 +1,4 @@
-//! The real daemon, and a controller's side of the conversation with it.
+//! Runs the real daemon, and calls it as a controller would.
 
 use std::{
     collections::HashMap,
@@ -27,7 +27,7 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 const SECOND: u64 = 1_000_000_000;
 
-/// Who is calling.
+/// The credentials with which the daemon is called.
 #[derive(Clone, Copy, Debug)]
 pub enum Client {
     Controller,
@@ -35,7 +35,7 @@ pub enum Client {
     NoCertificate,
     OtherAuthority,
     OtherDaemon,
-    /// Signed for client use by the same CA.
+    /// A certificate that the same CA has signed for client use, under another name.
     OtherName,
 }
 
@@ -76,7 +76,7 @@ pub struct Daemon {
     folder: PathBuf,
     authority: Authority,
     sequence: AtomicU64,
-    /// Sent with every request.
+    /// The address sets, which are sent with every request.
     sets: HashMap<u64, AddressSet>,
 }
 
@@ -129,7 +129,7 @@ impl Daemon {
         }
     }
 
-    /// Returns once the daemon uses and trusts the new one.
+    /// Replaces the CA, and returns once the daemon uses and trusts the new one.
     pub fn change_authority(&mut self) {
         self.authority = authority();
         install(&self.authority, &self.folder);

@@ -16,9 +16,9 @@ pub use self::{
     pod::Pod,
 };
 
-/// The second pod, over IPv4 and IPv6.
+/// The second pod's IPv4 and IPv6 addresses.
 pub const PEER: [&str; 2] = ["10.9.0.2:7000", "[fd09::2]:7000"];
-/// Its other addresses.
+/// Two more addresses of the second pod, for traffic that a fault does not name.
 pub const BYSTANDER: [&str; 2] = ["10.9.0.3:7000", "[fd09::3]:7000"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,8 @@ pub fn lacks(feature: &str) -> bool {
         .any(|lacking| lacking == feature)
 }
 
-/// The ways in which packets can be shaped. That the other is refused has a test of its own.
+/// The directions in which this kernel can shape packets. Another test checks that the other
+/// direction is refused.
 pub fn shaped_directions() -> Vec<Direction> {
     if lacks("netdev-tables") {
         vec![Direction::Out]
@@ -44,7 +45,7 @@ pub fn shaped_directions() -> Vec<Direction> {
     }
 }
 
-/// As fast as this machine can echo without losing any.
+/// A stream that is as fast as this machine can echo without losing packets.
 pub fn burst(count: u32) -> Stream {
     let per_second = env::var("PACKETS_PER_SECOND").map_or(10_000, |rate| rate.parse().unwrap());
     Stream {
@@ -114,7 +115,7 @@ impl Rig {
             pod,
             peer,
         };
-        // Fills the neighbour caches.
+        // One echo to each address fills the neighbour caches.
         for address in PEER.into_iter().chain(BYSTANDER) {
             let once = Stream {
                 patience: Duration::ZERO,
@@ -141,7 +142,7 @@ impl Rig {
         }
     }
 
-    /// Makes these the only faults, named by their place, and returns their reports.
+    /// Makes these the only faults, each named by its index, and returns their reports.
     pub fn try_inject(&self, faults: &[Option<NetworkFault>]) -> Vec<FaultReport> {
         let listed = faults
             .iter()
@@ -161,7 +162,7 @@ impl Rig {
         );
     }
 
-    /// Edits the fault if there is one already.
+    /// Makes this the only fault. If there is a fault already, this edits it.
     #[track_caller]
     pub fn inject(&self, fault: NetworkFault) {
         self.inject_all(&[Some(fault)]);
@@ -173,7 +174,7 @@ impl Rig {
             .inside(|| faultline_probe::echoes(to, stream).unwrap())
     }
 
-    /// Spread over 200 ms, so that one stall of the machine cannot move the median.
+    /// The packets are spread over 200 ms, so that one stall of the machine cannot move the median.
     pub fn ping(&self, to: &str) -> Echoes {
         self.send(
             to,
@@ -184,7 +185,7 @@ impl Rig {
         )
     }
 
-    /// Every packet comes back, with these median delays to within 5 ms.
+    /// Asserts that every packet comes back, with these median delays to within 5 ms.
     #[track_caller]
     pub fn assert_delays(&self, to: &str, out_ms: u32, in_ms: u32) {
         let echoes = self.ping(to);

@@ -40,9 +40,9 @@ impl Pod {
         .unwrap()
     }
 
-    /// On the caller's network.
+    /// Starts a pod in the caller's network namespace.
     pub fn start_here() -> Self {
-        // A daemon clears every pod that it can see when it starts.
+        // A daemon cleans up every pod that it can see when it starts, so the tests need isolation.
         let root = std::env::var_os("CONFORMANCE_CGROUP")
             .expect("this runs only in isolation: use tests/kernel/conform");
         let uid = format!("{:032x}", fastrand::u128(..));
@@ -56,7 +56,8 @@ impl Pod {
         }
     }
 
-    /// Ends its only process, as a container restart does where pods have no pause process. `between` runs before the next starts.
+    /// Replaces the pod's only process, as a container restart does where pods have no pause
+    /// process. `between` runs before the new process starts.
     pub fn restart(&mut self, between: impl FnOnce()) {
         let network = File::open(format!("/proc/{}/ns/net", self.process.id())).unwrap();
         self.process.kill().unwrap();
@@ -82,7 +83,8 @@ impl Pod {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    /// Host 1 of 10.SUBNET.0.0/24 and fd0SUBNET::/64 is this end, and hosts 2 and 3 are the other.
+    /// Joins two pods with a veth pair. In 10.SUBNET.0.0/24 and fd0SUBNET::/64, host 1 is this pod,
+    /// and hosts 2 and 3 are the other.
     pub fn join(&self, other: &Self, device: &str, subnet: u8) {
         self.run(&format!(
             "ip link add {device} type veth peer name {device} netns {}",
@@ -97,7 +99,8 @@ impl Pod {
             ));
         }
         for pod in [self, other] {
-            // A link drops its first packets, and a second is long to wait for each retry.
+            // A new link drops its first packets, so neighbour discovery retries sooner than its
+            // usual second.
             let retry = |family| {
                 fs::write(
                     format!("/proc/sys/net/{family}/neigh/{device}/retrans_time_ms"),
@@ -111,7 +114,7 @@ impl Pod {
         }
     }
 
-    /// Its rules, qdiscs, filters and links.
+    /// Lists the pod's nftables rules, qdiscs, filters and links.
     pub fn state(&self) -> String {
         [
             "nft --stateless list ruleset",

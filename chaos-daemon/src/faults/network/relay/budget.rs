@@ -1,11 +1,11 @@
-//! Bounds the memory of held frames, per fault and for the whole daemon.
+//! Bounds the memory of queued frames, for each fault and for the whole daemon.
 
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-/// Clones draw on the same bytes.
+/// A number of bytes that can be reserved. Clones share the same bytes.
 #[derive(Clone)]
 pub struct Budget(Arc<Pool>);
 
@@ -22,7 +22,7 @@ impl Budget {
         }))
     }
 
-    /// A budget of at most `bytes`, which also counts against this one.
+    /// Returns a budget of at most `bytes`, whose reservations also count against this budget.
     pub fn child(&self, bytes: usize) -> Self {
         Self(Arc::new(Pool {
             free: bytes.into(),

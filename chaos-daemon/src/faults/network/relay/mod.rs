@@ -33,11 +33,11 @@ use self::model::Model;
 use crate::kernel::{netns::Netns, sys, tap};
 
 const VIRTIO_HEADER_BYTES: usize = 10;
-/// A GSO packet with all its headers.
+/// The size of the largest GSO packet with all its headers.
 const MAX_FRAME_BYTES: usize = (64 << 10) + 128;
-/// What a held frame costs beyond its bytes.
+/// The memory that a queued frame takes beyond its own bytes.
 const FRAME_OVERHEAD_BYTES: usize = 64;
-/// Frames read before those that are due get their turn.
+/// How many frames are read before the frames that are due are sent.
 const READ_BATCH: usize = 32;
 
 pub struct Relay {
@@ -54,7 +54,7 @@ struct Shared {
 }
 
 impl Relay {
-    /// It passes frames straight through until it is tuned.
+    /// Starts a relay that passes frames straight through until it is configured.
     pub fn start(netns: &Netns, name: &CStr, budget: Budget) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             tap: tap::open(netns, name)?,
@@ -98,7 +98,7 @@ impl Relay {
         self.shared.overflowed.load(Ordering::Relaxed)
     }
 
-    /// Returns once every held frame has been written back.
+    /// Stops the thread, and returns once every queued frame has been written back.
     pub fn stop(&mut self) {
         self.shared.stopping.store(true, Ordering::Relaxed);
         if let (Ok(_), Some(thread)) = (self.shared.wake.write(1), self.thread.take()) {
@@ -117,14 +117,14 @@ struct RelayThread {
     shared: Arc<Shared>,
     budget: Budget,
     epoch: Instant,
-    /// By departure time, then by order of arrival.
+    /// The frames, ordered by departure time and then by arrival.
     queue: BTreeMap<(Duration, u64), Box<[u8]>>,
     arrivals: u64,
 }
 
 impl RelayThread {
     fn run(&mut self) -> io::Result<()> {
-        // The default lets every wake-up be 50 µs late.
+        // The default timer slack lets every wake-up be 50 µs late.
         prctl::set_timerslack(1)?;
         let mut buffer = vec![0; MAX_FRAME_BYTES];
         loop {
@@ -144,7 +144,7 @@ impl RelayThread {
         for _ in 0..READ_BATCH {
             let length = match (&self.shared.tap).read(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(true),
-                // One frame that a TAP cannot express, which the kernel has dropped.
+                // The kernel dropped one frame that it could not describe in a virtio header.
                 Err(error) if error.raw_os_error() == Some(libc::EINVAL) => continue,
                 length => length?.min(buffer.len()),
             };
@@ -187,7 +187,7 @@ impl RelayThread {
     }
 
     fn wait(&self) -> io::Result<()> {
-        // Capped, so that any delay fits the system call's signed seconds.
+        // The timeout is capped so that any delay fits the system call's signed seconds.
         let timeout = self.queue.first_key_value().map(|((at, _), _)| {
             at.saturating_sub(self.epoch.elapsed())
                 .min(Duration::from_hours(1))
@@ -195,7 +195,7 @@ impl RelayThread {
         let mut fds = [self.shared.tap.as_fd(), self.shared.wake.as_fd()]
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         match ppoll(&mut fds, timeout.map(Into::into), None) {
-            // The link is gone, and would report so without end.
+            // The link was deleted. Polling again would report the same error for ever.
             Ok(_)
                 if fds[0]
                     .revents()

@@ -7,12 +7,14 @@ use faultline_proto::{Chance, Impairment, TokenBucket};
 
 use crate::faults::network::netem::{ETHERNET_HEADER_BYTES, MAX_LINK_QUEUE_PACKETS};
 
-/// Above this, a 64 KiB packet takes about a millisecond, and segmenting costs more than it gains.
+/// Above this rate, a 64 KiB packet takes about a millisecond, so segmenting it costs more than it
+/// gains.
 const FAST_LINK_BYTES_PER_SECOND: u64 = 60_000_000;
 const FULL_FRAME_BYTES: u64 = 1514;
 
-/// Whether the kernel must segment and checksum packets before we see them. Otherwise one event
-/// would hit dozens of segments, and a flipped bit would get a valid checksum afterwards.
+/// Whether the kernel must segment and checksum packets before the relay reads them. Otherwise one
+/// loss or duplicate would hit dozens of segments, and a packet with a flipped bit would get a
+/// valid checksum afterwards.
 pub fn needs_single_packets(impairment: &Impairment) -> bool {
     let reorder = impairment.delay.and_then(|delay| delay.reorder);
     [
@@ -44,12 +46,13 @@ pub struct Departure {
     pub flipped_bit: Option<usize>,
 }
 
-/// A draw that sometimes repeats itself. That makes bursts, and leaves the distribution as it is.
+/// A random number that sometimes repeats its previous value. That makes bursts, and leaves the
+/// distribution unchanged.
 #[derive(Default)]
 struct CorrelatedRandom(Option<f64>);
 
 impl CorrelatedRandom {
-    /// Uniform from 0 to 1.
+    /// Draws a number that is uniform from 0 to 1.
     fn draw(&mut self, random: &mut Rng, correlation: f64) -> f64 {
         let repeated = self.0.filter(|_| random.f64() < correlation);
         *self.0.insert(repeated.unwrap_or_else(|| random.f64()))
@@ -71,7 +74,7 @@ pub struct Model {
     delayed_since_reorder: u32,
     /// When each token bucket will be full again.
     full_at: [Duration; 3],
-    /// When the link will have sent all that waits for it.
+    /// When the link will have sent every packet in its queue.
     idle_at: Duration,
 }
 
@@ -92,7 +95,8 @@ impl Model {
     }
 
     pub fn configure(&mut self, impairment: &Impairment) {
-        // At a higher rate, the time owed at the old one would look like a full queue until it had passed.
+        // The backlog is kept as a time. After a change to a higher rate, the backlog from the old
+        // rate would look like a full queue until that time had passed.
         if !buckets(impairment).eq(buckets(&self.impairment)) {
             self.full_at = [Duration::ZERO; 3];
             self.idle_at = Duration::ZERO;
@@ -100,7 +104,7 @@ impl Model {
         self.impairment = *impairment;
     }
 
-    /// The departures of an Ethernet frame and of its duplicate.
+    /// Returns the departures of an Ethernet frame and of its duplicate. A lost frame has none.
     pub fn schedule(&mut self, now: Duration, frame: &[u8]) -> [Option<Departure>; 2] {
         if self.loss.happens(&mut self.random, self.impairment.loss) {
             return [None, None];
@@ -124,7 +128,7 @@ impl Model {
         })
     }
 
-    /// When the link has sent the packet, or `None` if its queue is full.
+    /// Returns when the link will have sent the packet, or `None` if the link's queue is full.
     fn transmit(&mut self, now: Duration, bytes: u64) -> Option<Duration> {
         let Some(slowest) = buckets(&self.impairment)
             .map(|bucket| bucket.bytes_per_second)
@@ -169,7 +173,8 @@ impl Model {
         (Duration::from_nanos(delay.latency) + spread).saturating_sub(jitter)
     }
 
-    /// A bit past the IP header, where a transport checksum covers it on either IP version.
+    /// Chooses a bit after the IP header, where a transport checksum covers it on either IP
+    /// version.
     fn bit_to_flip(&mut self, frame: &[u8]) -> Option<usize> {
         let ip_start = ETHERNET_HEADER_BYTES as usize;
         let first = *frame.get(ip_start)?;
