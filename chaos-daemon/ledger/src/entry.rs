@@ -57,8 +57,10 @@ impl Entry {
         if definition.pod_uid != self.definition.pod_uid {
             self.release();
         }
-        (self.revision, self.definition, self.sets, self.converged_at) =
-            (revision, definition, sets, None);
+        self.revision = revision;
+        self.definition = definition;
+        self.sets = sets;
+        self.converged_at = None;
     }
 
     fn end_time(&self, lease_end: BootTime) -> BootTime {
