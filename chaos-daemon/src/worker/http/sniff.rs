@@ -80,7 +80,7 @@ pub fn protocol(client: &[u8], server: &[u8]) -> Option<Protocol> {
         (_, None, _) => None,
         (_, Some(b' '), None) if method > 0 && client.len() <= MAX_LINE_BYTES => None,
         (_, Some(b' '), Some(line))
-            if line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0") =>
+            if method > 0 && (line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0")) =>
         {
             Some(Protocol::Http1)
         }
@@ -117,6 +117,14 @@ mod tests {
                     "{client:?} at {from_client}"
                 );
             }
+        }
+    }
+
+    #[test]
+    fn a_line_with_no_method_is_not_http_however_it_is_split() {
+        let line = b" / HTTP/1.1\r\n";
+        for length in 1..=line.len() {
+            assert_eq!(protocol(&line[..length], b""), Some(Other), "{length}");
         }
     }
 }
