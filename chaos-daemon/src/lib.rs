@@ -8,6 +8,8 @@
 
 mod clock;
 mod faults;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod kernel;
 mod metrics;
 mod service;

@@ -75,12 +75,12 @@ pub struct WorkerReport {
     pub matched: u64,
 }
 
-pub fn send(mut stream: &UnixStream, message: &impl Message) -> io::Result<()> {
+pub fn send(mut stream: impl Write, message: &impl Message) -> io::Result<()> {
     let bytes = message.encode_to_vec();
     stream.write_all(&[&bytes.len().to_ne_bytes(), &bytes[..]].concat())
 }
 
-pub fn receive<M: Message + Default>(mut stream: &UnixStream) -> io::Result<M> {
+pub fn receive<M: Message + Default>(mut stream: impl Read) -> io::Result<M> {
     let mut length = 0_usize.to_ne_bytes();
     stream.read_exact(&mut length)?;
     let mut bytes = vec![0; usize::from_ne_bytes(length).min(MAX_MESSAGE_BYTES)];

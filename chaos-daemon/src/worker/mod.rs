@@ -6,6 +6,8 @@
 
 mod control;
 mod dns;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod handle;
 mod http;
 mod proxy;
@@ -15,6 +17,8 @@ mod stress;
 use faultline_proto::definition::Effect;
 
 use self::control::ControlSocket;
+#[cfg(any(test, fuzzing))]
+pub use self::http::fuzzing as http_fuzzing;
 pub use self::{
     control::{WorkerReport, WorkerRequest},
     handle::{COMMAND, Worker},

@@ -26,6 +26,8 @@ mod settings;
 mod shaper;
 mod stage;
 
+#[cfg(any(test, fuzzing))]
+pub use self::relay::fuzzing as relay_fuzzing;
 pub use self::{
     cleanup::clean_up,
     fault::inject,

@@ -3,6 +3,8 @@
 //! for. All other bytes pass through.
 
 mod exchange;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod hello;
 mod rule;
 mod server;

@@ -32,7 +32,6 @@ const TOO_MANY_DELAYED: &str =
 
 pub struct ProxyState {
     mark: u32,
-
     permits: Arc<Semaphore>,
     matched: AtomicU64,
     caveat: Mutex<&'static str>,

@@ -3,6 +3,8 @@
 //! A frame read from a TAP is no longer charged to its socket, so TCP keeps its full window.
 
 mod budget;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod model;
 
 use std::{

@@ -1,0 +1,4 @@
+//! Runs [`faultline_fuzz::control_frame`] under libFuzzer.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| faultline_fuzz::control_frame(input));
