@@ -9,7 +9,7 @@ use crate::crd::root;
 use crate::kinds::KINDS;
 use crate::{schedule, status_check, workflow};
 
-/// Every kind that users create.
+/// Returns the name of every kind that users create.
 pub fn names() -> impl Iterator<Item = &'static str> {
     KINDS
         .iter()
@@ -17,7 +17,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
         .chain([schedule::KIND, workflow::KIND, status_check::KIND])
 }
 
-/// Of the experiments and of every other kind.
+/// Returns the CustomResourceDefinition of every kind, including those that are not experiments.
 pub fn crds() -> impl Iterator<Item = Value> {
     KINDS
         .iter()
@@ -44,7 +44,7 @@ static SPEC_SCHEMAS: LazyLock<BTreeMap<String, Value>> = LazyLock::new(|| {
     crds().map(entry).collect()
 });
 
-/// The schema of a kind's spec. It is null for an unknown kind.
+/// Returns the schema of a kind's spec, or null for an unknown kind.
 pub fn spec_schema(kind: &str) -> &'static Value {
     SPEC_SCHEMAS.get(kind).unwrap_or(&Value::Null)
 }
@@ -94,6 +94,22 @@ mod tests {
                 .chain(undescribed(&path, inner.get("items").unwrap_or(inner)))
         };
         properties(schema).flat_map(of_field).collect()
+    }
+
+    #[test]
+    fn no_description_has_a_line_break() {
+        fn check(value: &Value) {
+            if let Some(description) = value["description"].as_str() {
+                let is_one_line = !description.contains('\n') && !description.contains("  ");
+                assert!(is_one_line, "{description:?}");
+            }
+            value
+                .as_object()
+                .into_iter()
+                .flat_map(|fields| fields.values())
+                .for_each(check);
+        }
+        crds().for_each(|crd| check(root(&crd)));
     }
 
     #[test]

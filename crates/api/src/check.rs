@@ -34,26 +34,28 @@ fn headers(_: &mut SchemaGenerator) -> Schema {
     BLOCK_ADVICE,
 )]))]
 pub struct Check {
-    /// What to probe. The default is HTTP.
+    /// The type of probe to run. The default is HTTP.
     #[serde(rename = "type", default)]
     pub kind: CheckType,
-    /// Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+    /// Whether a StatusCheck ends at its first success (Synchronous, the default) or keeps probing
+    /// (Continuous).
     pub mode: Option<Mode>,
-    /// How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+    /// How long the check may run. In an experiment or a step's condition, this is how long the
+    /// check may take to pass.
     pub duration: Option<GoDuration>,
-    /// The time between probes. The default is 10.
+    /// The number of seconds between probes. The default is 10.
     #[schemars(range(min = 1))]
     interval_seconds: Option<u32>,
-    /// The time that one probe may take. The default is 1.
+    /// The number of seconds that one probe may take. The default is 1.
     #[schemars(range(min = 1))]
     timeout_seconds: Option<u32>,
-    /// The failures in a row that fail the check. The default is 3.
+    /// The number of consecutive failures that fail the check. The default is 3.
     #[schemars(range(min = 1))]
     failure_threshold: Option<u32>,
-    /// The successes in a row that pass the check. The default is 1.
+    /// The number of consecutive successes that pass the check. The default is 1.
     #[schemars(range(min = 1))]
     success_threshold: Option<u32>,
-    /// The results that a StatusCheck keeps. The default is 100.
+    /// The number of results that a StatusCheck keeps. The default is 100.
     #[schemars(range(min = 1, max = 1000))]
     pub records_history_limit: Option<u32>,
     pub http: Option<Http>,
@@ -76,17 +78,18 @@ pub enum Mode {
     Continuous,
 }
 
-/// A request that the controller sends, following redirects.
+/// An HTTP request that the controller sends. The controller follows redirects.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Http {
-    /// A Service needs its namespace here, as in http://cart.shop/health.
+    /// The URL to request. A Service's name must include its namespace, as in
+    /// http://cart.shop/health.
     #[schemars(length(max = 2048), extend("x-kubernetes-validations" = [rule("self.matches('^https?://')", URL_ADVICE)]))]
     pub url: String,
-    /// The default is GET.
+    /// The request's method. The default is GET.
     #[serde(default)]
     pub method: Method,
-    /// Each name with a list of values.
+    /// The request's headers. Each name maps to a list of values.
     #[serde(default)]
     #[schemars(schema_with = "headers")]
     pub headers: Headers,
@@ -105,17 +108,18 @@ pub enum Method {
     Post,
 }
 
-/// What a healthy response is like.
+/// The conditions that a healthy response meets.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Criteria {
-    /// Such as "200" or "200-299".
+    /// The expected status code or range of codes, such as "200" or "200-299".
     pub status_code: Count,
-    /// Text that the first MiB of the body must have.
+    /// Text that must appear in the first MiB of the response's body.
     #[serde(default)]
     #[schemars(length(max = 1024))]
     pub body_contains: String,
-    /// The longest that the exchange may take. It must be within timeoutSeconds to matter.
+    /// The longest that the request and its response may take. It has an effect only if it is
+    /// shorter than timeoutSeconds.
     pub max_latency: Option<Latency>,
 }
 
@@ -131,23 +135,24 @@ impl Criteria {
     }
 }
 
-/// An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+/// A Prometheus instant query. The probe passes if the query returns at least one sample, and every
+/// sample meets the threshold.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Prometheus {
-    /// The server, without /api/v1/query.
+    /// The URL of the Prometheus server, without /api/v1/query.
     #[schemars(length(max = 2048), extend("x-kubernetes-validations" = [rule("self.matches('^https?://')", URL_ADVICE)]))]
     pub url: String,
-    /// Each name with a list of values.
+    /// The request's headers. Each name maps to a list of values.
     #[serde(default)]
     #[schemars(schema_with = "headers")]
     pub headers: Headers,
-    /// In PromQL.
+    /// The query to run, in PromQL.
     #[schemars(length(min = 1, max = 8192))]
     pub query: String,
     /// How a healthy sample compares with the threshold.
     pub operator: Comparison,
-    /// A number, in quotes unless it is whole.
+    /// The number that each sample is compared with. Put it in quotes unless it is a whole number.
     pub threshold: Count,
 }
 
@@ -168,7 +173,7 @@ pub enum Comparison {
 }
 
 impl Comparison {
-    /// False if they cannot be compared, as NaN cannot.
+    /// Compares two values. The result is false if they have no order, as when one is NaN.
     pub fn holds<T: PartialOrd>(self, left: &T, right: &T) -> bool {
         left.partial_cmp(right).is_some_and(|order| match self {
             Self::Below => order.is_lt(),
@@ -181,17 +186,18 @@ impl Comparison {
     }
 }
 
-/// Enough pods are Ready.
+/// A probe that passes when enough pods are Ready.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Readiness {
-    /// The default is the object's own. You must be allowed to list pods there.
+    /// The namespace of the pods. The default is this object's namespace. You must be allowed to
+    /// list pods in it.
     #[schemars(length(min = 1, max = 63))]
     pub namespace: Option<String>,
     /// Labels that the pods must have.
     #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(63)))]
     pub label_selectors: BTreeMap<String, String>,
-    /// How many must be Ready.
+    /// The number of matching pods that must be Ready.
     #[schemars(range(min = 1))]
     pub min_ready: u32,
 }
@@ -231,7 +237,7 @@ impl Check {
         Duration::from_secs(self.timeout_seconds.unwrap_or(1).max(1).into())
     }
 
-    /// How many results like this in a row decide the check.
+    /// Returns how many consecutive successes pass the check, or how many failures fail it.
     pub fn threshold(&self, success: bool) -> u32 {
         if success {
             self.success_threshold.unwrap_or(1)
@@ -276,7 +282,8 @@ impl Check {
         Ok(())
     }
 
-    /// A check that could not fail in the time that it has would always pass.
+    /// Warns if the check cannot reach its failure threshold within `time`, because such a check
+    /// always passes.
     pub fn too_slow(&self, path: &str, time: GoDuration) -> Option<String> {
         let needed = self.interval().saturating_mul(self.threshold(false));
         (time.0.unsigned_abs() <= needed).then(|| {
@@ -287,7 +294,7 @@ impl Check {
         })
     }
 
-    /// For a check that is part of something else, where the fields of a StatusCheck alone have no effect.
+    /// Warns if a check inside an experiment or a step sets a field that only a StatusCheck uses.
     pub fn warning(&self, path: &str) -> Option<String> {
         (self.mode.is_some() || self.records_history_limit.is_some()).then(|| {
             format!("{path}: mode and recordsHistoryLimit have an effect only in a StatusCheck")

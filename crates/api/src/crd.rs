@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use crate::schema::RULES;
 use crate::{GROUP, VERSION};
 
-/// The schema of a whole object.
+/// Returns the schema of a whole object from its CustomResourceDefinition.
 pub fn root(crd: &Value) -> &Value {
     &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
 }
 
-/// A column with a priority above 0 is shown only by `-o wide`.
+/// Builds a printer column. One with a priority above 0 is shown only by `-o wide`.
 pub fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
     let mut column = json!({"name": name, "type": kind, "jsonPath": path});
     if priority > 0 {
@@ -35,7 +35,8 @@ pub fn crd(kind: &str, spec: &Value, status: &Value, rules: &[Value], columns: &
         "kind": "CustomResourceDefinition",
         "metadata": {
             "name": format!("{plural}.{GROUP}"),
-            // Deleting a CRD deletes every object of its kind.
+            // These annotations keep Helm and Argo CD from deleting the CRD, which would delete
+            // every object of its kind.
             "annotations": {"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Prune=false,Delete=false"},
         },
         "spec": {

@@ -1,4 +1,4 @@
-//! DNSChaos.
+//! The spec of a DNSChaos.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,17 +16,18 @@ const PATTERN_ADVICE: &str = "must be a host name, in which * stands for any tex
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule_on("delay", "self.action != 'delay' || has(self.delay)", DELAY_ADVICE)]))]
 pub struct DnsChaos {
-    /// error fails the query, random answers it with an address that leads nowhere, and delay holds up the true answer.
+    /// What to do to a query. The action error fails it, random answers it with an address that
+    /// leads nowhere, and delay holds back the true answer.
     pub action: Action,
-    /// The names to affect, each matched whole. The default is every name.
+    /// The host names to affect. A pattern must match the whole name. The default is every name.
     #[serde(default)]
     #[schemars(length(max = 1024), extend("items" = matching(254, "^[-a-zA-Z0-9_.*?]+$", PATTERN_ADVICE)))]
     pub patterns: Vec<String>,
-    /// The error for action error. The default is SERVFAIL.
+    /// The response code that action error returns. The default is SERVFAIL.
     pub rcode: Option<ResponseCode>,
-    /// The time for action delay.
+    /// How long action delay holds back each answer.
     pub delay: Option<Latency>,
-    /// It has no effect, since a pod's containers share one network.
+    /// This field has no effect, because a pod's containers share one network.
     #[serde(default)]
     #[schemars(length(max = 64), inner(length(max = 63)))]
     pub container_names: Vec<String>,

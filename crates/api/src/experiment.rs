@@ -22,29 +22,30 @@ const FOLLOW_ADVICE: &str =
 pub trait KindSpec: DeserializeOwned + JsonSchema {
     const KIND: &str;
     const TEMPLATE_FIELD: &str;
-    /// The fields that may change while the experiment runs. The rest say what it aims at.
+    /// The fields that may change while the experiment runs. The other fields define its targets,
+    /// and are immutable.
     const PARAMETERS: &[&str];
-    /// The actions that strike once instead of lasting.
+    /// The actions that happen once, such as a kill, and leave nothing to recover.
     const ONE_SHOTS: &[&str] = &[];
 
-    /// A limit on the duration that the kind's own fields set.
+    /// Returns the limit that the kind's own fields put on the duration, if they set one.
     fn max_duration(&self) -> Option<GoDuration> {
         None
     }
 
-    /// A second group of pods to choose, as the other end of the fault.
+    /// Returns the selection of pods at the other end of the fault, if the kind has one.
     fn target(&self) -> Option<&PodSelection> {
         None
     }
 
-    /// The rules that span several fields.
+    /// Checks the rules that span several fields.
     fn validate(&self) -> Result<(), Invalid>;
 
-    /// A sentence for each part of the spec that has no effect.
+    /// Returns a warning for each part of the spec that has no effect.
     fn warnings(&self) -> Vec<String>;
 }
 
-/// The fields that every kind has, parsed.
+/// The parsed fields that every kind of experiment has.
 pub(crate) struct SharedFields {
     pub selection: PodSelection,
     pub common: CommonSpec,
@@ -54,18 +55,22 @@ pub(crate) struct SharedFields {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct CommonSpec {
-    /// How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
+    /// How long the experiment lasts. The time counts from its creation, and keeps running during a
+    /// pause. Without a duration, the fault lasts until the experiment is paused or deleted.
     pub duration: Option<GoDuration>,
-    /// Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.
+    /// Keeps selecting pods while the experiment runs. Pods that start to match are injected, and
+    /// pods that stop matching are recovered.
     pub follow_pods: bool,
-    /// They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+    /// Health checks that must all pass before the fault is injected. If one fails later, the fault
+    /// is recovered at once and is not injected again.
     #[schemars(length(max = 8))]
     pub checks: Vec<Check>,
-    /// Not supported.
+    /// This field is not supported.
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = [rule("self == ''", REMOTE_ADVICE)]))]
     remote_cluster: String,
-    /// Not supported. Use a Schedule.
-    // In the schema so that it is refused. The API server would otherwise drop it, and run once.
+    /// This field is not supported. Use a Schedule to repeat an experiment.
+    // The schema names this field so that it can refuse it. The API server would otherwise drop the
+    // field, and the experiment would run only once.
     #[schemars(with = "Option<Scheduler>")]
     scheduler: Option<Value>,
 }
@@ -87,12 +92,13 @@ impl CommonSpec {
 #[schemars(extend("x-kubernetes-validations" = [rule("false", SCHEDULER_ADVICE)]))]
 #[allow(dead_code, reason = "only its schema is used")]
 struct Scheduler {
-    /// Not supported.
+    /// This field is not supported.
     #[schemars(length(max = 1024))]
     cron: Option<String>,
 }
 
-/// In CEL, for the spec as a whole.
+/// Returns the CEL rule that refuses `followPods` with a one-shot action. The rule applies to the
+/// whole spec.
 pub fn follow_rule<K: KindSpec>() -> Option<Value> {
     let holds = format!(
         "!(has(self.followPods) && self.followPods && self.action in {:?})",
@@ -101,7 +107,8 @@ pub fn follow_rule<K: KindSpec>() -> Option<Value> {
     (!K::ONE_SHOTS.is_empty()).then(|| crate::schema::rule_on("followPods", holds, FOLLOW_ADVICE))
 }
 
-/// Parses the common fields and the kind's own apart, so that an unknown field is still an error.
+/// Parses the common fields and the kind's own fields separately, so that an unknown field is still
+/// an error.
 pub(crate) fn split<K: KindSpec>(spec: &Value) -> Result<(SharedFields, K), Invalid> {
     let mut rest = spec
         .as_object()

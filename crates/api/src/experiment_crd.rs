@@ -22,12 +22,13 @@ pub fn spec<K: KindSpec>() -> Value {
 pub fn experiment_crd<K: KindSpec>() -> Value {
     let spec = spec::<K>();
     let editable = [K::PARAMETERS, &["duration", "remoteCluster", "scheduler"]].concat();
-    // These go at the root. On the spec they would also freeze the templates in a Schedule.
+    // The immutability rules go at the root of the object. On the spec, they would also make the
+    // templates in a Schedule immutable.
     let frozen: Vec<Value> = properties(&spec)
         .filter(|(field, _)| !editable.contains(&field.as_str()))
         .map(|(field, schema)| {
             let advice = "what an experiment aims at cannot change: delete it and create a new one";
-            // The first test spares every write of a status the cost of the rest.
+            // Comparing the whole spec first lets a status write skip the costlier comparisons.
             let holds = format!(
                 "self.spec == oldSelf.spec || {}",
                 unchanged(&format!(".?{field}"), schema).join(" && ")
@@ -48,8 +49,8 @@ pub fn experiment_crd<K: KindSpec>() -> Value {
     crd(K::KIND, &spec, &of::<Status>(), &frozen, &columns)
 }
 
-/// CEL tests that a field is as it was. Absent counts as empty, since a Go client that sends the
-/// whole object back drops empty fields.
+/// Returns CEL expressions that hold if a field has not changed. An absent field equals an empty
+/// one, because a Go client that sends the whole object back drops empty fields.
 fn unchanged(path: &str, schema: &Value) -> Vec<String> {
     if schema.get("properties").is_some() {
         return properties(schema)
@@ -69,7 +70,8 @@ fn unchanged(path: &str, schema: &Value) -> Vec<String> {
     } else {
         ""
     };
-    // The values are compared by their plain paths, since an optional has no size to cost the rule by.
+    // The values are compared by their plain paths, because the API server cannot estimate the cost
+    // of comparing optionals, which have no size limit.
     let (new, old, plain) = (
         format!("self.spec{path}"),
         format!("oldSelf.spec{path}"),

@@ -1,6 +1,8 @@
-//! The conditions of a Task's branches: the comparison, boolean and string operators of Chaos Mesh's
-//! language, over `exitCode` and `stdout`. An expression is checked by evaluating all of it, so
-//! whatever is wrong with one shows before any Task has run.
+//! Evaluates the conditions of a Task's branches. The language has Chaos Mesh's comparison, boolean
+//! and string operators, and the variables `exitCode` and `stdout`.
+//!
+//! Evaluation never short-circuits, so one evaluation finds every error in an expression before any
+//! Task has run.
 
 use std::iter::Peekable;
 use std::vec::IntoIter;
@@ -10,7 +12,7 @@ use regex_lite::RegexBuilder;
 use crate::check::Comparison;
 
 const MAX_DEPTH: usize = 32;
-/// Compiled. The time that a match takes grows with it.
+/// The size limit of a compiled regular expression. It bounds the time that a match takes.
 const MAX_PATTERN_BYTES: usize = 1 << 15;
 const SYMBOLS: [&str; 15] = [
     "==", "!=", "<=", ">=", "&&", "||", "<", ">", "!", "(", ")", "[", "]", ",", "-",
@@ -32,7 +34,7 @@ enum Token {
     Literal(Value),
 }
 
-/// An empty expression is true.
+/// Evaluates an expression for a Task's result. An empty expression is true.
 pub fn evaluate(expression: &str, exit_code: i32, stdout: &str) -> Result<bool, String> {
     let mut parser = Parser {
         tokens: tokens(expression)?.into_iter().peekable(),

@@ -1,4 +1,4 @@
-//! HTTPChaos.
+//! The spec of an HTTPChaos.
 
 use std::collections::BTreeMap;
 
@@ -30,31 +30,33 @@ fn pairs() -> Value {
 
 type Map = BTreeMap<String, String>;
 
-/// Aborts, delays or alters the HTTP that a pod serves or sends on one port.
+/// Aborts, delays or alters the HTTP traffic that a pod serves or sends on one port.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpChaos {
-    /// Which message is altered.
+    /// Whether the fault alters the request or the response.
     pub target: Message,
-    /// The server's port. Behind a Service, that is the target port in the server's pod and the Service's port in a client's.
+    /// The server's port. If the server is behind a Service, use the target port when you select
+    /// the server's pods, and the Service's port when you select a client's pods.
     #[schemars(range(min = 1))]
     pub port: u16,
-    /// Only paths like this, in which * stands for any text and ? for one character.
+    /// Limits the fault to paths that match this pattern, in which * stands for any text and ? for
+    /// one character.
     #[serde(default)]
     #[schemars(length(max = 1024))]
     pub path: String,
-    /// Only this method.
+    /// Limits the fault to requests with this method.
     #[serde(default)]
     #[schemars(length(max = 24), extend("x-kubernetes-validations" = method_rules()))]
     pub method: String,
-    /// Only requests that have these headers.
+    /// Limits the fault to requests that have these headers.
     #[serde(default)]
     #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
     pub request_headers: Map,
-    /// Only responses with this status code.
+    /// Limits the fault to responses with this status code.
     #[schemars(range(min = 100, max = 999))]
     pub code: Option<u16>,
-    /// Only responses that have these headers.
+    /// Limits the fault to responses that have these headers.
     #[serde(default)]
     #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
     pub response_headers: Map,
@@ -63,7 +65,7 @@ pub struct HttpChaos {
     /// Closes the connection with no reply, or resets the stream in HTTP/2.
     #[serde(default)]
     pub abort: bool,
-    /// Holds the message up for this long.
+    /// How long to delay the message.
     pub delay: Option<Latency>,
     #[serde(default)]
     pub replace: Replace,
@@ -82,22 +84,22 @@ pub enum Message {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Replace {
-    /// A request's path. Its query is kept.
+    /// The new path of the request. The request keeps its query.
     #[schemars(length(max = 1024), extend("x-kubernetes-validations" = [rule("self.matches('^(/[^?# ]*)?$')", PATH_ADVICE)]))]
     pub path: String,
-    /// A request's method.
+    /// The new method of the request.
     #[schemars(length(max = 24), extend("x-kubernetes-validations" = method_rules()))]
     pub method: String,
-    /// A response's status code.
+    /// The new status code of the response.
     #[schemars(range(min = 200, max = 999))]
     pub code: Option<u16>,
-    /// Parameters of a request's query. Others are kept.
+    /// The query parameters to set on the request. Other parameters are kept.
     #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
     pub queries: Map,
-    /// Headers. Others are kept.
+    /// The headers to set on the message. Other headers are kept.
     #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
     pub headers: Map,
-    /// The whole body, in base64.
+    /// The new body of the message, in base64.
     #[serde(deserialize_with = "decode")]
     #[schemars(schema_with = "base64")]
     pub body: Option<ByteString>,
@@ -127,11 +129,12 @@ pub struct Patch {
     pub body: Option<BodyPatch>,
 }
 
-/// Merges into a JSON body of at most 1 MiB. Any other body fails its exchange.
+/// A patch to merge into a JSON body of at most 1 MiB. If the body is larger or is not JSON, the
+/// request fails.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BodyPatch {
-    /// Always JSON.
+    /// The format of the patch, which must be JSON.
     #[serde(rename = "type")]
     _format: Format,
     /// A JSON merge patch, as text.
@@ -145,23 +148,25 @@ enum Format {
     Json,
 }
 
-/// A certificate with which to answer in the server's place. Without it, TLS passes untouched.
+/// The certificate that the proxy presents in place of the server. Without it, TLS connections pass
+/// through unchanged.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Tls {
-    /// A Secret that you may read.
+    /// The name of the Secret that holds the certificate. You must be allowed to read it.
     #[schemars(length(min = 1, max = 253), pattern("^[a-z0-9][-.a-z0-9]*$"))]
     pub secret_name: String,
-    /// It must be the experiment's own.
+    /// The namespace of the Secret, which must be the experiment's namespace.
     #[schemars(length(max = 63))]
     pub secret_namespace: String,
-    /// The Secret's key for the certificate.
+    /// The key in the Secret that holds the certificate.
     #[schemars(length(max = 253))]
     pub cert_name: String,
-    /// The Secret's key for the private key.
+    /// The key in the Secret that holds the private key.
     #[schemars(length(max = 253))]
     pub key_name: String,
-    /// The Secret's key for the CA that the real server is checked against. Without it, the server must have the same certificate.
+    /// The key in the Secret that holds the CA for verifying the real server. Without a CA, the
+    /// real server must present the same certificate as the proxy.
     #[schemars(length(max = 253))]
     pub ca_name: Option<String>,
 }

@@ -1,10 +1,10 @@
-//! What the operator and the command line both know of an installation.
+//! The names and timings of an installation that the operator and the command line both rely on.
 
 use std::time::Duration;
 
-/// The controller's Deployment.
+/// The name of the controller's Deployment.
 pub const DEPLOYMENT: &str = "faultline-controller";
-/// The Lease that the controller's replicas elect a leader with.
+/// The name of the Lease that the controller's replicas use to elect a leader.
 pub const LEASE_NAME: &str = "faultline";
 /// A leader that has not renewed the Lease for this long stops, well before another may take over.
 pub const RENEW_DEADLINE: Duration = Duration::from_secs(10);

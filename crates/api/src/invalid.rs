@@ -7,7 +7,7 @@ use serde_json::Value;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("spec{path}: {problem}")]
 pub struct Invalid {
-    /// Empty, or starting with a dot.
+    /// The path of the field below `spec`. It is empty or starts with a dot.
     pub path: String,
     pub problem: String,
 }

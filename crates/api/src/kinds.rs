@@ -1,4 +1,5 @@
-//! The kinds of experiment. The CRDs, the controllers and Schedule all follow from this list.
+//! The list of experiment kinds. The CRDs, the controllers and Schedule's templates are all derived
+//! from it.
 
 use kube_core::ApiResource;
 use serde_json::Value;
@@ -39,7 +40,7 @@ macro_rules! kinds {
                 }
             }
 
-            /// A sentence for each of these fields that has no effect.
+            /// Returns a warning for each of the kind's own fields that has no effect.
             pub fn warnings(&self) -> Vec<String> {
                 match self {
                     $(Self::$kind(spec) => spec.warnings()),+
@@ -65,6 +66,10 @@ pub const ABSENT_TEMPLATES: [&str; 9] = [
     "timeChaos",
 ];
 
+/// The description of a template field for a kind that Faultline lacks.
+pub(crate) const UNSUPPORTED_TEMPLATE: &str =
+    "Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.";
+
 pub struct Kind {
     pub name: &'static str,
     /// The field of a Schedule that holds a spec of this kind.
@@ -88,7 +93,7 @@ impl Kind {
 pub struct Spec {
     pub selection: PodSelection,
     pub common: CommonSpec,
-    /// Whether the fault strikes once, as a kill does, and leaves nothing to recover.
+    /// Whether the fault happens once, as a kill does, and leaves nothing to recover.
     pub one_shot: bool,
     pub fault: FaultSpec,
 }
@@ -103,7 +108,7 @@ impl Spec {
         }
     }
 
-    /// The parts that have no effect.
+    /// Returns a warning for each part of the spec that has no effect.
     pub fn warnings(&self) -> Vec<String> {
         [
             self.selection.warnings("spec"),
@@ -113,7 +118,7 @@ impl Spec {
         .concat()
     }
 
-    /// Each with its `selectorKey`.
+    /// Returns each of the spec's pod selections, with the `selectorKey` of its records.
     pub fn groups(&self) -> impl Iterator<Item = (&'static str, &PodSelection)> {
         [(SOURCE, &self.selection)]
             .into_iter()

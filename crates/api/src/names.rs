@@ -8,25 +8,26 @@ pub const VERSION: &str = "v1alpha1";
 
 pub const FINALIZER: &str = "chaos-mesh/records";
 
-/// `"true"` pauses an experiment or a Schedule.
+/// The annotation that pauses an experiment or a Schedule when it is `"true"`.
 pub const PAUSE: &str = "experiment.chaos-mesh.org/pause";
 
-/// `"true"` on a child while its Schedule or Workflow is paused, so that the user's own pause is left alone.
+/// The annotation that is `"true"` on a child while its Schedule or Workflow is paused. It is
+/// separate from `PAUSE` so that a user's own pause is never overwritten.
 pub const PAUSED_BY_SCHEDULE: &str = "faultline/paused-by-schedule";
 
-/// `"forced"` lets a deletion finish without waiting for recovery.
+/// The annotation that lets a deletion finish without waiting for recovery when it is `"forced"`.
 pub const CLEAN_FINALIZER: &str = "chaos-mesh.chaos-mesh.org/cleanFinalizer";
 
-/// While a ConfigMap of this name is in Faultline's namespace, nothing is in force.
+/// While a ConfigMap with this name exists in Faultline's namespace, no fault is in force.
 pub const HALT: &str = "faultline-halt";
 
-/// Of any of our kinds.
+/// Returns the API resource of any of Faultline's kinds.
 pub fn resource(kind: &str) -> ApiResource {
     let plural = kind.to_lowercase() + if kind.ends_with("Chaos") { "" } else { "s" };
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, kind), &plural)
 }
 
-/// The start of a name, still fit to be a name or a label's value.
+/// Shortens a name to at most `length` bytes, so that it is still a valid name or label value.
 pub fn truncate_name(name: &str, length: usize) -> &str {
     name.get(..length)
         .unwrap_or(name)

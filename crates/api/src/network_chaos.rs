@@ -1,4 +1,4 @@
-//! NetworkChaos.
+//! The spec of a NetworkChaos.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -10,7 +10,7 @@ use crate::selector::PodSelection;
 use crate::values::{Correlation, External, Latency, Percent, Rate};
 use crate::{Invalid, ensure};
 
-/// Each action that has a block of its own name, with an example of the block.
+/// The actions that require a block of the same name, each with an example of that block.
 const BLOCKS: [(Action, &str, &str); 5] = [
     (Action::Delay, "delay", "{latency: 100ms}"),
     (Action::Loss, "loss", "{loss: \"25\"}"),
@@ -36,28 +36,35 @@ fn block_advice(name: &str, example: &str) -> String {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = NetworkChaos::rules()))]
 pub struct NetworkChaos {
-    /// What to do to the packets. netem, delay, loss, duplicate and corrupt each apply all of the delay, loss, duplicate, corrupt and rate blocks that are given.
+    /// What to do to the packets. The actions netem, delay, loss, duplicate and corrupt each apply
+    /// all of the delay, loss, duplicate, corrupt and rate blocks that are given.
     pub action: Action,
-    /// Which packets: those that the selected pods send (to, the default), those that they receive (from), or both.
+    /// Whether the fault applies to the packets that the selected pods send (to, the default), the
+    /// packets that they receive (from), or both.
     #[serde(default)]
     pub direction: Direction,
-    /// The pods at the other end. With neither this nor externalTargets, the other end is anything.
+    /// The pods at the other end of the traffic. Without target or externalTargets, the fault
+    /// applies to traffic with any address.
     pub target: Option<PodSelection>,
-    /// Addresses, CIDRs, host names or Service names at the other end, each with an optional TCP port.
+    /// The addresses, CIDRs, host names or Service names at the other end of the traffic. Each may
+    /// have a TCP port.
     #[serde(default)]
     #[schemars(length(max = 1024))]
     pub external_targets: Vec<External>,
-    /// Limits the fault to conversations with one of these ports at either end.
+    /// Limits the fault to traffic that has one of these ports at either end.
     #[serde(default)]
     #[schemars(length(max = 32))]
     pub ports: Vec<Ports>,
-    /// Spares the kubelet's probes, so that the fault neither restarts the pod nor makes it unready.
+    /// Exempts the kubelet's probes, so that the fault neither restarts the pod nor makes it
+    /// unready.
     #[serde(default)]
     pub exempt_kubelet_probes: bool,
-    /// The interface in the selected pods. The default is each one that has an address.
+    /// The network interface to affect in the selected pods. The default is every interface that
+    /// has an address.
     #[serde(default)]
     pub device: Device,
-    /// The interface in the target pods. The default is each one that has an address.
+    /// The network interface to affect in the target pods. The default is every interface that has
+    /// an address.
     #[serde(default)]
     pub target_device: Device,
     pub delay: Option<Delay>,
@@ -98,7 +105,8 @@ pub struct Device(
 );
 
 impl Device {
-    /// Without the `@if23` that `ip link` prints after it. Empty for the default.
+    /// Returns the interface's name without the suffix, such as `@if23`, that `ip link` prints. The
+    /// name is empty if no interface was given.
     pub fn name(&self) -> &str {
         self.0.split_once('@').map_or(&self.0, |(name, _)| name)
     }
@@ -114,12 +122,13 @@ impl Device {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule("!has(self.endPort) || self.endPort >= self.port", PORTS_ADVICE)]))]
 pub struct Ports {
-    /// A port, or the first of a range. A Service's port also stands for the target port behind it.
+    /// A port, or the first port of a range. A Service's port also matches the target port behind
+    /// it.
     #[schemars(range(min = 1))]
     pub port: u16,
     /// The last port of the range.
     pub end_port: Option<u16>,
-    /// The default is all three.
+    /// The protocol to match. The default is TCP, UDP and SCTP.
     pub protocol: Option<Protocol>,
 }
 
@@ -137,10 +146,11 @@ pub enum Protocol {
 pub struct Delay {
     /// The mean delay.
     pub latency: Latency,
-    /// Delays are spread evenly within this of the latency.
+    /// How far a packet's delay may differ from the latency. Delays are spread evenly over that
+    /// range.
     #[serde(default)]
     pub jitter: Latency,
-    /// The percentage of packets that get the same jitter as the one before.
+    /// The percentage of packets that get the same jitter as the previous packet.
     #[serde(default)]
     pub correlation: Correlation,
     pub reorder: Option<Reorder>,
@@ -168,10 +178,10 @@ impl Delay {
 pub struct Reorder {
     /// The percentage of eligible packets that skip the delay.
     pub reorder: Percent,
-    /// The percentage of eligible packets that share the fate of the one before.
+    /// The percentage of eligible packets that are treated the same as the previous one.
     #[serde(default)]
     pub correlation: Correlation,
-    /// A packet is eligible once gap - 1 others have been delayed.
+    /// A packet is eligible to skip the delay once gap - 1 other packets have been delayed.
     pub gap: u32,
 }
 
@@ -181,9 +191,10 @@ macro_rules! chance {
         #[derive(Debug, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         pub struct $type {
-            /// The percentage of packets.
+            /// The percentage of packets to affect.
             pub $field: Percent,
-            /// The percentage of packets that share the fate of the one before. It makes bursts, and keeps the rate.
+            /// The percentage of packets that are treated the same as the previous packet. A higher
+            /// value makes bursts, and does not change the overall rate.
             #[serde(default)]
             pub correlation: Correlation,
         }
@@ -197,7 +208,7 @@ chance!(Corrupt, corrupt, "Flips one bit in packets.");
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LinkRate {
-    /// Such as 10mbit. The units that end in bps are bytes a second.
+    /// The rate limit, such as 10mbit. Units that end in bps mean bytes per second.
     pub rate: Rate,
 }
 
@@ -205,22 +216,23 @@ pub struct LinkRate {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Bandwidth {
-    /// Such as 10mbit. The units that end in bps are bytes a second.
+    /// The rate limit, such as 10mbit. Units that end in bps mean bytes per second.
     pub rate: Rate,
-    /// The bytes that may wait. Packets beyond that are dropped.
+    /// The number of bytes that may wait in the queue. Packets that do not fit are dropped.
     #[schemars(range(min = 1))]
     pub limit: u32,
-    /// The bytes that may pass in one burst.
+    /// The number of bytes that may pass in one burst.
     #[schemars(range(min = 1))]
     pub buffer: u32,
-    /// The rate within a burst, in bits a second. It needs minburst.
+    /// The rate limit within a burst, in bits per second. It has an effect only with minburst.
     pub peakrate: Option<u64>,
-    /// The bytes that may pass at once despite peakrate.
+    /// The number of bytes that may pass at once without being limited by peakrate.
     pub minburst: Option<u32>,
 }
 
 impl Bandwidth {
-    /// The peak rate in bytes a second, and its burst, if both are given and it is above the rate.
+    /// Returns the peak rate in bytes per second and its burst size, if both are given and the peak
+    /// is above `rate`.
     pub fn peak(&self) -> Option<(u64, u32)> {
         self.peakrate
             .map(|bits| bits / 8)
@@ -247,7 +259,7 @@ impl NetworkChaos {
         BLOCKS.into_iter().map(needs_block).chain([netem]).collect()
     }
 
-    /// The names of the blocks given.
+    /// Returns the names of the parameter blocks that the spec has.
     pub fn blocks(&self) -> impl Iterator<Item = &'static str> {
         [
             self.delay.as_ref().map(|_| "delay"),
@@ -261,7 +273,7 @@ impl NetworkChaos {
         .flatten()
     }
 
-    /// A sentence for each parameter that has no effect without another.
+    /// Returns a warning for each parameter that has no effect without another.
     fn parameter_warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(delay) = self.delay.as_ref().filter(|_| self.uses("delay")) {

@@ -1,4 +1,4 @@
-//! Reads the metadata and the status of one of our objects, which are watched unparsed.
+//! Reads the metadata and the status of Faultline's objects, which are watched as `DynamicObject`s.
 
 use kube_core::{DynamicObject, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -13,7 +13,7 @@ pub fn is_annotated(object: &DynamicObject, key: &str, value: &str) -> bool {
         .is_some_and(|found| found == value)
 }
 
-/// By a user, or by its Schedule or Workflow.
+/// Whether the object is paused, either by a user or by its Schedule or Workflow.
 pub fn is_paused(object: &DynamicObject) -> bool {
     is_annotated(object, PAUSE, "true") || is_annotated(object, PAUSED_BY_SCHEDULE, "true")
 }

@@ -1,4 +1,4 @@
-//! PodChaos.
+//! The spec of a PodChaos.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -26,16 +26,18 @@ const BUDGET_ADVICE: &str =
     BUDGET_ADVICE,
 )]))]
 pub struct PodChaos {
-    /// pod-kill deletes the pod, container-kill sends SIGKILL to a container, and pod-failure keeps every container from running.
+    /// What to do to each pod. The action pod-kill deletes the pod, container-kill sends SIGKILL to
+    /// a container, and pod-failure keeps every container from running.
     pub action: Action,
-    /// The containers that container-kill strikes in each chosen pod.
+    /// The containers that container-kill kills in each selected pod.
     #[serde(default)]
     #[schemars(length(max = 64), inner(length(max = 63)))]
     pub container_names: Vec<String>,
-    /// The seconds that pod-kill gives a pod to stop. The default is 0.
+    /// The number of seconds that pod-kill gives a pod to stop. The default is 0.
     #[serde(default)]
     pub grace_period: u32,
-    /// Makes pod-kill evict, so that a PodDisruptionBudget can hold it back. It keeps trying until its duration ends.
+    /// Makes pod-kill evict the pod, so that a PodDisruptionBudget can block it. A blocked eviction
+    /// is retried until the experiment's duration ends.
     #[serde(default)]
     pub respect_disruption_budget: bool,
 }

@@ -1,4 +1,4 @@
-//! Schedule.
+//! The spec, status and CustomResourceDefinition of a Schedule.
 
 use std::collections::BTreeMap;
 
@@ -8,36 +8,38 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::crd::{self, column};
-use crate::cron_schedule::CronSchedule;
-use crate::kinds::{ABSENT_TEMPLATES, KINDS, Kind};
+use crate::cron_schedule::{self, CronSchedule};
+use crate::kinds::{ABSENT_TEMPLATES, KINDS, Kind, UNSUPPORTED_TEMPLATE};
 use crate::schema::{self, RULES, rule, rule_on};
 use crate::status_parts::{ChildReference, is_default};
 use crate::values::Time;
-use crate::{Invalid, cron_schedule, ensure, workflow};
+use crate::{Invalid, ensure, workflow};
 
 pub const KIND: &str = "Schedule";
-/// On each child: the name of its Schedule, cut to fit a label.
+/// The label on each child that holds its Schedule's name, shortened to fit a label value.
 pub const MANAGED_BY: &str = "managed-by";
-/// On each child: the tick that it is for.
+/// The annotation on each child that holds the time of the tick that created it.
 pub const SCHEDULED_AT: &str = "faultline/scheduled-at";
 
-/// On a Workflow's Schedule: the time from which it counts as paused.
+/// The annotation on a Workflow's Schedule that holds the time from which it counts as paused.
 pub const UNTIL: &str = "faultline/until";
 
 const TWO_ZONES_ADVICE: &str =
     "give the zone either here or in the schedule's CRON_TZ= prefix, not in both";
 
-/// Creates an experiment at each tick of a timetable.
+/// Creates an experiment at each tick of a cron schedule.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     rule_on("timeZone", "!has(self.timeZone) || !self.schedule.matches('^ *(CRON_)?TZ=')", TWO_ZONES_ADVICE)
 ]))]
 pub struct ScheduleSpec {
-    /// Five cron fields, or six with seconds first; a descriptor such as @hourly; or @every and a duration. CRON_TZ=ZONE may come before it.
+    /// When to run. Give five cron fields, or six with seconds first; a descriptor such as @hourly;
+    /// or @every and a duration. Any of these may follow the prefix CRON_TZ=ZONE.
     #[schemars(length(max = 1024), extend("x-kubernetes-validations" = cron_schedule::rules()))]
     pub schedule: String,
-    /// The IANA time zone of the schedule, such as Europe/Paris. The default is the chart's timezone value.
+    /// The IANA time zone of the schedule, such as Europe/Paris. The default is the chart's
+    /// timezone value.
     #[schemars(length(min = 1, max = 64), extend("x-kubernetes-validations" = [
         rule(cron_schedule::zone_rule("self"), cron_schedule::ZONE_ADVICE)
     ]))]
@@ -46,12 +48,14 @@ pub struct ScheduleSpec {
     #[serde(rename = "type")]
     #[schemars(extend("enum" = types()))]
     pub kind: String,
-    /// What a tick does while an earlier run is unfinished: wait for it (Forbid, the default), run beside it (Allow), or end it and then run (Replace).
+    /// What happens at a tick while an earlier run is unfinished. Forbid, the default, waits for
+    /// that run. Allow starts a new run beside it. Replace ends it and then starts a new run.
     #[serde(default)]
     pub concurrency_policy: ConcurrencyPolicy,
-    /// The finished runs to keep. The default is 3.
+    /// The number of finished runs to keep. The default is 3.
     pub history_limit: Option<u32>,
-    /// How late a tick may start. Without it, the last of any missed ticks runs however late.
+    /// How many seconds after its tick a run may still start. Without this limit, the most recent
+    /// missed tick runs however late it is.
     #[schemars(range(min = 1))]
     pub starting_deadline_seconds: Option<u32>,
     /// Stops new runs and pauses those in progress, as the pause annotation does.
@@ -98,8 +102,8 @@ impl ScheduleSpec {
             .map_err(|advice| Invalid::new("schedule", advice))
     }
 
-    /// The kind and the spec of each child. A Workflow's spec is not validated here: see
-    /// `validation::schedule_template`.
+    /// Returns the kind and the spec of the Schedule's children. A Workflow's spec is not validated
+    /// here, but in `validation::schedule_template`.
     pub(crate) fn template(&self) -> Result<(ScheduledKind, &Value), Invalid> {
         let kind = ScheduledKind::named(&self.kind).ok_or_else(|| {
             Invalid::new(
@@ -133,38 +137,40 @@ impl ScheduleSpec {
     }
 }
 
-/// The Schedule's last and next run. Only the controller writes it.
+/// The Schedule's last and next runs. Only the controller writes the status.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ScheduleStatus {
-    /// Where the Schedule stands, in one word. Waiting means that a tick is due and held up.
+    /// The state of the Schedule, in one word. Waiting means that a tick is due but cannot start
+    /// yet.
     #[serde(skip_serializing_if = "is_default")]
     pub phase: Option<SchedulePhase>,
-    /// Why it is not Active.
+    /// Why the Schedule is not Active.
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,
     /// When the last run was created.
     #[serde(skip_serializing_if = "is_default")]
     pub time: Option<Time>,
-    /// The tick of the last run.
+    /// The time of the tick that created the last run.
     #[serde(skip_serializing_if = "is_default")]
     pub last_schedule_time: Option<Time>,
-    /// The next tick. Absent while the Schedule is paused.
+    /// The time of the next tick. It is absent while the Schedule is paused.
     #[serde(skip_serializing_if = "is_default")]
     pub next_schedule_time: Option<Time>,
-    /// The last tick that got no run.
+    /// The most recent tick that did not create a run.
     #[serde(skip_serializing_if = "is_default")]
     pub last_skipped: Option<Skipped>,
-    /// No tick up to this time will get another run.
+    /// Every tick up to this time has been handled, and will not create another run.
     #[serde(skip_serializing_if = "is_default")]
     pub handled_until: Option<Time>,
-    /// The schedule and zone in effect. When they change, ticks count from the change.
+    /// The cron schedule and time zone in effect. When either changes, ticks are counted from the
+    /// time of the change.
     #[serde(skip_serializing_if = "is_default")]
     pub timetable: String,
-    /// Every run that still exists, finished or not, by name.
+    /// Every run that still exists, finished or not, sorted by name.
     #[serde(skip_serializing_if = "is_default")]
     pub active: Vec<ChildReference>,
-    /// What you should know, although the Schedule runs.
+    /// Problems that do not stop the Schedule from running.
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
     /// The metadata.generation that this status describes.
@@ -181,11 +187,11 @@ pub enum SchedulePhase {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Skipped {
-    /// The tick.
+    /// The time of the skipped tick.
     pub time: Time,
-    /// Why, in one word.
+    /// Why the tick was skipped, in one word.
     pub reason: SkipReason,
-    /// Why, in one sentence.
+    /// Why the tick was skipped, in one sentence.
     pub message: String,
 }
 
@@ -212,8 +218,7 @@ pub fn crd() -> Value {
         );
     }
     for field in ABSENT_TEMPLATES {
-        spec["properties"][field] =
-            schema::nested("Not supported. What Chaos Mesh stored here is kept.");
+        spec["properties"][field] = schema::nested(UNSUPPORTED_TEMPLATE);
     }
     let columns = [
         column("Schedule", "string", ".spec.schedule", 0),
@@ -228,7 +233,7 @@ pub fn crd() -> Value {
     crd::crd(KIND, &spec, &schema::of::<ScheduleStatus>(), &[], &columns)
 }
 
-/// What a Schedule can create: an experiment or a Workflow.
+/// A kind that a Schedule can create: an experiment or a Workflow.
 #[derive(Clone, Copy)]
 pub struct ScheduledKind {
     pub name: &'static str,

@@ -1,4 +1,4 @@
-//! Builds the CustomResourceDefinitions from the types.
+//! Generates the OpenAPI schemas and CEL rules of the CustomResourceDefinitions from Rust types.
 
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -11,7 +11,7 @@ pub fn rule(holds: impl Into<String>, advice: &str) -> Value {
     json!({"rule": holds.into(), "message": advice})
 }
 
-/// A rule on an object that is reported against one of its fields.
+/// Builds a CEL rule for an object, whose failure is reported against one of the object's fields.
 pub fn rule_on(field: &str, holds: impl Into<String>, advice: &str) -> Value {
     json!({"rule": holds.into(), "message": advice, "fieldPath": format!(".{field}")})
 }
@@ -20,17 +20,18 @@ pub fn text(max_duration: usize) -> Value {
     json!({"type": "string", "maxLength": max_duration})
 }
 
-/// Text that must match a regular expression.
+/// Builds the schema of a string that must match a regular expression.
 pub fn matching(max_duration: usize, pattern: &str, advice: &str) -> Value {
     json!({"type": "string", "maxLength": max_duration, RULES: [rule(format!("self.matches('{pattern}')"), advice)]})
 }
 
-/// An object that is stored whole, whatever it holds.
+/// Builds the schema of an object that is stored as it is, whatever fields it has.
 pub fn anything(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
-/// A spec inside another. The controller checks it, since its rules would cost too much in a list.
+/// Builds the schema of a spec that is nested in another spec. The controller validates it, because
+/// its CEL rules would exceed the API server's cost limit inside a list.
 pub fn nested(description: &str) -> Value {
     json!({"type": "object", "description": description, "maxProperties": 64, "x-kubernetes-preserve-unknown-fields": true})
 }
@@ -46,12 +47,12 @@ pub fn of<T: JsonSchema>() -> Value {
     generator.into_root_schema_for::<T>().to_value()
 }
 
-/// Rewrites one node in the subset of JSON Schema that Kubernetes takes.
+/// Rewrites one node of a schema in the subset of JSON Schema that Kubernetes accepts.
 fn make_structural(schema: &mut Schema) {
     let Some(node) = schema.as_object_mut() else {
         return;
     };
-    // Nothing is nullable: the API server then drops a null, which is what `None` means.
+    // No field is nullable, so the API server drops a null, and the field is then read as `None`.
     if let Some(Value::Array(mut choices)) = node.remove("anyOf") {
         let Value::Object(some) = choices.swap_remove(0) else {
             return;
@@ -70,7 +71,12 @@ fn make_structural(schema: &mut Schema) {
     {
         node.entry("maximum").or_insert(u32::MAX.into());
     }
-    // A stored spec stays as it was written, so that GitOps tools see no drift.
+    // Doc comments are wrapped in the source, but `kubectl explain` wraps descriptions itself.
+    if let Some(Value::String(description)) = node.get_mut("description") {
+        *description = description.replace('\n', " ");
+    }
+    // Defaults are removed so that a stored spec stays as it was written, and GitOps tools see no
+    // drift.
     node.retain(|key, value| !matches!(key.as_str(), "default" | "title") && *value != false);
 }
 

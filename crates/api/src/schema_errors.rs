@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use crate::Invalid;
 
-/// The API server drops a field that is null.
+/// Removes the fields that are null, as the API server does.
 pub fn without_nulls(value: &Value) -> Value {
     match value {
         Value::Object(fields) => fields

@@ -1,4 +1,4 @@
-//! Which pods an experiment aims at.
+//! The selector and mode that say which pods an experiment targets.
 
 use std::collections::BTreeMap;
 
@@ -40,15 +40,16 @@ fn field_advice() -> String {
     format!("the usable fields are {}", FIELDS.join(", "))
 }
 
-/// Pods, and how many of them to take.
+/// A set of pods, and how many of them to select.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = PodSelection::rules()))]
 pub struct PodSelection {
     pub selector: Selector,
-    /// How many of the matching pods to take, at random.
+    /// How many of the matching pods to select. They are selected at random.
     pub mode: Mode,
-    /// The number of pods for mode fixed, or the percentage for the two percent modes.
+    /// The number of pods for mode fixed, or the percentage for modes fixed-percent and
+    /// random-max-percent.
     #[serde(default)]
     pub value: Count,
 }
@@ -63,11 +64,12 @@ pub enum Mode {
     RandomMaxPercent,
 }
 
-/// The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+/// The pods that may be selected. A pod must match every field that is given. Completed and
+/// terminating pods never match.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Selector {
-    /// Any of these namespaces. The default is the experiment's own.
+    /// The pod must be in one of these namespaces. The default is the experiment's namespace.
     #[schemars(length(max = 256), inner(length(max = 63)))]
     pub namespaces: Vec<String>,
     /// Labels that the pod must have.
@@ -84,18 +86,19 @@ pub struct Selector {
         rule(format!("self.all(field, field in {FIELDS:?})"), &field_advice())
     ]))]
     pub field_selectors: BTreeMap<String, String>,
-    /// Any of these phases. A ! before one excludes it.
+    /// The pod must be in one of these phases. A ! before a phase excludes that phase.
     #[schemars(length(max = 16), inner(length(max = 16)), extend("x-kubernetes-validations" = [
         rule(format!("self.all(phase, phase.matches('^!?({})$'))", PHASES.join("|")), PHASE_ADVICE)
     ]))]
     pub pod_phase_selectors: Vec<String>,
-    /// The pod is on one of these nodes, or on one that matches nodeSelectors.
+    /// The pod must be on one of these nodes, or on a node that matches nodeSelectors.
     #[schemars(length(max = 2000), inner(length(max = 253)))]
     pub nodes: Vec<String>,
-    /// The pod is on a node with these labels, or on one named in nodes.
+    /// The pod must be on a node with these labels, or on a node that is listed in nodes.
     #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(63)))]
     pub node_selectors: BTreeMap<String, String>,
-    /// Pod names by namespace. With this, the selector's other fields have no effect.
+    /// The names of the pods to select, by namespace. If this is set, the selector's other fields
+    /// have no effect.
     #[schemars(extend("maxProperties" = 256, "additionalProperties" = {"type": "array", "maxItems": 10_000, "items": text(253)}))]
     pub pods: BTreeMap<String, Vec<String>>,
 }
@@ -106,12 +109,12 @@ pub struct Selector {
     rule("(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)", VALUES_ADVICE)
 ]))]
 pub struct Requirement {
-    /// The label.
+    /// The key of the label.
     #[schemars(length(max = 317))]
     pub key: String,
     /// How the label relates to the values.
     pub operator: Operator,
-    /// For In and NotIn.
+    /// The values that the operators In and NotIn compare the label with.
     #[serde(default)]
     #[schemars(length(max = 2000), inner(length(max = 63)))]
     pub values: Vec<String>,
@@ -149,7 +152,8 @@ impl PodSelection {
         ])
     }
 
-    /// The number in `value`, or 0 if it holds none, which `validate` allows only where it is unused.
+    /// Returns the number in `value`, or 0 if there is none. `validate` allows that only for the
+    /// modes that ignore the value.
     pub fn number(&self) -> usize {
         self.value.0.parse().unwrap_or(0)
     }
@@ -167,7 +171,8 @@ impl PodSelection {
             .map_err(|invalid| invalid.under("selector"))
     }
 
-    /// What has no effect. `path` is where the group is in the spec.
+    /// Returns a warning for each field that has no effect. `path` is the selection's path in the
+    /// spec.
     pub fn warnings(&self, path: &str) -> Vec<String> {
         let Selector {
             namespaces, pods, ..
@@ -217,7 +222,8 @@ impl Selector {
         )
     }
 
-    /// The namespaces that it reaches, for an experiment in `own`, each once.
+    /// Returns the namespaces that the selector searches, sorted and without duplicates. `own` is
+    /// the experiment's namespace.
     pub fn scope<'a>(&'a self, own: &'a str) -> Vec<&'a str> {
         let mut scope: Vec<&str> = match (self.pods.is_empty(), self.namespaces.is_empty()) {
             (false, _) => self.pods.keys().map(String::as_str).collect(),

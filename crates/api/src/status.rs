@@ -1,4 +1,4 @@
-//! The status of an experiment. It is also the controller's only memory.
+//! The status of an experiment. The controller keeps no other state across restarts.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,32 +6,32 @@ use serde::{Deserialize, Serialize};
 use crate::status_parts::{CheckResult, ConditionStatus, Verdict, is_default};
 use crate::values::Time;
 
-/// What is in force, and why the rest is not. Only the controller writes it.
+/// Which targets have the fault, and why the others do not. Only the controller writes the status.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
-    /// Where the experiment stands, in one word.
+    /// The state of the experiment, in one word.
     #[serde(skip_serializing_if = "is_default")]
     pub phase: Option<Phase>,
-    /// Where the experiment stands, in one sentence.
+    /// The state of the experiment, in one sentence.
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,
     /// Whether the fault should be in force now.
     #[serde(skip_serializing_if = "is_default")]
     pub desired_phase: Option<DesiredPhase>,
-    /// The injected targets out of all, such as 2/3.
+    /// The number of injected targets out of all targets, such as 2/3.
     #[serde(skip_serializing_if = "is_default")]
     pub injected: String,
-    /// With checks, how the experiment ended. It never changes once set.
+    /// How an experiment with checks ended. The verdict never changes once it is set.
     #[serde(skip_serializing_if = "is_default")]
     pub verdict: Option<Verdict>,
     /// Why the verdict is not Passed.
     #[serde(skip_serializing_if = "is_default")]
     pub cause: String,
-    /// When every check had passed, which let the injection begin.
+    /// The time by which every check had passed, which allowed the injection to begin.
     #[serde(skip_serializing_if = "is_default")]
     pub checks_passed_at: Option<Time>,
-    /// Each check's first result and its changes, up to the last 50.
+    /// The first result of each check and each later change of outcome, up to the last 50.
     #[serde(skip_serializing_if = "is_default")]
     pub check_results: Vec<CheckResult>,
     /// When the fault first took effect.
@@ -40,34 +40,37 @@ pub struct Status {
     /// When the duration ends.
     #[serde(skip_serializing_if = "is_default")]
     pub expires_at: Option<Time>,
-    /// Whether the duration has ended. It never reverts.
+    /// Whether the duration has ended. Once this is true, it stays true.
     pub expired: bool,
-    /// When the experiment was over for good, with nothing in force. A pause never sets it.
+    /// When the experiment ended for good, with no fault left in force. Pausing the experiment
+    /// never sets this time.
     #[serde(skip_serializing_if = "is_default")]
     pub finished_at: Option<Time>,
-    /// The packets that the fault has applied to. Under a loss of 10%, a tenth of these were dropped.
+    /// The number of packets that the fault has applied to. With a loss of 10%, a tenth of these
+    /// packets were dropped.
     #[serde(skip_serializing_if = "is_default")]
     pub matched_packets: Option<u64>,
-    /// The packets that were dropped only because the relay was full.
+    /// The number of packets that were dropped only because the daemon's packet relay was full.
     #[serde(skip_serializing_if = "is_default")]
     pub overflowed_packets: u64,
-    /// When the packet counts last changed here. They may lag by 30 seconds until the experiment ends.
+    /// When the packet counts in this status last changed. They may lag by 30 seconds until the
+    /// experiment ends.
     #[serde(skip_serializing_if = "is_default")]
     pub counted_at: Option<Time>,
-    /// The addresses that each host name in the spec stands for.
+    /// The addresses that each host name in the spec resolves to.
     #[serde(skip_serializing_if = "is_default")]
     pub resolved_hosts: std::collections::BTreeMap<String, Vec<String>>,
-    /// What you should know, although the experiment runs.
+    /// Problems that do not stop the experiment from running.
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
-    /// Always Selected, AllInjected, AllRecovered and Paused.
+    /// The conditions are always Selected, AllInjected, AllRecovered and Paused.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
-    /// Kept as Chaos Mesh stored it, and not used.
+    /// Data that Chaos Mesh stored. Faultline keeps it and does not use it.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(schema_with = "super::schema::anything")]
     pub instances: serde_json::Map<String, serde_json::Value>,
-    /// The targets, in Chaos Mesh's layout.
+    /// The experiment's targets, in the layout that Chaos Mesh uses.
     pub experiment: ExperimentStatus,
 }
 
@@ -76,7 +79,7 @@ impl Status {
         &self.experiment.container_records
     }
 
-    /// A sentence for each target that an error has kept from ever being injected.
+    /// Returns a message for each target that was never injected because of an error.
     pub fn missed_targets(&self) -> impl Iterator<Item = String> {
         let missed = self
             .records()
@@ -112,18 +115,20 @@ pub enum DesiredPhase {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ExperimentStatus {
-    /// status.desiredPhase in Chaos Mesh's words.
+    /// The value of status.desiredPhase, written as Chaos Mesh's Run or Stop.
     #[serde(skip_serializing_if = "is_default")]
     pub desired_phase: Option<ChaosMeshDesiredPhase>,
-    /// One for each target. Above 1,000 targets, only the first 100 that have an error.
+    /// One record for each target. With more than 1,000 targets, this list has only the first 100
+    /// records that have an error.
     #[serde(skip_serializing_if = "is_default")]
     pub container_records: Vec<Record>,
-    /// Above 1,000 targets, the rest.
+    /// With more than 1,000 targets, these groups hold the records that are not in
+    /// containerRecords.
     #[serde(skip_serializing_if = "is_default")]
     pub record_groups: Vec<RecordGroup>,
 }
 
-/// Records that differ only in their pod.
+/// A compact form of several records that differ only in their pod.
 #[derive(
     Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -134,21 +139,23 @@ pub struct RecordGroup {
     /// The container's name, for a fault that names one.
     #[serde(skip_serializing_if = "is_default")]
     pub container: String,
-    /// As in a record.
+    /// Which selector chose the pods: "." for spec.selector, or ".Target" for spec.target.
     pub selector_key: String,
-    /// As in a record.
+    /// Whether the fault is injected in these targets. A phase that ends in /Wait means that the
+    /// fault may or may not be in force.
     pub phase: RecordPhase,
-    /// As in a record.
+    /// What delivers the fault to these targets. It is absent if nothing has had to deliver it.
     #[serde(skip_serializing_if = "is_default")]
     pub via: Option<Channel>,
-    /// As in a record.
+    /// Whether these targets no longer exist. Such targets are not tried again.
     #[serde(skip_serializing_if = "is_default")]
     pub gone: bool,
-    /// As in a record.
+    /// The number of completed injections in each target.
     pub injected_count: u32,
-    /// As in a record.
+    /// The number of completed recoveries in each target.
     pub recovered_count: u32,
-    /// Separated by spaces, each as podUID,matchedPackets,overflowedPackets,containerID. Zeros and trailing commas are left out.
+    /// The group's targets, separated by spaces. Each is written as
+    /// podUID,matchedPackets,overflowedPackets,containerID. Zeros and trailing commas are left out.
     pub members: String,
 }
 
@@ -161,47 +168,51 @@ pub enum ChaosMeshDesiredPhase {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Record {
-    /// namespace/pod, or namespace/pod/container.
+    /// The target's name, as namespace/pod or namespace/pod/container.
     pub id: String,
-    /// . for a pod of the selector, and .Target for one of the target.
+    /// Which selector chose the pod: "." for spec.selector, or ".Target" for spec.target.
     pub selector_key: String,
-    /// A phase that ends in /Wait means that the fault may or may not be in force.
+    /// Whether the fault is injected in the target. A phase that ends in /Wait means that the fault
+    /// may or may not be in force.
     pub phase: RecordPhase,
-    /// The pod. One with the same name and another UID is never touched.
+    /// The UID of the pod. A pod with the same name and a different UID is never touched.
     #[serde(rename = "podUID", skip_serializing_if = "is_default")]
     pub pod_uid: String,
     /// The pod's node.
     #[serde(skip_serializing_if = "is_default")]
     pub node: String,
-    /// The container, for a fault that names one.
+    /// The ID of the container, for a fault that names one.
     #[serde(rename = "containerID", skip_serializing_if = "is_default")]
     pub container_id: String,
-    /// What carries the fault to this target. Absent if nothing has had to.
+    /// What delivers the fault to the target. It is absent if nothing has had to deliver it.
     #[serde(skip_serializing_if = "is_default")]
     pub via: Option<Channel>,
-    /// The target no longer exists, and is not tried again.
+    /// Whether the target no longer exists. Such a target is not tried again.
     #[serde(skip_serializing_if = "is_default")]
     pub gone: bool,
     /// Why the target is not in the desired phase.
     #[serde(skip_serializing_if = "is_default")]
     pub last_error: String,
-    /// Completed injections.
+    /// The number of completed injections.
     pub injected_count: u32,
-    /// Completed recoveries.
+    /// The number of completed recoveries.
     pub recovered_count: u32,
-    /// The packets matched in this pod. A pod in both groups shows them on both records.
+    /// The number of packets that the fault matched in this pod. A pod that both selectors chose
+    /// shows the number on both of its records.
     #[serde(skip_serializing_if = "is_default")]
     pub matched_packets: u64,
-    /// The packets that the relay had no room for in this pod.
+    /// The number of packets that were dropped in this pod because the daemon's packet relay was
+    /// full.
     #[serde(skip_serializing_if = "is_default")]
     pub overflowed_packets: u64,
-    /// The last few things that happened, oldest first. Not kept above 100 targets.
+    /// The target's most recent events, oldest first. Events are not kept when there are more than
+    /// 100 targets.
     #[serde(skip_serializing_if = "is_default")]
     pub events: Vec<RecordEvent>,
 }
 
 impl Record {
-    /// The namespace and the name of the pod.
+    /// Returns the namespace and the name of the pod.
     pub fn pod(&self) -> (&str, &str) {
         let mut parts = self.id.split('/');
         (
@@ -214,7 +225,8 @@ impl Record {
         self.id.split('/').nth(2)
     }
 
-    /// Names the target within its experiment. A pod in both groups has two records and one fault.
+    /// Returns a key that identifies the target within its experiment. A pod that both selectors
+    /// chose has two records with the same key, because it has only one fault.
     pub fn target(&self) -> String {
         self.container().map_or_else(
             || self.pod_uid.clone(),
@@ -257,14 +269,14 @@ pub enum Channel {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RecordEvent {
-    /// How it went.
+    /// Whether the operation succeeded or failed.
     #[serde(rename = "type")]
     pub outcome: Outcome,
-    /// What was tried.
+    /// The operation that was attempted.
     pub operation: Operation,
-    /// When the controller learned of it.
+    /// When the controller learned the outcome.
     pub timestamp: Time,
-    /// The cause of a failure.
+    /// The cause of the failure, if the operation failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
 }
@@ -284,26 +296,26 @@ pub enum Operation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// Which condition this is.
+    /// The type of the condition.
     #[serde(rename = "type")]
     pub kind: ConditionType,
-    /// Whether it holds.
+    /// Whether the condition holds.
     pub status: ConditionStatus,
-    /// Why, in one word.
+    /// The reason for the condition's status, in one word.
     #[serde(default)]
     pub reason: String,
-    /// Why, in one sentence.
+    /// The reason for the condition's status, in one sentence.
     #[serde(default)]
     pub message: String,
-    /// When its status last changed.
+    /// When the condition's status last changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_transition_time: Option<Time>,
-    /// The metadata.generation that it describes.
+    /// The metadata.generation that the condition describes.
     #[serde(default)]
     pub observed_generation: i64,
 }
 
-/// Clients parse this as a closed set, so there can never be a fifth.
+/// Clients parse the condition types as a closed set, so no type can ever be added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ConditionType {
     Selected,

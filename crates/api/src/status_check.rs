@@ -1,4 +1,5 @@
-//! StatusCheck: one check as an object of its own.
+//! The status and CustomResourceDefinition of a StatusCheck, which runs one check as an object of
+//! its own.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,30 +13,31 @@ use crate::values::Time;
 
 pub const KIND: &str = "StatusCheck";
 
-/// The probes' results. Only the controller writes it.
+/// The results of the probes. Only the controller writes the status.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CheckStatus {
-    /// Running, Passed or Failed.
+    /// The state of the check, which is Running, Passed or Failed.
     #[serde(skip_serializing_if = "is_default")]
     pub phase: String,
     /// What the last probe found.
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,
-    /// When it began.
+    /// When the check began.
     #[serde(skip_serializing_if = "is_default")]
     pub start_time: Option<Time>,
-    /// When it ended.
+    /// When the check ended.
     #[serde(skip_serializing_if = "is_default")]
     pub completion_time: Option<Time>,
-    /// The probes so far.
+    /// The number of probes so far.
     pub count: u32,
-    /// How many of the last probes had the same outcome.
+    /// The number of consecutive probes, ending with the latest, that had the same outcome.
     pub streak: u32,
-    /// The last probes, oldest first.
+    /// The most recent probes, oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub records: Vec<ProbeRecord>,
-    /// Completed, DurationExceed, FailureThresholdExceed and SuccessThresholdExceed.
+    /// The conditions are Completed, DurationExceed, FailureThresholdExceed and
+    /// SuccessThresholdExceed.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<CheckCondition>,
 }
@@ -45,17 +47,17 @@ pub struct CheckStatus {
 pub struct ProbeRecord {
     /// When the probe began.
     pub start_time: Time,
-    /// How it went.
+    /// Whether the probe succeeded or failed.
     pub outcome: ProbeOutcome,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CheckCondition {
-    /// Which condition this is.
+    /// The type of the condition.
     #[serde(rename = "type")]
     pub kind: String,
-    /// Whether it holds.
+    /// Whether the condition holds.
     pub status: ConditionStatus,
     /// Why the check completed.
     #[serde(default)]
@@ -63,7 +65,7 @@ pub struct CheckCondition {
     /// When the last probe began.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_probe_time: Option<Time>,
-    /// When its status last changed.
+    /// When the condition's status last changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_transition_time: Option<Time>,
 }

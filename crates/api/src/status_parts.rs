@@ -28,16 +28,17 @@ pub enum Verdict {
     Aborted,
 }
 
-/// A probe whose outcome differs from the one before it.
+/// A probe whose outcome differs from that of the previous probe.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CheckResult {
-    /// The field that has the check.
+    /// The field of the spec that defines the check.
     pub check: String,
     /// When the probe began.
     pub time: Time,
-    /// How it went, as did those that followed until the check's next result.
+    /// Whether the probe succeeded or failed. Later probes had the same outcome until the check's
+    /// next result.
     pub outcome: ProbeOutcome,
-    /// Why it failed.
+    /// Why the probe failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
 }
@@ -51,14 +52,14 @@ pub enum ProbeOutcome {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ChildReference {
-    /// The run's API version.
+    /// The API version of the child object.
     pub api_version: String,
-    /// The run's kind.
+    /// The kind of the child object.
     pub kind: String,
-    /// The run's namespace.
+    /// The namespace of the child object.
     pub namespace: String,
-    /// The run's name.
+    /// The name of the child object.
     pub name: String,
-    /// The run's UID.
+    /// The UID of the child object.
     pub uid: String,
 }

@@ -1,4 +1,4 @@
-//! StressChaos.
+//! The spec of a StressChaos.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -20,18 +20,19 @@ const SIZE_ADVICE: &str = "memory workers need a size, such as size: 256MB or --
     STRESSORS_ADVICE,
 )]))]
 pub struct StressChaos {
-    /// The containers to load in each chosen pod. The default is the first.
+    /// The containers to load in each selected pod. The default is the pod's first container.
     #[serde(default)]
     #[schemars(length(max = 64), inner(length(max = 63)))]
     pub container_names: Vec<String>,
     #[serde(default)]
     pub stressors: Stressors,
-    /// In place of stressors, in stress-ng's words: --cpu, --vm, --vm-bytes, --hdd, --time and --timeout.
+    /// The load to generate, as stress-ng options. This replaces stressors. The supported options
+    /// are --cpu, --vm, --vm-bytes, --hdd, --time and --timeout.
     #[serde(default)]
     pub stressng_stressors: StressArguments,
 }
 
-/// The load to make.
+/// The load to generate.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Stressors {
@@ -43,13 +44,13 @@ pub struct Stressors {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Cpu {
-    /// How many threads. 0 turns it off.
+    /// The number of threads to run. A value of 0 turns the CPU load off.
     #[schemars(range(max = 8192))]
     pub workers: u32,
-    /// The percentage of one processor that each uses. The default is 100.
+    /// The percentage of one processor that each worker uses. The default is 100.
     #[schemars(range(max = 100))]
     pub load: Option<u32>,
-    /// In stress-ng's words. They override the other fields.
+    /// Options in the syntax of stress-ng. They override the other fields.
     #[serde(default)]
     #[schemars(length(max = 16))]
     pub options: Vec<StressArguments>,
@@ -59,23 +60,26 @@ pub struct Cpu {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Memory {
-    /// How many threads share the size. 0 turns it off.
+    /// The number of threads that share the size. A value of 0 turns the memory load off.
     #[schemars(range(max = 8192))]
     pub workers: u32,
-    /// In all, such as 256MB. A percentage is of the container's limit, or else of the node's memory.
+    /// The total memory to fill, such as 256MB. A percentage refers to the container's memory
+    /// limit, or to the node's memory if there is no limit.
     pub size: Option<MemorySize>,
-    /// For the workers. -1000 makes the kernel kill the application instead. The default is the container's own.
+    /// The OOM score adjustment of the workers. With -1000, the kernel kills the application
+    /// instead of the workers. The default is the container's own adjustment.
     #[serde(default)]
     #[schemars(range(min = -1000, max = 1000))]
     pub oom_score_adj: i32,
-    /// In stress-ng's words. They override the other fields, and --time grows the memory steadily.
+    /// Options in the syntax of stress-ng. They override the other fields. With --time, the memory
+    /// grows steadily over that time.
     #[serde(default)]
     #[schemars(length(max = 16))]
     pub options: Vec<StressArguments>,
 }
 
 impl StressChaos {
-    /// The stressors, unless `stressngStressors` takes their place.
+    /// Returns the stressors that have workers, or none if `stressngStressors` replaces them.
     pub fn used_stressors(&self) -> (Option<&Cpu>, Option<&Memory>) {
         let is_used = self.stressng_stressors.0.trim().is_empty();
         (
@@ -90,7 +94,7 @@ impl StressChaos {
         )
     }
 
-    /// The fields and the options together.
+    /// Returns the load that results from the fields and the stress-ng options together.
     pub fn options(&self) -> Result<StressOptions, Invalid> {
         let (cpu, memory) = self.used_stressors();
         let mut options = StressOptions {

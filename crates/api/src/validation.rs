@@ -1,4 +1,5 @@
-//! Checks a spec as the cluster would, with no cluster: against its schema, and then by its parser.
+//! Validates a spec without a cluster, as a cluster would: first against its schema, and then with
+//! its parser.
 
 use serde_json::Value;
 
@@ -6,7 +7,8 @@ use crate::graph::Graph;
 use crate::schedule::{self, ScheduleSpec, ScheduledKind};
 use crate::{Invalid, parse, step_spec, workflow};
 
-/// Returns the spec's warnings. The error lists every schema error, or else the first other one.
+/// Returns the spec's warnings. The error lists every schema error or, if there are none, the
+/// parser's first error.
 pub fn validate(kind: &str, spec: &Value) -> Result<Vec<String>, Vec<Invalid>> {
     let spec = step_spec::conform(kind, spec)?;
     warnings(kind, &spec).map_err(|invalid| vec![invalid])
@@ -23,7 +25,7 @@ fn warnings(kind: &str, spec: &Value) -> Result<Vec<String>, Invalid> {
     Ok(warnings)
 }
 
-/// The kind and the spec of a Schedule's children, if that spec is valid.
+/// Returns the kind and the spec of a Schedule's children, if that spec is valid.
 pub fn schedule_template(schedule: &ScheduleSpec) -> Result<(ScheduledKind, &Value), Invalid> {
     let (kind, template) = schedule.template()?;
     if kind.name == workflow::KIND {

@@ -1,7 +1,8 @@
-//! Cuts off what is nested too deeply in our objects, as their JSON arrives.
+//! Truncates deeply nested JSON in Faultline's objects as it arrives from the API server.
 //!
-//! The API server stores 10,000 levels in a spec that its schema leaves open, and the decoder takes 128.
-//! One such object would fail every listing of its kind. No valid spec comes near, so what is cut is refused later.
+//! The API server stores up to 10,000 levels in a field that the schema leaves open, but the
+//! decoder accepts only 128. One such object would make every list of its kind fail. No valid spec
+//! is nested nearly that deeply, so validation later refuses a spec that was truncated.
 
 use faultline_api::GROUP;
 use http::Request;

@@ -66,7 +66,8 @@ async fn evict(api: &Api<Pod>, target: &PodRequest, grace_seconds: u32) -> Resul
     let Err(error) = evicted else {
         return Ok(Outcome::Done);
     };
-    // A budget is consulted before the UID is, and a conflict may be over either.
+    // The API server checks a disruption budget before the UID precondition, and either can cause a
+    // conflict. Reading the pod tells whether it has been replaced.
     if error.refusal().is_some()
         && request(api.get(&target.name)).await?.metadata.uid.as_ref() != Some(&target.uid)
     {

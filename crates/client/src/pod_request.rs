@@ -1,4 +1,4 @@
-//! One action on one pod, and how it went.
+//! A request to act on one pod, and its outcome.
 
 use faultline_plan::faults::PodAction;
 

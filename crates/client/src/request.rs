@@ -3,7 +3,7 @@
 use std::future::Future;
 use std::time::Duration;
 
-/// kube's own limit is minutes, to suit watches.
+/// The time limit of one request. kube's own limit is several minutes, to suit watches.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
@@ -17,7 +17,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The HTTP status, if the request certainly had no effect.
+    /// Returns the HTTP status code, if the request certainly had no effect.
     pub fn refusal(&self) -> Option<u16> {
         match self {
             Self::Refused(status) if status.code < 500 => Some(status.code),
@@ -25,13 +25,13 @@ impl Error {
         }
     }
 
-    /// The object was changed, replaced or removed since it was read.
+    /// Whether the object was changed, replaced or removed since it was read.
     pub fn is_stale(&self) -> bool {
         matches!(self.refusal(), Some(404 | 409))
     }
 }
 
-/// Every request but a watch goes through this.
+/// Sends a request with a time limit. Every request except a watch goes through this function.
 pub async fn request<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
     match tokio::time::timeout(REQUEST_TIMEOUT, Box::pin(call)).await {
         Ok(Ok(value)) => Ok(value),

@@ -1,4 +1,4 @@
-//! The pods that a selector matches, or why it matches none.
+//! Finds the pods that a selector matches, or explains why it matches none.
 
 use faultline_api::selector::{Operator, Requirement, Selector};
 
@@ -6,17 +6,18 @@ use crate::cluster::pod::Pod;
 use crate::cluster::state::ClusterState;
 use crate::text::abbreviate;
 
-/// One condition on a pod, with the words for those that meet it.
+/// A condition on a pod, with the phrase that describes a pod that meets it.
 type Test<'a> = (&'static str, Box<dyn Fn(&Pod) -> bool + 'a>);
 
 pub struct Search<'a> {
     pub selector: &'a Selector,
     pub namespace: &'a str,
-    /// A pod must have one of these, if there are any.
+    /// A pod must have a container with one of these names, unless the list is empty.
     pub containers: &'a [String],
     /// Whether a pod that has not started yet is left out.
     pub started_only: bool,
-    /// Faultline's pods there are never candidates.
+    /// The namespace that Faultline is installed in. Faultline's own pods there are never
+    /// candidates.
     pub own_namespace: &'a str,
     /// Whether a pod's namespace must have opted in.
     pub opted_in_only: bool,
@@ -93,7 +94,8 @@ impl Search<'_> {
     }
 }
 
-/// Whether a pod in the selector's namespaces matches it, going by the pod alone.
+/// Whether a pod in the selector's namespaces matches the selector, ignoring its conditions on
+/// nodes.
 pub fn may_match(selector: &Selector, pod: &Pod) -> bool {
     (selector.pods.is_empty() || names(selector, pod))
         && pod_tests(selector).iter().all(|(_, test)| test(pod))
@@ -199,7 +201,7 @@ fn is_on_selected_node(selector: &Selector, pod: &Pod, cluster: &ClusterState) -
                 .is_some_and(|labels| labels.include(&selector.node_selectors)))
 }
 
-/// Names the pods in `pods` that do not exist.
+/// Returns a message that names the pods in `selector.pods` that do not exist.
 pub fn missing_pods(selector: &Selector, cluster: &ClusterState) -> Option<String> {
     let named = selector
         .pods
@@ -212,7 +214,7 @@ pub fn missing_pods(selector: &Selector, cluster: &ClusterState) -> Option<Strin
     (!missing.is_empty()).then(|| format!("there is no pod named {}", abbreviate(missing)))
 }
 
-/// Names the nodes in `nodes` that do not exist.
+/// Returns a message that names the nodes in `selector.nodes` that do not exist.
 pub fn missing_nodes(selector: &Selector, cluster: &ClusterState) -> Option<String> {
     let missing: Vec<&String> = selector
         .nodes

@@ -1,4 +1,5 @@
-//! What an experiment would do if it were created now, by the code that would do it.
+//! Predicts what an experiment would do if it were created now, with the code that the operator
+//! runs.
 
 use faultline_api::kinds::Spec;
 use faultline_api::selector::Mode;
@@ -12,20 +13,21 @@ use crate::selection::{self, SelectionInput};
 
 pub struct DryRun<'v> {
     pub groups: Vec<SelectedGroup<'v>>,
-    /// The limit that would fail it.
+    /// The safety limit that would fail the experiment, if there is one.
     pub refusal: Option<String>,
-    /// The candidates that it could not inject, and why.
+    /// The candidates that could not be injected, each with the reason.
     pub unfit: Vec<(&'v Pod, String)>,
 }
 
 pub struct SelectedGroup<'v> {
     pub key: &'static str,
-    /// Or why there is none.
+    /// The pods that the selector matches, or why it matches none.
     pub candidates: Result<Vec<&'v Pod>, String>,
     pub count: usize,
 }
 
-/// `own_namespace` is Faultline's. A random percentage counts as its largest.
+/// Selects and plans without changing anything. `own_namespace` is the namespace that Faultline is
+/// installed in. Mode `random-max-percent` is taken at its largest percentage.
 pub fn dry_run<'v>(
     spec: &mut Spec,
     namespace: &str,
@@ -50,7 +52,7 @@ pub fn dry_run<'v>(
     let mut groups = Vec::new();
     for (key, group) in spec.groups() {
         let found = selection::find(input, group, faults::of(spec).containers());
-        // The input borrows the view only briefly.
+        // The pods are looked up again in `cluster`, because the result must outlive `input`.
         let candidates: Result<Vec<&Pod>, _> = found.map(|pods| {
             pods.iter()
                 .filter_map(|pod| cluster.pod((&pod.namespace, &pod.name), &pod.uid))

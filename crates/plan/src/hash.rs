@@ -1,4 +1,4 @@
-//! One well-mixed hash, the same in every run of a build. No stored value depends on it.
+//! A well-mixed hash that is the same in every run of one build. No stored value depends on it.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 

@@ -9,7 +9,8 @@ pub const MAX_RESULTS: usize = 50;
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProbeResult {
     pub time: Time,
-    /// What was wrong, in words of our own. It never quotes a response.
+    /// Why the probe failed, if it did. The message is written by Faultline, and never quotes a
+    /// response.
     pub result: Result<(), String>,
 }
 
@@ -36,7 +37,8 @@ impl ProbeResult {
     }
 }
 
-/// Adds the changes that are new, and keeps the check's last `most`.
+/// Appends each new change of outcome to `results`, and keeps only the check's last `limit`
+/// results.
 pub fn record_changes(
     results: &mut Vec<CheckResult>,
     check: &str,

@@ -12,14 +12,15 @@ use serde_json::{Value, json};
 
 const ANNOTATION: &str = "faultline/pod-failure";
 const FENCE: &str = "faultline/fence";
-/// Needs no registry to fail, and leaves even a pod with no probes unready.
+/// The image that replaces the true ones. Pulling it fails without any registry, and that leaves
+/// even a pod with no probes unready.
 const PLACEHOLDER: &str = "localhost/faultline/pod-failure:unpullable";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Undo {
-    /// Experiment UIDs.
+    /// The UIDs of the experiments that want the pod failed.
     pub holders: BTreeSet<String>,
-    /// By container name.
+    /// The true images, by container name.
     images: BTreeMap<String, String>,
 }
 
@@ -58,8 +59,8 @@ impl Failure {
         self.images_swapped && self.holders.iter().any(|holder| holder == experiment_uid)
     }
 
-    /// The holders that will never restore this pod, because their experiment has gone or has no
-    /// record of it.
+    /// Returns the holders that will never restore this pod, because their experiment is gone or
+    /// has no record of the pod.
     pub fn orphaned_holders(&self, pod_uid: &str, tracked: &TrackedPods) -> Vec<String> {
         let is_tracked = |holder: &str| {
             tracked
@@ -74,7 +75,7 @@ impl Failure {
     }
 }
 
-/// Why a pod with this `restartPolicy` must not be failed, if it must not.
+/// Returns why a pod with this `restartPolicy` must not be failed, or `None` if it may be.
 pub(crate) fn refusal(restart_policy: &str) -> Option<String> {
     // Even under OnFailure, a container that exits cleanly on SIGTERM completes the pod.
     (restart_policy != "Always").then(|| {
@@ -85,15 +86,16 @@ pub(crate) fn refusal(restart_policy: &str) -> Option<String> {
     })
 }
 
-/// Why a swap must not be sent, given the pod that its dry run returned.
+/// Returns why a swap must not be sent, given the pod that its dry run returned.
 ///
-/// A placeholder that a webhook has rewritten would pass for a true image, and never be restored.
+/// A placeholder that a webhook has rewritten would be mistaken for a true image, and would never
+/// be restored.
 pub fn dry_run_refusal(patched: &Pod) -> Option<String> {
     (!is_swapped(patched))
         .then(|| format!("an admission webhook rewrites the image {PLACEHOLDER}: exempt it there"))
 }
 
-/// Every container of the pod, with the name of its list in the spec.
+/// Returns every container of the pod, with the name of its list in the spec.
 fn containers(pod: &Pod) -> impl Iterator<Item = (&'static str, &Container)> {
     pod.spec.iter().flat_map(|spec| {
         let init = spec
@@ -116,7 +118,7 @@ fn is_swapped(pod: &Pod) -> bool {
     containers(pod).all(|(_, container)| has_placeholder(container))
 }
 
-/// The patch that adds `holder` and fails the pod, unless it is done already.
+/// Returns the patch that adds `holder` and fails the pod, or `None` if both are already done.
 pub fn fail(pod: &Pod, holder: &str) -> Option<Value> {
     let mut undo = Undo::of(pod).unwrap_or_default();
     if !undo.holders.insert(holder.to_owned()) && is_swapped(pod) {
@@ -132,7 +134,7 @@ pub fn fail(pod: &Pod, holder: &str) -> Option<Value> {
     Some(patch(pod, Some(&undo), |_| Some(PLACEHOLDER)))
 }
 
-/// The patch that removes `holder`, and restores the pod if it was the last.
+/// Returns the patch that removes `holder`, and restores the pod if that was its last holder.
 pub fn restore(pod: &Pod, holder: &str) -> Option<Value> {
     let mut undo = Undo::of(pod)?;
     undo.holders.take(holder)?;
@@ -147,7 +149,8 @@ pub fn restore(pod: &Pod, holder: &str) -> Option<Value> {
     }))
 }
 
-/// A patch that changes the pod's version and nothing that matters, so that no earlier patch can land.
+/// Returns a patch that only changes the pod's resource version, so that any earlier patch that is
+/// still in flight conflicts.
 pub fn fence(pod: &Pod) -> Value {
     json!({"metadata": {"uid": pod.metadata.uid, "resourceVersion": pod.metadata.resource_version, "annotations": {FENCE: pod.metadata.resource_version}}})
 }
@@ -157,7 +160,7 @@ pub fn remove_fence(pod: &Pod) -> Option<Value> {
     Some(json!({"metadata": {"uid": pod.metadata.uid, "annotations": {FENCE: null}}}))
 }
 
-/// A strategic merge patch that applies only to this version of this pod.
+/// Builds a strategic merge patch that applies only to this version of this pod.
 fn patch<'a>(
     pod: &Pod,
     undo: Option<&Undo>,

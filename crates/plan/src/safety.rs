@@ -3,11 +3,11 @@
 use faultline_api::kinds::Spec;
 use faultline_api::values::GoDuration;
 
-/// More would not fit in one object.
+/// The most targets that an experiment may have. More records would not fit in one object.
 pub const MAX_TARGETS: u32 = 10_000;
-/// For a fault that names containers, whose IDs are long.
+/// The most targets for a fault on containers. It is lower because container IDs are long.
 pub const MAX_CONTAINERS: u32 = 5000;
-/// `"enabled"` on a namespace opts it in, where the filter is on.
+/// The annotation that opts a namespace in when it is `"enabled"` and the namespace filter is on.
 const INJECT: &str = "chaos-mesh.org/inject";
 
 pub fn has_opted_in(namespace: &impl kube_core::ResourceExt) -> bool {
@@ -61,7 +61,7 @@ impl Default for Safety {
 }
 
 impl Safety {
-    /// The limit that a spec in `namespace` is over, whichever pods there are.
+    /// Returns the limit that a spec in `namespace` exceeds, whichever pods exist.
     pub fn refusal(&self, spec: &Spec, namespace: &str) -> Option<String> {
         for aim in spec
             .groups()
@@ -95,7 +95,7 @@ impl Safety {
         ))
     }
 
-    /// The most pods that may be taken of those that a selector matches.
+    /// Returns the most pods that may be selected out of those that a selector matches.
     pub fn share_of(&self, matching: usize) -> usize {
         (matching * usize::from(self.max_target_percent)).div_ceil(100)
     }

@@ -1,7 +1,7 @@
-//! Chooses the targets: once, or with `followPods` on every pass.
+//! Selects an experiment's targets. That happens once, or on every reconcile with `followPods`.
 //!
-//! Pods are ranked by a hash of their UID with the experiment's. That is a fair draw which needs no
-//! random state, so a retry or another controller makes the same choice.
+//! Pods are ranked by a hash of their UID and the experiment's UID. That is a fair draw which needs
+//! no random state, so a retry or another controller selects the same pods.
 
 use std::collections::HashSet;
 
@@ -16,14 +16,14 @@ use crate::faults::{self, Containers, Injection};
 use crate::hash;
 use crate::safety::{MAX_CONTAINERS, Safety};
 
-/// All that the choice of targets depends on.
+/// Everything that the selection of targets depends on.
 #[derive(Clone, Copy)]
 pub struct SelectionInput<'a> {
     /// The experiment's UID, which seeds the draw.
     pub uid: &'a str,
     /// The experiment's namespace.
     pub namespace: &'a str,
-    /// `None` if the spec is invalid.
+    /// The parsed spec, or `None` if the spec is invalid.
     pub spec: Option<&'a Spec>,
     pub stored: &'a Status,
     pub cluster: &'a ClusterState,
@@ -42,12 +42,13 @@ impl SelectionInput<'_> {
     }
 }
 
-/// One target on its way through a pass.
+/// One target, with what the current reconcile has decided about it.
 pub struct PlannedTarget {
     pub record: Record,
-    /// With `followPods`, one that is no longer chosen is dropped once it is recovered.
+    /// Whether the target is still selected. With `followPods`, a target that is no longer selected
+    /// is dropped once it is recovered.
     pub is_chosen: bool,
-    /// `None` unless it should be injected now.
+    /// How to inject the target, or `None` if it should not be injected now.
     pub injection: Option<Injection>,
 }
 
@@ -63,16 +64,17 @@ impl PlannedTarget {
 
 pub struct Selection {
     pub targets: Vec<PlannedTarget>,
-    /// What was chosen, or why nothing could be.
+    /// A message that says what was selected, or why nothing could be.
     pub outcome: Result<String, String>,
-    /// The safety limit that a first choice would be over, which ends the experiment.
+    /// The safety limit that the first selection would exceed, which ends the experiment.
     pub refusal: Option<String>,
 }
 
 impl Selection {
-    /// The targets as they are stored.
+    /// Returns the targets that are stored in the status, without selecting again.
     pub fn unchanged(input: &SelectionInput) -> Self {
-        // Records drive injection, so one that the spec could not have led to is never acted on.
+        // Records drive injection, so a record that the spec could not have produced is never acted
+        // on.
         let scopes: Vec<_> = input
             .groups()
             .map(|(key, group)| (key, group.selector.scope(input.namespace)))
@@ -112,7 +114,8 @@ pub fn choose(input: &SelectionInput) -> Selection {
         .spec
         .filter(|_| stored.is_empty() || input.follows_pods())
     else {
-        // They may have been chosen by Chaos Mesh, or under a higher limit.
+        // The limit applies to stored targets too, because Chaos Mesh may have selected them, or
+        // the limit may have been higher then.
         return Selection {
             refusal: too_many(stored.len(), Containers::WholePod, input),
             ..Selection::unchanged(input)
@@ -134,7 +137,8 @@ pub fn choose(input: &SelectionInput) -> Selection {
             .unwrap_or_default();
 
         let mut count = count(group, pods.len(), hash::of((input.uid, key)));
-        // Only traffic with the first group is hit, however many peers there are.
+        // The percentage limit applies only to the source pods. The fault covers only traffic with
+        // those pods, however many peers they have.
         let share = input.safety.share_of(pods.len());
         if key == SOURCE && count > share {
             let (matching, percent) = (pods.len(), input.safety.max_target_percent);
@@ -158,7 +162,8 @@ pub fn choose(input: &SelectionInput) -> Selection {
 
     if let Some(why) = too_many(targets.len(), containers, input) {
         limit = Some(why);
-        // Those that are leaving still go, which may make room.
+        // No new target is added. Targets that no longer match are still recovered, which may make
+        // room later.
         let known: HashSet<_> = stored
             .iter()
             .map(|record| (&record.selector_key, &record.pod_uid))
@@ -181,7 +186,7 @@ pub fn choose(input: &SelectionInput) -> Selection {
     }
 }
 
-/// The pods that a group may choose from.
+/// Returns the pods that a selection may choose from.
 pub fn find<'v>(
     input: &SelectionInput<'v>,
     group: &PodSelection,
@@ -195,7 +200,8 @@ pub fn find<'v>(
         own_namespace: input.own_namespace,
         opted_in_only: input.safety.filter_namespaces,
     };
-    // A missing node is most likely a typo at first, and an autoscaler's doing later.
+    // A missing node is an error only at the first selection, when it is most likely a typo. Later,
+    // an autoscaler has most likely removed it.
     let missing = candidates::missing_nodes(&group.selector, input.cluster)
         .filter(|_| input.stored.records().is_empty());
     missing.map_or_else(|| search.run(input.cluster), Err)
@@ -222,12 +228,14 @@ pub fn count(group: &PodSelection, candidates: usize, seed: u64) -> usize {
         Mode::All => candidates,
         Mode::Fixed => candidates.min(group.number()),
         Mode::FixedPercent => percent(group.number()),
-        // From 1, since a draw of 0 would pass for an experiment that ran.
+        // The percentage starts at 1, because an experiment that selected no pod would look as if
+        // it had run.
         Mode::RandomMaxPercent => percent(1 + (seed >> 32) as usize % group.number().max(1)),
     }
 }
 
-/// The records of one group: the victims that still match, and as many new ones as there is room for.
+/// Returns the targets of one selection: those that are already stored, and as many new pods as
+/// `count` has room for.
 fn hold_count(
     input: &SelectionInput,
     key: &str,
@@ -252,7 +260,8 @@ fn hold_count(
     candidates.truncate(count);
     let chosen: HashSet<&str> = candidates.iter().map(|pod| &*pod.uid).collect();
 
-    // A victim on its way out keeps its place until it is recovered, so the count is never exceeded.
+    // A deselected pod counts until it is recovered, so that the fault never affects more than
+    // `count` pods.
     let is_leaving =
         |record: &&Record| !chosen.contains(&*record.pod_uid) && record.may_be_in_force(false);
     let leaving: HashSet<&str> = stored()
@@ -317,7 +326,7 @@ mod tests {
     }
 
     impl Fixture {
-        /// The spec takes every pod unless `change` says otherwise.
+        /// Builds a spec that selects every pod, unless `change` sets another mode.
         fn new(change: &Value, pods: usize) -> Self {
             let spec = merged(&json!({"mode": "all", "selector": {}}), change);
             let mut cluster = ClusterState::default();

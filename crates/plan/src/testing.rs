@@ -1,4 +1,4 @@
-//! Pods and probe results for unit tests, with the API's fixtures beside them.
+//! Pods and probe results for unit tests. The API crate's fixtures are re-exported here.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::history::ProbeResult;
 
 pub use faultline_api::testing::{at, merged, parse_spec, time};
 
-/// A running pod in `shop` on node `n1`, with one container and an address of each family.
+/// Returns a running pod in `shop` on node `n1`, with one container and an address of each family.
 pub fn pod(name: &str, change: &Value) -> Pod {
     let [a, b, c, ..] = hash::of(name).to_be_bytes();
     let pod = json!({
@@ -34,7 +34,7 @@ pub fn add_pod(cluster: &mut ClusterState, pod: Pod) {
         .put(&pod.namespace.clone(), &pod.name.clone(), Arc::new(pod));
 }
 
-/// One a second: `+` for a success and `-` for a failure.
+/// Returns one probe result per second, with `+` for a success and `-` for a failure.
 pub fn probe_results(results: &str) -> Vec<ProbeResult> {
     let probe_result = |(second, result)| ProbeResult {
         time: at(second),

@@ -1,6 +1,6 @@
 //! Wording that messages share.
 
-/// The first few, and how many more there are.
+/// Joins the first few items, and says how many more there are.
 pub fn abbreviate(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let mut items = items.into_iter();
     let shown: Vec<String> = items

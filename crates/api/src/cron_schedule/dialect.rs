@@ -1,7 +1,7 @@
 //! Cron fields, expanded to explicit lists for the `cron` crate to step through.
 //!
-//! The crate's own dialect differs in silent ways: it numbers weekdays from Sunday as 1, and
-//! needs both day fields to match where cron needs either.
+//! The crate cannot parse the user's text itself, because its dialect silently differs. It numbers
+//! weekdays from Sunday as 1, and it needs both day fields to match where cron needs either.
 
 use std::collections::BTreeSet;
 
@@ -14,9 +14,9 @@ struct Field {
     name: &'static str,
     first: u32,
     last: u32,
-    /// From `first` on.
+    /// The names of the field's values, in order, starting with the name of `first`.
     names: &'static [&'static str],
-    /// The numbers, as a regular expression.
+    /// A regular expression that matches the field's valid numbers.
     numbers: &'static str,
 }
 
@@ -70,7 +70,8 @@ const FIELDS: [Field; 6] = [
     },
 ];
 
-/// A regular expression for five or six fields. It cannot tell that a range runs backwards.
+/// Returns a regular expression for five or six cron fields. It does not reject a range that runs
+/// backwards.
 pub fn pattern() -> String {
     let [second, rest @ ..] = FIELDS.map(|field| {
         let value = [&[field.numbers], field.names].concat().join("|");
@@ -83,7 +84,8 @@ pub fn pattern() -> String {
 #[derive(Default)]
 struct Values {
     list: BTreeSet<u32>,
-    /// Written as `*` or `?` with no step, which decides how the day fields combine.
+    /// Whether the field was written as `*` or `?` with no step. This decides whether both day
+    /// fields must match, or only one.
     unrestricted: bool,
 }
 
@@ -149,7 +151,7 @@ impl Field {
 /// A set of wall-clock times.
 #[derive(Debug)]
 pub struct Calendar {
-    /// Two where either day field is enough.
+    /// There are two schedules when a match of either the day or the weekday is enough.
     schedules: Vec<cron::Schedule>,
     pub every_hour: bool,
 }
@@ -209,7 +211,8 @@ impl Calendar {
     }
 
     pub fn after(&self, wall: NaiveDateTime) -> Option<NaiveDateTime> {
-        // Labelled UTC, because the crate's handling of zones can return a time before `wall`.
+        // The wall-clock time is passed as UTC, because in other zones the `cron` crate can return
+        // a time before `wall`.
         self.schedules
             .iter()
             .filter_map(|schedule| schedule.after(&wall.and_utc()).next())

@@ -1,4 +1,5 @@
-//! When a Schedule ticks: robfig/cron's dialect, which Chaos Mesh uses, in a time zone.
+//! Computes when a Schedule ticks in a time zone. The syntax is that of robfig/cron, which Chaos
+//! Mesh uses.
 
 mod dialect;
 #[cfg(test)]
@@ -23,7 +24,7 @@ const DESCRIPTORS: [(&str, &str); 7] = [
     ("@hourly", "0 * * * *"),
 ];
 
-/// CEL that fails for an unknown zone.
+/// Returns a CEL rule that fails unless the expression `name` gives a known time zone.
 pub fn zone_rule(name: &str) -> String {
     format!(
         "{name}.matches('^[A-Za-z]') && {name} != 'Local' && timestamp('2020-01-01T00:00:00Z').getHours({name}) >= 0"
@@ -94,13 +95,15 @@ impl CronSchedule {
         Ok(Self::Calendar(calendar, zone))
     }
 
-    /// The first tick after `time`. An interval counts from `origin`, so it never drifts.
+    /// Returns the first tick after `time`. An `@every` interval counts from `origin`, so it never
+    /// drifts.
     pub fn next_after(&self, time: Time, origin: Time) -> Option<Time> {
         self.next_second(time.second(), origin.second())
             .and_then(Time::from_second)
     }
 
-    /// The last tick after `start` and not after `end`. It takes a few dozen steps however many there are.
+    /// Returns the last tick after `start` and not after `end`. The search is binary, so it takes a
+    /// few dozen steps however many ticks there are.
     pub fn last_between(&self, start: Time, end: Time, origin: Time) -> Option<Time> {
         let next = |second| {
             self.next_second(second, origin.second())
@@ -127,7 +130,8 @@ impl CronSchedule {
     }
 }
 
-/// Steps through wall-clock times, which run backwards for an hour when the clocks go back.
+/// Returns the first tick after the Unix time `after`. The search steps through wall-clock times,
+/// so it allows for the hour that repeats when the clocks go back.
 fn next_in_zone(calendar: &Calendar, zone: Tz, after: i64) -> Option<i64> {
     let mut wall = DateTime::from_timestamp(after, 0)?
         .with_timezone(&zone)
@@ -153,8 +157,10 @@ fn next_in_zone(calendar: &Calendar, zone: Tz, after: i64) -> Option<i64> {
     best
 }
 
-/// A job at set hours runs once on a night when the clocks change. One that runs every hour
-/// keeps its rhythm in real time.
+/// Returns the Unix times at which a matching wall-clock time ticks.
+///
+/// When the clocks change, a schedule with fixed hours ticks exactly once. A schedule that runs
+/// every hour keeps its spacing in real time.
 fn ticks_at(calendar: &Calendar, zone: Tz, wall: NaiveDateTime) -> Vec<i64> {
     let instants = match (zone.from_local_datetime(&wall), calendar.every_hour) {
         (MappedLocalTime::Single(only), _) | (MappedLocalTime::Ambiguous(only, _), false) => {

@@ -16,7 +16,7 @@ fn ticks(schedule: &str, from: &str, count: usize) -> Vec<String> {
 
 #[test]
 fn reads_the_dialect() {
-    // A Friday.
+    // This date is a Friday.
     let from = "2027-01-01T12:00:00Z";
     for (schedule, expected) in [
         ("0 9 * * 1-5", ["01-04T09:00:00", "01-05T09:00:00"]),
@@ -81,7 +81,7 @@ fn a_fixed_time_runs_once_when_the_clocks_change() {
     );
 }
 
-/// A field made at random, with the values that it means and whether it is a plain star.
+/// Generates a cron field, the values that it stands for, and whether it is a plain `*`.
 fn random_field(random: &mut Rng, first: u32, last: u32) -> (String, Vec<u32>, bool) {
     let (a, step) = (random.u32(first..=last), random.usize(2..=7));
     let b = random.u32(a..=last);
@@ -138,7 +138,8 @@ fn agrees_with_a_clock_watched_minute_by_minute() {
                 && month.1.contains(&wall.month())
         };
 
-        // At set hours, a minute ticks if it takes the wall clock past a match for the first time.
+        // With fixed hours, a minute ticks if it takes the wall clock past a match for the first
+        // time.
         let (start, end) = (time(change).second() - DAY, time(change).second() + 2 * DAY);
         let wall = |second| {
             DateTime::from_timestamp(second, 0)

@@ -1,4 +1,4 @@
-//! What one template does, and whether it has exactly the fields for that.
+//! Works out what a template does, and checks that it has exactly the fields for its type.
 
 use serde_json::Value;
 
@@ -10,15 +10,15 @@ use crate::{Invalid, ensure, schedule, status_check};
 
 #[derive(Clone, Debug)]
 pub enum StepAction {
-    /// It is over when its children are.
+    /// The step only contains other steps, and ends when they have ended.
     Group,
     Suspend,
     Task(Task),
-    /// An experiment, a Schedule or a StatusCheck, with its kind and spec.
+    /// The step creates an experiment, a Schedule or a StatusCheck of this kind, with this spec.
     Object(&'static str, Value),
 }
 
-/// The kind of the object that it creates, and the field with its spec.
+/// Returns the kind of object that a template creates, and the field that holds the object's spec.
 fn object(template: &Template) -> Option<(&'static str, &'static str)> {
     let experiment = Kind::named(&template.kind).map(|kind| (kind.name, kind.template_field));
     experiment.or([
@@ -33,10 +33,11 @@ pub fn action(template: &Template) -> StepAction {
     match (object(template), &template.task) {
         (Some((kind, field)), _) => {
             let mut spec = template.specs.get(field).cloned().unwrap_or_default();
-            // Chaos Mesh lets a Workflow's Schedule say 0 for none.
+            // In a Workflow's Schedule, Chaos Mesh reads a starting deadline of 0 as no deadline.
             if let Some(fields) = spec.as_object_mut().filter(|_| kind == schedule::KIND) {
                 fields.retain(|field, value| field != "startingDeadlineSeconds" || *value != 0);
-                // A run must stay long enough to show that it injected something.
+                // At least one finished run is kept, so that the Workflow can see that it injected
+                // something.
                 fields.entry("historyLimit").and_modify(|limit| {
                     if *limit == 0 {
                         *limit = 1.into()
@@ -51,7 +52,7 @@ pub fn action(template: &Template) -> StepAction {
     }
 }
 
-/// Returns the warnings.
+/// Checks that a template has exactly the fields for its type, and returns its warnings.
 pub fn validate(template: &Template) -> Result<Vec<String>, Invalid> {
     let (kind, object) = (&*template.kind, object(template));
     let is_known =

@@ -1,5 +1,7 @@
-//! A Workflow laid out as a tree of steps, in which siblings may depend on each other. Serial is a
-//! chain, Parallel has no edges, and a Task's branches are its children.
+//! Expands a Workflow into a tree of steps, in which siblings may depend on each other.
+//!
+//! The children of a Serial step form a chain of dependencies, and those of a Parallel step have
+//! none. A Task's branches are its children.
 
 mod action;
 
@@ -16,7 +18,8 @@ use crate::{Invalid, ensure, expression, schema_errors, status_check};
 pub use self::action::StepAction;
 
 const MAX_STEPS: usize = 200;
-/// Each step has a copy of its template, so a small spec could otherwise fill the controller's memory.
+/// The limit on the total size of the steps. Each step has a copy of its template, so a small spec
+/// could otherwise fill the controller's memory.
 const MAX_BYTES: usize = 2 << 20;
 const MAX_WARNINGS: usize = 32;
 
@@ -39,20 +42,22 @@ pub struct Step {
     pub parent: Option<usize>,
     pub children: Vec<usize>,
     pub depends_on: Vec<usize>,
-    /// For a Task's branch.
+    /// The condition under which the step runs, if the step is a branch of a Task.
     pub expression: Option<String>,
     pub precondition: Option<Check>,
     pub readiness: Readiness,
     pub cleaned_up_when: Option<Check>,
 }
 
-/// Each step comes before those that it contains, and the entry is the first.
+/// The steps of a Workflow. The entry is first, and each step comes before the steps that it
+/// contains.
 #[derive(Debug, Default)]
 pub struct Graph {
     pub steps: Vec<Step>,
     pub warnings: Vec<String>,
-    /// As JSON: each template, and all the steps so far.
+    /// The size of each template as JSON.
     template_bytes: Vec<usize>,
+    /// The total size of the templates of the steps that have been added so far.
     bytes: usize,
 }
 
@@ -99,7 +104,7 @@ impl Graph {
         Ok(graph)
     }
 
-    /// The last part of a step's path.
+    /// Returns a step's name, which is the last part of its path.
     pub fn name(&self, index: usize) -> &str {
         let step = &self.steps[index];
         &step.path[step
@@ -107,12 +112,12 @@ impl Graph {
             .map_or(0, |parent| self.steps[parent].path.len() + 1)..]
     }
 
-    /// The step, then its parent, and so on.
+    /// Returns the step, then its parent, and so on up to the entry.
     pub fn self_and_ancestors(&self, index: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(index), |index| self.steps[*index].parent)
     }
 
-    /// The siblings that depend on a step, directly or not.
+    /// Returns the siblings that depend on a step, directly or indirectly.
     pub fn dependents(&self, index: usize) -> Vec<usize> {
         let (mut found, mut next) = (vec![index], 0);
         let siblings = self.steps[index]
@@ -132,7 +137,8 @@ impl Graph {
         found.split_off(1)
     }
 
-    /// `field` is where the template was named.
+    /// Adds a step and its descendants, and returns its index. Errors are reported against `field`,
+    /// which is the field that named the template.
     fn add(
         &mut self,
         spec: &WorkflowSpec,
@@ -322,9 +328,10 @@ impl Graph {
     }
 }
 
-/// The names around a cycle, with the first repeated at the end.
+/// Finds a cycle in `dependsOn`, and returns the names in it with the first repeated at the end.
 fn cycle(steps: &[GraphStep]) -> Option<Vec<&str>> {
-    // What is left once the steps that could start have been peeled off all waits on a cycle.
+    // Steps with no remaining dependency are removed one by one. Every step that is left then
+    // depends on a cycle.
     let mut left: Vec<&GraphStep> = steps.iter().collect();
     let blocker = |left: &[&GraphStep], step: &GraphStep| {
         left.iter()

@@ -1,6 +1,6 @@
 //! Exact arithmetic on decimal numbers in text, where a float would round.
 
-/// Digits with at most one point, as (whole, fraction).
+/// Splits digits with at most one decimal point into the whole part and the fraction.
 fn decimal(text: &str) -> Option<(&str, &str)> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let digits = whole.bytes().chain(fraction.bytes());
@@ -8,7 +8,7 @@ fn decimal(text: &str) -> Option<(&str, &str)> {
         .then_some((whole, fraction))
 }
 
-/// A decimal number times `unit`, rounded down.
+/// Multiplies a decimal number by `unit`, and rounds down.
 pub fn scaled(text: &str, unit: u64) -> Option<u64> {
     let (whole, fraction) = decimal(text)?;
     let whole = if whole.is_empty() {
@@ -23,7 +23,7 @@ pub fn scaled(text: &str, unit: u64) -> Option<u64> {
     whole.checked_mul(unit)?.checked_add(fraction)
 }
 
-/// Splits after the digits and points at the start.
+/// Splits text into its leading digits and decimal points, and the rest.
 pub fn split_number(text: &str) -> (&str, &str) {
     text.split_at(
         text.find(|c: char| !c.is_ascii_digit() && c != '.')

@@ -1,4 +1,5 @@
-//! Durations in Go's syntax. kube's parser takes `""` and `--1s`, and loses the sign.
+//! Durations in Go's syntax. kube's parser is not used, because it accepts `""` and `--1s`, and
+//! loses the sign.
 
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ schema!(GoDuration, {
     "type": "string",
     "maxLength": 64,
     "x-kubernetes-validations": [{
-        // `duration` fails on what overflows.
+        // The comparison looks redundant, but CEL's `duration` fails on a value that overflows.
         "rule": format!("self.matches('^[-+]?{DURATION_PATTERN}$') && duration(self) == duration(self)"),
         "message": DURATION_ADVICE,
     }],

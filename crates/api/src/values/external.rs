@@ -14,7 +14,7 @@ const ADVICE: &str = "must be an address, a CIDR or a host name, with an optiona
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
     Network(IpNet),
-    /// In lower case, with no final dot.
+    /// A host name, in lower case and with no trailing dot.
     Host(String),
 }
 
@@ -39,7 +39,8 @@ impl TryFrom<String> for External {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        // Tried whole first, since the last group of a bare IPv6 address is not a port.
+        // The whole text is tried as an address first, because the last group of a bare IPv6
+        // address is not a port.
         if let Some(address) = address(&text) {
             return Ok(Self {
                 address,

@@ -29,7 +29,7 @@ fn percent_rule(or: &str) -> String {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Percent {
-    /// From 0 to 1.
+    /// The percentage as a fraction from 0 to 1.
     pub fraction: f64,
 }
 
@@ -67,7 +67,8 @@ schema!(Correlation, {
 });
 
 impl Correlation {
-    /// At 1 the first packet's fate would be that of all, whatever the rate asked.
+    /// Returns the correlation as a fraction of at most 0.99. At 1, every packet would be treated
+    /// like the first, whatever rate was asked for.
     pub fn fraction(self) -> f64 {
         self.0.fraction.min(0.99)
     }
@@ -85,7 +86,8 @@ impl TryFrom<Value> for Correlation {
     }
 }
 
-/// The `value` beside a `mode`, which decides whether it must be a number.
+/// An integer or a string, kept as text. For the `value` of a selection, the `mode` decides whether
+/// it must be a number.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "Value")]
 pub struct Count(pub String);

@@ -18,7 +18,7 @@ const OPTIONS: [&str; 6] = [
     "--time",
 ];
 const MAX_DISK_WORKERS: u32 = 64;
-/// As in stress-ng.
+/// The size that `--vm` uses without `--vm-bytes`, which is the same as in stress-ng.
 const DEFAULT_SIZE: MemorySize = MemorySize::Bytes(256 << 20);
 const MAX_WORKERS: u32 = 8192;
 
@@ -43,7 +43,7 @@ schema!(MemorySize, {
 });
 
 impl MemorySize {
-    /// `base` is what k stands for without an i.
+    /// Parses a size. `base` is the factor of a prefix that has no `i`, such as the `k` in `kb`.
     fn parse(text: &str, base: u64) -> Option<Self> {
         let (number, unit) = split_number(text);
         if unit == "%" {
@@ -76,7 +76,7 @@ impl TryFrom<Value> for MemorySize {
     }
 }
 
-/// Words of a stress-ng command line.
+/// Part of a stress-ng command line.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct StressArguments(pub String);
 
@@ -100,7 +100,7 @@ pub struct StressOptions {
 }
 
 impl StressOptions {
-    /// A later option overrides an earlier one.
+    /// Applies stress-ng arguments to these options. A later option overrides an earlier one.
     pub fn add(&mut self, arguments: &[StressArguments]) -> Result<(), String> {
         let mut words = arguments
             .iter()

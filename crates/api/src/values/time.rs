@@ -1,4 +1,4 @@
-//! A moment in a status. Unlike Kubernetes' own `Time`, it keeps fractions of a second.
+//! A timestamp in a status. Unlike Kubernetes' own `Time`, it keeps fractions of a second.
 
 use std::fmt;
 use std::time::Duration;
@@ -39,7 +39,7 @@ impl Time {
         )
     }
 
-    /// Zero if `earlier` is not.
+    /// Returns the time elapsed since `earlier`, or zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         self.0
             .duration_since(earlier.0)

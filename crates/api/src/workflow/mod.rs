@@ -1,4 +1,5 @@
-//! Workflow and WorkflowNode. `spec` is as users write it, and `graph` is that laid out step by step.
+//! The Workflow and WorkflowNode resources. The `graph` module expands a Workflow's spec into
+//! steps.
 
 pub(crate) mod spec;
 mod status;
@@ -15,13 +16,15 @@ pub use self::{
 
 pub const KIND: &str = "Workflow";
 pub const NODE_KIND: &str = "WorkflowNode";
-/// `"true"` aborts a Workflow.
+/// The annotation that aborts a Workflow when it is `"true"`.
 pub const ABORT: &str = "workflow.chaos-mesh.org/abort";
-/// On all that a Workflow creates: its name, and that of the direct parent.
+/// The label on everything that a Workflow creates, which holds the Workflow's name.
 pub const WORKFLOW_LABEL: &str = "chaos-mesh.org/workflow";
+/// The label on everything that a Workflow creates, which holds the name of its direct parent.
 pub const PARENT_LABEL: &str = "chaos-mesh.org/controlled-by";
 
-/// How long past the deadline of a step around it a fault may last, while others are cleaned up first.
+/// How long a fault may outlast the deadline of an enclosing step, while other steps are cleaned up
+/// before it.
 pub const TEARDOWN_TIME: std::time::Duration = std::time::Duration::from_mins(1);
 
 pub fn crd() -> Value {
@@ -48,7 +51,8 @@ pub fn crd() -> Value {
     crd
 }
 
-/// It is only a view of its Workflow's status, so one write covers all of it.
+/// A WorkflowNode only mirrors part of its Workflow's status. It has no status subresource, so one
+/// write updates the whole object.
 pub fn node_crd() -> Value {
     let spec = schema::nested(
         "One step of a Workflow, in Chaos Mesh's layout. Only the controller writes it.",

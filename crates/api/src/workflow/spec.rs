@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::kinds::{ABSENT_TEMPLATES, KINDS};
+use crate::kinds::{ABSENT_TEMPLATES, KINDS, UNSUPPORTED_TEMPLATE};
 use crate::schema::{nested, text};
 use crate::values::GoDuration;
 
@@ -14,10 +14,11 @@ use crate::values::GoDuration;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WorkflowSpec {
-    /// The template to run.
+    /// The name of the template that the Workflow starts with.
     #[schemars(length(max = 253))]
     pub entry: String,
-    /// Each may be used several times. A run has at most 200 steps.
+    /// The templates that steps are made from. Each may be used several times. A Workflow can run
+    /// at most 200 steps.
     #[schemars(length(min = 1, max = 200))]
     pub templates: Vec<Template>,
 }
@@ -26,32 +27,35 @@ pub struct WorkflowSpec {
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = add_kinds)]
 pub struct Template {
-    /// Unique in the Workflow.
+    /// The template's name, which must be unique in the Workflow.
     #[schemars(length(min = 1, max = 253))]
     pub name: String,
-    /// Serial, Parallel, DAG, Suspend, Task, StatusCheck, Schedule, or a kind of experiment.
+    /// What the template does. The type is Serial, Parallel, DAG, Suspend, Task, StatusCheck,
+    /// Schedule, or a kind of experiment.
     #[schemars(length(max = 32))]
     #[serde(rename = "templateType")]
     pub kind: String,
-    /// How long the step may last, from its start. A fault that reaches it has passed.
+    /// How long the step may last, counted from its start. A fault that lasts until its deadline
+    /// gets the verdict Passed.
     pub deadline: Option<GoDuration>,
-    /// For Serial and Parallel: the templates to run.
+    /// The templates that a Serial or Parallel template runs.
     #[serde(default)]
     #[schemars(length(max = 200), inner(length(max = 253)))]
     pub children: Vec<String>,
-    /// For DAG: the steps, and what each depends on.
+    /// The steps of a DAG template, and what each depends on.
     #[serde(default)]
     #[schemars(length(max = 200))]
     pub steps: Vec<GraphStep>,
     pub task: Option<Task>,
-    /// For Task: those that are true run side by side once it has exited.
+    /// The branches of a Task template. Once the Task has exited, every branch whose expression is
+    /// true runs in parallel.
     #[serde(default)]
     #[schemars(length(max = 200))]
     pub conditional_branches: Vec<Branch>,
-    /// For StatusCheck: whether its failure aborts the whole Workflow.
+    /// Whether the failure of this StatusCheck template aborts the whole Workflow.
     #[serde(default)]
     pub abort_with_status_check: bool,
-    /// By field: the spec of an experiment, a Schedule or a StatusCheck.
+    /// The spec of an experiment, a Schedule or a StatusCheck, keyed by the field that holds it.
     #[serde(flatten)]
     #[schemars(skip)]
     pub specs: BTreeMap<String, Value>,
@@ -69,28 +73,31 @@ fn add_kinds(schema: &mut Schema) {
         properties[field] = nested(&format!("The spec of a {kind}."));
     }
     for field in ABSENT_TEMPLATES {
-        properties[field] = nested("Not supported. What Chaos Mesh stored here is kept.");
+        properties[field] = nested(UNSUPPORTED_TEMPLATE);
     }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct GraphStep {
-    /// Unique in the graph.
+    /// The step's name, which must be unique in the DAG.
     #[schemars(length(min = 1, max = 253))]
     pub name: String,
-    /// The template to run.
+    /// The name of the template to run.
     #[schemars(length(max = 253))]
     pub template: String,
     /// The steps that must be ready before this one starts.
     #[serde(default)]
     #[schemars(length(max = 200), inner(length(max = 253)))]
     pub depends_on: Vec<String>,
-    /// A check. The step waits while it fails, and is torn down with its dependents if it fails later.
+    /// A check that must pass before the step starts. If it fails later, the step and its
+    /// dependents are torn down.
     #[serde(default)]
     #[schemars(schema_with = "check")]
     pub precondition: Option<Value>,
-    /// Finished (the default), Injected, or a check. With the last two, a fault with no deadline is held until its dependents have finished.
+    /// When the steps that depend on this one may start. The value is Finished (the default),
+    /// Injected, or a check. With Injected or a check, a fault with no deadline stays in force
+    /// until its dependents have finished.
     #[serde(default)]
     #[schemars(schema_with = "word_or_check")]
     pub ready_when: Option<Value>,
@@ -112,18 +119,18 @@ fn word_or_check(_: &mut SchemaGenerator) -> Schema {
         .unwrap_or_default()
 }
 
-/// For Task: a pod that runs once. You must be allowed to create pods in the namespace.
+/// The pod that a Task template runs once. You must be allowed to create pods in the namespace.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Task {
-    /// As in a pod.
+    /// The container to run, written as in a pod's spec.
     #[schemars(extend("type" = "object", "maxProperties" = 64, "x-kubernetes-preserve-unknown-fields" = true))]
     pub container: Value,
-    /// As in a pod.
+    /// The pod's volumes, written as in a pod's spec.
     #[serde(default)]
     #[schemars(length(max = 64), extend("items" = nested("A volume.")))]
     pub volumes: Vec<Value>,
-    /// For the pod.
+    /// The labels to put on the pod.
     #[serde(default)]
     #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(63)))]
     pub labels: BTreeMap<String, String>,
@@ -132,10 +139,11 @@ pub struct Task {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Branch {
-    /// The template to run.
+    /// The name of the template to run.
     #[schemars(length(max = 253))]
     pub target: String,
-    /// Over exitCode and stdout. Empty for always.
+    /// The condition for running the branch, which may use exitCode and stdout. An empty expression
+    /// is always true.
     #[serde(default)]
     #[schemars(length(max = 1024))]
     pub expression: String,

@@ -1,4 +1,4 @@
-//! The status of a Workflow, which is also its controller's only memory.
+//! The status of a Workflow. The controller keeps no other state across restarts.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,44 +6,44 @@ use serde::{Deserialize, Serialize};
 use crate::status_parts::{CheckResult, ChildReference, ConditionStatus, Verdict, is_default};
 use crate::values::Time;
 
-/// Where each step stands. Only the controller writes it.
+/// The state of the Workflow and of each step. Only the controller writes the status.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkflowStatus {
-    /// Where the Workflow stands, in one word.
+    /// The state of the Workflow, in one word.
     #[serde(skip_serializing_if = "is_default")]
     pub phase: Option<WorkflowPhase>,
-    /// How it ended. Aborted is set as soon as the clean-up begins.
+    /// How the Workflow ended. The verdict Aborted is set as soon as the clean-up begins.
     #[serde(skip_serializing_if = "is_default")]
     pub verdict: Option<Verdict>,
     /// Why the verdict is not Passed, with every step's error.
     #[serde(skip_serializing_if = "is_default")]
     pub cause: String,
-    /// The steps that are over, out of all.
+    /// The number of steps that have ended, out of all steps.
     #[serde(skip_serializing_if = "is_default")]
     pub progress: String,
-    /// The WorkflowNode of the first step.
+    /// The name of the entry step's WorkflowNode.
     #[serde(skip_serializing_if = "is_default")]
     pub entry_node: String,
-    /// When it began.
+    /// When the Workflow began.
     #[serde(skip_serializing_if = "is_default")]
     pub start_time: Option<Time>,
-    /// Chaos Mesh's name for finishedAt.
+    /// The same time as finishedAt, under the name that Chaos Mesh uses.
     #[serde(skip_serializing_if = "is_default")]
     pub end_time: Option<Time>,
-    /// When it was over for good, with everything cleaned up.
+    /// When the Workflow ended for good, with everything cleaned up.
     #[serde(skip_serializing_if = "is_default")]
     pub finished_at: Option<Time>,
-    /// What you should know, although it runs.
+    /// Problems that do not stop the Workflow from running.
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
-    /// Scheduled and Accomplished.
+    /// The conditions are Scheduled and Accomplished.
     #[serde(skip_serializing_if = "is_default")]
     pub conditions: Vec<WorkflowCondition>,
-    /// Every step, each before those that it contains.
+    /// The status of every step. A step comes before the steps that it contains.
     #[serde(skip_serializing_if = "is_default")]
     pub steps: Vec<StepStatus>,
-    /// The objects of the steps in progress.
+    /// The objects that were created for the steps in progress.
     #[serde(skip_serializing_if = "is_default")]
     pub active: Vec<ChildReference>,
 }
@@ -59,12 +59,12 @@ pub enum WorkflowPhase {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkflowCondition {
-    /// Which condition this is.
+    /// The type of the condition.
     #[serde(rename = "type")]
     pub kind: String,
-    /// Whether it holds.
+    /// Whether the condition holds.
     pub status: ConditionStatus,
-    /// Always empty.
+    /// This field is always empty.
     #[serde(default)]
     pub reason: String,
 }
@@ -72,56 +72,58 @@ pub struct WorkflowCondition {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StepStatus {
-    /// The names from the entry down to it.
+    /// The names of the steps from the entry down to this one, separated by slashes.
     pub path: String,
-    /// Skipped means that it never started.
+    /// The state of the step. Skipped means that the step never started.
     pub phase: StepPhase,
-    /// How it ended. It is set when its clean-up begins.
+    /// How the step ended. The verdict is set when the step's clean-up begins.
     #[serde(skip_serializing_if = "is_default")]
     pub verdict: Option<Verdict>,
-    /// What it waits for, or why it did not pass.
+    /// What the step is waiting for, or why it did not pass.
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,
-    /// Since when it has waited for its precondition, or for cleanedUpWhen.
+    /// When the step began to wait for its precondition or for cleanedUpWhen.
     #[serde(skip_serializing_if = "is_default")]
     pub waiting_since: Option<Time>,
-    /// When it started.
+    /// When the step started.
     #[serde(skip_serializing_if = "is_default")]
     pub start_time: Option<Time>,
-    /// When its readyWhen was met, if that is not Finished.
+    /// When the step met its readyWhen, if readyWhen is not Finished.
     #[serde(skip_serializing_if = "is_default")]
     pub ready_time: Option<Time>,
-    /// When it was cleaned up.
+    /// When the step's clean-up ended.
     #[serde(skip_serializing_if = "is_default")]
     pub end_time: Option<Time>,
-    /// Its precondition has failed since it started, so it and its dependents are torn down.
+    /// Whether the step's precondition failed after the step started. If so, the step and its
+    /// dependents are torn down.
     #[serde(skip_serializing_if = "is_default")]
     pub revoked: bool,
-    /// It ended while a pause kept a fault out of force, so the Workflow cannot pass.
+    /// Whether the step ended while a pause kept a fault out of force. If so, the Workflow cannot
+    /// pass.
     #[serde(skip_serializing_if = "is_default")]
     pub interrupted: bool,
-    /// The UID of its experiment, Schedule, StatusCheck or pod.
+    /// The UID of the step's experiment, Schedule, StatusCheck or pod.
     #[serde(rename = "childUID", skip_serializing_if = "is_default")]
     pub child_uid: String,
-    /// When its fault first took effect.
+    /// When the step's fault first took effect.
     #[serde(skip_serializing_if = "is_default")]
     pub injected_at: Option<Time>,
-    /// The first few targets that its fault took effect on.
+    /// The first few targets that the step's fault took effect on.
     #[serde(skip_serializing_if = "is_default")]
     pub targets: Vec<String>,
-    /// A lower bound on the packets that its fault applied to.
+    /// A lower bound on the number of packets that the step's fault applied to.
     #[serde(skip_serializing_if = "is_default")]
     pub matched_packets: Option<u64>,
-    /// The first few warnings of its experiment, and the targets that it missed.
+    /// The first few warnings of the step's experiment, and the targets that the experiment missed.
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
-    /// The last changes in the results of each of its checks.
+    /// The most recent changes in the outcome of each of the step's checks.
     #[serde(skip_serializing_if = "is_default")]
     pub check_results: Vec<CheckResult>,
-    /// A Task's exit code.
+    /// The exit code of a Task's container.
     #[serde(skip_serializing_if = "is_default")]
     pub exit_code: Option<i32>,
-    /// For a Task's branch, whether its expression was true.
+    /// Whether the step's expression was true, if the step is a branch of a Task.
     #[serde(skip_serializing_if = "is_default")]
     pub chosen: Option<bool>,
 }
@@ -137,7 +139,7 @@ pub enum StepPhase {
 }
 
 impl StepStatus {
-    /// Its phase, or its verdict once it is over.
+    /// Returns the step's phase, or its verdict once it has ended.
     pub fn state(&self) -> String {
         self.verdict.filter(|_| self.is_over()).map_or_else(
             || format!("{:?}", self.phase),

@@ -1,4 +1,4 @@
-//! One copy of each string that many pods have in common, such as a node's name or a label.
+//! Keeps one copy of each string that many pods share, such as a node's name or a label.
 
 use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
@@ -12,7 +12,8 @@ pub fn intern(text: &str) -> Arc<str> {
     if let Some(word) = words.get(text) {
         return word.clone();
     }
-    // Swept only when it would otherwise grow, and left with room, so the cost is spread.
+    // Unused strings are removed only when the set would otherwise grow. Spare capacity is then
+    // reserved, so that the cost of removing them is amortized.
     if words.len() == words.capacity() {
         words.retain(|word| Arc::strong_count(word) > 1);
         let room = words.len() / 2;

@@ -11,7 +11,7 @@ use super::interner::intern;
 use crate::hash;
 use crate::pod_failure::Failure;
 
-/// `"true"` on a pod keeps every fault from it.
+/// The annotation that protects a pod from every fault when it is `"true"`.
 pub const PROTECTED: &str = "faultline/protected";
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -54,7 +54,7 @@ pub struct Pod {
     /// For a static pod, the UID that its kubelet knows it by.
     pub static_uid: Option<Box<str>>,
     pub labels: Labels,
-    /// A hash of each key with its value, since values can be large.
+    /// A hash of each annotation's key and value. The values themselves can be large.
     annotations: Box<[u64]>,
     pub node: Arc<str>,
     pub nominated_node: Arc<str>,
@@ -69,7 +69,7 @@ pub struct Pod {
     pub probe_ports: Box<[u16]>,
     /// Each container's name, with its ID while it runs. Sidecars are included.
     pub containers: Box<[(Arc<str>, Box<str>)]>,
-    /// Present while it carries a pod-failure's undo data.
+    /// The state of a pod-failure, while the pod has the annotation that records its true images.
     pub failure: Option<Box<Failure>>,
 }
 
@@ -78,7 +78,8 @@ impl Pod {
         matches!(&*self.phase, "Succeeded" | "Failed")
     }
 
-    /// Which part of Faultline it says that it is. Trust that only in Faultline's namespace.
+    /// Returns the Faultline component that the pod's labels name. Anyone can set those labels, so
+    /// trust the result only in Faultline's namespace.
     pub fn component(&self) -> Option<&str> {
         let is_ours = self.labels.get("app.kubernetes.io/name") == Some("faultline");
         self.labels
@@ -100,7 +101,8 @@ impl Pod {
         self.annotations.contains(&hash::of((key, value)))
     }
 
-    /// Empty while the container is not running. `None` if the pod has no such container.
+    /// Returns a container's ID, which is empty while the container is not running. Returns `None`
+    /// if the pod has no such container.
     pub fn container_id(&self, name: &str) -> Option<&str> {
         self.containers
             .iter()
@@ -161,8 +163,9 @@ impl From<v1::Pod> for Pod {
             namespace: word(meta.namespace),
             name: text(meta.name),
             uid: text(meta.uid),
-            // Anyone who may create a pod may write this annotation. A real one holds 32 hex digits,
-            // so it cannot name an ordinary pod, whose UID has dashes.
+            // Anyone who may create a pod can forge the mirror annotation. A real one holds 32 hex
+            // digits, so removing dashes keeps a forged one from naming an ordinary pod, whose UID
+            // has dashes.
             static_uid: annotations
                 .get(MIRROR)
                 .map(|uid| uid.replace('-', "").into()),

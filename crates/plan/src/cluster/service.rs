@@ -12,7 +12,7 @@ type NamedPort = (String, Protocol, u16);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Service {
     pub namespace: String,
-    /// Cluster, external and load balancer addresses. None for a headless Service.
+    /// The cluster, external and load balancer addresses. A headless Service has none.
     pub addresses: Vec<IpAddr>,
     /// The name that an ExternalName Service stands for.
     pub alias_of: Option<String>,
@@ -23,12 +23,13 @@ pub struct Service {
 pub struct Slice {
     pub namespace: String,
     pub service: String,
-    /// Each with its host name. Ready or not, since that can change faster than we can follow.
+    /// Each endpoint's address and host name. Unready endpoints are included, because readiness can
+    /// change faster than a fault can be updated.
     pub backends: Vec<(IpAddr, Option<String>)>,
     ports: Vec<NamedPort>,
 }
 
-/// One port of a Service.
+/// One port of a Service, with the backends that it forwards to.
 #[derive(Clone, Debug)]
 pub struct Route {
     pub addresses: Vec<IpAddr>,

@@ -11,9 +11,10 @@ use super::store::Store;
 #[derive(Default)]
 pub struct ClusterState {
     pub pods: Store<Arc<Pod>>,
-    /// Under the empty namespace.
+    /// The labels of each node, stored under the empty namespace.
     pub nodes: Store<Labels>,
-    /// Whether each namespace has opted in, under the empty one. Empty unless the filter is on.
+    /// Whether each namespace has opted in, stored under the empty namespace. The store is empty
+    /// unless the namespace filter is on.
     pub opted_in: Store<bool>,
 
     pub services: Store<Service>,
@@ -21,7 +22,7 @@ pub struct ClusterState {
 }
 
 impl ClusterState {
-    /// `None` if it is gone, or the name has passed to another pod.
+    /// Returns the pod with this name and UID, or `None` if it was deleted or replaced.
     pub fn pod(&self, (namespace, name): (&str, &str), uid: &str) -> Option<&Pod> {
         self.pods
             .get(namespace, name)
@@ -29,7 +30,7 @@ impl ClusterState {
             .filter(|pod| *pod.uid == *uid)
     }
 
-    /// Each port of each Service in a namespace, with the Service's name.
+    /// Returns each port of each Service in a namespace, with the Service's name.
     pub fn routes_in(&self, namespace: &str) -> impl Iterator<Item = (&str, Route)> + use<'_> {
         let mut slices: BTreeMap<&str, Vec<&Slice>> = BTreeMap::new();
         for (_, slice) in self.slices.within(namespace) {
@@ -43,7 +44,8 @@ impl ClusterState {
             })
     }
 
-    /// With a host name, only the backends that have it.
+    /// Returns the addresses of a Service's backends, or only of those with `hostname` if it is
+    /// given.
     pub fn backends_of(
         &self,
         namespace: &str,

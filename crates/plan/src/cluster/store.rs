@@ -1,8 +1,9 @@
-//! Values by namespace and name, kept in step with a watch.
+//! A map of values by namespace and name, which a watch keeps up to date.
 
 use std::collections::BTreeMap;
 
-/// Each value has the number of the listing that it was last seen in or after.
+/// The values of one namespace. Each is stored with the number of the latest listing that had begun
+/// when the value was last seen.
 type Names<T> = BTreeMap<Box<str>, (u32, T)>;
 
 pub struct Store<T> {
@@ -27,7 +28,7 @@ impl<T> Store<T> {
             .map(|(_, value)| value)
     }
 
-    /// By name.
+    /// Returns the values in a namespace, sorted by name.
     pub fn within(&self, namespace: &str) -> impl Iterator<Item = (&str, &T)> + use<'_, T> {
         self.namespaces
             .get(namespace)
@@ -43,7 +44,7 @@ impl<T> Store<T> {
             .map(|(_, value)| value)
     }
 
-    /// Returns what it replaced.
+    /// Stores a value, and returns the value that it replaced.
     pub fn put(&mut self, namespace: &str, name: &str, value: T) -> Option<T> {
         let names = self.namespaces.entry(namespace.into()).or_default();
         names
@@ -60,12 +61,13 @@ impl<T> Store<T> {
         Some(old)
     }
 
-    /// A listing updates the store in place, so it never needs twice the memory.
+    /// Starts a relist. The store is updated in place, so a relist never needs twice the memory.
     pub fn begin_listing(&mut self) {
         self.listing = self.listing.wrapping_add(1);
     }
 
-    /// Removes and returns what the listing lacked, which was deleted while no watch ran.
+    /// Ends a relist. Removes and returns the values that it did not include, which were deleted
+    /// while no watch was running.
     pub fn end_listing(&mut self) -> Vec<T> {
         let mut missing = Vec::new();
         self.namespaces.retain(|_, names| {

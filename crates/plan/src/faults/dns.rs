@@ -1,4 +1,4 @@
-//! DNSChaos.
+//! Plans a DNSChaos.
 
 use faultline_api::dns_chaos::{Action, DnsChaos, ResponseCode};
 use faultline_proto::DnsFault;

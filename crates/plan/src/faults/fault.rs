@@ -20,7 +20,7 @@ pub trait Fault: Send + Sync {
         Containers::WholePod
     }
 
-    /// What `plan` needs beyond pods, for an experiment in `namespace`.
+    /// Returns what `plan` needs besides pods, for an experiment in `namespace`.
     fn dependencies(&self, _namespace: &str, _view: &ClusterState) -> Dependencies {
         Dependencies::default()
     }
@@ -28,12 +28,12 @@ pub trait Fault: Send + Sync {
     fn plan(&self, input: &PlanInput) -> Plan;
 }
 
-/// What one target is.
+/// Whether a fault targets whole pods or containers, and which containers.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Containers<'a> {
     WholePod,
     First,
-    /// Each of these. A pod with none of them is no candidate.
+    /// Each named container is a target. A pod that has none of them is not a candidate.
     Named(&'a [String]),
 }
 
@@ -49,24 +49,24 @@ impl<'a> Containers<'a> {
 
 #[derive(Default)]
 pub struct Dependencies {
-    /// A Secret in the experiment's own namespace.
+    /// The name of a Secret to read from the experiment's namespace.
     pub secret: Option<String>,
-    /// Names to look up in DNS.
+    /// The host names to look up in DNS.
     pub hosts: BTreeSet<String>,
-    /// The Services of the targets' namespaces.
+    /// Whether the plan needs the Services in the targets' namespaces.
     pub services: bool,
-    /// The Services of these namespaces.
+    /// Other namespaces whose Services the plan needs.
     pub service_namespaces: BTreeSet<String>,
 }
 
-/// The addresses of each name, or why it has none.
+/// The addresses of each host name, or why the name has none.
 pub type Hosts = BTreeMap<String, Result<BTreeSet<IpAddr>, String>>;
 
-/// What the shell has fetched for a fault's needs.
+/// The data that the reconciler has fetched for a fault's `Dependencies`.
 #[derive(Default)]
 pub struct FetchedDependencies {
     pub hosts: Hosts,
-    /// Its data, or why that could not be read.
+    /// The Secret's data, or why it could not be read.
     pub secret: Option<Result<BTreeMap<String, ByteString>, String>>,
 }
 
@@ -80,12 +80,14 @@ pub struct PlanInput<'a> {
 pub struct Target<'a> {
     pub key: &'a str,
     pub pod: &'a Pod,
-    /// With the runtime's prefix. Empty unless the fault names containers and this one runs.
+    /// The container's ID, with the runtime's prefix. It is empty unless the fault targets
+    /// containers and this container is running.
     pub container_id: &'a str,
 }
 
 impl Target<'_> {
-    /// For an effect on the container with the ID given.
+    /// Returns the injection of an effect on the target's container. `effect` receives the
+    /// container's ID without the runtime's prefix.
     pub(super) fn in_container(&self, effect: impl FnOnce(String) -> Effect) -> Injection {
         match self.container_id.split_once("://") {
             Some((_, id)) => NodeEffect::injection(self.pod, effect(id.into()), BTreeMap::new()),
@@ -106,7 +108,7 @@ impl Target<'_> {
 
 #[derive(Default)]
 pub struct Plan {
-    /// One for each of the scene's targets, in order.
+    /// One injection for each of `PlanInput::targets`, in the same order.
     pub injections: Vec<Injection>,
     pub warnings: Vec<String>,
     pub counts_packets: bool,
@@ -114,9 +116,9 @@ pub struct Plan {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Injection {
-    /// The target takes part without being touched, as the other end of a fault.
+    /// The target needs no change, because it is only the other end of the fault.
     Nothing,
-    /// It cannot be injected now, for this reason.
+    /// The target cannot be injected now, for this reason.
     Refuse(String),
     Node(Box<NodeEffect>),
     Pod(PodAction),
@@ -134,10 +136,10 @@ impl Injection {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeEffect {
-    /// As the node knows it.
+    /// The UID that the pod's kubelet knows it by.
     pub pod_uid: String,
     pub effect: Effect,
-    /// The sets that it refers to, by a hash of their contents.
+    /// The address sets that the effect refers to, keyed by a hash of their contents.
     pub sets: BTreeMap<u64, Arc<AddressSet>>,
 }
 
@@ -155,7 +157,7 @@ impl NodeEffect {
     }
 }
 
-/// What is done through the API server.
+/// An action on a pod that is performed through the API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PodAction {
     Delete { grace_seconds: u32, evict: bool },

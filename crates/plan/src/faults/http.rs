@@ -1,4 +1,4 @@
-//! HTTPChaos.
+//! Plans an HTTPChaos.
 
 use faultline_api::http_chaos::{HttpChaos, Message, Tls};
 use faultline_proto::definition::Effect;

@@ -1,4 +1,4 @@
-//! What a spec means for each of its targets. One module per kind, with no I/O.
+//! Plans what a spec means for each of its targets. Each kind has its own module.
 
 mod dns;
 mod fault;
@@ -14,7 +14,7 @@ pub use self::fault::{
     PlanInput, PodAction, Target,
 };
 
-/// The planner for a spec's kind.
+/// Returns the planner for a spec's kind.
 pub fn of(spec: &Spec) -> &dyn Fault {
     match &spec.fault {
         FaultSpec::PodChaos(fault) => &**fault,

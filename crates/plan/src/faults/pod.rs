@@ -1,4 +1,4 @@
-//! PodChaos.
+//! Plans a PodChaos.
 
 use faultline_api::pod_chaos::{Action, PodChaos};
 use faultline_proto::ContainerKill;

@@ -1,4 +1,4 @@
-//! StressChaos.
+//! Plans a StressChaos.
 
 use std::time::Duration;
 

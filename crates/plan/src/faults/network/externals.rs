@@ -1,4 +1,4 @@
-//! `externalTargets`: addresses, Services by name, and names in DNS.
+//! Resolves `externalTargets`, which may be addresses, names of Services, or names in DNS.
 
 use std::net::IpAddr;
 
@@ -11,16 +11,17 @@ use crate::cluster::service::{Route, Service};
 use crate::cluster::state::ClusterState;
 use crate::faults::fault::{Dependencies, PlanInput};
 
-/// A name in the cluster's DNS.
+/// The parts of a Service's name in the cluster's DNS.
 #[derive(Clone, Copy)]
 struct ServiceName<'a> {
     namespace: &'a str,
     name: &'a str,
-    /// One pod of a headless Service, such as a StatefulSet's.
+    /// The host name of one pod of a headless Service, such as a StatefulSet's pod.
     member: Option<&'a str>,
 }
 
-/// What a host could mean to a pod in `own`, in the order that its resolver would try.
+/// Returns the Services that a host name could refer to from a pod in namespace `own`, in the order
+/// that the pod's resolver would try them.
 fn probe_results<'a>(host: &'a str, own: &'a str) -> Vec<ServiceName<'a>> {
     let probe_result = |member, name, namespace| ServiceName {
         namespace,
@@ -42,7 +43,8 @@ fn probe_results<'a>(host: &'a str, own: &'a str) -> Vec<ServiceName<'a>> {
 }
 
 enum Meaning<'a> {
-    /// Read from the API server, since DNS would keep an address after it had passed to another pod.
+    /// A Service's addresses are read from the API server, because DNS would keep returning an
+    /// address after it had passed to another pod.
     Service(ServiceName<'a>),
     Dns(&'a str),
 }
@@ -98,7 +100,7 @@ pub fn dependencies(externals: &[External], own: &str, cluster: &ClusterState) -
 #[derive(Default)]
 pub struct Externals {
     pub endpoints: Vec<(IpNet, Option<Port>)>,
-    /// The ports of the Services named.
+    /// The ports of the Services that the external targets name.
     pub routes: Vec<Route>,
     pub warnings: Vec<String>,
 }
@@ -135,8 +137,8 @@ impl Externals {
         found
     }
 
-    /// Its backends count too, since a client may reach them directly, as all do where the CNI
-    /// picks a backend at connect time.
+    /// Adds a Service and its backends. A client may reach the backends directly, and every client
+    /// does where the CNI picks a backend at connect time.
     fn add_service(
         &mut self,
         service: ServiceName,
@@ -177,7 +179,7 @@ impl Externals {
         }
     }
 
-    /// Whether all traffic with one of these addresses is meant.
+    /// Whether the external targets include all traffic with at least one of these addresses.
     pub fn covers(&self, ips: &[IpAddr]) -> bool {
         self.endpoints
             .iter()

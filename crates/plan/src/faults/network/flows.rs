@@ -1,8 +1,8 @@
-//! Decides at which end each packet between the two groups is hit.
+//! Decides which end applies the fault to each packet between the source pods and the target pods.
 //!
-//! A partition is applied at both ends, since dropping twice is harmless. Anything else is applied
-//! by the sender, except at the ports of a Service that also has other backends: the sender cannot
-//! know where such a packet will land, so the receiver applies it.
+//! Both ends apply a partition, because dropping a packet twice is harmless. The sender applies any
+//! other fault, except at the ports of a Service that also has unselected backends. The sender
+//! cannot know which backend such a packet will reach, so the receiver applies the fault.
 
 use std::collections::BTreeSet;
 
@@ -21,16 +21,17 @@ pub enum Role {
     Target,
 }
 
-/// One group, as the pods at the other end see it.
+/// The source pods or the target pods, as the pods at the other end see them.
 struct Party<'a> {
     device: &'a str,
-    /// All traffic with it that the fault covers.
+    /// All traffic with this group that the fault covers.
     traffic: Vec<Traffic>,
-    /// Traffic to it that it will hit itself.
+    /// Traffic to this group that the sender skips, because this group applies the fault on
+    /// ingress.
     left_to_it: Vec<Traffic>,
-    /// Traffic from it that it has left to the receiver.
+    /// Traffic from this group to which the receiver must apply the fault on ingress.
     left_by_it: Vec<Traffic>,
-    /// Traffic from it that it has hit itself.
+    /// Traffic from this group to which the group has already applied the fault on egress.
     sent_by_it: Vec<Traffic>,
 }
 
@@ -39,7 +40,7 @@ pub struct Flows<'a> {
     sources: Party<'a>,
     targets: Party<'a>,
     externals: Externals,
-    /// Traffic with the external targets, or with anything if the spec names no other end.
+    /// Traffic with the external targets, or with any address if the spec names no other end.
     outside: Vec<Traffic>,
     pub warnings: Vec<String>,
 }
@@ -79,7 +80,7 @@ impl<'a> Flows<'a> {
                     .filter(|_| spec.direction != Direction::To),
             );
         }
-        // One sender's limit cannot be shared between several receivers.
+        // Only the sender can apply a rate limit, because several receivers cannot share one.
         let limits_senders =
             spec.action == Action::Bandwidth || (spec.rate.is_some() && spec.uses("rate"));
         let receivers_can_act = !limits_senders && spec.action != Action::Partition;
@@ -138,7 +139,7 @@ impl<'a> Flows<'a> {
         exists(&self.sources.traffic) && (exists(&self.targets.traffic) || exists(&self.outside))
     }
 
-    /// The pod's egress and ingress rules.
+    /// Returns the pod's egress and ingress rules.
     pub fn rules(&self, pod: &Pod, roles: &BTreeSet<Role>) -> (Rules<'a>, Rules<'a>) {
         let (to, from) = (
             self.spec.direction != Direction::From,
@@ -146,7 +147,7 @@ impl<'a> Flows<'a> {
         );
         let is_source = roles.contains(&Role::Source);
         let is_target = roles.contains(&Role::Target);
-        // Each as (the pod's own group, the other), where the pod sends to or hears from the other.
+        // Each pair is the pod's own group and the group that the pod sends to or receives from.
         let pairs = |as_source: bool, as_target: bool| {
             let source = (is_source && as_source).then_some((&self.sources, &self.targets));
             source

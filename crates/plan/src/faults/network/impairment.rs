@@ -1,4 +1,4 @@
-//! What is done to the packets that match.
+//! Converts a NetworkChaos into the impairment that the daemon applies to matching packets.
 
 use faultline_api::network_chaos::{Action, NetworkChaos};
 use faultline_api::values::{Correlation, Percent};

@@ -1,4 +1,5 @@
-//! NetworkChaos: the rules that each pod needs so that every packet meant is hit exactly once.
+//! Plans a NetworkChaos. Each pod gets rules such that the fault applies exactly once to every
+//! packet that the spec covers.
 
 mod externals;
 mod flows;

@@ -1,4 +1,5 @@
-//! Ordered lists of rules, of which the first that matches a packet decides.
+//! Ordered lists of packet rules. The first rule that matches a packet decides whether the fault
+//! applies to it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -46,12 +47,12 @@ impl From<Port> for Range {
     }
 }
 
-/// The other end of a conversation.
+/// The other end of a pod's traffic.
 #[derive(Clone, Debug)]
 pub enum Peer {
     Any,
     Node,
-    /// Shared by every pod that needs it, with a hash of its contents.
+    /// A set of addresses and the hash of its contents. Every pod that needs the set shares it.
     Set(u64, Arc<AddressSet>),
 }
 
@@ -71,7 +72,7 @@ impl Peer {
     }
 }
 
-/// Some traffic of a pod, in either direction.
+/// A subset of a pod's traffic, in either direction.
 #[derive(Clone, Debug)]
 pub struct Traffic {
     pub peer: Peer,
@@ -102,7 +103,7 @@ impl Traffic {
         }
     }
 
-    /// One entry for each port, however many addresses have it.
+    /// Groups endpoints into one entry for each port, however many addresses have that port.
     pub fn grouped(endpoints: impl IntoIterator<Item = (IpNet, Option<Port>)>) -> Vec<Self> {
         let mut by_port: BTreeMap<Option<Port>, Vec<IpNet>> = BTreeMap::new();
         for (network, port) in endpoints {
@@ -118,9 +119,10 @@ impl Traffic {
             .collect()
     }
 
-    /// The part with one of `ports` at either end. No ports means no limit.
+    /// Returns the part of this traffic that has one of `ports` at either end. An empty list means
+    /// all of it.
     pub fn limited_to(self, ports: &[Range]) -> Vec<Self> {
-        // The ports fixed so far are single ones.
+        // Any range that is already set holds a single port, so its first port stands for it.
         let fixed = self
             .local
             .or(self.remote)
@@ -177,9 +179,10 @@ impl<'a> Rules<'a> {
         self.0.iter().any(|(_, _, spare)| !spare)
     }
 
-    /// Adds the sets that the rules refer to to `sets`.
+    /// Encodes the rules for the daemon, and adds the address sets that they refer to to `sets`.
     pub fn encode(mut self, sets: &mut BTreeMap<u64, Arc<AddressSet>>) -> Vec<Rule> {
-        // What comes after the last hit is spared anyway.
+        // Exemptions after the last rule that applies the fault are dropped, because a packet that
+        // matches no rule is exempt anyway.
         self.0.truncate(
             self.0
                 .iter()

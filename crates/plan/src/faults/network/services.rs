@@ -1,6 +1,7 @@
-//! The Services in front of a group of pods.
+//! Finds the Services in front of a group of pods.
 //!
-//! A client sees only a Service's address, in both directions. Its backends see the client's own.
+//! A client sees only the Service's address, in both directions. The Service's backends see the
+//! client's own address.
 
 use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
@@ -12,10 +13,10 @@ use crate::cluster::state::ClusterState;
 
 /// One port of a Service that sends traffic to the group.
 pub struct Front {
-    /// As namespace/name.
+    /// The Service's name, as namespace/name.
     pub service: String,
     pub route: Route,
-    /// Whether it sends traffic nowhere else.
+    /// Whether every backend of this port is in the group.
     pub is_whole: bool,
 }
 
@@ -46,11 +47,12 @@ pub fn fronts(pods: &[&Pod], cluster: &ClusterState) -> Vec<Front> {
     fronts
 }
 
-/// The ports at which only the receiving pod can tell whether a packet is for the group.
+/// Returns the ports at which only the receiving pod can tell whether a packet is for the group.
 pub fn ambiguous_ports(fronts: &[&Front]) -> BTreeSet<Port> {
     let mut ports = BTreeSet::new();
     loop {
-        // A named target port can differ between pods, and a Service is handled in one way only.
+        // A named target port can differ between pods, and one end must handle all of a Service's
+        // port. So one ambiguous backend port makes the others ambiguous too.
         let is_ambiguous = |front: &&&Front| {
             !front.is_whole
                 || front
@@ -70,7 +72,8 @@ pub fn ambiguous_ports(fronts: &[&Front]) -> BTreeSet<Port> {
     }
 }
 
-/// Traffic with the Services' own addresses, limited to `ports` as the backends see them.
+/// Returns the traffic with the Services' own addresses, limited to `ports` as the backends see
+/// them.
 pub fn traffic<'a>(routes: impl Iterator<Item = &'a Route>, ports: &[Range]) -> Vec<Traffic> {
     let in_ports = |port| ports.iter().any(|range| range.contains(port));
     let (named, others): (Vec<&Route>, Vec<&Route>) =

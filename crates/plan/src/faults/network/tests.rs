@@ -35,7 +35,7 @@ fn ip(name: &str) -> IpAddr {
 }
 
 impl Cluster {
-    /// Port 80 of the Service goes to `port` of its backends. Returns its address.
+    /// Adds a Service whose port 80 forwards to `port` of its backends, and returns its address.
     fn add_service(&mut self, name: &str, backends: &[&str], port: u16) -> End {
         let address = IpAddr::from([
             172,
@@ -67,7 +67,7 @@ impl Cluster {
         (address, 80)
     }
 
-    /// A delay, unless `change` says otherwise.
+    /// Plans a delay, unless `change` sets another action.
     fn plan(&mut self, change: &Value, sources: &[&str], targets: &[&str]) {
         let all = json!({"mode": "all", "selector": {}});
         let delay = merged(
@@ -135,7 +135,8 @@ impl Cluster {
             .map_or(0, |rule| usize::from(!rule.spare))
     }
 
-    /// The hits on a request and on its reply, where the client dials `dialled` and reaches `server`.
+    /// Counts the hits on a request and on its reply, when the client dials `dialled` and reaches
+    /// `server`.
     fn call(&self, client: &str, dialled: End, (server, port): (&str, u16)) -> (usize, usize) {
         let at_both_ends = |is_request: bool| {
             self.hits(client, is_request, EPHEMERAL, dialled)
