@@ -21,11 +21,11 @@ pub fn spec<K: KindSpec>() -> Value {
 
 pub fn experiment_crd<K: KindSpec>() -> Value {
     let spec = spec::<K>();
-    let editable = [K::PARAMETERS, &["duration", "remoteCluster", "scheduler"]].concat();
+    let mutable = [K::PARAMETERS, &["duration", "remoteCluster", "scheduler"]].concat();
     // The immutability rules go at the root of the object. On the spec, they would also make the
     // templates in a Schedule immutable.
-    let frozen: Vec<Value> = properties(&spec)
-        .filter(|(field, _)| !editable.contains(&field.as_str()))
+    let immutable: Vec<Value> = properties(&spec)
+        .filter(|(field, _)| !mutable.contains(&field.as_str()))
         .map(|(field, schema)| {
             let advice = "what an experiment aims at cannot change: delete it and create a new one";
             // Comparing the whole spec first lets a status write skip the costlier comparisons.
@@ -46,7 +46,7 @@ pub fn experiment_crd<K: KindSpec>() -> Value {
         column("Packets", "integer", ".status.matchedPackets", 1),
         column("Message", "string", ".status.message", 1),
     ];
-    crd(K::KIND, &spec, &of::<Status>(), &frozen, &columns)
+    crd(K::KIND, &spec, &of::<Status>(), &immutable, &columns)
 }
 
 /// Returns CEL expressions that hold if a field has not changed. An absent field equals an empty

@@ -48,7 +48,7 @@ pub fn evaluate(expression: &str, exit_code: i32, stdout: &str) -> Result<bool, 
     parser
         .tokens
         .next()
-        .map_or_else(|| truth(&value), |token| Err(unexpected(Some(token))))
+        .map_or_else(|| as_bool(&value), |token| Err(unexpected(Some(token))))
 }
 
 fn tokens(mut text: &str) -> Result<Vec<Token>, String> {
@@ -113,15 +113,15 @@ fn unexpected(token: Option<Token>) -> String {
     }
 }
 
-fn truth(value: &Value) -> Result<bool, String> {
-    if let Value::Bool(truth) = value {
-        Ok(*truth)
+fn as_bool(value: &Value) -> Result<bool, String> {
+    if let Value::Bool(holds) = value {
+        Ok(*holds)
     } else {
         Err("a condition must be true or false, such as exitCode == 0".into())
     }
 }
 
-fn is_alike(left: &Value, right: &Value) -> bool {
+fn have_same_type(left: &Value, right: &Value) -> bool {
     std::mem::discriminant(left) == std::mem::discriminant(right)
 }
 
@@ -152,7 +152,7 @@ impl Parser<'_> {
     fn or(&mut self, depth: usize) -> Result<Value, String> {
         let mut value = self.and(depth)?;
         while self.take(&["or", "||"]).is_some() {
-            value = Value::Bool(truth(&value)? | truth(&self.and(depth)?)?);
+            value = Value::Bool(as_bool(&value)? | as_bool(&self.and(depth)?)?);
         }
         Ok(value)
     }
@@ -160,7 +160,7 @@ impl Parser<'_> {
     fn and(&mut self, depth: usize) -> Result<Value, String> {
         let mut value = self.comparison(depth)?;
         while self.take(&["and", "&&"]).is_some() {
-            value = Value::Bool(truth(&value)? & truth(&self.comparison(depth)?)?);
+            value = Value::Bool(as_bool(&value)? & as_bool(&self.comparison(depth)?)?);
         }
         Ok(value)
     }
@@ -192,7 +192,7 @@ impl Parser<'_> {
         Ok(Value::Bool(
             match (operator, &left, &self.operand(depth)?) {
                 ("in" | "not", _, Value::List(items))
-                    if items.iter().all(|item| is_alike(item, &left)) =>
+                    if items.iter().all(|item| have_same_type(item, &left)) =>
                 {
                     items.contains(&left) == (operator == "in")
                 }
@@ -207,7 +207,7 @@ impl Parser<'_> {
                 (_, left, right) => {
                     let comparison = crate::parse::<Comparison>(&operator.into())
                         .ok()
-                        .filter(|_| is_alike(left, right));
+                        .filter(|_| have_same_type(left, right));
                     comparison
                     .ok_or_else(|| {
                         format!("{operator} cannot take these two; exitCode is a number and stdout is text")
@@ -226,7 +226,7 @@ impl Parser<'_> {
             match self.take(&[
                 "not", "!", "-", "(", "[", "true", "false", "exitCode", "stdout",
             ]) {
-                Some("not" | "!") => Value::Bool(!truth(&self.operand(depth + 1)?)?),
+                Some("not" | "!") => Value::Bool(!as_bool(&self.operand(depth + 1)?)?),
                 Some("-") => match self.operand(depth + 1)? {
                     Value::Number(number) => Value::Number(-number),
                     _ => return Err("- needs a number".into()),

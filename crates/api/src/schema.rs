@@ -16,13 +16,13 @@ pub fn rule_on(field: &str, holds: impl Into<String>, advice: &str) -> Value {
     json!({"rule": holds.into(), "message": advice, "fieldPath": format!(".{field}")})
 }
 
-pub fn text(max_duration: usize) -> Value {
-    json!({"type": "string", "maxLength": max_duration})
+pub fn text(max_length: usize) -> Value {
+    json!({"type": "string", "maxLength": max_length})
 }
 
 /// Builds the schema of a string that must match a regular expression.
-pub fn matching(max_duration: usize, pattern: &str, advice: &str) -> Value {
-    json!({"type": "string", "maxLength": max_duration, RULES: [rule(format!("self.matches('{pattern}')"), advice)]})
+pub fn matching(max_length: usize, pattern: &str, advice: &str) -> Value {
+    json!({"type": "string", "maxLength": max_length, RULES: [rule(format!("self.matches('{pattern}')"), advice)]})
 }
 
 /// Builds the schema of an object that is stored as it is, whatever fields it has.
@@ -53,8 +53,8 @@ fn make_structural(schema: &mut Schema) {
         return;
     };
     // No field is nullable, so the API server drops a null, and the field is then read as `None`.
-    if let Some(Value::Array(mut choices)) = node.remove("anyOf") {
-        let Value::Object(some) = choices.swap_remove(0) else {
+    if let Some(Value::Array(mut variants)) = node.remove("anyOf") {
+        let Value::Object(some) = variants.swap_remove(0) else {
             return;
         };
         some.into_iter()
@@ -63,8 +63,8 @@ fn make_structural(schema: &mut Schema) {
     if let Some(first) = node.get("type").and_then(|types| types.get(0)).cloned() {
         node.insert("type".into(), first);
     }
-    if let Some(Value::Array(choices)) = node.get_mut("enum") {
-        choices.retain(|choice| !choice.is_null());
+    if let Some(Value::Array(variants)) = node.get_mut("enum") {
+        variants.retain(|variant| !variant.is_null());
     }
     if node.get("type").is_some_and(|kind| kind == "integer")
         && node.insert("format".into(), "int64".into()) == Some("uint32".into())

@@ -22,7 +22,7 @@ pub fn find(schema: &Value, value: &Value) -> Vec<Invalid> {
         return vec![Invalid::new("", problem)];
     }
     match value {
-        Value::Object(fields) => misfit_fields(schema, fields),
+        Value::Object(fields) => field_errors(schema, fields),
         Value::Array(items) => {
             let of_item = |(index, item)| {
                 find(&schema["items"], item)
@@ -35,7 +35,7 @@ pub fn find(schema: &Value, value: &Value) -> Vec<Invalid> {
     }
 }
 
-fn misfit_fields(schema: &Value, fields: &Map<String, Value>) -> Vec<Invalid> {
+fn field_errors(schema: &Value, fields: &Map<String, Value>) -> Vec<Invalid> {
     let mut found = Vec::new();
     for (name, value) in fields {
         match (
@@ -70,11 +70,12 @@ fn misfit_fields(schema: &Value, fields: &Map<String, Value>) -> Vec<Invalid> {
 }
 
 fn unknown_field<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
-    let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+    let similarity =
+        |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
     match known
         .clone()
-        .filter(|other| likeness(other) > 0.85)
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+        .filter(|other| similarity(other) > 0.85)
+        .max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
     {
         Some(nearest) => format!("unknown field; did you mean {nearest}?"),
         None => format!(
@@ -108,23 +109,23 @@ fn wrong_type(schema: &Value, value: &Value) -> Option<String> {
 }
 
 fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
-    if let Some(choices) = schema["enum"]
+    if let Some(allowed) = schema["enum"]
         .as_array()
-        .filter(|choices| !choices.contains(value))
+        .filter(|allowed| !allowed.contains(value))
     {
-        let choices = choices
+        let allowed = allowed
             .iter()
             .filter_map(Value::as_str)
             .collect::<Vec<_>>()
             .join(", ");
-        let absent_kind = value.as_str().filter(|word| word.ends_with("Chaos"));
+        let absent_kind = value.as_str().filter(|text| text.ends_with("Chaos"));
         return Some(absent_kind.map_or_else(
-            || format!("must be one of {choices}"),
-            |kind| format!("Faultline has no {kind}; it has {choices}"),
+            || format!("must be one of {allowed}"),
+            |kind| format!("Faultline has no {kind}; it has {allowed}"),
         ));
     }
     let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
-    let (size, [least, most], verb, unit) = match value {
+    let (size, [min, max], verb, unit) = match value {
         Value::String(text) => (
             count(text.chars().count()),
             ["minLength", "maxLength"],
@@ -146,14 +147,14 @@ fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
         Value::Number(number) => (number.as_i64()?, ["minimum", "maximum"], "be", ""),
         _ => return None,
     };
-    let too_small = schema[least]
+    let too_small = schema[min]
         .as_i64()
-        .filter(|least| size < *least)
-        .map(|least| format!("must {verb} at least {least}{unit}"));
+        .filter(|min| size < *min)
+        .map(|min| format!("must {verb} at least {min}{unit}"));
     too_small.or_else(|| {
-        schema[most]
+        schema[max]
             .as_i64()
-            .filter(|most| size > *most)
-            .map(|most| format!("must {verb} at most {most}{unit}"))
+            .filter(|max| size > *max)
+            .map(|max| format!("must {verb} at most {max}{unit}"))
     })
 }

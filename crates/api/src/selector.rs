@@ -130,9 +130,9 @@ pub enum Operator {
 
 impl PodSelection {
     fn rules() -> Value {
-        let needs_value = |modes: &str, most: &str, pattern: &str, advice| {
+        let needs_value = |modes: &str, max: &str, pattern: &str, advice| {
             let number = format!(
-                "type(self.value) == int ? self.value >= 1{most} : self.value.matches('^[+]?0*{pattern}$')"
+                "type(self.value) == int ? self.value >= 1{max} : self.value.matches('^[+]?0*{pattern}$')"
             );
             let mut rule = rule(
                 format!("!(self.mode in {modes}) || has(self.value) && ({number})"),

@@ -71,7 +71,7 @@ pub struct CheckCondition {
 }
 
 pub fn crd() -> Value {
-    let frozen = rule_on(
+    let immutable = rule_on(
         "spec",
         "self.spec == oldSelf.spec",
         "a check cannot change: delete it and create a new one",
@@ -87,7 +87,7 @@ pub fn crd() -> Value {
         KIND,
         &schema::of::<Check>(),
         &schema::of::<CheckStatus>(),
-        &[frozen],
+        &[immutable],
         &columns,
     )
 }

@@ -42,7 +42,7 @@ mod tests {
     use crate::testing::merged;
 
     #[test]
-    fn each_misfit_names_its_field_and_its_fix() {
+    fn each_schema_error_names_its_field_and_its_fix() {
         let loss = json!({"action": "loss", "mode": "one", "selector": {}, "loss": {"loss": "1"}});
         for (change, expected) in [
             (

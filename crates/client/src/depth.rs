@@ -11,7 +11,7 @@ use kube::Client;
 use kube::client::Body;
 
 const MAX_DEPTH: usize = 100;
-const STUMP: &[u8] = br#""nested too deeply""#;
+const REPLACEMENT: &[u8] = br#""nested too deeply""#;
 
 pub fn limited(client: Client) -> Client {
     let namespace = client.default_namespace().to_owned();
@@ -56,7 +56,7 @@ impl Pruner {
             }
             match (before <= MAX_DEPTH, self.depth <= MAX_DEPTH) {
                 (true, true) => kept.push(*byte),
-                (true, false) => kept.extend(STUMP),
+                (true, false) => kept.extend(REPLACEMENT),
                 (false, _) => {}
             }
         }

@@ -7,7 +7,7 @@ use crate::cluster::state::ClusterState;
 use crate::text::abbreviate;
 
 /// A condition on a pod, with the phrase that describes a pod that meets it.
-type Test<'a> = (&'static str, Box<dyn Fn(&Pod) -> bool + 'a>);
+type Filter<'a> = (&'static str, Box<dyn Fn(&Pod) -> bool + 'a>);
 
 pub struct Search<'a> {
     pub selector: &'a Selector,
@@ -24,7 +24,7 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    pub fn run<'v>(&self, cluster: &'v ClusterState) -> Result<Vec<&'v Pod>, String> {
+    pub fn run<'c>(&self, cluster: &'c ClusterState) -> Result<Vec<&'c Pod>, String> {
         let scope = self.selector.scope(self.namespace);
         let is_named = |pod: &&Pod| self.selector.pods.is_empty() || names(self.selector, pod);
         let mut pods: Vec<&Pod> = scope
@@ -38,8 +38,8 @@ impl Search<'_> {
                 .unwrap_or_else(|| format!("there is no pod in {}", abbreviate(scope))));
         }
 
-        let mut tests = pod_tests(self.selector);
-        tests.extend::<[Test; 7]>([
+        let mut filters = pod_filters(self.selector);
+        filters.extend::<[Filter; 7]>([
             (
                 "is on a selected node",
                 Box::new(|pod| is_on_selected_node(self.selector, pod, cluster)),
@@ -78,16 +78,16 @@ impl Search<'_> {
             ),
         ]);
         let total = pods.len();
-        for (words, test) in tests {
+        for (phrase, filter) in filters {
             let narrowed = pods.len() < total;
-            pods.retain(|pod| test(pod));
+            pods.retain(|pod| filter(pod));
             if pods.is_empty() {
                 let which = if narrowed {
                     "that matches the rest of the selector "
                 } else {
                     ""
                 };
-                return Err(format!("no pod in {} {which}{words}", abbreviate(scope)));
+                return Err(format!("no pod in {} {which}{phrase}", abbreviate(scope)));
             }
         }
         Ok(pods)
@@ -98,7 +98,7 @@ impl Search<'_> {
 /// nodes.
 pub fn may_match(selector: &Selector, pod: &Pod) -> bool {
     (selector.pods.is_empty() || names(selector, pod))
-        && pod_tests(selector).iter().all(|(_, test)| test(pod))
+        && pod_filters(selector).iter().all(|(_, filter)| filter(pod))
 }
 
 fn names(selector: &Selector, pod: &Pod) -> bool {
@@ -108,7 +108,7 @@ fn names(selector: &Selector, pod: &Pod) -> bool {
         .is_some_and(|names| names.iter().any(|name| **name == *pod.name))
 }
 
-fn pod_tests(selector: &Selector) -> Vec<Test<'_>> {
+fn pod_filters(selector: &Selector) -> Vec<Filter<'_>> {
     if !selector.pods.is_empty() {
         return Vec::new();
     }

@@ -11,30 +11,30 @@ use crate::faults::{self, FetchedDependencies, Injection, PlanInput, Target};
 use crate::safety::Safety;
 use crate::selection::{self, SelectionInput};
 
-pub struct DryRun<'v> {
-    pub groups: Vec<SelectedGroup<'v>>,
+pub struct DryRun<'c> {
+    pub groups: Vec<SelectedGroup<'c>>,
     /// The safety limit that would fail the experiment, if there is one.
     pub refusal: Option<String>,
     /// The candidates that could not be injected, each with the reason.
-    pub unfit: Vec<(&'v Pod, String)>,
+    pub unfit: Vec<(&'c Pod, String)>,
 }
 
-pub struct SelectedGroup<'v> {
+pub struct SelectedGroup<'c> {
     pub key: &'static str,
     /// The pods that the selector matches, or why it matches none.
-    pub candidates: Result<Vec<&'v Pod>, String>,
+    pub candidates: Result<Vec<&'c Pod>, String>,
     pub count: usize,
 }
 
 /// Selects and plans without changing anything. `own_namespace` is the namespace that Faultline is
 /// installed in. Mode `random-max-percent` is taken at its largest percentage.
-pub fn dry_run<'v>(
+pub fn dry_run<'c>(
     spec: &mut Spec,
     namespace: &str,
-    cluster: &'v ClusterState,
+    cluster: &'c ClusterState,
     safety: &Safety,
     own_namespace: &str,
-) -> DryRun<'v> {
+) -> DryRun<'c> {
     if spec.selection.mode == Mode::RandomMaxPercent {
         spec.selection.mode = Mode::FixedPercent;
     }
@@ -81,12 +81,12 @@ pub fn dry_run<'v>(
     }
 }
 
-fn unfit<'v>(
+fn unfit<'c>(
     spec: &Spec,
     namespace: &str,
     cluster: &ClusterState,
-    groups: &[SelectedGroup<'v>],
-) -> Vec<(&'v Pod, String)> {
+    groups: &[SelectedGroup<'c>],
+) -> Vec<(&'c Pod, String)> {
     let pods = || {
         groups.iter().flat_map(|group| {
             group
@@ -97,7 +97,7 @@ fn unfit<'v>(
         })
     };
     let names = faults::of(spec).containers().names();
-    let target = |(key, pod): (&'static str, &'v Pod)| {
+    let target = |(key, pod): (&'static str, &'c Pod)| {
         let container = pod
             .containers
             .iter()

@@ -43,7 +43,7 @@ pub fn record_changes(
     results: &mut Vec<CheckResult>,
     check: &str,
     probe_results: &[ProbeResult],
-    most: usize,
+    limit: usize,
 ) {
     for probe_result in probe_results {
         let last = results.iter().rfind(|result| result.check == check);
@@ -63,11 +63,11 @@ pub fn record_changes(
         .iter()
         .filter(|result| result.check == check)
         .count()
-        .saturating_sub(most);
+        .saturating_sub(limit);
     results.retain(|result| {
-        let goes = excess > 0 && result.check == check;
-        excess -= usize::from(goes);
-        !goes
+        let is_dropped = excess > 0 && result.check == check;
+        excess -= usize::from(is_dropped);
+        !is_dropped
     });
 }
 

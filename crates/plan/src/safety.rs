@@ -63,22 +63,26 @@ impl Default for Safety {
 impl Safety {
     /// Returns the limit that a spec in `namespace` exceeds, whichever pods exist.
     pub fn refusal(&self, spec: &Spec, namespace: &str) -> Option<String> {
-        for aim in spec
+        for targeted in spec
             .groups()
             .flat_map(|(_, group)| group.selector.scope(namespace))
         {
             if self
                 .protected_namespaces
                 .iter()
-                .any(|protected| protected == aim)
+                .any(|protected| protected == targeted)
             {
                 return Some(format!(
-                    "namespace {aim} is in safety.protectedNamespaces: aim at another"
+                    "namespace {targeted} is in safety.protectedNamespaces: aim at another"
                 ));
             }
-            if let Some(only) = self.target_namespace.as_ref().filter(|only| *only != aim) {
+            if let Some(only) = self
+                .target_namespace
+                .as_ref()
+                .filter(|only| *only != targeted)
+            {
                 return Some(format!(
-                    "Faultline is installed for namespace {only} alone, so it cannot aim at {aim}"
+                    "Faultline is installed for namespace {only} alone, so it cannot aim at {targeted}"
                 ));
             }
         }
@@ -86,12 +90,12 @@ impl Safety {
         if common.follow_pods && self.forbid_follow_pods {
             return Some("safety.allowFollowPods is off: remove spec.followPods".into());
         }
-        let most = self.max_duration.filter(|most| {
-            !spec.one_shot && common.duration.is_none_or(|asked| asked.0 > most.0)
-        })?;
+        let max = self
+            .max_duration
+            .filter(|max| !spec.one_shot && common.duration.is_none_or(|asked| asked.0 > max.0))?;
         Some(format!(
             "safety.maxDuration is {:#}: set spec.duration to that or less",
-            most.0
+            max.0
         ))
     }
 
@@ -118,7 +122,7 @@ mod tests {
             target_namespace: Some("shop".into()),
             ..Safety::default()
         };
-        let brief = Safety {
+        let time_limited = Safety {
             max_duration: "5m".to_owned().try_into().ok(),
             ..Safety::default()
         };
@@ -141,14 +145,14 @@ mod tests {
             ),
             (&scoped, json!({}), None),
             (&scoped, bank.clone(), Some("for namespace shop alone")),
-            (&brief, json!({"duration": "5m"}), None),
+            (&time_limited, json!({"duration": "5m"}), None),
             (
-                &brief,
+                &time_limited,
                 json!({"duration": "301s"}),
                 Some("safety.maxDuration is 5m"),
             ),
-            (&brief, json!({}), Some("safety.maxDuration is 5m")),
-            (&brief, json!({"action": "pod-kill"}), None),
+            (&time_limited, json!({}), Some("safety.maxDuration is 5m")),
+            (&time_limited, json!({"action": "pod-kill"}), None),
             (
                 &fixed,
                 json!({"followPods": true}),

@@ -157,7 +157,7 @@ pub fn choose(input: &SelectionInput) -> Selection {
             .iter()
             .filter(|name| !pods.iter().any(|pod| pod.container_id(name).is_some()));
         notes.extend(absent.map(|name| format!("none has a container named {name}")));
-        targets.extend(hold_count(input, key, pods, count, containers));
+        targets.extend(select_group(input, key, pods, count, containers));
     }
 
     if let Some(why) = too_many(targets.len(), containers, input) {
@@ -187,11 +187,11 @@ pub fn choose(input: &SelectionInput) -> Selection {
 }
 
 /// Returns the pods that a selection may choose from.
-pub fn find<'v>(
-    input: &SelectionInput<'v>,
+pub fn find<'c>(
+    input: &SelectionInput<'c>,
     group: &PodSelection,
     containers: Containers,
-) -> Result<Vec<&'v Pod>, String> {
+) -> Result<Vec<&'c Pod>, String> {
     let search = Search {
         selector: &group.selector,
         namespace: input.namespace,
@@ -209,14 +209,14 @@ pub fn find<'v>(
 
 fn too_many(targets: usize, containers: Containers, input: &SelectionInput) -> Option<String> {
     let is_capped = containers != Containers::WholePod && input.safety.max_targets > MAX_CONTAINERS;
-    let (most, name) = if is_capped {
+    let (max, name) = if is_capped {
         (MAX_CONTAINERS, "the most containers")
     } else {
         (input.safety.max_targets, "safety.maxTargets")
     };
-    (targets > most as usize).then(|| {
+    (targets > max as usize).then(|| {
         format!(
-            "this would be {targets} targets, and {name} is {most}: narrow the selector or the mode"
+            "this would be {targets} targets, and {name} is {max}: narrow the selector or the mode"
         )
     })
 }
@@ -236,7 +236,7 @@ pub fn count(group: &PodSelection, candidates: usize, seed: u64) -> usize {
 
 /// Returns the targets of one selection: those that are already stored, and as many new pods as
 /// `count` has room for.
-fn hold_count(
+fn select_group(
     input: &SelectionInput,
     key: &str,
     mut candidates: Vec<&Pod>,
@@ -250,10 +250,10 @@ fn hold_count(
             .iter()
             .filter(|record| record.selector_key == key)
     };
-    let victims: HashSet<&str> = stored().map(|record| &*record.pod_uid).collect();
+    let stored_uids: HashSet<&str> = stored().map(|record| &*record.pod_uid).collect();
     candidates.sort_by_cached_key(|pod| {
         (
-            !victims.contains(&*pod.uid),
+            !stored_uids.contains(&*pod.uid),
             hash::of((input.uid, key, &pod.uid)),
         )
     });
@@ -276,7 +276,7 @@ fn hold_count(
     } else {
         count
     });
-    candidates.retain(|pod| !victims.contains(&*pod.uid));
+    candidates.retain(|pod| !stored_uids.contains(&*pod.uid));
     candidates.sort_by_key(|pod| (&pod.namespace, &pod.name));
 
     let kept = stored()

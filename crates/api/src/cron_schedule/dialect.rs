@@ -24,7 +24,7 @@ const MONTHS: [&str; 12] = [
     "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
 ];
 const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
-const SUNDAY_AGAIN: u32 = 7;
+const SUNDAY_AS_SEVEN: u32 = 7;
 const FIELDS: [Field; 6] = [
     Field {
         name: "second",
@@ -137,7 +137,7 @@ impl Field {
             .zip(self.names)
             .find(|(_, name)| name.eq_ignore_ascii_case(text));
         let highest = if self.names == WEEKDAYS {
-            SUNDAY_AGAIN
+            SUNDAY_AS_SEVEN
         } else {
             self.last
         };
@@ -174,7 +174,7 @@ impl Calendar {
         weekday.list = weekday
             .list
             .iter()
-            .map(|weekday| weekday % SUNDAY_AGAIN + 1)
+            .map(|weekday| weekday % SUNDAY_AS_SEVEN + 1)
             .collect();
 
         let list = |values: &Values| {

@@ -5,8 +5,8 @@ use super::*;
 use crate::testing::{garbage, time};
 
 fn ticks(schedule: &str, from: &str, count: usize) -> Vec<String> {
-    let timetable = CronSchedule::parse(schedule, Tz::UTC).unwrap();
-    let next = |after: &Time| timetable.next_after(*after, time(from));
+    let cron = CronSchedule::parse(schedule, Tz::UTC).unwrap();
+    let next = |after: &Time| cron.next_after(*after, time(from));
     std::iter::successors(Some(time(from)), next)
         .skip(1)
         .take(count)
@@ -165,7 +165,7 @@ fn agrees_with_a_clock_watched_minute_by_minute() {
             .filter(|second| is_tick(second))
             .collect();
 
-        let Ok(timetable) = CronSchedule::parse(&text, zone) else {
+        let Ok(cron) = CronSchedule::parse(&text, zone) else {
             assert_eq!(expected, [0; 0], "{text}");
             continue;
         };
@@ -173,7 +173,7 @@ fn agrees_with_a_clock_watched_minute_by_minute() {
         for _ in 0..20 {
             let near = if random.bool() { 7200 } else { DAY };
             let now = time(change).second() + random.i64(-near..near);
-            let next = timetable
+            let next = cron
                 .next_after(at(now), at(start))
                 .map(Time::second)
                 .filter(|tick| *tick <= end);
@@ -183,7 +183,7 @@ fn agrees_with_a_clock_watched_minute_by_minute() {
                 "{text} in {zone} after {}",
                 at(now)
             );
-            let last = timetable
+            let last = cron
                 .last_between(at(start), at(now), at(start))
                 .map(Time::second);
             assert_eq!(
@@ -217,11 +217,9 @@ fn any_text_is_refused_or_ticks_in_the_future() {
         "é",
         "99999999999",
     ]) {
-        if let Ok(timetable) = CronSchedule::parse(&text, Tz::UTC) {
+        if let Ok(cron) = CronSchedule::parse(&text, Tz::UTC) {
             assert!(
-                timetable
-                    .next_after(now, now)
-                    .is_some_and(|next| next > now),
+                cron.next_after(now, now).is_some_and(|next| next > now),
                 "{text}"
             );
         }

@@ -152,23 +152,20 @@ impl Graph {
             .iter()
             .enumerate()
             .find(|(_, known)| known.name == template);
-        let (place, template) = found
+        let (position, template) = found
             .ok_or_else(|| Invalid::new(field, format!("there is no template named {template}")))?;
-        let mut self_and_ancestors: Vec<&str> = parent
+        let mut ancestors: Vec<&str> = parent
             .into_iter()
             .flat_map(|parent| self.self_and_ancestors(parent))
             .map(|index| &*self.steps[index].template)
             .collect();
-        self_and_ancestors.reverse();
-        if let Some(start) = self_and_ancestors
-            .iter()
-            .position(|outer| *outer == template.name)
-        {
+        ancestors.reverse();
+        if let Some(start) = ancestors.iter().position(|outer| *outer == template.name) {
             return Err(Invalid::new(
                 field,
                 format!(
                     "templates form a cycle: {} -> {}",
-                    self_and_ancestors[start..].join(" -> "),
+                    ancestors[start..].join(" -> "),
                     template.name
                 ),
             ));
@@ -178,7 +175,7 @@ impl Graph {
             field,
             &format!("a run may have at most {MAX_STEPS} steps"),
         )?;
-        self.bytes += self.template_bytes.get(place).unwrap_or(&0);
+        self.bytes += self.template_bytes.get(position).unwrap_or(&0);
         ensure(
             self.bytes <= MAX_BYTES,
             field,
@@ -209,7 +206,7 @@ impl Graph {
             field,
             "the names down to this step are over 1,024 characters",
         )?;
-        self.add_children(spec, template, index, &format!("templates[{place}]"))
+        self.add_children(spec, template, index, &format!("templates[{position}]"))
             .map(|()| index)
     }
 
@@ -221,21 +218,21 @@ impl Graph {
         at: &str,
     ) -> Result<(), Invalid> {
         let mut children = Vec::new();
-        for (place, name) in template.children.iter().enumerate() {
+        for (position, name) in template.children.iter().enumerate() {
             let child = self.add(
                 spec,
                 name,
                 name,
                 Some(index),
-                &format!("{at}.children[{place}]"),
+                &format!("{at}.children[{position}]"),
             )?;
             self.steps[child]
                 .depends_on
                 .extend(children.last().filter(|_| template.kind == "Serial"));
             children.push(child);
         }
-        for (place, branch) in template.conditional_branches.iter().enumerate() {
-            let at = format!("{at}.conditionalBranches[{place}]");
+        for (position, branch) in template.conditional_branches.iter().enumerate() {
+            let at = format!("{at}.conditionalBranches[{position}]");
             expression::evaluate(&branch.expression, 0, "")
                 .map_err(|advice| Invalid::new("expression", advice).under(&at))?;
             let child = self.add(
@@ -248,21 +245,21 @@ impl Graph {
             self.steps[child].expression = Some(branch.expression.clone());
             children.push(child);
         }
-        for (place, step) in template.steps.iter().enumerate() {
+        for (position, step) in template.steps.iter().enumerate() {
             children.push(self.add(
                 spec,
                 &step.template,
                 &step.name,
                 Some(index),
-                &format!("{at}.steps[{place}].template"),
+                &format!("{at}.steps[{position}].template"),
             )?);
         }
         self.steps[index].children = children;
-        for place in 0..template.steps.len() {
-            self.wire(&template.steps, place, index)
-                .map_err(|invalid| invalid.under(&format!("{at}.steps[{place}]")))?;
+        for position in 0..template.steps.len() {
+            self.link_dag_step(&template.steps, position, index)
+                .map_err(|invalid| invalid.under(&format!("{at}.steps[{position}]")))?;
         }
-        cycle(&template.steps).map_or(Ok(()), |cycle| {
+        find_cycle(&template.steps).map_or(Ok(()), |cycle| {
             Err(Invalid::new(
                 "steps",
                 format!("dependsOn forms a cycle: {}", cycle.join(" -> ")),
@@ -271,17 +268,22 @@ impl Graph {
         })
     }
 
-    fn wire(&mut self, siblings: &[GraphStep], place: usize, parent: usize) -> Result<(), Invalid> {
-        let (written, indices) = (&siblings[place], self.steps[parent].children.clone());
-        let step = &mut self.steps[indices[place]];
+    fn link_dag_step(
+        &mut self,
+        siblings: &[GraphStep],
+        position: usize,
+        parent: usize,
+    ) -> Result<(), Invalid> {
+        let (declared, indices) = (&siblings[position], self.steps[parent].children.clone());
+        let step = &mut self.steps[indices[position]];
         ensure(
-            siblings[..place]
+            siblings[..position]
                 .iter()
-                .all(|earlier| earlier.name != written.name),
+                .all(|earlier| earlier.name != declared.name),
             "name",
             "an earlier step has this name",
         )?;
-        for name in &written.depends_on {
+        for name in &declared.depends_on {
             let found = siblings.iter().position(|sibling| sibling.name == *name);
             step.depends_on.push(
                 indices[found.ok_or_else(|| {
@@ -294,26 +296,28 @@ impl Graph {
                 .and_then(|_| Check::parse(value))
                 .map_err(|invalid| invalid.under(field))?;
             self.warnings
-                .extend(check.warning(&format!("{field} of {}", written.name)));
+                .extend(check.warning(&format!("{field} of {}", declared.name)));
             Ok::<_, Invalid>(check)
         };
-        step.precondition = written
+        step.precondition = declared
             .precondition
             .as_ref()
             .map(|value| condition("precondition", value))
             .transpose()?;
-        step.cleaned_up_when = written
+        step.cleaned_up_when = declared
             .cleaned_up_when
             .as_ref()
             .map(|value| condition("cleanedUpWhen", value))
             .transpose()?;
-        step.readiness = match written
+        step.readiness = match declared
             .ready_when
             .as_ref()
             .filter(|value| *value != "Finished")
         {
             None => Readiness::Finished,
-            Some(word) if word == "Injected" && Kind::named(&step.template_type).is_some() => {
+            Some(keyword)
+                if keyword == "Injected" && Kind::named(&step.template_type).is_some() =>
+            {
                 Readiness::Injected
             }
             Some(Value::String(_)) => {
@@ -329,21 +333,25 @@ impl Graph {
 }
 
 /// Finds a cycle in `dependsOn`, and returns the names in it with the first repeated at the end.
-fn cycle(steps: &[GraphStep]) -> Option<Vec<&str>> {
+fn find_cycle(steps: &[GraphStep]) -> Option<Vec<&str>> {
     // Steps with no remaining dependency are removed one by one. Every step that is left then
     // depends on a cycle.
-    let mut left: Vec<&GraphStep> = steps.iter().collect();
-    let blocker = |left: &[&GraphStep], step: &GraphStep| {
-        left.iter()
+    let mut remaining: Vec<&GraphStep> = steps.iter().collect();
+    let blocker = |remaining: &[&GraphStep], step: &GraphStep| {
+        remaining
+            .iter()
             .position(|other| step.depends_on.contains(&other.name))
     };
-    while let Some(free) = left.iter().position(|step| blocker(&left, step).is_none()) {
-        left.remove(free);
+    while let Some(free) = remaining
+        .iter()
+        .position(|step| blocker(&remaining, step).is_none())
+    {
+        remaining.remove(free);
     }
-    let (mut walk, mut next) = (Vec::new(), *left.first()?);
+    let (mut walk, mut next) = (Vec::new(), *remaining.first()?);
     while !walk.contains(&&*next.name) {
         walk.push(&*next.name);
-        next = left[blocker(&left, next)?];
+        next = remaining[blocker(&remaining, next)?];
     }
     Some(
         walk.into_iter()

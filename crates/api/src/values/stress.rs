@@ -108,13 +108,10 @@ impl StressOptions {
             .flat_map(|word| word.splitn(2, '='));
         while let Some(option) = words.next() {
             let value = words.next().unwrap_or_default();
-            let workers = |most: u32| {
-                let count = value
-                    .parse()
-                    .ok()
-                    .filter(|count| (1..=most).contains(count));
+            let workers = |max: u32| {
+                let count = value.parse().ok().filter(|count| (1..=max).contains(count));
                 count.map(Some).ok_or(format!(
-                    "{option} needs a number of workers from 1 to {most}"
+                    "{option} needs a number of workers from 1 to {max}"
                 ))
             };
             // As in stress-ng, a bare number is seconds.

@@ -28,7 +28,7 @@ pub const PARENT_LABEL: &str = "chaos-mesh.org/controlled-by";
 pub const TEARDOWN_TIME: std::time::Duration = std::time::Duration::from_mins(1);
 
 pub fn crd() -> Value {
-    let frozen = rule_on(
+    let immutable = rule_on(
         "spec",
         "self.spec == oldSelf.spec",
         "a Workflow cannot change: delete it and create a new one",
@@ -44,7 +44,7 @@ pub fn crd() -> Value {
         KIND,
         &schema::of::<WorkflowSpec>(),
         &schema::of::<WorkflowStatus>(),
-        &[frozen],
+        &[immutable],
         &columns,
     );
     crd["spec"]["names"]["shortNames"] = json!(["wf"]);

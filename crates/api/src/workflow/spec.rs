@@ -99,7 +99,7 @@ pub struct GraphStep {
     /// Injected, or a check. With Injected or a check, a fault with no deadline stays in force
     /// until its dependents have finished.
     #[serde(default)]
-    #[schemars(schema_with = "word_or_check")]
+    #[schemars(schema_with = "keyword_or_check")]
     pub ready_when: Option<Value>,
     /// A check that must pass, or run out of time, before the step counts as cleaned up.
     #[serde(default)]
@@ -113,7 +113,7 @@ fn check(_: &mut SchemaGenerator) -> Schema {
         .unwrap_or_default()
 }
 
-fn word_or_check(_: &mut SchemaGenerator) -> Schema {
+fn keyword_or_check(_: &mut SchemaGenerator) -> Schema {
     json!({"x-kubernetes-preserve-unknown-fields": true, "maxLength": 16, "maxProperties": 64})
         .try_into()
         .unwrap_or_default()

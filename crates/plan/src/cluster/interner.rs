@@ -5,23 +5,23 @@ use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
-static WORDS: LazyLock<Mutex<HashSet<Arc<str>>>> = LazyLock::new(Mutex::default);
+static STRINGS: LazyLock<Mutex<HashSet<Arc<str>>>> = LazyLock::new(Mutex::default);
 
 pub fn intern(text: &str) -> Arc<str> {
-    let mut words = WORDS.lock();
-    if let Some(word) = words.get(text) {
-        return word.clone();
+    let mut strings = STRINGS.lock();
+    if let Some(string) = strings.get(text) {
+        return string.clone();
     }
     // Unused strings are removed only when the set would otherwise grow. Spare capacity is then
     // reserved, so that the cost of removing them is amortized.
-    if words.len() == words.capacity() {
-        words.retain(|word| Arc::strong_count(word) > 1);
-        let room = words.len() / 2;
-        words.reserve(room);
+    if strings.len() == strings.capacity() {
+        strings.retain(|string| Arc::strong_count(string) > 1);
+        let room = strings.len() / 2;
+        strings.reserve(room);
     }
-    let word = Arc::<str>::from(text);
-    words.insert(word.clone());
-    word
+    let string = Arc::<str>::from(text);
+    strings.insert(string.clone());
+    string
 }
 
 #[cfg(test)]
@@ -29,7 +29,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_word_is_shared_while_it_is_used_and_then_let_go() {
+    fn a_string_is_shared_while_it_is_used_and_then_freed() {
         let (kept, dropped) = (intern("kept"), Arc::downgrade(&intern("dropped")));
         (0..200_000).for_each(|number| drop(intern(&format!("passing-{number}"))));
         assert!(Arc::ptr_eq(&kept, &intern("kept")) && dropped.upgrade().is_none());

@@ -120,7 +120,7 @@ impl From<v1::Pod> for Pod {
             pod.status.unwrap_or_default(),
         );
         let text = |text: Option<String>| text.unwrap_or_default().into_boxed_str();
-        let word = |text: Option<String>| intern(&text.unwrap_or_default());
+        let interned = |text: Option<String>| intern(&text.unwrap_or_default());
         let annotations = meta.annotations.unwrap_or_default();
 
         let sidecars = spec
@@ -128,7 +128,7 @@ impl From<v1::Pod> for Pod {
             .iter()
             .flatten()
             .filter(|init| init.restart_policy.as_deref() == Some("Always"));
-        let lasting: Vec<&Container> = spec.containers.iter().chain(sidecars).collect();
+        let long_running: Vec<&Container> = spec.containers.iter().chain(sidecars).collect();
         let running_id = |name: &str| {
             let is_it = |found: &&ContainerStatus| {
                 found.name == name
@@ -148,7 +148,7 @@ impl From<v1::Pod> for Pod {
                     .and_then(|found| found.container_id.clone()),
             )
         };
-        let containers: Box<[(Arc<str>, Box<str>)]> = lasting
+        let containers: Box<[(Arc<str>, Box<str>)]> = long_running
             .iter()
             .map(|container| (intern(&container.name), running_id(&container.name)))
             .collect();
@@ -160,7 +160,7 @@ impl From<v1::Pod> for Pod {
         let is_down = !is_ready && containers.iter().all(|(_, id)| id.is_empty());
 
         Self {
-            namespace: word(meta.namespace),
+            namespace: interned(meta.namespace),
             name: text(meta.name),
             uid: text(meta.uid),
             // Anyone who may create a pod can forge the mirror annotation. A real one holds 32 hex
@@ -183,18 +183,18 @@ impl From<v1::Pod> for Pod {
                 .flatten()
                 .filter_map(|ip| ip.ip.parse().ok())
                 .collect(),
-            probe_ports: lasting
+            probe_ports: long_running
                 .iter()
                 .flat_map(|container| probe_ports(container))
                 .collect(),
             containers,
             failure: failure.map(|failure| Box::new(Failure { is_down, ..failure })),
-            node: word(spec.node_name),
-            nominated_node: word(status.nominated_node_name),
-            scheduler: word(spec.scheduler_name),
-            service_account: word(spec.service_account_name),
-            restart_policy: word(spec.restart_policy),
-            phase: word(status.phase),
+            node: interned(spec.node_name),
+            nominated_node: interned(status.nominated_node_name),
+            scheduler: interned(spec.scheduler_name),
+            service_account: interned(spec.service_account_name),
+            restart_policy: interned(spec.restart_policy),
+            phase: interned(status.phase),
         }
     }
 }

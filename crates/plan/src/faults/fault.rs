@@ -21,7 +21,7 @@ pub trait Fault: Send + Sync {
     }
 
     /// Returns what `plan` needs besides pods, for an experiment in `namespace`.
-    fn dependencies(&self, _namespace: &str, _view: &ClusterState) -> Dependencies {
+    fn dependencies(&self, _namespace: &str, _cluster: &ClusterState) -> Dependencies {
         Dependencies::default()
     }
 

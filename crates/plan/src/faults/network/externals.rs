@@ -22,39 +22,37 @@ struct ServiceName<'a> {
 
 /// Returns the Services that a host name could refer to from a pod in namespace `own`, in the order
 /// that the pod's resolver would try them.
-fn probe_results<'a>(host: &'a str, own: &'a str) -> Vec<ServiceName<'a>> {
-    let probe_result = |member, name, namespace| ServiceName {
+fn possible_services<'a>(host: &'a str, own: &'a str) -> Vec<ServiceName<'a>> {
+    let service = |member, name, namespace| ServiceName {
         namespace,
         name,
         member,
     };
     match host.split('.').collect::<Vec<_>>()[..] {
-        [name] => vec![probe_result(None, name, own)],
+        [name] => vec![service(None, name, own)],
         [first, second] => vec![
-            probe_result(Some(first), second, own),
-            probe_result(None, first, second),
+            service(Some(first), second, own),
+            service(None, first, second),
         ],
-        [name, namespace, "svc", ..] => vec![probe_result(None, name, namespace)],
+        [name, namespace, "svc", ..] => vec![service(None, name, namespace)],
         [member, name, namespace] | [member, name, namespace, "svc", ..] => {
-            vec![probe_result(Some(member), name, namespace)]
+            vec![service(Some(member), name, namespace)]
         }
         _ => Vec::new(),
     }
 }
 
-enum Meaning<'a> {
+enum Resolution<'a> {
     /// A Service's addresses are read from the API server, because DNS would keep returning an
     /// address after it had passed to another pod.
     Service(ServiceName<'a>),
     Dns(&'a str),
 }
 
-fn meaning<'a>(host: &'a str, own: &'a str, cluster: &'a ClusterState) -> Meaning<'a> {
-    let exists = |probe_result: ServiceName<'a>| match (
-        cluster
-            .services
-            .get(probe_result.namespace, probe_result.name)?,
-        probe_result.member,
+fn resolve_host<'a>(host: &'a str, own: &'a str, cluster: &'a ClusterState) -> Resolution<'a> {
+    let exists = |service: ServiceName<'a>| match (
+        cluster.services.get(service.namespace, service.name)?,
+        service.member,
     ) {
         (
             Service {
@@ -62,7 +60,7 @@ fn meaning<'a>(host: &'a str, own: &'a str, cluster: &'a ClusterState) -> Meanin
                 ..
             },
             None,
-        ) => Some(Meaning::Dns(alias)),
+        ) => Some(Resolution::Dns(alias)),
         (
             Service {
                 alias_of: None,
@@ -70,13 +68,13 @@ fn meaning<'a>(host: &'a str, own: &'a str, cluster: &'a ClusterState) -> Meanin
                 ..
             },
             member,
-        ) if member.is_none() || addresses.is_empty() => Some(Meaning::Service(probe_result)),
+        ) if member.is_none() || addresses.is_empty() => Some(Resolution::Service(service)),
         _ => None,
     };
-    probe_results(host, own)
+    possible_services(host, own)
         .into_iter()
         .find_map(exists)
-        .unwrap_or(Meaning::Dns(host))
+        .unwrap_or(Resolution::Dns(host))
 }
 
 pub fn dependencies(externals: &[External], own: &str, cluster: &ClusterState) -> Dependencies {
@@ -86,11 +84,11 @@ pub fn dependencies(externals: &[External], own: &str, cluster: &ClusterState) -
             continue;
         };
         dependencies.service_namespaces.extend(
-            probe_results(host, own)
+            possible_services(host, own)
                 .iter()
-                .map(|probe_result| probe_result.namespace.to_owned()),
+                .map(|service| service.namespace.to_owned()),
         );
-        if let Meaning::Dns(name) = meaning(host, own, cluster) {
+        if let Resolution::Dns(name) = resolve_host(host, own, cluster) {
             dependencies.hosts.insert(name.to_owned());
         }
     }
@@ -117,9 +115,11 @@ impl Externals {
                 }
                 Address::Host(host) => host,
             };
-            let problem = match meaning(host, input.namespace, input.cluster) {
-                Meaning::Service(service) => found.add_service(service, port, input.cluster).err(),
-                Meaning::Dns(name) => match input.fetched.hosts.get(name) {
+            let problem = match resolve_host(host, input.namespace, input.cluster) {
+                Resolution::Service(service) => {
+                    found.add_service(service, port, input.cluster).err()
+                }
+                Resolution::Dns(name) => match input.fetched.hosts.get(name) {
                     Some(Ok(ips)) => {
                         found
                             .endpoints
@@ -159,10 +159,10 @@ impl Externals {
             let ips: Vec<IpAddr> = cluster.backends_of(namespace, name, member).collect();
             self.endpoints.extend(endpoints(&ips, port));
         } else {
-            let is_meant = |(service, route): &(&str, Route)| {
+            let is_covered = |(service, route): &(&str, Route)| {
                 *service == name && port.is_none_or(|port| port == route.port)
             };
-            for (_, route) in cluster.routes_in(namespace).filter(is_meant) {
+            for (_, route) in cluster.routes_in(namespace).filter(is_covered) {
                 self.endpoints.extend(
                     route
                         .backends

@@ -10,7 +10,7 @@ use faultline_api::network_chaos::{Action, Direction, NetworkChaos, Protocol};
 
 use super::externals::Externals;
 use super::rules::{Peer, Port, Range, Rules, Traffic};
-use super::services::{self, Front};
+use super::services::{self, ServicePort};
 use crate::cluster::pod::Pod;
 use crate::cluster::service::Route;
 use crate::faults::fault::PlanInput;
@@ -22,23 +22,23 @@ pub enum Role {
 }
 
 /// The source pods or the target pods, as the pods at the other end see them.
-struct Party<'a> {
+struct PeerGroup<'a> {
     device: &'a str,
     /// All traffic with this group that the fault covers.
     traffic: Vec<Traffic>,
     /// Traffic to this group that the sender skips, because this group applies the fault on
     /// ingress.
-    left_to_it: Vec<Traffic>,
+    deferred_to_group: Vec<Traffic>,
     /// Traffic from this group to which the receiver must apply the fault on ingress.
-    left_by_it: Vec<Traffic>,
+    deferred_by_group: Vec<Traffic>,
     /// Traffic from this group to which the group has already applied the fault on egress.
-    sent_by_it: Vec<Traffic>,
+    applied_by_group: Vec<Traffic>,
 }
 
 pub struct Flows<'a> {
     spec: &'a NetworkChaos,
-    sources: Party<'a>,
-    targets: Party<'a>,
+    sources: PeerGroup<'a>,
+    targets: PeerGroup<'a>,
     externals: Externals,
     /// Traffic with the external targets, or with any address if the spec names no other end.
     outside: Vec<Traffic>,
@@ -53,29 +53,29 @@ impl<'a> Flows<'a> {
         input: &PlanInput,
     ) -> Self {
         let mut externals = Externals::resolve(&spec.external_targets, input);
-        let (source_fronts, target_fronts) = (
-            services::fronts(sources, input.cluster),
-            services::fronts(targets, input.cluster),
+        let (source_services, target_services) = (
+            services::service_ports(sources, input.cluster),
+            services::service_ports(targets, input.cluster),
         );
-        let routes = source_fronts
+        let routes = source_services
             .iter()
-            .chain(&target_fronts)
-            .map(|front| &front.route)
+            .chain(&target_services)
+            .map(|service_port| &service_port.route)
             .chain(&externals.routes);
         let mut ports: Vec<Range> = spec.ports.iter().copied().flat_map(Range::all_of).collect();
         let named = routes.filter(|route| ports.iter().any(|range| range.contains(route.port)));
         let behind: BTreeSet<Port> = named.flat_map(Route::backend_ports).collect();
         ports.extend(behind.into_iter().map(Range::from));
 
-        let mut receiving: Vec<&Front> = Vec::new();
+        let mut receiving: Vec<&ServicePort> = Vec::new();
         if spec.target.is_some() {
             receiving.extend(
-                target_fronts
+                target_services
                     .iter()
                     .filter(|_| spec.direction != Direction::From),
             );
             receiving.extend(
-                source_fronts
+                source_services
                     .iter()
                     .filter(|_| spec.direction != Direction::To),
             );
@@ -84,7 +84,7 @@ impl<'a> Flows<'a> {
         let limits_senders =
             spec.action == Action::Bandwidth || (spec.rate.is_some() && spec.uses("rate"));
         let receivers_can_act = !limits_senders && spec.action != Action::Partition;
-        let moved = if receivers_can_act {
+        let receiver_ports = if receivers_can_act {
             services::ambiguous_ports(&receiving)
         } else {
             BTreeSet::new()
@@ -93,8 +93,8 @@ impl<'a> Flows<'a> {
         let mut warnings = std::mem::take(&mut externals.warnings);
         let partial: BTreeSet<&str> = receiving
             .iter()
-            .filter(|front| !front.is_whole)
-            .map(|front| &*front.service)
+            .filter(|service_port| !service_port.is_exclusive)
+            .map(|service_port| &*service_port.service)
             .collect();
         warnings.extend(partial.into_iter().map(|service| {
             let missed = if limits_senders {
@@ -120,12 +120,18 @@ impl<'a> Flows<'a> {
             .chain(services::traffic(externals.routes.iter(), &ports));
         Self {
             spec,
-            sources: Party::new(spec.device.name(), sources, &source_fronts, &moved, &ports),
-            targets: Party::new(
+            sources: PeerGroup::new(
+                spec.device.name(),
+                sources,
+                &source_services,
+                &receiver_ports,
+                &ports,
+            ),
+            targets: PeerGroup::new(
                 spec.target_device.name(),
                 targets,
-                &target_fronts,
-                &moved,
+                &target_services,
+                &receiver_ports,
                 &ports,
             ),
             outside: outside.collect(),
@@ -135,7 +141,7 @@ impl<'a> Flows<'a> {
     }
 
     pub fn has_both_ends(&self) -> bool {
-        let exists = |traffic: &[Traffic]| traffic.iter().any(|traffic| !traffic.peer.is_nobody());
+        let exists = |traffic: &[Traffic]| traffic.iter().any(|traffic| !traffic.peer.is_empty());
         exists(&self.sources.traffic) && (exists(&self.targets.traffic) || exists(&self.outside))
     }
 
@@ -154,7 +160,7 @@ impl<'a> Flows<'a> {
                 .into_iter()
                 .chain((is_target && as_target).then_some((&self.targets, &self.sources)))
         };
-        let (sends, hears) = (pairs(to, from), pairs(from, to));
+        let (sends, receives) = (pairs(to, from), pairs(from, to));
 
         let (mut egress, mut ingress) = (Rules::default(), Rules::default());
         if self.spec.exempt_kubelet_probes {
@@ -174,19 +180,19 @@ impl<'a> Flows<'a> {
 
         sends
             .clone()
-            .for_each(|(own, other)| egress.spare(own.device, &other.left_to_it));
+            .for_each(|(own, other)| egress.spare(own.device, &other.deferred_to_group));
         sends.for_each(|(own, other)| egress.hit(own.device, &other.traffic));
         if self.spec.action == Action::Partition {
-            hears.for_each(|(own, other)| ingress.hit(own.device, &other.traffic));
+            receives.for_each(|(own, other)| ingress.hit(own.device, &other.traffic));
         } else {
-            hears
+            receives
                 .clone()
-                .for_each(|(own, other)| ingress.hit(own.device, &other.left_by_it));
-            hears.for_each(|(own, other)| ingress.spare(own.device, &other.sent_by_it));
+                .for_each(|(own, other)| ingress.hit(own.device, &other.deferred_by_group));
+            receives.for_each(|(own, other)| ingress.spare(own.device, &other.applied_by_group));
             let is_outside =
                 self.spec.external_targets.is_empty() || self.externals.covers(&pod.ips);
             if is_source && to && is_outside {
-                ingress.spare(self.sources.device, &self.sources.sent_by_it);
+                ingress.spare(self.sources.device, &self.sources.applied_by_group);
             }
         }
         if is_source && to {
@@ -199,39 +205,46 @@ impl<'a> Flows<'a> {
     }
 }
 
-impl<'a> Party<'a> {
+impl<'a> PeerGroup<'a> {
     fn new(
         device: &'a str,
         pods: &[&Pod],
-        fronts: &[Front],
-        moved: &BTreeSet<Port>,
+        service_ports: &[ServicePort],
+        receiver_ports: &BTreeSet<Port>,
         ports: &[Range],
     ) -> Self {
         let peer = Peer::of(pods.iter().flat_map(|pod| &pod.ips).copied());
-        let whole = || {
-            fronts
+        let exclusive = || {
+            service_ports
                 .iter()
-                .filter(|front| front.is_whole)
-                .map(|front| &front.route)
+                .filter(|service_port| service_port.is_exclusive)
+                .map(|service_port| &service_port.route)
         };
-        let unmoved =
-            whole().filter(|route| !route.backend_ports().any(|port| moved.contains(&port)));
+        let sender_routes = exclusive().filter(|route| {
+            !route
+                .backend_ports()
+                .any(|port| receiver_ports.contains(&port))
+        });
         Self {
             device,
             traffic: [
                 Traffic::with(&peer).limited_to(ports),
-                services::traffic(unmoved, ports),
+                services::traffic(sender_routes, ports),
             ]
             .concat(),
-            left_to_it: moved
+            deferred_to_group: receiver_ports
                 .iter()
                 .map(|port| Traffic::to_port(&peer, *port))
                 .collect(),
-            left_by_it: moved
+            deferred_by_group: receiver_ports
                 .iter()
                 .flat_map(|port| Traffic::on_port(&peer, *port).limited_to(ports))
                 .collect(),
-            sent_by_it: [vec![Traffic::with(&peer)], services::traffic(whole(), &[])].concat(),
+            applied_by_group: [
+                vec![Traffic::with(&peer)],
+                services::traffic(exclusive(), &[]),
+            ]
+            .concat(),
         }
     }
 }

@@ -67,7 +67,7 @@ impl Peer {
         )
     }
 
-    pub fn is_nobody(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         matches!(self, Self::Set(_, set) if set.networks.is_empty())
     }
 }
@@ -170,7 +170,7 @@ impl<'a> Rules<'a> {
     }
 
     fn add(&mut self, device: &'a str, traffic: &[Traffic], spare: bool) {
-        let real = traffic.iter().filter(|traffic| !traffic.peer.is_nobody());
+        let real = traffic.iter().filter(|traffic| !traffic.peer.is_empty());
         self.0
             .extend(real.map(|traffic| (device, traffic.clone(), spare)));
     }

@@ -12,18 +12,18 @@ use crate::cluster::service::Route;
 use crate::cluster::state::ClusterState;
 
 /// One port of a Service that sends traffic to the group.
-pub struct Front {
+pub struct ServicePort {
     /// The Service's name, as namespace/name.
     pub service: String,
     pub route: Route,
     /// Whether every backend of this port is in the group.
-    pub is_whole: bool,
+    pub is_exclusive: bool,
 }
 
-pub fn fronts(pods: &[&Pod], cluster: &ClusterState) -> Vec<Front> {
+pub fn service_ports(pods: &[&Pod], cluster: &ClusterState) -> Vec<ServicePort> {
     let ips: HashSet<IpAddr> = pods.iter().flat_map(|pod| &pod.ips).copied().collect();
     let namespaces: BTreeSet<&str> = pods.iter().map(|pod| &*pod.namespace).collect();
-    let mut fronts = Vec::new();
+    let mut service_ports = Vec::new();
     for namespace in namespaces {
         // A headless Service has no address of its own, so the pods' addresses cover it.
         for (name, route) in cluster
@@ -36,34 +36,34 @@ pub fn fronts(pods: &[&Pod], cluster: &ClusterState) -> Vec<Front> {
                 .filter(|(ip, _)| ips.contains(ip))
                 .count();
             if members > 0 {
-                fronts.push(Front {
+                service_ports.push(ServicePort {
                     service: format!("{namespace}/{name}"),
-                    is_whole: members == route.backends.len(),
+                    is_exclusive: members == route.backends.len(),
                     route,
                 });
             }
         }
     }
-    fronts
+    service_ports
 }
 
 /// Returns the ports at which only the receiving pod can tell whether a packet is for the group.
-pub fn ambiguous_ports(fronts: &[&Front]) -> BTreeSet<Port> {
+pub fn ambiguous_ports(service_ports: &[&ServicePort]) -> BTreeSet<Port> {
     let mut ports = BTreeSet::new();
     loop {
         // A named target port can differ between pods, and one end must handle all of a Service's
         // port. So one ambiguous backend port makes the others ambiguous too.
-        let is_ambiguous = |front: &&&Front| {
-            !front.is_whole
-                || front
+        let is_ambiguous = |service_port: &&&ServicePort| {
+            !service_port.is_exclusive
+                || service_port
                     .route
                     .backend_ports()
                     .any(|port| ports.contains(&port))
         };
-        let found: BTreeSet<Port> = fronts
+        let found: BTreeSet<Port> = service_ports
             .iter()
             .filter(is_ambiguous)
-            .flat_map(|front| front.route.backend_ports())
+            .flat_map(|service_port| service_port.route.backend_ports())
             .collect();
         if found == ports {
             return ports;

@@ -106,10 +106,10 @@ impl Cluster {
 
     /// Whether the pod's rules hit a TCP packet that it sends or receives.
     fn hits(&self, pod: &str, sends: bool, local_port: u16, (peer, peer_port): End) -> usize {
-        let Some(Injection::Node(order)) = self.injections.get(pod) else {
+        let Some(Injection::Node(node_effect)) = self.injections.get(pod) else {
             return 0;
         };
-        let Effect::Network(fault) = &order.effect else {
+        let Effect::Network(fault) = &node_effect.effect else {
             unreachable!()
         };
         let within = |range: Option<PortRange>, port: u16| {
@@ -119,7 +119,7 @@ impl Cluster {
             let is_peer = match rule.peer {
                 None => true,
                 Some(rule::Peer::Node(_)) => peer == IpAddr::from(NODE),
-                Some(rule::Peer::AddressSet(id)) => order.sets[&id]
+                Some(rule::Peer::AddressSet(id)) => node_effect.sets[&id]
                     .networks
                     .iter()
                     .any(|network| network.parse().unwrap().contains(&peer)),
@@ -196,7 +196,7 @@ fn every_packet_between_the_groups_is_hit_exactly_once_by_any_route() {
             for (dialled, port) in
                 through_services.chain([8080, 9090, 22].map(|port| ((ip(server), port), port)))
             {
-                let is_meant = |from, to| {
+                let is_covered = |from, to| {
                     only_port.is_none_or(|only| only == port)
                         && ((direction != "from" && flows(from, to))
                             || (direction != "to" && flows(to, from)))
@@ -209,8 +209,8 @@ fn every_packet_between_the_groups_is_hit_exactly_once_by_any_route() {
                     (request, reply)
                 };
                 let expected = (
-                    is_meant(client, server).into(),
-                    is_meant(server, client).into(),
+                    is_covered(client, server).into(),
+                    is_covered(server, client).into(),
                 );
                 assert_eq!(
                     found, expected,
