@@ -72,11 +72,9 @@ fn unchanged(path: &str, schema: &Value) -> Vec<String> {
     };
     // The values are compared by their plain paths, because the API server cannot estimate the cost
     // of comparing optionals, which have no size limit.
-    let (new, old, plain) = (
-        format!("self.spec{path}"),
-        format!("oldSelf.spec{path}"),
-        path.replace('?', ""),
-    );
+    let new = format!("self.spec{path}");
+    let old = format!("oldSelf.spec{path}");
+    let plain = path.replace('?', "");
     vec![format!(
         "({new}.hasValue() && {old}.hasValue() ? self.spec{plain}{normalised} == oldSelf.spec{plain}{normalised} \
         : {new}.orValue({empty}) == {empty} && {old}.orValue({empty}) == {empty})"

@@ -80,7 +80,8 @@ fn tokens(mut text: &str) -> Result<Vec<Token>, String> {
 }
 
 fn quoted(text: &str, quote: char) -> Result<(Token, usize), String> {
-    let (mut chars, mut value) = (text.char_indices().skip(1), String::new());
+    let mut chars = text.char_indices().skip(1);
+    let mut value = String::new();
     while let Some((at, next)) = chars.next() {
         value.push(match next {
             _ if next == quote => return Ok((Token::Literal(Value::Text(value)), at + 1)),

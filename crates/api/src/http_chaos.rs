@@ -199,7 +199,8 @@ impl KindSpec for HttpChaos {
     const PARAMETERS: &[&str] = &["percent", "abort", "delay", "replace", "patch"];
 
     fn warnings(&self) -> Vec<String> {
-        let (Self { replace, patch, .. }, on_request) = (self, self.target == Message::Request);
+        let Self { replace, patch, .. } = self;
+        let on_request = self.target == Message::Request;
         let fields = [
             ("code", self.code.is_some(), false),
             ("response_headers", !self.response_headers.is_empty(), false),

@@ -132,7 +132,8 @@ impl KindSpec for StressChaos {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let (options, (cpu, memory)) = (self.options().unwrap_or_default(), self.used_stressors());
+        let options = self.options().unwrap_or_default();
+        let (cpu, memory) = self.used_stressors();
         let unused = |field| {
             format!(
                 "spec.stressors.{field} has no effect with 0 workers, or beside stressngStressors"

@@ -122,7 +122,9 @@ pub fn choose(input: &SelectionInput) -> Selection {
         };
     };
     let containers = faults::of(spec).containers();
-    let (mut targets, mut notes, mut problem) = (Vec::new(), Vec::new(), None);
+    let mut targets = Vec::new();
+    let mut notes = Vec::new();
+    let mut problem = None;
     let mut limit = None;
     for (key, group) in input.groups() {
         let path = if key == SOURCE {
@@ -141,7 +143,8 @@ pub fn choose(input: &SelectionInput) -> Selection {
         // those pods, however many peers they have.
         let share = input.safety.share_of(pods.len());
         if key == SOURCE && count > share {
-            let (matching, percent) = (pods.len(), input.safety.max_target_percent);
+            let matching = pods.len();
+            let percent = input.safety.max_target_percent;
             limit = Some(format!(
                 "this would take {count} of {matching} matching pods, and safety.maxTargetPercent is {percent}: choose a smaller mode"
             ));

@@ -163,14 +163,12 @@ impl Calendar {
             _ => fields.try_into().map_err(|_| ADVICE)?,
         };
         let parse = |at: usize| FIELDS[at].parse(fields[at]);
-        let (second, minute, hour, day, month, mut weekday) = (
-            parse(0)?,
-            parse(1)?,
-            parse(2)?,
-            parse(3)?,
-            parse(4)?,
-            parse(5)?,
-        );
+        let second = parse(0)?;
+        let minute = parse(1)?;
+        let hour = parse(2)?;
+        let day = parse(3)?;
+        let month = parse(4)?;
+        let mut weekday = parse(5)?;
         weekday.list = weekday
             .list
             .iter()

@@ -109,7 +109,8 @@ impl CronSchedule {
             self.next_second(second, origin.second())
                 .filter(|tick| *tick <= end.second())
         };
-        let (mut last, mut bound) = (next(start.second())?, end.second());
+        let mut last = next(start.second())?;
+        let mut bound = end.second();
         while last < bound {
             let middle = last + (bound - last) / 2;
             match next(middle) {

@@ -62,7 +62,8 @@ fn refuses_the_rest_and_says_why() {
 #[test]
 fn a_fixed_time_runs_once_when_the_clocks_change() {
     // Paris skips 02:00 to 03:00 at 01:00 UTC on 28 March 2027, and repeats it on 31 October.
-    let (spring, autumn) = ("2027-03-28T00:00:00Z", "2027-10-30T23:45:00Z");
+    let spring = "2027-03-28T00:00:00Z";
+    let autumn = "2027-10-30T23:45:00Z";
     assert_eq!(
         ticks("TZ=Europe/Paris 30 2 * * *", spring, 2),
         ["03-28T01:00:00", "03-29T00:30:00"]
@@ -83,7 +84,8 @@ fn a_fixed_time_runs_once_when_the_clocks_change() {
 
 /// Generates a cron field, the values that it stands for, and whether it is a plain `*`.
 fn random_field(random: &mut Rng, first: u32, last: u32) -> (String, Vec<u32>, bool) {
-    let (a, step) = (random.u32(first..=last), random.usize(2..=7));
+    let a = random.u32(first..=last);
+    let step = random.usize(2..=7);
     let b = random.u32(a..=last);
     match random.u8(..8) {
         0 => (a.to_string(), vec![a], false),
@@ -140,7 +142,8 @@ fn agrees_with_a_clock_watched_minute_by_minute() {
 
         // With fixed hours, a minute ticks if it takes the wall clock past a match for the first
         // time.
-        let (start, end) = (time(change).second() - DAY, time(change).second() + 2 * DAY);
+        let start = time(change).second() - DAY;
+        let end = time(change).second() + 2 * DAY;
         let wall = |second| {
             DateTime::from_timestamp(second, 0)
                 .unwrap()

@@ -54,7 +54,8 @@ pub fn action(template: &Template) -> StepAction {
 
 /// Checks that a template has exactly the fields for its type, and returns its warnings.
 pub fn validate(template: &Template) -> Result<Vec<String>, Invalid> {
-    let (kind, object) = (&*template.kind, object(template));
+    let kind = &*template.kind;
+    let object = object(template);
     let is_known =
         object.is_some() || ["Serial", "Parallel", "DAG", "Suspend", "Task"].contains(&kind);
     ensure(
@@ -106,7 +107,10 @@ pub fn validate(template: &Template) -> Result<Vec<String>, Invalid> {
         "Task needs its container, in task.container",
     )?;
 
-    let (StepAction::Object(_, spec), Some((_, field))) = (action(template), object) else {
+    let StepAction::Object(_, spec) = action(template) else {
+        return Ok(Vec::new());
+    };
+    let Some((_, field)) = object else {
         return Ok(Vec::new());
     };
     let under = |invalid: Invalid| invalid.under(field);

@@ -119,7 +119,8 @@ impl Graph {
 
     /// Returns the siblings that depend on a step, directly or indirectly.
     pub fn dependents(&self, index: usize) -> Vec<usize> {
-        let (mut found, mut next) = (vec![index], 0);
+        let mut found = vec![index];
+        let mut next = 0;
         let siblings = self.steps[index]
             .parent
             .map_or(&[][..], |parent| &self.steps[parent].children);
@@ -274,7 +275,8 @@ impl Graph {
         position: usize,
         parent: usize,
     ) -> Result<(), Invalid> {
-        let (declared, indices) = (&siblings[position], self.steps[parent].children.clone());
+        let declared = &siblings[position];
+        let indices = self.steps[parent].children.clone();
         let step = &mut self.steps[indices[position]];
         ensure(
             siblings[..position]
@@ -348,7 +350,8 @@ fn find_cycle(steps: &[GraphStep]) -> Option<Vec<&str>> {
     {
         remaining.remove(free);
     }
-    let (mut walk, mut next) = (Vec::new(), *remaining.first()?);
+    let mut walk = Vec::new();
+    let mut next = *remaining.first()?;
     while !walk.contains(&&*next.name) {
         walk.push(&*next.name);
         next = remaining[blocker(&remaining, next)?];

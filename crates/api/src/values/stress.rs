@@ -131,10 +131,8 @@ impl StressOptions {
                 "--cpu" => self.cpu = workers(MAX_WORKERS)?,
                 "--hdd" => self.disk = workers(MAX_DISK_WORKERS)?,
                 "--vm" => {
-                    (self.memory, self.memory_size) = (
-                        workers(MAX_WORKERS)?,
-                        self.memory_size.or(Some(DEFAULT_SIZE)),
-                    )
+                    self.memory = workers(MAX_WORKERS)?;
+                    self.memory_size = self.memory_size.or(Some(DEFAULT_SIZE));
                 }
                 "--vm-bytes" => {
                     self.memory_size = Some(

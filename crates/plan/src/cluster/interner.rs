@@ -30,7 +30,8 @@ mod tests {
 
     #[test]
     fn a_string_is_shared_while_it_is_used_and_then_freed() {
-        let (kept, dropped) = (intern("kept"), Arc::downgrade(&intern("dropped")));
+        let kept = intern("kept");
+        let dropped = Arc::downgrade(&intern("dropped"));
         (0..200_000).for_each(|number| drop(intern(&format!("passing-{number}"))));
         assert!(Arc::ptr_eq(&kept, &intern("kept")) && dropped.upgrade().is_none());
     }

@@ -114,11 +114,9 @@ impl Pod {
 impl From<v1::Pod> for Pod {
     fn from(pod: v1::Pod) -> Self {
         let failure = Failure::of(&pod);
-        let (meta, spec, status) = (
-            pod.metadata,
-            pod.spec.unwrap_or_default(),
-            pod.status.unwrap_or_default(),
-        );
+        let meta = pod.metadata;
+        let spec = pod.spec.unwrap_or_default();
+        let status = pod.status.unwrap_or_default();
         let text = |text: Option<String>| text.unwrap_or_default().into_boxed_str();
         let interned = |text: Option<String>| intern(&text.unwrap_or_default());
         let annotations = meta.annotations.unwrap_or_default();

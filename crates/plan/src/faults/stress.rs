@@ -20,7 +20,8 @@ impl Fault for StressChaos {
     }
 
     fn plan(&self, input: &PlanInput) -> Plan {
-        let (options, (cpu, memory)) = (self.options().unwrap_or_default(), self.used_stressors());
+        let options = self.options().unwrap_or_default();
+        let (cpu, memory) = self.used_stressors();
         let ramp = options
             .ramp
             .and_then(|ramp| Duration::try_from(ramp.0).ok())

@@ -53,10 +53,8 @@ impl<'a> Flows<'a> {
         input: &PlanInput,
     ) -> Self {
         let mut externals = Externals::resolve(&spec.external_targets, input);
-        let (source_services, target_services) = (
-            services::service_ports(sources, input.cluster),
-            services::service_ports(targets, input.cluster),
-        );
+        let source_services = services::service_ports(sources, input.cluster);
+        let target_services = services::service_ports(targets, input.cluster);
         let routes = source_services
             .iter()
             .chain(&target_services)
@@ -147,10 +145,8 @@ impl<'a> Flows<'a> {
 
     /// Returns the pod's egress and ingress rules.
     pub fn rules(&self, pod: &Pod, roles: &BTreeSet<Role>) -> (Rules<'a>, Rules<'a>) {
-        let (to, from) = (
-            self.spec.direction != Direction::From,
-            self.spec.direction != Direction::To,
-        );
+        let to = self.spec.direction != Direction::From;
+        let from = self.spec.direction != Direction::To;
         let is_source = roles.contains(&Role::Source);
         let is_target = roles.contains(&Role::Target);
         // Each pair is the pod's own group and the group that the pod sends to or receives from.
@@ -160,9 +156,11 @@ impl<'a> Flows<'a> {
                 .into_iter()
                 .chain((is_target && as_target).then_some((&self.targets, &self.sources)))
         };
-        let (sends, receives) = (pairs(to, from), pairs(from, to));
+        let sends = pairs(to, from);
+        let receives = pairs(from, to);
 
-        let (mut egress, mut ingress) = (Rules::default(), Rules::default());
+        let mut egress = Rules::default();
+        let mut ingress = Rules::default();
         if self.spec.exempt_kubelet_probes {
             let probes: Vec<_> = pod
                 .probe_ports

@@ -40,7 +40,8 @@ impl Fault for NetworkChaos {
                 .map(|target| target.pod)
                 .collect::<Vec<_>>()
         };
-        let (sources, targets) = (group(SOURCE), group(TARGET));
+        let sources = group(SOURCE);
+        let targets = group(TARGET);
         let flows = Flows::new(self, &sources, &targets, input);
 
         let mut roles: BTreeMap<&str, BTreeSet<Role>> = BTreeMap::new();

@@ -163,11 +163,9 @@ fn every_packet_between_the_groups_is_hit_exactly_once_by_any_route() {
                 .map(|(_, name)| name)
                 .collect::<Vec<_>>()
         };
-        let (sources, targets, backends) = (
-            some_pods(),
-            some_pods(),
-            [some_pods(), some_pods(), some_pods()],
-        );
+        let sources = some_pods();
+        let targets = some_pods();
+        let backends = [some_pods(), some_pods(), some_pods()];
         let mut cluster = Cluster::default();
         let services = [
             ("x", 8080, &backends[0]),
@@ -175,10 +173,8 @@ fn every_packet_between_the_groups_is_hit_exactly_once_by_any_route() {
             ("z", 9090, &backends[2]),
         ]
         .map(|(name, port, backends)| (cluster.add_service(name, backends, port), port, backends));
-        let (direction, action) = (
-            ["to", "from", "both"][random.usize(..3)],
-            ["delay", "partition"][random.usize(..2)],
-        );
+        let direction = ["to", "from", "both"][random.usize(..3)];
+        let action = ["delay", "partition"][random.usize(..2)];
         let only_port = random.bool().then_some(8080);
         let spec = json!({"action": action, "direction": direction, "ports": only_port.map(|port| json!([{"port": port}]))});
         cluster.plan(&spec, &sources, &targets);
