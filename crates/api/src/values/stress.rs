@@ -5,8 +5,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::decimal::{scaled, split_number};
+use super::duration::GoDuration;
 use super::inline_schema::schema;
-use super::{Count, GoDuration};
+use super::number::Count;
 
 const SIZE_ADVICE: &str = "must be a size such as 256MB or 1GiB, or a whole percentage up to 100%";
 const OPTIONS: [&str; 6] = [

@@ -1,0 +1,76 @@
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn what_could_not_run_is_refused_with_its_place() {
+    let dag = |edges: &[(&str, &str)]| {
+        let steps: Vec<Value> = edges.iter().map(|(name, on)| json!({"name": name, "template": "wait", "dependsOn": on.split_whitespace().collect::<Vec<_>>()})).collect();
+        json!({"name": "main", "templateType": "DAG", "steps": steps})
+    };
+    let serial =
+        |children: &[&str]| json!({"name": "main", "templateType": "Serial", "children": children});
+    let kill = json!({"action": "pod-kill", "mode": "one", "selector": {}, "duration": "1s"});
+    for (main, error) in [
+        (
+            dag(&[("z", "a"), ("a", "b"), ("b", "c"), ("c", "a")]),
+            "templates[0].steps: dependsOn forms a cycle: a -> b -> c -> a",
+        ),
+        (
+            dag(&[("a", "a")]),
+            "templates[0].steps: dependsOn forms a cycle: a -> a",
+        ),
+        (
+            dag(&[("a", "x")]),
+            "templates[0].steps[0].dependsOn: there is no step named x",
+        ),
+        (
+            dag(&[("a", ""), ("a", "")]),
+            "templates[0].steps[1].name: an earlier step",
+        ),
+        (
+            serial(&["wait", "loop"]),
+            "templates[2].children[0]: templates form a cycle: main -> loop -> main",
+        ),
+        (
+            serial(&["nothing"]),
+            "templates[0].children[0]: there is no template named nothing",
+        ),
+        (
+            serial(&["wait"; 200]),
+            "templates[0].children[199]: a run may have at most 200 steps",
+        ),
+        (
+            serial(&["large"; 3]),
+            "templates[0].children[2]: the steps' templates come to over 2 MiB",
+        ),
+        (
+            json!({"name": "main", "templateType": "IOChaos"}),
+            "templates[0].templateType: Faultline has no IOChaos",
+        ),
+        (
+            json!({"name": "main", "templateType": "Suspend", "children": ["wait"]}),
+            "templates[0].children: does not belong",
+        ),
+        (
+            json!({"name": "main", "templateType": "PodChaos", "podChaos": kill}),
+            "templates[0].podChaos.duration: use the template's",
+        ),
+        (
+            json!({"name": "main", "templateType": "Task", "task": {"container": {}}, "conditionalBranches": [{"target": "wait", "expression": "1 % 2"}]}),
+            "templates[0].conditionalBranches[0].expression: % is not supported",
+        ),
+    ] {
+        let others = [
+            json!({"name": "wait", "templateType": "Suspend", "deadline": "1s"}),
+            json!({"name": "loop", "templateType": "Parallel", "children": ["main"]}),
+            json!({"name": "large", "templateType": "Task", "task": {"container": {"image": "x".repeat(800_000)}}}),
+        ];
+        let found = Graph::parse(
+            &json!({"entry": "main", "templates": [main, others[0], others[1], others[2]]}),
+        )
+        .unwrap_err()
+        .to_string();
+        assert!(found.starts_with(&format!("spec.{error}")), "{found}");
+    }
+}
