@@ -52,19 +52,33 @@ macro_rules! kinds {
 
 kinds!(PodChaos, NetworkChaos, StressChaos, DnsChaos, HttpChaos);
 
-/// Chaos Mesh's templates for the kinds that we lack. The API server would erase them from a stored
-/// Schedule if the schema did not name them.
-pub const ABSENT_TEMPLATES: [&str; 9] = [
+/// The template field of every kind of experiment that Chaos Mesh has.
+const CHAOS_MESH_TEMPLATES: [&str; 14] = [
     "awsChaos",
     "azureChaos",
     "blockChaos",
+    "dnsChaos",
     "gcpChaos",
+    "httpChaos",
     "ioChaos",
     "jvmChaos",
     "kernelChaos",
+    "networkChaos",
     "physicalmachineChaos",
+    "podChaos",
+    "stressChaos",
     "timeChaos",
 ];
+
+/// Returns Chaos Mesh's template fields for the kinds that are not in `kinds`.
+///
+/// The schemas must still name these fields, or the API server would erase them from a stored
+/// Schedule or Workflow.
+pub(crate) fn unsupported_templates(kinds: &[Kind]) -> impl Iterator<Item = &'static str> {
+    CHAOS_MESH_TEMPLATES
+        .into_iter()
+        .filter(|field| kinds.iter().all(|kind| kind.template_field != *field))
+}
 
 /// The description of a template field for a kind that Faultline lacks.
 pub(crate) const UNSUPPORTED_TEMPLATE: &str =
@@ -123,5 +137,42 @@ impl Spec {
         [(SOURCE, &self.selection)]
             .into_iter()
             .chain(self.fault.target().map(|target| (TARGET, target)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::spec_schema;
+
+    #[test]
+    fn a_kind_stops_being_unsupported_when_it_is_added() {
+        let io_chaos = Kind {
+            name: "IOChaos",
+            template_field: "ioChaos",
+            ..KINDS[0]
+        };
+        let before: Vec<_> = unsupported_templates(&[]).collect();
+        let kinds = [io_chaos];
+        let after: Vec<_> = unsupported_templates(&kinds).collect();
+        assert!(before.contains(&"ioChaos"));
+        assert!(!after.contains(&"ioChaos"));
+        assert_eq!(after.len(), before.len() - 1);
+    }
+
+    #[test]
+    fn only_the_kinds_that_are_lacking_get_the_unsupported_schema() {
+        let schedule = &spec_schema("Schedule")["properties"];
+        let workflow = &spec_schema("Workflow")["properties"]["templates"]["items"]["properties"];
+        for kind in KINDS {
+            assert_eq!(schedule[kind.template_field], (kind.spec_schema)());
+        }
+        for field in CHAOS_MESH_TEMPLATES {
+            let is_lacking = KINDS.iter().all(|kind| kind.template_field != field);
+            for templates in [schedule, workflow] {
+                let description = templates[field]["description"].as_str().expect(field);
+                assert_eq!(description == UNSUPPORTED_TEMPLATE, is_lacking, "{field}");
+            }
+        }
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::crd::{self, column};
 use crate::cron_schedule::{self, CronSchedule};
-use crate::kinds::{ABSENT_TEMPLATES, KINDS, Kind, UNSUPPORTED_TEMPLATE};
+use crate::kinds::{KINDS, Kind, UNSUPPORTED_TEMPLATE, unsupported_templates};
 use crate::schema::{self, RULES, rule, rule_on};
 use crate::status_parts::{ChildReference, is_default};
 use crate::values::Time;
@@ -217,7 +217,7 @@ pub fn crd() -> Value {
             json!({"properties": {field: (kind.spec_schema)()}, RULES: [present]}),
         );
     }
-    for field in ABSENT_TEMPLATES {
+    for field in unsupported_templates(KINDS) {
         spec["properties"][field] = schema::nested(UNSUPPORTED_TEMPLATE);
     }
     let columns = [

@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::kinds::{ABSENT_TEMPLATES, KINDS, UNSUPPORTED_TEMPLATE};
+use crate::kinds::{KINDS, UNSUPPORTED_TEMPLATE, unsupported_templates};
 use crate::schema::{nested, text};
 use crate::values::GoDuration;
 
@@ -72,7 +72,7 @@ fn add_kinds(schema: &mut Schema) {
     for (field, kind) in kinds {
         properties[field] = nested(&format!("The spec of a {kind}."));
     }
-    for field in ABSENT_TEMPLATES {
+    for field in unsupported_templates(KINDS) {
         properties[field] = nested(UNSUPPORTED_TEMPLATE);
     }
 }
