@@ -257,7 +257,10 @@ impl Parser<'_> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::property_testing::{TEXT_CASES, config, text_from};
 
     #[test]
     fn each_operator_works_and_others_are_refused() {
@@ -295,35 +298,34 @@ mod tests {
         }
     }
 
-    #[test]
-    fn whether_an_expression_is_valid_does_not_depend_on_the_task() {
-        let pieces = [
-            "exitCode",
-            "stdout",
-            " ",
-            " matches ",
-            " in ",
-            "==",
-            "<",
-            "||",
-            "!",
-            "(",
-            ")",
-            "[",
-            "]",
-            "'",
-            "\\",
-            "1",
-            "-",
-            "é",
-            "true",
-        ];
-        for expression in crate::testing::garbage(&pieces) {
-            assert_eq!(
-                evaluate(&expression, 0, "").is_ok(),
-                evaluate(&expression, 1, "(é").is_ok(),
-                "{expression}"
-            );
+    const PIECES: &[&str] = &[
+        "exitCode",
+        "stdout",
+        " ",
+        " matches ",
+        " in ",
+        "==",
+        "<",
+        "||",
+        "!",
+        "(",
+        ")",
+        "[",
+        "]",
+        "'",
+        "\\",
+        "1",
+        "-",
+        "é",
+        "true",
+    ];
+
+    proptest! {
+        #![proptest_config(config(TEXT_CASES))]
+
+        #[test]
+        fn whether_an_expression_is_valid_does_not_depend_on_the_task(text in text_from(PIECES)) {
+            prop_assert_eq!(evaluate(&text, 0, "").is_ok(), evaluate(&text, 1, "(é").is_ok());
         }
     }
 }

@@ -29,6 +29,8 @@ mod names;
 pub mod network_chaos;
 pub mod object;
 pub mod pod_chaos;
+#[cfg(test)]
+mod property_testing;
 pub mod schedule;
 pub mod schema;
 pub mod schema_errors;

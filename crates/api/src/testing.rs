@@ -22,18 +22,6 @@ pub fn merged(base: &Value, patch: &Value) -> Value {
     result
 }
 
-/// Short random sequences of `pieces`, the same in every run.
-pub fn garbage(pieces: &[&str]) -> Vec<String> {
-    let mut random = fastrand::Rng::with_seed(1);
-    (0..20_000)
-        .map(|_| {
-            (0..random.usize(..8))
-                .map(|_| pieces[random.usize(..pieces.len())])
-                .collect()
-        })
-        .collect()
-}
-
 /// Parses a PodChaos or NetworkChaos spec, and infers which it is from the action.
 pub fn parse_spec(spec: &Value) -> Result<Spec, Invalid> {
     let action = spec["action"].as_str().unwrap();

@@ -1,8 +1,13 @@
+use std::cell::Cell;
+
 use chrono::{Datelike, Timelike};
-use fastrand::Rng;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::TestRunner;
 
 use super::*;
-use crate::testing::{garbage, time};
+use crate::property_testing::{TEXT_CASES, config, text_from};
+use crate::testing::time;
 
 fn ticks(schedule: &str, from: &str, count: usize) -> Vec<String> {
     let cron = CronSchedule::parse(schedule, Tz::UTC).unwrap();
@@ -82,149 +87,150 @@ fn a_fixed_time_runs_once_when_the_clocks_change() {
     );
 }
 
-/// Generates a cron field, the values that it stands for, and whether it is a plain `*`.
-fn random_field(random: &mut Rng, first: u32, last: u32) -> (String, Vec<u32>, bool) {
-    let a = random.u32(first..=last);
-    let step = random.usize(2..=7);
-    let b = random.u32(a..=last);
-    match random.u8(..8) {
-        0 => (a.to_string(), vec![a], false),
-        1 => (format!("{b},{a}"), vec![a, b], false),
-        2 => (format!("{a}-{b}"), (a..=b).collect(), false),
-        3 => (
-            format!("{a}/{step}"),
-            (a..=last).step_by(step).collect(),
-            false,
-        ),
-        4 => (
-            format!("*/{step}"),
-            (first..=last).step_by(step).collect(),
-            false,
-        ),
-        _ => ("*".into(), (first..=last).collect(), true),
-    }
+/// A generated cron field.
+#[derive(Clone, Debug)]
+struct CronField {
+    text: String,
+    /// The values that the text stands for.
+    values: Vec<u32>,
 }
+
+/// Generates a cron field whose values are from `first` to `last`.
+fn cron_field(first: u32, last: u32) -> impl Strategy<Value = CronField> {
+    let range = (first..=last).prop_flat_map(move |a| (Just(a), a..=last));
+    (0..8, range, 2..=7_usize).prop_map(move |(form, (a, b), step)| {
+        let field = |text, values| CronField { text, values };
+        match form {
+            0 => field(a.to_string(), vec![a]),
+            1 => field(format!("{b},{a}"), vec![a, b]),
+            2 => field(format!("{a}-{b}"), (a..=b).collect()),
+            3 => field(format!("{a}/{step}"), (a..=last).step_by(step).collect()),
+            4 => field(format!("*/{step}"), (first..=last).step_by(step).collect()),
+            _ => field("*".into(), (first..=last).collect()),
+        }
+    })
+}
+
+/// Finds the ticks after `start` and up to `end` by looking at the wall clock once a minute.
+fn ticks_by_watching(fields: &[CronField; 5], zone: Tz, start: i64, end: i64) -> Vec<i64> {
+    let [minute, hour, day, month, weekday] = fields;
+    let needs_both_days = day.text == "*" || weekday.text == "*";
+    let matches = |wall: NaiveDateTime| {
+        if !minute.values.contains(&wall.minute())
+            || !hour.values.contains(&wall.hour())
+            || !month.values.contains(&wall.month())
+        {
+            return false;
+        }
+        let is_day = day.values.contains(&wall.day());
+        let is_weekday = weekday
+            .values
+            .contains(&wall.weekday().num_days_from_sunday());
+        if needs_both_days {
+            is_day && is_weekday
+        } else {
+            is_day || is_weekday
+        }
+    };
+    let wall = |second| {
+        DateTime::from_timestamp(second, 0)
+            .unwrap()
+            .with_timezone(&zone)
+            .naive_local()
+    };
+    let mut reached = wall(start);
+    let is_tick = |second: &i64| {
+        let now = wall(*second);
+        if hour.values.len() == 24 {
+            return matches(now);
+        }
+        // With fixed hours, a minute ticks if it takes the clock past a match for the first time.
+        let mut passed = false;
+        while reached < now {
+            reached += TimeDelta::minutes(1);
+            passed |= matches(reached);
+        }
+        passed
+    };
+    (start + 60..=end).step_by(60).filter(is_tick).collect()
+}
+
+/// A leap day, a new year, and the moments at which three zones change their clocks.
+const CHANGES: &[(Tz, &str)] = &[
+    (Tz::UTC, "2028-02-28T00:00:00Z"),
+    (Tz::UTC, "2027-12-31T00:00:00Z"),
+    (Tz::Europe__Paris, "2027-03-28T01:00:00Z"),
+    (Tz::Europe__Paris, "2027-10-31T01:00:00Z"),
+    (Tz::America__Santiago, "2027-04-04T03:00:00Z"),
+    (Tz::America__Santiago, "2027-09-05T04:00:00Z"),
+    (Tz::Australia__Lord_Howe, "2027-04-03T15:00:00Z"),
+    (Tz::Australia__Lord_Howe, "2027-10-02T15:30:00Z"),
+];
 
 #[test]
 fn agrees_with_a_clock_watched_minute_by_minute() {
     const DAY: i64 = 86_400;
-    let mut random = Rng::with_seed(4);
-    let changes = [
-        (Tz::UTC, "2028-02-28T00:00:00Z"),
-        (Tz::UTC, "2027-12-31T00:00:00Z"),
-        (Tz::Europe__Paris, "2027-03-28T01:00:00Z"),
-        (Tz::Europe__Paris, "2027-10-31T01:00:00Z"),
-        (Tz::America__Santiago, "2027-04-04T03:00:00Z"),
-        (Tz::America__Santiago, "2027-09-05T04:00:00Z"),
-        (Tz::Australia__Lord_Howe, "2027-04-03T15:00:00Z"),
-        (Tz::Australia__Lord_Howe, "2027-10-02T15:30:00Z"),
-    ];
-    let mut compared = 0;
-    for (zone, change) in changes.into_iter().cycle().take(400) {
-        let fields = [(0, 59), (0, 23), (1, 31), (1, 12), (0, 6)]
-            .map(|(first, last)| random_field(&mut random, first, last));
-        let text = fields.each_ref().map(|field| field.0.as_str()).join(" ");
-        let [minute, hour, day, month, weekday] = &fields;
-        let matches = |wall: NaiveDateTime| {
-            let days = [
-                day.1.contains(&wall.day()),
-                weekday.1.contains(&wall.weekday().num_days_from_sunday()),
-            ];
-            let day = if day.2 || weekday.2 {
-                days[0] && days[1]
-            } else {
-                days[0] || days[1]
-            };
-            day && minute.1.contains(&wall.minute())
-                && hour.1.contains(&wall.hour())
-                && month.1.contains(&wall.month())
-        };
-
-        // With fixed hours, a minute ticks if it takes the wall clock past a match for the first
-        // time.
-        let start = time(change).second() - DAY;
-        let end = time(change).second() + 2 * DAY;
-        let wall = |second| {
-            DateTime::from_timestamp(second, 0)
-                .unwrap()
-                .with_timezone(&zone)
-                .naive_local()
-        };
-        let mut reached = wall(start);
-        let mut is_tick = |second: &i64| {
-            let mut passed = false;
-            while reached < wall(*second) {
-                reached += TimeDelta::minutes(1);
-                passed |= matches(reached);
-            }
-            if hour.1.len() == 24 {
-                matches(wall(*second))
-            } else {
-                passed
-            }
-        };
-        let expected: Vec<i64> = (start + 60..=end)
-            .step_by(60)
-            .filter(|second| is_tick(second))
-            .collect();
-
+    let fields =
+        [(0, 59), (0, 23), (1, 31), (1, 12), (0, 6)].map(|(first, last)| cron_field(first, last));
+    let offsets = prop::collection::vec(prop_oneof![-7200..7200_i64, -DAY..DAY], 20);
+    let cases = (select(CHANGES), fields, offsets);
+    let compared = Cell::new(0);
+    let result = TestRunner::new(config(400)).run(&cases, |((zone, change), fields, offsets)| {
+        let text = fields.each_ref().map(|field| field.text.as_str()).join(" ");
+        let change = time(change).second();
+        let start = change - DAY;
+        let end = change + 2 * DAY;
+        let expected = ticks_by_watching(&fields, zone, start, end);
         let Ok(cron) = CronSchedule::parse(&text, zone) else {
-            assert_eq!(expected, [0; 0], "{text}");
-            continue;
+            prop_assert_eq!(expected, [0; 0]);
+            return Ok(());
         };
         let at = |second| Time::from_second(second).unwrap();
-        for _ in 0..20 {
-            let near = if random.bool() { 7200 } else { DAY };
-            let now = time(change).second() + random.i64(-near..near);
+        for now in offsets.iter().map(|offset| change + offset) {
+            let (past, future) = expected.split_at(expected.partition_point(|tick| *tick <= now));
             let next = cron
                 .next_after(at(now), at(start))
                 .map(Time::second)
                 .filter(|tick| *tick <= end);
-            assert_eq!(
-                next,
-                expected.iter().copied().find(|tick| *tick > now),
-                "{text} in {zone} after {}",
-                at(now)
-            );
+            prop_assert_eq!(next, future.first().copied(), "after {}", at(now));
             let last = cron
                 .last_between(at(start), at(now), at(start))
                 .map(Time::second);
-            assert_eq!(
-                last,
-                expected.iter().copied().rfind(|tick| *tick <= now),
-                "{text} in {zone} before {}",
-                at(now)
-            );
-            compared += usize::from(next.is_some());
+            prop_assert_eq!(last, past.last().copied(), "before {}", at(now));
+            compared.set(compared.get() + usize::from(next.is_some()));
         }
-    }
+        Ok(())
+    });
+    result.unwrap();
+    let compared = compared.get();
     assert!(compared > 2000, "only {compared} cases had a tick");
 }
 
-#[test]
-fn any_text_is_refused_or_ticks_in_the_future() {
-    let now = time("2027-01-01T00:00:00Z");
-    for text in garbage(&[
-        "* ",
-        "* * * ",
-        "1",
-        "7",
-        "-",
-        "/",
-        ",",
-        "?",
-        " ",
-        "@every ",
-        "s",
-        "TZ=",
-        "é",
-        "99999999999",
-    ]) {
+const PIECES: &[&str] = &[
+    "* ",
+    "* * * ",
+    "1",
+    "7",
+    "-",
+    "/",
+    ",",
+    "?",
+    " ",
+    "@every ",
+    "s",
+    "TZ=",
+    "é",
+    "99999999999",
+];
+
+proptest! {
+    #![proptest_config(config(TEXT_CASES))]
+
+    #[test]
+    fn any_text_is_refused_or_ticks_in_the_future(text in text_from(PIECES)) {
         if let Ok(cron) = CronSchedule::parse(&text, Tz::UTC) {
-            assert!(
-                cron.next_after(now, now).is_some_and(|next| next > now),
-                "{text}"
-            );
+            let now = time("2027-01-01T00:00:00Z");
+            prop_assert!(cron.next_after(now, now).is_some_and(|next| next > now));
         }
     }
 }

@@ -104,8 +104,10 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
-    use crate::testing::garbage;
+    use crate::property_testing::{TEXT_CASES, config, text_from};
 
     fn parse(text: &str) -> Option<i128> {
         GoDuration::try_from(text.to_owned())
@@ -153,12 +155,27 @@ mod tests {
         }
     }
 
-    #[test]
-    fn any_text_is_refused_or_read_as_the_sum_of_its_parts() {
-        for text in garbage(&["1", "0", "99999999", ".", "h", "m", "s", "µ", "n", " "]) {
-            if let (Some(once), false) = (parse(&text), text == "0") {
-                assert_eq!(parse(&format!("{text}1ns")), Some(once + 1), "{text}");
+    const PIECES: &[&str] = &["1", "0", "99999999", ".", "h", "m", "s", "µ", "n", " "];
+
+    proptest! {
+        #![proptest_config(config(TEXT_CASES))]
+
+        #[test]
+        fn any_text_is_refused_or_read_as_the_sum_of_its_parts(text in text_from(PIECES)) {
+            if let Some(nanos) = parse(&text).filter(|_| text != "0") {
+                prop_assert_eq!(parse(&format!("{text}1ns")), Some(nanos + 1));
             }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(config(1000))]
+
+        #[test]
+        fn any_number_of_nanoseconds_is_read_exactly(nanos in 0..=i64::MAX) {
+            let seconds = format!("{}.{:09}s", nanos / 1_000_000_000, nanos % 1_000_000_000);
+            prop_assert_eq!(parse(&seconds), Some(nanos.into()));
+            prop_assert_eq!(parse(&format!("-{nanos}ns")), Some((-nanos).into()));
         }
     }
 }

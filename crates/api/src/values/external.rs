@@ -85,8 +85,10 @@ fn address(text: &str) -> Option<Address> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
-    use crate::testing::garbage;
+    use crate::property_testing::{TEXT_CASES, config, text_from};
 
     fn read(text: &str) -> Option<(String, Option<u16>)> {
         let External { address, port } = text.to_owned().try_into().ok()?;
@@ -130,12 +132,27 @@ mod tests {
         }
     }
 
-    #[test]
-    fn whatever_is_read_reads_back_the_same() {
-        for text in garbage(&["1", "10.0.0.", "a", ".", ":", "::", "/", "[", "]", "é"]) {
+    const PIECES: &[&str] = &["1", "10.0.0.", "a", ".", ":", "::", "/", "[", "]", "é"];
+
+    proptest! {
+        #![proptest_config(config(TEXT_CASES))]
+
+        #[test]
+        fn whatever_is_read_reads_back_the_same(text in text_from(PIECES)) {
             if let Some((address, _)) = read(&text) {
-                assert_eq!(read(&address), Some((address.clone(), None)), "{text}");
+                prop_assert_eq!(read(&address), Some((address.clone(), None)));
             }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(config(1000))]
+
+        #[test]
+        fn any_socket_address_is_read_with_its_port(ip: IpAddr, port in 1..=u16::MAX) {
+            let text = std::net::SocketAddr::new(ip, port).to_string();
+            let network = IpNet::from(ip.to_canonical()).to_string();
+            prop_assert_eq!(read(&text), Some((network, Some(port))));
         }
     }
 }

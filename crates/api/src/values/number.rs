@@ -146,10 +146,11 @@ impl TryFrom<String> for Rate {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
-    use crate::testing::garbage;
+    use crate::property_testing::{TEXT_CASES, config, text_from};
 
     #[test]
     fn a_percentage_may_be_quoted_or_not() {
@@ -206,11 +207,29 @@ mod tests {
         ] {
             assert_eq!(read(text), None, "{text}");
         }
-        for text in garbage(&["9", "0", "99999999", ".", "t", "k", "bps", "bit", " ", "é"]) {
-            assert!(
-                read(&text).is_none_or(|bytes| bytes > 0 && text.contains('b')),
-                "{text}"
-            );
+    }
+
+    const PIECES: &[&str] = &["9", "0", "99999999", ".", "t", "k", "bps", "bit", " ", "é"];
+
+    proptest! {
+        #![proptest_config(config(TEXT_CASES))]
+
+        #[test]
+        fn any_text_is_refused_or_is_a_positive_rate_with_a_unit(text in text_from(PIECES)) {
+            if let Ok(rate) = Rate::try_from(text.clone()) {
+                prop_assert!(rate.bytes_per_second > 0 && text.contains('b'));
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(config(1000))]
+
+        #[test]
+        fn a_rate_is_the_same_in_bits_and_in_bytes(kilobytes in 1..1_000_000_000_u64) {
+            let expected = Ok(Rate { bytes_per_second: kilobytes * 1000 });
+            prop_assert_eq!(Rate::try_from(format!("{kilobytes}kbps")), expected);
+            prop_assert_eq!(Rate::try_from(format!("{}kbit", kilobytes * 8)), expected);
         }
     }
 }

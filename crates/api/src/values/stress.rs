@@ -151,9 +151,11 @@ impl StressOptions {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::MemorySize::*;
     use super::*;
-    use crate::testing::garbage;
+    use crate::property_testing::{TEXT_CASES, config, text_from};
 
     fn options(words: &[&str]) -> Result<StressOptions, String> {
         let mut options = StressOptions::default();
@@ -212,30 +214,31 @@ mod tests {
         );
     }
 
-    #[test]
-    fn no_word_is_dropped() {
-        for text in garbage(&[
-            "--cpu",
-            "--vm-bytes",
-            "--timeout",
-            "--io",
-            " ",
-            "=",
-            "1",
-            "9999999999",
-            ".",
-            "g",
-            "%",
-            "é",
-        ]) {
-            let words = text
-                .split_whitespace()
-                .flat_map(|word| word.splitn(2, '='))
-                .count();
-            assert!(
-                options(&[&text]).is_err() || (words % 2 == 0 && !text.contains("--io")),
-                "{text}"
-            );
+    const PIECES: &[&str] = &[
+        "--cpu",
+        "--vm-bytes",
+        "--timeout",
+        "--io",
+        " ",
+        "=",
+        "1",
+        "9999999999",
+        ".",
+        "g",
+        "%",
+        "é",
+    ];
+
+    proptest! {
+        #![proptest_config(config(TEXT_CASES))]
+
+        #[test]
+        fn no_word_is_dropped(text in text_from(PIECES)) {
+            let words = text.split_whitespace().flat_map(|word| word.splitn(2, '='));
+            if options(&[&text]).is_ok() {
+                prop_assert_eq!(words.count() % 2, 0);
+                prop_assert!(!text.contains("--io"));
+            }
         }
     }
 }
