@@ -21,7 +21,11 @@ const BLOCK_ADVICE: &str = "give exactly the block that type names: http, promet
 pub type Headers = BTreeMap<String, Vec<String>>;
 
 fn headers(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "maxProperties": 32, "additionalProperties": {"type": "array", "maxItems": 8, "items": text(8192)}})
+    json_schema!({
+        "type": "object",
+        "maxProperties": 32,
+        "additionalProperties": {"type": "array", "maxItems": 8, "items": text(8192)},
+    })
 }
 
 /// Probes a service again and again.
@@ -29,7 +33,8 @@ fn headers(_: &mut SchemaGenerator) -> Schema {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule_on(
     "type",
-    "has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') \
+    "has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') \
+     && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') \
      && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')",
     BLOCK_ADVICE,
 )]))]
@@ -84,7 +89,10 @@ pub enum Mode {
 pub struct Http {
     /// The URL to request. A Service's name must include its namespace, as in
     /// http://cart.shop/health.
-    #[schemars(length(max = 2048), extend("x-kubernetes-validations" = [rule("self.matches('^https?://')", URL_ADVICE)]))]
+    #[schemars(
+        length(max = 2048),
+        extend("x-kubernetes-validations" = [rule("self.matches('^https?://')", URL_ADVICE)]),
+    )]
     pub url: String,
     /// The request's method. The default is GET.
     #[serde(default)]
@@ -141,7 +149,10 @@ impl Criteria {
 #[serde(deny_unknown_fields)]
 pub struct Prometheus {
     /// The URL of the Prometheus server, without /api/v1/query.
-    #[schemars(length(max = 2048), extend("x-kubernetes-validations" = [rule("self.matches('^https?://')", URL_ADVICE)]))]
+    #[schemars(
+        length(max = 2048),
+        extend("x-kubernetes-validations" = [rule("self.matches('^https?://')", URL_ADVICE)]),
+    )]
     pub url: String,
     /// The request's headers. Each name maps to a list of values.
     #[serde(default)]
@@ -288,7 +299,8 @@ impl Check {
         let needed = self.interval().saturating_mul(self.threshold(false));
         (time.0.unsigned_abs() <= needed).then(|| {
             format!(
-                "{path} takes up to {needed:?} to fail, and has {:#}: lower intervalSeconds or failureThreshold",
+                "{path} takes up to {needed:?} to fail, and has {:#}: \
+                 lower intervalSeconds or failureThreshold",
                 time.0
             )
         })

@@ -37,7 +37,10 @@ pub fn crd(kind: &str, spec: &Value, status: &Value, rules: &[Value], columns: &
             "name": format!("{plural}.{GROUP}"),
             // These annotations keep Helm and Argo CD from deleting the CRD, which would delete
             // every object of its kind.
-            "annotations": {"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Prune=false,Delete=false"},
+            "annotations": {
+                "helm.sh/resource-policy": "keep",
+                "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+            },
         },
         "spec": {
             "group": GROUP,

@@ -9,19 +9,25 @@ use crate::values::Latency;
 use crate::{Invalid, ensure};
 
 const DELAY_ADVICE: &str = "action delay needs its time, such as delay: 2s";
-const PATTERN_ADVICE: &str = "must be a host name, in which * stands for any text and ? for one character, such as *.example.com";
+const PATTERN_ADVICE: &str = "must be a host name, in which * stands for any text and ? for one \
+    character, such as *.example.com";
 
 /// Fails, falsifies or delays the answers to a pod's DNS queries.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [rule_on("delay", "self.action != 'delay' || has(self.delay)", DELAY_ADVICE)]))]
+#[schemars(extend("x-kubernetes-validations" = [
+    rule_on("delay", "self.action != 'delay' || has(self.delay)", DELAY_ADVICE),
+]))]
 pub struct DnsChaos {
     /// What to do to a query. The action error fails it, random answers it with an address that
     /// leads nowhere, and delay holds back the true answer.
     pub action: Action,
     /// The host names to affect. A pattern must match the whole name. The default is every name.
     #[serde(default)]
-    #[schemars(length(max = 1024), extend("items" = matching(254, "^[-a-zA-Z0-9_.*?]+$", PATTERN_ADVICE)))]
+    #[schemars(
+        length(max = 1024),
+        extend("items" = matching(254, "^[-a-zA-Z0-9_.*?]+$", PATTERN_ADVICE)),
+    )]
     pub patterns: Vec<String>,
     /// The response code that action error returns. The default is SERVFAIL.
     pub rcode: Option<ResponseCode>,

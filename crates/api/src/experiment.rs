@@ -66,7 +66,10 @@ pub struct CommonSpec {
     #[schemars(length(max = 8))]
     pub checks: Vec<Check>,
     /// This field is not supported.
-    #[schemars(length(max = 253), extend("x-kubernetes-validations" = [rule("self == ''", REMOTE_ADVICE)]))]
+    #[schemars(
+        length(max = 253),
+        extend("x-kubernetes-validations" = [rule("self == ''", REMOTE_ADVICE)]),
+    )]
     remote_cluster: String,
     /// This field is not supported. Use a Schedule to repeat an experiment.
     // The schema names this field so that it can refuse it. The API server would otherwise drop the

@@ -76,7 +76,8 @@ fn unchanged(path: &str, schema: &Value) -> Vec<String> {
     let old = format!("oldSelf.spec{path}");
     let plain = path.replace('?', "");
     vec![format!(
-        "({new}.hasValue() && {old}.hasValue() ? self.spec{plain}{normalised} == oldSelf.spec{plain}{normalised} \
+        "({new}.hasValue() && {old}.hasValue() \
+         ? self.spec{plain}{normalised} == oldSelf.spec{plain}{normalised} \
         : {new}.orValue({empty}) == {empty} && {old}.orValue({empty}) == {empty})"
     )]
 }

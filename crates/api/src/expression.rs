@@ -106,7 +106,8 @@ fn unexpected(token: Option<Token>) -> String {
     match token {
         Some(Token::Word(word)) => {
             format!(
-                "{word} is not supported there; the variables are exitCode and stdout, and {SUPPORTED}"
+                "{word} is not supported there; the variables are exitCode and stdout, \
+                 and {SUPPORTED}"
             )
         }
         Some(Token::Literal(_)) => "an operator is missing between two values".into(),
@@ -210,10 +211,13 @@ impl Parser<'_> {
                         .ok()
                         .filter(|_| have_same_type(left, right));
                     comparison
-                    .ok_or_else(|| {
-                        format!("{operator} cannot take these two; exitCode is a number and stdout is text")
-                    })?
-                    .holds(left, right)
+                        .ok_or_else(|| {
+                            format!(
+                                "{operator} cannot take these two; \
+                             exitCode is a number and stdout is text"
+                            )
+                        })?
+                        .holds(left, right)
                 }
             },
         ))

@@ -85,7 +85,10 @@ pub enum Message {
 #[serde(default, deny_unknown_fields)]
 pub struct Replace {
     /// The new path of the request. The request keeps its query.
-    #[schemars(length(max = 1024), extend("x-kubernetes-validations" = [rule("self.matches('^(/[^?# ]*)?$')", PATH_ADVICE)]))]
+    #[schemars(
+        length(max = 1024),
+        extend("x-kubernetes-validations" = [rule("self.matches('^(/[^?# ]*)?$')", PATH_ADVICE)]),
+    )]
     pub path: String,
     /// The new method of the request.
     #[schemars(length(max = 24), extend("x-kubernetes-validations" = method_rules()))]

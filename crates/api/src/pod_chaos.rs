@@ -22,7 +22,8 @@ const BUDGET_ADVICE: &str =
     CONTAINERS_ADVICE,
 ), rule_on(
     "respectDisruptionBudget",
-    "self.action == 'pod-kill' || !has(self.respectDisruptionBudget) || !self.respectDisruptionBudget",
+    "self.action == 'pod-kill' || !has(self.respectDisruptionBudget) \
+     || !self.respectDisruptionBudget",
     BUDGET_ADVICE,
 )]))]
 pub struct PodChaos {

@@ -31,7 +31,11 @@ const TWO_ZONES_ADVICE: &str =
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    rule_on("timeZone", "!has(self.timeZone) || !self.schedule.matches('^ *(CRON_)?TZ=')", TWO_ZONES_ADVICE)
+    rule_on(
+        "timeZone",
+        "!has(self.timeZone) || !self.schedule.matches('^ *(CRON_)?TZ=')",
+        TWO_ZONES_ADVICE,
+    )
 ]))]
 pub struct ScheduleSpec {
     /// When to run. Give five cron fields, or six with seconds first; a descriptor such as @hourly;

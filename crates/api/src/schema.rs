@@ -22,7 +22,11 @@ pub fn text(max_length: usize) -> Value {
 
 /// Builds the schema of a string that must match a regular expression.
 pub fn matching(max_length: usize, pattern: &str, advice: &str) -> Value {
-    json!({"type": "string", "maxLength": max_length, RULES: [rule(format!("self.matches('{pattern}')"), advice)]})
+    json!({
+        "type": "string",
+        "maxLength": max_length,
+        RULES: [rule(format!("self.matches('{pattern}')"), advice)],
+    })
 }
 
 /// Builds the schema of an object that is stored as it is, whatever fields it has.
@@ -33,7 +37,12 @@ pub fn anything(_: &mut SchemaGenerator) -> Schema {
 /// Builds the schema of a spec that is nested in another spec. The controller validates it, because
 /// its CEL rules would exceed the API server's cost limit inside a list.
 pub fn nested(description: &str) -> Value {
-    json!({"type": "object", "description": description, "maxProperties": 64, "x-kubernetes-preserve-unknown-fields": true})
+    json!({
+        "type": "object",
+        "description": description,
+        "maxProperties": 64,
+        "x-kubernetes-preserve-unknown-fields": true,
+    })
 }
 
 pub fn of<T: JsonSchema>() -> Value {

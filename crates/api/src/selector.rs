@@ -82,9 +82,13 @@ pub struct Selector {
     #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
     pub annotation_selectors: BTreeMap<String, String>,
     /// Values that the pod's fields must have, such as spec.nodeName.
-    #[schemars(extend("maxProperties" = 16, "additionalProperties" = text(253), "x-kubernetes-validations" = [
-        rule(format!("self.all(field, field in {FIELDS:?})"), &field_advice())
-    ]))]
+    #[schemars(extend(
+        "maxProperties" = 16,
+        "additionalProperties" = text(253),
+        "x-kubernetes-validations" = [
+            rule(format!("self.all(field, field in {FIELDS:?})"), &field_advice()),
+        ],
+    ))]
     pub field_selectors: BTreeMap<String, String>,
     /// The pod must be in one of these phases. A ! before a phase excludes that phase.
     #[schemars(length(max = 16), inner(length(max = 16)), extend("x-kubernetes-validations" = [
@@ -99,14 +103,20 @@ pub struct Selector {
     pub node_selectors: BTreeMap<String, String>,
     /// The names of the pods to select, by namespace. If this is set, the selector's other fields
     /// have no effect.
-    #[schemars(extend("maxProperties" = 256, "additionalProperties" = {"type": "array", "maxItems": 10_000, "items": text(253)}))]
+    #[schemars(extend(
+        "maxProperties" = 256,
+        "additionalProperties" = {"type": "array", "maxItems": 10_000, "items": text(253)},
+    ))]
     pub pods: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
-    rule("(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)", VALUES_ADVICE)
+    rule(
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        VALUES_ADVICE,
+    )
 ]))]
 pub struct Requirement {
     /// The key of the label.
@@ -132,7 +142,8 @@ impl PodSelection {
     fn rules() -> Value {
         let needs_value = |modes: &str, max: &str, pattern: &str, advice| {
             let number = format!(
-                "type(self.value) == int ? self.value >= 1{max} : self.value.matches('^[+]?0*{pattern}$')"
+                "type(self.value) == int ? self.value >= 1{max} : \
+                 self.value.matches('^[+]?0*{pattern}$')"
             );
             let mut rule = rule(
                 format!("!(self.mode in {modes}) || has(self.value) && ({number})"),

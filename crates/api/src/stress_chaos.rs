@@ -16,7 +16,8 @@ const SIZE_ADVICE: &str = "memory workers need a size, such as size: 256MB or --
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule_on(
     "stressors",
-    "has(self.stressors) && (has(self.stressors.cpu) || has(self.stressors.memory)) || has(self.stressngStressors) && self.stressngStressors != ''",
+    "has(self.stressors) && (has(self.stressors.cpu) || has(self.stressors.memory)) \
+     || has(self.stressngStressors) && self.stressngStressors != ''",
     STRESSORS_ADVICE,
 )]))]
 pub struct StressChaos {

@@ -54,7 +54,10 @@ async fn evict(api: &Api<Pod>, target: &PodRequest, grace_seconds: u32) -> Resul
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": target.name},
-        "deleteOptions": {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": target.uid}},
+        "deleteOptions": {
+            "gracePeriodSeconds": grace_seconds,
+            "preconditions": {"uid": target.uid},
+        },
     });
     let evicted = request(api.create_subresource::<_, Value>(
         "eviction",

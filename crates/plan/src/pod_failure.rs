@@ -152,7 +152,13 @@ pub fn restore(pod: &Pod, holder: &str) -> Option<Value> {
 /// Returns a patch that only changes the pod's resource version, so that any earlier patch that is
 /// still in flight conflicts.
 pub fn fence(pod: &Pod) -> Value {
-    json!({"metadata": {"uid": pod.metadata.uid, "resourceVersion": pod.metadata.resource_version, "annotations": {FENCE: pod.metadata.resource_version}}})
+    json!({
+        "metadata": {
+            "uid": pod.metadata.uid,
+            "resourceVersion": pod.metadata.resource_version,
+            "annotations": {FENCE: pod.metadata.resource_version},
+        },
+    })
 }
 
 pub fn remove_fence(pod: &Pod) -> Option<Value> {
@@ -177,7 +183,14 @@ fn patch<'a>(
     }
     let annotations = json!({ANNOTATION: undo.map(|undo| json!(undo).to_string())});
     let meta = &pod.metadata;
-    json!({"metadata": {"uid": meta.uid, "resourceVersion": meta.resource_version, "annotations": annotations}, "spec": lists})
+    json!({
+        "metadata": {
+            "uid": meta.uid,
+            "resourceVersion": meta.resource_version,
+            "annotations": annotations,
+        },
+        "spec": lists,
+    })
 }
 
 #[cfg(test)]
@@ -185,10 +198,14 @@ mod tests {
     use super::*;
 
     fn pod() -> Pod {
-        let spec = json!({"containers": [{"name": "app", "image": "app:1"}], "initContainers": [{"name": "init", "image": "init:1"}]});
-        serde_json::from_value(
-            json!({"metadata": {"uid": "u", "resourceVersion": "1", "annotations": {}}, "spec": spec}),
-        )
+        let spec = json!({
+            "containers": [{"name": "app", "image": "app:1"}],
+            "initContainers": [{"name": "init", "image": "init:1"}],
+        });
+        serde_json::from_value(json!({
+            "metadata": {"uid": "u", "resourceVersion": "1", "annotations": {}},
+            "spec": spec,
+        }))
         .unwrap()
     }
 

@@ -32,7 +32,11 @@ pub struct Safety {
     #[arg(long, value_parser = |text: &str| GoDuration::try_from(text.to_owned()))]
     pub max_duration: Option<GoDuration>,
     /// Refuse experiments with more targets
-    #[arg(long, default_value_t = MAX_TARGETS, value_parser = clap::value_parser!(u32).range(1..=MAX_TARGETS.into()))]
+    #[arg(
+        long,
+        default_value_t = MAX_TARGETS,
+        value_parser = clap::value_parser!(u32).range(1..=MAX_TARGETS.into()),
+    )]
     pub max_targets: u32,
     /// Refuse experiments that take more of the pods that their selector matches, rounded up
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u8).range(1..=100))]
@@ -82,7 +86,8 @@ impl Safety {
                 .filter(|only| *only != targeted)
             {
                 return Some(format!(
-                    "Faultline is installed for namespace {only} alone, so it cannot aim at {targeted}"
+                    "Faultline is installed for namespace {only} alone, \
+                     so it cannot aim at {targeted}"
                 ));
             }
         }

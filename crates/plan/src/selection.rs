@@ -146,7 +146,8 @@ pub fn choose(input: &SelectionInput) -> Selection {
             let matching = pods.len();
             let percent = input.safety.max_target_percent;
             limit = Some(format!(
-                "this would take {count} of {matching} matching pods, and safety.maxTargetPercent is {percent}: choose a smaller mode"
+                "this would take {count} of {matching} matching pods, \
+                 and safety.maxTargetPercent is {percent}: choose a smaller mode"
             ));
             count = share;
         }

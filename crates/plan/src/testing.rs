@@ -16,11 +16,19 @@ pub fn pod(name: &str, change: &Value) -> Pod {
     let [a, b, c, ..] = hash::of(name).to_be_bytes();
     let pod = json!({
         "metadata": {"namespace": "shop", "name": name, "uid": format!("uid-{name}")},
-        "spec": {"nodeName": "n1", "restartPolicy": "Always", "containers": [{"name": "app", "image": "app:1"}]},
+        "spec": {
+            "nodeName": "n1",
+            "restartPolicy": "Always",
+            "containers": [{"name": "app", "image": "app:1"}],
+        },
         "status": {
             "phase": "Running",
             "podIPs": [{"ip": format!("10.{a}.{b}.{c}")}, {"ip": format!("fd00::{a}:{b}:{c}")}],
-            "containerStatuses": [{"name": "app", "containerID": "containerd://first", "state": {"running": {}}}],
+            "containerStatuses": [{
+                "name": "app",
+                "containerID": "containerd://first",
+                "state": {"running": {}},
+            }],
         },
     });
     serde_json::from_value::<k8s_openapi::api::core::v1::Pod>(merged(&pod, change))

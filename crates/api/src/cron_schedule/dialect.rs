@@ -7,8 +7,10 @@ use std::collections::BTreeSet;
 
 use chrono::NaiveDateTime;
 
-pub const ADVICE: &str = "must be five cron fields (minute 0-59, hour 0-23, day 1-31, month 1-12, weekday 0-7), or six with \
-    seconds first, such as \"*/15 9-17 * * MON-FRI\"; a descriptor such as @hourly; or an interval such as \"@every 90s\"";
+pub const ADVICE: &str = "must be five cron fields \
+    (minute 0-59, hour 0-23, day 1-31, month 1-12, weekday 0-7), \
+    or six with seconds first, such as \"*/15 9-17 * * MON-FRI\"; \
+    a descriptor such as @hourly; or an interval such as \"@every 90s\"";
 
 struct Field {
     name: &'static str,
@@ -94,8 +96,13 @@ impl Field {
         let mut values = Values::default();
         for item in text.split(',') {
             self.add(item, &mut values).ok_or_else(|| {
-                let Self { name, first, last, .. } = self;
-                format!("the {name} {item:?} must be *, a value from {first} to {last} or a rising range, with an optional /step")
+                let Self {
+                    name, first, last, ..
+                } = self;
+                format!(
+                    "the {name} {item:?} must be *, a value from {first} to {last} or a rising \
+                     range, with an optional /step"
+                )
             })?;
         }
         Ok(values)

@@ -27,7 +27,8 @@ const DESCRIPTORS: [(&str, &str); 7] = [
 /// Returns a CEL rule that fails unless the expression `name` gives a known time zone.
 pub fn zone_rule(name: &str) -> String {
     format!(
-        "{name}.matches('^[A-Za-z]') && {name} != 'Local' && timestamp('2020-01-01T00:00:00Z').getHours({name}) >= 0"
+        "{name}.matches('^[A-Za-z]') && {name} != 'Local' \
+         && timestamp('2020-01-01T00:00:00Z').getHours({name}) >= 0"
     )
 }
 

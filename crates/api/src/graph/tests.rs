@@ -5,7 +5,11 @@ use super::*;
 #[test]
 fn what_could_not_run_is_refused_with_its_place() {
     let dag = |edges: &[(&str, &str)]| {
-        let steps: Vec<Value> = edges.iter().map(|(name, on)| json!({"name": name, "template": "wait", "dependsOn": on.split_whitespace().collect::<Vec<_>>()})).collect();
+        let step = |(name, on): &(&str, &str)| {
+            let depends_on: Vec<_> = on.split_whitespace().collect();
+            json!({"name": name, "template": "wait", "dependsOn": depends_on})
+        };
+        let steps: Vec<Value> = edges.iter().map(step).collect();
         json!({"name": "main", "templateType": "DAG", "steps": steps})
     };
     let serial =
@@ -57,14 +61,23 @@ fn what_could_not_run_is_refused_with_its_place() {
             "templates[0].podChaos.duration: use the template's",
         ),
         (
-            json!({"name": "main", "templateType": "Task", "task": {"container": {}}, "conditionalBranches": [{"target": "wait", "expression": "1 % 2"}]}),
+            json!({
+                "name": "main",
+                "templateType": "Task",
+                "task": {"container": {}},
+                "conditionalBranches": [{"target": "wait", "expression": "1 % 2"}],
+            }),
             "templates[0].conditionalBranches[0].expression: % is not supported",
         ),
     ] {
         let others = [
             json!({"name": "wait", "templateType": "Suspend", "deadline": "1s"}),
             json!({"name": "loop", "templateType": "Parallel", "children": ["main"]}),
-            json!({"name": "large", "templateType": "Task", "task": {"container": {"image": "x".repeat(800_000)}}}),
+            json!({
+                "name": "large",
+                "templateType": "Task",
+                "task": {"container": {"image": "x".repeat(800_000)}},
+            }),
         ];
         let found = Graph::parse(
             &json!({"entry": "main", "templates": [main, others[0], others[1], others[2]]}),

@@ -124,7 +124,9 @@ impl Device {
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [rule("!has(self.endPort) || self.endPort >= self.port", PORTS_ADVICE)]))]
+#[schemars(extend("x-kubernetes-validations" = [
+    rule("!has(self.endPort) || self.endPort >= self.port", PORTS_ADVICE),
+]))]
 pub struct Ports {
     /// A port, or the first port of a range. A Service's port also matches the target port behind
     /// it.
@@ -153,7 +155,8 @@ impl NetworkChaos {
                 &block_advice(name, example),
             )
         };
-        let any = "has(self.delay) || has(self.loss) || has(self.duplicate) || has(self.corrupt) || has(self.rate)";
+        let any = "has(self.delay) || has(self.loss) || has(self.duplicate) || has(self.corrupt) \
+            || has(self.rate)";
         let netem = rule_on(
             "action",
             format!("self.action != 'netem' || {any}"),

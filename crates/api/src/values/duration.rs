@@ -23,7 +23,9 @@ schema!(GoDuration, {
     "maxLength": 64,
     "x-kubernetes-validations": [{
         // The comparison looks redundant, but CEL's `duration` fails on a value that overflows.
-        "rule": format!("self.matches('^[-+]?{DURATION_PATTERN}$') && duration(self) == duration(self)"),
+        "rule": format!(
+            "self.matches('^[-+]?{DURATION_PATTERN}$') && duration(self) == duration(self)"
+        ),
         "message": DURATION_ADVICE,
     }],
 });
@@ -51,7 +53,9 @@ schema!(Latency, {
     "type": "string",
     "maxLength": 64,
     "x-kubernetes-validations": [{
-        "rule": format!("self.matches('^{DURATION_PATTERN}$') && duration(self) <= duration('24h')"),
+        "rule": format!(
+            "self.matches('^{DURATION_PATTERN}$') && duration(self) <= duration('24h')"
+        ),
         "message": LATENCY_ADVICE,
     }],
 });

@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::inline_schema::schema;
 
-const ADVICE: &str = "must be an address, a CIDR or a host name, with an optional port and no scheme or path, \
-    such as 192.0.2.0/24, db.example.com:5432 or [2001:db8::1]:443";
+const ADVICE: &str = "must be an address, a CIDR or a host name, with an optional port \
+    and no scheme or path, such as 192.0.2.0/24, db.example.com:5432 or [2001:db8::1]:443";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
@@ -30,7 +30,10 @@ schema!(External, {
     "type": "string",
     "maxLength": 260,
     "x-kubernetes-validations": [{
-        "rule": r"self.matches('^([-\\w.]+|[0-9a-fA-F:.]+(/[0-9]+)?|\\[[0-9a-fA-F:./]+\\])(:[0-9]+)?$')",
+        "rule": concat!(
+            r"self.matches('^([-\\w.]+|[0-9a-fA-F:.]+(/[0-9]+)?|\\[[0-9a-fA-F:./]+\\])",
+            "(:[0-9]+)?$')",
+        ),
         "message": ADVICE,
     }],
 });

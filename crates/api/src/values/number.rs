@@ -22,7 +22,8 @@ fn text(value: Value) -> String {
 fn percent_rule(or: &str) -> String {
     let number = "^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$";
     format!(
-        "type(self) == int ? self >= 0 && self <= 100 : {or}self.matches('{number}') && double(self) <= 100.0"
+        "type(self) == int ? self >= 0 && self <= 100 : {or}self.matches('{number}') \
+         && double(self) <= 100.0"
     )
 }
 
@@ -63,7 +64,10 @@ pub struct Correlation(Percent);
 schema!(Correlation, {
     "x-kubernetes-int-or-string": true,
     "maxLength": 32,
-    "x-kubernetes-validations": [{"rule": percent_rule("self == '' || "), "message": PERCENT_ADVICE}],
+    "x-kubernetes-validations": [{
+        "rule": percent_rule("self == '' || "),
+        "message": PERCENT_ADVICE,
+    }],
 });
 
 impl Correlation {
@@ -110,7 +114,8 @@ schema!(Rate, {
     "type": "string",
     "maxLength": 32,
     "x-kubernetes-validations": [{
-        "rule": "self.matches('^(?i) *[0-9]+([.][0-9]+)? *[kmgt]?(bit|bps) *$') && self.matches('[1-9]')",
+        "rule": "self.matches('^(?i) *[0-9]+([.][0-9]+)? *[kmgt]?(bit|bps) *$') \
+            && self.matches('[1-9]')",
         "message": RATE_ADVICE,
     }],
 });

@@ -38,7 +38,8 @@ schema!(MemorySize, {
     "x-kubernetes-int-or-string": true,
     "maxLength": 32,
     "x-kubernetes-validations": [{
-        "rule": "type(self) == int ? self >= 0 : self.matches('^((100|[0-9]{1,2})%|[0-9]{1,15}([.][0-9]+)? ?(?i:([kmgt]i?)?b?))$')",
+        "rule": "type(self) == int ? self >= 0 \
+            : self.matches('^((100|[0-9]{1,2})%|[0-9]{1,15}([.][0-9]+)? ?(?i:([kmgt]i?)?b?))$')",
         "message": SIZE_ADVICE,
     }],
 });
@@ -85,7 +86,10 @@ schema!(StressArguments, {
     "type": "string",
     "maxLength": 256,
     "x-kubernetes-validations": [{
-        "rule": format!(r"self.matches('^\\s*((({})(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')", OPTIONS.join("|")),
+        "rule": format!(
+            r"self.matches('^\\s*((({})(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')",
+            OPTIONS.join("|"),
+        ),
         "message": options_advice(),
     }],
 });

@@ -124,7 +124,11 @@ fn keyword_or_check(_: &mut SchemaGenerator) -> Schema {
 #[serde(deny_unknown_fields)]
 pub struct Task {
     /// The container to run, written as in a pod's spec.
-    #[schemars(extend("type" = "object", "maxProperties" = 64, "x-kubernetes-preserve-unknown-fields" = true))]
+    #[schemars(extend(
+        "type" = "object",
+        "maxProperties" = 64,
+        "x-kubernetes-preserve-unknown-fields" = true,
+    ))]
     pub container: Value,
     /// The pod's volumes, written as in a pod's spec.
     #[serde(default)]

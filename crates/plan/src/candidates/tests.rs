@@ -8,11 +8,19 @@ fn cluster() -> ClusterState {
     for (name, change) in [
         (
             "a",
-            json!({"metadata": {"labels": {"app": "cart", "tier": "web"}, "annotations": {"url": "https://a b"}}}),
+            json!({
+                "metadata": {
+                    "labels": {"app": "cart", "tier": "web"},
+                    "annotations": {"url": "https://a b"},
+                },
+            }),
         ),
         (
             "b",
-            json!({"metadata": {"labels": {"app": "cart"}}, "spec": {"nodeName": "n2", "serviceAccountName": "db"}}),
+            json!({
+                "metadata": {"labels": {"app": "cart"}},
+                "spec": {"nodeName": "n2", "serviceAccountName": "db"},
+            }),
         ),
         (
             "c",
@@ -73,7 +81,11 @@ fn search(selector: &Value) -> String {
 
 #[test]
 fn every_field_narrows_the_search() {
-    let expression = |operator, values: &[&str]| json!({"expressionSelectors": [{"key": "app", "operator": operator, "values": values}]});
+    let expression = |operator, values: &[&str]| {
+        json!({
+            "expressionSelectors": [{"key": "app", "operator": operator, "values": values}],
+        })
+    };
     for (selector, expected) in [
         (json!({}), "a b c"),
         (
@@ -90,7 +102,13 @@ fn every_field_narrows_the_search() {
         (expression("DoesNotExist", &[]), "c"),
         (json!({"annotationSelectors": {"url": "https://a b"}}), "a"),
         (
-            json!({"fieldSelectors": {"spec.serviceAccountName": "db", "spec.nodeName": "n2", "metadata.name": "b"}}),
+            json!({
+                "fieldSelectors": {
+                    "spec.serviceAccountName": "db",
+                    "spec.nodeName": "n2",
+                    "metadata.name": "b",
+                },
+            }),
             "b",
         ),
         (
@@ -104,7 +122,11 @@ fn every_field_narrows_the_search() {
             "b c",
         ),
         (
-            json!({"pods": {"bank": ["other", "other", "x"]}, "labelSelectors": {"no": "pe"}, "nodes": ["n3"]}),
+            json!({
+                "pods": {"bank": ["other", "other", "x"]},
+                "labelSelectors": {"no": "pe"},
+                "nodes": ["n3"],
+            }),
             "other",
         ),
     ] {
@@ -126,7 +148,8 @@ fn an_empty_result_says_why() {
         ),
         (
             json!({"labelSelectors": {"app": "job"}}),
-            "no pod in shop that matches the rest of the selector is neither completed nor terminating",
+            "no pod in shop that matches the rest of the selector is neither completed nor \
+             terminating",
         ),
         (
             json!({"namespaces": ["faultline"]}),

@@ -100,11 +100,16 @@ impl<'a> Flows<'a> {
             } else {
                 "is missed wherever the cluster rewrites its source address"
             };
-            format!("Service {service} also has backends that were not chosen, so traffic through it {missed}")
+            format!(
+                "Service {service} also has backends that were not chosen, \
+                 so traffic through it {missed}"
+            )
         }));
         if sources.iter().chain(targets).any(|pod| pod.host_network) && spec.target.is_some() {
             warnings.push(
-                "a chosen pod uses hostNetwork, so the other end's fault covers all traffic with its node".into(),
+                "a chosen pod uses hostNetwork, so the other end's fault covers all traffic with \
+                 its node"
+                    .into(),
             );
         }
 

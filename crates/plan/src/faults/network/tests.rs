@@ -26,7 +26,11 @@ struct Cluster {
 }
 
 fn probed_pod(name: &str) -> Pod {
-    let container = json!({"name": "app", "ports": [{"name": "health", "containerPort": 81}], "livenessProbe": {"httpGet": {"port": "health"}}});
+    let container = json!({
+        "name": "app",
+        "ports": [{"name": "health", "containerPort": 81}],
+        "livenessProbe": {"httpGet": {"port": "health"}},
+    });
     pod(name, &json!({"spec": {"containers": [container]}}))
 }
 
@@ -49,7 +53,12 @@ impl Cluster {
             .map(|name| json!({"addresses": [ip(name)], "hostname": name}))
             .collect();
         let labels = json!({"kubernetes.io/service-name": name});
-        let slice = json!({"metadata": {"labels": labels}, "addressType": "IPv4", "endpoints": endpoints, "ports": [{"port": port}]});
+        let slice = json!({
+            "metadata": {"labels": labels},
+            "addressType": "IPv4",
+            "endpoints": endpoints,
+            "ports": [{"port": port}],
+        });
         self.cluster.services.put(
             "shop",
             name,
@@ -72,7 +81,11 @@ impl Cluster {
         let all = json!({"mode": "all", "selector": {}});
         let delay = merged(
             &all,
-            &json!({"action": "delay", "delay": {"latency": "1s"}, "target": (!targets.is_empty()).then_some(&all)}),
+            &json!({
+                "action": "delay",
+                "delay": {"latency": "1s"},
+                "target": (!targets.is_empty()).then_some(&all),
+            }),
         );
         let spec = parse_spec(&merged(&delay, change)).unwrap();
         let pods: Vec<_> = [(SOURCE, sources), (TARGET, targets)]
@@ -176,7 +189,11 @@ fn every_packet_between_the_groups_is_hit_exactly_once_by_any_route() {
         let direction = ["to", "from", "both"][random.usize(..3)];
         let action = ["delay", "partition"][random.usize(..2)];
         let only_port = random.bool().then_some(8080);
-        let spec = json!({"action": action, "direction": direction, "ports": only_port.map(|port| json!([{"port": port}]))});
+        let spec = json!({
+            "action": action,
+            "direction": direction,
+            "ports": only_port.map(|port| json!([{"port": port}])),
+        });
         cluster.plan(&spec, &sources, &targets);
 
         let flows = |from, to| sources.contains(&from) && targets.contains(&to);
@@ -210,7 +227,8 @@ fn every_packet_between_the_groups_is_hit_exactly_once_by_any_route() {
                 );
                 assert_eq!(
                     found, expected,
-                    "seed {seed}: {spec} from {sources:?} to {targets:?}; {client} dials {dialled:?} for {server}:{port}"
+                    "seed {seed}: {spec} from {sources:?} to {targets:?}; \
+                     {client} dials {dialled:?} for {server}:{port}"
                 );
             }
         }
@@ -242,7 +260,8 @@ fn a_service_with_other_backends_is_named_in_a_warning() {
     assert_eq!(
         cluster.warnings,
         [
-            "Service shop/partial also has backends that were not chosen, so traffic through it is not limited"
+            "Service shop/partial also has backends that were not chosen, \
+             so traffic through it is not limited"
         ]
     );
     assert_eq!(
@@ -370,7 +389,8 @@ fn what_has_no_effect_gives_a_warning() {
         ),
         (
             json!({"action": "bandwidth", "delay": null, "bandwidth": bandwidth}),
-            "spec.bandwidth.peakrate and minburst have no effect unless both are set, with peakrate (in bits) above rate",
+            "spec.bandwidth.peakrate and minburst have no effect unless both are set, \
+             with peakrate (in bits) above rate",
         ),
     ] {
         let mut cluster = Cluster::default();
