@@ -258,7 +258,7 @@ impl Check {
         .max(1)
     }
 
-    pub fn validate(&self) -> Result<(), Invalid> {
+    pub(crate) fn validate(&self) -> Result<(), Invalid> {
         let given = [
             (CheckType::Http, self.http.is_some()),
             (CheckType::Prometheus, self.prometheus.is_some()),
@@ -295,7 +295,7 @@ impl Check {
 
     /// Warns if the check cannot reach its failure threshold within `time`, because such a check
     /// always passes.
-    pub fn too_slow(&self, path: &str, time: GoDuration) -> Option<String> {
+    pub(crate) fn too_slow(&self, path: &str, time: GoDuration) -> Option<String> {
         let needed = self.interval().saturating_mul(self.threshold(false));
         (time.0.unsigned_abs() <= needed).then(|| {
             format!(
@@ -307,7 +307,7 @@ impl Check {
     }
 
     /// Warns if a check inside an experiment or a step sets a field that only a StatusCheck uses.
-    pub fn warning(&self, path: &str) -> Option<String> {
+    pub(crate) fn warning(&self, path: &str) -> Option<String> {
         (self.mode.is_some() || self.records_history_limit.is_some()).then(|| {
             format!("{path}: mode and recordsHistoryLimit have an effect only in a StatusCheck")
         })

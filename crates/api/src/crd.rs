@@ -11,7 +11,7 @@ pub fn root(crd: &Value) -> &Value {
 }
 
 /// Builds a printer column. One with a priority above 0 is shown only by `-o wide`.
-pub fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
+pub(crate) fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
     let mut column = json!({"name": name, "type": kind, "jsonPath": path});
     if priority > 0 {
         column["priority"] = priority.into();
@@ -19,7 +19,13 @@ pub fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
     column
 }
 
-pub fn crd(kind: &str, spec: &Value, status: &Value, rules: &[Value], columns: &[Value]) -> Value {
+pub(crate) fn crd(
+    kind: &str,
+    spec: &Value,
+    status: &Value,
+    rules: &[Value],
+    columns: &[Value],
+) -> Value {
     let plural = crate::resource(kind).plural;
     let mut root = json!({
         "type": "object",

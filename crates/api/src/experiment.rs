@@ -79,7 +79,7 @@ pub struct CommonSpec {
 }
 
 impl CommonSpec {
-    pub fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> Vec<String> {
         let of_check = |(index, check): (usize, &Check)| {
             let path = format!("spec.checks[{index}]");
             check.warning(&path).into_iter().chain(
@@ -102,7 +102,7 @@ struct Scheduler {
 
 /// Returns the CEL rule that refuses `followPods` with a one-shot action. The rule applies to the
 /// whole spec.
-pub fn follow_rule<K: KindSpec>() -> Option<Value> {
+pub(crate) fn follow_rule<K: KindSpec>() -> Option<Value> {
     let holds = format!(
         "!(has(self.followPods) && self.followPods && self.action in {:?})",
         K::ONE_SHOTS

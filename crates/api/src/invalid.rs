@@ -32,7 +32,7 @@ impl Invalid {
     }
 }
 
-pub fn ensure(holds: bool, field: &str, problem: &str) -> Result<(), Invalid> {
+pub(crate) fn ensure(holds: bool, field: &str, problem: &str) -> Result<(), Invalid> {
     if holds {
         Ok(())
     } else {

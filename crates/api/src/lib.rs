@@ -46,8 +46,9 @@ pub mod validation;
 pub mod values;
 pub mod workflow;
 
+use self::invalid::ensure;
 pub use self::{
-    invalid::{Invalid, ensure, parse},
+    invalid::{Invalid, parse},
     names::{
         CLEAN_FINALIZER, FINALIZER, GROUP, HALT, PAUSE, PAUSED_BY_SCHEDULE, VERSION, resource,
         truncate_name,

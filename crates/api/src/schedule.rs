@@ -207,7 +207,7 @@ pub enum SkipReason {
     Missed,
 }
 
-pub fn crd() -> Value {
+pub(crate) fn crd() -> Value {
     let mut spec = schema::of::<ScheduleSpec>();
     for kind in ScheduledKind::all() {
         let field = kind.template_field;

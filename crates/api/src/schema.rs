@@ -5,23 +5,23 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
-pub const RULES: &str = "x-kubernetes-validations";
+pub(crate) const RULES: &str = "x-kubernetes-validations";
 
-pub fn rule(holds: impl Into<String>, advice: &str) -> Value {
+pub(crate) fn rule(holds: impl Into<String>, advice: &str) -> Value {
     json!({"rule": holds.into(), "message": advice})
 }
 
 /// Builds a CEL rule for an object, whose failure is reported against one of the object's fields.
-pub fn rule_on(field: &str, holds: impl Into<String>, advice: &str) -> Value {
+pub(crate) fn rule_on(field: &str, holds: impl Into<String>, advice: &str) -> Value {
     json!({"rule": holds.into(), "message": advice, "fieldPath": format!(".{field}")})
 }
 
-pub fn text(max_length: usize) -> Value {
+pub(crate) fn text(max_length: usize) -> Value {
     json!({"type": "string", "maxLength": max_length})
 }
 
 /// Builds the schema of a string that must match a regular expression.
-pub fn matching(max_length: usize, pattern: &str, advice: &str) -> Value {
+pub(crate) fn matching(max_length: usize, pattern: &str, advice: &str) -> Value {
     json!({
         "type": "string",
         "maxLength": max_length,
@@ -30,13 +30,13 @@ pub fn matching(max_length: usize, pattern: &str, advice: &str) -> Value {
 }
 
 /// Builds the schema of an object that is stored as it is, whatever fields it has.
-pub fn anything(_: &mut SchemaGenerator) -> Schema {
+pub(crate) fn anything(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 /// Builds the schema of a spec that is nested in another spec. The controller validates it, because
 /// its CEL rules would exceed the API server's cost limit inside a list.
-pub fn nested(description: &str) -> Value {
+pub(crate) fn nested(description: &str) -> Value {
     json!({
         "type": "object",
         "description": description,
@@ -45,7 +45,7 @@ pub fn nested(description: &str) -> Value {
     })
 }
 
-pub fn of<T: JsonSchema>() -> Value {
+pub(crate) fn of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
@@ -90,7 +90,7 @@ fn make_structural(schema: &mut Schema) {
 }
 
 /// Adds the fields and rules of one object schema to another.
-pub fn merge(into: &mut Value, from: Value) {
+pub(crate) fn merge(into: &mut Value, from: Value) {
     let Value::Object(from) = from else { return };
     for (key, value) in from {
         match (&mut into[key], value) {

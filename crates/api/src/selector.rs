@@ -169,7 +169,7 @@ impl PodSelection {
         self.value.0.parse().unwrap_or(0)
     }
 
-    pub fn validate(&self) -> Result<(), Invalid> {
+    pub(crate) fn validate(&self) -> Result<(), Invalid> {
         match self.mode {
             Mode::One | Mode::All => Ok(()),
             Mode::Fixed => ensure(self.number() >= 1, "value", FIXED_ADVICE),
@@ -184,7 +184,7 @@ impl PodSelection {
 
     /// Returns a warning for each field that has no effect. `path` is the selection's path in the
     /// spec.
-    pub fn warnings(&self, path: &str) -> Vec<String> {
+    pub(crate) fn warnings(&self, path: &str) -> Vec<String> {
         let Selector {
             namespaces, pods, ..
         } = self.selector.clone();

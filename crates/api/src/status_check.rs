@@ -70,7 +70,7 @@ pub struct CheckCondition {
     pub last_transition_time: Option<Time>,
 }
 
-pub fn crd() -> Value {
+pub(crate) fn crd() -> Value {
     let immutable = rule_on(
         "spec",
         "self.spec == oldSelf.spec",

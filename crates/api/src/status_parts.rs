@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::values::Time;
 
-pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

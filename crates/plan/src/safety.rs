@@ -105,7 +105,7 @@ impl Safety {
     }
 
     /// Returns the most pods that may be selected out of those that a selector matches.
-    pub fn share_of(&self, matching: usize) -> usize {
+    pub(crate) fn share_of(&self, matching: usize) -> usize {
         (matching * usize::from(self.max_target_percent)).div_ceil(100)
     }
 }

@@ -191,7 +191,7 @@ pub fn choose(input: &SelectionInput) -> Selection {
 }
 
 /// Returns the pods that a selection may choose from.
-pub fn find<'c>(
+pub(crate) fn find<'c>(
     input: &SelectionInput<'c>,
     group: &PodSelection,
     containers: Containers,
@@ -225,7 +225,7 @@ fn too_many(targets: usize, containers: Containers, input: &SelectionInput) -> O
     })
 }
 
-pub fn count(group: &PodSelection, candidates: usize, seed: u64) -> usize {
+pub(crate) fn count(group: &PodSelection, candidates: usize, seed: u64) -> usize {
     let percent = |percent: usize| (candidates * percent).div_ceil(100);
     match group.mode {
         Mode::One => candidates.min(1),

@@ -13,7 +13,8 @@ use self::dialect::{ADVICE, Calendar};
 use crate::schema::rule;
 use crate::values::{DURATION_PATTERN, GoDuration, Time};
 
-pub const ZONE_ADVICE: &str = "the time zone must be an IANA name, such as Europe/Paris or UTC";
+pub(crate) const ZONE_ADVICE: &str =
+    "the time zone must be an IANA name, such as Europe/Paris or UTC";
 const DESCRIPTORS: [(&str, &str); 7] = [
     ("@yearly", "0 0 1 1 *"),
     ("@annually", "0 0 1 1 *"),
@@ -25,14 +26,14 @@ const DESCRIPTORS: [(&str, &str); 7] = [
 ];
 
 /// Returns a CEL rule that fails unless the expression `name` gives a known time zone.
-pub fn zone_rule(name: &str) -> String {
+pub(crate) fn zone_rule(name: &str) -> String {
     format!(
         "{name}.matches('^[A-Za-z]') && {name} != 'Local' \
          && timestamp('2020-01-01T00:00:00Z').getHours({name}) >= 0"
     )
 }
 
-pub fn rules() -> [Value; 2] {
+pub(crate) fn rules() -> [Value; 2] {
     let descriptors = DESCRIPTORS.map(|(name, _)| name).join("|");
     let forms = format!(
         "{descriptors}|@every +[+]?{DURATION_PATTERN}|(?i:{})",

@@ -166,7 +166,7 @@ impl NetworkChaos {
     }
 
     /// Returns the names of the parameter blocks that the spec has.
-    pub fn blocks(&self) -> impl Iterator<Item = &'static str> {
+    fn blocks(&self) -> impl Iterator<Item = &'static str> {
         [
             self.delay.as_ref().map(|_| "delay"),
             self.loss.as_ref().map(|_| "loss"),

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use super::decimal::{scaled, split_number};
 use super::inline_schema::schema;
 
-pub const DURATION_PATTERN: &str = r"(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)";
+pub(crate) const DURATION_PATTERN: &str =
+    r"(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)";
 const DURATION_ADVICE: &str =
     "must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)";
 const LATENCY_ADVICE: &str = "must be a number with a unit, such as 100ms or 1.5s, and at most 24h";

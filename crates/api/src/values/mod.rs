@@ -8,8 +8,9 @@ mod number;
 mod stress;
 mod time;
 
+pub(crate) use self::duration::DURATION_PATTERN;
 pub use self::{
-    duration::{DURATION_PATTERN, GoDuration, Latency, parse_duration},
+    duration::{GoDuration, Latency, parse_duration},
     external::{Address, External},
     number::{Correlation, Count, Percent, Rate},
     stress::{MemorySize, StressArguments, StressOptions},

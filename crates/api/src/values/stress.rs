@@ -106,7 +106,7 @@ pub struct StressOptions {
 
 impl StressOptions {
     /// Applies stress-ng arguments to these options. A later option overrides an earlier one.
-    pub fn add(&mut self, arguments: &[StressArguments]) -> Result<(), String> {
+    pub(crate) fn add(&mut self, arguments: &[StressArguments]) -> Result<(), String> {
         let mut words = arguments
             .iter()
             .flat_map(|words| words.0.split_whitespace())

@@ -9,10 +9,8 @@ use serde_json::{Value, json};
 use crate::crd::{self, column};
 use crate::schema::{self, rule_on};
 
-pub use self::{
-    spec::WorkflowSpec,
-    status::{StepPhase, StepStatus, WorkflowCondition, WorkflowPhase, WorkflowStatus},
-};
+pub(crate) use self::spec::WorkflowSpec;
+pub use self::status::{StepPhase, StepStatus, WorkflowCondition, WorkflowPhase, WorkflowStatus};
 
 pub const KIND: &str = "Workflow";
 pub const NODE_KIND: &str = "WorkflowNode";
@@ -27,7 +25,7 @@ pub const PARENT_LABEL: &str = "chaos-mesh.org/controlled-by";
 /// before it.
 pub const TEARDOWN_TIME: std::time::Duration = std::time::Duration::from_mins(1);
 
-pub fn crd() -> Value {
+pub(crate) fn crd() -> Value {
     let immutable = rule_on(
         "spec",
         "self.spec == oldSelf.spec",
@@ -53,7 +51,7 @@ pub fn crd() -> Value {
 
 /// A WorkflowNode only mirrors part of its Workflow's status. It has no status subresource, so one
 /// write updates the whole object.
-pub fn node_crd() -> Value {
+pub(crate) fn node_crd() -> Value {
     let spec = schema::nested(
         "One step of a Workflow, in Chaos Mesh's layout. Only the controller writes it.",
     );

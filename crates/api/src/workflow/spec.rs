@@ -13,7 +13,7 @@ use crate::values::GoDuration;
 /// Runs faults, checks and tasks in order, and ends with a verdict.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct WorkflowSpec {
+pub(crate) struct WorkflowSpec {
     /// The name of the template that the Workflow starts with.
     #[schemars(length(max = 253))]
     pub entry: String,
@@ -26,7 +26,7 @@ pub struct WorkflowSpec {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = add_kinds)]
-pub struct Template {
+pub(crate) struct Template {
     /// The template's name, which must be unique in the Workflow.
     #[schemars(length(min = 1, max = 253))]
     pub name: String,
@@ -79,7 +79,7 @@ fn add_kinds(schema: &mut Schema) {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct GraphStep {
+pub(crate) struct GraphStep {
     /// The step's name, which must be unique in the DAG.
     #[schemars(length(min = 1, max = 253))]
     pub name: String,
@@ -142,7 +142,7 @@ pub struct Task {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Branch {
+pub(crate) struct Branch {
     /// The name of the template to run.
     #[schemars(length(max = 253))]
     pub target: String,

@@ -12,7 +12,7 @@ use crate::text::abbreviate;
 /// A condition on a pod, with the phrase that describes a pod that meets it.
 type Filter<'a> = (&'static str, Box<dyn Fn(&Pod) -> bool + 'a>);
 
-pub struct Search<'a> {
+pub(crate) struct Search<'a> {
     pub selector: &'a Selector,
     pub namespace: &'a str,
     /// A pod must have a container with one of these names, unless the list is empty.
@@ -27,7 +27,7 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    pub fn run<'c>(&self, cluster: &'c ClusterState) -> Result<Vec<&'c Pod>, String> {
+    pub(crate) fn run<'c>(&self, cluster: &'c ClusterState) -> Result<Vec<&'c Pod>, String> {
         let scope = self.selector.scope(self.namespace);
         let is_named = |pod: &&Pod| self.selector.pods.is_empty() || names(self.selector, pod);
         let mut pods: Vec<&Pod> = scope
@@ -205,7 +205,7 @@ fn is_on_selected_node(selector: &Selector, pod: &Pod, cluster: &ClusterState) -
 }
 
 /// Returns a message that names the pods in `selector.pods` that do not exist.
-pub fn missing_pods(selector: &Selector, cluster: &ClusterState) -> Option<String> {
+pub(crate) fn missing_pods(selector: &Selector, cluster: &ClusterState) -> Option<String> {
     let named = selector
         .pods
         .iter()
@@ -218,7 +218,7 @@ pub fn missing_pods(selector: &Selector, cluster: &ClusterState) -> Option<Strin
 }
 
 /// Returns a message that names the nodes in `selector.nodes` that do not exist.
-pub fn missing_nodes(selector: &Selector, cluster: &ClusterState) -> Option<String> {
+pub(crate) fn missing_nodes(selector: &Selector, cluster: &ClusterState) -> Option<String> {
     let missing: Vec<&String> = selector
         .nodes
         .iter()

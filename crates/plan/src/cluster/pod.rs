@@ -12,7 +12,7 @@ use crate::hash;
 use crate::pod_failure::Failure;
 
 /// The annotation that protects a pod from every fault when it is `"true"`.
-pub const PROTECTED: &str = "faultline/protected";
+const PROTECTED: &str = "faultline/protected";
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
@@ -97,7 +97,7 @@ impl Pod {
             && &*self.phase == "Running"
     }
 
-    pub fn has_annotation(&self, key: &str, value: &str) -> bool {
+    pub(crate) fn has_annotation(&self, key: &str, value: &str) -> bool {
         self.annotations.contains(&hash::of((key, value)))
     }
 

@@ -31,20 +31,20 @@ pub struct Slice {
 
 /// One port of a Service, with the backends that it forwards to.
 #[derive(Clone, Debug)]
-pub struct Route {
+pub(crate) struct Route {
     pub addresses: Vec<IpAddr>,
     pub port: (Protocol, u16),
     pub backends: BTreeSet<(IpAddr, u16)>,
 }
 
 impl Route {
-    pub fn backend_ports(&self) -> impl Iterator<Item = (Protocol, u16)> {
+    pub(crate) fn backend_ports(&self) -> impl Iterator<Item = (Protocol, u16)> {
         self.backends.iter().map(|(_, port)| (self.port.0, *port))
     }
 }
 
 impl Service {
-    pub fn routes(&self, slices: &[&Slice]) -> Vec<Route> {
+    pub(crate) fn routes(&self, slices: &[&Slice]) -> Vec<Route> {
         let route = |(name, protocol, port): &NamedPort| {
             let mut backends = BTreeSet::new();
             for slice in slices {

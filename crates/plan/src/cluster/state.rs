@@ -31,7 +31,10 @@ impl ClusterState {
     }
 
     /// Returns each port of each Service in a namespace, with the Service's name.
-    pub fn routes_in(&self, namespace: &str) -> impl Iterator<Item = (&str, Route)> + use<'_> {
+    pub(crate) fn routes_in(
+        &self,
+        namespace: &str,
+    ) -> impl Iterator<Item = (&str, Route)> + use<'_> {
         let mut slices: BTreeMap<&str, Vec<&Slice>> = BTreeMap::new();
         for (_, slice) in self.slices.within(namespace) {
             slices.entry(&slice.service).or_default().push(slice);
