@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
+use proptest::test_runner::{RngAlgorithm, RngSeed};
 
 /// Most random text is refused, so a parser needs many cases to see enough that it accepts.
 pub const TEXT_CASES: u32 = 20_000;
@@ -11,6 +11,8 @@ pub const TEXT_CASES: u32 = 20_000;
 pub fn config(cases: u32) -> ProptestConfig {
     ProptestConfig {
         cases,
+        // The default generator is several times slower in an unoptimized build.
+        rng_algorithm: RngAlgorithm::XorShift,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()

@@ -32,7 +32,7 @@ pub fn pod(name: &str, change: &Value) -> Pod {
         },
     });
     serde_json::from_value::<k8s_openapi::api::core::v1::Pod>(merged(&pod, change))
-        .unwrap()
+        .unwrap_or_else(|error| unreachable!("{change} does not fit a pod: {error}"))
         .into()
 }
 

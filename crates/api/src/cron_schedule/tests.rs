@@ -1,4 +1,5 @@
 use std::cell::Cell;
+use std::collections::HashMap;
 
 use chrono::{Datelike, Timelike};
 use proptest::prelude::*;
@@ -111,8 +112,22 @@ fn cron_field(first: u32, last: u32) -> impl Strategy<Value = CronField> {
     })
 }
 
-/// Finds the ticks after `start` and up to `end` by looking at the wall clock once a minute.
-fn ticks_by_watching(fields: &[CronField; 5], zone: Tz, start: i64, end: i64) -> Vec<i64> {
+const DAY: i64 = 86_400;
+
+/// Reads the wall clock every minute, from a day before `change` until two days after it.
+fn clock_readings(zone: Tz, change: i64) -> Vec<(i64, NaiveDateTime)> {
+    let read = |second| {
+        let utc = DateTime::from_timestamp(second, 0).unwrap();
+        (second, utc.with_timezone(&zone).naive_local())
+    };
+    (change - DAY..=change + 2 * DAY)
+        .step_by(60)
+        .map(read)
+        .collect()
+}
+
+/// Finds the ticks after the first reading by comparing every minute with the fields.
+fn ticks_by_watching(fields: &[CronField; 5], readings: &[(i64, NaiveDateTime)]) -> Vec<i64> {
     let [minute, hour, day, month, weekday] = fields;
     let needs_both_days = day.text == "*" || weekday.text == "*";
     let matches = |wall: NaiveDateTime| {
@@ -132,15 +147,8 @@ fn ticks_by_watching(fields: &[CronField; 5], zone: Tz, start: i64, end: i64) ->
             is_day || is_weekday
         }
     };
-    let wall = |second| {
-        DateTime::from_timestamp(second, 0)
-            .unwrap()
-            .with_timezone(&zone)
-            .naive_local()
-    };
-    let mut reached = wall(start);
-    let is_tick = |second: &i64| {
-        let now = wall(*second);
+    let mut reached = readings[0].1;
+    let mut is_tick = |now| {
         if hour.values.len() == 24 {
             return matches(now);
         }
@@ -152,7 +160,8 @@ fn ticks_by_watching(fields: &[CronField; 5], zone: Tz, start: i64, end: i64) ->
         }
         passed
     };
-    (start + 60..=end).step_by(60).filter(is_tick).collect()
+    let ticks = readings[1..].iter().filter(|(_, wall)| is_tick(*wall));
+    ticks.map(|(second, _)| *second).collect()
 }
 
 /// A leap day, a new year, and the moments at which three zones change their clocks.
@@ -169,7 +178,10 @@ const CHANGES: &[(Tz, &str)] = &[
 
 #[test]
 fn agrees_with_a_clock_watched_minute_by_minute() {
-    const DAY: i64 = 86_400;
+    let readings: HashMap<_, _> = CHANGES
+        .iter()
+        .map(|&(zone, change)| ((zone, change), clock_readings(zone, time(change).second())))
+        .collect();
     let fields =
         [(0, 59), (0, 23), (1, 31), (1, 12), (0, 6)].map(|(first, last)| cron_field(first, last));
     let offsets = prop::collection::vec(prop_oneof![-7200..7200_i64, -DAY..DAY], 20);
@@ -177,10 +189,11 @@ fn agrees_with_a_clock_watched_minute_by_minute() {
     let compared = Cell::new(0);
     let result = TestRunner::new(config(400)).run(&cases, |((zone, change), fields, offsets)| {
         let text = fields.each_ref().map(|field| field.text.as_str()).join(" ");
+        let expected = ticks_by_watching(&fields, &readings[&(zone, change)]);
         let change = time(change).second();
         let start = change - DAY;
         let end = change + 2 * DAY;
-        let expected = ticks_by_watching(&fields, zone, start, end);
+
         let Ok(cron) = CronSchedule::parse(&text, zone) else {
             prop_assert_eq!(expected, [0; 0]);
             return Ok(());

@@ -1,6 +1,7 @@
 //! Follows single packets through the planned rules, and counts how often each is hit.
 
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
 use faultline_api::testing::{merged, parse_spec};
 use faultline_proto::{PortRange, Rule, rule};
@@ -12,6 +13,7 @@ use super::*;
 use crate::faults::fault::{FetchedDependencies, Hosts, Target};
 use crate::testing::pod;
 
+const PODS: [&str; 4] = ["a", "b", "c", "d"];
 const EPHEMERAL: u16 = 40_000;
 const NODE: [u8; 4] = [192, 168, 0, 1];
 
@@ -19,7 +21,7 @@ type End = (IpAddr, u16);
 
 #[derive(Default)]
 struct Cluster {
-    cluster: ClusterState,
+    state: ClusterState,
     hosts: Hosts,
     injections: BTreeMap<String, Injection>,
     warnings: Vec<String>,
@@ -34,8 +36,12 @@ fn probed_pod(name: &str) -> Pod {
     pod(name, &json!({"spec": {"containers": [container]}}))
 }
 
+/// The pods are built once, because building one for every packet would take most of a minute.
+static PROBED_PODS: LazyLock<BTreeMap<&str, Pod>> =
+    LazyLock::new(|| PODS.map(|name| (name, probed_pod(name))).into());
+
 fn ip(name: &str) -> IpAddr {
-    probed_pod(name).ips[0]
+    PROBED_PODS[name].ips[0]
 }
 
 impl Cluster {
@@ -45,7 +51,7 @@ impl Cluster {
             172,
             16,
             0,
-            u8::try_from(self.cluster.services.all().count()).unwrap() + 1,
+            u8::try_from(self.state.services.all().count()).unwrap() + 1,
         ]);
         let service = json!({"spec": {"clusterIPs": [address], "ports": [{"port": 80}]}});
         let endpoints: Vec<Value> = backends
@@ -59,14 +65,14 @@ impl Cluster {
             "endpoints": endpoints,
             "ports": [{"port": port}],
         });
-        self.cluster.services.put(
+        self.state.services.put(
             "shop",
             name,
             serde_json::from_value::<v1::Service>(service)
                 .unwrap()
                 .into(),
         );
-        self.cluster.slices.put(
+        self.state.slices.put(
             "shop",
             name,
             serde_json::from_value::<EndpointSlice>(slice)
@@ -90,7 +96,7 @@ impl Cluster {
         let spec = parse_spec(&merged(&delay, change)).unwrap();
         let pods: Vec<_> = [(SOURCE, sources), (TARGET, targets)]
             .iter()
-            .flat_map(|(key, names)| names.iter().map(|name| (*key, probed_pod(name))))
+            .flat_map(|(key, names)| names.iter().map(|name| (*key, &PROBED_PODS[name])))
             .collect();
         let targets: Vec<Target> = pods
             .iter()
@@ -103,7 +109,7 @@ impl Cluster {
         let plan = crate::faults::of(&spec).plan(&PlanInput {
             namespace: "shop",
             targets: &targets,
-            cluster: &self.cluster,
+            cluster: &self.state,
             fetched: &FetchedDependencies {
                 hosts: self.hosts.clone(),
                 secret: None,
@@ -165,7 +171,6 @@ impl Cluster {
 
 #[test]
 fn every_packet_between_the_groups_is_hit_exactly_once_by_any_route() {
-    const PODS: [&str; 4] = ["a", "b", "c", "d"];
     for seed in 0..1500 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut some_pods = || {
@@ -405,7 +410,7 @@ fn a_member_of_a_headless_service_is_followed_without_dns() {
     cluster.add_service("db", &["b", "c"], 8080);
     let headless =
         serde_json::from_value::<v1::Service>(json!({"spec": {"clusterIPs": ["None"]}})).unwrap();
-    cluster.cluster.services.put("shop", "db", headless.into());
+    cluster.state.services.put("shop", "db", headless.into());
     for (name, hits_other) in [
         ("b.db", 0),
         ("b.db.shop", 0),
