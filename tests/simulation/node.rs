@@ -4,10 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use faultline_ledger::{
-    BootTime, Error, Holding as ActiveFault, Injector, Ledger, Order as DesiredFault,
-    Round as Batch,
-};
+use faultline_ledger::{ActiveFault, Batch, BootTime, DesiredFault, Error, Injector, Ledger};
 use faultline_proto::definition::Effect;
 use faultline_proto::{Counts, SyncReply, SyncRequest};
 use parking_lot::Mutex;

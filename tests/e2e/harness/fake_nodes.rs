@@ -10,7 +10,7 @@ use std::{
     },
 };
 
-use faultline_ledger::{BootTime, Error, Holding, Injector, Ledger, Order, Round};
+use faultline_ledger::{ActiveFault, Batch, BootTime, DesiredFault, Error, Injector, Ledger};
 use faultline_proto::{
     Counts, SyncReply, SyncRequest,
     daemon_server::{Daemon, DaemonServer},
@@ -37,20 +37,20 @@ use super::{
 struct FakeInjector(Arc<AtomicUsize>);
 
 impl Injector for FakeInjector {
-    fn round(&self) -> impl Round {
+    fn round(&self) -> impl Batch {
         self.clone()
     }
 }
 
-impl Round for FakeInjector {
-    fn inject(&self, _: &Order) -> Result<Option<Box<dyn Holding>>, Error> {
+impl Batch for FakeInjector {
+    fn inject(&self, _: &DesiredFault) -> Result<Option<Box<dyn ActiveFault>>, Error> {
         self.0.fetch_add(1, Ordering::Relaxed);
         Ok(Some(Box::new(self.clone())))
     }
 }
 
-impl Holding for FakeInjector {
-    fn converge(&mut self, _: &Order) -> Result<(), Error> {
+impl ActiveFault for FakeInjector {
+    fn converge(&mut self, _: &DesiredFault) -> Result<(), Error> {
         Ok(())
     }
 
