@@ -31,6 +31,8 @@ pub mod object;
 pub mod pod_chaos;
 #[cfg(test)]
 mod property_testing;
+#[cfg(test)]
+mod released_objects;
 pub mod schedule;
 pub mod schema;
 pub mod schema_errors;

@@ -1,5 +1,8 @@
 //! Fixtures for the unit tests.
 
+use std::path::Path;
+use std::{fs, io};
+
 use k8s_openapi::jiff::SignedDuration;
 use serde_json::Value;
 
@@ -34,4 +37,43 @@ pub fn parse_spec(spec: &Value) -> Result<Spec, Invalid> {
     };
     let kind = Kind::named(kind).ok_or_else(|| Invalid::new("action", "has no kind"))?;
     (kind.parse)(spec)
+}
+
+/// Returns the objects that a released build stored, which every later build must still read.
+///
+/// A missing or empty folder is an error, so that no test passes by checking nothing.
+pub fn released_objects() -> io::Result<Vec<Value>> {
+    let folder = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../tests/fixtures/v1alpha1-08fa10c"
+    );
+    match read_objects(Path::new(folder)) {
+        Ok(objects) if objects.is_empty() => {
+            Err(io::Error::other(format!("{folder} has no objects")))
+        }
+        Ok(objects) => Ok(objects),
+        Err(error) => Err(io::Error::other(format!("cannot read {folder}: {error}"))),
+    }
+}
+
+/// Reads every JSON file under a folder. A file holds one object or a list of objects.
+#[expect(clippy::disallowed_methods, reason = "only tests read these files")]
+fn read_objects(folder: &Path) -> io::Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            objects.extend(read_objects(&path)?);
+        } else if path
+            .extension()
+            .is_some_and(|extension| extension == "json")
+        {
+            let file: Value = serde_json::from_slice(&fs::read(&path)?)?;
+            match file.get("items").unwrap_or(&file) {
+                Value::Array(items) => objects.extend_from_slice(items),
+                object => objects.push(object.clone()),
+            }
+        }
+    }
+    Ok(objects)
 }

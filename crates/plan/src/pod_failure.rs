@@ -209,7 +209,7 @@ mod tests {
         .unwrap()
     }
 
-    /// With one container in each list, a merge patch does what the strategic one would.
+    /// A merge patch does what the strategic one would, if each list that it names is complete.
     fn apply(pod: &mut Pod, patch: Option<Value>) {
         let patched = faultline_api::testing::merged(&json!(pod), &patch.expect("a patch"));
         *pod = serde_json::from_value(patched).unwrap();
@@ -251,6 +251,30 @@ mod tests {
                 .map(|(_, container)| container.image.clone().unwrap())
                 .collect();
             assert_eq!(images, ["app:2", "init:1"]);
+        }
+    }
+
+    #[test]
+    fn a_pod_that_a_released_build_failed_is_restored_to_its_true_images() {
+        let mut objects = faultline_api::testing::released_objects().unwrap();
+        objects.retain(|object| object["metadata"]["annotations"][ANNOTATION].is_string());
+        assert!(!objects.is_empty(), "no failed pod is stored");
+        for object in objects {
+            // The expected images are read without `Undo`, which is the type under test.
+            let annotation = object["metadata"]["annotations"][ANNOTATION].as_str();
+            let stored: Value = annotation.unwrap().parse().unwrap();
+            let mut pod: Pod = serde_json::from_value(object).unwrap();
+            assert!(is_swapped(&pod));
+            for holder in Failure::of(&pod).unwrap().holders {
+                let patch = restore(&pod, &holder);
+                apply(&mut pod, patch);
+            }
+            let images: BTreeMap<_, _> = containers(&pod)
+                .map(|(_, container)| (&container.name, &container.image))
+                .collect();
+            assert_eq!(json!(images), stored["images"]);
+            assert!(!containers(&pod).any(|(_, container)| has_placeholder(container)));
+            assert_eq!(Failure::of(&pod), None);
         }
     }
 
