@@ -46,28 +46,28 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Creates an experiment at each tick of a timetable.
+        description: Creates an experiment at each tick of a cron schedule.
         properties:
           spec:
-            description: Creates an experiment at each tick of a timetable.
+            description: Creates an experiment at each tick of a cron schedule.
             properties:
               awsChaos:
-                description: Not supported. What Chaos Mesh stored here is kept.
+                description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               azureChaos:
-                description: Not supported. What Chaos Mesh stored here is kept.
+                description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               blockChaos:
-                description: Not supported. What Chaos Mesh stored here is kept.
+                description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               concurrencyPolicy:
-                description: 'What a tick does while an earlier run is unfinished: wait for it (Forbid, the default), run beside it (Allow), or end it and then run (Replace).'
+                description: What happens at a tick while an earlier run is unfinished. Forbid, the default, waits for that run. Allow starts a new run beside it. Replace ends it and then starts a new run.
                 enum:
                 - Forbid
                 - Allow
@@ -77,53 +77,53 @@ spec:
                 description: Fails, falsifies or delays the answers to a pod's DNS queries.
                 properties:
                   action:
-                    description: error fails the query, random answers it with an address that leads nowhere, and delay holds up the true answer.
+                    description: What to do to a query. The action error fails it, random answers it with an address that leads nowhere, and delay holds back the true answer.
                     enum:
                     - error
                     - random
                     - delay
                     type: string
                   checks:
-                    description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                    description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                     items:
                       description: Probes a service again and again.
                       properties:
                         duration:
-                          description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                          description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
                           - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                             rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                         failureThreshold:
-                          description: The failures in a row that fail the check. The default is 3.
+                          description: The number of consecutive failures that fail the check. The default is 3.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         http:
-                          description: A request that the controller sends, following redirects.
+                          description: An HTTP request that the controller sends. The controller follows redirects.
                           properties:
                             body:
                               description: The request's body.
                               maxLength: 65536
                               type: string
                             criteria:
-                              description: What a healthy response is like.
+                              description: The conditions that a healthy response meets.
                               properties:
                                 bodyContains:
-                                  description: Text that the first MiB of the body must have.
+                                  description: Text that must appear in the first MiB of the response's body.
                                   maxLength: 1024
                                   type: string
                                 maxLatency:
-                                  description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                                  description: The longest that the request and its response may take. It has an effect only if it is shorter than timeoutSeconds.
                                   maxLength: 64
                                   type: string
                                   x-kubernetes-validations:
                                   - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
                                     rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
                                 statusCode:
-                                  description: Such as "200" or "200-299".
+                                  description: The expected status code or range of codes, such as "200" or "200-299".
                                   maxLength: 32
                                   x-kubernetes-int-or-string: true
                               required:
@@ -136,17 +136,17 @@ spec:
                                   type: string
                                 maxItems: 8
                                 type: array
-                              description: Each name with a list of values.
+                              description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
                             method:
-                              description: The default is GET.
+                              description: The request's method. The default is GET.
                               enum:
                               - GET
                               - POST
                               type: string
                             url:
-                              description: A Service needs its namespace here, as in http://cart.shop/health.
+                              description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
                               type: string
                               x-kubernetes-validations:
@@ -157,13 +157,13 @@ spec:
                           - criteria
                           type: object
                         intervalSeconds:
-                          description: The time between probes. The default is 10.
+                          description: The number of seconds between probes. The default is 10.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         kubernetes:
-                          description: Enough pods are Ready.
+                          description: A probe that passes when enough pods are Ready.
                           properties:
                             labelSelectors:
                               additionalProperties:
@@ -173,13 +173,13 @@ spec:
                               maxProperties: 64
                               type: object
                             minReady:
-                              description: How many must be Ready.
+                              description: The number of matching pods that must be Ready.
                               format: int64
                               maximum: 4294967295
                               minimum: 1
                               type: integer
                             namespace:
-                              description: The default is the object's own. You must be allowed to list pods there.
+                              description: The namespace of the pods. The default is this object's namespace. You must be allowed to list pods in it.
                               maxLength: 63
                               minLength: 1
                               type: string
@@ -188,13 +188,13 @@ spec:
                           - minReady
                           type: object
                         mode:
-                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or keeps probing (Continuous).
                           enum:
                           - Synchronous
                           - Continuous
                           type: string
                         prometheus:
-                          description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
                           properties:
                             headers:
                               additionalProperties:
@@ -203,7 +203,7 @@ spec:
                                   type: string
                                 maxItems: 8
                                 type: array
-                              description: Each name with a list of values.
+                              description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
                             operator:
@@ -217,16 +217,16 @@ spec:
                               - '>'
                               type: string
                             query:
-                              description: In PromQL.
+                              description: The query to run, in PromQL.
                               maxLength: 8192
                               minLength: 1
                               type: string
                             threshold:
-                              description: A number, in quotes unless it is whole.
+                              description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
                               x-kubernetes-int-or-string: true
                             url:
-                              description: The server, without /api/v1/query.
+                              description: The URL of the Prometheus server, without /api/v1/query.
                               maxLength: 2048
                               type: string
                               x-kubernetes-validations:
@@ -239,25 +239,25 @@ spec:
                           - threshold
                           type: object
                         recordsHistoryLimit:
-                          description: The results that a StatusCheck keeps. The default is 100.
+                          description: The number of results that a StatusCheck keeps. The default is 100.
                           format: int64
                           maximum: 1000
                           minimum: 1
                           type: integer
                         successThreshold:
-                          description: The successes in a row that pass the check. The default is 1.
+                          description: The number of consecutive successes that pass the check. The default is 1.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         timeoutSeconds:
-                          description: The time that one probe may take. The default is 1.
+                          description: The number of seconds that one probe may take. The default is 1.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         type:
-                          description: What to probe. The default is HTTP.
+                          description: The type of probe to run. The default is HTTP.
                           enum:
                           - HTTP
                           - Prometheus
@@ -271,31 +271,31 @@ spec:
                     maxItems: 8
                     type: array
                   containerNames:
-                    description: It has no effect, since a pod's containers share one network.
+                    description: This field has no effect, because a pod's containers share one network.
                     items:
                       maxLength: 63
                       type: string
                     maxItems: 64
                     type: array
                   delay:
-                    description: The time for action delay.
+                    description: How long action delay holds back each answer.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
                     - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
                       rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
                   duration:
-                    description: How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
+                    description: How long the experiment lasts. The time counts from its creation, and keeps running during a pause. Without a duration, the fault lasts until the experiment is paused or deleted.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
                     - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                       rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                   followPods:
-                    description: 'Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.'
+                    description: Keeps selecting pods while the experiment runs. Pods that start to match are injected, and pods that stop matching are recovered.
                     type: boolean
                   mode:
-                    description: How many of the matching pods to take, at random.
+                    description: How many of the matching pods to select. They are selected at random.
                     enum:
                     - one
                     - all
@@ -304,7 +304,7 @@ spec:
                     - random-max-percent
                     type: string
                   patterns:
-                    description: The names to affect, each matched whole. The default is every name.
+                    description: The host names to affect. A pattern must match the whole name. The default is every name.
                     items:
                       maxLength: 254
                       type: string
@@ -314,24 +314,24 @@ spec:
                     maxItems: 1024
                     type: array
                   rcode:
-                    description: The error for action error. The default is SERVFAIL.
+                    description: The response code that action error returns. The default is SERVFAIL.
                     enum:
                     - SERVFAIL
                     - NXDOMAIN
                     - REFUSED
                     type: string
                   remoteCluster:
-                    description: Not supported.
+                    description: This field is not supported.
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
                   scheduler:
-                    description: Not supported. Use a Schedule.
+                    description: This field is not supported. Use a Schedule to repeat an experiment.
                     properties:
                       cron:
-                        description: Not supported.
+                        description: This field is not supported.
                         maxLength: 1024
                         type: string
                     type: object
@@ -339,7 +339,7 @@ spec:
                     - message: 'this field was removed from the API: put the experiment in an object of kind Schedule'
                       rule: 'false'
                   selector:
-                    description: The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+                    description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                     properties:
                       annotationSelectors:
                         additionalProperties:
@@ -353,7 +353,7 @@ spec:
                         items:
                           properties:
                             key:
-                              description: The label.
+                              description: The key of the label.
                               maxLength: 317
                               type: string
                             operator:
@@ -365,7 +365,7 @@ spec:
                               - DoesNotExist
                               type: string
                             values:
-                              description: For In and NotIn.
+                              description: The values that the operators In and NotIn compare the label with.
                               items:
                                 maxLength: 63
                                 type: string
@@ -398,7 +398,7 @@ spec:
                         maxProperties: 64
                         type: object
                       namespaces:
-                        description: Any of these namespaces. The default is the experiment's own.
+                        description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                         items:
                           maxLength: 63
                           type: string
@@ -408,18 +408,18 @@ spec:
                         additionalProperties:
                           maxLength: 63
                           type: string
-                        description: The pod is on a node with these labels, or on one named in nodes.
+                        description: The pod must be on a node with these labels, or on a node that is listed in nodes.
                         maxProperties: 64
                         type: object
                       nodes:
-                        description: The pod is on one of these nodes, or on one that matches nodeSelectors.
+                        description: The pod must be on one of these nodes, or on a node that matches nodeSelectors.
                         items:
                           maxLength: 253
                           type: string
                         maxItems: 2000
                         type: array
                       podPhaseSelectors:
-                        description: Any of these phases. A ! before one excludes it.
+                        description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                         items:
                           maxLength: 16
                           type: string
@@ -435,12 +435,12 @@ spec:
                             type: string
                           maxItems: 10000
                           type: array
-                        description: Pod names by namespace. With this, the selector's other fields have no effect.
+                        description: The names of the pods to select, by namespace. If this is set, the selector's other fields have no effect.
                         maxProperties: 256
                         type: object
                     type: object
                   value:
-                    description: The number of pods for mode fixed, or the percentage for the two percent modes.
+                    description: The number of pods for mode fixed, or the percentage for modes fixed-percent and random-max-percent.
                     maxLength: 32
                     x-kubernetes-int-or-string: true
                 required:
@@ -459,63 +459,63 @@ spec:
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
               gcpChaos:
-                description: Not supported. What Chaos Mesh stored here is kept.
+                description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               historyLimit:
-                description: The finished runs to keep. The default is 3.
+                description: The number of finished runs to keep. The default is 3.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
                 type: integer
               httpChaos:
-                description: Aborts, delays or alters the HTTP that a pod serves or sends on one port.
+                description: Aborts, delays or alters the HTTP traffic that a pod serves or sends on one port.
                 properties:
                   abort:
                     description: Closes the connection with no reply, or resets the stream in HTTP/2.
                     type: boolean
                   checks:
-                    description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                    description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                     items:
                       description: Probes a service again and again.
                       properties:
                         duration:
-                          description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                          description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
                           - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                             rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                         failureThreshold:
-                          description: The failures in a row that fail the check. The default is 3.
+                          description: The number of consecutive failures that fail the check. The default is 3.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         http:
-                          description: A request that the controller sends, following redirects.
+                          description: An HTTP request that the controller sends. The controller follows redirects.
                           properties:
                             body:
                               description: The request's body.
                               maxLength: 65536
                               type: string
                             criteria:
-                              description: What a healthy response is like.
+                              description: The conditions that a healthy response meets.
                               properties:
                                 bodyContains:
-                                  description: Text that the first MiB of the body must have.
+                                  description: Text that must appear in the first MiB of the response's body.
                                   maxLength: 1024
                                   type: string
                                 maxLatency:
-                                  description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                                  description: The longest that the request and its response may take. It has an effect only if it is shorter than timeoutSeconds.
                                   maxLength: 64
                                   type: string
                                   x-kubernetes-validations:
                                   - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
                                     rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
                                 statusCode:
-                                  description: Such as "200" or "200-299".
+                                  description: The expected status code or range of codes, such as "200" or "200-299".
                                   maxLength: 32
                                   x-kubernetes-int-or-string: true
                               required:
@@ -528,17 +528,17 @@ spec:
                                   type: string
                                 maxItems: 8
                                 type: array
-                              description: Each name with a list of values.
+                              description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
                             method:
-                              description: The default is GET.
+                              description: The request's method. The default is GET.
                               enum:
                               - GET
                               - POST
                               type: string
                             url:
-                              description: A Service needs its namespace here, as in http://cart.shop/health.
+                              description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
                               type: string
                               x-kubernetes-validations:
@@ -549,13 +549,13 @@ spec:
                           - criteria
                           type: object
                         intervalSeconds:
-                          description: The time between probes. The default is 10.
+                          description: The number of seconds between probes. The default is 10.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         kubernetes:
-                          description: Enough pods are Ready.
+                          description: A probe that passes when enough pods are Ready.
                           properties:
                             labelSelectors:
                               additionalProperties:
@@ -565,13 +565,13 @@ spec:
                               maxProperties: 64
                               type: object
                             minReady:
-                              description: How many must be Ready.
+                              description: The number of matching pods that must be Ready.
                               format: int64
                               maximum: 4294967295
                               minimum: 1
                               type: integer
                             namespace:
-                              description: The default is the object's own. You must be allowed to list pods there.
+                              description: The namespace of the pods. The default is this object's namespace. You must be allowed to list pods in it.
                               maxLength: 63
                               minLength: 1
                               type: string
@@ -580,13 +580,13 @@ spec:
                           - minReady
                           type: object
                         mode:
-                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or keeps probing (Continuous).
                           enum:
                           - Synchronous
                           - Continuous
                           type: string
                         prometheus:
-                          description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
                           properties:
                             headers:
                               additionalProperties:
@@ -595,7 +595,7 @@ spec:
                                   type: string
                                 maxItems: 8
                                 type: array
-                              description: Each name with a list of values.
+                              description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
                             operator:
@@ -609,16 +609,16 @@ spec:
                               - '>'
                               type: string
                             query:
-                              description: In PromQL.
+                              description: The query to run, in PromQL.
                               maxLength: 8192
                               minLength: 1
                               type: string
                             threshold:
-                              description: A number, in quotes unless it is whole.
+                              description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
                               x-kubernetes-int-or-string: true
                             url:
-                              description: The server, without /api/v1/query.
+                              description: The URL of the Prometheus server, without /api/v1/query.
                               maxLength: 2048
                               type: string
                               x-kubernetes-validations:
@@ -631,25 +631,25 @@ spec:
                           - threshold
                           type: object
                         recordsHistoryLimit:
-                          description: The results that a StatusCheck keeps. The default is 100.
+                          description: The number of results that a StatusCheck keeps. The default is 100.
                           format: int64
                           maximum: 1000
                           minimum: 1
                           type: integer
                         successThreshold:
-                          description: The successes in a row that pass the check. The default is 1.
+                          description: The number of consecutive successes that pass the check. The default is 1.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         timeoutSeconds:
-                          description: The time that one probe may take. The default is 1.
+                          description: The number of seconds that one probe may take. The default is 1.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         type:
-                          description: What to probe. The default is HTTP.
+                          description: The type of probe to run. The default is HTTP.
                           enum:
                           - HTTP
                           - Prometheus
@@ -663,37 +663,37 @@ spec:
                     maxItems: 8
                     type: array
                   code:
-                    description: Only responses with this status code.
+                    description: Limits the fault to responses with this status code.
                     format: int64
                     maximum: 999
                     minimum: 100
                     type: integer
                   delay:
-                    description: Holds the message up for this long.
+                    description: How long to delay the message.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
                     - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
                       rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
                   duration:
-                    description: How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
+                    description: How long the experiment lasts. The time counts from its creation, and keeps running during a pause. Without a duration, the fault lasts until the experiment is paused or deleted.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
                     - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                       rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                   followPods:
-                    description: 'Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.'
+                    description: Keeps selecting pods while the experiment runs. Pods that start to match are injected, and pods that stop matching are recovered.
                     type: boolean
                   method:
-                    description: Only this method.
+                    description: Limits the fault to requests with this method.
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
                     - message: must be a method in capitals, such as GET
                       rule: self.matches('^[-A-Z]*$')
                   mode:
-                    description: How many of the matching pods to take, at random.
+                    description: How many of the matching pods to select. They are selected at random.
                     enum:
                     - one
                     - all
@@ -705,10 +705,10 @@ spec:
                     description: Adds to the message.
                     properties:
                       body:
-                        description: Merges into a JSON body of at most 1 MiB. Any other body fails its exchange.
+                        description: A patch to merge into a JSON body of at most 1 MiB. If the body is larger or is not JSON, the request fails.
                         properties:
                           type:
-                            description: Always JSON.
+                            description: The format of the patch, which must be JSON.
                             enum:
                             - JSON
                             type: string
@@ -744,7 +744,7 @@ spec:
                         type: array
                     type: object
                   path:
-                    description: Only paths like this, in which * stands for any text and ? for one character.
+                    description: Limits the fault to paths that match this pattern, in which * stands for any text and ? for one character.
                     maxLength: 1024
                     type: string
                   percent:
@@ -755,13 +755,13 @@ spec:
                     - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
                       rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
                   port:
-                    description: The server's port. Behind a Service, that is the target port in the server's pod and the Service's port in a client's.
+                    description: The server's port. If the server is behind a Service, use the target port when you select the server's pods, and the Service's port when you select a client's pods.
                     format: int64
                     maximum: 65535
                     minimum: 1
                     type: integer
                   remoteCluster:
-                    description: Not supported.
+                    description: This field is not supported.
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
@@ -771,14 +771,14 @@ spec:
                     description: Overwrites parts of the message.
                     properties:
                       body:
-                        description: The whole body, in base64.
+                        description: The new body of the message, in base64.
                         maxLength: 262144
                         type: string
                         x-kubernetes-validations:
                         - message: must be base64, as `printf TEXT | base64 -w0` writes it
                           rule: self.matches('^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$')
                       code:
-                        description: A response's status code.
+                        description: The new status code of the response.
                         format: int64
                         maximum: 999
                         minimum: 200
@@ -787,18 +787,18 @@ spec:
                         additionalProperties:
                           maxLength: 4096
                           type: string
-                        description: Headers. Others are kept.
+                        description: The headers to set on the message. Other headers are kept.
                         maxProperties: 64
                         type: object
                       method:
-                        description: A request's method.
+                        description: The new method of the request.
                         maxLength: 24
                         type: string
                         x-kubernetes-validations:
                         - message: must be a method in capitals, such as GET
                           rule: self.matches('^[-A-Z]*$')
                       path:
-                        description: A request's path. Its query is kept.
+                        description: The new path of the request. The request keeps its query.
                         maxLength: 1024
                         type: string
                         x-kubernetes-validations:
@@ -808,7 +808,7 @@ spec:
                         additionalProperties:
                           maxLength: 4096
                           type: string
-                        description: Parameters of a request's query. Others are kept.
+                        description: The query parameters to set on the request. Other parameters are kept.
                         maxProperties: 64
                         type: object
                     type: object
@@ -816,21 +816,21 @@ spec:
                     additionalProperties:
                       maxLength: 4096
                       type: string
-                    description: Only requests that have these headers.
+                    description: Limits the fault to requests that have these headers.
                     maxProperties: 64
                     type: object
                   response_headers:
                     additionalProperties:
                       maxLength: 4096
                       type: string
-                    description: Only responses that have these headers.
+                    description: Limits the fault to responses that have these headers.
                     maxProperties: 64
                     type: object
                   scheduler:
-                    description: Not supported. Use a Schedule.
+                    description: This field is not supported. Use a Schedule to repeat an experiment.
                     properties:
                       cron:
-                        description: Not supported.
+                        description: This field is not supported.
                         maxLength: 1024
                         type: string
                     type: object
@@ -838,7 +838,7 @@ spec:
                     - message: 'this field was removed from the API: put the experiment in an object of kind Schedule'
                       rule: 'false'
                   selector:
-                    description: The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+                    description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                     properties:
                       annotationSelectors:
                         additionalProperties:
@@ -852,7 +852,7 @@ spec:
                         items:
                           properties:
                             key:
-                              description: The label.
+                              description: The key of the label.
                               maxLength: 317
                               type: string
                             operator:
@@ -864,7 +864,7 @@ spec:
                               - DoesNotExist
                               type: string
                             values:
-                              description: For In and NotIn.
+                              description: The values that the operators In and NotIn compare the label with.
                               items:
                                 maxLength: 63
                                 type: string
@@ -897,7 +897,7 @@ spec:
                         maxProperties: 64
                         type: object
                       namespaces:
-                        description: Any of these namespaces. The default is the experiment's own.
+                        description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                         items:
                           maxLength: 63
                           type: string
@@ -907,18 +907,18 @@ spec:
                         additionalProperties:
                           maxLength: 63
                           type: string
-                        description: The pod is on a node with these labels, or on one named in nodes.
+                        description: The pod must be on a node with these labels, or on a node that is listed in nodes.
                         maxProperties: 64
                         type: object
                       nodes:
-                        description: The pod is on one of these nodes, or on one that matches nodeSelectors.
+                        description: The pod must be on one of these nodes, or on a node that matches nodeSelectors.
                         items:
                           maxLength: 253
                           type: string
                         maxItems: 2000
                         type: array
                       podPhaseSelectors:
-                        description: Any of these phases. A ! before one excludes it.
+                        description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                         items:
                           maxLength: 16
                           type: string
@@ -934,39 +934,39 @@ spec:
                             type: string
                           maxItems: 10000
                           type: array
-                        description: Pod names by namespace. With this, the selector's other fields have no effect.
+                        description: The names of the pods to select, by namespace. If this is set, the selector's other fields have no effect.
                         maxProperties: 256
                         type: object
                     type: object
                   target:
-                    description: Which message is altered.
+                    description: Whether the fault alters the request or the response.
                     enum:
                     - Request
                     - Response
                     type: string
                   tls:
-                    description: A certificate with which to answer in the server's place. Without it, TLS passes untouched.
+                    description: The certificate that the proxy presents in place of the server. Without it, TLS connections pass through unchanged.
                     properties:
                       caName:
-                        description: The Secret's key for the CA that the real server is checked against. Without it, the server must have the same certificate.
+                        description: The key in the Secret that holds the CA for verifying the real server. Without a CA, the real server must present the same certificate as the proxy.
                         maxLength: 253
                         type: string
                       certName:
-                        description: The Secret's key for the certificate.
+                        description: The key in the Secret that holds the certificate.
                         maxLength: 253
                         type: string
                       keyName:
-                        description: The Secret's key for the private key.
+                        description: The key in the Secret that holds the private key.
                         maxLength: 253
                         type: string
                       secretName:
-                        description: A Secret that you may read.
+                        description: The name of the Secret that holds the certificate. You must be allowed to read it.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[a-z0-9][-.a-z0-9]*$
                         type: string
                       secretNamespace:
-                        description: It must be the experiment's own.
+                        description: The namespace of the Secret, which must be the experiment's namespace.
                         maxLength: 63
                         type: string
                     required:
@@ -976,7 +976,7 @@ spec:
                     - keyName
                     type: object
                   value:
-                    description: The number of pods for mode fixed, or the percentage for the two percent modes.
+                    description: The number of pods for mode fixed, or the percentage for modes fixed-percent and random-max-percent.
                     maxLength: 32
                     x-kubernetes-int-or-string: true
                 required:
@@ -993,17 +993,17 @@ spec:
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
               ioChaos:
-                description: Not supported. What Chaos Mesh stored here is kept.
+                description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               jvmChaos:
-                description: Not supported. What Chaos Mesh stored here is kept.
+                description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               kernelChaos:
-                description: Not supported. What Chaos Mesh stored here is kept.
+                description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -1011,7 +1011,7 @@ spec:
                 description: Partitions pods, or impairs the packets between them.
                 properties:
                   action:
-                    description: What to do to the packets. netem, delay, loss, duplicate and corrupt each apply all of the delay, loss, duplicate, corrupt and rate blocks that are given.
+                    description: What to do to the packets. The actions netem, delay, loss, duplicate and corrupt each apply all of the delay, loss, duplicate, corrupt and rate blocks that are given.
                     enum:
                     - netem
                     - delay
@@ -1025,30 +1025,30 @@ spec:
                     description: Limits throughput with a token bucket. Only action bandwidth uses it.
                     properties:
                       buffer:
-                        description: The bytes that may pass in one burst.
+                        description: The number of bytes that may pass in one burst.
                         format: int64
                         maximum: 4294967295
                         minimum: 1
                         type: integer
                       limit:
-                        description: The bytes that may wait. Packets beyond that are dropped.
+                        description: The number of bytes that may wait in the queue. Packets that do not fit are dropped.
                         format: int64
                         maximum: 4294967295
                         minimum: 1
                         type: integer
                       minburst:
-                        description: The bytes that may pass at once despite peakrate.
+                        description: The number of bytes that may pass at once without being limited by peakrate.
                         format: int64
                         maximum: 4294967295
                         minimum: 0
                         type: integer
                       peakrate:
-                        description: The rate within a burst, in bits a second. It needs minburst.
+                        description: The rate limit within a burst, in bits per second. It has an effect only with minburst.
                         format: int64
                         minimum: 0
                         type: integer
                       rate:
-                        description: Such as 10mbit. The units that end in bps are bytes a second.
+                        description: The rate limit, such as 10mbit. Units that end in bps mean bytes per second.
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
@@ -1060,46 +1060,46 @@ spec:
                     - buffer
                     type: object
                   checks:
-                    description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                    description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                     items:
                       description: Probes a service again and again.
                       properties:
                         duration:
-                          description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                          description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
                           - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                             rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                         failureThreshold:
-                          description: The failures in a row that fail the check. The default is 3.
+                          description: The number of consecutive failures that fail the check. The default is 3.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         http:
-                          description: A request that the controller sends, following redirects.
+                          description: An HTTP request that the controller sends. The controller follows redirects.
                           properties:
                             body:
                               description: The request's body.
                               maxLength: 65536
                               type: string
                             criteria:
-                              description: What a healthy response is like.
+                              description: The conditions that a healthy response meets.
                               properties:
                                 bodyContains:
-                                  description: Text that the first MiB of the body must have.
+                                  description: Text that must appear in the first MiB of the response's body.
                                   maxLength: 1024
                                   type: string
                                 maxLatency:
-                                  description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                                  description: The longest that the request and its response may take. It has an effect only if it is shorter than timeoutSeconds.
                                   maxLength: 64
                                   type: string
                                   x-kubernetes-validations:
                                   - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
                                     rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
                                 statusCode:
-                                  description: Such as "200" or "200-299".
+                                  description: The expected status code or range of codes, such as "200" or "200-299".
                                   maxLength: 32
                                   x-kubernetes-int-or-string: true
                               required:
@@ -1112,17 +1112,17 @@ spec:
                                   type: string
                                 maxItems: 8
                                 type: array
-                              description: Each name with a list of values.
+                              description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
                             method:
-                              description: The default is GET.
+                              description: The request's method. The default is GET.
                               enum:
                               - GET
                               - POST
                               type: string
                             url:
-                              description: A Service needs its namespace here, as in http://cart.shop/health.
+                              description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
                               type: string
                               x-kubernetes-validations:
@@ -1133,13 +1133,13 @@ spec:
                           - criteria
                           type: object
                         intervalSeconds:
-                          description: The time between probes. The default is 10.
+                          description: The number of seconds between probes. The default is 10.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         kubernetes:
-                          description: Enough pods are Ready.
+                          description: A probe that passes when enough pods are Ready.
                           properties:
                             labelSelectors:
                               additionalProperties:
@@ -1149,13 +1149,13 @@ spec:
                               maxProperties: 64
                               type: object
                             minReady:
-                              description: How many must be Ready.
+                              description: The number of matching pods that must be Ready.
                               format: int64
                               maximum: 4294967295
                               minimum: 1
                               type: integer
                             namespace:
-                              description: The default is the object's own. You must be allowed to list pods there.
+                              description: The namespace of the pods. The default is this object's namespace. You must be allowed to list pods in it.
                               maxLength: 63
                               minLength: 1
                               type: string
@@ -1164,13 +1164,13 @@ spec:
                           - minReady
                           type: object
                         mode:
-                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or keeps probing (Continuous).
                           enum:
                           - Synchronous
                           - Continuous
                           type: string
                         prometheus:
-                          description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
                           properties:
                             headers:
                               additionalProperties:
@@ -1179,7 +1179,7 @@ spec:
                                   type: string
                                 maxItems: 8
                                 type: array
-                              description: Each name with a list of values.
+                              description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
                             operator:
@@ -1193,16 +1193,16 @@ spec:
                               - '>'
                               type: string
                             query:
-                              description: In PromQL.
+                              description: The query to run, in PromQL.
                               maxLength: 8192
                               minLength: 1
                               type: string
                             threshold:
-                              description: A number, in quotes unless it is whole.
+                              description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
                               x-kubernetes-int-or-string: true
                             url:
-                              description: The server, without /api/v1/query.
+                              description: The URL of the Prometheus server, without /api/v1/query.
                               maxLength: 2048
                               type: string
                               x-kubernetes-validations:
@@ -1215,25 +1215,25 @@ spec:
                           - threshold
                           type: object
                         recordsHistoryLimit:
-                          description: The results that a StatusCheck keeps. The default is 100.
+                          description: The number of results that a StatusCheck keeps. The default is 100.
                           format: int64
                           maximum: 1000
                           minimum: 1
                           type: integer
                         successThreshold:
-                          description: The successes in a row that pass the check. The default is 1.
+                          description: The number of consecutive successes that pass the check. The default is 1.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         timeoutSeconds:
-                          description: The time that one probe may take. The default is 1.
+                          description: The number of seconds that one probe may take. The default is 1.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         type:
-                          description: What to probe. The default is HTTP.
+                          description: The type of probe to run. The default is HTTP.
                           enum:
                           - HTTP
                           - Prometheus
@@ -1250,14 +1250,14 @@ spec:
                     description: Flips one bit in packets.
                     properties:
                       correlation:
-                        description: The percentage of packets that share the fate of the one before. It makes bursts, and keeps the rate.
+                        description: The percentage of packets that are treated the same as the previous packet. A higher value makes bursts, and does not change the overall rate.
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
                           rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
                       corrupt:
-                        description: The percentage of packets.
+                        description: The percentage of packets to affect.
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
@@ -1270,14 +1270,14 @@ spec:
                     description: Delays packets.
                     properties:
                       correlation:
-                        description: The percentage of packets that get the same jitter as the one before.
+                        description: The percentage of packets that get the same jitter as the previous packet.
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
                           rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
                       jitter:
-                        description: Delays are spread evenly within this of the latency.
+                        description: How far a packet's delay may differ from the latency. Delays are spread evenly over that range.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
@@ -1294,14 +1294,14 @@ spec:
                         description: Lets some packets skip the delay, and so overtake others.
                         properties:
                           correlation:
-                            description: The percentage of eligible packets that share the fate of the one before.
+                            description: The percentage of eligible packets that are treated the same as the previous one.
                             maxLength: 32
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
                             - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
                               rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
                           gap:
-                            description: A packet is eligible once gap - 1 others have been delayed.
+                            description: A packet is eligible to skip the delay once gap - 1 other packets have been delayed.
                             format: int64
                             maximum: 4294967295
                             minimum: 0
@@ -1321,14 +1321,14 @@ spec:
                     - latency
                     type: object
                   device:
-                    description: The interface in the selected pods. The default is each one that has an address.
+                    description: The network interface to affect in the selected pods. The default is every interface that has an address.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
                     - message: must be the name of an interface in the pod, such as eth0
                       rule: 'self.matches(''^([^@/: ]{1,15}(@.*)?)?$'')'
                   direction:
-                    description: 'Which packets: those that the selected pods send (to, the default), those that they receive (from), or both.'
+                    description: Whether the fault applies to the packets that the selected pods send (to, the default), the packets that they receive (from), or both.
                     enum:
                     - to
                     - from
@@ -1338,14 +1338,14 @@ spec:
                     description: Sends packets twice.
                     properties:
                       correlation:
-                        description: The percentage of packets that share the fate of the one before. It makes bursts, and keeps the rate.
+                        description: The percentage of packets that are treated the same as the previous packet. A higher value makes bursts, and does not change the overall rate.
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
                           rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
                       duplicate:
-                        description: The percentage of packets.
+                        description: The percentage of packets to affect.
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
@@ -1355,17 +1355,17 @@ spec:
                     - duplicate
                     type: object
                   duration:
-                    description: How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
+                    description: How long the experiment lasts. The time counts from its creation, and keeps running during a pause. Without a duration, the fault lasts until the experiment is paused or deleted.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
                     - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                       rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                   exemptKubeletProbes:
-                    description: Spares the kubelet's probes, so that the fault neither restarts the pod nor makes it unready.
+                    description: Exempts the kubelet's probes, so that the fault neither restarts the pod nor makes it unready.
                     type: boolean
                   externalTargets:
-                    description: Addresses, CIDRs, host names or Service names at the other end, each with an optional TCP port.
+                    description: The addresses, CIDRs, host names or Service names at the other end of the traffic. Each may have a TCP port.
                     items:
                       maxLength: 260
                       type: string
@@ -1375,20 +1375,20 @@ spec:
                     maxItems: 1024
                     type: array
                   followPods:
-                    description: 'Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.'
+                    description: Keeps selecting pods while the experiment runs. Pods that start to match are injected, and pods that stop matching are recovered.
                     type: boolean
                   loss:
                     description: Drops packets.
                     properties:
                       correlation:
-                        description: The percentage of packets that share the fate of the one before. It makes bursts, and keeps the rate.
+                        description: The percentage of packets that are treated the same as the previous packet. A higher value makes bursts, and does not change the overall rate.
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
                           rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
                       loss:
-                        description: The percentage of packets.
+                        description: The percentage of packets to affect.
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
@@ -1398,7 +1398,7 @@ spec:
                     - loss
                     type: object
                   mode:
-                    description: How many of the matching pods to take, at random.
+                    description: How many of the matching pods to select. They are selected at random.
                     enum:
                     - one
                     - all
@@ -1407,7 +1407,7 @@ spec:
                     - random-max-percent
                     type: string
                   ports:
-                    description: Limits the fault to conversations with one of these ports at either end.
+                    description: Limits the fault to traffic that has one of these ports at either end.
                     items:
                       properties:
                         endPort:
@@ -1417,13 +1417,13 @@ spec:
                           minimum: 0
                           type: integer
                         port:
-                          description: A port, or the first of a range. A Service's port also stands for the target port behind it.
+                          description: A port, or the first port of a range. A Service's port also matches the target port behind it.
                           format: int64
                           maximum: 65535
                           minimum: 1
                           type: integer
                         protocol:
-                          description: The default is all three.
+                          description: The protocol to match. The default is TCP, UDP and SCTP.
                           enum:
                           - TCP
                           - UDP
@@ -1441,7 +1441,7 @@ spec:
                     description: Sends packets as a slow link would, with no bursts.
                     properties:
                       rate:
-                        description: Such as 10mbit. The units that end in bps are bytes a second.
+                        description: The rate limit, such as 10mbit. Units that end in bps mean bytes per second.
                         maxLength: 32
                         type: string
                         x-kubernetes-validations:
@@ -1451,17 +1451,17 @@ spec:
                     - rate
                     type: object
                   remoteCluster:
-                    description: Not supported.
+                    description: This field is not supported.
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
                   scheduler:
-                    description: Not supported. Use a Schedule.
+                    description: This field is not supported. Use a Schedule to repeat an experiment.
                     properties:
                       cron:
-                        description: Not supported.
+                        description: This field is not supported.
                         maxLength: 1024
                         type: string
                     type: object
@@ -1469,7 +1469,7 @@ spec:
                     - message: 'this field was removed from the API: put the experiment in an object of kind Schedule'
                       rule: 'false'
                   selector:
-                    description: The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+                    description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                     properties:
                       annotationSelectors:
                         additionalProperties:
@@ -1483,7 +1483,7 @@ spec:
                         items:
                           properties:
                             key:
-                              description: The label.
+                              description: The key of the label.
                               maxLength: 317
                               type: string
                             operator:
@@ -1495,7 +1495,7 @@ spec:
                               - DoesNotExist
                               type: string
                             values:
-                              description: For In and NotIn.
+                              description: The values that the operators In and NotIn compare the label with.
                               items:
                                 maxLength: 63
                                 type: string
@@ -1528,7 +1528,7 @@ spec:
                         maxProperties: 64
                         type: object
                       namespaces:
-                        description: Any of these namespaces. The default is the experiment's own.
+                        description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                         items:
                           maxLength: 63
                           type: string
@@ -1538,18 +1538,18 @@ spec:
                         additionalProperties:
                           maxLength: 63
                           type: string
-                        description: The pod is on a node with these labels, or on one named in nodes.
+                        description: The pod must be on a node with these labels, or on a node that is listed in nodes.
                         maxProperties: 64
                         type: object
                       nodes:
-                        description: The pod is on one of these nodes, or on one that matches nodeSelectors.
+                        description: The pod must be on one of these nodes, or on a node that matches nodeSelectors.
                         items:
                           maxLength: 253
                           type: string
                         maxItems: 2000
                         type: array
                       podPhaseSelectors:
-                        description: Any of these phases. A ! before one excludes it.
+                        description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                         items:
                           maxLength: 16
                           type: string
@@ -1565,15 +1565,15 @@ spec:
                             type: string
                           maxItems: 10000
                           type: array
-                        description: Pod names by namespace. With this, the selector's other fields have no effect.
+                        description: The names of the pods to select, by namespace. If this is set, the selector's other fields have no effect.
                         maxProperties: 256
                         type: object
                     type: object
                   target:
-                    description: The pods at the other end. With neither this nor externalTargets, the other end is anything.
+                    description: The pods at the other end of the traffic. Without target or externalTargets, the fault applies to traffic with any address.
                     properties:
                       mode:
-                        description: How many of the matching pods to take, at random.
+                        description: How many of the matching pods to select. They are selected at random.
                         enum:
                         - one
                         - all
@@ -1582,7 +1582,7 @@ spec:
                         - random-max-percent
                         type: string
                       selector:
-                        description: The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+                        description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                         properties:
                           annotationSelectors:
                             additionalProperties:
@@ -1596,7 +1596,7 @@ spec:
                             items:
                               properties:
                                 key:
-                                  description: The label.
+                                  description: The key of the label.
                                   maxLength: 317
                                   type: string
                                 operator:
@@ -1608,7 +1608,7 @@ spec:
                                   - DoesNotExist
                                   type: string
                                 values:
-                                  description: For In and NotIn.
+                                  description: The values that the operators In and NotIn compare the label with.
                                   items:
                                     maxLength: 63
                                     type: string
@@ -1641,7 +1641,7 @@ spec:
                             maxProperties: 64
                             type: object
                           namespaces:
-                            description: Any of these namespaces. The default is the experiment's own.
+                            description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                             items:
                               maxLength: 63
                               type: string
@@ -1651,18 +1651,18 @@ spec:
                             additionalProperties:
                               maxLength: 63
                               type: string
-                            description: The pod is on a node with these labels, or on one named in nodes.
+                            description: The pod must be on a node with these labels, or on a node that is listed in nodes.
                             maxProperties: 64
                             type: object
                           nodes:
-                            description: The pod is on one of these nodes, or on one that matches nodeSelectors.
+                            description: The pod must be on one of these nodes, or on a node that matches nodeSelectors.
                             items:
                               maxLength: 253
                               type: string
                             maxItems: 2000
                             type: array
                           podPhaseSelectors:
-                            description: Any of these phases. A ! before one excludes it.
+                            description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                             items:
                               maxLength: 16
                               type: string
@@ -1678,12 +1678,12 @@ spec:
                                 type: string
                               maxItems: 10000
                               type: array
-                            description: Pod names by namespace. With this, the selector's other fields have no effect.
+                            description: The names of the pods to select, by namespace. If this is set, the selector's other fields have no effect.
                             maxProperties: 256
                             type: object
                         type: object
                       value:
-                        description: The number of pods for mode fixed, or the percentage for the two percent modes.
+                        description: The number of pods for mode fixed, or the percentage for modes fixed-percent and random-max-percent.
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                     required:
@@ -1698,14 +1698,14 @@ spec:
                       message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                       rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
                   targetDevice:
-                    description: The interface in the target pods. The default is each one that has an address.
+                    description: The network interface to affect in the target pods. The default is every interface that has an address.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
                     - message: must be the name of an interface in the pod, such as eth0
                       rule: 'self.matches(''^([^@/: ]{1,15}(@.*)?)?$'')'
                   value:
-                    description: The number of pods for mode fixed, or the percentage for the two percent modes.
+                    description: The number of pods for mode fixed, or the percentage for modes fixed-percent and random-max-percent.
                     maxLength: 32
                     x-kubernetes-int-or-string: true
                 required:
@@ -1739,7 +1739,7 @@ spec:
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
               physicalmachineChaos:
-                description: Not supported. What Chaos Mesh stored here is kept.
+                description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -1747,53 +1747,53 @@ spec:
                 description: Kills pods or containers, or keeps pods from running.
                 properties:
                   action:
-                    description: pod-kill deletes the pod, container-kill sends SIGKILL to a container, and pod-failure keeps every container from running.
+                    description: What to do to each pod. The action pod-kill deletes the pod, container-kill sends SIGKILL to a container, and pod-failure keeps every container from running.
                     enum:
                     - pod-kill
                     - container-kill
                     - pod-failure
                     type: string
                   checks:
-                    description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                    description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                     items:
                       description: Probes a service again and again.
                       properties:
                         duration:
-                          description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                          description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
                           - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                             rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                         failureThreshold:
-                          description: The failures in a row that fail the check. The default is 3.
+                          description: The number of consecutive failures that fail the check. The default is 3.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         http:
-                          description: A request that the controller sends, following redirects.
+                          description: An HTTP request that the controller sends. The controller follows redirects.
                           properties:
                             body:
                               description: The request's body.
                               maxLength: 65536
                               type: string
                             criteria:
-                              description: What a healthy response is like.
+                              description: The conditions that a healthy response meets.
                               properties:
                                 bodyContains:
-                                  description: Text that the first MiB of the body must have.
+                                  description: Text that must appear in the first MiB of the response's body.
                                   maxLength: 1024
                                   type: string
                                 maxLatency:
-                                  description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                                  description: The longest that the request and its response may take. It has an effect only if it is shorter than timeoutSeconds.
                                   maxLength: 64
                                   type: string
                                   x-kubernetes-validations:
                                   - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
                                     rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
                                 statusCode:
-                                  description: Such as "200" or "200-299".
+                                  description: The expected status code or range of codes, such as "200" or "200-299".
                                   maxLength: 32
                                   x-kubernetes-int-or-string: true
                               required:
@@ -1806,17 +1806,17 @@ spec:
                                   type: string
                                 maxItems: 8
                                 type: array
-                              description: Each name with a list of values.
+                              description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
                             method:
-                              description: The default is GET.
+                              description: The request's method. The default is GET.
                               enum:
                               - GET
                               - POST
                               type: string
                             url:
-                              description: A Service needs its namespace here, as in http://cart.shop/health.
+                              description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
                               type: string
                               x-kubernetes-validations:
@@ -1827,13 +1827,13 @@ spec:
                           - criteria
                           type: object
                         intervalSeconds:
-                          description: The time between probes. The default is 10.
+                          description: The number of seconds between probes. The default is 10.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         kubernetes:
-                          description: Enough pods are Ready.
+                          description: A probe that passes when enough pods are Ready.
                           properties:
                             labelSelectors:
                               additionalProperties:
@@ -1843,13 +1843,13 @@ spec:
                               maxProperties: 64
                               type: object
                             minReady:
-                              description: How many must be Ready.
+                              description: The number of matching pods that must be Ready.
                               format: int64
                               maximum: 4294967295
                               minimum: 1
                               type: integer
                             namespace:
-                              description: The default is the object's own. You must be allowed to list pods there.
+                              description: The namespace of the pods. The default is this object's namespace. You must be allowed to list pods in it.
                               maxLength: 63
                               minLength: 1
                               type: string
@@ -1858,13 +1858,13 @@ spec:
                           - minReady
                           type: object
                         mode:
-                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or keeps probing (Continuous).
                           enum:
                           - Synchronous
                           - Continuous
                           type: string
                         prometheus:
-                          description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
                           properties:
                             headers:
                               additionalProperties:
@@ -1873,7 +1873,7 @@ spec:
                                   type: string
                                 maxItems: 8
                                 type: array
-                              description: Each name with a list of values.
+                              description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
                             operator:
@@ -1887,16 +1887,16 @@ spec:
                               - '>'
                               type: string
                             query:
-                              description: In PromQL.
+                              description: The query to run, in PromQL.
                               maxLength: 8192
                               minLength: 1
                               type: string
                             threshold:
-                              description: A number, in quotes unless it is whole.
+                              description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
                               x-kubernetes-int-or-string: true
                             url:
-                              description: The server, without /api/v1/query.
+                              description: The URL of the Prometheus server, without /api/v1/query.
                               maxLength: 2048
                               type: string
                               x-kubernetes-validations:
@@ -1909,25 +1909,25 @@ spec:
                           - threshold
                           type: object
                         recordsHistoryLimit:
-                          description: The results that a StatusCheck keeps. The default is 100.
+                          description: The number of results that a StatusCheck keeps. The default is 100.
                           format: int64
                           maximum: 1000
                           minimum: 1
                           type: integer
                         successThreshold:
-                          description: The successes in a row that pass the check. The default is 1.
+                          description: The number of consecutive successes that pass the check. The default is 1.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         timeoutSeconds:
-                          description: The time that one probe may take. The default is 1.
+                          description: The number of seconds that one probe may take. The default is 1.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         type:
-                          description: What to probe. The default is HTTP.
+                          description: The type of probe to run. The default is HTTP.
                           enum:
                           - HTTP
                           - Prometheus
@@ -1941,30 +1941,30 @@ spec:
                     maxItems: 8
                     type: array
                   containerNames:
-                    description: The containers that container-kill strikes in each chosen pod.
+                    description: The containers that container-kill kills in each selected pod.
                     items:
                       maxLength: 63
                       type: string
                     maxItems: 64
                     type: array
                   duration:
-                    description: How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
+                    description: How long the experiment lasts. The time counts from its creation, and keeps running during a pause. Without a duration, the fault lasts until the experiment is paused or deleted.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
                     - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                       rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                   followPods:
-                    description: 'Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.'
+                    description: Keeps selecting pods while the experiment runs. Pods that start to match are injected, and pods that stop matching are recovered.
                     type: boolean
                   gracePeriod:
-                    description: The seconds that pod-kill gives a pod to stop. The default is 0.
+                    description: The number of seconds that pod-kill gives a pod to stop. The default is 0.
                     format: int64
                     maximum: 4294967295
                     minimum: 0
                     type: integer
                   mode:
-                    description: How many of the matching pods to take, at random.
+                    description: How many of the matching pods to select. They are selected at random.
                     enum:
                     - one
                     - all
@@ -1973,20 +1973,20 @@ spec:
                     - random-max-percent
                     type: string
                   remoteCluster:
-                    description: Not supported.
+                    description: This field is not supported.
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
                   respectDisruptionBudget:
-                    description: Makes pod-kill evict, so that a PodDisruptionBudget can hold it back. It keeps trying until its duration ends.
+                    description: Makes pod-kill evict the pod, so that a PodDisruptionBudget can block it. A blocked eviction is retried until the experiment's duration ends.
                     type: boolean
                   scheduler:
-                    description: Not supported. Use a Schedule.
+                    description: This field is not supported. Use a Schedule to repeat an experiment.
                     properties:
                       cron:
-                        description: Not supported.
+                        description: This field is not supported.
                         maxLength: 1024
                         type: string
                     type: object
@@ -1994,7 +1994,7 @@ spec:
                     - message: 'this field was removed from the API: put the experiment in an object of kind Schedule'
                       rule: 'false'
                   selector:
-                    description: The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+                    description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                     properties:
                       annotationSelectors:
                         additionalProperties:
@@ -2008,7 +2008,7 @@ spec:
                         items:
                           properties:
                             key:
-                              description: The label.
+                              description: The key of the label.
                               maxLength: 317
                               type: string
                             operator:
@@ -2020,7 +2020,7 @@ spec:
                               - DoesNotExist
                               type: string
                             values:
-                              description: For In and NotIn.
+                              description: The values that the operators In and NotIn compare the label with.
                               items:
                                 maxLength: 63
                                 type: string
@@ -2053,7 +2053,7 @@ spec:
                         maxProperties: 64
                         type: object
                       namespaces:
-                        description: Any of these namespaces. The default is the experiment's own.
+                        description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                         items:
                           maxLength: 63
                           type: string
@@ -2063,18 +2063,18 @@ spec:
                         additionalProperties:
                           maxLength: 63
                           type: string
-                        description: The pod is on a node with these labels, or on one named in nodes.
+                        description: The pod must be on a node with these labels, or on a node that is listed in nodes.
                         maxProperties: 64
                         type: object
                       nodes:
-                        description: The pod is on one of these nodes, or on one that matches nodeSelectors.
+                        description: The pod must be on one of these nodes, or on a node that matches nodeSelectors.
                         items:
                           maxLength: 253
                           type: string
                         maxItems: 2000
                         type: array
                       podPhaseSelectors:
-                        description: Any of these phases. A ! before one excludes it.
+                        description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                         items:
                           maxLength: 16
                           type: string
@@ -2090,12 +2090,12 @@ spec:
                             type: string
                           maxItems: 10000
                           type: array
-                        description: Pod names by namespace. With this, the selector's other fields have no effect.
+                        description: The names of the pods to select, by namespace. If this is set, the selector's other fields have no effect.
                         maxProperties: 256
                         type: object
                     type: object
                   value:
-                    description: The number of pods for mode fixed, or the percentage for the two percent modes.
+                    description: The number of pods for mode fixed, or the percentage for modes fixed-percent and random-max-percent.
                     maxLength: 32
                     x-kubernetes-int-or-string: true
                 required:
@@ -2120,7 +2120,7 @@ spec:
                   message: 'a kill strikes once and cannot follow pods: remove followPods, or repeat it with a Schedule'
                   rule: '!(has(self.followPods) && self.followPods && self.action in ["pod-kill", "container-kill"])'
               schedule:
-                description: Five cron fields, or six with seconds first; a descriptor such as @hourly; or @every and a duration. CRON_TZ=ZONE may come before it.
+                description: When to run. Give five cron fields, or six with seconds first; a descriptor such as @hourly; or @every and a duration. Any of these may follow the prefix CRON_TZ=ZONE.
                 maxLength: 1024
                 type: string
                 x-kubernetes-validations:
@@ -2129,7 +2129,7 @@ spec:
                 - message: the time zone must be an IANA name, such as Europe/Paris or UTC
                   rule: '!self.contains(''TZ='') || self.find(''=[^ ]*'').substring(1).matches(''^[A-Za-z]'') && self.find(''=[^ ]*'').substring(1) != ''Local'' && timestamp(''2020-01-01T00:00:00Z'').getHours(self.find(''=[^ ]*'').substring(1)) >= 0'
               startingDeadlineSeconds:
-                description: How late a tick may start. Without it, the last of any missed ticks runs however late.
+                description: How many seconds after its tick a run may still start. Without this limit, the most recent missed tick runs however late it is.
                 format: int64
                 maximum: 4294967295
                 minimum: 1
@@ -2138,46 +2138,46 @@ spec:
                 description: Loads the CPU, memory or disk from inside a container's limits.
                 properties:
                   checks:
-                    description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                    description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                     items:
                       description: Probes a service again and again.
                       properties:
                         duration:
-                          description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                          description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
                           - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                             rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                         failureThreshold:
-                          description: The failures in a row that fail the check. The default is 3.
+                          description: The number of consecutive failures that fail the check. The default is 3.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         http:
-                          description: A request that the controller sends, following redirects.
+                          description: An HTTP request that the controller sends. The controller follows redirects.
                           properties:
                             body:
                               description: The request's body.
                               maxLength: 65536
                               type: string
                             criteria:
-                              description: What a healthy response is like.
+                              description: The conditions that a healthy response meets.
                               properties:
                                 bodyContains:
-                                  description: Text that the first MiB of the body must have.
+                                  description: Text that must appear in the first MiB of the response's body.
                                   maxLength: 1024
                                   type: string
                                 maxLatency:
-                                  description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                                  description: The longest that the request and its response may take. It has an effect only if it is shorter than timeoutSeconds.
                                   maxLength: 64
                                   type: string
                                   x-kubernetes-validations:
                                   - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
                                     rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
                                 statusCode:
-                                  description: Such as "200" or "200-299".
+                                  description: The expected status code or range of codes, such as "200" or "200-299".
                                   maxLength: 32
                                   x-kubernetes-int-or-string: true
                               required:
@@ -2190,17 +2190,17 @@ spec:
                                   type: string
                                 maxItems: 8
                                 type: array
-                              description: Each name with a list of values.
+                              description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
                             method:
-                              description: The default is GET.
+                              description: The request's method. The default is GET.
                               enum:
                               - GET
                               - POST
                               type: string
                             url:
-                              description: A Service needs its namespace here, as in http://cart.shop/health.
+                              description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
                               type: string
                               x-kubernetes-validations:
@@ -2211,13 +2211,13 @@ spec:
                           - criteria
                           type: object
                         intervalSeconds:
-                          description: The time between probes. The default is 10.
+                          description: The number of seconds between probes. The default is 10.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         kubernetes:
-                          description: Enough pods are Ready.
+                          description: A probe that passes when enough pods are Ready.
                           properties:
                             labelSelectors:
                               additionalProperties:
@@ -2227,13 +2227,13 @@ spec:
                               maxProperties: 64
                               type: object
                             minReady:
-                              description: How many must be Ready.
+                              description: The number of matching pods that must be Ready.
                               format: int64
                               maximum: 4294967295
                               minimum: 1
                               type: integer
                             namespace:
-                              description: The default is the object's own. You must be allowed to list pods there.
+                              description: The namespace of the pods. The default is this object's namespace. You must be allowed to list pods in it.
                               maxLength: 63
                               minLength: 1
                               type: string
@@ -2242,13 +2242,13 @@ spec:
                           - minReady
                           type: object
                         mode:
-                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or keeps probing (Continuous).
                           enum:
                           - Synchronous
                           - Continuous
                           type: string
                         prometheus:
-                          description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
                           properties:
                             headers:
                               additionalProperties:
@@ -2257,7 +2257,7 @@ spec:
                                   type: string
                                 maxItems: 8
                                 type: array
-                              description: Each name with a list of values.
+                              description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
                             operator:
@@ -2271,16 +2271,16 @@ spec:
                               - '>'
                               type: string
                             query:
-                              description: In PromQL.
+                              description: The query to run, in PromQL.
                               maxLength: 8192
                               minLength: 1
                               type: string
                             threshold:
-                              description: A number, in quotes unless it is whole.
+                              description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
                               x-kubernetes-int-or-string: true
                             url:
-                              description: The server, without /api/v1/query.
+                              description: The URL of the Prometheus server, without /api/v1/query.
                               maxLength: 2048
                               type: string
                               x-kubernetes-validations:
@@ -2293,25 +2293,25 @@ spec:
                           - threshold
                           type: object
                         recordsHistoryLimit:
-                          description: The results that a StatusCheck keeps. The default is 100.
+                          description: The number of results that a StatusCheck keeps. The default is 100.
                           format: int64
                           maximum: 1000
                           minimum: 1
                           type: integer
                         successThreshold:
-                          description: The successes in a row that pass the check. The default is 1.
+                          description: The number of consecutive successes that pass the check. The default is 1.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         timeoutSeconds:
-                          description: The time that one probe may take. The default is 1.
+                          description: The number of seconds that one probe may take. The default is 1.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         type:
-                          description: What to probe. The default is HTTP.
+                          description: The type of probe to run. The default is HTTP.
                           enum:
                           - HTTP
                           - Prometheus
@@ -2325,24 +2325,24 @@ spec:
                     maxItems: 8
                     type: array
                   containerNames:
-                    description: The containers to load in each chosen pod. The default is the first.
+                    description: The containers to load in each selected pod. The default is the pod's first container.
                     items:
                       maxLength: 63
                       type: string
                     maxItems: 64
                     type: array
                   duration:
-                    description: How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
+                    description: How long the experiment lasts. The time counts from its creation, and keeps running during a pause. Without a duration, the fault lasts until the experiment is paused or deleted.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
                     - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                       rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                   followPods:
-                    description: 'Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.'
+                    description: Keeps selecting pods while the experiment runs. Pods that start to match are injected, and pods that stop matching are recovered.
                     type: boolean
                   mode:
-                    description: How many of the matching pods to take, at random.
+                    description: How many of the matching pods to select. They are selected at random.
                     enum:
                     - one
                     - all
@@ -2351,17 +2351,17 @@ spec:
                     - random-max-percent
                     type: string
                   remoteCluster:
-                    description: Not supported.
+                    description: This field is not supported.
                     maxLength: 253
                     type: string
                     x-kubernetes-validations:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
                   scheduler:
-                    description: Not supported. Use a Schedule.
+                    description: This field is not supported. Use a Schedule to repeat an experiment.
                     properties:
                       cron:
-                        description: Not supported.
+                        description: This field is not supported.
                         maxLength: 1024
                         type: string
                     type: object
@@ -2369,7 +2369,7 @@ spec:
                     - message: 'this field was removed from the API: put the experiment in an object of kind Schedule'
                       rule: 'false'
                   selector:
-                    description: The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+                    description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                     properties:
                       annotationSelectors:
                         additionalProperties:
@@ -2383,7 +2383,7 @@ spec:
                         items:
                           properties:
                             key:
-                              description: The label.
+                              description: The key of the label.
                               maxLength: 317
                               type: string
                             operator:
@@ -2395,7 +2395,7 @@ spec:
                               - DoesNotExist
                               type: string
                             values:
-                              description: For In and NotIn.
+                              description: The values that the operators In and NotIn compare the label with.
                               items:
                                 maxLength: 63
                                 type: string
@@ -2428,7 +2428,7 @@ spec:
                         maxProperties: 64
                         type: object
                       namespaces:
-                        description: Any of these namespaces. The default is the experiment's own.
+                        description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                         items:
                           maxLength: 63
                           type: string
@@ -2438,18 +2438,18 @@ spec:
                         additionalProperties:
                           maxLength: 63
                           type: string
-                        description: The pod is on a node with these labels, or on one named in nodes.
+                        description: The pod must be on a node with these labels, or on a node that is listed in nodes.
                         maxProperties: 64
                         type: object
                       nodes:
-                        description: The pod is on one of these nodes, or on one that matches nodeSelectors.
+                        description: The pod must be on one of these nodes, or on a node that matches nodeSelectors.
                         items:
                           maxLength: 253
                           type: string
                         maxItems: 2000
                         type: array
                       podPhaseSelectors:
-                        description: Any of these phases. A ! before one excludes it.
+                        description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                         items:
                           maxLength: 16
                           type: string
@@ -2465,31 +2465,31 @@ spec:
                             type: string
                           maxItems: 10000
                           type: array
-                        description: Pod names by namespace. With this, the selector's other fields have no effect.
+                        description: The names of the pods to select, by namespace. If this is set, the selector's other fields have no effect.
                         maxProperties: 256
                         type: object
                     type: object
                   stressngStressors:
-                    description: 'In place of stressors, in stress-ng''s words: --cpu, --vm, --vm-bytes, --hdd, --time and --timeout.'
+                    description: The load to generate, as stress-ng options. This replaces stressors. The supported options are --cpu, --vm, --vm-bytes, --hdd, --time and --timeout.
                     maxLength: 256
                     type: string
                     x-kubernetes-validations:
                     - message: the only options are --cpu, --timeout, --hdd, --vm, --vm-bytes, --time
                       rule: self.matches('^\\s*(((--cpu|--timeout|--hdd|--vm|--vm-bytes|--time)(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')
                   stressors:
-                    description: The load to make.
+                    description: The load to generate.
                     properties:
                       cpu:
                         description: Keeps processors busy.
                         properties:
                           load:
-                            description: The percentage of one processor that each uses. The default is 100.
+                            description: The percentage of one processor that each worker uses. The default is 100.
                             format: int64
                             maximum: 100
                             minimum: 0
                             type: integer
                           options:
-                            description: In stress-ng's words. They override the other fields.
+                            description: Options in the syntax of stress-ng. They override the other fields.
                             items:
                               maxLength: 256
                               type: string
@@ -2499,7 +2499,7 @@ spec:
                             maxItems: 16
                             type: array
                           workers:
-                            description: How many threads. 0 turns it off.
+                            description: The number of threads to run. A value of 0 turns the CPU load off.
                             format: int64
                             maximum: 8192
                             minimum: 0
@@ -2511,13 +2511,13 @@ spec:
                         description: Fills memory and holds it.
                         properties:
                           oomScoreAdj:
-                            description: For the workers. -1000 makes the kernel kill the application instead. The default is the container's own.
+                            description: The OOM score adjustment of the workers. With -1000, the kernel kills the application instead of the workers. The default is the container's own adjustment.
                             format: int64
                             maximum: 1000
                             minimum: -1000
                             type: integer
                           options:
-                            description: In stress-ng's words. They override the other fields, and --time grows the memory steadily.
+                            description: Options in the syntax of stress-ng. They override the other fields. With --time, the memory grows steadily over that time.
                             items:
                               maxLength: 256
                               type: string
@@ -2527,14 +2527,14 @@ spec:
                             maxItems: 16
                             type: array
                           size:
-                            description: In all, such as 256MB. A percentage is of the container's limit, or else of the node's memory.
+                            description: The total memory to fill, such as 256MB. A percentage refers to the container's memory limit, or to the node's memory if there is no limit.
                             maxLength: 32
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
                             - message: must be a size such as 256MB or 1GiB, or a whole percentage up to 100%
                               rule: 'type(self) == int ? self >= 0 : self.matches(''^((100|[0-9]{1,2})%|[0-9]{1,15}([.][0-9]+)? ?(?i:([kmgt]i?)?b?))$'')'
                           workers:
-                            description: How many threads share the size. 0 turns it off.
+                            description: The number of threads that share the size. A value of 0 turns the memory load off.
                             format: int64
                             maximum: 8192
                             minimum: 0
@@ -2544,7 +2544,7 @@ spec:
                         type: object
                     type: object
                   value:
-                    description: The number of pods for mode fixed, or the percentage for the two percent modes.
+                    description: The number of pods for mode fixed, or the percentage for modes fixed-percent and random-max-percent.
                     maxLength: 32
                     x-kubernetes-int-or-string: true
                 required:
@@ -2565,7 +2565,7 @@ spec:
                 description: Stops new runs and pauses those in progress, as the pause annotation does.
                 type: boolean
               timeChaos:
-                description: Not supported. What Chaos Mesh stored here is kept.
+                description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -2591,48 +2591,48 @@ spec:
                 description: Runs faults, checks and tasks in order, and ends with a verdict.
                 properties:
                   entry:
-                    description: The template to run.
+                    description: The name of the template that the Workflow starts with.
                     maxLength: 253
                     type: string
                   templates:
-                    description: Each may be used several times. A run has at most 200 steps.
+                    description: The templates that steps are made from. Each may be used several times. A Workflow can run at most 200 steps.
                     items:
                       properties:
                         abortWithStatusCheck:
-                          description: 'For StatusCheck: whether its failure aborts the whole Workflow.'
+                          description: Whether the failure of this StatusCheck template aborts the whole Workflow.
                           type: boolean
                         awsChaos:
-                          description: Not supported. What Chaos Mesh stored here is kept.
+                          description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         azureChaos:
-                          description: Not supported. What Chaos Mesh stored here is kept.
+                          description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         blockChaos:
-                          description: Not supported. What Chaos Mesh stored here is kept.
+                          description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         children:
-                          description: 'For Serial and Parallel: the templates to run.'
+                          description: The templates that a Serial or Parallel template runs.
                           items:
                             maxLength: 253
                             type: string
                           maxItems: 200
                           type: array
                         conditionalBranches:
-                          description: 'For Task: those that are true run side by side once it has exited.'
+                          description: The branches of a Task template. Once the Task has exited, every branch whose expression is true runs in parallel.
                           items:
                             properties:
                               expression:
-                                description: Over exitCode and stdout. Empty for always.
+                                description: The condition for running the branch, which may use exitCode and stdout. An empty expression is always true.
                                 maxLength: 1024
                                 type: string
                               target:
-                                description: The template to run.
+                                description: The name of the template to run.
                                 maxLength: 253
                                 type: string
                             required:
@@ -2641,7 +2641,7 @@ spec:
                           maxItems: 200
                           type: array
                         deadline:
-                          description: How long the step may last, from its start. A fault that reaches it has passed.
+                          description: How long the step may last, counted from its start. A fault that lasts until its deadline gets the verdict Passed.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
@@ -2653,7 +2653,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         gcpChaos:
-                          description: Not supported. What Chaos Mesh stored here is kept.
+                          description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -2663,22 +2663,22 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         ioChaos:
-                          description: Not supported. What Chaos Mesh stored here is kept.
+                          description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         jvmChaos:
-                          description: Not supported. What Chaos Mesh stored here is kept.
+                          description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         kernelChaos:
-                          description: Not supported. What Chaos Mesh stored here is kept.
+                          description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         name:
-                          description: Unique in the Workflow.
+                          description: The template's name, which must be unique in the Workflow.
                           maxLength: 253
                           minLength: 1
                           type: string
@@ -2688,7 +2688,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         physicalmachineChaos:
-                          description: Not supported. What Chaos Mesh stored here is kept.
+                          description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -2708,7 +2708,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         steps:
-                          description: 'For DAG: the steps, and what each depends on.'
+                          description: The steps of a DAG template, and what each depends on.
                           items:
                             properties:
                               cleanedUpWhen:
@@ -2724,22 +2724,22 @@ spec:
                                 maxItems: 200
                                 type: array
                               name:
-                                description: Unique in the graph.
+                                description: The step's name, which must be unique in the DAG.
                                 maxLength: 253
                                 minLength: 1
                                 type: string
                               precondition:
-                                description: A check. The step waits while it fails, and is torn down with its dependents if it fails later.
+                                description: A check that must pass before the step starts. If it fails later, the step and its dependents are torn down.
                                 maxProperties: 64
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
                               readyWhen:
-                                description: Finished (the default), Injected, or a check. With the last two, a fault with no deadline is held until its dependents have finished.
+                                description: When the steps that depend on this one may start. The value is Finished (the default), Injected, or a check. With Injected or a check, a fault with no deadline stays in force until its dependents have finished.
                                 maxLength: 16
                                 maxProperties: 64
                                 x-kubernetes-preserve-unknown-fields: true
                               template:
-                                description: The template to run.
+                                description: The name of the template to run.
                                 maxLength: 253
                                 type: string
                             required:
@@ -2754,10 +2754,10 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         task:
-                          description: 'For Task: a pod that runs once. You must be allowed to create pods in the namespace.'
+                          description: The pod that a Task template runs once. You must be allowed to create pods in the namespace.
                           properties:
                             container:
-                              description: As in a pod.
+                              description: The container to run, written as in a pod's spec.
                               maxProperties: 64
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
@@ -2765,11 +2765,11 @@ spec:
                               additionalProperties:
                                 maxLength: 63
                                 type: string
-                              description: For the pod.
+                              description: The labels to put on the pod.
                               maxProperties: 64
                               type: object
                             volumes:
-                              description: As in a pod.
+                              description: The pod's volumes, written as in a pod's spec.
                               items:
                                 description: A volume.
                                 maxProperties: 64
@@ -2781,11 +2781,11 @@ spec:
                           - container
                           type: object
                         templateType:
-                          description: Serial, Parallel, DAG, Suspend, Task, StatusCheck, Schedule, or a kind of experiment.
+                          description: What the template does. The type is Serial, Parallel, DAG, Suspend, Task, StatusCheck, Schedule, or a kind of experiment.
                           maxLength: 32
                           type: string
                         timeChaos:
-                          description: Not supported. What Chaos Mesh stored here is kept.
+                          description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -2827,45 +2827,45 @@ spec:
               message: type Workflow needs the experiment's spec in workflow
               rule: self.type != 'Workflow' || has(self.workflow)
           status:
-            description: The Schedule's last and next run. Only the controller writes it.
+            description: The Schedule's last and next runs. Only the controller writes the status.
             properties:
               active:
-                description: Every run that still exists, finished or not, by name.
+                description: Every run that still exists, finished or not, sorted by name.
                 items:
                   properties:
                     apiVersion:
-                      description: The run's API version.
+                      description: The API version of the child object.
                       type: string
                     kind:
-                      description: The run's kind.
+                      description: The kind of the child object.
                       type: string
                     name:
-                      description: The run's name.
+                      description: The name of the child object.
                       type: string
                     namespace:
-                      description: The run's namespace.
+                      description: The namespace of the child object.
                       type: string
                     uid:
-                      description: The run's UID.
+                      description: The UID of the child object.
                       type: string
                   type: object
                 type: array
               handledUntil:
-                description: No tick up to this time will get another run.
+                description: Every tick up to this time has been handled, and will not create another run.
                 format: date-time
                 type: string
               lastScheduleTime:
-                description: The tick of the last run.
+                description: The time of the tick that created the last run.
                 format: date-time
                 type: string
               lastSkipped:
-                description: The last tick that got no run.
+                description: The most recent tick that did not create a run.
                 properties:
                   message:
-                    description: Why, in one sentence.
+                    description: Why the tick was skipped, in one sentence.
                     type: string
                   reason:
-                    description: Why, in one word.
+                    description: Why the tick was skipped, in one word.
                     enum:
                     - StillRunning
                     - Paused
@@ -2873,7 +2873,7 @@ spec:
                     - Missed
                     type: string
                   time:
-                    description: The tick.
+                    description: The time of the skipped tick.
                     format: date-time
                     type: string
                 required:
@@ -2882,10 +2882,10 @@ spec:
                 - message
                 type: object
               message:
-                description: Why it is not Active.
+                description: Why the Schedule is not Active.
                 type: string
               nextScheduleTime:
-                description: The next tick. Absent while the Schedule is paused.
+                description: The time of the next tick. It is absent while the Schedule is paused.
                 format: date-time
                 type: string
               observedGeneration:
@@ -2893,7 +2893,7 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: Where the Schedule stands, in one word. Waiting means that a tick is due and held up.
+                description: The state of the Schedule, in one word. Waiting means that a tick is due but cannot start yet.
                 enum:
                 - Active
                 - Waiting
@@ -2905,10 +2905,10 @@ spec:
                 format: date-time
                 type: string
               timetable:
-                description: The schedule and zone in effect. When they change, ticks count from the change.
+                description: The cron schedule and time zone in effect. When either changes, ticks are counted from the time of the change.
                 type: string
               warnings:
-                description: What you should know, although the Schedule runs.
+                description: Problems that do not stop the Schedule from running.
                 items:
                   type: string
                 type: array

@@ -43,41 +43,41 @@ spec:
             description: Probes a service again and again.
             properties:
               duration:
-                description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
                 - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                   rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
               failureThreshold:
-                description: The failures in a row that fail the check. The default is 3.
+                description: The number of consecutive failures that fail the check. The default is 3.
                 format: int64
                 maximum: 4294967295
                 minimum: 1
                 type: integer
               http:
-                description: A request that the controller sends, following redirects.
+                description: An HTTP request that the controller sends. The controller follows redirects.
                 properties:
                   body:
                     description: The request's body.
                     maxLength: 65536
                     type: string
                   criteria:
-                    description: What a healthy response is like.
+                    description: The conditions that a healthy response meets.
                     properties:
                       bodyContains:
-                        description: Text that the first MiB of the body must have.
+                        description: Text that must appear in the first MiB of the response's body.
                         maxLength: 1024
                         type: string
                       maxLatency:
-                        description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                        description: The longest that the request and its response may take. It has an effect only if it is shorter than timeoutSeconds.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
                         - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
                           rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
                       statusCode:
-                        description: Such as "200" or "200-299".
+                        description: The expected status code or range of codes, such as "200" or "200-299".
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                     required:
@@ -90,17 +90,17 @@ spec:
                         type: string
                       maxItems: 8
                       type: array
-                    description: Each name with a list of values.
+                    description: The request's headers. Each name maps to a list of values.
                     maxProperties: 32
                     type: object
                   method:
-                    description: The default is GET.
+                    description: The request's method. The default is GET.
                     enum:
                     - GET
                     - POST
                     type: string
                   url:
-                    description: A Service needs its namespace here, as in http://cart.shop/health.
+                    description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                     maxLength: 2048
                     type: string
                     x-kubernetes-validations:
@@ -111,13 +111,13 @@ spec:
                 - criteria
                 type: object
               intervalSeconds:
-                description: The time between probes. The default is 10.
+                description: The number of seconds between probes. The default is 10.
                 format: int64
                 maximum: 4294967295
                 minimum: 1
                 type: integer
               kubernetes:
-                description: Enough pods are Ready.
+                description: A probe that passes when enough pods are Ready.
                 properties:
                   labelSelectors:
                     additionalProperties:
@@ -127,13 +127,13 @@ spec:
                     maxProperties: 64
                     type: object
                   minReady:
-                    description: How many must be Ready.
+                    description: The number of matching pods that must be Ready.
                     format: int64
                     maximum: 4294967295
                     minimum: 1
                     type: integer
                   namespace:
-                    description: The default is the object's own. You must be allowed to list pods there.
+                    description: The namespace of the pods. The default is this object's namespace. You must be allowed to list pods in it.
                     maxLength: 63
                     minLength: 1
                     type: string
@@ -142,13 +142,13 @@ spec:
                 - minReady
                 type: object
               mode:
-                description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                description: Whether a StatusCheck ends at its first success (Synchronous, the default) or keeps probing (Continuous).
                 enum:
                 - Synchronous
                 - Continuous
                 type: string
               prometheus:
-                description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
                 properties:
                   headers:
                     additionalProperties:
@@ -157,7 +157,7 @@ spec:
                         type: string
                       maxItems: 8
                       type: array
-                    description: Each name with a list of values.
+                    description: The request's headers. Each name maps to a list of values.
                     maxProperties: 32
                     type: object
                   operator:
@@ -171,16 +171,16 @@ spec:
                     - '>'
                     type: string
                   query:
-                    description: In PromQL.
+                    description: The query to run, in PromQL.
                     maxLength: 8192
                     minLength: 1
                     type: string
                   threshold:
-                    description: A number, in quotes unless it is whole.
+                    description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                     maxLength: 32
                     x-kubernetes-int-or-string: true
                   url:
-                    description: The server, without /api/v1/query.
+                    description: The URL of the Prometheus server, without /api/v1/query.
                     maxLength: 2048
                     type: string
                     x-kubernetes-validations:
@@ -193,25 +193,25 @@ spec:
                 - threshold
                 type: object
               recordsHistoryLimit:
-                description: The results that a StatusCheck keeps. The default is 100.
+                description: The number of results that a StatusCheck keeps. The default is 100.
                 format: int64
                 maximum: 1000
                 minimum: 1
                 type: integer
               successThreshold:
-                description: The successes in a row that pass the check. The default is 1.
+                description: The number of consecutive successes that pass the check. The default is 1.
                 format: int64
                 maximum: 4294967295
                 minimum: 1
                 type: integer
               timeoutSeconds:
-                description: The time that one probe may take. The default is 1.
+                description: The number of seconds that one probe may take. The default is 1.
                 format: int64
                 maximum: 4294967295
                 minimum: 1
                 type: integer
               type:
-                description: What to probe. The default is HTTP.
+                description: The type of probe to run. The default is HTTP.
                 enum:
                 - HTTP
                 - Prometheus
@@ -223,14 +223,14 @@ spec:
               message: 'give exactly the block that type names: http, prometheus or kubernetes'
               rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
           status:
-            description: The probes' results. Only the controller writes it.
+            description: The results of the probes. Only the controller writes the status.
             properties:
               completionTime:
-                description: When it ended.
+                description: When the check ended.
                 format: date-time
                 type: string
               conditions:
-                description: Completed, DurationExceed, FailureThresholdExceed and SuccessThresholdExceed.
+                description: The conditions are Completed, DurationExceed, FailureThresholdExceed and SuccessThresholdExceed.
                 items:
                   properties:
                     lastProbeTime:
@@ -238,20 +238,20 @@ spec:
                       format: date-time
                       type: string
                     lastTransitionTime:
-                      description: When its status last changed.
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     reason:
                       description: Why the check completed.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
                       type: string
                     type:
-                      description: Which condition this is.
+                      description: The type of the condition.
                       type: string
                   required:
                   - type
@@ -259,7 +259,7 @@ spec:
                   type: object
                 type: array
               count:
-                description: The probes so far.
+                description: The number of probes so far.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
@@ -268,14 +268,14 @@ spec:
                 description: What the last probe found.
                 type: string
               phase:
-                description: Running, Passed or Failed.
+                description: The state of the check, which is Running, Passed or Failed.
                 type: string
               records:
-                description: The last probes, oldest first.
+                description: The most recent probes, oldest first.
                 items:
                   properties:
                     outcome:
-                      description: How it went.
+                      description: Whether the probe succeeded or failed.
                       enum:
                       - Success
                       - Failure
@@ -290,11 +290,11 @@ spec:
                   type: object
                 type: array
               startTime:
-                description: When it began.
+                description: When the check began.
                 format: date-time
                 type: string
               streak:
-                description: How many of the last probes had the same outcome.
+                description: The number of consecutive probes, ending with the latest, that had the same outcome.
                 format: int64
                 maximum: 4294967295
                 minimum: 0

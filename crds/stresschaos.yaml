@@ -54,46 +54,46 @@ spec:
             description: Loads the CPU, memory or disk from inside a container's limits.
             properties:
               checks:
-                description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                 items:
                   description: Probes a service again and again.
                   properties:
                     duration:
-                      description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                      description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
                       maxLength: 64
                       type: string
                       x-kubernetes-validations:
                       - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                         rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                     failureThreshold:
-                      description: The failures in a row that fail the check. The default is 3.
+                      description: The number of consecutive failures that fail the check. The default is 3.
                       format: int64
                       maximum: 4294967295
                       minimum: 1
                       type: integer
                     http:
-                      description: A request that the controller sends, following redirects.
+                      description: An HTTP request that the controller sends. The controller follows redirects.
                       properties:
                         body:
                           description: The request's body.
                           maxLength: 65536
                           type: string
                         criteria:
-                          description: What a healthy response is like.
+                          description: The conditions that a healthy response meets.
                           properties:
                             bodyContains:
-                              description: Text that the first MiB of the body must have.
+                              description: Text that must appear in the first MiB of the response's body.
                               maxLength: 1024
                               type: string
                             maxLatency:
-                              description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                              description: The longest that the request and its response may take. It has an effect only if it is shorter than timeoutSeconds.
                               maxLength: 64
                               type: string
                               x-kubernetes-validations:
                               - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
                                 rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
                             statusCode:
-                              description: Such as "200" or "200-299".
+                              description: The expected status code or range of codes, such as "200" or "200-299".
                               maxLength: 32
                               x-kubernetes-int-or-string: true
                           required:
@@ -106,17 +106,17 @@ spec:
                               type: string
                             maxItems: 8
                             type: array
-                          description: Each name with a list of values.
+                          description: The request's headers. Each name maps to a list of values.
                           maxProperties: 32
                           type: object
                         method:
-                          description: The default is GET.
+                          description: The request's method. The default is GET.
                           enum:
                           - GET
                           - POST
                           type: string
                         url:
-                          description: A Service needs its namespace here, as in http://cart.shop/health.
+                          description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                           maxLength: 2048
                           type: string
                           x-kubernetes-validations:
@@ -127,13 +127,13 @@ spec:
                       - criteria
                       type: object
                     intervalSeconds:
-                      description: The time between probes. The default is 10.
+                      description: The number of seconds between probes. The default is 10.
                       format: int64
                       maximum: 4294967295
                       minimum: 1
                       type: integer
                     kubernetes:
-                      description: Enough pods are Ready.
+                      description: A probe that passes when enough pods are Ready.
                       properties:
                         labelSelectors:
                           additionalProperties:
@@ -143,13 +143,13 @@ spec:
                           maxProperties: 64
                           type: object
                         minReady:
-                          description: How many must be Ready.
+                          description: The number of matching pods that must be Ready.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         namespace:
-                          description: The default is the object's own. You must be allowed to list pods there.
+                          description: The namespace of the pods. The default is this object's namespace. You must be allowed to list pods in it.
                           maxLength: 63
                           minLength: 1
                           type: string
@@ -158,13 +158,13 @@ spec:
                       - minReady
                       type: object
                     mode:
-                      description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                      description: Whether a StatusCheck ends at its first success (Synchronous, the default) or keeps probing (Continuous).
                       enum:
                       - Synchronous
                       - Continuous
                       type: string
                     prometheus:
-                      description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                      description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
                       properties:
                         headers:
                           additionalProperties:
@@ -173,7 +173,7 @@ spec:
                               type: string
                             maxItems: 8
                             type: array
-                          description: Each name with a list of values.
+                          description: The request's headers. Each name maps to a list of values.
                           maxProperties: 32
                           type: object
                         operator:
@@ -187,16 +187,16 @@ spec:
                           - '>'
                           type: string
                         query:
-                          description: In PromQL.
+                          description: The query to run, in PromQL.
                           maxLength: 8192
                           minLength: 1
                           type: string
                         threshold:
-                          description: A number, in quotes unless it is whole.
+                          description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                           maxLength: 32
                           x-kubernetes-int-or-string: true
                         url:
-                          description: The server, without /api/v1/query.
+                          description: The URL of the Prometheus server, without /api/v1/query.
                           maxLength: 2048
                           type: string
                           x-kubernetes-validations:
@@ -209,25 +209,25 @@ spec:
                       - threshold
                       type: object
                     recordsHistoryLimit:
-                      description: The results that a StatusCheck keeps. The default is 100.
+                      description: The number of results that a StatusCheck keeps. The default is 100.
                       format: int64
                       maximum: 1000
                       minimum: 1
                       type: integer
                     successThreshold:
-                      description: The successes in a row that pass the check. The default is 1.
+                      description: The number of consecutive successes that pass the check. The default is 1.
                       format: int64
                       maximum: 4294967295
                       minimum: 1
                       type: integer
                     timeoutSeconds:
-                      description: The time that one probe may take. The default is 1.
+                      description: The number of seconds that one probe may take. The default is 1.
                       format: int64
                       maximum: 4294967295
                       minimum: 1
                       type: integer
                     type:
-                      description: What to probe. The default is HTTP.
+                      description: The type of probe to run. The default is HTTP.
                       enum:
                       - HTTP
                       - Prometheus
@@ -241,24 +241,24 @@ spec:
                 maxItems: 8
                 type: array
               containerNames:
-                description: The containers to load in each chosen pod. The default is the first.
+                description: The containers to load in each selected pod. The default is the pod's first container.
                 items:
                   maxLength: 63
                   type: string
                 maxItems: 64
                 type: array
               duration:
-                description: How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
+                description: How long the experiment lasts. The time counts from its creation, and keeps running during a pause. Without a duration, the fault lasts until the experiment is paused or deleted.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
                 - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                   rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
               followPods:
-                description: 'Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.'
+                description: Keeps selecting pods while the experiment runs. Pods that start to match are injected, and pods that stop matching are recovered.
                 type: boolean
               mode:
-                description: How many of the matching pods to take, at random.
+                description: How many of the matching pods to select. They are selected at random.
                 enum:
                 - one
                 - all
@@ -267,17 +267,17 @@ spec:
                 - random-max-percent
                 type: string
               remoteCluster:
-                description: Not supported.
+                description: This field is not supported.
                 maxLength: 253
                 type: string
                 x-kubernetes-validations:
                 - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                   rule: self == ''
               scheduler:
-                description: Not supported. Use a Schedule.
+                description: This field is not supported. Use a Schedule to repeat an experiment.
                 properties:
                   cron:
-                    description: Not supported.
+                    description: This field is not supported.
                     maxLength: 1024
                     type: string
                 type: object
@@ -285,7 +285,7 @@ spec:
                 - message: 'this field was removed from the API: put the experiment in an object of kind Schedule'
                   rule: 'false'
               selector:
-                description: The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+                description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                 properties:
                   annotationSelectors:
                     additionalProperties:
@@ -299,7 +299,7 @@ spec:
                     items:
                       properties:
                         key:
-                          description: The label.
+                          description: The key of the label.
                           maxLength: 317
                           type: string
                         operator:
@@ -311,7 +311,7 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
-                          description: For In and NotIn.
+                          description: The values that the operators In and NotIn compare the label with.
                           items:
                             maxLength: 63
                             type: string
@@ -344,7 +344,7 @@ spec:
                     maxProperties: 64
                     type: object
                   namespaces:
-                    description: Any of these namespaces. The default is the experiment's own.
+                    description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                     items:
                       maxLength: 63
                       type: string
@@ -354,18 +354,18 @@ spec:
                     additionalProperties:
                       maxLength: 63
                       type: string
-                    description: The pod is on a node with these labels, or on one named in nodes.
+                    description: The pod must be on a node with these labels, or on a node that is listed in nodes.
                     maxProperties: 64
                     type: object
                   nodes:
-                    description: The pod is on one of these nodes, or on one that matches nodeSelectors.
+                    description: The pod must be on one of these nodes, or on a node that matches nodeSelectors.
                     items:
                       maxLength: 253
                       type: string
                     maxItems: 2000
                     type: array
                   podPhaseSelectors:
-                    description: Any of these phases. A ! before one excludes it.
+                    description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                     items:
                       maxLength: 16
                       type: string
@@ -381,31 +381,31 @@ spec:
                         type: string
                       maxItems: 10000
                       type: array
-                    description: Pod names by namespace. With this, the selector's other fields have no effect.
+                    description: The names of the pods to select, by namespace. If this is set, the selector's other fields have no effect.
                     maxProperties: 256
                     type: object
                 type: object
               stressngStressors:
-                description: 'In place of stressors, in stress-ng''s words: --cpu, --vm, --vm-bytes, --hdd, --time and --timeout.'
+                description: The load to generate, as stress-ng options. This replaces stressors. The supported options are --cpu, --vm, --vm-bytes, --hdd, --time and --timeout.
                 maxLength: 256
                 type: string
                 x-kubernetes-validations:
                 - message: the only options are --cpu, --timeout, --hdd, --vm, --vm-bytes, --time
                   rule: self.matches('^\\s*(((--cpu|--timeout|--hdd|--vm|--vm-bytes|--time)(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')
               stressors:
-                description: The load to make.
+                description: The load to generate.
                 properties:
                   cpu:
                     description: Keeps processors busy.
                     properties:
                       load:
-                        description: The percentage of one processor that each uses. The default is 100.
+                        description: The percentage of one processor that each worker uses. The default is 100.
                         format: int64
                         maximum: 100
                         minimum: 0
                         type: integer
                       options:
-                        description: In stress-ng's words. They override the other fields.
+                        description: Options in the syntax of stress-ng. They override the other fields.
                         items:
                           maxLength: 256
                           type: string
@@ -415,7 +415,7 @@ spec:
                         maxItems: 16
                         type: array
                       workers:
-                        description: How many threads. 0 turns it off.
+                        description: The number of threads to run. A value of 0 turns the CPU load off.
                         format: int64
                         maximum: 8192
                         minimum: 0
@@ -427,13 +427,13 @@ spec:
                     description: Fills memory and holds it.
                     properties:
                       oomScoreAdj:
-                        description: For the workers. -1000 makes the kernel kill the application instead. The default is the container's own.
+                        description: The OOM score adjustment of the workers. With -1000, the kernel kills the application instead of the workers. The default is the container's own adjustment.
                         format: int64
                         maximum: 1000
                         minimum: -1000
                         type: integer
                       options:
-                        description: In stress-ng's words. They override the other fields, and --time grows the memory steadily.
+                        description: Options in the syntax of stress-ng. They override the other fields. With --time, the memory grows steadily over that time.
                         items:
                           maxLength: 256
                           type: string
@@ -443,14 +443,14 @@ spec:
                         maxItems: 16
                         type: array
                       size:
-                        description: In all, such as 256MB. A percentage is of the container's limit, or else of the node's memory.
+                        description: The total memory to fill, such as 256MB. A percentage refers to the container's memory limit, or to the node's memory if there is no limit.
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a size such as 256MB or 1GiB, or a whole percentage up to 100%
                           rule: 'type(self) == int ? self >= 0 : self.matches(''^((100|[0-9]{1,2})%|[0-9]{1,15}([.][0-9]+)? ?(?i:([kmgt]i?)?b?))$'')'
                       workers:
-                        description: How many threads share the size. 0 turns it off.
+                        description: The number of threads that share the size. A value of 0 turns the memory load off.
                         format: int64
                         maximum: 8192
                         minimum: 0
@@ -460,7 +460,7 @@ spec:
                     type: object
                 type: object
               value:
-                description: The number of pods for mode fixed, or the percentage for the two percent modes.
+                description: The number of pods for mode fixed, or the percentage for modes fixed-percent and random-max-percent.
                 maxLength: 32
                 x-kubernetes-int-or-string: true
             required:
@@ -478,24 +478,24 @@ spec:
               message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
               rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
           status:
-            description: What is in force, and why the rest is not. Only the controller writes it.
+            description: Which targets have the fault, and why the others do not. Only the controller writes the status.
             properties:
               cause:
                 description: Why the verdict is not Passed.
                 type: string
               checkResults:
-                description: Each check's first result and its changes, up to the last 50.
+                description: The first result of each check and each later change of outcome, up to the last 50.
                 items:
-                  description: A probe whose outcome differs from the one before it.
+                  description: A probe whose outcome differs from that of the previous probe.
                   properties:
                     check:
-                      description: The field that has the check.
+                      description: The field of the spec that defines the check.
                       type: string
                     message:
-                      description: Why it failed.
+                      description: Why the probe failed.
                       type: string
                     outcome:
-                      description: How it went, as did those that followed until the check's next result.
+                      description: Whether the probe succeeded or failed. Later probes had the same outcome until the check's next result.
                       enum:
                       - Success
                       - Failure
@@ -511,35 +511,35 @@ spec:
                   type: object
                 type: array
               checksPassedAt:
-                description: When every check had passed, which let the injection begin.
+                description: The time by which every check had passed, which allowed the injection to begin.
                 format: date-time
                 type: string
               conditions:
-                description: Always Selected, AllInjected, AllRecovered and Paused.
+                description: The conditions are always Selected, AllInjected, AllRecovered and Paused.
                 items:
                   properties:
                     lastTransitionTime:
-                      description: When its status last changed.
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
-                      description: Why, in one sentence.
+                      description: The reason for the condition's status, in one sentence.
                       type: string
                     observedGeneration:
-                      description: The metadata.generation that it describes.
+                      description: The metadata.generation that the condition describes.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word.
+                      description: The reason for the condition's status, in one word.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
                       type: string
                     type:
-                      description: Which condition this is.
+                      description: The type of the condition.
                       enum:
                       - Selected
                       - AllInjected
@@ -552,7 +552,7 @@ spec:
                   type: object
                 type: array
               countedAt:
-                description: When the packet counts last changed here. They may lag by 30 seconds until the experiment ends.
+                description: When the packet counts in this status last changed. They may lag by 30 seconds until the experiment ends.
                 format: date-time
                 type: string
               desiredPhase:
@@ -562,34 +562,34 @@ spec:
                 - Finished
                 type: string
               experiment:
-                description: The targets, in Chaos Mesh's layout.
+                description: The experiment's targets, in the layout that Chaos Mesh uses.
                 properties:
                   containerRecords:
-                    description: One for each target. Above 1,000 targets, only the first 100 that have an error.
+                    description: One record for each target. With more than 1,000 targets, this list has only the first 100 records that have an error.
                     items:
                       properties:
                         containerID:
-                          description: The container, for a fault that names one.
+                          description: The ID of the container, for a fault that names one.
                           type: string
                         events:
-                          description: The last few things that happened, oldest first. Not kept above 100 targets.
+                          description: The target's most recent events, oldest first. Events are not kept when there are more than 100 targets.
                           items:
                             properties:
                               message:
-                                description: The cause of a failure.
+                                description: The cause of the failure, if the operation failed.
                                 type: string
                               operation:
-                                description: What was tried.
+                                description: The operation that was attempted.
                                 enum:
                                 - Apply
                                 - Recover
                                 type: string
                               timestamp:
-                                description: When the controller learned of it.
+                                description: When the controller learned the outcome.
                                 format: date-time
                                 type: string
                               type:
-                                description: How it went.
+                                description: Whether the operation succeeded or failed.
                                 enum:
                                 - Succeeded
                                 - Failed
@@ -601,13 +601,13 @@ spec:
                             type: object
                           type: array
                         gone:
-                          description: The target no longer exists, and is not tried again.
+                          description: Whether the target no longer exists. Such a target is not tried again.
                           type: boolean
                         id:
-                          description: namespace/pod, or namespace/pod/container.
+                          description: The target's name, as namespace/pod or namespace/pod/container.
                           type: string
                         injectedCount:
-                          description: Completed injections.
+                          description: The number of completed injections.
                           format: int64
                           maximum: 4294967295
                           minimum: 0
@@ -616,7 +616,7 @@ spec:
                           description: Why the target is not in the desired phase.
                           type: string
                         matchedPackets:
-                          description: The packets matched in this pod. A pod in both groups shows them on both records.
+                          description: The number of packets that the fault matched in this pod. A pod that both selectors chose shows the number on both of its records.
                           format: int64
                           minimum: 0
                           type: integer
@@ -624,12 +624,12 @@ spec:
                           description: The pod's node.
                           type: string
                         overflowedPackets:
-                          description: The packets that the relay had no room for in this pod.
+                          description: The number of packets that were dropped in this pod because the daemon's packet relay was full.
                           format: int64
                           minimum: 0
                           type: integer
                         phase:
-                          description: A phase that ends in /Wait means that the fault may or may not be in force.
+                          description: Whether the fault is injected in the target. A phase that ends in /Wait means that the fault may or may not be in force.
                           enum:
                           - Not Injected
                           - Not Injected/Wait
@@ -637,19 +637,19 @@ spec:
                           - Injected/Wait
                           type: string
                         podUID:
-                          description: The pod. One with the same name and another UID is never touched.
+                          description: The UID of the pod. A pod with the same name and a different UID is never touched.
                           type: string
                         recoveredCount:
-                          description: Completed recoveries.
+                          description: The number of completed recoveries.
                           format: int64
                           maximum: 4294967295
                           minimum: 0
                           type: integer
                         selectorKey:
-                          description: . for a pod of the selector, and .Target for one of the target.
+                          description: 'Which selector chose the pod: "." for spec.selector, or ".Target" for spec.target.'
                           type: string
                         via:
-                          description: What carries the fault to this target. Absent if nothing has had to.
+                          description: What delivers the fault to the target. It is absent if nothing has had to deliver it.
                           enum:
                           - Daemon
                           - APIServer
@@ -658,36 +658,36 @@ spec:
                       type: object
                     type: array
                   desiredPhase:
-                    description: status.desiredPhase in Chaos Mesh's words.
+                    description: The value of status.desiredPhase, written as Chaos Mesh's Run or Stop.
                     enum:
                     - Run
                     - Stop
                     type: string
                   recordGroups:
-                    description: Above 1,000 targets, the rest.
+                    description: With more than 1,000 targets, these groups hold the records that are not in containerRecords.
                     items:
-                      description: Records that differ only in their pod.
+                      description: A compact form of several records that differ only in their pod.
                       properties:
                         container:
                           description: The container's name, for a fault that names one.
                           type: string
                         gone:
-                          description: As in a record.
+                          description: Whether these targets no longer exist. Such targets are not tried again.
                           type: boolean
                         injectedCount:
-                          description: As in a record.
+                          description: The number of completed injections in each target.
                           format: int64
                           maximum: 4294967295
                           minimum: 0
                           type: integer
                         members:
-                          description: Separated by spaces, each as podUID,matchedPackets,overflowedPackets,containerID. Zeros and trailing commas are left out.
+                          description: The group's targets, separated by spaces. Each is written as podUID,matchedPackets,overflowedPackets,containerID. Zeros and trailing commas are left out.
                           type: string
                         namespace:
                           description: The pods' namespace.
                           type: string
                         phase:
-                          description: As in a record.
+                          description: Whether the fault is injected in these targets. A phase that ends in /Wait means that the fault may or may not be in force.
                           enum:
                           - Not Injected
                           - Not Injected/Wait
@@ -695,16 +695,16 @@ spec:
                           - Injected/Wait
                           type: string
                         recoveredCount:
-                          description: As in a record.
+                          description: The number of completed recoveries in each target.
                           format: int64
                           maximum: 4294967295
                           minimum: 0
                           type: integer
                         selectorKey:
-                          description: As in a record.
+                          description: 'Which selector chose the pods: "." for spec.selector, or ".Target" for spec.target.'
                           type: string
                         via:
-                          description: As in a record.
+                          description: What delivers the fault to these targets. It is absent if nothing has had to deliver it.
                           enum:
                           - Daemon
                           - APIServer
@@ -714,42 +714,42 @@ spec:
                     type: array
                 type: object
               expired:
-                description: Whether the duration has ended. It never reverts.
+                description: Whether the duration has ended. Once this is true, it stays true.
                 type: boolean
               expiresAt:
                 description: When the duration ends.
                 format: date-time
                 type: string
               finishedAt:
-                description: When the experiment was over for good, with nothing in force. A pause never sets it.
+                description: When the experiment ended for good, with no fault left in force. Pausing the experiment never sets this time.
                 format: date-time
                 type: string
               injected:
-                description: The injected targets out of all, such as 2/3.
+                description: The number of injected targets out of all targets, such as 2/3.
                 type: string
               injectedAt:
                 description: When the fault first took effect.
                 format: date-time
                 type: string
               instances:
-                description: Kept as Chaos Mesh stored it, and not used.
+                description: Data that Chaos Mesh stored. Faultline keeps it and does not use it.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               matchedPackets:
-                description: The packets that the fault has applied to. Under a loss of 10%, a tenth of these were dropped.
+                description: The number of packets that the fault has applied to. With a loss of 10%, a tenth of these packets were dropped.
                 format: int64
                 minimum: 0
                 type: integer
               message:
-                description: Where the experiment stands, in one sentence.
+                description: The state of the experiment, in one sentence.
                 type: string
               overflowedPackets:
-                description: The packets that were dropped only because the relay was full.
+                description: The number of packets that were dropped only because the daemon's packet relay was full.
                 format: int64
                 minimum: 0
                 type: integer
               phase:
-                description: Where the experiment stands, in one word.
+                description: The state of the experiment, in one word.
                 enum:
                 - Pending
                 - Injecting
@@ -764,17 +764,17 @@ spec:
                   items:
                     type: string
                   type: array
-                description: The addresses that each host name in the spec stands for.
+                description: The addresses that each host name in the spec resolves to.
                 type: object
               verdict:
-                description: With checks, how the experiment ended. It never changes once set.
+                description: How an experiment with checks ended. The verdict never changes once it is set.
                 enum:
                 - Passed
                 - Failed
                 - Aborted
                 type: string
               warnings:
-                description: What you should know, although the experiment runs.
+                description: Problems that do not stop the experiment from running.
                 items:
                   type: string
                 type: array

@@ -48,55 +48,55 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Aborts, delays or alters the HTTP that a pod serves or sends on one port.
+        description: Aborts, delays or alters the HTTP traffic that a pod serves or sends on one port.
         properties:
           spec:
-            description: Aborts, delays or alters the HTTP that a pod serves or sends on one port.
+            description: Aborts, delays or alters the HTTP traffic that a pod serves or sends on one port.
             properties:
               abort:
                 description: Closes the connection with no reply, or resets the stream in HTTP/2.
                 type: boolean
               checks:
-                description: They must all pass before the injection. If one fails later, the fault is recovered at once and for good.
+                description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                 items:
                   description: Probes a service again and again.
                   properties:
                     duration:
-                      description: How long it may take. In an experiment or a step's condition, that is how long it may take to pass.
+                      description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
                       maxLength: 64
                       type: string
                       x-kubernetes-validations:
                       - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                         rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                     failureThreshold:
-                      description: The failures in a row that fail the check. The default is 3.
+                      description: The number of consecutive failures that fail the check. The default is 3.
                       format: int64
                       maximum: 4294967295
                       minimum: 1
                       type: integer
                     http:
-                      description: A request that the controller sends, following redirects.
+                      description: An HTTP request that the controller sends. The controller follows redirects.
                       properties:
                         body:
                           description: The request's body.
                           maxLength: 65536
                           type: string
                         criteria:
-                          description: What a healthy response is like.
+                          description: The conditions that a healthy response meets.
                           properties:
                             bodyContains:
-                              description: Text that the first MiB of the body must have.
+                              description: Text that must appear in the first MiB of the response's body.
                               maxLength: 1024
                               type: string
                             maxLatency:
-                              description: The longest that the exchange may take. It must be within timeoutSeconds to matter.
+                              description: The longest that the request and its response may take. It has an effect only if it is shorter than timeoutSeconds.
                               maxLength: 64
                               type: string
                               x-kubernetes-validations:
                               - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
                                 rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
                             statusCode:
-                              description: Such as "200" or "200-299".
+                              description: The expected status code or range of codes, such as "200" or "200-299".
                               maxLength: 32
                               x-kubernetes-int-or-string: true
                           required:
@@ -109,17 +109,17 @@ spec:
                               type: string
                             maxItems: 8
                             type: array
-                          description: Each name with a list of values.
+                          description: The request's headers. Each name maps to a list of values.
                           maxProperties: 32
                           type: object
                         method:
-                          description: The default is GET.
+                          description: The request's method. The default is GET.
                           enum:
                           - GET
                           - POST
                           type: string
                         url:
-                          description: A Service needs its namespace here, as in http://cart.shop/health.
+                          description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                           maxLength: 2048
                           type: string
                           x-kubernetes-validations:
@@ -130,13 +130,13 @@ spec:
                       - criteria
                       type: object
                     intervalSeconds:
-                      description: The time between probes. The default is 10.
+                      description: The number of seconds between probes. The default is 10.
                       format: int64
                       maximum: 4294967295
                       minimum: 1
                       type: integer
                     kubernetes:
-                      description: Enough pods are Ready.
+                      description: A probe that passes when enough pods are Ready.
                       properties:
                         labelSelectors:
                           additionalProperties:
@@ -146,13 +146,13 @@ spec:
                           maxProperties: 64
                           type: object
                         minReady:
-                          description: How many must be Ready.
+                          description: The number of matching pods that must be Ready.
                           format: int64
                           maximum: 4294967295
                           minimum: 1
                           type: integer
                         namespace:
-                          description: The default is the object's own. You must be allowed to list pods there.
+                          description: The namespace of the pods. The default is this object's namespace. You must be allowed to list pods in it.
                           maxLength: 63
                           minLength: 1
                           type: string
@@ -161,13 +161,13 @@ spec:
                       - minReady
                       type: object
                     mode:
-                      description: Whether a StatusCheck ends at its first success (Synchronous, the default) or goes on (Continuous).
+                      description: Whether a StatusCheck ends at its first success (Synchronous, the default) or keeps probing (Continuous).
                       enum:
                       - Synchronous
                       - Continuous
                       type: string
                     prometheus:
-                      description: An instant query. It passes if it gives at least one sample, and every sample meets the threshold.
+                      description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
                       properties:
                         headers:
                           additionalProperties:
@@ -176,7 +176,7 @@ spec:
                               type: string
                             maxItems: 8
                             type: array
-                          description: Each name with a list of values.
+                          description: The request's headers. Each name maps to a list of values.
                           maxProperties: 32
                           type: object
                         operator:
@@ -190,16 +190,16 @@ spec:
                           - '>'
                           type: string
                         query:
-                          description: In PromQL.
+                          description: The query to run, in PromQL.
                           maxLength: 8192
                           minLength: 1
                           type: string
                         threshold:
-                          description: A number, in quotes unless it is whole.
+                          description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                           maxLength: 32
                           x-kubernetes-int-or-string: true
                         url:
-                          description: The server, without /api/v1/query.
+                          description: The URL of the Prometheus server, without /api/v1/query.
                           maxLength: 2048
                           type: string
                           x-kubernetes-validations:
@@ -212,25 +212,25 @@ spec:
                       - threshold
                       type: object
                     recordsHistoryLimit:
-                      description: The results that a StatusCheck keeps. The default is 100.
+                      description: The number of results that a StatusCheck keeps. The default is 100.
                       format: int64
                       maximum: 1000
                       minimum: 1
                       type: integer
                     successThreshold:
-                      description: The successes in a row that pass the check. The default is 1.
+                      description: The number of consecutive successes that pass the check. The default is 1.
                       format: int64
                       maximum: 4294967295
                       minimum: 1
                       type: integer
                     timeoutSeconds:
-                      description: The time that one probe may take. The default is 1.
+                      description: The number of seconds that one probe may take. The default is 1.
                       format: int64
                       maximum: 4294967295
                       minimum: 1
                       type: integer
                     type:
-                      description: What to probe. The default is HTTP.
+                      description: The type of probe to run. The default is HTTP.
                       enum:
                       - HTTP
                       - Prometheus
@@ -244,37 +244,37 @@ spec:
                 maxItems: 8
                 type: array
               code:
-                description: Only responses with this status code.
+                description: Limits the fault to responses with this status code.
                 format: int64
                 maximum: 999
                 minimum: 100
                 type: integer
               delay:
-                description: Holds the message up for this long.
+                description: How long to delay the message.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
                 - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
                   rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
               duration:
-                description: How long the experiment lasts, counted from its creation and through pauses. Without it, the fault lasts until it is paused or deleted.
+                description: How long the experiment lasts. The time counts from its creation, and keeps running during a pause. Without a duration, the fault lasts until the experiment is paused or deleted.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
                 - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                   rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
               followPods:
-                description: 'Keep choosing pods while the experiment runs: inject those that start to match, and recover those that stop.'
+                description: Keeps selecting pods while the experiment runs. Pods that start to match are injected, and pods that stop matching are recovered.
                 type: boolean
               method:
-                description: Only this method.
+                description: Limits the fault to requests with this method.
                 maxLength: 24
                 type: string
                 x-kubernetes-validations:
                 - message: must be a method in capitals, such as GET
                   rule: self.matches('^[-A-Z]*$')
               mode:
-                description: How many of the matching pods to take, at random.
+                description: How many of the matching pods to select. They are selected at random.
                 enum:
                 - one
                 - all
@@ -286,10 +286,10 @@ spec:
                 description: Adds to the message.
                 properties:
                   body:
-                    description: Merges into a JSON body of at most 1 MiB. Any other body fails its exchange.
+                    description: A patch to merge into a JSON body of at most 1 MiB. If the body is larger or is not JSON, the request fails.
                     properties:
                       type:
-                        description: Always JSON.
+                        description: The format of the patch, which must be JSON.
                         enum:
                         - JSON
                         type: string
@@ -325,7 +325,7 @@ spec:
                     type: array
                 type: object
               path:
-                description: Only paths like this, in which * stands for any text and ? for one character.
+                description: Limits the fault to paths that match this pattern, in which * stands for any text and ? for one character.
                 maxLength: 1024
                 type: string
               percent:
@@ -336,13 +336,13 @@ spec:
                 - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
                   rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
               port:
-                description: The server's port. Behind a Service, that is the target port in the server's pod and the Service's port in a client's.
+                description: The server's port. If the server is behind a Service, use the target port when you select the server's pods, and the Service's port when you select a client's pods.
                 format: int64
                 maximum: 65535
                 minimum: 1
                 type: integer
               remoteCluster:
-                description: Not supported.
+                description: This field is not supported.
                 maxLength: 253
                 type: string
                 x-kubernetes-validations:
@@ -352,14 +352,14 @@ spec:
                 description: Overwrites parts of the message.
                 properties:
                   body:
-                    description: The whole body, in base64.
+                    description: The new body of the message, in base64.
                     maxLength: 262144
                     type: string
                     x-kubernetes-validations:
                     - message: must be base64, as `printf TEXT | base64 -w0` writes it
                       rule: self.matches('^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$')
                   code:
-                    description: A response's status code.
+                    description: The new status code of the response.
                     format: int64
                     maximum: 999
                     minimum: 200
@@ -368,18 +368,18 @@ spec:
                     additionalProperties:
                       maxLength: 4096
                       type: string
-                    description: Headers. Others are kept.
+                    description: The headers to set on the message. Other headers are kept.
                     maxProperties: 64
                     type: object
                   method:
-                    description: A request's method.
+                    description: The new method of the request.
                     maxLength: 24
                     type: string
                     x-kubernetes-validations:
                     - message: must be a method in capitals, such as GET
                       rule: self.matches('^[-A-Z]*$')
                   path:
-                    description: A request's path. Its query is kept.
+                    description: The new path of the request. The request keeps its query.
                     maxLength: 1024
                     type: string
                     x-kubernetes-validations:
@@ -389,7 +389,7 @@ spec:
                     additionalProperties:
                       maxLength: 4096
                       type: string
-                    description: Parameters of a request's query. Others are kept.
+                    description: The query parameters to set on the request. Other parameters are kept.
                     maxProperties: 64
                     type: object
                 type: object
@@ -397,21 +397,21 @@ spec:
                 additionalProperties:
                   maxLength: 4096
                   type: string
-                description: Only requests that have these headers.
+                description: Limits the fault to requests that have these headers.
                 maxProperties: 64
                 type: object
               response_headers:
                 additionalProperties:
                   maxLength: 4096
                   type: string
-                description: Only responses that have these headers.
+                description: Limits the fault to responses that have these headers.
                 maxProperties: 64
                 type: object
               scheduler:
-                description: Not supported. Use a Schedule.
+                description: This field is not supported. Use a Schedule to repeat an experiment.
                 properties:
                   cron:
-                    description: Not supported.
+                    description: This field is not supported.
                     maxLength: 1024
                     type: string
                 type: object
@@ -419,7 +419,7 @@ spec:
                 - message: 'this field was removed from the API: put the experiment in an object of kind Schedule'
                   rule: 'false'
               selector:
-                description: The pods that may be chosen. A pod must match every field given. Completed and terminating pods never match.
+                description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                 properties:
                   annotationSelectors:
                     additionalProperties:
@@ -433,7 +433,7 @@ spec:
                     items:
                       properties:
                         key:
-                          description: The label.
+                          description: The key of the label.
                           maxLength: 317
                           type: string
                         operator:
@@ -445,7 +445,7 @@ spec:
                           - DoesNotExist
                           type: string
                         values:
-                          description: For In and NotIn.
+                          description: The values that the operators In and NotIn compare the label with.
                           items:
                             maxLength: 63
                             type: string
@@ -478,7 +478,7 @@ spec:
                     maxProperties: 64
                     type: object
                   namespaces:
-                    description: Any of these namespaces. The default is the experiment's own.
+                    description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                     items:
                       maxLength: 63
                       type: string
@@ -488,18 +488,18 @@ spec:
                     additionalProperties:
                       maxLength: 63
                       type: string
-                    description: The pod is on a node with these labels, or on one named in nodes.
+                    description: The pod must be on a node with these labels, or on a node that is listed in nodes.
                     maxProperties: 64
                     type: object
                   nodes:
-                    description: The pod is on one of these nodes, or on one that matches nodeSelectors.
+                    description: The pod must be on one of these nodes, or on a node that matches nodeSelectors.
                     items:
                       maxLength: 253
                       type: string
                     maxItems: 2000
                     type: array
                   podPhaseSelectors:
-                    description: Any of these phases. A ! before one excludes it.
+                    description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                     items:
                       maxLength: 16
                       type: string
@@ -515,39 +515,39 @@ spec:
                         type: string
                       maxItems: 10000
                       type: array
-                    description: Pod names by namespace. With this, the selector's other fields have no effect.
+                    description: The names of the pods to select, by namespace. If this is set, the selector's other fields have no effect.
                     maxProperties: 256
                     type: object
                 type: object
               target:
-                description: Which message is altered.
+                description: Whether the fault alters the request or the response.
                 enum:
                 - Request
                 - Response
                 type: string
               tls:
-                description: A certificate with which to answer in the server's place. Without it, TLS passes untouched.
+                description: The certificate that the proxy presents in place of the server. Without it, TLS connections pass through unchanged.
                 properties:
                   caName:
-                    description: The Secret's key for the CA that the real server is checked against. Without it, the server must have the same certificate.
+                    description: The key in the Secret that holds the CA for verifying the real server. Without a CA, the real server must present the same certificate as the proxy.
                     maxLength: 253
                     type: string
                   certName:
-                    description: The Secret's key for the certificate.
+                    description: The key in the Secret that holds the certificate.
                     maxLength: 253
                     type: string
                   keyName:
-                    description: The Secret's key for the private key.
+                    description: The key in the Secret that holds the private key.
                     maxLength: 253
                     type: string
                   secretName:
-                    description: A Secret that you may read.
+                    description: The name of the Secret that holds the certificate. You must be allowed to read it.
                     maxLength: 253
                     minLength: 1
                     pattern: ^[a-z0-9][-.a-z0-9]*$
                     type: string
                   secretNamespace:
-                    description: It must be the experiment's own.
+                    description: The namespace of the Secret, which must be the experiment's namespace.
                     maxLength: 63
                     type: string
                 required:
@@ -557,7 +557,7 @@ spec:
                 - keyName
                 type: object
               value:
-                description: The number of pods for mode fixed, or the percentage for the two percent modes.
+                description: The number of pods for mode fixed, or the percentage for modes fixed-percent and random-max-percent.
                 maxLength: 32
                 x-kubernetes-int-or-string: true
             required:
@@ -574,24 +574,24 @@ spec:
               message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
               rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
           status:
-            description: What is in force, and why the rest is not. Only the controller writes it.
+            description: Which targets have the fault, and why the others do not. Only the controller writes the status.
             properties:
               cause:
                 description: Why the verdict is not Passed.
                 type: string
               checkResults:
-                description: Each check's first result and its changes, up to the last 50.
+                description: The first result of each check and each later change of outcome, up to the last 50.
                 items:
-                  description: A probe whose outcome differs from the one before it.
+                  description: A probe whose outcome differs from that of the previous probe.
                   properties:
                     check:
-                      description: The field that has the check.
+                      description: The field of the spec that defines the check.
                       type: string
                     message:
-                      description: Why it failed.
+                      description: Why the probe failed.
                       type: string
                     outcome:
-                      description: How it went, as did those that followed until the check's next result.
+                      description: Whether the probe succeeded or failed. Later probes had the same outcome until the check's next result.
                       enum:
                       - Success
                       - Failure
@@ -607,35 +607,35 @@ spec:
                   type: object
                 type: array
               checksPassedAt:
-                description: When every check had passed, which let the injection begin.
+                description: The time by which every check had passed, which allowed the injection to begin.
                 format: date-time
                 type: string
               conditions:
-                description: Always Selected, AllInjected, AllRecovered and Paused.
+                description: The conditions are always Selected, AllInjected, AllRecovered and Paused.
                 items:
                   properties:
                     lastTransitionTime:
-                      description: When its status last changed.
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
-                      description: Why, in one sentence.
+                      description: The reason for the condition's status, in one sentence.
                       type: string
                     observedGeneration:
-                      description: The metadata.generation that it describes.
+                      description: The metadata.generation that the condition describes.
                       format: int64
                       type: integer
                     reason:
-                      description: Why, in one word.
+                      description: The reason for the condition's status, in one word.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
                       type: string
                     type:
-                      description: Which condition this is.
+                      description: The type of the condition.
                       enum:
                       - Selected
                       - AllInjected
@@ -648,7 +648,7 @@ spec:
                   type: object
                 type: array
               countedAt:
-                description: When the packet counts last changed here. They may lag by 30 seconds until the experiment ends.
+                description: When the packet counts in this status last changed. They may lag by 30 seconds until the experiment ends.
                 format: date-time
                 type: string
               desiredPhase:
@@ -658,34 +658,34 @@ spec:
                 - Finished
                 type: string
               experiment:
-                description: The targets, in Chaos Mesh's layout.
+                description: The experiment's targets, in the layout that Chaos Mesh uses.
                 properties:
                   containerRecords:
-                    description: One for each target. Above 1,000 targets, only the first 100 that have an error.
+                    description: One record for each target. With more than 1,000 targets, this list has only the first 100 records that have an error.
                     items:
                       properties:
                         containerID:
-                          description: The container, for a fault that names one.
+                          description: The ID of the container, for a fault that names one.
                           type: string
                         events:
-                          description: The last few things that happened, oldest first. Not kept above 100 targets.
+                          description: The target's most recent events, oldest first. Events are not kept when there are more than 100 targets.
                           items:
                             properties:
                               message:
-                                description: The cause of a failure.
+                                description: The cause of the failure, if the operation failed.
                                 type: string
                               operation:
-                                description: What was tried.
+                                description: The operation that was attempted.
                                 enum:
                                 - Apply
                                 - Recover
                                 type: string
                               timestamp:
-                                description: When the controller learned of it.
+                                description: When the controller learned the outcome.
                                 format: date-time
                                 type: string
                               type:
-                                description: How it went.
+                                description: Whether the operation succeeded or failed.
                                 enum:
                                 - Succeeded
                                 - Failed
@@ -697,13 +697,13 @@ spec:
                             type: object
                           type: array
                         gone:
-                          description: The target no longer exists, and is not tried again.
+                          description: Whether the target no longer exists. Such a target is not tried again.
                           type: boolean
                         id:
-                          description: namespace/pod, or namespace/pod/container.
+                          description: The target's name, as namespace/pod or namespace/pod/container.
                           type: string
                         injectedCount:
-                          description: Completed injections.
+                          description: The number of completed injections.
                           format: int64
                           maximum: 4294967295
                           minimum: 0
@@ -712,7 +712,7 @@ spec:
                           description: Why the target is not in the desired phase.
                           type: string
                         matchedPackets:
-                          description: The packets matched in this pod. A pod in both groups shows them on both records.
+                          description: The number of packets that the fault matched in this pod. A pod that both selectors chose shows the number on both of its records.
                           format: int64
                           minimum: 0
                           type: integer
@@ -720,12 +720,12 @@ spec:
                           description: The pod's node.
                           type: string
                         overflowedPackets:
-                          description: The packets that the relay had no room for in this pod.
+                          description: The number of packets that were dropped in this pod because the daemon's packet relay was full.
                           format: int64
                           minimum: 0
                           type: integer
                         phase:
-                          description: A phase that ends in /Wait means that the fault may or may not be in force.
+                          description: Whether the fault is injected in the target. A phase that ends in /Wait means that the fault may or may not be in force.
                           enum:
                           - Not Injected
                           - Not Injected/Wait
@@ -733,19 +733,19 @@ spec:
                           - Injected/Wait
                           type: string
                         podUID:
-                          description: The pod. One with the same name and another UID is never touched.
+                          description: The UID of the pod. A pod with the same name and a different UID is never touched.
                           type: string
                         recoveredCount:
-                          description: Completed recoveries.
+                          description: The number of completed recoveries.
                           format: int64
                           maximum: 4294967295
                           minimum: 0
                           type: integer
                         selectorKey:
-                          description: . for a pod of the selector, and .Target for one of the target.
+                          description: 'Which selector chose the pod: "." for spec.selector, or ".Target" for spec.target.'
                           type: string
                         via:
-                          description: What carries the fault to this target. Absent if nothing has had to.
+                          description: What delivers the fault to the target. It is absent if nothing has had to deliver it.
                           enum:
                           - Daemon
                           - APIServer
@@ -754,36 +754,36 @@ spec:
                       type: object
                     type: array
                   desiredPhase:
-                    description: status.desiredPhase in Chaos Mesh's words.
+                    description: The value of status.desiredPhase, written as Chaos Mesh's Run or Stop.
                     enum:
                     - Run
                     - Stop
                     type: string
                   recordGroups:
-                    description: Above 1,000 targets, the rest.
+                    description: With more than 1,000 targets, these groups hold the records that are not in containerRecords.
                     items:
-                      description: Records that differ only in their pod.
+                      description: A compact form of several records that differ only in their pod.
                       properties:
                         container:
                           description: The container's name, for a fault that names one.
                           type: string
                         gone:
-                          description: As in a record.
+                          description: Whether these targets no longer exist. Such targets are not tried again.
                           type: boolean
                         injectedCount:
-                          description: As in a record.
+                          description: The number of completed injections in each target.
                           format: int64
                           maximum: 4294967295
                           minimum: 0
                           type: integer
                         members:
-                          description: Separated by spaces, each as podUID,matchedPackets,overflowedPackets,containerID. Zeros and trailing commas are left out.
+                          description: The group's targets, separated by spaces. Each is written as podUID,matchedPackets,overflowedPackets,containerID. Zeros and trailing commas are left out.
                           type: string
                         namespace:
                           description: The pods' namespace.
                           type: string
                         phase:
-                          description: As in a record.
+                          description: Whether the fault is injected in these targets. A phase that ends in /Wait means that the fault may or may not be in force.
                           enum:
                           - Not Injected
                           - Not Injected/Wait
@@ -791,16 +791,16 @@ spec:
                           - Injected/Wait
                           type: string
                         recoveredCount:
-                          description: As in a record.
+                          description: The number of completed recoveries in each target.
                           format: int64
                           maximum: 4294967295
                           minimum: 0
                           type: integer
                         selectorKey:
-                          description: As in a record.
+                          description: 'Which selector chose the pods: "." for spec.selector, or ".Target" for spec.target.'
                           type: string
                         via:
-                          description: As in a record.
+                          description: What delivers the fault to these targets. It is absent if nothing has had to deliver it.
                           enum:
                           - Daemon
                           - APIServer
@@ -810,42 +810,42 @@ spec:
                     type: array
                 type: object
               expired:
-                description: Whether the duration has ended. It never reverts.
+                description: Whether the duration has ended. Once this is true, it stays true.
                 type: boolean
               expiresAt:
                 description: When the duration ends.
                 format: date-time
                 type: string
               finishedAt:
-                description: When the experiment was over for good, with nothing in force. A pause never sets it.
+                description: When the experiment ended for good, with no fault left in force. Pausing the experiment never sets this time.
                 format: date-time
                 type: string
               injected:
-                description: The injected targets out of all, such as 2/3.
+                description: The number of injected targets out of all targets, such as 2/3.
                 type: string
               injectedAt:
                 description: When the fault first took effect.
                 format: date-time
                 type: string
               instances:
-                description: Kept as Chaos Mesh stored it, and not used.
+                description: Data that Chaos Mesh stored. Faultline keeps it and does not use it.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               matchedPackets:
-                description: The packets that the fault has applied to. Under a loss of 10%, a tenth of these were dropped.
+                description: The number of packets that the fault has applied to. With a loss of 10%, a tenth of these packets were dropped.
                 format: int64
                 minimum: 0
                 type: integer
               message:
-                description: Where the experiment stands, in one sentence.
+                description: The state of the experiment, in one sentence.
                 type: string
               overflowedPackets:
-                description: The packets that were dropped only because the relay was full.
+                description: The number of packets that were dropped only because the daemon's packet relay was full.
                 format: int64
                 minimum: 0
                 type: integer
               phase:
-                description: Where the experiment stands, in one word.
+                description: The state of the experiment, in one word.
                 enum:
                 - Pending
                 - Injecting
@@ -860,17 +860,17 @@ spec:
                   items:
                     type: string
                   type: array
-                description: The addresses that each host name in the spec stands for.
+                description: The addresses that each host name in the spec resolves to.
                 type: object
               verdict:
-                description: With checks, how the experiment ended. It never changes once set.
+                description: How an experiment with checks ended. The verdict never changes once it is set.
                 enum:
                 - Passed
                 - Failed
                 - Aborted
                 type: string
               warnings:
-                description: What you should know, although the experiment runs.
+                description: Problems that do not stop the experiment from running.
                 items:
                   type: string
                 type: array

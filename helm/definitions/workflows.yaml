@@ -45,48 +45,48 @@ spec:
             description: Runs faults, checks and tasks in order, and ends with a verdict.
             properties:
               entry:
-                description: The template to run.
+                description: The name of the template that the Workflow starts with.
                 maxLength: 253
                 type: string
               templates:
-                description: Each may be used several times. A run has at most 200 steps.
+                description: The templates that steps are made from. Each may be used several times. A Workflow can run at most 200 steps.
                 items:
                   properties:
                     abortWithStatusCheck:
-                      description: 'For StatusCheck: whether its failure aborts the whole Workflow.'
+                      description: Whether the failure of this StatusCheck template aborts the whole Workflow.
                       type: boolean
                     awsChaos:
-                      description: Not supported. What Chaos Mesh stored here is kept.
+                      description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     azureChaos:
-                      description: Not supported. What Chaos Mesh stored here is kept.
+                      description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     blockChaos:
-                      description: Not supported. What Chaos Mesh stored here is kept.
+                      description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     children:
-                      description: 'For Serial and Parallel: the templates to run.'
+                      description: The templates that a Serial or Parallel template runs.
                       items:
                         maxLength: 253
                         type: string
                       maxItems: 200
                       type: array
                     conditionalBranches:
-                      description: 'For Task: those that are true run side by side once it has exited.'
+                      description: The branches of a Task template. Once the Task has exited, every branch whose expression is true runs in parallel.
                       items:
                         properties:
                           expression:
-                            description: Over exitCode and stdout. Empty for always.
+                            description: The condition for running the branch, which may use exitCode and stdout. An empty expression is always true.
                             maxLength: 1024
                             type: string
                           target:
-                            description: The template to run.
+                            description: The name of the template to run.
                             maxLength: 253
                             type: string
                         required:
@@ -95,7 +95,7 @@ spec:
                       maxItems: 200
                       type: array
                     deadline:
-                      description: How long the step may last, from its start. A fault that reaches it has passed.
+                      description: How long the step may last, counted from its start. A fault that lasts until its deadline gets the verdict Passed.
                       maxLength: 64
                       type: string
                       x-kubernetes-validations:
@@ -107,7 +107,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     gcpChaos:
-                      description: Not supported. What Chaos Mesh stored here is kept.
+                      description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -117,22 +117,22 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     ioChaos:
-                      description: Not supported. What Chaos Mesh stored here is kept.
+                      description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     jvmChaos:
-                      description: Not supported. What Chaos Mesh stored here is kept.
+                      description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     kernelChaos:
-                      description: Not supported. What Chaos Mesh stored here is kept.
+                      description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     name:
-                      description: Unique in the Workflow.
+                      description: The template's name, which must be unique in the Workflow.
                       maxLength: 253
                       minLength: 1
                       type: string
@@ -142,7 +142,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     physicalmachineChaos:
-                      description: Not supported. What Chaos Mesh stored here is kept.
+                      description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -162,7 +162,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     steps:
-                      description: 'For DAG: the steps, and what each depends on.'
+                      description: The steps of a DAG template, and what each depends on.
                       items:
                         properties:
                           cleanedUpWhen:
@@ -178,22 +178,22 @@ spec:
                             maxItems: 200
                             type: array
                           name:
-                            description: Unique in the graph.
+                            description: The step's name, which must be unique in the DAG.
                             maxLength: 253
                             minLength: 1
                             type: string
                           precondition:
-                            description: A check. The step waits while it fails, and is torn down with its dependents if it fails later.
+                            description: A check that must pass before the step starts. If it fails later, the step and its dependents are torn down.
                             maxProperties: 64
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                           readyWhen:
-                            description: Finished (the default), Injected, or a check. With the last two, a fault with no deadline is held until its dependents have finished.
+                            description: When the steps that depend on this one may start. The value is Finished (the default), Injected, or a check. With Injected or a check, a fault with no deadline stays in force until its dependents have finished.
                             maxLength: 16
                             maxProperties: 64
                             x-kubernetes-preserve-unknown-fields: true
                           template:
-                            description: The template to run.
+                            description: The name of the template to run.
                             maxLength: 253
                             type: string
                         required:
@@ -208,10 +208,10 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     task:
-                      description: 'For Task: a pod that runs once. You must be allowed to create pods in the namespace.'
+                      description: The pod that a Task template runs once. You must be allowed to create pods in the namespace.
                       properties:
                         container:
-                          description: As in a pod.
+                          description: The container to run, written as in a pod's spec.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -219,11 +219,11 @@ spec:
                           additionalProperties:
                             maxLength: 63
                             type: string
-                          description: For the pod.
+                          description: The labels to put on the pod.
                           maxProperties: 64
                           type: object
                         volumes:
-                          description: As in a pod.
+                          description: The pod's volumes, written as in a pod's spec.
                           items:
                             description: A volume.
                             maxProperties: 64
@@ -235,11 +235,11 @@ spec:
                       - container
                       type: object
                     templateType:
-                      description: Serial, Parallel, DAG, Suspend, Task, StatusCheck, Schedule, or a kind of experiment.
+                      description: What the template does. The type is Serial, Parallel, DAG, Suspend, Task, StatusCheck, Schedule, or a kind of experiment.
                       maxLength: 32
                       type: string
                     timeChaos:
-                      description: Not supported. What Chaos Mesh stored here is kept.
+                      description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -255,26 +255,26 @@ spec:
             - templates
             type: object
           status:
-            description: Where each step stands. Only the controller writes it.
+            description: The state of the Workflow and of each step. Only the controller writes the status.
             properties:
               active:
-                description: The objects of the steps in progress.
+                description: The objects that were created for the steps in progress.
                 items:
                   properties:
                     apiVersion:
-                      description: The run's API version.
+                      description: The API version of the child object.
                       type: string
                     kind:
-                      description: The run's kind.
+                      description: The kind of the child object.
                       type: string
                     name:
-                      description: The run's name.
+                      description: The name of the child object.
                       type: string
                     namespace:
-                      description: The run's namespace.
+                      description: The namespace of the child object.
                       type: string
                     uid:
-                      description: The run's UID.
+                      description: The UID of the child object.
                       type: string
                   type: object
                 type: array
@@ -282,20 +282,20 @@ spec:
                 description: Why the verdict is not Passed, with every step's error.
                 type: string
               conditions:
-                description: Scheduled and Accomplished.
+                description: The conditions are Scheduled and Accomplished.
                 items:
                   properties:
                     reason:
-                      description: Always empty.
+                      description: This field is always empty.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
                       type: string
                     type:
-                      description: Which condition this is.
+                      description: The type of the condition.
                       type: string
                   required:
                   - type
@@ -303,18 +303,18 @@ spec:
                   type: object
                 type: array
               endTime:
-                description: Chaos Mesh's name for finishedAt.
+                description: The same time as finishedAt, under the name that Chaos Mesh uses.
                 format: date-time
                 type: string
               entryNode:
-                description: The WorkflowNode of the first step.
+                description: The name of the entry step's WorkflowNode.
                 type: string
               finishedAt:
-                description: When it was over for good, with everything cleaned up.
+                description: When the Workflow ended for good, with everything cleaned up.
                 format: date-time
                 type: string
               phase:
-                description: Where the Workflow stands, in one word.
+                description: The state of the Workflow, in one word.
                 enum:
                 - Running
                 - Paused
@@ -323,29 +323,29 @@ spec:
                 - Failed
                 type: string
               progress:
-                description: The steps that are over, out of all.
+                description: The number of steps that have ended, out of all steps.
                 type: string
               startTime:
-                description: When it began.
+                description: When the Workflow began.
                 format: date-time
                 type: string
               steps:
-                description: Every step, each before those that it contains.
+                description: The status of every step. A step comes before the steps that it contains.
                 items:
                   properties:
                     checkResults:
-                      description: The last changes in the results of each of its checks.
+                      description: The most recent changes in the outcome of each of the step's checks.
                       items:
-                        description: A probe whose outcome differs from the one before it.
+                        description: A probe whose outcome differs from that of the previous probe.
                         properties:
                           check:
-                            description: The field that has the check.
+                            description: The field of the spec that defines the check.
                             type: string
                           message:
-                            description: Why it failed.
+                            description: Why the probe failed.
                             type: string
                           outcome:
-                            description: How it went, as did those that followed until the check's next result.
+                            description: Whether the probe succeeded or failed. Later probes had the same outcome until the check's next result.
                             enum:
                             - Success
                             - Failure
@@ -361,39 +361,39 @@ spec:
                         type: object
                       type: array
                     childUID:
-                      description: The UID of its experiment, Schedule, StatusCheck or pod.
+                      description: The UID of the step's experiment, Schedule, StatusCheck or pod.
                       type: string
                     chosen:
-                      description: For a Task's branch, whether its expression was true.
+                      description: Whether the step's expression was true, if the step is a branch of a Task.
                       type: boolean
                     endTime:
-                      description: When it was cleaned up.
+                      description: When the step's clean-up ended.
                       format: date-time
                       type: string
                     exitCode:
-                      description: A Task's exit code.
+                      description: The exit code of a Task's container.
                       format: int64
                       type: integer
                     injectedAt:
-                      description: When its fault first took effect.
+                      description: When the step's fault first took effect.
                       format: date-time
                       type: string
                     interrupted:
-                      description: It ended while a pause kept a fault out of force, so the Workflow cannot pass.
+                      description: Whether the step ended while a pause kept a fault out of force. If so, the Workflow cannot pass.
                       type: boolean
                     matchedPackets:
-                      description: A lower bound on the packets that its fault applied to.
+                      description: A lower bound on the number of packets that the step's fault applied to.
                       format: int64
                       minimum: 0
                       type: integer
                     message:
-                      description: What it waits for, or why it did not pass.
+                      description: What the step is waiting for, or why it did not pass.
                       type: string
                     path:
-                      description: The names from the entry down to it.
+                      description: The names of the steps from the entry down to this one, separated by slashes.
                       type: string
                     phase:
-                      description: Skipped means that it never started.
+                      description: The state of the step. Skipped means that the step never started.
                       enum:
                       - Pending
                       - Running
@@ -402,48 +402,48 @@ spec:
                       - Skipped
                       type: string
                     readyTime:
-                      description: When its readyWhen was met, if that is not Finished.
+                      description: When the step met its readyWhen, if readyWhen is not Finished.
                       format: date-time
                       type: string
                     revoked:
-                      description: Its precondition has failed since it started, so it and its dependents are torn down.
+                      description: Whether the step's precondition failed after the step started. If so, the step and its dependents are torn down.
                       type: boolean
                     startTime:
-                      description: When it started.
+                      description: When the step started.
                       format: date-time
                       type: string
                     targets:
-                      description: The first few targets that its fault took effect on.
+                      description: The first few targets that the step's fault took effect on.
                       items:
                         type: string
                       type: array
                     verdict:
-                      description: How it ended. It is set when its clean-up begins.
+                      description: How the step ended. The verdict is set when the step's clean-up begins.
                       enum:
                       - Passed
                       - Failed
                       - Aborted
                       type: string
                     waitingSince:
-                      description: Since when it has waited for its precondition, or for cleanedUpWhen.
+                      description: When the step began to wait for its precondition or for cleanedUpWhen.
                       format: date-time
                       type: string
                     warnings:
-                      description: The first few warnings of its experiment, and the targets that it missed.
+                      description: The first few warnings of the step's experiment, and the targets that the experiment missed.
                       items:
                         type: string
                       type: array
                   type: object
                 type: array
               verdict:
-                description: How it ended. Aborted is set as soon as the clean-up begins.
+                description: How the Workflow ended. The verdict Aborted is set as soon as the clean-up begins.
                 enum:
                 - Passed
                 - Failed
                 - Aborted
                 type: string
               warnings:
-                description: What you should know, although it runs.
+                description: Problems that do not stop the Workflow from running.
                 items:
                   type: string
                 type: array
