@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::controllers;
 use crate::daemons;
 use crate::daemons::certificates::{self, Source};
-use crate::daemons::dialer::Grpc;
+use crate::daemons::dialer::GrpcDialer;
 use crate::options::Options;
 use crate::runtime::cache::Cache;
 use crate::runtime::connect::connect;
@@ -96,8 +96,8 @@ async fn start(
         || Source::Secrets(Api::namespaced(client.clone(), &namespace).into()),
         Source::Folder,
     );
-    let dialer = Box::new(Grpc(certificates::maintain(source).await));
-    let nodes = daemons::Settings {
+    let dialer = Box::new(GrpcDialer(certificates::maintain(source).await));
+    let daemons = daemons::Settings {
         namespace,
         port: faultline_proto::DAEMON_PORT,
         dialer,
@@ -107,7 +107,7 @@ async fn start(
         client,
         term,
         controllers::Settings {
-            nodes,
+            daemons,
             default_zone: time_zone,
             safety,
             chaos_mesh_namespaces,

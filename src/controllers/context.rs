@@ -15,7 +15,7 @@ use crate::runtime::term::Term;
 use crate::runtime::triggers::Triggers;
 
 pub struct Settings {
-    pub nodes: daemons::Settings,
+    pub daemons: daemons::Settings,
     /// The time zone of Schedules that name none.
     pub default_zone: Tz,
     pub safety: Safety,
@@ -54,13 +54,13 @@ impl Context {
         };
         Arc::new(Self {
             client,
-            namespace: settings.nodes.namespace.clone(),
+            namespace: settings.daemons.namespace.clone(),
             default_zone: settings.default_zone,
             safety: settings.safety,
             chaos_mesh_namespaces: settings.chaos_mesh_namespaces,
             uninstalling: settings.uninstalling,
             cache,
-            daemons: Daemons::new(settings.nodes, term, triggers.clone()),
+            daemons: Daemons::new(settings.daemons, term, triggers.clone()),
             triggers,
             prober: Arc::new(prober),
             failed_pods: Mutex::default(),

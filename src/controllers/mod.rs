@@ -44,7 +44,7 @@ pub async fn start(client: Client, term: Term, settings: Settings) -> Arc<Contex
     // A daemon ends every fault that a request leaves out, and `orphaned_pods` restores every pod
     // that no experiment tracks. So both wait until each experiment has said what it has in force.
     start_experiments(&controller, &context).await;
-    context.daemons.open();
+    context.daemons.start_syncing();
     spawner::spawn(orphaned_pods::run(context.clone()));
 
     let shared = context.clone();

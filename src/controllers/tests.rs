@@ -21,7 +21,7 @@ use super::experiment::ExperimentReconciler;
 use super::schedule::ScheduleReconciler;
 use super::status_check::StatusCheckReconciler;
 use super::workflow::WorkflowReconciler;
-use crate::daemons::dialer::Grpc;
+use crate::daemons::dialer::GrpcDialer;
 use crate::runtime::metrics::{self, METRICS};
 use crate::runtime::term::Term;
 use crate::runtime::tracked::Tracked;
@@ -112,10 +112,10 @@ fn failing_client(code: u16, paths: Arc<Mutex<Vec<String>>>) -> Client {
 
 fn context(client: Client) -> Arc<Context> {
     let settings = Settings {
-        nodes: crate::daemons::Settings {
+        daemons: crate::daemons::Settings {
             namespace: "faultline".into(),
             port: 0,
-            dialer: Box::new(Grpc(watch::channel(None).1)),
+            dialer: Box::new(GrpcDialer(watch::channel(None).1)),
             lease: Duration::from_mins(1),
         },
         default_zone: chrono_tz::UTC,

@@ -32,8 +32,8 @@ impl Daemons {
 }
 
 impl DesiredFaults {
-    /// Replaces the faults that were placed before, and wakes the task of each node that changed.
-    pub fn place(&mut self, mut faults: NodeFaults) {
+    /// Replaces the faults that were set before, and wakes the task of each node that changed.
+    pub fn set(&mut self, mut faults: NodeFaults) {
         for node in std::mem::replace(&mut self.current_nodes, faults.keys().cloned().collect()) {
             faults.entry(node).or_default();
         }
@@ -49,7 +49,7 @@ impl DesiredFaults {
 
 impl Drop for DesiredFaults {
     fn drop(&mut self) {
-        self.place(NodeFaults::new());
+        self.set(NodeFaults::new());
         for name in &self.all_nodes {
             let node = self.daemons.existing_node(name);
             node.inspect(|node| node.session.lock().forget(&self.experiment));

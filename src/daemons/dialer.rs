@@ -22,14 +22,14 @@ pub trait Connection: Send {
 }
 
 /// A dialer that uses the latest certificates for each new connection.
-pub struct Grpc(pub watch::Receiver<Option<ClientTlsConfig>>);
+pub struct GrpcDialer(pub watch::Receiver<Option<ClientTlsConfig>>);
 
 struct GrpcConnection {
     client: DaemonClient<Channel>,
     tls: watch::Receiver<Option<ClientTlsConfig>>,
 }
 
-impl Dialer for Grpc {
+impl Dialer for GrpcDialer {
     fn dial(&self, address: SocketAddr) -> BoxFuture<'_, anyhow::Result<Box<dyn Connection>>> {
         Box::pin(async move {
             let mut tls = self.0.clone();

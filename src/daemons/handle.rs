@@ -26,16 +26,16 @@ impl Daemons {
             term,
             triggers,
             elected_at: Now::read(),
-            is_open: false.into(),
+            may_sync: false.into(),
             nodes: Mutex::default(),
         });
         Arc::new(Self { registry })
     }
 
-    /// Lets the nodes' tasks send requests. Every experiment that existed at start must have placed
+    /// Lets the nodes' tasks send requests. Every experiment that existed at start must have set
     /// its desired faults by now.
-    pub fn open(&self) {
-        self.registry.is_open.store(true, Ordering::SeqCst);
+    pub fn start_syncing(&self) {
+        self.registry.may_sync.store(true, Ordering::SeqCst);
         self.registry
             .nodes
             .lock()

@@ -1,6 +1,6 @@
 //! Keeps each node's daemon in sync with the faults that the experiments want on that node.
 //!
-//! An experiment places its `DesiredFaults` in the `session` of each node. The node's `task` sends
+//! An experiment sets its `DesiredFaults` in the `session` of each node. The node's `task` sends
 //! them to the daemon, records the replies, and wakes the experiments whose faults have changed.
 
 pub mod certificates;
@@ -13,5 +13,5 @@ mod task;
 
 pub use self::desired_faults::{DesiredFaults, NodeFaults};
 pub use self::handle::Daemons;
-pub use self::registry::{Settings, no_daemon};
+pub use self::registry::{Settings, no_daemon_message};
 pub use self::session::{NodeFault, Observation, ObservedState};

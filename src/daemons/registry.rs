@@ -31,8 +31,8 @@ pub struct NodeRegistry {
     /// When this controller became the leader.
     pub elected_at: Now,
     /// Whether requests may be sent. A request lists all of a node's faults, so one sent before
-    /// every experiment has placed its desired faults would end those that are running.
-    pub is_open: AtomicBool,
+    /// every experiment has set its desired faults would end those that are running.
+    pub may_sync: AtomicBool,
     pub nodes: Mutex<BTreeMap<String, Arc<Node>>>,
 }
 
@@ -69,6 +69,6 @@ impl NodeRegistry {
 }
 
 /// Returns the status message for a node that has no running daemon.
-pub fn no_daemon(node: &str) -> String {
+pub fn no_daemon_message(node: &str) -> String {
     format!("no Faultline daemon is running on node {node}")
 }

@@ -11,7 +11,7 @@ use faultline_proto::{SyncReply, SyncRequest};
 use tokio::time::timeout;
 
 use super::dialer::Connection;
-use super::registry::{Node, NodeRegistry, no_daemon};
+use super::registry::{Node, NodeRegistry, no_daemon_message};
 use super::session::{Changed, Now, POLL_INTERVAL};
 use crate::runtime::backoff::Backoff;
 use crate::runtime::triggers::Change;
@@ -29,7 +29,7 @@ pub async fn run(registry: Arc<NodeRegistry>, node: Arc<Node>) {
     loop {
         let address = registry.address(&node);
         let mut delay = IDLE_PERIOD;
-        if registry.is_open.load(Ordering::SeqCst) {
+        if registry.may_sync.load(Ordering::SeqCst) {
             let result = match address {
                 Some(address) => sync_once(&registry, &node, address, &mut connection)
                     .await
@@ -41,7 +41,7 @@ pub async fn run(registry: Arc<NodeRegistry>, node: Arc<Node>) {
                             error.root_cause()
                         )
                     }),
-                None => Err(no_daemon(&node.name)),
+                None => Err(no_daemon_message(&node.name)),
             };
             let mut session = node.session.lock();
             let changed = match result.and_then(|reply| session.replied(reply, Now::read())) {

@@ -23,7 +23,7 @@ impl<K> Default for RunningChecks<K> {
 
 impl<K: Ord + Clone> RunningChecks<K> {
     /// Starts the wanted checks and stops all others. Each result wakes the object with this UID.
-    pub fn keep(
+    pub fn set_desired(
         &mut self,
         wanted: &[(K, &Check)],
         prober: &Arc<Prober>,
@@ -48,7 +48,7 @@ impl<K: Ord + Clone> RunningChecks<K> {
     }
 
     /// Returns a check's health. A check that passed and then failed is reported as failing until
-    /// it is stopped or `forgive` is called.
+    /// it is stopped or `clear_failure` is called.
     pub fn health(&self, key: &K) -> Health {
         let Some(state) = self.0.get(key).map(|state| state.lock()) else {
             return Health::Undecided;
@@ -60,7 +60,7 @@ impl<K: Ord + Clone> RunningChecks<K> {
     }
 
     /// Forgets that a check failed after it had passed, so that it can pass again.
-    pub fn forgive(&self, key: &K) {
+    pub fn clear_failure(&self, key: &K) {
         self.0
             .get(key)
             .inspect(|state| state.lock().latched_failure = None);

@@ -143,14 +143,14 @@ impl Replica {
                 LeaderElection::acquire(leases, &format!("replica-{replica}")).await;
             let client = leadership.term.guard(transport.client());
             let term = leadership.term.clone();
-            let nodes = DaemonSettings {
+            let daemons = DaemonSettings {
                 namespace: "faultline".into(),
                 port: 1,
                 dialer: Box::new(transport),
                 lease: LEASE,
             };
             let settings = Settings {
-                nodes,
+                daemons,
                 default_zone: chrono_tz::UTC,
                 safety: Safety::default(),
                 chaos_mesh_namespaces: Vec::new(),

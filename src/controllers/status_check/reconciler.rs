@@ -52,7 +52,7 @@ impl Reconciler for StatusCheckReconciler {
             .as_ref()
             .ok()
             .filter(|_| status.completion_time.is_none());
-        self.running_checks.keep(
+        self.running_checks.set_desired(
             running.map(|check| ((), check)).as_slice(),
             &self.context.prober,
             &tracked.namespace,

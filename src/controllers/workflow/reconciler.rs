@@ -156,10 +156,10 @@ impl WorkflowReconciler {
             // waiting for it.
             if step.phase == StepPhase::Pending {
                 self.running_checks
-                    .forgive(&(index, CheckRole::Precondition));
+                    .clear_failure(&(index, CheckRole::Precondition));
             }
         }
-        self.running_checks.keep(
+        self.running_checks.set_desired(
             &outcome.checks,
             &self.context.prober,
             workflow.namespace,

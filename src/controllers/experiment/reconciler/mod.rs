@@ -103,7 +103,7 @@ impl Reconciler for ExperimentReconciler {
         tracked: &mut Tracked,
         object: &Arc<DynamicObject>,
     ) -> Result<(), Error> {
-        self.desired_faults.place(NodeFaults::new());
+        self.desired_faults.set(NodeFaults::new());
         self.context.failed_pods.lock().remove(&self.uid);
         self.running_checks = RunningChecks::default();
         self.startup_guard = None;
@@ -158,7 +158,7 @@ impl ExperimentReconciler {
 
         let checks = if is_running { experiment.checks() } else { &[] };
         let checks: Vec<_> = checks.iter().enumerate().collect();
-        self.running_checks.keep(
+        self.running_checks.set_desired(
             &checks,
             &context.prober,
             experiment.namespace,
@@ -231,7 +231,7 @@ impl ExperimentReconciler {
             .failed_pods
             .lock()
             .insert(self.uid.clone(), failed_pods);
-        self.desired_faults.place(actions.nodes);
+        self.desired_faults.set(actions.nodes);
         self.startup_guard = None;
 
         let requests = &mut self.pod_requests;

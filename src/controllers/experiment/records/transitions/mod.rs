@@ -63,7 +63,7 @@ fn begin_injection(record: &mut Record, injection: &Injection, target: &TargetSt
         return record_failure(
             record,
             Operation::Apply,
-            &daemons::no_daemon(&pod.node),
+            &daemons::no_daemon_message(&pod.node),
             target.now,
         );
     }
