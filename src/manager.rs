@@ -9,8 +9,6 @@ use parking_lot::RwLock;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::controllers;
-use crate::daemons;
 use crate::daemons::certificates::{self, Source};
 use crate::daemons::dialer::GrpcDialer;
 use crate::options::Options;
@@ -19,6 +17,7 @@ use crate::runtime::connect::connect;
 use crate::runtime::leader_election::LeaderElection;
 use crate::runtime::metrics;
 use crate::runtime::term::Term;
+use crate::{controllers, daemons};
 
 /// The port that serves /healthz and /metrics.
 const HTTP_PORT: u16 = 10080;

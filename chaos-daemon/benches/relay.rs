@@ -12,7 +12,8 @@ mod rig;
 use std::time::Duration;
 
 use faultline_probe::{Stream, quantile};
-use faultline_proto::{Rule, rule::Peer};
+use faultline_proto::Rule;
+use faultline_proto::rule::Peer;
 use rig::{Direction, PEER, Rig, delay, on, on_all};
 
 fn row(measure: &str, found: &str, target: &str) {

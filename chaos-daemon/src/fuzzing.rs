@@ -3,7 +3,8 @@
 //! They live beside the private parsers that they call. Only the unit tests and `scripts/fuzz`
 //! compile them, so the shipped daemon has none of this code.
 
-use crate::{faults::network, worker};
+use crate::faults::network;
+use crate::worker;
 
 /// Reads the frames of a worker's control socket, and the rules in them.
 pub fn control_frame(input: &[u8]) {
@@ -36,7 +37,8 @@ fn check(result: &anyhow::Result<()>) {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, path::Path};
+    use std::fs;
+    use std::path::Path;
 
     use super::*;
 

@@ -16,7 +16,8 @@ mod service;
 mod tls;
 mod worker;
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::Parser;
 use faultline_ledger::Ledger;

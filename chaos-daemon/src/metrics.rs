@@ -4,15 +4,11 @@ use std::sync::LazyLock;
 
 use clap::ValueEnum;
 use faultline_ledger::Totals;
-use prometheus_client::{
-    metrics::{
-        counter::ConstCounter,
-        family::Family,
-        gauge::{ConstGauge, Gauge},
-        histogram::Histogram,
-    },
-    registry::Registry,
-};
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
 
 use crate::faults::network::features::{Feature, Features};
 

@@ -1,26 +1,22 @@
 //! The gRPC server.
 
-use std::{
-    net::TcpListener,
-    path::Path,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::net::TcpListener;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use faultline_ledger::Ledger;
-use faultline_proto::{
-    CONTROLLER_NAME, MAX_MESSAGE_BYTES, SyncReply, SyncRequest,
-    daemon_server::{Daemon, DaemonServer},
-};
+use faultline_proto::daemon_server::{Daemon, DaemonServer};
+use faultline_proto::{CONTROLLER_NAME, MAX_MESSAGE_BYTES, SyncReply, SyncRequest};
 use parking_lot::Mutex;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    task::spawn_blocking,
-};
-use tonic::{Request, Response, Status, transport::server::TcpIncoming};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Request, Response, Status};
 
-use crate::{clock, faults::Host, metrics, tls};
+use crate::faults::Host;
+use crate::{clock, metrics, tls};
 
 /// The kernel ends a fault on time. This interval only sets how soon its resources are released.
 const REAP_INTERVAL: Duration = Duration::from_millis(500);

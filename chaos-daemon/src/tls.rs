@@ -1,15 +1,16 @@
 //! Mutual TLS. The daemon accepts only a client whose certificate a trusted CA has signed for
 //! client use, under the controller's name.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Context;
 use faultline_proto::CONTROLLER_NAME;
-use rustls::{client::verify_server_name, pki_types::ServerName, server::ParsedCertificate};
-use tonic::{
-    Request,
-    transport::{Certificate, Identity, Server, ServerTlsConfig},
-};
+use rustls::client::verify_server_name;
+use rustls::pki_types::ServerName;
+use rustls::server::ParsedCertificate;
+use tonic::Request;
+use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 
 const PEER_TIMEOUT: Duration = Duration::from_secs(30);
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);

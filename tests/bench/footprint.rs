@@ -4,14 +4,12 @@ use std::{fs, thread};
 
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{
-        BrokenPodWatches, FakeNodes, Namespace, Object, Pod, SeededPods, check, eventually, leader,
-        named, run, signal,
-    },
-    table::print_row,
-    timing::{WatchedExperiment, partition},
+use crate::harness::{
+    BrokenPodWatches, FakeNodes, Namespace, Object, Pod, SeededPods, check, eventually, leader,
+    named, run, signal,
 };
+use crate::table::print_row;
+use crate::timing::{WatchedExperiment, partition};
 
 fn proc_status_mebibytes(pod: &Pod, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", pod.main_process())).unwrap();

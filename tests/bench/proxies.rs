@@ -1,18 +1,14 @@
 //! What the DNS and HTTP proxies add to traffic that no rule matches.
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    net::TcpStream,
-    time::Instant,
-};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::time::Instant;
 
 use faultline_probe::quantile;
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{Namespace, Pod, dns, web},
-    table::print_row,
-};
+use crate::harness::{Namespace, Pod, dns, web};
+use crate::table::print_row;
 
 /// Five pairs of this many connections leave 7,500 ports in TIME_WAIT. Past about 14,000, the
 /// kernel's search for a free one takes milliseconds and hides what the proxy costs.

@@ -1,16 +1,15 @@
 //! How long injection and recovery take.
 
-use std::{thread, time::Duration};
+use std::thread;
+use std::time::Duration;
 
 use faultline_probe::quantile;
 use serde_json::json;
 
-use crate::{
-    footprint,
-    harness::{FakeNodes, Namespace, Pod, check, eventually, merged, metrics, named},
-    table::print_row,
-    timing::{WatchedExperiment, WriteUnit, partition},
-};
+use crate::footprint;
+use crate::harness::{FakeNodes, Namespace, Pod, check, eventually, merged, metrics, named};
+use crate::table::print_row;
+use crate::timing::{WatchedExperiment, WriteUnit, partition};
 
 pub fn one_pod(namespace: &Namespace, unit: WriteUnit) {
     let delay = json!({"action": "delay", "delay": {"latency": "10ms"}});

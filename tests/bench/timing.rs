@@ -3,14 +3,13 @@
 use std::time::Instant;
 
 use faultline_probe::quantile;
-use futures::{StreamExt, stream::BoxStream};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use kube::api::{DynamicObject, ListParams, WatchEvent, WatchParams};
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{Namespace, Object, RUNTIME, condition, eventually, merged},
-    table::print_row,
-};
+use crate::harness::{Namespace, Object, RUNTIME, condition, eventually, merged};
+use crate::table::print_row;
 
 /// The unit W: the median seconds of one write of a custom resource that has no schema.
 #[derive(Clone, Copy)]

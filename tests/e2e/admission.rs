@@ -6,10 +6,8 @@ mod invalid_specs;
 use faultline_probe::Stream;
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{Namespace, Object, assert_delays, eventually, merged, named, run},
-    network::delay,
-};
+use crate::harness::{Namespace, Object, assert_delays, eventually, merged, named, run};
+use crate::network::delay;
 
 /// Returns the result of a server-side dry run, and then that of `faultline validate`.
 fn dry_run(namespace: &Namespace, kind: &str, spec: Value) -> [Result<String, String>; 2] {

@@ -1,10 +1,8 @@
 //! The chart as GitOps tools and platform teams use it, and its certificates.
 
-use std::{
-    fs,
-    net::TcpStream,
-    process::{Child, Command, Stdio},
-};
+use std::fs;
+use std::net::TcpStream;
+use std::process::{Child, Command, Stdio};
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType,
@@ -12,13 +10,11 @@ use rcgen::{
 };
 use serde_json::json;
 
-use crate::{
-    harness::{
-        CHART, Namespace, Object, Pod, Release, assert_delays, check, eventually, helm, leader,
-        records, run, sandbox_state,
-    },
-    network::delay,
+use crate::harness::{
+    CHART, Namespace, Object, Pod, Release, assert_delays, check, eventually, helm, leader,
+    records, run, sandbox_state,
 };
+use crate::network::delay;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const REGISTRY: &str = "10.77.0.1:5000";

@@ -1,16 +1,12 @@
 //! Checks, both in an experiment's spec and as StatusCheck objects.
 
-use std::{
-    fs,
-    process::{Child, Command, Stdio},
-};
+use std::fs;
+use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{Namespace, Pod, assert_delays, condition, merged, named, sandbox_state, web},
-    network::delay,
-};
+use crate::harness::{Namespace, Pod, assert_delays, condition, merged, named, sandbox_state, web};
+use crate::network::delay;
 
 pub fn pod_is_ready(name: &str) -> Value {
     json!({

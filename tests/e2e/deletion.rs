@@ -1,17 +1,16 @@
 //! Deleting an experiment, its namespace or Faultline leaves no fault and no stuck object.
 
-use std::{thread, time::Duration};
+use std::thread;
+use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{
-        Frozen, Namespace, Object, Pod, Release, ScaledToZero, assert_delays, check, condition,
-        eventually, helm, merged, named,
-    },
-    network::delay,
+use crate::harness::{
+    Frozen, Namespace, Object, Pod, Release, ScaledToZero, assert_delays, check, condition,
+    eventually, helm, merged, named,
 };
+use crate::network::delay;
 
 fn inject_pod_failure(namespace: &Namespace, pod: &str) -> Object {
     let failure = namespace.create(

@@ -1,17 +1,13 @@
 //! DNSChaos, measured by real queries to CoreDNS.
 
-use std::{net::Ipv4Addr, time::Instant};
+use std::net::Ipv4Addr;
+use std::time::Instant;
 
 use serde_json::json;
 
-use crate::{
-    harness::{
-        Namespace, check,
-        dns::{self, KNOWN},
-        eventually, run,
-    },
-    network::delay,
-};
+use crate::harness::dns::{self, KNOWN};
+use crate::harness::{Namespace, check, eventually, run};
+use crate::network::delay;
 
 /// Adds an nftables table that keeps connection tracking and NAT active, as a service mesh would.
 pub const FOREIGN_NAT: &str = "nft 'add table ip mesh; \

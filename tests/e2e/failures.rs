@@ -1,22 +1,18 @@
 //! Faults end on time, and go on when they should, while parts of Faultline or the cluster fail.
 
-use std::{
-    any::Any,
-    sync::atomic::{AtomicBool, Ordering},
-    thread,
-};
+use std::any::Any;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 
 use faultline_probe::Stream;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use crate::{
-    harness::{
-        CHART, Frozen, Namespace, Object, Pod, Release, ScaledToZero, assert_delays, check,
-        eventually, leader, records, signal,
-    },
-    network::delay,
+use crate::harness::{
+    CHART, Frozen, Namespace, Object, Pod, Release, ScaledToZero, assert_delays, check, eventually,
+    leader, records, signal,
 };
+use crate::network::delay;
 
 const LEASE_SECONDS: f64 = 20.0;
 const PER_SECOND: u32 = 50;

@@ -2,27 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use faultline_proto::{
-    SyncReply, SyncRequest,
-    daemon_client::DaemonClient,
-    daemon_server::{Daemon, DaemonServer},
-};
+use faultline_proto::daemon_client::DaemonClient;
+use faultline_proto::daemon_server::{Daemon, DaemonServer};
+use faultline_proto::{SyncReply, SyncRequest};
 use serde_json::json;
-use tonic::{
-    Code, Request, Response, Status,
-    transport::{
-        Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig,
-        server::TcpIncoming,
-    },
-};
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity, Server, ServerTlsConfig};
+use tonic::{Code, Request, Response, Status};
 
-use crate::{
-    harness::{
-        Namespace, Pod, RUNTIME, check, eventually, merged, named,
-        web::{PORT, ServerGuard, url},
-    },
-    http::inject_http,
-};
+use crate::harness::web::{PORT, ServerGuard, url};
+use crate::harness::{Namespace, Pod, RUNTIME, check, eventually, merged, named};
+use crate::http::inject_http;
 
 /// A gRPC service that returns the request's number, or an error if the `fail` header is set. It
 /// borrows the daemon's contract only because any service would do.

@@ -1,21 +1,15 @@
 //! HTTPChaos on HTTP/1.1, measured by curl against a real server.
 
-use std::{
-    io::{BufRead, BufReader, Read, Write},
-    net::{TcpListener, TcpStream},
-    thread,
-    time::Duration,
-};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{
-        Namespace, Object, Pod, check, eventually, merged,
-        web::{self, PORT, curl, url},
-    },
-    network::delay,
-};
+use crate::harness::web::{self, PORT, curl, url};
+use crate::harness::{Namespace, Object, Pod, check, eventually, merged};
+use crate::network::delay;
 
 pub fn inject_http(
     namespace: &Namespace,

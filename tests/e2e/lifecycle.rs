@@ -1,16 +1,15 @@
 //! How an experiment starts, pauses and ends, and what its status says meanwhile.
 
-use std::{thread, time::Duration};
+use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{
-        Namespace, Object, PAUSE, StrictExperiment, assert_delays, check, condition, eventually,
-        merged, named, pod_spec, records,
-    },
-    network::delay,
+use crate::harness::{
+    Namespace, Object, PAUSE, StrictExperiment, assert_delays, check, condition, eventually,
+    merged, named, pod_spec, records,
 };
+use crate::network::delay;
 
 fn has_finalizer(chaos: &Object) -> bool {
     chaos.get().unwrap()["metadata"]["finalizers"].is_array()

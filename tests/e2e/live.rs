@@ -1,17 +1,17 @@
 //! Experiments that keep up with a changing cluster, and with edits.
 
-use std::{collections::BTreeSet, fs, thread, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
+use std::{fs, thread};
 
 use faultline_probe::Stream;
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{
-        Namespace, Object, Pod, assert_delays, check, eventually, merged, named, pod_spec, records,
-        signal,
-    },
-    network::delay,
+use crate::harness::{
+    Namespace, Object, Pod, assert_delays, check, eventually, merged, named, pod_spec, records,
+    signal,
 };
+use crate::network::delay;
 
 fn deploy(namespace: &Namespace, replicas: u8) -> Object {
     let labels = json!({"name": "web"});

@@ -1,6 +1,7 @@
 //! PodChaos: pod-kill, container-kill and pod-failure, on real pods.
 
-use std::{thread, time::Duration};
+use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 

@@ -3,10 +3,8 @@
 use faultline_probe::{PORTS, Stream};
 use serde_json::json;
 
-use crate::{
-    harness::{Namespace, Pod, assert_delays, check, eventually, merged, named, pod_spec},
-    network::delay,
-};
+use crate::harness::{Namespace, Pod, assert_delays, check, eventually, merged, named, pod_spec};
+use crate::network::delay;
 
 #[test]
 fn ports_limit_a_fault_to_conversations_with_them_at_either_end() {

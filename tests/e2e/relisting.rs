@@ -2,16 +2,16 @@
 //! cluster, behind a proxy that chooses when the 410 happens and counts those that the API server
 //! sends.
 
-use std::{
-    fs,
-    process::{Child, Command},
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-};
+use std::fs;
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use axum::{Router, body::Body, extract::Request, response::Response};
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Request;
+use axum::response::Response;
 use http_body_util::BodyExt;
 use serde_json::json;
 

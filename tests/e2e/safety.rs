@@ -2,13 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{
-        Namespace, Object, Pod, Release, assert_delays, check, eventually, merged, named, pod_spec,
-        records,
-    },
-    network::delay,
+use crate::harness::{
+    Namespace, Object, Pod, Release, assert_delays, check, eventually, merged, named, pod_spec,
+    records,
 };
+use crate::network::delay;
 
 #[track_caller]
 fn assert_says(object: &Object, phase: &str, words: &str) {

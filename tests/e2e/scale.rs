@@ -1,16 +1,15 @@
 //! Counts and sizes that must not grow with the cluster, and the metrics that show them.
 
-use std::{thread, time::Duration};
+use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{
-        FakeNodes, Frozen, Namespace, Object, Pod, assert_delays, check, eventually, leader,
-        merged, metrics, named, records, run,
-    },
-    network::delay,
+use crate::harness::{
+    FakeNodes, Frozen, Namespace, Object, Pod, assert_delays, check, eventually, leader, merged,
+    metrics, named, records, run,
 };
+use crate::network::delay;
 
 fn group(name: &str) -> Value {
     json!({"mode": "all", "selector": {"labelSelectors": {"group": name}}})

@@ -1,19 +1,15 @@
 //! Schedules: their ticks, history, concurrency policies and pauses.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    thread,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::thread;
 
 use faultline_probe::Stream;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{Namespace, assert_delays, check, eventually, merged, named},
-    network::delay,
-};
+use crate::harness::{Namespace, assert_delays, check, eventually, merged, named};
+use crate::network::delay;
 
 fn delay_schedule(schedule: &str, duration: Option<&str>, rest: Value) -> Value {
     let template = merged(named(&["source"]), delay(50, json!({"duration": duration})));

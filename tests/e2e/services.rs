@@ -1,14 +1,16 @@
 //! NetworkChaos where the other end is reached through a Service or by name.
 
-use std::{collections::HashSet, fs, net::SocketAddr};
+use std::collections::HashSet;
+use std::fs;
+use std::net::SocketAddr;
 
 use faultline_probe::{PORTS, Stream};
 use serde_json::{Value, json};
 
-use crate::{
-    harness::{Namespace, Pod, assert_delays, check, eventually, merged, named, sandbox_state},
-    network::delay,
+use crate::harness::{
+    Namespace, Pod, assert_delays, check, eventually, merged, named, sandbox_state,
 };
+use crate::network::delay;
 
 /// Creates a Service whose port 80 leads to the first probe port of `backends`. Returns the
 /// Service's addresses once `client` can reach them.

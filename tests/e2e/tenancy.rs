@@ -5,12 +5,10 @@ mod team;
 use serde_json::{Value, json};
 
 use self::team::{apply, as_team, grant, grant_experimenter, grant_own_role, patch};
-use crate::{
-    checks::pod_is_ready,
-    harness::{Namespace, PAUSE, assert_delays, eventually, merged, named},
-    network::delay,
-    workflows::templates::{task, workflow},
-};
+use crate::checks::pod_is_ready;
+use crate::harness::{Namespace, PAUSE, assert_delays, eventually, merged, named};
+use crate::network::delay;
+use crate::workflows::templates::{task, workflow};
 
 fn scheduled(spec: &Value) -> Value {
     json!({"schedule": "@yearly", "type": "NetworkChaos", "networkChaos": spec})

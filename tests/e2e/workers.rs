@@ -1,21 +1,19 @@
 //! What StressChaos, DNSChaos and HTTPChaos share: where they work, and how they end.
 
-use std::{io::Read, thread};
+use std::io::Read;
+use std::thread;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::{
-    dns::FOREIGN_NAT,
-    harness::{
-        Frozen, Namespace, Object, Pod, ScaledToZero,
-        dns::{self, KNOWN},
-        eventually, merged, named, signal,
-        web::{self, PORT, curl, url},
-    },
-    http::{connect, exchange},
-    stress::wait_for_megabytes,
+use crate::dns::FOREIGN_NAT;
+use crate::harness::dns::{self, KNOWN};
+use crate::harness::web::{self, PORT, curl, url};
+use crate::harness::{
+    Frozen, Namespace, Object, Pod, ScaledToZero, eventually, merged, named, signal,
 };
+use crate::http::{connect, exchange};
+use crate::stress::wait_for_megabytes;
 
 fn faults(port: u16) -> [(&'static str, &'static str, Value); 3] {
     [

@@ -5,11 +5,11 @@ pub mod templates;
 use serde_json::{Value, json};
 
 use self::templates::{gate, kill, slow, task, workflow};
-use crate::{
-    checks::{http_check, pod_is_ready},
-    harness::{Namespace, Object, assert_delays, check, condition, eventually, merged, named, web},
-    network::delay,
+use crate::checks::{http_check, pod_is_ready};
+use crate::harness::{
+    Namespace, Object, assert_delays, check, condition, eventually, merged, named, web,
 };
+use crate::network::delay;
 
 fn step<'a>(status: &'a Value, name: &str) -> &'a Value {
     let mut steps = status["steps"].as_array().into_iter().flatten();

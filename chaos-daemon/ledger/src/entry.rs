@@ -1,13 +1,13 @@
 //! The state of one fault on this node, from its first definition until it ends.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
-use faultline_proto::{Counts, Definition, FaultReport, fault_report::State};
+use faultline_proto::fault_report::State;
+use faultline_proto::{Counts, Definition, FaultReport};
 
-use crate::{
-    injector::{ActiveFault, AddressSets, Batch, BootTime, DesiredFault, Error},
-    totals::Totals,
-};
+use crate::injector::{ActiveFault, AddressSets, Batch, BootTime, DesiredFault, Error};
+use crate::totals::Totals;
 
 /// How often an unchanged fault is checked against the kernel, or a failed one is tried again.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);

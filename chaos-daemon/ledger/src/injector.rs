@@ -1,8 +1,11 @@
 //! The traits through which the ledger injects faults, on a real node or a simulated one.
 
-use std::{collections::HashMap, io, time::Duration};
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
 
-use faultline_proto::{AddressSet, Counts, definition::Effect};
+use faultline_proto::definition::Effect;
+use faultline_proto::{AddressSet, Counts};
 
 /// Nanoseconds on the node's boot clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

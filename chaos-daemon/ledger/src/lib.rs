@@ -15,12 +15,11 @@ mod injector;
 mod tests;
 mod totals;
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
-use faultline_proto::{SyncReply, SyncRequest, sync_reply::Verdict};
+use faultline_proto::sync_reply::Verdict;
+use faultline_proto::{SyncReply, SyncRequest};
 use parking_lot::Mutex;
 
 use self::entry::Entry;

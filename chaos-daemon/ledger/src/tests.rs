@@ -1,8 +1,8 @@
 //! Checks the ledger's decisions against a fake kernel.
 
-use faultline_proto::{
-    ContainerKill, Counts, Definition, Fault, NetworkFault, definition::Effect, fault_report::State,
-};
+use faultline_proto::definition::Effect;
+use faultline_proto::fault_report::State;
+use faultline_proto::{ContainerKill, Counts, Definition, Fault, NetworkFault};
 
 use super::*;
 

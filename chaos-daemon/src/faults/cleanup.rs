@@ -2,7 +2,8 @@
 
 use faultline_ledger::Error;
 
-use super::{interception, network, pod_network::PodNetwork};
+use super::pod_network::PodNetwork;
+use super::{interception, network};
 use crate::kernel::processes::Processes;
 
 /// A pod that cannot be cleaned is logged and skipped.

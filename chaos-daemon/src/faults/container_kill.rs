@@ -5,7 +5,8 @@ use faultline_proto::ContainerKill;
 use nix::errno::Errno;
 
 use super::error::KernelContext;
-use crate::kernel::{processes::Processes, sys::PidFd};
+use crate::kernel::processes::Processes;
+use crate::kernel::sys::PidFd;
 
 const GONE: Error = Error::TargetGone("the container had already stopped");
 

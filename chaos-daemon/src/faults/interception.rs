@@ -3,16 +3,14 @@
 use std::io;
 
 use faultline_ledger::{ActiveFault, DesiredFault, Error};
-use faultline_proto::{Counts, definition::Effect};
+use faultline_proto::Counts;
+use faultline_proto::definition::Effect;
 
-use super::{error::KernelContext, pod_network::PodNetwork};
-use crate::{
-    kernel::{
-        nft::{self, Family},
-        processes::{Process, Processes},
-    },
-    worker::{Slot, Worker, WorkerReport, WorkerRequest},
-};
+use super::error::KernelContext;
+use super::pod_network::PodNetwork;
+use crate::kernel::nft::{self, Family};
+use crate::kernel::processes::{Process, Processes};
+use crate::worker::{Slot, Worker, WorkerReport, WorkerRequest};
 
 pub struct Fault {
     sandbox: Process,

@@ -1,21 +1,17 @@
 //! Opens a pod's network namespace, and netlink sockets inside it.
 
-use std::{
-    io,
-    net::{IpAddr, UdpSocket},
-};
+use std::io;
+use std::net::{IpAddr, UdpSocket};
 
 use faultline_ledger::Error;
 use ipnet::IpNet;
 use nix::sys::socket::SockProtocol;
 
 use super::error::KernelContext;
-use crate::kernel::{
-    links::{Link, unspecified_address},
-    netlink::Socket,
-    netns::Netns,
-    processes::{Process, Processes},
-};
+use crate::kernel::links::{Link, unspecified_address};
+use crate::kernel::netlink::Socket;
+use crate::kernel::netns::Netns;
+use crate::kernel::processes::{Process, Processes};
 
 pub struct PodNetwork {
     pub netns: Netns,

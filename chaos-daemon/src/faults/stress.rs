@@ -4,16 +4,13 @@
 use std::time::Duration;
 
 use faultline_ledger::{ActiveFault, BootTime, DesiredFault, Error};
-use faultline_proto::{Counts, Stress, definition::Effect};
+use faultline_proto::definition::Effect;
+use faultline_proto::{Counts, Stress};
 
 use super::error::KernelContext;
-use crate::{
-    kernel::{
-        processes::{Process, Processes},
-        sys::PidFd,
-    },
-    worker::{Worker, WorkerReport, WorkerRequest},
-};
+use crate::kernel::processes::{Process, Processes};
+use crate::kernel::sys::PidFd;
+use crate::worker::{Worker, WorkerReport, WorkerRequest};
 
 /// How long to wait for a new worker's first report. Silence is not an error, because a worker in a
 /// throttled cgroup may take far longer.

@@ -1,10 +1,8 @@
 //! Moves this process into another process's cgroups, on v1 or v2 and with any cgroup driver.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
 
 use nix::sched::{CloneFlags, setns};
 

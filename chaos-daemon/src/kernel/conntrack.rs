@@ -1,9 +1,7 @@
 //! Connection tracking: looks up where a redirected flow was going, and deletes such flows.
 
-use std::{
-    io,
-    net::{IpAddr, SocketAddr},
-};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
 
 use super::netlink::{Message, Socket, find_attribute, put_attribute};
 

@@ -1,17 +1,14 @@
 //! Lists, creates and deletes network interfaces.
 
-use std::{
-    ffi::{CStr, CString},
-    io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-};
+use std::ffi::{CStr, CString};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use netlink_bindings::{
-    rt_addr,
-    rt_link::{self, Ifinfomsg},
-    traits::Pusher,
-};
-use nix::{libc, net::if_::InterfaceFlags};
+use netlink_bindings::rt_addr;
+use netlink_bindings::rt_link::{self, Ifinfomsg};
+use netlink_bindings::traits::Pusher;
+use nix::libc;
+use nix::net::if_::InterfaceFlags;
 
 use super::netlink::{Socket, put_attribute};
 

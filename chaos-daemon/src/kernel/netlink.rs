@@ -3,23 +3,17 @@
 //! `netlink-bindings` encodes the messages. Its companion socket crate opens sockets lazily, in
 //! whichever namespace the caller is in, and cannot grow its buffer for a large transaction.
 
-use std::{
-    io,
-    os::fd::{AsRawFd, OwnedFd},
-};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 
-use netlink_bindings::{
-    builtin::Nlmsghdr,
-    traits::{NetlinkRequest, Protocol},
-    utils::push_header,
+use netlink_bindings::builtin::Nlmsghdr;
+use netlink_bindings::traits::{NetlinkRequest, Protocol};
+use netlink_bindings::utils::push_header;
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, setsockopt, socket,
+    sockopt,
 };
-use nix::sys::{
-    socket::{
-        AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, setsockopt, socket,
-        sockopt,
-    },
-    time::TimeVal,
-};
+use nix::sys::time::TimeVal;
 
 const REQUEST: u16 = 0x1;
 const ACKNOWLEDGE: u16 = 0x4;

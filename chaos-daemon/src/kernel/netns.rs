@@ -1,12 +1,10 @@
 //! Network namespaces. A namespace is entered only to open descriptors, on a thread that then
 //! exits.
 
-use std::{
-    fs::{self, File},
-    io,
-    os::{fd::OwnedFd, unix::fs::MetadataExt},
-    thread,
-};
+use std::fs::{self, File};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::{io, thread};
 
 use nix::sched::{CloneFlags, setns, unshare};
 

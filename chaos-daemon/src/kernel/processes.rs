@@ -1,6 +1,7 @@
 //! Finds pods and containers by their cgroup paths, so any runtime works without its socket.
 
-use std::{collections::HashMap, fs};
+use std::collections::HashMap;
+use std::fs;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {

@@ -1,13 +1,12 @@
 //! The system calls that nix does not wrap safely. All of the daemon's unsafe code is here.
 #![allow(unsafe_code)]
 
-use std::{
-    ffi::CStr,
-    fs::File,
-    os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
-};
+use std::ffi::CStr;
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
-use nix::{errno::Errno, libc};
+use nix::errno::Errno;
+use nix::libc;
 
 /// A handle on one process. It keeps referring to that process even if the PID is reused.
 pub struct PidFd(pub OwnedFd);

@@ -1,15 +1,14 @@
 //! Creates TAP devices.
 
-use std::{
-    ffi::CStr,
-    fs::{File, OpenOptions},
-    io,
-    os::unix::fs::OpenOptionsExt,
-};
+use std::ffi::CStr;
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 
 use nix::libc;
 
-use super::{netns::Netns, sys};
+use super::netns::Netns;
+use super::sys;
 
 pub fn open(netns: &Netns, name: &CStr) -> io::Result<File> {
     // The device is made in the namespace that its descriptor was opened in.

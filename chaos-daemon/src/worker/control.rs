@@ -1,24 +1,17 @@
 //! The messages between the daemon and a worker, and the worker's end of their control socket.
 
-use std::{
-    io::{self, Read, Write},
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::net::UnixStream,
-    },
-    time::Duration,
-};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use faultline_ledger::BootTime;
-use faultline_proto::{Definition, MAX_MESSAGE_BYTES, definition::Effect};
-use nix::{
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::{
-        signal::{SigEvent, SigevNotify, Signal},
-        timer::{Expiration, Timer, TimerSetTimeFlags},
-    },
-    time::ClockId,
-};
+use faultline_proto::definition::Effect;
+use faultline_proto::{Definition, MAX_MESSAGE_BYTES};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigEvent, SigevNotify, Signal};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
 use prost::Message;
 
 use crate::clock;

@@ -1,15 +1,15 @@
 //! The fuzz bodies for control frames and DNS queries.
 
 use anyhow::ensure;
-use faultline_proto::{definition::Effect, dns_fault::Answer};
+use faultline_proto::definition::Effect;
+use faultline_proto::dns_fault::Answer;
 use hickory_proto::op::{Message, MessageType};
 
-use super::{
-    control::{self, WorkerReport, WorkerRequest},
-    dns::{DnsRule, rule::Action},
-    http::HttpRule,
-    proxy::ProxyRule,
-};
+use super::control::{self, WorkerReport, WorkerRequest};
+use super::dns::DnsRule;
+use super::dns::rule::Action;
+use super::http::HttpRule;
+use super::proxy::ProxyRule;
 
 /// A client that does not use EDNS accepts no larger datagram.
 const MAX_REPLY_BYTES: usize = 512;

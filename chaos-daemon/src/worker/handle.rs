@@ -1,16 +1,11 @@
 //! The daemon's handle on a worker process.
 
-use std::{
-    io,
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::net::UnixStream,
-    },
-    process::{Child, Command},
-    sync::mpsc,
-    thread,
-    time::Duration,
-};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command};
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{io, thread};
 
 use faultline_ledger::Error;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};

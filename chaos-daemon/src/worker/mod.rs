@@ -17,13 +17,11 @@ mod stress;
 use faultline_proto::definition::Effect;
 
 use self::control::ControlSocket;
+pub use self::control::{WorkerReport, WorkerRequest};
+pub use self::handle::{COMMAND, Worker};
 #[cfg(any(test, fuzzing))]
 pub use self::http::fuzzing as http_fuzzing;
-pub use self::{
-    control::{WorkerReport, WorkerRequest},
-    handle::{COMMAND, Worker},
-    redirect::Slot,
-};
+pub use self::redirect::Slot;
 
 pub fn main() -> anyhow::Result<()> {
     let (mut control, request) = ControlSocket::open()?;

@@ -3,25 +3,19 @@
 //! The worker stays out of the container's namespaces, where a process of the pod could reach the
 //! daemon's files through it.
 
-use std::{
-    fs::{self, OpenOptions},
-    hint::black_box,
-    io,
-    os::unix::net::UnixStream,
-    os::{
-        fd::AsFd,
-        unix::fs::{FileExt, OpenOptionsExt},
-    },
-    thread,
-    time::{Duration, Instant},
-};
+use std::fs::{self, OpenOptions};
+use std::hint::black_box;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::Context;
-use faultline_proto::{MemoryStress, Stress, memory_stress::Size};
-use nix::{
-    libc,
-    time::{ClockId, clock_gettime},
-};
+use faultline_proto::memory_stress::Size;
+use faultline_proto::{MemoryStress, Stress};
+use nix::libc;
+use nix::time::{ClockId, clock_gettime};
 
 use super::control::{self, ControlSocket, WorkerReport};
 use crate::kernel::cgroups::Cgroups;

@@ -1,6 +1,8 @@
 //! Which clients the daemon accepts, and what it refuses to touch.
 
-use faultline_proto::{ContainerKill, SyncRequest, definition::Effect, fault_report::State};
+use faultline_proto::definition::Effect;
+use faultline_proto::fault_report::State;
+use faultline_proto::{ContainerKill, SyncRequest};
 
 use crate::rig::*;
 

@@ -3,7 +3,8 @@
 //! Rates must be within a tenth of 40%. Each sample is large enough for that to be five standard
 //! deviations, counting the variance that bursts add.
 
-use std::{collections::HashSet, time::Duration};
+use std::collections::HashSet;
+use std::time::Duration;
 
 use faultline_probe::{Echo, Stream, quantile};
 use faultline_proto::{Bandwidth, Delay, Impairment, TokenBucket};

@@ -1,9 +1,13 @@
 //! A fault hits the packets that its rules name, once, whatever other faults do.
 
-use std::{net::Ipv6Addr, thread, time::Duration};
+use std::net::Ipv6Addr;
+use std::thread;
+use std::time::Duration;
 
 use faultline_probe::Stream;
-use faultline_proto::{NetworkFault, PortRange, Rule, fault_report::State, rule::Peer};
+use faultline_proto::fault_report::State;
+use faultline_proto::rule::Peer;
+use faultline_proto::{NetworkFault, PortRange, Rule};
 use ipnet::IpNet;
 
 use crate::rig::*;

@@ -1,9 +1,7 @@
 //! However a fault ends, the pod is left as it was.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use faultline_probe::Stream;
 use faultline_proto::fault_report::State;

@@ -1,18 +1,15 @@
 //! Checks that the faults that run in a worker start and end, on cgroup v2 and on each kernel. The
 //! end-to-end tests cover what those faults do.
 
-use std::{
-    fs,
-    io::{Read, Write},
-    net::{TcpStream, UdpSocket},
-    thread,
-    time::Duration,
-};
+use std::io::{Read, Write};
+use std::net::{TcpStream, UdpSocket};
+use std::time::Duration;
+use std::{fs, thread};
 
-use faultline_proto::{
-    CpuStress, DnsFault, HttpEdit, HttpFault, HttpMatch, Stress, definition::Effect,
-    dns_fault::Answer, fault_report::State,
-};
+use faultline_proto::definition::Effect;
+use faultline_proto::dns_fault::Answer;
+use faultline_proto::fault_report::State;
+use faultline_proto::{CpuStress, DnsFault, HttpEdit, HttpFault, HttpMatch, Stress};
 
 use crate::rig::*;
 

@@ -49,10 +49,8 @@ pub mod values;
 pub mod workflow;
 
 use self::invalid::ensure;
-pub use self::{
-    invalid::{Invalid, parse},
-    names::{
-        CLEAN_FINALIZER, FINALIZER, GROUP, HALT, PAUSE, PAUSED_BY_SCHEDULE, VERSION, resource,
-        truncate_name,
-    },
+pub use self::invalid::{Invalid, parse};
+pub use self::names::{
+    CLEAN_FINALIZER, FINALIZER, GROUP, HALT, PAUSE, PAUSED_BY_SCHEDULE, VERSION, resource,
+    truncate_name,
 };

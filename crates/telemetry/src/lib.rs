@@ -2,15 +2,16 @@
 #![doc(hidden)]
 #![allow(clippy::missing_errors_doc)]
 
-use std::{net::TcpListener, sync::Arc};
+use std::net::TcpListener;
+use std::sync::Arc;
 
 use anyhow::Context;
-use axum::{Router, http::header::CONTENT_TYPE, routing::get};
-use prometheus_client::{
-    encoding::text::encode,
-    metrics::histogram::{Histogram, exponential_buckets},
-    registry::Registry,
-};
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::{harness::merged, network::delay};
+use crate::harness::merged;
+use crate::network::delay;
 
 /// A kind, the field that holds its spec in a Schedule, and a spec to patch.
 type Base = (&'static str, &'static str, Value);

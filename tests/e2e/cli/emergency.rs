@@ -2,13 +2,12 @@
 
 use serde_json::json;
 
-use crate::{
-    harness::{
-        Namespace, Object, PING, Pod, Release, ScaledToZero, assert_delays, check, cli::faultline,
-        eventually, helm, merged, named,
-    },
-    network::delay,
+use crate::harness::cli::faultline;
+use crate::harness::{
+    Namespace, Object, PING, Pod, Release, ScaledToZero, assert_delays, check, eventually, helm,
+    merged, named,
 };
+use crate::network::delay;
 
 /// Pods under a delay and a pod-failure. Dropping this lifts the emergency stop.
 struct Fixture {

@@ -4,12 +4,9 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::{
-    examples::FOLDER,
-    harness::{
-        Namespace, Object, Release, check, cli::faultline, eventually, helm, run, sandbox_state,
-    },
-};
+use crate::examples::FOLDER;
+use crate::harness::cli::faultline;
+use crate::harness::{Namespace, Object, Release, check, eventually, helm, run, sandbox_state};
 
 /// Asserts that each subcommand that needs a cluster fails with `words`, and that `validate` still
 /// works.

@@ -1,18 +1,14 @@
 //! The `preview`, `status`, `doctor` and `completion` subcommands.
 
-use std::{os::unix::fs::symlink, process::Command};
+use std::os::unix::fs::symlink;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{
-    examples::{FOLDER, deploy, wait_for_ready_pods},
-    harness::{
-        Namespace, Release, check,
-        cli::{PROGRAM, faultline},
-        eventually, merged, named, run, sandbox_state,
-    },
-    network::delay,
-};
+use crate::examples::{FOLDER, deploy, wait_for_ready_pods};
+use crate::harness::cli::{PROGRAM, faultline};
+use crate::harness::{Namespace, Release, check, eventually, merged, named, run, sandbox_state};
+use crate::network::delay;
 
 #[test]
 fn preview_shows_the_blast_radius_and_changes_nothing() {

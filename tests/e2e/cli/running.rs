@@ -5,16 +5,11 @@ use std::fs;
 use faultline_probe::Echoes;
 use serde_json::{Value, json};
 
-use crate::{
-    checks::pod_is_ready,
-    harness::{
-        Namespace, PING, assert_delays,
-        cli::{CliOutput, faultline},
-        merged, named, sandbox_state, signal,
-    },
-    network::delay,
-    workflows::templates::{kill, slow, task, workflow},
-};
+use crate::checks::pod_is_ready;
+use crate::harness::cli::{CliOutput, faultline};
+use crate::harness::{Namespace, PING, assert_delays, merged, named, sandbox_state, signal};
+use crate::network::delay;
+use crate::workflows::templates::{kill, slow, task, workflow};
 
 fn slow_web(namespace: &Namespace, more: Value) -> String {
     namespace.manifest(

@@ -2,10 +2,8 @@
 
 use serde_json::json;
 
-use crate::{
-    harness::{Namespace, PING, assert_delays, named},
-    network::delay,
-};
+use crate::harness::{Namespace, PING, assert_delays, named};
+use crate::network::delay;
 
 #[test]
 fn a_triggered_run_belongs_to_its_schedule_and_pause_returns_once_it_has_recovered() {

@@ -1,13 +1,12 @@
 //! The `faultline` program, run as a user would.
 
-use std::{
-    io::Write,
-    process::{Child, Command, Stdio},
-};
+use std::io::Write;
+use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
-use super::{namespace::Namespace, sandbox::sandbox_state};
+use super::namespace::Namespace;
+use super::sandbox::sandbox_state;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_faultline");
 

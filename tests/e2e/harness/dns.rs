@@ -1,15 +1,11 @@
 //! A DNS client that asks the sandbox's CoreDNS. Use it in a pod's network namespace.
 
-use std::{
-    io::{self, Read, Write},
-    net::{TcpStream, UdpSocket},
-    time::Duration,
-};
+use std::io::{self, Read, Write};
+use std::net::{TcpStream, UdpSocket};
+use std::time::Duration;
 
-use hickory_proto::{
-    op::{Message, Query},
-    rr::RecordType,
-};
+use hickory_proto::op::{Message, Query};
+use hickory_proto::rr::RecordType;
 
 pub const SERVER: &str = "10.77.0.1:53";
 /// A name that always resolves, and its answer.

@@ -7,11 +7,9 @@ use k8s_openapi::ByteString;
 use kube::{Client, Config};
 use serde_json::{Value, json};
 
-use super::{
-    object::Object,
-    sandbox::{RUNTIME, run, sandbox_state},
-    wait::eventually,
-};
+use super::object::Object;
+use super::sandbox::{RUNTIME, run, sandbox_state};
+use super::wait::eventually;
 
 static ETCD: LazyLock<Client> = LazyLock::new(|| {
     sandbox_state();

@@ -2,35 +2,28 @@
 //! pods are only API objects. Their daemons serve the real gRPC API over mutual TLS and keep the
 //! real ledger, but inject nothing.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
-    },
-};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use faultline_ledger::{ActiveFault, Batch, BootTime, DesiredFault, Error, Injector, Ledger};
-use faultline_proto::{
-    Counts, SyncReply, SyncRequest,
-    daemon_server::{Daemon, DaemonServer},
-};
+use faultline_proto::daemon_server::{Daemon, DaemonServer};
+use faultline_proto::{Counts, SyncReply, SyncRequest};
 use k8s_openapi::ByteString;
 use parking_lot::Mutex;
 use prost::Message;
 use serde_json::{Value, json};
-use tokio::{task::JoinHandle, time::Instant};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 
-use super::{
-    etcd::SeededPods,
-    manifest::merged,
-    namespace::Namespace,
-    object::Object,
-    release::Frozen,
-    sandbox::{RUNTIME, run},
-    wait::{check, eventually},
-};
+use super::etcd::SeededPods;
+use super::manifest::merged;
+use super::namespace::Namespace;
+use super::object::Object;
+use super::release::Frozen;
+use super::sandbox::{RUNTIME, run};
+use super::wait::{check, eventually};
 
 /// An injector that only counts its active faults.
 #[derive(Clone, Default)]

@@ -1,6 +1,7 @@
 //! Reads Prometheus metrics.
 
-use super::{namespace::Namespace, sandbox::run};
+use super::namespace::Namespace;
+use super::sandbox::run;
 
 /// Returns the sum of the series whose lines contain all of `parts`.
 pub fn sum(metrics: &str, parts: &[&str]) -> f64 {

@@ -16,15 +16,13 @@ mod usage;
 mod wait;
 pub mod web;
 
-pub use self::{
-    etcd::{BrokenPodWatches, SeededPods},
-    fake_nodes::FakeNodes,
-    manifest::{PAUSE, merged, named, pod_spec},
-    namespace::Namespace,
-    object::{Object, condition, records},
-    pod::{PING, Pod, assert_delays, signal},
-    release::{CHART, Frozen, Release, ScaledToZero, helm, leader},
-    sandbox::{CLIENT, RUNTIME, run, sandbox_state},
-    strict::StrictExperiment,
-    wait::{check, eventually},
-};
+pub use self::etcd::{BrokenPodWatches, SeededPods};
+pub use self::fake_nodes::FakeNodes;
+pub use self::manifest::{PAUSE, merged, named, pod_spec};
+pub use self::namespace::Namespace;
+pub use self::object::{Object, condition, records};
+pub use self::pod::{PING, Pod, assert_delays, signal};
+pub use self::release::{CHART, Frozen, Release, ScaledToZero, helm, leader};
+pub use self::sandbox::{CLIENT, RUNTIME, run, sandbox_state};
+pub use self::strict::StrictExperiment;
+pub use self::wait::{check, eventually};

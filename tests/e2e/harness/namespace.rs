@@ -5,12 +5,10 @@ use std::thread;
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use serde_json::{Value, json};
 
-use super::{
-    manifest::{merged, named, pod_spec},
-    object::Object,
-    pod::Pod,
-    sandbox::run,
-};
+use super::manifest::{merged, named, pod_spec};
+use super::object::Object;
+use super::pod::Pod;
+use super::sandbox::run;
 
 /// Most tests hold this lock for reading. A test that disturbs Faultline, or needs the processors
 /// to itself, holds it for writing.

@@ -1,20 +1,16 @@
 //! A handle on one object in the API server.
 
-use kube::{
-    Api,
-    api::{
-        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
-        PostParams,
-    },
+use kube::Api;
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
+    PostParams,
 };
 use serde_json::{Value, json};
 
-use super::{
-    manifest::{PAUSE, merged},
-    sandbox::{CLIENT, RUNTIME},
-    strict::StrictExperiment,
-    wait::eventually,
-};
+use super::manifest::{PAUSE, merged};
+use super::sandbox::{CLIENT, RUNTIME};
+use super::strict::StrictExperiment;
+use super::wait::eventually;
 
 #[derive(Clone)]
 pub struct Object {

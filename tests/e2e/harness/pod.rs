@@ -1,16 +1,15 @@
 //! A running pod, and measurements taken inside it.
 
-use std::{fs, net::IpAddr, thread};
+use std::net::IpAddr;
+use std::{fs, thread};
 
 use faultline_probe::{Echoes, PORTS, Stream, Transfer};
 use nix::sched::{CloneFlags, setns};
 use serde_json::{Value, json};
 
-use super::{
-    object::{Object, condition},
-    sandbox::{RUNTIME, run},
-    wait::eventually,
-};
+use super::object::{Object, condition};
+use super::sandbox::{RUNTIME, run};
+use super::wait::eventually;
 
 /// The packets are spread over 200 ms, so that one stall of the machine cannot move the median.
 pub const PING: Stream = Stream::of(41, 200);

@@ -1,17 +1,16 @@
 //! The installed Helm release, and guards that stop parts of it or of the cluster. Only a test with
 //! an exclusive namespace may use them to change anything.
 
-use std::{sync::LazyLock, thread};
+use std::sync::LazyLock;
+use std::thread;
 
 use serde_json::{Value, json};
 
-use super::{
-    namespace::Namespace,
-    object::Object,
-    pod::{Pod, signal},
-    sandbox::run,
-    wait::{check, eventually},
-};
+use super::namespace::Namespace;
+use super::object::Object;
+use super::pod::{Pod, signal};
+use super::sandbox::run;
+use super::wait::{check, eventually};
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/helm");
 

@@ -1,11 +1,9 @@
 //! Access to the sandbox cluster: its API client, its state directory, and programs run inside it.
 
-use std::{
-    io::Write,
-    path::PathBuf,
-    process::{Command, Stdio},
-    sync::LazyLock,
-};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
 use kube::Client;
 use tokio::runtime::Runtime;

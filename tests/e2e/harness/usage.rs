@@ -1,9 +1,7 @@
 //! Reads the CPU and memory use of a pod's container from its cgroup, on v1 or v2.
 
-use std::{
-    fs, thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use super::pod::Pod;
 

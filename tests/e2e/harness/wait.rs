@@ -1,9 +1,7 @@
 //! Polls until something becomes true.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::thread;
+use std::time::{Duration, Instant};
 
 /// The timeout is generous, since no test uses it to measure speed.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(90);

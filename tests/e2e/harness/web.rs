@@ -1,22 +1,20 @@
 //! A real HTTP server in a pod's network, and curl as its client.
 
-use std::{collections::BTreeMap, convert::Infallible, net::SocketAddr};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::net::SocketAddr;
 
-use axum::{
-    Router,
-    body::{Body, Bytes},
-    extract::Request,
-    routing::get,
-};
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::Request;
+use axum::routing::get;
 use futures::{StreamExt, stream};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use super::{
-    pod::Pod,
-    sandbox::{RUNTIME, run},
-};
+use super::pod::Pod;
+use super::sandbox::{RUNTIME, run};
 
 pub const PORT: u16 = 8080;
 

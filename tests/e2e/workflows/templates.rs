@@ -2,11 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::{
-    checks::pod_is_ready,
-    harness::{merged, named, pod_spec},
-    network::delay,
-};
+use crate::checks::pod_is_ready;
+use crate::harness::{merged, named, pod_spec};
+use crate::network::delay;
 
 /// Returns the spec of a Workflow whose entry is the first template.
 pub fn workflow(templates: &Value) -> Value {

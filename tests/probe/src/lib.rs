@@ -11,17 +11,12 @@ mod statistics;
 mod tcp;
 mod udp;
 
-use std::{
-    io,
-    net::{TcpListener, UdpSocket},
-    thread,
-};
+use std::net::{TcpListener, UdpSocket};
+use std::{io, thread};
 
-pub use self::{
-    statistics::quantile,
-    tcp::{Transfer, transfer},
-    udp::{Echo, Echoes, Stream, echoes},
-};
+pub use self::statistics::quantile;
+pub use self::tcp::{Transfer, transfer};
+pub use self::udp::{Echo, Echoes, Stream, echoes};
 
 /// The probe serves UDP and TCP on each of these ports.
 pub const PORTS: [u16; 2] = [7000, 7001];

@@ -1,17 +1,12 @@
 //! Numbered datagrams, echoed with the time of their arrival.
 
-use std::{
-    collections::HashSet,
-    io,
-    net::{SocketAddr, UdpSocket},
-    thread,
-    time::{Duration, Instant},
-};
+use std::collections::HashSet;
+use std::net::{SocketAddr, UdpSocket};
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use nix::{
-    sys::socket::{setsockopt, sockopt},
-    time::{ClockId, clock_gettime},
-};
+use nix::sys::socket::{setsockopt, sockopt};
+use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::statistics::quantile;

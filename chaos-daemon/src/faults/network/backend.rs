@@ -3,10 +3,8 @@
 use faultline_ledger::Error;
 use faultline_proto::Impairment;
 
-use super::{
-    features::{Feature, Features},
-    netem,
-};
+use super::features::{Feature, Features};
+use super::netem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum BackendPreference {

@@ -3,17 +3,11 @@
 
 use std::io;
 
-use super::{
-    mark_filter,
-    stage::{LinkRole, Stage},
-};
-use crate::{
-    faults::pod_network::PodNetwork,
-    kernel::{
-        links,
-        nft::{self, Transaction},
-    },
-};
+use super::mark_filter;
+use super::stage::{LinkRole, Stage};
+use crate::faults::pod_network::PodNetwork;
+use crate::kernel::links;
+use crate::kernel::nft::{self, Transaction};
 
 /// Removes every stage from the pod.
 pub fn clean_up(pod: &mut PodNetwork) -> io::Result<()> {

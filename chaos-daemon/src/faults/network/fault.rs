@@ -3,32 +3,24 @@
 use std::collections::BTreeMap;
 
 use faultline_ledger::{ActiveFault, BootTime, DesiredFault, Error};
-use faultline_proto::{Counts, Impairment, NetworkFault, definition::Effect};
+use faultline_proto::definition::Effect;
+use faultline_proto::{Counts, Impairment, NetworkFault};
 
-use super::{
-    backend::{self, Backend},
-    cleanup,
-    features::Feature,
-    interfaces::{self, InterfaceDirection},
-    mark_filter, peers,
-    ruleset::{Action, Plan},
-    settings::Settings,
-    shaper::{self, Shaper},
-    stage::{InterfaceDirectionId, Stage},
-};
-use crate::{
-    clock,
-    faults::{
-        error::KernelContext,
-        pod_network::{self, PodNetwork},
-    },
-    kernel::{
-        links::{self, Link},
-        nft::{self, Table, Transaction},
-        processes::{Process, Processes},
-        tc::filters::Direction,
-    },
-};
+use super::backend::{self, Backend};
+use super::features::Feature;
+use super::interfaces::{self, InterfaceDirection};
+use super::ruleset::{Action, Plan};
+use super::settings::Settings;
+use super::shaper::{self, Shaper};
+use super::stage::{InterfaceDirectionId, Stage};
+use super::{cleanup, mark_filter, peers};
+use crate::clock;
+use crate::faults::error::KernelContext;
+use crate::faults::pod_network::{self, PodNetwork};
+use crate::kernel::links::{self, Link};
+use crate::kernel::nft::{self, Table, Transaction};
+use crate::kernel::processes::{Process, Processes};
+use crate::kernel::tc::filters::Direction;
 
 pub struct Fault {
     settings: Settings,

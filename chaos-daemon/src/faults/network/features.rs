@@ -6,20 +6,13 @@ use clap::ValueEnum;
 use faultline_ledger::Error;
 
 use super::stage::c_name;
-use crate::{
-    faults::pod_network::PodNetwork,
-    kernel::{
-        links,
-        netns::Netns,
-        nft::{self, Chain, Expr, Hook, IpFamily, Table},
-        tap,
-        tc::{
-            filters::{self, Direction},
-            qdiscs::{self, Bucket, Netem},
-        },
-    },
-    worker::redirect::{Listener, Redirect, Slot, TCP},
-};
+use crate::faults::pod_network::PodNetwork;
+use crate::kernel::netns::Netns;
+use crate::kernel::nft::{self, Chain, Expr, Hook, IpFamily, Table};
+use crate::kernel::tc::filters::{self, Direction};
+use crate::kernel::tc::qdiscs::{self, Bucket, Netem};
+use crate::kernel::{links, tap};
+use crate::worker::redirect::{Listener, Redirect, Slot, TCP};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Feature {

@@ -4,7 +4,8 @@ use faultline_ledger::Error;
 use faultline_proto::{NetworkFault, Rule};
 
 use super::stage::{InterfaceDirectionId, Stage};
-use crate::kernel::{links::Link, tc::filters::Direction};
+use crate::kernel::links::Link;
+use crate::kernel::tc::filters::Direction;
 
 #[derive(Debug)]
 pub struct InterfaceDirection<'a> {

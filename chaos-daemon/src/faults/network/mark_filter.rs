@@ -6,10 +6,8 @@
 use std::io;
 
 use super::stage::Stage;
-use crate::kernel::{
-    netlink::Socket,
-    tc::filters::{self, Direction},
-};
+use crate::kernel::netlink::Socket;
+use crate::kernel::tc::filters::{self, Direction};
 
 /// A filter's handle combines this signature, the `OWNS_QDISC` flag and the stage.
 const SIGNATURE: u32 = 0xfa16_0000;

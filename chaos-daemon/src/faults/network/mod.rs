@@ -26,10 +26,8 @@ mod settings;
 mod shaper;
 mod stage;
 
+pub use self::cleanup::clean_up;
+pub use self::fault::inject;
 #[cfg(any(test, fuzzing))]
 pub use self::relay::fuzzing as relay_fuzzing;
-pub use self::{
-    cleanup::clean_up,
-    fault::inject,
-    settings::{Options, Settings},
-};
+pub use self::settings::{Options, Settings};

@@ -4,10 +4,8 @@ use std::io;
 
 use faultline_proto::{Chance, Impairment, TokenBucket};
 
-use crate::kernel::{
-    netlink::Socket,
-    tc::qdiscs::{self, Bucket, Netem},
-};
+use crate::kernel::netlink::Socket;
+use crate::kernel::tc::qdiscs::{self, Bucket, Netem};
 
 /// With netem's default limit of 1,000 packets, a long delay would drop some.
 const MAX_DELAYED_PACKETS: u32 = 100_000;

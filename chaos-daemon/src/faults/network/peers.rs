@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use faultline_ledger::{AddressSets, Error};
-use faultline_proto::{Network, NetworkFault, rule::Peer};
+use faultline_proto::rule::Peer;
+use faultline_proto::{Network, NetworkFault};
 use ipnet::IpNet;
 
 /// The networks of each peer that a rule names, by `peer_name`.

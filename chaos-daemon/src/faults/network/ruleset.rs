@@ -4,19 +4,15 @@ use std::ffi::CString;
 
 use faultline_proto::{PortRange, Rule};
 
-use super::{
-    features::{Feature, Features},
-    interfaces::InterfaceDirection,
-    netem,
-    peers::{Peers, peer_name},
-    shaper::earlier_exits,
-    stage::{InterfaceDirectionId, Stage, c_name},
-};
-use crate::kernel::{
-    links::Link,
-    nft::{Chain, Expr, Family, Hook, IpFamily, LIVE_SET, Set, Table},
-    tc::filters::Direction,
-};
+use super::features::{Feature, Features};
+use super::interfaces::InterfaceDirection;
+use super::netem;
+use super::peers::{Peers, peer_name};
+use super::shaper::earlier_exits;
+use super::stage::{InterfaceDirectionId, Stage, c_name};
+use crate::kernel::links::Link;
+use crate::kernel::nft::{Chain, Expr, Family, Hook, IpFamily, LIVE_SET, Set, Table};
+use crate::kernel::tc::filters::Direction;
 
 /// No link has this index. A packet that is forwarded to it is lost with no error to its sender. A
 /// dropped packet would differ: UDP reports an error, and TCP treats it as local congestion.

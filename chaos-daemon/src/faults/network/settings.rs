@@ -1,10 +1,8 @@
 //! The flags for network faults, and the settings that follow from them and from the kernel.
 
-use super::{
-    backend::BackendPreference,
-    features::{Feature, Features},
-    relay,
-};
+use super::backend::BackendPreference;
+use super::features::{Feature, Features};
+use super::relay;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -2,32 +2,25 @@
 //! relay behind it, or a veth pair with netem on one end. The pod's own root qdisc is never
 //! touched.
 
-use std::{
-    ffi::{CStr, CString},
-    fs::OpenOptions,
-    io::{self, Write},
-};
+use std::ffi::{CStr, CString};
+use std::fs::OpenOptions;
+use std::io::{self, Write};
 
 use faultline_ledger::Error;
 use faultline_proto::Impairment;
 
-use super::{
-    backend::Backend,
-    features::{Feature, Features},
-    interfaces::InterfaceDirection,
-    netem,
-    relay::Relay,
-    settings::Settings,
-    stage::{InterfaceDirectionId, LinkRole, Stage},
-};
-use crate::{
-    faults::{error::KernelContext, pod_network::PodNetwork},
-    kernel::{
-        links::{self, Link},
-        netlink::Socket,
-        tc::filters::{self, Direction},
-    },
-};
+use super::backend::Backend;
+use super::features::{Feature, Features};
+use super::interfaces::InterfaceDirection;
+use super::netem;
+use super::relay::Relay;
+use super::settings::Settings;
+use super::stage::{InterfaceDirectionId, LinkRole, Stage};
+use crate::faults::error::KernelContext;
+use crate::faults::pod_network::PodNetwork;
+use crate::kernel::links::{self, Link};
+use crate::kernel::netlink::Socket;
+use crate::kernel::tc::filters::{self, Direction};
 
 /// How many packets may wait for the relay to read them.
 const QUEUE_LENGTH: u32 = 8192;

@@ -2,13 +2,11 @@
 
 use std::ffi::{CStr, CString};
 
-use netlink_bindings::{
-    nftables::{
-        CmpOps, MetaKeys, PayloadBase, PushExprAttrs, PushExprListAttrs, RangeOps, Registers,
-        VerdictCode,
-    },
-    traits::Pusher,
+use netlink_bindings::nftables::{
+    CmpOps, MetaKeys, PayloadBase, PushExprAttrs, PushExprListAttrs, RangeOps, Registers,
+    VerdictCode,
 };
+use netlink_bindings::traits::Pusher;
 
 use super::ip_family::IpFamily;
 use crate::kernel::netlink::put_attribute;

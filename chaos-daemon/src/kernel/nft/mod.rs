@@ -7,10 +7,8 @@ mod query;
 mod table;
 mod transaction;
 
-pub use self::{
-    expr::Expr,
-    ip_family::IpFamily,
-    query::{table_stats, tables},
-    table::{Chain, Family, Hook, LIVE_SET, Set, Table},
-    transaction::{Transaction, create, delete},
-};
+pub use self::expr::Expr;
+pub use self::ip_family::IpFamily;
+pub use self::query::{table_stats, tables};
+pub use self::table::{Chain, Family, Hook, LIVE_SET, Set, Table};
+pub use self::transaction::{Transaction, create, delete};

@@ -1,6 +1,7 @@
 //! Reads back which tables exist, and what they have counted.
 
-use std::{ffi::CString, io};
+use std::ffi::CString;
+use std::io;
 
 use netlink_bindings::nftables::{ExprOps, Nfgenmsg, Request};
 

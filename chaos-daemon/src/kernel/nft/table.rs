@@ -5,7 +5,8 @@ use std::ffi::{CStr, CString};
 use ipnet::IpNet;
 use netlink_bindings::nftables::Nfgenmsg;
 
-use super::{expr::Expr, ip_family::IpFamily};
+use super::expr::Expr;
+use super::ip_family::IpFamily;
 
 /// The name of a set that every table has. It holds the EtherTypes of IPv4 and IPv6 as elements
 /// that time out. Rules match only while they are there, so the kernel enforces the deadline.

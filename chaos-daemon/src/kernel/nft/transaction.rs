@@ -1,17 +1,15 @@
 //! Writes and deletes tables atomically.
 
-use std::{ffi::CStr, io, time::Duration};
+use std::ffi::CStr;
+use std::io;
+use std::time::Duration;
 
-use netlink_bindings::{
-    nftables::{Nfgenmsg, Request, SetFlags, TableFlags},
-    traits::Pusher,
-};
+use netlink_bindings::nftables::{Nfgenmsg, Request, SetFlags, TableFlags};
+use netlink_bindings::traits::Pusher;
 
-use super::{
-    intervals,
-    ip_family::IpFamily,
-    table::{Chain, Family, Hook, LIVE_SET, Set, Table, header},
-};
+use super::intervals;
+use super::ip_family::IpFamily;
+use super::table::{Chain, Family, Hook, LIVE_SET, Set, Table, header};
 use crate::kernel::netlink::{Message, Socket, put_attribute};
 
 /// Changes that take effect together or not at all.

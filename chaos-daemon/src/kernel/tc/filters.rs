@@ -2,10 +2,8 @@
 
 use std::io;
 
-use netlink_bindings::{
-    tc::{PushArrayActAttrs, Request, TcGact, TcU32Sel, Tcmsg},
-    traits::Pusher,
-};
+use netlink_bindings::tc::{PushArrayActAttrs, Request, TcGact, TcU32Sel, Tcmsg};
+use netlink_bindings::traits::Pusher;
 use nix::libc;
 
 use crate::kernel::netlink::Socket;

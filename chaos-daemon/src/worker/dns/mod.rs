@@ -3,23 +3,22 @@
 
 pub mod rule;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::bail;
-use faultline_proto::{definition::Effect, dns_fault::Answer};
+use faultline_proto::definition::Effect;
+use faultline_proto::dns_fault::Answer;
 use hickory_proto::op::ResponseCode;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, Interest},
-    net::{TcpStream, UdpSocket},
-    time::timeout,
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::{TcpStream, UdpSocket};
+use tokio::time::timeout;
 
 use self::rule::Action;
 pub use self::rule::DnsRule;
-use super::{
-    proxy::{Destinations, ProxyContext, ProxyRule},
-    redirect::UDP,
-};
+use super::proxy::{Destinations, ProxyContext, ProxyRule};
+use super::redirect::UDP;
 
 const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_DATAGRAM_BYTES: usize = 65_535;

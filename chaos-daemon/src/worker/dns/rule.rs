@@ -3,10 +3,8 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use faultline_proto::dns_fault::Answer;
-use hickory_proto::{
-    op::{Message, MessageType, Metadata, ResponseCode},
-    rr::{RData, Record, RecordType},
-};
+use hickory_proto::op::{Message, MessageType, Metadata, ResponseCode};
+use hickory_proto::rr::{RData, Record, RecordType};
 use wildmatch::WildMatch;
 
 const TTL_SECONDS: u32 = 10;

@@ -1,26 +1,24 @@
 //! Forwards HTTP requests and responses, over one upstream connection for each client connection.
 
-use std::{pin::pin, sync::Arc};
+use std::pin::pin;
+use std::sync::Arc;
 
 use anyhow::Context;
 use http_body_util::BodyExt;
-use hyper::{
-    Method, Request, Response, StatusCode,
-    body::Incoming,
-    client::conn as client,
-    server::conn as server,
-    service::service_fn,
-    upgrade::{self, OnUpgrade},
-};
+use hyper::body::Incoming;
+use hyper::client::conn as client;
+use hyper::server::conn as server;
+use hyper::service::service_fn;
+use hyper::upgrade::{self, OnUpgrade};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::{io::copy_bidirectional, sync::Mutex};
+use tokio::io::copy_bidirectional;
+use tokio::sync::Mutex;
 
-use super::{
-    rule::{Body, HttpRule, full_body},
-    server::Connect,
-    sniff::Protocol,
-    stream::Stream,
-};
+use super::rule::{Body, HttpRule, full_body};
+use super::server::Connect;
+use super::sniff::Protocol;
+use super::stream::Stream;
 use crate::worker::proxy::ProxyContext;
 
 /// The header limits are above what servers allow, so that the proxy refuses no request that a

@@ -1,28 +1,24 @@
 //! The fuzz bodies for HTTP and the TLS hello. Their streams are in memory, and time is simulated.
 
-use std::{io, sync::Arc, time::Duration};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use faultline_proto::{HttpEdit, HttpFault, HttpMatch, Pair};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, DuplexStream, copy, duplex, sink, split},
-    runtime::{Builder, Runtime},
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, copy, duplex, sink, split};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
-use super::{
-    exchange,
-    hello::read_hello,
-    rule::HttpRule,
-    server::Connect,
-    sniff::{Protocol, protocol, sniff},
-    stream::Stream,
-};
-use crate::worker::{
-    proxy::{ProxyContext, ProxyState},
-    redirect::Slot,
-};
+use super::exchange;
+use super::hello::read_hello;
+use super::rule::HttpRule;
+use super::server::Connect;
+use super::sniff::{Protocol, protocol, sniff};
+use super::stream::Stream;
+use crate::worker::proxy::{ProxyContext, ProxyState};
+use crate::worker::redirect::Slot;
 
 const SEPARATOR: &[u8] = b"<server>";
 const BUFFER_BYTES: usize = 64 << 10;

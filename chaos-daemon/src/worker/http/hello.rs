@@ -1,6 +1,7 @@
 //! Reads a TLS ClientHello, and keeps its bytes so that the connection can still be passed on.
 
-use rustls::{pki_types::ServerName, server::Acceptor};
+use rustls::pki_types::ServerName;
+use rustls::server::Acceptor;
 use tokio::io::AsyncReadExt;
 
 use super::stream::Stream;

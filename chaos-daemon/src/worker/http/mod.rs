@@ -16,15 +16,14 @@ use std::net::SocketAddr;
 
 use anyhow::Context;
 use faultline_proto::definition::Effect;
-use tokio::{io::copy_bidirectional, net::TcpStream};
+use tokio::io::copy_bidirectional;
+use tokio::net::TcpStream;
 
 pub use self::rule::HttpRule;
-use self::{
-    server::{Connect, Server},
-    sniff::{Protocol, sniff},
-    stream::Stream,
-    tls::Interception,
-};
+use self::server::{Connect, Server};
+use self::sniff::{Protocol, sniff};
+use self::stream::Stream;
+use self::tls::Interception;
 use super::proxy::{ProxyContext, ProxyRule};
 
 const OPAQUE_TLS: &str = "some connections use TLS and pass untouched; \

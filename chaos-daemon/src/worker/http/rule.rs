@@ -4,17 +4,16 @@ use std::time::Duration;
 
 use anyhow::Context;
 use faultline_proto::{HttpFault, Pair};
-use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
-use hyper::{
-    HeaderMap, Method, Request, Response, StatusCode, Uri,
-    body::{Body as _, Bytes},
-    header::{
-        ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderName, HeaderValue,
-        TRANSFER_ENCODING,
-    },
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::{Body as _, Bytes};
+use hyper::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING,
 };
+use hyper::{HeaderMap, Method, Request, Response, StatusCode, Uri};
 use serde_json::Value;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use wildmatch::WildMatch;
 
 use super::tls::TlsInterceptor;

@@ -1,8 +1,10 @@
 //! Connects to the server that a redirected connection was going to.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::net::SocketAddr;
+use std::sync::Arc;
 
-use super::{stream::Stream, tls::UpstreamTls};
+use super::stream::Stream;
+use super::tls::UpstreamTls;
 use crate::worker::proxy::ProxyState;
 
 /// Opens further connections to a server. The fuzz target implements it in memory.

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tokio::{io::AsyncReadExt, time::timeout};
+use tokio::io::AsyncReadExt;
+use tokio::time::timeout;
 
 use super::stream::{Stream, prepend};
 
@@ -90,7 +91,8 @@ pub fn protocol(client: &[u8], server: &[u8]) -> Option<Protocol> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Protocol::*, *};
+    use super::Protocol::*;
+    use super::*;
 
     #[test]
     fn every_prefix_gives_the_right_answer_or_none_yet() {

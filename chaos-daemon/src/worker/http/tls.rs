@@ -1,24 +1,26 @@
 //! Terminates a client's TLS with the fault's key, and opens a new TLS session to the real server.
 
-use std::{net::IpAddr, sync::Arc};
+use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use faultline_proto::HttpTls;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::verify_server_name;
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature,
+};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig,
     SignatureScheme,
-    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    client::verify_server_name,
-    crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::{
-    hello::read_hello,
-    stream::{Stream, prepend},
-};
+use super::hello::read_hello;
+use super::stream::{Stream, prepend};
 
 #[derive(Clone)]
 pub struct TlsInterceptor {

@@ -1,11 +1,13 @@
 //! Asks connection tracking where a redirected flow was going.
 
-use std::{io, net::SocketAddr};
+use std::io;
+use std::net::SocketAddr;
 
 use nix::sys::socket::SockProtocol;
 use parking_lot::Mutex;
 
-use crate::kernel::{conntrack, netlink::Socket};
+use crate::kernel::conntrack;
+use crate::kernel::netlink::Socket;
 
 pub struct Destinations {
     /// The port whose traffic is redirected.

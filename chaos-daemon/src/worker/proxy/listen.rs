@@ -1,27 +1,23 @@
 //! Opens a proxy's sockets in the pod, and accepts the connections that are redirected to them.
 
-use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr},
-    os::fd::AsFd,
-    sync::Arc,
-    time::Duration,
-};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
-use nix::{
-    libc::linger,
-    sys::socket::{setsockopt, sockopt},
-};
-use tokio::{
-    net::{TcpListener, TcpStream, UdpSocket},
-    time::{sleep, timeout},
-};
+use nix::libc::linger;
+use nix::sys::socket::{setsockopt, sockopt};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::time::{sleep, timeout};
 
-use super::{destinations::Destinations, rule::ProxyRule, state::ProxyContext};
-use crate::{
-    kernel::{links::unspecified_address, nft::IpFamily, sys},
-    worker::redirect::{Listener, TCP, UDP},
-};
+use super::destinations::Destinations;
+use super::rule::ProxyRule;
+use super::state::ProxyContext;
+use crate::kernel::links::unspecified_address;
+use crate::kernel::nft::IpFamily;
+use crate::kernel::sys;
+use crate::worker::redirect::{Listener, TCP, UDP};
 
 pub async fn listen<R: ProxyRule>(
     context: &ProxyContext<R>,

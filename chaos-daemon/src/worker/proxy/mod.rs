@@ -8,38 +8,26 @@ mod listen;
 mod rule;
 mod state;
 
-use std::{
-    io,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use faultline_ledger::BootTime;
-use nix::{
-    sched::{CloneFlags, setns},
-    sys::socket::SockProtocol,
-};
+use nix::sched::{CloneFlags, setns};
+use nix::sys::socket::SockProtocol;
 use tokio::sync::watch;
 
+pub use self::destinations::Destinations;
 use self::listen::listen;
-pub use self::{
-    destinations::Destinations,
-    rule::ProxyRule,
-    state::{ProxyContext, ProxyState},
-};
-use super::{
-    control::{ControlSocket, WorkerRequest},
-    redirect::{Redirect, Slot},
-};
-use crate::{
-    clock,
-    kernel::{
-        conntrack,
-        netlink::Socket,
-        nft::{self, Table, Transaction},
-    },
-};
+pub use self::rule::ProxyRule;
+pub use self::state::{ProxyContext, ProxyState};
+use super::control::{ControlSocket, WorkerRequest};
+use super::redirect::{Redirect, Slot};
+use crate::clock;
+use crate::kernel::conntrack;
+use crate::kernel::netlink::Socket;
+use crate::kernel::nft::{self, Table, Transaction};
 
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(1500);
 const REQUIRED_KERNEL_OPTIONS: &str = "CONFIG_NFT_REDIR, CONFIG_NFT_NAT and CONFIG_NF_CT_NETLINK";

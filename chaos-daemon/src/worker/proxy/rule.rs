@@ -1,11 +1,13 @@
 //! What a protocol implements to be served by the proxy.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 use faultline_proto::definition::Effect;
 use tokio::net::{TcpStream, UdpSocket};
 
-use super::{destinations::Destinations, state::ProxyContext};
+use super::destinations::Destinations;
+use super::state::ProxyContext;
 
 /// A fault's rule for one protocol, and the code that serves that protocol.
 pub trait ProxyRule: Sized + Send + Sync + 'static {

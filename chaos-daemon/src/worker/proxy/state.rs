@@ -1,27 +1,20 @@
 //! The state that a proxy's tasks share, and the marked sockets on which they reach real servers.
 
-use std::{
-    io,
-    net::SocketAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
 use parking_lot::Mutex;
-use tokio::{
-    net::{TcpSocket, TcpStream, UdpSocket},
-    sync::{OwnedSemaphorePermit, Semaphore, watch},
-    time::timeout,
-};
+use tokio::net::{TcpSocket, TcpStream, UdpSocket};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::timeout;
 
-use crate::{
-    kernel::links::unspecified_address,
-    worker::{control::WorkerReport, redirect::Slot},
-};
+use crate::kernel::links::unspecified_address;
+use crate::worker::control::WorkerReport;
+use crate::worker::redirect::Slot;
 
 /// How many connections and queries are served at once. Any more wait for a permit.
 const MAX_IN_FLIGHT: usize = 4096;

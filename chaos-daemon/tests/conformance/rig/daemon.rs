@@ -1,24 +1,20 @@
 //! Runs the real daemon, and calls it as a controller would.
 
-use std::{
-    collections::HashMap,
-    env, fs,
-    path::{Path, PathBuf},
-    process::{Child, Command},
-    sync::atomic::{AtomicU64, Ordering},
-    thread,
-    time::{Duration, Instant},
-};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
+use faultline_proto::daemon_client::DaemonClient;
+use faultline_proto::sync_reply::Verdict;
 use faultline_proto::{
     AddressSet, CONTROLLER_NAME, DAEMON_NAME, Fault, FaultReport, SyncReply, SyncRequest,
-    daemon_client::DaemonClient, sync_reply::Verdict,
 };
 use ipnet::IpNet;
-use nix::{
-    sys::signal::{Signal, kill},
-    unistd::Pid,
-};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType,
     ExtendedKeyUsagePurpose as Purpose, IsCa, KeyPair,

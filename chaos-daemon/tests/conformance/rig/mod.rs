@@ -3,18 +3,19 @@
 mod daemon;
 mod pod;
 
-use std::{env, net::SocketAddr, time::Duration};
+use std::env;
+use std::net::SocketAddr;
+use std::time::Duration;
 
 use faultline_probe::{Echoes, Stream};
+use faultline_proto::definition::Effect;
+use faultline_proto::fault_report::State;
 use faultline_proto::{
     Chance, Definition, Delay, Fault, FaultReport, Impairment, NetworkFault, Rule,
-    definition::Effect, fault_report::State,
 };
 
-pub use self::{
-    daemon::{Client, Daemon},
-    pod::Pod,
-};
+pub use self::daemon::{Client, Daemon};
+pub use self::pod::Pod;
 
 /// The second pod's IPv4 and IPv6 addresses.
 pub const PEER: [&str; 2] = ["10.9.0.2:7000", "[fd09::2]:7000"];

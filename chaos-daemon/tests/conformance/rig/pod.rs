@@ -1,11 +1,9 @@
 //! What the daemon takes for a pod: a process in a kubelet's cgroup, with a network of its own.
 
-use std::{
-    fs::{self, File},
-    path::{Path, PathBuf},
-    process::{Child, Command},
-    thread,
-};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::thread;
 
 use nix::sched::{CloneFlags, setns, unshare};
 

@@ -9,10 +9,8 @@ mod stress;
 mod time;
 
 pub(crate) use self::duration::DURATION_PATTERN;
-pub use self::{
-    duration::{GoDuration, Latency, parse_duration},
-    external::{Address, External},
-    number::{Correlation, Count, Percent, Rate},
-    stress::{MemorySize, StressArguments, StressOptions},
-    time::Time,
-};
+pub use self::duration::{GoDuration, Latency, parse_duration};
+pub use self::external::{Address, External};
+pub use self::number::{Correlation, Count, Percent, Rate};
+pub use self::stress::{MemorySize, StressArguments, StressOptions};
+pub use self::time::Time;

@@ -1,9 +1,8 @@
 //! Bounds the memory of queued frames, for each fault and for the whole daemon.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A number of bytes that can be reserved. Clones share the same bytes.
 #[derive(Clone)]

@@ -1,11 +1,10 @@
 //! The fuzz body for the relay. A pair of datagram sockets stands in for the TAP.
 
-use std::{
-    collections::BTreeMap,
-    os::{fd::OwnedFd, unix::net::UnixDatagram},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use faultline_proto::Impairment;

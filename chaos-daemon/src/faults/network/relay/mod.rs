@@ -7,32 +7,28 @@ mod budget;
 pub mod fuzzing;
 mod model;
 
-use std::{
-    collections::BTreeMap,
-    ffi::CStr,
-    fs::File,
-    io::{self, Read, Write},
-    os::fd::AsFd,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
-    },
-    thread::{self, JoinHandle},
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use faultline_proto::Impairment;
-use nix::{
-    errno::Errno,
-    libc,
-    poll::{PollFd, PollFlags, ppoll},
-    sys::{eventfd::EventFd, prctl},
-};
+use nix::errno::Errno;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::EventFd;
+use nix::sys::prctl;
 use parking_lot::Mutex;
 
 pub use self::budget::Budget;
 use self::model::Model;
-use crate::kernel::{netns::Netns, sys, tap};
+use crate::kernel::netns::Netns;
+use crate::kernel::{sys, tap};
 
 const VIRTIO_HEADER_BYTES: usize = 10;
 /// The size of the largest GSO packet with all its headers.
