@@ -25,9 +25,10 @@ mod runtime;
 /// The parts that `tests/simulation` puts together in place of `manager`.
 #[doc(hidden)]
 pub mod parts {
-    pub use crate::controllers::{Settings, start};
+    pub use crate::controllers::{Context, Settings, start};
     pub use crate::daemons::Settings as DaemonSettings;
     pub use crate::daemons::dialer::{Connection, Dialer};
+    pub use crate::runtime::health::Health;
     pub use crate::runtime::leader_election::LeaderElection;
     pub use crate::runtime::{clock, spawner};
 }

@@ -2,25 +2,32 @@
 //! it leads.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::bail;
+use faultline_telemetry::Probe;
 use kube::Api;
-use parking_lot::RwLock;
-use tokio::runtime::Builder;
+use parking_lot::{Mutex, RwLock};
+use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep};
 
 use crate::daemons::certificates::{self, Source};
 use crate::daemons::dialer::GrpcDialer;
 use crate::options::Options;
 use crate::runtime::cache::Cache;
 use crate::runtime::connect::connect;
+use crate::runtime::health::Health;
 use crate::runtime::leader_election::LeaderElection;
 use crate::runtime::metrics;
 use crate::runtime::term::Term;
 use crate::{controllers, daemons};
 
-/// The port that serves /healthz and /metrics.
+/// The port that serves /healthz, /readyz and /metrics.
 const HTTP_PORT: u16 = 10080;
+/// The Lease is renewed on another thread, so a leader whose controllers are stuck would keep it.
+/// After this long, /healthz fails and the kubelet restarts the container.
+const MAX_STALL: Duration = Duration::from_secs(30);
 
 pub fn run(options: Options) -> anyhow::Result<()> {
     run_as_leader(options, false, async { Ok(()) }, async |_| {
@@ -47,10 +54,8 @@ pub fn run_as_leader<Work: Future<Output = anyhow::Result<()>> + Send>(
         .block_on(async {
             prepare.await?;
             let cache = Arc::<OnceLock<Arc<RwLock<Cache>>>>::default();
-            let scraped = cache.clone();
-            faultline_telemetry::serve(HTTP_PORT, move || {
-                metrics::registry(scraped.get().map(|cache| cache.read()).as_deref())
-            })?;
+            let health = Arc::<Health>::default();
+            serve(cache.clone(), health.clone(), &workers)?;
             let leases = Api::namespaced(connect().await?, &options.namespace);
             let mut terminate = signal(SignalKind::terminate())?;
             let mut election = tokio::select! {
@@ -59,13 +64,16 @@ pub fn run_as_leader<Work: Future<Output = anyhow::Result<()>> + Send>(
             };
             let term = election.term.clone();
             tracing::info!(epoch = term.epoch, "leading");
+            let shared_health = health.clone();
             let working = workers.spawn(async move {
-                let context = start(options, term, uninstalling).await?;
+                let context = context(options, term, shared_health, uninstalling).await?;
                 cache.get_or_init(|| context.cache.clone());
+                controllers::start(&context).await;
+                tracing::info!("every controller has started");
                 work(context).await
             });
             let result = tokio::select! {
-                () = election.keep() => bail!("lost the Lease"),
+                () = election.keep(&health) => bail!("lost the Lease"),
                 result = working => result?,
                 _ = terminate.recv() => Ok(()),
             };
@@ -76,9 +84,34 @@ pub fn run_as_leader<Work: Future<Output = anyhow::Result<()>> + Send>(
     result
 }
 
-async fn start(
+/// Serves the metrics and the kubelet's probes.
+fn serve(
+    cache: Arc<OnceLock<Arc<RwLock<Cache>>>>,
+    health: Arc<Health>,
+    workers: &Runtime,
+) -> anyhow::Result<()> {
+    let heartbeat = Arc::new(Mutex::new(Instant::now()));
+    let beating = heartbeat.clone();
+    workers.spawn(async move {
+        loop {
+            *beating.lock() = Instant::now();
+            sleep(MAX_STALL / 10).await;
+        }
+    });
+    let scraped = health.clone();
+    let registry =
+        move || metrics::registry(cache.get().map(|cache| cache.read()).as_deref(), &scraped);
+    faultline_telemetry::serve_with_probes(HTTP_PORT, registry, move |probe| match probe {
+        _ if heartbeat.lock().elapsed() > MAX_STALL => Err("the controllers have stalled".into()),
+        Probe::Liveness => Ok(()),
+        Probe::Readiness => health.readiness(),
+    })
+}
+
+async fn context(
     options: Options,
     term: Term,
+    health: Arc<Health>,
     uninstalling: bool,
 ) -> anyhow::Result<Arc<controllers::Context>> {
     let Options {
@@ -95,25 +128,22 @@ async fn start(
         || Source::Secrets(Api::namespaced(client.clone(), &namespace).into()),
         Source::Folder,
     );
-    let dialer = Box::new(GrpcDialer(certificates::maintain(source).await));
+    let dialer = Box::new(GrpcDialer(
+        certificates::maintain(source, health.clone()).await,
+    ));
     let daemons = daemons::Settings {
         namespace,
         port: faultline_proto::DAEMON_PORT,
         dialer,
         lease,
     };
-    let context = controllers::start(
-        client,
-        term,
-        controllers::Settings {
-            daemons,
-            default_zone: time_zone,
-            safety,
-            chaos_mesh_namespaces,
-            uninstalling,
-        },
-    )
-    .await;
-    tracing::info!("every cache has synced");
-    Ok(context)
+    let settings = controllers::Settings {
+        daemons,
+        default_zone: time_zone,
+        safety,
+        chaos_mesh_namespaces,
+        uninstalling,
+        health,
+    };
+    Ok(controllers::Context::new(client, term, settings))
 }

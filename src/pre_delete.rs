@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use faultline_api::installation::DEPLOYMENT;
-use faultline_api::kinds::Kind;
+use faultline_api::kinds::{KINDS, Kind};
 use faultline_api::object;
 use faultline_api::status::Phase;
 use faultline_api::workflow::{self, WorkflowPhase, WorkflowStatus};
@@ -21,6 +21,7 @@ use crate::manager::run_as_leader;
 use crate::options::Options;
 use crate::runtime::cache::Cache;
 use crate::runtime::connect::connect;
+use crate::runtime::health::PODS;
 use crate::runtime::partial_status;
 use crate::runtime::tracked::has_finalizer;
 
@@ -37,7 +38,15 @@ pub fn run(options: Options) -> anyhow::Result<()> {
         async move |context| {
             let deadline = Instant::now() + timeout;
             loop {
-                let remaining = unrecovered(&context.cache.read());
+                let mut remaining = unrecovered(&context.cache.read());
+                // What has not been listed may have a fault in force.
+                let kinds = KINDS.iter().map(|kind| kind.resource().plural);
+                let unlisted = kinds
+                    .chain([PODS.into()])
+                    .filter(|resource| !context.health.was_listed(resource));
+                remaining.extend(
+                    unlisted.map(|resource| format!("any {resource}, which cannot be listed,")),
+                );
                 let Some(first) = remaining.first() else {
                     return Ok(());
                 };

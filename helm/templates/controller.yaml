@@ -23,7 +23,7 @@ spec:
           ports:
             - {name: http, containerPort: 10080}
           readinessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /readyz, port: http}
             periodSeconds: 2
           livenessProbe:
             httpGet: {path: /healthz, port: http}

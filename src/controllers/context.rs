@@ -1,6 +1,7 @@
 //! What all the controllers share: the client, the cache, the daemons and the settings.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono_tz::Tz;
 use faultline_plan::pod_failure::TrackedPods;
@@ -11,6 +12,8 @@ use parking_lot::{Mutex, RwLock};
 use crate::daemons::{self, Daemons};
 use crate::probes::{Guard, Prober};
 use crate::runtime::cache::Cache;
+use crate::runtime::health::{HALTS, Health};
+use crate::runtime::reflector::Reflectors;
 use crate::runtime::term::Term;
 use crate::runtime::triggers::Triggers;
 
@@ -23,6 +26,7 @@ pub struct Settings {
     pub chaos_mesh_namespaces: Vec<String>,
     /// Whether to recover every fault and start none, as `helm uninstall` needs.
     pub uninstalling: bool,
+    pub health: Arc<Health>,
 }
 
 pub struct Context {
@@ -34,6 +38,9 @@ pub struct Context {
     pub(super) chaos_mesh_namespaces: Vec<String>,
     pub(super) uninstalling: bool,
     pub cache: Arc<RwLock<Cache>>,
+    pub health: Arc<Health>,
+    /// How long a node keeps a fault without hearing from the controller.
+    pub(super) lease: Duration,
     pub(super) triggers: Arc<Triggers>,
     pub(super) daemons: Arc<Daemons>,
     pub(super) prober: Arc<Prober>,
@@ -42,12 +49,14 @@ pub struct Context {
 }
 
 impl Context {
-    pub(super) fn new(client: Client, term: Term, settings: Settings) -> Arc<Self> {
+    /// `client` must be guarded by `term`, so that nothing is written after the Lease is lost.
+    pub fn new(client: Client, term: Term, settings: Settings) -> Arc<Self> {
         let triggers = Arc::<Triggers>::default();
         let cache = Arc::<RwLock<Cache>>::default();
         let prober = Prober {
             cache: cache.clone(),
             triggers: triggers.clone(),
+            health: settings.health.clone(),
             guard: Guard {
                 allows_local: settings.safety.allow_local_probes,
             },
@@ -60,7 +69,14 @@ impl Context {
             chaos_mesh_namespaces: settings.chaos_mesh_namespaces,
             uninstalling: settings.uninstalling,
             cache,
-            daemons: Daemons::new(settings.daemons, term, triggers.clone()),
+            lease: settings.daemons.lease,
+            daemons: Daemons::new(
+                settings.daemons,
+                term,
+                triggers.clone(),
+                settings.health.clone(),
+            ),
+            health: settings.health,
             triggers,
             prober: Arc::new(prober),
             failed_pods: Mutex::default(),
@@ -76,10 +92,27 @@ impl Context {
         if let Some(reason) = cache.halts.all().next() {
             return Some(reason.clone());
         }
-        let pod = cache.chaos_mesh_controllers.first()?;
+        let Some(pod) = cache.chaos_mesh_controllers.first() else {
+            // A controller that cannot see the emergency stop must act as if it were on.
+            return self.health.first_lost([HALTS]);
+        };
         Some(format!(
             "standing by while Chaos Mesh's controller {pod} runs"
         ))
+    }
+
+    /// Why an object that needs these resources may have no fault in force, if that is so.
+    pub(super) fn halt_for(&self, needs: &[String]) -> Option<String> {
+        self.halt()
+            .or_else(|| self.health.first_lost(needs.iter().map(String::as_str)))
+    }
+
+    pub(super) fn reflectors(&self) -> Reflectors {
+        Reflectors {
+            cache: self.cache.clone(),
+            health: self.health.clone(),
+            triggers: self.triggers.clone(),
+        }
     }
 
     pub(super) fn is_chaos_mesh_running(&self) -> bool {

@@ -122,6 +122,7 @@ fn context(client: Client) -> Arc<Context> {
         safety: Safety::default(),
         chaos_mesh_namespaces: Vec::new(),
         uninstalling: false,
+        health: Arc::default(),
     };
     Context::new(client, Term::new(1, Instant::now()), settings)
 }

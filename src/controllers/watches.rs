@@ -6,64 +6,59 @@ use faultline_api::HALT;
 use faultline_plan::cluster::pod::Pod;
 use faultline_plan::safety::has_opted_in;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Service};
+use k8s_openapi::api::core::v1::{self, ConfigMap, Namespace, Node, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::PartialObjectMeta;
-use kube::runtime::watcher::Config;
 use kube::{Api, Resource, ResourceExt};
 
 use super::context::Context;
-use crate::runtime::reflector;
+use crate::runtime::health::{DAEMONS, ENDPOINT_SLICES, HALTS, NAMESPACES, NODES, PODS, SERVICES};
 use crate::runtime::triggers::Change;
-use crate::runtime::watched_pod::WatchedPod;
+use crate::runtime::watcher::Source;
 
 const MAX_REASON_CHARS: usize = 200;
 
-/// Returns once every store has had its first listing.
-pub async fn start(context: &Arc<Context>) {
-    tokio::join!(
-        pods(context.clone()),
-        daemons(context.clone()),
-        nodes(context.clone()),
-        namespaces(context.clone()),
-        services(context.clone()),
-        endpoint_slices(context.clone()),
-        halts(context.clone())
-    );
+pub fn start(context: &Arc<Context>) {
+    for watch in [
+        halts,
+        pods,
+        daemons,
+        nodes,
+        namespaces,
+        services,
+        endpoint_slices,
+    ] {
+        watch(context.clone());
+    }
 }
 
 /// Watches the target namespace if there is one, and otherwise the whole cluster.
 fn in_scope<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
     context: &Context,
-) -> (Api<K>, Config) {
+) -> Source<K> {
     let client = context.client.clone();
-    let only = context.safety.target_namespace.as_ref();
-    (
-        only.map_or_else(
-            || Api::all(client.clone()),
-            |only| Api::namespaced(client.clone(), only),
-        ),
-        Config::default(),
-    )
+    Source::all(match &context.safety.target_namespace {
+        Some(only) => Api::namespaced(client, only),
+        None => Api::all(client),
+    })
 }
 
-async fn pods(context: Arc<Context>) {
-    let source = in_scope::<WatchedPod>(&context);
-    let cache = context.cache.clone();
+fn pods(context: Arc<Context>) {
+    let source = in_scope::<v1::Pod>(&context);
+    let reflectors = context.reflectors();
     let changed = move |old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>| {
         track_chaos_mesh(&context, old, new);
-        old.into_iter()
-            .chain(new)
-            .for_each(|pod| context.triggers.announce(Change::Pod(pod)));
+        for pod in old.into_iter().chain(new) {
+            context.triggers.announce(Change::Pod(pod));
+        }
     };
-    reflector::start(
+    reflectors.start(
+        PODS,
         source,
-        cache,
         |cache| &mut cache.cluster.pods,
-        |pod| pod.reduced,
+        |pod| Arc::new(pod.into()),
         changed,
-    )
-    .await;
+    );
 }
 
 /// Keeps the set of Chaos Mesh's running controllers, for which every experiment stands by.
@@ -94,103 +89,90 @@ fn track_chaos_mesh(context: &Context, old: Option<&Arc<Pod>>, new: Option<&Arc<
     }
 }
 
-async fn daemons(context: Arc<Context>) {
-    let api = Api::<WatchedPod>::namespaced(context.client.clone(), &context.namespace);
-    let source = (
-        api,
-        Config::default().labels("app.kubernetes.io/component=daemon"),
-    );
-    let cache = context.cache.clone();
-    reflector::start(
+fn daemons(context: Arc<Context>) {
+    let api = Api::<v1::Pod>::namespaced(context.client.clone(), &context.namespace);
+    let source = Source {
+        labels: Some("app.kubernetes.io/component=daemon".into()),
+        ..Source::all(api)
+    };
+    context.reflectors().start(
+        DAEMONS,
         source,
-        cache,
         |cache| &mut cache.daemons,
-        |pod| Arc::unwrap_or_clone(pod.reduced),
+        Pod::from,
         move |old, new| context.daemons.pod_changed(old, new),
-    )
-    .await;
+    );
 }
 
-async fn nodes(context: Arc<Context>) {
+fn nodes(context: Arc<Context>) {
     let api = Api::<PartialObjectMeta<Node>>::all(context.client.clone());
-    let cache = context.cache.clone();
-    let changed = move |_: Option<&_>, _: Option<&_>| context.triggers.announce(Change::Nodes);
-    reflector::start(
-        (api, Config::default()),
-        cache,
+    context.reflectors().start(
+        NODES,
+        Source::all(api),
         |cache| &mut cache.cluster.nodes,
         |node| node.metadata.labels.into(),
-        changed,
-    )
-    .await;
+        move |_, _| context.triggers.announce(Change::Nodes),
+    );
 }
 
-async fn namespaces(context: Arc<Context>) {
+fn namespaces(context: Arc<Context>) {
     if !context.safety.filter_namespaces {
         return;
     }
     let api = Api::<PartialObjectMeta<Namespace>>::all(context.client.clone());
-    let cache = context.cache.clone();
-    let changed = move |_: Option<&_>, _: Option<&_>| context.triggers.announce(Change::Namespaces);
-    reflector::start(
-        (api, Config::default()),
-        cache,
+    context.reflectors().start(
+        NAMESPACES,
+        Source::all(api),
         |cache| &mut cache.cluster.opted_in,
         |namespace| has_opted_in(&namespace),
-        changed,
-    )
-    .await;
+        move |_, _| context.triggers.announce(Change::Namespaces),
+    );
 }
 
-async fn services(context: Arc<Context>) {
-    reflector::start(
+fn services(context: Arc<Context>) {
+    context.reflectors().start(
+        SERVICES,
         in_scope::<Service>(&context),
-        context.cache.clone(),
         |cache| &mut cache.cluster.services,
         Into::into,
         move |old, new| {
-            new.or(old).inspect(|service| {
+            if let Some(service) = new.or(old) {
                 context
                     .triggers
-                    .announce(Change::Services(&service.namespace))
-            });
+                    .announce(Change::Services(&service.namespace));
+            }
         },
-    )
-    .await;
+    );
 }
 
-async fn endpoint_slices(context: Arc<Context>) {
-    reflector::start(
+fn endpoint_slices(context: Arc<Context>) {
+    context.reflectors().start(
+        ENDPOINT_SLICES,
         in_scope::<EndpointSlice>(&context),
-        context.cache.clone(),
         |cache| &mut cache.cluster.slices,
         Into::into,
         move |old, new| {
-            new.or(old).inspect(|slice| {
+            if let Some(slice) = new.or(old) {
                 context
                     .triggers
-                    .announce(Change::Services(&slice.namespace))
-            });
+                    .announce(Change::Services(&slice.namespace));
+            }
         },
-    )
-    .await;
+    );
 }
 
-async fn halts(context: Arc<Context>) {
+fn halts(context: Arc<Context>) {
     let api = Api::<ConfigMap>::namespaced(context.client.clone(), &context.namespace);
-    let source = (
-        api,
-        Config::default().fields(&format!("metadata.name={HALT}")),
-    );
-    let cache = context.cache.clone();
-    reflector::start(
-        source,
-        cache,
+    context.reflectors().start(
+        HALTS,
+        Source::urgent(api, HALT),
         |cache| &mut cache.halts,
         |halt| halt_reason(&halt),
-        move |_, _| context.triggers.wake_all(),
-    )
-    .await;
+        move |_, _| {
+            context.health.progress.notify_one();
+            context.triggers.wake_all();
+        },
+    );
 }
 
 fn halt_reason(halt: &ConfigMap) -> String {

@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use super::registry::{Node, NodeRegistry, Settings};
 use super::session::{NodeSession, Now, Observation};
 use super::task;
+use crate::runtime::health::Health;
 use crate::runtime::spawner;
 use crate::runtime::term::Term;
 use crate::runtime::triggers::{Change, Triggers};
@@ -20,11 +21,17 @@ pub struct Daemons {
 }
 
 impl Daemons {
-    pub fn new(settings: Settings, term: Term, triggers: Arc<Triggers>) -> Arc<Self> {
+    pub fn new(
+        settings: Settings,
+        term: Term,
+        triggers: Arc<Triggers>,
+        health: Arc<Health>,
+    ) -> Arc<Self> {
         let registry = Arc::new(NodeRegistry {
             settings,
             term,
             triggers,
+            health,
             elected_at: Now::read(),
             may_sync: false.into(),
             nodes: Mutex::default(),

@@ -11,6 +11,7 @@ use tokio::sync::Notify;
 
 use super::dialer::Dialer;
 use super::session::{NodeSession, Now};
+use crate::runtime::health::Health;
 use crate::runtime::term::Term;
 use crate::runtime::triggers::Triggers;
 
@@ -28,6 +29,7 @@ pub struct NodeRegistry {
     pub settings: Settings,
     pub term: Term,
     pub triggers: Arc<Triggers>,
+    pub health: Arc<Health>,
     /// When this controller became the leader.
     pub elected_at: Now,
     /// Whether requests may be sent. A request lists all of a node's faults, so one sent before

@@ -14,12 +14,14 @@ use url::Url;
 use super::guard::Guard;
 use super::http::{Request, fetch};
 use crate::runtime::cache::Cache;
+use crate::runtime::health::{Health, PODS};
 use crate::runtime::triggers::Triggers;
 
 /// The state that all probes share.
 pub struct Prober {
     pub cache: Arc<RwLock<Cache>>,
     pub triggers: Arc<Triggers>,
+    pub health: Arc<Health>,
     pub guard: Guard,
 }
 
@@ -30,6 +32,7 @@ pub async fn run(check: &Check, prober: &Prober, namespace: &str) -> Result<(), 
             (Some(http), ..) => probe_http(http, prober.guard).await,
             (_, Some(prometheus), _) => probe_prometheus(prometheus, prober.guard).await,
             (.., Some(readiness)) => {
+                prober.health.first_lost([PODS]).map_or(Ok(()), Err)?;
                 probe_readiness(readiness, &prober.cache.read().cluster, namespace)
             }
             _ => Err("there is nothing to probe".into()),

@@ -22,7 +22,7 @@ pub struct Cache {
     pub halts: Store<String>,
     /// Chaos Mesh's running controllers, as namespace/name.
     pub chaos_mesh_controllers: BTreeSet<String>,
-    /// Our own resources by kind. They are unparsed, so that an unreadable one cannot fail a list.
+    /// Our own resources by kind. Their specs and statuses are unparsed.
     pub objects: BTreeMap<String, Store<Arc<DynamicObject>>>,
 }
 

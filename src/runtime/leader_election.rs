@@ -12,21 +12,28 @@ use std::future::ready;
 use std::pin::pin;
 use std::time::Duration;
 
-use faultline_api::installation::{LEASE_NAME, RENEW_DEADLINE, RETRY_PERIOD};
+use faultline_api::installation::{LEASE_NAME, PROBLEMS, RENEW_DEADLINE, RETRY_PERIOD};
 use faultline_api::values::Time;
+use faultline_client::listing::Change;
 use faultline_client::{Error, request};
 use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
-use kube::runtime::watcher::{Config, Event};
+use kube::{Api, ResourceExt};
+use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::clock;
+use super::health::Health;
 use super::term::Term;
-use super::{clock, reflector};
+use super::watcher::{self, Event, Source};
 
 const LEASE_DURATION_SECONDS: u8 = 15;
+
+/// A renewal that has no answer by then is sent again on another connection. The first still
+/// counts, since the API server may only be slow.
+const RESEND_AFTER: Duration = Duration::from_secs(3);
 
 pub struct LeaderElection {
     api: Api<Lease>,
@@ -38,12 +45,11 @@ impl LeaderElection {
     /// Waits until this replica holds the Lease.
     pub async fn acquire(api: Api<Lease>, identity: &str) -> Self {
         let is_release = |event: &Event<Lease>| {
-            ready(matches!(event, Event::Apply(lease) if holder(lease).is_none()))
+            ready(
+                matches!(event, Event::Watched(Change::Applied(Ok(lease))) if holder(lease).is_none()),
+            )
         };
-        let changes = reflector::watch(
-            api.clone(),
-            Config::default().fields(&format!("metadata.name={LEASE_NAME}")),
-        );
+        let changes = watcher::watch(Source::urgent(api.clone(), LEASE_NAME));
         let mut releases = pin!(changes.filter(is_release));
         let mut observed = ObservedLease::default();
         loop {
@@ -70,13 +76,34 @@ impl LeaderElection {
         }
     }
 
-    /// Renews the Lease. Returns only when leadership is lost, and the term is then over.
-    pub async fn keep(&mut self) {
+    /// Renews the Lease, with the leader's problems on it. Returns only when leadership is lost, and
+    /// the term is then over.
+    pub async fn keep(&mut self, health: &Health) {
         while self.term.check().is_ok() {
             let started = Instant::now();
-            let renew = |spec: &mut LeaseSpec| spec.renew_time = Some(MicroTime(clock::now().0));
-            match timeout_at(self.term.end(), self.update(renew)).await {
-                Ok(Ok(true)) if self.term.check().is_ok() => {
+            let problems = health.problems();
+            let renew = |lease: &mut Lease| {
+                lease.spec.get_or_insert_default().renew_time = Some(MicroTime(clock::now().0));
+                if !problems.is_empty() {
+                    lease
+                        .annotations_mut()
+                        .insert(PROBLEMS.into(), json!(problems).to_string());
+                }
+            };
+            let resend = async {
+                sleep(RESEND_AFTER).await;
+                self.update(renew).await
+            };
+            let first_answer = async {
+                tokio::select! {
+                    biased;
+                    result = self.update(renew) => result,
+                    result = resend => result,
+                }
+            };
+            match timeout_at(self.term.end(), first_answer).await {
+                Ok(Ok(Some(written))) if self.term.check().is_ok() => {
+                    self.lease = written;
                     self.term.set_end(started + RENEW_DEADLINE)
                 }
                 Ok(Err(error)) => tracing::warn!(%error, "cannot renew the Lease"),
@@ -88,11 +115,11 @@ impl LeaderElection {
     }
 
     /// Ends the term, and lets the next controller start at once.
-    pub async fn release(mut self) {
+    pub async fn release(self) {
         self.term.set_end(Instant::now());
         if let Ok(Err(error)) = timeout(
             RETRY_PERIOD,
-            self.update(|spec| spec.holder_identity = None),
+            self.update(|lease| lease.spec.get_or_insert_default().holder_identity = None),
         )
         .await
         {
@@ -100,16 +127,15 @@ impl LeaderElection {
         }
     }
 
-    /// Writes a change to the Lease, and returns whether the Lease was still ours.
-    async fn update(&mut self, change: impl Fn(&mut LeaseSpec)) -> Result<bool, Error> {
+    /// Writes a change to the Lease, and returns the result. Returns `None` if the Lease is no longer
+    /// ours.
+    async fn update(&self, change: impl Fn(&mut Lease)) -> Result<Option<Lease>, Error> {
+        let mut lease = self.lease.clone();
         loop {
-            let mut lease = self.lease.clone();
-            change(lease.spec.get_or_insert_default());
+            lease.annotations_mut().remove(PROBLEMS);
+            change(&mut lease);
             match request(self.api.replace(LEASE_NAME, &PostParams::default(), &lease)).await {
-                Ok(written) => {
-                    self.lease = written;
-                    return Ok(true);
-                }
+                Ok(written) => return Ok(Some(written)),
                 // The conflict may come from an earlier write of ours whose reply was lost.
                 Err(error) if error.is_stale() => {}
                 Err(error) => return Err(error),
@@ -119,9 +145,9 @@ impl LeaderElection {
                     && acquired_at(lease) == acquired_at(&self.lease)
             };
             let Some(current) = request(self.api.get_opt(LEASE_NAME)).await?.filter(is_ours) else {
-                return Ok(false);
+                return Ok(None);
             };
-            self.lease = current;
+            lease = current;
         }
     }
 }

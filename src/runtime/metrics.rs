@@ -15,6 +15,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::cache::Cache;
+use super::health::Health;
 use super::partial_status;
 
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -124,12 +125,35 @@ fn count_objects(cache: &Cache) -> ObjectCounts {
 }
 
 /// Builds the registry for one scrape. `cache` is `None` unless this replica leads.
-pub fn registry(cache: Option<&Cache>) -> Registry {
+pub fn registry(cache: Option<&Cache>, health: &Health) -> Registry {
     let counts = cache.map(count_objects).unwrap_or_default();
     let mut registry = Registry::default();
     register_chaos_mesh_metrics(&mut registry, &counts);
     register_faultline_metrics(&mut registry, &counts, cache.is_some());
+    register_watch_metrics(&mut registry, health);
     registry
+}
+
+fn register_watch_metrics(registry: &mut Registry, health: &Health) {
+    let synced = Family::<Labels<1>, Gauge>::default();
+    let unreadable = Family::<Labels<1>, Gauge>::default();
+    for (resource, is_synced, skipped) in health.summary() {
+        let labels = [("resource", resource)];
+        synced.get_or_create(&labels).set(is_synced.into());
+        unreadable
+            .get_or_create(&labels)
+            .set(skipped.try_into().unwrap_or(i64::MAX));
+    }
+    registry.register(
+        "faultline_resource_synced",
+        "Whether the leader's cache of a resource is current",
+        synced,
+    );
+    registry.register(
+        "faultline_unreadable_objects",
+        "Objects that are skipped because they cannot be decoded",
+        unreadable,
+    );
 }
 
 fn register_chaos_mesh_metrics(registry: &mut Registry, counts: &ObjectCounts) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use faultline_api::FINALIZER;
+use faultline_api::{FINALIZER, object};
 use faultline_client::{Error, request};
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
@@ -59,6 +59,14 @@ impl Tracked {
         };
         self.from_api_server
             .take_if(|from_api_server| version(from_api_server) <= version(watched));
+        // A reply has the whole spec even if the cache had no room for it.
+        if let Some(newer) = &mut self.from_api_server
+            && object::spec(watched).is_err()
+            && object::spec(newer).is_ok()
+            && newer.metadata.generation == watched.metadata.generation
+        {
+            Arc::make_mut(newer).data["spec"] = watched.data["spec"].clone();
+        }
         Some(self.from_api_server.as_ref().unwrap_or(watched).clone())
     }
 

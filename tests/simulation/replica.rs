@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::anyhow;
 use bytes::Bytes;
 use faultline::parts::{
-    Connection, DaemonSettings, Dialer, LeaderElection, Settings, spawner, start,
+    Connection, Context, DaemonSettings, Dialer, Health, LeaderElection, Settings, spawner, start,
 };
+use faultline_client::trim;
 use faultline_plan::safety::Safety;
 use faultline_proto::{SyncReply, SyncRequest};
 use futures::future::BoxFuture;
@@ -85,7 +86,7 @@ impl Transport {
                 }
             }
         };
-        Client::new(tower::service_fn(send), "default")
+        trim::responses(Client::new(tower::service_fn(send), "default"))
     }
 }
 
@@ -149,18 +150,20 @@ impl Replica {
                 dialer: Box::new(transport),
                 lease: LEASE,
             };
+            let health = Arc::<Health>::default();
             let settings = Settings {
+                health: health.clone(),
                 daemons,
                 default_zone: chrono_tz::UTC,
                 safety: Safety::default(),
                 chaos_mesh_namespaces: Vec::new(),
                 uninstalling: false,
             };
-            spawner::spawn(async move { _ = start(client, term, settings).await });
+            spawner::spawn(async move { start(&Context::new(client, term, settings)).await });
             tokio::select! {
                 biased;
                 () = terminate.notified() => leadership.release().await,
-                () = leadership.keep() => {}
+                () = leadership.keep(&health) => {}
             }
             tokio::time::sleep(EXIT_TIME).await;
             process.kill();

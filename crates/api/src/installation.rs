@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// The name of the controller's Deployment.
 pub const DEPLOYMENT: &str = "faultline-controller";
 /// The name of the Lease that the controller's replicas use to elect a leader.
@@ -10,3 +12,17 @@ pub const LEASE_NAME: &str = "faultline";
 pub const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 /// How often the leader renews the Lease, and a candidate tries to take it.
 pub const RETRY_PERIOD: Duration = Duration::from_secs(2);
+
+/// The annotation on the Lease in which the leader lists its [`Problem`]s, as JSON.
+pub const PROBLEMS: &str = "faultline/problems";
+
+/// Something that keeps the leader from part of its work. `faultline doctor` shows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Problem {
+    pub subject: String,
+    pub detail: String,
+    pub fix: String,
+    /// Whether experiments run as usual in spite of it.
+    pub is_warning: bool,
+}

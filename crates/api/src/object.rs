@@ -2,9 +2,10 @@
 
 use kube_core::{DynamicObject, ResourceExt};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::values::Time;
-use crate::{PAUSE, PAUSED_BY_SCHEDULE};
+use crate::{Invalid, PAUSE, PAUSED_BY_SCHEDULE};
 
 pub fn is_annotated(object: &DynamicObject, key: &str, value: &str) -> bool {
     object
@@ -25,6 +26,17 @@ pub fn created_at(object: &DynamicObject) -> Time {
         .as_ref()
         .map(|time| Time(time.0))
         .unwrap_or_default()
+}
+
+/// Returns the spec, or why it was dropped.
+///
+/// A spec that is too large to keep is replaced by that reason, as text. The API server stores only
+/// maps there, so the two cannot be confused.
+pub fn spec(object: &DynamicObject) -> Result<&Value, Invalid> {
+    match &object.data["spec"] {
+        Value::String(reason) => Err(Invalid::new("", reason)),
+        spec => Ok(spec),
+    }
 }
 
 pub fn status<T: DeserializeOwned + Default>(object: &DynamicObject) -> serde_json::Result<T> {

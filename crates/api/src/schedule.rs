@@ -108,7 +108,7 @@ impl ScheduleSpec {
 
     /// Returns the kind and the spec of the Schedule's children. A Workflow's spec is not validated
     /// here, but in `validation::schedule_template`.
-    pub(crate) fn template(&self) -> Result<(ScheduledKind, &Value), Invalid> {
+    pub fn template(&self) -> Result<(ScheduledKind, &Value), Invalid> {
         let kind = ScheduledKind::named(&self.kind).ok_or_else(|| {
             Invalid::new(
                 "type",

@@ -5,11 +5,12 @@ use serde_json::Value;
 
 use crate::graph::Graph;
 use crate::schedule::{self, ScheduleSpec, ScheduledKind};
-use crate::{Invalid, parse, step_spec, workflow};
+use crate::{Invalid, parse, size, step_spec, workflow};
 
 /// Returns the spec's warnings. The error lists every schema error or, if there are none, the
 /// parser's first error.
 pub fn validate(kind: &str, spec: &Value) -> Result<Vec<String>, Vec<Invalid>> {
+    size::check(size::of_value(spec)).map_err(|invalid| vec![invalid])?;
     let spec = step_spec::conform(kind, spec)?;
     warnings(kind, &spec).map_err(|invalid| vec![invalid])
 }

@@ -7,10 +7,15 @@
     reason = "these lints are for the documentation and callers of a published library"
 )]
 
-pub mod depth;
+mod decode;
+pub mod listing;
 pub mod pod_actions;
 mod pod_failure;
 mod pod_request;
 mod request;
+mod splitter;
+pub mod trim;
+mod used_fields;
 
+pub use self::decode::Unreadable;
 pub use self::request::{Error, request};

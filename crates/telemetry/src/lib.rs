@@ -7,11 +7,14 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use axum::Router;
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -33,10 +36,14 @@ impl Logging {
     /// Starts logging. It also makes a panic abort the process, since a process that lost a task
     /// might keep faults in force for ever.
     pub fn start(&self) {
+        // kube logs the whole of a response that it cannot decode, and that may hold secrets.
+        let filter = Targets::new()
+            .with_default(self.log_level)
+            .with_target("kube_client::client", LevelFilter::OFF);
         let logs = tracing_subscriber::fmt().with_max_level(self.log_level);
         match self.log_format {
-            Format::Json => logs.json().flatten_event(true).init(),
-            Format::Text => logs.init(),
+            Format::Json => logs.json().flatten_event(true).finish().with(filter).init(),
+            Format::Text => logs.finish().with(filter).init(),
         }
         std::panic::set_hook(Box::new(|panic| {
             tracing::error!("{panic}");
@@ -66,6 +73,31 @@ pub fn serve(
     port: u16,
     registry: impl Fn() -> Registry + Send + Sync + 'static,
 ) -> anyhow::Result<()> {
+    serve_with_probes(port, registry, |_| Ok(()))
+}
+
+/// One of the kubelet's questions.
+#[derive(Clone, Copy)]
+pub enum Probe {
+    Liveness,
+    Readiness,
+}
+
+/// Serves as [`serve`] does, and has `answer` decide `/healthz` and `/readyz`. Its error is the
+/// body of a 503.
+pub fn serve_with_probes(
+    port: u16,
+    registry: impl Fn() -> Registry + Send + Sync + 'static,
+    answer: impl Fn(Probe) -> Result<(), String> + Clone + Send + Sync + 'static,
+) -> anyhow::Result<()> {
+    let route = |probe| {
+        let answer = answer.clone();
+        get(async move || {
+            answer(probe)
+                .map(|()| "ok\n")
+                .map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why + "\n"))
+        })
+    };
     let scrape = Arc::new(move || {
         let mut text = String::new();
         encode(&mut text, &registry())
@@ -85,7 +117,8 @@ pub fn serve(
         )
     };
     let routes = Router::new()
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", route(Probe::Liveness))
+        .route("/readyz", route(Probe::Readiness))
         .route("/metrics", get(metrics));
     tokio::spawn(
         axum::serve(tokio::net::TcpListener::from_std(listen(port)?)?, routes).into_future(),

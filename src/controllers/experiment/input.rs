@@ -75,6 +75,8 @@ impl Experiment<'_> {
 pub struct Snapshot<'a> {
     pub now: Time,
     pub cluster: &'a ClusterState,
+    /// Whether `cluster` has had a full listing of pods. Until then, a pod that it lacks may exist.
+    pub has_all_pods: bool,
     pub fetched: &'a FetchedDependencies,
     /// The health of each check, in the order of the spec.
     pub health: &'a [Health],

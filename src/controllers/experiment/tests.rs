@@ -98,6 +98,7 @@ impl Fixture {
         decide(&Snapshot {
             now: at(self.now),
             cluster: &self.cluster,
+            has_all_pods: true,
             fetched,
             health: &self.health,
             probe_results: &[],

@@ -2,11 +2,9 @@
 
 use faultline_api::schedule::{MANAGED_BY, ScheduleStatus, ScheduledKind};
 use faultline_api::{PAUSED_BY_SCHEDULE, resource};
-use faultline_client::{Error, request};
+use faultline_client::{Error, listing, request};
 use kube::Api;
-use kube::api::{
-    DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions,
-};
+use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use serde_json::json;
 
 use super::child::{self, Child, State};
@@ -50,11 +48,22 @@ impl ChildrenApi<'_> {
     /// The children as the API server has them now.
     pub async fn listed(&self) -> Result<Vec<Child>, Error> {
         let selector = format!("{MANAGED_BY}={}", child::label(self.schedule.name));
-        let options = ListParams::default().labels(&selector);
+        let template = self
+            .schedule
+            .spec
+            .ok()
+            .and_then(|spec| spec.template().ok());
         let mut children = Vec::new();
         for kind in ScheduledKind::all() {
-            let objects = request(self.api(kind.name).list(&options)).await?;
-            children.extend(objects.iter().filter_map(|object| self.child(kind, object)));
+            let add = |object: Result<_, _>| {
+                children.extend(object.ok().and_then(|object| self.child(kind, &object)))
+            };
+            let is_needed = template.is_some_and(|(needed, _)| needed.name == kind.name);
+            match listing::list(&self.api(kind.name), &selector, add).await {
+                // Runs of another kind are left only by an edit, and `add_missing` asks for those.
+                Err(error) if !is_needed && matches!(error.refusal(), Some(403 | 404)) => {}
+                result => result?,
+            }
         }
         self.add_missing(children, self.schedule.stored).await
     }

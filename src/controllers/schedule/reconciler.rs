@@ -49,8 +49,10 @@ impl Reconciler for ScheduleReconciler {
         {
             return Outcome::idle();
         }
-        let spec = faultline_api::parse(&object.data["spec"]);
-        let halt = self.context.halt();
+        let spec = object::spec(object).and_then(faultline_api::parse);
+        let halt = self
+            .context
+            .halt_for(std::slice::from_ref(&tracked.resource.plural));
         let schedule = Schedule {
             namespace: metadata.namespace.as_deref().unwrap_or_default(),
             name: metadata.name.as_deref().unwrap_or_default(),
@@ -117,8 +119,7 @@ async fn act(
         result = result.and(children.set_paused(child, *paused).await);
     }
     if let Some((kind, manifest)) = decision.create.take() {
-        let manifest: DynamicObject = serde_json::from_value(manifest)
-            .map_err(|error| Error::Transport(kube::Error::SerdeError(error).into()))?;
+        let manifest: DynamicObject = serde_json::from_value(manifest)?;
         match children.create(kind, &manifest).await {
             Ok(child) => {
                 let active = &mut decision.status.active;

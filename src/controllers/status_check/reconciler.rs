@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use faultline_api::check::Check;
+use faultline_api::object;
 use faultline_api::status_check::CheckStatus;
 use faultline_client::Error;
 use kube::api::DynamicObject;
@@ -44,7 +45,7 @@ impl Reconciler for StatusCheckReconciler {
         if !ownership::may_start(object, &self.context.cache.read()) {
             return Outcome::idle();
         }
-        let check = Check::parse(&object.data["spec"]);
+        let check = object::spec(object).and_then(Check::parse);
         let results = self.running_checks.probe_results(&());
         let status = decide(check.as_ref(), &stored, &results, clock::now());
 

@@ -4,7 +4,6 @@
 //! CA signs. They can therefore load a rotation in any order, however long the kubelet takes to
 //! deliver it.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -15,15 +14,14 @@ use rcgen::{
     KeyUsagePurpose,
 };
 
+use super::validity::{self, Files};
+
 const DAY: i64 = 24 * 60 * 60;
 const ROTATE_AFTER: Duration = Duration::from_hours(30 * 24);
 const VALID_DAYS: i64 = 90;
 /// The Secret's key for the time of the last rotation. Removing the key rotates the CAs at once.
 const ROTATED_AT: &str = "rotated-at";
 const TRUSTED: [&str; 3] = ["previous.crt", "ca.crt", "next.crt"];
-
-/// The contents of a Secret or a folder, by file name.
-pub type Files = BTreeMap<String, String>;
 
 fn ca_params() -> CertificateParams {
     let mut params = CertificateParams::default();
@@ -38,24 +36,31 @@ fn ca_params() -> CertificateParams {
 /// Returns the CA files that should replace `stored`, or `None` if no rotation is due.
 pub fn rotate(stored: &Files, now: Time) -> anyhow::Result<Option<Files>> {
     let pair = |name: &str| {
-        let key = stored
-            .get(&format!("{name}.key"))
-            .filter(|key| KeyPair::from_pem(key).is_ok())?;
-        Some((stored.get(&format!("{name}.crt"))?.clone(), key.clone()))
+        let certificate = stored.get(&format!("{name}.crt"))?.clone();
+        let key = stored.get(&format!("{name}.key"))?.clone();
+        can_sign(&certificate, &key, now).then_some((certificate, key))
     };
     let rotated_at = stored
         .get(ROTATED_AT)
         .and_then(|time| Time::try_from(time.clone()).ok());
-    if pair("ca").is_some() && rotated_at.is_some_and(|time| now.since(time) < ROTATE_AFTER) {
+    // A time far in the future would put the rotation off until the certificates had expired.
+    let is_recent = |time: Time| now.since(time).max(time.since(now)) < ROTATE_AFTER;
+    if pair("ca").is_some() && rotated_at.is_some_and(is_recent) && pair("next").is_some() {
         return Ok(None);
     }
     let generate = || -> anyhow::Result<(String, String)> {
         let key = KeyPair::generate()?;
         Ok((ca_params().self_signed(&key)?.pem(), key.serialize_pem()))
     };
-    let (ca_crt, ca_key) = pair("next").map_or_else(generate, Ok)?;
+    // If only the next CA is damaged, the current one goes on signing, since every daemon trusts it.
+    let (signer, previous) = match (pair("ca"), pair("next")) {
+        (current, Some(next)) => (next, current.map(|(certificate, _)| certificate)),
+        (Some(current), None) => (current, stored.get("previous.crt").cloned()),
+        (None, None) => (generate()?, None),
+    };
+    let (ca_crt, ca_key) = signer;
     let (next_crt, next_key) = generate()?;
-    let previous = pair("ca").map(|(certificate, _)| ("previous.crt", certificate));
+    let previous = previous.map(|certificate| ("previous.crt", certificate));
     let files = [
         ("ca.crt", ca_crt),
         ("ca.key", ca_key),
@@ -72,11 +77,24 @@ pub fn rotate(stored: &Files, now: Time) -> anyhow::Result<Option<Files>> {
     ))
 }
 
-/// Returns the certificates of all trusted CAs as one PEM text.
+/// Whether the key issues certificates that those who trust `certificate` accept.
+fn can_sign(certificate: &str, key: &str, now: Time) -> bool {
+    const NAME: &str = "test.faultline";
+    let authority = Files::from([
+        ("ca.crt".into(), certificate.into()),
+        ("ca.key".into(), key.into()),
+    ]);
+    issue(&authority, NAME, ExtendedKeyUsagePurpose::ServerAuth, now)
+        .and_then(|issued| validity::check_server(&issued, NAME, now))
+        .is_ok()
+}
+
+/// Returns the certificates of all trusted CAs as one PEM text, without any that is damaged.
 pub fn bundle(authorities: &Files) -> String {
     TRUSTED
         .iter()
         .filter_map(|name| authorities.get(*name))
+        .filter(|pem| validity::trusted(pem.as_bytes()).is_ok())
         .map(String::as_str)
         .collect()
 }
@@ -156,5 +174,32 @@ mod tests {
             (&repaired["ca.crt"], repaired.get("previous.crt")),
             (&stored["next.crt"], None)
         );
+    }
+
+    #[test]
+    fn whichever_file_is_damaged_the_daemons_get_a_certificate_that_both_sides_trust() {
+        let intact = rotate(
+            &rotate(&Files::new(), at(0)).unwrap().unwrap(),
+            at(30 * DAY),
+        )
+        .unwrap()
+        .unwrap();
+        let stranger = rotate(&Files::new(), at(0)).unwrap().unwrap();
+        let now = at(31 * DAY);
+        for name in intact.keys() {
+            let garbled =
+                "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n".to_owned();
+            for damage in [String::new(), garbled].iter().chain(stranger.get(name)) {
+                let mut stored = intact.clone();
+                stored.insert(name.clone(), damage.clone());
+                let mended = rotate(&stored, now).unwrap().unwrap_or(stored);
+                assert_eq!(rotate(&mended, now).unwrap(), None, "{name}");
+                let mut issued =
+                    issue(&mended, "a", ExtendedKeyUsagePurpose::ServerAuth, now).unwrap();
+                validity::check_server(&issued, "a", now).unwrap();
+                issued.insert("ca.crt".into(), bundle(&intact));
+                validity::check_server(&issued, "a", now).unwrap();
+            }
+        }
     }
 }

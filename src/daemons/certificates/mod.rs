@@ -5,8 +5,10 @@
 //! The controller's own certificate is never stored.
 
 mod authority;
+mod validity;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -21,12 +23,14 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-use self::authority::Files;
+use self::validity::Files;
 use crate::runtime::backoff::Backoff;
+use crate::runtime::health::Health;
 use crate::runtime::{clock, spawner};
 
 const AUTHORITY_SECRET: &str = "faultline-ca";
 const DAEMON_SECRET: &str = "faultline-daemon-tls";
+const SUBJECT: &str = "Certificates";
 const RESYNC_PERIOD: Duration = Duration::from_secs(10);
 
 /// Where the certificates come from.
@@ -39,7 +43,10 @@ pub enum Source {
 
 /// Keeps the certificates current in the background. It waits only briefly for the first
 /// certificate, because recovering a fault through the API server needs none.
-pub async fn maintain(source: Source) -> watch::Receiver<Option<ClientTlsConfig>> {
+pub async fn maintain(
+    source: Source,
+    health: Arc<Health>,
+) -> watch::Receiver<Option<ClientTlsConfig>> {
     let (sender, mut receiver) = watch::channel(None);
     spawner::spawn(async move {
         let mut current = Files::new();
@@ -47,6 +54,8 @@ pub async fn maintain(source: Source) -> watch::Receiver<Option<ClientTlsConfig>
         loop {
             match source.load(&current).await {
                 Ok(files) => {
+                    health.report(SUBJECT, None);
+                    backoff.reset();
                     if files != current {
                         tracing::info!("took up new certificates");
                         sender.send_replace(Some(config(&files)));
@@ -56,6 +65,11 @@ pub async fn maintain(source: Source) -> watch::Receiver<Option<ClientTlsConfig>
                 }
                 Err(error) => {
                     tracing::warn!("cannot renew the certificates: {error:#}");
+                    health.report(SUBJECT, Some((format!("{error:#}"), source.fix())));
+                    // The receiver is woken, so that start-up does not wait for a certificate that may never come.
+                    if current.is_empty() {
+                        sender.send_replace(None);
+                    }
                     sleep(backoff.next()).await;
                 }
             }
@@ -74,6 +88,17 @@ fn config(files: &Files) -> ClientTlsConfig {
 }
 
 impl Source {
+    fn fix(&self) -> &'static str {
+        match self {
+            Self::Secrets(_) => {
+                "run helm upgrade, which creates a missing Secret and grants the rights to it"
+            }
+            Self::Folder(_) => {
+                "put a valid ca.crt, tls.crt and tls.key in the Secret that tls.controllerSecret names"
+            }
+        }
+    }
+
     /// Returns the controller's certificate files, which equal `current` unless those are out of
     /// date.
     async fn load(&self, current: &Files) -> anyhow::Result<Files> {
@@ -89,10 +114,13 @@ impl Source {
                         })?,
                     ))
                 };
-                return ["ca.crt", "tls.crt", "tls.key"]
+                let files = ["ca.crt", "tls.crt", "tls.key"]
                     .into_iter()
                     .map(read)
-                    .collect();
+                    .collect::<anyhow::Result<Files>>()?;
+                validity::check_format(&files)
+                    .with_context(|| format!("the files in {} are damaged", folder.display()))?;
+                return Ok(files);
             }
         };
         let now = clock::now();
@@ -100,17 +128,19 @@ impl Source {
             authority::rotate(stored, now)
         })
         .await?;
-        let renew = |files: &Files, name, purpose| {
-            let is_stale = files.get("ca.crt") != Some(&authority::bundle(&authorities));
-            is_stale
-                .then(|| authority::issue(&authorities, name, purpose, now))
-                .transpose()
-        };
+        let bundle = authority::bundle(&authorities);
+        let is_current = |files: &Files| files.get("ca.crt") == Some(&bundle);
         update(secrets, DAEMON_SECRET, |stored| {
-            renew(stored, DAEMON_NAME, ServerAuth)
+            if is_current(stored) && validity::check_server(stored, DAEMON_NAME, now).is_ok() {
+                return Ok(None);
+            }
+            authority::issue(&authorities, DAEMON_NAME, ServerAuth, now).map(Some)
         })
         .await?;
-        Ok(renew(current, CONTROLLER_NAME, ClientAuth)?.unwrap_or_else(|| current.clone()))
+        if is_current(current) {
+            return Ok(current.clone());
+        }
+        authority::issue(&authorities, CONTROLLER_NAME, ClientAuth, now)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::kinds::Kind;
 use crate::step_spec::validate_nested;
 use crate::values::GoDuration;
 use crate::workflow::spec::{GraphStep, Template, WorkflowSpec};
-use crate::{Invalid, ensure, expression, schema_errors, status_check};
+use crate::{Invalid, ensure, expression, schema_errors, size, status_check};
 
 pub use self::action::StepAction;
 
@@ -59,10 +59,12 @@ pub struct Step {
 pub struct Graph {
     pub steps: Vec<Step>,
     pub warnings: Vec<String>,
-    /// The size of each template as JSON.
-    template_bytes: Vec<usize>,
-    /// The total size of the templates of the steps that have been added so far.
+    /// The size of each template, as JSON and once it is decoded.
+    template_bytes: Vec<(usize, usize)>,
+    /// The total size, as JSON, of the templates of the steps that have been added so far.
     bytes: usize,
+    /// The same total, once they are decoded.
+    pub decoded_bytes: usize,
 }
 
 impl Graph {
@@ -71,7 +73,8 @@ impl Graph {
             .as_array()
             .into_iter()
             .flatten()
-            .map(|each| each.to_string().len());
+            .map(Value::to_string)
+            .map(|json| (json.len(), size::of_json(&json)));
         let mut graph = Self {
             template_bytes: template_bytes.collect(),
             ..Self::default()
@@ -180,11 +183,18 @@ impl Graph {
             field,
             &format!("a run may have at most {MAX_STEPS} steps"),
         )?;
-        self.bytes += self.template_bytes.get(position).unwrap_or(&0);
+        let (bytes, decoded_bytes) = self.template_bytes.get(position).unwrap_or(&(0, 0));
+        self.bytes += bytes;
+        self.decoded_bytes += decoded_bytes;
         ensure(
             self.bytes <= MAX_BYTES,
             field,
             "the steps' templates come to over 2 MiB: use a large one less often",
+        )?;
+        ensure(
+            self.decoded_bytes <= size::MAX_SPEC_BYTES,
+            field,
+            "the steps' templates would take over 16 MiB in memory: use a large one less often",
         )?;
 
         let index = self.steps.len();

@@ -58,6 +58,16 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
         level.of("Controllers", controller, &fix),
         policies(cluster).await?,
     ];
+    if leader.is_some() {
+        for problem in installation.problems().await? {
+            let level = if problem.is_warning {
+                Level::Warning
+            } else {
+                Level::Problem
+            };
+            findings.push(level.of(&problem.subject, problem.detail, &problem.fix));
+        }
+    }
     if installation.is_halted().await? {
         findings.push(Level::Warning.of(
             "Emergency stop",

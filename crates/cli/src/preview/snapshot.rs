@@ -1,7 +1,7 @@
 //! Reads the parts of the cluster that the previewed specs can select from.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Debug;
+
 use std::sync::Arc;
 
 use faultline_api::kinds::Spec;
@@ -141,10 +141,7 @@ impl<'a> ClusterSnapshot<'a> {
     }
 
     async fn list_if_allowed<
-        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
-            + Clone
-            + DeserializeOwned
-            + Debug,
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + DeserializeOwned,
     >(
         &mut self,
         namespace: &str,

@@ -1,16 +1,17 @@
 //! The connection to the cluster, with errors that say what to do.
 
-use std::fmt::Debug;
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use faultline_api::{GROUP, VERSION};
-use faultline_client::{Error, depth, request};
+use faultline_client::{Error, listing, request, trim};
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
-use kube::api::{DynamicObject, ListParams};
+use kube::api::DynamicObject;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
+use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
+
+use super::output;
 
 /// The subject of this binding tells which namespace Faultline is in. It can be trusted because
 /// only an administrator can create it, while any tenant can label a Deployment.
@@ -117,7 +118,8 @@ impl Flags {
             .namespace
             .clone()
             .unwrap_or_else(|| config.default_namespace.clone());
-        let client = depth::limited(Client::try_from(config).context("cannot use the kubeconfig")?);
+        let client =
+            trim::responses(Client::try_from(config).context("cannot use the kubeconfig")?);
         let served =
             match request(client.list_api_group_resources(&format!("{GROUP}/{VERSION}"))).await {
                 Ok(group) => group
@@ -208,25 +210,24 @@ pub async fn call<T>(call: impl Future<Output = kube::Result<T>>) -> anyhow::Res
     request(call).await.map_err(explain)
 }
 
-/// Lists objects page by page, and keeps only what `keep` returns for each, to save memory.
-pub async fn list_map<K: Clone + DeserializeOwned + Debug, T>(
+/// Lists objects, and keeps only what `keep` returns for each, to save memory.
+///
+/// An object that cannot be read is named on standard error, and left out.
+pub async fn list_map<K: Resource + Clone + DeserializeOwned, T>(
     api: &Api<K>,
     labels: &str,
     keep: impl Fn(K) -> Option<T>,
 ) -> Result<Vec<T>, Error> {
     let mut kept = Vec::new();
-    let mut page = ListParams::default().labels(labels).limit(500);
-    loop {
-        let listed = request(api.list(&page)).await?;
-        kept.extend(listed.items.into_iter().filter_map(&keep));
-        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            return Ok(kept);
-        }
-    }
+    let resource = api.resource_url().rsplit('/').next().unwrap_or_default();
+    let each = |object| match object {
+        Ok(object) => kept.extend(keep(object)),
+        Err(error) => output::note(&format!("warning: skipped one of the {resource}: {error}")),
+    };
+    listing::list(api, labels, each).await.map(|()| kept)
 }
 
-pub async fn list<K: Clone + DeserializeOwned + Debug>(
+pub async fn list<K: Resource + Clone + DeserializeOwned>(
     api: &Api<K>,
     labels: &str,
 ) -> anyhow::Result<Vec<K>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use clap::{CommandFactory, Parser};
 use faultline_api::HALT;
-use faultline_api::installation::{DEPLOYMENT, LEASE_NAME, RETRY_PERIOD};
+use faultline_api::installation::{DEPLOYMENT, LEASE_NAME, PROBLEMS, Problem, RETRY_PERIOD};
 use faultline_api::values::{Time, parse_duration};
 use faultline_client::request;
 use faultline_plan::safety::Safety;
@@ -13,7 +13,7 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{ConfigMap, PodSpec};
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 
 use super::clock;
 use super::cluster::{Cluster, NotInstalled, call};
@@ -93,6 +93,19 @@ impl Installation {
 
     pub async fn is_halted(&self) -> anyhow::Result<bool> {
         Ok(call(self.api::<ConfigMap>().get_opt(HALT)).await?.is_some())
+    }
+
+    /// Returns the problems that the leader has listed on its Lease.
+    pub async fn problems(&self) -> anyhow::Result<Vec<Problem>> {
+        let lease = call(self.api::<Lease>().get_opt(LEASE_NAME))
+            .await?
+            .unwrap_or_default();
+        let listed = lease
+            .annotations()
+            .get(PROBLEMS)
+            .map_or("[]", String::as_str);
+        serde_json::from_str(listed)
+            .with_context(|| format!("cannot read the Lease's annotation {PROBLEMS}"))
     }
 
     /// Returns the identity of the controller that holds and renews the leader Lease, if any does.

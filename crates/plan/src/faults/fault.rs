@@ -20,6 +20,11 @@ pub trait Fault: Send + Sync {
         Containers::WholePod
     }
 
+    /// Whether the plan depends on the cluster's Services.
+    fn reads_services(&self) -> bool {
+        false
+    }
+
     /// Returns what `plan` needs besides pods, for an experiment in `namespace`.
     fn dependencies(&self, _namespace: &str, _cluster: &ClusterState) -> Dependencies {
         Dependencies::default()
@@ -53,9 +58,7 @@ pub struct Dependencies {
     pub secret: Option<String>,
     /// The host names to look up in DNS.
     pub hosts: BTreeSet<String>,
-    /// Whether the plan needs the Services in the targets' namespaces.
-    pub services: bool,
-    /// Other namespaces whose Services the plan needs.
+    /// The namespaces, besides the targets' own, whose Services the plan needs.
     pub service_namespaces: BTreeSet<String>,
 }
 

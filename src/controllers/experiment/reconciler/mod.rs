@@ -25,9 +25,11 @@ use super::input::{Experiment, Snapshot};
 use super::records::{Actions, compaction};
 use super::{desired_phase, duration, migration};
 use crate::controllers::context::Context;
+use crate::controllers::needs;
 use crate::daemons::{DesiredFaults, NodeFaults, Observation};
 use crate::probes::RunningChecks;
 use crate::runtime::fetcher::Fetcher;
+use crate::runtime::health::PODS;
 use crate::runtime::reconcile::{Outcome, Reconciler, Requeue};
 use crate::runtime::tracked::{Tracked, has_finalizer};
 use crate::runtime::{clock, ownership};
@@ -59,15 +61,26 @@ impl Reconciler for ExperimentReconciler {
         packed: Status,
     ) -> Outcome {
         let started = Instant::now();
+        let has_pods = self.context.health.was_listed(PODS);
         let stored = compaction::unpack(packed.clone(), &self.context.cache.read().cluster);
-        let halt = self.context.halt();
+
         let is_chaos_mesh_running = self.context.is_chaos_mesh_running();
         let is_left_to_chaos_mesh = is_chaos_mesh_running && migration::is_from_chaos_mesh(&stored);
-        if is_left_to_chaos_mesh || !ownership::may_start(object, &self.context.cache.read()) {
+        // These two forms of the status name their pods only through the cache.
+        let needs_pod_cache =
+            !packed.experiment.record_groups.is_empty() || migration::is_from_chaos_mesh(&stored);
+
+        if is_left_to_chaos_mesh
+            || (needs_pod_cache && !has_pods)
+            || !ownership::may_start(object, &self.context.cache.read())
+        {
             self.startup_guard = None;
             return Outcome::idle();
         }
-        let spec = (self.kind.parse)(&object.data["spec"]);
+        let spec = object::spec(object).and_then(self.kind.parse);
+        let halt = self
+            .context
+            .halt_for(&needs::of_experiment(self.kind, spec.as_ref().ok()));
         let refusal = spec
             .as_ref()
             .ok()
@@ -200,6 +213,7 @@ impl ExperimentReconciler {
         let snapshot = Snapshot {
             now,
             cluster: &cache.cluster,
+            has_all_pods: context.health.was_listed(PODS),
             fetched: &self.fetcher.latest,
             health: &health,
             probe_results: &probe_results,

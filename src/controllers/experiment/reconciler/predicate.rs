@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use faultline_api::selector::Selector;
 use faultline_plan::candidates;
-use faultline_plan::faults::Dependencies;
+use faultline_plan::faults::{self, Dependencies};
 
 use crate::controllers::experiment::input::Experiment;
 use crate::runtime::triggers::Change;
@@ -39,7 +39,11 @@ pub fn of(
         .collect();
     let services: BTreeSet<String> = scope
         .iter()
-        .filter(|_| dependencies.services)
+        .filter(|_| {
+            experiment
+                .spec
+                .is_ok_and(|spec| faults::of(spec).reads_services())
+        })
         .chain(&dependencies.service_namespaces)
         .cloned()
         .collect();

@@ -104,6 +104,7 @@ pub fn reconcile(
         let container_id = experiment.container_id(&record, pod).to_owned();
         let target = TargetState {
             pod,
+            is_gone: pod.is_none() && snapshot.has_all_pods,
             injection: injection.as_ref(),
             container_id: &container_id,
             has_daemon: pod.is_some_and(|pod| (snapshot.has_daemon)(&pod.node)),

@@ -25,10 +25,11 @@ use crate::cluster::state::ClusterState;
 
 impl Fault for NetworkChaos {
     fn dependencies(&self, namespace: &str, cluster: &ClusterState) -> Dependencies {
-        Dependencies {
-            services: true,
-            ..externals::dependencies(&self.external_targets, namespace, cluster)
-        }
+        externals::dependencies(&self.external_targets, namespace, cluster)
+    }
+
+    fn reads_services(&self) -> bool {
+        true
     }
 
     fn plan(&self, input: &PlanInput) -> Plan {

@@ -24,8 +24,10 @@ const UNSEEN_GAP: &str =
 
 /// Everything that is known about one target.
 pub struct TargetState<'a> {
-    /// The pod is `None` if it is gone or has completed.
+    /// The pod is `None` if it is gone or has completed, or if pods could not be listed.
     pub pod: Option<&'a Pod>,
+    /// Whether the pod is known to be gone or completed.
+    pub is_gone: bool,
     /// The injection is `None` if the target should not be injected now.
     pub injection: Option<&'a Injection>,
     pub container_id: &'a str,
@@ -98,7 +100,7 @@ fn follow_injection(record: &mut Record, target: &TargetState) {
 }
 
 fn follow_strike(record: &mut Record, target: &TargetState) {
-    let is_dying = target.pod.is_none_or(|pod| pod.terminating);
+    let is_dying = target.is_gone || target.pod.is_some_and(|pod| pod.terminating);
     match target.state {
         ObservedState::InForce(_) | ObservedState::Struck => mark_injected(record, target.now),
         // A controller that crashed after deleting the pod leaves a dying pod and no outcome, so
@@ -111,7 +113,7 @@ fn follow_strike(record: &mut Record, target: &TargetState) {
             record.gone = true;
             record_failure(record, Operation::Apply, why, target.now);
         }
-        ObservedState::Absent | ObservedState::Unreachable(..) if target.pod.is_none() => {
+        ObservedState::Absent | ObservedState::Unreachable(..) if target.is_gone => {
             mark_not_injected(record, target)
         }
         ObservedState::Absent
@@ -129,7 +131,7 @@ fn follow_strike(record: &mut Record, target: &TargetState) {
 }
 
 fn recover(record: &mut Record, target: &TargetState) {
-    if target.pod.is_none() || !record.may_be_in_force(target.one_shot) {
+    if target.is_gone || !record.may_be_in_force(target.one_shot) {
         return mark_not_injected(record, target);
     }
     // The fault took effect, although the experiment stopped before that was recorded.
@@ -165,7 +167,7 @@ fn mark_not_injected(record: &mut Record, target: &TargetState) {
     }
     if let Some(Injection::Refuse(why)) = target.injection {
         record_failure(record, Operation::Apply, why, target.now);
-    } else if target.pod.is_none() && !record.gone {
+    } else if target.is_gone && !record.gone {
         record.gone = true;
         record.last_error = "the pod is gone".into();
     }

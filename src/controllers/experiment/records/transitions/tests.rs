@@ -24,6 +24,7 @@ fn after(
         &mut record,
         &TargetState {
             pod,
+            is_gone: pod.is_none(),
             injection,
             container_id: "",
             has_daemon: true,
@@ -143,6 +144,7 @@ fn a_gap_that_no_reconcile_saw_is_still_recorded() {
             &mut record,
             &TargetState {
                 pod,
+                is_gone: pod.is_none(),
                 injection,
                 container_id: "",
                 has_daemon: true,
