@@ -3,35 +3,59 @@
 //! That happens when a finalizer is stripped or forced, or when a patch lands late. Node faults
 //! need no such controller, since a daemon ends whatever it is not asked for.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use faultline_client::pod_actions::{self, Outcome, PodRequest};
 use faultline_plan::faults::PodAction;
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 
 use super::context::Context;
+use crate::runtime::spawner;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
+const CONCURRENCY: usize = 8;
+
+/// A pod to restore, with the UIDs of the experiments that have left it failed.
+type Orphan = (Vec<String>, PodRequest);
+
+/// Each namespace has a task of its own, since its tenant decides how slow its pods are to patch.
 pub async fn run(context: Arc<Context>) {
+    let busy = Arc::<Mutex<BTreeSet<String>>>::default();
     loop {
-        for (holder, restore) in orphans(&context) {
-            let pod = format!("{}/{}", restore.namespace, restore.name);
-            match pod_actions::perform(&context.client, &holder, &restore).await {
-                Outcome::Failed { error, .. } => {
-                    tracing::warn!(pod, error, "cannot restore a pod whose experiment has gone")
-                }
-                Outcome::Done | Outcome::Gone => {
-                    tracing::info!(pod, "restored a pod whose experiment has gone")
-                }
+        for (namespace, orphans) in orphans(&context) {
+            if !busy.lock().insert(namespace.clone()) {
+                continue;
             }
+            let context = context.clone();
+            let busy = busy.clone();
+            spawner::spawn(async move {
+                let restores = stream::iter(orphans).map(|orphan| restore(&context, orphan));
+                restores.buffer_unordered(CONCURRENCY).count().await;
+                busy.lock().remove(&namespace);
+            });
         }
         tokio::time::sleep(INTERVAL).await;
     }
 }
 
-/// A request for each orphaned failure, with the UID of the experiment that caused it.
-fn orphans(context: &Context) -> Vec<(String, PodRequest)> {
+async fn restore(context: &Context, (holders, request): Orphan) {
+    let pod = format!("{}/{}", request.namespace, request.name);
+    match pod_actions::restore(&context.client, &holders, &request).await {
+        Outcome::Failed { error, .. } => {
+            tracing::warn!(pod, error, "cannot restore a pod whose experiment has gone")
+        }
+        Outcome::Done | Outcome::Gone => {
+            tracing::info!(pod, "restored a pod whose experiment has gone")
+        }
+    }
+}
+
+/// Returns the orphaned pods by namespace.
+fn orphans(context: &Context) -> BTreeMap<String, Vec<Orphan>> {
     let failed: Vec<_> = context
         .cache
         .read()
@@ -42,15 +66,19 @@ fn orphans(context: &Context) -> Vec<(String, PodRequest)> {
         .cloned()
         .collect();
     let tracked = context.failed_pods.lock();
-    let mut orphans = Vec::new();
+    let mut orphans: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for pod in failed {
         let Some(failure) = &pod.failure else {
             continue;
         };
-        for holder in failure.orphaned_holders(&pod.uid, &tracked) {
+        let holders = failure.orphaned_holders(&pod.uid, &tracked);
+        if !holders.is_empty() {
             let restore =
                 PodRequest::new((&pod.namespace, &pod.name), &pod.uid, PodAction::Restore);
-            orphans.push((holder, restore));
+            orphans
+                .entry(pod.namespace.to_string())
+                .or_default()
+                .push((holders, restore));
         }
     }
     orphans

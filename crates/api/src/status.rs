@@ -1,5 +1,7 @@
 //! The status of an experiment. The controller keeps no other state across restarts.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -59,7 +61,7 @@ pub struct Status {
     pub counted_at: Option<Time>,
     /// The addresses that each host name in the spec resolves to.
     #[serde(skip_serializing_if = "is_default")]
-    pub resolved_hosts: std::collections::BTreeMap<String, Vec<String>>,
+    pub resolved_hosts: BTreeMap<String, Vec<String>>,
     /// Problems that do not stop the experiment from running.
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
@@ -144,6 +146,9 @@ pub struct RecordGroup {
     /// Whether the fault is injected in these targets. A phase that ends in /Wait means that the
     /// fault may or may not be in force.
     pub phase: RecordPhase,
+    /// The true image of each container, by its name, while a pod-failure may be in force.
+    #[serde(skip_serializing_if = "is_default")]
+    pub images: BTreeMap<String, String>,
     /// What delivers the fault to these targets. It is absent if nothing has had to deliver it.
     #[serde(skip_serializing_if = "is_default")]
     pub via: Option<Channel>,
@@ -184,6 +189,9 @@ pub struct Record {
     /// The ID of the container, for a fault that names one.
     #[serde(rename = "containerID", skip_serializing_if = "is_default")]
     pub container_id: String,
+    /// The true image of each container, by its name, while a pod-failure may be in force.
+    #[serde(skip_serializing_if = "is_default")]
+    pub images: BTreeMap<String, String>,
     /// What delivers the fault to the target. It is absent if nothing has had to deliver it.
     #[serde(skip_serializing_if = "is_default")]
     pub via: Option<Channel>,

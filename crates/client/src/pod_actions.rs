@@ -23,8 +23,29 @@ pub async fn perform(client: &Client, experiment_uid: &str, target: &PodRequest)
             evict: true,
         } => evict(&api, target, grace_seconds).await,
         PodAction::Fail => pod_failure::fail(&api, target, experiment_uid).await,
-        PodAction::Restore => pod_failure::restore(&api, target, experiment_uid).await,
+        PodAction::Restore => pod_failure::restore(&api, target, &[experiment_uid.into()]).await,
     };
+    // An admission webhook that is down, or a pod with two disruption budgets, gives a 500 too. If the
+    // pod stands after that answer, whatever removes it later is not this request.
+    if let Err(Error::Refused(status)) = &result
+        && status.code == 500
+        && matches!(target.action, PodAction::Delete { .. })
+        && let Ok(pod) = request(api.get(&target.name)).await
+        && pod.metadata.uid.as_ref() == Some(&target.uid)
+        && pod.metadata.deletion_timestamp.is_none()
+    {
+        return Outcome::untouched(Error::Refused(status.clone()).to_string());
+    }
+    outcome(result)
+}
+
+/// Ends the pod-failures of all these experiments on one pod, in one patch.
+pub async fn restore(client: &Client, experiment_uids: &[String], target: &PodRequest) -> Outcome {
+    let api = Api::<Pod>::namespaced(client.clone(), &target.namespace);
+    outcome(pod_failure::restore(&api, target, experiment_uids).await)
+}
+
+fn outcome(result: Result<Outcome, Error>) -> Outcome {
     match result {
         Ok(outcome) => outcome,
         Err(error) if error.refusal() == Some(404) => Outcome::Gone,
@@ -85,10 +106,10 @@ async fn evict(api: &Api<Pod>, target: &PodRequest, grace_seconds: u32) -> Resul
         .flat_map(|details| &details.causes)
         .find(|cause| cause.reason == "DisruptionBudget")
     {
-        Some(cause) => Ok(Outcome::Failed {
-            error: format!("not evicted: {}", cause.message),
-            may_have_acted: false,
-        }),
+        Some(cause) => Ok(Outcome::untouched(format!(
+            "not evicted: {}",
+            cause.message
+        ))),
         None => Err(error),
     }
 }

@@ -1,6 +1,8 @@
 //! A request to act on one pod, and its outcome.
 
+use faultline_api::status::Record;
 use faultline_plan::faults::PodAction;
+use faultline_plan::pod_failure::Images;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodRequest {
@@ -8,6 +10,8 @@ pub struct PodRequest {
     pub name: String,
     pub uid: String,
     pub action: PodAction,
+    /// The true images that the experiment has recorded, for a pod-failure.
+    pub images: Images,
 }
 
 impl PodRequest {
@@ -17,6 +21,14 @@ impl PodRequest {
             name: name.into(),
             uid: uid.into(),
             action,
+            images: Images::new(),
+        }
+    }
+
+    pub fn for_record(record: &Record, action: PodAction) -> Self {
+        Self {
+            images: record.images.clone(),
+            ..Self::new(record.pod(), &record.pod_uid, action)
         }
     }
 }
@@ -30,4 +42,14 @@ pub enum Outcome {
         error: String,
         may_have_acted: bool,
     },
+}
+
+impl Outcome {
+    /// A failure that certainly left the pod as it was.
+    pub(crate) fn untouched(error: String) -> Self {
+        Self::Failed {
+            error,
+            may_have_acted: false,
+        }
+    }
 }

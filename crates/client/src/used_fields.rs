@@ -59,6 +59,7 @@ const POD_SPEC: Fields = Fields {
         "restartPolicy",
         "schedulerName",
         "serviceAccountName",
+        "terminationGracePeriodSeconds",
     ],
     nested: &[("containers", &CONTAINER), ("initContainers", &CONTAINER)],
 };

@@ -50,6 +50,7 @@ pub fn decide(experiment: &Experiment, snapshot: &Snapshot) -> Decision {
         stop,
         selection: selection.outcome,
         waits_until: progress.waits_until,
+        recovery_delay: progress.recovery_delay,
         now,
     };
     summary::reconcile(&experiment, &summary_input, &mut status);

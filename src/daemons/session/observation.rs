@@ -14,8 +14,10 @@ pub enum ObservedState {
     Absent,
     /// The fault was requested or withdrawn, and there is no answer yet.
     Pending,
-    /// The fault was applied, and part of its effect is still to come.
-    TakingEffect,
+    /// A failed pod is restored and does not run again yet, for the given reason.
+    Restarting(String),
+    /// A failed pod is restored, and the wait for it to run again has ended with this warning.
+    NotRestarted(String),
     /// The fault is in force or, if it is a one-shot such as a kill, has been carried out. Any text
     /// says how the effect falls short of what was requested.
     InForce(String),

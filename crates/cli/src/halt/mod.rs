@@ -106,7 +106,7 @@ async fn restore_after_uninstall(
 ) -> anyhow::Result<ExitCode> {
     // A wrong --faultline-namespace stays an error, so that it is not mistaken for a stop.
     let restored = match absent.downcast_ref() {
-        Some(NotInstalled::InCluster) => restore_pods(&flags.connect_to_any().await?, None)
+        Some(NotInstalled::InCluster) => restore_pods(&flags.connect_to_any().await?, None, &[])
             .await
             .unwrap_or_default(),
         _ => Vec::new(),

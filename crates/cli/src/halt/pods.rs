@@ -1,5 +1,8 @@
 //! Restores the pods that pod-failure has changed, without the help of a controller.
 
+use std::collections::BTreeMap;
+
+use faultline_api::status::Status;
 use faultline_client::pod_actions::{self, Outcome, PodRequest};
 use faultline_plan::faults::PodAction;
 use faultline_plan::pod_failure::Undo;
@@ -10,14 +13,17 @@ use kube::{Api, ResourceExt};
 
 use super::report::{POD_PREFIX, Recovery};
 use crate::shared::cluster::{Cluster, explain, list_map};
+use crate::shared::object::Object;
 
 const CONCURRENCY: usize = 16;
 
 /// Restores every failed pod. The pods are found by their own annotations, so those whose
-/// experiment was deleted are restored too.
+/// experiment was deleted are restored too. The records of `experiments` cover a pod that has lost
+/// its annotation.
 pub async fn restore_pods(
     cluster: &Cluster,
     target_namespace: Option<&str>,
+    experiments: &[Object],
 ) -> anyhow::Result<Vec<(String, Recovery)>> {
     let client = &cluster.client;
     let pods: Api<PartialObjectMeta<Pod>> = target_namespace.map_or_else(
@@ -25,40 +31,42 @@ pub async fn restore_pods(
         |target_namespace| Api::namespaced(client.clone(), target_namespace),
     );
     let failed = |pod: PartialObjectMeta<Pod>| {
-        let pod_request = PodRequest::new(
+        let uid = pod.uid()?;
+        let request = PodRequest::new(
             (&pod.namespace()?, &pod.name_any()),
-            &pod.uid()?,
+            &uid,
             PodAction::Restore,
         );
-        Some((
-            pod_request,
-            Undo::of(&Pod {
-                metadata: pod.metadata,
-                ..Pod::default()
-            })?
-            .holders,
-        ))
+        let undo = Undo::of(&Pod {
+            metadata: pod.metadata,
+            ..Pod::default()
+        })?;
+        Some((uid, (request, Vec::from_iter(undo.holders))))
     };
-    let restore =
-        async |(pod_request, holders): (PodRequest, std::collections::BTreeSet<String>)| {
-            let mut state = Recovery::new(true, "its images are restored".into());
-            for holder in holders {
-                if let Outcome::Failed { error, .. } =
-                    pod_actions::perform(client, &holder, &pod_request).await
-                {
-                    state = Recovery::new(false, error);
-                }
-            }
-            (
-                format!("{POD_PREFIX}{}/{}", pod_request.namespace, pod_request.name),
-                state,
-            )
+    let annotated = list_map(&pods, "", failed).await.map_err(explain)?;
+    let mut failed = BTreeMap::from_iter(annotated);
+    for status in experiments
+        .iter()
+        .filter_map(|experiment| experiment.status().ok())
+    {
+        let records = status.experiment().into_iter().flat_map(Status::records);
+        for record in records.filter(|record| !record.images.is_empty()) {
+            let request = PodRequest::for_record(record, PodAction::Restore);
+            failed
+                .entry(record.pod_uid.clone())
+                .or_insert((request, Vec::new()));
+        }
+    }
+    let restore = async |(request, holders): (PodRequest, Vec<String>)| {
+        let state = match pod_actions::restore(client, &holders, &request).await {
+            Outcome::Failed { error, .. } => Recovery::new(false, error),
+            Outcome::Done | Outcome::Gone => Recovery::new(true, "its images are restored".into()),
         };
-    Ok(
-        stream::iter(list_map(&pods, "", failed).await.map_err(explain)?)
-            .map(restore)
-            .buffer_unordered(CONCURRENCY)
-            .collect()
-            .await,
-    )
+        (
+            format!("{POD_PREFIX}{}/{}", request.namespace, request.name),
+            state,
+        )
+    };
+    let restores = stream::iter(failed.into_values()).map(restore);
+    Ok(restores.buffer_unordered(CONCURRENCY).collect().await)
 }

@@ -92,19 +92,22 @@ impl RecoveryWatcher<'_> {
             !has_leader || self.start.elapsed() >= CONTROLLER_GRACE_PERIOD,
             |last| last.elapsed() >= 3 * CONTROLLER_GRACE_PERIOD,
         );
+        let kinds = KINDS.iter().map(|kind| kind.name);
+        // The pods are restored even if the experiments cannot be listed.
+        let experiments = lookup::list_all(self.cluster, kinds, target_namespace).await;
         if is_restore_due {
-            self.report
-                .update(true, restore_pods(self.cluster, target_namespace).await?);
+            let unattended = experiments.as_deref().ok().filter(|_| !has_leader);
+            let restored = restore_pods(
+                self.cluster,
+                target_namespace,
+                unattended.unwrap_or_default(),
+            );
+            self.report.update(true, restored.await?);
             self.last_pod_restore = Some(Instant::now());
         }
         let lease_left = (self.leader_last_seen + RENEW_DEADLINE + self.settings.lease)
             .saturating_duration_since(Instant::now());
-        let experiments = lookup::list_all(
-            self.cluster,
-            KINDS.iter().map(|kind| kind.name),
-            target_namespace,
-        )
-        .await?;
+        let experiments = experiments?;
         let experiment_states = experiments.iter().filter_map(|experiment| {
             let state = if has_leader {
                 recovery_from_status(experiment, self.began)

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{self, Container, ContainerStatus};
+use k8s_openapi::api::core::v1::{self, Container, ContainerStatus, PodStatus};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::interner::intern;
 use crate::hash;
-use crate::pod_failure::Failure;
+use crate::pod_failure::{self, Failure, Images};
 
 /// The annotation that protects a pod from every fault when it is `"true"`.
 const PROTECTED: &str = "faultline/protected";
 
+const DEFAULT_GRACE_SECONDS: i64 = 30;
 const MIRROR: &str = "kubernetes.io/config.mirror";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -47,6 +48,10 @@ impl From<Option<BTreeMap<String, String>>> for Labels {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(
+    clippy::struct_excessive_bools,
+    reason = "each is an independent fact about the pod"
+)]
 pub struct Pod {
     pub namespace: Arc<str>,
     pub name: Box<str>,
@@ -64,13 +69,20 @@ pub struct Pod {
     pub phase: Arc<str>,
     pub terminating: bool,
     pub is_ready: bool,
+    /// Whether the kubelet is waiting before it starts a container again.
+    pub is_backing_off: bool,
     pub host_network: bool,
+    pub grace_seconds: u32,
     pub ips: Box<[IpAddr]>,
     pub probe_ports: Box<[u16]>,
     /// Each container's name, with its ID while it runs. Sidecars are included.
     pub containers: Box<[(Arc<str>, Box<str>)]>,
     /// The state of a pod-failure, while the pod has the annotation that records its true images.
     pub failure: Option<Box<Failure>>,
+    /// Why pod-failure must not touch the pod, if that is so.
+    pub failure_refusal: Option<Arc<str>>,
+    /// The true images as JSON, so that all the replicas of a workload share one copy.
+    images: Arc<str>,
 }
 
 impl Pod {
@@ -85,6 +97,11 @@ impl Pod {
         self.labels
             .get("app.kubernetes.io/component")
             .filter(|_| is_ours)
+    }
+
+    /// Returns the images that the containers have when no pod-failure is in force.
+    pub fn true_images(&self) -> Images {
+        serde_json::from_str(&self.images).unwrap_or_default()
     }
 
     pub fn is_protected(&self) -> bool {
@@ -113,7 +130,9 @@ impl Pod {
 
 impl From<v1::Pod> for Pod {
     fn from(pod: v1::Pod) -> Self {
-        let failure = Failure::of(&pod);
+        let failure = Failure::of(&pod).map(Box::new);
+        let failure_refusal = pod_failure::refusal(&pod).map(|why| intern(&why));
+        let images = serde_json::json!(pod_failure::true_images(&pod, &Images::new()));
         let meta = pod.metadata;
         let spec = pod.spec.unwrap_or_default();
         let status = pod.status.unwrap_or_default();
@@ -127,35 +146,23 @@ impl From<v1::Pod> for Pod {
             .flatten()
             .filter(|init| init.restart_policy.as_deref() == Some("Always"));
         let long_running: Vec<&Container> = spec.containers.iter().chain(sidecars).collect();
-        let running_id = |name: &str| {
-            let is_it = |found: &&ContainerStatus| {
-                found.name == name
-                    && found
-                        .state
-                        .as_ref()
-                        .is_some_and(|state| state.running.is_some())
-            };
-            let mut statuses = status
-                .container_statuses
-                .iter()
-                .chain(&status.init_container_statuses)
-                .flatten();
-            text(
-                statuses
-                    .find(is_it)
-                    .and_then(|found| found.container_id.clone()),
-            )
+        let ids = running_ids(&status);
+        let with_id = |container: &&Container| {
+            let id = ids.get(&*container.name).copied().unwrap_or_default();
+            (intern(&container.name), id.into())
         };
-        let containers: Box<[(Arc<str>, Box<str>)]> = long_running
-            .iter()
-            .map(|container| (intern(&container.name), running_id(&container.name)))
-            .collect();
+        let containers = long_running.iter().map(with_id).collect();
+        let is_backing_off = container_statuses(&status)
+            .filter_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.as_ref())
+            .any(|reason| reason == "CrashLoopBackOff");
         let is_ready = status
             .conditions
             .iter()
             .flatten()
             .any(|condition| condition.type_ == "Ready" && condition.status == "True");
-        let is_down = !is_ready && containers.iter().all(|(_, id)| id.is_empty());
+        let grace_seconds = spec
+            .termination_grace_period_seconds
+            .unwrap_or(DEFAULT_GRACE_SECONDS);
 
         Self {
             namespace: interned(meta.namespace),
@@ -174,6 +181,8 @@ impl From<v1::Pod> for Pod {
                 .collect(),
             terminating: meta.deletion_timestamp.is_some(),
             is_ready,
+            is_backing_off,
+            grace_seconds: grace_seconds.try_into().unwrap_or(u32::MAX),
             host_network: spec.host_network.unwrap_or(false),
             ips: status
                 .pod_ips
@@ -186,7 +195,9 @@ impl From<v1::Pod> for Pod {
                 .flat_map(|container| probe_ports(container))
                 .collect(),
             containers,
-            failure: failure.map(|failure| Box::new(Failure { is_down, ..failure })),
+            failure,
+            failure_refusal,
+            images: intern(&images.to_string()),
             node: interned(spec.node_name),
             nominated_node: interned(status.nominated_node_name),
             scheduler: interned(spec.scheduler_name),
@@ -195,6 +206,20 @@ impl From<v1::Pod> for Pod {
             phase: interned(status.phase),
         }
     }
+}
+
+fn container_statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+    let lists = status.container_statuses.iter();
+    lists.chain(&status.init_container_statuses).flatten()
+}
+
+/// Returns the ID of each running container, by its name.
+fn running_ids(status: &PodStatus) -> BTreeMap<&str, &str> {
+    let running = container_statuses(status).filter_map(|container| {
+        container.state.as_ref()?.running.as_ref()?;
+        Some((&*container.name, container.container_id.as_deref()?))
+    });
+    running.collect()
 }
 
 fn probe_ports(container: &Container) -> impl Iterator<Item = u16> {

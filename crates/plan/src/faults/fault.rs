@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use faultline_api::status::Channel;
-use faultline_proto::AddressSet;
 use faultline_proto::definition::Effect;
+use faultline_proto::{AddressSet, ContainerKill};
 use k8s_openapi::ByteString;
 
 use crate::cluster::pod::Pod;
@@ -147,6 +147,16 @@ pub struct NodeEffect {
 }
 
 impl NodeEffect {
+    /// Kills one container of a pod that is not static. The ID has the runtime's prefix.
+    pub fn container_kill(pod: &Pod, container_id: &str) -> Self {
+        let container_id = container_id.rsplit("://").next().unwrap_or_default().into();
+        Self {
+            pod_uid: pod.uid.to_string(),
+            effect: Effect::ContainerKill(ContainerKill { container_id }),
+            sets: BTreeMap::new(),
+        }
+    }
+
     pub(super) fn injection(
         pod: &Pod,
         effect: Effect,

@@ -5,7 +5,6 @@ use faultline_proto::ContainerKill;
 use faultline_proto::definition::Effect;
 
 use super::fault::{Containers, Fault, Injection, Plan, PlanInput, PodAction, Target};
-use crate::pod_failure;
 
 impl Fault for PodChaos {
     fn containers(&self) -> Containers<'_> {
@@ -40,7 +39,9 @@ fn injection(spec: &PodChaos, target @ Target { pod, .. }: &Target) -> Injection
             grace_seconds: spec.grace_period,
             evict: spec.respect_disruption_budget,
         }),
-        Action::PodFailure => pod_failure::refusal(&pod.restart_policy)
-            .map_or(Injection::Pod(PodAction::Fail), Injection::Refuse),
+        Action::PodFailure => match &pod.failure_refusal {
+            Some(why) => Injection::Refuse(why.to_string()),
+            None => Injection::Pod(PodAction::Fail),
+        },
     }
 }

@@ -3,12 +3,17 @@
 //!
 //! One annotation keeps the true images and the experiments that want the pod failed. It is written
 //! in the same patch as the swap, so experiments may overlap and end in any order.
+//! Each experiment also records the images in its status, since anyone may remove an annotation.
+
+mod containers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+
+pub use self::containers::{Containers, Kill, Progress, Wait};
 
 const ANNOTATION: &str = "faultline/pod-failure";
 const FENCE: &str = "faultline/fence";
@@ -16,12 +21,14 @@ const FENCE: &str = "faultline/fence";
 /// even a pod with no probes unready.
 const PLACEHOLDER: &str = "localhost/faultline/pod-failure:unpullable";
 
+/// Images by container name.
+pub type Images = BTreeMap<String, String>;
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Undo {
     /// The UIDs of the experiments that want the pod failed.
     pub holders: BTreeSet<String>,
-    /// The true images, by container name.
-    images: BTreeMap<String, String>,
+    images: Images,
 }
 
 impl Undo {
@@ -36,21 +43,27 @@ pub struct Failure {
     /// The UIDs of the experiments that want the pod failed.
     pub holders: Vec<String>,
     pub images_swapped: bool,
-    /// Whether the kubelet has stopped the containers and reported the pod unready.
-    pub is_down: bool,
+    pub running: Vec<RunningContainer>,
+}
+
+/// A container that the kubelet reports as running. Init containers are included.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunningContainer {
+    pub name: String,
+    pub id: String,
+    pub is_sidecar: bool,
 }
 
 /// The UIDs of the pods that each experiment will restore by itself, by the experiment's UID.
 pub type TrackedPods = HashMap<String, HashSet<String>>;
 
 impl Failure {
-    /// Reads the pod's metadata and spec. The caller sets `is_down` from its status.
     pub(crate) fn of(pod: &Pod) -> Option<Self> {
         let undo = Undo::of(pod)?;
         Some(Self {
             holders: undo.holders.into_iter().collect(),
             images_swapped: is_swapped(pod),
-            is_down: false,
+            running: running_containers(pod),
         })
     }
 
@@ -75,15 +88,84 @@ impl Failure {
     }
 }
 
-/// Returns why a pod with this `restartPolicy` must not be failed, or `None` if it may be.
-pub(crate) fn refusal(restart_policy: &str) -> Option<String> {
-    // Even under OnFailure, a container that exits cleanly on SIGTERM completes the pod.
-    (restart_policy != "Always").then(|| {
-        format!(
-            "the pod has restartPolicy {restart_policy}, so pod-failure could end it for good; \
-             use pod-kill"
-        )
-    })
+fn running_containers(pod: &Pod) -> Vec<RunningContainer> {
+    let sidecars: HashSet<&String> = containers(pod)
+        .filter(|(list, container)| {
+            *list == "initContainers" && container.restart_policy.as_deref() == Some("Always")
+        })
+        .map(|(_, container)| &container.name)
+        .collect();
+    let running = |status: &ContainerStatus| {
+        status.state.as_ref()?.running.as_ref()?;
+        Some(RunningContainer {
+            name: status.name.clone(),
+            id: status.container_id.clone()?,
+            is_sidecar: sidecars.contains(&status.name),
+        })
+    };
+    let lists = pod
+        .status
+        .iter()
+        .flat_map(|status| [&status.container_statuses, &status.init_container_statuses]);
+    lists.flatten().flatten().filter_map(running).collect()
+}
+
+/// Returns why the pod must not be failed, or `None` if it may be.
+pub(crate) fn refusal(pod: &Pod) -> Option<String> {
+    let is_initialized = pod
+        .status
+        .as_ref()
+        .is_some_and(|status| status.phase.as_deref() == Some("Running"));
+    // A container's own policy overrides the pod's. That of a finished init container is spent.
+    let of_containers = containers(pod)
+        .filter(|(list, _)| *list == "containers" || !is_initialized)
+        .filter_map(|(_, container)| {
+            Some((Some(&container.name), container.restart_policy.as_deref()?))
+        });
+    let of_pod = pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.restart_policy.as_deref());
+    // Even under OnFailure, a container that exits cleanly on SIGTERM is not started again.
+    let (container, policy) = std::iter::once((None, of_pod.unwrap_or_default()))
+        .chain(of_containers)
+        .find(|(_, policy)| *policy != "Always")?;
+    let owner = container.map_or_else(|| "the pod".into(), |name| format!("the container {name}"));
+    Some(format!(
+        "{owner} has restartPolicy {policy}, so pod-failure could end it for good; use pod-kill"
+    ))
+}
+
+/// Returns the true image of each container, as far as the pod and `recorded` tell.
+///
+/// An image that was set while the pod was failed is the one that its owner now wants.
+pub(crate) fn true_images(pod: &Pod, recorded: &Images) -> Images {
+    let annotated = Undo::of(pod).unwrap_or_default().images;
+    let true_image = |(_, container): (_, &Container)| {
+        let name = &container.name;
+        let mut known = container
+            .image
+            .iter()
+            .chain(annotated.get(name))
+            .chain(recorded.get(name));
+        Some((
+            name.clone(),
+            known.find(|image| *image != PLACEHOLDER)?.clone(),
+        ))
+    };
+    containers(pod).filter_map(true_image).collect()
+}
+
+/// Returns the true images, or an error if one of them is lost.
+fn all_true_images(pod: &Pod, recorded: &Images) -> Result<Images, String> {
+    let images = true_images(pod, recorded);
+    match containers(pod).find(|(_, container)| !images.contains_key(&container.name)) {
+        None => Ok(images),
+        Some((_, container)) => Err(format!(
+            "the true image of the container {} is not known: set it, or delete the pod",
+            container.name
+        )),
+    }
 }
 
 /// Returns why a swap must not be sent, given the pod that its dry run returned.
@@ -114,39 +196,42 @@ fn has_placeholder(container: &Container) -> bool {
     container.image.as_deref() == Some(PLACEHOLDER)
 }
 
-fn is_swapped(pod: &Pod) -> bool {
+pub fn is_swapped(pod: &Pod) -> bool {
     containers(pod).all(|(_, container)| has_placeholder(container))
 }
 
 /// Returns the patch that adds `holder` and fails the pod, or `None` if both are already done.
-pub fn fail(pod: &Pod, holder: &str) -> Option<Value> {
+pub fn fail(pod: &Pod, holder: &str, recorded: &Images) -> Result<Option<Value>, String> {
     let mut undo = Undo::of(pod).unwrap_or_default();
     if !undo.holders.insert(holder.to_owned()) && is_swapped(pod) {
-        return None;
+        return Ok(None);
     }
-    // An image set while the pod was failed is the one that its owner now wants.
-    for (_, container) in containers(pod).filter(|(_, container)| !has_placeholder(container)) {
-        undo.images.insert(
-            container.name.clone(),
-            container.image.clone().unwrap_or_default(),
-        );
-    }
-    Some(patch(pod, Some(&undo), |_| Some(PLACEHOLDER)))
+    undo.images = all_true_images(pod, recorded)?;
+    Ok(Some(patch(pod, Some(&undo), |_| Some(PLACEHOLDER))))
 }
 
-/// Returns the patch that removes `holder`, and restores the pod if that was its last holder.
-pub fn restore(pod: &Pod, holder: &str) -> Option<Value> {
-    let mut undo = Undo::of(pod)?;
-    undo.holders.take(holder)?;
-    if !undo.holders.is_empty() {
-        return Some(patch(pod, Some(&undo), |_| None));
+/// Returns the patch that removes `holders`, and restores the pod if no other holder is left.
+pub fn restore(pod: &Pod, holders: &[String], recorded: &Images) -> Result<Option<Value>, String> {
+    let mut undo = Undo::of(pod).unwrap_or_default();
+    let before = undo.holders.len();
+    for holder in holders {
+        undo.holders.remove(holder);
     }
-    Some(patch(pod, None, |container| {
-        undo.images
-            .get(&container.name)
-            .filter(|_| has_placeholder(container))
-            .map(String::as_str)
-    }))
+    let was_held = undo.holders.len() < before;
+    if !undo.holders.is_empty() {
+        return Ok(was_held.then(|| patch(pod, Some(&undo), |_| None)));
+    }
+    // With no holder on the pod, its annotation may have been removed while it was failed.
+    let is_recorded = |(_, container): (_, &Container)| {
+        has_placeholder(container) && recorded.contains_key(&container.name)
+    };
+    if !was_held && !containers(pod).any(is_recorded) {
+        return Ok(None);
+    }
+    let images = all_true_images(pod, recorded)?;
+    Ok(Some(patch(pod, None, |container| {
+        has_placeholder(container).then(|| &*images[&container.name])
+    })))
 }
 
 /// Returns a patch that only changes the pod's resource version, so that any earlier patch that is
@@ -194,97 +279,4 @@ fn patch<'a>(
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn pod() -> Pod {
-        let spec = json!({
-            "containers": [{"name": "app", "image": "app:1"}],
-            "initContainers": [{"name": "init", "image": "init:1"}],
-        });
-        serde_json::from_value(json!({
-            "metadata": {"uid": "u", "resourceVersion": "1", "annotations": {}},
-            "spec": spec,
-        }))
-        .unwrap()
-    }
-
-    /// A merge patch does what the strategic one would, if each list that it names is complete.
-    fn apply(pod: &mut Pod, patch: Option<Value>) {
-        let patched = faultline_api::testing::merged(&json!(pod), &patch.expect("a patch"));
-        *pod = serde_json::from_value(patched).unwrap();
-    }
-
-    #[test]
-    fn overlapping_failures_restore_the_true_images_whichever_ends_last() {
-        for [first, last] in [["a", "b"], ["b", "a"]] {
-            let mut pod = pod();
-            for holder in ["a", "b"] {
-                let patch = fail(&pod, holder);
-                apply(&mut pod, patch);
-                assert_eq!(fail(&pod, holder), None);
-            }
-            let patch = restore(&pod, first);
-            apply(&mut pod, patch);
-            assert!(is_swapped(&pod));
-            assert_eq!(restore(&pod, first), None);
-            let patch = restore(&pod, last);
-            apply(&mut pod, patch);
-            assert_eq!(pod, self::pod());
-        }
-    }
-
-    #[test]
-    fn an_image_that_someone_set_meanwhile_is_kept() {
-        for failed_again in [false, true] {
-            let mut pod = pod();
-            let patch = fail(&pod, "a");
-            apply(&mut pod, patch);
-            pod.spec.as_mut().unwrap().containers[0].image = Some("app:2".into());
-            if failed_again {
-                let patch = fail(&pod, "a");
-                apply(&mut pod, patch);
-            }
-            let patch = restore(&pod, "a");
-            apply(&mut pod, patch);
-            let images: Vec<_> = containers(&pod)
-                .map(|(_, container)| container.image.clone().unwrap())
-                .collect();
-            assert_eq!(images, ["app:2", "init:1"]);
-        }
-    }
-
-    #[test]
-    fn a_pod_that_a_released_build_failed_is_restored_to_its_true_images() {
-        let mut objects = faultline_api::testing::released_objects().unwrap();
-        objects.retain(|object| object["metadata"]["annotations"][ANNOTATION].is_string());
-        assert!(!objects.is_empty(), "no failed pod is stored");
-        for object in objects {
-            // The expected images are read without `Undo`, which is the type under test.
-            let annotation = object["metadata"]["annotations"][ANNOTATION].as_str();
-            let stored: Value = annotation.unwrap().parse().unwrap();
-            let mut pod: Pod = serde_json::from_value(object).unwrap();
-            assert!(is_swapped(&pod));
-            for holder in Failure::of(&pod).unwrap().holders {
-                let patch = restore(&pod, &holder);
-                apply(&mut pod, patch);
-            }
-            let images: BTreeMap<_, _> = containers(&pod)
-                .map(|(_, container)| (&container.name, &container.image))
-                .collect();
-            assert_eq!(json!(images), stored["images"]);
-            assert!(!containers(&pod).any(|(_, container)| has_placeholder(container)));
-            assert_eq!(Failure::of(&pod), None);
-        }
-    }
-
-    #[test]
-    fn the_stored_form_of_the_undo_data_still_reads() {
-        let undo: Undo =
-            serde_json::from_str(r#"{"holders":["a"],"images":{"app":"app:1"}}"#).unwrap();
-        assert_eq!(
-            (undo.holders.len(), undo.images["app"].as_str()),
-            (1, "app:1")
-        );
-    }
-}
+mod tests;

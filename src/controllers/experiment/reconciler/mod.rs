@@ -1,5 +1,6 @@
 //! The I/O around one experiment's controllers: observe, decide, act. It never waits for a node.
 
+mod failed_pods;
 mod phase_timer;
 mod pod_requests;
 mod predicate;
@@ -14,10 +15,12 @@ use faultline_api::status::{Channel, Record, Status};
 use faultline_api::{CLEAN_FINALIZER, Invalid};
 use faultline_client::Error;
 use faultline_plan::faults::{self, Dependencies};
+use faultline_plan::pod_failure::Wait;
 use kube::api::DynamicObject;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use self::failed_pods::FailedPods;
 use self::pod_requests::PodRequests;
 use self::status_writer::{StatusWriter, Update, Written};
 use super::decide::{Decision, decide};
@@ -34,6 +37,9 @@ use crate::runtime::reconcile::{Outcome, Reconciler, Requeue};
 use crate::runtime::tracked::{Tracked, has_finalizer};
 use crate::runtime::{clock, ownership};
 
+/// How often a failed pod is looked at while its containers stop or start.
+const POD_POLL_INTERVAL: Duration = Duration::from_secs(1);
+
 /// Dropping it withdraws the experiment's faults from the nodes, and leaves its failed pods to
 /// `orphaned_pods`.
 pub struct ExperimentReconciler {
@@ -42,6 +48,9 @@ pub struct ExperimentReconciler {
     uid: String,
     desired_faults: DesiredFaults,
     pod_requests: PodRequests,
+    failed_pods: FailedPods,
+    /// How soon to reconcile again for the sake of the failed pods.
+    pod_poll: Option<Duration>,
     fetcher: Fetcher,
     running_checks: RunningChecks<usize>,
     status_writer: StatusWriter,
@@ -108,7 +117,9 @@ impl Reconciler for ExperimentReconciler {
             started,
         };
         let written = self.status_writer.write(tracked, object, update).await;
-        self.outcome(written, has_new_results).by(decision.wake_at)
+        self.outcome(written, has_new_results)
+            .by(decision.wake_at)
+            .within(self.pod_poll)
     }
 
     async fn stop(
@@ -142,6 +153,8 @@ impl ExperimentReconciler {
     ) -> Self {
         Self {
             desired_faults: context.daemons.desired_faults(&tracked.uid),
+            failed_pods: FailedPods::new(context.daemons.clone(), &tracked.uid),
+            pod_poll: None,
             context,
             kind,
             uid: tracked.uid.clone(),
@@ -182,9 +195,21 @@ impl ExperimentReconciler {
             .await;
     }
 
-    fn decide(&self, experiment: &Experiment) -> Decision {
+    fn decide(&mut self, experiment: &Experiment) -> Decision {
         let context = &self.context;
         let cache = context.cache.read();
+        let now = clock::now();
+        if !experiment.is_one_shot() {
+            let last_done = |record: &Record| self.pod_requests.last_done(record);
+            self.failed_pods
+                .update(experiment.stored.records(), &cache.cluster, last_done, now);
+        }
+        let cannot_see_restart = context.health.first_lost([PODS]).is_some();
+        let wait = if experiment.deleting || context.uninstalling || cannot_see_restart {
+            Wait::ForKills
+        } else {
+            Wait::ForRestart
+        };
         let observe = |record: &Record| match record.via {
             Some(Channel::Daemon) => {
                 context
@@ -194,14 +219,16 @@ impl ExperimentReconciler {
             _ => Observation {
                 state: self.pod_requests.observe(
                     &cache.cluster,
-                    experiment.uid,
                     record,
                     experiment.is_one_shot(),
+                    |done| {
+                        self.failed_pods
+                            .observe(record, &cache.cluster, done, wait, now)
+                    },
                 ),
                 ..Observation::default()
             },
         };
-        let now = clock::now();
         let checks = 0..experiment.checks().len();
         let health: Vec<_> = checks
             .clone()
@@ -245,6 +272,13 @@ impl ExperimentReconciler {
             .failed_pods
             .lock()
             .insert(self.uid.clone(), failed_pods);
+        let is_waiting = self.failed_pods.add_kills(
+            status.records(),
+            &context.cache.read().cluster,
+            clock::now(),
+            &mut actions.nodes,
+        );
+        self.pod_poll = is_waiting.then_some(POD_POLL_INTERVAL);
         self.desired_faults.set(actions.nodes);
         self.startup_guard = None;
 

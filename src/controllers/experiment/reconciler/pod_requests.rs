@@ -1,20 +1,24 @@
 //! Sends one experiment's pod requests to the API server, and remembers the outcome of each.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use faultline_api::status::Record;
 use faultline_client::pod_actions::{self, Outcome, PodRequest};
 use faultline_plan::cluster::state::ClusterState;
 use faultline_plan::faults::PodAction;
-use faultline_plan::pod_failure::Failure;
+use tokio::time::Instant;
+
 use futures::{StreamExt, stream};
 use kube::Client;
 
 use crate::daemons::ObservedState;
 
 const CONCURRENCY: usize = 32;
-/// A reconcile sends no more than this, so that a halt or a deletion is soon seen.
+/// A reconcile starts no more requests than this, and none after this long, so that a halt or a
+/// deletion is soon seen.
 const MAX_REQUESTS_PER_RECONCILE: usize = 128;
+const MAX_BATCH_TIME: Duration = Duration::from_secs(2);
 
 /// The outcomes by target. They are lost in a restart, and every request is then sent again.
 #[derive(Default)]
@@ -26,29 +30,28 @@ pub struct PodRequests {
     batch: u64,
 }
 
-/// Returns the pod's failure if the cache shows that its images are swapped for this experiment.
-fn applied_failure<'a>(
-    cluster: &'a ClusterState,
-    experiment: &str,
-    pod: (&str, &str),
-    uid: &str,
-) -> Option<&'a Failure> {
-    let failure = cluster.pod(pod, uid)?.failure.as_deref()?;
-    failure.is_applied_for(experiment).then_some(failure)
+/// Whether the cache shows that the pod's images are swapped for this experiment.
+fn is_swapped(cluster: &ClusterState, experiment: &str, request: &PodRequest) -> bool {
+    let pod = cluster.pod((&request.namespace, &request.name), &request.uid);
+    let failure = pod.and_then(|pod| pod.failure.as_ref());
+    failure.is_some_and(|failure| failure.is_applied_for(experiment))
 }
 
 impl PodRequests {
+    /// Returns the action of the last request for this target, if it succeeded.
+    pub fn last_done(&self, record: &Record) -> Option<PodAction> {
+        let (action, outcome) = self.outcomes.get(&record.target())?;
+        (*outcome == Outcome::Done).then_some(*action)
+    }
+
+    /// `of_failure` gives the state of a pod once it has been failed or restored.
     pub fn observe(
         &self,
         cluster: &ClusterState,
-        experiment: &str,
         record: &Record,
         one_shot: bool,
+        of_failure: impl FnOnce(PodAction) -> ObservedState,
     ) -> ObservedState {
-        let is_down = || {
-            applied_failure(cluster, experiment, record.pod(), &record.pod_uid)
-                .is_some_and(|failure| failure.is_down)
-        };
         let is_dying = || {
             cluster
                 .pod(record.pod(), &record.pod_uid)
@@ -65,17 +68,13 @@ impl PodRequests {
                 ObservedState::TargetGone(format!("something else removed the pod, after {error}"))
             }
             Some((_, Outcome::Failed { error, .. })) => ObservedState::Failed(error.clone()),
-            Some((PodAction::Restore, _)) => ObservedState::Absent,
+            Some((PodAction::Restore, Outcome::Gone)) => ObservedState::Absent,
             Some((_, Outcome::Gone)) => {
                 ObservedState::TargetGone("the pod was already gone".into())
             }
             Some((PodAction::Delete { .. }, Outcome::Done)) => ObservedState::Struck,
-            Some((PodAction::Fail, Outcome::Done)) if is_down() => {
-                ObservedState::InForce(String::new())
-            }
+            Some((action, Outcome::Done)) => of_failure(*action),
             None if one_shot => ObservedState::Absent,
-            // Until the kubelet has stopped its containers, the pod is still serving.
-            Some((PodAction::Fail, Outcome::Done)) => ObservedState::TakingEffect,
             None => ObservedState::Pending,
         }
     }
@@ -99,13 +98,7 @@ impl PodRequests {
                 .filter(|(action, _)| *action == request.action)
             {
                 None | Some((_, Outcome::Failed { .. })) => true,
-                Some((PodAction::Fail, Outcome::Done)) => applied_failure(
-                    cluster,
-                    experiment,
-                    (&request.namespace, &request.name),
-                    &request.uid,
-                )
-                .is_none(),
+                Some((PodAction::Fail, Outcome::Done)) => !is_swapped(cluster, experiment, request),
                 Some(_) => false,
             }
         });
@@ -144,24 +137,25 @@ impl PodRequests {
                 self.last_batch.get(target).copied(),
             )
         });
-        let mut changed = requests
+        let untried = requests
             .iter()
-            .skip(MAX_REQUESTS_PER_RECONCILE)
-            .any(|(target, _)| !self.last_batch.contains_key(target));
-        requests.truncate(MAX_REQUESTS_PER_RECONCILE);
+            .filter(|(target, _)| !self.last_batch.contains_key(target));
+        let mut untried = untried.count();
+        let mut changed = false;
         self.batch += 1;
-        self.last_batch.extend(
-            requests
-                .iter()
-                .map(|(target, _)| (target.clone(), self.batch)),
-        );
-        let mut outcomes = stream::iter(requests)
+        let deadline = Instant::now() + MAX_BATCH_TIME;
+        let batch = requests
+            .into_iter()
+            .take(MAX_REQUESTS_PER_RECONCILE)
+            .take_while(|_| Instant::now() < deadline);
+        let mut outcomes = stream::iter(batch)
             .map(perform)
             .buffer_unordered(CONCURRENCY);
         while let Some((target, action, outcome)) = outcomes.next().await {
+            untried -= usize::from(self.last_batch.insert(target.clone(), self.batch).is_none());
             changed |= self.record_outcome(target, action, outcome);
         }
-        changed
+        changed || untried > 0
     }
 
     /// Returns whether the outcome differs from the last one for this target.
@@ -222,7 +216,9 @@ mod tests {
             for outcome in &outcomes {
                 requests.record_outcome(record.target(), delete, outcome.clone());
             }
-            let state = requests.observe(&ClusterState::default(), "experiment", &record, true);
+            let state = requests.observe(&ClusterState::default(), &record, true, |_| {
+                ObservedState::Pending
+            });
             assert!(
                 if is_struck {
                     state == ObservedState::Struck

@@ -38,9 +38,7 @@ impl Actions {
             }
             _ => return,
         };
-        self.pods.insert(
-            record.target(),
-            PodRequest::new(record.pod(), &record.pod_uid, action),
-        );
+        self.pods
+            .insert(record.target(), PodRequest::for_record(record, action));
     }
 }

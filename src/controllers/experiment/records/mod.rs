@@ -30,6 +30,8 @@ use crate::daemons::{Observation, ObservedState};
 
 /// Above this many targets, records keep no events, so that the status stays small.
 const MAX_TARGETS_WITH_HISTORY: usize = 100;
+/// Each target may have a warning of its own.
+const MAX_WARNINGS: usize = 48;
 
 /// The targets, each with an injection if it should be injected now.
 ///
@@ -70,6 +72,8 @@ pub struct Progress {
     pub actions: Actions,
     /// When the leases of the nodes that do not answer will certainly have run out.
     pub waits_until: Option<Time>,
+    /// What holds up the recovery of the first target that has a reason.
+    pub recovery_delay: Option<String>,
 }
 
 /// Moves every record by one transition, and says what must be done for each.
@@ -121,6 +125,21 @@ pub fn reconcile(
             status.injected_at.get_or_insert(snapshot.now);
         }
 
+        match (&state, record.phase) {
+            (
+                ObservedState::Restarting(why) | ObservedState::Failed(why),
+                RecordPhase::Recovering,
+            ) => {
+                progress
+                    .recovery_delay
+                    .get_or_insert_with(|| format!("{}: {why}", record.id));
+            }
+            (ObservedState::NotRestarted(warning), _) => {
+                _ = daemon_warnings.insert(warning.clone())
+            }
+            _ => {}
+        }
+
         // A daemon remembers a kill only while it is asked for it, so ask until the result is
         // stored.
         let awaits_storage = one_shot && is_intent_stored && record.via == Some(Channel::Daemon);
@@ -149,7 +168,10 @@ pub fn reconcile(
 
     status.experiment.container_records = records;
     daemon_warnings.retain(|warning| !status.warnings.contains(warning));
-    status.warnings.extend(daemon_warnings);
+    let room = MAX_WARNINGS.saturating_sub(status.warnings.len());
+    status
+        .warnings
+        .extend(daemon_warnings.into_iter().take(room));
     packets::update_warnings(status);
     progress
 }

@@ -14,6 +14,9 @@ pub const TARGETS_FAILING: &str = "TargetsFailing";
 /// The reason of `Selected` when the selectors found no pod.
 pub const NO_TARGETS: &str = "NoTargets";
 
+/// The reason may be an admission policy's message, of any length.
+const MAX_DELAY_CHARS: usize = 600;
+
 /// Whether a condition holds, and why.
 pub struct ConditionState {
     pub holds: bool,
@@ -101,7 +104,10 @@ pub fn all_injected(
 
 /// Clients take `AllRecovered` to mean "done", so it is true only after an injection.
 pub fn all_recovered(input: &SummaryInput, in_force: usize, took_effect: bool) -> ConditionState {
-    let recovering = format!("{in_force} targets left to recover");
+    let mut recovering = format!("{in_force} targets left to recover");
+    if let Some(why) = &input.recovery_delay {
+        recovering.extend("; ".chars().chain(why.chars().take(MAX_DELAY_CHARS)));
+    }
     match (input.stop, input.waits_until) {
         (None, _) => ConditionState::unmet("Running", "the experiment has not stopped"),
         (Some(_), Some(time)) if in_force > 0 => ConditionState::unmet(

@@ -10,5 +10,7 @@ pub struct SummaryInput {
     pub selection: Result<String, String>,
     /// When the leases of the nodes that do not answer will certainly have run out.
     pub waits_until: Option<Time>,
+    /// What holds up the recovery of the first target that has a reason.
+    pub recovery_delay: Option<String>,
     pub now: Time,
 }

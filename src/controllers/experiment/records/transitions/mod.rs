@@ -13,7 +13,7 @@
 use faultline_api::status::{Channel, Operation, Outcome, Record, RecordEvent, RecordPhase};
 use faultline_api::values::Time;
 use faultline_plan::cluster::pod::Pod;
-use faultline_plan::faults::Injection;
+use faultline_plan::faults::{Injection, PodAction};
 
 use crate::daemons::{self, ObservedState};
 
@@ -42,6 +42,9 @@ pub struct TargetState<'a> {
 pub fn advance(record: &mut Record, target: &TargetState) {
     if record.has_struck(target.one_shot) {
         return;
+    }
+    if let (Some(Injection::Pod(PodAction::Fail)), Some(pod)) = (target.injection, target.pod) {
+        record.images.extend(pod.true_images());
     }
     match (target.injection, record.may_be_in_force(target.one_shot)) {
         (_, true) if target.one_shot => follow_strike(record, target),
@@ -104,9 +107,15 @@ fn follow_strike(record: &mut Record, target: &TargetState) {
     match target.state {
         ObservedState::InForce(_) | ObservedState::Struck => mark_injected(record, target.now),
         // A controller that crashed after deleting the pod leaves a dying pod and no outcome, so
-        // that counts as a strike.
+        // that counts as a strike. It does not if the last request that was recorded had failed.
         ObservedState::Absent if is_dying && record.via == Some(Channel::ApiServer) => {
-            mark_injected(record, target.now)
+            if record.last_error.is_empty() {
+                return mark_injected(record, target.now);
+            }
+            record.phase = RecordPhase::NotInjected;
+            record.gone = true;
+            let why = format!("the pod was removed, after {}", record.last_error);
+            record_failure(record, Operation::Apply, &why, target.now);
         }
         ObservedState::TargetGone(why) => {
             record.phase = RecordPhase::NotInjected;
@@ -126,7 +135,10 @@ fn follow_strike(record: &mut Record, target: &TargetState) {
         ObservedState::Failed(why) | ObservedState::Unreachable(why, _) => {
             record_failure(record, Operation::Apply, why, target.now)
         }
-        ObservedState::Absent | ObservedState::Pending | ObservedState::TakingEffect => {}
+        ObservedState::Absent
+        | ObservedState::Pending
+        | ObservedState::Restarting(_)
+        | ObservedState::NotRestarted(_) => {}
     }
 }
 
@@ -135,18 +147,17 @@ fn recover(record: &mut Record, target: &TargetState) {
         return mark_not_injected(record, target);
     }
     // The fault took effect, although the experiment stopped before that was recorded.
-    if record.phase == RecordPhase::Applying
-        && matches!(
-            target.state,
-            ObservedState::InForce(_) | ObservedState::TakingEffect
-        )
-    {
+    if record.phase == RecordPhase::Applying && matches!(target.state, ObservedState::InForce(_)) {
         mark_injected(record, target.now);
     }
     match (record.phase, target.state) {
-        (_, ObservedState::Absent | ObservedState::Struck | ObservedState::TargetGone(_)) => {
-            mark_not_injected(record, target)
-        }
+        (
+            _,
+            ObservedState::Absent
+            | ObservedState::NotRestarted(_)
+            | ObservedState::Struck
+            | ObservedState::TargetGone(_),
+        ) => mark_not_injected(record, target),
         (
             RecordPhase::Recovering,
             ObservedState::Failed(why) | ObservedState::Unreachable(why, _),
@@ -159,6 +170,7 @@ fn recover(record: &mut Record, target: &TargetState) {
 
 /// Records that nothing is in force on the target.
 fn mark_not_injected(record: &mut Record, target: &TargetState) {
+    record.images.clear();
     let was_active = std::mem::take(&mut record.phase) != RecordPhase::NotInjected;
     if was_active && record.injected_count > record.recovered_count {
         record.recovered_count += 1;

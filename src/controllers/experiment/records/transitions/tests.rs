@@ -209,3 +209,26 @@ fn a_one_shot_is_struck_only_if_it_was() {
         );
     }
 }
+
+#[test]
+fn a_new_leader_does_not_take_a_refused_kill_for_a_strike_when_the_pod_goes() {
+    let mut record = Record {
+        phase: Applying,
+        via: Some(Channel::ApiServer),
+        last_error: "two budgets".into(),
+        ..Record::default()
+    };
+    let target = TargetState {
+        pod: None,
+        is_gone: true,
+        injection: None,
+        container_id: "",
+        has_daemon: true,
+        state: &Observed::Absent,
+        injection_count: 0,
+        one_shot: true,
+        now: at(0),
+    };
+    advance(&mut record, &target);
+    assert!(record.gone && !record.has_struck(true), "{record:?}");
+}
