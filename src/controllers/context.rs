@@ -14,6 +14,8 @@ use crate::probes::{Guard, Prober};
 use crate::runtime::cache::Cache;
 use crate::runtime::health::{HALTS, Health};
 use crate::runtime::reflector::Reflectors;
+use crate::runtime::resolver::LOOKUPS_PER_NAMESPACE;
+use crate::runtime::share::Share;
 use crate::runtime::term::Term;
 use crate::runtime::triggers::Triggers;
 
@@ -44,6 +46,10 @@ pub struct Context {
     pub(super) triggers: Arc<Triggers>,
     pub(super) daemons: Arc<Daemons>,
     pub(super) prober: Arc<Prober>,
+    /// The lookups of experiments' host names. Those of checks have a share of their own.
+    pub(super) target_lookups: Arc<Share>,
+    /// The Tasks whose logs are being read and matched.
+    pub(super) task_logs: Share,
     /// The pods that experiments will restore themselves. `orphaned_pods` restores all others.
     pub(super) failed_pods: Mutex<TrackedPods>,
 }
@@ -53,14 +59,15 @@ impl Context {
     pub fn new(client: Client, term: Term, settings: Settings) -> Arc<Self> {
         let triggers = Arc::<Triggers>::default();
         let cache = Arc::<RwLock<Cache>>::default();
-        let prober = Prober {
-            cache: cache.clone(),
-            triggers: triggers.clone(),
-            health: settings.health.clone(),
-            guard: Guard {
-                allows_local: settings.safety.allow_local_probes,
-            },
+        let guard = Guard {
+            allows_local: settings.safety.allow_local_probes,
         };
+        let prober = Prober::new(
+            cache.clone(),
+            triggers.clone(),
+            settings.health.clone(),
+            guard,
+        );
         Arc::new(Self {
             client,
             namespace: settings.daemons.namespace.clone(),
@@ -79,6 +86,8 @@ impl Context {
             health: settings.health,
             triggers,
             prober: Arc::new(prober),
+            target_lookups: Arc::new(Share::new(LOOKUPS_PER_NAMESPACE)),
+            task_logs: Share::new(1),
             failed_pods: Mutex::default(),
         })
     }

@@ -10,10 +10,13 @@ use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use url::{Position, Url};
+
+use crate::runtime::resolver::look_up;
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -42,6 +45,13 @@ pub struct Request {
     pub reads_body: bool,
 }
 
+/// One namespace's shares of what requests use.
+pub struct Limits {
+    pub lookups: Arc<Semaphore>,
+    /// A permit for each byte of the bodies that are being read.
+    pub body_bytes: Arc<Semaphore>,
+}
+
 pub struct Response {
     pub status: StatusCode,
     location: Option<String>,
@@ -53,10 +63,11 @@ pub struct Response {
 /// because errors appear in statuses.
 pub async fn fetch(
     mut request: Request,
+    limits: &Limits,
     allows: impl Fn(IpAddr) -> bool,
 ) -> Result<Response, String> {
     for _ in 0..=MAX_REDIRECTS {
-        let response = connect_and_send(&request, &allows).await?;
+        let response = connect_and_send(&request, limits, &allows).await?;
         let Some(location) = response
             .location
             .as_ref()
@@ -90,6 +101,7 @@ pub async fn fetch(
 
 async fn connect_and_send(
     request: &Request,
+    limits: &Limits,
     allows: impl Fn(IpAddr) -> bool,
 ) -> Result<Response, String> {
     let host = request
@@ -98,11 +110,16 @@ async fn connect_and_send(
         .unwrap_or_default()
         .trim_matches(['[', ']'])
         .to_owned();
-    let found =
-        tokio::net::lookup_host((&*host, request.url.port_or_known_default().unwrap_or(80))).await;
-    let addresses: Vec<SocketAddr> = found
-        .map_err(|_| "its host name does not resolve")?
-        .collect();
+    let found = if let Ok(address) = host.parse() {
+        vec![address]
+    } else {
+        let permit = limits.lookups.clone().acquire_owned().await.ok();
+        look_up(host.clone(), permit)
+            .await
+            .map_err(|_| "its host name does not resolve")?
+    };
+    let port = request.url.port_or_known_default().unwrap_or(80);
+    let addresses: Vec<SocketAddr> = found.into_iter().map(|ip| (ip, port).into()).collect();
     if !addresses.iter().all(|address| allows(address.ip())) {
         return Err("it leads to a loopback or link-local address, \
                     which safety.allowLocalProbes would allow"
@@ -112,7 +129,7 @@ async fn connect_and_send(
         .await
         .map_err(|error| format!("cannot connect: {}", error.kind()))?;
     if request.url.scheme() == "http" {
-        return send(request, stream).await;
+        return send(request, limits, stream).await;
     }
     let (tls, name) = TLS
         .as_ref()
@@ -120,6 +137,7 @@ async fn connect_and_send(
         .ok_or("its host is no name that TLS can check")?;
     send(
         request,
+        limits,
         tls.connect(name, stream)
             .await
             .map_err(|_| "TLS failed; the certificate must be from a public CA")?,
@@ -129,9 +147,11 @@ async fn connect_and_send(
 
 async fn send(
     request: &Request,
+    limits: &Limits,
     stream: impl AsyncRead + AsyncWrite + Unpin,
 ) -> Result<Response, String> {
     const PROTOCOL_ERROR: &str = "the server broke off, or does not speak HTTP";
+    const OVER_SHARE: &str = "its namespace's probes are already reading 16 MiB of bodies";
     let builder = http::Request::builder()
         .method(&request.method)
         .uri(&request.url[Position::BeforePath..Position::AfterQuery]);
@@ -147,13 +167,32 @@ async fn send(
         .await
         .map_err(|_| PROTOCOL_ERROR)?;
     let exchange = async {
-        let (head, mut frames) = sender.send_request(outgoing).await?.into_parts();
+        let (head, mut frames) = sender
+            .send_request(outgoing)
+            .await
+            .map_err(|_| PROTOCOL_ERROR)?
+            .into_parts();
         let mut body = Vec::new();
+        let mut permits = limits
+            .body_bytes
+            .try_acquire_many(0)
+            .map_err(|_| OVER_SHARE)?;
         while request.reads_body
             && body.len() < MAX_BODY_BYTES
             && let Some(frame) = frames.frame().await
         {
-            body.extend(frame?.into_data().unwrap_or_default());
+            let data = frame
+                .map_err(|_| PROTOCOL_ERROR)?
+                .into_data()
+                .unwrap_or_default();
+            let length = data.len().try_into().unwrap_or(u32::MAX);
+            permits.merge(
+                limits
+                    .body_bytes
+                    .try_acquire_many(length)
+                    .map_err(|_| OVER_SHARE)?,
+            );
+            body.extend(data);
         }
         body.truncate(MAX_BODY_BYTES);
         let location = head
@@ -161,7 +200,7 @@ async fn send(
             .get(LOCATION)
             .and_then(|location| location.to_str().ok())
             .map(str::to_owned);
-        Ok::<_, hyper::Error>(Response {
+        Ok::<_, String>(Response {
             status: head.status,
             location,
             body,
@@ -173,7 +212,7 @@ async fn send(
         std::future::pending().await
     };
     tokio::select! {
-        response = exchange => response.map_err(|_| PROTOCOL_ERROR.into()),
+        response = exchange => response,
         never = drive_connection => never,
     }
 }
@@ -196,6 +235,14 @@ mod tests {
         let url = format!("http://{}/", listener.local_addr().unwrap());
         tokio::spawn(axum::serve(listener, routes).into_future());
         url
+    }
+
+    async fn fetch(request: Request, allows: impl Fn(IpAddr) -> bool) -> Result<Response, String> {
+        let limits = Limits {
+            lookups: Semaphore::new(1).into(),
+            body_bytes: Semaphore::new(2 * MAX_BODY_BYTES).into(),
+        };
+        super::fetch(request, &limits, allows).await
     }
 
     fn request(url: &str) -> Request {

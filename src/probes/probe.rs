@@ -7,15 +7,22 @@ use faultline_api::check::{self, Check, Headers, Http, Prometheus, Readiness};
 use faultline_plan::cluster::state::ClusterState;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use parking_lot::RwLock;
-use serde_json::Value;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
 use super::guard::Guard;
-use super::http::{Request, fetch};
+use super::http::{Limits, Request, Response, fetch};
 use crate::runtime::cache::Cache;
 use crate::runtime::health::{Health, PODS};
+use crate::runtime::resolver::LOOKUPS_PER_NAMESPACE;
+use crate::runtime::share::Share;
 use crate::runtime::triggers::Triggers;
+
+const CONNECTIONS_PER_NAMESPACE: usize = 1024;
+const BODY_BYTES_PER_NAMESPACE: usize = 16 << 20;
 
 /// The state that all probes share.
 pub struct Prober {
@@ -23,14 +30,51 @@ pub struct Prober {
     pub triggers: Arc<Triggers>,
     pub health: Arc<Health>,
     pub guard: Guard,
+    connections: Share,
+    lookups: Share,
+    body_bytes: Share,
+}
+
+impl Prober {
+    pub fn new(
+        cache: Arc<RwLock<Cache>>,
+        triggers: Arc<Triggers>,
+        health: Arc<Health>,
+        guard: Guard,
+    ) -> Self {
+        Self {
+            cache,
+            triggers,
+            health,
+            guard,
+            connections: Share::new(CONNECTIONS_PER_NAMESPACE),
+            lookups: Share::new(LOOKUPS_PER_NAMESPACE),
+            body_bytes: Share::new(BODY_BYTES_PER_NAMESPACE),
+        }
+    }
+
+    async fn fetch(&self, request: Request, namespace: &str) -> Result<Response, String> {
+        let _permit = self
+            .connections
+            .of(namespace)
+            .try_acquire_owned()
+            .map_err(|_| {
+                format!("its namespace already has {CONNECTIONS_PER_NAMESPACE} probes under way")
+            })?;
+        let limits = Limits {
+            lookups: self.lookups.of(namespace),
+            body_bytes: self.body_bytes.of(namespace),
+        };
+        fetch(request, &limits, |address| self.guard.allows(address)).await
+    }
 }
 
 /// Probes once, within the check's timeout. An error says why the probe failed.
 pub async fn run(check: &Check, prober: &Prober, namespace: &str) -> Result<(), String> {
     let probe = async {
         match (&check.http, &check.prometheus, &check.kubernetes) {
-            (Some(http), ..) => probe_http(http, prober.guard).await,
-            (_, Some(prometheus), _) => probe_prometheus(prometheus, prober.guard).await,
+            (Some(http), ..) => probe_http(http, prober, namespace).await,
+            (_, Some(prometheus), _) => probe_prometheus(prometheus, prober, namespace).await,
             (.., Some(readiness)) => {
                 prober.health.first_lost([PODS]).map_or(Ok(()), Err)?;
                 probe_readiness(readiness, &prober.cache.read().cluster, namespace)
@@ -83,7 +127,7 @@ fn header_map(headers: &Headers) -> HeaderMap {
         .collect()
 }
 
-async fn probe_http(http: &Http, guard: Guard) -> Result<(), String> {
+async fn probe_http(http: &Http, prober: &Prober, namespace: &str) -> Result<(), String> {
     let criteria = &http.criteria;
     let start = Instant::now();
     let method = if http.method == check::Method::Post {
@@ -92,17 +136,18 @@ async fn probe_http(http: &Http, guard: Guard) -> Result<(), String> {
         Method::GET
     };
     let reads_body = !criteria.body_contains.is_empty();
-    let response = fetch(
-        Request {
-            url: parse_url(&http.url)?,
-            method,
-            headers: header_map(&http.headers),
-            body: http.body.clone().into(),
-            reads_body,
-        },
-        |address| guard.allows(address),
-    )
-    .await?;
+    let response = prober
+        .fetch(
+            Request {
+                url: parse_url(&http.url)?,
+                method,
+                headers: header_map(&http.headers),
+                body: http.body.clone().into(),
+                reads_body,
+            },
+            namespace,
+        )
+        .await?;
     match criteria
         .max_latency
         .map(|max_latency| Duration::from_nanos(max_latency.nanos))
@@ -127,7 +172,11 @@ async fn probe_http(http: &Http, guard: Guard) -> Result<(), String> {
     }
 }
 
-async fn probe_prometheus(prometheus: &Prometheus, guard: Guard) -> Result<(), String> {
+async fn probe_prometheus(
+    prometheus: &Prometheus,
+    prober: &Prober,
+    namespace: &str,
+) -> Result<(), String> {
     let mut url = parse_url(&prometheus.url)?;
     url.set_path(&format!(
         "{}/api/v1/query",
@@ -135,42 +184,74 @@ async fn probe_prometheus(prometheus: &Prometheus, guard: Guard) -> Result<(), S
     ));
     url.query_pairs_mut()
         .append_pair("query", &prometheus.query);
-    let response = fetch(
-        Request {
-            url,
-            method: Method::GET,
-            headers: header_map(&prometheus.headers),
-            body: Vec::new().into(),
-            reads_body: true,
-        },
-        |address| guard.allows(address),
-    )
-    .await?;
+    let response = prober
+        .fetch(
+            Request {
+                url,
+                method: Method::GET,
+                headers: header_map(&prometheus.headers),
+                body: Vec::new().into(),
+                reads_body: true,
+            },
+            namespace,
+        )
+        .await?;
     if !response.status.is_success() {
         return Err(format!(
             "Prometheus answered {}; see that the query is valid",
             response.status.as_u16()
         ));
     }
-    evaluate_samples(
-        prometheus,
-        &serde_json::from_slice(&response.body).unwrap_or_default(),
+    evaluate_samples(prometheus, &response.body)
+}
+
+/// Returns the value of each sample, or `None` for an answer that is not a vector or a scalar.
+///
+/// Nothing else is decoded, because a megabyte of small maps would take a hundred in memory.
+fn sample_values(answer: &[u8]) -> Option<Vec<Option<String>>> {
+    type Sample = (IgnoredAny, String);
+    #[derive(Deserialize)]
+    struct Answer<'a> {
+        #[serde(borrow)]
+        data: Data<'a>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Data<'a> {
+        result_type: String,
+        #[serde(borrow)]
+        result: &'a RawValue,
+    }
+    /// A native histogram has no value.
+    #[derive(Deserialize)]
+    struct Series {
+        value: Option<Sample>,
+    }
+    let data = serde_json::from_slice::<Answer>(answer).ok()?.data;
+    let series: Vec<Series> = match &*data.result_type {
+        "scalar" => vec![Series {
+            value: serde_json::from_str(data.result.get()).ok(),
+        }],
+        "vector" => serde_json::from_str(data.result.get()).ok()?,
+        _ => return None,
+    };
+    Some(
+        series
+            .into_iter()
+            .map(|series| Some(series.value?.1))
+            .collect(),
     )
 }
 
-fn evaluate_samples(prometheus: &Prometheus, response: &Value) -> Result<(), String> {
-    let result = &response["data"]["result"];
-    let samples: Vec<&Value> = match (response["data"]["resultType"].as_str(), result.as_array()) {
-        (Some("scalar"), _) => vec![result],
-        (Some("vector"), Some(series)) => series.iter().map(|series| &series["value"]).collect(),
-        _ => return Err("the answer is not a vector or a scalar of under 1 MiB".into()),
-    };
+fn evaluate_samples(prometheus: &Prometheus, answer: &[u8]) -> Result<(), String> {
+    let samples =
+        sample_values(answer).ok_or("the answer is not a vector or a scalar of under 1 MiB")?;
     let number = |text: Option<&str>| text.and_then(|text| text.parse().ok()).unwrap_or(f64::NAN);
     let threshold = number(Some(&prometheus.threshold.0));
     // The message omits the sample's value, because only the server may decide who can read that.
     match samples
         .iter()
-        .map(|sample| number(sample[1].as_str()))
+        .map(|sample| number(sample.as_deref()))
         .find(|value| !prometheus.operator.holds(value, &threshold))
     {
         Some(value) if value.is_nan() => Err("a sample is not a number".into()),
@@ -221,7 +302,8 @@ mod tests {
                 &json!({"url": "", "query": "q", "operator": operator, "threshold": "0.5"}),
             )
             .unwrap();
-            let found = evaluate_samples(&prometheus, &json!({"data": data})).err();
+            let found =
+                evaluate_samples(&prometheus, json!({"data": data}).to_string().as_bytes()).err();
             assert!(
                 found
                     .as_ref()

@@ -8,11 +8,10 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client};
 use tokio::time::Instant;
 
-use super::resolver::{self, Resolver};
+use super::resolver::{Resolver, StoredHosts};
 
 const SECRET_REFRESH: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
 pub struct Fetcher {
     pub latest: FetchedDependencies,
     resolver: Resolver,
@@ -20,8 +19,22 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub async fn fetch(&mut self, dependencies: &Dependencies, client: &Client, namespace: &str) {
-        self.latest.hosts = self.resolver.resolve(&dependencies.hosts).await;
+    pub fn new(resolver: Resolver) -> Self {
+        Self {
+            latest: FetchedDependencies::default(),
+            resolver,
+            secret_read: None,
+        }
+    }
+
+    pub async fn fetch(
+        &mut self,
+        dependencies: &Dependencies,
+        in_force: Option<&StoredHosts>,
+        client: &Client,
+        namespace: &str,
+    ) {
+        self.latest.hosts = self.resolver.resolve(&dependencies.hosts, in_force).await;
         let Some(name) = &dependencies.secret else {
             self.latest.secret = None;
             self.secret_read = None;
@@ -49,10 +62,9 @@ impl Fetcher {
         }
     }
 
-    /// Returns how soon to fetch again, or `None` if there is nothing to fetch.
+    /// Returns how soon to read the Secret again, if there is one. A change of address wakes the
+    /// experiment by itself.
     pub fn refresh(&self) -> Option<Duration> {
-        (!self.latest.hosts.is_empty())
-            .then_some(resolver::REFRESH)
-            .or(self.secret_read.map(|_| SECRET_REFRESH))
+        self.secret_read.map(|_| SECRET_REFRESH)
     }
 }

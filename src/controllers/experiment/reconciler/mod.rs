@@ -34,6 +34,7 @@ use crate::probes::RunningChecks;
 use crate::runtime::fetcher::Fetcher;
 use crate::runtime::health::PODS;
 use crate::runtime::reconcile::{Outcome, Reconciler, Requeue};
+use crate::runtime::resolver::Resolver;
 use crate::runtime::tracked::{Tracked, has_finalizer};
 use crate::runtime::{clock, ownership};
 
@@ -151,15 +152,19 @@ impl ExperimentReconciler {
         tracked: &Tracked,
         startup_guard: Option<watch::Receiver<()>>,
     ) -> Self {
+        let trigger = context.triggers.register(&tracked.uid);
+        let resolver = Resolver::new(context.target_lookups.clone(), &tracked.namespace, trigger);
         Self {
-            desired_faults: context.daemons.desired_faults(&tracked.uid),
+            desired_faults: context
+                .daemons
+                .desired_faults(&tracked.uid, &tracked.namespace),
             failed_pods: FailedPods::new(context.daemons.clone(), &tracked.uid),
             pod_poll: None,
             context,
             kind,
             uid: tracked.uid.clone(),
             pod_requests: PodRequests::default(),
-            fetcher: Fetcher::default(),
+            fetcher: Fetcher::new(resolver),
             running_checks: RunningChecks::default(),
             status_writer: StatusWriter::default(),
             startup_guard,
@@ -190,8 +195,14 @@ impl ExperimentReconciler {
             experiment.namespace,
             experiment.uid,
         );
+        let stored = experiment.stored;
+        let is_in_force = stored
+            .records()
+            .iter()
+            .any(|record| record.may_be_in_force(false));
+        let hosts = is_in_force.then_some(&stored.resolved_hosts);
         self.fetcher
-            .fetch(&dependencies, &context.client, experiment.namespace)
+            .fetch(&dependencies, hosts, &context.client, experiment.namespace)
             .await;
     }
 

@@ -9,8 +9,8 @@ use faultline_plan::selection::PlannedTarget;
 use crate::controllers::experiment::input::{Experiment, Snapshot};
 
 const MAX_WARNINGS: usize = 32;
-const MAX_HOSTS_SHOWN: usize = 64;
-const MAX_ADDRESSES_SHOWN: usize = 32;
+/// A new leader starts from the stored addresses, so every host has a part of this many.
+const MAX_STORED_ADDRESSES: usize = 4096;
 
 /// Sets the `injection` of each target that should be injected.
 pub fn plan(
@@ -59,9 +59,14 @@ pub fn plan(
     status.warnings = [spec.warnings(), plan.warnings].concat();
     status.warnings.truncate(MAX_WARNINGS);
     status.matched_packets = status.matched_packets.or(plan.counts_packets.then_some(0));
-    let resolved = snapshot.fetched.hosts.iter().filter_map(|(host, answer)| {
-        let addresses = answer.as_ref().ok()?.iter().take(MAX_ADDRESSES_SHOWN);
+    let hosts = &snapshot.fetched.hosts;
+    let resolved = hosts.iter().filter_map(|(host, answer)| {
+        let addresses = answer
+            .as_ref()
+            .ok()?
+            .iter()
+            .take(MAX_STORED_ADDRESSES / hosts.len());
         Some((host.clone(), addresses.map(ToString::to_string).collect()))
     });
-    status.resolved_hosts = resolved.take(MAX_HOSTS_SHOWN).collect();
+    status.resolved_hosts = resolved.collect();
 }
