@@ -51,14 +51,8 @@ impl Tracked {
         let watched = cache
             .object(&self.resource.kind, &self.namespace, &self.name)
             .filter(|object| self.has_same_uid(object) && !self.is_released)?;
-        // The versions of one resource are decimal numbers that only rise.
-        let version = |object: &DynamicObject| {
-            object
-                .resource_version()
-                .map(|version| (version.len(), version))
-        };
         self.from_api_server
-            .take_if(|from_api_server| version(from_api_server) <= version(watched));
+            .take_if(|from_api_server| !is_newer(from_api_server, watched));
         // A reply has the whole spec even if the cache had no room for it.
         if let Some(newer) = &mut self.from_api_server
             && object::spec(watched).is_err()
@@ -155,4 +149,14 @@ impl Tracked {
 
 pub fn has_finalizer(object: &DynamicObject) -> bool {
     object.finalizers().iter().any(|name| name == FINALIZER)
+}
+
+/// The versions of one resource are decimal numbers that only rise.
+pub fn is_newer(object: &DynamicObject, other: &DynamicObject) -> bool {
+    let version = |object: &DynamicObject| {
+        object
+            .resource_version()
+            .map(|version| (version.len(), version))
+    };
+    version(object) > version(other)
 }

@@ -5,15 +5,13 @@
 //! Task has run.
 
 use std::iter::Peekable;
+use std::rc::Rc;
 use std::vec::IntoIter;
 
-use regex_lite::RegexBuilder;
-
 use crate::check::Comparison;
+use crate::pattern;
 
 const MAX_DEPTH: usize = 32;
-/// The size limit of a compiled regular expression. It bounds the time that a match takes.
-const MAX_PATTERN_BYTES: usize = 1 << 15;
 const SYMBOLS: [&str; 15] = [
     "==", "!=", "<=", ">=", "&&", "||", "<", ">", "!", "(", ")", "[", "]", ",", "-",
 ];
@@ -24,7 +22,8 @@ const SUPPORTED: &str =
 enum Value {
     Bool(bool),
     Number(f64),
-    Text(String),
+    /// The text is shared, since an expression may name a long log many times.
+    Text(Rc<str>),
     List(Vec<Value>),
 }
 
@@ -36,10 +35,21 @@ enum Token {
 
 /// Evaluates an expression for a Task's result. An empty expression is true.
 pub fn evaluate(expression: &str, exit_code: i32, stdout: &str) -> Result<bool, String> {
+    evaluate_until(expression, exit_code, stdout, &|| false)
+}
+
+/// Evaluates as [`evaluate`] does, and fails soon after `should_stop` turns true.
+pub fn evaluate_until(
+    expression: &str,
+    exit_code: i32,
+    stdout: &str,
+    should_stop: &dyn Fn() -> bool,
+) -> Result<bool, String> {
     let mut parser = Parser {
         tokens: tokens(expression)?.into_iter().peekable(),
         exit_code,
-        stdout,
+        stdout: stdout.into(),
+        should_stop,
     };
     if parser.tokens.peek().is_none() {
         return Ok(true);
@@ -84,7 +94,7 @@ fn quoted(text: &str, quote: char) -> Result<(Token, usize), String> {
     let mut value = String::new();
     while let Some((at, next)) = chars.next() {
         value.push(match next {
-            _ if next == quote => return Ok((Token::Literal(Value::Text(value)), at + 1)),
+            _ if next == quote => return Ok((Token::Literal(Value::Text(value.into())), at + 1)),
             '\\' => match chars.next().map(|(_, escaped)| escaped) {
                 Some('n') => '\n',
                 Some('r') => '\r',
@@ -130,7 +140,8 @@ fn have_same_type(left: &Value, right: &Value) -> bool {
 struct Parser<'a> {
     tokens: Peekable<IntoIter<Token>>,
     exit_code: i32,
-    stdout: &'a str,
+    stdout: Rc<str>,
+    should_stop: &'a dyn Fn() -> bool,
 }
 
 impl Parser<'_> {
@@ -168,6 +179,9 @@ impl Parser<'_> {
     }
 
     fn comparison(&mut self, depth: usize) -> Result<Value, String> {
+        if (self.should_stop)() {
+            return Err(pattern::STOPPED.into());
+        }
         let left = self.operand(depth)?;
         let Some(operator) = self.take(&[
             "==",
@@ -198,14 +212,12 @@ impl Parser<'_> {
                 {
                     items.contains(&left) == (operator == "in")
                 }
-                ("contains", Value::Text(text), Value::Text(part)) => text.contains(part),
-                ("startsWith", Value::Text(text), Value::Text(part)) => text.starts_with(part),
-                ("endsWith", Value::Text(text), Value::Text(part)) => text.ends_with(part),
-                ("matches", Value::Text(text), Value::Text(pattern)) => RegexBuilder::new(pattern)
-                    .size_limit(MAX_PATTERN_BYTES)
-                    .build()
-                    .map_err(|_| format!("{pattern:?} is no regular expression, or is too large"))?
-                    .is_match(text),
+                ("contains", Value::Text(text), Value::Text(part)) => text.contains(&**part),
+                ("startsWith", Value::Text(text), Value::Text(part)) => text.starts_with(&**part),
+                ("endsWith", Value::Text(text), Value::Text(part)) => text.ends_with(&**part),
+                ("matches", Value::Text(text), Value::Text(pattern)) => {
+                    pattern::is_match(pattern, text, self.should_stop)?
+                }
                 (_, left, right) => {
                     let comparison = crate::parse::<Comparison>(&operator.into())
                         .ok()
@@ -248,7 +260,7 @@ impl Parser<'_> {
                     self.expect("]").map(|()| Value::List(items))?
                 }
                 Some("exitCode") => Value::Number(self.exit_code.into()),
-                Some("stdout") => Value::Text(self.stdout.into()),
+                Some("stdout") => Value::Text(self.stdout.clone()),
                 Some(word) => Value::Bool(word == "true"),
                 None => match self.tokens.next() {
                     Some(Token::Literal(value)) => value,

@@ -29,6 +29,7 @@ pub mod kinds;
 mod names;
 pub mod network_chaos;
 pub mod object;
+mod pattern;
 pub mod pod_chaos;
 #[cfg(test)]
 mod property_testing;

@@ -14,14 +14,16 @@ use kube::api::{
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
+use super::branches::Branches;
 use super::input::{ChildState, Workflow};
 use super::task::{self, TaskPod};
 use super::{manifest, progress};
 use crate::controllers::context::Context;
 use crate::runtime::ownership;
+use crate::runtime::tracked::Tracked;
 
 pub struct Child<'a> {
-    context: &'a Context,
+    context: &'a Arc<Context>,
     workflow: &'a Workflow<'a>,
     steps: &'a [StepStatus],
     index: usize,
@@ -32,7 +34,7 @@ pub struct Child<'a> {
 impl<'a> Child<'a> {
     /// Returns `None` for a step that has no object.
     pub fn of(
-        context: &'a Context,
+        context: &'a Arc<Context>,
         workflow: &'a Workflow,
         steps: &'a [StepStatus],
         index: usize,
@@ -61,14 +63,19 @@ impl<'a> Child<'a> {
     }
 
     /// Creates, pauses or deletes the object, according to the stored phase of its step.
-    pub async fn reconcile(&self, is_paused: bool) -> Result<ChildState, Error> {
+    pub async fn reconcile(
+        &self,
+        is_paused: bool,
+        branches: &Branches,
+    ) -> Result<ChildState, Error> {
         let status = &self.steps[self.index];
         let is_own = |object: &Arc<DynamicObject>| {
             object.metadata.uid.as_ref() == Some(&status.child_uid)
                 || ownership::parent(object).is_some_and(|parent| parent.uid == self.workflow.uid)
         };
         let Some(object) = self.find().await?.filter(is_own) else {
-            return if status.phase == StepPhase::Running && status.child_uid.is_empty() {
+            let is_due = status.phase == StepPhase::Running && status.child_uid.is_empty();
+            return if is_due && self.workflow.abort.is_none() {
                 self.create().await
             } else {
                 Ok(ChildState::Absent)
@@ -78,8 +85,8 @@ impl<'a> Child<'a> {
         let is_wanted =
             status.phase == StepPhase::Running && [&*uid, ""].contains(&&*status.child_uid);
         if self.is_task() {
-            let task = TaskPod::new(&self.context.client, self.workflow, self.index);
-            return task.reconcile(&object, is_wanted).await;
+            let task = TaskPod::new(self.context, self.workflow, self.index);
+            return task.reconcile(&object, is_wanted, branches).await;
         }
         let is_deleting = object.metadata.deletion_timestamp.is_some();
         if is_wanted && is_deleting {
@@ -194,4 +201,32 @@ impl<'a> Child<'a> {
         .await
         .map(drop)
     }
+}
+
+/// Deletes every object of a Workflow that cannot clean up step by step, because its spec or its
+/// status cannot be read. A fault that is held for other steps would otherwise never end.
+pub async fn delete_all(context: &Context, tracked: &Tracked) -> Result<(), Error> {
+    let mut owned = Vec::new();
+    for (kind, objects) in &context.cache.read().objects {
+        for (name, object) in objects.within(&tracked.namespace) {
+            let is_owned =
+                ownership::parent(object).is_some_and(|parent| parent.uid == tracked.uid);
+            if is_owned && object.metadata.deletion_timestamp.is_none() {
+                owned.push((faultline_api::resource(kind), name.to_owned(), object.uid()));
+            }
+        }
+    }
+    for (resource, name, uid) in owned {
+        let api = Api::<DynamicObject>::namespaced_with(
+            context.client.clone(),
+            &tracked.namespace,
+            &resource,
+        );
+        let this_one = Preconditions {
+            uid,
+            resource_version: None,
+        };
+        request(api.delete_opt(&name, &DeleteParams::default().preconditions(this_one))).await?;
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Copies what a step's object has done into the step, since the object is deleted when the step
 //! ends.
 
+use faultline_api::graph::StepAction;
 use faultline_api::kinds::Kind;
 use faultline_api::object;
 use faultline_api::schedule::{self, ScheduleStatus};
@@ -11,18 +12,52 @@ use faultline_api::workflow::{StepPhase, StepStatus};
 use faultline_plan::history::{self, ProbeResult};
 use kube::api::DynamicObject;
 
+use super::input::{CheckRole, Workflow};
+use crate::probes::RunningChecks;
+use crate::runtime::cache::Cache;
+use crate::runtime::ownership;
+
 const MAX_WARNINGS: usize = 3;
 const MAX_WARNING_CHARS: usize = 300;
 /// All the steps share this many entries of each list, so that the Workflow fits in one object.
 const ENTRIES_PER_WORKFLOW: usize = 800;
 
+/// Copies the results of each step's checks, and what its object has done, into the step.
+pub fn gather(
+    workflow: &Workflow,
+    cache: &Cache,
+    checks: &RunningChecks<(usize, CheckRole)>,
+    steps: &mut [StepStatus],
+) {
+    let limit = allowance(steps.len());
+    for (index, step) in steps.iter_mut().enumerate() {
+        for role in [
+            CheckRole::Precondition,
+            CheckRole::ReadyWhen,
+            CheckRole::CleanedUpWhen,
+        ] {
+            let results = checks.probe_results(&(index, role));
+            history::record_changes(&mut step.check_results, role.field(), &results, limit);
+        }
+        if let StepAction::Object(kind, _) = workflow.graph.steps[index].action
+            && let Some(object) = cache.object(kind, workflow.namespace, &workflow.name_of(index))
+            && object.metadata.uid.as_ref() == Some(&step.child_uid)
+        {
+            for (run_kind, run) in ownership::children(object, cache) {
+                keep(step, &run_kind, run, limit);
+            }
+            keep(step, kind, object, limit);
+        }
+    }
+}
+
 /// How many targets, and how many results of each check, one step may keep.
-pub fn allowance(steps: usize) -> usize {
+fn allowance(steps: usize) -> usize {
     (ENTRIES_PER_WORKFLOW / steps.max(1)).min(history::MAX_RESULTS)
 }
 
 /// A status that cannot be read adds nothing here, and `progress` fails the step for it.
-pub fn keep(step: &mut StepStatus, kind: &str, object: &DynamicObject, limit: usize) {
+fn keep(step: &mut StepStatus, kind: &str, object: &DynamicObject, limit: usize) {
     if kind == status_check::KIND
         && let Ok(status) = object::status::<CheckStatus>(object)
     {

@@ -47,7 +47,7 @@ pub enum ChildState {
     /// The object does not exist, or is a pod that has stopped.
     #[default]
     Absent,
-    /// The API server has rejected the object for good, with this error.
+    /// The API server has rejected the object for good, or a Task's branches cannot be chosen.
     Refused(String),
     /// The object is at work. `error_if_stopped` is why the step would fail if it ended now.
     Working {

@@ -2,6 +2,7 @@
 //! functions. `children` makes the objects match the stored steps, and `nodes` shows the steps as
 //! WorkflowNodes.
 
+mod branches;
 mod children;
 mod engine;
 mod evidence;
@@ -10,6 +11,7 @@ mod manifest;
 mod nodes;
 mod progress;
 mod reconciler;
+mod status_size;
 mod summary;
 mod task;
 #[cfg(test)]

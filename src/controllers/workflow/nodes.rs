@@ -27,6 +27,7 @@ impl Nodes {
         client: &Client,
         workflow: &Workflow<'_>,
         steps: &[StepStatus],
+        is_interrupted: impl Fn() -> bool,
     ) -> Result<(), Error> {
         let api = Api::<DynamicObject>::namespaced_with(
             client.clone(),
@@ -36,7 +37,7 @@ impl Nodes {
         for index in (0..steps.len()).filter(|index| steps[*index].start_time.is_some()) {
             let node = manifest(workflow, steps, index);
             let hash = hash::of(node.to_string());
-            if self.0.get(&index) != Some(&hash) {
+            if self.0.get(&index) != Some(&hash) && !is_interrupted() {
                 match request(api.patch(
                     &workflow.name_of(index),
                     &PatchParams::apply("faultline").force(),

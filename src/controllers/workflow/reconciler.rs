@@ -1,29 +1,42 @@
 //! The I/O around one Workflow. A step's object is created or removed only after the step's new
 //! phase has been stored, so a crash loses track of nothing.
+//!
+//! A teardown is the exception: it starts nothing, so it goes on from memory while the status cannot
+//! be stored.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use faultline_api::graph::{Graph, StepAction};
+use faultline_api::graph::Graph;
 use faultline_api::object::{self, is_annotated};
+use faultline_api::status_parts::Verdict;
 use faultline_api::values::Time;
 use faultline_api::workflow::{ABORT, StepPhase, StepStatus, WorkflowStatus};
 use faultline_api::{CLEAN_FINALIZER, Invalid};
 use faultline_client::Error;
-use faultline_plan::history;
+use tokio::time::Instant;
+
 use kube::api::DynamicObject;
 
-use super::children::Child;
+use super::branches::Branches;
+use super::children::{self, Child};
 use super::input::{CheckRole, ChildState, Snapshot, Workflow, infix};
 use super::nodes::Nodes;
-use super::{engine, evidence, summary};
+use super::{engine, evidence, status_size, summary};
 use crate::controllers::context::Context;
+use crate::controllers::needs;
 use crate::probes::RunningChecks;
 use crate::runtime::events::Event;
 use crate::runtime::reconcile::{Outcome, Reconciler, Requeue};
-use crate::runtime::tracked::{Tracked, has_finalizer};
+use crate::runtime::tracked::{Tracked, has_finalizer, is_newer};
 use crate::runtime::triggers::Change;
 use crate::runtime::{clock, ownership};
+
+/// How soon a teardown takes its next step while its writes fail, in place of the back-off.
+const TEARDOWN_INTERVAL: Duration = Duration::from_millis(100);
+/// A Workflow that cannot store its status for this long is aborted. It could start no more steps,
+/// and would hold their faults for ever.
+const MAX_WRITE_FAILURE: Duration = Duration::from_secs(30);
 
 pub struct WorkflowReconciler {
     context: Arc<Context>,
@@ -31,6 +44,13 @@ pub struct WorkflowReconciler {
     graph: Option<Arc<Result<Graph, Invalid>>>,
     running_checks: RunningChecks<(usize, CheckRole)>,
     nodes: Nodes,
+    branches: Branches,
+    /// The watched resources that the steps need.
+    needs: Vec<String>,
+    /// When the status first failed to be stored, and the latest error.
+    write_failure: Option<(Instant, String)>,
+    /// The latest status of a teardown, if it could not be stored.
+    unstored: Option<WorkflowStatus>,
 }
 
 struct Progress {
@@ -67,26 +87,59 @@ impl Reconciler for WorkflowReconciler {
         if is_left_to_chaos_mesh || !ownership::may_start(object, &self.context.cache.read()) {
             return Outcome::idle();
         }
-        let parse = || Arc::new(Graph::parse(&object.data["spec"]));
-        let graph = self.graph.get_or_insert_with(parse).clone();
-        let progress: Progress = match &*graph {
+        let graph = self.graph(object, &stored);
+        let current = self.unstored.take().unwrap_or_else(|| stored.clone());
+        let room = status_size::room(object);
+        let mut progress: Progress = match &*graph {
             _ if is_from_chaos_mesh => summary::from_chaos_mesh(&stored, clock::now()).into(),
-            Ok(graph) => self.advance(tracked, object, graph, &stored).await,
-            Err(_) if stored.finished_at.is_some() => stored.clone().into(),
-            Err(invalid) => summary::refused(&stored, invalid.to_string(), clock::now()).into(),
+            Ok(graph)
+                if stored.phase.is_none()
+                    && let Some(why) = status_size::refusal(graph, room) =>
+            {
+                summary::refused(&stored, why, clock::now()).into()
+            }
+            Ok(graph) => match self.advance(tracked, object, graph, &current).await {
+                Some(progress) => progress,
+                None => return Outcome::new(Ok(Requeue::Now)),
+            },
+            Err(invalid) => {
+                if let Err(error) = children::delete_all(&self.context, tracked).await {
+                    return Outcome::new(Err(error));
+                }
+                match stored.finished_at {
+                    Some(_) => stored.clone().into(),
+                    None => summary::refused(&stored, invalid.to_string(), clock::now()).into(),
+                }
+            }
         };
+        if progress.status != stored {
+            status_size::fit(&mut progress.status, room);
+        }
         let written = self.write(tracked, object, &stored, &progress.status).await;
+        let is_failing = written.as_ref().err().filter(|error| !error.is_stale());
+        let since = self
+            .write_failure
+            .take()
+            .map_or_else(Instant::now, |(since, _)| since);
+        self.write_failure = is_failing.map(|error| (since, error.to_string()));
+        let has_moved = progress.status != current;
+        if is_failing.is_some() && progress.status.verdict == Some(Verdict::Aborted) {
+            self.unstored = Some(progress.status);
+        }
         let result = written.and_then(|requeue| progress.error.map_or(Ok(requeue), Err));
-        Outcome::new(result).by(progress.wake_at)
+        let at_once = (has_moved && self.unstored.is_some()).then_some(TEARDOWN_INTERVAL);
+        Outcome::new(result).by(progress.wake_at).within(at_once)
     }
 
-    /// The steps' objects have deadlines and finalizers of their own.
+    /// The steps' objects have finalizers of their own.
     async fn stop(
         &mut self,
         tracked: &mut Tracked,
         object: &Arc<DynamicObject>,
     ) -> Result<(), Error> {
         self.running_checks = RunningChecks::default();
+        self.branches = Branches::default();
+        children::delete_all(&self.context, tracked).await?;
         if has_finalizer(object) {
             tracked.set_finalizer(object, false).await?;
         }
@@ -109,35 +162,70 @@ impl WorkflowReconciler {
             graph: None,
             running_checks: RunningChecks::default(),
             nodes: Nodes::default(),
+            branches: Branches::default(),
+            needs: Vec::new(),
+            write_failure: None,
+            unstored: None,
         }
     }
 
+    fn graph(
+        &mut self,
+        object: &DynamicObject,
+        stored: &WorkflowStatus,
+    ) -> Arc<Result<Graph, Invalid>> {
+        let spec = object::spec(object);
+        // The cache drops a large spec once the Workflow has finished, and so must this.
+        self.graph
+            .take_if(|_| spec.is_err() && stored.finished_at.is_some());
+        let parse = || {
+            let graph = spec.and_then(Graph::parse);
+            self.needs = graph.as_ref().map(needs::of_workflow).unwrap_or_default();
+            Arc::new(graph)
+        };
+        self.graph.get_or_insert_with(parse).clone()
+    }
+
+    /// Returns `None` if a user asked for a teardown meanwhile, which must not wait for the rest.
     async fn advance(
         &mut self,
         tracked: &Tracked,
         object: &DynamicObject,
         graph: &Graph,
         stored: &WorkflowStatus,
-    ) -> Progress {
-        let abort = summary::abort(graph, stored).or_else(|| requested_abort(object));
+    ) -> Option<Progress> {
+        let stuck = self
+            .write_failure
+            .as_ref()
+            .filter(|(since, _)| since.elapsed() >= MAX_WRITE_FAILURE);
+        let abort = summary::abort(graph, stored)
+            .or_else(|| requested_abort(object))
+            .or_else(|| Some(format!("its status could not be stored: {}", stuck?.1)));
+        let context = self.context.clone();
+        let is_interrupted = || {
+            let cache = context.cache.read();
+            let latest = cache.object(&tracked.resource.kind, &tracked.namespace, &tracked.name);
+            let newer = latest.filter(|latest| is_newer(latest, object));
+            abort.is_none() && newer.is_some_and(|newer| requested_abort(newer).is_some())
+        };
         let is_paused = object::is_paused(object);
         let mut workflow = Workflow {
             name: &tracked.name,
             namespace: &tracked.namespace,
             uid: &tracked.uid,
             graph,
-            paused: is_paused || self.context.halt().is_some(),
+            paused: is_paused || self.context.halt_for(&self.needs).is_some(),
             abort: abort.as_deref(),
             now: clock::now(),
         };
         let (child_states, error) = self
-            .reconcile_children(&workflow, &stored.steps, is_paused)
-            .await;
+            .reconcile_children(&workflow, &stored.steps, is_paused, &is_interrupted)
+            .await?;
         if stored.finished_at.is_some() {
-            return Progress {
+            return Some(Progress {
                 error,
                 ..stored.clone().into()
-            };
+            });
         }
 
         workflow.now = clock::now();
@@ -150,7 +238,12 @@ impl WorkflowReconciler {
                 health: &health,
             },
         );
-        self.keep_evidence(&workflow, &mut outcome.steps);
+        evidence::gather(
+            &workflow,
+            &context.cache.read(),
+            &self.running_checks,
+            &mut outcome.steps,
+        );
         for (index, step) in outcome.steps.iter().enumerate() {
             // A precondition may pass and fail again before its step starts. The step then goes on
             // waiting for it.
@@ -168,15 +261,20 @@ impl WorkflowReconciler {
 
         let status = summary::of(&workflow, stored, outcome.steps);
         // The WorkflowNodes go first, so that they are complete when the status says Finished.
+        // A teardown does not wait for them until its faults are over, and a deletion never does.
+        let is_urgent = object.metadata.deletion_timestamp.is_some()
+            || (abort.is_some() && status.finished_at.is_none());
         let nodes_written = self
             .nodes
-            .write(&self.context.client, &workflow, &status.steps)
+            .write(&self.context.client, &workflow, &status.steps, || {
+                is_urgent || is_interrupted()
+            })
             .await;
-        Progress {
+        Some(Progress {
             status,
             wake_at: outcome.wake_at,
             error: error.or(nodes_written.err()),
-        }
+        })
     }
 
     /// Returns the state of each step's object, and the last error.
@@ -185,7 +283,8 @@ impl WorkflowReconciler {
         workflow: &Workflow<'_>,
         steps: &[StepStatus],
         is_paused: bool,
-    ) -> (Vec<ChildState>, Option<Error>) {
+        is_interrupted: &impl Fn() -> bool,
+    ) -> Option<(Vec<ChildState>, Option<Error>)> {
         let mut states = vec![ChildState::Absent; workflow.graph.steps.len()];
         let mut last_error = None;
         for (index, step) in steps.iter().enumerate() {
@@ -195,46 +294,27 @@ impl WorkflowReconciler {
             let Some(child) = Child::of(&self.context, workflow, steps, index) else {
                 continue;
             };
+            if is_interrupted() {
+                return None;
+            }
             // An error holds up no other step. Until it clears, this step counts as still working.
-            states[index] = child.reconcile(is_paused).await.unwrap_or_else(|error| {
-                let error_if_stopped = step
-                    .ready_time
-                    .is_none()
-                    .then(|| format!("its object cannot be reached: {error}"));
-                last_error = Some(error);
-                ChildState::Working {
-                    uid: step.child_uid.clone(),
-                    is_injected: false,
-                    error_if_stopped,
-                }
-            });
+            states[index] = child
+                .reconcile(is_paused, &self.branches)
+                .await
+                .unwrap_or_else(|error| {
+                    let error_if_stopped = step
+                        .ready_time
+                        .is_none()
+                        .then(|| format!("its object cannot be reached: {error}"));
+                    last_error = Some(error);
+                    ChildState::Working {
+                        uid: step.child_uid.clone(),
+                        is_injected: false,
+                        error_if_stopped,
+                    }
+                });
         }
-        (states, last_error)
-    }
-
-    fn keep_evidence(&self, workflow: &Workflow, steps: &mut [StepStatus]) {
-        let cache = self.context.cache.read();
-        let limit = evidence::allowance(steps.len());
-        for (index, step) in steps.iter_mut().enumerate() {
-            for role in [
-                CheckRole::Precondition,
-                CheckRole::ReadyWhen,
-                CheckRole::CleanedUpWhen,
-            ] {
-                let results = self.running_checks.probe_results(&(index, role));
-                history::record_changes(&mut step.check_results, role.field(), &results, limit);
-            }
-            if let StepAction::Object(kind, _) = workflow.graph.steps[index].action
-                && let Some(object) =
-                    cache.object(kind, workflow.namespace, &workflow.name_of(index))
-                && object.metadata.uid.as_ref() == Some(&step.child_uid)
-            {
-                for (run_kind, run) in ownership::children(object, &cache) {
-                    evidence::keep(step, &run_kind, run, limit);
-                }
-                evidence::keep(step, kind, object, limit);
-            }
-        }
+        Some((states, last_error))
     }
 
     /// The finalizer is added before the status that needs it, and removed after the last status.
@@ -255,7 +335,16 @@ impl WorkflowReconciler {
             latest = tracked.set_finalizer(&latest, true).await?;
         }
         if status != stored {
-            latest = tracked.write_status(&latest, status).await?;
+            match tracked.write_status(&latest, status).await {
+                Ok(written) => latest = written,
+                // A status that the API server rejects must not block the object's deletion.
+                Err(error)
+                    if is_deleting
+                        && !needs_finalizer
+                        && has_finalizer(object)
+                        && !error.is_stale() => {}
+                Err(error) => return Err(error),
+            }
         }
         if !needs_finalizer && has_finalizer(object) {
             tracked.set_finalizer(&latest, false).await?;
