@@ -4,6 +4,9 @@ use serde_json::{Map, Value};
 
 use crate::Invalid;
 
+/// Each error has a copy of its path, which may be long, so only this many are reported.
+pub const MAX_ERRORS: usize = 100;
+
 /// Removes the fields that are null, as the API server does.
 pub fn without_nulls(value: &Value) -> Value {
     match value {
@@ -29,7 +32,12 @@ pub fn find(schema: &Value, value: &Value) -> Vec<Invalid> {
                     .into_iter()
                     .map(move |invalid| invalid.under(&format!("[{index}]")))
             };
-            items.iter().enumerate().flat_map(of_item).collect()
+            items
+                .iter()
+                .enumerate()
+                .flat_map(of_item)
+                .take(MAX_ERRORS)
+                .collect()
         }
         _ => Vec::new(),
     }
@@ -38,6 +46,9 @@ pub fn find(schema: &Value, value: &Value) -> Vec<Invalid> {
 fn field_errors(schema: &Value, fields: &Map<String, Value>) -> Vec<Invalid> {
     let mut found = Vec::new();
     for (name, value) in fields {
+        if found.len() >= MAX_ERRORS {
+            break;
+        }
         match (
             schema["properties"]
                 .get(name)
@@ -66,6 +77,7 @@ fn field_errors(schema: &Value, fields: &Map<String, Value>) -> Vec<Invalid> {
             .filter(|name| !fields.contains_key(*name))
             .map(|name| Invalid::new(name, "is required: add it")),
     );
+    found.truncate(MAX_ERRORS);
     found
 }
 

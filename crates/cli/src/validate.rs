@@ -146,13 +146,15 @@ impl Findings {
 /// Returns a Schedule's first run times, assuming that it is created now and that the chart's time
 /// zone is UTC.
 fn next_runs(manifest: &Manifest, now: Time) -> Vec<Time> {
+    if manifest.kind() != schedule::KIND {
+        return Vec::new();
+    }
     let spec = faultline_api::parse::<ScheduleSpec>(&schema_errors::without_nulls(
         &manifest.value["spec"],
     ))
     .ok();
     let is_paused = manifest.value["metadata"]["annotations"][faultline_api::PAUSE] == "true";
-    let running =
-        spec.filter(|spec| manifest.kind() == schedule::KIND && !spec.suspend && !is_paused);
+    let running = spec.filter(|spec| !spec.suspend && !is_paused);
     let Some(timetable) = running.and_then(|spec| spec.timetable(chrono_tz::UTC).ok()) else {
         return Vec::new();
     };

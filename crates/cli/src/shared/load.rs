@@ -23,7 +23,7 @@ pub fn our_manifests(files: &Files) -> anyhow::Result<Vec<Manifest>> {
         ));
     }
     for manifest in &ours {
-        for warning in blank_selectors(&manifest.value["spec"], "spec") {
+        for warning in blank_selectors(&manifest.value["spec"]) {
             output::note(&format!("warning: {}: {warning}", manifest.file));
         }
     }

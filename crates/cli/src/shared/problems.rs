@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use faultline_api::{GROUP, Invalid, VERSION, catalog, schema_errors, validation};
+use faultline_api::{GROUP, Invalid, VERSION, catalog, schema_errors, size, validation};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -121,46 +121,63 @@ fn metadata_errors(metadata: &Value) -> Vec<Invalid> {
 
 /// Warns of each null in a selector. A template that renders nothing leaves a null, which the API
 /// server drops, so the selector matches more pods than was meant.
-pub fn blank_selectors(value: &Value, path: &str) -> Vec<String> {
-    match value {
-        Value::Null if path.contains(".selector.") => {
-            vec![format!(
-                "{path} has no value and is dropped, so the selector matches more pods"
-            )]
-        }
-        Value::Object(fields) => fields
-            .iter()
-            .flat_map(|(name, inner)| blank_selectors(inner, &format!("{path}.{name}")))
-            .collect(),
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .flat_map(|(at, item)| blank_selectors(item, &format!("{path}[{at}]")))
-            .collect(),
-        _ => Vec::new(),
+pub fn blank_selectors(spec: &Value) -> Vec<String> {
+    let mut warnings = Vec::new();
+    find_blanks(spec, &mut "spec".into(), false, &mut warnings);
+    warnings
+}
+
+/// One `path` is extended and cut back, since a copy for each value would be quadratic.
+fn find_blanks(value: &Value, path: &mut String, in_selector: bool, warnings: &mut Vec<String>) {
+    if value.is_null() && in_selector && warnings.len() < schema_errors::MAX_ERRORS {
+        warnings.push(format!(
+            "{path} has no value and is dropped, so the selector matches more pods"
+        ));
+    }
+    let in_selector = in_selector || (value.is_object() && path.ends_with(".selector"));
+    let fields = value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, inner)| (format!(".{name}"), inner));
+    let items = value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .enumerate()
+        .map(|(index, inner)| (format!("[{index}]"), inner));
+    let length = path.len();
+    for (step, inner) in fields.chain(items) {
+        path.push_str(&step);
+        find_blanks(inner, path, in_selector, warnings);
+        path.truncate(length);
     }
 }
 
 /// Validates a manifest. Returns its warnings if it is valid, and its problems if it is not.
 pub fn check(manifest: &Manifest) -> Result<Vec<String>, Vec<Problem>> {
-    let object = schema_errors::without_nulls(&manifest.value);
-    let mut found = schema_errors::find(&envelope_schema(), &object);
-    if object.is_object() {
-        found.extend(metadata_errors(&object["metadata"]));
-    }
-    let mut warnings = blank_selectors(&manifest.value["spec"], "spec");
-    if catalog::names().any(|kind| kind == manifest.kind()) && !object["spec"].is_null() {
-        match validation::validate(manifest.kind(), &object["spec"]) {
-            Ok(more) => warnings.extend(more),
-            Err(invalid) => found.extend(invalid.into_iter().map(|invalid| invalid.under("spec"))),
-        }
-    }
     let locate = |Invalid { path, problem }| Problem {
         file: manifest.file.clone(),
         line: manifest.line_of(&path),
         field: path.trim_start_matches('.').into(),
         message: problem,
     };
+    // The size is checked first, because the other checks copy the manifest.
+    size::check(size::of_value(&manifest.value["spec"]))
+        .map_err(|invalid| vec![locate(invalid.under("spec"))])?;
+    let object = schema_errors::without_nulls(&manifest.value);
+    let mut found = schema_errors::find(&envelope_schema(), &object);
+    if object.is_object() {
+        found.extend(metadata_errors(&object["metadata"]));
+    }
+    let mut warnings = blank_selectors(&manifest.value["spec"]);
+    if catalog::names().any(|kind| kind == manifest.kind()) && !object["spec"].is_null() {
+        match validation::validate(manifest.kind(), &object["spec"]) {
+            Ok(more) => warnings.extend(more),
+            Err(invalid) => found.extend(invalid.into_iter().map(|invalid| invalid.under("spec"))),
+        }
+    }
+    found.truncate(schema_errors::MAX_ERRORS);
     let mut problems: Vec<Problem> = found.into_iter().map(locate).collect();
     problems.sort_by_key(|problem| problem.line);
     if problems.is_empty() {

@@ -1,19 +1,17 @@
 //! One manifest, with the line of each of its fields.
 
-use std::collections::BTreeMap;
-
 use anyhow::ensure;
 use faultline_api::{GROUP, VERSION, catalog};
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
 
+use super::lines::Lines;
 use crate::shared::cluster::Cluster;
 
 pub struct Manifest {
     pub file: String,
     pub value: Value,
-    /// The line of each field, by a path such as `.spec.ports[0]`.
-    pub lines: BTreeMap<String, u64>,
+    pub lines: Lines,
 }
 
 impl Manifest {
@@ -92,12 +90,6 @@ impl Manifest {
 
     /// Returns the line of a field, or of its nearest ancestor if the field is absent.
     pub fn line_of(&self, path: &str) -> u64 {
-        let mut paths =
-            std::iter::successors(Some(path), |path| Some(&path[..path.rfind(['.', '['])?]));
-        paths
-            .find_map(|path| self.lines.get(path))
-            .or(self.lines.values().min())
-            .copied()
-            .unwrap_or(1)
+        self.lines.of(path)
     }
 }

@@ -2,6 +2,7 @@
 
 mod document;
 mod files;
+mod lines;
 mod node;
 mod parse;
 #[cfg(test)]

@@ -1,52 +1,35 @@
 //! A YAML tree that remembers the line of each key and list item.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-pub enum Node {
-    Scalar(Value),
-    List(Vec<Spanned<Node>>),
-    Map(Vec<(Spanned<String>, Node)>),
+use super::lines::{Children, Lines};
+
+pub struct Node {
+    pub value: Value,
+    pub children: Option<Box<Children>>,
 }
 
 impl Node {
-    pub fn to_json(&self, path: &str, lines: &mut BTreeMap<String, u64>) -> Value {
-        let mut inner = |path: String, line: u64, node: &Self| {
-            let value = node.to_json(&path, lines);
-            lines.insert(path, line);
-            value
-        };
-        match self {
-            Self::Scalar(value) => value.clone(),
-            Self::List(items) => items
-                .iter()
-                .enumerate()
-                .map(|(index, item)| {
-                    inner(
-                        format!("{path}[{index}]"),
-                        item.referenced.line(),
-                        &item.value,
-                    )
-                })
-                .collect(),
-            Self::Map(fields) => fields
-                .iter()
-                .map(|(name, node)| {
-                    (
-                        &name.value,
-                        inner(
-                            format!("{path}.{}", name.value),
-                            name.referenced.line(),
-                            node,
-                        ),
-                    )
-                })
-                .collect(),
+    fn scalar(value: impl Into<Value>) -> Self {
+        Self {
+            value: value.into(),
+            children: None,
         }
+    }
+
+    /// Returns the value, and its lines given that it begins on `line`.
+    pub fn split(self, line: u64) -> (Value, Lines) {
+        (
+            self.value,
+            Lines {
+                line,
+                children: self.children,
+            },
+        )
     }
 }
 
@@ -61,7 +44,7 @@ struct Visitor;
 macro_rules! scalars {
     ($($method:ident($type:ty)),*) => {$(
         fn $method<E>(self, value: $type) -> Result<Node, E> {
-            Ok(Node::Scalar(value.into()))
+            Ok(Node::scalar(value))
         }
     )*};
 }
@@ -82,18 +65,34 @@ impl<'de> de::Visitor<'de> for Visitor {
     );
 
     fn visit_unit<E>(self) -> Result<Node, E> {
-        Ok(Node::Scalar(Value::Null))
+        Ok(Node::scalar(Value::Null))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose())
-            .collect::<Result<_, _>>()
-            .map(Node::List)
+        let mut values = Vec::new();
+        let mut lines = Vec::new();
+        while let Some(item) = items.next_element::<Spanned<Node>>()? {
+            let (value, of_item) = item.value.split(item.referenced.line());
+            values.push(value);
+            lines.push(of_item);
+        }
+        Ok(Node {
+            value: values.into(),
+            children: Some(Children::List(lines).into()),
+        })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| fields.next_entry().transpose())
-            .collect::<Result<_, _>>()
-            .map(Node::Map)
+        let mut values = serde_json::Map::new();
+        let mut lines = Vec::new();
+        while let Some((name, node)) = fields.next_entry::<Spanned<String>, Node>()? {
+            let (value, of_field) = node.split(name.referenced.line());
+            values.insert(name.value.clone(), value);
+            lines.push((name.value, of_field));
+        }
+        Ok(Node {
+            value: values.into(),
+            children: Some(Children::Map(lines).into()),
+        })
     }
 }

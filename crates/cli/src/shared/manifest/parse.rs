@@ -1,10 +1,10 @@
 //! Decodes one file's bytes and splits them into manifests.
 
-use std::collections::BTreeMap;
-
+use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::document::Manifest;
+use super::lines::Lines;
 use super::node::Node;
 
 /// A file that is not valid YAML or JSON, with the line of the error.
@@ -44,34 +44,28 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Manifest>, Malformed> {
         })?;
     let mut manifests = Vec::new();
     for document in documents {
-        unwrap_lists(file, document, &mut manifests);
+        let (value, lines) = document.value.split(document.referenced.line());
+        unwrap_lists(file, value, lines, &mut manifests);
     }
     Ok(manifests)
 }
 
-fn unwrap_lists(file: &str, node: Spanned<Node>, manifests: &mut Vec<Manifest>) {
-    let mut lines = BTreeMap::new();
-    let value = node.value.to_json("", &mut lines);
-    lines.entry(String::new()).or_insert(node.referenced.line());
+fn unwrap_lists(file: &str, mut value: Value, lines: Lines, manifests: &mut Vec<Manifest>) {
     let is_list = value["kind"]
         .as_str()
-        .is_some_and(|kind| kind.ends_with("List"))
-        && value["items"].is_array();
-    match node.value {
-        Node::Map(fields) if is_list => {
-            for (_, items) in fields.into_iter().filter(|(name, _)| name.value == "items") {
-                if let Node::List(items) = items {
-                    for item in items {
-                        unwrap_lists(file, item, manifests);
-                    }
-                }
-            }
+        .is_some_and(|kind| kind.ends_with("List"));
+    if is_list && let Some(Value::Array(items)) = value.get_mut("items") {
+        for (item, lines) in items
+            .drain(..)
+            .zip(lines.into_items("items").unwrap_or_default())
+        {
+            unwrap_lists(file, item, lines, manifests);
         }
-        _ if value.is_null() => {}
-        _ => manifests.push(Manifest {
+    } else if !value.is_null() {
+        manifests.push(Manifest {
             file: file.into(),
             value,
             lines,
-        }),
+        });
     }
 }
