@@ -13,6 +13,7 @@ pub type NodeFaults = BTreeMap<String, BTreeMap<String, NodeFault>>;
 pub struct DesiredFaults {
     daemons: Arc<Daemons>,
     experiment: String,
+    namespace: String,
     /// The nodes on which the experiment wants a fault now.
     current_nodes: Vec<String>,
     /// The nodes on which the experiment has ever wanted a fault.
@@ -21,10 +22,11 @@ pub struct DesiredFaults {
 
 impl Daemons {
     /// Returns an empty set of desired faults for the experiment with this UID.
-    pub fn desired_faults(self: &Arc<Self>, experiment: &str) -> DesiredFaults {
+    pub fn desired_faults(self: &Arc<Self>, experiment: &str, namespace: &str) -> DesiredFaults {
         DesiredFaults {
             daemons: self.clone(),
             experiment: experiment.into(),
+            namespace: namespace.into(),
             current_nodes: Vec::new(),
             all_nodes: BTreeSet::new(),
         }
@@ -39,7 +41,11 @@ impl DesiredFaults {
         }
         for (name, faults) in faults {
             let node = self.daemons.node(&name);
-            if node.session.lock().set_desired(&self.experiment, faults) {
+            if node
+                .session
+                .lock()
+                .set_desired(&self.experiment, &self.namespace, faults)
+            {
                 node.wake.notify_one();
                 self.all_nodes.insert(name);
             }

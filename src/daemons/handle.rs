@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use faultline_plan::cluster::pod::Pod;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use super::registry::{Node, NodeRegistry, Settings};
 use super::session::{NodeSession, Now, Observation};
@@ -14,6 +14,8 @@ use crate::runtime::health::Health;
 use crate::runtime::spawner;
 use crate::runtime::term::Term;
 use crate::runtime::triggers::{Change, Triggers};
+
+const MAX_LARGE_REQUESTS: usize = 4;
 
 /// The controllers' handle on the daemons of all nodes.
 pub struct Daemons {
@@ -34,6 +36,7 @@ impl Daemons {
             health,
             elected_at: Now::read(),
             may_sync: false.into(),
+            large_requests: Semaphore::new(MAX_LARGE_REQUESTS),
             nodes: Mutex::default(),
         });
         Arc::new(Self { registry })

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use super::dialer::Dialer;
 use super::session::{NodeSession, Now};
@@ -35,6 +35,8 @@ pub struct NodeRegistry {
     /// Whether requests may be sent. A request lists all of a node's faults, so one sent before
     /// every experiment has set its desired faults would end those that are running.
     pub may_sync: AtomicBool,
+    /// A permit for each large request that may be under way, over all nodes.
+    pub large_requests: Semaphore,
     pub nodes: Mutex<BTreeMap<String, Arc<Node>>>,
 }
 

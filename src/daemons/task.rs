@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use faultline_proto::{SyncReply, SyncRequest};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::dialer::Connection;
 use super::registry::{Node, NodeRegistry, no_daemon_message};
-use super::session::{Changed, Now, POLL_INTERVAL};
+use super::session::{Changed, Now, POLL_INTERVAL, RequestSize};
 use crate::runtime::backoff::Backoff;
 use crate::runtime::triggers::Change;
 
@@ -22,56 +22,102 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a task with nothing to send waits before it checks whether its node can be removed.
 const IDLE_PERIOD: Duration = Duration::from_mins(1);
 
+/// A daemon that runs and has not answered for this long is reported as a problem.
+const REPORT_AFTER: Duration = Duration::from_secs(15);
+const FIX: &str = "see the daemon's log, its certificate Secret, and that the controller may reach its port 31767";
+
 /// Syncs the node whenever it is woken or a poll is due. Returns once the node has been removed.
 pub async fn run(registry: Arc<NodeRegistry>, node: Arc<Node>) {
-    let mut connection = None;
-    let mut backoff = Backoff::default();
+    let mut task = Task {
+        registry: &registry,
+        node: &node,
+        connection: None,
+        backoff: Backoff::default(),
+        failing_since: None,
+    };
+    let mut large_request = None;
     loop {
-        let address = registry.address(&node);
-        let mut delay = IDLE_PERIOD;
-        if registry.may_sync.load(Ordering::SeqCst) {
-            let result = match address {
-                Some(address) => sync_once(&registry, &node, address, &mut connection)
-                    .await
-                    .map_err(|error| {
-                        tracing::debug!(node = node.name, "{error:#}");
-                        format!(
-                            "the daemon on node {} does not answer: {}",
-                            node.name,
-                            error.root_cause()
-                        )
-                    }),
-                None => Err(no_daemon_message(&node.name)),
-            };
-            let mut session = node.session.lock();
-            let changed = match result.and_then(|reply| session.replied(reply, Now::read())) {
-                Ok(changed) => {
-                    backoff.reset();
-                    delay = session.next_request_in().unwrap_or(IDLE_PERIOD);
-                    changed
-                }
-                Err(error) => {
-                    connection = None;
-                    delay = if address.is_some() {
-                        backoff.next().min(POLL_INTERVAL)
-                    } else {
-                        IDLE_PERIOD
-                    };
-                    session.failed(error)
-                }
-            };
-            drop(session);
-            match changed {
-                Changed::For(experiments) => {
-                    for uid in &experiments {
-                        registry.triggers.wake(uid);
-                    }
-                }
-                Changed::ForAll => registry.triggers.announce(Change::Daemons),
-            }
+        let size = if large_request.is_some() {
+            RequestSize::Large
+        } else {
+            RequestSize::Small
+        };
+        let delay = if registry.may_sync.load(Ordering::SeqCst) {
+            task.sync(size).await
+        } else {
+            IDLE_PERIOD
+        };
+        drop(large_request.take());
+        let has_unsent = node.session.lock().has_unsent_definitions();
+        tokio::select! {
+            biased;
+            permit = registry.large_requests.acquire(), if has_unsent => large_request = permit.ok(),
+            () = node.wake.notified() => {}
+            () = sleep(delay) => if registry.remove_if_unused(&node) {
+                return;
+            },
         }
-        if timeout(delay, node.wake.notified()).await.is_err() && registry.remove_if_unused(&node) {
-            return;
+    }
+}
+
+struct Task<'a> {
+    registry: &'a NodeRegistry,
+    node: &'a Node,
+    connection: Option<(SocketAddr, Box<dyn Connection>)>,
+    backoff: Backoff,
+    failing_since: Option<Instant>,
+}
+
+impl Task<'_> {
+    /// Syncs once, wakes the experiments concerned, and returns when the next request is due.
+    async fn sync(&mut self, size: RequestSize) -> Duration {
+        let Self { registry, node, .. } = *self;
+        let address = registry.address(node);
+        let result = match address {
+            Some(address) => sync_once(registry, node, address, size, &mut self.connection)
+                .await
+                .map_err(|error| {
+                    tracing::debug!(node = node.name, "{error:#}");
+                    format!(
+                        "the daemon on node {} does not answer: {}",
+                        node.name,
+                        error.root_cause()
+                    )
+                }),
+            None => Err(no_daemon_message(&node.name)),
+        };
+        let mut session = node.session.lock();
+        let result = result.and_then(|reply| session.replied(reply, Now::read()));
+        self.report(result.as_ref().err().filter(|_| address.is_some()));
+        let (changed, delay) = match result {
+            Ok(changed) => {
+                self.backoff.reset();
+                (changed, session.next_request_in())
+            }
+            Err(error) => {
+                self.connection = None;
+                let delay = address.map(|_| self.backoff.next().min(POLL_INTERVAL));
+                (session.failed(error), delay)
+            }
+        };
+        drop(session);
+        match changed {
+            Changed::For(experiments) => {
+                for uid in &experiments {
+                    registry.triggers.wake(uid);
+                }
+            }
+            Changed::ForAll => registry.triggers.announce(Change::Daemons),
+        }
+        delay.unwrap_or(IDLE_PERIOD)
+    }
+
+    fn report(&mut self, error: Option<&String>) {
+        let earlier = self.failing_since.take();
+        self.failing_since = error.map(|_| earlier.unwrap_or_else(Instant::now));
+        if earlier.is_some_and(|since| since.elapsed() >= REPORT_AFTER) {
+            let problem = error.map(|error| (error.clone(), FIX));
+            self.registry.health.report(&self.node.name, problem);
         }
     }
 }
@@ -81,6 +127,7 @@ async fn sync_once(
     registry: &NodeRegistry,
     node: &Node,
     address: SocketAddr,
+    size: RequestSize,
     connection: &mut Option<(SocketAddr, Box<dyn Connection>)>,
 ) -> anyhow::Result<SyncReply> {
     connection.take_if(|(connected, connection)| *connected != address || connection.is_outdated());
@@ -97,7 +144,7 @@ async fn sync_once(
     registry.term.check()?;
     let request = SyncRequest {
         node: node.name.clone(),
-        ..node.session.lock().request(now)
+        ..node.session.lock().request(now, size)
     };
     timeout(CALL_TIMEOUT, daemon.sync(request))
         .await

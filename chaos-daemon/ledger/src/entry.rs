@@ -19,6 +19,10 @@ pub struct Entry {
     sets: Arc<AddressSets>,
     state: State,
     message: String,
+    /// Whether the latest request listed the fault.
+    is_listed: bool,
+    /// Whether `active` has been told to drain.
+    is_draining: bool,
     active: Option<Box<dyn ActiveFault>>,
     /// The end time that the kernel was last given.
     active_until: BootTime,
@@ -40,6 +44,8 @@ impl Entry {
             sets: Arc::default(),
             state: State::Unspecified,
             message: String::new(),
+            is_listed: true,
+            is_draining: false,
             active: None,
             active_until: BootTime::default(),
             converged_at: None,
@@ -51,6 +57,34 @@ impl Entry {
 
     pub fn pod_uid(&self) -> &str {
         &self.definition.pod_uid
+    }
+
+    pub fn tenant(&self) -> &str {
+        &self.definition.tenant
+    }
+
+    /// An unlisted fault that holds no resources ends at once.
+    pub fn set_listed(&mut self, is_listed: bool) {
+        self.is_listed = is_listed;
+        if self.has_ended() {
+            self.end();
+        }
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.is_listed
+    }
+
+    pub fn is_ending(&self) -> bool {
+        !self.is_listed && self.active.is_some()
+    }
+
+    pub fn is_draining(&self) -> bool {
+        !self.is_listed && self.is_draining
+    }
+
+    pub fn has_ended(&self) -> bool {
+        !self.is_listed && self.active.is_none()
     }
 
     pub fn define(&mut self, revision: u64, definition: Definition, sets: Arc<AddressSets>) {
@@ -81,26 +115,52 @@ impl Entry {
                 && now < self.active_until
                 && now.since(at) < RECHECK_INTERVAL
         };
-        !self.is_final() && !self.converged_at.is_some_and(fresh)
+        if !self.is_listed {
+            return self.is_ending() && !self.is_draining;
+        }
+        !self.is_final() && (self.is_draining || !self.converged_at.is_some_and(fresh))
+    }
+
+    /// Orders the work: recoveries, then renewals, then new definitions, then the oldest checks.
+    pub fn urgency(&self, lease_end: BootTime) -> impl Ord + use<> {
+        let needs_renewal = self.active.is_some() && self.active_until != self.end_time(lease_end);
+        (self.is_listed, !needs_renewal, self.converged_at)
     }
 
     pub fn is_overdue(&self, lease_end: BootTime, now: BootTime) -> bool {
-        self.active.is_some() && self.end_time(lease_end) <= now
+        self.active.is_some() && self.end_time(lease_end).min(self.active_until) <= now
     }
 
-    pub fn converge(&mut self, batch: &impl Batch, lease_end: BootTime, now: BootTime) {
+    pub fn converge(
+        &mut self,
+        batch: &impl Batch,
+        lease_end: BootTime,
+        clock: &impl Fn() -> BootTime,
+    ) {
+        // The fault was listed again while it was being recovered.
+        if self.is_draining {
+            self.release();
+        }
+        let now = clock();
         let until = self.end_time(lease_end);
-        let has_run_out = std::mem::replace(&mut self.active_until, until) <= now;
+        let previous = std::mem::replace(&mut self.active_until, until);
         self.converged_at = Some(now);
         if until <= now {
             return self.expire();
         }
         // The kernel ended the fault before this renewal came, so restoring it is a new injection.
-        if has_run_out {
+        if previous <= now {
             self.lease_expiries += u64::from(self.active.is_some());
             self.release();
         }
-        if let Err(error) = self.inject_or_converge(batch, until) {
+        let is_renewal = self.active.is_some() && previous < until;
+        let result = self.inject_or_converge(batch, until);
+        // The kernel may also have ended it while the renewal was under way.
+        if result.is_ok() && is_renewal && previous <= clock() {
+            self.lease_expiries += 1;
+            self.earlier_counts.injections = self.earlier_counts.injections.saturating_add(1);
+        }
+        if let Err(error) = result {
             self.release();
             let message = error.to_string();
             if message != self.message {
@@ -123,6 +183,7 @@ impl Entry {
             .ok_or(Error::UnknownEffect)?;
         let desired = DesiredFault {
             id: &self.id,
+
             pod_uid: &self.definition.pod_uid,
             effect,
             sets: &self.sets,
@@ -131,7 +192,7 @@ impl Entry {
         if let Some(active) = &mut self.active {
             active.converge(&desired)?;
         } else {
-            self.active = batch.inject(&desired)?;
+            self.active = batch.inject_for(&self.definition.tenant, &desired)?;
             self.earlier_counts.injections = self.earlier_counts.injections.saturating_add(1);
             tracing::info!(fault = self.id, "injected");
         }
@@ -155,6 +216,14 @@ impl Entry {
         self.message = String::new();
     }
 
+    /// Recovers the fault if it has drained within `wait`.
+    pub fn drain(&mut self, wait: Duration) {
+        self.is_draining = true;
+        if self.active.as_mut().is_none_or(|active| active.drain(wait)) {
+            self.end();
+        }
+    }
+
     /// Recovers the fault. A one-shot fault keeps its outcome, in case the reply that first
     /// reported that outcome was lost.
     pub fn end(&mut self) {
@@ -166,6 +235,7 @@ impl Entry {
     }
 
     fn release(&mut self) {
+        self.is_draining = false;
         if let Some(active) = self.active.take() {
             self.earlier_counts = sum(self.earlier_counts, active.recover());
             tracing::info!(fault = self.id, "recovered");
@@ -174,9 +244,7 @@ impl Entry {
 
     pub fn add_to(&self, totals: Totals) -> Totals {
         let matched = self
-            .report()
-            .counts
-            .unwrap_or_default()
+            .counts()
             .matched_packets
             .saturating_sub(self.inherited_packets);
         Totals {
@@ -187,18 +255,25 @@ impl Entry {
         }
     }
 
-    pub fn report(&self) -> FaultReport {
-        let counts = self
-            .active
-            .as_ref()
-            .map(|active| active.counts())
-            .unwrap_or_default();
+    fn counts(&self) -> Counts {
+        let current = self.active.as_ref().map(|active| active.counts());
+        sum(self.earlier_counts, current.unwrap_or_default())
+    }
+
+    pub fn report(&self, now: BootTime) -> FaultReport {
+        let is_untried = self.converged_at.is_none() && !self.is_final();
+        let state = match self.state {
+            _ if self.is_ending() => State::Ending,
+            _ if self.is_listed && (is_untried || self.is_draining) => State::Pending,
+            State::Held if self.active.is_some() && self.active_until <= now => State::Lapsed,
+            state => state,
+        };
         FaultReport {
             id: self.id.clone(),
             revision: self.revision,
-            state: self.state.into(),
+            state: state.into(),
             message: self.message.clone(),
-            counts: Some(sum(self.earlier_counts, counts)),
+            counts: Some(self.counts()),
         }
     }
 }

@@ -48,6 +48,7 @@ pub enum Error {
 /// A fault as the controller wants it to be.
 pub struct DesiredFault<'a> {
     pub id: &'a str,
+
     pub pod_uid: &'a str,
     pub effect: &'a Effect,
     pub sets: &'a AddressSets,
@@ -69,6 +70,12 @@ pub trait ActiveFault: Send {
         String::new()
     }
 
+    /// Stops the fault from affecting anything new, and waits up to `wait` for what it has in
+    /// flight. Returns whether `recover` would now be quick. It may be called again until then.
+    fn drain(&mut self, _wait: Duration) -> bool {
+        true
+    }
+
     /// Ends the fault gracefully, and returns its final counts.
     fn recover(self: Box<Self>) -> Counts;
 }
@@ -77,6 +84,11 @@ pub trait ActiveFault: Send {
 pub trait Injector: Sync {
     /// How many pods are worked on at once.
     const WORKERS: usize = 1;
+
+    /// Reads the node's clock. A node whose work takes no time need not have one.
+    fn now(&self) -> Option<BootTime> {
+        None
+    }
 
     /// Starts the batch of injections for one request.
     fn round(&self) -> impl Batch;
@@ -87,4 +99,13 @@ pub trait Batch: Sync {
     /// Injects the fault. A one-shot fault runs at once and returns `None`. A failed injection
     /// leaves nothing behind.
     fn inject(&self, desired: &DesiredFault) -> Result<Option<Box<dyn ActiveFault>>, Error>;
+
+    /// Injects as `inject` does, within the tenant's share of the node's resources.
+    fn inject_for(
+        &self,
+        _tenant: &str,
+        desired: &DesiredFault,
+    ) -> Result<Option<Box<dyn ActiveFault>>, Error> {
+        self.inject(desired)
+    }
 }

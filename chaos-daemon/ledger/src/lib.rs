@@ -11,16 +11,19 @@
 
 mod entry;
 mod injector;
+mod scheduler;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod time_tests;
 mod totals;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use faultline_proto::sync_reply::Verdict;
 use faultline_proto::{SyncReply, SyncRequest};
-use parking_lot::Mutex;
 
 use self::entry::Entry;
 pub use self::injector::{
@@ -30,6 +33,11 @@ pub use self::totals::Totals;
 
 // The names that version 0.1.0 released.
 pub use self::injector::{ActiveFault as Holding, Batch as Round, DesiredFault as Order};
+
+/// How long a request with a time budget waits for connections to drain. An idle proxy needs less.
+const DRAIN_WAIT: Duration = Duration::from_millis(100);
+/// How long `reap` may go on starting work, since requests wait for it.
+const REAP_BUDGET: Duration = Duration::from_millis(100);
 
 pub struct Ledger<I> {
     /// The totals of the entries that have ended.
@@ -68,16 +76,13 @@ impl<I: Injector> Ledger<I> {
         } else {
             Vec::new()
         };
+        let now = clock();
+        let entries = self.entries.values().chain(&ended);
         SyncReply {
             verdict: verdict.into(),
             incarnation: self.incarnation,
-            faults: self
-                .entries
-                .values()
-                .chain(&ended)
-                .map(Entry::report)
-                .collect(),
-            clock: clock().0,
+            faults: entries.map(|entry| entry.report(now)).collect(),
+            clock: now.0,
         }
     }
 
@@ -91,14 +96,9 @@ impl<I: Injector> Ledger<I> {
             .iter()
             .map(|fault| fault.id.as_str())
             .collect();
-        let unlisted = self
-            .entries
-            .extract_if(.., |id, _| !listed.contains(id.as_str()));
-        let mut ended: Vec<Entry> = unlisted.map(|(_, entry)| entry).collect();
-        for_each_pod(I::WORKERS, ended.iter_mut(), Entry::end);
-        self.ended_totals = ended
-            .iter()
-            .fold(self.ended_totals, |totals, entry| entry.add_to(totals));
+        for (id, entry) in &mut self.entries {
+            entry.set_listed(listed.contains(id.as_str()));
+        }
 
         let sets: Arc<AddressSets> = Arc::new(request.address_sets);
         for fault in request.faults {
@@ -113,26 +113,75 @@ impl<I: Injector> Ledger<I> {
                 .define(fault.revision, definition, sets.clone());
         }
 
-        let lease_end = self.lease_end;
-        let batch = self.injector.round();
-        let due = self
-            .entries
-            .values_mut()
-            .filter(|entry| entry.is_due(lease_end, now));
-        for_each_pod(I::WORKERS, due, |entry| {
-            entry.converge(&batch, lease_end, now)
-        });
+        let budget = (request.time_budget > 0).then(|| Duration::from_nanos(request.time_budget));
+        self.converge(now, budget);
+        self.await_drains(now, budget);
+        let ended = self.entries.extract_if(.., |_, entry| entry.has_ended());
+        let ended: Vec<Entry> = ended.map(|(_, entry)| entry).collect();
+        self.ended_totals = ended
+            .iter()
+            .fold(self.ended_totals, |totals, entry| entry.add_to(totals));
         ended
     }
 
-    /// Releases the resources of the faults that are past their deadline.
-    pub fn reap(&mut self, now: BootTime) {
+    /// Recovers, renews and injects whatever is due, for as long as the budget lasts.
+    fn converge(&mut self, start: BootTime, budget: Option<Duration>) {
         let lease_end = self.lease_end;
-        let overdue = self
+        let clock = || self.injector.now().unwrap_or(start);
+        let batch = self.injector.round();
+        let mut due: Vec<_> = self
             .entries
             .values_mut()
-            .filter(|entry| entry.is_overdue(lease_end, now));
-        for_each_pod(I::WORKERS, overdue, Entry::expire);
+            .filter(|entry| entry.is_due(lease_end, start))
+            .collect();
+        due.sort_by_key(|entry| entry.urgency(lease_end));
+        let is_late = || budget.is_some_and(|budget| clock().since(start) >= budget);
+        scheduler::run(I::WORKERS, due, is_late, |entry| {
+            if entry.is_listed() {
+                entry.converge(&batch, lease_end, &clock);
+            } else {
+                entry.drain(Duration::ZERO);
+            }
+        });
+    }
+
+    /// Ends the faults that are draining. They all began to drain before this, so their waits overlap.
+    fn await_drains(&mut self, start: BootTime, budget: Option<Duration>) {
+        let clock = || self.injector.now().unwrap_or(start);
+        let began = clock();
+        let draining = self
+            .entries
+            .values_mut()
+            .filter(|entry| entry.is_draining());
+        let wait = || budget.map(|_| DRAIN_WAIT.saturating_sub(clock().since(began)));
+        let is_late = || wait() == Some(Duration::ZERO);
+        scheduler::run(
+            I::WORKERS,
+            draining.collect(),
+            is_late,
+            |entry| match wait() {
+                Some(wait) => entry.drain(wait),
+                None => entry.end(),
+            },
+        );
+    }
+
+    /// Releases the resources of the faults that are past their deadline, and goes on with the
+    /// recoveries that a request left unfinished.
+    pub fn reap(&mut self, now: BootTime) {
+        let lease_end = self.lease_end;
+        let due = self
+            .entries
+            .values_mut()
+            .filter(|entry| entry.is_overdue(lease_end, now) || entry.is_ending());
+        let is_late = || self.injector.now().unwrap_or(now).since(now) >= REAP_BUDGET;
+        scheduler::run(I::WORKERS, due.collect(), is_late, |entry| {
+            if entry.is_listed() {
+                entry.expire();
+            } else {
+                entry.drain(Duration::ZERO);
+            }
+        });
     }
 
     pub fn totals(&self) -> Totals {
@@ -144,32 +193,10 @@ impl<I: Injector> Ledger<I> {
     /// Recovers everything and refuses every later request.
     pub fn close(&mut self) {
         self.fence = (u64::MAX, u64::MAX);
-        for_each_pod(I::WORKERS, self.entries.values_mut(), Entry::end);
-    }
-}
-
-/// Works on pods in parallel. The faults of one pod are worked on in turn, since they stack on each
-/// other.
-fn for_each_pod<'a>(
-    workers: usize,
-    entries: impl Iterator<Item = &'a mut Entry>,
-    work: impl Fn(&mut Entry) + Sync,
-) {
-    let mut pods: BTreeMap<String, Vec<&mut Entry>> = BTreeMap::new();
-    for entry in entries {
-        pods.entry(entry.pod_uid().to_owned())
-            .or_default()
-            .push(entry);
-    }
-    let workers = pods.len().min(workers);
-    let queue = Mutex::new(pods.into_values());
-    let next = || queue.lock().next();
-    let drain = || std::iter::from_fn(next).flatten().for_each(&work);
-    std::thread::scope(|scope| {
-        for _ in 1..workers {
-            // If no thread can be started, the calling thread does all the work.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, drain);
+        for entry in self.entries.values_mut() {
+            entry.set_listed(false);
         }
-        drain();
-    });
+        self.converge(BootTime::default(), None);
+        self.await_drains(BootTime::default(), None);
+    }
 }

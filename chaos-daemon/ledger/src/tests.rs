@@ -4,6 +4,8 @@ use faultline_proto::definition::Effect;
 use faultline_proto::fault_report::State;
 use faultline_proto::{ContainerKill, Counts, Definition, Fault, NetworkFault};
 
+use parking_lot::Mutex;
+
 use super::*;
 
 const SECOND: u64 = 1_000_000_000;

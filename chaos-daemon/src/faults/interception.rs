@@ -1,6 +1,7 @@
 //! DNS and HTTP faults: a worker in the pod's network, to which nftables redirects one port.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use faultline_ledger::{ActiveFault, DesiredFault, Error};
 use faultline_proto::Counts;
@@ -8,15 +9,30 @@ use faultline_proto::definition::Effect;
 
 use super::error::KernelContext;
 use super::pod_network::PodNetwork;
+use super::proxy_share::ProxyShare;
 use crate::kernel::nft::{self, Family};
 use crate::kernel::processes::{Process, Processes};
 use crate::worker::{Slot, Worker, WorkerReport, WorkerRequest};
+
+/// A worker drains for 1.5 s. One that has not finished by this time is killed.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy)]
+enum WorkerState {
+    Running,
+    /// The worker has had its last request, and has until this time to answer.
+    Draining(Instant),
+    /// The worker has given its last answer, or has failed.
+    Done,
+}
 
 pub struct Fault {
     sandbox: Process,
     /// The effect and the deadline that the worker was last sent.
     request: WorkerRequest,
     report: WorkerReport,
+    share: ProxyShare,
+    state: WorkerState,
     worker: Worker,
     /// This is declared after `worker` so that it is dropped after the worker is killed.
     guard: SlotGuard,
@@ -54,6 +70,7 @@ pub fn clean_up(pod: &mut PodNetwork) -> io::Result<()> {
 
 pub fn inject(
     owns_table: bool,
+    mut share: ProxyShare,
     processes: &Processes,
     desired: &DesiredFault,
 ) -> Result<Fault, Error> {
@@ -67,6 +84,7 @@ pub fn inject(
     let request = WorkerRequest {
         slot: slot.0.into(),
         owns_table,
+        memory_limit: share.limit(0),
         ..WorkerRequest::new(Some(desired.effect), desired.until)
     };
     let worker = Worker::start(
@@ -81,6 +99,8 @@ pub fn inject(
         sandbox,
         request,
         report: worker.receive()?,
+        share,
+        state: WorkerState::Running,
         worker,
         guard,
     })
@@ -93,8 +113,14 @@ impl ActiveFault for Fault {
             .check_sandbox(&mut self.sandbox, desired.pod_uid)?;
         let edited: Option<&Effect> =
             Some(desired.effect).filter(|effect| self.request.effect() != Some(effect));
-        let request = WorkerRequest::new(edited, desired.until);
-        self.report = self.worker.call(&request)?;
+        let request = WorkerRequest {
+            memory_limit: self.share.limit(self.report.memory),
+            ..WorkerRequest::new(edited, desired.until)
+        };
+        self.report = self
+            .worker
+            .call(&request)
+            .inspect_err(|_| self.state = WorkerState::Done)?;
         self.request.until = request.until;
         self.request.definition = request.definition.or(self.request.definition.take());
         Ok(())
@@ -111,14 +137,32 @@ impl ActiveFault for Fault {
         self.report.caveat.clone()
     }
 
-    fn recover(mut self: Box<Self>) -> Counts {
-        if let Ok(last) = self.worker.call(&WorkerRequest {
-            is_last: true,
-            until: self.request.until,
-            ..WorkerRequest::default()
-        }) {
-            self.report = last;
+    fn drain(&mut self, wait: Duration) -> bool {
+        if let WorkerState::Running = self.state {
+            let last = WorkerRequest {
+                is_last: true,
+                until: self.request.until,
+                ..WorkerRequest::default()
+            };
+            self.state = match self.worker.send(&last) {
+                Ok(()) => WorkerState::Draining(Instant::now() + DRAIN_TIMEOUT),
+                Err(_) => WorkerState::Done,
+            };
         }
+        if let WorkerState::Draining(deadline) = self.state {
+            let left = deadline.saturating_duration_since(Instant::now());
+            match self.worker.try_receive(wait.min(left)) {
+                Ok(Some(last)) => self.report = last,
+                Ok(None) if wait < left => return false,
+                _ => {}
+            }
+            self.state = WorkerState::Done;
+        }
+        true
+    }
+
+    fn recover(mut self: Box<Self>) -> Counts {
+        self.drain(DRAIN_TIMEOUT);
         self.counts()
     }
 }

@@ -2,22 +2,31 @@
 
 mod cleanup;
 mod container_kill;
+mod disk_share;
 mod error;
 mod interception;
 pub mod network;
 mod pod_network;
+mod proxy_share;
 mod stress;
+mod usage;
 
 use std::sync::OnceLock;
 
-use faultline_ledger::{ActiveFault, Batch, DesiredFault, Error, Injector};
+use faultline_ledger::{ActiveFault, Batch, BootTime, DesiredFault, Error, Injector};
 use faultline_proto::definition::Effect;
 
+use self::disk_share::DiskShares;
+use self::proxy_share::ProxyShare;
+use self::usage::Usage;
+use crate::clock;
 use crate::kernel::processes::Processes;
 
 /// The injector for a real node.
 pub struct Host {
     pub network: network::Settings,
+    disk: DiskShares,
+    proxy_memory: Usage,
 }
 
 impl Host {
@@ -26,6 +35,8 @@ impl Host {
         cleanup::clean_up(&Processes::scan());
         Self {
             network: network::Settings::probe(options),
+            disk: DiskShares::default(),
+            proxy_memory: Usage::default(),
         }
     }
 }
@@ -33,6 +44,10 @@ impl Host {
 impl Injector for Host {
     // Injection mostly waits on the kernel, so this is well above the number of cores.
     const WORKERS: usize = 32;
+
+    fn now(&self) -> Option<BootTime> {
+        Some(clock::now())
+    }
 
     fn round(&self) -> impl Batch {
         HostBatch {
@@ -49,19 +64,34 @@ struct HostBatch<'a> {
 
 impl Batch for HostBatch<'_> {
     fn inject(&self, desired: &DesiredFault) -> Result<Option<Box<dyn ActiveFault>>, Error> {
+        self.inject_for("", desired)
+    }
+
+    fn inject_for(
+        &self,
+        tenant: &str,
+        desired: &DesiredFault,
+    ) -> Result<Option<Box<dyn ActiveFault>>, Error> {
         let processes = self.processes.get_or_init(Processes::scan);
         match desired.effect {
             Effect::ContainerKill(kill) => {
                 container_kill::kill_container(processes, desired.pod_uid, kill).map(|()| None)
             }
-            Effect::Stress(_) => Ok(Some(Box::new(stress::inject(processes, desired)?))),
+            Effect::Stress(_) => Ok(Some(Box::new(stress::inject(
+                &self.host.disk,
+                tenant,
+                processes,
+                desired,
+            )?))),
             Effect::Dns(_) | Effect::Http(_) => Ok(Some(Box::new(interception::inject(
                 self.host.network.has_owned_tables(),
+                ProxyShare::take(&self.host.proxy_memory, tenant)?,
                 processes,
                 desired,
             )?))),
             Effect::Network(_) => Ok(Some(Box::new(network::inject(
                 &self.host.network,
+                tenant,
                 processes,
                 desired,
             )?))),

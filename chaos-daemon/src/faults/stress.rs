@@ -7,6 +7,7 @@ use faultline_ledger::{ActiveFault, BootTime, DesiredFault, Error};
 use faultline_proto::definition::Effect;
 use faultline_proto::{Counts, Stress};
 
+use super::disk_share::{DiskGrant, DiskShares};
 use super::error::KernelContext;
 use crate::kernel::processes::{Process, Processes};
 use crate::kernel::sys::PidFd;
@@ -21,8 +22,10 @@ const RESTARTED_CAVEAT: &str =
 pub struct Fault {
     init: Process,
     container_id: String,
-    /// Each worker, with the part of the stress that it runs.
-    workers: Vec<(Stress, Worker)>,
+    /// Each worker, with the part of the stress that it runs and the disk space that it may fill.
+    workers: Vec<(Stress, Worker, Option<DiskGrant>)>,
+    disk: DiskShares,
+    tenant: String,
     until: BootTime,
     caveat: String,
 }
@@ -35,7 +38,12 @@ fn stress_of<'a>(desired: &DesiredFault<'a>) -> Result<&'a Stress, Error> {
     }
 }
 
-pub fn inject(processes: &Processes, desired: &DesiredFault) -> Result<Fault, Error> {
+pub fn inject(
+    disk: &DiskShares,
+    tenant: &str,
+    processes: &Processes,
+    desired: &DesiredFault,
+) -> Result<Fault, Error> {
     let container_id = stress_of(desired)?.container_id.clone();
     let init = processes
         .container_init(desired.pod_uid, &container_id)
@@ -45,6 +53,8 @@ pub fn inject(processes: &Processes, desired: &DesiredFault) -> Result<Fault, Er
         init,
         container_id,
         workers: Vec::new(),
+        disk: disk.clone(),
+        tenant: tenant.into(),
         until: desired.until,
         caveat: String::new(),
     };
@@ -74,20 +84,20 @@ impl ActiveFault for Fault {
         // An old memory worker stops before the new one starts, or their memory would add up. An
         // old CPU or disk worker stops afterwards.
         self.workers
-            .retain(|(part, _)| part.memory.is_none() || parts.contains(part));
+            .retain(|(part, ..)| part.memory.is_none() || parts.contains(part));
         if desired.until != self.until {
             // Errors are ignored: a worker that has just died is replaced at the next `converge`.
-            self.workers
-                .iter()
-                .for_each(|(_, worker)| _ = worker.send(&WorkerRequest::new(None, desired.until)));
+            self.workers.iter().for_each(|(_, worker, _)| {
+                _ = worker.send(&WorkerRequest::new(None, desired.until))
+            });
             self.until = desired.until;
         }
         for part in parts.iter().filter(|part| is_work(part)) {
-            if !self.workers.iter().any(|(running, _)| running == part) {
-                self.start(part)?;
+            if !self.workers.iter().any(|(running, ..)| running == part) {
+                self.start(part, desired)?;
             }
         }
-        self.workers.retain(|(part, _)| parts.contains(part));
+        self.workers.retain(|(part, ..)| parts.contains(part));
         Ok(())
     }
 
@@ -96,7 +106,11 @@ impl ActiveFault for Fault {
     }
 
     fn caveat(&self) -> String {
-        self.caveat.clone()
+        if !self.caveat.is_empty() {
+            return self.caveat.clone();
+        }
+        let mut grants = self.workers.iter().filter_map(|(.., grant)| grant.as_ref());
+        grants.find_map(DiskGrant::caveat).unwrap_or_default()
     }
 
     fn recover(self: Box<Self>) -> Counts {
@@ -107,11 +121,11 @@ impl ActiveFault for Fault {
 impl Fault {
     /// Reads the workers' pending reports, and forgets the workers that were killed.
     fn poll_workers(&mut self) -> Result<(), Error> {
-        for (part, worker) in std::mem::take(&mut self.workers) {
+        for (part, worker, grant) in std::mem::take(&mut self.workers) {
             match worker.try_receive(Duration::ZERO) {
                 Ok(report) => {
                     self.record_caveat(report.unwrap_or_default());
-                    self.workers.push((part, worker));
+                    self.workers.push((part, worker, grant));
                 }
                 Err(Error::Kernel { .. }) => self.caveat = RESTARTED_CAVEAT.into(),
                 Err(error) => return Err(error),
@@ -126,10 +140,21 @@ impl Fault {
         }
     }
 
-    fn start(&mut self, part: &Stress) -> Result<(), Error> {
+    fn start(&mut self, part: &Stress, desired: &DesiredFault) -> Result<(), Error> {
+        let grant = (part.disk_workers > 0)
+            .then(|| {
+                self.disk.grant(
+                    &self.tenant,
+                    desired.pod_uid,
+                    part.disk_workers,
+                    part.disk_limit,
+                )
+            })
+            .transpose()?;
         let target = PidFd::open(self.init.pid).context("watch the container")?;
         let request = WorkerRequest {
             pid: self.init.pid,
+            file_bytes: grant.as_ref().map_or(0, |grant| grant.bytes_per_worker),
             ..WorkerRequest::new(Some(&Effect::Stress(part.clone())), self.until)
         };
         let worker = Worker::start(target.0, &request)?;
@@ -140,7 +165,7 @@ impl Fault {
             return Err(Error::ContainerStopped);
         }
         self.record_caveat(report);
-        self.workers.push((part.clone(), worker));
+        self.workers.push((part.clone(), worker, grant));
         Ok(())
     }
 }

@@ -73,3 +73,19 @@ pub fn unacknowledged_bytes(socket: &std::net::TcpStream) -> nix::Result<libc::c
     Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })
         .map(|_| bytes)
 }
+
+/// Makes a TCP socket take no more data while this much of it is still unsent.
+pub fn set_max_unsent_bytes(socket: &impl AsRawFd, bytes: libc::c_int) -> nix::Result<()> {
+    let value = (&raw const bytes).cast();
+    // SAFETY: the value is an `int`, which has 4 bytes and outlives the call.
+    let result = unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_NOTSENT_LOWAT,
+            value,
+            4,
+        )
+    };
+    Errno::result(result).map(drop)
+}

@@ -37,6 +37,12 @@ pub struct WorkerRequest {
     pub slot: u32,
     #[prost(bool, tag = "6")]
     pub owns_table: bool,
+    /// The most memory that a proxy may hold for its traffic. With 0, the limit stays as it is.
+    #[prost(uint64, tag = "7")]
+    pub memory_limit: u64,
+    /// The size of each disk worker's file.
+    #[prost(uint64, tag = "8")]
+    pub file_bytes: u64,
 }
 
 impl WorkerRequest {
@@ -66,6 +72,9 @@ pub struct WorkerReport {
     /// How many DNS queries or HTTP messages the fault has matched.
     #[prost(uint64, tag = "3")]
     pub matched: u64,
+    /// The memory that a proxy holds for its traffic.
+    #[prost(uint64, tag = "4")]
+    pub memory: u64,
 }
 
 pub fn send(mut stream: impl Write, message: &impl Message) -> io::Result<()> {

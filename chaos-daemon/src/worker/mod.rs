@@ -26,7 +26,7 @@ pub use self::redirect::Slot;
 pub fn main() -> anyhow::Result<()> {
     let (mut control, request) = ControlSocket::open()?;
     let result = match request.effect() {
-        Some(Effect::Stress(stress)) => stress::run(&mut control, request.pid, stress),
+        Some(Effect::Stress(stress)) => stress::run(&mut control, &request, stress),
         Some(Effect::Dns(_)) => proxy::run::<dns::DnsRule>(&mut control, request),
         Some(Effect::Http(_)) => proxy::run::<http::HttpRule>(&mut control, request),
         _ => Err(anyhow::anyhow!("a worker cannot do this")),

@@ -17,18 +17,23 @@ use faultline_proto::{MemoryStress, Stress};
 use nix::libc;
 use nix::time::{ClockId, clock_gettime};
 
-use super::control::{self, ControlSocket, WorkerReport};
+use super::control::{self, ControlSocket, WorkerReport, WorkerRequest};
 use crate::kernel::cgroups::Cgroups;
 
 const CPU_PERIOD: Duration = Duration::from_millis(10);
 const CHUNK_BYTES: u64 = 1 << 20;
-/// Each disk worker rewrites one unnamed file of this many chunks.
-const FILE_CHUNKS: u64 = 16;
 const STACK_BYTES: usize = 64 << 10;
 /// The files are on the node, since the container's own file system may be read-only.
 const DISK_FOLDER: &str = "/proc/1/root/var/lib";
 
-pub fn run(control: &mut ControlSocket, pid: i32, stress: &Stress) -> anyhow::Result<()> {
+pub fn run(
+    control: &mut ControlSocket,
+    request: &WorkerRequest,
+    stress: &Stress,
+) -> anyhow::Result<()> {
+    let WorkerRequest {
+        pid, file_bytes, ..
+    } = *request;
     let cgroups = Cgroups::of(pid).context("cannot find the container's cgroups")?;
     let requested = stress
         .memory
@@ -88,7 +93,7 @@ pub fn run(control: &mut ControlSocket, pid: i32, stress: &Stress) -> anyhow::Re
         let file = file.context("cannot make a file in the node's /var/lib")?;
         let daemon = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         start(Box::new(move || {
-            if let Err(error) = write_to_disk(&file) {
+            if let Err(error) = write_to_disk(&file, file_bytes) {
                 _ = control::send(
                     &daemon,
                     &WorkerReport {
@@ -170,11 +175,13 @@ fn hold_memory(bytes: u64, ramp: Duration) {
     }
 }
 
-fn write_to_disk(file: &fs::File) -> io::Result<()> {
-    let mut block = vec![0; CHUNK_BYTES.try_into().unwrap_or(0)];
+/// Rewrites a file of at most `bytes`, for ever.
+fn write_to_disk(file: &fs::File, bytes: u64) -> io::Result<()> {
+    let length = bytes.clamp(1, CHUNK_BYTES);
+    let mut block = vec![0; length.try_into().unwrap_or(0)];
     fastrand::fill(&mut block);
-    for chunk in (0..FILE_CHUNKS).cycle() {
-        file.write_all_at(&block, chunk * CHUNK_BYTES)?;
+    for chunk in (0..bytes / length).cycle() {
+        file.write_all_at(&block, chunk * length)?;
         file.sync_data()?;
     }
     Ok(())

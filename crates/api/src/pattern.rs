@@ -61,7 +61,7 @@ fn with_ascii_classes(pattern: &str) -> String {
         let length = long.map_or_else(|| escape.chars().next().map_or(0, char::len_utf8), str::len);
         let (name, after) = escape.split_at(length);
         rewritten += plain;
-        rewritten += &match name {
+        let replacement = match name {
             "d" => "[[:digit:]]".into(),
             "D" => "[[:^digit:]]".into(),
             "s" => "[[:space:]]".into(),
@@ -71,6 +71,7 @@ fn with_ascii_classes(pattern: &str) -> String {
             _ if name.starts_with(['b', 'B', '<', '>']) => format!(r"(?-u:\{name})"),
             _ => format!(r"\{name}"),
         };
+        rewritten += &replacement;
         rest = after;
     }
     rewritten + rest

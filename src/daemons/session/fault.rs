@@ -1,10 +1,16 @@
 //! A desired fault, and how the sync protocol identifies it.
 
+use std::collections::BTreeSet;
+
 use faultline_api::values::Time;
 use faultline_plan::faults::NodeEffect;
 use faultline_plan::hash;
-use faultline_proto::{Counts, Definition};
-use prost::Message;
+use faultline_proto::Counts;
+
+/// What a definition takes besides its effect.
+const DEFINITION_BYTES: usize = 128;
+/// What an IPv6 network takes in an address set.
+const NETWORK_BYTES: usize = 24;
 
 /// A fault that an experiment wants a daemon to apply to one target.
 #[derive(Clone, Debug)]
@@ -18,15 +24,23 @@ pub struct NodeFault {
 impl NodeFault {
     /// Returns a hash that changes whenever the daemon needs the fault's definition again.
     pub fn revision(&self) -> u64 {
-        let effect = Definition {
-            effect: Some(self.effect.effect.clone()),
-            ..Definition::default()
-        };
         hash::of((
             &self.effect.pod_uid,
-            effect.encode_to_vec(),
+            self.effect.effect.hash,
             self.expires_at,
         ))
+    }
+
+    /// Returns about how many bytes the definition takes, with those of its address sets that are not
+    /// in `counted_sets`.
+    pub fn bytes(&self, counted_sets: &BTreeSet<u64>) -> usize {
+        let sets = self
+            .effect
+            .sets
+            .iter()
+            .filter(|(id, _)| !counted_sets.contains(id));
+        let networks: usize = sets.map(|(_, set)| set.networks.len()).sum();
+        DEFINITION_BYTES + self.effect.effect.encoded_bytes + networks * NETWORK_BYTES
     }
 }
 

@@ -2,6 +2,8 @@
 //! what is known of those that it does hold. There is no I/O here.
 
 mod clocks;
+mod definitions;
+mod desired;
 mod fault;
 mod observation;
 #[cfg(test)]
@@ -11,20 +13,29 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use faultline_api::values::Time;
+use faultline_proto::fault_report::State;
 use faultline_proto::sync_reply::Verdict;
-use faultline_proto::{AddressSet, Definition, Fault, FaultReport, SyncReply, SyncRequest};
+use faultline_proto::{Fault, FaultReport, SyncReply, SyncRequest};
 use tokio::time::Instant;
 
 use self::clocks::LastReply;
+use self::definitions::Undefined;
+use self::desired::{Desired, OVER_SHARE};
 use self::fault::fault_id;
 use self::observation::{change_key, observed_state};
 
 pub use self::clocks::Now;
+pub use self::definitions::RequestSize;
 pub use self::fault::NodeFault;
 pub use self::observation::{Changed, Observation, ObservedState};
 
 /// How often a daemon that holds faults is asked for their state.
 pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// How soon a daemon that has work left is asked again.
+const BACKLOG_INTERVAL: Duration = Duration::from_millis(50);
+/// How long a daemon may go on starting work for one request. It bounds how long one tenant's work
+/// keeps the next request waiting.
+const TIME_BUDGET_NANOS: u64 = 250_000_000;
 /// The extra wait before a lease counts as expired, because two clocks may tick at different rates.
 const CLOCK_DRIFT_MARGIN: Duration = Duration::from_secs(5);
 /// How long the last report of an ended fault is kept for its experiment to read.
@@ -35,8 +46,11 @@ pub struct NodeSession {
     epoch: u64,
     lease: Duration,
     sequence: u64,
-    /// The desired faults and their revisions, by experiment UID and then by target.
-    desired: BTreeMap<String, BTreeMap<String, (u64, NodeFault)>>,
+    desired: Desired,
+    /// Whether the last request left out definitions that the daemon lacks.
+    has_unsent_definitions: bool,
+    /// Whether the last reply had faults that were pending or ending.
+    has_backlog: bool,
     last_reply: Option<LastReply>,
     /// Why the daemon is unreachable. It is cleared when the daemon next applies a request.
     last_error: Option<String>,
@@ -64,7 +78,9 @@ impl NodeSession {
             epoch,
             lease,
             sequence: 0,
-            desired: BTreeMap::new(),
+            desired: Desired::default(),
+            has_unsent_definitions: false,
+            has_backlog: false,
             last_reply: None,
             last_error: None,
             is_handshake: true,
@@ -78,20 +94,18 @@ impl NodeSession {
     }
 
     /// Replaces an experiment's desired faults. Returns whether they changed, and so must be sent.
-    pub fn set_desired(&mut self, experiment: &str, faults: BTreeMap<String, NodeFault>) -> bool {
-        let new: BTreeMap<_, _> = faults
-            .into_iter()
-            .map(|(target, fault)| (target, (fault.revision(), fault)))
-            .collect();
-        let old = self.desired.remove(experiment).unwrap_or_default();
-        let changed = !old
-            .iter()
-            .map(|(target, fault)| (target, fault.0))
-            .eq(new.iter().map(|(target, fault)| (target, fault.0)));
-        if !new.is_empty() {
-            self.desired.insert(experiment.into(), new);
-        }
-        changed
+    pub fn set_desired(
+        &mut self,
+        experiment: &str,
+        namespace: &str,
+        faults: BTreeMap<String, NodeFault>,
+    ) -> bool {
+        self.desired.set(experiment, namespace, faults)
+    }
+
+    /// Whether the next request should be large, and follow as soon as it may.
+    pub fn has_unsent_definitions(&self) -> bool {
+        self.has_unsent_definitions && self.last_reply.is_some()
     }
 
     /// Drops the final reports of an experiment that is gone, since nothing will read them.
@@ -109,7 +123,7 @@ impl NodeSession {
     ///
     /// No fault therefore counts as sent to a daemon that died or hung while it was idle, and
     /// deleting an experiment does not have to wait for a lease to expire on that node.
-    pub fn request(&mut self, now: Now) -> SyncRequest {
+    pub fn request(&mut self, now: Now, size: RequestSize) -> SyncRequest {
         let last_reply = self
             .last_reply
             .filter(|last_reply| now.monotonic - last_reply.at < 2 * POLL_INTERVAL);
@@ -132,41 +146,36 @@ impl NodeSession {
             epoch: self.epoch,
             sequence: self.sequence,
             lease_end,
+            time_budget: TIME_BUDGET_NANOS,
             ..SyncRequest::default()
         };
 
-        for (experiment, faults) in &self.desired {
-            for (target, (revision, fault)) in faults {
+        let mut undefined = Vec::new();
+        for (experiment, wanted) in &self.desired.experiments {
+            for (target, (revision, fault)) in &wanted.faults {
                 let id = fault_id(experiment, target);
-                let is_known = self
+                if self
                     .reports
                     .get(&id)
-                    .is_some_and(|report| report.revision == *revision);
-                let definition = (!is_known).then(|| {
-                    for (id, set) in &fault.effect.sets {
-                        request
-                            .address_sets
-                            .entry(*id)
-                            .or_insert_with(|| AddressSet::clone(set));
-                    }
-                    Definition {
-                        pod_uid: fault.effect.pod_uid.clone(),
-                        deadline: fault
-                            .expires_at
-                            .map(|end| last_reply.clock_at(now.monotonic + end.since(now.wall))),
-                        counts: Some(fault.counts),
-                        effect: Some(fault.effect.effect.clone()),
-                    }
-                });
+                    .is_none_or(|report| report.revision != *revision)
+                {
+                    undefined.push(Undefined {
+                        index: request.faults.len(),
+                        namespace: &wanted.namespace,
+                        fault,
+                    });
+                }
                 self.sent.insert(id.clone(), now);
                 self.ended.remove(&id);
                 request.faults.push(Fault {
                     id,
                     revision: *revision,
-                    definition,
+                    definition: None,
                 });
             }
         }
+        self.has_unsent_definitions =
+            definitions::add(&mut request, undefined, size, last_reply, now);
         self.listed = request
             .faults
             .iter()
@@ -203,22 +212,35 @@ impl NodeSession {
 
         self.ended
             .retain(|_, (_, at)| now.monotonic - *at < ENDED_REPORT_TTL);
+        self.has_backlog = reply
+            .faults
+            .iter()
+            .any(|report| matches!(report.state(), State::Pending | State::Ending));
+        let mut ending = BTreeSet::new();
         for report in reply.faults {
             if self.listed.contains(&report.id) {
                 self.reports.insert(report.id.clone(), report);
+            } else if report.state() == State::Ending {
+                // It may be the previous leader's, and so not be among those that were sent.
+                self.sent.entry(report.id.clone()).or_insert(now);
+                ending.insert(report.id);
             } else {
                 self.ended
                     .insert(report.id.clone(), (report, now.monotonic));
             }
         }
-        let changed = self.sent.keys().filter(|id| {
-            !self.listed.contains(*id) || change_key(&before, id) != change_key(&self.reports, id)
-        });
-        let experiments = changed
-            .filter_map(|id| id.split('/').next())
-            .map(str::to_owned)
-            .collect();
-        self.sent.retain(|id, _| self.listed.contains(id));
+        let has_ended = |id: &String| !self.listed.contains(id) && !ending.contains(id);
+        let changed = self
+            .sent
+            .keys()
+            .filter(|id| has_ended(id) || change_key(&before, id) != change_key(&self.reports, id));
+        let mut experiments = std::mem::take(&mut self.desired.to_wake);
+        experiments.extend(
+            changed
+                .filter_map(|id| id.split('/').next())
+                .map(str::to_owned),
+        );
+        self.sent.retain(|id, _| !has_ended(id));
         let was_unknown =
             self.last_error.take().is_some() | self.previous_leader_until.take().is_some();
         Ok(if was_unknown {
@@ -243,6 +265,8 @@ impl NodeSession {
     pub fn next_request_in(&self) -> Option<Duration> {
         if self.is_handshake {
             Some(Duration::ZERO)
+        } else if self.has_backlog {
+            Some(BACKLOG_INTERVAL)
         } else {
             (!self.listed.is_empty()).then_some(POLL_INTERVAL)
         }
@@ -258,7 +282,7 @@ impl NodeSession {
 
     /// Returns whether no fault is desired on the node, and none can still be in force.
     pub fn is_idle(&self, now: Now) -> bool {
-        self.desired.is_empty()
+        self.desired.experiments.is_empty()
             && self
                 .sent
                 .values()
@@ -269,10 +293,8 @@ impl NodeSession {
     /// Returns what is known of an experiment's fault on one target.
     pub fn observe(&self, experiment: &str, target: &str, now: Now) -> Observation {
         let id = fault_id(experiment, target);
-        let desired = self
-            .desired
-            .get(experiment)
-            .and_then(|faults| faults.get(target));
+        let wanted = self.desired.experiments.get(experiment);
+        let desired = wanted.and_then(|wanted| wanted.faults.get(target));
         let ended = self.ended.get(&id).map(|(report, _)| report);
         let report = self.reports.get(&id);
         let expiry = self
@@ -285,6 +307,9 @@ impl NodeSession {
             expiry.filter(|(monotonic, _)| now.monotonic < *monotonic),
             &self.last_error,
         ) {
+            _ if wanted.is_some_and(|wanted| wanted.refused.contains(target)) => {
+                ObservedState::Failed(OVER_SHARE.into())
+            }
             (Some(_), _, Some(error)) => ObservedState::Unreachable(error.clone(), None),
             (Some((revision, _)), _, None) => report
                 .filter(|report| report.revision == *revision)

@@ -49,13 +49,14 @@ pub enum Changed {
 pub fn change_key<'a>(
     reports: &'a HashMap<String, FaultReport>,
     id: &str,
-) -> Option<(u64, i32, &'a str, bool, bool)> {
+) -> Option<(u64, i32, &'a str, u32, bool, bool)> {
     let report = reports.get(id)?;
     let counts = report.counts.unwrap_or_default();
     Some((
         report.revision,
         report.state,
         &report.message,
+        counts.injections,
         counts.matched_packets > 0,
         counts.overflowed_packets > 0,
     ))
@@ -68,6 +69,7 @@ pub fn observed_state(report: &FaultReport) -> ObservedState {
         State::Failed => ObservedState::Failed(message),
         State::TargetGone => ObservedState::TargetGone(message),
         State::Lapsed => ObservedState::Failed("its deadline or lease ran out".into()),
+        State::Pending | State::Ending => ObservedState::Pending,
         State::Ended => ObservedState::Absent,
         State::Unspecified => ObservedState::Failed(
             "the daemon gave a state that this controller does not know".into(),

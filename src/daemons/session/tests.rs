@@ -1,7 +1,8 @@
 use faultline_api::testing::at;
-use faultline_plan::faults::NodeEffect;
+use faultline_plan::faults::{NodeEffect, SharedEffect};
+use faultline_proto::ContainerKill;
 use faultline_proto::definition::Effect;
-use faultline_proto::fault_report::State;
+
 use faultline_proto::{Counts, NetworkFault};
 
 use super::*;
@@ -15,6 +16,8 @@ struct Fixture {
     session: NodeSession,
     start: Instant,
     incarnation: u64,
+    /// The faults whose definitions the fake daemon has had.
+    defined: BTreeSet<String>,
 }
 
 impl Fixture {
@@ -31,6 +34,7 @@ impl Fixture {
             ),
             start,
             incarnation: 1,
+            defined: BTreeSet::new(),
         }
     }
 
@@ -44,11 +48,12 @@ impl Fixture {
     fn set_desired(&mut self, expires_at: Option<i64>) -> bool {
         let effect = NodeEffect {
             pod_uid: "pod".into(),
-            effect: Effect::Network(NetworkFault::default()),
+            effect: SharedEffect::new(Effect::Network(NetworkFault::default())),
             sets: BTreeMap::new(),
         };
         self.session.set_desired(
             "e",
+            "shop",
             [(
                 "pod".into(),
                 NodeFault {
@@ -62,12 +67,12 @@ impl Fixture {
     }
 
     fn withdraw(&mut self) {
-        assert!(self.session.set_desired("e", BTreeMap::new()));
+        assert!(self.session.set_desired("e", "shop", BTreeMap::new()));
     }
 
     /// Sends one request to a fake daemon, which holds every fault that the request lists.
     fn exchange(&mut self, second: u64) -> (SyncRequest, Result<Changed, String>) {
-        let request = self.session.request(self.now(second));
+        let request = self.session.request(self.now(second), RequestSize::Large);
         let verdict = if request.incarnation == self.incarnation {
             Verdict::Applied
         } else {
@@ -79,7 +84,19 @@ impl Fixture {
             state: State::Held.into(),
             ..FaultReport::default()
         };
-        let faults = request.faults.iter().map(held).collect();
+        self.defined.extend(
+            request
+                .faults
+                .iter()
+                .filter(|fault| fault.definition.is_some())
+                .map(|fault| fault.id.clone()),
+        );
+        let faults = request
+            .faults
+            .iter()
+            .filter(|fault| self.defined.contains(&fault.id))
+            .map(held)
+            .collect();
         let reply = SyncReply {
             verdict: verdict.into(),
             incarnation: self.incarnation,
@@ -100,7 +117,7 @@ impl Fixture {
     }
 
     fn send_unanswered(&mut self, second: u64) -> SyncRequest {
-        let request = self.session.request(self.now(second));
+        let request = self.session.request(self.now(second), RequestSize::Large);
         self.session.failed("silent".into());
         request
     }
@@ -218,4 +235,61 @@ fn a_restarted_daemon_is_a_gap_and_gets_the_definitions_again() {
     );
     assert!(fixture.sync(2).faults[0].definition.is_some());
     assert_eq!(fixture.state(2), ObservedState::InForce(String::new()));
+}
+
+#[test]
+fn large_definitions_go_a_few_at_a_time_after_small_ones_and_only_within_their_share() {
+    let mut fixture = Fixture::new();
+    let container_id = "x".repeat(1_300_000);
+    let effect = SharedEffect::new(Effect::ContainerKill(ContainerKill { container_id }));
+    let effect = NodeEffect {
+        pod_uid: String::new(),
+        effect,
+        sets: BTreeMap::new(),
+    };
+    let fault = NodeFault {
+        effect,
+        expires_at: None,
+        counts: Counts::default(),
+    };
+    let faults = (10..37).map(|pod| (pod.to_string(), fault.clone()));
+    fixture.session.set_desired("a", "other", faults.collect());
+    fixture.set_desired(None);
+    let mut requests = 0;
+    while requests == 0 || fixture.session.has_unsent_definitions() {
+        let request = fixture.session.request(fixture.now(0), RequestSize::Small);
+        assert!(prost::Message::encoded_len(&request) < 128 << 10);
+        assert!(prost::Message::encoded_len(&fixture.sync(0)) < 3 << 20);
+        assert_eq!(fixture.state(0), ObservedState::InForce(String::new()));
+        requests += 1;
+        assert!(requests <= 25);
+    }
+    let state = |pod| fixture.session.observe("a", pod, fixture.now(0)).state;
+    assert_eq!(state("34"), ObservedState::InForce(String::new()));
+    assert_eq!(state("35"), ObservedState::Failed(OVER_SHARE.into()));
+}
+
+#[test]
+fn a_fault_that_is_still_ending_is_not_recovered() {
+    let mut fixture = Fixture::new();
+    fixture.set_desired(None);
+    fixture.sync(0);
+    fixture.withdraw();
+    fixture.session.request(fixture.now(1), RequestSize::Small);
+    let ending = FaultReport {
+        id: "e/pod".into(),
+        state: State::Ending.into(),
+        ..FaultReport::default()
+    };
+    let reply = SyncReply {
+        verdict: Verdict::Applied.into(),
+        incarnation: 1,
+        clock: BOOT * SECOND,
+        faults: vec![ending],
+    };
+    fixture.session.replied(reply, fixture.now(1)).unwrap();
+    assert_eq!(fixture.state(1), ObservedState::Pending);
+    assert_eq!(fixture.session.next_request_in(), Some(BACKLOG_INTERVAL));
+    assert_eq!(fixture.exchange(2).1, Ok(Changed::For(["e".into()].into())));
+    assert_eq!(fixture.state(2), ObservedState::Absent);
 }

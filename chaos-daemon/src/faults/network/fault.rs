@@ -43,6 +43,7 @@ pub struct Fault {
 
 pub fn inject(
     settings: &Settings,
+    tenant: &str,
     processes: &Processes,
     desired: &DesiredFault,
 ) -> Result<Fault, Error> {
@@ -54,7 +55,9 @@ pub fn inject(
     let tables = nft::tables(&mut pod.netfilter).context("list the pod's nftables tables")?;
     let mut fault = Fault {
         settings: Settings {
-            relay_budget: settings.relay_budget.child(settings.bytes_per_fault),
+            relay_budget: settings
+                .relay_budget
+                .for_fault(tenant, settings.bytes_per_fault),
             ..settings.clone()
         },
         sandbox: sandbox.clone(),

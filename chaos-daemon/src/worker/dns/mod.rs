@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use self::rule::Action;
 pub use self::rule::DnsRule;
-use super::proxy::{Destinations, ProxyContext, ProxyRule};
+use super::proxy::{Destinations, ProxyContext, ProxyRule, memory};
 use super::redirect::UDP;
 
 const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -54,6 +54,7 @@ async fn forward_datagram(
 
 async fn read_message(stream: &mut TcpStream) -> std::io::Result<Vec<u8>> {
     let mut message = vec![0; stream.read_u16().await?.into()];
+    memory::check()?;
     stream.read_exact(&mut message).await.map(|_| message)
 }
 
@@ -146,6 +147,9 @@ impl ProxyRule for DnsRule {
             let Ok((length, peer)) = socket.recv_from(&mut buffer).await else {
                 continue;
             };
+            if memory::check().is_err() {
+                continue;
+            }
             let permit = context.state.acquire_permit().await;
             let context = context.clone();
             let destinations = destinations.clone();

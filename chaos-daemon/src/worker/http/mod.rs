@@ -6,6 +6,7 @@ mod exchange;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod hello;
+mod merge_patch;
 mod rule;
 mod server;
 mod sniff;
@@ -24,6 +25,7 @@ use self::server::{Connect, Server};
 use self::sniff::{Protocol, sniff};
 use self::stream::Stream;
 use self::tls::Interception;
+use super::proxy::memory::Limited;
 use super::proxy::{ProxyContext, ProxyRule};
 
 const OPAQUE_TLS: &str = "some connections use TLS and pass untouched; \
@@ -54,7 +56,7 @@ impl ProxyRule for HttpRule {
             address,
             tls: None,
         };
-        let mut client: Stream = Box::new(client);
+        let mut client: Stream = Box::new(Limited::new(client)?);
         let mut upstream = server.connect().await.ok();
         loop {
             let sniffed = tokio::select! {

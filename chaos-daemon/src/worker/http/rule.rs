@@ -16,6 +16,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use wildmatch::WildMatch;
 
+use super::merge_patch;
 use super::tls::TlsInterceptor;
 
 pub type Body = UnsyncBoxBody<Bytes, anyhow::Error>;
@@ -48,6 +49,8 @@ pub struct HttpRule {
     code: Option<StatusCode>,
     set_headers: Headers,
     append_headers: Headers,
+    /// The body to put in place of the real one. All messages share one copy.
+    body: Option<Bytes>,
     body_patch: Option<Value>,
 }
 
@@ -67,7 +70,7 @@ fn has_all(headers: &HeaderMap, wanted: &[Pair], authority: Option<&str>) -> boo
 impl HttpRule {
     pub fn new(fault: &HttpFault) -> anyhow::Result<Self> {
         let when = fault.when.clone().unwrap_or_default();
-        let edit = fault.edit.clone().unwrap_or_default();
+        let mut edit = fault.edit.clone().unwrap_or_default();
         let headers = |pairs: &[Pair]| -> anyhow::Result<Headers> {
             pairs
                 .iter()
@@ -99,6 +102,7 @@ impl HttpRule {
                 .transpose()?,
             set_headers: headers(&edit.set_headers)?,
             append_headers: headers(&edit.append_headers)?,
+            body: edit.body.take().map(Bytes::from),
             body_patch: given(&edit.body_patch)
                 .map(|patch| patch.parse())
                 .transpose()?,
@@ -202,7 +206,7 @@ impl HttpRule {
         mut body: Body,
     ) -> Result<Body, &'static str> {
         let mut trailers = None;
-        let mut bytes = self.edit.body.clone().map(Bytes::from);
+        let mut bytes = self.body.clone();
         // A message with no body, such as a GET or a 204, has nothing to patch.
         if let Some(patch) = self
             .body_patch
@@ -225,10 +229,8 @@ impl HttpRule {
                 trailers = read.trailers().cloned();
                 bytes = Some(read.to_bytes());
             }
-            let mut document =
-                serde_json::from_slice(&bytes.unwrap_or_default()).map_err(|_| NOT_JSON)?;
-            json_patch::merge(&mut document, patch);
-            bytes = Some(document.to_string().into());
+            let patched = merge_patch::apply(&bytes.unwrap_or_default(), patch);
+            bytes = Some(patched.map_err(|_| NOT_JSON)?.into());
         }
         if let Some(bytes) = bytes {
             headers.remove(TRANSFER_ENCODING);

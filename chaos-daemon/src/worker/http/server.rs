@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::stream::Stream;
 use super::tls::UpstreamTls;
 use crate::worker::proxy::ProxyState;
+use crate::worker::proxy::memory::Limited;
 
 /// Opens further connections to a server. The fuzz target implements it in memory.
 pub trait Connect: Send + Sync + 'static {
@@ -21,7 +22,7 @@ pub struct Server {
 
 impl Connect for Server {
     async fn connect(&self) -> anyhow::Result<Stream> {
-        let stream = Box::new(self.state.connect(self.address).await?);
+        let stream = Box::new(Limited::new(self.state.connect(self.address).await?)?);
         match &self.tls {
             Some(tls) => Ok(tls.connect(stream).await?.0),
             None => Ok(stream),

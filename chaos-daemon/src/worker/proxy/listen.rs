@@ -12,6 +12,7 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::time::{sleep, timeout};
 
 use super::destinations::Destinations;
+use super::memory;
 use super::rule::ProxyRule;
 use super::state::ProxyContext;
 use crate::kernel::links::unspecified_address;
@@ -91,6 +92,7 @@ async fn serve<R: ProxyRule>(
     // socket closes because this process is killed.
     let socket = std::net::TcpStream::from(client.as_fd().try_clone_to_owned()?);
     set_reset_on_close(&socket, true)?;
+    memory::check()?;
     client.set_nodelay(true)?;
     let Some(server) = destinations.find(TCP, client.local_addr()?, peer) else {
         return Ok(());

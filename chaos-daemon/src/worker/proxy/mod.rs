@@ -5,6 +5,7 @@
 
 mod destinations;
 mod listen;
+pub mod memory;
 mod rule;
 mod state;
 
@@ -37,7 +38,11 @@ pub fn run<R: ProxyRule>(
     mut request: WorkerRequest,
 ) -> anyhow::Result<()> {
     setns(io::stdout(), CloneFlags::CLONE_NEWNET).context("cannot enter the pod's network")?;
-    let rule = R::parse(request.effect().context("there is no effect")?)?;
+    let definition = request
+        .definition
+        .take()
+        .and_then(|definition| definition.effect);
+    let rule = R::parse(&definition.context("there is no effect")?)?;
     let slot = Slot(request.slot.try_into()?);
     let port = rule.port();
     let mut netfilter = Socket::open(SockProtocol::NetlinkNetFilter)?;
@@ -75,12 +80,16 @@ pub fn run<R: ProxyRule>(
             format!("cannot redirect port {port}, which needs {REQUIRED_KERNEL_OPTIONS}")
         })?;
 
+    memory::set_baseline();
     let mut live_until = 0;
     let mut apply = |request: &WorkerRequest| {
         anyhow::ensure!(
             nft::table_stats(&mut netfilter, &table)?.rules > 0,
             "something in the pod removed the fault's rules"
         );
+        if request.memory_limit > 0 {
+            memory::set_limit(request.memory_limit);
+        }
         let until = if request.is_last { 0 } else { request.until };
         if std::mem::replace(&mut live_until, until) != until {
             set_live_timeout(&mut netfilter, &table, until)?;

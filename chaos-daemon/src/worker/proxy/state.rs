@@ -12,6 +12,7 @@ use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::timeout;
 
+use super::memory;
 use crate::kernel::links::unspecified_address;
 use crate::worker::control::WorkerReport;
 use crate::worker::redirect::Slot;
@@ -43,7 +44,8 @@ impl ProxyState {
     pub fn report(&self) -> WorkerReport {
         WorkerReport {
             matched: self.matched.load(Ordering::Relaxed),
-            caveat: (*self.caveat.lock()).into(),
+            caveat: memory::caveat().unwrap_or(*self.caveat.lock()).into(),
+            memory: memory::used(),
             ..WorkerReport::default()
         }
     }

@@ -73,6 +73,8 @@ pub struct Pod {
     pub is_backing_off: bool,
     pub host_network: bool,
     pub grace_seconds: u32,
+    /// The sum of the containers' limits on ephemeral storage, if any has one.
+    pub storage_limit: Option<u64>,
     pub ips: Box<[IpAddr]>,
     pub probe_ports: Box<[u16]>,
     /// Each container's name, with its ID while it runs. Sidecars are included.
@@ -182,6 +184,10 @@ impl From<v1::Pod> for Pod {
             terminating: meta.deletion_timestamp.is_some(),
             is_ready,
             is_backing_off,
+            storage_limit: long_running
+                .iter()
+                .filter_map(|container| storage_limit(container))
+                .reduce(u64::saturating_add),
             grace_seconds: grace_seconds.try_into().unwrap_or(u32::MAX),
             host_network: spec.host_network.unwrap_or(false),
             ips: status
@@ -220,6 +226,16 @@ fn running_ids(status: &PodStatus) -> BTreeMap<&str, &str> {
         Some((&*container.name, container.container_id.as_deref()?))
     });
     running.collect()
+}
+
+fn storage_limit(container: &Container) -> Option<u64> {
+    let limits = container.resources.as_ref()?.limits.as_ref()?;
+    let quantity = &limits.get("ephemeral-storage")?.0;
+    // In a quantity, m is a thousandth and not a million.
+    match quantity.strip_suffix('m') {
+        Some(thousandths) => Some(thousandths.parse::<u64>().ok()? / 1000),
+        None => parse_size::parse_size(quantity).ok(),
+    }
 }
 
 fn probe_ports(container: &Container) -> impl Iterator<Item = u16> {

@@ -5,7 +5,7 @@ use faultline_proto::DnsFault;
 use faultline_proto::definition::Effect;
 use faultline_proto::dns_fault::Answer;
 
-use super::fault::{Fault, Plan, PlanInput};
+use super::fault::{Fault, Plan, PlanInput, SharedEffect};
 
 impl Fault for DnsChaos {
     fn plan(&self, input: &PlanInput) -> Plan {
@@ -23,6 +23,7 @@ impl Fault for DnsChaos {
                 Action::Delay => Answer::Delay(self.delay.unwrap_or_default().nanos),
             }),
         });
+        let effect = SharedEffect::new(effect);
         Plan {
             injections: input
                 .targets

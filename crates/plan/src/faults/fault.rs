@@ -11,6 +11,7 @@ use k8s_openapi::ByteString;
 
 use crate::cluster::pod::Pod;
 use crate::cluster::state::ClusterState;
+use crate::hash;
 
 pub const HOST_NETWORK: &str = "the pod uses hostNetwork, so the fault would hit the whole node";
 pub const NO_ADDRESS: &str = "the pod has no address yet";
@@ -93,12 +94,16 @@ impl Target<'_> {
     /// container's ID without the runtime's prefix.
     pub(super) fn in_container(&self, effect: impl FnOnce(String) -> Effect) -> Injection {
         match self.container_id.split_once("://") {
-            Some((_, id)) => NodeEffect::injection(self.pod, effect(id.into()), BTreeMap::new()),
+            Some((_, id)) => NodeEffect::injection(
+                self.pod,
+                SharedEffect::new(effect(id.into())),
+                BTreeMap::new(),
+            ),
             None => Injection::Refuse("the container is not running".into()),
         }
     }
 
-    pub(super) fn in_network(&self, effect: &Effect) -> Injection {
+    pub(super) fn in_network(&self, effect: &Arc<SharedEffect>) -> Injection {
         if self.pod.host_network {
             Injection::Refuse(HOST_NETWORK.into())
         } else if self.pod.ips.is_empty() {
@@ -137,11 +142,31 @@ impl Injection {
     }
 }
 
+/// An effect that many targets may have. It can take a megabyte, so it is stored and hashed once.
+#[derive(Debug, PartialEq)]
+pub struct SharedEffect {
+    pub value: Effect,
+    pub hash: u64,
+    pub encoded_bytes: usize,
+}
+
+impl SharedEffect {
+    pub fn new(value: Effect) -> Arc<Self> {
+        let mut encoded = Vec::new();
+        value.encode(&mut encoded);
+        Arc::new(Self {
+            value,
+            hash: hash::of(&encoded),
+            encoded_bytes: encoded.len(),
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeEffect {
     /// The UID that the pod's kubelet knows it by.
     pub pod_uid: String,
-    pub effect: Effect,
+    pub effect: Arc<SharedEffect>,
     /// The address sets that the effect refers to, keyed by a hash of their contents.
     pub sets: BTreeMap<u64, Arc<AddressSet>>,
 }
@@ -152,14 +177,14 @@ impl NodeEffect {
         let container_id = container_id.rsplit("://").next().unwrap_or_default().into();
         Self {
             pod_uid: pod.uid.to_string(),
-            effect: Effect::ContainerKill(ContainerKill { container_id }),
+            effect: SharedEffect::new(Effect::ContainerKill(ContainerKill { container_id })),
             sets: BTreeMap::new(),
         }
     }
 
     pub(super) fn injection(
         pod: &Pod,
-        effect: Effect,
+        effect: Arc<SharedEffect>,
         sets: BTreeMap<u64, Arc<AddressSet>>,
     ) -> Injection {
         Injection::Node(Box::new(Self {

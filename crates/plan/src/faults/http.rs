@@ -4,7 +4,7 @@ use faultline_api::http_chaos::{HttpChaos, Message, Tls};
 use faultline_proto::definition::Effect;
 use faultline_proto::{HttpEdit, HttpFault, HttpMatch, HttpTls, Pair};
 
-use super::fault::{Dependencies, Fault, Injection, Plan, PlanInput, Target};
+use super::fault::{Dependencies, Fault, Injection, Plan, PlanInput, SharedEffect, Target};
 use crate::cluster::state::ClusterState;
 
 fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vec<Pair> {
@@ -52,7 +52,8 @@ impl Fault for HttpChaos {
                     edit: Some(edit(self)),
                     tls,
                 })
-            });
+            })
+            .map(SharedEffect::new);
         let injection = |target: &Target| {
             effect.as_ref().map_or_else(
                 |why| Injection::Refuse(why.clone()),

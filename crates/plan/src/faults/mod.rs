@@ -11,7 +11,7 @@ use faultline_api::kinds::{FaultSpec, Spec};
 
 pub use self::fault::{
     Containers, Dependencies, Fault, FetchedDependencies, Hosts, Injection, NodeEffect, Plan,
-    PlanInput, PodAction, Target,
+    PlanInput, PodAction, SharedEffect, Target,
 };
 
 /// Returns the planner for a spec's kind.

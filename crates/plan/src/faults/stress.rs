@@ -42,11 +42,13 @@ impl Fault for StressChaos {
                 oom_score_adjustment: memory.map_or(0, |memory| memory.oom_score_adj),
             }),
             disk_workers: options.disk.unwrap_or(0),
+            disk_limit: None,
         };
         let injection = |target: &Target| {
             target.in_container(|container_id| {
                 Effect::Stress(Stress {
                     container_id,
+                    disk_limit: target.pod.storage_limit.filter(|_| stress.disk_workers > 0),
                     ..stress.clone()
                 })
             })

@@ -1,58 +1,84 @@
-//! Bounds the memory of queued frames, for each fault and for the whole daemon.
+//! Bounds the memory of queued frames: for the daemon, for each tenant and for each fault.
+//!
+//! A tenant or a fault may hold at most three times what it leaves free for the others. So one
+//! alone gets most of the memory, and one that comes later always finds some.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+const HELD_PER_FREE: usize = 3;
 
 /// A number of bytes that can be reserved. Clones share the same bytes.
 #[derive(Clone)]
 pub struct Budget(Arc<Pool>);
 
 struct Pool {
-    free: AtomicUsize,
+    limit: usize,
+    used: AtomicUsize,
     parent: Option<Budget>,
+    tenants: Mutex<HashMap<String, Weak<Pool>>>,
 }
 
 impl Budget {
     pub fn new(bytes: usize) -> Self {
+        Self::under(None, bytes)
+    }
+
+    fn under(parent: Option<Self>, limit: usize) -> Self {
         Self(Arc::new(Pool {
-            free: bytes.into(),
-            parent: None,
+            limit,
+            used: 0.into(),
+            parent,
+            tenants: Mutex::default(),
         }))
     }
 
-    /// Returns a budget of at most `bytes`, whose reservations also count against this budget.
-    pub fn child(&self, bytes: usize) -> Self {
-        Self(Arc::new(Pool {
-            free: bytes.into(),
-            parent: Some(self.clone()),
-        }))
+    /// Returns a budget of at most `bytes` for one of a tenant's faults, within this budget.
+    pub fn for_fault(&self, tenant: &str, bytes: usize) -> Self {
+        let mut tenants = self.0.tenants.lock();
+        tenants.retain(|_, pool| pool.strong_count() > 0);
+        let known = tenants.get(tenant).and_then(Weak::upgrade).map(Self);
+        let of_tenant = known.unwrap_or_else(|| Self::under(Some(self.clone()), usize::MAX));
+        tenants.insert(tenant.into(), Arc::downgrade(&of_tenant.0));
+        Self::under(Some(of_tenant), bytes)
     }
 
+    fn room(&self) -> usize {
+        let used = self.0.used.load(Relaxed);
+        let share = |parent: &Self| {
+            parent
+                .room()
+                .saturating_mul(HELD_PER_FREE)
+                .saturating_sub(used)
+                / (HELD_PER_FREE + 1)
+        };
+        let shared = self.0.parent.as_ref().map_or(usize::MAX, share);
+        shared.min(self.0.limit.saturating_sub(used))
+    }
+
+    fn pools(&self) -> impl Iterator<Item = &Pool> {
+        std::iter::successors(Some(self), |budget| budget.0.parent.as_ref())
+            .map(|budget| &*budget.0)
+    }
+
+    /// Threads that reserve at the same moment may each pass a limit by one frame.
     pub fn try_reserve(&self, bytes: usize) -> bool {
-        if self
-            .0
-            .free
-            .fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes))
-            .is_err()
-        {
-            return false;
+        let fits = bytes <= self.room();
+        if fits {
+            for pool in self.pools() {
+                pool.used.fetch_add(bytes, Relaxed);
+            }
         }
-        let granted = self
-            .0
-            .parent
-            .as_ref()
-            .is_none_or(|parent| parent.try_reserve(bytes));
-        if !granted {
-            self.0.free.fetch_add(bytes, Relaxed);
-        }
-        granted
+        fits
     }
 
     pub fn release(&self, bytes: usize) {
-        self.0.free.fetch_add(bytes, Relaxed);
-        if let Some(parent) = &self.0.parent {
-            parent.release(bytes);
+        for pool in self.pools() {
+            pool.used.fetch_sub(bytes, Relaxed);
         }
     }
 }
@@ -61,14 +87,25 @@ impl Budget {
 mod tests {
     use super::*;
 
+    /// Returns the mebibytes that a new fault of the tenant can reserve, and keeps them reserved.
+    fn fill(whole: &Budget, tenant: &str, faults: &mut Vec<Budget>) -> usize {
+        let fault = whole.for_fault(tenant, 64 << 20);
+        let frames = std::iter::repeat_n((), 1 << 20)
+            .take_while(|()| fault.try_reserve(1 << 10))
+            .count();
+        faults.push(fault);
+        frames >> 10
+    }
+
     #[test]
-    fn a_fault_is_bounded_by_its_share_and_by_the_whole() {
-        let whole = Budget::new(100);
-        let first = whole.child(60);
-        let second = whole.child(60);
-        assert!(first.try_reserve(60) && !first.try_reserve(1));
-        assert!(second.try_reserve(40) && !second.try_reserve(1));
-        first.release(60);
-        assert!(second.try_reserve(20) && !second.try_reserve(1));
+    fn a_tenant_that_takes_all_it_can_leaves_room_for_the_next() {
+        let whole = Budget::new(256 << 20);
+        let mut faults = Vec::new();
+        let greedy: Vec<usize> = (0..50).map(|_| fill(&whole, "a", &mut faults)).collect();
+        assert_eq!(greedy[..4], [64, 64, 48, 12]);
+        assert_eq!(fill(&whole, "b", &mut faults), 36);
+        assert!(fill(&whole, "c", &mut faults) >= 15);
+        faults[0].release(64 << 20);
+        assert!(fill(&whole, "a", &mut faults) >= 16);
     }
 }

@@ -19,6 +19,7 @@ use faultline_proto::definition::Effect;
 use self::flows::{Flows, Role};
 use super::fault::{
     Dependencies, Fault, HOST_NETWORK, Injection, NO_ADDRESS, NodeEffect, Plan, PlanInput,
+    SharedEffect,
 };
 use crate::cluster::pod::Pod;
 use crate::cluster::state::ClusterState;
@@ -90,5 +91,5 @@ fn injection(spec: &NetworkChaos, flows: &Flows, pod: &Pod, roles: &BTreeSet<Rol
         ingress: ingress.encode(&mut sets),
         impairment: Some(impairment::of(spec)),
     };
-    NodeEffect::injection(pod, Effect::Network(fault), sets)
+    NodeEffect::injection(pod, SharedEffect::new(Effect::Network(fault)), sets)
 }

@@ -128,7 +128,7 @@ impl Cluster {
         let Some(Injection::Node(node_effect)) = self.injections.get(pod) else {
             return 0;
         };
-        let Effect::Network(fault) = &node_effect.effect else {
+        let Effect::Network(fault) = &node_effect.effect.value else {
             unreachable!()
         };
         let within = |range: Option<PortRange>, port: u16| {

@@ -1,0 +1,106 @@
+//! Bounds the memory that a proxy holds for its traffic, whatever that traffic does.
+//!
+//! A proxy runs in the daemon's cgroup. In the pod's, its buffers could get the application killed.
+//! So it counts what it allocates, and over its limit it resets each connection that brings more.
+
+use std::alloc::System;
+use std::io;
+use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::task::{Context, Poll, ready};
+
+use cap::Cap;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::kernel::sys;
+
+#[global_allocator]
+static ALLOCATOR: Cap<System> = Cap::new(System, usize::MAX);
+/// What the process had allocated before it served any traffic.
+static BASELINE: AtomicU64 = AtomicU64::new(0);
+static LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
+static WAS_FULL: AtomicBool = AtomicBool::new(false);
+
+/// Without this limit, a slow reader would leave megabytes in the kernel, where nothing counts them.
+const MAX_UNSENT_BYTES: i32 = 64 << 10;
+const FULL: &str = "the proxy reached its share of memory, which is at most 64 MiB, so some connections or queries were dropped";
+
+pub fn set_baseline() {
+    BASELINE.store(ALLOCATOR.allocated() as u64, Relaxed);
+}
+
+pub fn set_limit(bytes: u64) {
+    LIMIT.store(bytes, Relaxed);
+}
+
+pub fn used() -> u64 {
+    (ALLOCATOR.allocated() as u64).saturating_sub(BASELINE.load(Relaxed))
+}
+
+/// Fails if the proxy must take in nothing more.
+pub fn check() -> io::Result<()> {
+    if used() <= LIMIT.load(Relaxed) {
+        return Ok(());
+    }
+    WAS_FULL.store(true, Relaxed);
+    Err(io::ErrorKind::OutOfMemory.into())
+}
+
+/// Returns a warning if the limit has ever been reached.
+pub fn caveat() -> Option<&'static str> {
+    WAS_FULL.load(Relaxed).then_some(FULL)
+}
+
+/// A connection whose reads fail while the proxy is over its limit.
+pub struct Limited(TcpStream);
+
+impl Limited {
+    pub fn new(stream: TcpStream) -> io::Result<Self> {
+        sys::set_max_unsent_bytes(&stream, MAX_UNSENT_BYTES)?;
+        Ok(Self(stream))
+    }
+}
+
+impl AsyncRead for Limited {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        // The limit is checked after the read, so that an idle connection is left alone.
+        ready!(Pin::new(&mut self.0).poll_read(context, buffer))?;
+        Poll::Ready(check())
+    }
+}
+
+impl AsyncWrite for Limited {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        slices: &[io::IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
+    }
+}
