@@ -20,7 +20,8 @@ make_credentials() (
   } >"$STATE/log/credentials.log" 2>&1
 )
 
-# Names outside the cluster come from $STATE/hosts; nothing is forwarded.
+# Names outside the cluster come from $STATE/hosts; nothing is forwarded. Those under silent.test
+# get no answer.
 start_dns() {
   touch "$STATE/hosts"
   cat >"$STATE/Corefile" <<CONFIG
@@ -28,6 +29,12 @@ cluster.local {
   bind $API_HOST
   kubernetes {
     kubeconfig $KUBECONFIG
+  }
+}
+silent.test {
+  bind $API_HOST
+  erratic {
+    drop 1
   }
 }
 . {

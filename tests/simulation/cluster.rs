@@ -1,6 +1,7 @@
 //! The API server and the nodes, with Kubernetes' own controllers: kubelets, a StatefulSet and the
 //! garbage collector.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use faultline_api::testing::at;
@@ -22,6 +23,8 @@ pub struct Cluster {
     pub api: ApiServer,
     pub nodes: [Node; 2],
     pub started_at: Instant,
+    /// The resources that cannot be listed, each with the code that its requests get.
+    pub unlistable: BTreeMap<String, Option<u16>>,
 }
 
 impl Cluster {
@@ -30,6 +33,7 @@ impl Cluster {
             api: ApiServer::default(),
             nodes: [Node::new(), Node::new()],
             started_at: Instant::now(),
+            unlistable: BTreeMap::new(),
         };
         let labels =
             json!({"app.kubernetes.io/name": "faultline", "app.kubernetes.io/component": "daemon"});
@@ -70,11 +74,19 @@ impl Cluster {
             "spec": {
                 "nodeName": format!("n{node}"),
                 "restartPolicy": "Always",
+                "terminationGracePeriodSeconds": 1,
                 "containers": [{"name": "app", "image": IMAGE}],
             },
             "status": {"phase": "Running", "podIPs": [{"ip": ip}]},
         });
         _ = self.write(Method::POST, key("pods", namespace, ""), pod);
+    }
+
+    pub fn create_undecodable(&mut self) {
+        for resource in ["pods", "podchaos", "networkchaos", "workflows"] {
+            let object = json!({"metadata": {"name": "odd", "labels": {"number": 7}}});
+            _ = self.write(Method::POST, key(resource, "other", ""), object);
+        }
     }
 
     /// Runs the StatefulSet controller, the kubelets and the garbage collector once.
@@ -144,7 +156,7 @@ impl Cluster {
         self.api
             .objects
             .iter()
-            .filter(|(key, _)| key.resource.ends_with("chaos"))
+            .filter(|(key, _)| key.resource.ends_with("chaos") && key.namespace == NAMESPACE)
             .map(|(_, object)| object)
     }
 

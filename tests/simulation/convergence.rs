@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::cluster::{Cluster, IMAGE};
 use crate::node::FaultInForce;
-use crate::objects::{expiry, has_finalizer, is_kill, records, target_count, uid};
+use crate::objects::{expiry, has_finalizer, is_kill, records, target_count, text, uid};
 
 /// Checks that every object is in its desired state, and that the statuses name exactly the faults
 /// that are in force.
@@ -71,12 +71,24 @@ fn experiment_converged(
 ) -> Result<()> {
     let metadata = &experiment["metadata"];
     let status = &experiment["status"];
-    let is_paused = [
-        "experiment.chaos-mesh.org/pause",
-        "faultline/paused-by-schedule",
-    ]
-    .iter()
-    .any(|key| metadata["annotations"][key] == "true");
+    let is_unlistable = |resource: &str| cluster.unlistable.contains_key(resource);
+    if is_unlistable(&text(&experiment["kind"]).to_lowercase()) {
+        ensure!(
+            faults.is_empty(),
+            "it is in force although no controller can see it"
+        );
+        return Ok(());
+    }
+    let is_halted = cluster.api.all("configmaps").next().is_some()
+        || is_unlistable("pods")
+        || (is_unlistable("services") && experiment["kind"] == "NetworkChaos");
+    let is_paused = is_halted
+        || [
+            "experiment.chaos-mesh.org/pause",
+            "faultline/paused-by-schedule",
+        ]
+        .iter()
+        .any(|key| metadata["annotations"][key] == "true");
     let is_finished = !status["finishedAt"].is_null();
     ensure!(!status.is_null(), "it has no status");
     ensure!(

@@ -57,6 +57,12 @@ impl Invariants {
                 key.name
             );
         }
+        // A container that runs in a failed pod may be killed, as the kubelet would kill it later.
+        if !object["metadata"]["annotations"]["faultline/pod-failure"].is_null() {
+            let id = text(&object["status"]["containerStatuses"][0]["containerID"]);
+            let of_pod = self.targets.entry(uid(object).into()).or_default();
+            of_pod.insert(id.trim_start_matches("sim://").into());
+        }
         if records(object).is_empty() {
             return Ok(());
         }
@@ -144,4 +150,16 @@ impl Invariants {
         }
         Ok(())
     }
+}
+
+/// Checks that the emergency stop has ended every node fault within 30 s. Failed pods are left to
+/// convergence, since only a running controller restores them.
+pub fn after_halt(cluster: &Cluster, elapsed: Duration) -> Result<()> {
+    let mut faults = cluster.faults();
+    faults.retain(|fault| fault.remaining.is_some());
+    ensure!(
+        faults.is_empty() || elapsed < Duration::from_secs(30),
+        "the emergency stop is ignored: {faults:?}"
+    );
+    Ok(())
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use crate::api_server::Change;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, NAMESPACE};
 use crate::objects::{text, uid};
 
 /// Returns the step that an object belongs to. In the scenarios, each step has a template of the
@@ -109,7 +109,8 @@ pub fn always(cluster: &Cluster) -> Result<()> {
 
 /// Checks that every Workflow is either paused, or finished and cleaned up.
 pub fn converged(cluster: &Cluster) -> Result<()> {
-    for (_, workflow) in cluster.api.all("workflows") {
+    let workflows = cluster.api.all("workflows");
+    for (_, workflow) in workflows.filter(|(key, _)| key.namespace == NAMESPACE) {
         let metadata = &workflow["metadata"];
         let status = &workflow["status"];
         let is_cleaned_up = !status["finishedAt"].is_null()

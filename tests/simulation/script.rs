@@ -6,6 +6,16 @@ use serde_json::{Value, json};
 
 use crate::cluster::PODS;
 
+const WATCHED: [&str; 7] = [
+    "pods",
+    "podchaos",
+    "networkchaos",
+    "schedules",
+    "workflows",
+    "statuschecks",
+    "configmaps",
+];
+
 /// The resource and the name of an object in the scenarios' namespace.
 pub type Name = (&'static str, &'static str);
 
@@ -37,6 +47,13 @@ pub enum Step {
     HangDaemon(usize, u64),
     /// Makes the watches of this resource deliver nothing for this long.
     StallWatches(&'static str, u64),
+    /// Makes the open watches of this resource deliver nothing for ever, without ending them.
+    SilenceWatches(&'static str),
+    /// Makes every later cluster-wide list or watch of this resource fail with this code, or with
+    /// `None` get no answer.
+    BreakListings(&'static str, Option<u16>),
+    /// Stores a pod and an experiment of each kind that cannot be decoded, in another namespace.
+    CreateUndecodable,
     /// Compacts the API server's history. Every watch ends, and loses its undelivered changes.
     Compact,
     /// Runs Kubernetes' own controllers once.
@@ -88,7 +105,7 @@ impl Scenario {
             let at = random.u64(..span);
             let which = random.usize(..2);
             let duration = random.u64(..30_000) >> random.u8(..5);
-            let step = match (random.u8(..12), random.choice(&created)) {
+            let step = match (random.u8(..14), random.choice(&created)) {
                 (0, _) => Step::Crash(which, duration),
                 (1, _) => Step::Terminate(which),
                 (2, _) => Step::Freeze(which, duration + 16_000),
@@ -97,6 +114,8 @@ impl Scenario {
                 (5, _) => Step::HangDaemon(which, duration),
                 (6, _) => Step::Delete(("pods", PODS[which])),
                 (7, _) => Step::Compact,
+                (12, _) => Step::SilenceWatches(random.choice(WATCHED).unwrap()),
+                (13, _) => Step::CreateUndecodable,
                 (8, Some((_, Step::Create(name, _)))) => pause(*name, which == 0),
                 (9, Some((first, create @ Step::Create(name, _))))
                     if *first < at && self.name != "namespace deletion" =>
@@ -107,19 +126,7 @@ impl Scenario {
                 _ => {
                     self.script
                         .extend((which == 0).then(|| (at + duration / 2, Step::Compact)));
-                    Step::StallWatches(
-                        random
-                            .choice([
-                                "pods",
-                                "podchaos",
-                                "networkchaos",
-                                "schedules",
-                                "workflows",
-                                "statuschecks",
-                            ])
-                            .unwrap(),
-                        duration,
-                    )
+                    Step::StallWatches(random.choice(WATCHED).unwrap(), duration)
                 }
             };
             self.script.push((at, step));

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::examples::FOLDER;
-use crate::harness::cli::faultline;
+use crate::harness::cli::{PROGRAM, faultline};
 use crate::harness::{Namespace, Object, Release, check, eventually, helm, run, sandbox_state};
 
 /// Asserts that each subcommand that needs a cluster fails with `words`, and that `validate` still
@@ -127,4 +127,28 @@ fn with_no_faultline() {
         })
     });
     assert_each_says(&[], "Faultline is not installed");
+}
+
+#[test]
+fn validate_needs_memory_only_in_proportion_to_its_input() {
+    let list = |items| format!("[{}]", vec!["1"; items].join(","));
+    let head =
+        r#""apiVersion": "chaos-mesh.org/v1alpha1", "kind": "PodChaos", "metadata": {"name": "x"}"#;
+    let long_key = format!(
+        "{{{head}, \"spec\": {{\"selector\": {{\"pods\": {{\"{}\": {}}}}}}}}}",
+        "k".repeat(100_000),
+        list(9_000)
+    );
+    let flat = format!(
+        "{{{head}, \"spec\": {{\"containerNames\": {}}}}}",
+        list(5_000_000)
+    );
+    for (manifest, problem) in [(long_key, "Problems: 100."), (flat, "the limit is 16 MiB")] {
+        let script = format!("ulimit -d 600000; '{PROGRAM}' validate -f - 2>&1; echo exit $?");
+        let output = run("sh", &["-c", &script], &manifest).unwrap();
+        assert!(
+            output.contains(problem) && output.ends_with("exit 1\n"),
+            "{output:.300}"
+        );
+    }
 }

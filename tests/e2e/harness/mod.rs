@@ -9,6 +9,7 @@ pub mod metrics;
 mod namespace;
 mod object;
 mod pod;
+mod policy;
 mod release;
 mod sandbox;
 mod strict;
@@ -22,7 +23,10 @@ pub use self::manifest::{PAUSE, merged, named, pod_spec};
 pub use self::namespace::Namespace;
 pub use self::object::{Object, condition, records};
 pub use self::pod::{PING, Pod, assert_delays, signal};
-pub use self::release::{CHART, Frozen, Release, ScaledToZero, helm, leader};
+pub use self::policy::Policy;
+pub use self::release::{
+    CHART, Frozen, Release, ScaledToZero, helm, leader, leader_pod, replace_leader,
+};
 pub use self::sandbox::{CLIENT, RUNTIME, run, sandbox_state};
 pub use self::strict::StrictExperiment;
 pub use self::wait::{check, eventually};

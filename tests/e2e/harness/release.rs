@@ -152,3 +152,17 @@ impl Drop for Frozen {
         signal(self.0, "CONT");
     }
 }
+
+pub fn leader_pod() -> Pod {
+    let name = eventually("a leader", || check(leader(), |name| !name.is_empty()));
+    Pod::when_ready(Object::new("faultline", "Pod", &name))
+}
+
+/// Stops the leader, and returns the name of its successor.
+pub fn replace_leader() -> String {
+    let old = leader_pod().object;
+    old.delete();
+    eventually("another leader", || {
+        check(leader(), |new| !new.is_empty() && *new != old.name)
+    })
+}

@@ -61,6 +61,25 @@ impl World {
             self.queue.push((until, Event::Call(call.into())));
             return Ok(());
         }
+        if let CallRequest::Api(Request {
+            method: Method::GET,
+            key,
+            ..
+        }) = &call.request
+            && key.name.is_empty()
+            && key.namespace.is_empty()
+            && let Some(code) = self.cluster.unlistable.get(&key.resource)
+        {
+            match code {
+                Some(code) => {
+                    _ = call
+                        .reply
+                        .map(|reply| reply.send(CallResponse::Api(respond(&Err(*code)))))
+                }
+                None => self.unanswered.push(call),
+            }
+            return Ok(());
+        }
         let Call {
             replica,
             request,

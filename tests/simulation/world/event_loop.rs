@@ -9,7 +9,7 @@ use super::state::{Event, World, after};
 use crate::replica::LEASE;
 use crate::script::Step;
 use crate::strategy::{Choice, ChoicePoint};
-use crate::{convergence, ordering};
+use crate::{convergence, invariants, ordering};
 
 /// How soon after the last disturbance the cluster must have converged.
 const CONVERGENCE_TIMEOUT: Duration = Duration::from_mins(1);
@@ -153,6 +153,9 @@ impl World {
             }
         }
         self.queue_notifications();
+        if let Some(halted_at) = self.halted_at {
+            invariants::after_halt(&self.cluster, halted_at.max(self.disturbed_until).elapsed())?;
+        }
         self.invariants
             .always(&self.cluster)
             .and_then(|()| ordering::always(&self.cluster))

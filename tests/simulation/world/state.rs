@@ -1,5 +1,7 @@
 //! The state of one run, and its queue of events.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -36,6 +38,7 @@ pub(super) struct Watch {
     pub(super) version: usize,
     /// The sender of the response's lines, or `None` once the watch has ended.
     pub(super) lines: Option<UnboundedSender<Bytes>>,
+    pub(super) is_silent: Arc<AtomicBool>,
     pub(super) is_queued: bool,
     pub(super) stalled_until: Instant,
 }
@@ -57,6 +60,10 @@ pub struct World {
     pub(super) disturbed_until: Instant,
     pub choice_points: Vec<ChoicePoint>,
     pub(super) last_write: Instant,
+    /// When the emergency stop was turned on, while it is on.
+    pub(super) halted_at: Option<Instant>,
+    /// The calls that are never answered. Dropping one would break its connection.
+    pub(super) unanswered: Vec<Call>,
     /// A line for each thing that happened, if the run is traced.
     pub trace: Option<Vec<String>>,
 }
@@ -88,6 +95,8 @@ impl World {
             disturbed_until: after(scenario.end() + 1000),
             choice_points: Vec::new(),
             last_write: Instant::now(),
+            halted_at: None,
+            unanswered: Vec::new(),
             trace: traced.then(Vec::new),
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use faultline_api::HALT;
 use http::Method;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::state::{Event, World, after};
 use crate::api_server::key;
@@ -42,6 +43,7 @@ impl World {
                 )
             }
             Step::Halt(on) => {
+                self.halted_at = on.then(Instant::now);
                 let method = if on { Method::POST } else { Method::DELETE };
                 _ = self.cluster.write(
                     method,
@@ -83,6 +85,13 @@ impl World {
                 self.schedule(time, Step::RunKubeControllers);
             }
             Step::StallWatches(resource, time) => self.stall_watches(resource, after(time)),
+            Step::SilenceWatches(resource) => self.silence_watches(resource),
+            Step::BreakListings(resource, code) => {
+                self.cluster.unlistable.insert(resource.into(), code);
+                // A leader goes on with what it has for a minute.
+                self.schedule(85_000, Step::RunKubeControllers);
+            }
+            Step::CreateUndecodable => self.cluster.create_undecodable(),
             Step::Compact => self.compact(),
             Step::RunKubeControllers => self.cluster.run_kube_controllers(),
         }

@@ -1,11 +1,17 @@
 //! Opens the controllers' watches, and delivers changes to them one at a time.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::time::Duration;
+
 use futures::stream;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use serde_json::json;
 use tokio::sync::mpsc::unbounded_channel;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::responses::{error_status, respond};
 use super::state::{Event, Watch, World};
@@ -21,7 +27,9 @@ impl World {
         let (lines, mut receiver) = unbounded_channel();
         let resource = request.key.resource.clone();
         let stalled_until = Instant::now();
+        let is_silent = Arc::<AtomicBool>::default();
         self.watches.push(Watch {
+            is_silent: is_silent.clone(),
             resource,
             namespace: request.key.namespace.clone(),
             version,
@@ -29,7 +37,15 @@ impl World {
             is_queued: false,
             stalled_until,
         });
+        let seconds = request.query["timeoutSeconds"].parse().unwrap();
+        let mut end = Box::pin(sleep(Duration::from_secs(seconds)));
         let frames = stream::poll_fn(move |context| {
+            if is_silent.load(Relaxed) {
+                return Poll::Pending;
+            }
+            if end.as_mut().poll(context).is_ready() {
+                return Poll::Ready(None);
+            }
             receiver
                 .poll_recv(context)
                 .map(|line| Some(Ok(Frame::data(line?))))
@@ -39,12 +55,9 @@ impl World {
 
     pub(super) fn queue_notifications(&mut self) {
         let log = &self.cluster.api.log;
-        for (index, watch) in self
-            .watches
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, watch)| watch.lines.is_some() && !watch.is_queued)
-        {
+        for (index, watch) in self.watches.iter_mut().enumerate().filter(|(_, watch)| {
+            watch.lines.as_ref().is_some_and(|lines| !lines.is_closed()) && !watch.is_queued
+        }) {
             watch.version += log[watch.version..]
                 .iter()
                 .take_while(|change| {
@@ -84,6 +97,16 @@ impl World {
             .iter_mut()
             .filter(|watch| watch.resource == resource)
             .for_each(|watch| watch.stalled_until = until);
+    }
+
+    pub(super) fn silence_watches(&self, resource: &str) {
+        for watch in self
+            .watches
+            .iter()
+            .filter(|watch| watch.resource == resource)
+        {
+            watch.is_silent.store(true, Relaxed);
+        }
     }
 
     pub(super) fn compact(&mut self) {

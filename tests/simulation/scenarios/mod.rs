@@ -1,26 +1,16 @@
 //! The scenarios: what users do, and what happens to the cluster meanwhile. Times are in
 //! milliseconds.
 
-use faultline_api::testing::merged;
-use serde_json::{Value, json};
+mod parts;
+mod unreadable;
 
-use crate::script::{Name, Scenario, Step, annotate, pause};
+use serde_json::json;
 
-type NamedScript = (&'static str, Vec<(u64, Step)>);
-
-const NETWORK: Name = ("networkchaos", "x");
-const POD: Name = ("podchaos", "x");
-const OTHER_POD: Name = ("podchaos", "y");
-const SCHEDULE: Name = ("schedules", "x");
-const STATUS_CHECK: Name = ("statuschecks", "x");
-const WORKFLOW: Name = ("workflows", "x");
-
-fn spec(action: &str, more: &Value) -> Value {
-    merged(
-        &json!({"action": action, "mode": "all", "selector": {"labelSelectors": {"app": "web"}}}),
-        more,
-    )
-}
+use self::parts::{
+    NETWORK, NamedScript, OTHER_POD, POD, SCHEDULE, STATUS_CHECK, WORKFLOW, partition, pod_failure,
+    spec,
+};
+use crate::script::{Scenario, Step, annotate, pause};
 
 /// Returns a scenario that creates one experiment on two pods, and then deletes it.
 pub fn create_and_delete(action: &'static str) -> Scenario {
@@ -68,14 +58,6 @@ fn dag_workflow(steps: &[(&str, &[&str])]) -> Step {
         .chain([main])
         .collect();
     Step::Create(WORKFLOW, json!({"entry": "main", "templates": templates}))
-}
-
-fn partition(more: &Value) -> Step {
-    Step::Create(NETWORK, spec("partition", more))
-}
-
-fn pod_failure(name: Name, more: &Value) -> Step {
-    Step::Create(name, spec("pod-failure", more))
 }
 
 /// Returns the scenarios in which a network experiment expires, or a user changes it or its pods.
@@ -350,6 +332,7 @@ pub fn all() -> Vec<Scenario> {
         schedules(),
         workflows(),
         status_checks(),
+        unreadable::scenarios(),
     ]
     .into_iter()
     .flatten()
