@@ -23,10 +23,13 @@ pub fn is_match(pattern: &str, text: &str, should_stop: &dyn Fn() -> bool) -> Re
         return Ok(checked.is_match(text));
     }
     let config = DFA::config().skip_cache_capacity_check(true);
-    let dfa = DFA::builder()
+    let Ok(dfa) = DFA::builder()
         .configure(config)
         .build(&with_ascii_classes(pattern))
-        .map_err(|_| invalid())?;
+    else {
+        // Only regex-lite accepts a few odd patterns, such as `^(?m)*`. Their search cannot be stopped.
+        return Ok(checked.is_match(text));
+    };
     let mut cache = dfa.create_cache();
     let mut state = dfa
         .start_state_forward(&mut cache, &Input::new(text))
