@@ -1,6 +1,7 @@
 //! The error for a spec that cannot be used.
 
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 /// What is wrong with a spec, and how to put it right.
@@ -41,6 +42,13 @@ pub(crate) fn ensure(holds: bool, field: &str, problem: &str) -> Result<(), Inva
 }
 
 pub fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, Invalid> {
+    decode(value)
+}
+
+/// Parses a `Value` or a reference to one. An owned value is freed as it is read.
+pub(crate) fn decode<'de, T: Deserialize<'de>>(
+    value: impl Deserializer<'de>,
+) -> Result<T, Invalid> {
     serde_path_to_error::deserialize(value)
         .map_err(|error| Invalid::new(&error.path().to_string(), error.inner().to_string()))
 }

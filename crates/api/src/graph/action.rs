@@ -107,10 +107,10 @@ pub fn validate(template: &Template) -> Result<Vec<String>, Invalid> {
         "Task needs its container, in task.container",
     )?;
 
-    let StepAction::Object(_, spec) = action(template) else {
+    let Some((_, field)) = object else {
         return Ok(Vec::new());
     };
-    let Some((_, field)) = object else {
+    let StepAction::Object(_, spec) = action(template) else {
         return Ok(Vec::new());
     };
     let under = |invalid: Invalid| invalid.under(field);

@@ -17,7 +17,7 @@ use crate::kinds::Kind;
 use crate::step_spec::validate_nested;
 use crate::values::GoDuration;
 use crate::workflow::spec::{GraphStep, Template, WorkflowSpec};
-use crate::{Invalid, ensure, expression, schema_errors, size, status_check};
+use crate::{Invalid, ensure, expression, invalid, schema_errors, size, status_check};
 
 pub use self::action::StepAction;
 
@@ -64,7 +64,7 @@ pub struct Graph {
     /// The total size, as JSON, of the templates of the steps that have been added so far.
     bytes: usize,
     /// The same total, once they are decoded.
-    pub decoded_bytes: usize,
+    decoded_bytes: usize,
 }
 
 impl Graph {
@@ -79,7 +79,7 @@ impl Graph {
             template_bytes: template_bytes.collect(),
             ..Self::default()
         };
-        let spec: WorkflowSpec = crate::parse(&schema_errors::without_nulls(spec))?;
+        let spec: WorkflowSpec = invalid::decode(schema_errors::without_nulls(spec))?;
         for (index, template) in spec.templates.iter().enumerate() {
             let under = |invalid: Invalid| invalid.under(&format!("templates[{index}]"));
             ensure(
