@@ -702,6 +702,11 @@ spec:
                         id:
                           description: The target's name, as namespace/pod or namespace/pod/container.
                           type: string
+                        images:
+                          additionalProperties:
+                            type: string
+                          description: The true image of each container, by its name, while a pod-failure may be in force.
+                          type: object
                         injectedCount:
                           description: The number of completed injections.
                           format: int64
@@ -770,6 +775,11 @@ spec:
                         gone:
                           description: Whether these targets no longer exist. Such targets are not tried again.
                           type: boolean
+                        images:
+                          additionalProperties:
+                            type: string
+                          description: The true image of each container, by its name, while a pod-failure may be in force.
+                          type: object
                         injectedCount:
                           description: The number of completed injections in each target.
                           format: int64

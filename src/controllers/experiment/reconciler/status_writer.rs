@@ -101,10 +101,14 @@ impl StatusWriter {
         if !update.finalizer && experiment.has_finalizer {
             latest = tracked.set_finalizer(&latest, false).await?;
         }
-        Ok(if Arc::ptr_eq(&latest, object) {
-            Written::Nothing
-        } else {
-            Written::Something
-        })
+        // Under an older CRD the API server drops a new field, so the write changes nothing.
+        // Reconciling again at once would then never end.
+        Ok(
+            if latest.metadata.resource_version == object.metadata.resource_version {
+                Written::Nothing
+            } else {
+                Written::Something
+            },
+        )
     }
 }
