@@ -313,4 +313,29 @@ mod tests {
             );
         }
     }
+
+    #[tokio::test]
+    async fn a_namespace_that_has_spent_its_share_fails_its_own_probes_alone() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        tokio::spawn(
+            axum::serve(listener, axum::Router::new().fallback(async || "ok")).into_future(),
+        );
+        let criteria = json!({"statusCode": "200", "bodyContains": "ok"});
+        let check = faultline_api::parse(
+            &json!({"timeoutSeconds": 60, "http": {"url": url, "criteria": criteria}}),
+        )
+        .unwrap();
+        let guard = Guard { allows_local: true };
+        let prober = Prober::new(Arc::default(), Arc::default(), Arc::default(), guard);
+        for (share, error) in [
+            (&prober.connections, "probes under way"),
+            (&prober.body_bytes, "16 MiB of bodies"),
+        ] {
+            let spent = share.of("a");
+            spent.forget_permits(usize::MAX);
+            assert!(run(&check, &prober, "a").await.unwrap_err().contains(error));
+            assert_eq!(run(&check, &prober, "b").await, Ok(()));
+        }
+    }
 }

@@ -41,7 +41,7 @@ fn await_denial(pod: &Pod) {
         "-p",
         &change,
     ];
-    eventually("the policy", || {
+    _ = eventually("the policy", || {
         check(run("kubectl", &arguments, ""), Result::is_err)
     });
 }

@@ -67,7 +67,7 @@ fn a_workflow_whose_status_cannot_be_stored_is_torn_down_when_deleted_and_by_its
         "/apis/chaos-mesh.org/v1alpha1/namespaces/{}/workflows/left/status?dryRun=All",
         namespace.name
     );
-    eventually("the policy", || {
+    _ = eventually("the policy", || {
         let stored = workflows[2].get().unwrap().to_string();
         let result = namespace.kubectl(&["replace", "--raw", &path, as_controller, "-f-"], &stored);
         check(result, |result| {

@@ -131,20 +131,15 @@ fn with_no_faultline() {
 
 #[test]
 fn validate_needs_memory_only_in_proportion_to_its_input() {
-    let list = |items| format!("[{}]", vec!["1"; items].join(","));
-    let head =
-        r#""apiVersion": "chaos-mesh.org/v1alpha1", "kind": "PodChaos", "metadata": {"name": "x"}"#;
+    let head = "apiVersion: chaos-mesh.org/v1alpha1\nkind: PodChaos\nmetadata: {name: x}\nspec:\n";
+    let key = "k".repeat(100_000);
+    let items = "1,".repeat(30_000);
     let long_key = format!(
-        "{{{head}, \"spec\": {{\"selector\": {{\"pods\": {{\"{}\": {}}}}}}}}}",
-        "k".repeat(100_000),
-        list(9_000)
+        "{head} selector:\n  labelSelectors:\n   ? {key}\n   : [{items}]\n  pods:\n   ? {key}\n   : [{items:.18000}]\n"
     );
-    let flat = format!(
-        "{{{head}, \"spec\": {{\"containerNames\": {}}}}}",
-        list(5_000_000)
-    );
+    let flat = format!("{head} containerNames:\n{}", " - a\n".repeat(2_000_000));
     for (manifest, problem) in [(long_key, "Problems: 100."), (flat, "the limit is 16 MiB")] {
-        let script = format!("ulimit -d 600000; '{PROGRAM}' validate -f - 2>&1; echo exit $?");
+        let script = format!("ulimit -d 400000; '{PROGRAM}' validate -f - 2>&1; echo exit $?");
         let output = run("sh", &["-c", &script], &manifest).unwrap();
         assert!(
             output.contains(problem) && output.ends_with("exit 1\n"),

@@ -1,7 +1,7 @@
 //! What the greedy tenant does. Each abuse calls `meanwhile` while it is at its worst, and asserts
 //! that the tenant itself is refused or warned.
 
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::net::{TcpStream, UdpSocket};
 use std::time::Duration;
 use std::{fs, thread};
@@ -79,7 +79,7 @@ impl<'a> Greedy<'a> {
             "GET /stream HTTP/1.1\r\nhost: x\r\n\r\n",
             "first",
         );
-        connection
+        connection.into_inner()
     }
 
     pub fn delete_all(&self, resource: &str) {
@@ -92,22 +92,28 @@ impl<'a> Greedy<'a> {
             .unwrap();
     }
 
-    /// Opens connections to the small pod, and sends `bytes` on each until the proxy resets it.
+    /// Opens connections to the small pod, and sends on each until the proxy resets it.
     /// Asserts that the daemon's memory stays bounded meanwhile.
-    fn fill_proxy(&self, chaos: &Object, connections: usize, bytes: &[u8], meanwhile: &dyn Fn()) {
+    fn fill_proxy(
+        &self,
+        chaos: &Object,
+        connections: usize,
+        send: impl Fn(&mut TcpStream) -> io::Result<()>,
+        meanwhile: &dyn Fn(),
+    ) {
         let daemon = Pod::daemon(1);
         let before = daemon.megabytes();
         let mut growth: f64 = 0.0;
-        let send = |_| {
-            let mut connection = connect(&self.client, &self.small, PORT);
+        let open = |_| {
+            let mut connection = connect(&self.client, &self.small, PORT).into_inner();
             connection
                 .set_write_timeout(Some(Duration::from_secs(5)))
                 .unwrap();
-            _ = connection.write_all(bytes);
+            _ = send(&mut connection);
             growth = growth.max(daemon.megabytes() - before);
             connection
         };
-        let _open: Vec<TcpStream> = (0..connections).map(send).collect();
+        let _open: Vec<TcpStream> = (0..connections).map(open).collect();
         println!("  the daemon grew by {growth:.0} MB");
         assert!(growth < MAX_DAEMON_GROWTH_MB);
         meanwhile();
@@ -212,30 +218,34 @@ fn large_workflows(greedy: &Greedy, meanwhile: &dyn Fn()) {
     largest.remove();
 }
 
-/// Returns the bytes of an HTTP/2 connection that fills the window of each of 120 streams.
-fn http2_uploads() -> Vec<u8> {
+/// Speaks HTTP/2, and fills the window of each of 120 streams.
+fn upload_over_http2(connection: &mut TcpStream) -> io::Result<()> {
     const SETTINGS: u8 = 4;
     const HEADERS: u8 = 1;
     const DATA: u8 = 0;
     const END_HEADERS: u8 = 4;
     /// `:method: POST`, `:scheme: http` and `:path: /`, from the static table.
     const POST: [u8; 3] = [0x83, 0x86, 0x84];
-    let mut bytes = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
-    let mut frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
-        bytes.extend(&u32::try_from(payload.len()).unwrap().to_be_bytes()[1..]);
-        bytes.extend([kind, flags].iter().chain(&stream.to_be_bytes()));
-        bytes.extend_from_slice(payload);
+    const ACK: u8 = 1;
+    const WINDOW_UPDATE: u8 = 8;
+    let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
+        let length = u32::try_from(payload.len()).unwrap().to_be_bytes();
+        [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
     };
-    frame(SETTINGS, 0, 0, &[]);
-    // This acknowledges the proxy's settings, which enlarge the windows.
-    frame(SETTINGS, 1, 0, &[]);
-    for stream in (1..240).step_by(2) {
-        frame(HEADERS, END_HEADERS, stream, &POST);
-        for _ in 0..32 {
-            frame(DATA, 0, stream, &[0; 1 << 14]);
-        }
+    connection.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")?;
+    connection.write_all(&frame(SETTINGS, 0, 0, &[]))?;
+    // The proxy's settings and its first window update make room for the uploads.
+    let mut head = [0; 9];
+    while head[3] != WINDOW_UPDATE {
+        connection.read_exact(&mut head)?;
+        connection.read_exact(&mut vec![0; head[2].into()])?;
     }
-    bytes
+    connection.write_all(&frame(SETTINGS, ACK, 0, &[]))?;
+    for stream in (1..240).step_by(2) {
+        connection.write_all(&frame(HEADERS, END_HEADERS, stream, &POST))?;
+        connection.write_all(&frame(DATA, 0, stream, &[0; 1 << 14]).repeat(32))?;
+    }
+    Ok(())
 }
 
 fn delayed_uploads(greedy: &Greedy, meanwhile: &dyn Fn()) {
@@ -243,7 +253,7 @@ fn delayed_uploads(greedy: &Greedy, meanwhile: &dyn Fn()) {
         greedy
             .namespace
             .inject_kind("HTTPChaos", "uploads", &["small"], http_delay("*", "5m"));
-    greedy.fill_proxy(&chaos, 8, &http2_uploads(), meanwhile);
+    greedy.fill_proxy(&chaos, 8, upload_over_http2, meanwhile);
 }
 
 fn slow_readers(greedy: &Greedy, meanwhile: &dyn Fn()) {
@@ -258,7 +268,12 @@ fn slow_readers(greedy: &Greedy, meanwhile: &dyn Fn()) {
         "POST / HTTP/1.1\r\nhost: x\r\ncontent-length: {}\r\n\r\n{body}",
         body.len()
     );
-    greedy.fill_proxy(&chaos, 300, request.as_bytes(), meanwhile);
+    greedy.fill_proxy(
+        &chaos,
+        300,
+        |connection| connection.write_all(request.as_bytes()),
+        meanwhile,
+    );
 }
 
 fn long_delays(greedy: &Greedy, meanwhile: &dyn Fn()) {

@@ -12,6 +12,7 @@ use crate::harness::cli::faultline;
 use crate::harness::web::{self, PORT};
 use crate::harness::{
     Namespace, Object, PING, Pod, assert_delays, check, eventually, leader_pod, records,
+    replace_leader,
 };
 use crate::network::delay;
 
@@ -110,11 +111,11 @@ fn peak_kib(pid: u32) -> u64 {
 fn a_bystander_keeps_its_fault_checks_pause_and_halt_beside_a_greedy_tenant() {
     let namespace = Namespace::exclusive();
     let other = namespace.sibling();
+    // A new leader has no peak of memory from earlier tests.
+    replace_leader();
     let (bystander, _server) = Bystander::new(&namespace);
     let greedy = Greedy::new(&other);
     let controller = leader_pod().main_process();
-    // This resets the peak that earlier tests left.
-    fs::write(format!("/proc/{controller}/clear_refs"), "5").unwrap();
 
     for (name, abuse) in greedy::ABUSES {
         println!("{name}:");
