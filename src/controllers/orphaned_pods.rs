@@ -25,8 +25,8 @@ type Orphan = (Arc<Pod>, Vec<String>);
 
 #[derive(Default)]
 struct State {
-    /// The namespaces that have a task. Each has its own, since its tenant decides how slow its pods
-    /// are to patch.
+    /// The namespaces that have a task. Each has its own, since its tenant decides how slow its
+    /// pods are to patch.
     busy: BTreeSet<String>,
     /// The pods that are restored, by UID, while the cache does not show that yet.
     restored: HashMap<Box<str>, Orphan>,

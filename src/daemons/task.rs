@@ -24,7 +24,8 @@ const IDLE_PERIOD: Duration = Duration::from_mins(1);
 
 /// A daemon that runs and has not answered for this long is reported as a problem.
 const REPORT_AFTER: Duration = Duration::from_secs(15);
-const FIX: &str = "see the daemon's log, its certificate Secret, and that the controller may reach its port 31767";
+const FIX: &str = "see the daemon's log, its certificate Secret, and that the \
+     controller may reach its port 31767";
 
 /// Syncs the node whenever it is woken or a poll is due. Returns once the node has been removed.
 pub async fn run(registry: Arc<NodeRegistry>, node: Arc<Node>) {
@@ -51,7 +52,9 @@ pub async fn run(registry: Arc<NodeRegistry>, node: Arc<Node>) {
         let has_unsent = node.session.lock().has_unsent_definitions();
         tokio::select! {
             biased;
-            permit = registry.large_requests.acquire(), if has_unsent => large_request = permit.ok(),
+            permit = registry.large_requests.acquire(), if has_unsent => {
+                large_request = permit.ok();
+            }
             () = node.wake.notified() => {}
             () = sleep(delay) => if registry.remove_if_unused(&node) {
                 return;

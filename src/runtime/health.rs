@@ -225,7 +225,9 @@ impl Watched {
         Some(Problem {
             subject: "Watches".into(),
             detail: format!("{resource} {state}: {cause}"),
-            fix: "if a right or a definition is missing, run helm upgrade; otherwise see the API server's health".into(),
+            fix: "if a right or a definition is missing, run helm upgrade; otherwise \
+                 see the API server's health"
+                .into(),
             is_warning: self.sync != SyncState::Lost,
         })
     }

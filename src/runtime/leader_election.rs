@@ -45,9 +45,10 @@ impl LeaderElection {
     /// Waits until this replica holds the Lease.
     pub async fn acquire(api: Api<Lease>, identity: &str) -> Self {
         let is_release = |event: &Event<Lease>| {
-            ready(
-                matches!(event, Event::Watched(Change::Applied(Ok(lease))) if holder(lease).is_none()),
-            )
+            ready(matches!(
+                event,
+                Event::Watched(Change::Applied(Ok(lease))) if holder(lease).is_none()
+            ))
         };
         let changes = watcher::watch(Source::urgent(api.clone(), LEASE_NAME));
         let mut releases = pin!(changes.filter(is_release));
@@ -76,8 +77,8 @@ impl LeaderElection {
         }
     }
 
-    /// Renews the Lease, with the leader's problems on it. Returns only when leadership is lost, and
-    /// the term is then over.
+    /// Renews the Lease, with the leader's problems on it. Returns only when leadership is lost,
+    /// and the term is then over.
     pub async fn keep(&mut self, health: &Health) {
         while self.term.check().is_ok() {
             let started = Instant::now();
@@ -127,8 +128,8 @@ impl LeaderElection {
         }
     }
 
-    /// Writes a change to the Lease, and returns the result. Returns `None` if the Lease is no longer
-    /// ours.
+    /// Writes a change to the Lease, and returns the result. Returns `None` if the Lease is no
+    /// longer ours.
     async fn update(&self, change: impl Fn(&mut Lease)) -> Result<Option<Lease>, Error> {
         let mut lease = self.lease.clone();
         loop {

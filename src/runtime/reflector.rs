@@ -131,7 +131,11 @@ where
                 }
             }
             Event::Failed(error) => {
-                tracing::warn!(resource = self.resource, %error, "a watch failed, and will be tried again");
+                tracing::warn!(
+                    resource = self.resource,
+                    %error,
+                    "a watch failed, and will be tried again"
+                );
                 health.fail(&self.resource, &error);
             }
         }

@@ -15,7 +15,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::share::Share;
 use super::spawner;
 
-/// How many lookups of one namespace may be under way. Each takes a thread, and cannot be cancelled.
+/// How many lookups of one namespace may be under way. Each takes a thread, and cannot be
+/// cancelled.
 pub const LOOKUPS_PER_NAMESPACE: usize = 16;
 /// The cluster's DNS caches by each record's TTL, so asking this often is cheap.
 const REFRESH: Duration = Duration::from_secs(4);

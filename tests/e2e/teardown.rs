@@ -39,7 +39,11 @@ fn wait_for_work(workflow: &Object) {
 /// A Task that logs a megabyte of the letters a and b, with 190 branches on this expression.
 fn noisy_task(expression: &str) -> Vec<Value> {
     let script = "head -c 1000000 /dev/urandom | tr '\\0-\\177' a | tr -c a b";
-    let container = json!({"name": "main", "image": "sandbox.local/workload:1", "command": ["sh", "-c", script]});
+    let container = json!({
+        "name": "main",
+        "image": "sandbox.local/workload:1",
+        "command": ["sh", "-c", script],
+    });
     let task = json!({
         "name": "work",
         "templateType": "Task",
@@ -92,13 +96,23 @@ fn a_workflow_whose_status_cannot_be_stored_is_torn_down_when_deleted_and_by_its
 fn a_workflow_whose_status_could_not_fit_beside_its_spec_runs_nothing() {
     let namespace = Namespace::new();
     let long = |letter: &str| letter.repeat(250);
-    let group = |name: &str, children: Vec<String>| json!({"name": name, "templateType": "Parallel", "children": children});
+    let group = |name: &str, children: Vec<String>| {
+        json!({
+            "name": name,
+            "templateType": "Parallel",
+            "children": children,
+        })
+    };
     let templates = vec![
         group("work", vec![long("a")]),
         group(&long("a"), vec![long("b")]),
         group(&long("b"), vec![long("c"); 190]),
         suspend(&long("c"), "1h"),
-        json!({"name": "unused", "templateType": "Task", "task": {"container": {"image": "x".repeat(1_350_000)}}}),
+        json!({
+            "name": "unused",
+            "templateType": "Task",
+            "task": {"container": {"image": "x".repeat(1_350_000)}},
+        }),
     ];
     let status = hold_partition(&namespace, "large", templates).wait_for_phase("Failed");
     assert!(

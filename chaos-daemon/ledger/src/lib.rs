@@ -145,7 +145,8 @@ impl<I: Injector> Ledger<I> {
         });
     }
 
-    /// Ends the faults that are draining. They all began to drain before this, so their waits overlap.
+    /// Ends the faults that are draining. They all began to drain before this, so their waits
+    /// overlap.
     fn await_drains(&mut self, start: BootTime, budget: Option<Duration>) {
         let clock = || self.injector.now().unwrap_or(start);
         let began = clock();

@@ -44,7 +44,9 @@ impl DiskShares {
         let bytes_per_worker = of_tenant.bytes / workers;
         if bytes_per_worker < MIN_BYTES_PER_WORKER {
             return Err(Error::Unsupported(
-                "other disk workers have used up the pod's ephemeral-storage limit, or the namespace's 2 GiB on this node".into(),
+                "other disk workers have used up the pod's ephemeral-storage limit, or \
+                 the namespace's 2 GiB on this node"
+                    .into(),
             ));
         }
         Ok(DiskGrant {
@@ -56,10 +58,13 @@ impl DiskShares {
 
 impl DiskGrant {
     pub fn caveat(&self) -> Option<String> {
-        (self.bytes_per_worker < BYTES_PER_WORKER).then(|| format!(
-            "each disk worker rewrites {} KiB in place of 16 MiB, to stay under the pod's ephemeral-storage limit and the namespace's 2 GiB on the node",
-            self.bytes_per_worker >> 10
-        ))
+        (self.bytes_per_worker < BYTES_PER_WORKER).then(|| {
+            format!(
+                "each disk worker rewrites {} KiB in place of 16 MiB, to stay under the \
+             pod's ephemeral-storage limit and the namespace's 2 GiB on the node",
+                self.bytes_per_worker >> 10
+            )
+        })
     }
 }
 

@@ -27,7 +27,8 @@ pub fn is_match(pattern: &str, text: &str, should_stop: &dyn Fn() -> bool) -> Re
         .configure(config)
         .build(&with_ascii_classes(pattern))
     else {
-        // Only regex-lite accepts a few odd patterns, such as `^(?m)*`. Their search cannot be stopped.
+        // Only regex-lite accepts a few odd patterns, such as `^(?m)*`. Their search cannot be
+        // stopped.
         return Ok(checked.is_match(text));
     };
     let mut cache = dfa.create_cache();
@@ -99,7 +100,10 @@ mod tests {
         #![proptest_config(config(4000))]
 
         #[test]
-        fn the_search_agrees_with_regex_lite(pattern in text_from(PATTERN_PIECES), text in text_from(TEXT_PIECES)) {
+        fn the_search_agrees_with_regex_lite(
+            pattern in text_from(PATTERN_PIECES),
+            text in text_from(TEXT_PIECES),
+        ) {
             let expected = regex_lite::Regex::new(&pattern).map(|regex| regex.is_match(&text));
             prop_assert_eq!(is_match(&pattern, &text, &|| false).ok(), expected.ok());
         }

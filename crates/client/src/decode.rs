@@ -70,7 +70,8 @@ mod tests {
 
     fn odd_metadata() -> Value {
         let deep = (0..130).fold(json!({}), |inner, _| json!({"f:a": inner}));
-        json!({"namespace": "shop", "name": "odd", "managedFields": [{"time": FAR, "fieldsV1": deep}]})
+        let entry = json!({"time": FAR, "fieldsV1": deep});
+        json!({"namespace": "shop", "name": "odd", "managedFields": [entry]})
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! The I/O around one Workflow. A step's object is created or removed only after the step's new
 //! phase has been stored, so a crash loses track of nothing.
 //!
-//! A teardown is the exception: it starts nothing, so it goes on from memory while the status cannot
-//! be stored.
+//! A teardown is the exception: it starts nothing, so it goes on from memory while the status
+//! cannot be stored.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -10,7 +10,8 @@ const MAX_OBJECT_BYTES: usize = (3 << 19) - (8 << 10);
 /// What a step's fields, its shortened message and its entry in `active` take, besides its path.
 const MIN_STEP_BYTES: usize = 700;
 const SHORT_CHARS: usize = 100;
-const SHORTENED: &str = "the Workflow is near the size limit of an object, so its steps keep no targets, \
+const SHORTENED: &str = "the Workflow is near the size limit of an object, so its steps \
+     keep no targets, \
     warnings or check results, and long messages are cut";
 
 fn bytes(value: &impl Serialize) -> usize {
@@ -29,10 +30,14 @@ pub fn refusal(graph: &Graph, room: usize) -> Option<String> {
         .iter()
         .map(|step| step.path.len() + MIN_STEP_BYTES)
         .sum();
-    (needed > room).then(|| format!(
-        "spec: its status needs {} KiB, and only {} KiB of an object's 1.5 MiB are left: use fewer steps, shorter names or smaller templates",
-        needed.div_ceil(1024), room / 1024
-    ))
+    (needed > room).then(|| {
+        format!(
+            "spec: its status needs {} KiB, and only {} KiB of an object's 1.5 MiB are \
+         left: use fewer steps, shorter names or smaller templates",
+            needed.div_ceil(1024),
+            room / 1024
+        )
+    })
 }
 
 /// Drops the details that no decision reads, if the status does not fit in `room` with them.

@@ -52,7 +52,8 @@ pub fn rotate(stored: &Files, now: Time) -> anyhow::Result<Option<Files>> {
         let key = KeyPair::generate()?;
         Ok((ca_params().self_signed(&key)?.pem(), key.serialize_pem()))
     };
-    // If only the next CA is damaged, the current one goes on signing, since every daemon trusts it.
+    // If only the next CA is damaged, the current one goes on signing, since every daemon trusts
+    // it.
     let (signer, previous) = match (pair("ca"), pair("next")) {
         (current, Some(next)) => (next, current.map(|(certificate, _)| certificate)),
         (Some(current), None) => (current, stored.get("previous.crt").cloned()),

@@ -66,7 +66,8 @@ pub async fn maintain(
                 Err(error) => {
                     tracing::warn!("cannot renew the certificates: {error:#}");
                     health.report(SUBJECT, Some((format!("{error:#}"), source.fix())));
-                    // The receiver is woken, so that start-up does not wait for a certificate that may never come.
+                    // The receiver is woken, so that start-up does not wait for a certificate that
+                    // may never come.
                     if current.is_empty() {
                         sender.send_replace(None);
                     }
@@ -94,7 +95,8 @@ impl Source {
                 "run helm upgrade, which creates a missing Secret and grants the rights to it"
             }
             Self::Folder(_) => {
-                "put a valid ca.crt, tls.crt and tls.key in the Secret that tls.controllerSecret names"
+                "put a valid ca.crt, tls.crt and tls.key in the Secret that \
+                 tls.controllerSecret names"
             }
         }
     }

@@ -9,7 +9,8 @@ const MAX_BYTES_PER_NAMESPACE: usize = 32 << 20;
 /// One definition must fit in a request, beside the IDs of all the others.
 const MAX_BYTES_PER_FAULT: usize = faultline_proto::MAX_MESSAGE_BYTES / 2;
 
-pub const OVER_SHARE: &str = "it is over its namespace's share of the node, which is 4,096 faults and \
+pub const OVER_SHARE: &str = "it is over its namespace's share of the node, which is \
+     4,096 faults and \
     32 MiB of definitions: aim at fewer pods, or shorten the spec";
 
 #[derive(Clone, Copy, Default)]

@@ -31,8 +31,8 @@ impl NodeFault {
         ))
     }
 
-    /// Returns about how many bytes the definition takes, with those of its address sets that are not
-    /// in `counted_sets`.
+    /// Returns about how many bytes the definition takes, with those of its address sets that are
+    /// not in `counted_sets`.
     pub fn bytes(&self, counted_sets: &BTreeSet<u64>) -> usize {
         let sets = self
             .effect

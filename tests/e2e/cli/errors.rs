@@ -135,7 +135,8 @@ fn validate_needs_memory_only_in_proportion_to_its_input() {
     let key = "k".repeat(100_000);
     let items = "1,".repeat(30_000);
     let long_key = format!(
-        "{head} selector:\n  labelSelectors:\n   ? {key}\n   : [{items}]\n  pods:\n   ? {key}\n   : [{items:.18000}]\n"
+        "{head} selector:\n  labelSelectors:\n   ? {key}\n   : [{items}]\n  \
+         pods:\n   ? {key}\n   : [{items:.18000}]\n"
     );
     let flat = format!("{head} containerNames:\n{}", " - a\n".repeat(2_000_000));
     for (manifest, problem) in [(long_key, "Problems: 100."), (flat, "the limit is 16 MiB")] {

@@ -23,9 +23,11 @@ static BASELINE: AtomicU64 = AtomicU64::new(0);
 static LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
 static WAS_FULL: AtomicBool = AtomicBool::new(false);
 
-/// Without this limit, a slow reader would leave megabytes in the kernel, where nothing counts them.
+/// Without this limit, a slow reader would leave megabytes in the kernel, where nothing counts
+/// them.
 const MAX_UNSENT_BYTES: i32 = 64 << 10;
-const FULL: &str = "the proxy reached its share of memory, which is at most 64 MiB, so some connections or queries were dropped";
+const FULL: &str = "the proxy reached its share of memory, which is at most 64 MiB, so \
+     some connections or queries were dropped";
 
 pub fn set_baseline() {
     BASELINE.store(ALLOCATOR.allocated() as u64, Relaxed);
