@@ -13,6 +13,7 @@
 pub mod candidates;
 pub mod cluster;
 pub mod dry_run;
+pub mod failed_containers;
 pub mod faults;
 pub mod hash;
 pub mod history;

@@ -1,11 +1,9 @@
-//! Every decision about pod-failure, which swaps a pod's images for one that cannot be pulled.
-//! `faultline_client::pod_failure` sends the patches that are made here.
+//! The patches of pod-failure, which swaps a pod's images for one that cannot be pulled.
+//! `faultline_client::pod_failure` sends them, and `failed_containers` follows their effect.
 //!
 //! One annotation keeps the true images and the experiments that want the pod failed. It is written
 //! in the same patch as the swap, so experiments may overlap and end in any order.
 //! Each experiment also records the images in its status, since anyone may remove an annotation.
-
-mod containers;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -13,13 +11,11 @@ use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use self::containers::{Containers, Kill, Progress, Wait};
-
-const ANNOTATION: &str = "faultline/pod-failure";
+pub(crate) const ANNOTATION: &str = "faultline/pod-failure";
 const FENCE: &str = "faultline/fence";
 /// The image that replaces the true ones. Pulling it fails without any registry, and that leaves
 /// even a pod with no probes unready.
-const PLACEHOLDER: &str = "localhost/faultline/pod-failure:unpullable";
+pub(crate) const PLACEHOLDER: &str = "localhost/faultline/pod-failure:unpullable";
 
 /// Images by container name.
 pub type Images = BTreeMap<String, String>;

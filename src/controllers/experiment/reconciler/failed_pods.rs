@@ -1,5 +1,5 @@
-//! Connects `faultline_plan::pod_failure::Containers` to the cache and the daemons, for each pod
-//! that one experiment has failed.
+//! Connects `faultline_plan::failed_containers` to the cache and the daemons, for each pod that one
+//! experiment has failed.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,8 +8,8 @@ use faultline_api::status::{Channel, Record, RecordPhase};
 use faultline_api::values::Time;
 use faultline_plan::cluster::pod::Pod;
 use faultline_plan::cluster::state::ClusterState;
+use faultline_plan::failed_containers::{Containers, Kill, Progress, Wait};
 use faultline_plan::faults::{NodeEffect, PodAction};
-use faultline_plan::pod_failure::{Containers, Kill, Progress, Wait};
 use faultline_proto::Counts;
 
 use crate::daemons::{self, Daemons, NodeFault, NodeFaults, ObservedState};

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use faultline_api::values::Time;
 
-use super::{Failure, RunningContainer};
 use crate::cluster::pod::Pod;
+use crate::pod_failure::{Failure, RunningContainer};
 
 /// How long a container has to stop by itself.
 const KILL_AFTER: Duration = Duration::from_secs(2);
@@ -212,8 +212,8 @@ impl Containers {
 mod tests {
     use serde_json::json;
 
-    use super::super::{ANNOTATION, PLACEHOLDER};
     use super::*;
+    use crate::pod_failure::{ANNOTATION, PLACEHOLDER};
     use crate::testing::{at, pod};
 
     /// Returns a pod whose containers app, proxy (a sidecar) and init run with the IDs given.
