@@ -4,9 +4,9 @@
 
 use std::fs;
 use std::process::{Child, Command};
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use axum::Router;
 use axum::body::Body;
@@ -22,7 +22,7 @@ use crate::harness::{
 
 #[derive(Default)]
 struct ProxyCounts {
-    continuations: AtomicUsize,
+    first_expiry: OnceLock<()>,
     expired_tokens: AtomicUsize,
     expired_watches: AtomicUsize,
 }
@@ -42,10 +42,15 @@ async fn forward(counts: Arc<ProxyCounts>, request: Request) -> Response {
             .uri
             .query()
             .is_some_and(|query| query.contains("continue="));
-    if is_continuation && counts.continuations.fetch_add(1, Relaxed) == 0 {
-        tokio::task::spawn_blocking(|| drop(BrokenPodWatches::new()))
-            .await
-            .unwrap();
+    if is_continuation {
+        // On a busy machine the controller times out and asks again, so that request must wait too.
+        let counts = counts.clone();
+        let expire = move || {
+            *counts
+                .first_expiry
+                .get_or_init(|| drop(BrokenPodWatches::new()))
+        };
+        tokio::task::spawn_blocking(expire).await.unwrap();
     }
     let body = body.collect().await.unwrap().to_bytes();
     let response = CLIENT
