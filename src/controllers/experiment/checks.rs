@@ -3,7 +3,7 @@
 //!
 //! Writes `checksPassedAt`, `checkResults`, `verdict` and `cause`.
 
-use faultline_api::status::{Record, Status};
+use faultline_api::status::{Record, RecordPhase, Status};
 use faultline_api::status_parts::Verdict;
 use faultline_plan::history;
 
@@ -21,7 +21,8 @@ fn all_pass(experiment: &Experiment, snapshot: &Snapshot) -> bool {
 /// because a new leader has no probe results yet.
 pub fn block_injection(experiment: &Experiment, snapshot: &Snapshot) -> bool {
     let has_effect = |record: &Record| {
-        record.may_be_in_force(false) || record.has_struck(experiment.is_one_shot())
+        let is_in_force = record.may_be_in_force(false) && record.phase != RecordPhase::Recovering;
+        is_in_force || record.has_struck(experiment.is_one_shot())
     };
     !all_pass(experiment, snapshot) && !experiment.stored.records().iter().any(has_effect)
 }
@@ -67,23 +68,24 @@ pub fn reconcile(experiment: &Experiment, snapshot: &Snapshot, status: &mut Stat
     }
 }
 
-/// Sets the verdict of an experiment that has finished without a check failing.
+/// Sets the verdict of an experiment that has ended without a check failing.
 pub fn conclude(experiment: &Experiment, stop: Option<StopReason>, status: &mut Status) {
-    if status.finished_at.is_none() || status.verdict.is_some() || experiment.checks().is_empty() {
+    if status.verdict.is_some() || experiment.checks().is_empty() {
         return;
     }
+    // This is judged as the time runs out, since the recovery that follows can take minutes.
+    let has_just_expired = stop == Some(StopReason::Expired) && !experiment.stored.expired;
+    let is_out_of_force =
+        !experiment.is_one_shot() && (experiment.paused || experiment.halt.is_some());
     let (verdict, cause) = match stop {
+        _ if has_just_expired && is_out_of_force && status.injected_at.is_some() => (
+            Verdict::Aborted,
+            "its time ran out during a pause, with the fault out of force".into(),
+        ),
+        _ if status.finished_at.is_none() => return,
         Some(StopReason::Deleted) => (Verdict::Aborted, "it was deleted".into()),
         Some(StopReason::Invalid) => (Verdict::Failed, status.message.clone()),
         _ if status.injected_at.is_none() => (Verdict::Failed, status.message.clone()),
-        Some(StopReason::Expired)
-            if !experiment.is_one_shot() && (experiment.paused || experiment.halt.is_some()) =>
-        {
-            (
-                Verdict::Aborted,
-                "its time ran out during a pause, with the fault out of force".into(),
-            )
-        }
         _ => (Verdict::Passed, String::new()),
     };
     status.verdict = Some(verdict);
@@ -181,8 +183,7 @@ mod tests {
         }
     }
 
-    #[test]
-    fn one_whose_time_runs_out_during_a_pause_has_not_passed() {
+    fn running_for_a_minute() -> Fixture {
         let checks =
             json!([{"type": "Kubernetes", "kubernetes": {"labelSelectors": {}, "minReady": 1}}]);
         let mut fixture =
@@ -190,11 +191,42 @@ mod tests {
                 .with_pods(1);
         fixture.health = vec![Health::Passing];
         assert_eq!(fixture.settle(), Phase::Running);
+        fixture
+    }
+
+    #[test]
+    fn a_pause_counts_against_the_verdict_only_if_the_time_runs_out_during_it() {
+        for (recovers_slowly, paused_at_expiry, paused_at_finish, verdict) in [
+            (false, true, true, Verdict::Aborted),
+            (true, true, false, Verdict::Aborted),
+            (true, false, true, Verdict::Passed),
+        ] {
+            let mut fixture = running_for_a_minute();
+            fixture.recovers_slowly = recovers_slowly;
+            fixture.paused = paused_at_expiry;
+            fixture.now = 60;
+            fixture.settle();
+            fixture.recovers_slowly = false;
+            fixture.paused = paused_at_finish;
+            assert_eq!(
+                (fixture.settle(), fixture.status.verdict),
+                (Phase::Finished, Some(verdict)),
+                "{recovers_slowly} {paused_at_expiry} {paused_at_finish}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_resume_during_a_slow_recovery_waits_for_the_checks() {
+        let mut fixture = running_for_a_minute();
+        fixture.recovers_slowly = true;
         fixture.paused = true;
-        fixture.now = 60;
-        assert_eq!(
-            (fixture.settle(), fixture.status.verdict),
-            (Phase::Finished, Some(Verdict::Aborted))
-        );
+        assert_eq!(fixture.settle(), Phase::Recovering);
+        fixture.paused = false;
+        fixture.health = vec![Health::Undecided];
+        fixture.settle();
+        assert!(fixture.requested.is_empty());
+        fixture.health = vec![Health::Passing];
+        assert_eq!(fixture.settle(), Phase::Running);
     }
 }

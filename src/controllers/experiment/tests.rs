@@ -29,6 +29,8 @@ pub struct Fixture {
     pub health: Vec<Health>,
     pub paused: bool,
     pub finalizer: bool,
+    /// Whether a target that is no longer requested stays in force, as a restarting pod does.
+    pub recovers_slowly: bool,
     /// The targets that the last reconcile asked to have injected.
     pub requested: BTreeSet<String>,
     /// The targets that the nodes have put in force.
@@ -49,6 +51,7 @@ impl Fixture {
             health: Vec::new(),
             paused: false,
             finalizer: false,
+            recovers_slowly: false,
             requested: BTreeSet::new(),
             in_force: BTreeSet::new(),
             matched: 0,
@@ -166,7 +169,8 @@ impl Fixture {
     pub fn settle(&mut self) -> Phase {
         for _ in 0..8 {
             self.reconcile(true);
-            self.in_force.clone_from(&self.requested);
+            self.in_force.retain(|_| self.recovers_slowly);
+            self.in_force.extend(self.requested.iter().cloned());
         }
         self.status.phase.unwrap()
     }
