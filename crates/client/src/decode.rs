@@ -102,6 +102,15 @@ mod tests {
     }
 
     #[test]
+    fn a_key_that_the_decoder_would_expand_does_not_evade_the_size_limit() {
+        let hidden = json!(vec![json!({"a": 1}); 30_000]).to_string();
+        let spec = json!({"templates": {"$serde_json::private::RawValue": hidden}});
+        let workflow = decoded(WORKFLOWS, &json!({"metadata": {}, "spec": spec})).unwrap();
+        let refusal = object::spec(&workflow).err().map(|refusal| refusal.problem);
+        assert!(refusal.unwrap().contains("is reserved"));
+    }
+
+    #[test]
     fn trimming_a_pod_loses_nothing_that_the_cache_keeps() {
         let mut objects = released_objects().unwrap().into_iter();
         let stored = objects.find(|object| object["kind"] == "Pod").unwrap();

@@ -22,6 +22,8 @@ use crate::used_fields::{self, Fields};
 /// The decoder accepts 128 levels.
 const MAX_DEPTH: usize = 100;
 const TOO_DEEP: &[u8] = br#""nested too deeply""#;
+/// `serde_json` decodes the text under this key as JSON, whose size was never estimated.
+const EXPANDED_KEY: &str = r#""$serde_json::private::RawValue":"#;
 
 /// A map whose values are not decoded, and so may hold anything.
 type RawMap<'a> = BTreeMap<String, &'a RawValue>;
@@ -89,9 +91,9 @@ pub(crate) fn object(path: &str, json: &[u8]) -> serde_json::Result<Vec<u8>> {
                 metadata.remove("managedFields");
                 to_raw_value(&metadata)?
             }
-            ("spec", _) if route.is_ours => match size::check(size::of_json(value.get())) {
-                Ok(()) => value.to_owned(),
-                Err(too_large) => to_raw_value(&too_large.problem)?,
+            ("spec", _) if route.is_ours => match refusal(value.get()) {
+                None => value.to_owned(),
+                Some(why) => to_raw_value(&why)?,
             },
             (_, Some(fields)) => keep(fields, value)?,
             (_, None) => value.to_owned(),
@@ -99,6 +101,15 @@ pub(crate) fn object(path: &str, json: &[u8]) -> serde_json::Result<Vec<u8>> {
         trimmed.insert(field, kept);
     }
     serde_json::to_vec(&trimmed).map(|json| limit_depth(&json))
+}
+
+/// Returns why a spec must not be decoded, if that is so.
+fn refusal(spec: &str) -> Option<String> {
+    if spec.contains(EXPANDED_KEY) {
+        return Some(format!("the key {EXPANDED_KEY} is reserved, so rename it"));
+    }
+    let too_large = size::check(size::of_json(spec)).err()?;
+    Some(too_large.problem)
 }
 
 fn keep(fields: &Fields, value: &RawValue) -> serde_json::Result<Box<RawValue>> {
