@@ -6,10 +6,12 @@ use http::uri::PathAndQuery;
 use http::{HeaderName, HeaderValue};
 use k8s_openapi::ByteString;
 use schemars::JsonSchema;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use crate::experiment::KindSpec;
+use crate::json_scanner::JsonScanner;
 use crate::schema::{matching, rule, text};
 use crate::values::{Latency, Percent};
 use crate::{Invalid, ensure};
@@ -18,6 +20,8 @@ const METHOD_ADVICE: &str = "must be a method in capitals, such as GET";
 const PATH_ADVICE: &str = "must start with / and hold no query or space, such as /api/cart";
 const HEADER_ADVICE: &str = "a header's name must be one word, and its value one line";
 const BASE64_ADVICE: &str = "must be base64, as `printf TEXT | base64 -w0` writes it";
+/// The proxy applies a patch by recursion.
+const MAX_PATCH_DEPTH: usize = 128;
 const JSON_ADVICE: &str = "must be JSON text, such as '{\"status\": \"failed\"}'";
 
 fn method_rules() -> [Value; 1] {
@@ -174,6 +178,16 @@ pub struct Tls {
     pub ca_name: Option<String>,
 }
 
+/// The text is not decoded, since a megabyte of small objects would then take a hundred.
+fn is_json(text: &str) -> bool {
+    let mut scanner = JsonScanner::default();
+    let is_shallow = text.bytes().all(|byte| {
+        scanner.advance(byte);
+        scanner.depth < MAX_PATCH_DEPTH
+    });
+    is_shallow && serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
 fn are_headers<'a>(mut headers: impl Iterator<Item = (&'a String, &'a String)>) -> bool {
     headers.all(|(name, value)| {
         name.parse::<HeaderName>().is_ok() && value.parse::<HeaderValue>().is_ok()
@@ -276,10 +290,7 @@ impl KindSpec for HttpChaos {
             HEADER_ADVICE,
         )?;
         ensure(
-            patch
-                .body
-                .as_ref()
-                .is_none_or(|body| body.value.parse::<Value>().is_ok()),
+            patch.body.as_ref().is_none_or(|body| is_json(&body.value)),
             "patch.body.value",
             JSON_ADVICE,
         )?;
@@ -294,5 +305,18 @@ impl KindSpec for HttpChaos {
             "tls.secretName",
             "must be the name of a Secret",
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_is_valid_exactly_if_it_could_be_decoded() {
+        let nested = |depth| format!("{}1{}", r#"{"[":"#.repeat(depth), "}".repeat(depth));
+        for text in ["", "{", "{} 1", " [1] ", "null", &nested(127), &nested(128)] {
+            assert_eq!(is_json(text), text.parse::<Value>().is_ok(), "{text}");
+        }
     }
 }

@@ -11,7 +11,7 @@ use hyper::header::{
     ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING,
 };
 use hyper::{HeaderMap, Method, Request, Response, StatusCode, Uri};
-use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use wildmatch::WildMatch;
@@ -51,7 +51,7 @@ pub struct HttpRule {
     append_headers: Headers,
     /// The body to put in place of the real one. All messages share one copy.
     body: Option<Bytes>,
-    body_patch: Option<Value>,
+    body_patch: Option<Box<RawValue>>,
 }
 
 fn has_all(headers: &HeaderMap, wanted: &[Pair], authority: Option<&str>) -> bool {
@@ -104,7 +104,7 @@ impl HttpRule {
             append_headers: headers(&edit.append_headers)?,
             body: edit.body.take().map(Bytes::from),
             body_patch: given(&edit.body_patch)
-                .map(|patch| patch.parse())
+                .map(|patch| serde_json::from_str(&patch))
                 .transpose()?,
             when,
             edit,
