@@ -33,6 +33,11 @@ enum Token {
     Literal(Value),
 }
 
+/// Finds the errors in an expression. It searches no text, so its cost follows its length.
+pub fn validate(expression: &str) -> Result<(), String> {
+    run(expression, 0, None, &|| false).map(drop)
+}
+
 /// Evaluates an expression for a Task's result. An empty expression is true.
 pub fn evaluate(expression: &str, exit_code: i32, stdout: &str) -> Result<bool, String> {
     evaluate_until(expression, exit_code, stdout, &|| false)
@@ -45,10 +50,20 @@ pub fn evaluate_until(
     stdout: &str,
     should_stop: &dyn Fn() -> bool,
 ) -> Result<bool, String> {
+    run(expression, exit_code, Some(stdout), should_stop)
+}
+
+fn run(
+    expression: &str,
+    exit_code: i32,
+    stdout: Option<&str>,
+    should_stop: &dyn Fn() -> bool,
+) -> Result<bool, String> {
     let mut parser = Parser {
         tokens: tokens(expression)?.into_iter().peekable(),
         exit_code,
-        stdout: stdout.into(),
+        stdout: stdout.unwrap_or_default().into(),
+        searches: stdout.is_some(),
         should_stop,
     };
     if parser.tokens.peek().is_none() {
@@ -141,6 +156,8 @@ struct Parser<'a> {
     tokens: Peekable<IntoIter<Token>>,
     exit_code: i32,
     stdout: Rc<str>,
+    /// Whether `matches` looks at its text. If not, it only checks its pattern.
+    searches: bool,
     should_stop: &'a dyn Fn() -> bool,
 }
 
@@ -216,6 +233,7 @@ impl Parser<'_> {
                 ("startsWith", Value::Text(text), Value::Text(part)) => text.starts_with(&**part),
                 ("endsWith", Value::Text(text), Value::Text(part)) => text.ends_with(&**part),
                 ("matches", Value::Text(text), Value::Text(pattern)) => {
+                    let text = if self.searches { text } else { "" };
                     pattern::is_match(pattern, text, self.should_stop)?
                 }
                 (_, left, right) => {
@@ -336,12 +354,19 @@ mod tests {
         "true",
     ];
 
+    #[test]
+    fn validation_does_not_search_a_text_in_quotes() {
+        let expression = "'a' matches 'a'";
+        assert_eq!(evaluate(expression, 0, ""), Ok(true));
+        assert_eq!(run(expression, 0, None, &|| false), Ok(false));
+    }
+
     proptest! {
         #![proptest_config(config(TEXT_CASES))]
 
         #[test]
         fn whether_an_expression_is_valid_does_not_depend_on_the_task(text in text_from(PIECES)) {
-            prop_assert_eq!(evaluate(&text, 0, "").is_ok(), evaluate(&text, 1, "(é").is_ok());
+            prop_assert_eq!(validate(&text).is_ok(), evaluate(&text, 1, "(é").is_ok());
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Chooses a Task's branches. If that needs its log, the work is done in the background, so that
-//! nothing else about the Workflow waits for it.
+//! Chooses a Task's branches. If that needs its log or a pattern, the work is done in the
+//! background, so that nothing else about the Workflow waits for it.
 
 use std::collections::BTreeMap;
 use std::pin::pin;
@@ -64,19 +64,22 @@ impl Branches {
                 .collect(),
             exit_code: code.unwrap_or(NO_CODE),
         };
-        if code.is_none()
-            || !expressions
+        let mentions = |word| {
+            expressions
                 .by_step
                 .iter()
-                .any(|(_, text)| text.contains("stdout"))
-        {
+                .any(|(_, text)| text.contains(word))
+        };
+        let needs_log = code.is_some() && mentions("stdout");
+        // A pattern can also be slow on a text in the expression itself.
+        if !needs_log && !mentions("matches") {
             return Ok(Some(expressions.evaluate("", &|| false)));
         }
         let job = Job {
             context: context.clone(),
             namespace: workflow.namespace.into(),
             workflow_uid: workflow.uid.into(),
-            pod: workflow.name_of(index),
+            pod: needs_log.then(|| workflow.name_of(index)),
             slot: Arc::downgrade(slots.entry(index).or_default()),
         };
         spawner::spawn(job.run(expressions));
@@ -111,7 +114,8 @@ struct Job {
     context: Arc<Context>,
     namespace: String,
     workflow_uid: String,
-    pod: String,
+    /// The pod whose log is needed.
+    pod: Option<String>,
     slot: Weak<Slot>,
 }
 
@@ -144,12 +148,15 @@ impl Job {
     }
 
     async fn read_log(&self) -> kube::Result<Vec<u8>> {
+        let Some(pod) = &self.pod else {
+            return Ok(Vec::new());
+        };
         let api = Api::<Pod>::namespaced(self.context.client.clone(), &self.namespace);
         let options = LogParams {
             limit_bytes: Some(MAX_OUTPUT_BYTES),
             ..LogParams::default()
         };
-        let mut log = pin!(api.log_stream(&self.pod, &options).await?);
+        let mut log = pin!(api.log_stream(pod, &options).await?);
         let mut bytes = Vec::new();
         log.read_to_end(&mut bytes)
             .await

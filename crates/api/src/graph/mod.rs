@@ -248,7 +248,7 @@ impl Graph {
         }
         for (position, branch) in template.conditional_branches.iter().enumerate() {
             let at = format!("{at}.conditionalBranches[{position}]");
-            expression::evaluate(&branch.expression, 0, "")
+            expression::validate(&branch.expression)
                 .map_err(|advice| Invalid::new("expression", advice).under(&at))?;
             let child = self.add(
                 spec,
