@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono_tz::Tz;
+use faultline_api::resource;
 use faultline_plan::pod_failure::TrackedPods;
 use faultline_plan::safety::Safety;
 use kube::Client;
+use kube::api::DynamicObject;
 use parking_lot::{Mutex, RwLock};
 
 use crate::daemons::{self, Daemons};
 use crate::probes::{Guard, Prober};
 use crate::runtime::cache::Cache;
 use crate::runtime::health::{HALTS, Health};
+use crate::runtime::ownership;
 use crate::runtime::reflector::Reflectors;
 use crate::runtime::resolver::LOOKUPS_PER_NAMESPACE;
 use crate::runtime::share::Share;
@@ -111,9 +114,16 @@ impl Context {
     }
 
     /// Why an object that needs these resources may have no fault in force, if that is so.
-    pub(super) fn halt_for(&self, needs: &[String]) -> Option<String> {
-        self.halt()
-            .or_else(|| self.health.first_lost(needs.iter().map(String::as_str)))
+    pub(super) fn halt_for(&self, object: &DynamicObject, needs: &[String]) -> Option<String> {
+        self.halt().or_else(|| self.first_lost(object, needs))
+    }
+
+    /// Names the first resource that the object needs and that cannot be read. It also needs its
+    /// parent's kind, or it would outlive the parent's pause or deletion.
+    pub(super) fn first_lost(&self, object: &DynamicObject, needs: &[String]) -> Option<String> {
+        let of_parent = ownership::parent(object).map(|parent| resource(&parent.kind).plural);
+        let needs = needs.iter().chain(&of_parent);
+        self.health.first_lost(needs.map(String::as_str))
     }
 
     pub(super) fn reflectors(&self) -> Reflectors {

@@ -36,6 +36,51 @@ fn get_from_controller(pod: &str, path: &str) -> Result<String, String> {
     run("kubectl", &["get", "--raw", &path], "")
 }
 
+/// Takes away the controller's rights to a resource.
+fn forbid(resource: &str) {
+    let get = [
+        "get",
+        "clusterrole",
+        "faultline-controller-targets",
+        "-ojson",
+    ];
+    let role = run("kubectl", &get, "").unwrap();
+    let without = role.replace(&format!("\"{resource}\""), "\"nothing\"");
+    assert_ne!(without, role);
+    run("kubectl", &["replace", "-f-"], &without).unwrap();
+}
+
+/// Starts a Workflow with two faults on the pod `step`, and returns their objects.
+fn hold_two_faults(namespace: &Namespace) -> [Object; 2] {
+    let slow = merged(named(&["step"]), delay(50, json!({})));
+    let dns = merged(named(&["step"]), json!({"action": "error"}));
+    let templates = json!([
+        {"name": "main", "templateType": "Parallel", "children": ["slow", "dns"]},
+        {"name": "slow", "templateType": "NetworkChaos", "deadline": "1h", "networkChaos": slow},
+        {"name": "dns", "templateType": "DNSChaos", "deadline": "1h", "dnsChaos": dns},
+    ]);
+    namespace.create(
+        "Workflow",
+        "both",
+        json!({"entry": "main", "templates": templates}),
+    );
+    [("NetworkChaos", "slow"), ("DNSChaos", "dns")].map(|(kind, template)| {
+        let name = eventually("the step's object", || {
+            let objects = namespace.list(kind);
+            let mut names = objects
+                .iter()
+                .filter_map(|object| object["metadata"]["name"].as_str());
+            names
+                .find(|name| name.starts_with(template))
+                .map(str::to_owned)
+                .ok_or_else(String::new)
+        });
+        let step = namespace.object(kind, &name);
+        step.wait_for_phase("Running");
+        step
+    })
+}
+
 /// Lifts the emergency stop when it is dropped.
 struct Lift;
 
@@ -123,7 +168,8 @@ fn far_times_and_deep_nesting_stop_neither_a_new_leader_nor_the_command_line() {
 fn a_forbidden_resource_halts_only_what_needs_it_and_is_shown() {
     let namespace = Namespace::exclusive();
     let release = Release::restore_on_drop(&namespace);
-    let [source, target, victim] = namespace.pods([("source", 1), ("target", 2), ("victim", 1)]);
+    let [source, target, victim, _] =
+        namespace.pods([("source", 1), ("target", 2), ("victim", 1), ("step", 2)]);
     let cut = namespace.inject("cut", &["source"], json!({"action": "partition"}));
     let failure = namespace.inject_kind(
         "PodChaos",
@@ -131,23 +177,8 @@ fn a_forbidden_resource_halts_only_what_needs_it_and_is_shown() {
         &["victim"],
         json!({"action": "pod-failure"}),
     );
-    let role = run(
-        "kubectl",
-        &[
-            "get",
-            "clusterrole",
-            "faultline-controller-targets",
-            "-ojson",
-        ],
-        "",
-    )
-    .unwrap();
-    run(
-        "kubectl",
-        &["replace", "-f-"],
-        &role.replace("\"services\"", "\"nothing\""),
-    )
-    .unwrap();
+    let steps = hold_two_faults(&namespace);
+    forbid("services");
     let successor = replace_leader();
 
     failure.remove();
@@ -166,6 +197,10 @@ fn a_forbidden_resource_halts_only_what_needs_it_and_is_shown() {
         "{status}"
     );
     assert!(!is_cut_off(&source, &target));
+    // The DNSChaos needs no Services, but its Workflow does.
+    for step in &steps {
+        step.wait_for_phase("Paused");
+    }
     assert!(get_from_controller(&successor, "readyz").is_err());
     let metrics = get_from_controller(&successor, "metrics").unwrap();
     assert!(metrics.contains("faultline_resource_synced{resource=\"services\"} 0"));
@@ -175,7 +210,30 @@ fn a_forbidden_resource_halts_only_what_needs_it_and_is_shown() {
     drop(release);
     cut.wait_for_phase("Running");
     assert!(is_cut_off(&source, &target));
+    for step in &steps {
+        step.wait_for_phase("Running");
+    }
     await_doctor(0, "OK");
+}
+
+#[test]
+fn the_faults_of_a_workflow_end_while_workflows_cannot_be_read() {
+    let namespace = Namespace::exclusive();
+    let release = Release::restore_on_drop(&namespace);
+    let [step, other] = namespace.pods([("step", 1), ("other", 2)]);
+    let steps = hold_two_faults(&namespace);
+    assert_delays(&step.ping(&other.address()), 50, 0);
+    forbid("workflows");
+    replace_leader();
+    for step in &steps {
+        let message = step.wait_for_phase("Paused")["message"].to_string();
+        assert!(message.contains("cannot read workflows"), "{message}");
+    }
+    assert_delays(&step.ping(&other.address()), 0, 0);
+    drop(release);
+    for step in &steps {
+        step.wait_for_phase("Running");
+    }
 }
 
 #[test]

@@ -52,7 +52,7 @@ impl Reconciler for ScheduleReconciler {
         let spec = object::spec(object).and_then(faultline_api::parse);
         let halt = self
             .context
-            .halt_for(std::slice::from_ref(&tracked.resource.plural));
+            .halt_for(object, std::slice::from_ref(&tracked.resource.plural));
         let schedule = Schedule {
             namespace: metadata.namespace.as_deref().unwrap_or_default(),
             name: metadata.name.as_deref().unwrap_or_default(),

@@ -208,13 +208,15 @@ impl WorkflowReconciler {
             let newer = latest.filter(|latest| is_newer(latest, object));
             abort.is_none() && newer.is_some_and(|newer| requested_abort(newer).is_some())
         };
-        let is_paused = object::is_paused(object);
+        // The steps' objects see the emergency stop themselves, but not what their Workflow needs.
+        let is_paused =
+            object::is_paused(object) || context.first_lost(object, &self.needs).is_some();
         let mut workflow = Workflow {
             name: &tracked.name,
             namespace: &tracked.namespace,
             uid: &tracked.uid,
             graph,
-            paused: is_paused || self.context.halt_for(&self.needs).is_some(),
+            paused: is_paused || context.halt().is_some(),
             abort: abort.as_deref(),
             now: clock::now(),
         };

@@ -90,7 +90,7 @@ impl Reconciler for ExperimentReconciler {
         let spec = object::spec(object).and_then(self.kind.parse);
         let halt = self
             .context
-            .halt_for(&needs::of_experiment(self.kind, spec.as_ref().ok()));
+            .halt_for(object, &needs::of_experiment(self.kind, spec.as_ref().ok()));
         let refusal = spec
             .as_ref()
             .ok()
