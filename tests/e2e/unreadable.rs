@@ -138,6 +138,17 @@ fn far_times_and_deep_nesting_stop_neither_a_new_leader_nor_the_command_line() {
     ];
     namespace.kubectl(&await_running, "").unwrap();
 
+    // The decoder reserves this key, and the watch must get past it.
+    let selector = json!({"annotationSelectors": {"$serde_json::private::RawValue": "1"}});
+    let spec = json!({"action": "pod-failure", "mode": "one", "selector": selector});
+    let status = namespace
+        .create("PodChaos", "reserved", spec)
+        .wait_for_phase("Failed");
+    assert!(
+        status["message"].to_string().contains("is reserved"),
+        "{status}"
+    );
+
     let successor = replace_leader();
     namespace.inject("slow", &["source"], delay(50, json!({})));
     assert_delays(&source.ping(&target.address()), 50, 0);

@@ -65,7 +65,7 @@ mod tests {
     const FAR: &str = "9999-12-31T23:59:59Z";
 
     fn decoded<K: DeserializeOwned>(path: &str, object: &Value) -> Result<K, Unreadable> {
-        decode(path, object.to_string().as_bytes())
+        decode(path, &trim::rename_reserved_key(object.to_string().into()))
     }
 
     fn odd_metadata() -> Value {
@@ -102,9 +102,8 @@ mod tests {
     }
 
     #[test]
-    fn a_key_that_the_decoder_would_expand_does_not_evade_the_size_limit() {
-        let hidden = json!(vec![json!({"a": 1}); 30_000]).to_string();
-        let spec = json!({"templates": {"$serde_json::private::RawValue": hidden}});
+    fn a_spec_with_the_key_that_the_decoder_reserves_is_refused() {
+        let spec = json!({"templates": {"$serde_json::private::RawValue": "[]"}});
         let workflow = decoded(WORKFLOWS, &json!({"metadata": {}, "spec": spec})).unwrap();
         let refusal = object::spec(&workflow).err().map(|refusal| refusal.problem);
         assert!(refusal.unwrap().contains("is reserved"));

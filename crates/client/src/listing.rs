@@ -21,7 +21,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::decode::{Identity, Unreadable, decode};
 use crate::request::{Error, REQUEST_TIMEOUT};
 use crate::splitter::Splitter;
-use crate::trim::Streamed;
+use crate::trim::{self, Streamed};
 
 /// The API server gives up on a page after this long too.
 const PAGE_TIMEOUT: Duration = Duration::from_mins(1);
@@ -74,7 +74,11 @@ impl Objects {
             };
             self.splitter.feed(&frame?.into_data().unwrap_or_default());
         }
-        Ok(self.splitter.objects.pop_front())
+        Ok(self
+            .splitter
+            .objects
+            .pop_front()
+            .map(trim::rename_reserved_key))
     }
 }
 

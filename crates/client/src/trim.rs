@@ -22,8 +22,10 @@ use crate::used_fields::{self, Fields};
 /// The decoder accepts 128 levels.
 const MAX_DEPTH: usize = 100;
 const TOO_DEEP: &[u8] = br#""nested too deeply""#;
-/// `serde_json` decodes the text under this key as JSON, whose size was never estimated.
-const EXPANDED_KEY: &str = r#""$serde_json::private::RawValue":"#;
+/// `serde_json` gives this key a meaning of its own. It fails even where it only skips the key, or
+/// decodes the text under it as JSON.
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+const RENAMED_KEY: &str = "_serde_json::private::RawValue";
 
 /// A map whose values are not decoded, and so may hold anything.
 type RawMap<'a> = BTreeMap<String, &'a RawValue>;
@@ -45,7 +47,8 @@ pub fn responses(client: Client) -> Client {
                 return Ok(response);
             }
             let (head, body) = response.into_parts();
-            let trimmed = object(&path, &body.collect_bytes().await?);
+            let json = rename_reserved_key(body.collect_bytes().await?.into());
+            let trimmed = object(&path, &json);
             let body = trimmed.map_err(kube::Error::SerdeError)?;
             Ok::<_, kube::Error>(Response::from_parts(head, body.into()))
         }
@@ -80,6 +83,19 @@ impl<'a> Route<'a> {
     }
 }
 
+/// Renames the key that the decoder reserves. This must come before any decoding.
+pub(crate) fn rename_reserved_key(mut json: Vec<u8>) -> Vec<u8> {
+    for at in 2..json.len() {
+        if json[at] == b'$'
+            && matches!(json[at - 2..at], [b'{' | b',', b'"'])
+            && json[at..].starts_with(RESERVED_KEY.as_bytes())
+        {
+            json[at] = b'_';
+        }
+    }
+    json
+}
+
 /// Trims one object that the API server sent in answer to a request for `path`.
 pub(crate) fn object(path: &str, json: &[u8]) -> serde_json::Result<Vec<u8>> {
     let route = Route::of(path);
@@ -105,8 +121,8 @@ pub(crate) fn object(path: &str, json: &[u8]) -> serde_json::Result<Vec<u8>> {
 
 /// Returns why a spec must not be decoded, if that is so.
 fn refusal(spec: &str) -> Option<String> {
-    if spec.contains(EXPANDED_KEY) {
-        return Some(format!("the key {EXPANDED_KEY} is reserved, so rename it"));
+    if spec.contains(&format!("\"{RENAMED_KEY}\":")) {
+        return Some(format!("the key {RESERVED_KEY} is reserved, so rename it"));
     }
     let too_large = size::check(size::of_json(spec)).err()?;
     Some(too_large.problem)
