@@ -88,15 +88,14 @@ impl Health {
         before == SyncState::Lost
     }
 
-    pub fn fail(&self, resource: &str, error: &Error) {
+    /// Records a failed request. Returns whether that has lost the resource.
+    pub fn fail(&self, resource: &str, error: &Error) -> bool {
         let is_hopeless = self.update(resource, |watched| {
             watched.failures = watched.failures.saturating_add(1);
             watched.error = error.to_string().chars().take(MAX_ERROR_CHARS).collect();
             watched.sync == SyncState::Starting && matches!(error.refusal(), Some(403 | 404))
         });
-        if is_hopeless {
-            self.lose(resource);
-        }
+        is_hopeless && self.lose(resource)
     }
 
     /// Records that the resource must not be relied on. Returns whether that is new.

@@ -136,7 +136,9 @@ where
                     %error,
                     "a watch failed, and will be tried again"
                 );
-                health.fail(&self.resource, &error);
+                if health.fail(&self.resource, &error) {
+                    self.shared.triggers.wake_all();
+                }
             }
         }
     }

@@ -236,10 +236,15 @@ fn the_faults_of_a_workflow_end_while_workflows_cannot_be_read() {
     assert_delays(&step.ping(&other.address()), 50, 0);
     forbid("workflows");
     replace_leader();
+    let start = Instant::now();
     for step in &steps {
         let message = step.wait_for_phase("Paused")["message"].to_string();
         assert!(message.contains("cannot read workflows"), "{message}");
     }
+    assert!(
+        start.elapsed() < Duration::from_secs(15),
+        "they waited for a resync"
+    );
     assert_delays(&step.ping(&other.address()), 0, 0);
     drop(release);
     for step in &steps {
