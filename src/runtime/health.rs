@@ -166,6 +166,7 @@ impl Health {
                     detail,
                     fix: fix.into(),
                     is_warning: false,
+                    unsynced: None,
                 };
                 reported.insert(subject.into(), problem)
             }
@@ -228,6 +229,7 @@ impl Watched {
                  see the API server's health"
                 .into(),
             is_warning: self.sync != SyncState::Lost,
+            unsynced: (self.sync == SyncState::Lost).then(|| resource.into()),
         })
     }
 
@@ -241,6 +243,7 @@ impl Watched {
             ),
             fix: "correct them, or delete them".into(),
             is_warning: true,
+            unsynced: None,
         })
     }
 }

@@ -6,7 +6,7 @@ use std::{fs, thread};
 use faultline_probe::Stream;
 use serde_json::{Value, json};
 
-use crate::harness::cli::faultline;
+use crate::harness::cli::{self, CliOutput, faultline};
 use crate::harness::{
     Frozen, Namespace, Object, PING, Pod, Release, assert_delays, check, eventually, leader,
     leader_pod, merged, named, pod_spec, records, replace_leader, run, sandbox_state,
@@ -250,6 +250,49 @@ fn the_faults_of_a_workflow_end_while_workflows_cannot_be_read() {
     for step in &steps {
         step.wait_for_phase("Running");
     }
+}
+
+#[test]
+fn a_run_fails_if_its_kind_cannot_be_read_when_its_command_ends() {
+    let namespace = Namespace::exclusive();
+    let release = Release::restore_on_drop(&namespace);
+    namespace.pods([("source", 1)]);
+    let spec = merged(named(&["source"]), json!({"action": "error"}));
+    let manifest = namespace.manifest("DNSChaos", "unseen", spec);
+    let [started, stop] =
+        ["started", "stop"].map(|name| sandbox_state().join(format!("{}-{name}", namespace.name)));
+    let script = format!(
+        "touch {}; until [ -e {} ]; do sleep 0.1; done",
+        started.display(),
+        stop.display()
+    );
+    let arguments = [
+        "run",
+        "-n",
+        &namespace.name,
+        "-f-",
+        "--",
+        "timeout",
+        "120",
+        "sh",
+        "-c",
+        &script,
+    ];
+    let running = cli::start(&arguments, &manifest);
+    eventually("the command", || check(started.exists(), |exists| *exists));
+    forbid("dnschaos");
+    replace_leader();
+    await_doctor(1, "dnschaos have not synced");
+    fs::write(stop, "").unwrap();
+    // The run ends its experiment only after it has judged it.
+    eventually("the run to end its experiment", || {
+        let object = namespace.object("DNSChaos", "unseen").get().unwrap();
+        check(object["metadata"]["generation"] != 1, |is_edited| {
+            *is_edited
+        })
+    });
+    drop(release);
+    CliOutput::wait_for(running).says(1, &["Failed", "cannot read dnschaos"]);
 }
 
 #[test]

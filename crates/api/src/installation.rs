@@ -25,4 +25,7 @@ pub struct Problem {
     pub fix: String,
     /// Whether experiments run as usual in spite of it.
     pub is_warning: bool,
+    /// The resource that has not synced, if that is the problem.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsynced: Option<String>,
 }

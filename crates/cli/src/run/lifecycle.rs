@@ -192,14 +192,12 @@ impl<'a> Run<'a> {
         loop {
             let done = tokio::time::timeout(POLL_INTERVAL, &mut work).await;
             self.poll().await?;
-            let has_no_leader =
-                done.is_ok() && Installation::is_known_to_have_no_leader(self.cluster).await;
             for (tracked, earlier) in self.objects.iter_mut().zip(&at_start) {
                 let lapse = match tracked.reinjected_since(earlier) {
                     _ if tracked.status.verdict() == Some(Verdict::Aborted) => None,
                     _ if !tracked.is_in_force() => Some(tracked.status.message().into()),
-                    None if has_no_leader && !tracked.is_over() => {
-                        Some("no controller is at work to renew its lease".into())
+                    None if done.is_ok() && !tracked.is_over() => {
+                        Installation::why_unattended(self.cluster, tracked.object.kind).await
                     }
                     gap => gap,
                 };

@@ -50,11 +50,20 @@ impl Installation {
         Ok(found)
     }
 
-    /// Whether no controller holds the leader Lease. It is false if the user may not read the
-    /// Lease.
-    pub async fn is_known_to_have_no_leader(cluster: &Cluster) -> bool {
-        let leader = async { Self::find(cluster).await?.leader().await };
-        leader.await.is_ok_and(|leader| leader.is_none())
+    /// Why no controller keeps the status of this kind up to date, if that is so. It is `None` if the
+    /// user may not read the leader Lease.
+    pub async fn why_unattended(cluster: &Cluster, kind: &str) -> Option<String> {
+        let installation = Self::find(cluster).await.ok()?;
+        if installation.leader().await.ok()?.is_none() {
+            return Some("no controller is at work to renew its lease".into());
+        }
+        let plural = faultline_api::resource(kind).plural;
+        let mut problems = installation.problems().await.ok()?.into_iter();
+        problems
+            .any(|problem| problem.unsynced.as_ref() == Some(&plural))
+            .then(|| {
+                format!("the controller cannot read {plural}; faultline doctor gives the cause")
+            })
     }
 
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
