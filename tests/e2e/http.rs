@@ -304,3 +304,34 @@ fn beside_a_sidecar_it_acts_behind_the_sidecar_and_does_not_loop_through_it() {
         418
     );
 }
+
+#[test]
+fn thousands_of_open_connections_that_no_rule_matches_are_all_served() {
+    let namespace = Namespace::exclusive();
+    let [client, server] = namespace.pods([("client", 1), ("server", 2)]);
+    let _server_guard = web::serve(&server);
+    let spec = json!({"path": "/never", "delay": "10ms"});
+    let chaos = inject_http(&namespace, "unmatched", "server", "Request", spec);
+    let post = |connection: &mut BufReader<TcpStream>, bytes: usize| {
+        let head = format!("POST / HTTP/1.1\r\nhost: x\r\ncontent-length: {bytes}\r\n\r\n");
+        let header = exchange(connection, &(head + &"x".repeat(bytes)), "content-length: ");
+        let length: usize = header.rsplit(' ').next().unwrap().parse().unwrap();
+        connection
+            .lines()
+            .find(|line| line.as_ref().unwrap().is_empty());
+        connection.read_exact(&mut vec![0; length]).unwrap();
+        assert!(length > bytes);
+    };
+    // A connection that has carried a large body must not keep large buffers.
+    let open = |number| {
+        let mut connection = connect(&client, &server, PORT);
+        post(&mut connection, if number < 400 { 1_000_000 } else { 1 });
+        connection
+    };
+    let mut connections: Vec<_> = (0..3500).map(open).collect();
+    for connection in &mut connections {
+        post(connection, 1);
+    }
+    drop(connections);
+    chaos.remove();
+}

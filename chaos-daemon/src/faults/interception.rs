@@ -12,7 +12,7 @@ use super::pod_network::PodNetwork;
 use super::proxy_share::ProxyShare;
 use crate::kernel::nft::{self, Family};
 use crate::kernel::processes::{Process, Processes};
-use crate::worker::{Slot, Worker, WorkerReport, WorkerRequest};
+use crate::worker::{ProxyMemory, Slot, Worker, WorkerReport, WorkerRequest};
 
 /// A worker drains for 1.5 s. One that has not finished by this time is killed.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -84,7 +84,7 @@ pub fn inject(
     let request = WorkerRequest {
         slot: slot.0.into(),
         owns_table,
-        memory_limit: share.limit(0),
+        memory_limits: Some(share.limits(ProxyMemory::default())),
         ..WorkerRequest::new(Some(desired.effect), desired.until)
     };
     let worker = Worker::start(
@@ -114,7 +114,7 @@ impl ActiveFault for Fault {
         let edited: Option<&Effect> =
             Some(desired.effect).filter(|effect| self.request.effect() != Some(effect));
         let request = WorkerRequest {
-            memory_limit: self.share.limit(self.report.memory),
+            memory_limits: Some(self.share.limits(self.report.memory.unwrap_or_default())),
             ..WorkerRequest::new(edited, desired.until)
         };
         self.report = self

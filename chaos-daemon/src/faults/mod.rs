@@ -17,8 +17,8 @@ use faultline_ledger::{ActiveFault, Batch, BootTime, DesiredFault, Error, Inject
 use faultline_proto::definition::Effect;
 
 use self::disk_share::DiskShares;
-use self::proxy_share::ProxyShare;
-use self::usage::Usage;
+use self::proxy_share::ProxyShares;
+
 use crate::clock;
 use crate::kernel::processes::Processes;
 
@@ -26,7 +26,7 @@ use crate::kernel::processes::Processes;
 pub struct Host {
     pub network: network::Settings,
     disk: DiskShares,
-    proxy_memory: Usage,
+    proxies: ProxyShares,
 }
 
 impl Host {
@@ -36,7 +36,7 @@ impl Host {
         Self {
             network: network::Settings::probe(options),
             disk: DiskShares::default(),
-            proxy_memory: Usage::default(),
+            proxies: ProxyShares::default(),
         }
     }
 }
@@ -85,7 +85,7 @@ impl Batch for HostBatch<'_> {
             )?))),
             Effect::Dns(_) | Effect::Http(_) => Ok(Some(Box::new(interception::inject(
                 self.host.network.has_owned_tables(),
-                ProxyShare::take(&self.host.proxy_memory, tenant)?,
+                self.host.proxies.take(tenant)?,
                 processes,
                 desired,
             )?))),

@@ -37,9 +37,9 @@ pub struct WorkerRequest {
     pub slot: u32,
     #[prost(bool, tag = "6")]
     pub owns_table: bool,
-    /// The most memory that a proxy may hold for its traffic. With 0, the limit stays as it is.
-    #[prost(uint64, tag = "7")]
-    pub memory_limit: u64,
+    /// The most memory that a proxy may hold. With `None`, the limits stay as they are.
+    #[prost(message, optional, tag = "7")]
+    pub memory_limits: Option<ProxyMemory>,
     /// The size of each disk worker's file.
     #[prost(uint64, tag = "8")]
     pub file_bytes: u64,
@@ -72,9 +72,20 @@ pub struct WorkerReport {
     /// How many DNS queries or HTTP messages the fault has matched.
     #[prost(uint64, tag = "3")]
     pub matched: u64,
-    /// The memory that a proxy holds for its traffic.
-    #[prost(uint64, tag = "4")]
-    pub memory: u64,
+    /// The memory that a proxy holds.
+    #[prost(message, optional, tag = "4")]
+    pub memory: Option<ProxyMemory>,
+}
+
+/// A proxy's memory, in bytes.
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub struct ProxyMemory {
+    /// The buffers that every open connection has, even an idle one.
+    #[prost(uint64, tag = "1")]
+    pub connections: u64,
+    /// All the rest.
+    #[prost(uint64, tag = "2")]
+    pub traffic: u64,
 }
 
 pub fn send(mut stream: impl Write, message: &impl Message) -> io::Result<()> {

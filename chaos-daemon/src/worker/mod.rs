@@ -17,7 +17,7 @@ mod stress;
 use faultline_proto::definition::Effect;
 
 use self::control::ControlSocket;
-pub use self::control::{WorkerReport, WorkerRequest};
+pub use self::control::{ProxyMemory, WorkerReport, WorkerRequest};
 pub use self::handle::{COMMAND, Worker};
 #[cfg(any(test, fuzzing))]
 pub use self::http::fuzzing as http_fuzzing;

@@ -11,39 +11,71 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::{Context, Poll, ready};
 
 use cap::Cap;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 use tokio::net::TcpStream;
 
 use crate::kernel::sys;
+use crate::worker::control::ProxyMemory;
 
 #[global_allocator]
 static ALLOCATOR: Cap<System> = Cap::new(System, usize::MAX);
 /// What the process had allocated before it served any traffic.
 static BASELINE: AtomicU64 = AtomicU64::new(0);
-static LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
+static TRAFFIC_LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
+static CONNECTIONS_LIMIT: AtomicU64 = AtomicU64::new(0);
+static OPEN_CONNECTIONS: AtomicU64 = AtomicU64::new(0);
 static WAS_FULL: AtomicBool = AtomicBool::new(false);
 
+/// An idle HTTP/1.1 connection takes about 54 KiB.
+const BYTES_PER_CONNECTION: u64 = 64 << 10;
+/// hyper doubles a connection's buffer after each read that fills it, and keeps that size while the
+/// connection is idle. Reads that stop short of 32 KiB end the doubling there.
+const MAX_READ_BYTES: u64 = (32 << 10) - 1;
 /// Without this limit, a slow reader would leave megabytes in the kernel, where nothing counts
 /// them.
 const MAX_UNSENT_BYTES: i32 = 64 << 10;
-const FULL: &str = "the proxy reached its share of memory, which is at most 64 MiB, so \
-     some connections or queries were dropped";
+const FULL: &str =
+    "the proxy reached its share of memory, so some connections or queries were dropped";
 
 pub fn set_baseline() {
     BASELINE.store(ALLOCATOR.allocated() as u64, Relaxed);
 }
 
-pub fn set_limit(bytes: u64) {
-    LIMIT.store(bytes, Relaxed);
+pub fn set_limits(limits: ProxyMemory) {
+    CONNECTIONS_LIMIT.store(limits.connections, Relaxed);
+    TRAFFIC_LIMIT.store(limits.traffic, Relaxed);
 }
 
-pub fn used() -> u64 {
-    (ALLOCATOR.allocated() as u64).saturating_sub(BASELINE.load(Relaxed))
+/// Whatever connections take beyond their limit counts as traffic.
+pub fn used() -> ProxyMemory {
+    let total = (ALLOCATOR.allocated() as u64).saturating_sub(BASELINE.load(Relaxed));
+    let allowed = OPEN_CONNECTIONS.load(Relaxed) * BYTES_PER_CONNECTION;
+    let connections = allowed.min(CONNECTIONS_LIMIT.load(Relaxed)).min(total);
+    ProxyMemory {
+        connections,
+        traffic: total - connections,
+    }
+}
+
+/// Counts a connection or a query as open until it is dropped.
+pub struct Connection(());
+
+impl Connection {
+    pub fn open() -> Self {
+        OPEN_CONNECTIONS.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        OPEN_CONNECTIONS.fetch_sub(1, Relaxed);
+    }
 }
 
 /// Fails if the proxy must take in nothing more.
 pub fn check() -> io::Result<()> {
-    if used() <= LIMIT.load(Relaxed) {
+    if used().traffic <= TRAFFIC_LIMIT.load(Relaxed) {
         return Ok(());
     }
     WAS_FULL.store(true, Relaxed);
@@ -56,12 +88,12 @@ pub fn caveat() -> Option<&'static str> {
 }
 
 /// A connection whose reads fail while the proxy is over its limit.
-pub struct Limited(TcpStream);
+pub struct Limited(Take<TcpStream>);
 
 impl Limited {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         sys::set_max_unsent_bytes(&stream, MAX_UNSENT_BYTES)?;
-        Ok(Self(stream))
+        Ok(Self(stream.take(MAX_READ_BYTES)))
     }
 }
 
@@ -71,6 +103,7 @@ impl AsyncRead for Limited {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
+        self.0.set_limit(MAX_READ_BYTES);
         // The limit is checked after the read, so that an idle connection is left alone.
         ready!(Pin::new(&mut self.0).poll_read(context, buffer))?;
         Poll::Ready(check())
@@ -83,7 +116,7 @@ impl AsyncWrite for Limited {
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
+        Pin::new(self.0.get_mut()).poll_write(context, bytes)
     }
 
     fn poll_write_vectored(
@@ -91,7 +124,7 @@ impl AsyncWrite for Limited {
         context: &mut Context,
         slices: &[io::IoSlice],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(context, slices)
+        Pin::new(self.0.get_mut()).poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -99,10 +132,10 @@ impl AsyncWrite for Limited {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
+        Pin::new(self.0.get_mut()).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+        Pin::new(self.0.get_mut()).poll_shutdown(context)
     }
 }

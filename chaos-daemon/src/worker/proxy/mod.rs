@@ -87,8 +87,8 @@ pub fn run<R: ProxyRule>(
             nft::table_stats(&mut netfilter, &table)?.rules > 0,
             "something in the pod removed the fault's rules"
         );
-        if request.memory_limit > 0 {
-            memory::set_limit(request.memory_limit);
+        if let Some(limits) = request.memory_limits {
+            memory::set_limits(limits);
         }
         let until = if request.is_last { 0 } else { request.until };
         if std::mem::replace(&mut live_until, until) != until {

@@ -45,7 +45,7 @@ impl ProxyState {
         WorkerReport {
             matched: self.matched.load(Ordering::Relaxed),
             caveat: memory::caveat().unwrap_or(*self.caveat.lock()).into(),
-            memory: memory::used(),
+            memory: Some(memory::used()),
             ..WorkerReport::default()
         }
     }
@@ -59,8 +59,9 @@ impl ProxyState {
     }
 
     /// Each connection or query holds a permit. A recovery waits briefly for all to be dropped.
-    pub async fn acquire_permit(&self) -> Option<OwnedSemaphorePermit> {
-        self.permits.clone().acquire_owned().await.ok()
+    pub async fn acquire_permit(&self) -> Option<(OwnedSemaphorePermit, memory::Connection)> {
+        let permit = self.permits.clone().acquire_owned().await.ok()?;
+        Some((permit, memory::Connection::open()))
     }
 
     pub fn is_busy(&self) -> bool {
