@@ -138,16 +138,18 @@ fn far_times_and_deep_nesting_stop_neither_a_new_leader_nor_the_command_line() {
     ];
     namespace.kubectl(&await_running, "").unwrap();
 
-    // The decoder reserves this key, and the watch must get past it.
-    let selector = json!({"annotationSelectors": {"$serde_json::private::RawValue": "1"}});
+    // The decoder reserves this key, and the watch must get past it. This test's client could not.
+    let selector = json!({"annotationSelectors": {"KEY": "1"}});
     let spec = json!({"action": "pod-failure", "mode": "one", "selector": selector});
-    let status = namespace
-        .create("PodChaos", "reserved", spec)
-        .wait_for_phase("Failed");
-    assert!(
-        status["message"].to_string().contains("is reserved"),
-        "{status}"
-    );
+    let manifest = namespace.manifest("PodChaos", "reserved", spec);
+    let manifest = manifest.replace("KEY", "$serde_json::private::RawValue");
+    namespace.kubectl(&["create", "-f-"], &manifest).unwrap();
+    eventually("its refusal", || {
+        let get = ["get", "podchaos/reserved", "-ojsonpath={.status.message}"];
+        check(namespace.kubectl(&get, "").unwrap(), |message| {
+            message.contains("is reserved")
+        })
+    });
 
     let successor = replace_leader();
     namespace.inject("slow", &["source"], delay(50, json!({})));
@@ -170,9 +172,14 @@ fn far_times_and_deep_nesting_stop_neither_a_new_leader_nor_the_command_line() {
     assert_eq!(image.unwrap(), IMAGE);
     let log = run("kubectl", &["logs", "-nfaultline", &successor], "").unwrap();
     assert!(log.contains("leading") && !log.contains("not-for-logs"));
-    namespace
-        .kubectl(&["delete", "podchaos,pod,service", "odd"], "")
-        .unwrap();
+    let odd = [
+        "delete",
+        "podchaos/reserved",
+        "podchaos/odd",
+        "pod/odd",
+        "service/odd",
+    ];
+    namespace.kubectl(&odd, "").unwrap();
 }
 
 #[test]
