@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::harness::cli::faultline;
 use crate::harness::{
-    Namespace, Object, Pod, Policy, check, condition, eventually, merged, named, pod_spec, records,
-    run,
+    Namespace, Object, Pod, Policy, check, condition, erase_pod, eventually, merged, named,
+    pod_spec, records, run,
 };
 
 const IMAGE: &str = "sandbox.local/workload:1";
@@ -214,7 +214,8 @@ fn an_eviction_that_two_budgets_refuse_is_no_strike_when_the_pod_goes_later() {
             .to_string()
             .contains("more than one PodDisruptionBudget")
     });
-    victim.object.remove();
+    // Budgets do not cover a terminating pod, so a retry just then would really strike it.
+    erase_pod(&namespace.name, &victim.object.name);
     let status = chaos.wait("to end", |status| status["finishedAt"].is_string());
     assert_eq!(
         (&status["phase"], &records(&status)[0]["injectedCount"]),

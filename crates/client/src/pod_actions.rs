@@ -25,8 +25,8 @@ pub async fn perform(client: &Client, experiment_uid: &str, target: &PodRequest)
         PodAction::Fail => pod_failure::fail(&api, target, experiment_uid).await,
         PodAction::Restore => pod_failure::restore(&api, target, &[experiment_uid.into()]).await,
     };
-    // An admission webhook that is down, or a pod with two disruption budgets, gives a 500 too. If
-    // the pod stands after that answer, whatever removes it later is not this request.
+    // An admission webhook that is down gives a 500 too. If the pod stands after that answer,
+    // whatever removes it later is not this request.
     if let Err(Error::Refused(status)) = &result
         && status.code == 500
         && matches!(target.action, PodAction::Delete { .. })
@@ -100,6 +100,10 @@ async fn evict(api: &Api<Pod>, target: &PodRequest, grace_seconds: u32) -> Resul
     let Error::Refused(status) = &error else {
         return Err(error);
     };
+    // This refusal has the code 500, and nothing but its text tells it from a failure.
+    if status.message.contains("more than one PodDisruptionBudget") {
+        return Ok(Outcome::untouched(error.to_string()));
+    }
     match status
         .details
         .iter()

@@ -30,6 +30,15 @@ fn call(method: &str, body: &Value) -> Value {
     RUNTIME.block_on(send(method, body.clone()))
 }
 
+/// Removes a pod in one step. The API server would first mark it as terminating.
+pub fn erase_pod(namespace: &str, name: &str) {
+    let key = format!("/registry/pods/{namespace}/{name}");
+    assert_eq!(
+        call("deleterange", &json!({"key": bytes(&key)}))["deleted"],
+        "1"
+    );
+}
+
 fn bytes(text: &str) -> ByteString {
     ByteString(text.into())
 }

@@ -17,7 +17,7 @@ mod usage;
 mod wait;
 pub mod web;
 
-pub use self::etcd::{BrokenPodWatches, SeededPods};
+pub use self::etcd::{BrokenPodWatches, SeededPods, erase_pod};
 pub use self::fake_nodes::FakeNodes;
 pub use self::manifest::{PAUSE, merged, named, pod_spec};
 pub use self::namespace::Namespace;
