@@ -98,7 +98,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::controllers::experiment::tests::Fixture;
+    use crate::controllers::experiment::testing::Fixture;
 
     #[test]
     fn checks_gate_the_injection_and_a_failure_is_final() {

@@ -23,7 +23,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::controllers::experiment::tests::Fixture;
+    use crate::controllers::experiment::testing::Fixture;
 
     #[test]
     fn is_held_exactly_while_a_fault_may_be_in_force() {

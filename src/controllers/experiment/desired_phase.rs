@@ -75,7 +75,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::controllers::experiment::tests::Fixture;
+    use crate::controllers::experiment::testing::Fixture;
 
     #[test]
     fn the_first_reason_to_stop_wins() {

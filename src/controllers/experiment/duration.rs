@@ -64,7 +64,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::controllers::experiment::tests::Fixture;
+    use crate::controllers::experiment::testing::Fixture;
 
     #[test]
     fn expires_once_and_for_all() {

@@ -98,7 +98,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::controllers::experiment::tests::Fixture;
+    use crate::controllers::experiment::testing::Fixture;
 
     #[test]
     fn a_stored_experiment_goes_on_from_where_chaos_mesh_left_it() {

@@ -15,6 +15,8 @@ mod reconciler;
 mod records;
 mod summary;
 #[cfg(test)]
+mod testing;
+#[cfg(test)]
 mod tests;
 
 pub use self::reconciler::ExperimentReconciler;
