@@ -1,0 +1,152 @@
+//! The three kinds of probe that a check can run.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::Deserialize;
+
+use crate::schema::{rule, text};
+use crate::values::{Count, Latency};
+
+pub(super) const URL_ADVICE: &str = "must be a whole URL that starts with http:// or https://";
+
+pub type Headers = BTreeMap<String, Vec<String>>;
+
+fn headers(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "maxProperties": 32,
+        "additionalProperties": {"type": "array", "maxItems": 8, "items": text(8192)},
+    })
+}
+
+/// An HTTP request that the controller sends. The controller follows redirects.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Http {
+    /// The URL to request. A Service's name must include its namespace, as in
+    /// http://cart.shop/health.
+    #[schemars(
+        length(max = 2048),
+        extend("x-kubernetes-validations" = [rule("self.matches('^https?://')", URL_ADVICE)]),
+    )]
+    pub url: String,
+    /// The request's method. The default is GET.
+    #[serde(default)]
+    pub method: Method,
+    /// The request's headers. Each name maps to a list of values.
+    #[serde(default)]
+    #[schemars(schema_with = "headers")]
+    pub headers: Headers,
+    /// The request's body.
+    #[serde(default)]
+    #[schemars(length(max = 65_536))]
+    pub body: String,
+    pub criteria: Criteria,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Method {
+    #[default]
+    Get,
+    Post,
+}
+
+/// The conditions that a healthy response meets.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Criteria {
+    /// The expected status code or range of codes, such as "200" or "200-299".
+    pub status_code: Count,
+    /// Text that must appear in the first MiB of the response's body.
+    #[serde(default)]
+    #[schemars(length(max = 1024))]
+    pub body_contains: String,
+    /// The longest that the request and its response may take. It has an effect only if it is
+    /// shorter than timeoutSeconds.
+    pub max_latency: Option<Latency>,
+}
+
+impl Criteria {
+    pub fn codes(&self) -> Option<RangeInclusive<u16>> {
+        let (first, last) = self
+            .status_code
+            .0
+            .split_once('-')
+            .unwrap_or((&self.status_code.0, &self.status_code.0));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+            .filter(|codes| !codes.is_empty() && *codes.end() < 1000)
+    }
+}
+
+/// A Prometheus instant query. The probe passes if the query returns at least one sample, and every
+/// sample meets the threshold.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Prometheus {
+    /// The URL of the Prometheus server, without /api/v1/query.
+    #[schemars(
+        length(max = 2048),
+        extend("x-kubernetes-validations" = [rule("self.matches('^https?://')", URL_ADVICE)]),
+    )]
+    pub url: String,
+    /// The request's headers. Each name maps to a list of values.
+    #[serde(default)]
+    #[schemars(schema_with = "headers")]
+    pub headers: Headers,
+    /// The query to run, in PromQL.
+    #[schemars(length(min = 1, max = 8192))]
+    pub query: String,
+    /// How a healthy sample compares with the threshold.
+    pub operator: Comparison,
+    /// The number that each sample is compared with. Put it in quotes unless it is a whole number.
+    pub threshold: Count,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum Comparison {
+    #[serde(rename = "<")]
+    Below,
+    #[serde(rename = "<=")]
+    AtMost,
+    #[serde(rename = "==")]
+    Equal,
+    #[serde(rename = "!=")]
+    Unequal,
+    #[serde(rename = ">=")]
+    AtLeast,
+    #[serde(rename = ">")]
+    Above,
+}
+
+impl Comparison {
+    /// Compares two values. The result is false if they have no order, as when one is NaN.
+    pub fn holds<T: PartialOrd>(self, left: &T, right: &T) -> bool {
+        left.partial_cmp(right).is_some_and(|order| match self {
+            Self::Below => order.is_lt(),
+            Self::AtMost => order.is_le(),
+            Self::Equal => order.is_eq(),
+            Self::Unequal => order.is_ne(),
+            Self::AtLeast => order.is_ge(),
+            Self::Above => order.is_gt(),
+        })
+    }
+}
+
+/// A probe that passes when enough pods are Ready.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Readiness {
+    /// The namespace of the pods. The default is this object's namespace. You must be allowed to
+    /// list pods in it.
+    #[schemars(length(min = 1, max = 63))]
+    pub namespace: Option<String>,
+    /// Labels that the pods must have.
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(63)))]
+    pub label_selectors: BTreeMap<String, String>,
+    /// The number of matching pods that must be Ready.
+    #[schemars(range(min = 1))]
+    pub min_ready: u32,
+}
