@@ -65,7 +65,8 @@ pub trait ActiveFault: Send {
     /// Returns the counts as of the last `converge`.
     fn counts(&self) -> Counts;
 
-    /// Says how the fault falls short of what is desired. It is empty if there is nothing to say.
+    /// Says how the fault falls short of what is desired, with a line for each way. It is empty if
+    /// there is nothing to say.
     fn caveat(&self) -> String {
         String::new()
     }

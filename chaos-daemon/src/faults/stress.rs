@@ -1,6 +1,7 @@
 //! Stress faults. One worker process loads the CPU and the disk. Another holds the memory, so that
 //! the OOM killer can kill it alone.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use faultline_ledger::{ActiveFault, BootTime, DesiredFault, Error};
@@ -27,7 +28,7 @@ pub struct Fault {
     disk: DiskShares,
     tenant: String,
     until: BootTime,
-    caveat: String,
+    caveats: BTreeSet<String>,
 }
 
 fn stress_of<'a>(desired: &DesiredFault<'a>) -> Result<&'a Stress, Error> {
@@ -56,7 +57,7 @@ pub fn inject(
         disk: disk.clone(),
         tenant: tenant.into(),
         until: desired.until,
-        caveat: String::new(),
+        caveats: BTreeSet::new(),
     };
     fault.converge(desired)?;
     Ok(fault)
@@ -106,11 +107,14 @@ impl ActiveFault for Fault {
     }
 
     fn caveat(&self) -> String {
-        if !self.caveat.is_empty() {
-            return self.caveat.clone();
-        }
-        let mut grants = self.workers.iter().filter_map(|(.., grant)| grant.as_ref());
-        grants.find_map(DiskGrant::caveat).unwrap_or_default()
+        let grants = self.workers.iter().filter_map(|(.., grant)| grant.as_ref());
+        let all: Vec<String> = self
+            .caveats
+            .iter()
+            .cloned()
+            .chain(grants.filter_map(DiskGrant::caveat))
+            .collect();
+        all.join("\n")
     }
 
     fn recover(self: Box<Self>) -> Counts {
@@ -124,20 +128,19 @@ impl Fault {
         for (part, worker, grant) in std::mem::take(&mut self.workers) {
             match worker.try_receive(Duration::ZERO) {
                 Ok(report) => {
-                    self.record_caveat(report.unwrap_or_default());
+                    self.record_caveat(&report.unwrap_or_default());
                     self.workers.push((part, worker, grant));
                 }
-                Err(Error::Kernel { .. }) => self.caveat = RESTARTED_CAVEAT.into(),
+                Err(Error::Kernel { .. }) => _ = self.caveats.insert(RESTARTED_CAVEAT.into()),
                 Err(error) => return Err(error),
             }
         }
         Ok(())
     }
 
-    fn record_caveat(&mut self, report: WorkerReport) {
-        if self.caveat.is_empty() {
-            self.caveat = report.caveat;
-        }
+    fn record_caveat(&mut self, report: &WorkerReport) {
+        self.caveats
+            .extend(report.caveat.lines().map(str::to_owned));
     }
 
     fn start(&mut self, part: &Stress, desired: &DesiredFault) -> Result<(), Error> {
@@ -164,7 +167,7 @@ impl Fault {
         if !self.init.is_alive() {
             return Err(Error::ContainerStopped);
         }
-        self.record_caveat(report);
+        self.record_caveat(&report);
         self.workers.push((part.clone(), worker, grant));
         Ok(())
     }

@@ -18,8 +18,8 @@ pub enum ObservedState {
     Restarting(String),
     /// A failed pod is restored, and the wait for it to run again has ended with this warning.
     NotRestarted(String),
-    /// The fault is in force or, if it is a one-shot such as a kill, has been carried out. Any text
-    /// says how the effect falls short of what was requested.
+    /// The fault is in force or, if it is a one-shot such as a kill, has been carried out. Each line
+    /// of the text says how the effect falls short of what was requested.
     InForce(String),
     /// A one-shot fault was carried out, and is no longer requested.
     Struck,

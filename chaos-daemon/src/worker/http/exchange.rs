@@ -166,7 +166,7 @@ impl<S: Connect> Connection<S> {
     }
 
     fn cannot_edit(&self, reason: &'static str) -> Response<Body> {
-        self.context.state.set_caveat(reason);
+        self.context.state.add_caveat(reason);
         bad_gateway(reason)
     }
 

@@ -102,7 +102,7 @@ impl ProxyRule for HttpRule {
                         }
                     }
                 }
-                context.state.set_caveat(OPAQUE_TLS);
+                context.state.add_caveat(OPAQUE_TLS);
             }
             return Ok(copy_bidirectional(&mut client, &mut server_stream)
                 .await

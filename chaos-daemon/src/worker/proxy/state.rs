@@ -1,5 +1,6 @@
 //! The state that a proxy's tasks share, and the marked sockets on which they reach real servers.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -28,7 +29,7 @@ pub struct ProxyState {
     mark: u32,
     permits: Arc<Semaphore>,
     matched: AtomicU64,
-    caveat: Mutex<&'static str>,
+    caveats: Mutex<BTreeSet<&'static str>>,
 }
 
 impl ProxyState {
@@ -37,14 +38,21 @@ impl ProxyState {
             mark: u32::from_ne_bytes(slot.mark()),
             permits: Semaphore::new(MAX_IN_FLIGHT).into(),
             matched: 0.into(),
-            caveat: "".into(),
+            caveats: Mutex::default(),
         }
     }
 
     pub fn report(&self) -> WorkerReport {
+        let caveats: Vec<&str> = self
+            .caveats
+            .lock()
+            .iter()
+            .copied()
+            .chain(memory::caveat())
+            .collect();
         WorkerReport {
             matched: self.matched.load(Ordering::Relaxed),
-            caveat: memory::caveat().unwrap_or(*self.caveat.lock()).into(),
+            caveat: caveats.join("\n"),
             memory: Some(memory::used()),
             ..WorkerReport::default()
         }
@@ -54,8 +62,8 @@ impl ProxyState {
         self.matched.fetch_add(1, Ordering::Relaxed);
     }
 
-    pub fn set_caveat(&self, caveat: &'static str) {
-        *self.caveat.lock() = caveat;
+    pub fn add_caveat(&self, caveat: &'static str) {
+        self.caveats.lock().insert(caveat);
     }
 
     /// Each connection or query holds a permit. A recovery waits briefly for all to be dropped.
@@ -116,7 +124,7 @@ impl<R> ProxyContext<R> {
         if nanos > 0 {
             let _permit = DELAY_PERMITS
                 .try_acquire()
-                .inspect_err(|_| self.state.set_caveat(TOO_MANY_DELAYED))?;
+                .inspect_err(|_| self.state.add_caveat(TOO_MANY_DELAYED))?;
             _ = timeout(Duration::from_nanos(nanos), self.recovering()).await;
         }
         Ok(())
