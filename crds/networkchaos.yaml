@@ -164,6 +164,34 @@ spec:
                           - GET
                           - POST
                           type: string
+                        secret:
+                          description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                          properties:
+                            caKey:
+                              description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            headers:
+                              additionalProperties:
+                                maxLength: 253
+                                type: string
+                              description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                              maxProperties: 32
+                              type: object
+                            name:
+                              description: The name of the Secret.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of a Secret in this namespace
+                                rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'say what to take from the Secret: give headers, caKey or both'
+                            rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                         url:
                           description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                           maxLength: 2048
@@ -212,8 +240,13 @@ spec:
                       - Synchronous
                       - Continuous
                       type: string
+                    name:
+                      description: The name that messages, reports and metrics use for this check.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
                     prometheus:
-                      description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
+                      description: A Prometheus instant query. The probe passes if the query returns at least one sample, every sample meets the threshold, and Prometheus gives no warning.
                       properties:
                         headers:
                           additionalProperties:
@@ -225,6 +258,12 @@ spec:
                           description: The request's headers. Each name maps to a list of values.
                           maxProperties: 32
                           type: object
+                        noData:
+                          description: Whether the probe passes or fails when the answer is empty or NaN, as an error ratio is on an idle service. The default is Fail.
+                          enum:
+                          - Pass
+                          - Fail
+                          type: string
                         operator:
                           description: How a healthy sample compares with the threshold.
                           enum:
@@ -240,6 +279,34 @@ spec:
                           maxLength: 8192
                           minLength: 1
                           type: string
+                        secret:
+                          description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                          properties:
+                            caKey:
+                              description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            headers:
+                              additionalProperties:
+                                maxLength: 253
+                                type: string
+                              description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                              maxProperties: 32
+                              type: object
+                            name:
+                              description: The name of the Secret.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be the name of a Secret in this namespace
+                                rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: 'say what to take from the Secret: give headers, caKey or both'
+                            rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                         threshold:
                           description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                           maxLength: 32
@@ -263,6 +330,15 @@ spec:
                       maximum: 1000
                       minimum: 1
                       type: integer
+                    recoverWithin:
+                      description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                        rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                      - message: must be at least 1s, such as 60s
+                        rule: duration(self) >= duration('1s')
                     successThreshold:
                       description: The number of consecutive successes that pass the check. The default is 1.
                       format: int64
@@ -289,6 +365,9 @@ spec:
                     rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
                 maxItems: 8
                 type: array
+                x-kubernetes-validations:
+                - message: 'two checks have the same name: give each its own'
+                  rule: self.all(c, !has(c.name) || self.exists_one(d, has(d.name) && d.name == c.name))
               corrupt:
                 description: Flips one bit in packets.
                 properties:
@@ -500,6 +579,9 @@ spec:
                 x-kubernetes-validations:
                 - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                   rule: self == ''
+              requireEffect:
+                description: Gives the verdict Failed if the fault counts packets and has matched none.
+                type: boolean
               scheduler:
                 description: This field is not supported. Use a Schedule to repeat an experiment.
                 properties:
@@ -785,7 +867,7 @@ spec:
             description: Which targets have the fault, and why the others do not. Only the controller writes the status.
             properties:
               cause:
-                description: Why the verdict is not Passed.
+                description: Why the verdict is not Passed. With Passed, it is set only if no packet matched.
                 type: string
               checkResults:
                 description: The first result of each check and each later change of outcome, up to the last 50.
@@ -793,7 +875,7 @@ spec:
                   description: A probe whose outcome differs from that of the previous probe.
                   properties:
                     check:
-                      description: The field of the spec that defines the check.
+                      description: The check's name, or else the field of the spec that defines it.
                       type: string
                     message:
                       description: Why the probe failed.
@@ -812,6 +894,113 @@ spec:
                   - check
                   - time
                   - outcome
+                  type: object
+                type: array
+              checks:
+                description: What the probes of each check have shown, in the order of the spec.
+                items:
+                  description: What the probes of one check have shown. While the check's outcome stays the same, this is written about every 10 seconds.
+                  properties:
+                    consecutiveFailures:
+                      description: The number of probes in a row, up to the last one, that failed.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    consecutiveSuccesses:
+                      description: The number of probes in a row, up to the last one, that succeeded.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    failures:
+                      description: How many of those probes failed.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    field:
+                      description: The field of the spec that defines the check, such as checks[0] or precondition.
+                      type: string
+                    healthyMilliseconds:
+                      description: How much of that time the service was seen to be healthy.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    lastError:
+                      description: Why the most recent failed probe failed.
+                      type: string
+                    lastProbeAt:
+                      description: When the last probe ended.
+                      format: date-time
+                      type: string
+                    lowerIsWorse:
+                      description: Whether a lower value in the series is the less healthy one.
+                      type: boolean
+                    message:
+                      description: Why the result is not Passed.
+                      type: string
+                    name:
+                      description: The check's name, or else its field.
+                      type: string
+                    nextProbeAt:
+                      description: When the next probe is due.
+                      format: date-time
+                      type: string
+                    passingSince:
+                      description: When the first of those successful probes was answered.
+                      format: date-time
+                      type: string
+                    probes:
+                      description: The number of probes that began and ended within that time.
+                      format: int64
+                      maximum: 4294967295
+                      minimum: 0
+                      type: integer
+                    recentlyUnwatchedMilliseconds:
+                      description: The part of unwatchedMilliseconds that came after the last successful probe.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    result:
+                      description: How the check ended. Undecided means that its probes do not show that the service held.
+                      enum:
+                      - Passed
+                      - Failed
+                      - Undecided
+                      type: string
+                    series:
+                      description: Up to 60 probes, oldest first. In a longer run, a point stands for the worst of the probes up to the next point.
+                      items:
+                        properties:
+                          failed:
+                            description: Whether the probe failed.
+                            type: boolean
+                          time:
+                            description: When the probe began.
+                            format: date-time
+                            type: string
+                          value:
+                            description: The latency in seconds, the value of the query, or the number of Ready pods. It is absent if there was none, or if safety.recordCheckValues is off.
+                            type: string
+                        type: object
+                      type: array
+                    timeToRecover:
+                      description: For a check with recoverWithin, how long after the fault it passed again, such as 4.200s.
+                      type: string
+                    unwatchedMilliseconds:
+                      description: For how long in all a probe was due and no controller sent it.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    watchedFrom:
+                      description: When the time that the check is judged on began, which is when the fault came into force.
+                      format: date-time
+                      type: string
+                    watchedUntil:
+                      description: When the time that the check is judged on ended.
+                      format: date-time
+                      type: string
                   type: object
                 type: array
               checksPassedAt:
@@ -1049,6 +1238,31 @@ spec:
                 description: Data that Chaos Mesh stored. Faultline keeps it and does not use it.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              lapses:
+                description: The first few targets that did not have the fault for all of its time. With any, the verdict is not Passed.
+                items:
+                  properties:
+                    reason:
+                      description: PodGone means that the pod was deleted or evicted. Interrupted means that its daemon restarted or its lease ran out. Unconfirmed means that nothing showed the fault to be in force at the end. NoTarget means that followPods had no pod to follow at the end.
+                      enum:
+                      - PodGone
+                      - Interrupted
+                      - Unconfirmed
+                      - NoTarget
+                      type: string
+                    target:
+                      description: The target's name, as in its record. It is empty if the lapse concerns all targets.
+                      type: string
+                    time:
+                      description: When the controller learned of it.
+                      format: date-time
+                      type: string
+                  required:
+                  - target
+                  - reason
+                  - time
+                  type: object
+                type: array
               matchedPackets:
                 description: The number of packets that the fault has applied to. With a loss of 10%, a tenth of these packets were dropped.
                 format: int64
@@ -1081,7 +1295,7 @@ spec:
                 description: The addresses that each host name in the spec resolves to.
                 type: object
               verdict:
-                description: How an experiment with checks ended. The verdict never changes once it is set.
+                description: How the experiment ended. The verdict never changes once it is set.
                 enum:
                 - Passed
                 - Failed
@@ -1124,6 +1338,9 @@ spec:
         - fieldPath: .spec.ports
           message: 'what an experiment aims at cannot change: delete it and create a new one'
           rule: 'self.spec == oldSelf.spec || (self.spec.?ports.hasValue() && oldSelf.spec.?ports.hasValue() ? self.spec.ports == oldSelf.spec.ports : self.spec.?ports.orValue([]) == [] && oldSelf.spec.?ports.orValue([]) == [])'
+        - fieldPath: .spec.requireEffect
+          message: 'what an experiment aims at cannot change: delete it and create a new one'
+          rule: 'self.spec == oldSelf.spec || (self.spec.?requireEffect.hasValue() && oldSelf.spec.?requireEffect.hasValue() ? self.spec.requireEffect == oldSelf.spec.requireEffect : self.spec.?requireEffect.orValue(false) == false && oldSelf.spec.?requireEffect.orValue(false) == false)'
         - fieldPath: .spec.selector
           message: 'what an experiment aims at cannot change: delete it and create a new one'
           rule: 'self.spec == oldSelf.spec || (self.spec.?selector.?annotationSelectors.hasValue() && oldSelf.spec.?selector.?annotationSelectors.hasValue() ? self.spec.selector.annotationSelectors == oldSelf.spec.selector.annotationSelectors : self.spec.?selector.?annotationSelectors.orValue({}) == {} && oldSelf.spec.?selector.?annotationSelectors.orValue({}) == {}) && (self.spec.?selector.?expressionSelectors.hasValue() && oldSelf.spec.?selector.?expressionSelectors.hasValue() ? self.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) == oldSelf.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) : self.spec.?selector.?expressionSelectors.orValue([]) == [] && oldSelf.spec.?selector.?expressionSelectors.orValue([]) == []) && (self.spec.?selector.?fieldSelectors.hasValue() && oldSelf.spec.?selector.?fieldSelectors.hasValue() ? self.spec.selector.fieldSelectors == oldSelf.spec.selector.fieldSelectors : self.spec.?selector.?fieldSelectors.orValue({}) == {} && oldSelf.spec.?selector.?fieldSelectors.orValue({}) == {}) && (self.spec.?selector.?labelSelectors.hasValue() && oldSelf.spec.?selector.?labelSelectors.hasValue() ? self.spec.selector.labelSelectors == oldSelf.spec.selector.labelSelectors : self.spec.?selector.?labelSelectors.orValue({}) == {} && oldSelf.spec.?selector.?labelSelectors.orValue({}) == {}) && (self.spec.?selector.?namespaces.hasValue() && oldSelf.spec.?selector.?namespaces.hasValue() ? self.spec.selector.namespaces == oldSelf.spec.selector.namespaces : self.spec.?selector.?namespaces.orValue([]) == [] && oldSelf.spec.?selector.?namespaces.orValue([]) == []) && (self.spec.?selector.?nodeSelectors.hasValue() && oldSelf.spec.?selector.?nodeSelectors.hasValue() ? self.spec.selector.nodeSelectors == oldSelf.spec.selector.nodeSelectors : self.spec.?selector.?nodeSelectors.orValue({}) == {} && oldSelf.spec.?selector.?nodeSelectors.orValue({}) == {}) && (self.spec.?selector.?nodes.hasValue() && oldSelf.spec.?selector.?nodes.hasValue() ? self.spec.selector.nodes == oldSelf.spec.selector.nodes : self.spec.?selector.?nodes.orValue([]) == [] && oldSelf.spec.?selector.?nodes.orValue([]) == []) && (self.spec.?selector.?podPhaseSelectors.hasValue() && oldSelf.spec.?selector.?podPhaseSelectors.hasValue() ? self.spec.selector.podPhaseSelectors == oldSelf.spec.selector.podPhaseSelectors : self.spec.?selector.?podPhaseSelectors.orValue([]) == [] && oldSelf.spec.?selector.?podPhaseSelectors.orValue([]) == []) && (self.spec.?selector.?pods.hasValue() && oldSelf.spec.?selector.?pods.hasValue() ? self.spec.selector.pods == oldSelf.spec.selector.pods : self.spec.?selector.?pods.orValue({}) == {} && oldSelf.spec.?selector.?pods.orValue({}) == {})'

@@ -26,12 +26,14 @@ safety:
   # Of the pods that spec.selector matches, rounded up.
   maxTargetPercent: 100
   allowFollowPods: true
-  # Lets the controller get a Secret by name, which only HTTPChaos with tls needs.
+  # Lets the controller get a Secret by name, which only HTTPChaos with tls and checks with a secret need.
   allowSecrets: true
   # Lets the controller create pods and read their logs, which only a Workflow's Tasks need.
   allowTasks: true
   # Lets checks probe loopback and link-local addresses, where clouds keep their metadata.
   allowLocalProbes: false
+  # Lets statuses hold what checks measure. Whoever may read an experiment can then read those values.
+  recordCheckValues: true
 
 # These three have Chaos Mesh's names. With false, Faultline serves targetNamespace alone.
 clusterScoped: true

@@ -28,6 +28,7 @@ pub mod parts {
     pub use crate::controllers::{Context, Settings, start};
     pub use crate::daemons::Settings as DaemonSettings;
     pub use crate::daemons::dialer::{Connection, Dialer};
+    pub use crate::probes::{Network, Stream};
     pub use crate::runtime::health::Health;
     pub use crate::runtime::leader_election::LeaderElection;
     pub use crate::runtime::{clock, spawner};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::bail;
 use faultline_telemetry::Probe;
 use kube::Api;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use crate::daemons::certificates::{self, Source};
 use crate::daemons::dialer::GrpcDialer;
 use crate::options::Options;
-use crate::runtime::cache::Cache;
+use crate::probes::TcpNetwork;
 use crate::runtime::connect::connect;
 use crate::runtime::health::Health;
 use crate::runtime::leader_election::LeaderElection;
@@ -53,9 +53,9 @@ pub fn run_as_leader<Work: Future<Output = anyhow::Result<()>> + Send>(
         .build()?
         .block_on(async {
             prepare.await?;
-            let cache = Arc::<OnceLock<Arc<RwLock<Cache>>>>::default();
+            let leading = Arc::<OnceLock<Arc<controllers::Context>>>::default();
             let health = Arc::<Health>::default();
-            serve(cache.clone(), health.clone(), &workers)?;
+            serve(leading.clone(), health.clone(), &workers)?;
             let leases = Api::namespaced(connect().await?, &options.namespace);
             let mut terminate = signal(SignalKind::terminate())?;
             let mut election = tokio::select! {
@@ -65,9 +65,10 @@ pub fn run_as_leader<Work: Future<Output = anyhow::Result<()>> + Send>(
             let term = election.term.clone();
             tracing::info!(epoch = term.epoch, "leading");
             let shared_health = health.clone();
+            let shared_context = leading.clone();
             let working = workers.spawn(async move {
                 let context = context(options, term, shared_health, uninstalling).await?;
-                cache.get_or_init(|| context.cache.clone());
+                shared_context.get_or_init(|| context.clone());
                 controllers::start(&context).await;
                 tracing::info!("every controller has started");
                 work(context).await
@@ -77,6 +78,9 @@ pub fn run_as_leader<Work: Future<Output = anyhow::Result<()>> + Send>(
                 result = working => result?,
                 _ = terminate.recv() => Ok(()),
             };
+            if let Some(context) = leading.get() {
+                context.hand_over().await;
+            }
             election.release().await;
             result
         });
@@ -86,7 +90,7 @@ pub fn run_as_leader<Work: Future<Output = anyhow::Result<()>> + Send>(
 
 /// Serves the metrics and the kubelet's probes.
 fn serve(
-    cache: Arc<OnceLock<Arc<RwLock<Cache>>>>,
+    leading: Arc<OnceLock<Arc<controllers::Context>>>,
     health: Arc<Health>,
     workers: &Runtime,
 ) -> anyhow::Result<()> {
@@ -99,8 +103,12 @@ fn serve(
         }
     });
     let scraped = health.clone();
-    let registry =
-        move || metrics::registry(cache.get().map(|cache| cache.read()).as_deref(), &scraped);
+    let registry = move || {
+        metrics::registry(
+            leading.get().map(|context| context.cache.read()).as_deref(),
+            &scraped,
+        )
+    };
     faultline_telemetry::serve_with_probes(HTTP_PORT, registry, move |probe| match probe {
         _ if heartbeat.lock().elapsed() > MAX_STALL => Err("the controllers have stalled".into()),
         Probe::Liveness => Ok(()),
@@ -139,6 +147,7 @@ async fn context(
     };
     let settings = controllers::Settings {
         daemons,
+        network: Box::new(TcpNetwork),
         default_zone: time_zone,
         safety,
         chaos_mesh_namespaces,

@@ -39,6 +39,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.lastVerdict
+      name: Last verdict
+      type: string
     - jsonPath: .status.message
       name: Message
       priority: 1
@@ -145,6 +148,34 @@ spec:
                               - GET
                               - POST
                               type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                             url:
                               description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
@@ -193,8 +224,13 @@ spec:
                           - Synchronous
                           - Continuous
                           type: string
+                        name:
+                          description: The name that messages, reports and metrics use for this check.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
                         prometheus:
-                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
+                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, every sample meets the threshold, and Prometheus gives no warning.
                           properties:
                             headers:
                               additionalProperties:
@@ -206,6 +242,12 @@ spec:
                               description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
+                            noData:
+                              description: Whether the probe passes or fails when the answer is empty or NaN, as an error ratio is on an idle service. The default is Fail.
+                              enum:
+                              - Pass
+                              - Fail
+                              type: string
                             operator:
                               description: How a healthy sample compares with the threshold.
                               enum:
@@ -221,6 +263,34 @@ spec:
                               maxLength: 8192
                               minLength: 1
                               type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                             threshold:
                               description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
@@ -244,6 +314,15 @@ spec:
                           maximum: 1000
                           minimum: 1
                           type: integer
+                        recoverWithin:
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                          - message: must be at least 1s, such as 60s
+                            rule: duration(self) >= duration('1s')
                         successThreshold:
                           description: The number of consecutive successes that pass the check. The default is 1.
                           format: int64
@@ -270,6 +349,9 @@ spec:
                         rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
                     maxItems: 8
                     type: array
+                    x-kubernetes-validations:
+                    - message: 'two checks have the same name: give each its own'
+                      rule: self.all(c, !has(c.name) || self.exists_one(d, has(d.name) && d.name == c.name))
                   containerNames:
                     description: This field has no effect, because a pod's containers share one network.
                     items:
@@ -327,6 +409,9 @@ spec:
                     x-kubernetes-validations:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
+                  requireEffect:
+                    description: Gives the verdict Failed if the fault counts packets and has matched none.
+                    type: boolean
                   scheduler:
                     description: This field is not supported. Use a Schedule to repeat an experiment.
                     properties:
@@ -458,13 +543,19 @@ spec:
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+              failedHistoryLimit:
+                description: The number of runs to keep that failed or were aborted, other than by this Schedule's own pause. The default is historyLimit.
+                format: int64
+                maximum: 4294967295
+                minimum: 0
+                type: integer
               gcpChaos:
                 description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               historyLimit:
-                description: The number of finished runs to keep. The default is 3.
+                description: The number of finished runs to keep, besides those that failedHistoryLimit covers. The default is 3.
                 format: int64
                 maximum: 4294967295
                 minimum: 0
@@ -537,6 +628,34 @@ spec:
                               - GET
                               - POST
                               type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                             url:
                               description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
@@ -585,8 +704,13 @@ spec:
                           - Synchronous
                           - Continuous
                           type: string
+                        name:
+                          description: The name that messages, reports and metrics use for this check.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
                         prometheus:
-                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
+                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, every sample meets the threshold, and Prometheus gives no warning.
                           properties:
                             headers:
                               additionalProperties:
@@ -598,6 +722,12 @@ spec:
                               description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
+                            noData:
+                              description: Whether the probe passes or fails when the answer is empty or NaN, as an error ratio is on an idle service. The default is Fail.
+                              enum:
+                              - Pass
+                              - Fail
+                              type: string
                             operator:
                               description: How a healthy sample compares with the threshold.
                               enum:
@@ -613,6 +743,34 @@ spec:
                               maxLength: 8192
                               minLength: 1
                               type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                             threshold:
                               description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
@@ -636,6 +794,15 @@ spec:
                           maximum: 1000
                           minimum: 1
                           type: integer
+                        recoverWithin:
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                          - message: must be at least 1s, such as 60s
+                            rule: duration(self) >= duration('1s')
                         successThreshold:
                           description: The number of consecutive successes that pass the check. The default is 1.
                           format: int64
@@ -662,6 +829,9 @@ spec:
                         rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
                     maxItems: 8
                     type: array
+                    x-kubernetes-validations:
+                    - message: 'two checks have the same name: give each its own'
+                      rule: self.all(c, !has(c.name) || self.exists_one(d, has(d.name) && d.name == c.name))
                   code:
                     description: Limits the fault to responses with this status code.
                     format: int64
@@ -819,6 +989,9 @@ spec:
                     description: Limits the fault to requests that have these headers.
                     maxProperties: 64
                     type: object
+                  requireEffect:
+                    description: Gives the verdict Failed if the fault counts packets and has matched none.
+                    type: boolean
                   response_headers:
                     additionalProperties:
                       maxLength: 4096
@@ -1121,6 +1294,34 @@ spec:
                               - GET
                               - POST
                               type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                             url:
                               description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
@@ -1169,8 +1370,13 @@ spec:
                           - Synchronous
                           - Continuous
                           type: string
+                        name:
+                          description: The name that messages, reports and metrics use for this check.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
                         prometheus:
-                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
+                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, every sample meets the threshold, and Prometheus gives no warning.
                           properties:
                             headers:
                               additionalProperties:
@@ -1182,6 +1388,12 @@ spec:
                               description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
+                            noData:
+                              description: Whether the probe passes or fails when the answer is empty or NaN, as an error ratio is on an idle service. The default is Fail.
+                              enum:
+                              - Pass
+                              - Fail
+                              type: string
                             operator:
                               description: How a healthy sample compares with the threshold.
                               enum:
@@ -1197,6 +1409,34 @@ spec:
                               maxLength: 8192
                               minLength: 1
                               type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                             threshold:
                               description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
@@ -1220,6 +1460,15 @@ spec:
                           maximum: 1000
                           minimum: 1
                           type: integer
+                        recoverWithin:
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                          - message: must be at least 1s, such as 60s
+                            rule: duration(self) >= duration('1s')
                         successThreshold:
                           description: The number of consecutive successes that pass the check. The default is 1.
                           format: int64
@@ -1246,6 +1495,9 @@ spec:
                         rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
                     maxItems: 8
                     type: array
+                    x-kubernetes-validations:
+                    - message: 'two checks have the same name: give each its own'
+                      rule: self.all(c, !has(c.name) || self.exists_one(d, has(d.name) && d.name == c.name))
                   corrupt:
                     description: Flips one bit in packets.
                     properties:
@@ -1457,6 +1709,9 @@ spec:
                     x-kubernetes-validations:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
+                  requireEffect:
+                    description: Gives the verdict Failed if the fault counts packets and has matched none.
+                    type: boolean
                   scheduler:
                     description: This field is not supported. Use a Schedule to repeat an experiment.
                     properties:
@@ -1815,6 +2070,34 @@ spec:
                               - GET
                               - POST
                               type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                             url:
                               description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
@@ -1863,8 +2146,13 @@ spec:
                           - Synchronous
                           - Continuous
                           type: string
+                        name:
+                          description: The name that messages, reports and metrics use for this check.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
                         prometheus:
-                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
+                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, every sample meets the threshold, and Prometheus gives no warning.
                           properties:
                             headers:
                               additionalProperties:
@@ -1876,6 +2164,12 @@ spec:
                               description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
+                            noData:
+                              description: Whether the probe passes or fails when the answer is empty or NaN, as an error ratio is on an idle service. The default is Fail.
+                              enum:
+                              - Pass
+                              - Fail
+                              type: string
                             operator:
                               description: How a healthy sample compares with the threshold.
                               enum:
@@ -1891,6 +2185,34 @@ spec:
                               maxLength: 8192
                               minLength: 1
                               type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                             threshold:
                               description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
@@ -1914,6 +2236,15 @@ spec:
                           maximum: 1000
                           minimum: 1
                           type: integer
+                        recoverWithin:
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                          - message: must be at least 1s, such as 60s
+                            rule: duration(self) >= duration('1s')
                         successThreshold:
                           description: The number of consecutive successes that pass the check. The default is 1.
                           format: int64
@@ -1940,6 +2271,9 @@ spec:
                         rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
                     maxItems: 8
                     type: array
+                    x-kubernetes-validations:
+                    - message: 'two checks have the same name: give each its own'
+                      rule: self.all(c, !has(c.name) || self.exists_one(d, has(d.name) && d.name == c.name))
                   containerNames:
                     description: The containers that container-kill kills in each selected pod.
                     items:
@@ -1979,6 +2313,9 @@ spec:
                     x-kubernetes-validations:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
+                  requireEffect:
+                    description: Gives the verdict Failed if the fault counts packets and has matched none.
+                    type: boolean
                   respectDisruptionBudget:
                     description: Makes pod-kill evict the pod, so that a PodDisruptionBudget can block it. A blocked eviction is retried until the experiment's duration ends.
                     type: boolean
@@ -2119,6 +2456,9 @@ spec:
                 - fieldPath: .followPods
                   message: 'a kill strikes once and cannot follow pods: remove followPods, or repeat it with a Schedule'
                   rule: '!(has(self.followPods) && self.followPods && self.action in ["pod-kill", "container-kill"])'
+              requireEffect:
+                description: Sets requireEffect in every run.
+                type: boolean
               schedule:
                 description: When to run. Give five cron fields, or six with seconds first; a descriptor such as @hourly; or @every and a duration. Any of these may follow the prefix CRON_TZ=ZONE.
                 maxLength: 1024
@@ -2199,6 +2539,34 @@ spec:
                               - GET
                               - POST
                               type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                             url:
                               description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
@@ -2247,8 +2615,13 @@ spec:
                           - Synchronous
                           - Continuous
                           type: string
+                        name:
+                          description: The name that messages, reports and metrics use for this check.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
                         prometheus:
-                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
+                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, every sample meets the threshold, and Prometheus gives no warning.
                           properties:
                             headers:
                               additionalProperties:
@@ -2260,6 +2633,12 @@ spec:
                               description: The request's headers. Each name maps to a list of values.
                               maxProperties: 32
                               type: object
+                            noData:
+                              description: Whether the probe passes or fails when the answer is empty or NaN, as an error ratio is on an idle service. The default is Fail.
+                              enum:
+                              - Pass
+                              - Fail
+                              type: string
                             operator:
                               description: How a healthy sample compares with the threshold.
                               enum:
@@ -2275,6 +2654,34 @@ spec:
                               maxLength: 8192
                               minLength: 1
                               type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                             threshold:
                               description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
@@ -2298,6 +2705,15 @@ spec:
                           maximum: 1000
                           minimum: 1
                           type: integer
+                        recoverWithin:
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                          - message: must be at least 1s, such as 60s
+                            rule: duration(self) >= duration('1s')
                         successThreshold:
                           description: The number of consecutive successes that pass the check. The default is 1.
                           format: int64
@@ -2324,6 +2740,9 @@ spec:
                         rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
                     maxItems: 8
                     type: array
+                    x-kubernetes-validations:
+                    - message: 'two checks have the same name: give each its own'
+                      rule: self.all(c, !has(c.name) || self.exists_one(d, has(d.name) && d.name == c.name))
                   containerNames:
                     description: The containers to load in each selected pod. The default is the pod's first container.
                     items:
@@ -2357,6 +2776,9 @@ spec:
                     x-kubernetes-validations:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
+                  requireEffect:
+                    description: Gives the verdict Failed if the fault counts packets and has matched none.
+                    type: boolean
                   scheduler:
                     description: This field is not supported. Use a Schedule to repeat an experiment.
                     properties:
@@ -2564,6 +2986,9 @@ spec:
               suspend:
                 description: Stops new runs and pauses those in progress, as the pause annotation does.
                 type: boolean
+              suspendOnFailure:
+                description: Sets suspend when a run fails or is aborted, unless the run was deleted or this Schedule had paused it.
+                type: boolean
               timeChaos:
                 description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
@@ -2594,6 +3019,9 @@ spec:
                     description: The name of the template that the Workflow starts with.
                     maxLength: 253
                     type: string
+                  requireEffect:
+                    description: Gives the verdict Failed if a step's fault counts packets and has matched none.
+                    type: boolean
                   templates:
                     description: The templates that steps are made from. Each may be used several times. A Workflow can run at most 200 steps.
                     items:
@@ -2712,7 +3140,7 @@ spec:
                           items:
                             properties:
                               cleanedUpWhen:
-                                description: A check that must pass, or run out of time, before the step counts as cleaned up.
+                                description: A check that must pass, or run out of time, before the step counts as cleaned up. With recoverWithin, the step fails unless it passes within that time.
                                 maxProperties: 64
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
@@ -2848,6 +3276,13 @@ spec:
                     uid:
                       description: The UID of the child object.
                       type: string
+                    verdict:
+                      description: The verdict of a Schedule's run, once the run is in status.recentRuns.
+                      enum:
+                      - Passed
+                      - Failed
+                      - Aborted
+                      type: string
                   type: object
                 type: array
               handledUntil:
@@ -2881,6 +3316,13 @@ spec:
                 - reason
                 - message
                 type: object
+              lastVerdict:
+                description: The verdict of the run that finished last.
+                enum:
+                - Passed
+                - Failed
+                - Aborted
+                type: string
               message:
                 description: Why the Schedule is not Active.
                 type: string
@@ -2900,6 +3342,50 @@ spec:
                 - Paused
                 - Failed
                 type: string
+              recentRuns:
+                description: The last 100 runs that have finished, oldest first. They stay here after they are deleted.
+                items:
+                  properties:
+                    cause:
+                      description: The start of the run's status.cause.
+                      type: string
+                    finishedAt:
+                      description: When the run finished, or was found to have been deleted.
+                      format: date-time
+                      type: string
+                    kind:
+                      description: The kind of the run's object.
+                      type: string
+                    name:
+                      description: The name of the run's object.
+                      type: string
+                    time:
+                      description: The time of the tick that created the run, or when it was triggered.
+                      format: date-time
+                      type: string
+                    verdict:
+                      description: How the run ended.
+                      enum:
+                      - Passed
+                      - Failed
+                      - Aborted
+                      type: string
+                  required:
+                  - time
+                  - verdict
+                  - kind
+                  - name
+                  - finishedAt
+                  type: object
+                type: array
+              replacing:
+                description: The runs that are being deleted because they found nothing to inject before the next tick.
+                items:
+                  type: string
+                type: array
+              suspendedBy:
+                description: The run for which suspendOnFailure has suspended the Schedule.
+                type: string
               time:
                 description: When the last run was created.
                 format: date-time
@@ -2907,6 +3393,25 @@ spec:
               timetable:
                 description: The cron schedule and time zone in effect. When either changes, ticks are counted from the time of the change.
                 type: string
+              verdicts:
+                description: The number of runs with each verdict, over the Schedule's whole life.
+                properties:
+                  aborted:
+                    description: The number of runs that were aborted.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  failed:
+                    description: The number of runs that failed.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  passed:
+                    description: The number of runs that passed.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                type: object
               warnings:
                 description: Problems that do not stop the Schedule from running.
                 items:

@@ -99,6 +99,34 @@ spec:
                     - GET
                     - POST
                     type: string
+                  secret:
+                    description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                    properties:
+                      caKey:
+                        description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      headers:
+                        additionalProperties:
+                          maxLength: 253
+                          type: string
+                        description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                        maxProperties: 32
+                        type: object
+                      name:
+                        description: The name of the Secret.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a Secret in this namespace
+                          rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'say what to take from the Secret: give headers, caKey or both'
+                      rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                   url:
                     description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                     maxLength: 2048
@@ -147,8 +175,13 @@ spec:
                 - Synchronous
                 - Continuous
                 type: string
+              name:
+                description: The name that messages, reports and metrics use for this check.
+                maxLength: 63
+                minLength: 1
+                type: string
               prometheus:
-                description: A Prometheus instant query. The probe passes if the query returns at least one sample, and every sample meets the threshold.
+                description: A Prometheus instant query. The probe passes if the query returns at least one sample, every sample meets the threshold, and Prometheus gives no warning.
                 properties:
                   headers:
                     additionalProperties:
@@ -160,6 +193,12 @@ spec:
                     description: The request's headers. Each name maps to a list of values.
                     maxProperties: 32
                     type: object
+                  noData:
+                    description: Whether the probe passes or fails when the answer is empty or NaN, as an error ratio is on an idle service. The default is Fail.
+                    enum:
+                    - Pass
+                    - Fail
+                    type: string
                   operator:
                     description: How a healthy sample compares with the threshold.
                     enum:
@@ -175,6 +214,34 @@ spec:
                     maxLength: 8192
                     minLength: 1
                     type: string
+                  secret:
+                    description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                    properties:
+                      caKey:
+                        description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      headers:
+                        additionalProperties:
+                          maxLength: 253
+                          type: string
+                        description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                        maxProperties: 32
+                        type: object
+                      name:
+                        description: The name of the Secret.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be the name of a Secret in this namespace
+                          rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'say what to take from the Secret: give headers, caKey or both'
+                      rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
                   threshold:
                     description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                     maxLength: 32
@@ -198,6 +265,15 @@ spec:
                 maximum: 1000
                 minimum: 1
                 type: integer
+              recoverWithin:
+                description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                  rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                - message: must be at least 1s, such as 60s
+                  rule: duration(self) >= duration('1s')
               successThreshold:
                 description: The number of consecutive successes that pass the check. The default is 1.
                 format: int64
@@ -222,6 +298,9 @@ spec:
             - fieldPath: .type
               message: 'give exactly the block that type names: http, prometheus or kubernetes'
               rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+            - fieldPath: .recoverWithin
+              message: 'only an experiment''s checks and a step''s cleanedUpWhen have a fault to recover from: remove it'
+              rule: '!has(self.recoverWithin)'
           status:
             description: The results of the probes. Only the controller writes the status.
             properties:
@@ -265,7 +344,7 @@ spec:
                 minimum: 0
                 type: integer
               message:
-                description: What the last probe found.
+                description: What the last probe found, or why the check was undecided.
                 type: string
               phase:
                 description: The state of the check, which is Running, Passed or Failed.
@@ -299,6 +378,110 @@ spec:
                 maximum: 4294967295
                 minimum: 0
                 type: integer
+              summary:
+                description: What the probes have shown.
+                properties:
+                  consecutiveFailures:
+                    description: The number of probes in a row, up to the last one, that failed.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
+                    type: integer
+                  consecutiveSuccesses:
+                    description: The number of probes in a row, up to the last one, that succeeded.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
+                    type: integer
+                  failures:
+                    description: How many of those probes failed.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
+                    type: integer
+                  field:
+                    description: The field of the spec that defines the check, such as checks[0] or precondition.
+                    type: string
+                  healthyMilliseconds:
+                    description: How much of that time the service was seen to be healthy.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  lastError:
+                    description: Why the most recent failed probe failed.
+                    type: string
+                  lastProbeAt:
+                    description: When the last probe ended.
+                    format: date-time
+                    type: string
+                  lowerIsWorse:
+                    description: Whether a lower value in the series is the less healthy one.
+                    type: boolean
+                  message:
+                    description: Why the result is not Passed.
+                    type: string
+                  name:
+                    description: The check's name, or else its field.
+                    type: string
+                  nextProbeAt:
+                    description: When the next probe is due.
+                    format: date-time
+                    type: string
+                  passingSince:
+                    description: When the first of those successful probes was answered.
+                    format: date-time
+                    type: string
+                  probes:
+                    description: The number of probes that began and ended within that time.
+                    format: int64
+                    maximum: 4294967295
+                    minimum: 0
+                    type: integer
+                  recentlyUnwatchedMilliseconds:
+                    description: The part of unwatchedMilliseconds that came after the last successful probe.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  result:
+                    description: How the check ended. Undecided means that its probes do not show that the service held.
+                    enum:
+                    - Passed
+                    - Failed
+                    - Undecided
+                    type: string
+                  series:
+                    description: Up to 60 probes, oldest first. In a longer run, a point stands for the worst of the probes up to the next point.
+                    items:
+                      properties:
+                        failed:
+                          description: Whether the probe failed.
+                          type: boolean
+                        time:
+                          description: When the probe began.
+                          format: date-time
+                          type: string
+                        value:
+                          description: The latency in seconds, the value of the query, or the number of Ready pods. It is absent if there was none, or if safety.recordCheckValues is off.
+                          type: string
+                      type: object
+                    type: array
+                  timeToRecover:
+                    description: For a check with recoverWithin, how long after the fault it passed again, such as 4.200s.
+                    type: string
+                  unwatchedMilliseconds:
+                    description: For how long in all a probe was due and no controller sent it.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  watchedFrom:
+                    description: When the time that the check is judged on began, which is when the fault came into force.
+                    format: date-time
+                    type: string
+                  watchedUntil:
+                    description: When the time that the check is judged on ended.
+                    format: date-time
+                    type: string
+                type: object
             type: object
         required:
         - spec

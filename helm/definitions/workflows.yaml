@@ -48,6 +48,9 @@ spec:
                 description: The name of the template that the Workflow starts with.
                 maxLength: 253
                 type: string
+              requireEffect:
+                description: Gives the verdict Failed if a step's fault counts packets and has matched none.
+                type: boolean
               templates:
                 description: The templates that steps are made from. Each may be used several times. A Workflow can run at most 200 steps.
                 items:
@@ -166,7 +169,7 @@ spec:
                       items:
                         properties:
                           cleanedUpWhen:
-                            description: A check that must pass, or run out of time, before the step counts as cleaned up.
+                            description: A check that must pass, or run out of time, before the step counts as cleaned up. With recoverWithin, the step fails unless it passes within that time.
                             maxProperties: 64
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
@@ -276,10 +279,17 @@ spec:
                     uid:
                       description: The UID of the child object.
                       type: string
+                    verdict:
+                      description: The verdict of a Schedule's run, once the run is in status.recentRuns.
+                      enum:
+                      - Passed
+                      - Failed
+                      - Aborted
+                      type: string
                   type: object
                 type: array
               cause:
-                description: Why the verdict is not Passed, with every step's error.
+                description: Why the verdict is not Passed, with every step's error. With Passed, it is set only if there was no fault to inject, or a fault matched no packet.
                 type: string
               conditions:
                 description: The conditions are Scheduled and Accomplished.
@@ -339,7 +349,7 @@ spec:
                         description: A probe whose outcome differs from that of the previous probe.
                         properties:
                           check:
-                            description: The field of the spec that defines the check.
+                            description: The check's name, or else the field of the spec that defines it.
                             type: string
                           message:
                             description: Why the probe failed.
@@ -358,6 +368,113 @@ spec:
                         - check
                         - time
                         - outcome
+                        type: object
+                      type: array
+                    checks:
+                      description: What the probes of the step's checks have shown. Those of its object are copied when it ends.
+                      items:
+                        description: What the probes of one check have shown. While the check's outcome stays the same, this is written about every 10 seconds.
+                        properties:
+                          consecutiveFailures:
+                            description: The number of probes in a row, up to the last one, that failed.
+                            format: int64
+                            maximum: 4294967295
+                            minimum: 0
+                            type: integer
+                          consecutiveSuccesses:
+                            description: The number of probes in a row, up to the last one, that succeeded.
+                            format: int64
+                            maximum: 4294967295
+                            minimum: 0
+                            type: integer
+                          failures:
+                            description: How many of those probes failed.
+                            format: int64
+                            maximum: 4294967295
+                            minimum: 0
+                            type: integer
+                          field:
+                            description: The field of the spec that defines the check, such as checks[0] or precondition.
+                            type: string
+                          healthyMilliseconds:
+                            description: How much of that time the service was seen to be healthy.
+                            format: int64
+                            minimum: 0
+                            type: integer
+                          lastError:
+                            description: Why the most recent failed probe failed.
+                            type: string
+                          lastProbeAt:
+                            description: When the last probe ended.
+                            format: date-time
+                            type: string
+                          lowerIsWorse:
+                            description: Whether a lower value in the series is the less healthy one.
+                            type: boolean
+                          message:
+                            description: Why the result is not Passed.
+                            type: string
+                          name:
+                            description: The check's name, or else its field.
+                            type: string
+                          nextProbeAt:
+                            description: When the next probe is due.
+                            format: date-time
+                            type: string
+                          passingSince:
+                            description: When the first of those successful probes was answered.
+                            format: date-time
+                            type: string
+                          probes:
+                            description: The number of probes that began and ended within that time.
+                            format: int64
+                            maximum: 4294967295
+                            minimum: 0
+                            type: integer
+                          recentlyUnwatchedMilliseconds:
+                            description: The part of unwatchedMilliseconds that came after the last successful probe.
+                            format: int64
+                            minimum: 0
+                            type: integer
+                          result:
+                            description: How the check ended. Undecided means that its probes do not show that the service held.
+                            enum:
+                            - Passed
+                            - Failed
+                            - Undecided
+                            type: string
+                          series:
+                            description: Up to 60 probes, oldest first. In a longer run, a point stands for the worst of the probes up to the next point.
+                            items:
+                              properties:
+                                failed:
+                                  description: Whether the probe failed.
+                                  type: boolean
+                                time:
+                                  description: When the probe began.
+                                  format: date-time
+                                  type: string
+                                value:
+                                  description: The latency in seconds, the value of the query, or the number of Ready pods. It is absent if there was none, or if safety.recordCheckValues is off.
+                                  type: string
+                              type: object
+                            type: array
+                          timeToRecover:
+                            description: For a check with recoverWithin, how long after the fault it passed again, such as 4.200s.
+                            type: string
+                          unwatchedMilliseconds:
+                            description: For how long in all a probe was due and no controller sent it.
+                            format: int64
+                            minimum: 0
+                            type: integer
+                          watchedFrom:
+                            description: When the time that the check is judged on began, which is when the fault came into force.
+                            format: date-time
+                            type: string
+                          watchedUntil:
+                            description: When the time that the check is judged on ended.
+                            format: date-time
+                            type: string
                         type: object
                       type: array
                     childUID:
@@ -408,8 +525,15 @@ spec:
                     revoked:
                       description: Whether the step's precondition failed after the step started. If so, the step and its dependents are torn down.
                       type: boolean
+                    seenHealthy:
+                      description: Whether each continuous StatusCheck and precondition that ran beside the step's fault succeeded while the fault was in force.
+                      type: boolean
                     startTime:
                       description: When the step started.
+                      format: date-time
+                      type: string
+                    stopTime:
+                      description: When the step was told to end. It is set only if its checks have yet to give their results.
                       format: date-time
                       type: string
                     targets:

@@ -45,6 +45,10 @@ containers:
       {{- if .Values.safety.allowLocalProbes }}
       - --allow-local-probes
       {{- end }}
+      {{- /* An upgrade with --reuse-values may lack this value. */}}
+      {{- if not (dig "recordCheckValues" true .Values.safety) }}
+      - --omit-check-values
+      {{- end }}
       {{- range .Values.chaosMeshNamespaces }}
       - {{ print "--chaos-mesh-namespace=" . | quote }}
       {{- end }}

@@ -12,7 +12,7 @@ use kube::api::DynamicObject;
 use parking_lot::{Mutex, RwLock};
 
 use crate::daemons::{self, Daemons};
-use crate::probes::{Guard, Prober};
+use crate::probes::{Guard, Network, Prober, ProberSettings};
 use crate::runtime::cache::Cache;
 use crate::runtime::health::{HALTS, Health};
 use crate::runtime::ownership;
@@ -24,6 +24,8 @@ use crate::runtime::triggers::Triggers;
 
 pub struct Settings {
     pub daemons: daemons::Settings,
+    /// What HTTP and Prometheus probes connect through.
+    pub network: Box<dyn Network>,
     /// The time zone of Schedules that name none.
     pub default_zone: Tz,
     pub safety: Safety,
@@ -65,12 +67,15 @@ impl Context {
         let guard = Guard {
             allows_local: settings.safety.allow_local_probes,
         };
-        let prober = Prober::new(
-            cache.clone(),
-            triggers.clone(),
-            settings.health.clone(),
+        let prober = Prober::new(ProberSettings {
+            client: client.clone(),
+            network: settings.network,
+            cache: cache.clone(),
+            triggers: triggers.clone(),
+            health: settings.health.clone(),
             guard,
-        );
+            records_values: !settings.safety.omit_check_values,
+        });
         Arc::new(Self {
             client,
             namespace: settings.daemons.namespace.clone(),
@@ -93,6 +98,11 @@ impl Context {
             task_logs: Share::new(1),
             failed_pods: Mutex::default(),
         })
+    }
+
+    /// Stores what the next leader needs. Call it before releasing the Lease.
+    pub async fn hand_over(&self) {
+        self.prober.hand_over().await;
     }
 
     /// Why no fault may be in force anywhere in the cluster, if that is so.

@@ -112,6 +112,7 @@ fn failing_client(code: u16, paths: Arc<Mutex<Vec<String>>>) -> Client {
 
 fn context(client: Client) -> Arc<Context> {
     let settings = Settings {
+        network: Box::new(crate::probes::TcpNetwork),
         daemons: crate::daemons::Settings {
             namespace: "faultline".into(),
             port: 0,

@@ -2,6 +2,7 @@
 //! thresholds.
 
 use faultline_api::check::Check;
+use faultline_plan::evidence::Probes;
 use faultline_plan::history::ProbeResult;
 
 /// How many earlier results a check keeps besides its latest one.
@@ -27,7 +28,7 @@ pub struct CheckState {
     /// The first failure of the check after it had passed. It is kept because the next reconcile
     /// must see it, even if the service has recovered by then.
     pub latched_failure: Option<String>,
-    pub probe_results: Vec<ProbeResult>,
+    pub probes: Probes,
 }
 
 impl CheckState {
@@ -50,8 +51,9 @@ impl CheckState {
                 .clone()
                 .map_or_else(Health::Failing, |()| Health::Passing);
         }
-        self.probe_results
-            .drain(..self.probe_results.len().saturating_sub(MAX_RESULTS));
-        self.probe_results.push(probe_result);
+        self.probes.pending_since = None;
+        let results = &mut self.probes.results;
+        results.drain(..results.len().saturating_sub(MAX_RESULTS));
+        results.push(probe_result);
     }
 }

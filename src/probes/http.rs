@@ -1,41 +1,26 @@
 //! An HTTP client that connects only to addresses that the guard allows, even after a redirect.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use http::header::{HOST, LOCATION};
+use http::header::{HOST, LOCATION, USER_AGENT};
 use http::{HeaderMap, Method, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use url::{Position, Url};
 
+use super::network::Network;
+use super::tls;
 use crate::runtime::resolver::look_up;
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_BODY_BYTES: usize = 1 << 20;
 
-/// The TLS client. Its root certificates are compiled in, because the image has no certificate
-/// files.
-static TLS: LazyLock<Option<TlsConnector>> = LazyLock::new(|| {
-    #[allow(
-        deprecated,
-        reason = "it lacks post-quantum algorithms, but needs no C build system"
-    )]
-    let config = ClientConfig::builder_with_provider(ring::default_provider().into())
-        .with_safe_default_protocol_versions()
-        .ok()?;
-    let roots = RootCertStore {
-        roots: webpki_roots::TLS_SERVER_ROOTS.into(),
-    };
-    Some(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
-});
+const USER_AGENT_VALUE: &str = concat!("faultline/", env!("CARGO_PKG_VERSION"));
 
 pub struct Request {
     pub url: Url,
@@ -43,6 +28,8 @@ pub struct Request {
     pub headers: HeaderMap,
     pub body: Bytes,
     pub reads_body: bool,
+    /// The client to use in place of the one that trusts the public CAs.
+    pub tls: Option<TlsConnector>,
 }
 
 /// One namespace's shares of what requests use.
@@ -63,11 +50,12 @@ pub struct Response {
 /// because errors appear in statuses.
 pub async fn fetch(
     mut request: Request,
+    network: &dyn Network,
     limits: &Limits,
     allows: impl Fn(IpAddr) -> bool,
 ) -> Result<Response, String> {
     for _ in 0..=MAX_REDIRECTS {
-        let response = connect_and_send(&request, limits, &allows).await?;
+        let response = connect_and_send(&request, network, limits, &allows).await?;
         let Some(location) = response
             .location
             .as_ref()
@@ -101,6 +89,7 @@ pub async fn fetch(
 
 async fn connect_and_send(
     request: &Request,
+    network: &dyn Network,
     limits: &Limits,
     allows: impl Fn(IpAddr) -> bool,
 ) -> Result<Response, String> {
@@ -125,22 +114,23 @@ async fn connect_and_send(
                     which safety.allowLocalProbes would allow"
             .into());
     }
-    let stream = TcpStream::connect(&addresses[..])
+    let stream = network
+        .connect(addresses)
         .await
         .map_err(|error| format!("cannot connect: {}", error.kind()))?;
     if request.url.scheme() == "http" {
         return send(request, limits, stream).await;
     }
-    let (tls, name) = TLS
-        .as_ref()
+    let (client, name) = (request.tls.as_ref().or(tls::PUBLIC.as_ref()))
         .zip(host.try_into().ok())
         .ok_or("its host is no name that TLS can check")?;
     send(
         request,
         limits,
-        tls.connect(name, stream)
+        client
+            .connect(name, stream)
             .await
-            .map_err(|_| "TLS failed; the certificate must be from a public CA")?,
+            .map_err(|error| tls::explain(&error))?,
     )
     .await
 }
@@ -160,6 +150,7 @@ async fn send(
             HOST,
             &request.url[Position::BeforeHost..Position::AfterPort],
         )
+        .header(USER_AGENT, USER_AGENT_VALUE)
         .body(Full::new(request.body.clone()))
         .map_err(|_| "its URL is invalid")?;
     outgoing.headers_mut().extend(request.headers.clone());
@@ -229,6 +220,7 @@ mod tests {
     use tokio::net::TcpListener;
 
     use super::*;
+    use crate::probes::TcpNetwork;
 
     async fn serve(ip: &str, routes: Router) -> String {
         let listener = TcpListener::bind((ip, 0)).await.unwrap();
@@ -242,7 +234,7 @@ mod tests {
             lookups: Semaphore::new(1).into(),
             body_bytes: Semaphore::new(2 * MAX_BODY_BYTES).into(),
         };
-        super::fetch(request, &limits, allows).await
+        super::fetch(request, &TcpNetwork, &limits, allows).await
     }
 
     fn request(url: &str) -> Request {
@@ -254,6 +246,7 @@ mod tests {
             headers,
             body: Bytes::new(),
             reads_body: true,
+            tls: None,
         }
     }
 

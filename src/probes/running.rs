@@ -1,23 +1,40 @@
 //! Runs a task for each check that an object's controller wants.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use faultline_api::check::Check;
-use faultline_plan::history::ProbeResult;
+use faultline_api::values::Time;
+use faultline_plan::evidence::Probes;
+use kube::Api;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
+use super::handover;
 use super::health::{CheckState, Health};
-use super::probe::{self, Prober};
+use super::probe::Prober;
+use super::secret::SecretReader;
 use crate::runtime::{clock, spawner};
 
+struct RunningCheck {
+    state: Arc<Mutex<CheckState>>,
+    /// The time since which a probe must have begun. Dropping this ends the task.
+    probe_since: watch::Sender<Option<Time>>,
+}
+
 /// One object's running checks, by key. A check's task ends once the check is removed from here.
-pub struct RunningChecks<K>(BTreeMap<K, Arc<Mutex<CheckState>>>);
+pub struct RunningChecks<K> {
+    checks: BTreeMap<K, RunningCheck>,
+    handover_guard: Option<handover::Guard>,
+}
 
 impl<K> Default for RunningChecks<K> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self {
+            checks: BTreeMap::new(),
+            handover_guard: None,
+        }
     }
 }
 
@@ -30,27 +47,40 @@ impl<K: Ord + Clone> RunningChecks<K> {
         namespace: &str,
         uid: &str,
     ) {
-        self.0
+        self.checks
             .retain(|key, _| wanted.iter().any(|(wanted, _)| wanted == key));
+        self.handover_guard.take_if(|_| wanted.is_empty());
         for (key, check) in wanted {
-            self.0.entry(key.clone()).or_insert_with(|| {
-                let state = Arc::default();
-                spawner::spawn(probe_periodically(
-                    Arc::downgrade(&state),
-                    (*check).clone(),
-                    prober.clone(),
-                    namespace.into(),
-                    uid.into(),
-                ));
-                state
+            self.checks.entry(key.clone()).or_insert_with(|| {
+                self.handover_guard = prober.handover.guard();
+                let state = Arc::<Mutex<CheckState>>::default();
+                let (probe_since, requests) = watch::channel(None);
+                let task = Task {
+                    state: state.clone(),
+                    check: (*check).clone(),
+                    prober: prober.clone(),
+                    namespace: namespace.into(),
+                    uid: uid.into(),
+                };
+                spawner::spawn(task.run(requests));
+                RunningCheck { state, probe_since }
             });
+        }
+    }
+
+    /// Sends a probe now, in place of any that is under way, unless one has begun since `time`.
+    pub fn probe_since(&self, key: &K, time: Option<Time>) {
+        if let Some(check) = self.checks.get(key) {
+            check
+                .probe_since
+                .send_if_modified(|since| std::mem::replace(since, time) != time);
         }
     }
 
     /// Returns a check's health. A check that passed and then failed is reported as failing until
     /// it is stopped or `clear_failure` is called.
     pub fn health(&self, key: &K) -> Health {
-        let Some(state) = self.0.get(key).map(|state| state.lock()) else {
+        let Some(state) = self.checks.get(key).map(|check| check.state.lock()) else {
             return Health::Undecided;
         };
         state
@@ -61,36 +91,71 @@ impl<K: Ord + Clone> RunningChecks<K> {
 
     /// Forgets that a check failed after it had passed, so that it can pass again.
     pub fn clear_failure(&self, key: &K) {
-        self.0
+        self.checks
             .get(key)
-            .inspect(|state| state.lock().latched_failure = None);
+            .inspect(|check| check.state.lock().latched_failure = None);
     }
 
-    /// Returns a check's latest results, oldest first. About a hundred are kept.
-    pub fn probe_results(&self, key: &K) -> Vec<ProbeResult> {
-        self.0
-            .get(key)
-            .map(|state| state.lock().probe_results.clone())
-            .unwrap_or_default()
+    /// Returns a check's latest probes. About a hundred are kept.
+    pub fn probes(&self, key: &K) -> Probes {
+        let probes = |check: &RunningCheck| check.state.lock().probes.clone();
+        self.checks.get(key).map(probes).unwrap_or_default()
+    }
+
+    /// Lets a leader that is stopping go on, now that the latest probes are stored.
+    pub fn confirm_handover(&mut self) {
+        self.handover_guard = None;
     }
 }
 
-/// Probes at the check's interval until the check is removed from its `RunningChecks`.
-async fn probe_periodically(
-    state: Weak<Mutex<CheckState>>,
+struct Task {
+    state: Arc<Mutex<CheckState>>,
     check: Check,
     prober: Arc<Prober>,
     namespace: String,
     uid: String,
-) {
-    while state.strong_count() > 0 {
-        let time = clock::now();
-        let next = Instant::now() + check.interval();
-        let result = probe::run(&check, &prober, &namespace).await;
-        state
-            .upgrade()
-            .inspect(|state| state.lock().record(&check, ProbeResult { time, result }));
-        prober.triggers.wake(&uid);
+}
+
+impl Task {
+    /// Probes at the check's interval, and whenever asked, until the sender is dropped.
+    async fn run(self, mut requests: watch::Receiver<Option<Time>>) {
+        let client = self.prober.settings.client.clone();
+        let mut secret = SecretReader::new(Api::namespaced(client, &self.namespace));
+        loop {
+            let began = clock::now();
+            // A time from another leader's clock may lie ahead. It is served once it has come.
+            let asked = async {
+                loop {
+                    let since = requests.borrow_and_update().filter(|since| *since > began);
+                    let wait = since.map(|since| since.since(clock::now()));
+                    tokio::select! {
+                        biased;
+                        changed = requests.changed() => changed?,
+                        () = sleep_until(Instant::now() + wait.unwrap_or_default()), if wait.is_some() => {
+                            return Ok::<_, watch::error::RecvError>(());
+                        }
+                    }
+                }
+            };
+            tokio::select! {
+                biased;
+                asked = asked => if asked.is_err() { return },
+                () = self.probe_and_wait(&mut secret) => {}
+            }
+        }
+    }
+
+    async fn probe_and_wait(&self, secret: &mut SecretReader) {
+        let state = &self.state;
+        let credentials = secret.read(self.check.secret()).await;
+        let next = Instant::now() + self.check.interval();
+        state.lock().probes.pending_since = Some(clock::now());
+        let result = self
+            .prober
+            .run(&self.check, credentials, &self.namespace)
+            .await;
+        state.lock().record(&self.check, result);
+        self.prober.settings.triggers.wake(&self.uid);
         sleep_until(next).await;
     }
 }
@@ -117,11 +182,15 @@ mod tests {
             for probe_result in faultline_plan::testing::probe_results(results) {
                 state.record(&check, probe_result);
             }
-            assert_eq!(
-                RunningChecks([(0, Arc::new(state.into()))].into()).health(&0),
-                expected,
-                "{results}"
-            );
+            let check = RunningCheck {
+                state: Arc::new(state.into()),
+                probe_since: watch::channel(None).0,
+            };
+            let running = RunningChecks {
+                checks: [(0, check)].into(),
+                handover_guard: None,
+            };
+            assert_eq!(running.health(&0), expected, "{results}");
         }
     }
 }

@@ -22,4 +22,5 @@ pub mod spec_shares;
 pub mod term;
 pub mod tracked;
 pub mod triggers;
+mod verdict_metrics;
 pub mod watcher;

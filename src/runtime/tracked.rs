@@ -7,7 +7,7 @@ use faultline_client::{Error, request};
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::cache::Cache;
 use super::events::Event;
@@ -124,6 +124,18 @@ impl Tracked {
         .await;
         self.is_released =
             written.is_ok() && finalizers.is_empty() && seen.metadata.deletion_timestamp.is_some();
+        self.record_write(written).await
+    }
+
+    /// Applies a merge patch to the spec. Fails if the object has changed since `seen`.
+    pub async fn patch_spec(
+        &mut self,
+        seen: &DynamicObject,
+        spec: &Value,
+    ) -> Result<Arc<DynamicObject>, Error> {
+        let metadata = json!({"uid": self.uid, "resourceVersion": seen.resource_version()});
+        let patch = Patch::Merge(json!({"metadata": metadata, "spec": spec}));
+        let written = request(self.api.patch(&self.name, &PatchParams::default(), &patch)).await;
         self.record_write(written).await
     }
 

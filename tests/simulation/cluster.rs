@@ -103,6 +103,7 @@ impl Cluster {
             }
             self.run_kubelet(node, key("pods", NAMESPACE, name));
         }
+        self.run_tasks();
         let is_orphan = |object: &Value| {
             let owner = &object["metadata"]["ownerReferences"][0]["uid"];
             !owner.is_null() && !self.api.objects.values().any(|object| uid(object) == owner)
@@ -112,6 +113,30 @@ impl Cluster {
         });
         for key in garbage.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             _ = self.write(Method::DELETE, key, Value::Null);
+        }
+    }
+
+    /// Ends each Task's pod with the exit code that its command names.
+    fn run_tasks(&mut self) {
+        let is_waiting =
+            |pod: &Value| pod["spec"]["restartPolicy"] == "Never" && pod["status"].is_null();
+        let waiting = self.api.all("pods").filter(|(_, pod)| is_waiting(pod));
+        let exit_code = |pod: &Value| {
+            text(&pod["spec"]["containers"][0]["command"][1])
+                .parse::<u8>()
+                .unwrap()
+        };
+        for (key, code) in waiting
+            .map(|(key, pod)| (key.clone(), exit_code(pod)))
+            .collect::<Vec<_>>()
+        {
+            let container = json!({"name": "app", "state": {"terminated": {"exitCode": code}}});
+            let status = json!({"phase": if code == 0 { "Succeeded" } else { "Failed" }, "containerStatuses": [container]});
+            _ = self.write(
+                Method::PATCH,
+                key,
+                json!({"spec": {"nodeName": "n0"}, "status": status}),
+            );
         }
     }
 
@@ -145,10 +170,11 @@ impl Cluster {
         );
     }
 
+    /// Returns the pods that experiments aim at, and not those of Tasks.
     pub fn pods(&self) -> impl Iterator<Item = &Value> {
         self.api
             .all("pods")
-            .filter(|(key, _)| key.namespace == NAMESPACE)
+            .filter(|(key, _)| key.namespace == NAMESPACE && PODS.contains(&&*key.name))
             .map(|(_, pod)| pod)
     }
 

@@ -30,6 +30,13 @@ pub fn converged(cluster: &Cluster) -> Result<()> {
     }
     for (_, check) in cluster.api.all("statuschecks") {
         let status = &check["status"];
+        if check["spec"]["type"] != "Kubernetes" {
+            ensure!(
+                !status["completionTime"].is_null(),
+                "it has not ended: {check}"
+            );
+            continue;
+        }
         ensure!(
             status["phase"] == "Failed" && !status["completionTime"].is_null(),
             "it has not failed: {check}"
@@ -45,15 +52,20 @@ pub fn converged(cluster: &Cluster) -> Result<()> {
                 .experiments()
                 .filter(|child| child["metadata"]["ownerReferences"][0]["uid"] == uid(schedule))
         };
-        let finished = children()
-            .filter(|child| !child["status"]["finishedAt"].is_null())
+        let finished = || children().filter(|child| !child["status"]["finishedAt"].is_null());
+        let passed = finished()
+            .filter(|child| {
+                child["status"]["verdict"] == "Passed"
+                    || child["metadata"]["annotations"]["faultline/paused-by-schedule"] == "true"
+            })
             .count();
+        let most_of_a_sort = passed.max(finished().count() - passed);
         ensure!(
             schedule["status"]["phase"] == "Paused",
             "not suspended: {schedule}"
         );
         ensure!(
-            finished as u64 <= schedule["spec"]["historyLimit"].as_u64().unwrap(),
+            most_of_a_sort as u64 <= schedule["spec"]["historyLimit"].as_u64().unwrap(),
             "too much history: {schedule}"
         );
         ensure!(
@@ -98,6 +110,10 @@ fn experiment_converged(
     ensure!(
         has_finalizer(experiment) != faults.is_empty(),
         "the finalizer is not held exactly while something is in force"
+    );
+    ensure!(
+        is_finished != status["verdict"].is_null(),
+        "it does not have a verdict exactly when it has finished"
     );
     if expiry(experiment).is_some() || (is_kill(experiment) && (is_finished || !is_paused)) {
         ensure!(is_finished && faults.is_empty(), "it has not finished");

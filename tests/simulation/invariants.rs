@@ -28,7 +28,7 @@ pub struct Invariants {
     owners: BTreeMap<String, String>,
     /// The UID of the child that started, by its owner and its Schedule tick or Workflow step.
     runs: BTreeMap<(String, String), String>,
-    /// Whether a fault took effect or a StatusCheck probed, which shows that the scenario tests
+    /// Whether a fault took effect, a StatusCheck probed or a Task failed, which shows that the scenario tests
     /// something.
     pub saw_effect: bool,
 }
@@ -36,6 +36,7 @@ pub struct Invariants {
 impl Invariants {
     pub fn on_change(&mut self, Change { key, object, .. }: &Change) -> Result<()> {
         self.saw_effect |= key.resource == "statuschecks" && !object["status"]["records"].is_null();
+        self.saw_effect |= key.resource == "pods" && object["status"]["phase"] == "Failed";
         let owner = text(&object["metadata"]["ownerReferences"][0]["uid"]);
         if !owner.is_empty() {
             self.owners.insert(uid(object).into(), owner.into());

@@ -23,7 +23,9 @@ mod replica;
 mod runner;
 mod scenarios;
 mod script;
+mod service;
 mod strategy;
+mod verdicts;
 mod world;
 
 use fastrand::Rng;
@@ -48,6 +50,9 @@ fn run_and_extend(scenario: &Scenario, plan: &Plan, from: usize) -> Vec<Plan> {
         "{} injects nothing",
         scenario.name
     );
+    if plan.is_empty() {
+        verdicts::assert_as_expected(scenario, &world.verdicts);
+    }
     let choice_points = world
         .choice_points
         .into_iter()
@@ -160,6 +165,7 @@ fn every_interleaving_of_one_experiment_on_two_pods_up_to_two_deviations() {
     let idle = Scenario {
         name: "idle",
         script: Vec::new(),
+        verdict: None,
     };
     let start_up = verify("start-up", &idle, &Strategy::Planned(Plan::new()))
         .choice_points

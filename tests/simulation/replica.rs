@@ -22,6 +22,7 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::api_server::Request;
 use crate::process::Process;
+use crate::service::Service;
 
 pub const LEASE: Duration = Duration::from_secs(20);
 /// How long a replica's other tasks keep running after it has lost the Lease, as they would on
@@ -130,7 +131,12 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn start(replica: usize, wall_clock: Timestamp, calls: UnboundedSender<Call>) -> Self {
+    pub fn start(
+        replica: usize,
+        wall_clock: Timestamp,
+        calls: UnboundedSender<Call>,
+        service: Service,
+    ) -> Self {
         let process = Process::new(wall_clock);
         let terminate = Arc::new(Notify::new());
         let transport = Transport { replica, calls };
@@ -154,17 +160,23 @@ impl Replica {
             let settings = Settings {
                 health: health.clone(),
                 daemons,
+                network: Box::new(service),
                 default_zone: chrono_tz::UTC,
                 safety: Safety::default(),
                 chaos_mesh_namespaces: Vec::new(),
                 uninstalling: false,
             };
-            spawner::spawn(async move { start(&Context::new(client, term, settings)).await });
+            let context = Context::new(client, term, settings);
+            let shared = context.clone();
+            spawner::spawn(async move { start(&shared).await });
             tokio::select! {
-                biased;
-                () = terminate.notified() => leadership.release().await,
-                () = leadership.keep(&health) => {}
+                           biased;
+                           () = terminate.notified() => {
+            context.hand_over().await;
+            leadership.release().await;
             }
+                           () = leadership.keep(&health) => {}
+                       }
             tokio::time::sleep(EXIT_TIME).await;
             process.kill();
         });

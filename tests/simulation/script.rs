@@ -5,6 +5,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::cluster::PODS;
+use crate::service::Symptom;
 
 const WATCHED: [&str; 7] = [
     "pods",
@@ -56,6 +57,10 @@ pub enum Step {
     CreateUndecodable,
     /// Compacts the API server's history. Every watch ends, and loses its undelivered changes.
     Compact,
+    /// Makes the service that checks probe fail for this long.
+    FailService(u64, Symptom),
+    /// Makes that service fail whenever a fault is in force.
+    MakeServiceFragile(Symptom),
     /// Runs Kubernetes' own controllers once.
     RunKubeControllers,
 }
@@ -64,6 +69,9 @@ pub enum Step {
 pub struct Scenario {
     pub name: &'static str,
     pub script: Vec<(u64, Step)>,
+    /// The verdict that the object named x gets if nothing disturbs the scenario. Only scenarios
+    /// with checks or Tasks have one.
+    pub verdict: Option<&'static str>,
 }
 
 /// Returns the step that sets an annotation, or removes it if the value is `None`.
@@ -130,6 +138,17 @@ impl Scenario {
                 }
             };
             self.script.push((at, step));
+        }
+        if self.verdict.is_some() && random.bool() {
+            let symptom = if random.bool() {
+                Symptom::Refuses
+            } else {
+                Symptom::Hangs
+            };
+            self.script.push((
+                random.u64(..span),
+                Step::FailService(random.u64(..12_000), symptom),
+            ));
         }
         self
     }

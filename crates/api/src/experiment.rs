@@ -1,11 +1,13 @@
 //! What the spec of every kind of experiment has in common.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::check::Check;
+use crate::check::{Check, CheckSummary};
 use crate::schema::rule;
 use crate::selector::PodSelection;
 use crate::values::GoDuration;
@@ -15,6 +17,7 @@ const REMOTE_ADVICE: &str =
     "remote clusters are not supported: install Faultline there, and apply the experiment there";
 const SCHEDULER_ADVICE: &str =
     "this field was removed from the API: put the experiment in an object of kind Schedule";
+const NAMES_ADVICE: &str = "two checks have the same name: give each its own";
 const FOLLOW_ADVICE: &str =
     "a kill strikes once and cannot follow pods: remove followPods, or repeat it with a Schedule";
 
@@ -63,8 +66,13 @@ pub struct CommonSpec {
     pub follow_pods: bool,
     /// Health checks that must all pass before the fault is injected. If one fails later, the fault
     /// is recovered at once and is not injected again.
-    #[schemars(length(max = 8))]
+    #[schemars(length(max = 8), extend("x-kubernetes-validations" = [rule(
+        "self.all(c, !has(c.name) || self.exists_one(d, has(d.name) && d.name == c.name))",
+        NAMES_ADVICE,
+    )]))]
     pub checks: Vec<Check>,
+    /// Gives the verdict Failed if the fault counts packets and has matched none.
+    pub require_effect: bool,
     /// This field is not supported.
     #[schemars(
         length(max = 253),
@@ -79,6 +87,12 @@ pub struct CommonSpec {
 }
 
 impl CommonSpec {
+    /// Returns an empty summary of each check.
+    pub fn check_summaries(&self) -> Vec<CheckSummary> {
+        let summary = |(index, check)| CheckSummary::new(check, &format!("checks[{index}]"));
+        self.checks.iter().enumerate().map(summary).collect()
+    }
+
     pub(crate) fn warnings(&self) -> Vec<String> {
         let of_check = |(index, check): (usize, &Check)| {
             let path = format!("spec.checks[{index}]");
@@ -136,6 +150,7 @@ pub(crate) fn split<K: KindSpec>(spec: &Value) -> Result<(SharedFields, K), Inva
         "duration",
         "followPods",
         "checks",
+        "requireEffect",
         "remoteCluster",
         "scheduler",
     ]))?;
@@ -155,6 +170,12 @@ pub(crate) fn split<K: KindSpec>(spec: &Value) -> Result<(SharedFields, K), Inva
             .validate()
             .map_err(|invalid| invalid.under(&format!("checks[{index}]")))?;
     }
+    let names: BTreeSet<String> = common
+        .check_summaries()
+        .into_iter()
+        .map(|summary| summary.name)
+        .collect();
+    ensure(names.len() == common.checks.len(), "checks", NAMES_ADVICE)?;
     let own: K = parse(&rest.into())?;
     own.validate()?;
     common.duration = common
@@ -264,6 +285,38 @@ mod tests {
                 .err()
                 .map(|invalid| invalid.to_string())
                 .unwrap_or_default();
+            assert!(found.starts_with(error), "{change} gave {found:?}");
+        }
+    }
+
+    #[test]
+    fn a_bad_check_is_refused_with_its_field_and_the_fix() {
+        let kill = json!({"action": "pod-kill", "mode": "one", "selector": {}});
+        let http = json!({"url": "http://cart", "criteria": {"statusCode": "200"}});
+        let named = |name| json!({"name": name, "http": http});
+        let with_secret = |secret| json!({"http": merged(&http, &json!({"secret": secret}))});
+        for (change, error) in [
+            (
+                json!({"checks": [named("db"), named("db")]}),
+                "spec.checks: two checks have the same name",
+            ),
+            (
+                json!({"checks": [merged(&named("db"), &json!({"recoverWithin": "-5s"}))]}),
+                "spec.checks[0].recoverWithin: must be at least 1s",
+            ),
+            (
+                json!({"checks": [with_secret(json!({"name": "../pods", "caKey": "ca"}))]}),
+                "spec.checks[0].http.secret.name: must be the name of a Secret",
+            ),
+            (
+                json!({"checks": [with_secret(json!({"name": "unused"}))]}),
+                "spec.checks[0].http.secret: say what to take",
+            ),
+        ] {
+            let found = parse_spec(&merged(&kill, &change))
+                .err()
+                .unwrap()
+                .to_string();
             assert!(found.starts_with(error), "{change} gave {found:?}");
         }
     }

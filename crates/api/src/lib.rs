@@ -26,6 +26,7 @@ pub mod installation;
 mod invalid;
 pub mod json_scanner;
 pub mod kinds;
+pub mod lapse;
 mod names;
 pub mod network_chaos;
 pub mod object;
@@ -35,6 +36,7 @@ pub mod pod_chaos;
 mod property_testing;
 #[cfg(test)]
 mod released_objects;
+pub mod run_history;
 pub mod schedule;
 pub mod schema;
 pub mod schema_errors;
@@ -54,6 +56,6 @@ pub mod workflow;
 use self::invalid::ensure;
 pub use self::invalid::{Invalid, parse};
 pub use self::names::{
-    CLEAN_FINALIZER, FINALIZER, GROUP, HALT, PAUSE, PAUSED_BY_SCHEDULE, VERSION, resource,
+    CLEAN_FINALIZER, FINALIZER, GROUP, HALT, PAUSE, PAUSED_BY_SCHEDULE, UNTIL, VERSION, resource,
     truncate_name,
 };

@@ -14,6 +14,9 @@ pub const PAUSE: &str = "experiment.chaos-mesh.org/pause";
 /// The annotation that is `"true"` on a child while its Schedule or Workflow is paused. It is
 /// separate from `PAUSE` so that a user's own pause is never overwritten.
 pub const PAUSED_BY_SCHEDULE: &str = "faultline/paused-by-schedule";
+/// The annotation with which a Workflow ends a step's object. It holds a time, at which an
+/// experiment or a StatusCheck ends, and from which a Schedule counts as paused.
+pub const UNTIL: &str = "faultline/until";
 
 /// The annotation that lets a deletion finish without waiting for recovery when it is `"forced"`.
 pub const CLEAN_FINALIZER: &str = "chaos-mesh.chaos-mesh.org/cleanFinalizer";

@@ -14,6 +14,11 @@ pub fn is_annotated(object: &DynamicObject, key: &str, value: &str) -> bool {
         .is_some_and(|found| found == value)
 }
 
+/// Returns the time in an annotation, if it holds one.
+pub fn annotated_time(object: &DynamicObject, key: &str) -> Option<Time> {
+    object.annotations().get(key)?.clone().try_into().ok()
+}
+
 /// Whether the object is paused, either by a user or by its Schedule or Workflow.
 pub fn is_paused(object: &DynamicObject) -> bool {
     is_annotated(object, PAUSE, "true") || is_annotated(object, PAUSED_BY_SCHEDULE, "true")

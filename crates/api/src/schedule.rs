@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use crate::crd::{self, column};
 use crate::cron_schedule::{self, CronSchedule};
 use crate::kinds::{KINDS, Kind, UNSUPPORTED_TEMPLATE, unsupported_templates};
+use crate::run_history::{RecentRun, VerdictCounts};
 use crate::schema::{self, RULES, rule, rule_on};
-use crate::status_parts::{ChildReference, is_default};
+use crate::status_parts::{ChildReference, Verdict, is_default};
 use crate::values::Time;
 use crate::{Invalid, ensure, workflow};
 
@@ -20,9 +21,6 @@ pub const KIND: &str = "Schedule";
 pub const MANAGED_BY: &str = "managed-by";
 /// The annotation on each child that holds the time of the tick that created it.
 pub const SCHEDULED_AT: &str = "faultline/scheduled-at";
-
-/// The annotation on a Workflow's Schedule that holds the time from which it counts as paused.
-pub const UNTIL: &str = "faultline/until";
 
 const TWO_ZONES_ADVICE: &str =
     "give the zone either here or in the schedule's CRON_TZ= prefix, not in both";
@@ -56,8 +54,19 @@ pub struct ScheduleSpec {
     /// that run. Allow starts a new run beside it. Replace ends it and then starts a new run.
     #[serde(default)]
     pub concurrency_policy: ConcurrencyPolicy,
-    /// The number of finished runs to keep. The default is 3.
+    /// The number of finished runs to keep, besides those that failedHistoryLimit covers. The
+    /// default is 3.
     pub history_limit: Option<u32>,
+    /// The number of runs to keep that failed or were aborted, other than by this Schedule's
+    /// own pause. The default is historyLimit.
+    pub failed_history_limit: Option<u32>,
+    /// Sets suspend when a run fails or is aborted, unless the run was deleted or this Schedule had
+    /// paused it.
+    #[serde(default)]
+    pub suspend_on_failure: bool,
+    /// Sets requireEffect in every run.
+    #[serde(default)]
+    pub require_effect: bool,
     /// How many seconds after its tick a run may still start. Without this limit, the most recent
     /// missed tick runs however late it is.
     #[schemars(range(min = 1))]
@@ -129,6 +138,15 @@ impl ScheduleSpec {
         Ok((kind, template))
     }
 
+    /// Returns the spec of a new run.
+    pub fn run_spec(&self, template: &Value) -> Value {
+        let mut spec = template.clone();
+        if let Some(fields) = spec.as_object_mut().filter(|_| self.require_effect) {
+            fields.insert("requireEffect".into(), true.into());
+        }
+        spec
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         let used = ScheduledKind::named(&self.kind).map(|kind| kind.template_field);
         let unused = self
@@ -174,6 +192,21 @@ pub struct ScheduleStatus {
     /// Every run that still exists, finished or not, sorted by name.
     #[serde(skip_serializing_if = "is_default")]
     pub active: Vec<ChildReference>,
+    /// The verdict of the run that finished last.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_verdict: Option<Verdict>,
+    /// The last 100 runs that have finished, oldest first. They stay here after they are deleted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recent_runs: Vec<RecentRun>,
+    /// The number of runs with each verdict, over the Schedule's whole life.
+    #[serde(skip_serializing_if = "is_default")]
+    pub verdicts: VerdictCounts,
+    /// The runs that are being deleted because they found nothing to inject before the next tick.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replacing: Vec<String>,
+    /// The run for which suspendOnFailure has suspended the Schedule.
+    #[serde(skip_serializing_if = "is_default")]
+    pub suspended_by: String,
     /// Problems that do not stop the Schedule from running.
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
@@ -232,6 +265,7 @@ pub(crate) fn crd() -> Value {
         column("Next run", "string", ".status.nextScheduleTime", 0),
         column("Last skip", "string", ".status.lastSkipped.reason", 0),
         column("Age", "date", ".metadata.creationTimestamp", 0),
+        column("Last verdict", "string", ".status.lastVerdict", 0),
         column("Message", "string", ".status.message", 1),
     ];
     crd::crd(KIND, &spec, &schema::of::<ScheduleStatus>(), &[], &columns)

@@ -5,8 +5,17 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::check::CheckSummary;
+use crate::lapse::Lapse;
 use crate::status_parts::{CheckResult, ConditionStatus, Verdict, is_default};
 use crate::values::Time;
+
+/// The start of the cause when a fault that counts packets has matched none.
+pub const NO_EFFECT: &str = "no packet matched the fault";
+/// The cause of the verdict Aborted for an experiment or a Workflow that was deleted.
+pub const DELETED: &str = "it was deleted";
+/// The cause of the verdict Aborted for an experiment that expired while it was paused or halted.
+pub const ENDED_IN_PAUSE: &str = "its time ran out during a pause, with the fault out of force";
 
 /// Which targets have the fault, and why the others do not. Only the controller writes the status.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,10 +33,10 @@ pub struct Status {
     /// The number of injected targets out of all targets, such as 2/3.
     #[serde(skip_serializing_if = "is_default")]
     pub injected: String,
-    /// How an experiment with checks ended. The verdict never changes once it is set.
+    /// How the experiment ended. The verdict never changes once it is set.
     #[serde(skip_serializing_if = "is_default")]
     pub verdict: Option<Verdict>,
-    /// Why the verdict is not Passed.
+    /// Why the verdict is not Passed. With Passed, it is set only if no packet matched.
     #[serde(skip_serializing_if = "is_default")]
     pub cause: String,
     /// The time by which every check had passed, which allowed the injection to begin.
@@ -36,6 +45,13 @@ pub struct Status {
     /// The first result of each check and each later change of outcome, up to the last 50.
     #[serde(skip_serializing_if = "is_default")]
     pub check_results: Vec<CheckResult>,
+    /// What the probes of each check have shown, in the order of the spec.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checks: Vec<CheckSummary>,
+    /// The first few targets that did not have the fault for all of its time. With any, the verdict
+    /// is not Passed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lapses: Vec<Lapse>,
     /// When the fault first took effect.
     #[serde(skip_serializing_if = "is_default")]
     pub injected_at: Option<Time>,
@@ -88,6 +104,14 @@ impl Status {
             .iter()
             .filter(|record| record.injected_count == 0 && !record.last_error.is_empty());
         missed.map(|record| format!("{} was never injected: {}", record.id, record.last_error))
+    }
+
+    /// Whether the fault is over, and only a check keeps the experiment `Recovering`.
+    pub fn awaits_check(&self) -> bool {
+        self.phase == Some(Phase::Recovering)
+            && self
+                .condition(ConditionType::AllRecovered)
+                .is_some_and(|condition| condition.status == ConditionStatus::True)
     }
 
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {

@@ -3,15 +3,17 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::check::Check;
+use crate::check::{Check, CheckSummary, RECOVERY_ADVICE};
 use crate::crd::{self, column};
-use crate::schema::{self, rule_on};
+use crate::schema::{self, RULES, rule_on};
 use crate::status_parts::{ConditionStatus, ProbeOutcome, is_default};
 use crate::values::Time;
 
 pub const KIND: &str = "StatusCheck";
+/// The annotation with which a Workflow asks for a probe once a fault is in force. It holds a time.
+pub const PROBE_AT: &str = "faultline/probe-at";
 
 /// The results of the probes. Only the controller writes the status.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,7 +22,7 @@ pub struct CheckStatus {
     /// The state of the check, which is Running, Passed or Failed.
     #[serde(skip_serializing_if = "is_default")]
     pub phase: String,
-    /// What the last probe found.
+    /// What the last probe found, or why the check was undecided.
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,
     /// When the check began.
@@ -36,6 +38,9 @@ pub struct CheckStatus {
     /// The most recent probes, oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub records: Vec<ProbeRecord>,
+    /// What the probes have shown.
+    #[serde(skip_serializing_if = "is_default")]
+    pub summary: Option<CheckSummary>,
     /// The conditions are Completed, DurationExceed, FailureThresholdExceed and
     /// SuccessThresholdExceed.
     #[serde(skip_serializing_if = "is_default")]
@@ -83,9 +88,12 @@ pub(crate) fn crd() -> Value {
         column("Age", "date", ".metadata.creationTimestamp", 0),
         column("Message", "string", ".status.message", 1),
     ];
+    let mut spec = schema::of::<Check>();
+    let no_recovery = rule_on("recoverWithin", "!has(self.recoverWithin)", RECOVERY_ADVICE);
+    schema::merge(&mut spec, json!({RULES: [no_recovery]}));
     crd::crd(
         KIND,
-        &schema::of::<Check>(),
+        &spec,
         &schema::of::<CheckStatus>(),
         &[immutable],
         &columns,

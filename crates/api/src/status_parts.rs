@@ -31,7 +31,7 @@ pub enum Verdict {
 /// A probe whose outcome differs from that of the previous probe.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CheckResult {
-    /// The field of the spec that defines the check.
+    /// The check's name, or else the field of the spec that defines it.
     pub check: String,
     /// When the probe began.
     pub time: Time,
@@ -62,4 +62,7 @@ pub struct ChildReference {
     pub name: String,
     /// The UID of the child object.
     pub uid: String,
+    /// The verdict of a Schedule's run, once the run is in status.recentRuns.
+    #[serde(skip_serializing_if = "is_default")]
+    pub verdict: Option<Verdict>,
 }

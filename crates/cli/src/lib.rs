@@ -12,6 +12,7 @@
 mod crds;
 mod doctor;
 mod halt;
+mod history;
 mod pause;
 mod preview;
 mod report;
@@ -37,6 +38,8 @@ pub enum Command {
     Run(run::Options),
     /// Shows what is broken on purpose, and for how much longer
     Status(status::Options),
+    /// Lists finished runs with their verdicts, including those that a Schedule has deleted
+    History(history::Options),
     /// Recovers an experiment, Schedule or Workflow until it is resumed
     Pause(pause::Options),
     /// Undoes pause
@@ -81,6 +84,7 @@ pub fn run(
         Command::Preview(options) => block_on(preview::run(&options, flags)),
         Command::Run(options) => block_on(run::run(&options, flags)),
         Command::Status(options) => block_on(status::run(&options, flags)),
+        Command::History(options) => block_on(history::run(&options, flags)),
         Command::Pause(options) => block_on(pause::run(&options, flags, true)),
         Command::Resume(options) => block_on(pause::run(&options, flags, false)),
         Command::Trigger(options) => block_on(trigger::run(&options, flags)).map(done),

@@ -43,12 +43,16 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
         "a StatusCheck cannot be paused: delete it"
     );
     for object in &objects {
-        let patch = json!({
+        let mut patch = json!({
             "metadata": {
                 "uid": object.stored.uid(),
                 "annotations": {PAUSE: paused.then_some("true")},
             },
         });
+        // The controller set this, so it is not the user's own choice that is being undone.
+        if !paused && object.stored.data["status"]["suspendedBy"].is_string() {
+            patch["spec"] = json!({"suspend": false});
+        }
         call(object.api(&cluster).patch(
             &object.stored.name_any(),
             &PatchParams::default(),
@@ -118,11 +122,7 @@ async fn has_paused(cluster: &Cluster, object: &Object) -> anyhow::Result<bool> 
     let mut left = vec![object.clone()];
     while let Some(object) = left.pop() {
         let status = object.status()?;
-        if object.kind != status_check::KIND
-            && status.ended_at().is_none()
-            && !status.is_paused()
-            && !status.is_failed()
-        {
+        if object.kind != status_check::KIND && !status.is_at_rest() && !status.is_failed() {
             return Ok(false);
         }
         left.extend(object.children(cluster).await?);

@@ -159,7 +159,9 @@ fn text(objects: &[Object], with_namespaces: bool, max_records: usize, now: Time
         let has_records = status.experiment().is_some_and(|status| {
             !(status.records().is_empty() && status.experiment.record_groups.is_empty())
         });
-        if !has_records && object.kind != workflow::KIND && warnings.is_empty() {
+        let checks = status.check_lines();
+        if !has_records && object.kind != workflow::KIND && warnings.is_empty() && checks.is_empty()
+        {
             continue;
         }
         table.gap();
@@ -176,6 +178,9 @@ fn text(objects: &[Object], with_namespaces: bool, max_records: usize, now: Time
             ObjectStatus::Experiment(status) => records(&mut table, status, max_records),
             ObjectStatus::Workflow(status) => tree(&mut table, object, status, now),
             ObjectStatus::Schedule(_) | ObjectStatus::StatusCheck(_) => {}
+        }
+        for check in checks {
+            table.line(&format!("  check: {check}"));
         }
         for warning in warnings {
             table.line(&format!("  warning: {warning}"));

@@ -61,8 +61,8 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
         }
     }
 
-    let mut run =
-        DynamicObject::new("", &faultline_api::resource(kind.name)).data(json!({"spec": template}));
+    let mut run = DynamicObject::new("", &faultline_api::resource(kind.name))
+        .data(json!({"spec": spec.run_spec(template)}));
     run.metadata.name = None;
     run.metadata.generate_name = Some(format!("{}-manual-", truncate_name(&name, 50)));
     run.labels_mut()

@@ -41,14 +41,14 @@ const CONTAINER_STATE: Fields = Fields {
     whole: &[],
     nested: &[
         ("running", &only(&[])),
-        ("terminated", &only(&["exitCode"])),
+        ("terminated", &only(&["containerID", "exitCode", "reason"])),
         ("waiting", &only(&["reason"])),
     ],
 };
 
 const CONTAINER_STATUS: Fields = Fields {
     whole: &["containerID", "name"],
-    nested: &[("state", &CONTAINER_STATE)],
+    nested: &[("lastState", &CONTAINER_STATE), ("state", &CONTAINER_STATE)],
 };
 
 const POD_SPEC: Fields = Fields {

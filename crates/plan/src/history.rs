@@ -8,7 +8,12 @@ pub const MAX_RESULTS: usize = 50;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProbeResult {
+    /// When the probe began.
     pub time: Time,
+    /// When the probe got its answer or gave up.
+    pub ended: Time,
+    /// The latency in seconds, the query's value or the number of Ready pods.
+    pub value: Option<f64>,
     /// Why the probe failed, if it did. The message is written by Faultline, and never quotes a
     /// response.
     pub result: Result<(), String>,
@@ -18,6 +23,8 @@ impl From<&ProbeRecord> for ProbeResult {
     fn from(record: &ProbeRecord) -> Self {
         Self {
             time: record.start_time,
+            ended: record.start_time,
+            value: None,
             result: if record.outcome == ProbeOutcome::Success {
                 Ok(())
             } else {

@@ -12,7 +12,9 @@
 
 pub mod candidates;
 pub mod cluster;
+pub mod description;
 pub mod dry_run;
+pub mod evidence;
 pub mod failed_containers;
 pub mod faults;
 pub mod hash;

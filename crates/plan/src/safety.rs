@@ -18,6 +18,7 @@ pub fn has_opted_in(namespace: &impl kube_core::ResourceExt) -> bool {
 }
 
 #[derive(Clone, Debug, clap::Args)]
+#[allow(clippy::struct_excessive_bools, reason = "each is a flag of its own")]
 pub struct Safety {
     /// Watch and inject only this namespace
     #[arg(long, value_name = "NAMESPACE")]
@@ -47,6 +48,9 @@ pub struct Safety {
     /// Let checks probe loopback and link-local addresses
     #[arg(long)]
     pub allow_local_probes: bool,
+    /// Keep the values and latencies that checks measure out of statuses
+    #[arg(long)]
+    pub omit_check_values: bool,
 }
 
 impl Default for Safety {
@@ -60,6 +64,7 @@ impl Default for Safety {
             max_target_percent: 100,
             forbid_follow_pods: false,
             allow_local_probes: false,
+            omit_check_values: false,
         }
     }
 }

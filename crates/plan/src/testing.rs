@@ -46,6 +46,8 @@ pub fn add_pod(cluster: &mut ClusterState, pod: Pod) {
 pub fn probe_results(results: &str) -> Vec<ProbeResult> {
     let probe_result = |(second, result)| ProbeResult {
         time: at(second),
+        ended: at(second),
+        value: None,
         result: if result == '+' {
             Ok(())
         } else {

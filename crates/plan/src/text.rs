@@ -13,3 +13,11 @@ pub fn abbreviate(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
         more => format!("{} and {more} more", shown.join(", ")),
     }
 }
+
+/// Returns the start of a text, with an ellipsis if it has more than `chars` characters.
+pub fn shorten(text: &str, chars: usize) -> String {
+    match text.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}

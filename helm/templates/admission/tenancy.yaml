@@ -43,7 +43,7 @@
     {{- end }}
 {{- end }}
 
-{{- /* A check counts only pods that its author may list, and a Task needs the right to create pods. */}}
+{{- /* A check counts only pods that its author may list and uses only Secrets that they may get. A Task needs the right to create pods. */}}
 {{- include "faultline.tenancy" (list "pods" (concat (keys $fields | sortAlpha) (list "schedules" "statuschecks" "workflows")) (list "checks")) }}
     - name: experiments
       expression: >-
@@ -61,8 +61,20 @@
       expression: >-
         variables.checks.map(l, l.filter(c, has(c.kubernetes))
         .map(c, ('namespace' in c.kubernetes ? string(c.kubernetes['namespace']) : request.namespace) + ',').join('')).join('')
+    - name: secrets
+      expression: >-
+        ({{ range $index, $block := list "http" "prometheus" }}{{ if $index }} + {{ end }}variables.checks.map(l, l
+        .filter(c, has(c.{{ $block }}) && c.{{ $block }} != null && has(c.{{ $block }}.secret) && c.{{ $block }}.secret != null)
+        .map(c, string(c.{{ $block }}.secret.?name.orValue('')) + ',').join('')).join(''){{ end }}).split(',').filter(n, n != '')
 {{- include "faultline.eachNamespace" (list "authorizer.group('').resource('pods')" "list" "list pods") }}
     - expression: >-
         !variables.steps.exists(s, has(s.task)) || authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed()
       messageExpression: request.userInfo.username + ' may not create pods in namespace ' + request.namespace + ', so may not use a Task.'
+      reason: Forbidden
+    # With several Secrets the right must cover them all, as for tls.
+    - expression: >-
+        size(variables.secrets) == 0 || authorizer.group('').resource('secrets').namespace(request.namespace)
+        .name(variables.secrets.all(n, n == variables.secrets[0]) ? variables.secrets[0] : '').check('get').allowed()
+      messageExpression: >-
+        request.userInfo.username + ' may not read the Secret ' + variables.secrets.join(', ') + ', so may not use it in a check.'
       reason: Forbidden

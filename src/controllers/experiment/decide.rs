@@ -6,7 +6,7 @@ use faultline_api::values::Time;
 use super::input::{Experiment, Snapshot};
 use super::records::{self, Actions};
 use super::summary::{self, SummaryInput};
-use super::{checks, deletion, desired_phase, duration, migration};
+use super::{checks, deletion, desired_phase, duration, lapses, migration, verdict};
 use crate::runtime::events::Event;
 
 #[derive(Default)]
@@ -40,24 +40,32 @@ pub fn decide(experiment: &Experiment, snapshot: &Snapshot) -> Decision {
     let mut status = stored.clone();
 
     let expires_at = duration::reconcile(&experiment, now, &mut status);
-    checks::reconcile(&experiment, snapshot, &mut status);
+    let check_at = checks::reconcile(&experiment, snapshot, &mut status);
     let selection = records::select(&experiment, snapshot, &mut status);
     experiment.refusal = experiment.refusal.or(selection.refusal.as_deref());
     let progress = records::reconcile(&experiment, snapshot, selection.targets, &mut status);
+    lapses::reconcile(&experiment, snapshot, &mut status);
     // This follows the records, so that a kill finishes in the reconcile that sees its last strike.
     let stop = desired_phase::reconcile(&experiment, &mut status);
+    checks::window::follow_records(&experiment, stop, now, &mut status);
     let summary_input = SummaryInput {
         stop,
         selection: selection.outcome,
         waits_until: progress.waits_until,
         recovery_delay: progress.recovery_delay,
+        awaited_check: checks::awaited(&experiment, &status),
         now,
     };
     summary::reconcile(&experiment, &summary_input, &mut status);
-    checks::conclude(&experiment, stop, &mut status);
+    // Nothing is known of a run that ended under Chaos Mesh.
+    if migrated.is_none() || !experiment.checks().is_empty() {
+        verdict::reconcile(&experiment, stop, &mut status);
+    }
     let finalizer = deletion::holds_finalizer(&experiment, status.records());
 
-    let status = records::packets::throttle(stored, status, now);
+    let status = checks::throttle(stored, status, snapshot, |status| {
+        records::packets::throttle(stored, status, now)
+    });
     let recount_at = records::packets::next_count(&status, now);
     Decision {
         finalizer,
@@ -68,7 +76,7 @@ pub fn decide(experiment: &Experiment, snapshot: &Snapshot) -> Decision {
             progress.actions
         },
         events: summary::events::between(stored, &status, stop),
-        wake_at: [expires_at, progress.waits_until, recount_at]
+        wake_at: [expires_at, check_at, progress.waits_until, recount_at]
             .into_iter()
             .flatten()
             .min(),

@@ -43,15 +43,15 @@ pub fn is_running(experiment: &Experiment, status: &Status) -> bool {
 }
 
 pub fn stop_reason(experiment: &Experiment, status: &Status, expired: bool) -> Option<StopReason> {
-    // A kill with checks goes on being watched until its duration ends.
-    let has_duration = experiment
-        .spec
-        .is_ok_and(|spec| spec.common.duration.is_some());
-    let is_watched = has_duration && !expired && !experiment.checks().is_empty();
+    // A kill with checks goes on being watched until it expires, unless it never struck.
+    let is_watched = experiment.is_watched_kill() && !expired && status.injected_at.is_some();
     let has_struck = experiment.is_one_shot() && !is_watched && all_struck(status.records());
     let is_invalid = experiment.spec.is_err() || experiment.refusal.is_some();
     [
-        (StopReason::Aborted, status.verdict.is_some()),
+        (
+            StopReason::Aborted,
+            status.verdict.is_some() && !experiment.checks().is_empty(),
+        ),
         (StopReason::Struck, has_struck),
         (StopReason::Deleted, experiment.deleting),
         (StopReason::Invalid, is_invalid),
@@ -63,7 +63,7 @@ pub fn stop_reason(experiment: &Experiment, status: &Status, expired: bool) -> O
     .find_map(|(stop, applies)| applies.then_some(stop))
 }
 
-fn all_struck(records: &[Record]) -> bool {
+pub fn all_struck(records: &[Record]) -> bool {
     let is_done =
         |record: &Record| record.has_struck(true) || (record.gone && !record.may_be_in_force(true));
     !records.is_empty() && records.iter().all(is_done)

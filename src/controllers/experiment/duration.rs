@@ -1,12 +1,15 @@
 //! The duration controller. An experiment expires at its creation time plus its duration, and after
-//! that no edit or change of the clock brings it back.
+//! that no edit or change of the clock brings it back. A Workflow may end it sooner, and a kill with
+//! checks is watched for a while after it has struck.
 //!
 //! Writes `expiresAt` and `expired`. `migration` also sets `expired`, once.
 
 use faultline_api::status::Status;
 use faultline_api::values::Time;
+use faultline_plan::evidence::{DEFAULT_KILL_WATCH, MIN_KILL_WATCH};
 use k8s_openapi::jiff::SignedDuration;
 
+use super::desired_phase;
 use super::input::Experiment;
 
 /// A kill's duration only bounds how long it keeps trying. Chaos Mesh ignores it, so even a very
@@ -31,6 +34,14 @@ pub fn has_expired(experiment: &Experiment, now: Time) -> bool {
     decide(experiment, now).expired
 }
 
+/// Returns when a kill with checks struck last.
+fn last_strike(experiment: &Experiment) -> Option<Time> {
+    let summary = experiment.stored.checks.first();
+    summary
+        .filter(|_| experiment.is_watched_kill())?
+        .watched_from
+}
+
 fn decide(experiment: &Experiment, now: Time) -> Expiry {
     let has_passed = |at: Option<Time>| at.is_some_and(|at| at <= now);
     let stored = Expiry {
@@ -48,10 +59,20 @@ fn decide(experiment: &Experiment, now: Time) -> Expiry {
     } else {
         SignedDuration::ZERO
     };
-    let at = spec
+    let struck_at = last_strike(experiment);
+    let of_duration = spec
         .common
         .duration
         .map(|duration| experiment.created.plus(duration.0.max(min_duration)));
+    let of_default = struck_at
+        .filter(|_| desired_phase::all_struck(experiment.stored.records()))
+        .map(|time| time.plus(DEFAULT_KILL_WATCH));
+    let asked = of_duration
+        .or(of_default)
+        .into_iter()
+        .chain(experiment.until)
+        .min();
+    let at = asked.map(|at| struck_at.map_or(at, |time| at.max(time.plus(MIN_KILL_WATCH))));
     Expiry {
         at,
         expired: has_passed(at),

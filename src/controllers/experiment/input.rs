@@ -1,5 +1,7 @@
 //! What the controllers of an experiment decide from.
 
+use std::time::Duration;
+
 use faultline_api::Invalid;
 use faultline_api::check::Check;
 use faultline_api::kinds::Spec;
@@ -8,8 +10,8 @@ use faultline_api::status::{Record, Status};
 use faultline_api::values::Time;
 use faultline_plan::cluster::pod::Pod;
 use faultline_plan::cluster::state::ClusterState;
+use faultline_plan::evidence::Probes;
 use faultline_plan::faults::FetchedDependencies;
-use faultline_plan::history::ProbeResult;
 use faultline_plan::safety::Safety;
 
 use crate::daemons::Observation;
@@ -26,6 +28,8 @@ pub struct Experiment<'a> {
     pub namespace: &'a str,
     pub generation: i64,
     pub created: Time,
+    /// When its Workflow has told it to end.
+    pub until: Option<Time>,
     pub deleting: bool,
     /// Whether its deletion may go ahead without waiting for recovery.
     pub forced: bool,
@@ -46,6 +50,11 @@ impl Experiment<'_> {
 
     pub fn checks(&self) -> &[Check] {
         self.spec.map_or(&[], |spec| &spec.common.checks)
+    }
+
+    /// Whether this is a kill that goes on being watched after it has struck.
+    pub fn is_watched_kill(&self) -> bool {
+        self.is_one_shot() && !self.checks().is_empty()
     }
 
     pub fn follows_pods(&self) -> bool {
@@ -80,7 +89,11 @@ pub struct Snapshot<'a> {
     pub fetched: &'a FetchedDependencies,
     /// The health of each check, in the order of the spec.
     pub health: &'a [Health],
-    pub probe_results: &'a [Vec<ProbeResult>],
+    pub probes: &'a [Probes],
+    /// Whether this leader is stopping, so that every probe must be stored.
+    pub is_handing_over: bool,
+    /// How long a node keeps a fault without hearing from a controller.
+    pub lease: Duration,
     pub safety: &'a Safety,
     /// The namespace that Faultline is installed in.
     pub namespace: &'a str,

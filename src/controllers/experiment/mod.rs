@@ -1,7 +1,7 @@
 //! The controllers of an experiment, which serve every kind of chaos.
 //!
 //! Each controller is a synchronous function with no I/O, and its file begins with its rule:
-//! `duration`, `checks`, `records`, `desired_phase`, `summary` and `deletion`.
+//! `duration`, `checks`, `records`, `lapses`, `desired_phase`, `summary`, `verdict` and `deletion`.
 //! `decide` runs them in sequence, and `reconciler` carries out the result.
 
 mod checks;
@@ -10,6 +10,7 @@ mod deletion;
 mod desired_phase;
 mod duration;
 mod input;
+mod lapses;
 mod migration;
 mod reconciler;
 mod records;
@@ -18,5 +19,6 @@ mod summary;
 mod testing;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 pub use self::reconciler::ExperimentReconciler;

@@ -1,6 +1,7 @@
 //! Runs the controllers over many reconciles, against nodes that do as they are asked.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use faultline_api::Invalid;
 use faultline_api::kinds::Spec;
@@ -8,7 +9,9 @@ use faultline_api::status::{ConditionType, Phase, Record, Status};
 use faultline_api::status_parts::ConditionStatus;
 use faultline_api::testing::{at, merged, parse_spec};
 use faultline_plan::cluster::state::ClusterState;
+use faultline_plan::evidence::Probes;
 use faultline_plan::faults::FetchedDependencies;
+use faultline_plan::history::ProbeResult;
 use faultline_plan::safety::Safety;
 use faultline_plan::testing::{add_pod, pod};
 use faultline_proto::Counts;
@@ -27,6 +30,8 @@ pub struct Fixture {
     pub safety: Safety,
     pub now: i64,
     pub health: Vec<Health>,
+    /// The probes of the first check.
+    pub probes: Probes,
     pub paused: bool,
     pub finalizer: bool,
     /// Whether a target that is no longer requested stays in force, as a restarting pod does.
@@ -49,6 +54,7 @@ impl Fixture {
             safety: Safety::default(),
             now: 0,
             health: Vec::new(),
+            probes: Probes::default(),
             paused: false,
             finalizer: false,
             recovers_slowly: false,
@@ -71,6 +77,7 @@ impl Fixture {
             namespace: "shop",
             generation: 1,
             created: at(0),
+            until: None,
             deleting: false,
             forced: false,
             paused: self.paused,
@@ -104,7 +111,9 @@ impl Fixture {
             has_all_pods: true,
             fetched,
             health: &self.health,
-            probe_results: &[],
+            probes: std::slice::from_ref(&self.probes),
+            is_handing_over: false,
+            lease: Duration::from_mins(1),
             safety: &self.safety,
             namespace: "faultline",
             has_daemon: &|_| true,
@@ -145,7 +154,7 @@ impl Fixture {
             self.cluster
                 .pods
                 .all()
-                .any(|pod| target.starts_with(&*pod.uid))
+                .any(|pod| target.starts_with(&*pod.uid) && !pod.is_completed())
         };
         for target in self.requested.union(&self.in_force).filter(is_alive) {
             let record = self
@@ -173,6 +182,22 @@ impl Fixture {
             self.in_force.extend(self.requested.iter().cloned());
         }
         self.status.phase.unwrap()
+    }
+
+    /// Probes once a second, with `+` for a success and `-` for a failure. The check has passed
+    /// its gate.
+    pub fn probe(&mut self, results: &str) {
+        self.health = vec![Health::Passing];
+        for result in faultline_plan::testing::probe_results(results) {
+            let time = at(self.now);
+            self.probes.results.push(ProbeResult {
+                time,
+                ended: time,
+                ..result
+            });
+            self.settle();
+            self.now += 1;
+        }
     }
 
     pub fn holds(&self, kind: ConditionType) -> bool {

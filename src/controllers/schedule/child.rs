@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
+use crate::runtime::partial_status::Ending;
 use crate::runtime::tracked::has_finalizer;
 use crate::runtime::{ownership, partial_status};
 
@@ -51,6 +52,8 @@ pub struct Child {
     pub tick: Time,
     pub created: Time,
     pub state: State,
+    /// How the run ended, once it has.
+    pub ending: Option<Ending>,
     pub deleting: bool,
     pub paused_by_schedule: bool,
 }
@@ -81,6 +84,7 @@ impl Child {
             .unwrap_or_else(|| created_at(object)),
             created: created_at(object),
             state: State::of(kind, object),
+            ending: partial_status::ending(object).ok().flatten(),
             deleting: object.metadata.deletion_timestamp.is_some(),
             paused_by_schedule: is_annotated(object, PAUSED_BY_SCHEDULE, "true"),
         })
@@ -100,6 +104,11 @@ pub fn name(schedule_name: &str, schedule_uid: &str, tick: Time) -> String {
         tick.second(),
         truncate_name(schedule_uid, 8)
     )
+}
+
+/// Returns the tick that a run's name holds. A triggered run's name has none.
+pub fn tick_in(name: &str) -> Option<Time> {
+    Time::from_second(name.rsplit('-').nth(1)?.parse().ok()?)
 }
 
 pub fn manifest(

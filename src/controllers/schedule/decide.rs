@@ -10,18 +10,29 @@ use faultline_api::{GROUP, VERSION};
 
 use super::child::{self, Child, State};
 use super::decision::Decision;
+use super::history;
 use super::input::Schedule;
 use super::ticks::Ticks;
 use crate::runtime::events::Event;
 
-const DEFAULT_HISTORY_LIMIT: u32 = 3;
-
 pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Decision<'a> {
-    let paused = schedule.paused || schedule.spec.is_ok_and(|spec| spec.suspend);
     let (late_children, children): (Vec<&Child>, Vec<&Child>) = children
         .iter()
         .partition(|child| was_created_late(schedule, child));
     let children = &children[..];
+    let mut status = observed_status(schedule, children);
+    let (events, failure) = history::record(schedule, children, &mut status, now);
+    let is_suspended = schedule.spec.is_ok_and(|spec| spec.suspend);
+    let failure = failure.filter(|_| schedule.spec.is_ok_and(|spec| spec.suspend_on_failure));
+    let suspend = failure.is_some() && !is_suspended;
+    // A crash between suspending and storing the status finds the failure again.
+    status.suspended_by = failure
+        .or(is_suspended.then_some(status.suspended_by))
+        .unwrap_or_default();
+    let paused = schedule.paused || is_suspended || suspend;
+    if paused {
+        status.phase = Some(SchedulePhase::Paused);
+    }
     let own = children.iter().copied().filter(|child| child.is_own);
     let needs_pause_change = |child: &&Child| {
         child.paused_by_schedule != paused && child.state != State::Finished && !child.deleting
@@ -32,11 +43,12 @@ pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Deci
             .map(|child| (child, paused))
             .collect(),
         create: None,
-        status: observed_status(schedule, children, paused),
-        events: Vec::new(),
+        suspend,
+        status,
+        events,
         deletions: schedule
             .spec
-            .map(|spec| history_overflow(spec, children))
+            .map(|spec| history::overflow(spec, children))
             .unwrap_or_default(),
     };
     decision.deletions.extend(late_children);
@@ -60,11 +72,16 @@ pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Deci
             _ => None,
         });
     }
+    if suspend {
+        decision
+            .events
+            .extend(history::suspension(new).map(|why| Event::warning("Suspended", why)));
+    }
     decision
 }
 
 /// Returns the stored status, brought up to date with the children, before any tick is handled.
-fn observed_status(schedule: &Schedule, children: &[&Child], paused: bool) -> ScheduleStatus {
+fn observed_status(schedule: &Schedule, children: &[&Child]) -> ScheduleStatus {
     let own = children.iter().copied().filter(|child| child.is_own);
     // A run that is not in the status was created just before a crash or a conflict.
     let unrecorded = own
@@ -73,11 +90,7 @@ fn observed_status(schedule: &Schedule, children: &[&Child], paused: bool) -> Sc
         .max_by_key(|child| child.tick);
     let newest = unrecorded.map(|child| child.tick);
     let mut status = ScheduleStatus {
-        phase: Some(if paused {
-            SchedulePhase::Paused
-        } else {
-            SchedulePhase::Active
-        }),
+        phase: Some(SchedulePhase::Active),
         message: String::new(),
         last_schedule_time: schedule.stored.last_schedule_time.max(newest),
         time: unrecorded
@@ -123,21 +136,6 @@ pub fn reference(namespace: &str, child: &Child) -> ChildReference {
         namespace: namespace.into(),
         name: child.name.clone(),
         uid: child.uid.clone(),
+        verdict: None,
     }
-}
-
-/// Returns the oldest finished runs, beyond the history limit.
-fn history_overflow<'a>(spec: &ScheduleSpec, children: &[&'a Child]) -> Vec<&'a Child> {
-    let mut finished: Vec<&Child> = children
-        .iter()
-        .copied()
-        .filter(|child| child.is_own && child.state == State::Finished && !child.deleting)
-        .collect();
-    finished.sort_by_key(|child| (child.tick, &child.name));
-    finished.truncate(
-        finished
-            .len()
-            .saturating_sub(spec.history_limit.unwrap_or(DEFAULT_HISTORY_LIMIT) as usize),
-    );
-    finished
 }

@@ -12,6 +12,8 @@ pub struct Decision<'a> {
     pub pauses: Vec<(&'a Child, bool)>,
     /// The kind and the manifest of a child to create, which must then be added to `status.active`.
     pub create: Option<(ScheduledKind, Value)>,
+    /// Whether to set `spec.suspend`, because a run did not pass.
+    pub suspend: bool,
     pub status: ScheduleStatus,
     pub events: Vec<Event>,
     /// These are deleted only after the status is stored, because until then a child is the only

@@ -7,8 +7,11 @@ mod child;
 mod children_api;
 mod decide;
 mod decision;
+mod history;
 mod input;
 mod reconciler;
+#[cfg(test)]
+mod testing;
 #[cfg(test)]
 mod tests;
 mod ticks;

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use faultline_api::object;
-use faultline_api::schedule::{SchedulePhase, ScheduleStatus, UNTIL};
+use faultline_api::schedule::{SchedulePhase, ScheduleStatus};
 use faultline_api::values::Time;
+use faultline_api::{UNTIL, object};
 use faultline_client::Error;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
+use serde_json::json;
 
 use super::children_api::ChildrenApi;
 use super::decide::{decide, reference};
@@ -83,8 +84,7 @@ impl Reconciler for ScheduleReconciler {
 
 /// A Workflow gives its Schedule an end, which holds even if the Workflow is not reconciled.
 fn is_past_its_end(object: &DynamicObject) -> bool {
-    let until = object.annotations().get(UNTIL).cloned();
-    until.is_some_and(|until| Time::try_from(until).is_ok_and(|until| until <= clock::now()))
+    object::annotated_time(object, UNTIL).is_some_and(|until| until <= clock::now())
 }
 
 /// Returns the time of the next tick.
@@ -134,8 +134,19 @@ async fn act(
             }
         }
     }
+    // This goes first, because once the failure is stored nothing would suspend the Schedule.
+    let mut suspended = None;
+    if decision.suspend {
+        suspended = Some(
+            tracked
+                .patch_spec(object, &json!({"suspend": true}))
+                .await?,
+        );
+    }
     if decision.status != *stored {
-        tracked.write_status(object, &decision.status).await?;
+        tracked
+            .write_status(suspended.as_deref().unwrap_or(object), &decision.status)
+            .await?;
         for event in decision.events {
             tracked.publish(object, event);
         }
@@ -157,7 +168,7 @@ fn record_failed_creation(
     // The name changes with each tick. Without it, the same error causes no further Event.
     let cause = error.to_string().replace(child_name, "…");
     let message = format!("cannot create a run: {cause}");
-    decision.events.clear();
+    decision.events.retain(|event| event.reason != "Spawned");
     if message != stored.message {
         decision.events.push(Event::warning("Failed", &message));
     }

@@ -17,6 +17,7 @@ use serde_json::Value;
 
 use super::child::{self, Child, State};
 use super::decision::Decision;
+use super::history;
 use super::input::Schedule;
 use crate::runtime::events::Event;
 
@@ -66,7 +67,8 @@ impl<'s> Ticks<'s> {
             return;
         }
         if self.paused {
-            status.message = "no run starts, and those in progress are paused".into();
+            status.message = history::suspension(status)
+                .unwrap_or_else(|| "no run starts, and those in progress are paused".into());
             return;
         }
         let handled = status.handled_until.unwrap_or(created);
@@ -133,7 +135,8 @@ impl<'s> Ticks<'s> {
             .filter(|child| child.is_own && !child.deleting && is_replaced(child))
         {
             decision.deletions.push(child);
-            if child.state == State::Stalled {
+            if child.state == State::Stalled && !decision.status.replacing.contains(&child.name) {
+                decision.status.replacing.push(child.name.clone());
                 decision.events.push(Event::warning(
                     "Failed",
                     format!(
@@ -154,7 +157,10 @@ impl<'s> Ticks<'s> {
     fn start(&self, tick: Time, decision: &mut Decision) {
         let Schedule { name, uid, .. } = *self.schedule;
         let (kind, spec) = self.template;
-        decision.create = Some((kind, child::manifest(name, uid, tick, kind, spec)));
+        decision.create = Some((
+            kind,
+            child::manifest(name, uid, tick, kind, &self.spec.run_spec(spec)),
+        ));
         decision.events.push(Event::normal(
             "Spawned",
             format!("created {} {}", kind.name, child::name(name, uid, tick)),

@@ -1,30 +1,73 @@
 //! Decides a StatusCheck's next status from the stored one and the probes since.
 
 use faultline_api::Invalid;
-use faultline_api::check::{Check, Mode};
+use faultline_api::check::{Check, CheckSummary, Conclusion};
 use faultline_api::status_check::{CheckCondition, CheckStatus, ProbeRecord};
 use faultline_api::status_parts::ProbeOutcome;
 use faultline_api::values::Time;
+use faultline_plan::evidence::{self, Judge, Probes};
 use faultline_plan::history::ProbeResult;
 
 const DEFAULT_HISTORY_LIMIT: u32 = 100;
 
-/// Returns when the check's duration ends, if it has one and has started.
-pub fn end(check: &Check, status: &CheckStatus) -> Option<Time> {
-    Some(status.start_time?.plus(check.duration?.0))
+/// What a StatusCheck's next status is decided from.
+pub struct Input<'a> {
+    pub check: Result<&'a Check, &'a Invalid>,
+    pub stored: &'a CheckStatus,
+    pub probes: &'a Probes,
+    /// When its Workflow has told it to end.
+    pub until: Option<Time>,
+    pub now: Time,
 }
 
-pub fn decide(
-    check: Result<&Check, &Invalid>,
-    stored: &CheckStatus,
-    probe_results: &[ProbeResult],
-    now: Time,
-) -> CheckStatus {
+impl Input<'_> {
+    /// Returns when the check's time ends, if it has an end.
+    pub fn end(&self) -> Option<Time> {
+        let start = self.stored.start_time.unwrap_or(self.now);
+        let of_duration = self
+            .check
+            .ok()?
+            .duration
+            .map(|duration| start.plus(duration.0));
+        of_duration.into_iter().chain(self.until).min()
+    }
+
+    fn summary(&self, check: &Check) -> CheckSummary {
+        let stored = self.stored;
+        let mut summary = stored.summary.clone().unwrap_or_else(|| {
+            let mut summary = CheckSummary::new(check, "statusCheck");
+            evidence::open(&mut summary, self.now);
+            // An earlier release kept records and no summary.
+            let last = stored
+                .records
+                .last()
+                .map(|last| last.start_time.plus(check.interval()));
+            summary.next_probe_at = last.or(Some(self.now));
+            summary
+        });
+        if let Some(end) = self
+            .end()
+            .filter(|end| check.is_continuous() && *end <= self.now)
+        {
+            evidence::close(&mut summary, end);
+        }
+        let judge = Judge {
+            check,
+            is_kill: false,
+            is_exposed: true,
+        };
+        judge.update(&mut summary, self.probes, self.now);
+        summary
+    }
+}
+
+pub fn decide(input: &Input) -> CheckStatus {
+    let Input { stored, now, .. } = *input;
     let mut status = CheckStatus {
         start_time: stored.start_time.or(Some(now)),
         ..stored.clone()
     };
-    let check = match check {
+    let check = match input.check {
         _ if stored.completion_time.is_some() => return stored.clone(),
         Ok(check) => check,
         Err(invalid) => {
@@ -37,7 +80,9 @@ pub fn decide(
         }
     };
     let newest = stored.records.last().map(|record| record.start_time);
-    for probe_result in probe_results
+    for probe_result in input
+        .probes
+        .results
         .iter()
         .filter(|probe_result| Some(probe_result.time) > newest)
     {
@@ -53,21 +98,53 @@ pub fn decide(
         .records
         .drain(..status.records.len().saturating_sub(limit));
 
-    let failed = has_reached_threshold(check, &status, ProbeOutcome::Failure);
+    let mut summary = input.summary(check);
+    let subject = check
+        .name
+        .as_ref()
+        .map_or_else(|| "it".into(), |name| format!("the check {name}"));
+    let failed = if check.is_continuous() {
+        summary.result == Some(Conclusion::Failed)
+    } else {
+        has_reached_threshold(check, &status, ProbeOutcome::Failure)
+    };
     let succeeded = has_reached_threshold(check, &status, ProbeOutcome::Success);
-    let is_over = end(check, &status).is_some_and(|end| end <= now);
+    let is_over = input.end().is_some_and(|end| end <= now);
     let (phase, reason) = match (failed, is_over) {
         (true, _) => ("Failed", "StatusCheckFailureThresholdExceed"),
-        _ if succeeded && !is_continuous(check) => ("Passed", "StatusCheckSuccessThresholdExceed"),
-        // A continuous check passes by never reaching its failure threshold, but only if a probe
-        // has succeeded.
-        (_, true) if is_continuous(check) && has_ever_succeeded(&status) => {
-            ("Passed", "StatusCheckDurationExceed")
-        }
+        _ if succeeded && !check.is_continuous() => ("Passed", "StatusCheckSuccessThresholdExceed"),
+        (_, true) if check.is_continuous() => match summary.result {
+            // Its next probe decides it.
+            None => ("Running", ""),
+            Some(Conclusion::Passed) => ("Passed", "StatusCheckDurationExceed"),
+            Some(_) => {
+                status.message = format!("{subject} {}", summary.describe());
+                ("Failed", "StatusCheckDurationExceed")
+            }
+        },
         (_, true) => ("Failed", "StatusCheckDurationExceed"),
         _ => ("Running", ""),
     };
     let is_completed = phase != "Running";
+    if failed && !summary.last_error.is_empty() {
+        let prefix = check.name.as_ref().map(|_| format!("{subject} failed: "));
+        status.message = prefix.unwrap_or_default() + &summary.last_error;
+    }
+    if !check.is_continuous() {
+        // A synchronous check waits for a success, so a gap can hide nothing that counts.
+        let has_passed = phase == "Passed";
+        summary.result = is_completed.then_some(if has_passed {
+            Conclusion::Passed
+        } else {
+            Conclusion::Failed
+        });
+        summary.message = if is_completed && !has_passed {
+            summary.last_error.clone()
+        } else {
+            String::new()
+        };
+    }
+    status.summary = Some(summary);
     status.phase = phase.into();
     status.completion_time = is_completed.then_some(now);
     status.conditions = [
@@ -87,10 +164,6 @@ pub fn decide(
     status
 }
 
-fn is_continuous(check: &Check) -> bool {
-    check.mode == Some(Mode::Continuous)
-}
-
 fn last_outcome_is(status: &CheckStatus, outcome: ProbeOutcome) -> bool {
     status
         .records
@@ -106,13 +179,7 @@ fn has_reached_threshold(check: &Check, status: &CheckStatus, outcome: ProbeOutc
 /// Whether a threshold has ended the check, so that later probes do not count.
 fn is_decided(check: &Check, status: &CheckStatus) -> bool {
     has_reached_threshold(check, status, ProbeOutcome::Failure)
-        || (!is_continuous(check) && has_reached_threshold(check, status, ProbeOutcome::Success))
-}
-
-/// Old records are dropped, so this compares the number of probes with the failures in a row.
-fn has_ever_succeeded(status: &CheckStatus) -> bool {
-    let last_succeeded = last_outcome_is(status, ProbeOutcome::Success);
-    status.count > status.streak * u32::from(!last_succeeded)
+        || (!check.is_continuous() && has_reached_threshold(check, status, ProbeOutcome::Success))
 }
 
 /// Returns the stored `lastTransitionTime` of a condition, unless the condition has flipped.
@@ -160,19 +227,34 @@ mod tests {
             ("Synchronous", "-", 60, "Failed", 1),
             ("Continuous", "++--+", 5, "Running", 5),
             ("Continuous", "+---", 5, "Failed", 4),
-            ("Continuous", "+--", 60, "Passed", 3),
+            ("Continuous", "+--", 60, "Failed", 3),
+            ("Continuous", &"+".repeat(60), 60, "Passed", 60),
+            ("Continuous", &"+".repeat(30), 60, "Failed", 30),
+            ("Continuous", &("+".repeat(59) + "-"), 60, "Running", 60),
+            ("Continuous", &("+".repeat(59) + "-+"), 60, "Passed", 61),
+            ("Continuous", &("+".repeat(58) + "-+--"), 61, "Failed", 62),
             ("Continuous", "--", 60, "Failed", 2),
         ] {
             let check = faultline_api::parse(
-                &json!({"mode": mode, "duration": "1m", "recordsHistoryLimit": 2}),
+                &json!({"mode": mode, "duration": "1m", "intervalSeconds": 1, "recordsHistoryLimit": 2}),
             )
             .unwrap();
-            let probe_results = faultline_plan::testing::probe_results(results);
+            let mut probes = Probes::default();
             let mut status = CheckStatus::default();
-            for known in 0..=probe_results.len() {
-                status = decide(Ok(&check), &status, &probe_results[..known], at(0));
+            let mut reconcile = |probes: &Probes, now| {
+                status = decide(&Input {
+                    check: Ok(&check),
+                    stored: &status,
+                    probes,
+                    until: None,
+                    now,
+                });
+            };
+            for result in faultline_plan::testing::probe_results(results) {
+                probes.results.push(result.clone());
+                reconcile(&probes, result.time);
             }
-            status = decide(Ok(&check), &status, &probe_results, at(now));
+            reconcile(&probes, at(now));
             assert_eq!(
                 (&*status.phase, status.count, status.records.len() <= 2),
                 (phase, count, true),

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use faultline_api::check::Check;
-use faultline_api::object;
-use faultline_api::status_check::CheckStatus;
+use faultline_api::status_check::{CheckStatus, PROBE_AT};
+use faultline_api::{UNTIL, object};
 use faultline_client::Error;
 use kube::api::DynamicObject;
 
-use super::decide::{decide, end};
+use super::decide::{Input, decide};
 use crate::controllers::context::Context;
 use crate::probes::RunningChecks;
 use crate::runtime::events::Event;
@@ -46,21 +46,34 @@ impl Reconciler for StatusCheckReconciler {
             return Outcome::idle();
         }
         let check = object::spec(object).and_then(Check::parse);
-        let results = self.running_checks.probe_results(&());
-        let status = decide(check.as_ref(), &stored, &results, clock::now());
+        let input = Input {
+            check: check.as_ref(),
+            stored: &stored,
+            probes: &self.running_checks.probes(&()),
+            until: object::annotated_time(object, UNTIL),
+            now: clock::now(),
+        };
+        let status = decide(&input);
 
-        let running = check
-            .as_ref()
+        // The probes go on until the end is stored, or a failed write would lose them.
+        let running = input
+            .check
             .ok()
-            .filter(|_| status.completion_time.is_none());
+            .filter(|_| stored.completion_time.is_none());
         self.running_checks.set_desired(
             running.map(|check| ((), check)).as_slice(),
             &self.context.prober,
             &tracked.namespace,
             &tracked.uid,
         );
+        self.running_checks
+            .probe_since(&(), object::annotated_time(object, PROBE_AT));
+        // Every probe is stored at once, so a leader that is stopping has nothing to wait for.
+        self.running_checks.confirm_handover();
         let written = write(tracked, object, &stored, &status).await;
-        Outcome::new(written).by(running.and_then(|check| end(check, &status)))
+        Outcome::new(written).by(input
+            .end()
+            .filter(|end| running.is_some() && *end > input.now))
     }
 
     async fn stop(&mut self, _: &mut Tracked, _: &Arc<DynamicObject>) -> Result<(), Error> {

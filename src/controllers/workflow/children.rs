@@ -1,11 +1,12 @@
 //! Makes each step's object match the step as it is stored, and reports the object's state.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use faultline_api::graph::StepAction;
-use faultline_api::object::is_annotated;
+use faultline_api::graph::{Purpose, StepAction};
+use faultline_api::status_check::PROBE_AT;
 use faultline_api::workflow::{StepPhase, StepStatus};
-use faultline_api::{PAUSED_BY_SCHEDULE, schedule};
+use faultline_api::{PAUSED_BY_SCHEDULE, UNTIL, schedule};
 use faultline_client::{Error, request};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{
@@ -16,8 +17,9 @@ use serde_json::json;
 
 use super::branches::Branches;
 use super::input::{ChildState, Workflow};
+use super::progress::{self, StepContext};
 use super::task::{self, TaskPod};
-use super::{manifest, progress};
+use super::{conditions, evidence, manifest};
 use crate::controllers::context::Context;
 use crate::runtime::ownership;
 use crate::runtime::tracked::Tracked;
@@ -62,7 +64,7 @@ impl<'a> Child<'a> {
         )
     }
 
-    /// Creates, pauses or deletes the object, according to the stored phase of its step.
+    /// Creates, pauses, ends or deletes the object, according to the stored phase of its step.
     pub async fn reconcile(
         &self,
         is_paused: bool,
@@ -97,8 +99,11 @@ impl<'a> Child<'a> {
         }
         if !is_wanted && !is_deleting {
             self.delete(&uid).await?;
-        } else if is_wanted && is_annotated(&object, PAUSED_BY_SCHEDULE, "true") != is_paused {
-            self.set_paused(&uid, is_paused).await?;
+        } else if is_wanted
+            && let annotations = self.changed_annotations(&object, is_paused)
+            && !annotations.is_empty()
+        {
+            self.annotate(&uid, &annotations).await?;
         }
         // An object with this name and another UID has never started, so it counts as absent.
         Ok(if status.child_uid == uid || is_wanted {
@@ -136,12 +141,26 @@ impl<'a> Child<'a> {
     }
 
     fn state_of(&self, object: &DynamicObject) -> ChildState {
-        let has_injected = self.steps[self.index].injected_at.is_some();
+        let graph = self.workflow.graph;
+        let was_killed_by_workflow = |pod: &str| {
+            let mut kills = graph
+                .steps
+                .iter()
+                .zip(self.steps)
+                .filter(|(step, _)| step.role.deletes_pods);
+            kills.any(|(_, kill)| evidence::may_have_hit(kill, pod, self.steps.len()))
+        };
+        let step = StepContext {
+            role: graph.steps[self.index].role,
+            has_injected: self.steps[self.index].injected_at.is_some(),
+            was_killed_by_workflow: &was_killed_by_workflow,
+            now: self.workflow.now,
+        };
         progress::of(
             &self.resource.kind,
             object,
             &self.context.cache.read(),
-            has_injected,
+            step,
         )
     }
 
@@ -191,8 +210,32 @@ impl<'a> Child<'a> {
         Ok(())
     }
 
-    async fn set_paused(&self, uid: &str, is_paused: bool) -> Result<(), Error> {
-        let annotations = json!({PAUSED_BY_SCHEDULE: is_paused.then_some("true")});
+    /// Returns the annotations that the object lacks, or has and must lose.
+    fn changed_annotations(
+        &self,
+        object: &DynamicObject,
+        is_paused: bool,
+    ) -> BTreeMap<&'static str, Option<String>> {
+        let graph = self.workflow.graph;
+        let mut wanted =
+            BTreeMap::from([(PAUSED_BY_SCHEDULE, is_paused.then(|| "true".to_owned()))]);
+        if let Some(time) = self.steps[self.index].stop_time {
+            wanted.insert(UNTIL, Some(time.to_string()));
+        }
+        if graph.steps[self.index].role.purpose == Purpose::ContinuousCheck
+            && let Some(time) = conditions::last_injection(graph, self.steps)
+        {
+            wanted.insert(PROBE_AT, Some(time.to_string()));
+        }
+        wanted.retain(|key, value| object.annotations().get(*key) != value.as_ref());
+        wanted
+    }
+
+    async fn annotate(
+        &self,
+        uid: &str,
+        annotations: &BTreeMap<&str, Option<String>>,
+    ) -> Result<(), Error> {
         let patch = json!({"metadata": {"uid": uid, "annotations": annotations}});
         request(
             self.api()

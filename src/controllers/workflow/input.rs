@@ -1,9 +1,13 @@
 //! What the decisions about a Workflow are made from.
 
-use faultline_api::graph::Graph;
+use faultline_api::check::{Check, CheckSummary};
+use faultline_api::graph::{Graph, Readiness, Step, StepAction};
 use faultline_api::values::Time;
+use faultline_api::workflow::StepStatus;
+use kube::api::DynamicObject;
 
 use crate::probes::Health;
+use crate::runtime::cache::Cache;
 
 /// A Workflow as it is stored, and the time.
 #[derive(Clone, Copy)]
@@ -20,6 +24,20 @@ pub struct Workflow<'a> {
 }
 
 impl Workflow<'_> {
+    /// Returns a step's object and its kind, if the cache has it.
+    pub fn object_of<'a>(
+        &self,
+        cache: &'a Cache,
+        step: &StepStatus,
+        index: usize,
+    ) -> Option<(&'static str, &'a DynamicObject)> {
+        let StepAction::Object(kind, _) = self.graph.steps[index].action else {
+            return None;
+        };
+        let object = cache.object(kind, self.namespace, &self.name_of(index))?;
+        (object.metadata.uid.as_ref() == Some(&step.child_uid)).then_some((kind, object))
+    }
+
     /// Returns the name of a step's WorkflowNode and of its object. It is the same at every try,
     /// and short enough for a label.
     pub fn name_of(&self, index: usize) -> String {
@@ -57,6 +75,8 @@ pub enum ChildState {
     },
     /// The object has finished, with an error if it failed.
     Done { uid: String, error: Option<String> },
+    /// The experiment's time ran out during a pause.
+    Interrupted { uid: String },
     /// A Task's pod has exited. `chosen` lists the branches whose expressions are true.
     Exited {
         uid: String,
@@ -74,6 +94,36 @@ pub enum CheckRole {
 }
 
 impl CheckRole {
+    pub const ALL: [Self; 3] = [Self::Precondition, Self::ReadyWhen, Self::CleanedUpWhen];
+
+    pub fn check(self, step: &Step) -> Option<&Check> {
+        match (self, &step.readiness) {
+            (Self::Precondition, _) => step.precondition.as_ref(),
+            (Self::ReadyWhen, Readiness::Check(check)) => Some(check),
+            (Self::ReadyWhen, _) => None,
+            (Self::CleanedUpWhen, _) => step.cleaned_up_when.as_ref(),
+        }
+    }
+
+    /// Returns the step's summary of this check, once there is one.
+    pub fn summary<'a>(self, step: &Step, status: &'a StepStatus) -> Option<&'a CheckSummary> {
+        let role = self.field();
+        self.check(step)
+            .and(status.checks.iter().find(|summary| summary.field == role))
+    }
+
+    /// Names the check in a step's message. `name` is the check's name, or else its field.
+    pub fn subject(self, name: &str) -> String {
+        match self.field() {
+            field if field == name => format!("its {field}"),
+            field => format!("its {field} {name}"),
+        }
+    }
+
+    pub fn subject_of(self, check: &Check) -> String {
+        self.subject(&check.name_or(self.field()))
+    }
+
     pub fn field(self) -> &'static str {
         match self {
             Self::Precondition => "precondition",

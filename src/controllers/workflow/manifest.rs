@@ -4,7 +4,7 @@ use faultline_api::graph::StepAction;
 use faultline_api::kinds::Kind;
 use faultline_api::values::Time;
 use faultline_api::workflow::{KIND, PARENT_LABEL, StepStatus, TEARDOWN_TIME, WORKFLOW_LABEL};
-use faultline_api::{GROUP, VERSION, schedule, truncate_name};
+use faultline_api::{GROUP, UNTIL, VERSION, schedule, truncate_name};
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 
@@ -99,6 +99,6 @@ fn set_end(manifest: &mut Value, kind: &str, deadlines: &Deadlines, now: Time) {
     } else if kind == schedule::KIND
         && let Some(end) = deadlines.own.into_iter().chain(deadlines.outer).min()
     {
-        manifest["metadata"]["annotations"] = json!({schedule::UNTIL: end});
+        manifest["metadata"]["annotations"] = json!({UNTIL: end});
     }
 }

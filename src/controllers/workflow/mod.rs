@@ -4,6 +4,8 @@
 
 mod branches;
 mod children;
+mod conditions;
+mod decide;
 mod engine;
 mod evidence;
 mod input;
@@ -16,5 +18,6 @@ mod summary;
 mod task;
 #[cfg(test)]
 mod tests;
+mod watchers;
 
 pub use self::reconciler::WorkflowReconciler;

@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use faultline_api::graph::Graph;
 use faultline_api::object::{self, is_annotated};
+use faultline_api::status::DELETED;
 use faultline_api::status_parts::Verdict;
 use faultline_api::values::Time;
-use faultline_api::workflow::{ABORT, StepPhase, StepStatus, WorkflowStatus};
+use faultline_api::workflow::{ABORT, StepStatus, WorkflowStatus};
 use faultline_api::{CLEAN_FINALIZER, Invalid};
 use faultline_client::Error;
 use tokio::time::Instant;
@@ -20,9 +21,10 @@ use kube::api::DynamicObject;
 
 use super::branches::Branches;
 use super::children::{self, Child};
-use super::input::{CheckRole, ChildState, Snapshot, Workflow, infix};
+use super::decide::decide;
+use super::input::{CheckRole, ChildState, Workflow, infix};
 use super::nodes::Nodes;
-use super::{engine, evidence, status_size, summary};
+use super::{status_size, summary};
 use crate::controllers::context::Context;
 use crate::controllers::needs;
 use crate::probes::RunningChecks;
@@ -87,6 +89,7 @@ impl Reconciler for WorkflowReconciler {
         if is_left_to_chaos_mesh || !ownership::may_start(object, &self.context.cache.read()) {
             return Outcome::idle();
         }
+        let is_handing_over = self.context.prober.is_handing_over();
         let graph = self.graph(object, &stored);
         let current = self.unstored.take().unwrap_or_else(|| stored.clone());
         let room = status_size::room(object);
@@ -116,6 +119,9 @@ impl Reconciler for WorkflowReconciler {
             status_size::fit(&mut progress.status, room);
         }
         let written = self.write(tracked, object, &stored, &progress.status).await;
+        if is_handing_over && written.is_ok() {
+            self.running_checks.confirm_handover();
+        }
         let is_failing = written.as_ref().err().filter(|error| !error.is_stale());
         let since = self
             .write_failure
@@ -224,6 +230,7 @@ impl WorkflowReconciler {
             .reconcile_children(&workflow, &stored.steps, is_paused, &is_interrupted)
             .await?;
         if stored.finished_at.is_some() {
+            self.running_checks = RunningChecks::default();
             return Some(Progress {
                 error,
                 ..stored.clone().into()
@@ -231,37 +238,13 @@ impl WorkflowReconciler {
         }
 
         workflow.now = clock::now();
-        let health = |index, role| self.running_checks.health(&(index, role));
-        let mut outcome = engine::advance(
+        let (status, wake_at) = decide(
+            &context,
+            &mut self.running_checks,
             &workflow,
-            &stored.steps,
-            &Snapshot {
-                child_states: &child_states,
-                health: &health,
-            },
+            stored,
+            &child_states,
         );
-        evidence::gather(
-            &workflow,
-            &context.cache.read(),
-            &self.running_checks,
-            &mut outcome.steps,
-        );
-        for (index, step) in outcome.steps.iter().enumerate() {
-            // A precondition may pass and fail again before its step starts. The step then goes on
-            // waiting for it.
-            if step.phase == StepPhase::Pending {
-                self.running_checks
-                    .clear_failure(&(index, CheckRole::Precondition));
-            }
-        }
-        self.running_checks.set_desired(
-            &outcome.checks,
-            &self.context.prober,
-            workflow.namespace,
-            workflow.uid,
-        );
-
-        let status = summary::of(&workflow, stored, outcome.steps);
         // The WorkflowNodes go first, so that they are complete when the status says Finished.
         // A teardown does not wait for them until its faults are over, and a deletion never does.
         let is_urgent = object.metadata.deletion_timestamp.is_some()
@@ -274,7 +257,7 @@ impl WorkflowReconciler {
             .await;
         Some(Progress {
             status,
-            wake_at: outcome.wake_at,
+            wake_at,
             error: error.or(nodes_written.err()),
         })
     }
@@ -304,9 +287,7 @@ impl WorkflowReconciler {
                 .reconcile(is_paused, &self.branches)
                 .await
                 .unwrap_or_else(|error| {
-                    let error_if_stopped = step
-                        .ready_time
-                        .is_none()
+                    let error_if_stopped = (step.ready_time.is_none() && step.stop_time.is_none())
                         .then(|| format!("its object cannot be reached: {error}"));
                     last_error = Some(error);
                     ChildState::Working {
@@ -352,7 +333,7 @@ impl WorkflowReconciler {
             tracked.set_finalizer(&latest, false).await?;
         }
         if status.finished_at != stored.finished_at {
-            let event = if status.cause.is_empty() {
+            let event = if status.cause.is_empty() || status.verdict == Some(Verdict::Passed) {
                 Event::normal("WorkflowAccomplished", "it has ended")
             } else {
                 Event::warning("Failed", &status.cause)
@@ -370,7 +351,7 @@ impl WorkflowReconciler {
 /// Why a user has asked for the Workflow to be torn down, if one has.
 fn requested_abort(object: &DynamicObject) -> Option<String> {
     if object.metadata.deletion_timestamp.is_some() {
-        Some("it was deleted".into())
+        Some(DELETED.into())
     } else {
         is_annotated(object, ABORT, "true").then(|| "it was aborted by annotation".into())
     }

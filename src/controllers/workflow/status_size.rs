@@ -5,10 +5,14 @@ use faultline_api::workflow::WorkflowStatus;
 use kube::api::DynamicObject;
 use serde::Serialize;
 
+use super::input::CheckRole;
+
 /// etcd's default limit on a request, less room for what the API server adds.
 const MAX_OBJECT_BYTES: usize = (3 << 19) - (8 << 10);
 /// What a step's fields, its shortened message and its entry in `active` take, besides its path.
 const MIN_STEP_BYTES: usize = 700;
+/// What the shortened summary of a step's own check takes.
+const MIN_SUMMARY_BYTES: usize = 900;
 const SHORT_CHARS: usize = 100;
 const SHORTENED: &str = "the Workflow is near the size limit of an object, so its steps \
      keep no targets, \
@@ -28,7 +32,13 @@ pub fn refusal(graph: &Graph, room: usize) -> Option<String> {
     let needed: usize = graph
         .steps
         .iter()
-        .map(|step| step.path.len() + MIN_STEP_BYTES)
+        .map(|step| {
+            let checks = [&step.precondition, &step.cleaned_up_when]
+                .into_iter()
+                .flatten()
+                .count();
+            step.path.len() + MIN_STEP_BYTES + checks * MIN_SUMMARY_BYTES
+        })
         .sum();
     (needed > room).then(|| {
         format!(
@@ -50,6 +60,19 @@ pub fn fit(status: &mut WorkflowStatus, room: usize) {
         step.targets.clear();
         step.warnings.clear();
         step.check_results.clear();
+        // The summaries of the step's own checks stay, since the verdict rests on them.
+        step.checks.retain(|summary| {
+            CheckRole::ALL
+                .iter()
+                .any(|role| role.field() == summary.field)
+        });
+        for summary in &mut step.checks {
+            summary
+                .series
+                .drain(..summary.series.len().saturating_sub(1));
+            shorten(&mut summary.message, SHORT_CHARS);
+            shorten(&mut summary.last_error, SHORT_CHARS);
+        }
         shorten(&mut step.message, SHORT_CHARS);
     }
     shorten(&mut status.cause, 10 * SHORT_CHARS);

@@ -5,8 +5,9 @@ use faultline_api::status_parts::{ChildReference, Verdict};
 use faultline_api::values::Time;
 use faultline_api::workflow::{StepStatus, WorkflowCondition, WorkflowPhase, WorkflowStatus};
 use faultline_api::{GROUP, VERSION};
+use faultline_plan::text::abbreviate;
 
-use super::input::Workflow;
+use super::input::{CheckRole, Workflow};
 
 const MAX_ERRORS: usize = 20;
 
@@ -26,11 +27,18 @@ pub fn of(workflow: &Workflow, stored: &WorkflowStatus, steps: Vec<StepStatus>) 
     let failed = steps
         .iter()
         .filter(|step| step.verdict == Some(Verdict::Failed) || step.revoked);
-    let errors: Vec<String> = failed
+    let mut errors: Vec<String> = failed
         .take(MAX_ERRORS)
         .map(|step| format!("{}: {}", step.path, step.message))
         .collect();
-    let is_over = steps.iter().all(StepStatus::is_over);
+    let is_over = steps.iter().all(StepStatus::is_over) && !awaits_precondition(workflow, &steps);
+    let mut remark = String::new();
+    if is_over && errors.is_empty() {
+        match judge_effect(workflow.graph, &steps) {
+            Ok(text) => remark = text,
+            Err(why) => errors.push(why),
+        }
+    }
     let reference = |(index, status): (usize, &StepStatus)| {
         let StepAction::Object(kind, _) = workflow.graph.steps[index].action else {
             return None;
@@ -43,6 +51,7 @@ pub fn of(workflow: &Workflow, stored: &WorkflowStatus, steps: Vec<StepStatus>) 
             namespace,
             name: workflow.name_of(index),
             uid: status.child_uid.clone(),
+            verdict: None,
         };
         (!status.is_over() && !child.uid.is_empty()).then_some(child)
     };
@@ -85,7 +94,7 @@ pub fn of(workflow: &Workflow, stored: &WorkflowStatus, steps: Vec<StepStatus>) 
             } else {
                 Verdict::Failed
             }),
-            errors.join("; "),
+            errors.join("; ") + &remark,
         ),
     };
     status.phase = Some(match (abort, workflow.paused) {
@@ -97,6 +106,37 @@ pub fn of(workflow: &Workflow, stored: &WorkflowStatus, steps: Vec<StepStatus>) 
         finished(status, WorkflowPhase::Finished, workflow.now)
     } else {
         status
+    }
+}
+
+/// Whether a precondition ended failing or unanswered, and its next probe has yet to decide it.
+fn awaits_precondition(workflow: &Workflow, steps: &[StepStatus]) -> bool {
+    let is_awaited = |(step, status): (_, &StepStatus)| {
+        !status.revoked
+            && CheckRole::Precondition
+                .summary(step, status)
+                .is_some_and(|summary| !summary.is_settled())
+    };
+    workflow.abort.is_none() && workflow.graph.steps.iter().zip(steps).any(is_awaited)
+}
+
+/// Judges a Workflow in which no step failed. It passes with a remark, if it has tested less than a
+/// reader might think.
+fn judge_effect(graph: &Graph, steps: &[StepStatus]) -> Result<String, String> {
+    let without_packets = steps.iter().filter(|step| step.matched_packets == Some(0));
+    let paths = abbreviate(without_packets.map(|step| &step.path));
+    let has_fault = graph.steps.iter().any(|step| step.role.injects());
+    match (
+        steps.iter().any(|step| step.injected_at.is_some()),
+        graph.require_effect,
+    ) {
+        (false, false) if !has_fault => Ok("it has no step that injects a fault".into()),
+        (false, _) => Err("no step injected anything".into()),
+        (true, _) if paths.is_empty() => Ok(String::new()),
+        (true, true) => Err(format!("no packet matched in {paths}")),
+        (true, false) => Ok(format!(
+            "no packet matched in {paths}, which requireEffect would fail"
+        )),
     }
 }
 

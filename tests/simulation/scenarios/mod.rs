@@ -1,6 +1,7 @@
 //! The scenarios: what users do, and what happens to the cluster meanwhile. Times are in
 //! milliseconds.
 
+mod checks;
 mod parts;
 mod unreadable;
 
@@ -21,6 +22,7 @@ pub fn create_and_delete(action: &'static str) -> Scenario {
             (200, Step::Create(name, spec(action, &json!({})))),
             (900, Step::Delete(name)),
         ],
+        verdict: None,
     }
 }
 
@@ -336,6 +338,11 @@ pub fn all() -> Vec<Scenario> {
     ]
     .into_iter()
     .flatten()
-    .map(|(name, script)| Scenario { name, script })
+    .map(|(name, script)| Scenario {
+        name,
+        script,
+        verdict: None,
+    })
+    .chain(checks::scenarios())
     .collect()
 }

@@ -164,7 +164,9 @@ impl World {
         let now = self.cluster.now();
         let result = self.cluster.api.handle(request, now);
         match &result {
-            Ok(pod) if request.method == Method::DELETE && request.key.resource == "pods" => {
+            Ok(pod)
+                if request.method == Method::DELETE && pod["spec"]["restartPolicy"] == "Always" =>
+            {
                 self.invariants.on_kill(uid(pod))?
             }
             Ok(object) if request.key.resource == "events" => {

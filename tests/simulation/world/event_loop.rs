@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::state::{Event, World, after};
+use crate::objects::is_kill;
 use crate::replica::LEASE;
 use crate::script::Step;
 use crate::strategy::{Choice, ChoicePoint};
@@ -45,13 +46,21 @@ impl World {
                 converged_since = Instant::now();
                 not_converged = why;
             }
-            if undisturbed_since.elapsed() > CONVERGENCE_TIMEOUT + quiet_period
+            if undisturbed_since.elapsed() > CONVERGENCE_TIMEOUT + self.kill_watch() + quiet_period
                 || self.cluster.started_at.elapsed() > 10 * CONVERGENCE_TIMEOUT + quiet_period
             {
                 return Err(not_converged).context("it never converged");
             }
         }
         Ok(())
+    }
+
+    /// Returns the extra time that a kill with checks takes, since it is watched for a minute.
+    fn kill_watch(&self) -> Duration {
+        let mut experiments = self.cluster.experiments();
+        let is_watched =
+            experiments.any(|object| is_kill(object) && !object["spec"]["checks"].is_null());
+        Duration::from_mins(is_watched.into())
     }
 
     async fn run_until(&mut self, end: Instant) -> Result<()> {
@@ -125,9 +134,11 @@ impl World {
     /// them.
     fn after_event(&mut self) -> Result<()> {
         let mut needs_kube_controllers = false;
+        self.verdicts.observe(&self.cluster, &self.service);
         for change in &self.cluster.api.log[self.checked..] {
             self.invariants.on_change(change)?;
             self.ordering.on_change(&self.cluster, change)?;
+            self.verdicts.on_change(&self.service, change)?;
             needs_kube_controllers |= change.key.resource == "pods"
                 || (change.kind != "MODIFIED" && change.key.resource != "leases");
         }

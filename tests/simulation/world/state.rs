@@ -13,7 +13,9 @@ use crate::invariants::Invariants;
 use crate::ordering::Ordering;
 use crate::replica::{Call, Replica};
 use crate::script::{Scenario, Step};
+use crate::service::Service;
 use crate::strategy::{ChoicePoint, Strategy};
+use crate::verdicts::Verdicts;
 
 pub(super) fn after(milliseconds: u64) -> Instant {
     Instant::now() + Duration::from_millis(milliseconds)
@@ -48,6 +50,8 @@ pub struct World {
     pub(super) cluster: Cluster,
     pub invariants: Invariants,
     pub(super) ordering: Ordering,
+    pub(super) service: Service,
+    pub verdicts: Verdicts,
     /// How many entries of the API server's log have been checked.
     pub(super) checked: usize,
     pub(super) replicas: [Option<Replica>; 2],
@@ -85,6 +89,8 @@ impl World {
             cluster: Cluster::new(),
             invariants: Invariants::default(),
             ordering: Ordering::default(),
+            service: Service::default(),
+            verdicts: Verdicts::default(),
             checked: 0,
             replicas: [None, None],
             call_sender,

@@ -72,8 +72,12 @@ impl World {
                 } else {
                     now - MAX_CLOCK_SKEW + Duration::from_millis(skew)
                 };
-                self.replicas[replica] =
-                    Some(Replica::start(replica, clock, self.call_sender.clone()));
+                self.replicas[replica] = Some(Replica::start(
+                    replica,
+                    clock,
+                    self.call_sender.clone(),
+                    self.service.clone(),
+                ));
             }
             Step::KillDaemon(node, down) => {
                 self.cluster.nodes[node].kill_daemon();
@@ -92,6 +96,10 @@ impl World {
                 self.schedule(85_000, Step::RunKubeControllers);
             }
             Step::CreateUndecodable => self.cluster.create_undecodable(),
+            Step::FailService(time, symptom) => {
+                self.service.fail_for(Duration::from_millis(time), symptom)
+            }
+            Step::MakeServiceFragile(symptom) => self.service.make_fragile(symptom),
             Step::Compact => self.compact(),
             Step::RunKubeControllers => self.cluster.run_kube_controllers(),
         }

@@ -1,22 +1,28 @@
 //! A check of a service's health. StatusChecks, Workflows and experiments all use this one type.
 
 mod probes;
+mod summary;
 
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
 use self::probes::URL_ADVICE;
-pub use self::probes::{Comparison, Criteria, Headers, Http, Method, Prometheus, Readiness};
-use crate::schema::rule_on;
+pub use self::probes::{
+    Comparison, Criteria, Headers, Http, Method, NoData, ProbeSecret, Prometheus, Readiness,
+};
+pub use self::summary::{CheckSummary, Conclusion, Point};
+use crate::schema::{RULES, rule, rule_on};
 use crate::values::GoDuration;
 use crate::{Invalid, ensure};
 
 const CODE_ADVICE: &str = "must be a status code or a rising range, such as \"200\" or \"200-299\"";
+const POSITIVE_ADVICE: &str = "must be at least 1s, such as 60s";
+pub(crate) const RECOVERY_ADVICE: &str = "only an experiment's checks and a step's cleanedUpWhen have a fault to recover from: remove it";
 const BLOCK_ADVICE: &str = "give exactly the block that type names: http, prometheus or kubernetes";
 
 /// Probes a service again and again.
@@ -30,6 +36,14 @@ const BLOCK_ADVICE: &str = "give exactly the block that type names: http, promet
     BLOCK_ADVICE,
 )]))]
 pub struct Check {
+    /// The name that messages, reports and metrics use for this check.
+    #[schemars(length(min = 1, max = 63))]
+    pub name: Option<String>,
+    /// Makes this a recovery check. It may fail during the fault, and must pass again within this
+    /// time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+    #[schemars(schema_with = "at_least_a_second")]
+    #[serde(default)]
+    recover_within: Option<GoDuration>,
     /// The type of probe to run. The default is HTTP.
     #[serde(rename = "type", default)]
     pub kind: CheckType,
@@ -59,6 +73,14 @@ pub struct Check {
     pub kubernetes: Option<Readiness>,
 }
 
+fn at_least_a_second(generator: &mut SchemaGenerator) -> Schema {
+    let mut schema = GoDuration::json_schema(generator);
+    if let Some(Value::Array(rules)) = schema.get_mut(RULES) {
+        rules.push(rule("duration(self) >= duration('1s')", POSITIVE_ADVICE));
+    }
+    schema
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 pub enum CheckType {
     #[default]
@@ -82,7 +104,10 @@ fn is_url(text: &str) -> bool {
     })
 }
 
-fn validate_headers(headers: &Headers) -> Result<(), Invalid> {
+fn validate_headers(headers: &Headers, secret: Option<&ProbeSecret>) -> Result<(), Invalid> {
+    secret
+        .map_or(Ok(()), ProbeSecret::validate)
+        .map_err(|invalid| invalid.under("secret"))?;
     let is_header = |(name, values): (&String, &Vec<String>)| {
         name.parse::<HeaderName>().is_ok()
             && values
@@ -97,8 +122,45 @@ fn validate_headers(headers: &Headers) -> Result<(), Invalid> {
 }
 
 impl Check {
+    /// Parses a check that follows no fault: a StatusCheck, a precondition or a readyWhen.
     pub fn parse(value: &Value) -> Result<Self, Invalid> {
+        let check = Self::parse_with_recovery(value)?;
+        ensure(
+            check.recover_within.is_none(),
+            "recoverWithin",
+            RECOVERY_ADVICE,
+        )?;
+        Ok(check)
+    }
+
+    pub(crate) fn parse_with_recovery(value: &Value) -> Result<Self, Invalid> {
         crate::parse::<Self>(value).and_then(|check| check.validate().map(|()| check))
+    }
+
+    /// Returns the check's name, or `field` if it has none.
+    pub fn name_or(&self, field: &str) -> String {
+        self.name.clone().unwrap_or_else(|| field.into())
+    }
+
+    pub fn recover_within(&self) -> Option<Duration> {
+        self.recover_within.map(|time| time.0.unsigned_abs())
+    }
+
+    pub fn is_continuous(&self) -> bool {
+        self.mode == Some(Mode::Continuous)
+    }
+
+    /// Returns the Secret that the probe takes headers or a CA from.
+    pub fn secret(&self) -> Option<&ProbeSecret> {
+        let of_http = self.http.as_ref().and_then(|http| http.secret.as_ref());
+        of_http.or_else(|| self.prometheus.as_ref()?.secret.as_ref())
+    }
+
+    /// Returns the longest that the check can take to reach its result once its fault has ended.
+    pub fn time_to_settle(&self) -> Duration {
+        let probe = self.interval() + self.timeout();
+        self.recover_within().unwrap_or_default()
+            + probe.saturating_mul(self.threshold(true).saturating_add(1))
     }
 
     pub fn interval(&self) -> Duration {
@@ -132,6 +194,11 @@ impl Check {
             "type",
             BLOCK_ADVICE,
         )?;
+        ensure(
+            self.recover_within.is_none_or(|time| time.0.as_secs() >= 1),
+            "recoverWithin",
+            POSITIVE_ADVICE,
+        )?;
         let url_advice = format!("{URL_ADVICE}, with no user or password");
         if let Some(http) = &self.http {
             ensure(is_url(&http.url), "http.url", &url_advice)?;
@@ -140,11 +207,13 @@ impl Check {
                 "http.criteria.statusCode",
                 CODE_ADVICE,
             )?;
-            validate_headers(&http.headers).map_err(|invalid| invalid.under("http"))?;
+            validate_headers(&http.headers, http.secret.as_ref())
+                .map_err(|invalid| invalid.under("http"))?;
         }
         if let Some(prometheus) = &self.prometheus {
             ensure(is_url(&prometheus.url), "prometheus.url", &url_advice)?;
-            validate_headers(&prometheus.headers).map_err(|invalid| invalid.under("prometheus"))?;
+            validate_headers(&prometheus.headers, prometheus.secret.as_ref())
+                .map_err(|invalid| invalid.under("prometheus"))?;
             ensure(
                 prometheus.threshold.0.parse().is_ok_and(f64::is_finite),
                 "prometheus.threshold",
@@ -155,10 +224,10 @@ impl Check {
     }
 
     /// Warns if the check cannot reach its failure threshold within `time`, because such a check
-    /// always passes.
+    /// cannot stop the fault early.
     pub(crate) fn too_slow(&self, path: &str, time: GoDuration) -> Option<String> {
         let needed = self.interval().saturating_mul(self.threshold(false));
-        (time.0.unsigned_abs() <= needed).then(|| {
+        (self.recover_within.is_none() && time.0.unsigned_abs() <= needed).then(|| {
             format!(
                 "{path} takes up to {needed:?} to fail, and has {:#}: \
                  lower intervalSeconds or failureThreshold",

@@ -3,11 +3,16 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use http::HeaderName;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
 use crate::schema::{rule, text};
 use crate::values::{Count, Latency};
+use crate::{Invalid, ensure};
+
+const NAME_ADVICE: &str = "must be the name of a Secret in this namespace";
+const USE_ADVICE: &str = "say what to take from the Secret: give headers, caKey or both";
 
 pub(super) const URL_ADVICE: &str = "must be a whole URL that starts with http:// or https://";
 
@@ -43,7 +48,56 @@ pub struct Http {
     #[serde(default)]
     #[schemars(length(max = 65_536))]
     pub body: String,
+    pub secret: Option<ProbeSecret>,
     pub criteria: Criteria,
+}
+
+/// Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get
+/// that Secret.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    rule("has(self.caKey) || (has(self.headers) && size(self.headers) > 0)", USE_ADVICE)
+]))]
+pub struct ProbeSecret {
+    /// The name of the Secret.
+    #[schemars(
+        length(max = 253),
+        extend("x-kubernetes-validations" = [rule("self.matches('^[a-z0-9][a-z0-9.-]*$')", NAME_ADVICE)]),
+    )]
+    pub name: String,
+    /// Maps each header's name to the Secret's key that holds its value, as in
+    /// {Authorization: token}.
+    #[serde(default)]
+    #[schemars(extend("maxProperties" = 32, "additionalProperties" = text(253)))]
+    pub headers: BTreeMap<String, String>,
+    /// The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+    #[schemars(length(min = 1, max = 253))]
+    pub ca_key: Option<String>,
+}
+
+impl ProbeSecret {
+    pub(super) fn validate(&self) -> Result<(), Invalid> {
+        // The name becomes part of a path in the API server.
+        let is_name = self.name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && self
+                .name
+                .chars()
+                .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '.' | '-'));
+        ensure(is_name, "name", NAME_ADVICE)?;
+        ensure(
+            self.ca_key.is_some() || !self.headers.is_empty(),
+            "",
+            USE_ADVICE,
+        )?;
+        ensure(
+            self.headers
+                .keys()
+                .all(|name| name.parse::<HeaderName>().is_ok()),
+            "headers",
+            "a header's name must be one word",
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -81,10 +135,10 @@ impl Criteria {
     }
 }
 
-/// A Prometheus instant query. The probe passes if the query returns at least one sample, and every
-/// sample meets the threshold.
+/// A Prometheus instant query. The probe passes if the query returns at least one sample, every
+/// sample meets the threshold, and Prometheus gives no warning.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Prometheus {
     /// The URL of the Prometheus server, without /api/v1/query.
     #[schemars(
@@ -96,6 +150,7 @@ pub struct Prometheus {
     #[serde(default)]
     #[schemars(schema_with = "headers")]
     pub headers: Headers,
+    pub secret: Option<ProbeSecret>,
     /// The query to run, in PromQL.
     #[schemars(length(min = 1, max = 8192))]
     pub query: String,
@@ -103,6 +158,17 @@ pub struct Prometheus {
     pub operator: Comparison,
     /// The number that each sample is compared with. Put it in quotes unless it is a whole number.
     pub threshold: Count,
+    /// Whether the probe passes or fails when the answer is empty or NaN, as an error ratio is on an
+    /// idle service. The default is Fail.
+    #[serde(default)]
+    pub no_data: NoData,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum NoData {
+    Pass,
+    #[default]
+    Fail,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -122,6 +188,17 @@ pub enum Comparison {
 }
 
 impl Comparison {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Below => "<",
+            Self::AtMost => "<=",
+            Self::Equal => "==",
+            Self::Unequal => "!=",
+            Self::AtLeast => ">=",
+            Self::Above => ">",
+        }
+    }
+
     /// Compares two values. The result is false if they have no order, as when one is NaN.
     pub fn holds<T: PartialOrd>(self, left: &T, right: &T) -> bool {
         left.partial_cmp(right).is_some_and(|order| match self {

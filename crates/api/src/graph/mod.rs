@@ -5,6 +5,7 @@
 
 mod action;
 mod cycle;
+mod role;
 #[cfg(test)]
 mod tests;
 
@@ -14,12 +15,13 @@ use self::action::{action, validate};
 use self::cycle::find_cycle;
 use crate::check::Check;
 use crate::kinds::Kind;
-use crate::step_spec::validate_nested;
+use crate::step_spec::conform;
 use crate::values::GoDuration;
 use crate::workflow::spec::{GraphStep, Template, WorkflowSpec};
 use crate::{Invalid, ensure, expression, invalid, schema_errors, size, status_check};
 
 pub use self::action::StepAction;
+pub use self::role::{Purpose, Role};
 
 const MAX_STEPS: usize = 200;
 /// The limit on the total size of the steps. Each step has a copy of its template, so a small spec
@@ -41,6 +43,7 @@ pub struct Step {
     pub template: String,
     pub template_type: String,
     pub action: StepAction,
+    pub role: Role,
     pub deadline: Option<GoDuration>,
     pub aborts_on_failure: bool,
     pub parent: Option<usize>,
@@ -59,6 +62,7 @@ pub struct Step {
 pub struct Graph {
     pub steps: Vec<Step>,
     pub warnings: Vec<String>,
+    pub require_effect: bool,
     /// The size of each template, as JSON and once it is decoded.
     template_bytes: Vec<(usize, usize)>,
     /// The total size, as JSON, of the templates of the steps that have been added so far.
@@ -80,6 +84,7 @@ impl Graph {
             ..Self::default()
         };
         let spec: WorkflowSpec = invalid::decode(schema_errors::without_nulls(spec))?;
+        graph.require_effect = spec.require_effect;
         for (index, template) in spec.templates.iter().enumerate() {
             let under = |invalid: Invalid| invalid.under(&format!("templates[{index}]"));
             ensure(
@@ -198,6 +203,7 @@ impl Graph {
         )?;
 
         let index = self.steps.len();
+        let action = action(template);
         self.steps.push(Step {
             path: parent.map_or_else(
                 || name.into(),
@@ -205,7 +211,8 @@ impl Graph {
             ),
             template: template.name.clone(),
             template_type: template.kind.clone(),
-            action: action(template),
+            role: Role::of(&action),
+            action,
             deadline: template.deadline,
             aborts_on_failure: template.abort_with_status_check,
             parent,
@@ -308,11 +315,23 @@ impl Graph {
             );
         }
         let mut condition = |field: &str, value: &Value| {
-            let check = validate_nested(status_check::KIND, value)
-                .and_then(|_| Check::parse(value))
+            let parse = if field == "cleanedUpWhen" {
+                Check::parse_with_recovery
+            } else {
+                Check::parse
+            };
+            let check = conform(status_check::KIND, value)
+                .map_err(|mut errors| errors.swap_remove(0))
+                .and_then(|value| parse(&value))
                 .map_err(|invalid| invalid.under(field))?;
             self.warnings
                 .extend(check.warning(&format!("{field} of {}", declared.name)));
+            if check.recover_within().is_some() && check.duration.is_some() {
+                let name = &declared.name;
+                self.warnings.push(format!(
+                    "{field} of {name}: duration has no effect beside recoverWithin"
+                ));
+            }
             Ok::<_, Invalid>(check)
         };
         step.precondition = declared

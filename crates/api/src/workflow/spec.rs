@@ -12,7 +12,7 @@ use crate::values::GoDuration;
 
 /// Runs faults, checks and tasks in order, and ends with a verdict.
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct WorkflowSpec {
     /// The name of the template that the Workflow starts with.
     #[schemars(length(max = 253))]
@@ -21,6 +21,9 @@ pub(crate) struct WorkflowSpec {
     /// at most 200 steps.
     #[schemars(length(min = 1, max = 200))]
     pub templates: Vec<Template>,
+    /// Gives the verdict Failed if a step's fault counts packets and has matched none.
+    #[serde(default)]
+    pub require_effect: bool,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -101,7 +104,8 @@ pub(crate) struct GraphStep {
     #[serde(default)]
     #[schemars(schema_with = "keyword_or_check")]
     pub ready_when: Option<Value>,
-    /// A check that must pass, or run out of time, before the step counts as cleaned up.
+    /// A check that must pass, or run out of time, before the step counts as cleaned up. With
+    /// recoverWithin, the step fails unless it passes within that time.
     #[serde(default)]
     #[schemars(schema_with = "check")]
     pub cleaned_up_when: Option<Value>,

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::check::CheckSummary;
 use crate::status_parts::{CheckResult, ChildReference, ConditionStatus, Verdict, is_default};
 use crate::values::Time;
 
@@ -16,7 +17,8 @@ pub struct WorkflowStatus {
     /// How the Workflow ended. The verdict Aborted is set as soon as the clean-up begins.
     #[serde(skip_serializing_if = "is_default")]
     pub verdict: Option<Verdict>,
-    /// Why the verdict is not Passed, with every step's error.
+    /// Why the verdict is not Passed, with every step's error. With Passed, it is set only if
+    /// there was no fault to inject, or a fault matched no packet.
     #[serde(skip_serializing_if = "is_default")]
     pub cause: String,
     /// The number of steps that have ended, out of all steps.
@@ -91,6 +93,9 @@ pub struct StepStatus {
     /// When the step met its readyWhen, if readyWhen is not Finished.
     #[serde(skip_serializing_if = "is_default")]
     pub ready_time: Option<Time>,
+    /// When the step was told to end. It is set only if its checks have yet to give their results.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stop_time: Option<Time>,
     /// When the step's clean-up ended.
     #[serde(skip_serializing_if = "is_default")]
     pub end_time: Option<Time>,
@@ -120,6 +125,13 @@ pub struct StepStatus {
     /// The most recent changes in the outcome of each of the step's checks.
     #[serde(skip_serializing_if = "is_default")]
     pub check_results: Vec<CheckResult>,
+    /// What the probes of the step's checks have shown. Those of its object are copied when it ends.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checks: Vec<CheckSummary>,
+    /// Whether each continuous StatusCheck and precondition that ran beside the step's fault
+    /// succeeded while the fault was in force.
+    #[serde(skip_serializing_if = "is_default")]
+    pub seen_healthy: bool,
     /// The exit code of a Task's container.
     #[serde(skip_serializing_if = "is_default")]
     pub exit_code: Option<i32>,

@@ -134,7 +134,7 @@ fn recovery_from_status(experiment: &Object, began: Option<Time>) -> Option<Reco
         Ok(status) => status,
         Err(error) => return Some(Recovery::unknown(error.to_string())),
     };
-    if status.ended_at().is_none() && !status.is_paused() {
+    if !status.is_at_rest() {
         return Some(Recovery::new(false, status.message().into()));
     }
     let was_stopped_now = |condition: &Condition| {
@@ -185,8 +185,21 @@ fn recovery_by_lease(left: Duration) -> Recovery {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
-    use crate::shared::testing::{UNREADABLE, unreadable};
+    use crate::shared::testing::{UNREADABLE, object, unreadable};
+
+    #[test]
+    fn an_experiment_that_only_awaits_a_check_is_not_waited_for() {
+        let is_waited_for = |all_recovered| {
+            let condition = json!({"type": "AllRecovered", "status": all_recovered});
+            let status = json!({"phase": "Recovering", "conditions": [condition]});
+            recovery_from_status(&object("PodChaos", "down", &status), None).is_some()
+        };
+        assert!(is_waited_for("False"));
+        assert!(!is_waited_for("True"));
+    }
 
     #[test]
     fn an_unreadable_experiment_is_named_and_does_not_count_as_recovered() {

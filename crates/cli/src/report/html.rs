@@ -2,15 +2,10 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::diagram::{Diagram, Node};
 use super::model::Report;
-use super::timeline::{Lane, Span, Timeline};
-use crate::shared::output::{format_duration, plain};
-
-/// The width and height of a step's box, in pixels. `CELL` is the grid cell around it.
-const BOX: (usize, usize) = (170, 48);
-const CELL: (usize, usize) = (226, 68);
-const LABEL_CHARS: usize = 20;
+use super::timeline::{Lane, Span};
+use super::{graph, plot};
+use crate::shared::output::{enum_name, format_duration, format_time, plain};
 
 pub fn render(reports: &[Report]) -> String {
     let titles: Vec<String> = reports
@@ -55,10 +50,11 @@ fn article(report: &Report) -> Markup {
             p.summary { (report.summary) }
             dl { @for (name, value) in &report.facts { div { dt { (name) } dd { (value) } } } }
             @for warning in &report.warnings { p.warning { (warning) } }
-            @if !events.is_empty() { h2 { "Timeline" } (chart(timeline)) }
+            (findings(report))
+            @if !events.is_empty() { h2 { "Timeline" } (chart(report)) }
             @if !report.diagram.nodes.is_empty() {
                 h2 { "Graph" }
-                div.graph { (graph(&report.diagram)) }
+                (graph::render(&report.diagram))
             }
             @if !events.is_empty() {
                 h2 { "In order" }
@@ -82,7 +78,41 @@ fn article(report: &Report) -> Markup {
     }
 }
 
-fn chart(timeline: &Timeline) -> Markup {
+fn findings(report: &Report) -> Markup {
+    html! {
+        @if !report.faults.is_empty() { h2 { "Faults" } }
+        @for (step, fault) in &report.faults { p { @if !step.is_empty() { strong { (step) } ": " } (fault) } }
+        @if !report.checks.is_empty() {
+            h2 { "Checks" }
+            table.findings {
+                tr { th { "Result" } th { "Check" } th { "Found" } }
+                @for check in &report.checks {
+                    tr {
+                        td data-state=(check.result) { (check.result) }
+                        td { (check.name) br; small { (check.requirement) } }
+                        td { (check.detail) }
+                    }
+                }
+            }
+        }
+        @if !report.runs.is_empty() {
+            h2 { "Recent runs" }
+            table.findings {
+                tr { th { "Verdict" } th { "Run" } th { "Cause" } }
+                @for run in &report.runs {
+                    tr {
+                        td data-state=(enum_name(run.verdict)) { (enum_name(run.verdict)) }
+                        td { (format_time(run.time)) br; small { (run.name) } }
+                        td { (run.cause) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn chart(report: &Report) -> Markup {
+    let timeline = &report.timeline;
     let length = timeline.offset(timeline.end).max(1.0);
     let percent = |seconds: f64| format!("{:.2}%", (seconds / length * 100.0).min(100.0));
     let steps = [
@@ -130,69 +160,20 @@ fn chart(timeline: &Timeline) -> Markup {
                     }
                 }
             }
+            @if report.plotted().next().is_some() { h3 { "Probes, in front of the faults" } }
+            @for check in report.plotted() {
+                div.name {
+                    (check.name) br;
+                    @let (low, high) = check.range();
+                    @if check.values().next().is_some() { small { (low) " to " (high) (check.unit) } br; }
+                    @if check.recovery.is_some() { small { "recovered in " (check.summary.time_to_recover) } }
+                }
+                div.lane { (plot::render(check, timeline)) }
+            }
         }
         p.legend {
             @for mark in marks { span { i data-mark=(mark) {} (mark) } }
             @if timeline.left_out > 0 { span { (timeline.left_out) " more rows are left out" } }
-        }
-    }
-}
-
-fn graph(diagram: &Diagram) -> Markup {
-    let corner = |node: &Node| (node.column * CELL.0 + 2, node.row * CELL.1 + 2);
-    let (right, bottom) = diagram
-        .nodes
-        .iter()
-        .map(corner)
-        .fold((0, 0), |(right, bottom), (x, y)| {
-            (right.max(x), bottom.max(y))
-        });
-    let arrow = |(from, to): &(usize, usize)| {
-        let (x1, y1) = corner(&diagram.nodes[*from]);
-        let (x2, y2) = corner(&diagram.nodes[*to]);
-        let x1 = x1 + BOX.0;
-        let y1 = y1 + BOX.1 / 2;
-        let y2 = y2 + BOX.1 / 2;
-        let bend = (CELL.0 - BOX.0) / 2;
-        // An arrow that skips a column runs between the rows, so that it does not seem to touch a
-        // box there.
-        let between = y1 + CELL.1 / 2;
-        let detour = if x2 - x1 > CELL.0 {
-            format!(
-                "C{0} {y1} {0} {between} {1} {between}H{2}C{3} {between}",
-                x1 + bend,
-                x1 + 2 * bend,
-                x2 - 2 * bend,
-                x2 - bend
-            )
-        } else {
-            format!("C{} {y1}", x1 + bend)
-        };
-        format!(
-            "M{x1} {y1}{detour} {} {y2} {x2} {y2}m-7 -4l7 4l-7 4",
-            x2 - bend
-        )
-    };
-    let label = |name: &str| {
-        if name.chars().count() > LABEL_CHARS {
-            name.chars().take(LABEL_CHARS - 1).chain(['…']).collect()
-        } else {
-            name.to_owned()
-        }
-    };
-    html! {
-        svg role="img" aria-label="The steps, and what each follows"
-            width=(right + BOX.0 + 2) height=(bottom + CELL.1) {
-            @for pair in &diagram.arrows { path d=(arrow(pair)) {} }
-            @for node in &diagram.nodes {
-                @let (x, y) = corner(node);
-                g data-state=(node.state) {
-                    title { (node.name) }
-                    rect x=(x) y=(y) width=(BOX.0) height=(BOX.1) rx="6" {}
-                    text x=(x + 12) y=(y + 20) { (label(&node.name)) }
-                    text.small x=(x + 12) y=(y + 37) { (node.kind) ", " (node.state) }
-                }
-            }
         }
     }
 }

@@ -1,9 +1,12 @@
 //! `faultline report`. `model` gathers what happened, and `html` and `markdown` render it.
 
 mod diagram;
+mod findings;
+mod graph;
 mod html;
 mod markdown;
 mod model;
+mod plot;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -29,7 +32,7 @@ enum Format {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A Schedule stands for its runs. A file that has a status, as from kubectl get \
+    after_help = "A Schedule's report lists its recent runs, and shows those that still exist. A file that has a status, as from kubectl get \
         -o yaml, needs no cluster."
 )]
 pub struct Options {
@@ -69,10 +72,11 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
             if object.kind == schedule::KIND {
                 let runs = object.children(&cluster).await?;
                 anyhow::ensure!(
-                    !runs.is_empty(),
-                    "{} has no run to report on: see its historyLimit, or use faultline trigger",
+                    !runs.is_empty() || object.status()?.verdict().is_some(),
+                    "{} has no run to report on: wait for one, or use faultline trigger",
                     object.label()
                 );
+                objects.push(object);
                 objects.extend(runs);
             } else {
                 objects.push(object);

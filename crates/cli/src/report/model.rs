@@ -1,15 +1,18 @@
 //! What a report says of one object, in no particular format.
 
 use faultline_api::graph::Graph;
+use faultline_api::run_history::RecentRun;
 use faultline_api::status_parts::Verdict;
 use faultline_api::values::Time;
 use faultline_api::workflow;
 
 use super::diagram::Diagram;
+use super::findings::{self, CheckFinding};
 use super::timeline::Timeline;
 use crate::shared::object::{Object, UnreadableStatus};
-use crate::shared::output::{enum_name, format_duration};
-use crate::shared::verdict::judge;
+use crate::shared::object_status::ObjectStatus;
+use crate::shared::output::{enum_name, format_duration, format_time};
+use crate::shared::verdict;
 
 pub struct Report {
     pub title: String,
@@ -18,20 +21,36 @@ pub struct Report {
     pub summary: String,
     pub facts: Vec<(&'static str, String)>,
     pub warnings: Vec<String>,
+    /// What each fault was, with the name of its step if it has one.
+    pub faults: Vec<(String, String)>,
+    pub checks: Vec<CheckFinding>,
+    /// The runs that a Schedule remembers, newest first.
+    pub runs: Vec<RecentRun>,
     pub timeline: Timeline,
     pub diagram: Diagram,
 }
 
 impl Report {
+    /// Returns the checks that have a series.
+    pub fn plotted(&self) -> impl Iterator<Item = &CheckFinding> {
+        self.checks
+            .iter()
+            .filter(|check| !check.summary.series.is_empty())
+    }
+
     pub fn of(
         object: &Object,
         verdict: Option<(Verdict, String)>,
         now: Time,
     ) -> Result<Self, UnreadableStatus> {
         let status = object.status()?;
-        let verdict = verdict.or_else(|| status.ended_at().map(|_| judge(object, &status, false)));
+        let verdict = verdict.or_else(|| {
+            status
+                .ended_at()
+                .map(|_| verdict::of(object, &status, false))
+        });
         let (state, summary) = verdict.map_or_else(
-            || (status.phase_name(), status.message().into()),
+            || (status.phase_name(), summary_so_far(&status)),
             |(verdict, cause)| (enum_name(verdict), cause),
         );
         let graph = Some(object)
@@ -52,14 +71,7 @@ impl Report {
         let facts = [
             ("Namespace", object.namespace().into()),
             ("Action", object.action().into()),
-            (
-                "Began",
-                timeline
-                    .start
-                    .0
-                    .strftime("%Y-%m-%d %H:%M:%S UTC")
-                    .to_string(),
-            ),
+            ("Began", format_time(timeline.start)),
             (
                 if status.ended_at().is_some() {
                     "Took"
@@ -88,8 +100,36 @@ impl Report {
                 .filter(|(_, value)| !value.is_empty())
                 .collect(),
             warnings: status.warnings(),
+            faults: findings::faults(object, &graph),
+            checks: findings::checks(object, &status, &graph),
+            runs: runs(&status),
             diagram: Diagram::of(&graph, steps),
             timeline,
         })
     }
+}
+
+fn runs(status: &ObjectStatus) -> Vec<RecentRun> {
+    match status {
+        ObjectStatus::Schedule(schedule) => schedule.recent_runs.iter().rev().cloned().collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Sums up an object that has not ended. For a Schedule, that counts its runs by verdict.
+fn summary_so_far(status: &ObjectStatus) -> String {
+    let ObjectStatus::Schedule(schedule) = status else {
+        return status.message().into();
+    };
+    let counts = schedule
+        .verdicts
+        .by_verdict()
+        .map(|(verdict, count)| format!("{count} {verdict:?}"));
+    format!(
+        "Its runs so far: {}. {}",
+        counts.join(", "),
+        schedule.message
+    )
+    .trim_end()
+    .into()
 }

@@ -55,6 +55,19 @@ fn experiment(text: &str) -> Report {
         "cause": text,
         "finishedAt": at(12),
         "warnings": [text],
+        "checks": [{
+            "name": text,
+            "field": "checks[0]",
+            "result": "Passed",
+            "watchedUntil": at(8),
+            "timeToRecover": "2.000s",
+            "series": [
+                {"time": at(0), "value": "0.1"},
+                {"time": at(6), "failed": true},
+                {"time": at(9), "value": "inf"},
+                {"time": at(10), "value": "0.4"},
+            ],
+        }],
         "checkResults": [result("Success", 0), result("Failure", 9)],
         "experiment": {
             "containerRecords": [
@@ -63,7 +76,9 @@ fn experiment(text: &str) -> Report {
             ],
         },
     });
-    report("NetworkChaos", text, &json!({"action": text}), &status)
+    let query = json!({"url": "http://p", "query": text, "operator": "<", "threshold": "0.5"});
+    let spec = json!({"action": text, "checks": [{"type": "Prometheus", "recoverWithin": "5s", "prometheus": query}]});
+    report("NetworkChaos", text, &spec, &status)
 }
 
 fn workflow(text: &str) -> Report {
@@ -174,4 +189,44 @@ fn a_report_on_an_unreadable_status_is_an_error() {
     );
     _ = fs::remove_file(path);
     assert!(format!("{:#}", saved.unwrap_err()).starts_with(UNREADABLE));
+}
+
+#[test]
+fn a_check_is_told_and_plotted_against_the_faults() {
+    let [html, markdown] =
+        [Format::Html, Format::Markdown].map(|format| format.render(&[experiment("x")]));
+    for part in [
+        "NetworkChaos x on all pods",
+        "x &lt; 0.5; every 10s, and it must pass again within 5s",
+        "It recovered in 2.000s",
+        r#"<rect class="fault" x="8.33%" width="33.33%""#,
+        r#"<line class="curve" x1="0.00%" y1="53.4" x2="83.33%" y2="18.6">"#,
+        r#"<rect class="recovery" x="66.67%" width="16.67%""#,
+    ] {
+        assert!(html.contains(part), "{part} is not in {html}");
+    }
+    assert!(
+        markdown.contains("| x | `▂...................!.........=..▇......` | 0 to 0.5 |"),
+        "{markdown}"
+    );
+}
+
+#[test]
+fn a_long_workflow_is_drawn_downwards_within_the_page() {
+    let templates = json!([
+        {"name": "main", "templateType": "Serial", "children": vec!["wait"; 12]},
+        {"name": "wait", "templateType": "Suspend", "deadline": "1s"},
+    ]);
+    let report = report(
+        "Workflow",
+        "w",
+        &json!({"entry": "main", "templates": templates}),
+        &json!({}),
+    );
+    let html = Format::Html.render(&[report]);
+    assert!(
+        html.contains(r#"width="202" viewBox="0 0 202 976""#),
+        "{html}"
+    );
+    assert!(html.contains(r#"<rect x="2" y="926""#));
 }

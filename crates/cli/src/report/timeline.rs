@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use faultline_api::graph::{Graph, StepAction};
+use faultline_api::graph::{Graph, Readiness, StepAction};
 use faultline_api::object::created_at;
 use faultline_api::status::{Operation, Outcome, Record, Status};
 use faultline_api::status_parts::{CheckResult, ProbeOutcome};
@@ -109,7 +109,11 @@ impl Timeline {
             ObjectStatus::StatusCheck(status) => {
                 let probes: Vec<_> = status.records.iter().map(ProbeResult::from).collect();
                 let mut results = Vec::new();
-                history::record_changes(&mut results, "probes", &probes, usize::MAX);
+                let name = status
+                    .summary
+                    .as_ref()
+                    .map_or("probes", |summary| &summary.name);
+                history::record_changes(&mut results, name, &probes, usize::MAX);
                 timeline.add_checks(&results, object.action(), timeline.end);
             }
             ObjectStatus::Workflow(status) => timeline.add_workflow(status, graph),
@@ -125,6 +129,29 @@ impl Timeline {
     /// Returns the seconds from the start of the timeline to `time`.
     pub fn offset(&self, time: Time) -> f64 {
         time.since(self.start).as_secs_f64()
+    }
+
+    /// Returns the times at which any fault was in force or struck, in order and without overlap.
+    pub fn fault_times(&self) -> Vec<(Time, Time)> {
+        let spans = self
+            .sections
+            .get(&Section::Pods)
+            .into_iter()
+            .flatten()
+            .flat_map(|lane| &lane.spans);
+        let mut times: Vec<_> = spans
+            .filter(|span| span.mark != Mark::Error)
+            .map(|span| (span.from, span.to))
+            .collect();
+        times.sort();
+        times.dedup_by(|next, merged| {
+            let overlaps = next.0 <= merged.1;
+            if overlaps {
+                merged.1 = merged.1.max(next.1);
+            }
+            overlaps
+        });
+        times
     }
 
     fn add(&mut self, section: Section, name: &str, detail: &str, spans: Vec<Span>) {
@@ -268,7 +295,7 @@ impl Timeline {
                 } else {
                     Mark::InForce
                 }
-                .during(from, end, note);
+                .during(from, step_status.stop_time.unwrap_or(end), note);
                 step_status
                     .targets
                     .iter()
@@ -276,11 +303,15 @@ impl Timeline {
             }
             // A readyWhen check is probed only until it passes, so its lane ends when the step is
             // ready.
+            let ready_when = match &step.readiness {
+                Readiness::Check(check) => check.name_or("readyWhen"),
+                _ => String::new(),
+            };
             let (once, rest): (Vec<_>, Vec<_>) = step_status
                 .check_results
                 .iter()
                 .cloned()
-                .partition(|result| result.check == "readyWhen");
+                .partition(|result| result.check == ready_when);
             self.add_checks(&once, name, step_status.ready_time.unwrap_or(end));
             self.add_checks(&rest, name, end);
             if !matches!(step.action, StepAction::Group) {

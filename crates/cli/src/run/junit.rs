@@ -12,6 +12,7 @@ struct Case {
     seconds: f64,
     failure: Option<String>,
     is_skipped: bool,
+    output: Vec<String>,
 }
 
 pub fn render(outcome: &Outcome) -> String {
@@ -24,15 +25,25 @@ pub fn render(outcome: &Outcome) -> String {
             seconds: result.seconds,
             failure,
             is_skipped: false,
+            output: [
+                std::slice::from_ref(&result.cause),
+                &result.check_lines,
+                &result.warnings,
+            ]
+            .concat(),
         });
         cases.extend(result.steps.iter().skip(1).map(|step| {
             Case {
                 class: result.name.clone(),
                 name: step.path.clone(),
-                seconds: step
-                    .end_time
-                    .zip(step.start_time)
-                    .map_or(0.0, |(end, start)| end.since(start).as_secs_f64()),
+                // A step with no end was still running when the run gave up.
+                seconds: step.start_time.map_or(0.0, |start| {
+                    let began = result.steps[0].start_time.unwrap_or(start);
+                    let so_far = (result.seconds - start.since(began).as_secs_f64()).max(0.0);
+                    step.end_time
+                        .map_or(so_far, |end| end.since(start).as_secs_f64())
+                }),
+                output: Vec::new(),
                 failure: step
                     .verdict
                     .filter(|verdict| *verdict != Verdict::Passed)
@@ -41,20 +52,22 @@ pub fn render(outcome: &Outcome) -> String {
             }
         }));
     }
-    cases.extend(outcome.command_exit_code.map(|code| Case {
+    cases.extend(outcome.command.as_ref().map(|command| Case {
         class: "faultline".into(),
         name: "command".into(),
-        seconds: 0.0,
-        failure: (code != 0).then(|| format!("it exited with {code}")),
+        seconds: command.time.as_secs_f64(),
+        failure: (!command.has_passed()).then(|| format!("it {}", command.describe())),
         is_skipped: false,
+        output: Vec::new(),
     }));
     let failures = cases.iter().filter(|case| case.failure.is_some()).count();
     let skipped = cases.iter().filter(|case| case.is_skipped).count();
+    let seconds = format!("{:.3}", outcome.seconds);
     let document = html! {
         (PreEscaped(r#"<?xml version="1.0" encoding="UTF-8"?>"#))
-        testsuites {
+        testsuites time=(seconds) {
             testsuite name="faultline" tests=(cases.len()) failures=(failures) errors="0"
-                skipped=(skipped) {
+                skipped=(skipped) time=(seconds) {
                 @for case in &cases {
                     testcase classname=(plain(&case.class)) name=(plain(&case.name))
                         time=(format!("{:.3}", case.seconds)) {
@@ -62,6 +75,9 @@ pub fn render(outcome: &Outcome) -> String {
                             failure message=(plain(failure)) {}
                         }
                         @if case.is_skipped { skipped {} }
+                        @if !case.output.is_empty() {
+                            system-out { @for line in &case.output { (plain(line)) "\n" } }
+                        }
                     }
                 }
             }

@@ -1,10 +1,10 @@
 //! The objects of one run, from their creation to their end.
 
+use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Context;
-use faultline_api::status::Status;
 use faultline_api::status_parts::Verdict;
 use faultline_client::request;
 use futures::future::join_all;
@@ -27,13 +27,25 @@ use crate::shared::output::{self, format_duration};
 /// answering.
 const MAX_OUTAGE: Duration = Duration::from_mins(2);
 
+/// How long the faults may outlast the command, for the sake of a check's first probe.
+const FIRST_PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How the time beside the command ended.
+pub enum Monitored {
+    /// The command has exited. A command that ran partly without its fault has shown nothing, and
+    /// `lapse` then says why it did.
+    Ended { lapse: Option<String> },
+    /// The run can no longer pass, for this reason.
+    Doomed(String),
+}
+
 pub struct Run<'a> {
     cluster: &'a Cluster,
     planned: Vec<Object>,
     pub objects: Vec<RunObject>,
     start_timeout: Duration,
     /// When the last object was created.
-    began: Instant,
+    pub began: Instant,
     last_checking: Instant,
     last_answer: Instant,
     progress: Progress,
@@ -162,17 +174,19 @@ impl<'a> Run<'a> {
                 .iter_mut()
                 .filter(|tracked| tracked.is_over() && !tracked.is_in_force());
             let fail = |tracked: &mut RunObject| {
-                _ = tracked.verdict_override.get_or_insert((
-                    Verdict::Failed,
-                    format!(
+                // A verdict other than Passed already says why the command did not run.
+                if tracked.bad_verdict().is_none() {
+                    let why = format!(
                         "it ended before the command could start: {}",
                         tracked.status.message()
-                    ),
-                ))
+                    );
+                    tracked.verdict_override = Some((Verdict::Failed, why));
+                }
             };
             if ended.map(fail).count() > 0
                 || self.has_pause()
-                || self.fail_late(RunObject::is_in_force)
+                || self
+                    .fail_late(|tracked| tracked.is_in_force() || tracked.is_workflow_under_way())
             {
                 return Ok(false);
             }
@@ -180,46 +194,75 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Watches the faults until `work` completes. A fault that lapses fails the run, because a
-    /// command that passes without its fault has shown nothing.
-    pub async fn monitor_while<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
-        let mut work = pin!(work);
-        let at_start: Vec<Status> = self
-            .objects
-            .iter()
-            .map(|tracked| tracked.status.experiment().cloned().unwrap_or_default())
-            .collect();
+    /// Watches the objects until `command` completes, or until one of them can no longer pass.
+    pub async fn monitor_while(
+        &mut self,
+        command: impl Future<Output = io::Result<()>>,
+    ) -> anyhow::Result<Monitored> {
+        let mut command = pin!(command);
+        let mut lapse = None;
         loop {
-            let done = tokio::time::timeout(POLL_INTERVAL, &mut work).await;
-            self.poll().await?;
-            for (tracked, earlier) in self.objects.iter_mut().zip(&at_start) {
-                let lapse = match tracked.reinjected_since(earlier) {
-                    _ if tracked.status.verdict() == Some(Verdict::Aborted) => None,
-                    _ if !tracked.is_in_force() => Some(tracked.status.message().into()),
-                    None if done.is_ok() && !tracked.is_over() => {
-                        Installation::why_unattended(self.cluster, tracked.object.kind).await
-                    }
-                    gap => gap,
-                };
-                if let Some(why) = lapse {
-                    let cause = format!("it was not in force for all of the command: {why}");
-                    tracked
-                        .verdict_override
-                        .get_or_insert((Verdict::Failed, cause));
-                }
+            // The command's end is noticed even during a slow read, so that its time is true.
+            let next_poll = async {
+                sleep(POLL_INTERVAL).await;
+                self.poll().await
+            };
+            let has_ended = tokio::select! {
+                biased;
+                ended = &mut command => ended.map(|()| true)?,
+                polled = next_poll => polled.map(|()| false)?,
+            };
+            if has_ended {
+                self.poll().await?;
             }
-            if let Ok(result) = done {
-                return Ok(result);
+            for tracked in &self.objects {
+                if let Some(verdict) = tracked.bad_verdict() {
+                    let why = format!("{} was {verdict:?}", tracked.object.label());
+                    return Ok(if has_ended {
+                        Monitored::Ended { lapse }
+                    } else {
+                        Monitored::Doomed(why)
+                    });
+                }
+                let why = if tracked.has_expired() {
+                    Some("its duration ran out; lengthen it".into())
+                } else if has_ended && !tracked.is_over() {
+                    Installation::why_unattended(self.cluster, tracked.object.kind).await
+                } else {
+                    None
+                };
+                let label = tracked.object.label();
+                lapse = lapse.or(why.map(|why| {
+                    format!("for {label}, it was not in force for all of the command: {why}")
+                }));
+            }
+            if has_ended {
+                return Ok(Monitored::Ended { lapse });
             }
         }
     }
 
+    /// Keeps the faults in force until each check has probed under them, however short the command
+    /// was.
+    pub async fn await_probes(&mut self) -> anyhow::Result<()> {
+        let deadline = Instant::now() + FIRST_PROBE_TIMEOUT;
+        while self.objects.iter().any(RunObject::awaits_first_probe) && Instant::now() < deadline {
+            sleep(POLL_INTERVAL).await;
+            self.poll().await?;
+        }
+        Ok(())
+    }
+
     /// Ends each experiment by cutting its duration to the time that has already passed.
     pub async fn expire(&self) -> anyhow::Result<()> {
-        for RunObject { object, .. } in self.objects.iter().filter(|tracked| !tracked.is_over()) {
+        for tracked in &self.objects {
+            let Some(duration) = tracked.duration_to_end(self.began.elapsed()) else {
+                continue;
+            };
+            let object = &tracked.object;
             let patch = json!({
                 "metadata": {"uid": object.stored.uid()},
-                "spec": {"duration": format!("{}s", self.began.elapsed().as_secs())},
+                "spec": {"duration": format!("{:.3}s", duration.as_secs_f64())},
             });
             call(object.api(self.cluster).patch(
                 &object.stored.name_any(),
@@ -263,9 +306,10 @@ impl<'a> Run<'a> {
     ) -> anyhow::Result<()> {
         let mut objects = Vec::new();
         for tracked in self.objects.iter_mut().filter(|tracked| !tracked.is_over()) {
-            tracked
-                .verdict_override
-                .get_or_insert((Verdict::Aborted, why.into()));
+            tracked.time = self.began.elapsed();
+            if tracked.bad_verdict().is_none() {
+                tracked.verdict_override = Some((Verdict::Aborted, why.into()));
+            }
             output::note(&format!(
                 "deleting {}, which recovers it first",
                 tracked.object.label()

@@ -3,6 +3,7 @@
 //! Objects that finish stay in the cluster, for `faultline report`. Objects that the run gives up
 //! on are deleted, which recovers their faults first.
 
+mod command;
 mod junit;
 mod lifecycle;
 mod outcome;
@@ -11,19 +12,18 @@ mod progress;
 mod run_object;
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
+use std::fs;
 use std::path::PathBuf;
-use std::process::{ExitCode, Stdio};
+use std::process::ExitCode;
 use std::time::Duration;
-use std::{fs, io};
 
 use anyhow::{Context, ensure};
 use faultline_api::kinds::Kind;
-use faultline_api::schedule;
 use faultline_api::values::parse_duration;
-use tokio::process::Command;
+use faultline_api::{schedule, status_check};
 
-use self::lifecycle::Run;
+use self::command::UserCommand;
+use self::lifecycle::{Monitored, Run};
 use self::outcome::Outcome;
 use crate::report;
 use crate::shared::cluster::Flags;
@@ -62,7 +62,8 @@ pub struct Options {
     report: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
-    /// Run this once the faults are in force, recover when it exits, and return its exit code
+    /// Run this once the faults are in force, and return its exit code. Experiments end when it
+    /// exits, and a Workflow runs to its own end
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -82,13 +83,12 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
 
     let mut signals = Signals::catch()?;
     let mut command = None;
-    let mut exit_code = None;
     // Signals do not interrupt the creation, so every object that was created is known and can be
     // deleted.
     let created = run.create().await;
     let driven = async {
         created?;
-        drive(&mut run, options, &mut command, &mut exit_code).await
+        drive(&mut run, options, &mut command).await
     };
     let (given_up, result) = tokio::select! {
         biased;
@@ -99,48 +99,52 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         }
     };
     let deleted = run.delete_unfinished(given_up, signals.next()).await;
-    drop(command);
+    if let Some(command) = &mut command {
+        // A second signal drops the command, which kills it at once.
+        tokio::select! {
+            () = command.stop(given_up) => {}
+            _ = signals.next() => {}
+        }
+    }
 
-    let outcome = Outcome::of(&run.objects, options.require_effect, exit_code);
+    let command = command.map(|command| command.result);
+    let outcome = Outcome::of(&run, options.require_effect, command);
     let saved = options.save(&outcome, &run);
     let interruption = deleted.and(result)?;
     saved?;
     options.output.show(&outcome, Outcome::text)?;
     Ok(interruption
-        .or(exit_code.filter(|code| *code != 0))
+        .or(outcome.command_exit_code.filter(|code| *code != 0))
         .map_or_else(|| exit_code::from_success(outcome.passed), ExitCode::from))
 }
 
-/// Runs the user's command, if any, and waits for the objects to end. The caller owns `child`,
-/// because dropping it kills the command, and the faults must be recovered before that.
+/// Runs the user's command, if any, and waits for the objects to end. The caller owns `command`,
+/// because if this is interrupted, the faults must be recovered before the command is stopped.
 async fn drive(
     run: &mut Run<'_>,
     options: &Options,
-    child: &mut Option<tokio::process::Child>,
-    exit_code: &mut Option<u8>,
+    command: &mut Option<UserCommand>,
 ) -> anyhow::Result<()> {
     if let [program, arguments @ ..] = &options.command[..] {
         if !run.await_effect().await? {
             return Ok(());
         }
-        let stdout = if options.output.is_machine_readable() {
-            io::stderr().into()
-        } else {
-            Stdio::inherit()
-        };
-        let spawned = Command::new(program)
-            .args(arguments)
-            .stdout(stdout)
-            .kill_on_drop(true)
-            .spawn();
-        let child =
-            child.insert(spawned.with_context(|| format!("cannot run {}", program.display()))?);
-        let status = run.monitor_while(child.wait()).await??;
-        *exit_code = Some(status.code().map_or_else(
-            || exit_code::from_signal(status.signal().unwrap_or(0)),
-            |code| code.try_into().unwrap_or(1),
-        ));
-        run.expire().await?;
+        let command = command.insert(UserCommand::spawn(
+            program,
+            arguments,
+            options.output.is_machine_readable(),
+        )?);
+        match run.monitor_while(command.wait()).await? {
+            Monitored::Ended { lapse } => {
+                command.result.problem = lapse;
+                run.await_probes().await?;
+                run.expire().await?;
+            }
+            Monitored::Doomed(why) => {
+                run.expire().await?;
+                command.stop(&why).await;
+            }
+        }
     }
     run.await_end().await
 }
@@ -164,11 +168,14 @@ impl Options {
             kind != schedule::KIND,
             "the Schedule {name} would never end: use kubectl apply, and then faultline trigger"
         );
+        if self.require_effect && kind != status_check::KIND {
+            manifest.value["spec"]["requireEffect"] = true.into();
+        }
         if Kind::named(&kind).is_none() {
             ensure!(
-                self.command.is_empty(),
-                "a command runs only beside experiments, and {name} is a {kind}: make the \
-                 command a Task"
+                self.command.is_empty() || kind != status_check::KIND,
+                "a command runs only beside experiments and Workflows, and {name} is a {kind}: put \
+                 it in an experiment's checks"
             );
             ensure!(
                 self.duration.is_none(),
@@ -178,9 +185,12 @@ impl Options {
         }
         let spec = &mut manifest.value["spec"];
         // A kill needs a duration too, because it waits if it finds no pod. A kill with checks gets
-        // none, because the checks would then run for all of that duration.
-        let is_endless =
-            spec["duration"].is_null() && (spec["checks"].is_null() || !is_one_shot(&kind, spec));
+        // one only beside a command, because the checks run for all of that duration.
+        let has_checks = spec["checks"]
+            .as_array()
+            .is_some_and(|checks| !checks.is_empty());
+        let ends_by_itself = has_checks && is_one_shot(&kind, spec) && self.command.is_empty();
+        let is_endless = spec["duration"].is_null() && !ends_by_itself;
         if let Some(duration) = self
             .duration
             .as_deref()

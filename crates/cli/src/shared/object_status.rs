@@ -1,5 +1,6 @@
 //! The status of an object of any of Faultline's kinds, read through that kind's type.
 
+use faultline_api::check::CheckSummary;
 use faultline_api::object;
 use faultline_api::schedule::{self, SchedulePhase, ScheduleStatus};
 use faultline_api::status::{Phase, Status};
@@ -95,6 +96,13 @@ impl ObjectStatus {
         }
     }
 
+    /// Whether it has ended, is paused, or only waits for a check after its fault.
+    pub fn is_at_rest(&self) -> bool {
+        self.ended_at().is_some()
+            || self.is_paused()
+            || self.experiment().is_some_and(Status::awaits_check)
+    }
+
     pub fn is_failed(&self) -> bool {
         match self {
             Self::Experiment(status) => status.phase == Some(Phase::Failed),
@@ -108,8 +116,46 @@ impl ObjectStatus {
         match self {
             Self::Experiment(status) => status.verdict,
             Self::Workflow(status) => status.verdict,
-            _ => None,
+            Self::Schedule(status) => status.last_verdict,
+            Self::StatusCheck(status) => match &*status.phase {
+                "Passed" => Some(Verdict::Passed),
+                "Failed" => Some(Verdict::Failed),
+                _ => None,
+            },
         }
+    }
+
+    /// Returns the summary of each check, with the index of its step if it is in a Workflow.
+    pub fn checks(&self) -> Vec<(Option<usize>, &CheckSummary)> {
+        match self {
+            Self::Experiment(status) => status.checks.iter().map(|check| (None, check)).collect(),
+            Self::StatusCheck(status) => status.summary.iter().map(|check| (None, check)).collect(),
+            Self::Workflow(status) => (status.steps.iter().enumerate())
+                .flat_map(|(index, step)| step.checks.iter().map(move |check| (Some(index), check)))
+                .collect(),
+            Self::Schedule(_) => Vec::new(),
+        }
+    }
+
+    /// Returns a line on each check that has been probed, such as "db recovered in 4.200s".
+    pub fn check_lines(&self) -> Vec<String> {
+        let line = |(step, check): (Option<usize>, &CheckSummary)| {
+            let step = step.map(|index| format!(" of {}", self.steps()[index].path));
+            format!(
+                "{}{} {}",
+                check.name,
+                step.unwrap_or_default(),
+                check.describe()
+            )
+        };
+        let is_probed = |(_, check): &(_, &CheckSummary)| {
+            check.watched_from.is_some() || check.result.is_some()
+        };
+        self.checks()
+            .into_iter()
+            .filter(is_probed)
+            .map(line)
+            .collect()
     }
 
     /// Returns one sentence on the object's state: the cause of its verdict, or else its message.

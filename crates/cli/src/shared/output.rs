@@ -4,6 +4,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
+use faultline_api::values::Time;
 use serde::Serialize;
 use tabwriter::TabWriter;
 
@@ -142,6 +143,10 @@ impl Table {
             .flat_map(|line| [line.trim_end(), "\n"])
             .collect()
     }
+}
+
+pub fn format_time(time: Time) -> String {
+    time.0.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
 }
 
 /// Formats a duration in at most two units, such as 4m30s.

@@ -1,65 +1,71 @@
-//! Decides whether an object that has ended passed. One that injected nothing never passes.
+//! Reads the verdict of an object that has ended. The controller has decided it.
 
+use faultline_api::status::NO_EFFECT;
 use faultline_api::status_parts::Verdict;
-use faultline_api::{status_check, workflow};
+use faultline_api::workflow::WorkflowStatus;
 
 use super::object::Object;
 use super::object_status::ObjectStatus;
 
-/// Returns the verdict on an object that has ended, and the cause of that verdict.
-pub fn judge(object: &Object, status: &ObjectStatus, require_effect: bool) -> (Verdict, String) {
-    let steps = status.steps();
-    let matched_packets = status
-        .experiment()
-        .and_then(|status| status.matched_packets);
-    let step_without_packets = steps
-        .iter()
-        .find(|step| step.matched_packets == Some(0))
-        .filter(|_| require_effect);
-    let failed = |cause: &str| (Verdict::Failed, cause.to_owned());
-    match object.kind {
-        _ if status.verdict() == Some(Verdict::Aborted) => {
-            (Verdict::Aborted, status.message().into())
+/// Returns the verdict on an object that has ended, with its cause or else what the object did.
+///
+/// `require_effect` matters only with an earlier release, whose CRDs drop `spec.requireEffect`.
+pub fn of(object: &Object, status: &ObjectStatus, require_effect: bool) -> (Verdict, String) {
+    let of_experiment = status.experiment().map(|status| status.matched_packets);
+    let of_steps = status.steps().iter().map(|step| step.matched_packets);
+    let has_no_effect = of_steps
+        .chain(of_experiment)
+        .any(|packets| packets == Some(0));
+    match status.verdict() {
+        Some(verdict @ (Verdict::Failed | Verdict::Aborted)) => (verdict, status.message().into()),
+        // An earlier release gave no verdict to an experiment without checks.
+        None if status.is_failed() => (Verdict::Failed, status.message().into()),
+        None if status.injected_at().is_none() => (Verdict::Failed, "nothing was injected".into()),
+        // An earlier release also passed a Workflow that injected nothing, and gave no reason.
+        _ if matches!(status, ObjectStatus::Workflow(workflow) if is_unexplained(workflow)) => {
+            (Verdict::Failed, "no step injected anything".into())
         }
-        _ if status.verdict() == Some(Verdict::Failed) || status.is_failed() => {
-            failed(status.message())
+        _ if require_effect && has_no_effect => (Verdict::Failed, NO_EFFECT.into()),
+        _ => (Verdict::Passed, describe_pass(object, status)),
+    }
+}
+
+fn is_unexplained(workflow: &WorkflowStatus) -> bool {
+    workflow.cause.is_empty() && workflow.steps.iter().all(|step| step.injected_at.is_none())
+}
+
+fn describe_pass(object: &Object, status: &ObjectStatus) -> String {
+    let parts = match status {
+        ObjectStatus::Workflow(workflow) => {
+            let injected = workflow
+                .steps
+                .iter()
+                .filter(|step| step.injected_at.is_some())
+                .count();
+            vec![
+                (injected > 0).then(|| format!("{injected} of its steps injected a fault")),
+                Some(workflow.cause.clone()),
+            ]
         }
-        status_check::KIND => (Verdict::Passed, status.message().into()),
-        workflow::KIND if steps.iter().all(|step| step.injected_at.is_none()) => {
-            failed("no step injected anything")
-        }
-        workflow::KIND if let Some(step) = step_without_packets => {
-            failed(&format!("no packet matched in {}", step.path))
-        }
-        workflow::KIND => (
-            Verdict::Passed,
-            format!(
-                "{} of its steps injected a fault",
-                steps
-                    .iter()
-                    .filter(|step| step.injected_at.is_some())
-                    .count()
-            ),
-        ),
-        _ if status.injected_at().is_none() => failed("nothing was injected"),
-        _ if require_effect && matched_packets == Some(0) => failed("no packet matched the fault"),
-        _ if object.is_one_shot() => (Verdict::Passed, status.message().into()),
-        _ => {
-            let missed = status
-                .experiment()
-                .map(|status| status.missed_targets().count())
-                .filter(|missed| *missed > 0);
-            let parts = [
+        ObjectStatus::Experiment(experiment) if !object.is_one_shot() => {
+            let missed = Some(experiment.missed_targets().count()).filter(|missed| *missed > 0);
+            vec![
                 Some("injected and recovered".into()),
                 missed.map(|missed| format!("{missed} of its targets were missed")),
-                matched_packets.map(|packets| format!("{packets} packets matched")),
-            ];
-            (
-                Verdict::Passed,
-                parts.into_iter().flatten().collect::<Vec<_>>().join("; "),
-            )
+                experiment
+                    .matched_packets
+                    .map(|packets| format!("{packets} packets matched")),
+                Some(experiment.cause.clone()),
+            ]
         }
-    }
+        _ => vec![Some(status.message().into())],
+    };
+    let parts: Vec<String> = parts
+        .into_iter()
+        .flatten()
+        .filter(|part| !part.is_empty())
+        .collect();
+    parts.join("; ")
 }
 
 #[cfg(test)]
@@ -71,7 +77,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_took_effect_passes() {
+    fn the_controllers_verdict_stands_and_an_old_status_without_one_must_have_taken_effect() {
         let ran = json!({"phase": "Finished", "injectedAt": at(0)});
         let step = |packets: u8| json!([{"injectedAt": at(0), "matchedPackets": packets}]);
         for (kind, change, verdicts) in [
@@ -113,6 +119,11 @@ mod tests {
                 json!({"verdict": "Passed", "steps": [{}]}),
                 [Failed, Failed],
             ),
+            (
+                "Workflow",
+                json!({"verdict": "Passed", "cause": "it has no fault", "steps": [{}]}),
+                [Passed, Passed],
+            ),
         ] {
             let object = Object {
                 kind,
@@ -122,7 +133,7 @@ mod tests {
                 .unwrap(),
             };
             assert_eq!(
-                [false, true].map(|require_effect| judge(
+                [false, true].map(|require_effect| of(
                     &object,
                     &object.status().unwrap(),
                     require_effect

@@ -79,6 +79,8 @@ pub struct Pod {
     pub probe_ports: Box<[u16]>,
     /// Each container's name, with its ID while it runs. Sidecars are included.
     pub containers: Box<[(Arc<str>, Box<str>)]>,
+    /// The IDs of the containers that the kubelet remembers as killed for lack of memory.
+    pub oom_killed: Box<[Box<str>]>,
     /// The state of a pod-failure, while the pod has the annotation that records its true images.
     pub failure: Option<Box<Failure>>,
     /// Why pod-failure must not touch the pod, if that is so.
@@ -201,6 +203,7 @@ impl From<v1::Pod> for Pod {
                 .flat_map(|container| probe_ports(container))
                 .collect(),
             containers,
+            oom_killed: oom_killed_ids(&status),
             failure,
             failure_refusal,
             images: intern(&images.to_string()),
@@ -226,6 +229,16 @@ fn running_ids(status: &PodStatus) -> BTreeMap<&str, &str> {
         Some((&*container.name, container.container_id.as_deref()?))
     });
     running.collect()
+}
+
+fn oom_killed_ids(status: &PodStatus) -> Box<[Box<str>]> {
+    let known =
+        container_statuses(status).flat_map(|container| [&container.state, &container.last_state]);
+    known
+        .filter_map(|state| state.as_ref()?.terminated.as_ref())
+        .filter(|end| end.reason.as_deref() == Some("OOMKilled"))
+        .filter_map(|end| end.container_id.as_deref().map(Box::from))
+        .collect()
 }
 
 fn storage_limit(container: &Container) -> Option<u64> {

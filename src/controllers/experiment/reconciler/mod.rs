@@ -12,7 +12,7 @@ use std::time::Duration;
 use faultline_api::kinds::{Kind, Spec};
 use faultline_api::object::{self, is_annotated};
 use faultline_api::status::{Channel, Record, Status};
-use faultline_api::{CLEAN_FINALIZER, Invalid};
+use faultline_api::{CLEAN_FINALIZER, Invalid, UNTIL};
 use faultline_client::Error;
 use faultline_plan::failed_containers::Wait;
 use faultline_plan::faults::{self, Dependencies};
@@ -26,7 +26,7 @@ use self::status_writer::{StatusWriter, Update, Written};
 use super::decide::{Decision, decide};
 use super::input::{Experiment, Snapshot};
 use super::records::{Actions, compaction};
-use super::{desired_phase, duration, migration};
+use super::{checks, desired_phase, duration, migration};
 use crate::controllers::context::Context;
 use crate::controllers::needs;
 use crate::daemons::{DesiredFaults, NodeFaults, Observation};
@@ -102,7 +102,8 @@ impl Reconciler for ExperimentReconciler {
         };
 
         self.observe(&experiment).await;
-        let decision = self.decide(&experiment);
+        let is_handing_over = self.context.prober.is_handing_over();
+        let decision = self.decide(&experiment, is_handing_over);
         let has_new_results = self
             .act(&experiment, &decision.status, decision.actions)
             .await;
@@ -118,6 +119,9 @@ impl Reconciler for ExperimentReconciler {
             started,
         };
         let written = self.status_writer.write(tracked, object, update).await;
+        if is_handing_over && matches!(written, Ok(Written::Something | Written::Nothing)) {
+            self.running_checks.confirm_handover();
+        }
         self.outcome(written, has_new_results)
             .by(decision.wake_at)
             .within(self.pod_poll)
@@ -187,14 +191,8 @@ impl ExperimentReconciler {
         let predicate = predicate::of(experiment, is_running, &dependencies);
         context.triggers.set_predicate(experiment.uid, predicate);
 
-        let checks = if is_running { experiment.checks() } else { &[] };
-        let checks: Vec<_> = checks.iter().enumerate().collect();
-        self.running_checks.set_desired(
-            &checks,
-            &context.prober,
-            experiment.namespace,
-            experiment.uid,
-        );
+        self.run_checks(experiment, is_running);
+        let context = &self.context;
         let stored = experiment.stored;
         let is_in_force = stored
             .records()
@@ -206,7 +204,31 @@ impl ExperimentReconciler {
             .await;
     }
 
-    fn decide(&mut self, experiment: &Experiment) -> Decision {
+    fn run_checks(&mut self, experiment: &Experiment, is_running: bool) {
+        let must_run = checks::must_run(experiment, is_running);
+        let wanted: Vec<_> = experiment
+            .checks()
+            .iter()
+            .enumerate()
+            .filter(|_| must_run)
+            .collect();
+        let running = &mut self.running_checks;
+        running.set_desired(
+            &wanted,
+            &self.context.prober,
+            experiment.namespace,
+            experiment.uid,
+        );
+        let judges = checks::judges(experiment).zip(&experiment.stored.checks);
+        for (index, (judge, summary)) in judges.enumerate() {
+            running.probe_since(&index, judge.probe_since(summary, clock::now()));
+            if checks::is_excused(experiment, judge.check) {
+                running.clear_failure(&index);
+            }
+        }
+    }
+
+    fn decide(&mut self, experiment: &Experiment, is_handing_over: bool) -> Decision {
         let context = &self.context;
         let cache = context.cache.read();
         let now = clock::now();
@@ -245,8 +267,8 @@ impl ExperimentReconciler {
             .clone()
             .map(|index| self.running_checks.health(&index))
             .collect();
-        let probe_results: Vec<_> = checks
-            .map(|index| self.running_checks.probe_results(&index))
+        let probes: Vec<_> = checks
+            .map(|index| self.running_checks.probes(&index))
             .collect();
         let snapshot = Snapshot {
             now,
@@ -254,7 +276,9 @@ impl ExperimentReconciler {
             has_all_pods: context.health.was_listed(PODS),
             fetched: &self.fetcher.latest,
             health: &health,
-            probe_results: &probe_results,
+            probes: &probes,
+            is_handing_over,
+            lease: context.lease,
             safety: &context.safety,
             namespace: &context.namespace,
             has_daemon: &|node| context.daemons.has_daemon(node),
@@ -336,6 +360,7 @@ fn read<'a>(
         namespace: metadata.namespace.as_deref().unwrap_or_default(),
         generation: metadata.generation.unwrap_or_default(),
         created: object::created_at(object),
+        until: object::annotated_time(object, UNTIL),
         deleting: metadata.deletion_timestamp.is_some(),
         forced: is_annotated(object, CLEAN_FINALIZER, "forced"),
         paused: object::is_paused(object),

@@ -18,10 +18,11 @@ impl PhaseTimer {
                 .get_or_create(&kind)
                 .inc_by(total.saturating_sub(old.matched_packets.unwrap_or(0)));
         }
-        if old.phase == new.phase {
+        let (old, new) = (phase_of_fault(old), phase_of_fault(new));
+        if old == new {
             return;
         }
-        let histograms = match (old.phase, new.phase) {
+        let histograms = match (old, new) {
             (Some(Phase::Injecting), Some(Phase::Running | Phase::Finished)) => {
                 Some(&METRICS.inject_seconds)
             }
@@ -35,5 +36,14 @@ impl PhaseTimer {
                 .get_or_create(&kind)
                 .observe(started.elapsed().as_secs_f64());
         }
+    }
+}
+
+/// The wait for a recovery check is the service's time, so it does not count as the fault's recovery.
+fn phase_of_fault(status: &Status) -> Option<Phase> {
+    if status.awaits_check() {
+        Some(Phase::Finished)
+    } else {
+        status.phase
     }
 }

@@ -36,6 +36,7 @@ impl Update<'_> {
             self.status.phase,
             Some(Phase::Injecting | Phase::Recovering)
         ) && self.status.phase == self.experiment.stored.phase
+            && self.status.awaits_check() == self.experiment.stored.awaits_check()
             && self.events.is_empty()
             && self.finalizer == self.experiment.has_finalizer
     }

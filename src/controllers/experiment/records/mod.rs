@@ -5,7 +5,7 @@
 //! always means that nothing is in force.
 //!
 //! Writes the records, `injectedAt`, `resolvedHosts` and the packet counts. `planning` starts
-//! `warnings` afresh, and this file, `packets` and `summary` add to them. `migration` gives the
+//! `warnings` afresh, and `warnings`, `packets` and `summary` add to them. `migration` gives the
 //! records and `injectedAt` their first values in a status from Chaos Mesh.
 
 mod actions;
@@ -13,8 +13,9 @@ pub mod compaction;
 pub mod packets;
 mod planning;
 mod transitions;
+mod warnings;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use faultline_api::status::{Channel, Record, RecordPhase, Status};
 use faultline_api::values::Time;
@@ -24,14 +25,13 @@ use faultline_plan::selection::{self, PlannedTarget, Selection, SelectionInput};
 pub use self::actions::Actions;
 use self::packets::PacketTotals;
 use self::transitions::TargetState;
+use self::warnings::{OOM_KILLED, TargetWarnings};
 use super::input::{Experiment, Snapshot};
 use super::{checks, desired_phase, migration};
 use crate::daemons::{Observation, ObservedState};
 
 /// Above this many targets, records keep no events, so that the status stays small.
 const MAX_TARGETS_WITH_HISTORY: usize = 100;
-/// Each target may have a warning of its own.
-const MAX_WARNINGS: usize = 48;
 
 /// The targets, each with an injection if it should be injected now.
 ///
@@ -88,13 +88,13 @@ pub fn reconcile(
     let still_wanted = still_wanted(&targets, one_shot);
     let mut totals = PacketTotals::of(experiment.stored.records());
     let mut progress = Progress::default();
-    let mut daemon_warnings = BTreeSet::new();
+    let mut warnings = TargetWarnings::new(experiment.stored);
     let mut records = Vec::new();
 
     for PlannedTarget {
         mut record,
         is_chosen,
-        injection,
+        mut injection,
     } in targets
     {
         let is_intent_stored =
@@ -102,7 +102,17 @@ pub fn reconcile(
         // A pod in both groups has two records and one fault. If the pod leaves one group, the
         // fault stays for the other, and the record that is leaving has nothing to recover.
         let is_handed_over = !is_chosen && still_wanted.contains(&record.target());
-        let Observation { state, counts } = observe(snapshot, &record, is_handed_over);
+        let Observation { mut state, counts } = observe(snapshot, &record, is_handed_over);
+        if warnings::was_oom_killed(experiment, snapshot, &record) {
+            warnings.add_oom_kill(&record);
+            // The daemon and the plan know only that the container has stopped.
+            if let ObservedState::Failed(why) | ObservedState::TargetGone(why) = &mut state {
+                *why = OOM_KILLED.into();
+            }
+            if let Some(Injection::Refuse(why)) = &mut injection {
+                *why = OOM_KILLED.into();
+            }
+        }
 
         let pod = snapshot.live_pod(&record);
         let container_id = experiment.container_id(&record, pod).to_owned();
@@ -134,9 +144,7 @@ pub fn reconcile(
                     .recovery_delay
                     .get_or_insert_with(|| format!("{}: {why}", record.id));
             }
-            (ObservedState::NotRestarted(warning), _) => {
-                _ = daemon_warnings.insert(warning.clone())
-            }
+            (ObservedState::NotRestarted(warning), _) => warnings.add(warning),
             _ => {}
         }
 
@@ -145,9 +153,7 @@ pub fn reconcile(
         let awaits_storage = one_shot && is_intent_stored && record.via == Some(Channel::Daemon);
         if record.may_be_in_force(one_shot) || awaits_storage {
             match state {
-                ObservedState::InForce(warning) if !warning.is_empty() => {
-                    daemon_warnings.insert(warning);
-                }
+                ObservedState::InForce(lines) => warnings.add(&lines),
                 ObservedState::Unreachable(_, until) => {
                     progress.waits_until = progress.waits_until.max(until);
                 }
@@ -167,11 +173,7 @@ pub fn reconcile(
     }
 
     status.experiment.container_records = records;
-    daemon_warnings.retain(|warning| !status.warnings.contains(warning));
-    let room = MAX_WARNINGS.saturating_sub(status.warnings.len());
-    status
-        .warnings
-        .extend(daemon_warnings.into_iter().take(room));
+    warnings.append_to(&mut status.warnings);
     packets::update_warnings(status);
     progress
 }

@@ -2,6 +2,8 @@
 //!
 //! Writes `resolvedHosts`, and starts `warnings` afresh with those of the spec and the plan.
 
+use std::collections::HashSet;
+
 use faultline_api::status::Status;
 use faultline_plan::faults::{self, Injection, PlanInput, Target};
 use faultline_plan::selection::PlannedTarget;
@@ -57,6 +59,10 @@ pub fn plan(
     }
 
     status.warnings = [spec.warnings(), plan.warnings].concat();
+    let mut seen = HashSet::new();
+    status
+        .warnings
+        .retain(|warning| seen.insert(warning.clone()));
     status.warnings.truncate(MAX_WARNINGS);
     status.matched_packets = status.matched_packets.or(plan.counts_packets.then_some(0));
     let hosts = &snapshot.fetched.hosts;

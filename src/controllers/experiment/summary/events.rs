@@ -2,6 +2,7 @@
 //! the ones that Chaos Mesh uses.
 
 use faultline_api::status::{ConditionType, DesiredPhase, Phase, Status};
+use faultline_api::status_parts::Verdict;
 
 use super::conditions::{NO_TARGETS, TARGETS_FAILING};
 use crate::controllers::experiment::desired_phase::StopReason;
@@ -53,6 +54,12 @@ pub fn between(old: &Status, new: &Status, stop: Option<StopReason>) -> Vec<Even
             events.push(Event::normal("Recovered", "nothing is in force any more"));
         }
         _ => {}
+    }
+    // A failed check has had its Event above, and so has a run that injected nothing.
+    let is_told = new.phase == Some(Phase::Failed)
+        || (desired_phase_changed && stop == Some(StopReason::Aborted));
+    if old.verdict.is_none() && new.verdict == Some(Verdict::Failed) && !is_told {
+        events.push(Event::warning("Failed", &new.cause));
     }
     if failure_reason(new).is_some() && failure_reason(new) != failure_reason(old) {
         events.push(Event::warning("Failed", &new.message));

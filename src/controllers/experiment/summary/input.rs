@@ -12,5 +12,7 @@ pub struct SummaryInput {
     pub waits_until: Option<Time>,
     /// What holds up the recovery of the first target that has a reason.
     pub recovery_delay: Option<String>,
+    /// A check whose result the verdict is waiting for.
+    pub awaited_check: Option<String>,
     pub now: Time,
 }

@@ -62,6 +62,10 @@ pub fn reconcile(experiment: &Experiment, input: &SummaryInput, status: &mut Sta
             all_injected.message.clone(),
         ),
         Some(_) if in_force > 0 => (Phase::Recovering, all_recovered.message.clone()),
+        Some(_) if let Some(check) = &input.awaited_check => (
+            Phase::Recovering,
+            format!("nothing is in force; waiting for {check} to pass"),
+        ),
         Some(StopReason::Aborted) => (
             if took_effect {
                 Phase::Finished

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use faultline_api::check::CheckSummary;
 use faultline_api::graph::StepAction;
 use faultline_api::workflow::StepPhase;
 
@@ -33,7 +34,16 @@ impl Engine<'_, '_> {
         }
         if let Some(check) = &step.cleaned_up_when {
             let since = *self.outcome.steps[index].waiting_since.get_or_insert(now);
-            if self.health(index, CheckRole::CleanedUpWhen, check) != Health::Passing {
+            let role = CheckRole::CleanedUpWhen;
+            if check.recover_within().is_some() {
+                // `conditions` probes it, and fails the step if it does not pass.
+                if !role
+                    .summary(step, self.status(index))
+                    .is_some_and(CheckSummary::is_settled)
+                {
+                    return;
+                }
+            } else if self.health(index, role, check) != Health::Passing {
                 if !self.has_passed(Some(
                     check
                         .duration
@@ -44,10 +54,13 @@ impl Engine<'_, '_> {
                     return;
                 }
                 let message = &mut self.outcome.steps[index].message;
-                *message = [message, "its cleanedUpWhen did not pass in time"]
-                    .join("; ")
-                    .trim_start_matches("; ")
-                    .into();
+                *message = [
+                    &**message,
+                    &format!("{} did not pass in time", role.subject_of(check)),
+                ]
+                .join("; ")
+                .trim_start_matches("; ")
+                .into();
             }
         }
         let status = &mut self.outcome.steps[index];

@@ -11,6 +11,7 @@
 
 mod clean_up;
 mod run;
+mod settle;
 mod start;
 mod state;
 mod stop;

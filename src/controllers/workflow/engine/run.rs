@@ -17,11 +17,17 @@ impl Engine<'_, '_> {
         let readiness = self.await_readiness(index, &child_state);
         let stop_reason = self.stop_reason(index);
         let dependents_are_over = self.all_over(&self.dependents[index]);
+        // A held fault stays until the checks beside it have seen it.
+        let is_unseen = self.is_unseen(index);
         let is_cut_short = self.is_past_deadline(index)
-            || self.is_released(index)
+            || self.status(index).stop_time.is_some()
+            || (self.is_released(index) && !is_unseen)
             || (stop_reason.is_some() && dependents_are_over);
         let was_created = !self.status(index).child_uid.is_empty();
         let exit_code = self.status(index).exit_code;
+
+        let is_torn_down = matches!(stop_reason, Some(StopReason::TornDown(_)));
+        let mut was_paused = false;
 
         let result = match (&step.action, child_state) {
             (StepAction::Group, _) => self.all_over(&step.children).then_some(Ok(())),
@@ -30,12 +36,31 @@ impl Engine<'_, '_> {
                     Some(code) if code != 0 && step.children.is_empty() => {
                         Err(format!("it exited with {code}"))
                     }
+                    Some(code) if code != 0 && !self.has_chosen_a_branch(index) => {
+                        Err(format!("it exited with {code}, and no branch matched"))
+                    }
                     _ => Ok(()),
                 })
             }
             (StepAction::Suspend, _) => is_cut_short.then_some(Ok(())),
             (_, ChildState::Refused(why)) => Some(Err(why)),
             (_, ChildState::Done { error, .. }) => Some(error.map_or(Ok(()), Err)),
+            (_, ChildState::Interrupted { .. }) => {
+                was_paused = true;
+                Some(Ok(()))
+            }
+            (
+                _,
+                ChildState::Working {
+                    error_if_stopped: None,
+                    ..
+                },
+            ) if is_cut_short
+                && !is_torn_down
+                && let Some(time) = self.time_to_settle(index) =>
+            {
+                self.await_verdict(index, time)
+            }
             (_, ChildState::Absent) if was_created => Some(Err("its object was deleted".into())),
             (
                 _,
@@ -54,12 +79,22 @@ impl Engine<'_, '_> {
             (Some(Ok(())), Some(Ok(())), _) => {
                 (Verdict::Failed, "its readyWhen was never met".into())
             }
+            (Some(Ok(())), None, _) if is_unseen && !was_paused && !self.workflow.paused => {
+                (Verdict::Failed, self.why_unseen(index))
+            }
             (Some(Ok(())), None, _) => (Verdict::Passed, String::new()),
             (None, ..) => return,
         };
-        let is_interrupted = self.workflow.paused
-            && verdict == Verdict::Passed
+        let has_paused_fault = self.workflow.paused
             && (0..self.dependents.len()).any(|other| self.is_running_fault(other));
+        let is_interrupted = verdict == Verdict::Passed && (was_paused || has_paused_fault);
+        if step
+            .cleaned_up_when
+            .as_ref()
+            .is_some_and(|check| check.recover_within().is_some())
+        {
+            self.stop_time(index);
+        }
         let status = &mut self.outcome.steps[index];
         status.phase = StepPhase::CleaningUp;
         status.verdict = Some(verdict);
@@ -69,11 +104,17 @@ impl Engine<'_, '_> {
         }
     }
 
+    fn has_chosen_a_branch(&self, index: usize) -> bool {
+        let is_chosen = |branch: &usize| self.status(*branch).chosen == Some(true);
+        self.spec(index).children.iter().any(is_chosen)
+    }
+
     /// Records the UID of the step's object, and a Task's exit code and chosen branches.
     fn observe(&mut self, index: usize) -> ChildState {
         let child_state = self.snapshot.child_states[index].clone();
         if let ChildState::Working { uid, .. }
         | ChildState::Done { uid, .. }
+        | ChildState::Interrupted { uid }
         | ChildState::Exited { uid, .. } = &child_state
         {
             self.outcome.steps[index].child_uid.clone_from(uid);
@@ -124,7 +165,8 @@ impl Engine<'_, '_> {
                 match self.health(index, CheckRole::ReadyWhen, check) {
                     Health::Passing => true,
                     _ if overdue => {
-                        return Some(Err("its readyWhen did not pass within its duration".into()));
+                        let subject = CheckRole::ReadyWhen.subject_of(check);
+                        return Some(Err(format!("{subject} did not pass within its duration")));
                     }
                     _ => false,
                 }

@@ -71,7 +71,10 @@ impl Engine<'_, '_> {
                 } else {
                     "it is being probed".into()
                 };
-                status.message = format!("its precondition has not passed: {why}");
+                status.message = format!(
+                    "{} has not passed: {why}",
+                    CheckRole::Precondition.subject_of(check)
+                );
                 if self.has_passed(check.duration.map(|duration| since.plus(duration.0))) {
                     self.skip(
                         index,

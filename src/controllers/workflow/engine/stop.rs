@@ -99,7 +99,10 @@ impl Engine<'_, '_> {
         {
             let status = &mut self.outcome.steps[index];
             status.revoked = true;
-            status.message = format!("its precondition failed: {why}");
+            status.message = format!(
+                "{} failed: {why}",
+                CheckRole::Precondition.subject_of(check)
+            );
         }
     }
 }
