@@ -29,7 +29,7 @@ down: ## Stop the sandbox cluster
 	$(SANDBOX_SCRIPT) down
 
 test: root image ## Run every test
-	scripts/tools curl docker-registry prometheus script
+	scripts/tools curl docker-registry prometheus redis-server script
 	scripts/cargo-static test --workspace --no-run --lib --bins --test simulation $(ROOT_SUITES)
 	scripts/cargo-static test --workspace --lib --bins
 	scripts/cargo-static test --workspace --test simulation -- --include-ignored --test-threads 1 --nocapture

@@ -1,11 +1,9 @@
 //! Checks, both in an experiment's spec and as StatusCheck objects.
 
-use std::fs;
-use std::process::{Child, Command, Stdio};
-
 use serde_json::{Value, json};
 
-use crate::harness::{Namespace, Pod, assert_delays, condition, merged, named, sandbox_state, web};
+use crate::harness::prometheus::{Prometheus, scrape};
+use crate::harness::{Namespace, Pod, assert_delays, condition, merged, named, web};
 use crate::network::delay;
 
 pub fn pod_is_ready(name: &str) -> Value {
@@ -100,9 +98,12 @@ fn a_kill_with_a_check_passes_or_never_strikes() {
         "Failed"
     );
     assert!(victim.is_ready());
-    assert_eq!(
-        kill("safe", "other").wait_for_phase("Finished")["verdict"],
-        "Passed"
+    let status = kill("safe", "other").wait_for_phase("Finished");
+    assert_eq!(status["verdict"], "Passed");
+    let probes = status["checks"][0]["probes"].as_u64().unwrap();
+    assert!(
+        (50..=61).contains(&probes),
+        "it is watched for a minute: {status}"
     );
     victim.object.wait_until_gone();
 }
@@ -120,6 +121,12 @@ fn a_status_check_sends_its_request_and_tells_nothing_of_the_answer() {
         (
             "sent",
             json!({"bodyContains": r#""x-team":["a","b"]},"method":"POST""#}),
+            None,
+            "the last probe succeeded",
+        ),
+        (
+            "agent",
+            json!({"bodyContains": r#""user-agent":["faultline/"#}),
             None,
             "the last probe succeeded",
         ),
@@ -156,50 +163,8 @@ fn a_status_check_sends_its_request_and_tells_nothing_of_the_answer() {
                 &status["message"],
                 condition(&status, "SuccessThresholdExceed").0
             ),
-            (&json!(message), name == "sent")
+            (&json!(message), ["sent", "agent"].contains(&name))
         );
-    }
-}
-
-/// A Prometheus server that runs in a pod's network namespace and scrapes itself.
-struct Prometheus(Child);
-
-impl Prometheus {
-    fn start(pod: &Pod) -> Self {
-        let folder = sandbox_state().join(&pod.uid);
-        fs::create_dir(&folder).unwrap();
-        let job = json!({
-            "job_name": "itself",
-            "scrape_interval": "1s",
-            "static_configs": [{"targets": ["127.0.0.1:9090"]}],
-        });
-        fs::write(
-            folder.join("prometheus.yml"),
-            json!({"scrape_configs": [job]}).to_string(),
-        )
-        .unwrap();
-        let mut command = Command::new("nsenter");
-        command.args([
-            "--net",
-            "--target",
-            &pod.processes()[0].to_string(),
-            "prometheus",
-            "--config.file=prometheus.yml",
-            "--storage.tsdb.path=data",
-        ]);
-        Self(
-            command
-                .current_dir(folder)
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap(),
-        )
-    }
-}
-
-impl Drop for Prometheus {
-    fn drop(&mut self) {
-        _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 
@@ -207,7 +172,7 @@ impl Drop for Prometheus {
 fn a_query_to_a_real_prometheus_aborts_an_experiment_when_it_crosses_its_threshold() {
     let namespace = Namespace::new();
     let [web, db, monitor] = namespace.pods([("web", 1), ("db", 2), ("monitor", 2)]);
-    let _prometheus = Prometheus::start(&monitor);
+    let _prometheus = Prometheus::start(&monitor, &scrape("127.0.0.1:9090"), &json!({}));
     let url = format!("http://{}:9090", monitor.ips[0]);
     // The query has no sample before the first scrape. After that scrape, it counts the requests
     // for /-/healthy that the test sends.
@@ -227,7 +192,9 @@ fn a_query_to_a_real_prometheus_aborts_an_experiment_when_it_crosses_its_thresho
     }
     assert_eq!(
         chaos.wait_for_phase("Finished")["cause"],
-        "spec.checks[0] failed during the run: a sample does not meet the threshold of 1.5"
+        format!(
+            "spec.checks[0] failed during the run: the query {query} gave 2, which does not meet the threshold of < 1.5"
+        )
     );
     assert_delays(&web.ping(&db.address()), 0, 0);
 }

@@ -31,5 +31,6 @@ mod stress;
 mod teardown;
 mod tenancy;
 mod unreadable;
+mod verdicts;
 mod workers;
 mod workflows;

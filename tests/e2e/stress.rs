@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Namespace, Pod, check, eventually, merged, pod_spec, records, signal};
+use crate::harness::{Namespace, Pod, check, eventually, merged, named, pod_spec, records, signal};
 
 pub fn spec_with_limits(limits: &Value) -> Value {
     let resources =
@@ -132,4 +132,47 @@ fn a_disk_worker_writes_until_its_timeout_ends_the_experiment() {
     eventually("the writes", || check(written(), |bytes| *bytes > 2 << 20));
     chaos.wait_for_phase("Finished");
     assert_eq!(pod.processes().len(), 2);
+}
+
+#[test]
+fn a_killed_worker_hides_no_other_warning() {
+    let namespace = Namespace::new();
+    let limits = json!({"ephemeral-storage": "8Mi"});
+    let [pod] = namespace.custom_pods([("small", 1, spec_with_limits(&limits))]);
+    let stress = json!({"stressngStressors": "--hdd 1"});
+    let chaos = namespace.inject_kind("StressChaos", "disk", &["small"], stress);
+    let first =
+        chaos.wait("to warn", |status| status["warnings"].is_array())["warnings"][0].clone();
+    signal(pod.processes()[2], "KILL");
+    let status = chaos.wait("to tell of it", |status| {
+        status["warnings"].to_string().contains("was killed")
+    });
+    assert!(
+        status["warnings"].as_array().unwrap().contains(&first),
+        "{first} is not in {status}"
+    );
+    chaos.remove();
+}
+
+#[test]
+fn a_container_that_stress_drives_out_of_memory_is_reported_as_that() {
+    let namespace = Namespace::new();
+    // The application holds most of the limit, so the kernel chooses it and not the worker.
+    let hold = "mkfifo /tmp/full; exec 3<>/tmp/full; exec dd if=/dev/zero bs=70M >&3";
+    let mut spec = spec_with_limits(&json!({"memory": "100Mi"}));
+    spec["containers"][0]["command"] = json!(["sh", "-c", hold]);
+    let [pod] = namespace.custom_pods([("full", 1, spec)]);
+    wait_for_megabytes(&pod, 73.0);
+    let stress = json!({"stressors": {"memory": {"workers": 1, "size": "45MB"}}});
+    let chaos = namespace.create("StressChaos", "more", merged(named(&["full"]), stress));
+    let is_told = |status: &Value| {
+        status["warnings"]
+            .to_string()
+            .contains("/full/app: the container ran out of memory")
+    };
+    chaos.wait("to tell of it", is_told);
+    chaos.patch(&json!({"spec": {"duration": "1s"}}));
+    assert!(is_told(
+        &chaos.wait("to end", |status| status["finishedAt"].is_string())
+    ));
 }

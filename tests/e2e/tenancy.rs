@@ -1,5 +1,6 @@
 //! What a team with rights in its own namespace can and cannot do.
 
+mod secrets;
 mod team;
 
 use serde_json::{Value, json};

@@ -16,6 +16,7 @@ pub fn all() -> Vec<Case> {
         bad_shared_and_pod_fields(),
         bad_stress_dns_and_http_fields(),
         bad_value_formats(),
+        bad_checks(),
     ]
     .concat()
 }
@@ -257,6 +258,38 @@ fn bad_value_formats() -> Vec<Case> {
             json!({"target": {"mode": "fixed", "selector": {}}}),
             "target.value",
             "needs a value of at least 1",
+        ),
+    ]
+}
+
+fn bad_checks() -> Vec<Case> {
+    let http = json!({"url": "http://cart.shop", "criteria": {"statusCode": "200"}});
+    let check = |change| merged(json!({"name": "cart", "http": http}), change);
+    let with_secret = |secret| json!({"checks": [check(json!({"http": {"secret": secret}}))]});
+    vec![
+        (
+            kill(),
+            json!({"checks": [check(json!({})), check(json!({}))]}),
+            "checks",
+            "give each its own",
+        ),
+        (
+            kill(),
+            json!({"checks": [check(json!({"recoverWithin": "0s"}))]}),
+            "checks[0].recoverWithin",
+            "at least 1s",
+        ),
+        (
+            kill(),
+            with_secret(json!({"name": "a/b", "caKey": "ca"})),
+            "checks[0].http.secret.name",
+            "the name of a Secret",
+        ),
+        (
+            kill(),
+            with_secret(json!({"name": "unused"})),
+            "checks[0].http.secret",
+            "give headers, caKey or both",
         ),
     ]
 }
