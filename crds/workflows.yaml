@@ -498,6 +498,10 @@ spec:
                     interrupted:
                       description: Whether the step ended while a pause kept a fault out of force. If so, the Workflow cannot pass.
                       type: boolean
+                    lastInjectedAt:
+                      description: When the step's fault, or a run of its Schedule, last reached all its targets. It is set only if that is later than injectedAt.
+                      format: date-time
+                      type: string
                     matchedPackets:
                       description: A lower bound on the number of packets that the step's fault applied to.
                       format: int64
@@ -526,7 +530,7 @@ spec:
                       description: Whether the step's precondition failed after the step started. If so, the step and its dependents are torn down.
                       type: boolean
                     seenHealthy:
-                      description: Whether each continuous StatusCheck and precondition that ran beside the step's fault succeeded while the fault was in force.
+                      description: Whether each StatusCheck and precondition that ran beside the step's fault succeeded while the fault was in force.
                       type: boolean
                     startTime:
                       description: When the step started.

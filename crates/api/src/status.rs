@@ -106,6 +106,18 @@ impl Status {
         missed.map(|record| format!("{} was never injected: {}", record.id, record.last_error))
     }
 
+    /// Returns since when the fault has been in force on every target that it can reach.
+    pub fn in_force_since(&self) -> Option<Time> {
+        let all_injected = self
+            .condition(ConditionType::AllInjected)
+            .filter(|condition| condition.status == ConditionStatus::True);
+        let since = all_injected.and_then(|condition| condition.last_transition_time);
+        let is_settled = self.records().iter().all(Record::is_settled);
+        self.injected_at
+            .filter(|_| is_settled)
+            .map(|first| since.map_or(first, |all| all.max(first)))
+    }
+
     /// Whether the fault is over, and only a check keeps the experiment `Recovering`.
     pub fn awaits_check(&self) -> bool {
         self.phase == Some(Phase::Recovering)
@@ -244,6 +256,11 @@ pub struct Record {
 }
 
 impl Record {
+    /// Whether the target has the fault, or there is no point in waiting for that.
+    pub fn is_settled(&self) -> bool {
+        self.phase == RecordPhase::Injected || self.gone || !self.last_error.is_empty()
+    }
+
     /// Returns the namespace and the name of the pod.
     pub fn pod(&self) -> (&str, &str) {
         let mut parts = self.id.split('/');

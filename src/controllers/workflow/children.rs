@@ -223,7 +223,7 @@ impl<'a> Child<'a> {
             wanted.insert(UNTIL, Some(time.to_string()));
         }
         if graph.steps[self.index].role.purpose == Purpose::ContinuousCheck
-            && let Some(time) = conditions::last_injection(graph, self.steps)
+            && let Some(time) = conditions::last_probe_time(self.workflow, self.steps)
         {
             wanted.insert(PROBE_AT, Some(time.to_string()));
         }

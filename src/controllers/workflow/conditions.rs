@@ -1,6 +1,8 @@
 //! Weighs the evidence of the steps' own checks that count toward the verdict: each precondition,
 //! and each `cleanedUpWhen` that has `recoverWithin`.
 
+use std::time::Duration;
+
 use faultline_api::check::{Check, CheckSummary, Conclusion};
 use faultline_api::graph::{Graph, Purpose};
 use faultline_api::status_parts::Verdict;
@@ -9,6 +11,9 @@ use faultline_api::workflow::{StepPhase, StepStatus, WorkflowStatus};
 use faultline_plan::evidence::{self, Judge, MIN_KILL_WATCH, Probes};
 
 use super::input::{CheckRole, Workflow};
+
+/// By this time after a kill, a victim with no grace period has stopped answering.
+const KILL_TAKES_EFFECT: Duration = Duration::from_secs(1);
 
 pub type Key = (usize, CheckRole);
 
@@ -53,7 +58,7 @@ pub fn weigh<'a>(
                 apply(&mut steps[index], role, &summary);
             } else {
                 let (fault_began, watch_ends) = match role {
-                    CheckRole::Precondition => (last_injection(graph, steps), None),
+                    CheckRole::Precondition => (last_probe_time(workflow, steps), None),
                     _ => (
                         judge.probe_since(&summary, now),
                         summary.watched_from.map(|from| from.plus(MIN_KILL_WATCH)),
@@ -77,15 +82,33 @@ pub fn weigh<'a>(
     unsettled
 }
 
-/// Returns when a lasting fault that is still in force last came into force. The checks that run
-/// beside it must probe once more after that.
-pub fn last_injection(graph: &Graph, steps: &[StepStatus]) -> Option<Time> {
-    (graph.steps.iter().zip(steps))
-        .filter(|(step, status)| {
-            step.role.purpose == Purpose::LastingFault && status.phase == StepPhase::Running
-        })
-        .filter_map(|(_, status)| status.injected_at)
-        .max()
+/// Returns the times at which the checks that run beside the faults must probe, whatever their
+/// interval. That is when a lasting fault comes into force, and twice after a kill, since its victim
+/// may still answer at first.
+fn probe_times(graph: &Graph, steps: &[StepStatus]) -> Vec<Time> {
+    let mut times = Vec::new();
+    for (step, status) in graph.steps.iter().zip(steps) {
+        let Some(injected) = status.last_injected_at.or(status.injected_at) else {
+            continue;
+        };
+        if step.role.strikes {
+            times.extend([KILL_TAKES_EFFECT, MIN_KILL_WATCH].map(|wait| injected.plus(wait)));
+        } else if status.phase == StepPhase::Running {
+            times.push(injected);
+        }
+    }
+    times
+}
+
+/// Returns the latest of those times that has come.
+pub fn last_probe_time(workflow: &Workflow, steps: &[StepStatus]) -> Option<Time> {
+    let times = probe_times(workflow.graph, steps).into_iter();
+    times.filter(|time| *time <= workflow.now).max()
+}
+
+pub fn next_probe_time(workflow: &Workflow, steps: &[StepStatus]) -> Option<Time> {
+    let times = probe_times(workflow.graph, steps).into_iter();
+    times.filter(|time| *time > workflow.now).min()
 }
 
 /// Whether a step's precondition is being watched, which lasts until its dependents are over too.
@@ -106,8 +129,10 @@ pub fn unstored<'a>(workflow: &Workflow<'a>, stored: &[StepStatus]) -> Vec<(Key,
     let mut checks = Vec::new();
     for (index, (step, status)) in workflow.graph.steps.iter().zip(stored).enumerate() {
         for role in CheckRole::ALL {
-            let is_wanted =
-                role != CheckRole::Precondition || (workflow.abort.is_none() && !status.revoked);
+            let is_wanted = match role {
+                CheckRole::Precondition => workflow.abort.is_none() && !status.revoked,
+                _ => !status.is_over(),
+            };
             if is_wanted
                 && role
                     .summary(step, status)

@@ -61,6 +61,7 @@ pub fn decide(
         .iter()
         .filter_map(|check| check.wake_at)
         .chain(outcome.wake_at)
+        .chain(conditions::next_probe_time(workflow, &status.steps))
         .min();
     (status, wake_at)
 }

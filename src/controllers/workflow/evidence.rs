@@ -144,6 +144,10 @@ fn keep_experiment(step: &mut StepStatus, status: &Status, limit: usize) {
         .collect();
     }
     step.injected_at = step.injected_at.or(status.injected_at);
+    let later = status
+        .in_force_since()
+        .filter(|since| Some(*since) > step.injected_at);
+    step.last_injected_at = step.last_injected_at.max(later);
     step.matched_packets = step.matched_packets.max(status.matched_packets);
     keep_summaries(step, &status.checks);
     for change in &status.check_results {

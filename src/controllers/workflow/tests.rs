@@ -253,6 +253,20 @@ fn nothing_starts_in_a_group_that_waits_to_be_torn_down() {
 }
 
 #[test]
+fn an_abort_does_not_keep_a_fault_in_force_for_a_recovery_check() {
+    let mut recovery = check();
+    recovery["duration"] = Value::Null;
+    recovery["recoverWithin"] = "10m".into();
+    let mut fixture = Fixture::new(&json!([
+        {"name": "slow", "template": "held", "readyWhen": "Injected"},
+        {"name": "cut", "template": "brief", "dependsOn": ["slow"], "cleanedUpWhen": recovery},
+    ]));
+    assert_eq!(fixture.after(20), "Running CleaningUp");
+    fixture.aborted = true;
+    assert_eq!(fixture.after(3), "Aborted Aborted");
+}
+
+#[test]
 fn on_random_graphs_steps_start_after_their_dependencies_and_are_cleaned_up_before_them() {
     for seed in 0..2000 {
         let mut random = Rng::with_seed(seed);

@@ -8,12 +8,15 @@ use faultline_api::graph::{Graph, Purpose};
 use faultline_api::object;
 use faultline_api::status::{DesiredPhase, Status};
 use faultline_api::status_check::CheckStatus;
+use faultline_api::values::Time;
 use faultline_api::workflow::{StepPhase, StepStatus};
 use faultline_plan::evidence::DEADLINE_MARGIN;
+use kube::api::DynamicObject;
 
 use super::conditions;
 use super::input::{CheckRole, Workflow};
 use crate::runtime::cache::Cache;
+use crate::runtime::ownership;
 
 /// A check that starts this soon after a fault still watches it. That covers one that depends on the
 /// fault's step, and the difference between two leaders' clocks.
@@ -38,8 +41,18 @@ pub fn of<'a>(
             .is_some_and(|start| Some(start) <= latest_start)
     };
     (0..steps.len()).filter(has_run).flat_map(move |other| {
-        let is_checking = graph.steps[other].role.purpose == Purpose::ContinuousCheck
-            && steps[other].phase == StepPhase::Running;
+        let is_checking = steps[other].phase == StepPhase::Running
+            && match graph.steps[other].role.purpose {
+                Purpose::ContinuousCheck => true,
+                // One that merely runs in parallel may be meant to wait for the recovery.
+                Purpose::SynchronousCheck => {
+                    let dependents = graph.dependents(index);
+                    graph
+                        .self_and_ancestors(other)
+                        .any(|outer| dependents.contains(&outer))
+                }
+                _ => false,
+            };
         let is_guarding = conditions::is_guarding(graph, steps, other)
             && CheckRole::Precondition
                 .summary(&graph.steps[other], &steps[other])
@@ -62,15 +75,15 @@ pub fn is_seen_healthy(
 ) -> bool {
     let graph = workflow.graph;
     let step = &steps[index];
-    if graph.steps[index].role.purpose != Purpose::LastingFault || step.phase != StepPhase::Running
-    {
+    if !graph.steps[index].role.lasts() || step.phase != StepPhase::Running {
         return false;
     }
+    let Some(since) = in_force_since(workflow, cache, step, index) else {
+        return false;
+    };
     let succeeded = |summary: &CheckSummary| {
         let last = summary.series.last();
-        last.is_some_and(|point| {
-            !point.failed && Some(point.time) >= step.injected_at && point.time <= workflow.now
-        })
+        last.is_some_and(|point| !point.failed && (since..=workflow.now).contains(&point.time))
     };
     let has_succeeded = |watcher| match watcher {
         Watcher::Precondition(other) => CheckRole::Precondition
@@ -81,15 +94,28 @@ pub fn is_seen_healthy(
             .and_then(|(_, object)| object::status::<CheckStatus>(object).ok()?.summary)
             .is_some_and(|summary| succeeded(&summary)),
     };
-    let is_in_force = |status: Status| {
-        status.desired_phase == Some(DesiredPhase::Running)
+    of(graph, steps, index).next().is_some() && of(graph, steps, index).all(has_succeeded)
+}
+
+/// Returns since when the step's experiment, or a run of its Schedule, has been in force.
+fn in_force_since(
+    workflow: &Workflow,
+    cache: &Cache,
+    step: &StepStatus,
+    index: usize,
+) -> Option<Time> {
+    let since = |experiment: &DynamicObject| {
+        let status: Status = object::status(experiment).ok()?;
+        let is_in_force = status.desired_phase == Some(DesiredPhase::Running)
             && status
                 .expires_at
-                .is_none_or(|end| workflow.now.plus(DEADLINE_MARGIN) < end)
+                .is_none_or(|end| workflow.now.plus(DEADLINE_MARGIN) < end);
+        status.in_force_since().filter(|_| is_in_force)
     };
-    of(graph, steps, index).next().is_some()
-        && of(graph, steps, index).all(has_succeeded)
-        && workflow
-            .object_of(cache, step, index)
-            .is_some_and(|(_, object)| object::status(object).is_ok_and(is_in_force))
+    let (_, object) = workflow.object_of(cache, step, index)?;
+    if workflow.graph.steps[index].role.purpose != Purpose::RepeatedFault {
+        return since(object);
+    }
+    let runs = ownership::children(object, cache);
+    runs.into_iter().filter_map(|(_, run)| since(run)).min()
 }

@@ -279,6 +279,68 @@ fn workflows() -> Vec<Row> {
     ]
 }
 
+/// Workflows whose StatusCheck would pass if nothing made it probe at the right time.
+fn workflows_with_late_checks() -> Vec<Row> {
+    let watch = |change: Value| json!({"name": "watch", "templateType": "StatusCheck", "deadline": "6s", "statusCheck": check(&change)});
+    let rare =
+        || watch(json!({"mode": "Continuous", "intervalSeconds": 30, "failureThreshold": 1}));
+    let cut = || json!({"name": "cut", "templateType": "NetworkChaos", "deadline": "3s", "networkChaos": spec("partition", &json!({}))});
+    let wait = |deadline| json!({"name": "wait", "templateType": "Suspend", "deadline": deadline});
+    let named = |name| json!({"name": name});
+    let after = |name, earlier| json!({"name": name, "dependsOn": [earlier]});
+    let repeated = || {
+        let run = spec("partition", &json!({"duration": "1s"}));
+        let schedule = json!({"schedule": "@every 3s", "historyLimit": 3, "type": "NetworkChaos", "networkChaos": run});
+        let repeat = json!({"name": "repeat", "templateType": "Schedule", "deadline": "5s", "schedule": schedule});
+        workflow(&[named("watch"), named("repeat")], &[rare(), repeat])
+    };
+    let kill = json!({"name": "kill", "templateType": "PodChaos", "podChaos": spec("pod-kill", &json!({"mode": "one"}))});
+    let later = json!({"name": "later", "templateType": "Serial", "children": ["wait", "kill"]});
+    let serial = json!({"name": "all", "templateType": "Serial", "deadline": "5s", "children": ["cut", "wait", "watch"]});
+    let fragile = || (0, Step::MakeServiceFragile(Refuses));
+    vec![
+        (
+            "a check that a deadline skips",
+            "Failed",
+            vec![workflow(
+                &[named("all")],
+                &[serial, cut(), wait("9s"), watch(json!({}))],
+            )],
+        ),
+        (
+            "a rare check beside a kill",
+            "Failed",
+            vec![
+                workflow(
+                    &[named("watch"), named("later")],
+                    &[rare(), later, wait("2s"), kill],
+                ),
+                outage(2000, 9000),
+            ],
+        ),
+        ("a rare check beside a Schedule", "Passed", vec![repeated()]),
+        (
+            "a rare check beside a Schedule's outage",
+            "Failed",
+            vec![fragile(), repeated()],
+        ),
+        (
+            "a check that outlasts the fault that it depends on",
+            "Failed",
+            vec![
+                fragile(),
+                workflow(
+                    &[
+                        json!({"name": "cut", "readyWhen": "Injected"}),
+                        after("watch", "cut"),
+                    ],
+                    &[cut(), watch(json!({"failureThreshold": 30}))],
+                ),
+            ],
+        ),
+    ]
+}
+
 fn schedules() -> Vec<Row> {
     let schedule = json!({
         "schedule": "@every 2s",
@@ -301,6 +363,7 @@ pub fn scenarios() -> impl Iterator<Item = Scenario> {
         kills_and_recoveries(),
         status_checks(),
         workflows(),
+        workflows_with_late_checks(),
         schedules(),
     ]
     .into_iter()

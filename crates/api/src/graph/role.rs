@@ -18,6 +18,8 @@ pub enum Purpose {
     /// A Schedule of experiments.
     RepeatedFault,
     ContinuousCheck,
+    /// A StatusCheck that ends at its first threshold.
+    SynchronousCheck,
     #[default]
     Other,
 }
@@ -25,6 +27,8 @@ pub enum Purpose {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Role {
     pub purpose: Purpose,
+    /// Whether the step kills anything, directly or through its Schedule.
+    pub strikes: bool,
     /// Whether the step deletes pods, directly or through its Schedule.
     pub deletes_pods: bool,
     /// Set if the object, or each run of its Schedule, has checks or `requireEffect`. It is the
@@ -35,14 +39,7 @@ pub struct Role {
 impl Role {
     pub(super) fn of(action: &StepAction) -> Self {
         match action {
-            StepAction::Object(status_check::KIND, spec) => Check::parse(spec)
-                .ok()
-                .filter(Check::is_continuous)
-                .map(|check| Self {
-                    purpose: Purpose::ContinuousCheck,
-                    deletes_pods: false,
-                    time_to_settle: Some(check.time_to_settle()),
-                }),
+            StepAction::Object(status_check::KIND, spec) => Self::of_check(spec),
             StepAction::Object(schedule::KIND, spec) => Self::of_schedule(spec),
             StepAction::Object(kind, spec) => {
                 Kind::named(kind).and_then(|kind| Self::of_experiment(kind, spec))
@@ -52,12 +49,27 @@ impl Role {
         .unwrap_or_default()
     }
 
+    fn of_check(spec: &Value) -> Option<Self> {
+        let check = Check::parse(spec).ok()?;
+        let is_continuous = check.is_continuous();
+        Some(Self {
+            purpose: if is_continuous {
+                Purpose::ContinuousCheck
+            } else {
+                Purpose::SynchronousCheck
+            },
+            time_to_settle: is_continuous.then(|| check.time_to_settle()),
+            ..Self::default()
+        })
+    }
+
     fn of_schedule(spec: &Value) -> Option<Self> {
         let kind = Kind::named(spec["type"].as_str()?)?;
         let run = Self::of_experiment(kind, &spec[kind.template_field])?;
         let requires_effect = spec["requireEffect"] == true;
         Some(Self {
             purpose: Purpose::RepeatedFault,
+            strikes: run.strikes,
             deletes_pods: run.deletes_pods,
             time_to_settle: run
                 .time_to_settle
@@ -74,9 +86,15 @@ impl Role {
             } else {
                 Purpose::LastingFault
             },
+            strikes: parsed.one_shot,
             deletes_pods: spec["action"] == "pod-kill",
             time_to_settle: of_checks.or(parsed.common.require_effect.then_some(Duration::ZERO)),
         })
+    }
+
+    /// Whether the step's fault, or each run of its Schedule, stays in force for some time.
+    pub fn lasts(&self) -> bool {
+        self.injects() && !self.strikes
     }
 
     pub fn injects(&self) -> bool {

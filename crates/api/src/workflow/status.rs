@@ -113,6 +113,10 @@ pub struct StepStatus {
     /// When the step's fault first took effect.
     #[serde(skip_serializing_if = "is_default")]
     pub injected_at: Option<Time>,
+    /// When the step's fault, or a run of its Schedule, last reached all its targets. It is set only
+    /// if that is later than injectedAt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_injected_at: Option<Time>,
     /// The first few targets that the step's fault took effect on.
     #[serde(skip_serializing_if = "is_default")]
     pub targets: Vec<String>,
@@ -128,7 +132,7 @@ pub struct StepStatus {
     /// What the probes of the step's checks have shown. Those of its object are copied when it ends.
     #[serde(skip_serializing_if = "is_default")]
     pub checks: Vec<CheckSummary>,
-    /// Whether each continuous StatusCheck and precondition that ran beside the step's fault
+    /// Whether each StatusCheck and precondition that ran beside the step's fault
     /// succeeded while the fault was in force.
     #[serde(skip_serializing_if = "is_default")]
     pub seen_healthy: bool,

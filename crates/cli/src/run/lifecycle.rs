@@ -201,6 +201,7 @@ impl<'a> Run<'a> {
     ) -> anyhow::Result<Monitored> {
         let mut command = pin!(command);
         let mut lapse = None;
+        let mut has_told_of_end = false;
         loop {
             // The command's end is noticed even during a slow read, so that its time is true.
             let next_poll = async {
@@ -223,6 +224,17 @@ impl<'a> Run<'a> {
                     } else {
                         Monitored::Doomed(why)
                     });
+                }
+                if tracked.is_workflow_under_way()
+                    && tracked.is_over()
+                    && !has_ended
+                    && !has_told_of_end
+                {
+                    has_told_of_end = true;
+                    let label = tracked.object.label();
+                    output::note(&format!(
+                        "{label} has ended, so the command goes on without its faults"
+                    ));
                 }
                 let why = if tracked.has_expired() {
                     Some("its duration ran out; lengthen it".into())

@@ -59,9 +59,6 @@ pub fn follow_records(
         status.records().iter().filter(is_injected).count()
     };
     let records = status.records();
-    let is_settled = |record: &Record| {
-        record.phase == RecordPhase::Injected || record.gone || !record.last_error.is_empty()
-    };
     let is_open = status.checks[0].watched_from.is_some();
     let (opens, drops) = if experiment.is_one_shot() {
         (
@@ -78,7 +75,10 @@ pub fn follow_records(
             && !records.iter().any(|record| record.may_be_in_force(false));
         let drops = has_no_pod || matches!(stop, Some(StopReason::Paused | StopReason::Halted));
         (
-            !is_open && stop.is_none() && injected(status) > 0 && records.iter().all(is_settled),
+            !is_open
+                && stop.is_none()
+                && injected(status) > 0
+                && records.iter().all(Record::is_settled),
             drops,
         )
     };

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use faultline_api::check::CheckSummary;
 use faultline_api::graph::StepAction;
+use faultline_api::status_parts::Verdict;
 use faultline_api::workflow::StepPhase;
 
 use super::state::Engine;
+use super::stop::StopReason;
 use crate::controllers::workflow::input::{CheckRole, ChildState};
 use crate::probes::Health;
 
@@ -37,11 +39,17 @@ impl Engine<'_, '_> {
             let role = CheckRole::CleanedUpWhen;
             if check.recover_within().is_some() {
                 // `conditions` probes it, and fails the step if it does not pass.
-                if !role
-                    .summary(step, self.status(index))
-                    .is_some_and(CheckSummary::is_settled)
-                {
-                    return;
+                let summary = role.summary(step, self.status(index));
+                if !summary.is_some_and(CheckSummary::is_settled) {
+                    // The run can no longer pass, and the faults before this step are waiting for it.
+                    let Some(StopReason::TornDown(why)) = self.stop_reason(index) else {
+                        return;
+                    };
+                    let status = &mut self.outcome.steps[index];
+                    if status.verdict == Some(Verdict::Passed) {
+                        status.verdict = Some(Verdict::Aborted);
+                        status.message = why;
+                    }
                 }
             } else if self.health(index, role, check) != Health::Passing {
                 if !self.has_passed(Some(

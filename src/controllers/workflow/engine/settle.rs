@@ -48,9 +48,7 @@ impl Engine<'_, '_> {
     pub fn is_unseen(&self, index: usize) -> bool {
         let steps = &self.outcome.steps;
         let watchers = || watchers::of(self.workflow.graph, steps, index);
-        self.spec(index).role.purpose == Purpose::LastingFault
-            && !steps[index].seen_healthy
-            && watchers().next().is_some()
+        self.spec(index).role.lasts() && !steps[index].seen_healthy && watchers().next().is_some()
     }
 
     /// Says why a step fails that `is_unseen` at its end.

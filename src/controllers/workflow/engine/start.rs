@@ -1,5 +1,6 @@
 //! Moves a step from `Pending` to `Running` or `Skipped`.
 
+use faultline_api::graph::{Purpose, StepAction};
 use faultline_api::status_parts::Verdict;
 use faultline_api::workflow::StepPhase;
 
@@ -7,6 +8,8 @@ use super::state::Engine;
 use super::stop::StopReason;
 use crate::controllers::workflow::input::{CheckRole, ChildState};
 use crate::probes::Health;
+
+const ENDED_FIRST: &str = "a step around it ended first";
 
 impl Engine<'_, '_> {
     /// Starts a pending step, skips it, or leaves it waiting.
@@ -23,6 +26,7 @@ impl Engine<'_, '_> {
                         .verdict
                         .is_some_and(|verdict| verdict != Verdict::Passed)
             });
+        let is_blocked_by_failure = blocker.is_some_and(|blocker| blocker.verdict.is_some());
         let blocked_by = blocker.map(|blocker| format!("{} did not pass", blocker.path));
         let parent = step.parent.map(|parent| self.status(parent).phase);
         match (self.stop_reason(index), blocked_by) {
@@ -32,20 +36,13 @@ impl Engine<'_, '_> {
             _ if self.status(index).chosen == Some(false) => {
                 return self.skip(index, None, "its expression was false".into());
             }
+            (Some(StopReason::Deadline), _) if !is_blocked_by_failure => {
+                return self.skip_for_deadline(index);
+            }
             (Some(StopReason::TornDown(why)), _) | (_, Some(why)) => {
                 return self.skip(index, None, why);
             }
-            (Some(StopReason::Deadline), _) => {
-                // A step that was still waiting for its precondition fails, because it has tested
-                // nothing.
-                let verdict = self.status(index).waiting_since.map(|_| Verdict::Failed);
-                let message = verdict.map_or_else(
-                    || "a step around it ended first".into(),
-                    |_| self.status(index).message.clone(),
-                );
-                return self.skip(index, verdict, message);
-            }
-            (None, None) => {}
+            _ => {}
         }
         let is_due = parent != Some(StepPhase::Pending)
             && (step.expression.is_none() || self.status(index).chosen.is_some());
@@ -90,6 +87,35 @@ impl Engine<'_, '_> {
         status.start_time = Some(now);
         status.waiting_since = None;
         status.message = String::new();
+    }
+
+    /// A step that would have tested something fails, because the run lacks its evidence.
+    fn skip_for_deadline(&mut self, index: usize) {
+        let status = self.status(index);
+        if status.waiting_since.is_some() {
+            // Its message says what its precondition lacked.
+            self.skip(index, Some(Verdict::Failed), status.message.clone());
+        } else if self.verifies(index) {
+            let why =
+                "a step around it ended before it could check anything; lengthen that deadline";
+            self.skip(index, Some(Verdict::Failed), why.into());
+        } else {
+            self.skip(index, None, ENDED_FIRST.into());
+            self.outcome.steps[index]
+                .warnings
+                .push(format!("it was skipped, because {ENDED_FIRST}"));
+        }
+    }
+
+    /// Whether the step, or one inside it, has a check or is a Task whose exit code is its result.
+    fn verifies(&self, index: usize) -> bool {
+        let step = self.spec(index);
+        let clean_up = step.cleaned_up_when.as_ref();
+        step.role.purpose == Purpose::SynchronousCheck
+            || step.role.time_to_settle.is_some()
+            || clean_up.is_some_and(|check| check.recover_within().is_some())
+            || (matches!(step.action, StepAction::Task(_)) && step.children.is_empty())
+            || step.children.iter().any(|child| self.verifies(*child))
     }
 
     fn skip(&mut self, index: usize, verdict: Option<Verdict>, message: String) {
