@@ -21,6 +21,8 @@ pub const KIND: &str = "Schedule";
 pub const MANAGED_BY: &str = "managed-by";
 /// The annotation on each child that holds the time of the tick that created it.
 pub const SCHEDULED_AT: &str = "faultline/scheduled-at";
+/// The annotation on a child that was triggered during a pause, and that the Schedule leaves running.
+pub const IGNORES_PAUSE: &str = "faultline/ignores-schedule-pause";
 
 const TWO_ZONES_ADVICE: &str =
     "give the zone either here or in the schedule's CRON_TZ= prefix, not in both";

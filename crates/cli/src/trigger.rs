@@ -3,7 +3,7 @@
 
 use anyhow::ensure;
 use faultline_api::object::is_paused;
-use faultline_api::schedule::{self, ConcurrencyPolicy, MANAGED_BY, ScheduleSpec};
+use faultline_api::schedule::{self, ConcurrencyPolicy, IGNORES_PAUSE, MANAGED_BY, ScheduleSpec};
 use faultline_api::truncate_name;
 use faultline_api::validation::schedule_template;
 use kube::api::{DynamicObject, PostParams};
@@ -67,17 +67,15 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     run.metadata.generate_name = Some(format!("{}-manual-", truncate_name(&name, 50)));
     run.labels_mut()
         .insert(MANAGED_BY.into(), truncate_name(&name, 63).into());
-    // A paused Schedule pauses the runs that it controls, so then it is only a plain owner.
-    let controller = Some(!spec.suspend && !is_paused(&parent.stored));
+    // A paused Schedule would otherwise pause the run at once.
+    if spec.suspend || is_paused(&parent.stored) {
+        run.annotations_mut()
+            .insert(IGNORES_PAUSE.into(), "true".into());
+    }
     let owner = parent
         .stored
-        .owner_ref(&faultline_api::resource(schedule::KIND));
-    run.owner_references_mut().extend(owner.map(|owner| {
-        k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference {
-            controller,
-            ..owner
-        }
-    }));
+        .controller_owner_ref(&faultline_api::resource(schedule::KIND));
+    run.owner_references_mut().extend(owner);
 
     let stored = call(
         cluster

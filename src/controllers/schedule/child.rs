@@ -2,7 +2,7 @@
 
 use faultline_api::kinds::Kind;
 use faultline_api::object::{created_at, is_annotated};
-use faultline_api::schedule::{self, MANAGED_BY, SCHEDULED_AT, ScheduledKind};
+use faultline_api::schedule::{self, IGNORES_PAUSE, MANAGED_BY, SCHEDULED_AT, ScheduledKind};
 use faultline_api::status::Phase;
 use faultline_api::values::Time;
 use faultline_api::{GROUP, PAUSED_BY_SCHEDULE, VERSION, truncate_name};
@@ -42,6 +42,10 @@ impl State {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(
+    clippy::struct_excessive_bools,
+    reason = "each is a separate fact about the object"
+)]
 pub struct Child {
     pub kind: &'static str,
     pub name: String,
@@ -56,6 +60,7 @@ pub struct Child {
     pub ending: Option<Ending>,
     pub deleting: bool,
     pub paused_by_schedule: bool,
+    pub ignores_pause: bool,
 }
 
 impl Child {
@@ -87,6 +92,7 @@ impl Child {
             ending: partial_status::ending(object).ok().flatten(),
             deleting: object.metadata.deletion_timestamp.is_some(),
             paused_by_schedule: is_annotated(object, PAUSED_BY_SCHEDULE, "true"),
+            ignores_pause: is_annotated(object, IGNORES_PAUSE, "true"),
         })
     }
 }

@@ -35,7 +35,10 @@ pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Deci
     }
     let own = children.iter().copied().filter(|child| child.is_own);
     let needs_pause_change = |child: &&Child| {
-        child.paused_by_schedule != paused && child.state != State::Finished && !child.deleting
+        child.paused_by_schedule != paused
+            && !child.ignores_pause
+            && child.state != State::Finished
+            && !child.deleting
     };
     let mut decision = Decision {
         pauses: own

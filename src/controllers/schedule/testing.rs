@@ -43,6 +43,7 @@ pub fn child(tick: i64, state: State) -> Child {
         ending: None,
         deleting: false,
         paused_by_schedule: false,
+        ignores_pause: false,
     }
 }
 

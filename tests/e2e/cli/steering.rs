@@ -52,5 +52,9 @@ fn a_triggered_run_belongs_to_its_schedule_and_pause_returns_once_it_has_recover
 
     run.remove();
     namespace.faultline("pause yearly", "").says(0, &[]);
-    trigger();
+    let tried = trigger();
+    tried.patch(&json!({"spec": {"duration": "1s"}}));
+    schedule.wait("to remember the run", |status| {
+        status["lastVerdict"] == "Passed" && status["recentRuns"].to_string().contains(&tried.name)
+    });
 }
