@@ -16,3 +16,8 @@ pub fn now() -> BootTime {
             .unwrap_or(u64::MAX),
     )
 }
+
+pub fn after(time: Duration) -> BootTime {
+    let nanos = u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
+    BootTime(now().0.saturating_add(nanos))
+}

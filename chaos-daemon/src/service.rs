@@ -18,8 +18,9 @@ use tonic::{Request, Response, Status};
 use crate::faults::Host;
 use crate::{clock, metrics, tls};
 
-/// The kernel ends a fault on time. This interval only sets how soon its resources are released.
-const REAP_INTERVAL: Duration = Duration::from_millis(500);
+/// The kernel ends a fault on time. This interval sets how soon its resources are released, and
+/// must let a proxy hear from the daemon before it takes the daemon for hung.
+const REAP_INTERVAL: Duration = Duration::from_millis(100);
 
 struct Service {
     node: String,

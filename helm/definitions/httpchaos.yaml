@@ -342,6 +342,15 @@ spec:
                 x-kubernetes-validations:
                 - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                   rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+              exemptKubeletProbes:
+                description: Exempts the kubelet's probes, so that the fault neither restarts the pod nor makes it unready. A probe is known by its User-Agent.
+                type: boolean
+              existingConnections:
+                description: What becomes of the connections that are open when the fault starts. With keep, the default, they escape the fault. With reset, their clients must connect again, through the fault.
+                enum:
+                - keep
+                - reset
+                type: string
               followPods:
                 description: Keeps selecting pods while the experiment runs. Pods that start to match are injected, and pods that stop matching are recovered.
                 type: boolean
@@ -482,6 +491,47 @@ spec:
               requireEffect:
                 description: Gives the verdict Failed if the fault counts packets and has matched none.
                 type: boolean
+              respond:
+                description: Answers a request in place of the server, which gets nothing of it. It needs target Request.
+                properties:
+                  body:
+                    description: The body of the response, in base64.
+                    maxLength: 262144
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be base64, as `printf TEXT | base64 -w0` writes it
+                      rule: self.matches('^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$')
+                  code:
+                    description: The status code of the response.
+                    format: int64
+                    maximum: 999
+                    minimum: 200
+                    type: integer
+                  grpcMessage:
+                    description: The message that goes with grpcStatus.
+                    maxLength: 1024
+                    type: string
+                  grpcStatus:
+                    description: Ends a gRPC call with this status, such as 14 for UNAVAILABLE. It takes the place of code.
+                    format: int64
+                    maximum: 16
+                    minimum: 0
+                    type: integer
+                  headers:
+                    additionalProperties:
+                      maxLength: 4096
+                      type: string
+                    description: The headers of the response. Content-Length is added.
+                    maxProperties: 64
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: needs either code, such as 503, or grpcStatus, such as 14
+                  rule: has(self.code) != has(self.grpcStatus)
+                - message: grpcMessage needs grpcStatus
+                  rule: '!has(self.grpcMessage) || has(self.grpcStatus)'
+                - message: a response with grpcStatus has no body
+                  rule: '!has(self.body) || !has(self.grpcStatus)'
               response_headers:
                 additionalProperties:
                   maxLength: 4096
@@ -649,6 +699,9 @@ spec:
             - mode
             type: object
             x-kubernetes-validations:
+            - fieldPath: .respond
+              message: 'respond needs target: Request; use replace to alter a response'
+              rule: '!has(self.respond) || self.target == ''Request'''
             - fieldPath: .value
               message: mode fixed needs a value of at least 1, such as "2"
               rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
@@ -1109,6 +1162,9 @@ spec:
         - fieldPath: .spec.code
           message: 'what an experiment aims at cannot change: delete it and create a new one'
           rule: 'self.spec == oldSelf.spec || (self.spec.?code.hasValue() && oldSelf.spec.?code.hasValue() ? self.spec.code == oldSelf.spec.code : self.spec.?code.orValue(0) == 0 && oldSelf.spec.?code.orValue(0) == 0)'
+        - fieldPath: .spec.exemptKubeletProbes
+          message: 'what an experiment aims at cannot change: delete it and create a new one'
+          rule: 'self.spec == oldSelf.spec || (self.spec.?exemptKubeletProbes.hasValue() && oldSelf.spec.?exemptKubeletProbes.hasValue() ? self.spec.exemptKubeletProbes == oldSelf.spec.exemptKubeletProbes : self.spec.?exemptKubeletProbes.orValue(false) == false && oldSelf.spec.?exemptKubeletProbes.orValue(false) == false)'
         - fieldPath: .spec.followPods
           message: 'what an experiment aims at cannot change: delete it and create a new one'
           rule: 'self.spec == oldSelf.spec || (self.spec.?followPods.hasValue() && oldSelf.spec.?followPods.hasValue() ? self.spec.followPods == oldSelf.spec.followPods : self.spec.?followPods.orValue(false) == false && oldSelf.spec.?followPods.orValue(false) == false)'

@@ -106,6 +106,12 @@ fn grpc_calls_are_delayed_side_by_side_edited_and_aborted_with_their_trailers_in
             Err(Code::Aborted),
             0,
         ),
+        (
+            "Request",
+            json!({"respond": {"grpcStatus": 14, "grpcMessage": "100% déjà vu"}}),
+            Err(Code::Unavailable),
+            0,
+        ),
         ("Response", json!({"abort": true}), Err(Code::Internal), 0),
         (
             "Response",

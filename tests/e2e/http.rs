@@ -161,7 +161,7 @@ fn response_faults_apply_in_order_stack_with_a_network_delay_and_follow_edits() 
 }
 
 #[test]
-fn a_share_of_requests_is_hit_and_an_unreachable_server_gives_502() {
+fn a_share_of_requests_is_hit_and_a_closed_port_still_refuses() {
     let namespace = Namespace::new();
     let [client, server] = namespace.pods([("client", 2), ("server", 1)]);
     inject_http(
@@ -171,7 +171,10 @@ fn a_share_of_requests_is_hit_and_an_unreachable_server_gives_502() {
         "Response",
         json!({"percent": 25, "replace": {"code": 500}}),
     );
-    assert_eq!(curl(&client, &url(&server, 0, "/"), &[]).unwrap().code, 502);
+    let error = client
+        .in_netns(|| TcpStream::connect((server.ips[0], PORT)))
+        .unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::ConnectionRefused);
     let _server_guard = web::serve(&server);
     let mut stream = connect(&client, &server, PORT);
     let failed = (0..2000)

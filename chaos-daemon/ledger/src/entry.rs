@@ -285,5 +285,6 @@ fn sum(one: Counts, other: Counts) -> Counts {
             .overflowed_packets
             .saturating_add(other.overflowed_packets),
         injections: one.injections.saturating_add(other.injections),
+        escaping_connections: other.escaping_connections,
     }
 }

@@ -1,7 +1,7 @@
 //! DNS and HTTP faults: a worker in the pod's network, to which nftables redirects one port.
 
-use std::io;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use faultline_ledger::{ActiveFault, DesiredFault, Error};
 use faultline_proto::Counts;
@@ -10,12 +10,15 @@ use faultline_proto::definition::Effect;
 use super::error::KernelContext;
 use super::pod_network::PodNetwork;
 use super::proxy_share::ProxyShare;
+use crate::clock;
 use crate::kernel::nft::{self, Family};
 use crate::kernel::processes::{Process, Processes};
 use crate::worker::{ProxyMemory, Slot, Worker, WorkerReport, WorkerRequest};
 
-/// A worker drains for 1.5 s. One that has not finished by this time is killed.
+/// A worker answers its last request within 1.5 s. One that has not by this time is killed.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long the exchanges that are open at a fault's end have to finish, with no fault.
+const MAX_DRAIN_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 enum WorkerState {
@@ -42,12 +45,15 @@ pub struct Fault {
 /// its table behind.
 struct SlotGuard {
     pod: PodNetwork,
-    slot: Slot,
+    /// This is `None` once the worker has deleted the table, since another may then take the slot.
+    slot: Option<Slot>,
 }
 
 impl Drop for SlotGuard {
     fn drop(&mut self) {
-        delete_table(&mut self.pod, self.slot);
+        if let Some(slot) = self.slot {
+            delete_table(&mut self.pod, slot);
+        }
     }
 }
 
@@ -80,7 +86,10 @@ pub fn inject(
         .clone();
     let mut pod = PodNetwork::of(&sandbox)?;
     let slot = Slot::next_free(&taken_slots(&mut pod).context("list the pod's nftables tables")?)?;
-    let guard = SlotGuard { pod, slot };
+    let guard = SlotGuard {
+        pod,
+        slot: Some(slot),
+    };
     let request = WorkerRequest {
         slot: slot.0.into(),
         owns_table,
@@ -129,6 +138,7 @@ impl ActiveFault for Fault {
     fn counts(&self) -> Counts {
         Counts {
             matched_packets: self.report.matched,
+            escaping_connections: self.report.escaping_connections,
             ..Counts::default()
         }
     }
@@ -141,7 +151,7 @@ impl ActiveFault for Fault {
         if let WorkerState::Running = self.state {
             let last = WorkerRequest {
                 is_last: true,
-                until: self.request.until,
+                until: clock::after(MAX_DRAIN_TIME).0,
                 ..WorkerRequest::default()
             };
             self.state = match self.worker.send(&last) {
@@ -163,6 +173,17 @@ impl ActiveFault for Fault {
 
     fn recover(mut self: Box<Self>) -> Counts {
         self.drain(DRAIN_TIMEOUT);
-        self.counts()
+        self.report.escaping_connections = 0;
+        let counts = self.counts();
+        if self.report.is_draining {
+            // If no thread can be started, the worker is killed at once.
+            _ = thread::Builder::new().spawn(move || {
+                if let Ok(Some(_)) = self.worker.try_receive(MAX_DRAIN_TIME + DRAIN_TIMEOUT) {
+                    self.guard.slot = None;
+                }
+                drop(self);
+            });
+        }
+        counts
     }
 }

@@ -1,9 +1,10 @@
-//! Connection tracking: looks up where a redirected flow was going, and deletes such flows.
+//! Connection tracking: looks up where a redirected TCP flow was going, and deletes such flows.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use super::netlink::{Message, Socket, find_attribute, put_attribute};
+use super::raw::TCP;
 
 const GET: u16 = 0x101;
 const DELETE: u16 = 0x102;
@@ -14,6 +15,7 @@ const AF_INET6: u8 = 10;
 
 const ORIGINAL: u16 = 1;
 const REPLY: u16 = 2;
+const MARK: u16 = 8;
 const ADDRESSES: u16 = 1;
 const TRANSPORT: u16 = 2;
 const PROTOCOL: u16 = 1;
@@ -23,92 +25,101 @@ const DESTINATION_PORT: u16 = 3;
 const SOURCE_V4: u16 = 1;
 const SOURCE_V6: u16 = 3;
 
-/// Builds a request about the flow whose reply direction has the tuple `reply`.
-fn flow_request(kind: u16, family: u8, reply: &[u8]) -> Message {
-    let mut payload = vec![family, 0, 0, 0];
-    put_attribute(&mut payload, REPLY | NESTED, reply);
-    Message::raw(kind, 0, payload)
+/// The addresses on the packets of one direction of a flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tuple {
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
 }
 
-fn port(flow: &[u8], tuple: u16, end: u16) -> Option<u16> {
-    Some(u16::from_be_bytes(
-        find_attribute(flow, &[tuple, TRANSPORT, end])?
-            .try_into()
-            .ok()?,
-    ))
+/// A tracked flow. Without NAT, each tuple is the reverse of the other.
+pub struct Flow {
+    pub original: Tuple,
+    pub reply: Tuple,
+    pub mark: u32,
 }
 
-/// Where `peer` was sending before its flow was redirected to `local`.
-pub fn original_destination(
-    netfilter: &mut Socket,
-    protocol: u8,
-    local: SocketAddr,
-    peer: SocketAddr,
-) -> io::Result<SocketAddr> {
-    let family = if local.is_ipv4() { AF_INET } else { AF_INET6 };
-    let source = if local.is_ipv4() {
-        SOURCE_V4
-    } else {
-        SOURCE_V6
-    };
-    let mut addresses = Vec::new();
-    let mut transport = Vec::new();
-    let mut reply = Vec::new();
-    put_attribute(&mut transport, PROTOCOL, &[protocol]);
-    for (end, address_kind, port_kind) in [
-        (local, source, SOURCE_PORT),
-        (peer, source + 1, DESTINATION_PORT),
-    ] {
-        match end.ip() {
-            IpAddr::V4(ip) => put_attribute(&mut addresses, address_kind, &ip.octets()),
-            IpAddr::V6(ip) => put_attribute(&mut addresses, address_kind, &ip.octets()),
+impl Tuple {
+    pub fn reversed(self) -> Self {
+        Self {
+            source: self.destination,
+            destination: self.source,
         }
-        put_attribute(&mut transport, port_kind, &end.port().to_be_bytes());
     }
-    put_attribute(&mut reply, ADDRESSES | NESTED, &addresses);
-    put_attribute(&mut reply, TRANSPORT | NESTED, &transport);
 
-    let read = |flow: &[u8]| {
-        let ip = find_attribute(flow, &[ORIGINAL, ADDRESSES, source + 1])?;
-        let ip = <[u8; 4]>::try_from(ip)
-            .map(IpAddr::from)
-            .or_else(|_| <[u8; 16]>::try_from(ip).map(IpAddr::from));
-        Some(SocketAddr::new(
-            ip.ok()?,
-            port(flow, ORIGINAL, DESTINATION_PORT)?,
-        ))
-    };
-    let mut found = None;
-    netfilter.exchange(&[flow_request(GET, family, &reply)], 0, |answer| {
-        found = answer.get(4..).and_then(read)
-    })?;
-    found.ok_or_else(|| io::ErrorKind::NotFound.into())
+    /// Builds a request about the flow that has this tuple in its reply direction.
+    fn request(self, kind: u16) -> Message {
+        let is_v4 = self.source.is_ipv4();
+        let source = if is_v4 { SOURCE_V4 } else { SOURCE_V6 };
+        let mut addresses = Vec::new();
+        let mut transport = Vec::new();
+        put_attribute(&mut transport, PROTOCOL, &[TCP]);
+        for (end, address_kind, port_kind) in [
+            (self.source, source, SOURCE_PORT),
+            (self.destination, source + 1, DESTINATION_PORT),
+        ] {
+            match end.ip() {
+                IpAddr::V4(ip) => put_attribute(&mut addresses, address_kind, &ip.octets()),
+                IpAddr::V6(ip) => put_attribute(&mut addresses, address_kind, &ip.octets()),
+            }
+            put_attribute(&mut transport, port_kind, &end.port().to_be_bytes());
+        }
+        let mut reply = Vec::new();
+        put_attribute(&mut reply, ADDRESSES | NESTED, &addresses);
+        put_attribute(&mut reply, TRANSPORT | NESTED, &transport);
+        let mut payload = vec![if is_v4 { AF_INET } else { AF_INET6 }, 0, 0, 0];
+        put_attribute(&mut payload, REPLY | NESTED, &reply);
+        Message::raw(kind, 0, payload)
+    }
+
+    fn parse(tuple: &[u8]) -> Option<Self> {
+        let end = |next: u16, port_kind: u16| {
+            let address = |kind| find_attribute(tuple, &[ADDRESSES, kind + next]);
+            let ip = match address(SOURCE_V4) {
+                Some(v4) => IpAddr::from(*v4.first_chunk::<4>()?),
+                None => IpAddr::from(*address(SOURCE_V6)?.first_chunk::<16>()?),
+            };
+            let port = find_attribute(tuple, &[TRANSPORT, port_kind])?.first_chunk()?;
+            Some(SocketAddr::new(ip, u16::from_be_bytes(*port)))
+        };
+        (find_attribute(tuple, &[TRANSPORT, PROTOCOL])? == [TCP]).then_some(Self {
+            source: end(0, SOURCE_PORT)?,
+            destination: end(1, DESTINATION_PORT)?,
+        })
+    }
 }
 
-/// Deletes the flows that were redirected from the port `from` to a (protocol, port) in `to`.
-pub fn delete_redirected(netfilter: &mut Socket, from: u16, to: &[(u8, u16)]) -> io::Result<()> {
-    let deletion = |answer: &[u8]| {
-        let flow = answer.get(4..)?;
-        let end = (
-            *find_attribute(flow, &[REPLY, TRANSPORT, PROTOCOL])?.first()?,
-            port(flow, REPLY, SOURCE_PORT)?,
-        );
-        let is_ours = to.contains(&end) && port(flow, ORIGINAL, DESTINATION_PORT)? == from;
-        is_ours.then(|| {
-            Some(flow_request(
-                DELETE,
-                answer[0],
-                find_attribute(flow, &[REPLY])?,
-            ))
-        })?
-    };
-    let mut deletions = Vec::new();
-    netfilter.exchange(&[Message::raw(GET, DUMP, vec![0; 4])], 0, |answer| {
-        deletions.extend(deletion(answer))
+fn parse(answer: &[u8]) -> Option<Flow> {
+    let attribute = |kind| find_attribute(answer.get(4..)?, &[kind]);
+    let mark = attribute(MARK).and_then(<[u8]>::first_chunk);
+    Some(Flow {
+        original: Tuple::parse(attribute(ORIGINAL)?)?,
+        reply: Tuple::parse(attribute(REPLY)?)?,
+        mark: mark.map_or(0, |mark| u32::from_be_bytes(*mark)),
+    })
+}
+
+/// Returns the addresses with which a flow was sent, given those with which it arrived.
+pub fn original(netfilter: &mut Socket, arrived: Tuple) -> io::Result<Tuple> {
+    let mut found = None;
+    netfilter.exchange(&[arrived.reversed().request(GET)], 0, |answer| {
+        found = parse(answer)
     })?;
-    for deletion in deletions {
-        // Errors are ignored: a flow that has expired meanwhile is as good as deleted.
-        _ = netfilter.exchange(&[deletion], 0, |_| ());
+    Ok(found.ok_or(io::ErrorKind::NotFound)?.original)
+}
+
+/// Errors are ignored: a flow that has expired meanwhile is as good as deleted.
+pub fn delete(netfilter: &mut Socket, arrived: Tuple) {
+    _ = netfilter.exchange(&[arrived.reversed().request(DELETE)], 0, |_| ());
+}
+
+pub fn delete_all(netfilter: &mut Socket, is_stale: impl Fn(&Flow) -> bool) -> io::Result<()> {
+    let mut stale = Vec::new();
+    netfilter.exchange(&[Message::raw(GET, DUMP, vec![0; 4])], 0, |answer| {
+        stale.extend(parse(answer).filter(&is_stale))
+    })?;
+    for flow in stale {
+        delete(netfilter, flow.reply.reversed());
     }
     Ok(())
 }

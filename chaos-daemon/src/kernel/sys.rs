@@ -7,6 +7,9 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::libc;
+use socket2::Socket;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 /// A handle on one process. It keeps referring to that process even if the PID is reused.
 pub struct PidFd(pub OwnedFd);
@@ -67,7 +70,7 @@ pub fn set_tap_offloads(tap: &File, on: bool) -> nix::Result<()> {
     Errno::result(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETOFFLOAD, offloads) }).map(drop)
 }
 
-pub fn unacknowledged_bytes(socket: &std::net::TcpStream) -> nix::Result<libc::c_int> {
+pub fn unacknowledged_bytes(socket: &impl AsRawFd) -> nix::Result<libc::c_int> {
     let mut bytes: libc::c_int = 0;
     // SAFETY: this request writes one `int`, which outlives the call.
     Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })
@@ -76,16 +79,22 @@ pub fn unacknowledged_bytes(socket: &std::net::TcpStream) -> nix::Result<libc::c
 
 /// Makes a TCP socket take no more data while this much of it is still unsent.
 pub fn set_max_unsent_bytes(socket: &impl AsRawFd, bytes: libc::c_int) -> nix::Result<()> {
-    let value = (&raw const bytes).cast();
+    set_option(socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, bytes)
+}
+
+/// Makes `bind` with port 0 leave the choice of a port to `connect`.
+pub fn defer_port_choice(socket: &impl AsRawFd) -> nix::Result<()> {
+    set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1)
+}
+
+fn set_option(socket: &impl AsRawFd, level: i32, name: i32, value: libc::c_int) -> nix::Result<()> {
+    let value = (&raw const value).cast();
     // SAFETY: the value is an `int`, which has 4 bytes and outlives the call.
-    let result = unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            libc::IPPROTO_TCP,
-            libc::TCP_NOTSENT_LOWAT,
-            value,
-            4,
-        )
-    };
-    Errno::result(result).map(drop)
+    Errno::result(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, value, 4) }).map(drop)
+}
+
+/// Registers a socket of any kind with the runtime, so that its events can be awaited.
+pub fn register(socket: Socket, interest: Interest) -> std::io::Result<AsyncFd<Socket>> {
+    // SAFETY: the socket owns its descriptor, which therefore stays open while it is registered.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
 }

@@ -26,7 +26,7 @@ pub struct WorkerRequest {
     pub definition: Option<Definition>,
     #[prost(uint64, tag = "2")]
     pub until: u64,
-    /// Asks the worker to drain its connections, report once more and exit.
+    /// Asks the worker to drain its connections until `until` at the latest, report and exit.
     #[prost(bool, tag = "3")]
     pub is_last: bool,
     /// The PID of the container's main process, for a stress worker.
@@ -75,6 +75,12 @@ pub struct WorkerReport {
     /// The memory that a proxy holds.
     #[prost(message, optional, tag = "4")]
     pub memory: Option<ProxyMemory>,
+    /// How many connections that were open before a proxy's fault are still open.
+    #[prost(uint32, tag = "5")]
+    pub escaping_connections: u32,
+    /// Whether a proxy's fault is over while some exchanges go on. Another report then follows.
+    #[prost(bool, tag = "6")]
+    pub is_draining: bool,
 }
 
 /// A proxy's memory, in bytes.
@@ -125,11 +131,29 @@ impl ControlSocket {
 
     fn read(&mut self) -> io::Result<WorkerRequest> {
         let request: WorkerRequest = receive(&self.stream)?;
-        self.until = BootTime(request.until);
-        let at = Expiration::OneShot((Duration::from_nanos(request.until) + GRACE_PERIOD).into());
-        self.kill_timer
-            .set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?;
+        self.set_deadline(BootTime(request.until))?;
         Ok(request)
+    }
+
+    fn set_deadline(&mut self, until: BootTime) -> io::Result<()> {
+        self.until = until;
+        let at = Expiration::OneShot((Duration::from_nanos(until.0) + GRACE_PERIOD).into());
+        Ok(self
+            .kill_timer
+            .set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?)
+    }
+
+    /// Lets a worker whose fault has ended wait this long for one more request.
+    pub fn extend(&mut self, time: Duration) -> io::Result<()> {
+        self.set_deadline(clock::after(time))
+    }
+
+    /// Waits for `time`. Returns true, and may do so sooner, once the daemon has gone or the
+    /// deadline has come. No request may be due.
+    pub fn has_ended(&self, time: Duration) -> bool {
+        let mut watched = [PollFd::new(self.stream.as_fd(), PollFlags::POLLIN)];
+        let timeout = PollTimeout::try_from(time).unwrap_or(PollTimeout::ZERO);
+        poll(&mut watched, timeout) == Ok(1) || clock::now() >= self.until
     }
 
     /// Waits for the next request. Returns `None` once the daemon has gone, the deadline has come

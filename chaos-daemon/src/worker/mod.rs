@@ -12,6 +12,7 @@ mod handle;
 mod http;
 mod proxy;
 pub mod redirect;
+mod slot;
 mod stress;
 
 use faultline_proto::definition::Effect;
@@ -21,7 +22,7 @@ pub use self::control::{ProxyMemory, WorkerReport, WorkerRequest};
 pub use self::handle::{COMMAND, Worker};
 #[cfg(any(test, fuzzing))]
 pub use self::http::fuzzing as http_fuzzing;
-pub use self::redirect::Slot;
+pub use self::slot::Slot;
 
 pub fn main() -> anyhow::Result<()> {
     let (mut control, request) = ControlSocket::open()?;

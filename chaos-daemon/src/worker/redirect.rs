@@ -1,71 +1,32 @@
-//! The nftables table that sends one port's new flows to a proxy, while its live set has elements.
+//! The nftables table that sends one port's traffic to a proxy, while its live set has elements.
 //!
-//! The proxies on one pod form a chain, in the order of their slots. Each marks its own
-//! connections, and only later slots redirect those. Other NAT in the pod, such as a service
-//! mesh's, comes before the first proxy and never sees the connections that proxies make.
+//! The proxies on one pod form a chain, in the order of their slots. Each marks its own packets,
+//! and only later slots take those. Other NAT in the pod, such as a service mesh's, comes before
+//! the first proxy and never sees the packets that proxies send.
+//!
+//! TCP is redirected by NAT. A proxy reaches a server in the same pod over a *mirrored* connection:
+//! it connects to the client's address and port, and NAT turns that destination into the source.
+//! So the server sees the true client, and no route has to be added for its replies.
+//!
+//! UDP is diverted with no state, by swapping each datagram's addresses. So it works in any
+//! conntrack zone, and no tracked flow can outlive the rule.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 
-use faultline_ledger::Error;
-
+use super::slot::Slot;
 use crate::kernel::nft::{Chain, Expr, Family, Hook, IpFamily, LIVE_SET, Table};
+use crate::kernel::raw::{TCP, UDP};
 
-pub const TCP: u8 = 6;
-pub const UDP: u8 = 17;
-const PREFIX: &str = "faultline-proxy-";
 /// A chain's priority is one of these plus its slot. Connection tracking is at -200, and other
 /// programs' NAT at -100.
-const BEFORE_TRACKING: i32 = -290;
 const BEFORE_OTHER_NAT: i32 = -190;
 const AFTER_OTHER_NAT: i32 = -90;
 /// The TCP flags of a first segment: SYN alone, or SYN with ECN's two flags. Redirecting a later
 /// segment would reset its connection.
 const OPENING_FLAGS: [u8; 2] = [0x02, 0xc2];
+const LOOPBACK: i32 = 1;
 
-/// A proxy's position among the proxies of one pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Slot(pub u8);
-
-impl Slot {
-    const FIRST: Self = Self(1);
-    const LAST: Self = Self(64);
-
-    /// Returns the slot after all that are taken, so that faults apply in the order of their
-    /// injection. If the last slot is taken, returns the first gap.
-    pub fn next_free(taken: &[Self]) -> Result<Self, Error> {
-        let highest = taken.iter().max().map_or(0, |slot| slot.0);
-        let free = (highest.saturating_add(1)..=Self::LAST.0)
-            .chain(Self::FIRST.0..=Self::LAST.0)
-            .map(Self)
-            .find(|slot| !taken.contains(slot));
-        free.ok_or_else(|| {
-            Error::Unsupported(format!(
-                "the pod already has {} DNS and HTTP faults",
-                Self::LAST.0
-            ))
-        })
-    }
-
-    pub fn table(self) -> CString {
-        CString::new(format!("{PREFIX}{}", self.0)).unwrap_or_default()
-    }
-
-    pub fn of_table(table: &CStr) -> Option<Self> {
-        table
-            .to_str()
-            .ok()?
-            .strip_prefix(PREFIX)?
-            .parse()
-            .ok()
-            .map(Self)
-    }
-
-    /// The mark on this proxy's own connections. It is just outside the range that network faults
-    /// use, so that those faults still apply to the connections.
-    pub fn mark(self) -> [u8; 4] {
-        [0xf1, 0x31, 0, self.0]
-    }
-}
+type Rule = Vec<Expr>;
 
 /// One socket on which the proxy listens.
 #[derive(Clone, Copy)]
@@ -82,160 +43,228 @@ pub struct Redirect {
     /// Whether connections to the pod are redirected, as well as those from it.
     pub inbound: bool,
     pub owned: bool,
+    /// Whether rules may read connection tracking, as mirrored connections and the counter do.
+    pub reads_conntrack: bool,
+}
+
+/// The mark on a proxy's mirrored connections. It holds the server's port, which they do not show.
+pub fn mirror_mark(slot: Slot, port: u16) -> [u8; 4] {
+    let [high, low] = port.to_be_bytes();
+    [0xf2, high, low, slot.0]
+}
+
+fn marked(first: [u8; 4], last: [u8; 4]) -> Rule {
+    vec![Expr::LoadMark, Expr::IsWithin(first.into(), last.into())]
+}
+
+fn skip(test: Rule) -> Rule {
+    [test, vec![Expr::Accept]].concat()
+}
+
+fn port_bytes(port: u16) -> Vec<u8> {
+    port.to_be_bytes().into()
+}
+
+fn of_kind(listener: Listener) -> Rule {
+    vec![
+        Expr::LoadEtherType,
+        Expr::Is(listener.family.ether_type()),
+        Expr::LoadProtocol,
+        Expr::Is(vec![listener.protocol]),
+    ]
+}
+
+/// Sends a mirrored connection to this port at its own source address, which is the server's.
+fn turn_back(family: IpFamily, port: u16) -> Rule {
+    let (offset, length) = family.source_address();
+    vec![
+        Expr::LoadNetwork(offset, length),
+        Expr::LoadPort(port),
+        Expr::TranslateDestination(family),
+    ]
 }
 
 impl Redirect {
-    /// Builds the table. With `zoned`, UDP flows are tracked in a conntrack zone of their own.
-    /// Flows that already exist are then redirected too, and redirected flows go direct as soon as
-    /// the live set expires, even if nothing deletes their entries.
-    pub fn table(&self, zoned: bool) -> Table {
-        let marked = |from: Slot| {
-            vec![
-                Expr::LoadMark,
-                Expr::IsWithin(from.mark().into(), Slot::LAST.mark().into()),
-            ]
-        };
-        let skip = |test: Vec<Expr>| [test, vec![Expr::Accept]].concat();
-        let guards = [
-            skip(vec![Expr::LoadEtherType, Expr::IsNotIn(LIVE_SET.into())]),
-            skip(marked(self.slot)),
-        ];
+    /// The table's only counter counts the datagrams that other NAT took before the proxy.
+    pub fn table(&self) -> Table {
         let slot = i32::from(self.slot.0);
-        let chain = |name: &CStr, hook, priority, rules| Chain {
-            name: name.into(),
-            hook: Some((hook, priority)),
-            rules,
+        let chain = |name: &CStr, hook, priority, rules: Vec<Rule>| {
+            (!rules.is_empty()).then(|| Chain {
+                name: name.into(),
+                hook: Some((hook, priority)),
+                rules,
+            })
         };
-
-        let redirects: Vec<Vec<Expr>> = self
-            .listeners
-            .iter()
-            .flat_map(|listener| self.redirects(*listener))
-            .collect();
-        let from_earlier = redirects
-            .iter()
-            .map(|rule| [&marked(Slot::FIRST), &rule[..]].concat());
-        // Translating a port to itself fixes the flow's NAT, so that a service mesh does not
-        // redirect the proxy's own connection back to it.
-        let pin_nat = |listener: &Listener| {
-            let ours = [Expr::LoadMark, Expr::Is(self.slot.mark().into())];
-            [
-                &ours,
-                &self.traffic(*listener)[..],
-                &[
-                    Expr::Load(self.port.to_be_bytes().into()),
-                    Expr::TranslatePort(listener.family),
-                ],
-            ]
-            .concat()
-        };
-        let mut chains = vec![
-            chain(
-                c"chained",
-                Hook::NatOutput,
-                BEFORE_OTHER_NAT + slot,
-                guards.iter().cloned().chain(from_earlier).collect(),
-            ),
-            chain(
-                c"onward",
-                Hook::NatOutput,
-                BEFORE_OTHER_NAT + 1 + i32::from(Slot::LAST.0),
-                self.listeners.iter().map(pin_nat).collect(),
-            ),
-            chain(
-                c"out",
-                Hook::NatOutput,
-                AFTER_OTHER_NAT + slot,
-                [&guards, &redirects[..]].concat(),
-            ),
+        let after_proxies = BEFORE_OTHER_NAT + 1 + i32::from(Slot::LAST.0);
+        let before = BEFORE_OTHER_NAT + slot;
+        let after = AFTER_OTHER_NAT + slot;
+        let chains = [
+            chain(c"chained", Hook::NatOutput, before, self.chained()),
+            chain(c"onward", Hook::NatOutput, after_proxies, self.onward()),
+            chain(c"source", Hook::NatPostrouting, before, self.source()),
+            chain(c"out", Hook::NatOutput, after, self.outgoing()),
+            chain(c"in", Hook::NatPrerouting, after, self.incoming()),
+            chain(c"divert", Hook::RouteOutput, after, self.divert()),
         ];
-        if self.inbound {
-            chains.push(chain(
-                c"in",
-                Hook::NatPrerouting,
-                AFTER_OTHER_NAT + slot,
-                [&guards, &redirects[..]].concat(),
-            ));
-        }
-        // The zone is numbered after the listener's port, so that a new worker meets none of the
-        // flows that a killed worker left.
-        let tracking = |listener: &Listener| {
-            [
-                Expr::Load(listener.port.to_ne_bytes().into()),
-                Expr::StoreOriginalZone,
-            ]
-        };
-        let rules: Vec<_> = self
-            .listeners
-            .iter()
-            .filter(|listener| zoned && listener.protocol == UDP)
-            .map(|listener| [&self.traffic(*listener)[..], &tracking(listener)].concat())
-            .collect();
-        if !rules.is_empty() {
-            chains.push(chain(
-                c"zone",
-                Hook::Output,
-                BEFORE_TRACKING + slot,
-                [&guards, &rules[..]].concat(),
-            ));
-        }
         Table {
             family: Family::Inet,
             name: self.slot.table(),
             owned: self.owned,
             sets: Vec::new(),
-            chains,
+            chains: chains.into_iter().flatten().collect(),
         }
     }
 
-    fn traffic(&self, listener: Listener) -> Vec<Expr> {
-        vec![
-            Expr::LoadEtherType,
-            Expr::Is(listener.family.ether_type()),
-            Expr::LoadProtocol,
-            Expr::Is(vec![listener.protocol]),
-            Expr::LoadTransport(2, 2),
-            Expr::Is(self.port.to_be_bytes().into()),
-        ]
+    /// Takes the connections of earlier proxies.
+    fn chained(&self) -> Vec<Rule> {
+        let earlier = Slot(self.slot.0.saturating_sub(1));
+        let direct = self
+            .local_redirects()
+            .map(|rule| [marked(Slot::FIRST.mark(), earlier.mark()), rule].concat());
+        let first_mark = mirror_mark(Slot::FIRST, self.port);
+        let mirrored = self.mirroring().map(|listener| {
+            let from_earlier = marked(first_mark, mirror_mark(earlier, self.port));
+            let turn = turn_back(listener.family, listener.port);
+            [of_kind(listener), from_earlier, turn].concat()
+        });
+        self.guarded(direct.chain(mirrored))
     }
 
-    fn redirects(&self, listener: Listener) -> Vec<Vec<Expr>> {
-        let rule = |test: &[Expr]| {
-            [
-                &self.traffic(listener),
-                test,
-                &[
-                    Expr::Load(listener.port.to_be_bytes().into()),
-                    Expr::Redirect,
-                ],
-            ]
-            .concat()
+    /// Sends the proxy's own flows to the server, if no later proxy has taken them.
+    fn onward(&self) -> Vec<Rule> {
+        // Translating a port to itself fixes the flow's NAT, so that a service mesh does not
+        // redirect the flow back to itself.
+        let direct = self.listeners.iter().map(|&listener| {
+            let pin = vec![
+                Expr::Load(port_bytes(self.port)),
+                Expr::TranslatePort(listener.family),
+            ];
+            let ours = marked(self.slot.mark(), self.slot.mark());
+            [ours, self.traffic(listener), pin].concat()
+        });
+        let mirrored = self.mirroring().map(|listener| {
+            let turn = turn_back(listener.family, self.port);
+            [self.own_mirrored(listener), turn].concat()
+        });
+        direct.chain(mirrored).collect()
+    }
+
+    /// Gives a mirrored connection the client's address. Its mark lets the proxy delete the flow.
+    fn source(&self) -> Vec<Rule> {
+        let rule = |listener: Listener| {
+            let translate = vec![
+                Expr::LoadMark,
+                Expr::StoreFlowMark,
+                Expr::LoadOriginalDestination(listener.family),
+                Expr::LoadOriginalPort,
+                Expr::TranslateSource(listener.family),
+            ];
+            [self.own_mirrored(listener), translate].concat()
         };
-        if listener.protocol == TCP {
-            OPENING_FLAGS
-                .map(|flags| rule(&[Expr::LoadTransport(13, 1), Expr::Is(vec![flags])]))
-                .into()
-        } else {
-            vec![rule(&[])]
-        }
+        self.mirroring().map(rule).collect()
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    fn outgoing(&self) -> Vec<Rule> {
+        self.guarded(self.local_redirects())
+    }
 
-    #[test]
-    fn a_new_proxy_goes_last_or_else_in_a_gap() {
-        let all: Vec<Slot> = (1..=64).map(Slot).collect();
-        for (taken, expected) in [
-            (&[][..], Some(1)),
-            (&all[2..5], Some(6)),
-            (&all[1..], Some(1)),
-            (&all, None),
-        ] {
-            assert_eq!(Slot::next_free(taken).ok(), expected.map(Slot));
+    fn incoming(&self) -> Vec<Rule> {
+        let listeners = self.of_protocol(TCP).filter(|_| self.inbound);
+        self.guarded(listeners.flat_map(|listener| self.openings(listener, &[], Expr::Redirect)))
+    }
+
+    /// Hands a datagram to the listener as if it came from the server, from the client's port.
+    fn divert(&self) -> Vec<Rule> {
+        let swaps = self.of_protocol(UDP).map(|listener| {
+            let (offset, length) = listener.family.source_address();
+            let swap = vec![
+                Expr::LoadNetwork(offset, 2 * length),
+                Expr::StoreNetwork(offset, length, length),
+                Expr::StoreNetwork(offset + length, length, 0),
+                Expr::Load(port_bytes(listener.port)),
+                Expr::StoreDestinationPort,
+                Expr::Load(self.slot.mark().into()),
+                Expr::StoreMark,
+                Expr::Accept,
+            ];
+            [self.traffic(listener), swap].concat()
+        });
+        let counted = self.of_protocol(UDP).filter(|_| self.reads_conntrack);
+        let counters = counted.flat_map(|listener| {
+            let taken = vec![
+                Expr::LoadDirection,
+                Expr::Is(vec![0]),
+                Expr::LoadOriginalPort,
+                Expr::PortIs(self.port),
+                Expr::Count,
+            ];
+            [
+                skip(
+                    [
+                        of_kind(listener),
+                        marked(Slot::FIRST.mark(), Slot::LAST.mark()),
+                    ]
+                    .concat(),
+                ),
+                [of_kind(listener), taken].concat(),
+            ]
+        });
+        self.guarded(swaps.chain(counters))
+    }
+
+    /// The rules that redirect connections which start in the pod.
+    fn local_redirects(&self) -> impl Iterator<Item = Rule> {
+        self.of_protocol(TCP).flat_map(|listener| {
+            // A connection to the pod itself keeps its address. Its source may be another host's,
+            // as behind Istio's ztunnel, and a reply to that from 127.0.0.1 would have no route.
+            let stays = [
+                Expr::LoadOutputLink,
+                Expr::Is(LOOPBACK.to_ne_bytes().into()),
+            ];
+            let to_self = self.openings(listener, &stays, Expr::TranslatePort(listener.family));
+            to_self
+                .into_iter()
+                .chain(self.openings(listener, &[], Expr::Redirect))
+        })
+    }
+
+    fn openings(&self, listener: Listener, test: &[Expr], action: Expr) -> [Rule; 2] {
+        let action = [Expr::Load(port_bytes(listener.port)), action];
+        OPENING_FLAGS.map(|flags| {
+            let opens = [Expr::LoadTransport(13, 1), Expr::Is(vec![flags])];
+            [&self.traffic(listener), &opens[..], test, &action].concat()
+        })
+    }
+
+    /// Puts the rules behind the deadline, and spares the packets of this proxy and later ones.
+    fn guarded(&self, rules: impl Iterator<Item = Rule>) -> Vec<Rule> {
+        let mut rules = rules.peekable();
+        if rules.peek().is_none() {
+            return Vec::new();
         }
-        assert_eq!(Slot::of_table(&Slot(7).table()), Some(Slot(7)));
+        let guards = [
+            skip(vec![Expr::LoadEtherType, Expr::IsNotIn(LIVE_SET.into())]),
+            skip(marked(self.slot.mark(), Slot::LAST.mark())),
+        ];
+        guards.into_iter().chain(rules).collect()
+    }
+
+    fn of_protocol(&self, protocol: u8) -> impl Iterator<Item = Listener> {
+        let listeners = self.listeners.iter().copied();
+        listeners.filter(move |listener| listener.protocol == protocol)
+    }
+
+    fn mirroring(&self) -> impl Iterator<Item = Listener> {
+        self.of_protocol(TCP).filter(|_| self.reads_conntrack)
+    }
+
+    fn own_mirrored(&self, listener: Listener) -> Rule {
+        let mark = mirror_mark(self.slot, self.port);
+        [of_kind(listener), marked(mark, mark)].concat()
+    }
+
+    fn traffic(&self, listener: Listener) -> Rule {
+        let to_port = vec![Expr::LoadTransport(2, 2), Expr::Is(port_bytes(self.port))];
+        [of_kind(listener), to_port].concat()
     }
 }

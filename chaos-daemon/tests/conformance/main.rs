@@ -6,6 +6,8 @@
 mod access;
 mod actions;
 mod matching;
+mod proxies;
 mod recovery;
 mod rig;
+mod transparency;
 mod workers;

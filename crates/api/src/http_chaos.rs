@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::experiment::KindSpec;
 use crate::json_scanner::JsonScanner;
-use crate::schema::{matching, rule, text};
+use crate::schema::{matching, rule, rule_on, text};
 use crate::values::{Latency, Percent};
 use crate::{Invalid, ensure};
 
@@ -20,6 +20,10 @@ const METHOD_ADVICE: &str = "must be a method in capitals, such as GET";
 const PATH_ADVICE: &str = "must start with / and hold no query or space, such as /api/cart";
 const HEADER_ADVICE: &str = "a header's name must be one word, and its value one line";
 const BASE64_ADVICE: &str = "must be base64, as `printf TEXT | base64 -w0` writes it";
+const RESPOND_ADVICE: &str = "respond needs target: Request; use replace to alter a response";
+const STATUS_ADVICE: &str = "needs either code, such as 503, or grpcStatus, such as 14";
+const GRPC_MESSAGE_ADVICE: &str = "grpcMessage needs grpcStatus";
+const GRPC_BODY_ADVICE: &str = "a response with grpcStatus has no body";
 /// The proxy applies a patch by recursion.
 const MAX_PATCH_DEPTH: usize = 128;
 const JSON_ADVICE: &str = "must be JSON text, such as '{\"status\": \"failed\"}'";
@@ -37,6 +41,9 @@ type Map = BTreeMap<String, String>;
 /// Aborts, delays or alters the HTTP traffic that a pod serves or sends on one port.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [
+    rule_on("respond", "!has(self.respond) || self.target == 'Request'", RESPOND_ADVICE),
+]))]
 pub struct HttpChaos {
     /// Whether the fault alters the request or the response.
     pub target: Message,
@@ -75,7 +82,82 @@ pub struct HttpChaos {
     pub replace: Replace,
     #[serde(default)]
     pub patch: Patch,
+    pub respond: Option<Respond>,
     pub tls: Option<Tls>,
+    /// What becomes of the connections that are open when the fault starts. With keep, the default,
+    /// they escape the fault. With reset, their clients must connect again, through the fault.
+    #[serde(default, rename = "existingConnections")]
+    pub existing_connections: ExistingConnections,
+    /// Exempts the kubelet's probes, so that the fault neither restarts the pod nor makes it
+    /// unready. A probe is known by its User-Agent.
+    #[serde(default, rename = "exemptKubeletProbes")]
+    pub exempt_kubelet_probes: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ExistingConnections {
+    #[default]
+    Keep,
+    Reset,
+}
+
+/// Answers a request in place of the server, which gets nothing of it. It needs target Request.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    rule("has(self.code) != has(self.grpcStatus)", STATUS_ADVICE),
+    rule("!has(self.grpcMessage) || has(self.grpcStatus)", GRPC_MESSAGE_ADVICE),
+    rule("!has(self.body) || !has(self.grpcStatus)", GRPC_BODY_ADVICE),
+]))]
+pub struct Respond {
+    /// The status code of the response.
+    #[schemars(range(min = 200, max = 999))]
+    pub code: Option<u16>,
+    /// The headers of the response. Content-Length is added.
+    #[schemars(extend("maxProperties" = 64, "additionalProperties" = text(4096)))]
+    pub headers: Map,
+    /// The body of the response, in base64.
+    #[serde(deserialize_with = "decode")]
+    #[schemars(schema_with = "base64")]
+    pub body: Option<ByteString>,
+    /// Ends a gRPC call with this status, such as 14 for UNAVAILABLE. It takes the place of code.
+    #[schemars(range(max = 16))]
+    pub grpc_status: Option<u8>,
+    /// The message that goes with grpcStatus.
+    #[schemars(length(max = 1024))]
+    pub grpc_message: Option<String>,
+}
+
+impl Respond {
+    fn validate(&self) -> Result<(), Invalid> {
+        let is_grpc = self.grpc_status.is_some();
+        ensure(self.code.is_some() != is_grpc, "respond", STATUS_ADVICE)?;
+        ensure(
+            self.code.is_none_or(|code| (200..1000).contains(&code)),
+            "respond.code",
+            "must be from 200 to 999",
+        )?;
+        ensure(
+            self.grpc_message.is_none() || is_grpc,
+            "respond",
+            GRPC_MESSAGE_ADVICE,
+        )?;
+        ensure(self.body.is_none() || !is_grpc, "respond", GRPC_BODY_ADVICE)?;
+        ensure(
+            are_headers(self.headers.iter()),
+            "respond.headers",
+            HEADER_ADVICE,
+        )?;
+        let frames_body = |name: &String| {
+            ["content-length", "transfer-encoding"].contains(&&*name.to_ascii_lowercase())
+        };
+        ensure(
+            !self.headers.keys().any(frames_body),
+            "respond.headers",
+            "must not have Content-Length or Transfer-Encoding, which follow from the body",
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -213,7 +295,15 @@ impl HttpChaos {
 impl KindSpec for HttpChaos {
     const KIND: &str = "HTTPChaos";
     const TEMPLATE_FIELD: &str = "httpChaos";
-    const PARAMETERS: &[&str] = &["percent", "abort", "delay", "replace", "patch"];
+    const PARAMETERS: &[&str] = &[
+        "percent",
+        "abort",
+        "delay",
+        "replace",
+        "patch",
+        "respond",
+        "existingConnections",
+    ];
 
     fn warnings(&self) -> Vec<String> {
         let Self { replace, patch, .. } = self;
@@ -233,19 +323,30 @@ impl KindSpec for HttpChaos {
         let mut warnings: Vec<String> = unused
             .map(|(field, ..)| format!("spec.{field} has no effect with target {:?}", self.target))
             .collect();
-        match (self.abort, self.delay.is_some() || self.edits_message()) {
-            (true, true) => warnings.push(
-                "spec.abort ends the exchange, so delay, replace and patch have no effect".into(),
+        let responds = self.respond.is_some();
+        let alters = self.delay.is_some() || self.edits_message() || responds;
+        let unused = match (self.abort, alters) {
+            (true, true) => Some(
+                "spec.abort ends the exchange, so delay, replace, patch and respond have no effect",
             ),
-            (false, false) => warnings
-                .push("with no abort, delay, replace or patch, messages are only counted".into()),
-            _ => {}
-        }
+            (false, false) => {
+                Some("with no abort, delay, replace, patch or respond, messages are only counted")
+            }
+            _ if responds && self.edits_message() => {
+                Some("spec.respond answers the request, so replace and patch have no effect")
+            }
+            _ => None,
+        };
+        warnings.extend(unused.map(String::from));
         warnings
     }
 
     fn validate(&self) -> Result<(), Invalid> {
         let Self { replace, patch, .. } = self;
+        if let Some(respond) = &self.respond {
+            ensure(self.target == Message::Request, "respond", RESPOND_ADVICE)?;
+            respond.validate()?;
+        }
         for (field, method) in [
             ("method", &self.method),
             ("replace.method", &replace.method),

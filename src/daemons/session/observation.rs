@@ -49,7 +49,7 @@ pub enum Changed {
 pub fn change_key<'a>(
     reports: &'a HashMap<String, FaultReport>,
     id: &str,
-) -> Option<(u64, i32, &'a str, u32, bool, bool)> {
+) -> Option<(u64, i32, &'a str, u32, bool, bool, u32)> {
     let report = reports.get(id)?;
     let counts = report.counts.unwrap_or_default();
     Some((
@@ -59,6 +59,7 @@ pub fn change_key<'a>(
         counts.injections,
         counts.matched_packets > 0,
         counts.overflowed_packets > 0,
+        counts.escaping_connections,
     ))
 }
 

@@ -15,6 +15,7 @@ pub fn all() -> Vec<Case> {
     [
         bad_shared_and_pod_fields(),
         bad_stress_dns_and_http_fields(),
+        bad_responses(),
         bad_value_formats(),
         bad_checks(),
     ]
@@ -154,6 +155,25 @@ fn bad_shared_and_pod_fields() -> Vec<Case> {
             json!({"selector": {"labelSelector": {"a": "b"}}}),
             "selector.labelSelector",
             "unknown field",
+        ),
+    ]
+}
+
+fn bad_responses() -> Vec<Case> {
+    let respond = |respond: Value, fix| (http(), json!({"respond": respond}), "respond", fix);
+    vec![
+        respond(json!({}), "either code"),
+        respond(json!({"code": 503, "grpcStatus": 14}), "either code"),
+        respond(
+            json!({"code": 503, "grpcMessage": "down"}),
+            "needs grpcStatus",
+        ),
+        respond(json!({"code": 503, "body": "try later!"}), "must be base64"),
+        (
+            http(),
+            json!({"target": "Response", "respond": {"code": 503}}),
+            "respond",
+            "needs target: Request",
         ),
     ]
 }

@@ -1,7 +1,7 @@
 //! What the greedy tenant does. Each abuse calls `meanwhile` while it is at its worst, and asserts
 //! that the tenant itself is refused or warned.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::{TcpStream, UdpSocket};
 use std::time::Duration;
 use std::{fs, thread};
@@ -97,6 +97,7 @@ impl<'a> Greedy<'a> {
     fn fill_proxy(
         &self,
         chaos: &Object,
+        port: u16,
         connections: usize,
         send: impl Fn(&mut TcpStream) -> io::Result<()>,
         meanwhile: &dyn Fn(),
@@ -105,7 +106,7 @@ impl<'a> Greedy<'a> {
         let before = daemon.megabytes();
         let mut growth: f64 = 0.0;
         let open = |_| {
-            let mut connection = connect(&self.client, &self.small, PORT).into_inner();
+            let mut connection = connect(&self.client, &self.small, port).into_inner();
             connection
                 .set_write_timeout(Some(Duration::from_secs(5)))
                 .unwrap();
@@ -218,7 +219,7 @@ fn large_workflows(greedy: &Greedy, meanwhile: &dyn Fn()) {
     largest.remove();
 }
 
-/// Speaks HTTP/2, and fills the window of each of 120 streams.
+/// Speaks HTTP/2, and sends 512 KiB on each of 120 streams with no regard for flow control.
 fn upload_over_http2(connection: &mut TcpStream) -> io::Result<()> {
     const SETTINGS: u8 = 4;
     const HEADERS: u8 = 1;
@@ -226,21 +227,12 @@ fn upload_over_http2(connection: &mut TcpStream) -> io::Result<()> {
     const END_HEADERS: u8 = 4;
     /// `:method: POST`, `:scheme: http` and `:path: /`, from the static table.
     const POST: [u8; 3] = [0x83, 0x86, 0x84];
-    const ACK: u8 = 1;
-    const WINDOW_UPDATE: u8 = 8;
     let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
         let length = u32::try_from(payload.len()).unwrap().to_be_bytes();
         [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
     };
     connection.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")?;
     connection.write_all(&frame(SETTINGS, 0, 0, &[]))?;
-    // The proxy's settings and its first window update make room for the uploads.
-    let mut head = [0; 9];
-    while head[3] != WINDOW_UPDATE {
-        connection.read_exact(&mut head)?;
-        connection.read_exact(&mut vec![0; head[2].into()])?;
-    }
-    connection.write_all(&frame(SETTINGS, ACK, 0, &[]))?;
     for stream in (1..240).step_by(2) {
         connection.write_all(&frame(HEADERS, END_HEADERS, stream, &POST))?;
         connection.write_all(&frame(DATA, 0, stream, &[0; 1 << 14]).repeat(32))?;
@@ -249,11 +241,14 @@ fn upload_over_http2(connection: &mut TcpStream) -> io::Result<()> {
 }
 
 fn delayed_uploads(greedy: &Greedy, meanwhile: &dyn Fn()) {
-    let chaos =
-        greedy
-            .namespace
-            .inject_kind("HTTPChaos", "uploads", &["small"], http_delay("*", "5m"));
-    greedy.fill_proxy(&chaos, 8, upload_over_http2, meanwhile);
+    // The web server would close a connection that speaks HTTP/2.
+    let port = PORT + 1;
+    let _silent_server = greedy.small.listen(port);
+    let spec = merged(http_delay("*", "5m"), json!({"port": port}));
+    let chaos = greedy
+        .namespace
+        .inject_kind("HTTPChaos", "uploads", &["small"], spec);
+    greedy.fill_proxy(&chaos, port, 8, upload_over_http2, meanwhile);
 }
 
 fn slow_readers(greedy: &Greedy, meanwhile: &dyn Fn()) {
@@ -270,6 +265,7 @@ fn slow_readers(greedy: &Greedy, meanwhile: &dyn Fn()) {
     );
     greedy.fill_proxy(
         &chaos,
+        PORT,
         300,
         |connection| connection.write_all(request.as_bytes()),
         meanwhile,

@@ -9,10 +9,12 @@ use super::stage::c_name;
 use crate::faults::pod_network::PodNetwork;
 use crate::kernel::netns::Netns;
 use crate::kernel::nft::{self, Chain, Expr, Hook, IpFamily, Table};
+use crate::kernel::raw::TCP;
 use crate::kernel::tc::filters::{self, Direction};
 use crate::kernel::tc::qdiscs::{self, Bucket, Netem};
 use crate::kernel::{links, tap};
-use crate::worker::redirect::{Listener, Redirect, Slot, TCP};
+use crate::worker::Slot;
+use crate::worker::redirect::{Listener, Redirect};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Feature {
@@ -103,8 +105,9 @@ impl Feature {
                     listeners,
                     inbound: true,
                     owned: false,
+                    reads_conntrack: false,
                 };
-                nft::create(&mut pod.netfilter, &redirect.table(false))
+                nft::create(&mut pod.netfilter, &redirect.table())
             }
         }
     }

@@ -1,4 +1,6 @@
-//! The expressions of an nftables rule. They share one register, and compare bytes left to right.
+//! The expressions of an nftables rule. They compare bytes left to right.
+//!
+//! They share one register. A second one holds a port, where an address and a port are both needed.
 
 use std::ffi::{CStr, CString};
 
@@ -12,8 +14,19 @@ use super::ip_family::IpFamily;
 use crate::kernel::netlink::put_attribute;
 
 const REGISTER: u32 = Registers::Reg1 as u32;
-const CONNTRACK_ZONE: [u8; 4] = 17_u32.to_be_bytes();
-const DESTINATION_NAT: [u8; 4] = 1_u32.to_be_bytes();
+const PORT_REGISTER: u32 = Registers::Reg2 as u32;
+/// The same storage can be addressed in words of 4 bytes, starting from this number.
+const FIRST_WORD_REGISTER: u32 = 8;
+
+const CONNTRACK_DIRECTION: u32 = 1;
+const CONNTRACK_MARK: u32 = 3;
+const CONNTRACK_DESTINATION_PORT: u32 = 12;
+const CONNTRACK_DESTINATION_V4: u32 = 20;
+const CONNTRACK_DESTINATION_V6: u32 = 22;
+const UPDATE_TRANSPORT_CHECKSUM: u32 = 1;
+const REJECT_WITH_RESET: u32 = 1;
+const SOURCE_NAT: u32 = 0;
+const DESTINATION_NAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Expr {
@@ -26,10 +39,19 @@ pub enum Expr {
     /// Loads four random bytes.
     LoadRandom,
     LoadSourceMac,
+    /// Loads one byte, which is 0 for a frame that the link takes as addressed to this host alone.
+    LoadPacketType,
     /// Loads the bytes at this offset and length in the IP header.
     LoadNetwork(u32, u32),
     /// Loads the bytes at this offset and length after the IP header.
     LoadTransport(u32, u32),
+    /// Loads 0 for a packet in its flow's original direction, and 1 for a reply.
+    LoadDirection,
+    /// Loads the address that the packet's flow was sent to, before any NAT.
+    LoadOriginalDestination(IpFamily),
+    /// These two load the port register.
+    LoadPort(u16),
+    LoadOriginalPort,
 
     Is(Vec<u8>),
     IsNot(Vec<u8>),
@@ -37,20 +59,30 @@ pub enum Expr {
     IsWithin(Vec<u8>, Vec<u8>),
     IsIn(CString),
     IsNotIn(CString),
+    PortIs(u16),
 
     StoreMark,
     StoreSourceMac,
-    /// Tracks the packet's flow in the conntrack zone in the register, in its original direction.
-    StoreOriginalZone,
+    StoreDestinationMac,
+    StoreFlowMark,
+    /// Stores at this offset and length in the IP header, after skipping so many bytes of the
+    /// register. No checksum is updated.
+    StoreNetwork(u32, u32, u32),
+    StoreDestinationPort,
     /// Redirects the flow to the local port in the register.
     Redirect,
     /// Translates the destination to the port in the register, for packets of this family.
     TranslatePort(IpFamily),
+    /// These two translate to the address in the register and the port in the port register.
+    TranslateDestination(IpFamily),
+    TranslateSource(IpFamily),
     Count,
     /// Sends the packet out of the link whose index is in the register.
     Forward,
     Accept,
     Drop,
+    /// Drops a TCP segment, and answers it with a reset.
+    Reset,
     Goto(CString),
 }
 
@@ -67,17 +99,14 @@ impl Expr {
         let out = Out::new(buffer);
         let register = REGISTER.to_be_bytes();
         match self {
-            Self::Load(value) => drop(
-                out.nested_data_immediate()
-                    .push_dreg(REGISTER)
-                    .nested_data()
-                    .push_value(value),
-            ),
+            Self::Load(value) => load(out, REGISTER, value),
+            Self::LoadPort(port) => load(out, PORT_REGISTER, &port.to_be_bytes()),
             Self::LoadEtherType => meta(out, MetaKeys::Protocol),
             Self::LoadProtocol => meta(out, MetaKeys::L4Proto),
             Self::LoadMark => meta(out, MetaKeys::Mark),
             Self::LoadInputLink => meta(out, MetaKeys::Iif),
             Self::LoadOutputLink => meta(out, MetaKeys::Oif),
+            Self::LoadPacketType => meta(out, MetaKeys::Pkttype),
             Self::LoadRandom => meta(out, MetaKeys::Prandom),
             Self::LoadSourceMac => payload(out, PayloadBase::LinkLayerHeader, 6, 6, false),
             Self::LoadNetwork(offset, length) => {
@@ -86,9 +115,10 @@ impl Expr {
             Self::LoadTransport(offset, length) => {
                 payload(out, PayloadBase::TransportHeader, *offset, *length, false)
             }
-            Self::Is(value) => compare(out, CmpOps::Eq, value),
-            Self::IsNot(value) => compare(out, CmpOps::Neq, value),
-            Self::IsBelow(value) => compare(out, CmpOps::Lt, value),
+            Self::Is(value) => compare(out, REGISTER, CmpOps::Eq, value),
+            Self::IsNot(value) => compare(out, REGISTER, CmpOps::Neq, value),
+            Self::IsBelow(value) => compare(out, REGISTER, CmpOps::Lt, value),
+            Self::PortIs(port) => compare(out, PORT_REGISTER, CmpOps::Eq, &port.to_be_bytes()),
             Self::IsWithin(first, last) => {
                 let range = out
                     .nested_data_range()
@@ -109,28 +139,50 @@ impl Expr {
                     .push_sreg(REGISTER),
             ),
             Self::StoreSourceMac => payload(out, PayloadBase::LinkLayerHeader, 6, 6, true),
+            Self::StoreDestinationMac => payload(out, PayloadBase::LinkLayerHeader, 0, 6, true),
             Self::Count => drop(out.nested_data_counter()),
-            // The bindings lack the next four expressions, so the kernel's attribute numbers are
-            // spelled out.
-            Self::Forward => raw(out, c"fwd", &[(1, &register)]),
-            Self::StoreOriginalZone => raw(
-                out,
-                c"ct",
-                &[(2, &CONNTRACK_ZONE), (3, &[0]), (4, &register)],
+            Self::StoreNetwork(offset, length, skipped) => drop(
+                out.nested_data_payload()
+                    .push_base(PayloadBase::NetworkHeader as u32)
+                    .push_offset(*offset)
+                    .push_len(*length)
+                    .push_sreg(FIRST_WORD_REGISTER + skipped / 4),
             ),
-            Self::Redirect => raw(out, c"redir", &[(1, &register)]),
-            Self::TranslatePort(family) => {
-                let family: u32 = if *family == IpFamily::V4 { 2 } else { 10 };
+            Self::StoreDestinationPort => drop(
+                out.nested_data_payload()
+                    .push_base(PayloadBase::TransportHeader as u32)
+                    .push_offset(2)
+                    .push_len(2)
+                    .push_sreg(REGISTER)
+                    .push_csum_flags(UPDATE_TRANSPORT_CHECKSUM),
+            ),
+            // The bindings lack the next expressions, so the kernel's attribute numbers are spelled
+            // out.
+            Self::Forward => raw(out, c"fwd", &[(1, &register)]),
+            Self::LoadDirection => {
                 raw(
                     out,
-                    c"nat",
-                    &[
-                        (1, &DESTINATION_NAT),
-                        (2, &family.to_be_bytes()),
-                        (5, &register),
-                    ],
+                    c"ct",
+                    &[(1, &register), (2, &CONNTRACK_DIRECTION.to_be_bytes())],
                 );
             }
+            Self::LoadOriginalDestination(IpFamily::V4) => {
+                original(out, REGISTER, CONNTRACK_DESTINATION_V4)
+            }
+            Self::LoadOriginalDestination(IpFamily::V6) => {
+                original(out, REGISTER, CONNTRACK_DESTINATION_V6)
+            }
+            Self::LoadOriginalPort => original(out, PORT_REGISTER, CONNTRACK_DESTINATION_PORT),
+            Self::StoreFlowMark => raw(
+                out,
+                c"ct",
+                &[(2, &CONNTRACK_MARK.to_be_bytes()), (4, &register)],
+            ),
+            Self::Reset => raw(out, c"reject", &[(1, &REJECT_WITH_RESET.to_be_bytes())]),
+            Self::Redirect => raw(out, c"redir", &[(1, &register)]),
+            Self::TranslatePort(family) => translate(out, DESTINATION_NAT, *family, false),
+            Self::TranslateDestination(family) => translate(out, DESTINATION_NAT, *family, true),
+            Self::TranslateSource(family) => translate(out, SOURCE_NAT, *family, true),
             Self::Accept => verdict(out, VerdictCode::Accept, None),
             Self::Drop => verdict(out, VerdictCode::Drop, None),
             Self::Goto(chain) => verdict(out, VerdictCode::Goto, Some(chain)),
@@ -161,9 +213,37 @@ fn payload(out: Out, base: PayloadBase, offset: u32, length: u32, store: bool) {
     });
 }
 
-fn compare(out: Out, op: CmpOps, value: &[u8]) {
+fn load(out: Out, register: u32, value: &[u8]) {
+    out.nested_data_immediate()
+        .push_dreg(register)
+        .nested_data()
+        .push_value(value);
+}
+
+/// Loads a field of the flow's original direction.
+fn original(out: Out, register: u32, key: u32) {
+    raw(
+        out,
+        c"ct",
+        &[
+            (1, &register.to_be_bytes()),
+            (2, &key.to_be_bytes()),
+            (3, &[0]),
+        ],
+    );
+}
+
+fn translate(out: Out, kind: u32, family: IpFamily, has_address: bool) {
+    let family: u32 = if family == IpFamily::V4 { 2 } else { 10 };
+    let port = if has_address { PORT_REGISTER } else { REGISTER };
+    let [kind, family, port, address] = [kind, family, port, REGISTER].map(u32::to_be_bytes);
+    let attributes: [(u16, &[u8]); 4] = [(1, &kind), (2, &family), (5, &port), (3, &address)];
+    raw(out, c"nat", &attributes[..3 + usize::from(has_address)]);
+}
+
+fn compare(out: Out, register: u32, op: CmpOps, value: &[u8]) {
     out.nested_data_cmp()
-        .push_sreg(REGISTER)
+        .push_sreg(register)
         .push_op(op as u32)
         .nested_data()
         .push_value(value);

@@ -1,5 +1,7 @@
 //! The two IP versions, and the constants by which nftables knows them.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
 use ipnet::IpNet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +25,22 @@ impl IpFamily {
         match self {
             Self::V4 => vec![0x08, 0x00],
             Self::V6 => vec![0x86, 0xdd],
+        }
+    }
+
+    pub fn unspecified(self) -> IpAddr {
+        match self {
+            Self::V4 => Ipv4Addr::UNSPECIFIED.into(),
+            Self::V6 => Ipv6Addr::UNSPECIFIED.into(),
+        }
+    }
+
+    /// Returns the offset and length of the source address in the IP header. The destination
+    /// address follows it.
+    pub fn source_address(self) -> (u32, u32) {
+        match self {
+            Self::V4 => (12, 4),
+            Self::V6 => (8, 16),
         }
     }
 

@@ -26,9 +26,12 @@ pub enum Hook {
     Prerouting,
     Postrouting,
     Output,
-    /// The two NAT hooks see only the first packet of each flow.
+    /// A packet whose addresses change here is routed again.
+    RouteOutput,
+    /// The NAT hooks see only the first packet of each flow.
     NatPrerouting,
     NatOutput,
+    NatPostrouting,
 }
 
 impl Hook {

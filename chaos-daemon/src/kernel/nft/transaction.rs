@@ -131,10 +131,10 @@ impl Transaction {
             .push_table(&table.name)
             .push_name(&chain.name);
         if let Some((hook, priority)) = &chain.hook {
-            let kind = if matches!(hook, Hook::NatPrerouting | Hook::NatOutput) {
-                c"nat"
-            } else {
-                c"filter"
+            let kind = match hook {
+                Hook::NatPrerouting | Hook::NatOutput | Hook::NatPostrouting => c"nat",
+                Hook::RouteOutput => c"route",
+                _ => c"filter",
             };
             let at = attributes
                 .push_type(kind)
@@ -144,8 +144,8 @@ impl Transaction {
                 Hook::Ingress(device) => at.push_num(0).push_dev(device),
                 Hook::Egress(device) => at.push_num(1).push_dev(device),
                 Hook::Prerouting | Hook::NatPrerouting => at.push_num(0),
-                Hook::Output | Hook::NatOutput => at.push_num(3),
-                Hook::Postrouting => at.push_num(4),
+                Hook::Output | Hook::RouteOutput | Hook::NatOutput => at.push_num(3),
+                Hook::Postrouting | Hook::NatPostrouting => at.push_num(4),
             };
         } else {
             drop(attributes);

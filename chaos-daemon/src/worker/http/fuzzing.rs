@@ -5,20 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use faultline_proto::{HttpEdit, HttpFault, HttpMatch, Pair};
+use faultline_proto::{HttpEdit, HttpFault, HttpMatch, HttpResponse, Pair};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, copy, duplex, sink, split};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::exchange;
 use super::hello::read_hello;
+use super::relay;
 use super::rule::HttpRule;
 use super::server::Connect;
 use super::sniff::{Protocol, protocol, sniff};
-use super::stream::Stream;
+use crate::worker::proxy::pipe::Stream;
 use crate::worker::proxy::{ProxyContext, ProxyState};
-use crate::worker::redirect::Slot;
 
 const SEPARATOR: &[u8] = b"<server>";
 const BUFFER_BYTES: usize = 64 << 10;
@@ -46,18 +45,18 @@ pub fn http(input: &[u8]) -> anyhow::Result<()> {
 
     let (_rules, rule) = watch::channel(Some(Arc::new(HttpRule::new(&fault(choice))?)));
     let context = ProxyContext {
-        state: Arc::new(ProxyState::new(Slot(0))),
+        state: Arc::new(ProxyState::new()),
         rule,
     };
     let server = ScriptedServer(response.into());
     let proxy = async {
         let (client, far_end) = duplex(BUFFER_BYTES);
         tokio::spawn(play(far_end, request.into(), Duration::from_secs(30)));
-        let mut sniffed = sniff(Box::new(client), server.connect().await.ok()).await?;
+        let sniffed = sniff(&context, Box::new(client), server.connect().await?).await?;
+        let mut sniffed = sniffed.context("the connection was taken for drained")?;
         if let Protocol::Http1 | Protocol::Http2 = sniffed.protocol {
-            // An error resets the connection, which is the right answer to invalid HTTP.
-            let client = sniffed.client;
-            _ = exchange::serve(context, sniffed.protocol, client, server, sniffed.upstream).await;
+            // An error resets the connection, as an abort must.
+            _ = relay(context, sniffed, server).await;
         } else {
             let mut passed = Vec::new();
             sniffed.client.read_to_end(&mut passed).await?;
@@ -109,7 +108,12 @@ fn fault(choice: u8) -> HttpFault {
     HttpFault {
         on_response: has(0),
         delay: has(6).into(),
-        abort: has(7),
+        abort: has(7) && !has(3),
+        respond: (has(7) && has(3) && !has(0)).then(|| HttpResponse {
+            code: 503,
+            headers: pairs("x-fault"),
+            body: b"down".into(),
+        }),
         when: Some(when),
         edit: Some(edit),
         ..HttpFault::default()

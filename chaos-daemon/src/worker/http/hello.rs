@@ -4,7 +4,7 @@ use rustls::pki_types::ServerName;
 use rustls::server::Acceptor;
 use tokio::io::AsyncReadExt;
 
-use super::stream::Stream;
+use crate::worker::proxy::pipe::Stream;
 
 const MAX_HELLO_BYTES: usize = 64 << 10;
 

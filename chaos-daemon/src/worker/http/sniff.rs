@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
-use tokio::time::timeout;
+use tokio::time::sleep;
 
-use super::stream::{Stream, prepend};
+use super::HttpRule;
+use super::stream::prepend;
+use crate::worker::proxy::ProxyContext;
+use crate::worker::proxy::pipe::Stream;
 
-/// How long a client may pause within its first few bytes.
+/// How long the first few bytes are held back when no more follow.
 const SNIFF_TIMEOUT: Duration = Duration::from_secs(1);
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 const MAX_METHOD_BYTES: usize = 24;
@@ -25,36 +28,43 @@ pub enum Protocol {
 pub struct Sniffed {
     pub protocol: Protocol,
     pub client: Stream,
-    pub upstream: Option<Stream>,
+    pub upstream: Stream,
 }
 
-/// Reads from the client and the server, whichever sends, until the protocol is known.
-pub async fn sniff(mut client: Stream, mut upstream: Option<Stream>) -> anyhow::Result<Sniffed> {
-    let mut from_client = Vec::with_capacity(4096);
+/// Reads from the client and the server, whichever sends, until the protocol is known. Returns
+/// `None` if the fault is recovered and the connection stays unused.
+pub async fn sniff(
+    context: &ProxyContext<HttpRule>,
+    mut client: Stream,
+    mut upstream: Stream,
+) -> anyhow::Result<Option<Sniffed>> {
+    let mut from_client = Vec::with_capacity(1024);
     let mut from_server = Vec::with_capacity(256);
     let protocol = loop {
         if let Some(protocol) = protocol(&from_client, &from_server) {
             break protocol;
         }
-        let wait = if from_client.is_empty() && upstream.is_some() {
-            Duration::MAX
-        } else {
-            SNIFF_TIMEOUT
+        let is_unused = from_client.is_empty() && from_server.is_empty();
+        let silence = async {
+            if is_unused {
+                context.recovering().await;
+            }
+            sleep(SNIFF_TIMEOUT).await;
         };
-        let read_server = async { Some(upstream.as_mut()?.read_buf(&mut from_server).await) };
         let length = tokio::select! {
-            length = timeout(wait, client.read_buf(&mut from_client)) => length.unwrap_or(Ok(0))?,
-            Some(length) = read_server => length?,
+            length = client.read_buf(&mut from_client) => length?,
+            length = upstream.read_buf(&mut from_server) => length?,
+            () = silence => if is_unused { return Ok(None) } else { 0 },
         };
         if length == 0 {
             break Protocol::Other;
         }
     };
-    Ok(Sniffed {
+    Ok(Some(Sniffed {
         protocol,
         client: prepend(client, from_client),
-        upstream: upstream.map(|upstream| prepend(upstream, from_server)),
-    })
+        upstream: prepend(upstream, from_server),
+    }))
 }
 
 /// Detects the protocol from the bytes that each end has sent. Returns `None` if it needs more.

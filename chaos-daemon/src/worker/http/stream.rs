@@ -1,15 +1,14 @@
-//! A byte stream of any kind: TCP, TLS, or one with bytes put back in front.
+//! Puts bytes back in front of the stream that they were read from.
 
-use std::io::Cursor;
+use tokio::io::{AsyncReadExt, join, split};
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
-
-pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
-pub type Stream = Box<dyn Io>;
+use crate::worker::proxy::pipe::Stream;
 
 /// Returns a stream that yields the bytes in `read` again, and then continues with `stream`.
 pub fn prepend(stream: Stream, read: Vec<u8>) -> Stream {
-    let (reader, writer) = tokio::io::split(stream);
-    Box::new(tokio::io::join(Cursor::new(read).chain(reader), writer))
+    if read.is_empty() {
+        return stream;
+    }
+    let (reader, writer) = split(stream);
+    Box::new(join(std::io::Cursor::new(read).chain(reader), writer))
 }

@@ -20,7 +20,8 @@ use rustls::{
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::hello::read_hello;
-use super::stream::{Stream, prepend};
+use super::stream::prepend;
+use crate::worker::proxy::pipe::Stream;
 
 #[derive(Clone)]
 pub struct TlsInterceptor {

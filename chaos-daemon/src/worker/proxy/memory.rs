@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::{Context, Poll, ready};
 
 use cap::Cap;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use crate::kernel::sys;
@@ -26,11 +26,8 @@ static CONNECTIONS_LIMIT: AtomicU64 = AtomicU64::new(0);
 static OPEN_CONNECTIONS: AtomicU64 = AtomicU64::new(0);
 static WAS_FULL: AtomicBool = AtomicBool::new(false);
 
-/// An idle HTTP/1.1 connection takes about 54 KiB.
+/// The two buffers of a connection that has carried large bodies take up to 48 KiB.
 const BYTES_PER_CONNECTION: u64 = 64 << 10;
-/// hyper doubles a connection's buffer after each read that fills it, and keeps that size while the
-/// connection is idle. Reads that stop short of 32 KiB end the doubling there.
-const MAX_READ_BYTES: u64 = (32 << 10) - 1;
 /// Without this limit, a slow reader would leave megabytes in the kernel, where nothing counts
 /// them.
 const MAX_UNSENT_BYTES: i32 = 64 << 10;
@@ -57,7 +54,7 @@ pub fn used() -> ProxyMemory {
     }
 }
 
-/// Counts a connection or a query as open until it is dropped.
+/// Counts a connection as open until it is dropped.
 pub struct Connection(());
 
 impl Connection {
@@ -88,12 +85,12 @@ pub fn caveat() -> Option<&'static str> {
 }
 
 /// A connection whose reads fail while the proxy is over its limit.
-pub struct Limited(Take<TcpStream>);
+pub struct Limited(TcpStream);
 
 impl Limited {
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         sys::set_max_unsent_bytes(&stream, MAX_UNSENT_BYTES)?;
-        Ok(Self(stream.take(MAX_READ_BYTES)))
+        Ok(Self(stream))
     }
 }
 
@@ -103,7 +100,6 @@ impl AsyncRead for Limited {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        self.0.set_limit(MAX_READ_BYTES);
         // The limit is checked after the read, so that an idle connection is left alone.
         ready!(Pin::new(&mut self.0).poll_read(context, buffer))?;
         Poll::Ready(check())
@@ -116,7 +112,7 @@ impl AsyncWrite for Limited {
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(self.0.get_mut()).poll_write(context, bytes)
+        Pin::new(&mut self.0).poll_write(context, bytes)
     }
 
     fn poll_write_vectored(
@@ -124,7 +120,7 @@ impl AsyncWrite for Limited {
         context: &mut Context,
         slices: &[io::IoSlice],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(self.0.get_mut()).poll_write_vectored(context, slices)
+        Pin::new(&mut self.0).poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -132,10 +128,10 @@ impl AsyncWrite for Limited {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(self.0.get_mut()).poll_flush(context)
+        Pin::new(&mut self.0).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(self.0.get_mut()).poll_shutdown(context)
+        Pin::new(&mut self.0).poll_shutdown(context)
     }
 }

@@ -1,12 +1,12 @@
 //! What a protocol implements to be served by the proxy.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use faultline_proto::definition::Effect;
-use tokio::net::{TcpStream, UdpSocket};
 
-use super::destinations::Destinations;
+use super::connection::Server;
+use super::datagrams::Datagrams;
+use super::pipe::Stream;
 use super::state::ProxyContext;
 
 /// A fault's rule for one protocol, and the code that serves that protocol.
@@ -15,22 +15,29 @@ pub trait ProxyRule: Sized + Send + Sync + 'static {
     const HAS_UDP: bool;
     /// Whether connections to the pod are redirected, as well as those from it.
     const INBOUND: bool;
+    /// Whether the connections that were open before the fault are counted.
+    const COUNTS_EXISTING: bool;
 
     fn parse(effect: &Effect) -> anyhow::Result<Self>;
 
     fn port(&self) -> u16;
 
-    /// Serves one redirected connection. An error resets it.
+    fn resets_existing(&self) -> bool {
+        false
+    }
+
+    /// Serves one redirected connection, of which `upstream` is the server's side. An error resets
+    /// both sides.
     fn serve(
         context: ProxyContext<Self>,
-        client: TcpStream,
-        server: SocketAddr,
+        client: Stream,
+        upstream: Stream,
+        server: Arc<Server>,
     ) -> impl Future<Output = anyhow::Result<()>> + Send;
 
     fn serve_datagrams(
         _context: ProxyContext<Self>,
-        _socket: UdpSocket,
-        _destinations: Arc<Destinations>,
+        _datagrams: Datagrams,
     ) -> impl Future<Output = ()> + Send {
         async {}
     }

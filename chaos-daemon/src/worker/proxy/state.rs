@@ -1,42 +1,45 @@
-//! The state that a proxy's tasks share, and the marked sockets on which they reach real servers.
+//! The state that a proxy's tasks share.
 
 use std::collections::BTreeSet;
-use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use nix::sys::socket::{setsockopt, sockopt};
 use parking_lot::Mutex;
-use tokio::net::{TcpSocket, TcpStream, UdpSocket};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use tokio::time::timeout;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, watch};
+use tokio::time::{Instant, timeout_at};
 
+use super::activity::Activity;
 use super::memory;
-use crate::kernel::links::unspecified_address;
 use crate::worker::control::WorkerReport;
-use crate::worker::redirect::Slot;
 
-/// How many connections and queries are served at once. Any more wait for a permit.
-const MAX_IN_FLIGHT: usize = 4096;
-/// This is below `MAX_IN_FLIGHT`, so that delayed messages leave permits for unmatched traffic.
-static DELAY_PERMITS: Semaphore = Semaphore::const_new(3072);
+const MAX_CONNECTIONS: usize = 4096;
+/// A proxy that was full takes connections again once it has room for this many.
+const MIN_ROOM: usize = 256;
+const TOO_MANY_CONNECTIONS: &str =
+    "the proxy had 4,096 connections open, so some new ones went straight to the server";
+/// This is below `MAX_CONNECTIONS`, so that delayed messages leave room for unmatched traffic.
+const MAX_DELAYED: usize = 3072;
+static DELAY_PERMITS: Semaphore = Semaphore::const_new(MAX_DELAYED);
 const TOO_MANY_DELAYED: &str =
     "more than 3,072 messages were being delayed at once, so some were dropped";
 
 pub struct ProxyState {
-    mark: u32,
     permits: Arc<Semaphore>,
     matched: AtomicU64,
     caveats: Mutex<BTreeSet<&'static str>>,
 }
 
+/// One message that is being held up.
+pub struct Delay {
+    pub until: Instant,
+    _permit: SemaphorePermit<'static>,
+}
+
 impl ProxyState {
-    pub fn new(slot: Slot) -> Self {
+    pub fn new() -> Self {
         Self {
-            mark: u32::from_ne_bytes(slot.mark()),
-            permits: Semaphore::new(MAX_IN_FLIGHT).into(),
+            permits: Semaphore::new(MAX_CONNECTIONS).into(),
             matched: 0.into(),
             caveats: Mutex::default(),
         }
@@ -66,31 +69,29 @@ impl ProxyState {
         self.caveats.lock().insert(caveat);
     }
 
-    /// Each connection or query holds a permit. A recovery waits briefly for all to be dropped.
-    pub async fn acquire_permit(&self) -> Option<(OwnedSemaphorePermit, memory::Connection)> {
-        let permit = self.permits.clone().acquire_owned().await.ok()?;
-        Some((permit, memory::Connection::open()))
+    /// Each connection holds a permit.
+    pub fn try_acquire_permit(&self) -> Option<(OwnedSemaphorePermit, memory::Connection)> {
+        let permit = self.permits.clone().try_acquire_owned();
+        let permit = permit.inspect_err(|_| self.add_caveat(TOO_MANY_CONNECTIONS));
+        Some((permit.ok()?, memory::Connection::open()))
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.permits.available_permits() >= MIN_ROOM
     }
 
     pub fn is_busy(&self) -> bool {
-        self.permits.available_permits() < MAX_IN_FLIGHT
+        self.permits.available_permits() < MAX_CONNECTIONS
+            || DELAY_PERMITS.available_permits() < MAX_DELAYED
     }
 
-    pub async fn connect(&self, server: SocketAddr) -> io::Result<TcpStream> {
-        let socket = if server.is_ipv4() {
-            TcpSocket::new_v4()
-        } else {
-            TcpSocket::new_v6()
-        }?;
-        setsockopt(&socket, sockopt::Mark, &self.mark)?;
-        socket.set_nodelay(true)?;
-        socket.connect(server).await
-    }
-
-    pub async fn connect_udp(&self, server: SocketAddr) -> io::Result<UdpSocket> {
-        let socket = UdpSocket::bind((unspecified_address(server.ip()), 0)).await?;
-        setsockopt(&socket, sockopt::Mark, &self.mark)?;
-        socket.connect(server).await.map(|()| socket)
+    /// Fails if too many messages are delayed.
+    pub fn begin_delay(&self, nanos: u64) -> anyhow::Result<Delay> {
+        let permit = DELAY_PERMITS.try_acquire();
+        Ok(Delay {
+            until: Instant::now() + Duration::from_nanos(nanos),
+            _permit: permit.inspect_err(|_| self.add_caveat(TOO_MANY_DELAYED))?,
+        })
     }
 }
 
@@ -119,14 +120,25 @@ impl<R> ProxyContext<R> {
         _ = self.rule.clone().wait_for(Option::is_none).await;
     }
 
-    /// Sleeps for `nanos`, or until the fault is recovered. Fails if too many messages are delayed.
-    pub async fn delay(&self, nanos: u64) -> anyhow::Result<()> {
-        if nanos > 0 {
-            let _permit = DELAY_PERMITS
-                .try_acquire()
-                .inspect_err(|_| self.state.add_caveat(TOO_MANY_DELAYED))?;
-            _ = timeout(Duration::from_nanos(nanos), self.recovering()).await;
+    /// Sleeps until the delay is over, or the fault is recovered.
+    pub async fn wait_out(&self, delay: &Delay) {
+        _ = timeout_at(delay.until, self.recovering()).await;
+    }
+
+    /// Runs `work` until it ends, or until the fault is recovered and the connection is idle.
+    pub async fn until_drained(
+        &self,
+        activity: &Activity,
+        work: impl Future<Output = anyhow::Result<()>>,
+    ) -> anyhow::Result<()> {
+        let drained = async {
+            self.recovering().await;
+            activity.idle().await
+        };
+        tokio::select! {
+            biased;
+            result = work => result,
+            result = drained => result,
         }
-        Ok(())
     }
 }

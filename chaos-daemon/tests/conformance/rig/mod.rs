@@ -2,6 +2,7 @@
 
 mod daemon;
 mod pod;
+pub mod proxy;
 
 use std::env;
 use std::net::SocketAddr;

@@ -1,8 +1,9 @@
 //! Plans an HTTPChaos.
 
-use faultline_api::http_chaos::{HttpChaos, Message, Tls};
+use faultline_api::http_chaos::{ExistingConnections, HttpChaos, Message, Respond, Tls};
 use faultline_proto::definition::Effect;
-use faultline_proto::{HttpEdit, HttpFault, HttpMatch, HttpTls, Pair};
+use faultline_proto::{HttpEdit, HttpFault, HttpMatch, HttpResponse, HttpTls, Pair};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::fault::{Dependencies, Fault, Injection, Plan, PlanInput, SharedEffect, Target};
 use crate::cluster::state::ClusterState;
@@ -45,12 +46,15 @@ impl Fault for HttpChaos {
                         code: self.code.unwrap_or(0).into(),
                         response_headers: pairs(&self.response_headers),
                         probability: self.percent.map_or(1.0, |percent| percent.fraction),
+                        except_kubelet_probes: self.exempt_kubelet_probes,
                     }),
                     on_response: self.target == Message::Response,
                     abort: self.abort,
                     delay: self.delay.unwrap_or_default().nanos,
                     edit: Some(edit(self)),
                     tls,
+                    respond: self.respond.as_ref().map(response),
+                    reset_existing: self.existing_connections == ExistingConnections::Reset,
                 })
             })
             .map(SharedEffect::new);
@@ -112,5 +116,36 @@ fn edit(spec: &HttpChaos) -> HttpEdit {
             .as_ref()
             .map(|body| body.value.clone())
             .unwrap_or_default(),
+    }
+}
+
+fn response(respond: &Respond) -> HttpResponse {
+    let mut headers = pairs(&respond.headers);
+    let mut add = |name: &str, value: String| {
+        if !headers
+            .iter()
+            .any(|header| header.name.eq_ignore_ascii_case(name))
+        {
+            headers.push(Pair {
+                name: name.into(),
+                value,
+            });
+        }
+    };
+    // A gRPC call that fails at once has its status in the headers, under HTTP's 200.
+    if let Some(status) = respond.grpc_status {
+        add("content-type", "application/grpc".into());
+        add("grpc-status", status.to_string());
+    }
+    if let Some(message) = &respond.grpc_message {
+        add(
+            "grpc-message",
+            utf8_percent_encode(message, NON_ALPHANUMERIC).to_string(),
+        );
+    }
+    HttpResponse {
+        code: respond.code.unwrap_or(200).into(),
+        headers,
+        body: respond.body.clone().map(|body| body.0).unwrap_or_default(),
     }
 }

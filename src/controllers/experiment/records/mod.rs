@@ -153,7 +153,10 @@ pub fn reconcile(
         let awaits_storage = one_shot && is_intent_stored && record.via == Some(Channel::Daemon);
         if record.may_be_in_force(one_shot) || awaits_storage {
             match state {
-                ObservedState::InForce(lines) => warnings.add(&lines),
+                ObservedState::InForce(lines) => {
+                    warnings.add(&lines);
+                    warnings.add_escaping(counts.escaping_connections);
+                }
                 ObservedState::Unreachable(_, until) => {
                     progress.waits_until = progress.waits_until.max(until);
                 }

@@ -22,6 +22,7 @@ pub fn recorded(record: &Record) -> Counts {
         matched_packets: record.matched_packets,
         overflowed_packets: record.overflowed_packets,
         injections: record.injected_count,
+        ..Counts::default()
     }
 }
 

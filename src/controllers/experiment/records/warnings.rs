@@ -17,6 +17,7 @@ const LEFT_OUT: &str = "more warnings about targets are left out";
 pub struct TargetWarnings {
     oom_kills: BTreeSet<String>,
     others: BTreeSet<String>,
+    escaping_connections: u64,
 }
 
 /// Whether the container that had the fault was killed for lack of memory.
@@ -37,6 +38,7 @@ impl TargetWarnings {
         Self {
             oom_kills: oom_kills.cloned().collect(),
             others: BTreeSet::new(),
+            escaping_connections: 0,
         }
     }
 
@@ -52,8 +54,24 @@ impl TargetWarnings {
         }
     }
 
+    pub fn add_escaping(&mut self, connections: u32) {
+        self.escaping_connections += u64::from(connections);
+    }
+
     pub fn append_to(self, warnings: &mut Vec<String>) {
-        for warning in self.oom_kills.into_iter().chain(self.others) {
+        let escaping = (self.escaping_connections > 0).then(|| {
+            format!(
+                "connections that were open before the fault escape it: {}; \
+                 spec.existingConnections: reset makes their clients reconnect",
+                self.escaping_connections
+            )
+        });
+        for warning in self
+            .oom_kills
+            .into_iter()
+            .chain(escaping)
+            .chain(self.others)
+        {
             let fits = warnings.len() < MAX_WARNINGS || warnings.contains(&warning);
             let warning = if fits { warning } else { LEFT_OUT.into() };
             if !warnings.contains(&warning) {
