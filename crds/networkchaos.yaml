@@ -528,6 +528,12 @@ spec:
                 - fixed-percent
                 - random-max-percent
                 type: string
+              partitionBehavior:
+                description: What a partition does to TCP. With drop, the default, connections hang. With reject, they are reset. Other packets are dropped either way.
+                enum:
+                - drop
+                - reject
+                type: string
               ports:
                 description: Limits the fault to traffic that has one of these ports at either end.
                 items:
@@ -1335,6 +1341,9 @@ spec:
         - fieldPath: .spec.mode
           message: 'what an experiment aims at cannot change: delete it and create a new one'
           rule: 'self.spec == oldSelf.spec || (self.spec.?mode.hasValue() && oldSelf.spec.?mode.hasValue() ? self.spec.mode == oldSelf.spec.mode : self.spec.?mode.orValue('''') == '''' && oldSelf.spec.?mode.orValue('''') == '''')'
+        - fieldPath: .spec.partitionBehavior
+          message: 'what an experiment aims at cannot change: delete it and create a new one'
+          rule: 'self.spec == oldSelf.spec || (self.spec.?partitionBehavior.hasValue() && oldSelf.spec.?partitionBehavior.hasValue() ? self.spec.partitionBehavior == oldSelf.spec.partitionBehavior : self.spec.?partitionBehavior.orValue('''') == '''' && oldSelf.spec.?partitionBehavior.orValue('''') == '''')'
         - fieldPath: .spec.ports
           message: 'what an experiment aims at cannot change: delete it and create a new one'
           rule: 'self.spec == oldSelf.spec || (self.spec.?ports.hasValue() && oldSelf.spec.?ports.hasValue() ? self.spec.ports == oldSelf.spec.ports : self.spec.?ports.orValue([]) == [] && oldSelf.spec.?ports.orValue([]) == [])'

@@ -21,6 +21,7 @@ mod neighbours;
 mod network;
 mod pod_failure;
 mod pods;
+mod pools;
 mod precision;
 mod relisting;
 mod safety;

@@ -1,7 +1,7 @@
 //! Opens a pod's network namespace, and netlink sockets inside it.
 
 use std::io;
-use std::net::{IpAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use faultline_ledger::Error;
 use ipnet::IpNet;
@@ -12,6 +12,14 @@ use crate::kernel::links::{Link, unspecified_address};
 use crate::kernel::netlink::Socket;
 use crate::kernel::netns::Netns;
 use crate::kernel::processes::{Process, Processes};
+
+/// Under Istio's ambient mode, the node gives the kubelet's probes these source addresses.
+const AMBIENT_PROBES: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::new(169, 254, 7, 127)),
+    IpAddr::V6(Ipv6Addr::new(
+        0xfd16, 0x9254, 0x7127, 0x1337, 0xffff, 0xffff, 0xffff, 0xffff,
+    )),
+];
 
 pub struct PodNetwork {
     pub netns: Netns,
@@ -83,6 +91,13 @@ pub fn node_addresses(links: &[Link]) -> Result<Vec<IpNet>, Error> {
     };
     let addresses = links.iter().flat_map(|link| &link.addresses);
     Netns::node()
-        .and_then(|node| node.open(|| Ok(addresses.filter_map(source).collect())))
+        .and_then(|node| {
+            node.open(|| {
+                Ok(addresses
+                    .filter_map(source)
+                    .chain(AMBIENT_PROBES.map(IpNet::from))
+                    .collect())
+            })
+        })
         .context("find the node's address")
 }

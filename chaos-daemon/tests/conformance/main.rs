@@ -6,8 +6,10 @@
 mod access;
 mod actions;
 mod matching;
+mod meshes;
 mod proxies;
 mod recovery;
+mod rejection;
 mod rig;
 mod transparency;
 mod workers;

@@ -166,6 +166,10 @@ impl Fault {
         let mut actions = Vec::new();
         for interface in &interfaces {
             let action = match backend::plain_loss(&impairment) {
+                Some(_) if wanted.reject => {
+                    features.require(Feature::Reject)?;
+                    Action::Reject
+                }
                 Some(probability) => Action::Drop(probability),
                 None => Action::Shape(self.shaper_for(interface, links)?),
             };
@@ -217,7 +221,7 @@ impl Fault {
 
     fn set_mark_filter(&mut self, link: i32, action: Action) -> Result<(), Error> {
         let to = match action {
-            Action::Drop(_) => None,
+            Action::Drop(_) | Action::Reject => None,
             Action::Shape(entry) => Some(entry),
         };
         if self.mark_filters.insert(link, to) == Some(to) {

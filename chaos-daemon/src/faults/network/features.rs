@@ -28,6 +28,7 @@ pub enum Feature {
     Redirect,
     BpfFilter,
     Nat,
+    Reject,
 }
 
 impl Feature {
@@ -45,6 +46,7 @@ impl Feature {
             }
             Self::BpfFilter => "tc BPF filters (CONFIG_NET_SCH_INGRESS, CONFIG_NET_CLS_BPF)",
             Self::Nat => "NAT in nftables (CONFIG_NFT_REDIR, CONFIG_NFT_NAT)",
+            Self::Reject => "TCP resets in nftables (Linux 5.9, CONFIG_NFT_REJECT_INET)",
         }
     }
 
@@ -79,6 +81,7 @@ impl Feature {
             Self::OwnedTables => table(Hook::Postrouting, true, vec![Expr::Count]),
             Self::NetdevTables => table(Hook::Ingress(c"lo".into()), false, forward),
             Self::EgressHook => table(Hook::Egress(c"lo".into()), false, forward),
+            Self::Reject => table(Hook::Prerouting, false, vec![Expr::Reset]),
             Self::Tap => tap::open(&pod.netns, c"probe").map(drop),
             Self::Netem => veth(c"netem", c"netem-peer")
                 .and_then(|link| qdiscs::set_netem(route, link, &Netem::default())),

@@ -20,6 +20,7 @@ mod interfaces;
 mod mark_filter;
 mod netem;
 mod peers;
+mod rejection;
 mod relay;
 mod ruleset;
 mod settings;

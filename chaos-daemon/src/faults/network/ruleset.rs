@@ -6,10 +6,10 @@ use faultline_proto::{PortRange, Rule};
 
 use super::features::{Feature, Features};
 use super::interfaces::InterfaceDirection;
-use super::netem;
 use super::peers::{Peers, peer_name};
 use super::shaper::earlier_exits;
 use super::stage::{InterfaceDirectionId, Stage, c_name};
+use super::{netem, rejection};
 use crate::kernel::links::Link;
 use crate::kernel::nft::{Chain, Expr, Family, Hook, IpFamily, LIVE_SET, Set, Table};
 use crate::kernel::tc::filters::Direction;
@@ -18,10 +18,10 @@ use crate::kernel::tc::filters::Direction;
 /// dropped packet would differ: UDP reports an error, and TCP treats it as local congestion.
 const BLACKHOLE_LINK: i32 = i32::MAX;
 /// This comes after source NAT, so that nothing else changes the mark.
-const POSTROUTING_PRIORITY: i32 = 1_000;
+pub const POSTROUTING_PRIORITY: i32 = 1_000;
 /// This comes before reassembly and connection tracking, so that the pod never learns of the
 /// packet.
-const PREROUTING_PRIORITY: i32 = -100_000;
+pub const PREROUTING_PRIORITY: i32 = -100_000;
 /// The chain that returns a shaper's packets comes after the chains of every stage.
 const RETURN_PRIORITY: i32 = 100_000;
 const SOURCE_PORT_OFFSET: u32 = 0;
@@ -32,6 +32,8 @@ const DESTINATION_PORT_OFFSET: u32 = 2;
 pub enum Action {
     /// The packet is dropped with this probability.
     Drop(f64),
+    /// A TCP segment is answered with a reset, and any other packet is dropped.
+    Reject,
     /// The packet is sent to the shaper whose entry link has this index.
     Shape(i32),
 }
@@ -47,12 +49,12 @@ pub struct Plan<'a> {
 }
 
 /// A netfilter hook at which an interface's packets are matched.
-struct HookPoint {
-    hook: Hook,
-    priority: i32,
+pub struct HookPoint {
+    pub hook: Hook,
+    pub priority: i32,
     /// A packet that meets any of these conditions is left alone.
-    exemptions: Vec<Vec<Expr>>,
-    statements: Vec<Expr>,
+    pub exemptions: Vec<Vec<Expr>>,
+    pub statements: Vec<Expr>,
 }
 
 fn forward(link: i32) -> Vec<Expr> {
@@ -74,10 +76,13 @@ impl Plan<'_> {
     pub fn tables(&self) -> Vec<Table> {
         let mut chains: Vec<(Family, Chain)> = Vec::new();
         for &(interface, action) in &self.actions {
-            let points = match interface.direction {
+            let mut points = match interface.direction {
                 Direction::Egress => self.egress(interface, action),
                 Direction::Ingress => vec![self.ingress(interface, action)],
             };
+            if action == Action::Reject {
+                rejection::add_to(&mut points, interface, self.stage);
+            }
             for point in points {
                 let family = point.hook.family();
                 chains.extend(
@@ -176,7 +181,7 @@ impl Plan<'_> {
         let priority = i32::from(self.stage.0);
         let tag = Vec::from(self.stage.source_mac());
         let statements = match action {
-            Action::Drop(_) => vec![Expr::Drop],
+            Action::Drop(_) | Action::Reject => vec![Expr::Drop],
             Action::Shape(entry) => [
                 vec![Expr::Load(tag.clone()), Expr::StoreSourceMac],
                 forward(entry),
@@ -245,13 +250,18 @@ impl Plan<'_> {
             .into_iter()
             .chain(always)
             .map(|condition| [condition, vec![Expr::Accept]].concat());
+        let direction = match point.hook {
+            Hook::Output => Direction::Egress,
+            Hook::Prerouting => Direction::Ingress,
+            _ => interface.direction,
+        };
         let selectors = interface.rules.iter().flat_map(|rule| {
             let verdict = if rule.spare {
                 Expr::Accept
             } else {
                 Expr::Goto(hit.clone())
             };
-            self.conditions(interface.direction, rule)
+            self.conditions(direction, rule)
                 .into_iter()
                 .map(move |condition| [condition, vec![verdict.clone()]].concat())
         });
@@ -266,6 +276,16 @@ impl Plan<'_> {
             }
             _ => Vec::new(),
         };
+        // An eBPF data plane may hand the pod its packets under another MAC address than its own.
+        let is_shaped = matches!(action, Action::Shape(_)) && direction == Direction::Ingress;
+        let address_to_shaper = is_shaped.then(|| {
+            vec![
+                Expr::LoadPacketType,
+                Expr::Is(vec![0]),
+                Expr::Load(self.stage.source_mac().into()),
+                Expr::StoreDestinationMac,
+            ]
+        });
         [
             Chain {
                 name: c_name(format!("pick-{number}")),
@@ -276,6 +296,7 @@ impl Plan<'_> {
                 name: hit,
                 hook: None,
                 rules: exemptions
+                    .chain(address_to_shaper)
                     .chain([[vec![Expr::Count], sampling, point.statements].concat()])
                     .collect(),
             },

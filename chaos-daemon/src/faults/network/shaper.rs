@@ -99,14 +99,10 @@ impl Shaper {
                 .context("add a veth pair")?,
         };
 
-        // The kernel derives a packet's type from the exit link's MAC address. With the pod's
-        // address, an incoming packet gets the type that the pod's own link would give it. With any
-        // other, an outgoing packet is typed as another host's, which `divert_marked` relies on.
-        let mac = if interface.direction == Direction::Ingress {
-            interface.link.mac.clone()
-        } else {
-            stage.source_mac().into()
-        };
+        // The kernel derives a packet's type from the exit link's MAC address. The rules give this
+        // one to the incoming packets that are for the pod, whose own link may have none. An
+        // outgoing packet is typed as another host's, which `divert_marked` relies on.
+        let mac = stage.source_mac();
         let mtu = if entry == LinkRole::Tap {
             interface.link.mtu.min(MAX_TAP_MTU)
         } else {

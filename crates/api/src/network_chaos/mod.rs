@@ -71,6 +71,10 @@ pub struct NetworkChaos {
     /// an address.
     #[serde(default)]
     pub target_device: Device,
+    /// What a partition does to TCP. With drop, the default, connections hang. With reject, they are
+    /// reset. Other packets are dropped either way.
+    #[serde(default)]
+    pub partition_behavior: PartitionBehavior,
     pub delay: Option<Delay>,
     pub loss: Option<Loss>,
     pub duplicate: Option<Duplicate>,
@@ -98,6 +102,14 @@ pub enum Direction {
     To,
     From,
     Both,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum PartitionBehavior {
+    #[default]
+    Drop,
+    Reject,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -220,6 +232,10 @@ impl NetworkChaos {
             && self.rate.is_none()
     }
 
+    pub fn rejects(&self) -> bool {
+        self.action == Action::Partition && self.partition_behavior == PartitionBehavior::Reject
+    }
+
     /// Whether the action applies the block of this name.
     pub fn uses(&self, block: &str) -> bool {
         self.action != Action::Partition
@@ -247,6 +263,9 @@ impl KindSpec for NetworkChaos {
                 warnings.push("spec.targetDevice has no effect without a target".into())
             }
             None => {}
+        }
+        if self.partition_behavior == PartitionBehavior::Reject && !self.rejects() {
+            warnings.push("spec.partitionBehavior has no effect with this action".into());
         }
         warnings.extend(self.parameter_warnings());
         warnings

@@ -107,17 +107,12 @@ fn missing_requirement<'a>(metrics: &'a str, feature: &str) -> Option<&'a str> {
         .find_map(|line| line.strip_prefix(&start)?.strip_suffix("\"} 0"))
 }
 
-fn diagnose(metrics: &str) -> Vec<Finding> {
-    if !metrics.contains("faultline_daemon_kernel_feature{") {
-        return vec![Level::Warning.of(
-            "",
-            "its daemon does not say what the kernel can do",
-            "run helm upgrade with this version's chart",
-        )];
-    }
-    let has = |feature| missing_requirement(metrics, feature).is_none();
-    let netem = has("Netem") && has("Tbf") && has("Redirect");
-    let gaps = [
+/// Lists each feature, with how much its lack matters, what then fails, and the fix.
+fn gaps(
+    netem: bool,
+    has_egress_hook: bool,
+) -> [(&'static str, Level, &'static str, &'static str); 9] {
+    [
         (
             "Nftables",
             Level::Problem,
@@ -144,7 +139,7 @@ fn diagnose(metrics: &str) -> Vec<Finding> {
         ),
         (
             "BpfFilter",
-            Level::Problem.unless(has("EgressHook")),
+            Level::Problem.unless(has_egress_hook),
             "outgoing packets cannot be shaped",
             LOAD,
         ),
@@ -168,7 +163,27 @@ fn diagnose(metrics: &str) -> Vec<Finding> {
             "DNSChaos and HTTPChaos do not work",
             LOAD,
         ),
-    ];
+        ("Reject", Level::Warning, "partitions cannot reject", LOAD),
+        (
+            "Redirect",
+            Level::Warning,
+            "incoming packets can be dropped but not shaped",
+            LOAD,
+        ),
+    ]
+}
+
+fn diagnose(metrics: &str) -> Vec<Finding> {
+    if !metrics.contains("faultline_daemon_kernel_feature{") {
+        return vec![Level::Warning.of(
+            "",
+            "its daemon does not say what the kernel can do",
+            "run helm upgrade with this version's chart",
+        )];
+    }
+    let has = |feature| missing_requirement(metrics, feature).is_none();
+    let netem = has("Netem") && has("Tbf") && has("Redirect");
+    let gaps = gaps(netem, has("EgressHook"));
     let finding = |(feature, level, effect, fix): (&str, Level, &str, &str)| {
         Some(level.of(
             "",
@@ -238,6 +253,11 @@ mod tests {
                 &["EgressHook", "BpfFilter"],
                 Level::Problem,
                 "without BPFFILTER, outgoing packets cannot be shaped",
+            ),
+            (
+                &["Redirect"],
+                Level::Warning,
+                "without REDIRECT, incoming packets can be dropped but not shaped",
             ),
             (
                 &["Nat"],

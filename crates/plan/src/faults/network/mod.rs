@@ -90,6 +90,7 @@ fn injection(spec: &NetworkChaos, flows: &Flows, pod: &Pod, roles: &BTreeSet<Rol
         egress: egress.encode(&mut sets),
         ingress: ingress.encode(&mut sets),
         impairment: Some(impairment::of(spec)),
+        reject: spec.rejects(),
     };
     NodeEffect::injection(pod, SharedEffect::new(Effect::Network(fault)), sets)
 }
