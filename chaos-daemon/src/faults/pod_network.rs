@@ -8,9 +8,10 @@ use ipnet::IpNet;
 use nix::sys::socket::SockProtocol;
 
 use super::error::KernelContext;
-use crate::kernel::links::{Link, unspecified_address};
+use crate::kernel::links::Link;
 use crate::kernel::netlink::Socket;
 use crate::kernel::netns::Netns;
+use crate::kernel::nft::IpFamily;
 use crate::kernel::processes::{Process, Processes};
 
 /// Under Istio's ambient mode, the node gives the kubelet's probes these source addresses.
@@ -85,7 +86,7 @@ impl PodNetwork {
 pub fn node_addresses(links: &[Link]) -> Result<Vec<IpNet>, Error> {
     // Connecting a UDP socket consults the routes and sends nothing.
     let source = |pod: &IpAddr| {
-        let socket = UdpSocket::bind((unspecified_address(*pod), 0)).ok()?;
+        let socket = UdpSocket::bind((IpFamily::of(&(*pod).into()).unspecified(), 0)).ok()?;
         socket.connect((*pod, 9)).ok()?;
         Some(IpNet::from(socket.local_addr().ok()?.ip()))
     };

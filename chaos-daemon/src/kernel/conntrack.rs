@@ -3,12 +3,11 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use super::netlink::{Message, Socket, find_attribute, put_attribute};
+use super::netlink::{DUMP, Message, Socket, find_attribute, put_attribute};
 use super::raw::TCP;
 
 const GET: u16 = 0x101;
 const DELETE: u16 = 0x102;
-const DUMP: u16 = 0x300;
 const NESTED: u16 = 0x8000;
 const AF_INET: u8 = 2;
 const AF_INET6: u8 = 10;

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, CString};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use netlink_bindings::rt_addr;
 use netlink_bindings::rt_link::{self, Ifinfomsg};
@@ -123,13 +123,4 @@ pub fn delete(route: &mut Socket, index: i32) -> io::Result<()> {
         ifi_index: index,
         ..Ifinfomsg::new()
     }))
-}
-
-/// The wildcard address of the same family.
-pub fn unspecified_address(like: IpAddr) -> IpAddr {
-    if like.is_ipv4() {
-        Ipv4Addr::UNSPECIFIED.into()
-    } else {
-        Ipv6Addr::UNSPECIFIED.into()
-    }
 }

@@ -17,6 +17,8 @@ use nix::sys::time::TimeVal;
 
 const REQUEST: u16 = 0x1;
 const ACKNOWLEDGE: u16 = 0x4;
+/// The flags of a request for all objects of a kind.
+pub const DUMP: u16 = 0x300;
 const ERROR: u16 = 2;
 const DONE: u16 = 3;
 const HEADER_BYTES: usize = 16;

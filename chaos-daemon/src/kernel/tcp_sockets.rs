@@ -5,12 +5,11 @@ use std::net::{IpAddr, SocketAddr};
 
 use nix::libc::{AF_INET, AF_INET6, ENOENT, ESTALE};
 
-use super::netlink::{Message, Socket};
+use super::netlink::{DUMP, Message, Socket};
 use super::raw::TCP;
 
 const LIST: u16 = 20;
 const DESTROY: u16 = 21;
-const DUMP: u16 = 0x300;
 const ESTABLISHED: u32 = 1 << 1;
 const ID_BYTES: usize = 48;
 

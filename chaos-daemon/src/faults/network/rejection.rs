@@ -11,7 +11,7 @@ use crate::kernel::raw::TCP;
 /// RST alone, and RST with ACK.
 const RESET_FLAGS: [u8; 2] = [0x04, 0x14];
 
-/// Takes TCP out of the points that drop, and adds those that reset it. A connection needs both
+/// Exempts TCP at the hooks that drop, and adds hooks that reset it. A connection needs both
 /// directions, so segments are reset in both: otherwise one end would only time out.
 pub fn add_to(points: &mut Vec<HookPoint>, interface: &InterfaceDirection, stage: Stage) {
     for dropping in &mut *points {
@@ -58,11 +58,11 @@ fn addressed_to(address: &IpAddr) -> Vec<Expr> {
         IpAddr::V4(v4) => (IpFamily::V4, v4.octets().into()),
         IpAddr::V6(v6) => (IpFamily::V6, v6.octets().into()),
     };
-    let (source, length) = family.source_address();
+    let (offset, length) = family.destination_address();
     vec![
         Expr::LoadEtherType,
         Expr::Is(family.ether_type()),
-        Expr::LoadNetwork(source + length, length),
+        Expr::LoadNetwork(offset, length),
         Expr::Is(octets),
     ]
 }

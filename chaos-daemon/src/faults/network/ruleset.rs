@@ -337,16 +337,14 @@ impl Plan<'_> {
             return vec![transport];
         };
         let condition = |family: IpFamily| {
-            let address = match (family, direction) {
-                (IpFamily::V4, Direction::Ingress) => Expr::LoadNetwork(12, 4),
-                (IpFamily::V4, Direction::Egress) => Expr::LoadNetwork(16, 4),
-                (IpFamily::V6, Direction::Ingress) => Expr::LoadNetwork(8, 16),
-                (IpFamily::V6, Direction::Egress) => Expr::LoadNetwork(24, 16),
+            let (offset, length) = match direction {
+                Direction::Ingress => family.source_address(),
+                Direction::Egress => family.destination_address(),
             };
             let network = [
                 Expr::LoadEtherType,
                 Expr::Is(family.ether_type()),
-                address,
+                Expr::LoadNetwork(offset, length),
                 Expr::IsIn(set_name(&peer, family)),
             ];
             [&network[..], &transport].concat()

@@ -35,13 +35,18 @@ impl IpFamily {
         }
     }
 
-    /// Returns the offset and length of the source address in the IP header. The destination
-    /// address follows it.
+    /// Returns the offset and length of the source address in the IP header.
     pub fn source_address(self) -> (u32, u32) {
         match self {
             Self::V4 => (12, 4),
             Self::V6 => (8, 16),
         }
+    }
+
+    /// The destination address comes right after the source address.
+    pub fn destination_address(self) -> (u32, u32) {
+        let (source, length) = self.source_address();
+        (source + length, length)
     }
 
     /// Returns the `nft` program's number for this type of address, and the address's length.

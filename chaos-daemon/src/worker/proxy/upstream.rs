@@ -8,7 +8,6 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream};
 
 use crate::kernel::conntrack::Tuple;
-use crate::kernel::links::unspecified_address;
 use crate::kernel::sys;
 use crate::worker::Slot;
 use crate::worker::redirect::mirror_mark;
@@ -81,15 +80,12 @@ impl Dialer {
             }
         }
         let socket = open(route, self.slot.mark())?;
-        let source = if route.is_inbound {
-            unspecified_address(route.client.ip())
-        } else {
-            route.client.ip()
-        };
-        // The port is left to `connect`, which can use it again toward another server.
-        sys::defer_port_choice(&socket)?;
-        // This fails if the client has used an address that is not the pod's.
-        _ = socket.bind(SocketAddr::new(source, 0));
+        if !route.is_inbound {
+            // The port is left to `connect`, which can use it again toward another server.
+            sys::defer_port_choice(&socket)?;
+            // This fails if the client has used an address that is not the pod's.
+            _ = socket.bind(SocketAddr::new(route.client.ip(), 0));
+        }
         socket.connect(route.server).await
     }
 }
