@@ -19,10 +19,7 @@ pub fn reconcile(experiment: &Experiment, stop: Option<StopReason>, status: &mut
     let has_just_expired = stop == Some(StopReason::Expired) && !experiment.stored.expired;
     let is_out_of_force =
         !experiment.is_one_shot() && (experiment.paused || experiment.halt.is_some());
-    let was_awaited = status
-        .checks
-        .iter()
-        .any(|summary| summary.watched_until.is_some() && !summary.is_settled());
+    let was_awaited = status.checks.iter().any(checks::is_awaited);
     let (verdict, cause) = match stop {
         _ if has_just_expired && is_out_of_force && status.injected_at.is_some() => {
             (Verdict::Aborted, ENDED_IN_PAUSE.into())

@@ -57,7 +57,7 @@ pub fn weigh<'a>(
             if summary.is_settled() {
                 apply(&mut steps[index], role, &summary);
             } else {
-                let (fault_began, watch_ends) = match role {
+                let (probe_since, watch_ends) = match role {
                     CheckRole::Precondition => (last_probe_time(workflow, steps), None),
                     _ => (
                         judge.probe_since(&summary, now),
@@ -72,7 +72,7 @@ pub fn weigh<'a>(
                 unsettled.push(Unsettled {
                     key: (index, role),
                     check,
-                    probe_since: fault_began,
+                    probe_since,
                     wake_at,
                 });
             }

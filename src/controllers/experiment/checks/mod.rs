@@ -177,10 +177,13 @@ fn failure_by_health(
         })
 }
 
+/// Whether the check's window has ended, and it still has no result.
+pub fn is_awaited(summary: &CheckSummary) -> bool {
+    summary.watched_until.is_some() && !summary.is_settled()
+}
+
 /// Returns a check that an expired experiment must wait for, before it can have its verdict.
 pub fn awaited(experiment: &Experiment, status: &Status) -> Option<String> {
-    let is_awaited =
-        |summary: &CheckSummary| summary.watched_until.is_some() && !summary.is_settled();
     let is_undecided = |summary: &CheckSummary| summary.result == Some(Conclusion::Undecided);
     let index = status.checks.iter().position(is_awaited)?;
     let can_pass =
