@@ -1,6 +1,6 @@
 //! What each fault was, and what each check required and found.
 
-use faultline_api::check::{Check, CheckSummary, Conclusion};
+use faultline_api::check::{Check, CheckSummary, Conclusion, Point};
 use faultline_api::graph::{Graph, Purpose, Readiness, Step, StepAction};
 use faultline_api::kinds::Kind;
 use faultline_api::status_check;
@@ -179,20 +179,20 @@ fn scale(check: &Check) -> (&'static str, Option<f64>) {
     }
 }
 
+/// Returns the point's value, if it has one that can be plotted.
+pub fn value_of(point: &Point) -> Option<f64> {
+    point
+        .value
+        .parse()
+        .ok()
+        .filter(|value: &f64| value.is_finite())
+}
+
 impl CheckFinding {
     /// Returns the time and the value of each point that has a finite one.
     pub fn values(&self) -> impl Iterator<Item = (Time, f64)> {
         let points = self.summary.series.iter();
-        points.filter_map(|point| {
-            Some((
-                point.time,
-                point
-                    .value
-                    .parse()
-                    .ok()
-                    .filter(|value: &f64| value.is_finite())?,
-            ))
-        })
+        points.filter_map(|point| Some((point.time, value_of(point)?)))
     }
 
     /// Returns the lowest and the highest value to plot. They include zero and the threshold.

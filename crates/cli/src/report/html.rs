@@ -87,11 +87,7 @@ fn findings(report: &Report) -> Markup {
             table.findings {
                 tr { th { "Result" } th { "Check" } th { "Found" } }
                 @for check in &report.checks {
-                    tr {
-                        td data-state=(check.result) { (check.result) }
-                        td { (check.name) br; small { (check.requirement) } }
-                        td { (check.detail) }
-                    }
+                    (finding(&check.result, &check.name, &check.requirement, &check.detail))
                 }
             }
         }
@@ -100,13 +96,19 @@ fn findings(report: &Report) -> Markup {
             table.findings {
                 tr { th { "Verdict" } th { "Run" } th { "Cause" } }
                 @for run in &report.runs {
-                    tr {
-                        td data-state=(enum_name(run.verdict)) { (enum_name(run.verdict)) }
-                        td { (format_time(run.time)) br; small { (run.name) } }
-                        td { (run.cause) }
-                    }
+                    (finding(&enum_name(run.verdict), &format_time(run.time), &run.name, &run.cause))
                 }
             }
+        }
+    }
+}
+
+fn finding(state: &str, title: &str, subtitle: &str, detail: &str) -> Markup {
+    html! {
+        tr {
+            td data-state=(state) { (state) }
+            td { (title) br; small { (subtitle) } }
+            td { (detail) }
         }
     }
 }

@@ -3,7 +3,7 @@
 use faultline_api::values::Time;
 use maud::{Markup, html};
 
-use super::findings::CheckFinding;
+use super::findings::{CheckFinding, value_of};
 use super::timeline::Timeline;
 
 /// The plot's height in pixels, and the margin above and below its values. Its width is 100%.
@@ -34,9 +34,8 @@ pub fn render(check: &CheckFinding, timeline: &Timeline) -> Markup {
                 line.curve x1=(x(pair[0].0)) y1=(y(pair[0].1)) x2=(x(pair[1].0)) y2=(y(pair[1].1)) {}
             }
             @for point in &check.summary.series {
-                @let value = point.value.parse().ok().filter(|value: &f64| value.is_finite());
                 circle.failed[point.failed] cx=(x(point.time)) r=(if point.failed { 4 } else { 2 })
-                    cy=(value.map_or_else(|| (HEIGHT / 2.0).to_string(), y)) {
+                    cy=(value_of(point).map_or_else(|| (HEIGHT / 2.0).to_string(), y)) {
                     title {
                         @if point.failed { "failed " }
                         @if point.value.is_empty() { "with no value" } @else { (point.value) (check.unit) }
