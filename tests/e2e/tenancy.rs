@@ -5,7 +5,7 @@ mod team;
 
 use serde_json::{Value, json};
 
-use self::team::{apply, as_team, grant, grant_experimenter, grant_own_role, patch};
+use self::team::{apply, as_team, grant, grant_experimenter, grant_keys, grant_own_role, patch};
 use crate::checks::pod_is_ready;
 use crate::harness::{Namespace, PAUSE, assert_delays, eventually, merged, named};
 use crate::network::delay;
@@ -369,18 +369,6 @@ fn tls_takes_only_a_secret_of_the_same_namespace_that_the_author_may_read() {
         apply(&team, "Schedule", "x", &schedule),
         "ada may not read the Secret keys",
     );
-    team.kubectl(
-        &[
-            "create",
-            "role",
-            "keys",
-            "--verb=get",
-            "--resource=secrets",
-            "--resource-name=keys",
-        ],
-        "",
-    )
-    .unwrap();
-    grant(&team, &team, "--role=keys", ("get", "secrets/keys"));
+    grant_keys(&team);
     apply(&team, "HTTPChaos", "x", &spec(&team.name)).unwrap();
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::assert_denied;
-use super::team::{apply, grant, grant_experimenter};
+use super::team::{apply, grant_experimenter, grant_keys};
 use crate::harness::{Namespace, merged, named};
 
 #[test]
@@ -43,16 +43,7 @@ fn a_check_needs_the_right_to_read_its_secret_wherever_it_is_nested() {
             "ada may not read the Secret keys",
         );
     }
-    let role = [
-        "create",
-        "role",
-        "keys",
-        "--verb=get",
-        "--resource=secrets",
-        "--resource-name=keys",
-    ];
-    team.kubectl(&role, "").unwrap();
-    grant(&team, &team, "--role=keys", ("get", "secrets/keys"));
+    grant_keys(&team);
     for (kind, spec) in &objects {
         apply(&team, kind, "x", spec).unwrap();
     }

@@ -95,3 +95,17 @@ pub fn grant_own_role(team: &Namespace, resources: &str, resource_to_check: &str
     }));
     grant(team, team, "--role=own", ("create", resource_to_check));
 }
+
+/// Lets the team's user read its Secret `keys`, and no other.
+pub fn grant_keys(team: &Namespace) {
+    let role = [
+        "create",
+        "role",
+        "keys",
+        "--verb=get",
+        "--resource=secrets",
+        "--resource-name=keys",
+    ];
+    team.kubectl(&role, "").unwrap();
+    grant(team, team, "--role=keys", ("get", "secrets/keys"));
+}
