@@ -1,4 +1,5 @@
-//! Measures the network between two test pods or namespaces.
+//! Measures the network between two test pods or namespaces, and has stand-ins for the meshes and
+//! eBPF data planes that cannot be installed for the tests.
 //!
 //! Both ends run on one kernel and share its clock, so each direction is timed on its own.
 #![allow(
@@ -7,7 +8,10 @@
     clippy::cast_precision_loss
 )]
 
+pub mod ebpf;
+pub mod mesh;
 mod statistics;
+pub mod survey;
 mod tcp;
 mod udp;
 

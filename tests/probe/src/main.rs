@@ -5,12 +5,19 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use clap::Parser;
+use faultline_probe::survey;
 use nix::sys::signal::{SigSet, Signal};
 
 #[derive(Parser)]
 enum Command {
     /// Answers until SIGTERM
-    Serve,
+    Serve {
+        /// Answers HTTP too, under this name
+        #[arg(long)]
+        web: Option<String>,
+    },
+    /// Tries the list of `Route`s given as JSON
+    Survey { routes: String },
     /// Sends the `Stream` given as JSON
     Udp { to: String, stream: String },
     /// Sends for this many milliseconds
@@ -25,11 +32,16 @@ fn resolve(to: &str) -> io::Result<SocketAddr> {
 
 fn main() -> io::Result<()> {
     match Command::parse() {
-        Command::Serve => {
+        Command::Serve { web } => {
             let stop = SigSet::from(Signal::SIGTERM);
             stop.thread_block()?;
             faultline_probe::serve()?;
+            web.as_deref().map(survey::serve).transpose()?;
             stop.wait()?;
+        }
+        Command::Survey { routes } => {
+            let routes: Vec<_> = serde_json::from_str(&routes)?;
+            println!("{}", serde_json::to_string(&survey::run(&routes))?);
         }
         Command::Udp { to, stream } => {
             let echoes = faultline_probe::echoes(resolve(&to)?, serde_json::from_str(&stream)?)?;
