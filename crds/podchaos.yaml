@@ -791,6 +791,15 @@ spec:
                         selectorKey:
                           description: 'Which selector chose the pod: "." for spec.selector, or ".Target" for spec.target.'
                           type: string
+                        unmatched:
+                          description: The traffic of this pod that the fault was expected to match, and has not.
+                          items:
+                            enum:
+                            - Outgoing
+                            - Incoming
+                            - Either
+                            type: string
+                          type: array
                         via:
                           description: What delivers the fault to the target. It is absent if nothing has had to deliver it.
                           enum:
@@ -851,6 +860,15 @@ spec:
                         selectorKey:
                           description: 'Which selector chose the pods: "." for spec.selector, or ".Target" for spec.target.'
                           type: string
+                        unmatched:
+                          description: The traffic of these targets that the fault was expected to match, and has not.
+                          items:
+                            enum:
+                            - Outgoing
+                            - Incoming
+                            - Either
+                            type: string
+                          type: array
                         via:
                           description: What delivers the fault to these targets. It is absent if nothing has had to deliver it.
                           enum:

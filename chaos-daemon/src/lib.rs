@@ -22,7 +22,7 @@ use std::sync::Arc;
 use clap::Parser;
 use faultline_ledger::Ledger;
 use faultline_proto::{DAEMON_HTTP_PORT, DAEMON_PORT};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
 
 #[derive(Parser)]
@@ -58,10 +58,12 @@ pub fn run() -> anyhow::Result<()> {
     // Every fault holds several descriptors, so the limit on open files is raised.
     let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
+    // Before Linux 5.11, eBPF maps count as locked memory. Later kernels do not need this to work.
+    _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
 
     // This comes before listening, so that a daemon that answers has already cleaned up.
     let host = faults::Host::prepare(&options.network);
-    let features = host.network.features;
+    let kernel = host.network.kernel;
     let ledger = Arc::new(Mutex::new(Ledger::new(host, fastrand::u64(1..))));
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -69,7 +71,7 @@ pub fn run() -> anyhow::Result<()> {
         .block_on(async {
             let scraped = ledger.clone();
             faultline_telemetry::serve(DAEMON_HTTP_PORT, move || {
-                metrics::registry(&scraped.lock().totals(), features)
+                metrics::registry(&scraped.lock().totals(), kernel)
             })?;
             service::serve(
                 options.node,

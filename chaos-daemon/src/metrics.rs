@@ -10,12 +10,13 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::faults::network::features::{Feature, Features};
+use crate::faults::network::capability::{Capability, Kernel};
+use crate::faults::network::features::Feature;
 
 pub static SYNC_SECONDS: LazyLock<Histogram> =
     LazyLock::new(faultline_telemetry::seconds_histogram);
 
-pub fn registry(totals: &Totals, features: Features) -> Registry {
+pub fn registry(totals: &Totals, kernel: Kernel) -> Registry {
     let mut registry = Registry::default();
     for (name, help, value) in [
         (
@@ -45,20 +46,7 @@ pub fn registry(totals: &Totals, features: Features) -> Registry {
     ] {
         registry.register(name, help, ConstCounter::new(value));
     }
-    let kernel = Family::<[(&str, String); 2], Gauge>::default();
-    for feature in Feature::value_variants() {
-        kernel
-            .get_or_create(&[
-                ("feature", format!("{feature:?}")),
-                ("needs", feature.describe().into()),
-            ])
-            .set(features.has(*feature).into());
-    }
-    registry.register(
-        "faultline_daemon_kernel_feature",
-        "Whether it worked when the daemon tried it at its start",
-        kernel,
-    );
+    register_kernel(&mut registry, kernel);
     // This metric has the same name and labels as in Chaos Mesh.
     let labels = [
         ("grpc_type", "unary"),
@@ -76,4 +64,43 @@ pub fn registry(totals: &Totals, features: Features) -> Registry {
         SYNC_SECONDS.clone(),
     );
     registry
+}
+
+fn register_kernel(registry: &mut Registry, kernel: Kernel) {
+    let features = Family::<[(&str, String); 2], Gauge>::default();
+    for feature in Feature::value_variants() {
+        features
+            .get_or_create(&[
+                ("feature", format!("{feature:?}")),
+                ("needs", feature.describe().into()),
+            ])
+            .set(kernel.features.has(*feature).into());
+    }
+    registry.register(
+        "faultline_daemon_kernel_feature",
+        "Whether it worked when the daemon tried it at its start",
+        features,
+    );
+    let capabilities = Family::<[(&str, String); 3], Gauge>::default();
+    for capability in Capability::value_variants() {
+        let problem = kernel.require(*capability).err();
+        let is_there = problem.is_none();
+        capabilities
+            .get_or_create(&[
+                ("capability", format!("{capability:?}")),
+                ("essential", capability.is_essential().to_string()),
+                (
+                    "problem",
+                    problem
+                        .map(|problem| problem.to_string())
+                        .unwrap_or_default(),
+                ),
+            ])
+            .set(is_there.into());
+    }
+    registry.register(
+        "faultline_daemon_capability",
+        "Whether the kernel has all that this needs",
+        capabilities,
+    );
 }

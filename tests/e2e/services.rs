@@ -77,7 +77,8 @@ fn traffic_to_a_target_is_hit_once_by_pod_ip_cluster_ip_or_headless_name() {
     for route in &routes {
         assert_delays(&client.ping(route), 60, 60);
     }
-    assert!(!warnings(&chaos.status()).contains("Service"));
+    // The warnings that nothing has matched go with the next counts.
+    chaos.wait("to have no warning", |status| status["warnings"].is_null());
     chaos.remove();
 
     namespace.inject(

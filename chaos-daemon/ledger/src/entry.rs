@@ -286,5 +286,7 @@ fn sum(one: Counts, other: Counts) -> Counts {
             .saturating_add(other.overflowed_packets),
         injections: one.injections.saturating_add(other.injections),
         escaping_connections: other.escaping_connections,
+        has_matched_outgoing: one.has_matched_outgoing || other.has_matched_outgoing,
+        has_matched_incoming: one.has_matched_incoming || other.has_matched_incoming,
     }
 }

@@ -7,12 +7,16 @@ use faultline_ledger::{ActiveFault, DesiredFault, Error};
 use faultline_proto::Counts;
 use faultline_proto::definition::Effect;
 
+use super::data_plane::{DataPlane, Mesh};
 use super::error::KernelContext;
-use super::pod_network::PodNetwork;
+use super::network::capability::{Capability, Kernel};
+use super::pod_network::{IPVLAN_L3S, PodNetwork};
 use super::proxy_share::ProxyShare;
 use crate::clock;
+use crate::kernel::links;
 use crate::kernel::nft::{self, Family};
 use crate::kernel::processes::{Process, Processes};
+use crate::worker::capture::{Backends, Capture};
 use crate::worker::{ProxyMemory, Slot, Worker, WorkerReport, WorkerRequest};
 
 /// A worker answers its last request within 1.5 s. One that has not by this time is killed.
@@ -31,7 +35,9 @@ enum WorkerState {
 
 pub struct Fault {
     sandbox: Process,
-    /// The effect and the deadline that the worker was last sent.
+    data_plane: DataPlane,
+    misses_incoming: bool,
+    /// The effect, the capture and the deadline that the worker was last sent.
     request: WorkerRequest,
     report: WorkerReport,
     share: ProxyShare,
@@ -75,24 +81,31 @@ pub fn clean_up(pod: &mut PodNetwork) -> io::Result<()> {
 }
 
 pub fn inject(
-    owns_table: bool,
+    kernel: Kernel,
     mut share: ProxyShare,
     processes: &Processes,
     desired: &DesiredFault,
 ) -> Result<Fault, Error> {
+    kernel.require(Capability::Proxies)?;
     let sandbox = processes
         .sandbox(desired.pod_uid)
         .ok_or(Error::PodNotRunning)?
         .clone();
     let mut pod = PodNetwork::of(&sandbox)?;
     let slot = Slot::next_free(&taken_slots(&mut pod).context("list the pod's nftables tables")?)?;
+    let links = links::list(&mut pod.route).context("list the pod's interfaces")?;
+    let misses_incoming =
+        matches!(desired.effect, Effect::Http(_)) && links.iter().any(|link| link.is_ipvlan_l3s);
+    let mut data_plane = DataPlane::default();
+    let capture = capture(desired, &mut data_plane, &pod, &sandbox)?;
     let guard = SlotGuard {
         pod,
         slot: Some(slot),
     };
     let request = WorkerRequest {
         slot: slot.0.into(),
-        owns_table,
+        owns_table: kernel.require(Capability::EndWithDaemon).is_ok(),
+        capture: Some(capture),
         memory_limits: Some(share.limits(ProxyMemory::default())),
         ..WorkerRequest::new(Some(desired.effect), desired.until)
     };
@@ -106,6 +119,8 @@ pub fn inject(
     )?;
     Ok(Fault {
         sandbox,
+        data_plane,
+        misses_incoming,
         request,
         report: worker.receive()?,
         share,
@@ -115,6 +130,33 @@ pub fn inject(
     })
 }
 
+fn capture(
+    desired: &DesiredFault,
+    data_plane: &mut DataPlane,
+    pod: &PodNetwork,
+    sandbox: &Process,
+) -> Result<Capture, Error> {
+    let mut capture = Capture::default();
+    let Effect::Http(fault) = desired.effect else {
+        return Ok(capture);
+    };
+    match data_plane.mesh(pod) {
+        Some(Mesh::Sidecar { uid }) => capture.mesh_user = uid,
+        Some(Mesh::Ambient { mark }) => capture.mesh_mark = mark,
+        None if !fault.service_backends.is_empty() && data_plane.balances_at_socket(sandbox) => {
+            for backends in &fault.service_backends {
+                let set = desired.sets.get(&backends.address_set);
+                capture.backends.push(Backends {
+                    port: backends.port,
+                    networks: set.ok_or(Error::Malformed("address set"))?.networks.clone(),
+                });
+            }
+        }
+        None => {}
+    }
+    Ok(capture)
+}
+
 impl ActiveFault for Fault {
     fn converge(&mut self, desired: &DesiredFault) -> Result<(), Error> {
         self.guard
@@ -122,7 +164,14 @@ impl ActiveFault for Fault {
             .check_sandbox(&mut self.sandbox, desired.pod_uid)?;
         let edited: Option<&Effect> =
             Some(desired.effect).filter(|effect| self.request.effect() != Some(effect));
+        let capture = capture(
+            desired,
+            &mut self.data_plane,
+            &self.guard.pod,
+            &self.sandbox,
+        )?;
         let request = WorkerRequest {
+            capture: Some(capture).filter(|capture| self.request.capture.as_ref() != Some(capture)),
             memory_limits: Some(self.share.limits(self.report.memory.unwrap_or_default())),
             ..WorkerRequest::new(edited, desired.until)
         };
@@ -131,6 +180,7 @@ impl ActiveFault for Fault {
             .call(&request)
             .inspect_err(|_| self.state = WorkerState::Done)?;
         self.request.until = request.until;
+        self.request.capture = request.capture.or(self.request.capture.take());
         self.request.definition = request.definition.or(self.request.definition.take());
         Ok(())
     }
@@ -144,7 +194,9 @@ impl ActiveFault for Fault {
     }
 
     fn caveat(&self) -> String {
-        self.report.caveat.clone()
+        let own = self.misses_incoming.then_some(IPVLAN_L3S);
+        let lines: Vec<&str> = self.report.caveat.lines().chain(own).collect();
+        lines.join("\n")
     }
 
     fn drain(&mut self, wait: Duration) -> bool {

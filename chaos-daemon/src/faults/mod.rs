@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod container_kill;
+mod data_plane;
 mod disk_share;
 mod error;
 mod interception;
@@ -84,7 +85,7 @@ impl Batch for HostBatch<'_> {
                 desired,
             )?))),
             Effect::Dns(_) | Effect::Http(_) => Ok(Some(Box::new(interception::inject(
-                self.host.network.has_owned_tables(),
+                self.host.network.kernel,
                 self.host.proxies.take(tenant)?,
                 processes,
                 desired,

@@ -15,12 +15,15 @@ use crate::kernel::nft::IpFamily;
 use crate::kernel::processes::{Process, Processes};
 
 /// Under Istio's ambient mode, the node gives the kubelet's probes these source addresses.
-const AMBIENT_PROBES: [IpAddr; 2] = [
+pub const AMBIENT_PROBES: [IpAddr; 2] = [
     IpAddr::V4(Ipv4Addr::new(169, 254, 7, 127)),
     IpAddr::V6(Ipv6Addr::new(
         0xfd16, 0x9254, 0x7127, 0x1337, 0xffff, 0xffff, 0xffff, 0xffff,
     )),
 ];
+
+pub const IPVLAN_L3S: &str =
+    "a pod's interface is an ipvlan in L3S mode, whose incoming traffic skips the fault";
 
 pub struct PodNetwork {
     pub netns: Netns,
@@ -64,6 +67,11 @@ impl PodNetwork {
             None => {}
         }
         Ok(())
+    }
+
+    pub fn open_diagnostics(&self) -> io::Result<Socket> {
+        self.netns
+            .open(|| Socket::open(SockProtocol::NetlinkSockDiag))
     }
 
     pub fn enter(netns: Netns) -> io::Result<Self> {

@@ -1,9 +1,10 @@
-//! Moves this process into another process's cgroups, on v1 or v2 and with any cgroup driver.
+//! Finds another process's cgroups and joins them, on v1 or v2 and with any cgroup driver.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use faultline_bpf::Attachment;
 use nix::sched::{CloneFlags, setns};
 
 /// Cgroups are reached through the node's root, since the daemon's container may see only its own
@@ -14,6 +15,7 @@ const NODE_ROOT: &str = "/proc/1/root";
 pub struct Cgroups(Vec<PathBuf>);
 
 impl Cgroups {
+    /// This moves the calling thread into the node's cgroup namespace.
     pub fn of(pid: i32) -> io::Result<Self> {
         // The paths in `/proc/PID/cgroup` are relative to the reader's cgroup namespace.
         setns(
@@ -41,6 +43,17 @@ impl Cgroups {
         self.0
             .iter()
             .try_for_each(|folder| fs::write(folder.join("cgroup.procs"), "0"))
+    }
+
+    /// Whether an eBPF program sees each `connect` in these cgroups, and so may change its address.
+    pub fn has_connect_programs(&self) -> bool {
+        let mut folders = self.0.iter().filter_map(|folder| File::open(folder).ok());
+        // The query fails for a folder of cgroup v1, which has no programs.
+        folders.any(|folder| {
+            [Attachment::CgroupConnect4, Attachment::CgroupConnect6]
+                .into_iter()
+                .any(|attachment| faultline_bpf::has_programs(&folder, attachment).unwrap_or(false))
+        })
     }
 
     /// Returns the lowest memory limit on these cgroups or their ancestors, in bytes.

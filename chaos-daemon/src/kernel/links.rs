@@ -10,17 +10,28 @@ use netlink_bindings::traits::Pusher;
 use nix::libc;
 use nix::net::if_::InterfaceFlags;
 
-use super::netlink::{Socket, put_attribute};
+use super::netlink::{Socket, find_attribute, put_attribute};
+
+/// The loopback link has this index in every namespace.
+pub const LOOPBACK: i32 = 1;
+const INFO_KIND: u16 = 1;
+const INFO_DATA: u16 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(
+    clippy::struct_excessive_bools,
+    reason = "each is an independent fact about the link"
+)]
 pub struct Link {
     pub index: i32,
     pub name: CString,
     pub up: bool,
     pub loopback: bool,
     pub ethernet: bool,
-    pub mac: Vec<u8>,
+    /// Whether this is an ipvlan link in L3S mode, whose packets skip the pod's first hooks.
+    pub is_ipvlan_l3s: bool,
     pub mtu: u32,
+    pub queue_length: u32,
     /// The link's addresses of global scope.
     pub addresses: Vec<IpAddr>,
     pub dropped: u64,
@@ -46,8 +57,9 @@ pub fn list(route: &mut Socket) -> io::Result<Vec<Link>> {
                 up: flags.contains(InterfaceFlags::IFF_UP),
                 loopback: flags.contains(InterfaceFlags::IFF_LOOPBACK),
                 ethernet: header.ifi_type == libc::ARPHRD_ETHER,
-                mac: attributes.get_address().unwrap_or_default().to_vec(),
+                is_ipvlan_l3s: is_ipvlan_l3s(attributes.get_buf()),
                 mtu: attributes.get_mtu().ok()?,
+                queue_length: attributes.get_txqlen().unwrap_or_default(),
                 addresses: addresses
                     .iter()
                     .filter(|(index, _)| *index == header.ifi_index)
@@ -57,6 +69,14 @@ pub fn list(route: &mut Socket) -> io::Result<Vec<Link>> {
             })
         },
     )
+}
+
+fn is_ipvlan_l3s(attributes: &[u8]) -> bool {
+    const MODE: u16 = 1;
+    const L3S: u16 = 2;
+    find_attribute(attributes, &[libc::IFLA_LINKINFO, INFO_KIND]) == Some(b"ipvlan\0")
+        && find_attribute(attributes, &[libc::IFLA_LINKINFO, INFO_DATA, MODE])
+            == Some(&L3S.to_ne_bytes())
 }
 
 pub fn index_of(route: &mut Socket, name: &CStr) -> io::Result<i32> {
@@ -70,7 +90,6 @@ pub fn index_of(route: &mut Socket, name: &CStr) -> io::Result<i32> {
 }
 
 pub fn create_veth(route: &mut Socket, name: &CStr, peer: &CStr) -> io::Result<()> {
-    const INFO_DATA: u16 = 2;
     const VETH_PEER: u16 = 1;
     let mut peer_link = Ifinfomsg::new().as_slice().to_vec();
     put_attribute(&mut peer_link, libc::IFLA_IFNAME, peer.to_bytes_with_nul());
@@ -115,6 +134,15 @@ pub fn bring_up_silent(
         .push_address(mac)
         .push_mtu(mtu)
         .push_txqlen(queue_length);
+    route.call(&request)
+}
+
+pub fn set_queue_length(route: &mut Socket, index: i32, length: u32) -> io::Result<()> {
+    let mut request = rt_link::Request::new().op_setlink_do(&Ifinfomsg {
+        ifi_index: index,
+        ..Ifinfomsg::new()
+    });
+    request.encode().push_txqlen(length);
     route.call(&request)
 }
 

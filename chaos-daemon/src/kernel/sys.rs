@@ -1,4 +1,5 @@
-//! The system calls that nix does not wrap safely. All of the daemon's unsafe code is here.
+//! The system calls that nix does not wrap safely. The daemon's only other unsafe code is in
+//! `faultline-bpf`.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;

@@ -14,6 +14,7 @@ use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
 use prost::Message;
 
+use super::capture::Capture;
 use crate::clock;
 
 /// How long after its deadline a worker may take to end by itself.
@@ -43,6 +44,9 @@ pub struct WorkerRequest {
     /// The size of each disk worker's file.
     #[prost(uint64, tag = "8")]
     pub file_bytes: u64,
+    /// This is left out while it is unchanged.
+    #[prost(message, optional, tag = "9")]
+    pub capture: Option<Capture>,
 }
 
 impl WorkerRequest {

@@ -4,6 +4,7 @@
 //! if it cannot exit by itself. Its standard input is the control socket. Its standard output is a
 //! descriptor of its target: a container's main process, or a pod's network namespace.
 
+pub mod capture;
 mod control;
 mod dns;
 #[cfg(any(test, fuzzing))]

@@ -1,8 +1,12 @@
 //! The nftables table that sends one port's traffic to a proxy, while its live set has elements.
 //!
 //! The proxies on one pod form a chain, in the order of their slots. Each marks its own packets,
-//! and only later slots take those. Other NAT in the pod, such as a service mesh's, comes before
-//! the first proxy and never sees the packets that proxies send.
+//! and only later slots take those. Other NAT in the pod comes before the first proxy, and never
+//! sees the packets that proxies send.
+//!
+//! A service mesh that the daemon has recognised is the exception. It encrypts what leaves the pod,
+//! and sends it to another address and port. So the proxies take such connections before the mesh,
+//! and the mesh then takes theirs.
 //!
 //! TCP is redirected by NAT. A proxy reaches a server in the same pod over a *mirrored* connection:
 //! it connects to the client's address and port, and NAT turns that destination into the source.
@@ -13,7 +17,12 @@
 
 use std::ffi::CStr;
 
+use super::capture::Capture;
 use super::slot::Slot;
+use crate::kernel::links::LOOPBACK;
+use crate::kernel::nft::conditions::{
+    OPENING_FLAGS, has_tcp_flags, is_not_link, marked, stays_in_pod,
+};
 use crate::kernel::nft::{Chain, Expr, Family, Hook, IpFamily, LIVE_SET, Table};
 use crate::kernel::raw::{TCP, UDP};
 
@@ -21,10 +30,6 @@ use crate::kernel::raw::{TCP, UDP};
 /// programs' NAT at -100.
 const BEFORE_OTHER_NAT: i32 = -190;
 const AFTER_OTHER_NAT: i32 = -90;
-/// The TCP flags of a first segment: SYN alone, or SYN with ECN's two flags. Redirecting a later
-/// segment would reset its connection.
-const OPENING_FLAGS: [u8; 2] = [0x02, 0xc2];
-const LOOPBACK: i32 = 1;
 
 type Rule = Vec<Expr>;
 
@@ -45,16 +50,13 @@ pub struct Redirect {
     pub owned: bool,
     /// Whether rules may read connection tracking, as mirrored connections and the counter do.
     pub reads_conntrack: bool,
+    pub capture: Capture,
 }
 
 /// The mark on a proxy's mirrored connections. It holds the server's port, which they do not show.
 pub fn mirror_mark(slot: Slot, port: u16) -> [u8; 4] {
     let [high, low] = port.to_be_bytes();
     [0xf2, high, low, slot.0]
-}
-
-fn marked(first: [u8; 4], last: [u8; 4]) -> Rule {
-    vec![Expr::LoadMark, Expr::IsWithin(first.into(), last.into())]
 }
 
 fn skip(test: Rule) -> Rule {
@@ -72,6 +74,18 @@ fn of_kind(listener: Listener) -> Rule {
         Expr::LoadProtocol,
         Expr::Is(vec![listener.protocol]),
     ]
+}
+
+fn to_port(listener: Listener, port: u16) -> Rule {
+    let has_port = vec![Expr::LoadTransport(2, 2), Expr::Is(port_bytes(port))];
+    [of_kind(listener), has_port].concat()
+}
+
+/// The rules that send the first segments of this traffic to the listener. Redirecting a later
+/// segment would reset its connection.
+fn openings(listener: Listener, traffic: &[Expr], action: Expr) -> [Rule; 2] {
+    let action = [Expr::Load(port_bytes(listener.port)), action];
+    OPENING_FLAGS.map(|flags| [traffic, &has_tcp_flags(flags), &action].concat())
 }
 
 /// Sends a mirrored connection to this port at its own source address, which is the server's.
@@ -100,6 +114,7 @@ impl Redirect {
         let after = AFTER_OTHER_NAT + slot;
         let chains = [
             chain(c"chained", Hook::NatOutput, before, self.chained()),
+            chain(c"before-mesh", Hook::NatOutput, before, self.before_mesh()),
             chain(c"onward", Hook::NatOutput, after_proxies, self.onward()),
             chain(c"source", Hook::NatPostrouting, before, self.source()),
             chain(c"out", Hook::NatOutput, after, self.outgoing()),
@@ -110,7 +125,7 @@ impl Redirect {
             family: Family::Inet,
             name: self.slot.table(),
             owned: self.owned,
-            sets: Vec::new(),
+            sets: self.capture.sets().map(|(_, set)| set).collect(),
             chains: chains.into_iter().flatten().collect(),
         }
     }
@@ -130,17 +145,35 @@ impl Redirect {
         self.guarded(direct.chain(mirrored))
     }
 
+    /// Takes the application's connections out of the pod before a mesh does.
+    fn before_mesh(&self) -> Vec<Rule> {
+        let Some(is_from_mesh) = self.capture.is_from_mesh() else {
+            return Vec::new();
+        };
+        let mirrored = marked(
+            mirror_mark(Slot::FIRST, 0),
+            mirror_mark(Slot::LAST, u16::MAX),
+        );
+        let spared = [is_from_mesh, stays_in_pod(), mirrored].map(skip);
+        self.guarded(spared.into_iter().chain(self.local_redirects()))
+    }
+
     /// Sends the proxy's own flows to the server, if no later proxy has taken them.
     fn onward(&self) -> Vec<Rule> {
         // Translating a port to itself fixes the flow's NAT, so that a service mesh does not
-        // redirect the flow back to itself.
+        // redirect the flow back to itself. A known mesh must take the flows that leave the pod.
+        let scope = self
+            .capture
+            .is_from_mesh()
+            .map(|_| stays_in_pod())
+            .unwrap_or_default();
         let direct = self.listeners.iter().map(|&listener| {
             let pin = vec![
                 Expr::Load(port_bytes(self.port)),
                 Expr::TranslatePort(listener.family),
             ];
             let ours = marked(self.slot.mark(), self.slot.mark());
-            [ours, self.traffic(listener), pin].concat()
+            [ours, scope.clone(), self.traffic(listener), pin].concat()
         });
         let mirrored = self.mirroring().map(|listener| {
             let turn = turn_back(listener.family, self.port);
@@ -165,12 +198,21 @@ impl Redirect {
     }
 
     fn outgoing(&self) -> Vec<Rule> {
-        self.guarded(self.local_redirects())
+        // What a known mesh sends out of the pod has passed the proxy already.
+        let leaves = is_not_link(Expr::LoadOutputLink, LOOPBACK);
+        let relayed = self
+            .capture
+            .is_from_mesh()
+            .map(|is_from_mesh| skip([is_from_mesh, leaves].concat()));
+        self.guarded(relayed.into_iter().chain(self.local_redirects()))
     }
 
     fn incoming(&self) -> Vec<Rule> {
         let listeners = self.of_protocol(TCP).filter(|_| self.inbound);
-        self.guarded(listeners.flat_map(|listener| self.openings(listener, &[], Expr::Redirect)))
+        self.guarded(
+            listeners
+                .flat_map(|listener| openings(listener, &self.traffic(listener), Expr::Redirect)),
+        )
     }
 
     /// Hands a datagram to the listener as if it came from the server, from the client's port.
@@ -215,24 +257,26 @@ impl Redirect {
     /// The rules that redirect connections which start in the pod.
     fn local_redirects(&self) -> impl Iterator<Item = Rule> {
         self.of_protocol(TCP).flat_map(|listener| {
-            // A connection to the pod itself keeps its address. Its source may be another host's,
-            // as behind Istio's ztunnel, and a reply to that from 127.0.0.1 would have no route.
-            let stays = [
-                Expr::LoadOutputLink,
-                Expr::Is(LOOPBACK.to_ne_bytes().into()),
-            ];
-            let to_self = self.openings(listener, &stays, Expr::TranslatePort(listener.family));
-            to_self
-                .into_iter()
-                .chain(self.openings(listener, &[], Expr::Redirect))
-        })
-    }
-
-    fn openings(&self, listener: Listener, test: &[Expr], action: Expr) -> [Rule; 2] {
-        let action = [Expr::Load(port_bytes(listener.port)), action];
-        OPENING_FLAGS.map(|flags| {
-            let opens = [Expr::LoadTransport(13, 1), Expr::Is(vec![flags])];
-            [&self.traffic(listener), &opens[..], test, &action].concat()
+            let sets = self
+                .capture
+                .sets()
+                .filter(move |(_, set)| set.family == listener.family);
+            let to_backends = sets.map(move |(port, set)| {
+                let (offset, length) = listener.family.destination_address();
+                let in_set = vec![Expr::LoadNetwork(offset, length), Expr::IsIn(set.name)];
+                [to_port(listener, port), in_set].concat()
+            });
+            to_backends
+                .chain([self.traffic(listener)])
+                .flat_map(move |traffic| {
+                    // A connection to the pod itself keeps its address. Its source may be another
+                    // host's, as behind Istio's ztunnel, and a reply to that from 127.0.0.1 would have
+                    // no route.
+                    let to_self = [traffic.clone(), stays_in_pod()].concat();
+                    openings(listener, &to_self, Expr::TranslatePort(listener.family))
+                        .into_iter()
+                        .chain(openings(listener, &traffic, Expr::Redirect))
+                })
         })
     }
 
@@ -264,7 +308,6 @@ impl Redirect {
     }
 
     fn traffic(&self, listener: Listener) -> Rule {
-        let to_port = vec![Expr::LoadTransport(2, 2), Expr::Is(port_bytes(self.port))];
-        [of_kind(listener), to_port].concat()
+        to_port(listener, self.port)
     }
 }

@@ -24,11 +24,8 @@ fn assert_within_a_tenth(found: f64, wanted: f64, context: impl std::fmt::Debug)
 
 /// Pairs each direction with a different IP family. Tests alternate `first_family`, so that
 /// together they cover every combination.
-fn cases(
-    directions: Vec<Direction>,
-    first_family: usize,
-) -> impl Iterator<Item = (Direction, &'static str)> {
-    directions
+fn cases(first_family: usize) -> impl Iterator<Item = (Direction, &'static str)> {
+    DIRECTIONS
         .into_iter()
         .zip(PEER.into_iter().cycle().skip(first_family))
 }
@@ -44,7 +41,7 @@ fn one_way_ms(direction: Direction, echo: &Echo) -> f64 {
 #[test]
 fn delay_is_exact() {
     let rig = Rig::new();
-    for direction in shaped_directions() {
+    for direction in DIRECTIONS {
         rig.inject(on_all(direction, delay(50)));
         for peer in PEER {
             rig.assert_delay(peer, direction, 50);
@@ -60,7 +57,7 @@ fn jitter_has_the_spread_asked() {
         jitter: 100_000_000,
         ..Delay::default()
     });
-    for (direction, peer) in cases(shaped_directions(), 0) {
+    for (direction, peer) in cases(0) {
         rig.inject(on_all(
             direction,
             Impairment {
@@ -93,7 +90,7 @@ fn reorder_lets_the_share_asked_overtake() {
         reorder_gap: 1,
         ..Delay::default()
     });
-    for (direction, peer) in cases(shaped_directions(), 1) {
+    for (direction, peer) in cases(1) {
         rig.inject(on_all(
             direction,
             Impairment {
@@ -114,7 +111,7 @@ fn reorder_lets_the_share_asked_overtake() {
 #[test]
 fn loss_drops_the_share_asked_with_no_error_to_the_sender() {
     let rig = Rig::new();
-    for (direction, peer) in cases(vec![Direction::Out, Direction::In], 0) {
+    for (direction, peer) in cases(0) {
         rig.inject(on_all(direction, loss(RATE)));
         let echoes = rig.send(peer, burst(SAMPLE));
         assert_within_a_tenth(echoes.loss(), RATE, direction);
@@ -149,7 +146,7 @@ fn correlated_loss_comes_in_bursts_at_the_rate_asked() {
 #[test]
 fn duplicate_repeats_the_share_asked() {
     let rig = Rig::new();
-    for (direction, peer) in cases(shaped_directions(), 1) {
+    for (direction, peer) in cases(1) {
         rig.inject(on_all(
             direction,
             Impairment {
@@ -171,7 +168,7 @@ fn corrupt_damages_the_share_asked_and_no_application_sees_it() {
         ..Impairment::default()
     };
     rig.pod.inside(|| faultline_probe::serve().unwrap());
-    for (direction, peer) in cases(shaped_directions(), 0) {
+    for (direction, peer) in cases(0) {
         rig.inject(on_all(direction, corrupt(RATE)));
         // The packets are large, since netem may also flip a header bit that nothing checks.
         let echoes = rig.send(
@@ -231,7 +228,7 @@ fn rate_and_bandwidth_hold_the_speed_asked() {
             bucket(BYTES_PER_SECOND, 10_000),
         ),
     ] {
-        for (direction, peer) in cases(shaped_directions(), 1) {
+        for (direction, peer) in cases(1) {
             rig.inject(on_all(direction, impairment));
             let replies = rig
                 .send(

@@ -5,6 +5,7 @@
 
 mod access;
 mod actions;
+mod hidden_ports;
 mod matching;
 mod meshes;
 mod proxies;

@@ -5,7 +5,6 @@ use std::thread;
 use std::time::Duration;
 
 use faultline_probe::Stream;
-use faultline_proto::fault_report::State;
 use faultline_proto::rule::Peer;
 use faultline_proto::{NetworkFault, PortRange, Rule};
 use ipnet::IpNet;
@@ -43,7 +42,7 @@ fn only_the_peers_named_are_hit_among_thousands() {
         peer: Some(Peer::AddressSet(rig.daemon.add_set(many.chain(ours)))),
         ..Rule::default()
     };
-    for direction in [Direction::Out, Direction::In] {
+    for direction in DIRECTIONS {
         rig.inject(on(direction, vec![rule.clone()], loss(1.0)));
         for (peer, bystander) in std::iter::zip(PEER, BYSTANDER) {
             // Replies come from the peer's first address unless the route says otherwise.
@@ -71,7 +70,7 @@ fn ports_protocols_and_exceptions_narrow_a_fault() {
         peer_ports: Some(PortRange { first, last }),
         ..Rule::default()
     };
-    for direction in [Direction::Out, Direction::In] {
+    for direction in DIRECTIONS {
         for rules in [
             vec![port(17, 6990, 7000), port(6, 7001, 7001)],
             vec![
@@ -97,7 +96,7 @@ fn a_fault_covers_every_interface_unless_it_names_one() {
     rig.pod.join(&rig.peer, "net1", 8);
     // This MTU is above what a TAP accepts, as on some desktop clusters.
     rig.pod.run("ip link set net1 mtu 65535");
-    for direction in shaped_directions() {
+    for direction in DIRECTIONS {
         for (device, first, second) in [("net1", 0, 30), ("", 30, 30), ("ens5", 30, 0)] {
             rig.inject(on(
                 direction,
@@ -117,23 +116,12 @@ fn a_fault_covers_every_interface_unless_it_names_one() {
 fn delays_add_on_overlapping_peers_and_end_in_any_order() {
     let mut rig = Rig::new();
     let only_v4 = with_peers(&mut rig, &["10.9.0.0/24"]);
-    for direction in shaped_directions() {
+    for direction in DIRECTIONS {
         let mut faults = [
             Some(on(direction, vec![only_v4.clone()], delay(20))),
             Some(on_all(direction, delay(30))),
             Some(on_all(direction, delay(40))),
         ];
-        if lacks("netdev-tables") {
-            let reports = rig.try_inject(&faults);
-            assert_eq!(
-                (reports[0].state(), reports[1].state()),
-                (State::Held, State::Failed)
-            );
-            assert!(reports[1].message.starts_with(
-                "cannot add to another experiment's shaping: the kernel lacks netdev tables"
-            ));
-            continue;
-        }
         for (ended, v4, v6) in [
             (None, 90, 70),
             (Some(1), 60, 40),
@@ -151,7 +139,7 @@ fn delays_add_on_overlapping_peers_and_end_in_any_order() {
 #[test]
 fn losses_compound_and_apply_once_on_either_side_of_a_delay() {
     let rig = Rig::new();
-    for direction in shaped_directions() {
+    for direction in DIRECTIONS {
         rig.inject_all(
             &[loss(0.2), delay(30), loss(0.25)]
                 .map(|impairment| Some(on_all(direction, impairment))),
@@ -168,26 +156,62 @@ fn losses_compound_and_apply_once_on_either_side_of_a_delay() {
 }
 
 #[test]
-fn one_fault_shapes_both_ways_or_says_what_the_kernel_lacks() {
+fn one_fault_shapes_both_ways() {
     let rig = Rig::new();
-    let before = rig.pod.state();
-    let reports = rig.try_inject(&[Some(NetworkFault {
+    rig.inject(NetworkFault {
         ingress: vec![Rule::default()],
         ..on_all(Direction::Out, delay(30))
-    })]);
-    if lacks("netdev-tables") {
-        assert!(
-            reports[0]
-                .message
-                .starts_with("cannot shape incoming packets: the kernel lacks netdev tables"),
-            "{reports:?}"
-        );
-        assert_eq!(rig.pod.state(), before, "part of it was applied");
-    } else {
-        for peer in PEER {
-            rig.assert_delays(peer, 30, 30);
-        }
+    });
+    for peer in PEER {
+        rig.assert_delays(peer, 30, 30);
     }
+}
+
+#[test]
+fn the_first_and_the_last_of_thousands_of_rules_both_match() {
+    let mut rig = Rig::new();
+    let to_peer = with_peers(&mut rig, &["10.9.0.2/32", "fd09::2/128"]);
+    let rule = |port| Rule {
+        protocol: 17,
+        peer_ports: Some(PortRange {
+            first: port,
+            last: port,
+        }),
+        ..to_peer.clone()
+    };
+    let ports = [7000].into_iter().chain(1..1000).chain([7001]);
+    rig.inject(on(Direction::Out, ports.map(rule).collect(), loss(1.0)));
+    for (peer, bystander) in std::iter::zip(PEER, BYSTANDER) {
+        assert!(rig.ping(peer).replies.is_empty());
+        assert!(rig.ping(&peer.replace("7000", "7001")).replies.is_empty());
+        assert!(!rig.ping(bystander).replies.is_empty());
+    }
+}
+
+#[test]
+fn a_port_is_found_in_a_first_fragment_only() {
+    let rig = Rig::new();
+    let rule = Rule {
+        protocol: 17,
+        peer_ports: Some(PortRange {
+            first: 9000,
+            last: 9000,
+        }),
+        ..Rule::default()
+    };
+    rig.inject(on(Direction::Out, vec![rule], loss(1.0)));
+    let [named, other] = [9000, 9001].map(|port| rig.peer.bind_udp(&format!("[::]:{port}")));
+    // Each pair of bytes reads as the named port, so a later fragment must not pass for a header.
+    let payload = 9000_u16.to_be_bytes().repeat(2000);
+    for family in 0..2 {
+        let sender = rig.pod.bind_udp("[::]:0");
+        for port in [9000, 9001] {
+            sender.send_to(&payload, proxy::peer(family, port)).unwrap();
+        }
+        assert_eq!(other.recv(&mut [0; 4096]).unwrap(), payload.len());
+    }
+    named.set_nonblocking(true).unwrap();
+    assert!(named.recv(&mut [0; 4096]).is_err());
 }
 
 #[test]
@@ -231,5 +255,49 @@ fn the_count_is_of_the_packets_matched() {
             rig.try_inject(&[])[0].counts.unwrap().matched_packets,
             u64::from(sent[0])
         );
+    }
+}
+
+#[test]
+fn each_direction_tells_whether_it_has_matched() {
+    let mut rig = Rig::new();
+    let [peer, nobody] =
+        ["10.9.0.2/32", "192.0.2.1/32"].map(|network| with_peers(&mut rig, &[network]));
+    for (outgoing, incoming) in [(true, false), (false, true)] {
+        let rules = |matches| vec![if matches { &peer } else { &nobody }.clone()];
+        rig.inject(NetworkFault {
+            ingress: rules(incoming),
+            ..on(Direction::Out, rules(outgoing), delay(1))
+        });
+        rig.ping(PEER[0]);
+        let counts = rig.try_inject(&[])[0].counts.unwrap();
+        assert_eq!(
+            (counts.has_matched_outgoing, counts.has_matched_incoming),
+            (outgoing, incoming)
+        );
+    }
+}
+
+#[test]
+fn a_pods_own_tc_filter_hides_nothing_or_is_named() {
+    let rig = Rig::new();
+    rig.pod.run("tc qdisc add dev ens5 clsact");
+    let uses_filters = lacks("netdev-tables") || lacks("egress-hook");
+    for (priority, words) in [(1, "skip the fault"), (3, "at priority 3"), (40, "")] {
+        let filter = format!("dev ens5 egress prio {priority}");
+        rig.pod.run(&format!(
+            "tc filter add {filter} protocol ip u32 match ip dst 10.9.0.2/32 classid 1:1"
+        ));
+        let message = rig
+            .try_inject(&[Some(on_all(Direction::Out, loss(1.0)))])
+            .remove(0)
+            .message;
+        if uses_filters && !words.is_empty() {
+            assert!(message.contains(words), "{message}");
+        } else {
+            assert_eq!((&*message, rig.ping(PEER[0]).replies.len()), ("", 0));
+        }
+        rig.inject_all(&[]);
+        rig.pod.run(&format!("tc filter del {filter}"));
     }
 }

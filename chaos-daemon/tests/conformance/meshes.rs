@@ -136,17 +136,11 @@ fn incoming_packets_are_shaped_whatever_their_destination_mac() {
         "nft add table netdev calico { chain in { type filter hook ingress device ens5 priority -500 ; \
          meta pkttype host ether daddr set 02:00:00:00:00:99 ; } ; }",
     );
-    for direction in shaped_directions() {
+    for direction in DIRECTIONS {
         let fault = |milliseconds| Some(on_all(direction, delay(milliseconds)));
-        let mut faults = vec![fault(20)];
-        faults.extend((!lacks("netdev-tables")).then(|| fault(20)));
-        rig.inject_all(&faults);
+        rig.inject_all(&[fault(20), fault(20)]);
         for address in PEER {
-            rig.assert_delay(
-                address,
-                direction,
-                20 * u32::try_from(faults.len()).unwrap(),
-            );
+            rig.assert_delay(address, direction, 40);
         }
         rig.inject_all(&[]);
     }

@@ -17,6 +17,20 @@ fn shape_and_drop() -> [Option<faultline_proto::NetworkFault>; 2] {
 }
 
 #[test]
+fn an_incoming_delay_ends_at_its_deadline_while_the_daemon_hangs() {
+    let rig = Rig::new();
+    let request = rig
+        .daemon
+        .request(3, vec![rig.fault("slow", on_all(Direction::In, delay(30)))]);
+    let end = Instant::now() + Duration::from_millis(3100);
+    rig.daemon.apply(request);
+    rig.assert_delays(PEER[0], 0, 30);
+    rig.daemon.signal(Signal::SIGSTOP);
+    thread::sleep(end - Instant::now());
+    rig.assert_delays(PEER[0], 0, 0);
+}
+
+#[test]
 fn recovery_leaves_the_pods_own_qdiscs_and_rules_alone() {
     let rig = Rig::new();
     let own = [

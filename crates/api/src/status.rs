@@ -195,6 +195,9 @@ pub struct RecordGroup {
     pub injected_count: u32,
     /// The number of completed recoveries in each target.
     pub recovered_count: u32,
+    /// The traffic of these targets that the fault was expected to match, and has not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unmatched: Vec<TrafficDirection>,
     /// The group's targets, separated by spaces. Each is written as
     /// podUID,matchedPackets,overflowedPackets,containerID. Zeros and trailing commas are left out.
     pub members: String,
@@ -249,6 +252,9 @@ pub struct Record {
     /// full.
     #[serde(skip_serializing_if = "is_default")]
     pub overflowed_packets: u64,
+    /// The traffic of this pod that the fault was expected to match, and has not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unmatched: Vec<TrafficDirection>,
     /// The target's most recent events, oldest first. Events are not kept when there are more than
     /// 100 targets.
     #[serde(skip_serializing_if = "is_default")]
@@ -314,6 +320,15 @@ pub enum Channel {
     #[serde(rename = "APIServer")]
     ApiServer,
     ChaosMesh,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub enum TrafficDirection {
+    Outgoing,
+    Incoming,
+    Either,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -57,6 +57,7 @@ const POD_SPEC: Fields = Fields {
         "hostNetwork",
         "nodeName",
         "restartPolicy",
+        "runtimeClassName",
         "schedulerName",
         "serviceAccountName",
         "terminationGracePeriodSeconds",

@@ -108,12 +108,15 @@ fn unfit<'c>(
             container_id: container.map_or("", |(_, id)| id),
         }
     };
-    let plan = faults::of(spec).plan(&PlanInput {
-        namespace,
-        targets: &pods().map(target).collect::<Vec<_>>(),
-        cluster,
-        fetched: &FetchedDependencies::default(),
-    });
+    let plan = faults::plan(
+        spec,
+        &PlanInput {
+            namespace,
+            targets: &pods().map(target).collect::<Vec<_>>(),
+            cluster,
+            fetched: &FetchedDependencies::default(),
+        },
+    );
     pods()
         .zip(plan.injections)
         .filter_map(|((_, pod), injection)| {

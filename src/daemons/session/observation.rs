@@ -49,7 +49,7 @@ pub enum Changed {
 pub fn change_key<'a>(
     reports: &'a HashMap<String, FaultReport>,
     id: &str,
-) -> Option<(u64, i32, &'a str, u32, bool, bool, u32)> {
+) -> Option<impl PartialEq + use<'a>> {
     let report = reports.get(id)?;
     let counts = report.counts.unwrap_or_default();
     Some((
@@ -57,8 +57,12 @@ pub fn change_key<'a>(
         report.state,
         &report.message,
         counts.injections,
-        counts.matched_packets > 0,
-        counts.overflowed_packets > 0,
+        [
+            counts.matched_packets > 0,
+            counts.has_matched_outgoing,
+            counts.has_matched_incoming,
+            counts.overflowed_packets > 0,
+        ],
         counts.escaping_connections,
     ))
 }

@@ -50,6 +50,7 @@ impl Fixture {
             pod_uid: "pod".into(),
             effect: SharedEffect::new(Effect::Network(NetworkFault::default())),
             sets: BTreeMap::new(),
+            expected: Vec::new(),
         };
         self.session.set_desired(
             "e",
@@ -246,6 +247,7 @@ fn large_definitions_go_a_few_at_a_time_after_small_ones_and_only_within_their_s
         pod_uid: String::new(),
         effect,
         sets: BTreeMap::new(),
+        expected: Vec::new(),
     };
     let fault = NodeFault {
         effect,

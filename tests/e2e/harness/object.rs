@@ -33,6 +33,7 @@ impl Object {
             "Deployment" | "DaemonSet" => ("apps", "v1"),
             "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
             "Lease" => ("coordination.k8s.io", "v1"),
+            "RuntimeClass" => ("node.k8s.io", "v1"),
             "PodDisruptionBudget" => ("policy", "v1"),
             "Role" | "RoleBinding" => ("rbac.authorization.k8s.io", "v1"),
             _ => ("", "v1"),

@@ -3,7 +3,7 @@
 
 use std::io;
 
-use super::mark_filter;
+use super::programs;
 use super::stage::{LinkRole, Stage};
 use crate::faults::pod_network::PodNetwork;
 use crate::kernel::links;
@@ -16,7 +16,7 @@ pub fn clean_up(pod: &mut PodNetwork) -> io::Result<()> {
 
 /// Removes the chosen stages. It carries on after a failed step, and returns the first error.
 pub fn remove(pod: &mut PodNetwork, should_remove: impl Fn(Stage) -> bool) -> io::Result<()> {
-    // The tables go first, because the links and filters do nothing without them.
+    // The tables go first, and the shapers last, so that no packet is sent to what has gone.
     let mut result = nft::tables(&mut pod.netfilter).and_then(|tables| {
         let mut transaction = Transaction::default();
         for (family, name) in tables
@@ -35,16 +35,20 @@ pub fn remove(pod: &mut PodNetwork, should_remove: impl Fn(Stage) -> bool) -> io
     {
         return result;
     }
-    for link in links::list(&mut pod.route)? {
-        let removed = match Stage::of_link(&link.name) {
-            None => mark_filter::remove(&mut pod.route, link.index, &should_remove),
-            // Deleting a veth also deletes its peer. A TAP goes when its descriptor is closed.
-            Some((stage, _, LinkRole::VethEntry)) if should_remove(stage) => {
-                links::delete(&mut pod.route, link.index)
-            }
-            Some(_) => Ok(()),
-        };
-        result = result.and(removed);
+    let links = links::list(&mut pod.route)?;
+    for link in links
+        .iter()
+        .filter(|link| Stage::of_link(&link.name).is_none())
+    {
+        result = result.and(programs::remove(&mut pod.route, link.index, &should_remove));
+    }
+    for link in &links {
+        // Deleting a veth also deletes its peer. A TAP goes when its descriptor is closed.
+        if let Some((stage, _, LinkRole::VethEntry)) = Stage::of_link(&link.name)
+            && should_remove(stage)
+        {
+            result = result.and(links::delete(&mut pod.route, link.index));
+        }
     }
     result
 }

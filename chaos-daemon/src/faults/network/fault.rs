@@ -1,44 +1,43 @@
 //! One network fault on one pod: makes the kernel match the fault's plan, and undoes that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use faultline_ledger::{ActiveFault, BootTime, DesiredFault, Error};
+use faultline_ledger::{ActiveFault, DesiredFault, Error};
 use faultline_proto::definition::Effect;
 use faultline_proto::{Counts, Impairment, NetworkFault};
 
 use super::backend::{self, Backend};
-use super::features::Feature;
+use super::capability::Capability;
+use super::hooks::{self, Action};
 use super::interfaces::{self, InterfaceDirection};
-use super::ruleset::{Action, Plan};
+use super::rules::Rules;
+use super::ruleset::{Plan, Ruleset};
 use super::settings::Settings;
 use super::shaper::{self, Shaper};
 use super::stage::{InterfaceDirectionId, Stage};
-use super::{cleanup, mark_filter, peers};
-use crate::clock;
+use super::{ambient, cleanup, peers, rejection};
+use crate::faults::data_plane::{DataPlane, Mesh};
 use crate::faults::error::KernelContext;
-use crate::faults::pod_network::{self, PodNetwork};
-use crate::kernel::links::{self, Link};
-use crate::kernel::nft::{self, Table, Transaction};
+use crate::faults::pod_network::{self, IPVLAN_L3S, PodNetwork};
+use crate::kernel::links::{self, LOOPBACK, Link};
+use crate::kernel::nft;
 use crate::kernel::processes::{Process, Processes};
+use crate::kernel::raw::TCP;
 use crate::kernel::tc::filters::Direction;
 
 pub struct Fault {
     settings: Settings,
     sandbox: Process,
     pod: PodNetwork,
+    data_plane: DataPlane,
     stage: Stage,
     impairment: Impairment,
     /// A shaper is kept until the fault ends even if no rule feeds it, since it may still hold
     /// packets.
     shapers: BTreeMap<(InterfaceDirectionId, Backend), Shaper>,
-    /// Where the tc filters send each link's marked packets, on kernels with no egress hook.
-    mark_filters: BTreeMap<i32, Option<i32>>,
-    tables: Vec<Table>,
-    until: BootTime,
-    /// The packets that were counted by tables that have since been replaced.
-    matched_earlier: u64,
-    counts: Counts,
-    caveat: String,
+    rules: Rules,
+    overflowed: u64,
+    caveats: BTreeSet<String>,
 }
 
 pub fn inject(
@@ -47,12 +46,13 @@ pub fn inject(
     processes: &Processes,
     desired: &DesiredFault,
 ) -> Result<Fault, Error> {
-    settings.features.require(Feature::Nftables)?;
+    settings.kernel.require(Capability::NetworkChaos)?;
     let sandbox = processes
         .sandbox(desired.pod_uid)
         .ok_or(Error::PodNotRunning)?;
     let mut pod = PodNetwork::of(sandbox)?;
     let tables = nft::tables(&mut pod.netfilter).context("list the pod's nftables tables")?;
+    let stage = Stage::after(tables.iter().map(|(_, name)| name.as_c_str()))?;
     let mut fault = Fault {
         settings: Settings {
             relay_budget: settings
@@ -62,15 +62,13 @@ pub fn inject(
         },
         sandbox: sandbox.clone(),
         pod,
-        stage: Stage::after(tables.iter().map(|(_, name)| name.as_c_str()))?,
+        data_plane: DataPlane::default(),
+        stage,
         impairment: Impairment::default(),
         shapers: BTreeMap::new(),
-        mark_filters: BTreeMap::new(),
-        tables: Vec::new(),
-        until: BootTime::default(),
-        matched_earlier: 0,
-        counts: Counts::default(),
-        caveat: String::new(),
+        rules: Rules::new(stage),
+        overflowed: 0,
+        caveats: BTreeSet::new(),
     };
     fault.converge(desired)?;
     Ok(fault)
@@ -83,131 +81,182 @@ impl ActiveFault for Fault {
         };
         self.pod.check_sandbox(&mut self.sandbox, desired.pod_uid)?;
         let links = links::list(&mut self.pod.route).context("list the pod's interfaces")?;
-        let tables = self.prepare(wanted, desired, &links)?;
-        let intact = self
-            .update_counts(&links)
-            .context("read the fault's counters")?;
-
-        let mut transaction = Transaction::default();
-        let rewrite = tables != self.tables;
-        if rewrite {
-            self.tables
-                .iter()
-                .for_each(|table| transaction.delete(table.family, &table.name));
-            for table in &tables {
-                transaction.create(table);
-            }
-        } else if !intact {
-            return Err(Error::Unsupported(
-                "something in the pod removed the fault's rules".into(),
-            ));
-        }
-        if rewrite || desired.until != self.until {
-            let remaining = desired.until.since(clock::now());
-            for table in &tables {
-                transaction.set_live_timeout(table, remaining);
-            }
-        }
-        transaction
-            .commit(&mut self.pod.netfilter)
-            .context("write the nftables rules")?;
-        if rewrite {
-            self.matched_earlier = self.counts.matched_packets;
-        }
-        self.tables = tables;
-        self.until = desired.until;
-        Ok(())
+        let ruleset = self.prepare(wanted, desired, &links)?;
+        self.count_overflow(&links);
+        self.rules.converge(&mut self.pod, ruleset, desired.until)
     }
 
     fn counts(&self) -> Counts {
-        self.counts
+        let [incoming, outgoing] = Direction::BOTH.map(|direction| self.rules.matched(direction));
+        Counts {
+            matched_packets: incoming + outgoing,
+            has_matched_incoming: incoming > 0,
+            has_matched_outgoing: outgoing > 0,
+            overflowed_packets: self.overflowed,
+            ..Counts::default()
+        }
     }
 
     fn caveat(&self) -> String {
-        self.caveat.clone()
+        let lines: Vec<&str> = self
+            .caveats
+            .iter()
+            .map(String::as_str)
+            .chain(self.rules.caveat())
+            .collect();
+        lines.join("\n")
     }
 
     fn recover(mut self: Box<Self>) -> Counts {
-        // The rules that bring packets back must outlast the shapers, so this only empties the live
-        // set, which stops the matching. Whatever fails here, dropping `self` removes the rest.
-        let mut transaction = Transaction::default();
-        self.tables
-            .iter()
-            .for_each(|table| transaction.set_live_timeout(table, std::time::Duration::ZERO));
-        let _ = transaction.commit(&mut self.pod.netfilter);
+        // Whatever fails here, dropping `self` removes the rest.
+        let _ = self.rules.stop_matching(&mut self.pod);
         let links = links::list(&mut self.pod.route).unwrap_or_default();
-        let _ = self.update_counts(&links);
+        self.count_overflow(&links);
         self.shapers.values_mut().for_each(Shaper::flush);
-        self.counts
+        self.counts()
     }
 }
 
 impl Fault {
-    /// Sets up the shapers and filters, and returns the tables to write. No packet is affected
-    /// until those tables are written.
+    /// Sets up the shapers, and returns the rules to write. No packet is affected until then.
     fn prepare(
         &mut self,
         wanted: &NetworkFault,
         desired: &DesiredFault,
         links: &[Link],
-    ) -> Result<Vec<Table>, Error> {
+    ) -> Result<Ruleset, Error> {
         let impairment = wanted.impairment.ok_or(Error::Malformed("impairment"))?;
-        let interfaces = interfaces::select(wanted, links)?;
-        let peers = peers::resolve(wanted, desired.sets, || pod_network::node_addresses(links))?;
-        let features = self.settings.features;
-
         if impairment != self.impairment {
             for shaper in self.shapers.values_mut() {
                 shaper.configure(&mut self.pod.route, &impairment)?;
             }
             self.impairment = impairment;
         }
-        self.caveat.clear();
-        let mut actions = Vec::new();
+        self.caveats.clear();
+        let (wanted, ambient_mark) = self.fit_to_data_plane(wanted);
+        let interfaces = interfaces::select(&wanted, links)?;
+        let mut peers =
+            peers::resolve(&wanted, desired.sets, || pod_network::node_addresses(links))?;
+        let loopback = links.iter().find(|link| link.index == LOOPBACK);
+        if ambient_mark.is_some() {
+            ambient::add_peers(&mut peers, links);
+        }
+
+        let mut plan = Plan::new(self.stage, self.settings.kernel.features, &peers);
+        let mut has_application = [false; 2];
         for interface in &interfaces {
-            let action = match backend::plain_loss(&impairment) {
-                Some(_) if wanted.reject => {
-                    features.require(Feature::Reject)?;
-                    Action::Reject
+            let action = self.action(&wanted, |fault| fault.interface_shaper(interface, links))?;
+            let mut point = hooks::on_interface(interface, action, self.stage);
+            let direction = interface.direction;
+            // A pod has one loopback link, so only one interface's rules can apply there.
+            if let Some((mark, link)) = ambient_mark.zip(loopback)
+                && !std::mem::replace(&mut has_application[direction as usize], true)
+            {
+                let on_loopback = InterfaceDirection {
+                    direction,
+                    link,
+                    rules: Vec::new(),
+                };
+                let action = self.action(&wanted, |fault| {
+                    fault.shaper(&on_loopback, Backend::Relay, links)
+                })?;
+                ambient::add(&mut plan, interface, action, self.stage, mark);
+                // A partition also cuts the tunnel where it can, since twice is no worse than once.
+                if action != Action::Drop(1.0) {
+                    point = point.except(ambient::covered(direction));
                 }
-                Some(probability) => Action::Drop(probability),
-                None => Action::Shape(self.shaper_for(interface, links)?),
-            };
-            if interface.direction == Direction::Egress && !features.has(Feature::EgressHook) {
-                self.set_mark_filter(interface.link.index, action)?;
             }
-            actions.push((interface, action));
+            if action == Action::Reject {
+                point = point.except([nft::conditions::is_tcp()]);
+                for point in rejection::on_interface(interface.link, self.stage) {
+                    plan.add(interface, action, point);
+                }
+            }
+            plan.add(interface, action, point);
+            if interface.link.is_ipvlan_l3s && (direction == Direction::Ingress || wanted.reject) {
+                self.caveats.insert(IPVLAN_L3S.into());
+            }
         }
-        let exits = self
-            .shapers
-            .iter()
-            .map(|((interface, _), shaper)| (*interface, shaper.exit_name().to_owned()))
-            .collect();
-        Ok(Plan {
-            stage: self.stage,
-            features,
-            actions,
-            peers: &peers,
-            exits,
-            links,
+        for ((interface, _), shaper) in &self.shapers {
+            if interface.direction == Direction::Egress && interface.link != LOOPBACK {
+                plan.add_chain(hooks::way_back(
+                    shaper.exit_name(),
+                    interface.link,
+                    self.stage,
+                ));
+            }
         }
-        .tables())
+        Ok(plan.finish())
+    }
+
+    /// Returns the fault with only the rules that apply in this pod. Under Istio's ambient mode,
+    /// if some rule needs a TCP port, it returns ztunnel's mark too.
+    fn fit_to_data_plane(&mut self, wanted: &NetworkFault) -> (NetworkFault, Option<u32>) {
+        let mut rules = wanted.egress.iter().chain(&wanted.ingress);
+        let is_hidden = rules.any(ambient::is_hidden);
+        let mesh = is_hidden.then(|| self.data_plane.mesh(&self.pod)).flatten();
+        let mut fitted = wanted.clone();
+        for rules in [&mut fitted.egress, &mut fitted.ingress] {
+            rules.retain(|rule| match mesh {
+                _ if !rule.is_behind_service => true,
+                // A mesh takes only TCP.
+                Some(mesh) if rule.protocol == u32::from(TCP) => {
+                    matches!(mesh, Mesh::Sidecar { .. })
+                }
+                _ => self.data_plane.balances_at_socket(&self.sandbox),
+            });
+        }
+        let Some(Mesh::Ambient { mark }) = mesh else {
+            return (fitted, None);
+        };
+        let missing = self.settings.kernel.require(Capability::AmbientPorts).err();
+        self.caveats
+            .extend(missing.as_ref().map(ToString::to_string));
+        (fitted, missing.is_none().then_some(mark))
+    }
+
+    /// `shaper` is called only if the fault needs one, and returns the index of its entry link.
+    fn action(
+        &mut self,
+        wanted: &NetworkFault,
+        shaper: impl FnOnce(&mut Self) -> Result<i32, Error>,
+    ) -> Result<Action, Error> {
+        match backend::plain_loss(&self.impairment) {
+            Some(_) if wanted.reject => self
+                .settings
+                .kernel
+                .require(Capability::Reject)
+                .map(|()| Action::Reject),
+            Some(probability) => Ok(Action::Drop(probability)),
+            None => shaper(self).map(Action::Shape),
+        }
+    }
+
+    fn interface_shaper(
+        &mut self,
+        interface: &InterfaceDirection,
+        links: &[Link],
+    ) -> Result<i32, Error> {
+        let kernel = self.settings.kernel;
+        let (backend, caveat) =
+            backend::choose(kernel.preference, kernel.features, &self.impairment)?;
+        self.caveats
+            .extend(Some(caveat).filter(|caveat| !caveat.is_empty()));
+        shaper::check_support(interface, kernel)?;
+        self.shaper(interface, backend, links)
     }
 
     /// Finds or creates the interface's shaper, and returns the index of its entry link.
-    fn shaper_for(&mut self, interface: &InterfaceDirection, links: &[Link]) -> Result<i32, Error> {
-        let Settings {
-            features,
-            preference,
-            ..
-        } = self.settings;
-        let (backend, caveat) = backend::choose(preference, features, &self.impairment)?;
-        self.caveat = caveat;
+    fn shaper(
+        &mut self,
+        interface: &InterfaceDirection,
+        backend: Backend,
+        links: &[Link],
+    ) -> Result<i32, Error> {
         let key = (interface.id(), backend);
         if let Some(shaper) = self.shapers.get(&key) {
             return shaper.entry(links);
         }
-        shaper::check_support(interface, features, self.stage, links)?;
         let shaper = Shaper::create(
             backend,
             &mut self.pod,
@@ -219,36 +268,9 @@ impl Fault {
         Ok(self.shapers.entry(key).or_insert(shaper).entry_index)
     }
 
-    fn set_mark_filter(&mut self, link: i32, action: Action) -> Result<(), Error> {
-        let to = match action {
-            Action::Drop(_) | Action::Reject => None,
-            Action::Shape(entry) => Some(entry),
-        };
-        if self.mark_filters.insert(link, to) == Some(to) {
-            return Ok(());
-        }
-        self.settings.features.require(Feature::BpfFilter)?;
-        mark_filter::set(&mut self.pod.route, link, self.stage, to).context("add a tc filter")
-    }
-
-    /// Updates the counts, and returns whether every rule is still there.
-    fn update_counts(&mut self, links: &[Link]) -> std::io::Result<bool> {
-        let mut matched = self.matched_earlier;
-        let mut intact = true;
-        for table in &self.tables {
-            let stats = nft::table_stats(&mut self.pod.netfilter, table)?;
-            matched += stats.packets;
-            let written: usize = table.chains.iter().map(|chain| chain.rules.len()).sum();
-            intact &= stats.rules == written;
-        }
-        let overflowed = self
-            .shapers
-            .values()
-            .map(|shaper| shaper.overflowed(links))
-            .sum();
-        self.counts.matched_packets = self.counts.matched_packets.max(matched);
-        self.counts.overflowed_packets = self.counts.overflowed_packets.max(overflowed);
-        Ok(intact)
+    fn count_overflow(&mut self, links: &[Link]) {
+        let overflowed = self.shapers.values().map(|shaper| shaper.overflowed(links));
+        self.overflowed = self.overflowed.max(overflowed.sum());
     }
 }
 

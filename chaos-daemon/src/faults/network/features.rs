@@ -5,15 +5,20 @@ use std::{fmt, io};
 use clap::ValueEnum;
 use faultline_ledger::Error;
 
-use super::stage::c_name;
+use super::hooks::forward;
+use super::programs::Programs;
+use super::stage::{Stage, c_name};
 use crate::faults::pod_network::PodNetwork;
+use crate::kernel::links::LOOPBACK;
+use crate::kernel::netlink::Socket;
 use crate::kernel::netns::Netns;
-use crate::kernel::nft::{self, Chain, Expr, Hook, IpFamily, Table};
+use crate::kernel::nft::{self, Chain, Expr, Family, Hook, IpFamily, LIVE_SET, Table};
 use crate::kernel::raw::TCP;
-use crate::kernel::tc::filters::{self, Direction};
+use crate::kernel::tc::filters;
 use crate::kernel::tc::qdiscs::{self, Bucket, Netem};
-use crate::kernel::{links, tap};
+use crate::kernel::{conntrack, links, tap, tcp_sockets};
 use crate::worker::Slot;
+use crate::worker::capture::Capture;
 use crate::worker::redirect::{Listener, Redirect};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -29,6 +34,9 @@ pub enum Feature {
     BpfFilter,
     Nat,
     Reject,
+    Conntrack,
+    SocketList,
+    SocketReset,
 }
 
 impl Feature {
@@ -44,14 +52,20 @@ impl Feature {
             Self::Redirect => {
                 "tc redirection (CONFIG_NET_SCH_INGRESS, CONFIG_NET_CLS_U32, CONFIG_NET_ACT_MIRRED)"
             }
-            Self::BpfFilter => "tc BPF filters (CONFIG_NET_SCH_INGRESS, CONFIG_NET_CLS_BPF)",
-            Self::Nat => "NAT in nftables (CONFIG_NFT_REDIR, CONFIG_NFT_NAT)",
+            Self::BpfFilter => {
+                "eBPF filters in tc (Linux 5.8, CONFIG_NET_SCH_INGRESS, CONFIG_NET_CLS_BPF)"
+            }
+            Self::Nat => "NAT in nftables (CONFIG_NFT_REDIR, CONFIG_NFT_NAT, CONFIG_NF_CT_NETLINK)",
             Self::Reject => "TCP resets in nftables (Linux 5.9, CONFIG_NFT_REJECT_INET)",
+            Self::Conntrack => {
+                "connection tracking in nftables (CONFIG_NFT_CT, CONFIG_NF_CONNTRACK_MARK)"
+            }
+            Self::SocketList => "lists of TCP sockets (CONFIG_INET_TCP_DIAG)",
+            Self::SocketReset => "resets of open sockets (CONFIG_INET_DIAG_DESTROY)",
         }
     }
 
     fn attempt(self, pod: &mut PodNetwork) -> io::Result<()> {
-        const LOOPBACK: i32 = 1;
         let mut table = |hook: Hook, owned, rule| {
             let family = hook.family();
             let chains = vec![Chain {
@@ -71,7 +85,6 @@ impl Feature {
                 },
             )
         };
-        let forward = vec![Expr::Load(LOOPBACK.to_ne_bytes().into()), Expr::Forward];
         let route = &mut pod.route;
         let mut veth = |name, peer| {
             links::create_veth(route, name, peer).and_then(|()| links::index_of(route, name))
@@ -79,9 +92,20 @@ impl Feature {
         match self {
             Self::Nftables => table(Hook::Postrouting, false, vec![Expr::Count]),
             Self::OwnedTables => table(Hook::Postrouting, true, vec![Expr::Count]),
-            Self::NetdevTables => table(Hook::Ingress(c"lo".into()), false, forward),
-            Self::EgressHook => table(Hook::Egress(c"lo".into()), false, forward),
+            Self::NetdevTables => table(Hook::Ingress(c"lo".into()), false, forward(LOOPBACK)),
+            Self::EgressHook => table(Hook::Egress(c"lo".into()), false, forward(LOOPBACK)),
             Self::Reject => table(Hook::Prerouting, false, vec![Expr::Reset]),
+            Self::Conntrack => table(
+                Hook::Output,
+                false,
+                vec![Expr::NoTrack, Expr::LoadMark, Expr::StoreFlowMark],
+            ),
+            Self::SocketList => tcp_sockets::listeners(&mut pod.open_diagnostics()?).map(drop),
+            Self::SocketReset => {
+                let mut diagnostics = pod.open_diagnostics()?;
+                tcp_sockets::listeners(&mut diagnostics)?;
+                tcp_sockets::check_reset(&mut diagnostics)
+            }
             Self::Tap => tap::open(&pod.netns, c"probe").map(drop),
             Self::Netem => veth(c"netem", c"netem-peer")
                 .and_then(|link| qdiscs::set_netem(route, link, &Netem::default())),
@@ -93,9 +117,8 @@ impl Feature {
                 veth(c"tbf", c"tbf-peer")
                     .and_then(|link| qdiscs::set_tbf(route, link, bucket, None, 1 << 16))
             }
-            Self::Redirect => filters::redirect_all(route, LOOPBACK, LOOPBACK, Direction::Ingress),
-            Self::BpfFilter => filters::ensure_clsact(route, LOOPBACK)
-                .and_then(|_| filters::divert_marked(route, LOOPBACK, 1, 1, None)),
+            Self::Redirect => filters::redirect_all(route, LOOPBACK, LOOPBACK),
+            Self::BpfFilter => attempt_program(route),
             Self::Nat => {
                 let listeners = vec![Listener {
                     family: IpFamily::V4,
@@ -109,11 +132,31 @@ impl Feature {
                     inbound: true,
                     owned: false,
                     reads_conntrack: false,
+                    capture: Capture::default(),
                 };
+                conntrack::delete_all(&mut pod.netfilter, |_| false)?;
                 nft::create(&mut pod.netfilter, &redirect.table())
             }
         }
     }
+}
+
+/// Loads a rule that reads the deadline and forwards, since those calls are the newest in use.
+fn attempt_program(route: &mut Socket) -> io::Result<()> {
+    let expired = [Expr::LoadEtherType, Expr::IsNotIn(LIVE_SET.into())];
+    let table = Table {
+        family: Family::Netdev,
+        name: c"probe".into(),
+        owned: false,
+        sets: Vec::new(),
+        chains: vec![Chain {
+            name: c"probe".into(),
+            hook: Some((Hook::Egress(c"lo".into()), 0)),
+            rules: vec![[&expired[..], &forward(LOOPBACK)].concat()],
+        }],
+    };
+    let links = links::list(route)?;
+    Programs::new(Stage::FIRST)?.write(route, &table, &links)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

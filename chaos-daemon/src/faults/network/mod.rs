@@ -10,18 +10,23 @@
 //!       └─ shaper ◄─┘          back with the stage's tag, so it resumes at stage 2
 //! ```
 //!
-//! `interfaces`, `peers` and `ruleset` work out the plan, and `fault` makes the kernel match it.
+//! `interfaces`, `peers`, `hooks` and `ruleset` work out the plan. `fault` sets up the shapers, and
+//! `rules` writes the rules. Where nftables lacks a hook, `programs` runs those rules in eBPF.
 
+mod ambient;
 mod backend;
+pub mod capability;
 mod cleanup;
 mod fault;
 pub mod features;
+mod hooks;
 mod interfaces;
-mod mark_filter;
 mod netem;
 mod peers;
+mod programs;
 mod rejection;
 mod relay;
+mod rules;
 mod ruleset;
 mod settings;
 mod shaper;

@@ -1,6 +1,7 @@
 //! The flags for network faults, and the settings that follow from them and from the kernel.
 
 use super::backend::BackendPreference;
+use super::capability::Kernel;
 use super::features::{Feature, Features};
 use super::relay;
 
@@ -23,24 +24,21 @@ pub struct Options {
 
 #[derive(Clone)]
 pub struct Settings {
-    pub features: Features,
-    pub preference: BackendPreference,
+    pub kernel: Kernel,
     pub relay_budget: relay::Budget,
     pub bytes_per_fault: usize,
 }
 
 impl Settings {
-    pub fn has_owned_tables(&self) -> bool {
-        self.features.has(Feature::OwnedTables)
-    }
-
     pub fn probe(options: &Options) -> Self {
         let features = Features::probe(&options.without);
         tracing::info!(?features, "probed the kernel");
         let bytes = |mib: u32| (mib as usize).saturating_mul(1 << 20);
         Self {
-            features,
-            preference: options.network_backend,
+            kernel: Kernel {
+                features,
+                preference: options.network_backend,
+            },
             relay_budget: relay::Budget::new(bytes(options.relay_total_mib)),
             bytes_per_fault: bytes(options.relay_fault_mib),
         }

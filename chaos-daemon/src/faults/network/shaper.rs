@@ -10,12 +10,12 @@ use faultline_ledger::Error;
 use faultline_proto::Impairment;
 
 use super::backend::Backend;
-use super::features::{Feature, Features};
+use super::capability::{Capability, Kernel};
 use super::interfaces::InterfaceDirection;
 use super::netem;
-use super::relay::Relay;
+use super::relay::{Relay, Resender};
 use super::settings::Settings;
-use super::stage::{InterfaceDirectionId, LinkRole, Stage};
+use super::stage::{LinkRole, Stage};
 use crate::faults::error::KernelContext;
 use crate::faults::pod_network::PodNetwork;
 use crate::kernel::links::{self, Link};
@@ -27,45 +27,18 @@ const QUEUE_LENGTH: u32 = 8192;
 /// A TAP accepts no larger MTU, though a pod's link may have one.
 const MAX_TAP_MTU: u32 = 65_521;
 
-/// Returns the exit links of the shapers that earlier stages have on this interface and direction.
-pub fn earlier_exits(
-    stage: Stage,
-    interface: InterfaceDirectionId,
-    links: &[Link],
-) -> impl Iterator<Item = &Link> {
-    let is_exit =
-        move |(owner, id, role)| owner < stage && id == interface && role != LinkRole::VethEntry;
-    links
-        .iter()
-        .filter(move |link| Stage::of_link(&link.name).is_some_and(is_exit))
-}
-
-/// Checks that this kernel can take the interface's packets to a shaper and back.
-pub fn check_support(
-    interface: &InterfaceDirection,
-    features: Features,
-    stage: Stage,
-    links: &[Link],
-) -> Result<(), Error> {
+/// Checks that the interface's packets can be taken to a shaper and back.
+pub fn check_support(interface: &InterfaceDirection, kernel: Kernel) -> Result<(), Error> {
     if !interface.link.ethernet {
         let name = interface.link.name.to_string_lossy();
         return Err(Error::Unsupported(format!(
             "{name} is not an Ethernet interface, so only partition and plain loss work on it"
         )));
     }
-    if interface.direction == Direction::Ingress || !features.has(Feature::EgressHook) {
-        features.require(Feature::Redirect)?;
+    match interface.direction {
+        Direction::Ingress => kernel.require(Capability::IncomingShaping),
+        Direction::Egress => Ok(()),
     }
-    let purpose = match interface.direction {
-        Direction::Ingress => "shape incoming packets",
-        Direction::Egress if earlier_exits(stage, interface.id(), links).next().is_some() => {
-            "add to another experiment's shaping"
-        }
-        Direction::Egress => return Ok(()),
-    };
-    features
-        .require(Feature::NetdevTables)
-        .map_err(|missing| Error::Unsupported(format!("cannot {purpose}: {missing}")))
 }
 
 pub struct Shaper {
@@ -78,6 +51,8 @@ pub struct Shaper {
 
 impl Shaper {
     /// If this fails, the caller's `cleanup::remove` deletes the links that were created.
+    ///
+    /// A shaper for the loopback link must be a relay. It sends its packets again from their start.
     pub fn create(
         backend: Backend,
         pod: &mut PodNetwork,
@@ -89,10 +64,20 @@ impl Shaper {
         let (entry, exit) = link_roles(backend);
         let entry_name = stage.link(interface.id(), entry);
         let exit_name = stage.link(interface.id(), exit);
+        let resends = interface.link.loopback;
+        let resender = resends
+            .then(|| Resender::open(&pod.netns, stage.mark()))
+            .transpose();
+        let resender = resender.context("open a raw socket")?;
         let relay = match backend {
             Backend::Relay => Some(
-                Relay::start(&pod.netns, &entry_name, settings.relay_budget.clone())
-                    .context("start the relay")?,
+                Relay::start(
+                    &pod.netns,
+                    &entry_name,
+                    resender,
+                    settings.relay_budget.clone(),
+                )
+                .context("start the relay")?,
             ),
             Backend::Netem => links::create_veth(&mut pod.route, &entry_name, &exit_name)
                 .map(|()| None)
@@ -100,8 +85,7 @@ impl Shaper {
         };
 
         // The kernel derives a packet's type from the exit link's MAC address. The rules give this
-        // one to the incoming packets that are for the pod, whose own link may have none. An
-        // outgoing packet is typed as another host's, which `divert_marked` relies on.
+        // one to the incoming packets that are for the pod, whose own link may have none.
         let mac = stage.source_mac();
         let mtu = if entry == LinkRole::Tap {
             interface.link.mtu.min(MAX_TAP_MTU)
@@ -116,16 +100,9 @@ impl Shaper {
         } else {
             bring_up(&exit_name)?
         };
-        if interface.direction == Direction::Ingress
-            || !settings.features.has(Feature::NetdevTables)
-        {
-            filters::redirect_all(
-                &mut pod.route,
-                exit_index,
-                interface.link.index,
-                interface.direction,
-            )
-            .context("add a tc filter")?;
+        if interface.direction == Direction::Ingress && !resends {
+            filters::redirect_all(&mut pod.route, exit_index, interface.link.index)
+                .context("add a tc filter")?;
         }
 
         let mut shaper = Self {

@@ -125,6 +125,13 @@ impl Stage {
         [0xf1, 0x30, high, low]
     }
 
+    /// The mark on a segment that this stage has taken from the application, and that must go no
+    /// further than the pod's interface.
+    pub fn taken_mark(self) -> [u8; 4] {
+        let [high, low] = self.0.to_be_bytes();
+        [0xf1, 0x32, high, low]
+    }
+
     /// The source address that tags an incoming packet as seen by this stage. A mark would not
     /// survive a TAP, and nftables could not set one on the way back, since tc runs before it.
     pub fn source_mac(self) -> [u8; 6] {

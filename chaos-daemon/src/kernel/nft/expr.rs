@@ -34,6 +34,8 @@ pub enum Expr {
     LoadEtherType,
     LoadProtocol,
     LoadMark,
+    /// Loads the user that opened the packet's socket.
+    LoadSocketUser,
     LoadInputLink,
     LoadOutputLink,
     /// Loads four random bytes.
@@ -77,6 +79,8 @@ pub enum Expr {
     TranslateDestination(IpFamily),
     TranslateSource(IpFamily),
     Count,
+    /// Keeps the packet from connection tracking, and so from NAT.
+    NoTrack,
     /// Sends the packet out of the link whose index is in the register.
     Forward,
     Accept,
@@ -104,6 +108,7 @@ impl Expr {
             Self::LoadEtherType => meta(out, MetaKeys::Protocol),
             Self::LoadProtocol => meta(out, MetaKeys::L4Proto),
             Self::LoadMark => meta(out, MetaKeys::Mark),
+            Self::LoadSocketUser => meta(out, MetaKeys::Skuid),
             Self::LoadInputLink => meta(out, MetaKeys::Iif),
             Self::LoadOutputLink => meta(out, MetaKeys::Oif),
             Self::LoadPacketType => meta(out, MetaKeys::Pkttype),
@@ -178,6 +183,7 @@ impl Expr {
                 c"ct",
                 &[(2, &CONNTRACK_MARK.to_be_bytes()), (4, &register)],
             ),
+            Self::NoTrack => raw(out, c"notrack", &[]),
             Self::Reset => raw(out, c"reject", &[(1, &REJECT_WITH_RESET.to_be_bytes())]),
             Self::Redirect => raw(out, c"redir", &[(1, &register)]),
             Self::TranslatePort(family) => translate(out, DESTINATION_NAT, *family, false),

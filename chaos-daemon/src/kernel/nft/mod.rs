@@ -1,5 +1,6 @@
 //! nftables. Whole tables are described as values, and written in one transaction.
 
+pub mod conditions;
 mod expr;
 mod intervals;
 mod ip_family;

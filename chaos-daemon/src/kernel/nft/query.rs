@@ -25,8 +25,8 @@ pub fn tables(netfilter: &mut Socket) -> io::Result<Vec<(Family, CString)>> {
 #[derive(Default)]
 pub struct TableStats {
     pub rules: usize,
-    /// The sum of all the table's packet counters.
-    pub packets: u64,
+    /// Each counter that is above zero, with the name of its chain.
+    pub counters: Vec<(CString, u64)>,
 }
 
 pub fn table_stats(netfilter: &mut Socket, table: &Table) -> io::Result<TableStats> {
@@ -41,10 +41,13 @@ pub fn table_stats(netfilter: &mut Socket, table: &Table) -> io::Result<TableSta
                     Ok(ExprOps::Counter(counter)) => counter.get_packets().ok(),
                     _ => None,
                 });
-        Some(counters.sum::<u64>())
+        Some((rule.get_chain().ok()?.to_owned(), counters.sum::<u64>()))
     })?;
     Ok(TableStats {
         rules: rules.len(),
-        packets: rules.iter().sum(),
+        counters: rules
+            .into_iter()
+            .filter(|(_, packets)| *packets > 0)
+            .collect(),
     })
 }

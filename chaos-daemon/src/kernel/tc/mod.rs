@@ -1,4 +1,6 @@
 //! Traffic control: filters that move packets between links, and the qdiscs that shape them.
 
+pub mod compiler;
 pub mod filters;
+mod packet;
 pub mod qdiscs;

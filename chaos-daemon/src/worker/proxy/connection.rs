@@ -77,7 +77,9 @@ async fn serve<R: ProxyRule>(
     mut handshake: Handshake,
 ) -> io::Result<()> {
     let original = network.rules.lock().original(handshake.arrived)?;
-    let route = Route::of(original, handshake.arrived, network.port);
+    let ports = network.rules.lock().ports();
+    let route = Route::of(original, handshake.arrived, network.port)
+        .filter(|route| ports.contains(&route.server.port()));
     let Some(route) = route.filter(|_| memory::check().is_ok()) else {
         handshake.refuse();
         return Ok(());

@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::net::SocketAddr;
 
 use nix::sys::socket::SockProtocol;
 
 use crate::kernel::netlink::Socket;
 use crate::kernel::tcp_sockets::{self, TcpSocket};
+use crate::worker::capture::Capture;
 
 pub struct ExistingConnections {
     diagnostics: Socket,
@@ -15,10 +17,20 @@ pub struct ExistingConnections {
 
 impl ExistingConnections {
     /// This must be called after the redirect starts, and before the proxy accepts anything.
-    pub fn find(port: u16) -> io::Result<Self> {
+    pub fn find(port: u16, capture: &Capture) -> io::Result<Self> {
         let mut diagnostics = Socket::open(SockProtocol::NetlinkSockDiag)?;
-        let has_port =
-            |socket: &TcpSocket| [socket.local.port(), socket.peer.port()].contains(&port);
+        let backends: HashSet<SocketAddr> = capture
+            .sets()
+            .flat_map(|(port, set)| {
+                set.networks
+                    .into_iter()
+                    .map(move |host| (host.addr(), port).into())
+            })
+            .collect();
+        let has_port = |socket: &TcpSocket| {
+            [socket.local.port(), socket.peer.port()].contains(&port)
+                || backends.contains(&socket.peer)
+        };
         let sockets = tcp_sockets::established(&mut diagnostics, has_port)?;
         Ok(Self {
             diagnostics,

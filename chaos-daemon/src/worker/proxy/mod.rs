@@ -45,6 +45,7 @@ pub fn run<R: ProxyRule>(
     setns(io::stdout(), CloneFlags::CLONE_NEWNET).context("cannot enter the pod's network")?;
     let mut proxy = Proxy::<R>::start(&request)?;
     request.definition = None;
+    request.capture = None;
     let (last, wait) = loop {
         control.reply(&proxy.apply(&request)?)?;
         let deadline = BootTime(request.until);

@@ -11,6 +11,7 @@ use crate::kernel::conntrack::{self, Flow, Tuple};
 use crate::kernel::netlink::Socket;
 use crate::kernel::nft::{self, Table, Transaction};
 use crate::kernel::raw::TCP;
+use crate::worker::capture::Capture;
 use crate::worker::redirect::{Redirect, mirror_mark};
 
 const REQUIRED_KERNEL_OPTIONS: &str = "CONFIG_NFT_REDIR, CONFIG_NFT_NAT and CONFIG_NF_CT_NETLINK";
@@ -47,6 +48,27 @@ impl Rules {
         })
     }
 
+    /// Replaces the table in one step. Connections that were redirected stay so.
+    pub fn set_capture(&mut self, capture: &Capture) -> io::Result<()> {
+        if self.redirect.capture == *capture {
+            return Ok(());
+        }
+        self.redirect.capture = capture.clone();
+        self.table = self.redirect.table();
+        let mut transaction = Transaction::default();
+        transaction.delete(self.table.family, &self.table.name);
+        transaction.create(&self.table);
+        transaction.set_live_timeout(&self.table, self.live_until.since(clock::now()));
+        transaction.commit(&mut self.netfilter)
+    }
+
+    /// The ports whose connections may be redirected.
+    pub fn ports(&self) -> Vec<u16> {
+        let backends = self.redirect.capture.backends.iter();
+        let ports = backends.filter_map(|backends| backends.port.try_into().ok());
+        ports.chain([self.redirect.port]).collect()
+    }
+
     pub fn can_mirror(&self) -> bool {
         self.redirect.reads_conntrack
     }
@@ -70,14 +92,14 @@ impl Rules {
         _ = self.set_deadline(BootTime::default());
     }
 
-    /// Returns how many datagrams other NAT has taken before the proxy. Fails if the rules are gone.
-    pub fn check(&mut self) -> anyhow::Result<u64> {
+    /// Returns whether other NAT has taken a datagram before the proxy. Fails if the rules are gone.
+    pub fn check(&mut self) -> anyhow::Result<bool> {
         let stats = nft::table_stats(&mut self.netfilter, &self.table)?;
         ensure!(
             stats.rules > 0,
             "something in the pod removed the fault's rules"
         );
-        Ok(stats.packets)
+        Ok(!stats.counters.is_empty())
     }
 
     pub fn original(&mut self, arrived: Tuple) -> io::Result<Tuple> {
@@ -99,7 +121,7 @@ fn delete_flows(netfilter: &mut Socket, redirect: &Redirect) -> io::Result<()> {
     let mirrored = u32::from_ne_bytes(mirror_mark(redirect.slot, redirect.port));
     conntrack::delete_all(netfilter, |flow: &Flow| {
         let mut listeners = redirect.listeners.iter();
-        let is_redirected = flow.original.destination.port() == redirect.port
+        let is_redirected = flow.original.destination.port() != flow.reply.source.port()
             && listeners.any(|at| at.protocol == TCP && at.port == flow.reply.source.port());
         is_redirected || flow.mark == mirrored
     })

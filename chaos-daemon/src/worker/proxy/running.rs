@@ -84,6 +84,7 @@ impl<R: ProxyRule> Proxy<R> {
             .build()?;
         let sockets = runtime.block_on(async { listen::<R>(slot, port) });
         let sockets = sockets.context("cannot listen in the pod")?;
+        let capture = request.capture.clone().unwrap_or_default();
         let mut rules = Rules::create(Redirect {
             slot,
             port,
@@ -91,6 +92,7 @@ impl<R: ProxyRule> Proxy<R> {
             inbound: R::INBOUND,
             owned: request.owns_table,
             reads_conntrack: true,
+            capture: capture.clone(),
         })?;
         let state = Arc::new(ProxyState::new());
         if R::INBOUND && !rules.can_mirror() {
@@ -98,7 +100,7 @@ impl<R: ProxyRule> Proxy<R> {
         }
         let dialer = Dialer::new(slot, rules.can_mirror())?;
         rules.set_deadline(BootTime(request.until))?;
-        let existing = R::COUNTS_EXISTING.then(|| ExistingConnections::find(port));
+        let existing = R::COUNTS_EXISTING.then(|| ExistingConnections::find(port, &capture));
         let existing =
             existing.and_then(|found| found.inspect_err(|_| state.add_caveat(CANNOT_COUNT)).ok());
 
@@ -136,7 +138,10 @@ impl<R: ProxyRule> Proxy<R> {
             self.rule.send_replace(Some(Arc::new(R::parse(effect)?)));
         }
         let mut rules = self.network.rules.lock();
-        if rules.check()? > 0 {
+        if let Some(capture) = &request.capture {
+            rules.set_capture(capture)?;
+        }
+        if rules.check()? {
             self.state.add_caveat(CAPTURED);
         }
         // A proxy that is full has stopped its rules.

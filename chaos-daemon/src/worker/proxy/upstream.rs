@@ -22,8 +22,8 @@ pub struct Route {
 }
 
 impl Route {
-    /// Returns `None` for a flow that was not redirected from `port`, so that the proxy relays
-    /// nothing that is sent to it directly.
+    /// `port` is the server's, which a mirrored connection does not show. Returns `None` for a flow
+    /// that was not redirected, so that the proxy relays nothing that is sent to it directly.
     pub fn of(original: Tuple, arrived: Tuple, port: u16) -> Option<Self> {
         let client = arrived.source;
         let local = arrived.destination.ip();
@@ -36,7 +36,7 @@ impl Route {
         // A connection that leaves the pod is redirected to a loopback address.
         let is_inbound =
             !local.is_loopback() && client.ip() != server.ip() && !client.ip().is_loopback();
-        (server.port() == port).then_some(Self {
+        (server.port() != arrived.destination.port()).then_some(Self {
             client,
             server,
             is_inbound,

@@ -37,15 +37,7 @@ pub fn lacks(feature: &str) -> bool {
         .any(|lacking| lacking == feature)
 }
 
-/// The directions in which this kernel can shape packets. Another test checks that the other
-/// direction is refused.
-pub fn shaped_directions() -> Vec<Direction> {
-    if lacks("netdev-tables") {
-        vec![Direction::Out]
-    } else {
-        vec![Direction::Out, Direction::In]
-    }
-}
+pub const DIRECTIONS: [Direction; 2] = [Direction::Out, Direction::In];
 
 /// A stream that is as fast as this machine can echo without losing packets.
 pub fn burst(count: u32) -> Stream {

@@ -85,7 +85,7 @@ impl Pod {
     /// and hosts 2 and 3 are the other.
     pub fn join(&self, other: &Self, device: &str, subnet: u8) {
         self.run(&format!(
-            "ip link add {device} type veth peer name {device} netns {}",
+            "ip link add {device} txqueuelen 0 type veth peer name {device} netns {}",
             other.process.id()
         ));
         for (pod, host) in [(self, 1), (other, 2), (other, 3)] {
@@ -118,7 +118,9 @@ impl Pod {
             "nft --stateless list ruleset",
             "tc qdisc show",
             "tc filter show dev ens5 egress",
+            "tc filter show dev ens5 ingress",
             "ip -brief address",
+            "ip link show ens5",
         ]
         .map(|command| self.run(command))
         .concat()

@@ -16,6 +16,8 @@ const PROTECTED: &str = "faultline/protected";
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 const MIRROR: &str = "kubernetes.io/config.mirror";
+/// Multus lists a pod's networks here.
+const NETWORK_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Labels(Box<[(Arc<str>, Arc<str>)]>);
@@ -66,12 +68,15 @@ pub struct Pod {
     pub scheduler: Arc<str>,
     pub service_account: Arc<str>,
     pub restart_policy: Arc<str>,
+    pub runtime_class: Arc<str>,
     pub phase: Arc<str>,
     pub terminating: bool,
     pub is_ready: bool,
     /// Whether the kubelet is waiting before it starts a container again.
     pub is_backing_off: bool,
     pub host_network: bool,
+    /// Whether the pod has an address that its status does not list.
+    pub has_second_network: bool,
     pub grace_seconds: u32,
     /// The sum of the containers' limits on ephemeral storage, if any has one.
     pub storage_limit: Option<u64>,
@@ -167,6 +172,8 @@ impl From<v1::Pod> for Pod {
         let grace_seconds = spec
             .termination_grace_period_seconds
             .unwrap_or(DEFAULT_GRACE_SECONDS);
+        let pod_ips = status.pod_ips.iter().flatten();
+        let ips: Box<[IpAddr]> = pod_ips.filter_map(|ip| ip.ip.parse().ok()).collect();
 
         Self {
             namespace: interned(meta.namespace),
@@ -192,12 +199,10 @@ impl From<v1::Pod> for Pod {
                 .reduce(u64::saturating_add),
             grace_seconds: grace_seconds.try_into().unwrap_or(u32::MAX),
             host_network: spec.host_network.unwrap_or(false),
-            ips: status
-                .pod_ips
-                .iter()
-                .flatten()
-                .filter_map(|ip| ip.ip.parse().ok())
-                .collect(),
+            has_second_network: annotations
+                .get(NETWORK_STATUS)
+                .is_some_and(|networks| lists_other_addresses(networks, &ips)),
+            ips,
             probe_ports: long_running
                 .iter()
                 .flat_map(|container| probe_ports(container))
@@ -212,9 +217,21 @@ impl From<v1::Pod> for Pod {
             scheduler: interned(spec.scheduler_name),
             service_account: interned(spec.service_account_name),
             restart_policy: interned(spec.restart_policy),
+            runtime_class: interned(spec.runtime_class_name),
             phase: interned(status.phase),
         }
     }
+}
+
+fn lists_other_addresses(network_status: &str, known: &[IpAddr]) -> bool {
+    let networks: Vec<serde_json::Value> = serde_json::from_str(network_status).unwrap_or_default();
+    let addresses = networks
+        .iter()
+        .filter_map(|network| network["ips"].as_array());
+    addresses
+        .flatten()
+        .filter_map(|ip| ip.as_str()?.parse().ok())
+        .any(|ip| !known.contains(&ip))
 }
 
 fn container_statuses(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {

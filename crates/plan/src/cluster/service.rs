@@ -44,6 +44,16 @@ impl Route {
 }
 
 impl Service {
+    /// Whether any pair of one of its addresses and one of its ports passes the test.
+    pub(crate) fn has_endpoint(&self, test: impl Fn(IpAddr, (Protocol, u16)) -> bool) -> bool {
+        let mut ports = self.ports.iter();
+        ports.any(|(_, protocol, port)| {
+            self.addresses
+                .iter()
+                .any(|ip| test(*ip, (*protocol, *port)))
+        })
+    }
+
     pub(crate) fn routes(&self, slices: &[&Slice]) -> Vec<Route> {
         let route = |(name, protocol, port): &NamedPort| {
             let mut backends = BTreeSet::new();

@@ -5,7 +5,7 @@ use faultline_proto::DnsFault;
 use faultline_proto::definition::Effect;
 use faultline_proto::dns_fault::Answer;
 
-use super::fault::{Fault, Plan, PlanInput, SharedEffect};
+use super::fault::{AddressSets, Fault, Plan, PlanInput, SharedEffect};
 
 impl Fault for DnsChaos {
     fn plan(&self, input: &PlanInput) -> Plan {
@@ -28,7 +28,7 @@ impl Fault for DnsChaos {
             injections: input
                 .targets
                 .iter()
-                .map(|target| target.in_network(&effect))
+                .map(|target| target.in_network(&effect, &AddressSets::new()))
                 .collect(),
             counts_packets: true,
             ..Plan::default()

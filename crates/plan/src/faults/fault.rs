@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use faultline_api::status::Channel;
+use faultline_api::status::{Channel, TrafficDirection};
 use faultline_proto::definition::Effect;
 use faultline_proto::{AddressSet, ContainerKill};
 use k8s_openapi::ByteString;
@@ -97,19 +97,21 @@ impl Target<'_> {
             Some((_, id)) => NodeEffect::injection(
                 self.pod,
                 SharedEffect::new(effect(id.into())),
-                BTreeMap::new(),
+                AddressSets::new(),
+                Vec::new(),
             ),
             None => Injection::Refuse("the container is not running".into()),
         }
     }
 
-    pub(super) fn in_network(&self, effect: &Arc<SharedEffect>) -> Injection {
+    pub(super) fn in_network(&self, effect: &Arc<SharedEffect>, sets: &AddressSets) -> Injection {
         if self.pod.host_network {
             Injection::Refuse(HOST_NETWORK.into())
         } else if self.pod.ips.is_empty() {
             Injection::Refuse(NO_ADDRESS.into())
         } else {
-            NodeEffect::injection(self.pod, effect.clone(), BTreeMap::new())
+            let expected = vec![TrafficDirection::Either];
+            NodeEffect::injection(self.pod, effect.clone(), sets.clone(), expected)
         }
     }
 }
@@ -167,9 +169,13 @@ pub struct NodeEffect {
     /// The UID that the pod's kubelet knows it by.
     pub pod_uid: String,
     pub effect: Arc<SharedEffect>,
-    /// The address sets that the effect refers to, keyed by a hash of their contents.
-    pub sets: BTreeMap<u64, Arc<AddressSet>>,
+    pub sets: AddressSets,
+    /// The pod's traffic that the fault should match if there is any. The daemon is not told.
+    pub expected: Vec<TrafficDirection>,
 }
+
+/// The address sets that an effect refers to, keyed by a hash of their contents.
+pub type AddressSets = BTreeMap<u64, Arc<AddressSet>>;
 
 impl NodeEffect {
     /// Kills one container of a pod that is not static. The ID has the runtime's prefix.
@@ -178,19 +184,22 @@ impl NodeEffect {
         Self {
             pod_uid: pod.uid.to_string(),
             effect: SharedEffect::new(Effect::ContainerKill(ContainerKill { container_id })),
-            sets: BTreeMap::new(),
+            sets: AddressSets::new(),
+            expected: Vec::new(),
         }
     }
 
     pub(super) fn injection(
         pod: &Pod,
         effect: Arc<SharedEffect>,
-        sets: BTreeMap<u64, Arc<AddressSet>>,
+        sets: AddressSets,
+        expected: Vec<TrafficDirection>,
     ) -> Injection {
         Injection::Node(Box::new(Self {
             pod_uid: pod.static_uid.as_ref().unwrap_or(&pod.uid).to_string(),
             effect,
             sets,
+            expected,
         }))
     }
 }

@@ -1,11 +1,18 @@
 //! Plans an HTTPChaos.
 
+use std::net::IpAddr;
+
 use faultline_api::http_chaos::{ExistingConnections, HttpChaos, Message, Respond, Tls};
+use faultline_api::network_chaos::Protocol;
 use faultline_proto::definition::Effect;
-use faultline_proto::{HttpEdit, HttpFault, HttpMatch, HttpResponse, HttpTls, Pair};
+use faultline_proto::{Backends, HttpEdit, HttpFault, HttpMatch, HttpResponse, HttpTls, Pair};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::fault::{Dependencies, Fault, Injection, Plan, PlanInput, SharedEffect, Target};
+use super::backends;
+use super::fault::{
+    AddressSets, Dependencies, Fault, Injection, Plan, PlanInput, SharedEffect, Target,
+};
+use super::network::{Peer, Port, Traffic};
 use crate::cluster::state::ClusterState;
 
 fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vec<Pair> {
@@ -19,18 +26,21 @@ fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vec<P
 }
 
 impl Fault for HttpChaos {
-    fn dependencies(&self, namespace: &str, _: &ClusterState) -> Dependencies {
+    fn dependencies(&self, namespace: &str, cluster: &ClusterState) -> Dependencies {
         let own = self
             .tls
             .as_ref()
             .filter(|tls| tls.secret_namespace == namespace);
         Dependencies {
             secret: own.map(|tls| tls.secret_name.clone()),
+            service_namespaces: backends::namespaces(cluster, has_port(self)),
             ..Dependencies::default()
         }
     }
 
     fn plan(&self, input: &PlanInput) -> Plan {
+        let mut sets = AddressSets::new();
+        let service_backends = service_backends(self, input.cluster, &mut sets);
         let effect = self
             .tls
             .as_ref()
@@ -55,13 +65,14 @@ impl Fault for HttpChaos {
                     tls,
                     respond: self.respond.as_ref().map(response),
                     reset_existing: self.existing_connections == ExistingConnections::Reset,
+                    service_backends,
                 })
             })
             .map(SharedEffect::new);
         let injection = |target: &Target| {
             effect.as_ref().map_or_else(
                 |why| Injection::Refuse(why.clone()),
-                |effect| target.in_network(effect),
+                |effect| target.in_network(effect, &sets),
             )
         };
         Plan {
@@ -70,6 +81,29 @@ impl Fault for HttpChaos {
             ..Plan::default()
         }
     }
+}
+
+fn has_port(spec: &HttpChaos) -> impl Fn(IpAddr, Port) -> bool {
+    |_, port| port == (Protocol::Tcp, spec.port)
+}
+
+fn service_backends(
+    spec: &HttpChaos,
+    cluster: &ClusterState,
+    sets: &mut AddressSets,
+) -> Vec<Backends> {
+    let encode = |traffic: Traffic| {
+        let (Peer::Set(address_set, set), Some(ports)) = (traffic.peer, traffic.remote) else {
+            return None;
+        };
+        sets.insert(address_set, set);
+        Some(Backends {
+            address_set,
+            port: ports.first.into(),
+        })
+    };
+    let by_port = Traffic::grouped(backends::find(cluster, has_port(spec)));
+    by_port.into_iter().filter_map(encode).collect()
 }
 
 fn keys(tls: &Tls, input: &PlanInput) -> Result<HttpTls, String> {

@@ -1,10 +1,12 @@
 //! Plans what a spec means for each of its targets. Each kind has its own module.
 
+mod backends;
 mod dns;
 mod fault;
 mod http;
 mod network;
 mod pod;
+mod runtime_class;
 mod stress;
 
 use faultline_api::kinds::{FaultSpec, Spec};
@@ -13,6 +15,7 @@ pub use self::fault::{
     Containers, Dependencies, Fault, FetchedDependencies, Hosts, Injection, NodeEffect, Plan,
     PlanInput, PodAction, SharedEffect, Target,
 };
+pub use self::network::MAY_BE_MASQUERADED;
 
 /// Returns the planner for a spec's kind.
 pub fn of(spec: &Spec) -> &dyn Fault {
@@ -23,4 +26,11 @@ pub fn of(spec: &Spec) -> &dyn Fault {
         FaultSpec::DnsChaos(fault) => &**fault,
         FaultSpec::HttpChaos(fault) => &**fault,
     }
+}
+
+/// Plans a spec, within the limits that each pod's runtime sets for every kind.
+pub fn plan(spec: &Spec, input: &PlanInput) -> Plan {
+    let mut plan = of(spec).plan(input);
+    runtime_class::restrict(&mut plan, input.targets);
+    plan
 }

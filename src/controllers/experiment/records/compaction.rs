@@ -61,6 +61,7 @@ fn group_of(record: &Record) -> RecordGroup {
         gone: record.gone,
         injected_count: record.injected_count,
         recovered_count: record.recovered_count,
+        unmatched: record.unmatched.clone(),
         members: String::new(),
     }
 }
@@ -121,6 +122,7 @@ pub fn unpack(mut status: Status, cluster: &ClusterState) -> Status {
                 gone: group.gone,
                 injected_count: group.injected_count,
                 recovered_count: group.recovered_count,
+                unmatched: group.unmatched.clone(),
                 matched_packets: matched.parse().unwrap_or(0),
                 overflowed_packets: overflowed.parse().unwrap_or(0),
                 ..Record::default()

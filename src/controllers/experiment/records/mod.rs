@@ -5,14 +5,15 @@
 //! always means that nothing is in force.
 //!
 //! Writes the records, `injectedAt`, `resolvedHosts` and the packet counts. `planning` starts
-//! `warnings` afresh, and `warnings`, `packets` and `summary` add to them. `migration` gives the
-//! records and `injectedAt` their first values in a status from Chaos Mesh.
+//! `warnings` afresh, and `warnings`, `unmatched`, `packets` and `summary` add to them. `migration`
+//! gives the records and `injectedAt` their first values in a status from Chaos Mesh.
 
 mod actions;
 pub mod compaction;
 pub mod packets;
 mod planning;
 mod transitions;
+mod unmatched;
 mod warnings;
 
 use std::collections::HashSet;
@@ -128,6 +129,7 @@ pub fn reconcile(
             now: snapshot.now,
         };
         let count_before = record.injected_count;
+        unmatched::update(&mut record, injection.as_ref(), counts);
         transitions::advance(&mut record, &target);
         totals.add(status, &mut record, counts);
         let took_effect = record.injected_count > count_before || counts.matched_packets > 0;
@@ -177,7 +179,8 @@ pub fn reconcile(
 
     status.experiment.container_records = records;
     warnings.append_to(&mut status.warnings);
-    packets::update_warnings(status);
+    unmatched::update_warnings(status);
+    packets::update_warning(status);
     progress
 }
 

@@ -3,7 +3,7 @@
 //! A change of the counts alone causes a write only when they first leave zero, and then every 30
 //! seconds. Every other write includes them, so the last status has the final counts.
 //!
-//! Writes `matchedPackets`, `overflowedPackets`, `countedAt` and two of the `warnings`.
+//! Writes `matchedPackets`, `overflowedPackets`, `countedAt` and the warning about overflow.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -14,7 +14,6 @@ use faultline_proto::Counts;
 
 const WRITE_INTERVAL: Duration = Duration::from_secs(30);
 
-const NO_MATCH: &str = "no packet has matched the fault";
 const OVERFLOW: &str = "the relay was full and dropped packets; see status.overflowedPackets";
 
 pub fn recorded(record: &Record) -> Counts {
@@ -59,23 +58,11 @@ impl PacketTotals {
     }
 }
 
-pub fn update_warnings(status: &mut Status) {
-    status
-        .warnings
-        .retain(|warning| ![NO_MATCH, OVERFLOW].contains(&warning.as_str()));
-    let applies = [
-        (
-            NO_MATCH,
-            status.injected_at.is_some() && status.matched_packets == Some(0),
-        ),
-        (OVERFLOW, status.overflowed_packets > 0),
-    ];
-    status.warnings.extend(
-        applies
-            .into_iter()
-            .filter(|(_, applies)| *applies)
-            .map(|(warning, _)| warning.to_owned()),
-    );
+pub fn update_warning(status: &mut Status) {
+    status.warnings.retain(|warning| warning != OVERFLOW);
+    if status.overflowed_packets > 0 {
+        status.warnings.push(OVERFLOW.into());
+    }
 }
 
 /// Returns the status to store. That is `stored` if only the counts have changed and they were

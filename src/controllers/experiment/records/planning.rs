@@ -48,12 +48,15 @@ pub fn plan(
         });
         injections.push(injection);
     }
-    let plan = faults::of(spec).plan(&PlanInput {
-        namespace: experiment.namespace,
-        targets: &targets,
-        cluster: snapshot.cluster,
-        fetched: snapshot.fetched,
-    });
+    let plan = faults::plan(
+        spec,
+        &PlanInput {
+            namespace: experiment.namespace,
+            targets: &targets,
+            cluster: snapshot.cluster,
+            fetched: snapshot.fetched,
+        },
+    );
     for (injection, value) in std::iter::zip(injections, plan.injections) {
         *injection = Some(value);
     }

@@ -28,6 +28,7 @@ pub fn relay_frame(mut input: &[u8]) -> anyhow::Result<()> {
     pod.set_nonblocking(true)?;
     let mut relay = RelayThread {
         shared: Arc::new(Shared {
+            resender: None,
             tap: OwnedFd::from(tap).into(),
             model: model.into(),
             stopping: false.into(),

@@ -6,6 +6,7 @@ mod budget;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod model;
+mod resender;
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
@@ -27,6 +28,7 @@ use parking_lot::Mutex;
 
 pub use self::budget::Budget;
 use self::model::Model;
+pub use self::resender::Resender;
 use crate::kernel::netns::Netns;
 use crate::kernel::{sys, tap};
 
@@ -45,6 +47,8 @@ pub struct Relay {
 
 struct Shared {
     tap: File,
+    /// With this, frames leave through it and are not written back.
+    resender: Option<Resender>,
     model: Mutex<Model>,
     stopping: AtomicBool,
     wake: EventFd,
@@ -53,9 +57,15 @@ struct Shared {
 
 impl Relay {
     /// Starts a relay that passes frames straight through until it is configured.
-    pub fn start(netns: &Netns, name: &CStr, budget: Budget) -> io::Result<Self> {
+    pub fn start(
+        netns: &Netns,
+        name: &CStr,
+        resender: Option<Resender>,
+        budget: Budget,
+    ) -> io::Result<Self> {
         let shared = Arc::new(Shared {
             tap: tap::open(netns, name)?,
+            resender,
             model: Mutex::new(Model::new(fastrand::Rng::new())),
             stopping: AtomicBool::new(false),
             wake: EventFd::new()?,
@@ -81,7 +91,9 @@ impl Relay {
     }
 
     pub fn configure(&self, impairment: &Impairment) -> io::Result<()> {
-        sys::set_tap_offloads(&self.shared.tap, !model::needs_single_packets(impairment))?;
+        let needs_single_packets =
+            self.shared.resender.is_some() || model::needs_single_packets(impairment);
+        sys::set_tap_offloads(&self.shared.tap, !needs_single_packets)?;
         self.shared.model.lock().configure(impairment);
         Ok(())
     }
@@ -155,6 +167,10 @@ impl RelayThread {
                 .lock()
                 .schedule(self.epoch.elapsed(), packet);
             for departure in departures.into_iter().flatten() {
+                // Its receiver would discard it. Sent again, a damaged address could leave the pod.
+                if departure.flipped_bit.is_some() && self.shared.resender.is_some() {
+                    continue;
+                }
                 if !self.budget.try_reserve(length + FRAME_OVERHEAD_BYTES) {
                     self.shared.overflowed.fetch_add(1, Ordering::Relaxed);
                     continue;
@@ -177,7 +193,11 @@ impl RelayThread {
             .filter(|first| first.key().0 <= now)
         {
             let frame = first.remove();
-            if (&self.shared.tap).write(&frame).is_err() {
+            let sent = match &self.shared.resender {
+                Some(resender) => resender.send(&frame[VIRTIO_HEADER_BYTES..]),
+                None => (&self.shared.tap).write(&frame),
+            };
+            if sent.is_err() {
                 self.shared.overflowed.fetch_add(1, Ordering::Relaxed);
             }
             self.budget.release(frame.len() + FRAME_OVERHEAD_BYTES);

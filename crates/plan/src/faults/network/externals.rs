@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use faultline_api::network_chaos::Protocol;
+use faultline_api::network_chaos::{NetworkChaos, Protocol};
 use faultline_api::values::{Address, External};
 use ipnet::IpNet;
 
-use super::rules::{Port, endpoints};
+use super::rules::{Port, Range, endpoints};
 use crate::cluster::service::{Route, Service};
 use crate::cluster::state::ClusterState;
 use crate::faults::fault::{Dependencies, PlanInput};
@@ -95,9 +95,43 @@ pub fn dependencies(externals: &[External], own: &str, cluster: &ClusterState) -
     dependencies
 }
 
+/// Returns the external targets that are written as addresses.
+pub fn literals(externals: &[External]) -> Vec<(IpNet, Option<Port>)> {
+    let literal = |external: &External| match external.address {
+        Address::Network(network) => Some((network, tcp_port(external))),
+        Address::Host(_) => None,
+    };
+    externals.iter().filter_map(literal).collect()
+}
+
+fn tcp_port(external: &External) -> Option<Port> {
+    external.port.map(|port| (Protocol::Tcp, port))
+}
+
+/// Returns a test for the destinations that the spec covers with no regard to pods or Services:
+/// those among `addresses`, or all if it names no other end.
+pub fn coverage(
+    spec: &NetworkChaos,
+    addresses: &[(IpNet, Option<Port>)],
+) -> impl Fn(IpAddr, Port) -> bool {
+    let ports: Vec<Range> = spec.ports.iter().copied().flat_map(Range::all_of).collect();
+    // With no ports either, the fault covers every backend as it is.
+    let has_any_address =
+        spec.target.is_none() && spec.external_targets.is_empty() && !ports.is_empty();
+    move |ip, port| {
+        let is_named = |(network, only): &(IpNet, Option<Port>)| {
+            network.contains(&ip) && only.is_none_or(|only| only == port)
+        };
+        (ports.is_empty() || ports.iter().any(|range| range.contains(port)))
+            && (has_any_address || addresses.iter().any(is_named))
+    }
+}
+
 #[derive(Default)]
 pub struct Externals {
     pub endpoints: Vec<(IpNet, Option<Port>)>,
+    /// The endpoints that were written as addresses or found in DNS. A Service may be among them.
+    pub addresses: Vec<(IpNet, Option<Port>)>,
     /// The ports of the Services that the external targets name.
     pub routes: Vec<Route>,
     pub warnings: Vec<String>,
@@ -105,15 +139,14 @@ pub struct Externals {
 
 impl Externals {
     pub fn resolve(externals: &[External], input: &PlanInput) -> Self {
-        let mut found = Self::default();
+        let mut found = Self {
+            addresses: literals(externals),
+            ..Self::default()
+        };
         for external in externals {
-            let port = external.port.map(|port| (Protocol::Tcp, port));
-            let host = match &external.address {
-                Address::Network(network) => {
-                    found.endpoints.push((*network, port));
-                    continue;
-                }
-                Address::Host(host) => host,
+            let port = tcp_port(external);
+            let Address::Host(host) = &external.address else {
+                continue;
             };
             let problem = match resolve_host(host, input.namespace, input.cluster) {
                 Resolution::Service(service) => {
@@ -122,7 +155,7 @@ impl Externals {
                 Resolution::Dns(name) => match input.fetched.hosts.get(name) {
                     Some(Ok(ips)) => {
                         found
-                            .endpoints
+                            .addresses
                             .extend(ips.iter().map(|ip| (IpNet::from(*ip), port)));
                         None
                     }
@@ -134,6 +167,7 @@ impl Externals {
                 problem.map(|problem| format!("external target {host} is not covered: {problem}")),
             );
         }
+        found.endpoints.extend(&found.addresses);
         found
     }
 

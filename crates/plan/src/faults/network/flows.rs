@@ -5,14 +5,19 @@
 //! cannot know which backend such a packet will reach, so the receiver applies the fault.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use faultline_api::network_chaos::{Action, Direction, NetworkChaos, Protocol};
+use faultline_api::status::TrafficDirection;
 
-use super::externals::Externals;
+use super::externals::{self, Externals};
+use super::impairment;
 use super::rules::{Peer, Port, Range, Rules, Traffic};
 use super::services::{self, ServicePort};
+use super::warnings;
 use crate::cluster::pod::Pod;
 use crate::cluster::service::Route;
+use crate::faults::backends;
 use crate::faults::fault::PlanInput;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +47,8 @@ pub struct Flows<'a> {
     externals: Externals,
     /// Traffic with the external targets, or with any address if the spec names no other end.
     outside: Vec<Traffic>,
+    /// The backends of the Services at which the receiver applies the fault.
+    receivers: BTreeSet<IpAddr>,
     pub warnings: Vec<String>,
 }
 
@@ -88,29 +95,20 @@ impl<'a> Flows<'a> {
             BTreeSet::new()
         };
 
-        let mut warnings = std::mem::take(&mut externals.warnings);
-        let partial: BTreeSet<&str> = receiving
+        let receivers = receiving
             .iter()
-            .filter(|service_port| !service_port.is_exclusive)
-            .map(|service_port| &*service_port.service)
-            .collect();
-        warnings.extend(partial.into_iter().map(|service| {
-            let missed = if limits_senders {
-                "is not limited"
-            } else {
-                "is missed wherever the cluster rewrites its source address"
-            };
-            format!(
-                "Service {service} also has backends that were not chosen, \
-                 so traffic through it {missed}"
-            )
-        }));
-        if sources.iter().chain(targets).any(|pod| pod.host_network) && spec.target.is_some() {
-            warnings.push(
-                "a chosen pod uses hostNetwork, so the other end's fault covers all traffic with \
-                 its node"
-                    .into(),
-            );
+            .filter(|service_port| !service_port.is_exclusive && !limits_senders)
+            .flat_map(|service_port| service_port.route.backends.iter().map(|(ip, _)| *ip));
+        let mut warnings = std::mem::take(&mut externals.warnings);
+        warnings.extend(warnings::of_services(&receiving, limits_senders));
+        if spec.target.is_some() {
+            warnings.extend(warnings::of_groups(&[sources, targets].concat()));
+            let may_reply = (spec.direction != Direction::From && !source_services.is_empty())
+                || (spec.direction != Direction::To && !target_services.is_empty());
+            // The client's end of a partition drops the replies, whatever their address was.
+            if may_reply && spec.action != Action::Partition {
+                warnings.push(warnings::MAY_BE_MASQUERADED.into());
+            }
         }
 
         let anything = (spec.target.is_none() && spec.external_targets.is_empty())
@@ -120,7 +118,8 @@ impl<'a> Flows<'a> {
             .chain(anything);
         let outside = direct
             .flat_map(|traffic| traffic.limited_to(&ports))
-            .chain(services::traffic(externals.routes.iter(), &ports));
+            .chain(services::traffic(externals.routes.iter(), &ports))
+            .chain(behind_services(spec, &externals, input));
         Self {
             spec,
             sources: PeerGroup::new(
@@ -138,6 +137,7 @@ impl<'a> Flows<'a> {
                 &ports,
             ),
             outside: outside.collect(),
+            receivers: receivers.collect(),
             externals,
             warnings,
         }
@@ -206,6 +206,48 @@ impl<'a> Flows<'a> {
         }
         (egress, ingress)
     }
+
+    /// Returns the directions in which the pod should have matches, if the two ends talk at all.
+    pub fn expected(
+        &self,
+        pod: &Pod,
+        roles: &BTreeSet<Role>,
+        egress: &Rules,
+    ) -> Vec<TrafficDirection> {
+        let direction = self.spec.direction;
+        let is_source = roles.contains(&Role::Source);
+        // Only the end that speaks first has matches, since nothing is answered.
+        let loses_all = impairment::of(self.spec)
+            .loss
+            .is_some_and(|loss| loss.probability >= 1.0);
+        if self.spec.rejects() || (loses_all && direction == Direction::Both) {
+            return Vec::from_iter(
+                self.spec
+                    .target
+                    .is_none()
+                    .then_some(TrafficDirection::Either),
+            );
+        }
+        // A sender has none if all its calls go through a Service whose receivers apply the fault.
+        let sends = egress.hits_anything() && self.receivers.is_empty();
+        let receives = pod.ips.iter().any(|ip| self.receivers.contains(ip))
+            || (is_source && direction != Direction::To && !self.outside.is_empty());
+        let outgoing = sends.then_some(TrafficDirection::Outgoing);
+        let incoming = receives.then_some(TrafficDirection::Incoming);
+        outgoing.into_iter().chain(incoming).collect()
+    }
+}
+
+fn behind_services(spec: &NetworkChaos, externals: &Externals, input: &PlanInput) -> Vec<Traffic> {
+    let found = backends::find(
+        input.cluster,
+        externals::coverage(spec, &externals.addresses),
+    );
+    let mut traffic = Traffic::grouped(found);
+    for traffic in &mut traffic {
+        traffic.is_behind_service = true;
+    }
+    traffic
 }
 
 impl<'a> PeerGroup<'a> {

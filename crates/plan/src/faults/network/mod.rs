@@ -8,6 +8,7 @@ mod rules;
 mod services;
 #[cfg(test)]
 mod tests;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,6 +18,9 @@ use faultline_proto::NetworkFault;
 use faultline_proto::definition::Effect;
 
 use self::flows::{Flows, Role};
+pub(super) use self::rules::{Peer, Port, Traffic};
+pub use self::warnings::MAY_BE_MASQUERADED;
+use super::backends;
 use super::fault::{
     Dependencies, Fault, HOST_NETWORK, Injection, NO_ADDRESS, NodeEffect, Plan, PlanInput,
     SharedEffect,
@@ -26,7 +30,11 @@ use crate::cluster::state::ClusterState;
 
 impl Fault for NetworkChaos {
     fn dependencies(&self, namespace: &str, cluster: &ClusterState) -> Dependencies {
-        externals::dependencies(&self.external_targets, namespace, cluster)
+        let mut dependencies = externals::dependencies(&self.external_targets, namespace, cluster);
+        let literals = externals::literals(&self.external_targets);
+        let namespaces = backends::namespaces(cluster, externals::coverage(self, &literals));
+        dependencies.service_namespaces.extend(namespaces);
+        dependencies
     }
 
     fn reads_services(&self) -> bool {
@@ -85,6 +93,7 @@ fn injection(spec: &NetworkChaos, flows: &Flows, pod: &Pod, roles: &BTreeSet<Rol
     if pod.host_network {
         return Injection::Refuse(HOST_NETWORK.into());
     }
+    let expected = flows.expected(pod, roles, &egress);
     let mut sets = BTreeMap::new();
     let fault = NetworkFault {
         egress: egress.encode(&mut sets),
@@ -92,5 +101,10 @@ fn injection(spec: &NetworkChaos, flows: &Flows, pod: &Pod, roles: &BTreeSet<Rol
         impairment: Some(impairment::of(spec)),
         reject: spec.rejects(),
     };
-    NodeEffect::injection(pod, SharedEffect::new(Effect::Network(fault)), sets)
+    NodeEffect::injection(
+        pod,
+        SharedEffect::new(Effect::Network(fault)),
+        sets,
+        expected,
+    )
 }

@@ -9,6 +9,7 @@ use faultline_api::network_chaos::{Ports, Protocol};
 use faultline_proto::{AddressSet, Node, PortRange, Rule, rule};
 use ipnet::IpNet;
 
+use crate::faults::fault::AddressSets;
 use crate::hash;
 
 pub type Port = (Protocol, u16);
@@ -78,6 +79,8 @@ pub struct Traffic {
     pub peer: Peer,
     pub local: Option<Range>,
     pub remote: Option<Range>,
+    /// Whether the peers are backends that count only where no packet shows their Service.
+    pub is_behind_service: bool,
 }
 
 impl Traffic {
@@ -86,6 +89,7 @@ impl Traffic {
             peer: peer.clone(),
             local: None,
             remote: None,
+            is_behind_service: false,
         }
     }
 
@@ -112,9 +116,8 @@ impl Traffic {
         by_port
             .into_iter()
             .map(|(port, networks)| Self {
-                peer: Peer::of(networks),
-                local: None,
                 remote: port.map(Into::into),
+                ..Self::with(&Peer::of(networks))
             })
             .collect()
     }
@@ -180,7 +183,7 @@ impl<'a> Rules<'a> {
     }
 
     /// Encodes the rules for the daemon, and adds the address sets that they refer to to `sets`.
-    pub fn encode(mut self, sets: &mut BTreeMap<u64, Arc<AddressSet>>) -> Vec<Rule> {
+    pub fn encode(mut self, sets: &mut AddressSets) -> Vec<Rule> {
         // Exemptions after the last rule that applies the fault are dropped, because a packet that
         // matches no rule is exempt anyway.
         self.0.truncate(
@@ -210,6 +213,7 @@ impl<'a> Rules<'a> {
             local_ports: traffic.local.map(ports),
             peer_ports: traffic.remote.map(ports),
             spare,
+            is_behind_service: traffic.is_behind_service,
         };
         self.0.into_iter().map(encode).collect()
     }

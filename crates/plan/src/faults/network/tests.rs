@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
+use faultline_api::status::TrafficDirection::{Either, Incoming, Outgoing};
 use faultline_api::testing::{merged, parse_spec};
 use faultline_proto::{PortRange, Rule, rule};
 use k8s_openapi::api::core::v1;
@@ -23,6 +24,8 @@ type End = (IpAddr, u16);
 struct Cluster {
     state: ClusterState,
     hosts: Hosts,
+    /// Whether a client's packets show the backend that it reaches, and never the Service.
+    dials_backends: bool,
     injections: BTreeMap<String, Injection>,
     warnings: Vec<String>,
 }
@@ -53,7 +56,10 @@ impl Cluster {
             0,
             u8::try_from(self.state.services.all().count()).unwrap() + 1,
         ]);
-        let service = json!({"spec": {"clusterIPs": [address], "ports": [{"port": 80}]}});
+        let service = json!({
+            "metadata": {"namespace": "shop"},
+            "spec": {"clusterIPs": [address], "ports": [{"port": 80}]},
+        });
         let endpoints: Vec<Value> = backends
             .iter()
             .map(|name| json!({"addresses": [ip(name)], "hostname": name}))
@@ -144,6 +150,7 @@ impl Cluster {
                     .any(|network| network.parse().unwrap().contains(&peer)),
             };
             is_peer
+                && (self.dials_backends || !rule.is_behind_service)
                 && [0, 6].contains(&rule.protocol)
                 && within(rule.local_ports, local_port)
                 && within(rule.peer_ports, peer_port)
@@ -157,6 +164,11 @@ impl Cluster {
     /// Counts the hits on a request and on its reply, when the client dials `dialled` and reaches
     /// `server`.
     fn call(&self, client: &str, dialled: End, (server, port): (&str, u16)) -> (usize, usize) {
+        let dialled = if self.dials_backends {
+            (ip(server), port)
+        } else {
+            dialled
+        };
         let at_both_ends = |is_request: bool| {
             self.hits(client, is_request, EPHEMERAL, dialled)
                 + self.hits(server, !is_request, port, (ip(client), EPHEMERAL))
@@ -184,7 +196,10 @@ fn every_packet_between_the_groups_is_hit_exactly_once_by_any_route() {
         let sources = some_pods();
         let targets = some_pods();
         let backends = [some_pods(), some_pods(), some_pods()];
-        let mut cluster = Cluster::default();
+        let mut cluster = Cluster {
+            dials_backends: seed % 3 == 0,
+            ..Cluster::default()
+        };
         let services = [
             ("x", 8080, &backends[0]),
             ("y", 8080, &backends[1]),
@@ -425,6 +440,88 @@ fn a_member_of_a_headless_service_is_followed_without_dns() {
             ],
             [(1, 0), (hits_other, 0)],
             "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_service_named_by_address_or_port_is_hit_where_its_backends_are_dialled() {
+    for dials_backends in [false, true] {
+        let mut cluster = Cluster {
+            dials_backends,
+            ..Cluster::default()
+        };
+        let service = cluster.add_service("x", &["b"], 8080);
+        for change in [
+            json!({"ports": [{"port": 80}]}),
+            json!({"externalTargets": [service.0]}),
+            json!({"externalTargets": ["172.16.0.0/16"], "ports": [{"port": 80}]}),
+        ] {
+            cluster.plan(&merged(&change, &json!({"direction": "both"})), &["a"], &[]);
+            assert_eq!(cluster.call("a", service, ("b", 8080)), (1, 1), "{change}");
+            let direct = usize::from(dials_backends);
+            assert_eq!(cluster.call_directly("a", "b", 8080), (direct, direct));
+            assert_eq!(cluster.call_directly("a", "b", 9090), (0, 0), "{change}");
+            assert_eq!(cluster.call_directly("a", "c", 8080), (0, 0), "{change}");
+        }
+    }
+}
+
+#[test]
+fn matches_are_expected_only_where_a_conversation_would_give_some() {
+    let none = &[][..];
+    for (action, direction, targets, is_partial, of_source, of_target) in [
+        ("delay", "to", &["b"][..], false, &[Outgoing][..], none),
+        ("delay", "from", &["b"], false, none, &[Outgoing][..]),
+        ("delay", "both", &["b"], false, &[Outgoing], &[Outgoing]),
+        ("delay", "both", &[], false, &[Outgoing, Incoming], none),
+        ("delay", "to", &["b"], true, none, &[Incoming]),
+        ("partition", "to", &["b"], false, &[Outgoing], none),
+        ("partition", "both", &["b"], false, none, none),
+        ("partition", "both", &[], false, &[Either], none),
+        ("loss", "both", &["b"], false, none, none),
+        ("reject", "to", &["b"], false, none, none),
+    ] {
+        let mut cluster = Cluster::default();
+        cluster.add_service("x", &["b", "c"][..=usize::from(is_partial)], 8080);
+        let fault = match action {
+            "loss" => json!({"action": action, "loss": {"loss": "100"}}),
+            "reject" => json!({"action": "partition", "partitionBehavior": action}),
+            _ => json!({"action": action}),
+        };
+        let change = merged(&fault, &json!({"direction": direction}));
+        cluster.plan(&change, &["a"], targets);
+        let expected = |pod| match cluster.injections.get(pod) {
+            Some(Injection::Node(effect)) => &effect.expected[..],
+            _ => none,
+        };
+        assert_eq!(
+            (expected("a"), expected("b")),
+            (of_source, of_target),
+            "{change}"
+        );
+    }
+}
+
+#[test]
+fn only_an_address_that_the_status_lacks_is_a_second_network() {
+    let own = json!({"name": "cluster", "ips": [ip("a")], "default": true});
+    for (networks, is_warned) in [
+        (json!([own]).to_string(), false),
+        (
+            json!([own, {"name": "storage", "ips": ["192.0.2.7"]}]).to_string(),
+            true,
+        ),
+        (json!([own, {"name": "raw"}, 7]).to_string(), false),
+        ("{".into(), false),
+    ] {
+        let annotations = json!({"k8s.v1.cni.cncf.io/network-status": networks});
+        let pod = pod("a", &json!({"metadata": {"annotations": annotations}}));
+        let warnings = warnings::of_groups(&[&pod]).concat();
+        assert_eq!(
+            warnings.contains("second network of shop/a"),
+            is_warned,
+            "{networks}"
         );
     }
 }
