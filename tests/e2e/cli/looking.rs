@@ -183,13 +183,20 @@ fn doctor_finds_a_sound_install_and_proves_it_with_packets() {
             "OK Tenancy",
             "OK node1, node2 the kernel can carry every fault",
             "OK Delay 100 ms took the round trip from node",
+            "OK Incoming delay 100 ms took",
             "OK Partition no packet came back",
+            "OK Service 100 ms took a request",
+            "OK HTTP on a server",
+            "OK HTTP on a client",
+            "OK DNS a lookup got",
             "OK Recovery",
         ],
     );
     eventually("its pods to go", || {
         check(
-            [namespace.list("Pod"), namespace.list("NetworkChaos")].concat(),
+            ["Pod", "Service", "NetworkChaos", "HTTPChaos", "DNSChaos"]
+                .map(|kind| namespace.list(kind))
+                .concat(),
             Vec::is_empty,
         )
     });

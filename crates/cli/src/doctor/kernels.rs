@@ -1,4 +1,5 @@
-//! Checks each node's daemon and kernel features, by reading the daemon's metrics.
+//! Checks each node's daemon and kernel, by reading the daemon's metrics. The daemon itself says
+//! what it cannot do, from the requirements that it checks before each fault.
 
 use std::collections::BTreeMap;
 
@@ -15,8 +16,7 @@ use crate::shared::cluster::{Cluster, call, list};
 use crate::shared::installation::Installation;
 
 const CONCURRENCY: usize = 16;
-const LOAD: &str = "load those modules on the node, or use a kernel that has them";
-const UPGRADE: &str = "use a newer kernel";
+const FIX: &str = "load those modules on the node, or use a kernel that has them";
 
 pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Result<Vec<Finding>> {
     let nodes = list(
@@ -99,113 +99,42 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
         .collect())
 }
 
-/// Returns what a kernel feature requires, if the metrics say that the feature is missing.
-fn missing_requirement<'a>(metrics: &'a str, feature: &str) -> Option<&'a str> {
-    let start = format!("faultline_daemon_kernel_feature{{feature=\"{feature}\",needs=\"");
-    metrics
-        .lines()
-        .find_map(|line| line.strip_prefix(&start)?.strip_suffix("\"} 0"))
-}
-
-/// Lists each feature, with how much its lack matters, what then fails, and the fix.
-fn gaps(
-    netem: bool,
-    has_egress_hook: bool,
-) -> [(&'static str, Level, &'static str, &'static str); 9] {
-    [
-        (
-            "Nftables",
-            Level::Problem,
-            "no network, DNS or HTTP fault works",
-            LOAD,
-        ),
-        (
-            "OwnedTables",
-            Level::Warning,
-            "a killed daemon's faults last until their lease ends",
-            UPGRADE,
-        ),
-        (
-            "NetdevTables",
-            Level::Warning,
-            "incoming packets can be dropped but not shaped",
-            LOAD,
-        ),
-        (
-            "EgressHook",
-            Level::Warning,
-            "outgoing packets take a tc filter, which a pod's ingress qdisc rules out",
-            UPGRADE,
-        ),
-        (
-            "BpfFilter",
-            Level::Problem.unless(has_egress_hook),
-            "outgoing packets cannot be shaped",
-            LOAD,
-        ),
-        (
-            "Tap",
-            if netem {
-                Level::Warning
-            } else {
-                Level::Problem
-            },
-            if netem {
-                "jitter, correlation and corruption are less exact"
-            } else {
-                "nothing can be delayed or shaped"
-            },
-            LOAD,
-        ),
-        (
-            "Nat",
-            Level::Warning,
-            "DNSChaos and HTTPChaos do not work",
-            LOAD,
-        ),
-        ("Reject", Level::Warning, "partitions cannot reject", LOAD),
-        (
-            "Redirect",
-            Level::Warning,
-            "incoming packets can be dropped but not shaped",
-            LOAD,
-        ),
-    ]
+/// Returns the value of a label in one line of metrics.
+fn label<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+    line.split_once(&format!("{name}=\""))?.1.split('"').next()
 }
 
 fn diagnose(metrics: &str) -> Vec<Finding> {
-    if !metrics.contains("faultline_daemon_kernel_feature{") {
-        return vec![Level::Warning.of(
+    let series = |name: &'static str| metrics.lines().filter(move |line| line.starts_with(name));
+    let capabilities: Vec<&str> = series("faultline_daemon_capability{").collect();
+    let finding = |line: &&str| {
+        let is_essential = label(line, "essential") == Some("true");
+        let level = if is_essential {
+            Level::Problem
+        } else {
+            Level::Warning
+        };
+        level.of("", label(line, "problem").unwrap_or(line), FIX)
+    };
+    let missing = capabilities.iter().filter(|line| !line.ends_with(" 1"));
+    let mut findings: Vec<Finding> = missing.map(finding).collect();
+    if capabilities.is_empty() {
+        findings.push(Level::Warning.of(
             "",
             "its daemon does not say what the kernel can do",
             "run helm upgrade with this version's chart",
-        )];
-    }
-    let has = |feature| missing_requirement(metrics, feature).is_none();
-    let netem = has("Netem") && has("Tbf") && has("Redirect");
-    let gaps = gaps(netem, has("EgressHook"));
-    let finding = |(feature, level, effect, fix): (&str, Level, &str, &str)| {
-        Some(level.of(
-            "",
-            format!(
-                "without {}, {effect}",
-                missing_requirement(metrics, feature).filter(|_| level != Level::Ok)?
-            ),
-            fix,
-        ))
-    };
-    let mut findings: Vec<Finding> = gaps.into_iter().filter_map(finding).collect();
-    if findings.is_empty() {
+        ));
+    } else if findings.is_empty() {
+        let has_netem = series("faultline_daemon_kernel_feature{")
+            .any(|line| label(line, "feature") == Some("Netem") && line.ends_with(" 1"));
+        let shapers = if has_netem {
+            "netem and the relay"
+        } else {
+            "the relay"
+        };
         findings.push(Level::Ok.of(
             "",
-            format!(
-                "the kernel can carry every fault, with {} for shaping",
-                if netem {
-                    "netem and the relay"
-                } else {
-                    "the relay"
-                }
-            ),
+            format!("the kernel can carry every fault, with {shapers} for shaping"),
             "",
         ));
     }
@@ -227,61 +156,47 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_gap_matters_only_if_nothing_stands_in_for_it() {
-        for (missing, level, detail) in [
+    fn only_what_the_daemon_vouches_for_counts_as_working() {
+        let capability = |essential: bool, problem: &str| {
+            let value = u8::from(problem.is_empty());
+            format!(
+                "faultline_daemon_capability{{capability=\"X\",essential=\"{essential}\",\
+                 problem=\"{problem}\"}} {value}\n"
+            )
+        };
+        let netem = "faultline_daemon_kernel_feature{feature=\"Netem\",needs=\"netem\"} 1\n";
+        let sound = capability(true, "");
+        for (metrics, level, detail) in [
             (
-                &[][..],
+                sound.clone() + netem,
                 Level::Ok,
-                "the kernel can carry every fault, with netem and the relay for shaping",
+                "every fault, with netem and the relay for shaping",
             ),
             (
-                &["Netem", "BpfFilter"],
+                sound.clone(),
                 Level::Ok,
-                "the kernel can carry every fault, with the relay for shaping",
+                "every fault, with the relay for shaping",
             ),
             (
-                &["Tap"],
+                sound.clone() + &capability(false, "no resets"),
                 Level::Warning,
-                "without TAP, jitter, correlation and corruption are less exact",
+                "no resets",
             ),
             (
-                &["Tap", "Netem"],
+                sound + &capability(true, "no delays"),
                 Level::Problem,
-                "without TAP, nothing can be delayed or shaped",
+                "no delays",
             ),
             (
-                &["EgressHook", "BpfFilter"],
-                Level::Problem,
-                "without BPFFILTER, outgoing packets cannot be shaped",
-            ),
-            (
-                &["Redirect"],
+                netem.into(),
                 Level::Warning,
-                "without REDIRECT, incoming packets can be dropped but not shaped",
-            ),
-            (
-                &["Nat"],
-                Level::Warning,
-                "without NAT, DNSChaos and HTTPChaos do not work",
+                "does not say what the kernel can do",
             ),
         ] {
-            let line = |(feature, value): (&&str, u8)| {
-                format!(
-                    "faultline_daemon_kernel_feature{{feature=\"{feature}\",\
-                     needs=\"{}\"}} {value}\n",
-                    feature.to_uppercase()
-                )
-            };
-            let metrics: String = missing
-                .iter()
-                .map(|feature| (feature, 0))
-                .chain([(&"Nftables", 1)])
-                .map(line)
-                .collect();
-            let found = diagnose(&metrics).pop().unwrap();
-            assert_eq!(
-                (found.level, &*found.detail, found.fix.is_empty()),
-                (level, detail, level == Level::Ok)
+            let found = diagnose(&metrics);
+            assert!(
+                matches!(&found[..], [only] if only.level == level && only.detail.ends_with(detail)),
+                "{metrics}: {found:?}"
             );
         }
     }

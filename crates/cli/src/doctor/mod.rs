@@ -6,6 +6,7 @@ mod health;
 mod kernels;
 mod migration;
 mod probe;
+mod probe_objects;
 
 use std::process::ExitCode;
 

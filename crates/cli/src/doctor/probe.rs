@@ -1,70 +1,47 @@
-//! `faultline doctor --probe`: measures a delay and a partition between two pods of its own.
-//!
-//! The pods and the experiments all have deadlines, so nothing runs on if this program is killed.
+//! `faultline doctor --probe`: measures each kind of traffic fault between two pods of its own.
 
-use std::time::Duration;
-
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
+use faultline_api::dns_chaos::DnsChaos;
 use faultline_api::experiment::KindSpec;
+use faultline_api::http_chaos::HttpChaos;
 use faultline_api::network_chaos::NetworkChaos;
-use faultline_plan::hash;
-use k8s_openapi::api::core::v1::{Pod, PodSpec};
-use kube::api::{DeleteParams, DynamicObject, LogParams, PostParams};
-use kube::{Api, Resource, ResourceExt};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
 
-use super::echo::Round;
+use super::echo::{NAME, PORT, Round, SERVICE_PORT};
 use super::finding::{Finding, Level};
-use crate::shared::clock::{self, POLL_INTERVAL};
-use crate::shared::cluster::{Cluster, call};
+use super::probe_objects::{ECHO, Probe, SENDER};
+use crate::shared::cluster::Cluster;
 use crate::shared::installation::Installation;
-use crate::shared::object::Object;
 use crate::shared::output;
 use crate::shared::signals::Signals;
 
-const TIMEOUT: Duration = Duration::from_mins(1);
 const DELAY_MS: f64 = 100.0;
 const TOLERANCE_MS: f64 = 25.0;
-const LABEL: &str = "faultline/probe";
-const FIX: &str = "see the lines above, and the daemons' logs; a CNI that bypasses the pod's own \
-    interfaces cannot be served";
+/// Neither the echo nor a mesh gives this status.
+const FAULT_STATUS: u16 = 418;
+const FIX: &str =
+    "see the lines above, the daemons' logs, and your network's row in docs/platforms.md";
 
-struct Probe<'a> {
-    cluster: &'a Cluster,
-    pods: Api<Pod>,
-    namespace: String,
-    name: String,
-    controller: PodSpec,
-    /// The current experiment, which must be deleted when the probe ends.
-    experiment: Option<Object>,
+/// Whether a round shows what it should, and what it shows.
+type Judge = Box<dyn Fn(&Round) -> (bool, String)>;
+
+/// One fault, and how its effect is told.
+struct Trial {
+    subject: &'static str,
+    kind: &'static str,
+    /// The pod that the fault selects.
+    role: &'static str,
+    spec: Value,
+    judge: Judge,
 }
 
 pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Result<Vec<Finding>> {
-    let served = installation.settings().await?.safety.target_namespace;
-    let namespace = Some(cluster.namespace.clone())
-        .filter(|_| cluster.is_namespace_given)
-        .or(served)
-        .unwrap_or_else(|| installation.namespace.clone());
-    let name = format!(
-        "faultline-probe-{:06x}",
-        hash::of((clock::now(), std::process::id())) >> 40
-    );
-    let pods = Api::namespaced(cluster.client.clone(), &namespace);
-    let controller = installation.controller_pod().await?;
-    let mut probe = Probe {
-        cluster,
-        pods,
-        namespace,
-        name,
-        controller,
-        experiment: None,
-    };
-
+    let mut probe = Probe::new(cluster, installation).await?;
     let mut findings = Vec::new();
     let mut signals = Signals::catch()?;
     let result = tokio::select! {
-        result = probe.measure(&mut findings) => result,
+        result = measure(&mut probe, &mut findings) => result,
         _ = signals.next() => Err(anyhow!("it was interrupted")),
     };
     output::transient("");
@@ -75,256 +52,188 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
             .err()
             .map(|error| Level::Problem.of("Probe", format!("{error:#}"), fix)),
     );
-    let recovered = probe.recover().await;
-    for role in ["sender", "echo"] {
-        // Ignore errors, because a pod that could not be created cannot be deleted either.
-        _ = call(probe.pods.delete_opt(
-            &probe.name_of(role),
-            &DeleteParams::default().grace_period(0),
-        ))
-        .await;
-    }
-    recovered.map(|()| findings)
+    probe.clean_up().await.map(|()| findings)
 }
 
-/// Retries `attempt` until it succeeds. Its inner error says what it still waits for, and is
-/// reported on timeout. Its outer error ends the wait at once.
-async fn await_ok<T>(
-    mut attempt: impl AsyncFnMut() -> anyhow::Result<Result<T, String>>,
-) -> anyhow::Result<T> {
-    let start = Instant::now();
-    loop {
-        match attempt().await? {
-            Ok(value) => return Ok(value),
-            Err(why) if start.elapsed() >= TIMEOUT => bail!("{why}"),
-            Err(_) => sleep(POLL_INTERVAL).await,
-        }
-    }
-}
+async fn measure(probe: &mut Probe<'_>, findings: &mut Vec<Finding>) -> anyhow::Result<()> {
+    output::transient("starting two pods");
+    let echo = probe.start(ECHO, &[]).await?;
+    let address = echo
+        .status
+        .as_ref()
+        .and_then(|status| status.pod_ip.as_deref());
+    let mut arguments = vec!["--to", address.context("a pod has no address")?];
+    let service = probe.expose(&echo).await;
+    arguments.extend(service.iter().flat_map(|service| ["--service", service]));
+    let sender = probe.start(SENDER, &arguments).await?;
 
-impl Probe<'_> {
-    fn name_of(&self, role: &str) -> String {
-        format!("{}-{role}", self.name)
-    }
-
-    async fn measure(&mut self, findings: &mut Vec<Finding>) -> anyhow::Result<()> {
-        output::transient("starting two pods");
-        let echo = self.start("echo", &[]).await?;
-        let address = echo
-            .status
-            .as_ref()
-            .and_then(|status| status.pod_ip.clone())
-            .context("a pod has no address")?;
-        let sender = self.start("sender", &["--to", &address]).await?;
-        let node = |pod: &Pod| {
-            pod.spec
-                .as_ref()
-                .and_then(|spec| spec.node_name.clone())
-                .unwrap_or_default()
-        };
-        let before = self.next_round().await?.median_ms.context(
-            "the pods cannot reach each other with no fault: a NetworkPolicy may block \
-                UDP port 7007",
-        )?;
-
-        let delayed = self
-            .measure_with_fault(
-                json!({"action": "delay", "delay": {"latency": format!("{DELAY_MS}ms")}}),
-                &sender,
-            )
-            .await?
-            .median_ms;
-        let is_exact =
-            delayed.is_some_and(|during| (during - before - DELAY_MS).abs() < TOLERANCE_MS);
-        let during = delayed.map_or_else(|| "no reply".into(), |during| format!("{during:.1} ms"));
-        findings.push(Level::Problem.unless(is_exact).of(
-            "Delay",
-            format!(
-                "{DELAY_MS} ms took the round trip from {} to {} from {before:.1} ms to {during}",
-                node(&sender),
-                node(&echo)
+    let answers = |round: &Round| round.service_status == Some(204);
+    let before = probe
+        .round_where(|round| round.median_ms.is_some() && (answers(round) || service.is_err()))
+        .await?;
+    before.median_ms.context(
+        "the pods cannot reach each other with no fault: a NetworkPolicy may block UDP port 7007",
+    )?;
+    let route = format!("from {} to {}", node_of(&sender), node_of(&echo));
+    let mut trials = pod_trials(&probe.group(ECHO), &route, before);
+    match service {
+        Ok(service) if answers(&before) => trials.extend(service_trials(&service, before)),
+        service => findings.push(Level::Warning.of(
+            "Service",
+            service.map_or_else(
+                |error| format!("Services and HTTP were not measured: {error:#}"),
+                |_| "Services and HTTP were not measured: no request is answered with no fault".into(),
             ),
-            FIX,
-        ));
-
-        let is_cut = self
-            .measure_with_fault(json!({"action": "partition"}), &sender)
-            .await?
-            .median_ms
-            .is_none();
-        findings.push(Level::Problem.unless(is_cut).of(
-            "Partition",
-            if is_cut {
-                "no packet came back"
-            } else {
-                "packets still came back"
-            },
-            FIX,
-        ));
-
-        let after = self.next_round().await?.median_ms;
-        let detail = after.map_or_else(
-            || "no packet comes back".into(),
-            |after| format!("the round trip is {after:.1} ms again"),
-        );
-        findings.push(
-            Level::Problem
-                .unless(after.is_some_and(|after| after - before < TOLERANCE_MS))
-                .of("Recovery", detail, FIX),
-        );
-        Ok(())
+            "with --namespace, choose one where you may create a Service, and whose policies allow TCP port 7007",
+        )),
+    }
+    if before.name_resolves {
+        let detail = format!("DNS was not measured: {NAME} resolves with no fault");
+        findings.push(Level::Warning.of("DNS", detail, "try a DNSChaos on a name of your own"));
+    } else {
+        trials.push(dns_trial());
     }
 
-    /// Creates a probe pod, preferably on another node than the other one, and waits until it runs.
-    async fn start(&self, role: &str, arguments: &[&str]) -> anyhow::Result<Pod> {
-        let name = self.name_of(role);
-        let own = self
-            .controller
-            .containers
-            .first()
-            .context("the controller has no container")?;
-        let apart = json!({
-            "weight": 100,
-            "podAffinityTerm": {
-                "topologyKey": "kubernetes.io/hostname",
-                "labelSelector": {"matchLabels": {LABEL: self.name}},
-            },
-        });
-        let container = json!({
-            "name": role,
-            "image": own.image,
-            "imagePullPolicy": own.image_pull_policy,
-            "command": ["/faultline", "echo"],
-            "args": arguments,
-            "securityContext": own.security_context,
-            "resources": {
-                "requests": {"cpu": "10m", "memory": "32Mi"},
-                "limits": {"cpu": "1", "memory": "64Mi"},
-            },
-        });
-        let spec = json!({
-            "containers": [container],
-            "restartPolicy": "Never",
-            "activeDeadlineSeconds": 600,
-            "automountServiceAccountToken": false,
-            "securityContext": self.controller.security_context,
-            "imagePullSecrets": self.controller.image_pull_secrets,
-            "nodeSelector": {"kubernetes.io/os": "linux"},
-            "affinity": {
-                "podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [apart]},
-            },
-        });
-        let pod = serde_json::from_value(
-            json!({"metadata": {"name": name, "labels": {LABEL: self.name}}, "spec": spec}),
-        )?;
-        call(self.pods.create(&PostParams::default(), &pod)).await?;
-        await_ok(async || {
-            let pod = call(self.pods.get(&name)).await?;
-            let status = pod.status.clone().unwrap_or_default();
-            let waiting = status
-                .container_statuses
-                .into_iter()
-                .flatten()
-                .find_map(|container| container.state?.waiting?.reason);
-            let is_running = status.phase.as_deref() == Some("Running") && status.pod_ip.is_some();
-            Ok(if is_running {
-                Ok(pod)
-            } else {
-                Err(format!(
-                    "the pod {name} did not start: {}",
-                    waiting.or(status.phase).unwrap_or_default()
-                ))
-            })
-        })
-        .await
-    }
-
-    /// Waits for the result of a round of packets that began after this call.
-    async fn next_round(&self) -> anyhow::Result<Round> {
-        let name = self.name_of("sender");
-        let last_line = LogParams {
-            container: Some("sender".into()),
-            tail_lines: Some(1),
-            ..LogParams::default()
-        };
-        let latest = async || {
-            anyhow::Ok(
-                serde_json::from_str::<Round>(&call(self.pods.logs(&name, &last_line)).await?).ok(),
-            )
-        };
-        let done = await_ok(async || {
-            Ok(latest()
-                .await?
-                .ok_or_else(|| "the sender prints nothing".into()))
-        })
-        .await?
-        .number;
-        await_ok(async || {
-            Ok(latest()
-                .await?
-                .filter(|round| round.number >= done + 2)
-                .ok_or_else(|| "the sender has stopped".into()))
-        })
-        .await
-    }
-
-    async fn measure_with_fault(&mut self, mut spec: Value, sender: &Pod) -> anyhow::Result<Round> {
-        output::transient(&format!(
-            "measuring a {}",
-            spec["action"].as_str().unwrap_or_default()
-        ));
-        let group = |role| {
-            json!({
-                "mode": "all",
-                "selector": {"pods": {&self.namespace: [self.name_of(role)]}},
-            })
-        };
+    for trial in trials {
+        output::transient(&format!("measuring: {}", trial.subject));
+        let mut spec = trial.spec;
         spec["mode"] = "all".into();
-        spec["selector"] = group("sender")["selector"].take();
-        spec["target"] = group("echo");
-        spec["duration"] = "30s".into();
-        let mut manifest =
-            DynamicObject::new(&self.name, &faultline_api::resource(NetworkChaos::KIND))
-                .data(json!({"spec": spec}));
-        manifest
-            .owner_references_mut()
-            .extend(sender.owner_ref(&()));
-        let stored = call(
-            self.cluster
-                .api(NetworkChaos::KIND, Some(&self.namespace))
-                .create(&PostParams::default(), &manifest),
-        )
-        .await?;
-        let experiment = self
-            .experiment
-            .insert(Object {
-                kind: NetworkChaos::KIND,
-                stored,
-            })
-            .clone();
-        await_ok(async || {
-            let latest = experiment
-                .reread(self.cluster)
-                .await?
-                .context("something deleted its experiment")?;
-            let status = latest.status()?;
-            anyhow::ensure!(status.ended_at().is_none(), "{}", status.message());
-            Ok(if status.is_running_experiment() {
-                Ok(())
-            } else {
-                Err(status.message().into())
-            })
-        })
-        .await?;
-        let round = self.next_round().await?;
-        self.recover().await.map(|()| round)
+        spec["selector"] = probe.group(trial.role)["selector"].take();
+        // One fault that the node refuses says nothing about the others.
+        let (is_ok, detail) = match probe.inject(trial.kind, spec, &sender).await {
+            Ok(()) => (trial.judge)(&probe.round_where(|round| (trial.judge)(round).0).await?),
+            Err(error) => (false, format!("{error:#}")),
+        };
+        probe.recover().await?;
+        findings.push(Level::Problem.unless(is_ok).of(trial.subject, detail, FIX));
     }
 
-    async fn recover(&mut self) -> anyhow::Result<()> {
-        if let Some(experiment) = &self.experiment {
-            experiment.remove(self.cluster, 2 * TIMEOUT).await?;
+    let after = probe
+        .round_where(|round| judge_recovery(&before, round).0)
+        .await?;
+    let (is_ok, detail) = judge_recovery(&before, &after);
+    findings.push(Level::Problem.unless(is_ok).of("Recovery", detail, FIX));
+    Ok(())
+}
+
+fn node_of(pod: &Pod) -> &str {
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+    node.unwrap_or_default()
+}
+
+fn delay(
+    subject: &'static str,
+    mut spec: Value,
+    what: &str,
+    before: Round,
+    time: fn(&Round) -> Option<f64>,
+) -> Trial {
+    spec["action"] = "delay".into();
+    spec["delay"] = json!({"latency": format!("{DELAY_MS}ms")});
+    let before = time(&before).unwrap_or_default();
+    let start = format!("{DELAY_MS} ms took {what} from {before:.1} ms to");
+    let judge = move |round: &Round| match time(round) {
+        Some(during) => (
+            (during - before - DELAY_MS).abs() < TOLERANCE_MS,
+            format!("{start} {during:.1} ms"),
+        ),
+        None => (false, format!("{start} no reply")),
+    };
+    Trial {
+        subject,
+        kind: NetworkChaos::KIND,
+        role: SENDER,
+        spec,
+        judge: Box::new(judge),
+    }
+}
+
+fn pod_trials(echo: &Value, route: &str, before: Round) -> Vec<Trial> {
+    let what = format!("the round trip {route}");
+    let udp = |round: &Round| round.median_ms;
+    // With no target, the selected pod delays the packets as they arrive.
+    let incoming = json!({"direction": "from", "ports": [{"port": PORT, "protocol": "UDP"}]});
+    let is_cut = |round: &Round| match round.median_ms {
+        None => (true, "no packet came back".into()),
+        Some(_) => (false, "packets still came back".into()),
+    };
+    vec![
+        delay("Delay", json!({"target": echo}), &what, before, udp),
+        delay("Incoming delay", incoming, &what, before, udp),
+        Trial {
+            subject: "Partition",
+            kind: NetworkChaos::KIND,
+            role: SENDER,
+            spec: json!({"action": "partition", "target": echo}),
+            judge: Box::new(is_cut),
+        },
+    ]
+}
+
+fn service_trials(service: &str, before: Round) -> [Trial; 3] {
+    let http = |subject, role, port: u16| Trial {
+        subject,
+        kind: HttpChaos::KIND,
+        role,
+        spec: json!({"target": "Request", "port": port, "respond": {"code": FAULT_STATUS}}),
+        judge: Box::new(|round: &Round| match round.service_status {
+            Some(FAULT_STATUS) => (true, "a request got the fault's answer".into()),
+            Some(status) => (
+                false,
+                format!("a request got {status}, not the fault's answer"),
+            ),
+            None => (false, "a request got no answer".into()),
+        }),
+    };
+    let to_service = json!({"externalTargets": [service]});
+    [
+        delay(
+            "Service",
+            to_service,
+            "a request to a Service",
+            before,
+            |round| round.service_ms,
+        ),
+        http("HTTP on a server", ECHO, PORT),
+        http("HTTP on a client", SENDER, SERVICE_PORT),
+    ]
+}
+
+fn dns_trial() -> Trial {
+    let judge = |round: &Round| {
+        let verb = if round.name_resolves {
+            "got"
+        } else {
+            "did not get"
+        };
+        (
+            round.name_resolves,
+            format!("a lookup {verb} the fault's answer"),
+        )
+    };
+    Trial {
+        subject: "DNS",
+        kind: DnsChaos::KIND,
+        role: SENDER,
+        spec: json!({"action": "random", "patterns": [NAME]}),
+        judge: Box::new(judge),
+    }
+}
+
+fn judge_recovery(before: &Round, after: &Round) -> (bool, String) {
+    match before.median_ms.zip(after.median_ms) {
+        None => (false, "no packet comes back".into()),
+        Some(_)
+            if before.service_status.is_some() && after.service_status != before.service_status =>
+        {
+            (false, "a request is not answered as before".into())
         }
-        self.experiment = None;
-        Ok(())
+        Some(_) if after.name_resolves != before.name_resolves => {
+            (false, "a lookup is not answered as before".into())
+        }
+        Some((before, after)) => (
+            after - before < TOLERANCE_MS,
+            format!("the round trip is {after:.1} ms again"),
+        ),
     }
 }
