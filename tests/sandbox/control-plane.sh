@@ -55,6 +55,11 @@ start_node() {
   echo $! >"$STATE/node$n/pid"
   retry 10 test -e "$STATE/node$n/entered"
   ip link add "node$n" type veth peer name eth0 netns $!
+  connect_node "$n"
+}
+
+connect_node() {
+  local n=$1
   ip link set "node$n" master switch up
   ip route add "10.244.$n.0/24" via "10.77.0.1$n"
   ip route add "fd44:$n::/64" via "fd77::1$n"
@@ -85,5 +90,6 @@ control_plane() {
   spawn scheduler kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
   start_dns
   for n in "${NODES[@]}"; do start_node "$n"; done
+  ! has_virtual_node || start_virtual_node
   wait
 }

@@ -14,7 +14,7 @@ join_network() {
   echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
   # Duplicate address detection would keep the pods' gateway unusable for its first seconds.
   echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
-  for peer in "${NODES[@]}"; do
+  for peer in "${NODES[@]}" "$VIRTUAL_NODE"; do
     [[ $peer != "$n" ]] || continue
     ip route add "10.244.$peer.0/24" via "10.77.0.1$peer"
     ip route add "fd44:$peer::/64" via "fd77::1$peer"
@@ -39,9 +39,11 @@ hide_host_files() {
   mount --make-rshared /
 }
 
-write_node_configuration() {
-  local n=$1 dir=$STATE/node$1
-  mkdir -p "$dir"/{cni,static-pods}
+write_node_configuration() { # N CGROUP_DRIVER
+  local n=$1 dir=$STATE/node$1 cgroup_root=/$NAME/node$1 uses_systemd=false
+  [[ $2 != systemd ]] || cgroup_root=/ uses_systemd=true
+  mkdir -p "$dir"/{cni,plugins,static-pods}
+  ln -s "$(dirname "$(command -v host-local)")"/* "$HERE/shapes" "$dir/plugins/"
   # On a bridge, Services need br_netfilter, and loading that would change the host's own bridges.
   local cni=${SANDBOX_CNI:-ptp}
   [[ ! -d /proc/sys/net/bridge ]] || cni=${SANDBOX_CNI:-bridge}
@@ -60,8 +62,11 @@ sandbox_image = "$WORKLOAD_IMAGE"
 restrict_oom_score_adj = true
 disable_apparmor = true
 disable_hugetlb_controller = true
-cni = { bin_dir = "$(dirname "$(command -v host-local)")", conf_dir = "$dir/cni" }
+cni = { bin_dir = "$dir/plugins", conf_dir = "$dir/cni" }
 registry = { config_path = "$dir/registries" }
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options = { SystemdCgroup = $uses_systemd }
 CONFIG
   # For a registry that a test starts, which speaks plain HTTP.
   mkdir -p "$dir/registries/$API_HOST:5000"
@@ -71,8 +76,8 @@ apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 authentication: {x509: {clientCAFile: $STATE/pki/ca.crt}}
-cgroupDriver: cgroupfs
-cgroupRoot: /$NAME/node$n
+cgroupDriver: $2
+cgroupRoot: $cgroup_root
 clusterDNS: [$API_HOST]
 clusterDomain: cluster.local
 featureGates: {KubeletInUserNamespace: true}
@@ -86,19 +91,31 @@ evictionHard: {nodefs.available: 0%, imagefs.available: 0%, nodefs.inodesFree: 0
 CONFIG
 }
 
+start_runtime() {
+  spawn "containerd$1" containerd --config "$STATE/node$1/containerd.toml"
+  retry 120 ctr -n k8s.io images import "$STATE/workload.tar"
+}
+
+start_kubelet() { # N [FLAG...]
+  spawn "kubelet$1" kubelet --config "$STATE/node$1/kubelet.yaml" --kubeconfig "$KUBECONFIG" \
+    --cert-dir /var/lib/kubelet/pki --node-ip "10.77.0.1$1,fd77::1$1" "${@:2}"
+}
+
+start_kube_proxy() { # N [FLAG...]
+  spawn "kube-proxy$1" kube-proxy --kubeconfig "$KUBECONFIG" --cluster-cidr 10.244.0.0/16,fd44::/16 \
+    --oom-score-adj 0 --conntrack-max-per-core 0 "${@:2}"
+}
+
 # Runs as the first process of the node's namespaces.
 node() {
-  local n=$1 dir=$STATE/node$1
-  touch "$dir/entered"
+  local n=$1
+  touch "$STATE/node$n/entered"
   hostname "node$n"
   join_network "$n"
   hide_host_files "$n"
-  write_node_configuration "$n"
-  spawn "containerd$n" containerd --config "$dir/containerd.toml"
-  retry 30 ctr -n k8s.io images import "$STATE/workload.tar"
-  spawn "kubelet$n" kubelet --config "$dir/kubelet.yaml" --kubeconfig "$KUBECONFIG" --cert-dir /var/lib/kubelet/pki \
-    --node-ip "10.77.0.1$n,fd77::1$n"
-  spawn "kube-proxy$n" kube-proxy --kubeconfig "$KUBECONFIG" --cluster-cidr 10.244.0.0/16,fd44::/16 \
-    --oom-score-adj 0 --conntrack-max-per-core 0
+  write_node_configuration "$n" cgroupfs
+  start_runtime "$n"
+  start_kubelet "$n"
+  start_kube_proxy "$n" ${SANDBOX_PROXY_FLAG:+"$SANDBOX_PROXY_FLAG"}
   wait
 }
