@@ -6,16 +6,16 @@ export PATH := $(shell . scripts/tools && echo "$$PATH")
 
 LOCAL_IMAGE := localhost/faultline:$(shell sed -n 's/^appVersion: //p' helm/Chart.yaml)
 SANDBOX_SCRIPT := tests/sandbox/sandbox
-SHELL_SCRIPTS := .ci/run tests/e2e/run $(wildcard scripts/* tests/kernel/* tests/sandbox/*)
+SHELL_SCRIPTS := .ci/run $(wildcard tests/e2e/run* scripts/* tests/kernel/* tests/sandbox/*)
 # Cargo leaves these out unless they are named.
 ROOT_SUITES := --test conformance --test e2e
 # With its own storage, so that it changes nothing outside target/.
 BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/buildah/run --storage-driver vfs
 
-.PHONY: help demo up down test bench fuzz check generate binaries image push kind root
+.PHONY: help demo up down test test-platforms bench fuzz check generate binaries image push kind root
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
 
 demo: root image ## Run real experiments in a throwaway cluster, and show their effect
 	SANDBOX=demo $(SANDBOX_SCRIPT) with scripts/demo
@@ -36,6 +36,10 @@ test: root image ## Run every test
 	tests/kernel/conform relay
 	tests/kernel/conform netem
 	tests/e2e/run
+
+test-platforms: root image ## Run one table of faults on other networks, nodes and versions, or only on PLATFORMS
+	scripts/cargo-static test --workspace --no-run --test e2e
+	tests/e2e/run-platforms $(PLATFORMS)
 
 bench: root image ## Measure the relay and the operator
 	BACKEND=relay scripts/cargo-static bench --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/kernel/isolated']" --workspace --bench relay

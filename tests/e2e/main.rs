@@ -19,6 +19,7 @@ mod live;
 mod migration;
 mod neighbours;
 mod network;
+mod platforms;
 mod pod_failure;
 mod pods;
 mod pools;
