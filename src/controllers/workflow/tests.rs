@@ -22,9 +22,21 @@ struct Fixture {
 }
 
 impl Fixture {
-    /// Steps may use the templates `held`, `brief` (2 s), `broken` and `wait` (3 s), and the groups
-    /// `both`, `deep` and `holder`.
     fn new(steps: &Value) -> Self {
+        Self::of(&json!({"name": "main", "templateType": "DAG", "steps": steps}))
+    }
+
+    /// The entry `main` may use the templates `held`, `brief` (2 s), `broken`, `wait` (3 s), `kill`
+    /// and `spaced-kill` (5 s), and the groups `both`, `deep` and `holder`.
+    fn of(main: &Value) -> Self {
+        let kill = |name, deadline: Option<&str>| {
+            json!({
+                "name": name,
+                "templateType": "PodChaos",
+                "deadline": deadline,
+                "podChaos": {"action": "pod-kill", "mode": "one", "selector": {}},
+            })
+        };
         let fault = |name, deadline: Option<&str>| {
             json!({
                 "name": name,
@@ -34,7 +46,7 @@ impl Fixture {
             })
         };
         let templates = json!([
-            {"name": "main", "templateType": "DAG", "steps": steps},
+            main, kill("kill", None), kill("spaced-kill", Some("5s")),
             fault("held", None), fault("brief", Some("2s")), fault("broken", Some("2s")),
             {"name": "wait", "templateType": "Suspend", "deadline": "3s"},
             {"name": "both", "templateType": "Serial", "children": ["brief", "wait"]},
@@ -59,6 +71,10 @@ impl Fixture {
             let is_broken = step.template == "broken";
             if matches!(step.action, StepAction::Object(..)) && obeys() {
                 self.child_states[index] = match status.phase {
+                    StepPhase::Running if step.role.strikes => ChildState::Done {
+                        uid: "uid".into(),
+                        error: None,
+                    },
                     StepPhase::Running => ChildState::Working {
                         uid: "uid".into(),
                         is_injected: !is_broken && !self.paused,
@@ -99,7 +115,7 @@ impl Fixture {
                 ChildState::Working {
                     is_injected: true,
                     ..
-                }
+                } | ChildState::Done { error: None, .. }
             ) {
                 step.injected_at.get_or_insert(workflow.now);
             }
@@ -148,6 +164,41 @@ fn a_fault_is_held_until_its_dependents_have_finished() {
         (fixture.after(1), fixture.status.verdict),
         ("Passed Passed Passed".into(), Some(Verdict::Passed))
     );
+}
+
+fn group(kind: &str, children: &[&str]) -> Value {
+    json!({"name": "main", "templateType": kind, "children": children})
+}
+
+#[test]
+fn a_kill_lasts_until_its_deadline_except_in_a_dag() {
+    let dag = json!({"name": "main", "templateType": "DAG", "steps": [
+        {"name": "first", "template": "spaced-kill"},
+        {"name": "second", "template": "wait", "dependsOn": ["first"]},
+    ]});
+    for (main, seconds) in [
+        (group("Serial", &["spaced-kill", "kill"]), 5),
+        (group("Parallel", &["spaced-kill"]), 5),
+        (group("Serial", &["kill", "kill"]), 1),
+        (dag, 1),
+    ] {
+        let mut fixture = Fixture::of(&main);
+        assert!(fixture.after(seconds).starts_with("Running"), "{main}");
+        assert!(fixture.after(1).starts_with("CleaningUp"), "{main}");
+        fixture.after(9);
+        assert_eq!(fixture.status.verdict, Some(Verdict::Passed), "{main}");
+    }
+}
+
+#[test]
+fn a_pause_after_a_kill_has_struck_does_not_spoil_the_verdict() {
+    let mut fixture = Fixture::of(&group("Serial", &["spaced-kill", "wait"]));
+    fixture.after(2);
+    fixture.paused = true;
+    assert_eq!(fixture.after(9), "Passed Pending");
+    fixture.paused = false;
+    fixture.after(5);
+    assert_eq!(fixture.status.verdict, Some(Verdict::Passed));
 }
 
 #[test]

@@ -129,6 +129,16 @@ impl Graph {
         std::iter::successors(Some(index), |index| self.steps[*index].parent)
     }
 
+    /// Whether the step is a kill that lasts until its deadline, as it does in Chaos Mesh.
+    /// Manifests rely on that to space their kills. A DAG says what to wait for with `readyWhen`.
+    pub fn rests_after_kill(&self, index: usize) -> bool {
+        let step = &self.steps[index];
+        let parent = step.parent.map(|parent| &self.steps[parent]);
+        step.role.purpose == Purpose::Kill
+            && step.deadline.is_some()
+            && parent.is_some_and(|parent| parent.template_type != "DAG")
+    }
+
     /// Returns the siblings that depend on a step, directly or indirectly.
     pub fn dependents(&self, index: usize) -> Vec<usize> {
         let mut found = vec![index];

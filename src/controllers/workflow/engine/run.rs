@@ -44,6 +44,11 @@ impl Engine<'_, '_> {
             }
             (StepAction::Suspend, _) => is_cut_short.then_some(Ok(())),
             (_, ChildState::Refused(why)) => Some(Err(why)),
+            (_, ChildState::Done { error: None, .. })
+                if self.workflow.graph.rests_after_kill(index) =>
+            {
+                is_cut_short.then_some(Ok(()))
+            }
             (_, ChildState::Done { error, .. }) => Some(error.map_or(Ok(()), Err)),
             (_, ChildState::Interrupted { .. }) => {
                 was_paused = true;

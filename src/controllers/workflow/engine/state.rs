@@ -6,7 +6,7 @@ use faultline_api::status_check;
 use faultline_api::values::Time;
 use faultline_api::workflow::{StepPhase, StepStatus};
 
-use crate::controllers::workflow::input::{CheckRole, Snapshot, Workflow};
+use crate::controllers::workflow::input::{CheckRole, ChildState, Snapshot, Workflow};
 use crate::probes::Health;
 
 #[derive(Default)]
@@ -40,7 +40,11 @@ impl<'a> Engine<'_, 'a> {
     }
 
     pub fn is_running_fault(&self, index: usize) -> bool {
+        // A pause takes nothing from a kill that has struck, and only waits for its deadline.
+        let is_resting = self.workflow.graph.rests_after_kill(index)
+            && matches!(self.snapshot.child_states[index], ChildState::Done { .. });
         self.status(index).phase == StepPhase::Running
+            && !is_resting
             && matches!(
                 self.spec(index).action,
                 StepAction::Object(kind, _) if kind != status_check::KIND
