@@ -12,18 +12,29 @@ use crate::{Invalid, parse, size, step_spec, workflow};
 pub fn validate(kind: &str, spec: &Value) -> Result<Vec<String>, Vec<Invalid>> {
     size::check(size::of_value(spec)).map_err(|invalid| vec![invalid])?;
     let spec = step_spec::conform(kind, spec)?;
-    warnings(kind, &spec).map_err(|invalid| vec![invalid])
-}
-
-fn warnings(kind: &str, spec: &Value) -> Result<Vec<String>, Invalid> {
     if kind == workflow::KIND {
-        return Graph::parse(spec).map(|graph| graph.warnings);
+        return workflow_warnings(&spec);
     }
-    let warnings = step_spec::warnings(kind, spec)?;
+    let alone = |invalid| vec![invalid];
+    let mut warnings = step_spec::warnings(kind, &spec).map_err(alone)?;
     if kind == schedule::KIND {
-        schedule_template(&parse(spec)?)?;
+        let schedule: ScheduleSpec = parse(&spec).map_err(alone)?;
+        let (kind, template) = schedule.template().map_err(alone)?;
+        if kind.name == workflow::KIND {
+            let under = |invalid: Invalid| invalid.under(kind.template_field);
+            warnings.extend(
+                workflow_warnings(template)
+                    .map_err(|all| all.into_iter().map(under).collect::<Vec<_>>())?,
+            );
+        }
     }
     Ok(warnings)
+}
+
+fn workflow_warnings(spec: &Value) -> Result<Vec<String>, Vec<Invalid>> {
+    let graph = Graph::parse(spec).map_err(|invalid| vec![invalid])?;
+    let differences = graph.differences_from_chaos_mesh();
+    Ok([graph.warnings, differences].concat())
 }
 
 /// Returns the kind and the spec of a Schedule's children, if that spec is valid.
@@ -41,6 +52,32 @@ mod tests {
 
     use super::*;
     use crate::testing::merged;
+
+    #[test]
+    fn a_step_whose_failure_skips_what_chaos_mesh_would_run_is_pointed_out() {
+        let task = json!({"name": "try", "templateType": "Task", "task": {"container": {}}});
+        let branch =
+            |text| json!({"conditionalBranches": [{"target": "wait", "expression": text}]});
+        for (children, change, differs) in [
+            (["try", "wait"], json!({}), true),
+            (["try", "wait"], branch("exitCode == 0"), true),
+            (["try", "wait"], branch(""), false),
+            (["try", "wait"], json!({"continueOnFailure": true}), false),
+            (["try", "wait"], json!({"continueOnFailure": false}), false),
+            (["wait", "try"], json!({}), false),
+        ] {
+            let spec = json!({"entry": "main", "templates": [
+                {"name": "main", "templateType": "Serial", "children": children},
+                {"name": "wait", "templateType": "Suspend", "deadline": "1s"},
+                merged(&task, &change),
+            ]});
+            let scheduled = json!({"schedule": "@hourly", "type": "Workflow", "workflow": spec});
+            for (kind, spec) in [("Workflow", &spec), ("Schedule", &scheduled)] {
+                let warnings = validate(kind, spec).unwrap().join("\n");
+                assert_eq!(warnings.contains("try: if it exits"), differs, "{spec}");
+            }
+        }
+    }
 
     #[test]
     fn each_schema_error_names_its_field_and_its_fix() {

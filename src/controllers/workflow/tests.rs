@@ -217,6 +217,32 @@ fn a_failed_step_blocks_only_its_dependents_and_all_errors_are_told() {
 }
 
 #[test]
+fn continue_on_failure_runs_the_later_steps_and_keeps_the_verdict() {
+    for (continues, steps) in [(false, "Failed Skipped"), (true, "Failed Passed")] {
+        let mut main = group("Serial", &["broken", "wait"]);
+        main["continueOnFailure"] = continues.into();
+        let mut fixture = Fixture::of(&main);
+        assert_eq!(
+            (&*fixture.after(9), fixture.status.verdict),
+            (steps, Some(Verdict::Failed))
+        );
+    }
+}
+
+#[test]
+fn continue_on_failure_does_not_override_a_precondition() {
+    let steps = json!([
+        {"name": "a", "template": "brief", "precondition": check()},
+        {"name": "b", "template": "brief", "dependsOn": ["a"]},
+    ]);
+    let mut fixture = Fixture::of(
+        &json!({"name": "main", "templateType": "DAG", "continueOnFailure": true, "steps": steps}),
+    );
+    fixture.failing = true;
+    assert_eq!(fixture.after(22), "Skipped Skipped");
+}
+
+#[test]
 fn a_precondition_holds_a_step_back_and_later_tears_it_down_after_its_dependents() {
     let steps = json!([
         {"name": "a", "template": "held", "readyWhen": "Injected", "precondition": check()},

@@ -97,6 +97,11 @@ pub fn validate(template: &Template) -> Result<Vec<String>, Invalid> {
     }
 
     ensure(
+        !template.abort_with_status_check || template.continue_on_failure != Some(true),
+        "continueOnFailure",
+        "contradicts abortWithStatusCheck: remove one of them",
+    )?;
+    ensure(
         kind != "Suspend" || template.deadline.is_some(),
         "deadline",
         "Suspend needs one, such as deadline: 30s",

@@ -5,6 +5,7 @@
 
 mod action;
 mod cycle;
+mod failure;
 mod role;
 #[cfg(test)]
 mod tests;
@@ -46,6 +47,8 @@ pub struct Step {
     pub role: Role,
     pub deadline: Option<GoDuration>,
     pub aborts_on_failure: bool,
+    /// The template's own `continueOnFailure`.
+    continue_on_failure: Option<bool>,
     pub parent: Option<usize>,
     pub children: Vec<usize>,
     pub depends_on: Vec<usize>,
@@ -225,6 +228,7 @@ impl Graph {
             action,
             deadline: template.deadline,
             aborts_on_failure: template.abort_with_status_check,
+            continue_on_failure: template.continue_on_failure,
             parent,
             children: Vec::new(),
             depends_on: Vec::new(),

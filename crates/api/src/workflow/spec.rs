@@ -58,6 +58,10 @@ pub(crate) struct Template {
     /// Whether the failure of this StatusCheck template aborts the whole Workflow.
     #[serde(default)]
     pub abort_with_status_check: bool,
+    /// Whether later steps still run after this step has failed, as they do in Chaos Mesh. On a
+    /// Serial or DAG template, it also applies to the children that do not set it. The Workflow's
+    /// verdict is Failed either way. The default is false.
+    pub continue_on_failure: Option<bool>,
     /// The spec of an experiment, a Schedule or a StatusCheck, keyed by the field that holds it.
     #[serde(flatten)]
     #[schemars(skip)]

@@ -19,6 +19,7 @@ impl Engine<'_, '_> {
         let blocker = step
             .depends_on
             .iter()
+            .filter(|other| !self.is_failure_tolerated(**other))
             .map(|other| self.status(*other))
             .find(|other| {
                 other.phase == StepPhase::Skipped
@@ -132,9 +133,20 @@ impl Engine<'_, '_> {
         match status.verdict {
             None => status.ready_time.is_some(),
             Some(verdict) => {
-                verdict == Verdict::Passed && (status.is_over() || status.ready_time.is_some())
+                (verdict == Verdict::Passed || self.is_failure_tolerated(index))
+                    && (status.is_over() || status.ready_time.is_some())
             }
         }
+    }
+
+    /// Whether the step ran and failed, and its dependents run all the same. A precondition guards
+    /// those too, so its failure is never tolerated.
+    fn is_failure_tolerated(&self, index: usize) -> bool {
+        let status = self.status(index);
+        self.workflow.graph.continues_on_failure(index)
+            && status.verdict == Some(Verdict::Failed)
+            && status.phase != StepPhase::Skipped
+            && !status.revoked
     }
 
     /// Whether the step relies on a held fault that is not in force, as happens just after a pause.
