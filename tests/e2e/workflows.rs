@@ -392,9 +392,9 @@ fn a_workflow_with_a_mistake_anywhere_runs_nothing() {
             "typo",
             merged(
                 slow("second", 1, None),
-                json!({"networkChaos": {"directon": "to"}}),
+                json!({"networkChaos": {"selector": {"nodez": ["node1"]}}}),
             ),
-            "spec.templates[2].networkChaos.directon: unknown field; did you mean direction?",
+            "spec.templates[2].networkChaos.selector.nodez: unknown field; did you mean nodes?",
         ),
         (
             "aimless",

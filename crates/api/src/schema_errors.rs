@@ -81,14 +81,20 @@ fn field_errors(schema: &Value, fields: &Map<String, Value>) -> Vec<Invalid> {
     found
 }
 
-fn unknown_field<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+/// Returns the known field that an unknown one is most likely a misspelling of.
+pub(crate) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let similarity =
         |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-    match known
-        .clone()
+    known
         .filter(|other| similarity(other) > 0.85)
         .max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
-    {
+}
+
+pub(crate) fn unknown_field<'a>(
+    name: &str,
+    known: impl Iterator<Item = &'a str> + Clone,
+) -> String {
+    match nearest(name, known.clone()) {
         Some(nearest) => format!("unknown field; did you mean {nearest}?"),
         None => format!(
             "unknown field; those here are {}",

@@ -33,6 +33,10 @@ pub fn validate(kind: &str, spec: &Value) -> Result<Vec<String>, Vec<Invalid>> {
 
 fn workflow_warnings(spec: &Value) -> Result<Vec<String>, Vec<Invalid>> {
     let graph = Graph::parse(spec).map_err(|invalid| vec![invalid])?;
+    // A cluster runs the Workflow without them, but its author still wants to know.
+    if !graph.stray_fields.is_empty() {
+        return Err(graph.stray_fields);
+    }
     let differences = graph.differences_from_chaos_mesh();
     Ok([graph.warnings, differences].concat())
 }

@@ -2,11 +2,12 @@
 
 use serde_json::Value;
 
+use super::stray_fields;
 use crate::check::{Check, Mode};
 use crate::kinds::Kind;
 use crate::step_spec::validate_nested;
 use crate::workflow::spec::{Task, Template};
-use crate::{Invalid, ensure, schedule, status_check};
+use crate::{Invalid, catalog, ensure, schedule, status_check};
 
 #[derive(Clone, Debug)]
 pub enum StepAction {
@@ -27,6 +28,16 @@ fn object(template: &Template) -> Option<(&'static str, &'static str)> {
     ]
     .into_iter()
     .find(|(name, _)| *name == template.kind))
+}
+
+/// Drops the unknown fields of the spec of a template's object, and returns them.
+pub fn drop_stray_fields(template: &mut Template) -> Vec<Invalid> {
+    let dropped = object(template).and_then(|(kind, field)| {
+        let spec = template.specs.get_mut(field)?;
+        let dropped = stray_fields::drop_from(catalog::spec_schema(kind), spec).into_iter();
+        Some(dropped.map(|stray| stray.under(field)).collect())
+    });
+    dropped.unwrap_or_default()
 }
 
 pub fn action(template: &Template) -> StepAction {

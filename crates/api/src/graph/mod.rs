@@ -7,12 +7,13 @@ mod action;
 mod cycle;
 mod failure;
 mod role;
+mod stray_fields;
 #[cfg(test)]
 mod tests;
 
 use serde_json::Value;
 
-use self::action::{action, validate};
+use self::action::{action, drop_stray_fields, validate};
 use self::cycle::find_cycle;
 use crate::check::Check;
 use crate::kinds::Kind;
@@ -66,6 +67,8 @@ pub struct Graph {
     pub steps: Vec<Step>,
     pub warnings: Vec<String>,
     pub require_effect: bool,
+    /// The unknown fields that were dropped from the steps' specs. Each also has a warning.
+    pub(crate) stray_fields: Vec<Invalid>,
     /// The size of each template, as JSON and once it is decoded.
     template_bytes: Vec<(usize, usize)>,
     /// The total size, as JSON, of the templates of the steps that have been added so far.
@@ -86,7 +89,16 @@ impl Graph {
             template_bytes: template_bytes.collect(),
             ..Self::default()
         };
-        let spec: WorkflowSpec = invalid::decode(schema_errors::without_nulls(spec))?;
+        let mut spec: WorkflowSpec = invalid::decode(schema_errors::without_nulls(spec))?;
+        for (index, template) in spec.templates.iter_mut().enumerate() {
+            if graph.stray_fields.len() < schema_errors::MAX_ERRORS {
+                let dropped = drop_stray_fields(template).into_iter();
+                let under = |stray: Invalid| stray.under(&format!("templates[{index}]"));
+                graph.stray_fields.extend(dropped.map(under));
+            }
+        }
+        let warning = |stray: &Invalid| format!("ignored {stray}");
+        graph.warnings = graph.stray_fields.iter().map(warning).collect();
         graph.require_effect = spec.require_effect;
         for (index, template) in spec.templates.iter().enumerate() {
             let under = |invalid: Invalid| invalid.under(&format!("templates[{index}]"));

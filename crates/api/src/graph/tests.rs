@@ -87,3 +87,47 @@ fn what_could_not_run_is_refused_with_its_place() {
         assert!(found.starts_with(&format!("spec.{error}")), "{found}");
     }
 }
+
+#[test]
+fn a_stray_field_is_dropped_with_a_warning_unless_the_fault_would_then_hit_more() {
+    let delay =
+        json!({"action": "delay", "mode": "one", "selector": {}, "delay": {"latency": "1s"}});
+    let workflow = |change: &Value| {
+        let spec = crate::testing::merged(&delay, change);
+        let step = json!({"name": "slow", "templateType": "NetworkChaos", "networkChaos": spec});
+        json!({"entry": "slow", "templates": [step]})
+    };
+    let stray = workflow(&json!({"delay": {"time": "5s"}}));
+    let graph = Graph::parse(&stray).unwrap();
+    assert!(matches!(&graph.steps[0].action, StepAction::Object(_, spec) if *spec == delay));
+    let named = "spec.templates[0].networkChaos.delay.time: unknown field";
+    assert!(
+        graph.warnings[0].starts_with(&format!("ignored {named}")),
+        "{:?}",
+        graph.warnings
+    );
+    let errors = crate::validation::validate("Workflow", &stray).unwrap_err();
+    assert!(errors[0].to_string().starts_with(named), "{errors:?}");
+
+    for (change, field) in [
+        (json!({"selector": {"app": "db"}}), "selector.app"),
+        (
+            json!({"selector": {"labels": {"app": "db"}}}),
+            "selector.labels",
+        ),
+        (json!({"labelSelectors": {"app": "db"}}), "labelSelectors"),
+        (
+            json!({"targets": {"mode": "all", "selector": {}}}),
+            "targets",
+        ),
+        (json!({"externalTarget": ["10.0.0.1"]}), "externalTarget"),
+        (
+            json!({"target": {"mode": "all", "selector": {"app": "db"}}}),
+            "target.selector.app",
+        ),
+    ] {
+        let error = Graph::parse(&workflow(&change)).unwrap_err().to_string();
+        let place = format!("spec.templates[0].networkChaos.{field}: ");
+        assert!(error.starts_with(&place), "{error}");
+    }
+}
