@@ -42,6 +42,7 @@ impl Branches {
         context: &Arc<Context>,
         workflow: &Workflow,
         index: usize,
+        pod: &str,
         code: Option<i32>,
     ) -> Result<Option<Choice>, Error> {
         let mut slots = self.0.lock();
@@ -79,7 +80,7 @@ impl Branches {
             context: context.clone(),
             namespace: workflow.namespace.into(),
             workflow_uid: workflow.uid.into(),
-            pod: needs_log.then(|| workflow.name_of(index)),
+            pod: needs_log.then(|| pod.to_owned()),
             slot: Arc::downgrade(slots.entry(index).or_default()),
         };
         spawner::spawn(job.run(expressions));

@@ -41,9 +41,12 @@ impl<'a> Child<'a> {
         steps: &'a [StepStatus],
         index: usize,
     ) -> Option<Self> {
-        let resource = match workflow.graph.steps.get(index)?.action {
-            StepAction::Object(kind, _) => faultline_api::resource(kind),
-            StepAction::Task(_) => ApiResource::erase::<Pod>(&()),
+        let (resource, name) = match workflow.graph.steps.get(index)?.action {
+            StepAction::Object(kind, _) => (faultline_api::resource(kind), workflow.name_of(index)),
+            StepAction::Task(_) => (
+                ApiResource::erase::<Pod>(&()),
+                workflow.task_pod_name(&context.cache.read(), index),
+            ),
             StepAction::Group | StepAction::Suspend => return None,
         };
         Some(Self {
@@ -51,7 +54,7 @@ impl<'a> Child<'a> {
             workflow,
             steps,
             index,
-            name: workflow.name_of(index),
+            name,
             resource,
         })
     }
@@ -87,7 +90,7 @@ impl<'a> Child<'a> {
         let is_wanted =
             status.phase == StepPhase::Running && [&*uid, ""].contains(&&*status.child_uid);
         if self.is_task() {
-            let task = TaskPod::new(self.context, self.workflow, self.index);
+            let task = TaskPod::new(self.context, self.workflow, self.index, &self.name);
             return task.reconcile(&object, is_wanted, branches).await;
         }
         let is_deleting = object.metadata.deletion_timestamp.is_some();
@@ -172,7 +175,8 @@ impl<'a> Child<'a> {
     }
 
     async fn create(&self) -> Result<ChildState, Error> {
-        let manifest = manifest::of(self.workflow, self.steps, self.index, &self.resource);
+        let mut manifest = manifest::of(self.workflow, self.steps, self.index, &self.resource);
+        manifest["metadata"]["name"] = self.name.as_str().into();
         let mut call = kube::core::Request::new(self.api().resource_url())
             .create(&PostParams::default(), manifest.to_string().into())
             .map_err(|error| Error::Transport(kube::Error::BuildRequest(error).into()))?;

@@ -41,17 +41,56 @@ impl Workflow<'_> {
     /// Returns the name of a step's WorkflowNode and of its object. It is the same at every try,
     /// and short enough for a label.
     pub fn name_of(&self, index: usize) -> String {
-        let template = self.graph.steps[index].template.chars().take(40).map(|c| {
-            if c.is_ascii_alphanumeric() {
-                c.to_ascii_lowercase()
-            } else {
-                '-'
-            }
-        });
+        self.name_within(index, 40)
+    }
+
+    /// Returns the name of a Task's pod. Scripts for Chaos Mesh find the pod by its template's
+    /// name, so that is kept whole as far as a pod's name allows.
+    pub fn task_pod_name(&self, cache: &Cache, index: usize) -> String {
+        // An earlier release gave the pod the name of its WorkflowNode.
+        let short = self.name_of(index);
+        if cache.cluster.pods.get(self.namespace, &short).is_some() {
+            return short;
+        }
+        let whole = format!(
+            "{}{}{index}",
+            self.graph.steps[index].template,
+            infix(self.uid)
+        );
+        if is_object_name(&whole) {
+            whole
+        } else {
+            self.name_within(index, 240)
+        }
+    }
+
+    fn name_within(&self, index: usize, length: usize) -> String {
+        let template = self.graph.steps[index]
+            .template
+            .chars()
+            .take(length)
+            .map(|c| {
+                if c.is_ascii_alphanumeric() {
+                    c.to_ascii_lowercase()
+                } else {
+                    '-'
+                }
+            });
         format!("{}{}{index}", template.collect::<String>(), infix(self.uid))
             .trim_start_matches('-')
             .into()
     }
+}
+
+fn is_object_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.trim_matches('-') == label
+            && label
+                .bytes()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
 }
 
 /// Returns the part of a child's name that tells one Workflow from another.

@@ -16,7 +16,7 @@ use crate::controllers::context::Context;
 pub struct TaskPod<'a> {
     context: &'a Arc<Context>,
     api: Api<Pod>,
-    name: String,
+    name: &'a str,
     workflow: &'a Workflow<'a>,
     index: usize,
 }
@@ -30,11 +30,16 @@ pub fn still_running(uid: String) -> ChildState {
 }
 
 impl<'a> TaskPod<'a> {
-    pub fn new(context: &'a Arc<Context>, workflow: &'a Workflow<'a>, index: usize) -> Self {
+    pub fn new(
+        context: &'a Arc<Context>,
+        workflow: &'a Workflow<'a>,
+        index: usize,
+        name: &'a str,
+    ) -> Self {
         Self {
             context,
             api: Api::namespaced(context.client.clone(), workflow.namespace),
-            name: workflow.name_of(index),
+            name,
             workflow,
             index,
         }
@@ -58,7 +63,7 @@ impl<'a> TaskPod<'a> {
         }
         let code = exit_code(&status);
         let chosen = if is_wanted {
-            match branches.choose(self.context, self.workflow, self.index, code)? {
+            match branches.choose(self.context, self.workflow, self.index, self.name, code)? {
                 Some(Ok(chosen)) => chosen,
                 Some(Err(why)) => return Ok(ChildState::Refused(why)),
                 None => {
@@ -85,10 +90,10 @@ impl<'a> TaskPod<'a> {
     async fn stop(&self, pod: Pod) -> Result<(), Error> {
         let spec = pod.spec.unwrap_or_default();
         if spec.node_name.is_none() {
-            request(self.api.delete_opt(&self.name, &DeleteParams::default())).await?;
+            request(self.api.delete_opt(self.name, &DeleteParams::default())).await?;
         } else if spec.active_deadline_seconds.is_none() {
             let patch = Patch::Merge(json!({"spec": {"activeDeadlineSeconds": 1}}));
-            request(self.api.patch(&self.name, &PatchParams::default(), &patch)).await?;
+            request(self.api.patch(self.name, &PatchParams::default(), &patch)).await?;
         }
         Ok(())
     }
