@@ -42,7 +42,7 @@ const CONTAINER_STATE: Fields = Fields {
     nested: &[
         ("running", &only(&[])),
         ("terminated", &only(&["containerID", "exitCode", "reason"])),
-        ("waiting", &only(&["reason"])),
+        ("waiting", &only(&["message", "reason"])),
     ],
 };
 
@@ -68,7 +68,10 @@ const POD_SPEC: Fields = Fields {
 const POD_STATUS: Fields = Fields {
     whole: &["nominatedNodeName", "phase", "podIP", "podIPs"],
     nested: &[
-        ("conditions", &only(&["status", "type"])),
+        (
+            "conditions",
+            &only(&["message", "reason", "status", "type"]),
+        ),
         ("containerStatuses", &CONTAINER_STATUS),
         ("initContainerStatuses", &CONTAINER_STATUS),
     ],

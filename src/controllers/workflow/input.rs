@@ -112,6 +112,8 @@ pub enum ChildState {
         is_injected: bool,
         error_if_stopped: Option<String>,
     },
+    /// A Task's pod cannot start for now, for this reason.
+    Blocked { uid: String, why: String },
     /// The object has finished, with an error if it failed.
     Done { uid: String, error: Option<String> },
     /// The experiment's time ran out during a pause.

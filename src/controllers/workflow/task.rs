@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use faultline_client::{Error, request};
+use faultline_plan::cluster::pod::obstacle_to_start;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams};
 use kube::{Api, ResourceExt};
@@ -59,7 +60,10 @@ impl<'a> TaskPod<'a> {
             if !is_wanted {
                 self.stop(pod).await?;
             }
-            return Ok(still_running(uid));
+            return Ok(match why_blocked(&status) {
+                Some(why) => ChildState::Blocked { uid, why },
+                None => still_running(uid),
+            });
         }
         let code = exit_code(&status);
         let chosen = if is_wanted {
@@ -97,6 +101,12 @@ impl<'a> TaskPod<'a> {
         }
         Ok(())
     }
+}
+
+fn why_blocked(status: &PodStatus) -> Option<String> {
+    let (reason, message) = obstacle_to_start(status)?;
+    let message: String = message.chars().take(300).collect();
+    Some(format!("its pod cannot start: {reason}: {message}"))
 }
 
 fn exit_code(status: &PodStatus) -> Option<i32> {

@@ -74,6 +74,8 @@ pub struct Pod {
     pub is_ready: bool,
     /// Whether the kubelet is waiting before it starts a container again.
     pub is_backing_off: bool,
+    /// Whether the pod has an `obstacle_to_start`. It is kept so that a watch reports the change.
+    pub cannot_start: bool,
     pub host_network: bool,
     /// Whether the pod has an address that its status does not list.
     pub has_second_network: bool,
@@ -137,6 +139,23 @@ impl Pod {
     }
 }
 
+/// Returns the reason and the message, if the scheduler or the kubelet cannot start a pending pod.
+pub fn obstacle_to_start(status: &v1::PodStatus) -> Option<(&str, &str)> {
+    let unscheduled = (status.conditions.iter().flatten())
+        .filter(|condition| condition.type_ == "PodScheduled" && condition.status == "False")
+        .map(|condition| (&condition.reason, &condition.message));
+    let waiting = container_statuses(status)
+        .filter_map(|container| container.state.as_ref()?.waiting.as_ref())
+        .map(|waiting| (&waiting.reason, &waiting.message));
+    unscheduled
+        .chain(waiting)
+        .filter_map(|(reason, message)| {
+            Some((reason.as_deref()?, message.as_deref().unwrap_or_default()))
+        })
+        .find(|(reason, _)| !["ContainerCreating", "PodInitializing"].contains(reason))
+        .filter(|_| status.phase.as_deref() == Some("Pending"))
+}
+
 impl From<v1::Pod> for Pod {
     fn from(pod: v1::Pod) -> Self {
         let failure = Failure::of(&pod).map(Box::new);
@@ -164,6 +183,7 @@ impl From<v1::Pod> for Pod {
         let is_backing_off = container_statuses(&status)
             .filter_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.as_ref())
             .any(|reason| reason == "CrashLoopBackOff");
+        let cannot_start = obstacle_to_start(&status).is_some();
         let is_ready = status
             .conditions
             .iter()
@@ -193,6 +213,7 @@ impl From<v1::Pod> for Pod {
             terminating: meta.deletion_timestamp.is_some(),
             is_ready,
             is_backing_off,
+            cannot_start,
             storage_limit: long_running
                 .iter()
                 .filter_map(|container| storage_limit(container))

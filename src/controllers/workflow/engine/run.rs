@@ -44,6 +44,7 @@ impl Engine<'_, '_> {
             }
             (StepAction::Suspend, _) => is_cut_short.then_some(Ok(())),
             (_, ChildState::Refused(why)) => Some(Err(why)),
+            (_, ChildState::Blocked { why, .. }) => is_cut_short.then_some(Err(why)),
             (_, ChildState::Done { error: None, .. })
                 if self.workflow.graph.rests_after_kill(index) =>
             {
@@ -114,15 +115,22 @@ impl Engine<'_, '_> {
         self.spec(index).children.iter().any(is_chosen)
     }
 
-    /// Records the UID of the step's object, and a Task's exit code and chosen branches.
+    /// Records the UID of the step's object, and a Task's obstacle, exit code and chosen branches.
     fn observe(&mut self, index: usize) -> ChildState {
         let child_state = self.snapshot.child_states[index].clone();
         if let ChildState::Working { uid, .. }
+        | ChildState::Blocked { uid, .. }
         | ChildState::Done { uid, .. }
         | ChildState::Interrupted { uid }
         | ChildState::Exited { uid, .. } = &child_state
         {
             self.outcome.steps[index].child_uid.clone_from(uid);
+        }
+        if matches!(self.spec(index).action, StepAction::Task(_)) && !self.status(index).revoked {
+            self.outcome.steps[index].message = match &child_state {
+                ChildState::Blocked { why, .. } => why.clone(),
+                _ => String::new(),
+            };
         }
         if let (ChildState::Exited { code, chosen, .. }, None) =
             (&child_state, self.status(index).exit_code)
