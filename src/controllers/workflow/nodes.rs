@@ -124,6 +124,7 @@ fn manifest(workflow: &Workflow, steps: &[StepStatus], index: usize) -> Value {
     if let Some(deadline) = deadline {
         node["spec"]["deadline"] = json!(deadline);
     }
+    list_children(&mut node["spec"], workflow, index);
     if let StepAction::Object(kind, _) = step.action {
         let exists = !status.child_uid.is_empty() && !status.is_over();
         conditions.push(condition(
@@ -146,4 +147,24 @@ fn manifest(workflow: &Workflow, steps: &[StepStatus], index: usize) -> Value {
     }
     node["status"]["conditions"] = conditions.into();
     node
+}
+
+/// Chaos Mesh's dashboard indexes these lists by the children in the status.
+fn list_children(spec: &mut Value, workflow: &Workflow, index: usize) {
+    let step = &workflow.graph.steps[index];
+    let below = step
+        .children
+        .iter()
+        .map(|child| &workflow.graph.steps[*child]);
+    match step.action {
+        StepAction::Group => {
+            spec["children"] = below.map(|child| &*child.template).collect();
+        }
+        StepAction::Task(_) => {
+            spec["conditionalBranches"] = below
+                .map(|child| json!({"target": child.template, "expression": child.expression}))
+                .collect();
+        }
+        StepAction::Suspend | StepAction::Object(..) => {}
+    }
 }
