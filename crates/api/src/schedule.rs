@@ -82,8 +82,11 @@ pub struct ScheduleSpec {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[schemars(extend("enum" = ["Forbid", "Allow", "Replace", ""]))]
 pub enum ConcurrencyPolicy {
+    // Chaos Mesh's Go types send an empty string when this is not set.
     #[default]
+    #[serde(alias = "")]
     Forbid,
     Allow,
     Replace,

@@ -134,6 +134,7 @@ fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
         let allowed = allowed
             .iter()
             .filter_map(Value::as_str)
+            .filter(|name| !name.is_empty())
             .collect::<Vec<_>>()
             .join(", ");
         let absent_kind = value.as_str().filter(|text| text.ends_with("Chaos"));

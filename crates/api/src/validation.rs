@@ -84,6 +84,32 @@ mod tests {
     }
 
     #[test]
+    fn the_zero_values_that_go_clients_send_mean_the_default() {
+        let kill = json!({"action": "pod-kill", "mode": "one", "selector": {}});
+        let schedule = json!({
+            "schedule": "@hourly",
+            "type": "PodChaos",
+            "concurrencyPolicy": "",
+            "startingDeadlineSeconds": null,
+            "podChaos": kill,
+        });
+        let http = json!({"url": "http://shop", "criteria": {"statusCode": "200"}});
+        let check = json!({"type": "", "http": http});
+        let workflow = json!({"entry": "both", "templates": [
+            {"name": "both", "templateType": "Parallel", "children": ["repeat", "check"]},
+            {"name": "repeat", "templateType": "Schedule", "schedule": schedule},
+            {"name": "check", "templateType": "StatusCheck", "statusCheck": check},
+        ]});
+        for (kind, spec) in [
+            ("Schedule", schedule),
+            ("StatusCheck", check),
+            ("Workflow", workflow),
+        ] {
+            assert_eq!(validate(kind, &spec), Ok(Vec::new()), "{kind}");
+        }
+    }
+
+    #[test]
     fn each_schema_error_names_its_field_and_its_fix() {
         let loss = json!({"action": "loss", "mode": "one", "selector": {}, "loss": {"loss": "1"}});
         for (change, expected) in [

@@ -30,7 +30,7 @@ const BLOCK_ADVICE: &str = "give exactly the block that type names: http, promet
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule_on(
     "type",
-    "has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') \
+    "has(self.http) == (self.?type.orValue('') in ['', 'HTTP']) \
      && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') \
      && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')",
     BLOCK_ADVICE,
@@ -82,9 +82,11 @@ fn at_least_a_second(generator: &mut SchemaGenerator) -> Schema {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[schemars(extend("enum" = ["HTTP", "Prometheus", "Kubernetes", ""]))]
 pub enum CheckType {
+    // Chaos Mesh's Go types send an empty string when this is not set.
     #[default]
-    #[serde(rename = "HTTP")]
+    #[serde(rename = "HTTP", alias = "")]
     Http,
     Prometheus,
     Kubernetes,

@@ -136,6 +136,7 @@ fn type_of(field: &Value) -> String {
         (Some(choices), _) => choices
             .iter()
             .filter_map(Value::as_str)
+            .filter(|choice| !choice.is_empty())
             .map(|choice| format!("`{choice}`"))
             .collect::<Vec<_>>()
             .join(", "),
