@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::crd::{column, crd};
 use crate::experiment::{CommonSpec, KindSpec, follow_rule};
-use crate::schema::{RULES, merge, of, properties, rule_on};
+use crate::schema::{RULES, merge, of, properties, refusal, rule_on};
 use crate::selector::PodSelection;
 use crate::status::Status;
 
@@ -54,6 +54,7 @@ pub fn experiment_crd<K: KindSpec>() -> Value {
 fn unchanged(path: &str, schema: &Value) -> Vec<String> {
     if schema.get("properties").is_some() {
         return properties(schema)
+            .filter(|(_, schema)| refusal(schema).is_none())
             .flat_map(|(field, schema)| unchanged(&format!("{path}.?{field}"), schema))
             .collect();
     }

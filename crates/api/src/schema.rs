@@ -16,6 +16,22 @@ pub(crate) fn rule_on(field: &str, holds: impl Into<String>, advice: &str) -> Va
     json!({"rule": holds.into(), "message": advice, "fieldPath": format!(".{field}")})
 }
 
+/// Builds the schema of a field that is declared only so that the API server refuses it. An
+/// undeclared field is dropped in silence if the client does not ask for validation.
+pub(crate) fn refused(mut schema: Value, advice: &str) -> Value {
+    schema["description"] = format!("This field is refused: {advice}.").into();
+    schema[RULES] = json!([rule("false", advice)]);
+    schema
+}
+
+/// Returns the advice for a field that is always refused.
+pub fn refusal(schema: &Value) -> Option<&str> {
+    let first = &schema[RULES][0];
+    first["message"]
+        .as_str()
+        .filter(|_| first["rule"] == "false")
+}
+
 pub(crate) fn text(max_length: usize) -> Value {
     json!({"type": "string", "maxLength": max_length})
 }

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::Invalid;
+use crate::schema::refusal;
 
 /// Each error has a copy of its path, which may be long, so only this many are reported.
 pub const MAX_ERRORS: usize = 100;
@@ -21,7 +22,10 @@ pub fn without_nulls(value: &Value) -> Value {
 }
 
 pub fn find(schema: &Value, value: &Value) -> Vec<Invalid> {
-    if let Some(problem) = wrong_type(schema, value).or_else(|| out_of_bounds(schema, value)) {
+    let problem = (refusal(schema).map(String::from))
+        .or_else(|| wrong_type(schema, value))
+        .or_else(|| out_of_bounds(schema, value));
+    if let Some(problem) = problem {
         return vec![Invalid::new("", problem)];
     }
     match value {
@@ -60,10 +64,7 @@ fn field_errors(schema: &Value, fields: &Map<String, Value>) -> Vec<Invalid> {
                     .into_iter()
                     .map(|invalid| invalid.under(name)),
             ),
-            (None, Some(known)) => found.push(Invalid::new(
-                name,
-                unknown_field(name, known.keys().map(String::as_str)),
-            )),
+            (None, Some(known)) => found.push(Invalid::new(name, unknown_field(name, known))),
             (None, None) => {}
         }
     }
@@ -90,10 +91,10 @@ pub(crate) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> O
         .max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
 }
 
-pub(crate) fn unknown_field<'a>(
-    name: &str,
-    known: impl Iterator<Item = &'a str> + Clone,
-) -> String {
+pub(crate) fn unknown_field(name: &str, properties: &Map<String, Value>) -> String {
+    let known = (properties.iter())
+        .filter(|(_, schema)| refusal(schema).is_none())
+        .map(|(name, _)| name.as_str());
     match nearest(name, known.clone()) {
         Some(nearest) => format!("unknown field; did you mean {nearest}?"),
         None => format!(

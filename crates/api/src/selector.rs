@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::schema::{rule, text};
+use crate::schema::{nested, refused, rule, text};
 use crate::values::Count;
 use crate::{Invalid, ensure};
 
@@ -68,6 +68,7 @@ pub enum Mode {
 /// terminating pods never match.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(transform = refuse_slips)]
 pub struct Selector {
     /// The pod must be in one of these namespaces. The default is the experiment's namespace.
     #[schemars(length(max = 256), inner(length(max = 63)))]
@@ -108,6 +109,22 @@ pub struct Selector {
         "additionalProperties" = {"type": "array", "maxItems": 10_000, "items": text(253)},
     ))]
     pub pods: BTreeMap<String, Vec<String>>,
+}
+
+/// Declares the usual misspellings. If one were dropped, the fault would hit the whole namespace.
+fn refuse_slips(schema: &mut Schema) {
+    let Some(properties) = schema.get_mut("properties") else {
+        return;
+    };
+    for field in ["labelSelector", "matchLabels", "labels"] {
+        let advice = "write labelSelectors, as in labelSelectors: {app: db}";
+        properties[field] = refused(nested(""), advice);
+    }
+    properties["matchExpressions"] = refused(
+        json!({"type": "array", "maxItems": 64, "items": nested("A requirement.")}),
+        "write expressionSelectors",
+    );
+    properties["namespace"] = refused(text(253), "write namespaces, as in namespaces: [shop]");
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

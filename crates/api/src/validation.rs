@@ -133,6 +133,13 @@ mod tests {
                 &["spec.selector.namespaces[1]: must have at most 63 characters"],
             ),
             (
+                json!({"selector": {"matchLabels": {"app": "db"}, "namespace": "shop"}}),
+                &[
+                    "spec.selector.matchLabels: write labelSelectors, as in labelSelectors: {app: db}",
+                    "spec.selector.namespace: write namespaces, as in namespaces: [shop]",
+                ],
+            ),
+            (
                 json!({"direction": "out"}),
                 &["spec.direction: must be one of to, from, both"],
             ),

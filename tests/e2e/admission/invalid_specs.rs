@@ -154,7 +154,7 @@ fn bad_shared_and_pod_fields() -> Vec<Case> {
             kill(),
             json!({"selector": {"labelSelector": {"a": "b"}}}),
             "selector.labelSelector",
-            "unknown field",
+            "write labelSelectors",
         ),
     ]
 }

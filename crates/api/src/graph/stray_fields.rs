@@ -50,7 +50,7 @@ pub fn drop_from(schema: &Value, value: &mut Value) -> Vec<Invalid> {
             .is_some_and(|meant| NARROWING_FIELDS.contains(&meant))
             || (known.contains_key("selector") && is_of_selector(name, known));
         if !would_widen {
-            dropped.push(Invalid::new(name, unknown_field(name, names())));
+            dropped.push(Invalid::new(name, unknown_field(name, known)));
         }
         would_widen
     });
