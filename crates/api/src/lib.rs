@@ -22,6 +22,7 @@ mod experiment_crd;
 pub mod expression;
 pub mod graph;
 pub mod http_chaos;
+mod immutability;
 pub mod installation;
 mod invalid;
 pub mod json_scanner;

@@ -76,11 +76,6 @@ pub struct CheckCondition {
 }
 
 pub(crate) fn crd() -> Value {
-    let immutable = rule_on(
-        "spec",
-        "self.spec == oldSelf.spec",
-        "a check cannot change: delete it and create a new one",
-    );
     let columns = [
         column("Type", "string", ".spec.type", 0),
         column("Phase", "string", ".status.phase", 0),
@@ -91,11 +86,13 @@ pub(crate) fn crd() -> Value {
     let mut spec = schema::of::<Check>();
     let no_recovery = rule_on("recoverWithin", "!has(self.recoverWithin)", RECOVERY_ADVICE);
     schema::merge(&mut spec, json!({RULES: [no_recovery]}));
+    let advice = "a check cannot change: delete it and create a new one";
+    let immutable = crate::immutability::rules(&spec, &[], advice);
     crd::crd(
         KIND,
         &spec,
         &schema::of::<CheckStatus>(),
-        &[immutable],
+        &immutable,
         &columns,
     )
 }

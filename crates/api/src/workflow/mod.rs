@@ -7,7 +7,7 @@ mod status;
 use serde_json::{Value, json};
 
 use crate::crd::{self, column};
-use crate::schema::{self, rule_on};
+use crate::{immutability, schema};
 
 pub(crate) use self::spec::WorkflowSpec;
 pub use self::status::{StepPhase, StepStatus, WorkflowCondition, WorkflowPhase, WorkflowStatus};
@@ -26,11 +26,9 @@ pub const PARENT_LABEL: &str = "chaos-mesh.org/controlled-by";
 pub const TEARDOWN_TIME: std::time::Duration = std::time::Duration::from_mins(1);
 
 pub(crate) fn crd() -> Value {
-    let immutable = rule_on(
-        "spec",
-        "self.spec == oldSelf.spec",
-        "a Workflow cannot change: delete it and create a new one",
-    );
+    let spec = schema::of::<WorkflowSpec>();
+    let advice = "a Workflow cannot change: delete it and create a new one";
+    let immutable = immutability::rules(&spec, &[], advice);
     let columns = [
         column("Phase", "string", ".status.phase", 0),
         column("Verdict", "string", ".status.verdict", 0),
@@ -40,12 +38,14 @@ pub(crate) fn crd() -> Value {
     ];
     let mut crd = crd::crd(
         KIND,
-        &schema::of::<WorkflowSpec>(),
+        &spec,
         &schema::of::<WorkflowStatus>(),
-        &[immutable],
+        &immutable,
         &columns,
     );
     crd["spec"]["names"]["shortNames"] = json!(["wf"]);
+    crd["metadata"]["annotations"][immutability::DEFAULTS_ANNOTATION] =
+        immutability::defaults().to_string().into();
     crd
 }
 

@@ -120,7 +120,7 @@ async fn policies(cluster: &Cluster) -> anyhow::Result<Finding> {
             && bindings.iter().any(|binding| binding.name_any() == *name)
     };
     let missing: Vec<String> = tenancy
-        .chain(["faultline-status".into()])
+        .chain(["faultline-immutability".into(), "faultline-status".into()])
         .filter(|name| !is_there(name))
         .collect();
     let detail = if missing.is_empty() {
