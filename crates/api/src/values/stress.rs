@@ -27,6 +27,13 @@ fn options_advice() -> String {
     format!("the only options are {}", OPTIONS.join(", "))
 }
 
+/// An option may have one dash too, as it may for Chaos Mesh's memory stressor.
+fn canonical(word: &str) -> Option<&'static str> {
+    OPTIONS
+        .into_iter()
+        .find(|option| *option == word || option[1..] == *word)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Value")]
 pub enum MemorySize {
@@ -88,7 +95,7 @@ schema!(StressArguments, {
     "x-kubernetes-validations": [{
         "rule": format!(
             r"self.matches('^\\s*((({})(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')",
-            OPTIONS.join("|"),
+            OPTIONS.join("|").replace("--", "--?"),
         ),
         "message": options_advice(),
     }],
@@ -131,7 +138,7 @@ impl StressOptions {
                 time.map(|time| Some(time).filter(|time| !time.0.is_zero()))
                     .ok_or(format!("{option} needs a time, such as 60 or 5m"))
             };
-            match option {
+            match canonical(option).unwrap_or(option) {
                 "--cpu" if value == "0" => self.cpu = Some(0),
                 "--cpu" => self.cpu = workers(MAX_WORKERS)?,
                 "--hdd" => self.disk = workers(MAX_DISK_WORKERS)?,
@@ -206,6 +213,7 @@ mod tests {
                 ..StressOptions::default()
             }
         );
+        assert_eq!(options(&["-cpu 2 -vm-bytes=1g", "-time", "90"]), Ok(found));
         assert!(
             options(&["--io 4"])
                 .unwrap_err()
