@@ -396,15 +396,17 @@ impl KindSpec for HttpChaos {
             JSON_ADVICE,
         )?;
         let is_name = |name: &str| {
-            name.bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+            !name.starts_with(['-', '.'])
+                && name
+                    .bytes()
+                    .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
         };
         ensure(
             self.tls
                 .as_ref()
                 .is_none_or(|tls| is_name(&tls.secret_name)),
             "tls.secretName",
-            "must be the name of a Secret",
+            "must be the name of a Secret, in lower case",
         )
     }
 }

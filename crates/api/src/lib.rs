@@ -12,6 +12,8 @@
     reason = "these lints are for the documentation and callers of a published library"
 )]
 
+#[cfg(test)]
+mod agreement;
 pub mod catalog;
 pub mod check;
 pub mod crd;

@@ -16,6 +16,17 @@ pub(crate) fn rule_on(field: &str, holds: impl Into<String>, advice: &str) -> Va
     json!({"rule": holds.into(), "message": advice, "fieldPath": format!(".{field}")})
 }
 
+/// Makes a rule that was added after a release spare the values that are already stored.
+///
+/// Before Kubernetes 1.33, a status write checks the rules of the whole object again. A stored
+/// value that broke the rule would leave its object with no status, and stuck on deletion.
+pub(crate) fn unless_stored(mut rule: Value) -> Value {
+    let holds = rule["rule"].as_str().unwrap_or_default();
+    rule["rule"] = format!("({holds}) || oldSelf.hasValue() && oldSelf.value() == self").into();
+    rule["optionalOldSelf"] = true.into();
+    rule
+}
+
 /// Builds the schema of a field that is declared only so that the API server refuses it. An
 /// undeclared field is dropped in silence if the client does not ask for validation.
 pub(crate) fn refused(mut schema: Value, advice: &str) -> Value {

@@ -170,7 +170,7 @@ impl PodSelection {
             rule
         };
         json!([
-            needs_value("['fixed']", "", "[1-9][0-9]{0,8}", FIXED_ADVICE),
+            needs_value("['fixed']", "", "[1-9][0-9]{0,18}", FIXED_ADVICE),
             needs_value(
                 "['fixed-percent', 'random-max-percent']",
                 " && self.value <= 100",
@@ -189,7 +189,11 @@ impl PodSelection {
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
         match self.mode {
             Mode::One | Mode::All => Ok(()),
-            Mode::Fixed => ensure(self.number() >= 1, "value", FIXED_ADVICE),
+            Mode::Fixed => ensure(
+                (1..10_usize.pow(19)).contains(&self.number()),
+                "value",
+                FIXED_ADVICE,
+            ),
             Mode::FixedPercent | Mode::RandomMaxPercent => {
                 ensure((1..=100).contains(&self.number()), "value", PERCENT_ADVICE)
             }

@@ -2,10 +2,13 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::experiment::KindSpec;
-use crate::schema::rule_on;
-use crate::values::{GoDuration, MemorySize, StressArguments, StressOptions};
+use crate::schema::{rule_on, unless_stored};
+use crate::values::{
+    GoDuration, MemorySize, OPTION_VALUES_ADVICE, StressArguments, StressOptions, options_pattern,
+};
 use crate::{Invalid, ensure};
 
 const STRESSORS_ADVICE: &str = "needs at least one worker, such as stressors: {cpu: {workers: 1}}";
@@ -14,12 +17,7 @@ const SIZE_ADVICE: &str = "memory workers need a size, such as size: 256MB or --
 /// Loads the CPU, memory or disk from inside a container's limits.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [rule_on(
-    "stressors",
-    "has(self.stressors) && (has(self.stressors.cpu) || has(self.stressors.memory)) \
-     || has(self.stressngStressors) && self.stressngStressors != ''",
-    STRESSORS_ADVICE,
-)]))]
+#[schemars(extend("x-kubernetes-validations" = StressChaos::rules()))]
 pub struct StressChaos {
     /// The containers to load in each selected pod. The default is the pod's first container.
     #[serde(default)]
@@ -80,6 +78,64 @@ pub struct Memory {
 }
 
 impl StressChaos {
+    fn rules() -> Vec<Value> {
+        let replaced = r"has(self.stressngStressors) && self.stressngStressors.matches(r'\S')";
+        let is_used = |name| {
+            format!(
+                "(has(self.stressors) && has(self.stressors.{name}) \
+                 && self.stressors.{name}.workers > 0)"
+            )
+        };
+        let options_match = |name, pattern: &str| {
+            format!("self.stressors.{name}.options.join(' ').matches(r'{pattern}')")
+        };
+        let has_options = |name| format!("{} && has(self.stressors.{name}.options)", is_used(name));
+        let sets_size = |name| format!("{} && {}", has_options(name), options_match(name, "-vm"));
+        let valid = options_pattern();
+        let of_options = ["cpu", "memory"].map(|name| {
+            rule_on(
+                &format!("stressors.{name}.options"),
+                format!(
+                    "{replaced} || !({}) || {}",
+                    has_options(name),
+                    options_match(name, &valid)
+                ),
+                OPTION_VALUES_ADVICE,
+            )
+        });
+        let others = [
+            rule_on(
+                "stressors",
+                format!(
+                    r"{replaced} ? self.stressngStressors.matches(r'-(cpu|vm|hdd)[=\s]') : {} || {}",
+                    is_used("cpu"),
+                    is_used("memory"),
+                ),
+                STRESSORS_ADVICE,
+            ),
+            rule_on(
+                "stressors.memory.size",
+                format!(
+                    "{replaced} || !{} || has(self.stressors.memory.size) || {} || {}",
+                    is_used("memory"),
+                    sets_size("memory"),
+                    sets_size("cpu"),
+                ),
+                SIZE_ADVICE,
+            ),
+            rule_on(
+                "stressngStressors",
+                format!("!({replaced}) || self.stressngStressors.matches(r'{valid}')"),
+                OPTION_VALUES_ADVICE,
+            ),
+        ];
+        others
+            .into_iter()
+            .chain(of_options)
+            .map(unless_stored)
+            .collect()
+    }
+
     /// Returns the stressors that have workers, or none if `stressngStressors` replaces them.
     pub fn used_stressors(&self) -> (Option<&Cpu>, Option<&Memory>) {
         let is_used = self.stressng_stressors.0.trim().is_empty();

@@ -30,9 +30,9 @@ const BLOCK_ADVICE: &str = "give exactly the block that type names: http, promet
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule_on(
     "type",
-    "has(self.http) == (self.?type.orValue('') in ['', 'HTTP']) \
-     && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') \
-     && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')",
+    "has(self.http) == (!has(self.type) || self.type in ['', 'HTTP']) \
+     && has(self.prometheus) == (has(self.type) && self.type == 'Prometheus') \
+     && has(self.kubernetes) == (has(self.type) && self.type == 'Kubernetes')",
     BLOCK_ADVICE,
 )]))]
 pub struct Check {
@@ -100,7 +100,7 @@ pub enum Mode {
 
 fn is_url(text: &str) -> bool {
     Url::parse(text).is_ok_and(|url| {
-        matches!(url.scheme(), "http" | "https")
+        (text.starts_with("http://") || text.starts_with("https://"))
             && url.username().is_empty()
             && url.password().is_none()
     })

@@ -16,6 +16,12 @@ const USE_ADVICE: &str = "say what to take from the Secret: give headers, caKey 
 
 pub(super) const URL_ADVICE: &str = "must be a whole URL that starts with http:// or https://";
 
+// These are patterns and not CEL rules. A check may be in a list, where a rule cannot spare stored
+// values, and the API server prices a rule on an int-or-string as if it were 3 MiB long.
+const URL_PATTERN: &str = r"^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$";
+const CODE_PATTERN: &str = "^[+]?0*[0-9]{1,3}(-[+]?0*[0-9]{1,3})?$";
+const NUMBER_PATTERN: &str = "^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$";
+
 pub type Headers = BTreeMap<String, Vec<String>>;
 
 fn headers(_: &mut SchemaGenerator) -> Schema {
@@ -34,6 +40,7 @@ pub struct Http {
     /// http://cart.shop/health.
     #[schemars(
         length(max = 2048),
+        pattern(URL_PATTERN),
         extend("x-kubernetes-validations" = [rule("self.matches('^https?://')", URL_ADVICE)]),
     )]
     pub url: String,
@@ -113,6 +120,7 @@ pub enum Method {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Criteria {
     /// The expected status code or range of codes, such as "200" or "200-299".
+    #[schemars(extend("pattern" = CODE_PATTERN, "minimum" = 0, "maximum" = 999))]
     pub status_code: Count,
     /// Text that must appear in the first MiB of the response's body.
     #[serde(default)]
@@ -143,6 +151,7 @@ pub struct Prometheus {
     /// The URL of the Prometheus server, without /api/v1/query.
     #[schemars(
         length(max = 2048),
+        pattern(URL_PATTERN),
         extend("x-kubernetes-validations" = [rule("self.matches('^https?://')", URL_ADVICE)]),
     )]
     pub url: String,
@@ -157,6 +166,7 @@ pub struct Prometheus {
     /// How a healthy sample compares with the threshold.
     pub operator: Comparison,
     /// The number that each sample is compared with. Put it in quotes unless it is a whole number.
+    #[schemars(extend("pattern" = NUMBER_PATTERN))]
     pub threshold: Count,
     /// Whether the probe passes or fails when the answer is empty or NaN, as an error ratio is on an
     /// idle service. The default is Fail.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::experiment::KindSpec;
 use crate::schema::{rule, rule_on};
 use crate::selector::PodSelection;
-use crate::values::External;
+use crate::values::{External, external_rules};
 use crate::{Invalid, ensure};
 
 pub use self::blocks::{Bandwidth, Corrupt, Delay, Duplicate, LinkRate, Loss, Reorder};
@@ -53,7 +53,7 @@ pub struct NetworkChaos {
     /// The addresses, CIDRs, host names or Service names at the other end of the traffic. Each may
     /// have a TCP port.
     #[serde(default)]
-    #[schemars(length(max = 1024))]
+    #[schemars(length(max = 1024), extend("x-kubernetes-validations" = external_rules()))]
     pub external_targets: Vec<External>,
     /// Limits the fault to traffic that has one of these ports at either end.
     #[serde(default)]

@@ -5,8 +5,10 @@ use std::num::NonZeroU16;
 
 use ipnet::IpNet;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::inline_schema::schema;
+use crate::schema::{rule, unless_stored};
 
 const ADVICE: &str = "must be an address, a CIDR or a host name, with an optional port \
     and no scheme or path, such as 192.0.2.0/24, db.example.com:5432 or [2001:db8::1]:443";
@@ -38,6 +40,22 @@ schema!(External, {
     }],
 });
 
+/// The rules for a list of entries. An entry's own rule checks only its shape, and a rule that
+/// spares stored values cannot go on the items of a list.
+pub(crate) fn external_rules() -> [Value; 2] {
+    let ipv4 = r"(N\.){3}N".replace('N', r"(25[0-5]|2[0-4]\d|[01]?\d?\d)");
+    let ipv6 = r"(H:){7}H|((H:){6}|(H(:H)*)?::(H:)*)\d+(\.\d+){3}|(H(:H)*)?::(H(:H)*)?"
+        .replace('H', r"\w{1,4}");
+    let network = format!(r"{ipv4}(/(3[0-2]|[0-2]?\d))?|({ipv6})(/(12[0-8]|1[01]\d|0?\d?\d))?");
+    let host = r"([-\w]{1,63}\.)*\d*[-a-zA-Z_][-\w]*\.?";
+    let port = r":0*([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])$";
+    [
+        format!(r"self.all(t, t.matches(r'^(\[?({network})\]?|{host})(:\d+)?$'))"),
+        format!(r"self.all(t, !t.matches(r'(^[^:]*|[\]/]\d*):\d+$') || t.matches(r'{port}'))"),
+    ]
+    .map(|holds| unless_stored(rule(holds, &format!("each {ADVICE}"))))
+}
+
 impl TryFrom<String> for External {
     type Error = &'static str;
 
@@ -50,7 +68,9 @@ impl TryFrom<String> for External {
                 port: None,
             });
         }
-        let (host, port) = text.rsplit_once(':').ok_or(ADVICE)?;
+        let (host, port) = (text.rsplit_once(':'))
+            .filter(|(_, port)| !port.starts_with('+'))
+            .ok_or(ADVICE)?;
         let port = port.parse::<NonZeroU16>().map_err(|_| ADVICE)?;
         Ok(Self {
             address: address(host).ok_or(ADVICE)?,

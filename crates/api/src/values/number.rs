@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::decimal::{scaled, split_number};
 use super::inline_schema::schema;
+use crate::schema::{rule, unless_stored};
 
 const PERCENT_ADVICE: &str =
     "must be a number from 0 to 100 with no % sign, such as \"25\" or \"0.5\"";
@@ -44,10 +45,13 @@ impl TryFrom<Value> for Percent {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Self, Self::Error> {
-        let percent = text(value)
+        let text = text(value);
+        let exponent = text.split_once(['e', 'E']).unwrap_or_default().1;
+        let is_plain = !text.starts_with('-') && exponent.trim_start_matches(['-', '+']).len() <= 2;
+        let percent = text
             .parse::<f64>()
             .ok()
-            .filter(|percent| (0.0..=100.0).contains(percent));
+            .filter(|percent| is_plain && (0.0..=100.0).contains(percent));
         percent
             .map(|percent| Self {
                 fraction: percent / 100.0,
@@ -113,11 +117,13 @@ pub struct Rate {
 schema!(Rate, {
     "type": "string",
     "maxLength": 32,
-    "x-kubernetes-validations": [{
-        "rule": "self.matches('^(?i) *[0-9]+([.][0-9]+)? *[kmgt]?(bit|bps) *$') \
-            && self.matches('[1-9]')",
-        "message": RATE_ADVICE,
-    }],
+    "x-kubernetes-validations": [unless_stored(rule(
+        "self.matches('^(?i) *([0-9]+[.]?[0-9]*|[.][0-9]+) *[kmgt]?(bit|bps) *$') \
+         && [double(self.find('[0-9.]+')) * (self.matches('[sS]') ? 8.0 : 1.0) \
+         * {'b': 1.0, 'kb': 1e3, 'mb': 1e6, 'gb': 1e9, 'tb': 1e12}[self.lowerAscii().find('[kmgt]?b')]]\
+         .all(bits, bits > 0.999999999 && bits < 1.8446744073709552e19)",
+        RATE_ADVICE,
+    ))],
 });
 
 impl TryFrom<String> for Rate {
@@ -125,7 +131,7 @@ impl TryFrom<String> for Rate {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let text = text.to_ascii_lowercase();
-        let (number, unit) = split_number(text.trim());
+        let (number, unit) = split_number(text.trim_matches(' '));
         let bits = [
             ("", 1),
             ("k", 1_000),
@@ -134,13 +140,13 @@ impl TryFrom<String> for Rate {
             ("t", 1_000_000_000_000),
         ]
         .into_iter()
-        .find_map(
-            |(prefix, factor)| match unit.trim_start().strip_prefix(prefix)? {
+        .find_map(|(prefix, factor)| {
+            match unit.trim_start_matches(' ').strip_prefix(prefix)? {
                 "bit" => scaled(number, factor),
                 "bps" => scaled(number, 8 * factor),
                 _ => None,
-            },
-        );
+            }
+        });
         bits.filter(|bits| *bits > 0)
             .map(|bits| Self {
                 bytes_per_second: bits.div_ceil(8),

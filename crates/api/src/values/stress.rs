@@ -5,11 +5,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::decimal::{scaled, split_number};
-use super::duration::GoDuration;
+use super::duration::{DURATION_PATTERN, GoDuration};
 use super::inline_schema::schema;
 use super::number::Count;
 
 const SIZE_ADVICE: &str = "must be a size such as 256MB or 1GiB, or a whole percentage up to 100%";
+pub(crate) const OPTION_VALUES_ADVICE: &str = "each option needs a value: --cpu and --vm up to 8192 \
+    workers, --hdd up to 64, --vm-bytes a size such as 256m, --time and --timeout a time such as 5m";
 const OPTIONS: [&str; 6] = [
     "--cpu",
     "--timeout",
@@ -46,7 +48,7 @@ schema!(MemorySize, {
     "maxLength": 32,
     "x-kubernetes-validations": [{
         "rule": "type(self) == int ? self >= 0 \
-            : self.matches('^((100|[0-9]{1,2})%|[0-9]{1,15}([.][0-9]+)? ?(?i:([kmgt]i?)?b?))$')",
+            : self.matches('^(0*(100|[0-9]{1,2})%|([0-9]+[.]?|[.][0-9])[0-9]* ?(?i:([kmgt]i?)?b?))$')",
         "message": SIZE_ADVICE,
     }],
 });
@@ -87,7 +89,42 @@ impl TryFrom<Value> for MemorySize {
 
 /// Part of a stress-ng command line.
 #[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "String")]
 pub struct StressArguments(pub String);
+
+impl TryFrom<String> for StressArguments {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        for word in text.split_whitespace().filter(|word| word.starts_with('-')) {
+            let with_value = word.split_once('=').filter(|(_, value)| !value.is_empty());
+            let option = with_value.map_or(word, |(option, _)| option);
+            canonical(option).ok_or_else(|| unsupported(option))?;
+        }
+        Ok(Self(text))
+    }
+}
+
+fn unsupported(option: &str) -> String {
+    format!("{option} is not supported; {}", options_advice())
+}
+
+/// Returns a regular expression for a command line in which each option has a valid value.
+pub(crate) fn options_pattern() -> String {
+    let workers = r"[1-9]\d{0,2}|[1-7]\d{3}|80\d\d|81[0-8]\d|819[0-2]";
+    let options = [
+        ("cpu", format!(r"0|\+?0*({workers})")),
+        ("vm", format!(r"\+?0*({workers})")),
+        ("hdd", r"\+?0*([1-9]|[1-5]\d|6[0-4])".into()),
+        (
+            "vm-bytes",
+            r"0*(100|\d\d?)%|(\d+\.?|\.\d)\d*(?i:([kmgt]i?)?b?)".into(),
+        ),
+        ("time(out)?", format!(r"\+?(\d+|{DURATION_PATTERN})")),
+    ]
+    .map(|(name, value)| format!(r"{name}(=|\s+)({value})"));
+    format!(r"^\s*(--?({})(\s+|$))*$", options.join("|"))
+}
 
 schema!(StressArguments, {
     "type": "string",
@@ -153,7 +190,7 @@ impl StressOptions {
                 }
                 "--timeout" => self.timeout = time()?,
                 "--time" => self.ramp = time()?,
-                _ => return Err(format!("{option} is not supported; {}", options_advice())),
+                _ => return Err(unsupported(option)),
             }
         }
         Ok(())
