@@ -45,6 +45,8 @@ controllerManager:
 
 # Faultline stands by while Chaos Mesh's controller runs in one of these, or in the release's namespace.
 chaosMeshNamespaces: [chaos-mesh, chaos-testing]
+# Shows a kill that has struck as Chaos Mesh does: experiment.desiredPhase Run, and AllRecovered False.
+chaosMeshStatus: false
 
 # Secrets with ca.crt, tls.crt and tls.key, in place of the certificates that Faultline makes and rotates.
 tls:

@@ -129,6 +129,7 @@ async fn context(
         tls_dir,
         safety,
         chaos_mesh_namespaces,
+        chaos_mesh_status,
         ..
     } = options;
     let client = term.guard(connect().await?);
@@ -151,6 +152,7 @@ async fn context(
         default_zone: time_zone,
         safety,
         chaos_mesh_namespaces,
+        chaos_mesh_status,
         uninstalling,
         health,
     };

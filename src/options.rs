@@ -30,6 +30,9 @@ pub struct Options {
     /// Stand by while Chaos Mesh's controller runs in this namespace or in ours. It can be repeated
     #[arg(long = "chaos-mesh-namespace", value_name = "NAMESPACE")]
     pub chaos_mesh_namespaces: Vec<String>,
+    /// Show a kill that has struck as Chaos Mesh does: desiredPhase Run, and AllRecovered False
+    #[arg(long)]
+    pub chaos_mesh_status: bool,
     #[command(flatten)]
     pub logging: faultline_telemetry::Logging,
 }

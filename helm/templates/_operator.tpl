@@ -52,6 +52,9 @@ containers:
       {{- range .Values.chaosMeshNamespaces }}
       - {{ print "--chaos-mesh-namespace=" . | quote }}
       {{- end }}
+      {{- if .Values.chaosMeshStatus }}
+      - --chaos-mesh-status
+      {{- end }}
       {{- if .Values.tls.controllerSecret }}
       - --tls-dir=/etc/faultline/tls
     volumeMounts:

@@ -31,6 +31,8 @@ pub struct Settings {
     pub safety: Safety,
     /// The namespaces, besides ours, where a Chaos Mesh controller makes Faultline stand by.
     pub chaos_mesh_namespaces: Vec<String>,
+    /// Whether a kill that has struck is shown as Chaos Mesh shows it.
+    pub chaos_mesh_status: bool,
     /// Whether to recover every fault and start none, as `helm uninstall` needs.
     pub uninstalling: bool,
     pub health: Arc<Health>,
@@ -43,6 +45,7 @@ pub struct Context {
     pub(super) default_zone: Tz,
     pub(super) safety: Safety,
     pub(super) chaos_mesh_namespaces: Vec<String>,
+    pub(super) chaos_mesh_status: bool,
     pub(super) uninstalling: bool,
     pub cache: Arc<RwLock<Cache>>,
     pub health: Arc<Health>,
@@ -82,6 +85,7 @@ impl Context {
             default_zone: settings.default_zone,
             safety: settings.safety,
             chaos_mesh_namespaces: settings.chaos_mesh_namespaces,
+            chaos_mesh_status: settings.chaos_mesh_status,
             uninstalling: settings.uninstalling,
             cache,
             lease: settings.daemons.lease,

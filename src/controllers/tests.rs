@@ -122,6 +122,7 @@ fn context(client: Client) -> Arc<Context> {
         default_zone: chrono_tz::UTC,
         safety: Safety::default(),
         chaos_mesh_namespaces: Vec::new(),
+        chaos_mesh_status: false,
         uninstalling: false,
         health: Arc::default(),
     };

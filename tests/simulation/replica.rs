@@ -164,6 +164,7 @@ impl Replica {
                 default_zone: chrono_tz::UTC,
                 safety: Safety::default(),
                 chaos_mesh_namespaces: Vec::new(),
+                chaos_mesh_status: false,
                 uninstalling: false,
             };
             let context = Context::new(client, term, settings);

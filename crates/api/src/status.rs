@@ -123,7 +123,7 @@ impl Status {
         self.phase == Some(Phase::Recovering)
             && self
                 .condition(ConditionType::AllRecovered)
-                .is_some_and(|condition| condition.status == ConditionStatus::True)
+                .is_some_and(Condition::holds)
     }
 
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
@@ -377,6 +377,16 @@ pub struct Condition {
     /// The metadata.generation that the condition describes.
     #[serde(default)]
     pub observed_generation: i64,
+}
+
+impl Condition {
+    /// The reason of an `AllRecovered` that is shown as false only because Chaos Mesh does so.
+    pub const STRUCK: &str = "Struck";
+
+    /// Whether the condition holds, with or without the Helm value `chaosMeshStatus`.
+    pub fn holds(&self) -> bool {
+        self.status == ConditionStatus::True || self.reason == Self::STRUCK
+    }
 }
 
 /// Clients parse the condition types as a closed set, so no type can ever be added.

@@ -6,7 +6,9 @@ use faultline_api::values::Time;
 use super::input::{Experiment, Snapshot};
 use super::records::{self, Actions};
 use super::summary::{self, SummaryInput};
-use super::{checks, deletion, desired_phase, duration, lapses, migration, verdict};
+use super::{
+    chaos_mesh_status, checks, deletion, desired_phase, duration, lapses, migration, verdict,
+};
 use crate::runtime::events::Event;
 
 #[derive(Default)]
@@ -61,6 +63,7 @@ pub fn decide(experiment: &Experiment, snapshot: &Snapshot) -> Decision {
     if migrated.is_none() || !experiment.checks().is_empty() {
         verdict::reconcile(&experiment, stop, &mut status);
     }
+    chaos_mesh_status::reconcile(&experiment, snapshot, &mut status);
     let finalizer = deletion::holds_finalizer(&experiment, status.records());
 
     let status = checks::throttle(stored, status, snapshot, |status| {

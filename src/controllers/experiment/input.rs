@@ -95,6 +95,8 @@ pub struct Snapshot<'a> {
     /// How long a node keeps a fault without hearing from a controller.
     pub lease: Duration,
     pub safety: &'a Safety,
+    /// Whether a kill that has struck is shown as Chaos Mesh shows it.
+    pub chaos_mesh_status: bool,
     /// The namespace that Faultline is installed in.
     pub namespace: &'a str,
     pub has_daemon: &'a dyn Fn(&str) -> bool,

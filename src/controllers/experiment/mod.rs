@@ -4,6 +4,7 @@
 //! `duration`, `checks`, `records`, `lapses`, `desired_phase`, `summary`, `verdict` and `deletion`.
 //! `decide` runs them in sequence, and `reconciler` carries out the result.
 
+mod chaos_mesh_status;
 mod checks;
 mod decide;
 mod deletion;

@@ -23,6 +23,10 @@ use super::records::Actions;
 use crate::daemons::{Observation, ObservedState};
 use crate::probes::Health;
 
+#[allow(
+    clippy::struct_excessive_bools,
+    reason = "each is set on its own by a test"
+)]
 pub struct Fixture {
     pub spec: Result<Spec, Invalid>,
     pub status: Status,
@@ -33,6 +37,7 @@ pub struct Fixture {
     /// The probes of the first check.
     pub probes: Probes,
     pub paused: bool,
+    pub chaos_mesh_status: bool,
     pub finalizer: bool,
     /// Whether a target that is no longer requested stays in force, as a restarting pod does.
     pub recovers_slowly: bool,
@@ -56,6 +61,7 @@ impl Fixture {
             health: Vec::new(),
             probes: Probes::default(),
             paused: false,
+            chaos_mesh_status: false,
             finalizer: false,
             recovers_slowly: false,
             requested: BTreeSet::new(),
@@ -116,6 +122,7 @@ impl Fixture {
             lease: Duration::from_mins(1),
             safety: &self.safety,
             namespace: "faultline",
+            chaos_mesh_status: self.chaos_mesh_status,
             has_daemon: &|_| true,
             observe: &observe,
         })

@@ -398,3 +398,30 @@ fn targets_that_were_chosen_under_a_higher_limit_are_not_resumed() {
     );
     assert!(fixture.status.message.contains("safety.maxTargets is 2"));
 }
+
+#[test]
+fn chaos_mesh_status_changes_two_fields_of_a_struck_kill_and_nothing_else() {
+    let kill = json!({"action": "container-kill", "containerNames": ["app"]});
+    let partition = json!({"action": "partition", "duration": "1s"});
+    for (spec, is_changed) in [(kill, true), (partition, false)] {
+        let [(own, own_writes), (mut theirs, their_writes)] = [false, true].map(|is_set| {
+            let mut fixture = Fixture::new(&spec).with_pods(1);
+            fixture.chaos_mesh_status = is_set;
+            fixture.settle();
+            fixture.now = 5;
+            assert_eq!(fixture.settle(), Phase::Finished);
+            (json!(fixture.status), fixture.writes)
+        });
+        if is_changed {
+            assert_eq!(theirs["experiment"]["desiredPhase"], "Run");
+            let condition = &theirs["conditions"][2];
+            assert_eq!(
+                [&condition["type"], &condition["status"]],
+                ["AllRecovered", "False"]
+            );
+            theirs["experiment"]["desiredPhase"] = "Stop".into();
+            theirs["conditions"][2] = own["conditions"][2].clone();
+        }
+        assert_eq!((theirs, their_writes), (own, own_writes));
+    }
+}

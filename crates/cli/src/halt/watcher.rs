@@ -6,7 +6,6 @@ use faultline_api::FINALIZER;
 use faultline_api::installation::RENEW_DEADLINE;
 use faultline_api::kinds::KINDS;
 use faultline_api::status::{Condition, ConditionType};
-use faultline_api::status_parts::ConditionStatus;
 use faultline_api::values::Time;
 use faultline_client::Error;
 use kube::ResourceExt;
@@ -138,9 +137,7 @@ fn recovery_from_status(experiment: &Object, began: Option<Time>) -> Option<Reco
         return Some(Recovery::new(false, status.message().into()));
     }
     let was_stopped_now = |condition: &Condition| {
-        condition.status == ConditionStatus::True
-            && began.is_some()
-            && condition.last_transition_time >= began
+        condition.holds() && began.is_some() && condition.last_transition_time >= began
     };
     status
         .experiment()?

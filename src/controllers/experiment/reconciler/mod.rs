@@ -281,6 +281,7 @@ impl ExperimentReconciler {
             lease: context.lease,
             safety: &context.safety,
             namespace: &context.namespace,
+            chaos_mesh_status: context.chaos_mesh_status,
             has_daemon: &|node| context.daemons.has_daemon(node),
             observe: &observe,
         };

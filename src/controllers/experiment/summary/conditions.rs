@@ -52,7 +52,7 @@ impl ConditionState {
         let since = experiment
             .stored
             .condition(kind)
-            .filter(|stored| stored.status == status)
+            .filter(|stored| stored.holds() == self.holds)
             .and_then(|stored| stored.last_transition_time);
         Condition {
             kind,
