@@ -42,7 +42,7 @@ pub enum Command {
     Controller(options::Options),
     /// Stops the operator and recovers every fault. `helm uninstall` does this
     #[command(hide = true)]
-    PreDelete(options::Options),
+    PreDelete(pre_delete::PreDeleteOptions),
 }
 
 impl Command {

@@ -12,9 +12,11 @@ use faultline_api::status::Phase;
 use faultline_api::workflow::{self, WorkflowPhase, WorkflowStatus};
 use faultline_client::request;
 use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
+use tokio::runtime::Builder;
 use tokio::time::{Instant, sleep};
 
 use crate::manager::run_as_leader;
@@ -28,8 +30,34 @@ use crate::runtime::tracked::has_finalizer;
 /// How long recovery may take, on top of the lease that a silent node needs to end its faults.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(45);
 
-pub fn run(options: Options) -> anyhow::Result<()> {
+/// The chart's hooks that say whether the release is being removed. See `pre-delete.yaml`.
+const REMOVAL: &str = "faultline-removal";
+const PLAIN_APPLY: &str = "faultline-plain-apply";
+
+#[derive(clap::Args)]
+pub struct PreDeleteOptions {
+    /// Do nothing unless Helm is removing the release
+    #[arg(long, env = "CHECK_REMOVAL")]
+    check_removal: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(
+    PreDeleteOptions {
+        check_removal,
+        options,
+    }: PreDeleteOptions,
+) -> anyhow::Result<()> {
     let namespace = options.namespace.clone();
+    if check_removal {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        if let Some(why) = runtime.block_on(why_not_removing(&namespace))? {
+            options.logging.start();
+            tracing::info!("nothing to do: {why}");
+            return Ok(());
+        }
+    }
     let timeout = options.lease + RECOVERY_TIMEOUT;
     run_as_leader(
         options,
@@ -60,6 +88,23 @@ pub fn run(options: Options) -> anyhow::Result<()> {
             }
         },
     )
+}
+
+async fn why_not_removing(namespace: &str) -> anyhow::Result<Option<&'static str>> {
+    let markers = Api::<ConfigMap>::namespaced(connect().await?, namespace);
+    let exists = async |name| {
+        let found = request(markers.get_opt(name)).await;
+        found
+            .map(|found| found.is_some())
+            .context("cannot tell whether the release is being removed")
+    };
+    Ok(if exists(PLAIN_APPLY).await? {
+        Some("this Job was applied as an ordinary object, and not run as a hook")
+    } else if exists(REMOVAL).await? {
+        None
+    } else {
+        Some("the uninstall that created this Job has been given up")
+    })
 }
 
 /// Scales the controller to zero, or it would inject again between our exit and its own deletion.

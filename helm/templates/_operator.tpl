@@ -65,6 +65,9 @@ containers:
         valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
       - name: POD_NAME
         valueFrom: {fieldRef: {fieldPath: metadata.name}}
+      {{- if eq $subcommand "pre-delete" }}
+      - {name: CHECK_REMOVAL, value: "true"}
+      {{- end }}
       # glibc keeps freed memory for each thread, which adds a quarter to the peak.
       - {name: MALLOC_ARENA_MAX, value: "1"}
     resources: {{ toJson .Values.controller.resources }}

@@ -98,6 +98,10 @@ rules:
     resources: [leases]
     verbs: [create]
   # For the pre-delete Job, which stops the controller and takes its place.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [faultline-plain-apply, faultline-removal]
+    verbs: [get]
   - apiGroups: [apps]
     resources: [deployments/scale]
     resourceNames: [faultline-controller]
