@@ -71,6 +71,9 @@ controller:
     requests: {cpu: 25m, memory: 64Mi}
   priorityClassName: ""
   podAnnotations: {}
+  # Each field of these replaces the chart's own, and leaves the others.
+  podSecurityContext: {}
+  securityContext: {}
   affinity: {}
   nodeSelector: {}
   tolerations: []
@@ -86,6 +89,9 @@ daemon:
     requests: {cpu: 100m, memory: 16Mi}
   priorityClassName: ""
   podAnnotations: {}
+  # Each field of these replaces the chart's own, and leaves the others.
+  podSecurityContext: {}
+  securityContext: {}
   affinity: {}
   nodeSelector: {}
   tolerations:

@@ -21,6 +21,17 @@ imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
 enableServiceLinks: false
 {{- end }}
 
+{{/* A security context as JSON. Takes the defaults, and the user's fields, each of which replaces a default. */}}
+{{- define "faultline.securityContext" -}}
+{{- $context := first . }}
+{{- range $field, $value := last . }}{{ $_ := set $context $field $value }}{{ end }}
+{{- toJson $context }}
+{{- end }}
+
+{{- define "faultline.isOpenShift" -}}
+{{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}true{{ end }}
+{{- end }}
+
 {{/* Begins an admission policy, after its binding. Takes its name, and whether it outlasts the release. */}}
 {{- define "faultline.policy" -}}
 {{- $name := first . }}

@@ -7,10 +7,10 @@
 {{- end -}}
 {{ include "faultline.placement" (list . .Values.controller) }}
 serviceAccountName: faultline-controller
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  seccompProfile: {type: RuntimeDefault}
+{{- $pod := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- /* OpenShift gives each namespace a range of users, and refuses any other. */}}
+{{- if not (include "faultline.isOpenShift" .) }}{{ $_ := set $pod "runAsUser" 65532 }}{{ end }}
+securityContext: {{ include "faultline.securityContext" (list $pod .Values.controller.podSecurityContext) }}
 {{- with .Values.tls.controllerSecret }}
 volumes:
   - name: tls
@@ -71,10 +71,8 @@ containers:
       # glibc keeps freed memory for each thread, which adds a quarter to the peak.
       - {name: MALLOC_ARENA_MAX, value: "1"}
     resources: {{ toJson .Values.controller.resources }}
-    securityContext:
-      allowPrivilegeEscalation: false
-      capabilities: {drop: [ALL]}
-      readOnlyRootFilesystem: true
+    {{- $container := dict "allowPrivilegeEscalation" false "capabilities" (dict "drop" (list "ALL")) "readOnlyRootFilesystem" true }}
+    securityContext: {{ include "faultline.securityContext" (list $container .Values.controller.securityContext) }}
     terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 {{- end }}

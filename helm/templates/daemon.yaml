@@ -15,7 +15,9 @@ spec:
       annotations: {{ toJson .Values.daemon.podAnnotations }}
     spec:
       {{- include "faultline.placement" (list . .Values.daemon) | nindent 6 }}
+      serviceAccountName: faultline-daemon
       automountServiceAccountToken: false
+      securityContext: {{ include "faultline.securityContext" (list dict .Values.daemon.podSecurityContext) }}
       # It finds pods through the node's processes, and so needs no runtime socket.
       hostPID: true
       containers:
@@ -44,10 +46,8 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 12
           resources: {{ toJson .Values.daemon.resources }}
-          securityContext:
-            privileged: true
-            readOnlyRootFilesystem: true
-            runAsUser: 0
+          {{- $container := dict "privileged" true "readOnlyRootFilesystem" true "runAsUser" 0 }}
+          securityContext: {{ include "faultline.securityContext" (list $container .Values.daemon.securityContext) }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: tls, mountPath: /etc/faultline/tls, readOnly: true}
