@@ -85,13 +85,16 @@ daemon:
   relayMemory: {perFaultMiB: 64, totalMiB: 256}
   # A CPU limit would add to the relay's delays, and a memory limit must leave room for relayMemory.
   # The CPU request is the relay's weight against busy pods: with less, its packets leave late.
+  # A node that is short of memory first evicts the pods that use more than they request.
   resources:
-    requests: {cpu: 100m, memory: 16Mi}
+    requests: {cpu: 100m, memory: 128Mi}
+  # The default is the chart's own class, which is high and preempts nothing.
   priorityClassName: ""
   podAnnotations: {}
   # Each field of these replaces the chart's own, and leaves the others.
   podSecurityContext: {}
   securityContext: {}
+  # Fargate and virtual-kubelet nodes are always left out.
   affinity: {}
   nodeSelector: {}
   tolerations:

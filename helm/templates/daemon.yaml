@@ -1,3 +1,29 @@
+{{- $values := deepCopy .Values.daemon }}
+{{- /* A virtual node cannot run the daemon, and one pending pod would fail helm's --wait. */}}
+{{- $realNode := list
+  (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate"))
+  (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet")) }}
+{{- $affinity := $values.affinity | default dict }}
+{{- $nodeAffinity := $affinity.nodeAffinity | default dict }}
+{{- /* A node need match only one term, so each term gets the requirements. */}}
+{{- $terms := dig "requiredDuringSchedulingIgnoredDuringExecution" "nodeSelectorTerms" (list dict) $nodeAffinity }}
+{{- range $terms }}{{ $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $realNode) }}{{ end }}
+{{- $_ := set $nodeAffinity "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
+{{- $_ = set $values "affinity" (set $affinity "nodeAffinity" $nodeAffinity) }}
+{{- if not $values.priorityClassName }}
+{{- $_ = set $values "priorityClassName" "faultline-daemon" }}
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: faultline-daemon
+  labels: {{- include "faultline.labels" "daemon" | nindent 4 }}
+description: Makes Faultline's daemon one of the last pods that a node evicts.
+# The highest that a class of one's own may have.
+value: 1000000000
+# Installing Faultline must not push a workload off a full node.
+preemptionPolicy: Never
+---
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -14,7 +40,7 @@ spec:
       labels: {{- include "faultline.labels" "daemon" | nindent 8 }}
       annotations: {{ toJson .Values.daemon.podAnnotations }}
     spec:
-      {{- include "faultline.placement" (list . .Values.daemon) | nindent 6 }}
+      {{- include "faultline.placement" (list . $values) | nindent 6 }}
       serviceAccountName: faultline-daemon
       automountServiceAccountToken: false
       securityContext: {{ include "faultline.securityContext" (list dict .Values.daemon.podSecurityContext) }}
