@@ -59,6 +59,9 @@ networkPolicy:
   enabled: false
   # The peers that may read the metrics. Empty for any.
   metricsFrom: []
+  # Egress rules for what checks probe. The daemons, the API server and DNS have rules already.
+  # The default allows everything.
+  egress: [{}]
 
 serviceMonitor:
   enabled: false
