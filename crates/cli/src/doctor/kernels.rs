@@ -8,22 +8,23 @@ use faultline_plan::text::abbreviate;
 use faultline_proto::DAEMON_HTTP_PORT;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1;
-use kube::api::PartialObjectMeta;
-use kube::{Api, ResourceExt};
+use kube::Api;
 
 use super::finding::{Finding, Level};
-use crate::shared::cluster::{Cluster, call, list};
+use super::missing_daemon::{self, Node};
+use crate::shared::cluster::{Cluster, call, explain, list, list_map};
 use crate::shared::installation::Installation;
 
 const CONCURRENCY: usize = 16;
 const FIX: &str = "load those modules on the node, or use a kernel that has them";
 
 pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Result<Vec<Finding>> {
-    let nodes = list(
-        &Api::<PartialObjectMeta<v1::Node>>::all(cluster.client.clone()),
-        "kubernetes.io/os=linux",
-    )
-    .await?;
+    let all_nodes = Api::<v1::Node>::all(cluster.client.clone());
+    let nodes = list_map(&all_nodes, "kubernetes.io/os=linux", |node| {
+        Some(Node::from(node))
+    })
+    .await
+    .map_err(explain)?;
     let daemons: Vec<Pod> = list(
         &installation.api::<v1::Pod>(),
         "app.kubernetes.io/component=daemon",
@@ -33,23 +34,13 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
     .map(Pod::from)
     .collect();
     let namespace = &installation.namespace;
-    let of_node = async |node: String| {
-        let Some(daemon) = daemons
-            .iter()
-            .find(|daemon| *daemon.node == node && daemon.is_ready)
-        else {
-            let fix = format!(
-                "see kubectl -n {namespace} describe daemonset faultline-daemon; the namespace \
-                 must admit privileged pods"
-            );
-            return (
-                node,
-                vec![Level::Problem.of(
-                    "",
-                    "no daemon is ready, so only pod-kill and pod-failure work",
-                    &fix,
-                )],
-            );
+    let refusal = missing_daemon::refusal(installation).await;
+    let of_node = async |node: Node| {
+        let on_node = daemons.iter().filter(|daemon| *daemon.node == node.name);
+        let daemon = on_node.max_by_key(|daemon| daemon.is_ready);
+        let Some(daemon) = daemon.filter(|daemon| daemon.is_ready) else {
+            let finding = missing_daemon::explain(&node, daemon, refusal.as_deref(), namespace);
+            return (node.name, vec![finding]);
         };
         let path = format!(
             "/api/v1/namespaces/{namespace}/pods/{}:{DAEMON_HTTP_PORT}/proxy/metrics",
@@ -72,11 +63,11 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
                  in their logs",
             )],
         };
-        (node, findings)
+        (node.name, findings)
     };
     // Nodes with the same finding share one line of output.
     let mut alike: BTreeMap<(String, String), (Level, Vec<String>)> = BTreeMap::new();
-    for (node, findings) in stream::iter(nodes.iter().map(ResourceExt::name_any))
+    for (node, findings) in stream::iter(nodes)
         .map(of_node)
         .buffered(CONCURRENCY)
         .collect::<Vec<_>>()

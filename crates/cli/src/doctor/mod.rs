@@ -5,6 +5,7 @@ mod finding;
 mod health;
 mod kernels;
 mod migration;
+mod missing_daemon;
 mod probe;
 mod probe_objects;
 
