@@ -103,6 +103,11 @@ pub fn run(
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    #[allow(unsafe_code, reason = "it changes the environment")]
+    // SAFETY: the program starts no thread before this runtime.
+    unsafe {
+        shared::proxy::tidy_environment();
+    }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;

@@ -1,17 +1,14 @@
 //! The connection to the cluster, with errors that say what to do.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, anyhow, bail, ensure};
 use faultline_api::{GROUP, VERSION};
 use faultline_client::{Error, listing, request, trim};
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::api::DynamicObject;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config, Resource};
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
-use super::output;
+use super::{credentials, kubeconfig, output, proxy};
 
 /// The subject of this binding tells which namespace Faultline is in. It can be trusted because
 /// only an administrator can create it, while any tenant can label a Deployment.
@@ -33,12 +30,8 @@ pub enum NotInstalled {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct Flags {
-    /// The kubeconfig file, in place of $KUBECONFIG or ~/.kube/config
-    #[arg(long, global = true, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context, in place of its current one
-    #[arg(long, global = true, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    kubeconfig: kubeconfig::Flags,
     /// The namespace, in place of the context's
     #[arg(short, long, global = true, value_parser = name)]
     pub namespace: Option<String>,
@@ -109,33 +102,41 @@ impl Flags {
 
     /// Connects to the cluster without requiring that Faultline is installed in it.
     pub async fn connect_to_any(&self) -> anyhow::Result<Cluster> {
-        let config = self
-            .config()
-            .await
-            .context("cannot find a cluster: set KUBECONFIG, or pass --kubeconfig or --context")?;
+        let config =
+            self.kubeconfig.load().await.context(
+                "cannot find a cluster: set KUBECONFIG, or pass --kubeconfig or --context",
+            )?;
+        let user = &config.auth_info;
+        ensure!(
+            user.impersonate.is_some()
+                || user.impersonate_groups.as_ref().is_none_or(Vec::is_empty),
+            "--as-group needs a user too: add --as"
+        );
+        let route = proxy::describe(&config);
         let address = config.cluster_url.clone();
         let namespace = self
             .namespace
             .clone()
             .unwrap_or_else(|| config.default_namespace.clone());
-        let client =
-            trim::responses(Client::try_from(config).context("cannot use the kubeconfig")?);
-        let served =
-            match request(client.list_api_group_resources(&format!("{GROUP}/{VERSION}"))).await {
-                Ok(group) => group
-                    .resources
-                    .into_iter()
-                    .map(|resource| resource.name)
-                    .collect(),
-                Err(error) if error.refusal() == Some(404) => Vec::new(),
-                Err(error) if error.refusal().is_some() => return Err(explain(error)),
-                Err(error) => {
-                    bail!(
-                        "no cluster answers at {address}: see that it runs, and that --context is \
+        let client = trim::responses(credentials::client(config)?);
+        let served = match request(client.list_api_group_resources(&format!("{GROUP}/{VERSION}")))
+            .await
+        {
+            Ok(group) => group
+                .resources
+                .into_iter()
+                .map(|resource| resource.name)
+                .collect(),
+            Err(error) if error.refusal() == Some(404) => Vec::new(),
+            Err(error) if error.refusal().is_some() => return Err(explain(error)),
+            Err(error) if let Some(why) = credentials::explain(&error) => bail!(why),
+            Err(error) => {
+                bail!(
+                    "no cluster answers at {address}{route}: see that it runs, and that --context is \
                      right ({error})"
-                    )
-                }
-            };
+                )
+            }
+        };
         Ok(Cluster {
             client,
             namespace,
@@ -143,32 +144,6 @@ impl Flags {
             faultline_namespace: self.faultline_namespace.clone(),
             served,
         })
-    }
-
-    async fn config(&self) -> anyhow::Result<Config> {
-        let file = self
-            .kubeconfig
-            .as_ref()
-            .map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let is_chosen = self.kubeconfig.is_some()
-            || self.context.is_some()
-            || std::env::var_os("KUBECONFIG").is_some();
-        match file {
-            Ok(file) => Ok(Config::from_custom_kubeconfig(
-                file,
-                &KubeConfigOptions {
-                    context: self.context.clone(),
-                    ..KubeConfigOptions::default()
-                },
-            )
-            .await?),
-            // Use the in-cluster configuration only if no cluster was named, so that a typo cannot
-            // aim a command at the cluster that it runs in.
-            Err(error) => Config::incluster()
-                .ok()
-                .filter(|_| !is_chosen)
-                .ok_or_else(|| anyhow!("{error}")),
-        }
     }
 }
 

@@ -2,8 +2,10 @@
 
 pub mod clock;
 pub mod cluster;
+mod credentials;
 pub mod exit_code;
 pub mod installation;
+mod kubeconfig;
 pub mod load;
 pub mod lookup;
 pub mod manifest;
@@ -11,6 +13,7 @@ pub mod object;
 pub mod object_status;
 pub mod output;
 pub mod problems;
+pub mod proxy;
 pub mod signals;
 #[cfg(test)]
 pub mod testing;
