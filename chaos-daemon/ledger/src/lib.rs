@@ -83,6 +83,7 @@ impl<I: Injector> Ledger<I> {
             incarnation: self.incarnation,
             faults: entries.map(|entry| entry.report(now)).collect(),
             clock: now.0,
+            protocol_version: faultline_proto::PROTOCOL_VERSION,
         }
     }
 

@@ -22,6 +22,9 @@ pub const CONTROLLER_NAME: &str = "controller.faultline";
 /// Where a daemon serves gRPC.
 pub const DAEMON_PORT: u16 = 31767;
 
+/// The `protocol_version` of a daemon that understands every field of this build's definitions.
+pub const PROTOCOL_VERSION: u32 = 1;
+
 /// Where a daemon serves `/healthz` and `/metrics`.
 pub const DAEMON_HTTP_PORT: u16 = 31766;
 

@@ -25,6 +25,7 @@ impl Now {
 #[derive(Clone, Copy)]
 pub struct LastReply {
     pub incarnation: u64,
+    pub protocol_version: u32,
     pub clock: u64,
     /// When the reply arrived, which is after the daemon read its clock.
     pub at: Instant,

@@ -8,6 +8,7 @@ use faultline_proto::{AddressSet, Definition, SyncRequest};
 
 use super::clocks::{LastReply, Now};
 use super::fault::NodeFault;
+use super::older_daemons;
 
 const SMALL_REQUEST_BYTES: usize = 128 << 10;
 const LARGE_REQUEST_BYTES: usize = 1 << 20;
@@ -71,7 +72,10 @@ pub fn add(
                 .expires_at
                 .map(|end| last_reply.clock_at(now.monotonic + end.since(now.wall))),
             counts: Some(fault.counts),
-            effect: Some(fault.effect.effect.value.clone()),
+            effect: Some(older_daemons::adapt(
+                fault.effect.effect.value.clone(),
+                last_reply.protocol_version,
+            )),
         });
     }
     false

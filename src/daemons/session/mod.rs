@@ -6,6 +6,7 @@ mod definitions;
 mod desired;
 mod fault;
 mod observation;
+mod older_daemons;
 #[cfg(test)]
 mod tests;
 
@@ -61,6 +62,8 @@ pub struct NodeSession {
     lease_end: Option<(u64, Instant)>,
     /// The IDs of the faults in the last request that was not a handshake.
     listed: BTreeSet<String>,
+    /// The faults that the same request left out because the daemon is too old, each with why.
+    withheld: BTreeMap<String, String>,
     /// The faults that may be in force, each with when it was last sent.
     sent: HashMap<String, Now>,
     /// When this controller was elected. Until the daemon applies a first request, the previous
@@ -86,6 +89,7 @@ impl NodeSession {
             is_handshake: true,
             lease_end: None,
             listed: BTreeSet::new(),
+            withheld: BTreeMap::new(),
             sent: HashMap::new(),
             previous_leader_until: Some(elected_at),
             reports: HashMap::new(),
@@ -150,10 +154,19 @@ impl NodeSession {
             ..SyncRequest::default()
         };
 
+        let was_withheld = std::mem::take(&mut self.withheld);
         let mut undefined = Vec::new();
         for (experiment, wanted) in &self.desired.experiments {
             for (target, (revision, fault)) in &wanted.faults {
                 let id = fault_id(experiment, target);
+                let effect = &fault.effect.effect.value;
+                if let Some(why) = older_daemons::objection(effect, last_reply.protocol_version) {
+                    if !was_withheld.contains_key(&id) {
+                        self.desired.to_wake.insert(experiment.clone());
+                    }
+                    self.withheld.insert(id, why);
+                    continue;
+                }
                 if self
                     .reports
                     .get(&id)
@@ -201,6 +214,7 @@ impl NodeSession {
         self.last_reply = Some(LastReply {
             incarnation: reply.incarnation,
             clock: reply.clock,
+            protocol_version: reply.protocol_version,
             at: now.monotonic,
         });
         if verdict != Verdict::Applied {
@@ -268,7 +282,7 @@ impl NodeSession {
         } else if self.has_backlog {
             Some(BACKLOG_INTERVAL)
         } else {
-            (!self.listed.is_empty()).then_some(POLL_INTERVAL)
+            (!self.listed.is_empty() || !self.withheld.is_empty()).then_some(POLL_INTERVAL)
         }
     }
 
@@ -311,6 +325,9 @@ impl NodeSession {
                 ObservedState::Failed(OVER_SHARE.into())
             }
             (Some(_), _, Some(error)) => ObservedState::Unreachable(error.clone(), None),
+            (Some(_), _, None) if let Some(why) = self.withheld.get(&id) => {
+                ObservedState::Failed(why.clone())
+            }
             (Some((revision, _)), _, None) => report
                 .filter(|report| report.revision == *revision)
                 .map_or(ObservedState::Pending, observed_state),

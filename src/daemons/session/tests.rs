@@ -18,6 +18,8 @@ struct Fixture {
     incarnation: u64,
     /// The faults whose definitions the fake daemon has had.
     defined: BTreeSet<String>,
+    protocol_version: u32,
+    network: NetworkFault,
 }
 
 impl Fixture {
@@ -35,6 +37,8 @@ impl Fixture {
             start,
             incarnation: 1,
             defined: BTreeSet::new(),
+            protocol_version: faultline_proto::PROTOCOL_VERSION,
+            network: NetworkFault::default(),
         }
     }
 
@@ -48,7 +52,7 @@ impl Fixture {
     fn set_desired(&mut self, expires_at: Option<i64>) -> bool {
         let effect = NodeEffect {
             pod_uid: "pod".into(),
-            effect: SharedEffect::new(Effect::Network(NetworkFault::default())),
+            effect: SharedEffect::new(Effect::Network(self.network.clone())),
             sets: BTreeMap::new(),
             expected: Vec::new(),
         };
@@ -103,6 +107,7 @@ impl Fixture {
             incarnation: self.incarnation,
             clock: (BOOT + second) * SECOND,
             faults,
+            protocol_version: self.protocol_version,
         };
         (request, self.session.replied(reply, self.now(second)))
     }
@@ -288,10 +293,49 @@ fn a_fault_that_is_still_ending_is_not_recovered() {
         incarnation: 1,
         clock: BOOT * SECOND,
         faults: vec![ending],
+        ..SyncReply::default()
     };
     fixture.session.replied(reply, fixture.now(1)).unwrap();
     assert_eq!(fixture.state(1), ObservedState::Pending);
     assert_eq!(fixture.session.next_request_in(), Some(BACKLOG_INTERVAL));
     assert_eq!(fixture.exchange(2).1, Ok(Changed::For(["e".into()].into())));
     assert_eq!(fixture.state(2), ObservedState::Absent);
+}
+
+#[test]
+fn a_fault_that_an_older_daemon_would_misread_waits_for_a_newer_one() {
+    let mut fixture = Fixture::new();
+    fixture.protocol_version = 0;
+    fixture.sync(0);
+    fixture.network.reject = true;
+    fixture.set_desired(None);
+    let (request, changed) = fixture.exchange(1);
+    assert_eq!(
+        (request.faults, changed),
+        (vec![], Ok(Changed::For(["e".into()].into())))
+    );
+    assert!(
+        matches!(fixture.state(1), ObservedState::Failed(why) if why.contains("partitionBehavior"))
+    );
+
+    fixture.protocol_version = 1;
+    fixture.session.reconnected();
+    fixture.sync(2);
+    assert_eq!(fixture.state(2), ObservedState::InForce(String::new()));
+}
+
+#[test]
+fn an_older_daemon_gets_no_rule_that_is_only_for_some_pods() {
+    for (protocol_version, count) in [(0, 1), (1, 2)] {
+        let mut fixture = Fixture::new();
+        fixture.protocol_version = protocol_version;
+        let rule = |is_behind_service| faultline_proto::Rule {
+            is_behind_service,
+            ..Default::default()
+        };
+        fixture.network.egress = vec![rule(false), rule(true)];
+        fixture.set_desired(None);
+        let effect = fixture.sync(0).faults.remove(0).definition.unwrap().effect;
+        assert!(matches!(effect, Some(Effect::Network(fault)) if fault.egress.len() == count));
+    }
 }
