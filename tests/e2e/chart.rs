@@ -258,3 +258,72 @@ fn certificates_rotate_with_no_restart_and_no_gap() {
     );
     assert_delays(&source.ping(&target.address()), 50, 0);
 }
+
+/// Returns the pod spec of the rendered object of this kind.
+fn pod_of(kind: &str, flags: &[&str]) -> serde_json::Value {
+    let rendered = render(flags).unwrap();
+    let mut objects = rendered.split("\n---\n");
+    let object = objects.find(|object| object.contains(&format!("\nkind: {kind}\n")));
+    let parsed = run(
+        "kubectl",
+        &["create", "--dry-run=client", "-ojson", "-f", "-"],
+        object.unwrap(),
+    );
+    parsed.unwrap().parse::<serde_json::Value>().unwrap()["spec"]["template"]["spec"].take()
+}
+
+#[test]
+fn on_openshift_no_user_is_fixed_and_only_the_daemon_may_be_privileged() {
+    let _namespace = Namespace::new();
+    let openshift = ["--api-versions=security.openshift.io/v1"];
+    for kind in ["Deployment", "Job"] {
+        assert_eq!(pod_of(kind, &[])["securityContext"]["runAsUser"], 65532);
+        let context = &pod_of(kind, &openshift)["securityContext"];
+        assert!(context["runAsUser"].is_null() && context["runAsNonRoot"] == true);
+    }
+    assert_eq!(
+        pod_of("DaemonSet", &openshift)["serviceAccountName"],
+        "faultline-daemon"
+    );
+    for (flags, count) in [(&[][..], 0), (&openshift, 1)] {
+        assert_eq!(
+            render(flags)
+                .unwrap()
+                .matches("securitycontextconstraints")
+                .count(),
+            count
+        );
+    }
+    let own = ["--set=controller.podSecurityContext.runAsUser=1234"];
+    let context = &pod_of("Deployment", &own)["securityContext"];
+    assert!(context["runAsUser"] == 1234 && context["runAsNonRoot"] == true);
+}
+
+#[test]
+fn the_daemon_stays_off_virtual_nodes_whatever_affinity_it_is_given() {
+    const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+    let _namespace = Namespace::new();
+    let term = |key| json!({"matchExpressions": [{"key": key, "operator": "Exists"}]});
+    let affinity =
+        json!({"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term("a"), term("b")]}}});
+    let own = format!("--set-json=daemon.affinity={affinity}");
+    for (flags, expected) in [(&[][..], &[2][..]), (&[&*own], &[3, 3])] {
+        let pod = pod_of("DaemonSet", flags);
+        let terms = pod["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
+            .as_array()
+            .unwrap();
+        let counts = terms
+            .iter()
+            .map(|term| term["matchExpressions"].as_array().unwrap().len());
+        assert_eq!(counts.collect::<Vec<_>>(), expected);
+        for term in terms.iter().map(ToString::to_string) {
+            assert!(
+                term.contains("fargate") && term.contains("virtual-kubelet"),
+                "{term}"
+            );
+        }
+    }
+    let daemon = Pod::daemon(1).object.get().unwrap();
+    assert_eq!(daemon["spec"]["priority"], 1_000_000_000);
+    assert_eq!(daemon["spec"]["preemptionPolicy"], "Never");
+}

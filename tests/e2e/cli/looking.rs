@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use crate::examples::{FOLDER, deploy, wait_for_ready_pods};
 use crate::harness::cli::{PROGRAM, faultline};
-use crate::harness::{Namespace, Release, check, eventually, merged, named, run, sandbox_state};
+use crate::harness::{
+    Namespace, Object, Release, check, eventually, merged, named, run, sandbox_state,
+};
 use crate::network::delay;
 
 #[test]
@@ -200,31 +202,35 @@ fn doctor_finds_a_sound_install_and_proves_it_with_packets() {
             Vec::is_empty,
         )
     });
+}
 
+#[test]
+fn doctor_tells_a_virtual_node_from_one_that_the_daemon_was_kept_off() {
+    let namespace = Namespace::exclusive();
+    let wait_for_finding = |code, level: &str, fix: &str| {
+        eventually("a finding about node2", || {
+            check(faultline(&["doctor", "-o", "json"], ""), |output| {
+                output.code == code
+                    && output.json().as_array().unwrap().iter().any(|finding| {
+                        finding["subject"] == "node2"
+                            && finding["level"] == level
+                            && finding["fix"].to_string().contains(fix)
+                    })
+            })
+        })
+    };
+    let set_compute_type = |value: Value| {
+        let labels = json!({"eks.amazonaws.com/compute-type": value});
+        Object::new("", "Node", "node2").patch(&json!({"metadata": {"labels": labels}}));
+    };
+    set_compute_type("fargate".into());
+    wait_for_finding(0, "Warning", "ordinary nodes");
     let _release = Release::with_flags(
         &namespace,
         &["--set=daemon.nodeSelector.kubernetes\\.io/hostname=node1"],
     );
-    let findings = eventually("a daemon to go", || {
-        check(faultline(&["doctor", "-o", "json"], ""), |output| {
-            output.code == 1
-        })
-    })
-    .json();
-    let missing = findings
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|finding| finding["subject"] == "node2")
-        .unwrap();
-    assert!(
-        missing["level"] == "Problem"
-            && missing["fix"]
-                .as_str()
-                .unwrap()
-                .contains("describe daemonset"),
-        "{missing}"
-    );
+    set_compute_type(Value::Null);
+    wait_for_finding(1, "Problem", "daemon.nodeSelector");
 }
 
 #[test]

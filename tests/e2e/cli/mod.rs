@@ -1,5 +1,6 @@
 //! The command line, against the sandbox.
 
+mod connecting;
 mod emergency;
 mod errors;
 mod looking;
