@@ -32,6 +32,7 @@ impl Object {
             "Bare" => ("faultline.test", "v1"),
             "Deployment" | "DaemonSet" => ("apps", "v1"),
             "CustomResourceDefinition" => ("apiextensions.k8s.io", "v1"),
+            "Job" => ("batch", "v1"),
             "Lease" => ("coordination.k8s.io", "v1"),
             "RuntimeClass" => ("node.k8s.io", "v1"),
             "PodDisruptionBudget" => ("policy", "v1"),

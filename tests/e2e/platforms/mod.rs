@@ -4,9 +4,11 @@
 //! for them. `tests/e2e/run-platforms` gives each module its sandbox.
 
 mod cluster;
+mod failed_uninstall;
 mod faults;
 mod networks;
 mod scene;
 mod stand_ins;
 mod table;
 mod third_node;
+mod upgrade;
