@@ -98,6 +98,9 @@ spec:
                             statusCode:
                               description: The expected status code or range of codes, such as "200" or "200-299".
                               maxLength: 32
+                              maximum: 999
+                              minimum: 0
+                              pattern: ^[+]?0*[0-9]{1,3}(-[+]?0*[0-9]{1,3})?$
                               x-kubernetes-int-or-string: true
                           required:
                           - statusCode
@@ -149,6 +152,7 @@ spec:
                         url:
                           description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                           maxLength: 2048
+                          pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                           type: string
                           x-kubernetes-validations:
                           - message: must be a whole URL that starts with http:// or https://
@@ -264,10 +268,12 @@ spec:
                         threshold:
                           description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                           maxLength: 32
+                          pattern: ^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         url:
                           description: The URL of the Prometheus server, without /api/v1/query.
                           maxLength: 2048
+                          pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                           type: string
                           x-kubernetes-validations:
                           - message: must be a whole URL that starts with http:// or https://
@@ -311,12 +317,13 @@ spec:
                       - HTTP
                       - Prometheus
                       - Kubernetes
+                      - ''
                       type: string
                   type: object
                   x-kubernetes-validations:
                   - fieldPath: .type
                     message: 'give exactly the block that type names: http, prometheus or kubernetes'
-                    rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                    rule: has(self.http) == (!has(self.type) || self.type in ['', 'HTTP']) && has(self.prometheus) == (has(self.type) && self.type == 'Prometheus') && has(self.kubernetes) == (has(self.type) && self.type == 'Kubernetes')
                 maxItems: 8
                 type: array
                 x-kubernetes-validations:
@@ -602,6 +609,14 @@ spec:
                     x-kubernetes-validations:
                     - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
                       rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                  labelSelector:
+                    description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                      rule: 'false'
                   labelSelectors:
                     additionalProperties:
                       maxLength: 63
@@ -609,6 +624,41 @@ spec:
                     description: Labels that the pod must have.
                     maxProperties: 64
                     type: object
+                  labels:
+                    description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                      rule: 'false'
+                  matchExpressions:
+                    description: 'This field is refused: write expressionSelectors.'
+                    items:
+                      description: A requirement.
+                      maxProperties: 64
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-validations:
+                    - message: write expressionSelectors
+                      rule: 'false'
+                  matchLabels:
+                    description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                      rule: 'false'
+                  namespace:
+                    description: 'This field is refused: write namespaces, as in namespaces: [shop].'
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'write namespaces, as in namespaces: [shop]'
+                      rule: 'false'
                   namespaces:
                     description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                     items:
@@ -704,7 +754,7 @@ spec:
               rule: '!has(self.respond) || self.target == ''Request'''
             - fieldPath: .value
               message: mode fixed needs a value of at least 1, such as "2"
-              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
             - fieldPath: .value
               message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
               rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
@@ -1176,49 +1226,49 @@ spec:
         x-kubernetes-validations:
         - fieldPath: .spec.checks
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?checks.hasValue() && oldSelf.spec.?checks.hasValue() ? self.spec.checks == oldSelf.spec.checks : self.spec.?checks.orValue([]) == [] && oldSelf.spec.?checks.orValue([]) == [])'
+          rule: self.spec == oldSelf.spec || size(self.spec.?checks.orValue([])) == size(oldSelf.spec.?checks.orValue([]))
         - fieldPath: .spec.code
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?code.hasValue() && oldSelf.spec.?code.hasValue() ? self.spec.code == oldSelf.spec.code : self.spec.?code.orValue(0) == 0 && oldSelf.spec.?code.orValue(0) == 0)'
+          rule: self.spec == oldSelf.spec || (self.spec.?code.hasValue() && oldSelf.spec.?code.hasValue() && self.spec.code == oldSelf.spec.code || self.spec.?code.orValue(0) == 0 && oldSelf.spec.?code.orValue(0) == 0)
         - fieldPath: .spec.exemptKubeletProbes
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?exemptKubeletProbes.hasValue() && oldSelf.spec.?exemptKubeletProbes.hasValue() ? self.spec.exemptKubeletProbes == oldSelf.spec.exemptKubeletProbes : self.spec.?exemptKubeletProbes.orValue(false) == false && oldSelf.spec.?exemptKubeletProbes.orValue(false) == false)'
+          rule: self.spec == oldSelf.spec || (self.spec.?exemptKubeletProbes.hasValue() && oldSelf.spec.?exemptKubeletProbes.hasValue() && self.spec.exemptKubeletProbes == oldSelf.spec.exemptKubeletProbes || self.spec.?exemptKubeletProbes.orValue(false) == false && oldSelf.spec.?exemptKubeletProbes.orValue(false) == false)
         - fieldPath: .spec.followPods
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?followPods.hasValue() && oldSelf.spec.?followPods.hasValue() ? self.spec.followPods == oldSelf.spec.followPods : self.spec.?followPods.orValue(false) == false && oldSelf.spec.?followPods.orValue(false) == false)'
+          rule: self.spec == oldSelf.spec || (self.spec.?followPods.hasValue() && oldSelf.spec.?followPods.hasValue() && self.spec.followPods == oldSelf.spec.followPods || self.spec.?followPods.orValue(false) == false && oldSelf.spec.?followPods.orValue(false) == false)
         - fieldPath: .spec.method
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?method.hasValue() && oldSelf.spec.?method.hasValue() ? self.spec.method == oldSelf.spec.method : self.spec.?method.orValue('''') == '''' && oldSelf.spec.?method.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?method.hasValue() && oldSelf.spec.?method.hasValue() && self.spec.method == oldSelf.spec.method || self.spec.?method.orValue('') == '' && oldSelf.spec.?method.orValue('') == '')
         - fieldPath: .spec.mode
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?mode.hasValue() && oldSelf.spec.?mode.hasValue() ? self.spec.mode == oldSelf.spec.mode : self.spec.?mode.orValue('''') == '''' && oldSelf.spec.?mode.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?mode.hasValue() && oldSelf.spec.?mode.hasValue() && self.spec.mode == oldSelf.spec.mode || self.spec.?mode.orValue('') in ['', 'Synchronous'] && oldSelf.spec.?mode.orValue('') in ['', 'Synchronous'])
         - fieldPath: .spec.path
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?path.hasValue() && oldSelf.spec.?path.hasValue() ? self.spec.path == oldSelf.spec.path : self.spec.?path.orValue('''') == '''' && oldSelf.spec.?path.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?path.hasValue() && oldSelf.spec.?path.hasValue() && self.spec.path == oldSelf.spec.path || self.spec.?path.orValue('') == '' && oldSelf.spec.?path.orValue('') == '')
         - fieldPath: .spec.port
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?port.hasValue() && oldSelf.spec.?port.hasValue() ? self.spec.port == oldSelf.spec.port : self.spec.?port.orValue(0) == 0 && oldSelf.spec.?port.orValue(0) == 0)'
+          rule: self.spec == oldSelf.spec || (self.spec.?port.hasValue() && oldSelf.spec.?port.hasValue() && self.spec.port == oldSelf.spec.port || self.spec.?port.orValue(0) == 0 && oldSelf.spec.?port.orValue(0) == 0)
         - fieldPath: .spec.request_headers
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?request_headers.hasValue() && oldSelf.spec.?request_headers.hasValue() ? self.spec.request_headers == oldSelf.spec.request_headers : self.spec.?request_headers.orValue({}) == {} && oldSelf.spec.?request_headers.orValue({}) == {})'
+          rule: self.spec == oldSelf.spec || (self.spec.?request_headers.hasValue() && oldSelf.spec.?request_headers.hasValue() && self.spec.request_headers == oldSelf.spec.request_headers || self.spec.?request_headers.orValue({}) == {} && oldSelf.spec.?request_headers.orValue({}) == {})
         - fieldPath: .spec.requireEffect
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?requireEffect.hasValue() && oldSelf.spec.?requireEffect.hasValue() ? self.spec.requireEffect == oldSelf.spec.requireEffect : self.spec.?requireEffect.orValue(false) == false && oldSelf.spec.?requireEffect.orValue(false) == false)'
+          rule: self.spec == oldSelf.spec || (self.spec.?requireEffect.hasValue() && oldSelf.spec.?requireEffect.hasValue() && self.spec.requireEffect == oldSelf.spec.requireEffect || self.spec.?requireEffect.orValue(false) == false && oldSelf.spec.?requireEffect.orValue(false) == false)
         - fieldPath: .spec.response_headers
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?response_headers.hasValue() && oldSelf.spec.?response_headers.hasValue() ? self.spec.response_headers == oldSelf.spec.response_headers : self.spec.?response_headers.orValue({}) == {} && oldSelf.spec.?response_headers.orValue({}) == {})'
+          rule: self.spec == oldSelf.spec || (self.spec.?response_headers.hasValue() && oldSelf.spec.?response_headers.hasValue() && self.spec.response_headers == oldSelf.spec.response_headers || self.spec.?response_headers.orValue({}) == {} && oldSelf.spec.?response_headers.orValue({}) == {})
         - fieldPath: .spec.selector
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?selector.?annotationSelectors.hasValue() && oldSelf.spec.?selector.?annotationSelectors.hasValue() ? self.spec.selector.annotationSelectors == oldSelf.spec.selector.annotationSelectors : self.spec.?selector.?annotationSelectors.orValue({}) == {} && oldSelf.spec.?selector.?annotationSelectors.orValue({}) == {}) && (self.spec.?selector.?expressionSelectors.hasValue() && oldSelf.spec.?selector.?expressionSelectors.hasValue() ? self.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) == oldSelf.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) : self.spec.?selector.?expressionSelectors.orValue([]) == [] && oldSelf.spec.?selector.?expressionSelectors.orValue([]) == []) && (self.spec.?selector.?fieldSelectors.hasValue() && oldSelf.spec.?selector.?fieldSelectors.hasValue() ? self.spec.selector.fieldSelectors == oldSelf.spec.selector.fieldSelectors : self.spec.?selector.?fieldSelectors.orValue({}) == {} && oldSelf.spec.?selector.?fieldSelectors.orValue({}) == {}) && (self.spec.?selector.?labelSelectors.hasValue() && oldSelf.spec.?selector.?labelSelectors.hasValue() ? self.spec.selector.labelSelectors == oldSelf.spec.selector.labelSelectors : self.spec.?selector.?labelSelectors.orValue({}) == {} && oldSelf.spec.?selector.?labelSelectors.orValue({}) == {}) && (self.spec.?selector.?namespaces.hasValue() && oldSelf.spec.?selector.?namespaces.hasValue() ? self.spec.selector.namespaces == oldSelf.spec.selector.namespaces : self.spec.?selector.?namespaces.orValue([]) == [] && oldSelf.spec.?selector.?namespaces.orValue([]) == []) && (self.spec.?selector.?nodeSelectors.hasValue() && oldSelf.spec.?selector.?nodeSelectors.hasValue() ? self.spec.selector.nodeSelectors == oldSelf.spec.selector.nodeSelectors : self.spec.?selector.?nodeSelectors.orValue({}) == {} && oldSelf.spec.?selector.?nodeSelectors.orValue({}) == {}) && (self.spec.?selector.?nodes.hasValue() && oldSelf.spec.?selector.?nodes.hasValue() ? self.spec.selector.nodes == oldSelf.spec.selector.nodes : self.spec.?selector.?nodes.orValue([]) == [] && oldSelf.spec.?selector.?nodes.orValue([]) == []) && (self.spec.?selector.?podPhaseSelectors.hasValue() && oldSelf.spec.?selector.?podPhaseSelectors.hasValue() ? self.spec.selector.podPhaseSelectors == oldSelf.spec.selector.podPhaseSelectors : self.spec.?selector.?podPhaseSelectors.orValue([]) == [] && oldSelf.spec.?selector.?podPhaseSelectors.orValue([]) == []) && (self.spec.?selector.?pods.hasValue() && oldSelf.spec.?selector.?pods.hasValue() ? self.spec.selector.pods == oldSelf.spec.selector.pods : self.spec.?selector.?pods.orValue({}) == {} && oldSelf.spec.?selector.?pods.orValue({}) == {})'
+          rule: self.spec == oldSelf.spec || (self.spec.?selector.?annotationSelectors.hasValue() && oldSelf.spec.?selector.?annotationSelectors.hasValue() && self.spec.selector.annotationSelectors == oldSelf.spec.selector.annotationSelectors || self.spec.?selector.?annotationSelectors.orValue({}) == {} && oldSelf.spec.?selector.?annotationSelectors.orValue({}) == {}) && (self.spec.?selector.?expressionSelectors.hasValue() && oldSelf.spec.?selector.?expressionSelectors.hasValue() && self.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) == oldSelf.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) || self.spec.?selector.?expressionSelectors.orValue([]) == [] && oldSelf.spec.?selector.?expressionSelectors.orValue([]) == []) && (self.spec.?selector.?fieldSelectors.hasValue() && oldSelf.spec.?selector.?fieldSelectors.hasValue() && self.spec.selector.fieldSelectors == oldSelf.spec.selector.fieldSelectors || self.spec.?selector.?fieldSelectors.orValue({}) == {} && oldSelf.spec.?selector.?fieldSelectors.orValue({}) == {}) && (self.spec.?selector.?labelSelectors.hasValue() && oldSelf.spec.?selector.?labelSelectors.hasValue() && self.spec.selector.labelSelectors == oldSelf.spec.selector.labelSelectors || self.spec.?selector.?labelSelectors.orValue({}) == {} && oldSelf.spec.?selector.?labelSelectors.orValue({}) == {}) && (self.spec.?selector.?namespaces.hasValue() && oldSelf.spec.?selector.?namespaces.hasValue() && self.spec.selector.namespaces == oldSelf.spec.selector.namespaces || size(self.spec.?selector.?namespaces.orValue([])) + size(oldSelf.spec.?selector.?namespaces.orValue([])) <= 1) && (self.spec.?selector.?nodeSelectors.hasValue() && oldSelf.spec.?selector.?nodeSelectors.hasValue() && self.spec.selector.nodeSelectors == oldSelf.spec.selector.nodeSelectors || self.spec.?selector.?nodeSelectors.orValue({}) == {} && oldSelf.spec.?selector.?nodeSelectors.orValue({}) == {}) && (self.spec.?selector.?nodes.hasValue() && oldSelf.spec.?selector.?nodes.hasValue() && self.spec.selector.nodes == oldSelf.spec.selector.nodes || self.spec.?selector.?nodes.orValue([]) == [] && oldSelf.spec.?selector.?nodes.orValue([]) == []) && (self.spec.?selector.?podPhaseSelectors.hasValue() && oldSelf.spec.?selector.?podPhaseSelectors.hasValue() && self.spec.selector.podPhaseSelectors == oldSelf.spec.selector.podPhaseSelectors || self.spec.?selector.?podPhaseSelectors.orValue([]) == [] && oldSelf.spec.?selector.?podPhaseSelectors.orValue([]) == []) && (self.spec.?selector.?pods.hasValue() && oldSelf.spec.?selector.?pods.hasValue() && self.spec.selector.pods == oldSelf.spec.selector.pods || self.spec.?selector.?pods.orValue({}) == {} && oldSelf.spec.?selector.?pods.orValue({}) == {})
         - fieldPath: .spec.target
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?target.hasValue() && oldSelf.spec.?target.hasValue() ? self.spec.target == oldSelf.spec.target : self.spec.?target.orValue('''') == '''' && oldSelf.spec.?target.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?target.hasValue() && oldSelf.spec.?target.hasValue() && self.spec.target == oldSelf.spec.target || self.spec.?target.orValue('') == '' && oldSelf.spec.?target.orValue('') == '')
         - fieldPath: .spec.tls
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?tls.?caName.hasValue() && oldSelf.spec.?tls.?caName.hasValue() ? self.spec.tls.caName == oldSelf.spec.tls.caName : self.spec.?tls.?caName.orValue('''') == '''' && oldSelf.spec.?tls.?caName.orValue('''') == '''') && (self.spec.?tls.?certName.hasValue() && oldSelf.spec.?tls.?certName.hasValue() ? self.spec.tls.certName == oldSelf.spec.tls.certName : self.spec.?tls.?certName.orValue('''') == '''' && oldSelf.spec.?tls.?certName.orValue('''') == '''') && (self.spec.?tls.?keyName.hasValue() && oldSelf.spec.?tls.?keyName.hasValue() ? self.spec.tls.keyName == oldSelf.spec.tls.keyName : self.spec.?tls.?keyName.orValue('''') == '''' && oldSelf.spec.?tls.?keyName.orValue('''') == '''') && (self.spec.?tls.?secretName.hasValue() && oldSelf.spec.?tls.?secretName.hasValue() ? self.spec.tls.secretName == oldSelf.spec.tls.secretName : self.spec.?tls.?secretName.orValue('''') == '''' && oldSelf.spec.?tls.?secretName.orValue('''') == '''') && (self.spec.?tls.?secretNamespace.hasValue() && oldSelf.spec.?tls.?secretNamespace.hasValue() ? self.spec.tls.secretNamespace == oldSelf.spec.tls.secretNamespace : self.spec.?tls.?secretNamespace.orValue('''') == '''' && oldSelf.spec.?tls.?secretNamespace.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?tls.?caName.hasValue() && oldSelf.spec.?tls.?caName.hasValue() && self.spec.tls.caName == oldSelf.spec.tls.caName || self.spec.?tls.?caName.orValue('') == '' && oldSelf.spec.?tls.?caName.orValue('') == '') && (self.spec.?tls.?certName.hasValue() && oldSelf.spec.?tls.?certName.hasValue() && self.spec.tls.certName == oldSelf.spec.tls.certName || self.spec.?tls.?certName.orValue('') == '' && oldSelf.spec.?tls.?certName.orValue('') == '') && (self.spec.?tls.?keyName.hasValue() && oldSelf.spec.?tls.?keyName.hasValue() && self.spec.tls.keyName == oldSelf.spec.tls.keyName || self.spec.?tls.?keyName.orValue('') == '' && oldSelf.spec.?tls.?keyName.orValue('') == '') && (self.spec.?tls.?secretName.hasValue() && oldSelf.spec.?tls.?secretName.hasValue() && self.spec.tls.secretName == oldSelf.spec.tls.secretName || self.spec.?tls.?secretName.orValue('') == '' && oldSelf.spec.?tls.?secretName.orValue('') == '') && (self.spec.?tls.?secretNamespace.hasValue() && oldSelf.spec.?tls.?secretNamespace.hasValue() && self.spec.tls.secretNamespace == oldSelf.spec.tls.secretNamespace || self.spec.?tls.?secretNamespace.orValue('') == '' && oldSelf.spec.?tls.?secretNamespace.orValue('') == '')
         - fieldPath: .spec.value
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?value.hasValue() && oldSelf.spec.?value.hasValue() ? self.spec.value == oldSelf.spec.value : self.spec.?value.orValue('''') == '''' && oldSelf.spec.?value.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?value.hasValue() && oldSelf.spec.?value.hasValue() && self.spec.value == oldSelf.spec.value || self.spec.?value.orValue('') == '' && oldSelf.spec.?value.orValue('') == '')
     served: true
     storage: true
     subresources:

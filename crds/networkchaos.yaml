@@ -96,7 +96,8 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a positive number and a unit, such as 10mbit or 100kbps (bit, kbit, mbit, gbit and tbit are bits a second; bps, kbps, mbps, gbps and tbps are bytes)
-                      rule: self.matches('^(?i) *[0-9]+([.][0-9]+)? *[kmgt]?(bit|bps) *$') && self.matches('[1-9]')
+                      optionalOldSelf: true
+                      rule: '(self.matches(''^(?i) *([0-9]+[.]?[0-9]*|[.][0-9]+) *[kmgt]?(bit|bps) *$'') && [double(self.find(''[0-9.]+'')) * (self.matches(''[sS]'') ? 8.0 : 1.0) * {''b'': 1.0, ''kb'': 1e3, ''mb'': 1e6, ''gb'': 1e9, ''tb'': 1e12}[self.lowerAscii().find(''[kmgt]?b'')]].all(bits, bits > 0.999999999 && bits < 1.8446744073709552e19)) || oldSelf.hasValue() && oldSelf.value() == self'
                 required:
                 - rate
                 - limit
@@ -144,6 +145,9 @@ spec:
                             statusCode:
                               description: The expected status code or range of codes, such as "200" or "200-299".
                               maxLength: 32
+                              maximum: 999
+                              minimum: 0
+                              pattern: ^[+]?0*[0-9]{1,3}(-[+]?0*[0-9]{1,3})?$
                               x-kubernetes-int-or-string: true
                           required:
                           - statusCode
@@ -195,6 +199,7 @@ spec:
                         url:
                           description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                           maxLength: 2048
+                          pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                           type: string
                           x-kubernetes-validations:
                           - message: must be a whole URL that starts with http:// or https://
@@ -310,10 +315,12 @@ spec:
                         threshold:
                           description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                           maxLength: 32
+                          pattern: ^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         url:
                           description: The URL of the Prometheus server, without /api/v1/query.
                           maxLength: 2048
+                          pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                           type: string
                           x-kubernetes-validations:
                           - message: must be a whole URL that starts with http:// or https://
@@ -357,12 +364,13 @@ spec:
                       - HTTP
                       - Prometheus
                       - Kubernetes
+                      - ''
                       type: string
                   type: object
                   x-kubernetes-validations:
                   - fieldPath: .type
                     message: 'give exactly the block that type names: http, prometheus or kubernetes'
-                    rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                    rule: has(self.http) == (!has(self.type) || self.type in ['', 'HTTP']) && has(self.prometheus) == (has(self.type) && self.type == 'Prometheus') && has(self.kubernetes) == (has(self.type) && self.type == 'Kubernetes')
                 maxItems: 8
                 type: array
                 x-kubernetes-validations:
@@ -496,6 +504,13 @@ spec:
                     rule: self.matches('^([-\\w.]+|[0-9a-fA-F:.]+(/[0-9]+)?|\\[[0-9a-fA-F:./]+\\])(:[0-9]+)?$')
                 maxItems: 1024
                 type: array
+                x-kubernetes-validations:
+                - message: each must be an address, a CIDR or a host name, with an optional port and no scheme or path, such as 192.0.2.0/24, db.example.com:5432 or [2001:db8::1]:443
+                  optionalOldSelf: true
+                  rule: (self.all(t, t.matches(r'^(\[?(((25[0-5]|2[0-4]\d|[01]?\d?\d)\.){3}(25[0-5]|2[0-4]\d|[01]?\d?\d)(/(3[0-2]|[0-2]?\d))?|((\w{1,4}:){7}\w{1,4}|((\w{1,4}:){6}|(\w{1,4}(:\w{1,4})*)?::(\w{1,4}:)*)\d+(\.\d+){3}|(\w{1,4}(:\w{1,4})*)?::(\w{1,4}(:\w{1,4})*)?)(/(12[0-8]|1[01]\d|0?\d?\d))?)\]?|([-\w]{1,63}\.)*\d*[-a-zA-Z_][-\w]*\.?)(:\d+)?$'))) || oldSelf.hasValue() && oldSelf.value() == self
+                - message: each must be an address, a CIDR or a host name, with an optional port and no scheme or path, such as 192.0.2.0/24, db.example.com:5432 or [2001:db8::1]:443
+                  optionalOldSelf: true
+                  rule: (self.all(t, !t.matches(r'(^[^:]*|[\]/]\d*):\d+$') || t.matches(r':0*([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])$'))) || oldSelf.hasValue() && oldSelf.value() == self
               followPods:
                 description: Keeps selecting pods while the experiment runs. Pods that start to match are injected, and pods that stop matching are recovered.
                 type: boolean
@@ -574,7 +589,8 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a positive number and a unit, such as 10mbit or 100kbps (bit, kbit, mbit, gbit and tbit are bits a second; bps, kbps, mbps, gbps and tbps are bytes)
-                      rule: self.matches('^(?i) *[0-9]+([.][0-9]+)? *[kmgt]?(bit|bps) *$') && self.matches('[1-9]')
+                      optionalOldSelf: true
+                      rule: '(self.matches(''^(?i) *([0-9]+[.]?[0-9]*|[.][0-9]+) *[kmgt]?(bit|bps) *$'') && [double(self.find(''[0-9.]+'')) * (self.matches(''[sS]'') ? 8.0 : 1.0) * {''b'': 1.0, ''kb'': 1e3, ''mb'': 1e6, ''gb'': 1e9, ''tb'': 1e12}[self.lowerAscii().find(''[kmgt]?b'')]].all(bits, bits > 0.999999999 && bits < 1.8446744073709552e19)) || oldSelf.hasValue() && oldSelf.value() == self'
                 required:
                 - rate
                 type: object
@@ -651,6 +667,14 @@ spec:
                     x-kubernetes-validations:
                     - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
                       rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                  labelSelector:
+                    description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                      rule: 'false'
                   labelSelectors:
                     additionalProperties:
                       maxLength: 63
@@ -658,6 +682,41 @@ spec:
                     description: Labels that the pod must have.
                     maxProperties: 64
                     type: object
+                  labels:
+                    description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                      rule: 'false'
+                  matchExpressions:
+                    description: 'This field is refused: write expressionSelectors.'
+                    items:
+                      description: A requirement.
+                      maxProperties: 64
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-validations:
+                    - message: write expressionSelectors
+                      rule: 'false'
+                  matchLabels:
+                    description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                      rule: 'false'
+                  namespace:
+                    description: 'This field is refused: write namespaces, as in namespaces: [shop].'
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'write namespaces, as in namespaces: [shop]'
+                      rule: 'false'
                   namespaces:
                     description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                     items:
@@ -764,6 +823,14 @@ spec:
                         x-kubernetes-validations:
                         - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
                           rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                      labelSelector:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
                       labelSelectors:
                         additionalProperties:
                           maxLength: 63
@@ -771,6 +838,41 @@ spec:
                         description: Labels that the pod must have.
                         maxProperties: 64
                         type: object
+                      labels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      matchExpressions:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
+                      matchLabels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      namespace:
+                        description: 'This field is refused: write namespaces, as in namespaces: [shop].'
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'write namespaces, as in namespaces: [shop]'
+                          rule: 'false'
                       namespaces:
                         description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                         items:
@@ -824,7 +926,7 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
@@ -865,7 +967,7 @@ spec:
               rule: self.action != 'netem' || has(self.delay) || has(self.loss) || has(self.duplicate) || has(self.corrupt) || has(self.rate)
             - fieldPath: .value
               message: mode fixed needs a value of at least 1, such as "2"
-              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
             - fieldPath: .value
               message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
               rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
@@ -1337,49 +1439,49 @@ spec:
         x-kubernetes-validations:
         - fieldPath: .spec.action
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?action.hasValue() && oldSelf.spec.?action.hasValue() ? self.spec.action == oldSelf.spec.action : self.spec.?action.orValue('''') == '''' && oldSelf.spec.?action.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?action.hasValue() && oldSelf.spec.?action.hasValue() && self.spec.action == oldSelf.spec.action || self.spec.?action.orValue('') == '' && oldSelf.spec.?action.orValue('') == '')
         - fieldPath: .spec.checks
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?checks.hasValue() && oldSelf.spec.?checks.hasValue() ? self.spec.checks == oldSelf.spec.checks : self.spec.?checks.orValue([]) == [] && oldSelf.spec.?checks.orValue([]) == [])'
+          rule: self.spec == oldSelf.spec || size(self.spec.?checks.orValue([])) == size(oldSelf.spec.?checks.orValue([]))
         - fieldPath: .spec.device
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?device.hasValue() && oldSelf.spec.?device.hasValue() ? self.spec.device == oldSelf.spec.device : self.spec.?device.orValue('''') == '''' && oldSelf.spec.?device.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?device.hasValue() && oldSelf.spec.?device.hasValue() && self.spec.device == oldSelf.spec.device || self.spec.?device.orValue('') == '' && oldSelf.spec.?device.orValue('') == '')
         - fieldPath: .spec.direction
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?direction.hasValue() && oldSelf.spec.?direction.hasValue() ? self.spec.direction == oldSelf.spec.direction : self.spec.?direction.orValue(''to'') == ''to'' && oldSelf.spec.?direction.orValue(''to'') == ''to'')'
+          rule: self.spec == oldSelf.spec || (self.spec.?direction.hasValue() && oldSelf.spec.?direction.hasValue() && self.spec.direction == oldSelf.spec.direction || self.spec.?direction.orValue('') in ['', 'to'] && oldSelf.spec.?direction.orValue('') in ['', 'to'])
         - fieldPath: .spec.exemptKubeletProbes
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?exemptKubeletProbes.hasValue() && oldSelf.spec.?exemptKubeletProbes.hasValue() ? self.spec.exemptKubeletProbes == oldSelf.spec.exemptKubeletProbes : self.spec.?exemptKubeletProbes.orValue(false) == false && oldSelf.spec.?exemptKubeletProbes.orValue(false) == false)'
+          rule: self.spec == oldSelf.spec || (self.spec.?exemptKubeletProbes.hasValue() && oldSelf.spec.?exemptKubeletProbes.hasValue() && self.spec.exemptKubeletProbes == oldSelf.spec.exemptKubeletProbes || self.spec.?exemptKubeletProbes.orValue(false) == false && oldSelf.spec.?exemptKubeletProbes.orValue(false) == false)
         - fieldPath: .spec.externalTargets
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?externalTargets.hasValue() && oldSelf.spec.?externalTargets.hasValue() ? self.spec.externalTargets == oldSelf.spec.externalTargets : self.spec.?externalTargets.orValue([]) == [] && oldSelf.spec.?externalTargets.orValue([]) == [])'
+          rule: self.spec == oldSelf.spec || (self.spec.?externalTargets.hasValue() && oldSelf.spec.?externalTargets.hasValue() && self.spec.externalTargets == oldSelf.spec.externalTargets || self.spec.?externalTargets.orValue([]) == [] && oldSelf.spec.?externalTargets.orValue([]) == [])
         - fieldPath: .spec.followPods
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?followPods.hasValue() && oldSelf.spec.?followPods.hasValue() ? self.spec.followPods == oldSelf.spec.followPods : self.spec.?followPods.orValue(false) == false && oldSelf.spec.?followPods.orValue(false) == false)'
+          rule: self.spec == oldSelf.spec || (self.spec.?followPods.hasValue() && oldSelf.spec.?followPods.hasValue() && self.spec.followPods == oldSelf.spec.followPods || self.spec.?followPods.orValue(false) == false && oldSelf.spec.?followPods.orValue(false) == false)
         - fieldPath: .spec.mode
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?mode.hasValue() && oldSelf.spec.?mode.hasValue() ? self.spec.mode == oldSelf.spec.mode : self.spec.?mode.orValue('''') == '''' && oldSelf.spec.?mode.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?mode.hasValue() && oldSelf.spec.?mode.hasValue() && self.spec.mode == oldSelf.spec.mode || self.spec.?mode.orValue('') in ['', 'Synchronous'] && oldSelf.spec.?mode.orValue('') in ['', 'Synchronous'])
         - fieldPath: .spec.partitionBehavior
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?partitionBehavior.hasValue() && oldSelf.spec.?partitionBehavior.hasValue() ? self.spec.partitionBehavior == oldSelf.spec.partitionBehavior : self.spec.?partitionBehavior.orValue('''') == '''' && oldSelf.spec.?partitionBehavior.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?partitionBehavior.hasValue() && oldSelf.spec.?partitionBehavior.hasValue() && self.spec.partitionBehavior == oldSelf.spec.partitionBehavior || self.spec.?partitionBehavior.orValue('') in ['', 'drop'] && oldSelf.spec.?partitionBehavior.orValue('') in ['', 'drop'])
         - fieldPath: .spec.ports
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?ports.hasValue() && oldSelf.spec.?ports.hasValue() ? self.spec.ports == oldSelf.spec.ports : self.spec.?ports.orValue([]) == [] && oldSelf.spec.?ports.orValue([]) == [])'
+          rule: self.spec == oldSelf.spec || (self.spec.?ports.hasValue() && oldSelf.spec.?ports.hasValue() && self.spec.ports == oldSelf.spec.ports || self.spec.?ports.orValue([]) == [] && oldSelf.spec.?ports.orValue([]) == [])
         - fieldPath: .spec.requireEffect
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?requireEffect.hasValue() && oldSelf.spec.?requireEffect.hasValue() ? self.spec.requireEffect == oldSelf.spec.requireEffect : self.spec.?requireEffect.orValue(false) == false && oldSelf.spec.?requireEffect.orValue(false) == false)'
+          rule: self.spec == oldSelf.spec || (self.spec.?requireEffect.hasValue() && oldSelf.spec.?requireEffect.hasValue() && self.spec.requireEffect == oldSelf.spec.requireEffect || self.spec.?requireEffect.orValue(false) == false && oldSelf.spec.?requireEffect.orValue(false) == false)
         - fieldPath: .spec.selector
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?selector.?annotationSelectors.hasValue() && oldSelf.spec.?selector.?annotationSelectors.hasValue() ? self.spec.selector.annotationSelectors == oldSelf.spec.selector.annotationSelectors : self.spec.?selector.?annotationSelectors.orValue({}) == {} && oldSelf.spec.?selector.?annotationSelectors.orValue({}) == {}) && (self.spec.?selector.?expressionSelectors.hasValue() && oldSelf.spec.?selector.?expressionSelectors.hasValue() ? self.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) == oldSelf.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) : self.spec.?selector.?expressionSelectors.orValue([]) == [] && oldSelf.spec.?selector.?expressionSelectors.orValue([]) == []) && (self.spec.?selector.?fieldSelectors.hasValue() && oldSelf.spec.?selector.?fieldSelectors.hasValue() ? self.spec.selector.fieldSelectors == oldSelf.spec.selector.fieldSelectors : self.spec.?selector.?fieldSelectors.orValue({}) == {} && oldSelf.spec.?selector.?fieldSelectors.orValue({}) == {}) && (self.spec.?selector.?labelSelectors.hasValue() && oldSelf.spec.?selector.?labelSelectors.hasValue() ? self.spec.selector.labelSelectors == oldSelf.spec.selector.labelSelectors : self.spec.?selector.?labelSelectors.orValue({}) == {} && oldSelf.spec.?selector.?labelSelectors.orValue({}) == {}) && (self.spec.?selector.?namespaces.hasValue() && oldSelf.spec.?selector.?namespaces.hasValue() ? self.spec.selector.namespaces == oldSelf.spec.selector.namespaces : self.spec.?selector.?namespaces.orValue([]) == [] && oldSelf.spec.?selector.?namespaces.orValue([]) == []) && (self.spec.?selector.?nodeSelectors.hasValue() && oldSelf.spec.?selector.?nodeSelectors.hasValue() ? self.spec.selector.nodeSelectors == oldSelf.spec.selector.nodeSelectors : self.spec.?selector.?nodeSelectors.orValue({}) == {} && oldSelf.spec.?selector.?nodeSelectors.orValue({}) == {}) && (self.spec.?selector.?nodes.hasValue() && oldSelf.spec.?selector.?nodes.hasValue() ? self.spec.selector.nodes == oldSelf.spec.selector.nodes : self.spec.?selector.?nodes.orValue([]) == [] && oldSelf.spec.?selector.?nodes.orValue([]) == []) && (self.spec.?selector.?podPhaseSelectors.hasValue() && oldSelf.spec.?selector.?podPhaseSelectors.hasValue() ? self.spec.selector.podPhaseSelectors == oldSelf.spec.selector.podPhaseSelectors : self.spec.?selector.?podPhaseSelectors.orValue([]) == [] && oldSelf.spec.?selector.?podPhaseSelectors.orValue([]) == []) && (self.spec.?selector.?pods.hasValue() && oldSelf.spec.?selector.?pods.hasValue() ? self.spec.selector.pods == oldSelf.spec.selector.pods : self.spec.?selector.?pods.orValue({}) == {} && oldSelf.spec.?selector.?pods.orValue({}) == {})'
+          rule: self.spec == oldSelf.spec || (self.spec.?selector.?annotationSelectors.hasValue() && oldSelf.spec.?selector.?annotationSelectors.hasValue() && self.spec.selector.annotationSelectors == oldSelf.spec.selector.annotationSelectors || self.spec.?selector.?annotationSelectors.orValue({}) == {} && oldSelf.spec.?selector.?annotationSelectors.orValue({}) == {}) && (self.spec.?selector.?expressionSelectors.hasValue() && oldSelf.spec.?selector.?expressionSelectors.hasValue() && self.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) == oldSelf.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) || self.spec.?selector.?expressionSelectors.orValue([]) == [] && oldSelf.spec.?selector.?expressionSelectors.orValue([]) == []) && (self.spec.?selector.?fieldSelectors.hasValue() && oldSelf.spec.?selector.?fieldSelectors.hasValue() && self.spec.selector.fieldSelectors == oldSelf.spec.selector.fieldSelectors || self.spec.?selector.?fieldSelectors.orValue({}) == {} && oldSelf.spec.?selector.?fieldSelectors.orValue({}) == {}) && (self.spec.?selector.?labelSelectors.hasValue() && oldSelf.spec.?selector.?labelSelectors.hasValue() && self.spec.selector.labelSelectors == oldSelf.spec.selector.labelSelectors || self.spec.?selector.?labelSelectors.orValue({}) == {} && oldSelf.spec.?selector.?labelSelectors.orValue({}) == {}) && (self.spec.?selector.?namespaces.hasValue() && oldSelf.spec.?selector.?namespaces.hasValue() && self.spec.selector.namespaces == oldSelf.spec.selector.namespaces || size(self.spec.?selector.?namespaces.orValue([])) + size(oldSelf.spec.?selector.?namespaces.orValue([])) <= 1) && (self.spec.?selector.?nodeSelectors.hasValue() && oldSelf.spec.?selector.?nodeSelectors.hasValue() && self.spec.selector.nodeSelectors == oldSelf.spec.selector.nodeSelectors || self.spec.?selector.?nodeSelectors.orValue({}) == {} && oldSelf.spec.?selector.?nodeSelectors.orValue({}) == {}) && (self.spec.?selector.?nodes.hasValue() && oldSelf.spec.?selector.?nodes.hasValue() && self.spec.selector.nodes == oldSelf.spec.selector.nodes || self.spec.?selector.?nodes.orValue([]) == [] && oldSelf.spec.?selector.?nodes.orValue([]) == []) && (self.spec.?selector.?podPhaseSelectors.hasValue() && oldSelf.spec.?selector.?podPhaseSelectors.hasValue() && self.spec.selector.podPhaseSelectors == oldSelf.spec.selector.podPhaseSelectors || self.spec.?selector.?podPhaseSelectors.orValue([]) == [] && oldSelf.spec.?selector.?podPhaseSelectors.orValue([]) == []) && (self.spec.?selector.?pods.hasValue() && oldSelf.spec.?selector.?pods.hasValue() && self.spec.selector.pods == oldSelf.spec.selector.pods || self.spec.?selector.?pods.orValue({}) == {} && oldSelf.spec.?selector.?pods.orValue({}) == {})
         - fieldPath: .spec.target
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?target.?mode.hasValue() && oldSelf.spec.?target.?mode.hasValue() ? self.spec.target.mode == oldSelf.spec.target.mode : self.spec.?target.?mode.orValue('''') == '''' && oldSelf.spec.?target.?mode.orValue('''') == '''') && (self.spec.?target.?selector.?annotationSelectors.hasValue() && oldSelf.spec.?target.?selector.?annotationSelectors.hasValue() ? self.spec.target.selector.annotationSelectors == oldSelf.spec.target.selector.annotationSelectors : self.spec.?target.?selector.?annotationSelectors.orValue({}) == {} && oldSelf.spec.?target.?selector.?annotationSelectors.orValue({}) == {}) && (self.spec.?target.?selector.?expressionSelectors.hasValue() && oldSelf.spec.?target.?selector.?expressionSelectors.hasValue() ? self.spec.target.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) == oldSelf.spec.target.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) : self.spec.?target.?selector.?expressionSelectors.orValue([]) == [] && oldSelf.spec.?target.?selector.?expressionSelectors.orValue([]) == []) && (self.spec.?target.?selector.?fieldSelectors.hasValue() && oldSelf.spec.?target.?selector.?fieldSelectors.hasValue() ? self.spec.target.selector.fieldSelectors == oldSelf.spec.target.selector.fieldSelectors : self.spec.?target.?selector.?fieldSelectors.orValue({}) == {} && oldSelf.spec.?target.?selector.?fieldSelectors.orValue({}) == {}) && (self.spec.?target.?selector.?labelSelectors.hasValue() && oldSelf.spec.?target.?selector.?labelSelectors.hasValue() ? self.spec.target.selector.labelSelectors == oldSelf.spec.target.selector.labelSelectors : self.spec.?target.?selector.?labelSelectors.orValue({}) == {} && oldSelf.spec.?target.?selector.?labelSelectors.orValue({}) == {}) && (self.spec.?target.?selector.?namespaces.hasValue() && oldSelf.spec.?target.?selector.?namespaces.hasValue() ? self.spec.target.selector.namespaces == oldSelf.spec.target.selector.namespaces : self.spec.?target.?selector.?namespaces.orValue([]) == [] && oldSelf.spec.?target.?selector.?namespaces.orValue([]) == []) && (self.spec.?target.?selector.?nodeSelectors.hasValue() && oldSelf.spec.?target.?selector.?nodeSelectors.hasValue() ? self.spec.target.selector.nodeSelectors == oldSelf.spec.target.selector.nodeSelectors : self.spec.?target.?selector.?nodeSelectors.orValue({}) == {} && oldSelf.spec.?target.?selector.?nodeSelectors.orValue({}) == {}) && (self.spec.?target.?selector.?nodes.hasValue() && oldSelf.spec.?target.?selector.?nodes.hasValue() ? self.spec.target.selector.nodes == oldSelf.spec.target.selector.nodes : self.spec.?target.?selector.?nodes.orValue([]) == [] && oldSelf.spec.?target.?selector.?nodes.orValue([]) == []) && (self.spec.?target.?selector.?podPhaseSelectors.hasValue() && oldSelf.spec.?target.?selector.?podPhaseSelectors.hasValue() ? self.spec.target.selector.podPhaseSelectors == oldSelf.spec.target.selector.podPhaseSelectors : self.spec.?target.?selector.?podPhaseSelectors.orValue([]) == [] && oldSelf.spec.?target.?selector.?podPhaseSelectors.orValue([]) == []) && (self.spec.?target.?selector.?pods.hasValue() && oldSelf.spec.?target.?selector.?pods.hasValue() ? self.spec.target.selector.pods == oldSelf.spec.target.selector.pods : self.spec.?target.?selector.?pods.orValue({}) == {} && oldSelf.spec.?target.?selector.?pods.orValue({}) == {}) && (self.spec.?target.?value.hasValue() && oldSelf.spec.?target.?value.hasValue() ? self.spec.target.value == oldSelf.spec.target.value : self.spec.?target.?value.orValue('''') == '''' && oldSelf.spec.?target.?value.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?target.?mode.hasValue() && oldSelf.spec.?target.?mode.hasValue() && self.spec.target.mode == oldSelf.spec.target.mode || self.spec.?target.?mode.orValue('') in ['', 'Synchronous'] && oldSelf.spec.?target.?mode.orValue('') in ['', 'Synchronous']) && (self.spec.?target.?selector.?annotationSelectors.hasValue() && oldSelf.spec.?target.?selector.?annotationSelectors.hasValue() && self.spec.target.selector.annotationSelectors == oldSelf.spec.target.selector.annotationSelectors || self.spec.?target.?selector.?annotationSelectors.orValue({}) == {} && oldSelf.spec.?target.?selector.?annotationSelectors.orValue({}) == {}) && (self.spec.?target.?selector.?expressionSelectors.hasValue() && oldSelf.spec.?target.?selector.?expressionSelectors.hasValue() && self.spec.target.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) == oldSelf.spec.target.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) || self.spec.?target.?selector.?expressionSelectors.orValue([]) == [] && oldSelf.spec.?target.?selector.?expressionSelectors.orValue([]) == []) && (self.spec.?target.?selector.?fieldSelectors.hasValue() && oldSelf.spec.?target.?selector.?fieldSelectors.hasValue() && self.spec.target.selector.fieldSelectors == oldSelf.spec.target.selector.fieldSelectors || self.spec.?target.?selector.?fieldSelectors.orValue({}) == {} && oldSelf.spec.?target.?selector.?fieldSelectors.orValue({}) == {}) && (self.spec.?target.?selector.?labelSelectors.hasValue() && oldSelf.spec.?target.?selector.?labelSelectors.hasValue() && self.spec.target.selector.labelSelectors == oldSelf.spec.target.selector.labelSelectors || self.spec.?target.?selector.?labelSelectors.orValue({}) == {} && oldSelf.spec.?target.?selector.?labelSelectors.orValue({}) == {}) && (self.spec.?target.?selector.?namespaces.hasValue() && oldSelf.spec.?target.?selector.?namespaces.hasValue() && self.spec.target.selector.namespaces == oldSelf.spec.target.selector.namespaces || size(self.spec.?target.?selector.?namespaces.orValue([])) + size(oldSelf.spec.?target.?selector.?namespaces.orValue([])) <= 1) && (self.spec.?target.?selector.?nodeSelectors.hasValue() && oldSelf.spec.?target.?selector.?nodeSelectors.hasValue() && self.spec.target.selector.nodeSelectors == oldSelf.spec.target.selector.nodeSelectors || self.spec.?target.?selector.?nodeSelectors.orValue({}) == {} && oldSelf.spec.?target.?selector.?nodeSelectors.orValue({}) == {}) && (self.spec.?target.?selector.?nodes.hasValue() && oldSelf.spec.?target.?selector.?nodes.hasValue() && self.spec.target.selector.nodes == oldSelf.spec.target.selector.nodes || self.spec.?target.?selector.?nodes.orValue([]) == [] && oldSelf.spec.?target.?selector.?nodes.orValue([]) == []) && (self.spec.?target.?selector.?podPhaseSelectors.hasValue() && oldSelf.spec.?target.?selector.?podPhaseSelectors.hasValue() && self.spec.target.selector.podPhaseSelectors == oldSelf.spec.target.selector.podPhaseSelectors || self.spec.?target.?selector.?podPhaseSelectors.orValue([]) == [] && oldSelf.spec.?target.?selector.?podPhaseSelectors.orValue([]) == []) && (self.spec.?target.?selector.?pods.hasValue() && oldSelf.spec.?target.?selector.?pods.hasValue() && self.spec.target.selector.pods == oldSelf.spec.target.selector.pods || self.spec.?target.?selector.?pods.orValue({}) == {} && oldSelf.spec.?target.?selector.?pods.orValue({}) == {}) && (self.spec.?target.?value.hasValue() && oldSelf.spec.?target.?value.hasValue() && self.spec.target.value == oldSelf.spec.target.value || self.spec.?target.?value.orValue('') == '' && oldSelf.spec.?target.?value.orValue('') == '')
         - fieldPath: .spec.targetDevice
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?targetDevice.hasValue() && oldSelf.spec.?targetDevice.hasValue() ? self.spec.targetDevice == oldSelf.spec.targetDevice : self.spec.?targetDevice.orValue('''') == '''' && oldSelf.spec.?targetDevice.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?targetDevice.hasValue() && oldSelf.spec.?targetDevice.hasValue() && self.spec.targetDevice == oldSelf.spec.targetDevice || self.spec.?targetDevice.orValue('') == '' && oldSelf.spec.?targetDevice.orValue('') == '')
         - fieldPath: .spec.value
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?value.hasValue() && oldSelf.spec.?value.hasValue() ? self.spec.value == oldSelf.spec.value : self.spec.?value.orValue('''') == '''' && oldSelf.spec.?value.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?value.hasValue() && oldSelf.spec.?value.hasValue() && self.spec.value == oldSelf.spec.value || self.spec.?value.orValue('') == '' && oldSelf.spec.?value.orValue('') == '')
     served: true
     storage: true
     subresources:

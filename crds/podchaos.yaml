@@ -102,6 +102,9 @@ spec:
                             statusCode:
                               description: The expected status code or range of codes, such as "200" or "200-299".
                               maxLength: 32
+                              maximum: 999
+                              minimum: 0
+                              pattern: ^[+]?0*[0-9]{1,3}(-[+]?0*[0-9]{1,3})?$
                               x-kubernetes-int-or-string: true
                           required:
                           - statusCode
@@ -153,6 +156,7 @@ spec:
                         url:
                           description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                           maxLength: 2048
+                          pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                           type: string
                           x-kubernetes-validations:
                           - message: must be a whole URL that starts with http:// or https://
@@ -268,10 +272,12 @@ spec:
                         threshold:
                           description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                           maxLength: 32
+                          pattern: ^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$
                           x-kubernetes-int-or-string: true
                         url:
                           description: The URL of the Prometheus server, without /api/v1/query.
                           maxLength: 2048
+                          pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                           type: string
                           x-kubernetes-validations:
                           - message: must be a whole URL that starts with http:// or https://
@@ -315,12 +321,13 @@ spec:
                       - HTTP
                       - Prometheus
                       - Kubernetes
+                      - ''
                       type: string
                   type: object
                   x-kubernetes-validations:
                   - fieldPath: .type
                     message: 'give exactly the block that type names: http, prometheus or kubernetes'
-                    rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                    rule: has(self.http) == (!has(self.type) || self.type in ['', 'HTTP']) && has(self.prometheus) == (has(self.type) && self.type == 'Prometheus') && has(self.kubernetes) == (has(self.type) && self.type == 'Kubernetes')
                 maxItems: 8
                 type: array
                 x-kubernetes-validations:
@@ -434,6 +441,14 @@ spec:
                     x-kubernetes-validations:
                     - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
                       rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                  labelSelector:
+                    description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                      rule: 'false'
                   labelSelectors:
                     additionalProperties:
                       maxLength: 63
@@ -441,6 +456,41 @@ spec:
                     description: Labels that the pod must have.
                     maxProperties: 64
                     type: object
+                  labels:
+                    description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                      rule: 'false'
+                  matchExpressions:
+                    description: 'This field is refused: write expressionSelectors.'
+                    items:
+                      description: A requirement.
+                      maxProperties: 64
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-validations:
+                    - message: write expressionSelectors
+                      rule: 'false'
+                  matchLabels:
+                    description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                      rule: 'false'
+                  namespace:
+                    description: 'This field is refused: write namespaces, as in namespaces: [shop].'
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'write namespaces, as in namespaces: [shop]'
+                      rule: 'false'
                   namespaces:
                     description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                     items:
@@ -501,7 +551,7 @@ spec:
               rule: self.action == 'pod-kill' || !has(self.respectDisruptionBudget) || !self.respectDisruptionBudget
             - fieldPath: .value
               message: mode fixed needs a value of at least 1, such as "2"
-              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
             - fieldPath: .value
               message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
               rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
@@ -976,31 +1026,31 @@ spec:
         x-kubernetes-validations:
         - fieldPath: .spec.action
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?action.hasValue() && oldSelf.spec.?action.hasValue() ? self.spec.action == oldSelf.spec.action : self.spec.?action.orValue('''') == '''' && oldSelf.spec.?action.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?action.hasValue() && oldSelf.spec.?action.hasValue() && self.spec.action == oldSelf.spec.action || self.spec.?action.orValue('') == '' && oldSelf.spec.?action.orValue('') == '')
         - fieldPath: .spec.checks
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?checks.hasValue() && oldSelf.spec.?checks.hasValue() ? self.spec.checks == oldSelf.spec.checks : self.spec.?checks.orValue([]) == [] && oldSelf.spec.?checks.orValue([]) == [])'
+          rule: self.spec == oldSelf.spec || size(self.spec.?checks.orValue([])) == size(oldSelf.spec.?checks.orValue([]))
         - fieldPath: .spec.containerNames
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?containerNames.hasValue() && oldSelf.spec.?containerNames.hasValue() ? self.spec.containerNames == oldSelf.spec.containerNames : self.spec.?containerNames.orValue([]) == [] && oldSelf.spec.?containerNames.orValue([]) == [])'
+          rule: self.spec == oldSelf.spec || (self.spec.?containerNames.hasValue() && oldSelf.spec.?containerNames.hasValue() && self.spec.containerNames == oldSelf.spec.containerNames || self.spec.?containerNames.orValue([]) == [] && oldSelf.spec.?containerNames.orValue([]) == [])
         - fieldPath: .spec.followPods
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?followPods.hasValue() && oldSelf.spec.?followPods.hasValue() ? self.spec.followPods == oldSelf.spec.followPods : self.spec.?followPods.orValue(false) == false && oldSelf.spec.?followPods.orValue(false) == false)'
+          rule: self.spec == oldSelf.spec || (self.spec.?followPods.hasValue() && oldSelf.spec.?followPods.hasValue() && self.spec.followPods == oldSelf.spec.followPods || self.spec.?followPods.orValue(false) == false && oldSelf.spec.?followPods.orValue(false) == false)
         - fieldPath: .spec.mode
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?mode.hasValue() && oldSelf.spec.?mode.hasValue() ? self.spec.mode == oldSelf.spec.mode : self.spec.?mode.orValue('''') == '''' && oldSelf.spec.?mode.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?mode.hasValue() && oldSelf.spec.?mode.hasValue() && self.spec.mode == oldSelf.spec.mode || self.spec.?mode.orValue('') in ['', 'Synchronous'] && oldSelf.spec.?mode.orValue('') in ['', 'Synchronous'])
         - fieldPath: .spec.requireEffect
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?requireEffect.hasValue() && oldSelf.spec.?requireEffect.hasValue() ? self.spec.requireEffect == oldSelf.spec.requireEffect : self.spec.?requireEffect.orValue(false) == false && oldSelf.spec.?requireEffect.orValue(false) == false)'
+          rule: self.spec == oldSelf.spec || (self.spec.?requireEffect.hasValue() && oldSelf.spec.?requireEffect.hasValue() && self.spec.requireEffect == oldSelf.spec.requireEffect || self.spec.?requireEffect.orValue(false) == false && oldSelf.spec.?requireEffect.orValue(false) == false)
         - fieldPath: .spec.respectDisruptionBudget
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?respectDisruptionBudget.hasValue() && oldSelf.spec.?respectDisruptionBudget.hasValue() ? self.spec.respectDisruptionBudget == oldSelf.spec.respectDisruptionBudget : self.spec.?respectDisruptionBudget.orValue(false) == false && oldSelf.spec.?respectDisruptionBudget.orValue(false) == false)'
+          rule: self.spec == oldSelf.spec || (self.spec.?respectDisruptionBudget.hasValue() && oldSelf.spec.?respectDisruptionBudget.hasValue() && self.spec.respectDisruptionBudget == oldSelf.spec.respectDisruptionBudget || self.spec.?respectDisruptionBudget.orValue(false) == false && oldSelf.spec.?respectDisruptionBudget.orValue(false) == false)
         - fieldPath: .spec.selector
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?selector.?annotationSelectors.hasValue() && oldSelf.spec.?selector.?annotationSelectors.hasValue() ? self.spec.selector.annotationSelectors == oldSelf.spec.selector.annotationSelectors : self.spec.?selector.?annotationSelectors.orValue({}) == {} && oldSelf.spec.?selector.?annotationSelectors.orValue({}) == {}) && (self.spec.?selector.?expressionSelectors.hasValue() && oldSelf.spec.?selector.?expressionSelectors.hasValue() ? self.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) == oldSelf.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) : self.spec.?selector.?expressionSelectors.orValue([]) == [] && oldSelf.spec.?selector.?expressionSelectors.orValue([]) == []) && (self.spec.?selector.?fieldSelectors.hasValue() && oldSelf.spec.?selector.?fieldSelectors.hasValue() ? self.spec.selector.fieldSelectors == oldSelf.spec.selector.fieldSelectors : self.spec.?selector.?fieldSelectors.orValue({}) == {} && oldSelf.spec.?selector.?fieldSelectors.orValue({}) == {}) && (self.spec.?selector.?labelSelectors.hasValue() && oldSelf.spec.?selector.?labelSelectors.hasValue() ? self.spec.selector.labelSelectors == oldSelf.spec.selector.labelSelectors : self.spec.?selector.?labelSelectors.orValue({}) == {} && oldSelf.spec.?selector.?labelSelectors.orValue({}) == {}) && (self.spec.?selector.?namespaces.hasValue() && oldSelf.spec.?selector.?namespaces.hasValue() ? self.spec.selector.namespaces == oldSelf.spec.selector.namespaces : self.spec.?selector.?namespaces.orValue([]) == [] && oldSelf.spec.?selector.?namespaces.orValue([]) == []) && (self.spec.?selector.?nodeSelectors.hasValue() && oldSelf.spec.?selector.?nodeSelectors.hasValue() ? self.spec.selector.nodeSelectors == oldSelf.spec.selector.nodeSelectors : self.spec.?selector.?nodeSelectors.orValue({}) == {} && oldSelf.spec.?selector.?nodeSelectors.orValue({}) == {}) && (self.spec.?selector.?nodes.hasValue() && oldSelf.spec.?selector.?nodes.hasValue() ? self.spec.selector.nodes == oldSelf.spec.selector.nodes : self.spec.?selector.?nodes.orValue([]) == [] && oldSelf.spec.?selector.?nodes.orValue([]) == []) && (self.spec.?selector.?podPhaseSelectors.hasValue() && oldSelf.spec.?selector.?podPhaseSelectors.hasValue() ? self.spec.selector.podPhaseSelectors == oldSelf.spec.selector.podPhaseSelectors : self.spec.?selector.?podPhaseSelectors.orValue([]) == [] && oldSelf.spec.?selector.?podPhaseSelectors.orValue([]) == []) && (self.spec.?selector.?pods.hasValue() && oldSelf.spec.?selector.?pods.hasValue() ? self.spec.selector.pods == oldSelf.spec.selector.pods : self.spec.?selector.?pods.orValue({}) == {} && oldSelf.spec.?selector.?pods.orValue({}) == {})'
+          rule: self.spec == oldSelf.spec || (self.spec.?selector.?annotationSelectors.hasValue() && oldSelf.spec.?selector.?annotationSelectors.hasValue() && self.spec.selector.annotationSelectors == oldSelf.spec.selector.annotationSelectors || self.spec.?selector.?annotationSelectors.orValue({}) == {} && oldSelf.spec.?selector.?annotationSelectors.orValue({}) == {}) && (self.spec.?selector.?expressionSelectors.hasValue() && oldSelf.spec.?selector.?expressionSelectors.hasValue() && self.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) == oldSelf.spec.selector.expressionSelectors.map(e, [[e.key, e.operator], e.?values.orValue([])]) || self.spec.?selector.?expressionSelectors.orValue([]) == [] && oldSelf.spec.?selector.?expressionSelectors.orValue([]) == []) && (self.spec.?selector.?fieldSelectors.hasValue() && oldSelf.spec.?selector.?fieldSelectors.hasValue() && self.spec.selector.fieldSelectors == oldSelf.spec.selector.fieldSelectors || self.spec.?selector.?fieldSelectors.orValue({}) == {} && oldSelf.spec.?selector.?fieldSelectors.orValue({}) == {}) && (self.spec.?selector.?labelSelectors.hasValue() && oldSelf.spec.?selector.?labelSelectors.hasValue() && self.spec.selector.labelSelectors == oldSelf.spec.selector.labelSelectors || self.spec.?selector.?labelSelectors.orValue({}) == {} && oldSelf.spec.?selector.?labelSelectors.orValue({}) == {}) && (self.spec.?selector.?namespaces.hasValue() && oldSelf.spec.?selector.?namespaces.hasValue() && self.spec.selector.namespaces == oldSelf.spec.selector.namespaces || size(self.spec.?selector.?namespaces.orValue([])) + size(oldSelf.spec.?selector.?namespaces.orValue([])) <= 1) && (self.spec.?selector.?nodeSelectors.hasValue() && oldSelf.spec.?selector.?nodeSelectors.hasValue() && self.spec.selector.nodeSelectors == oldSelf.spec.selector.nodeSelectors || self.spec.?selector.?nodeSelectors.orValue({}) == {} && oldSelf.spec.?selector.?nodeSelectors.orValue({}) == {}) && (self.spec.?selector.?nodes.hasValue() && oldSelf.spec.?selector.?nodes.hasValue() && self.spec.selector.nodes == oldSelf.spec.selector.nodes || self.spec.?selector.?nodes.orValue([]) == [] && oldSelf.spec.?selector.?nodes.orValue([]) == []) && (self.spec.?selector.?podPhaseSelectors.hasValue() && oldSelf.spec.?selector.?podPhaseSelectors.hasValue() && self.spec.selector.podPhaseSelectors == oldSelf.spec.selector.podPhaseSelectors || self.spec.?selector.?podPhaseSelectors.orValue([]) == [] && oldSelf.spec.?selector.?podPhaseSelectors.orValue([]) == []) && (self.spec.?selector.?pods.hasValue() && oldSelf.spec.?selector.?pods.hasValue() && self.spec.selector.pods == oldSelf.spec.selector.pods || self.spec.?selector.?pods.orValue({}) == {} && oldSelf.spec.?selector.?pods.orValue({}) == {})
         - fieldPath: .spec.value
           message: 'what an experiment aims at cannot change: delete it and create a new one'
-          rule: 'self.spec == oldSelf.spec || (self.spec.?value.hasValue() && oldSelf.spec.?value.hasValue() ? self.spec.value == oldSelf.spec.value : self.spec.?value.orValue('''') == '''' && oldSelf.spec.?value.orValue('''') == '''')'
+          rule: self.spec == oldSelf.spec || (self.spec.?value.hasValue() && oldSelf.spec.?value.hasValue() && self.spec.value == oldSelf.spec.value || self.spec.?value.orValue('') == '' && oldSelf.spec.?value.orValue('') == '')
     served: true
     storage: true
     subresources:

@@ -4,6 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    faultline/defaults: '{"concurrencyPolicy":["Forbid"],"correlation":["0",0],"cpu.load":[100],"direction":["to"],"existingConnections":["keep"],"failedHistoryLimit":[],"failureThreshold":[3],"grpcStatus":[],"historyLimit":[3],"http.method":["GET"],"intervalSeconds":[10],"jitter":["0ms","0s","0"],"mode":["Synchronous"],"noData":["Fail"],"partitionBehavior":["drop"],"percent":["100",100],"rcode":["SERVFAIL"],"readyWhen":["Finished"],"recordsHistoryLimit":[100],"successThreshold":[1],"timeoutSeconds":[1],"type":["HTTP"]}'
     helm.sh/resource-policy: keep
   name: workflows.chaos-mesh.org
 spec:
@@ -97,6 +98,9 @@ spec:
                         type: object
                       maxItems: 200
                       type: array
+                    continueOnFailure:
+                      description: Whether later steps still run after this step has failed, as they do in Chaos Mesh. On a Serial or DAG template, it also applies to the children that do not set it. The Workflow's verdict is Failed either way. The default is false.
+                      type: boolean
                     deadline:
                       description: How long the step may last, counted from its start. A fault that lasts until its deadline gets the verdict Passed.
                       maxLength: 64
@@ -580,9 +584,15 @@ spec:
         - spec
         type: object
         x-kubernetes-validations:
-        - fieldPath: .spec
+        - fieldPath: .spec.entry
           message: 'a Workflow cannot change: delete it and create a new one'
-          rule: self.spec == oldSelf.spec
+          rule: self.spec == oldSelf.spec || (self.spec.?entry.hasValue() && oldSelf.spec.?entry.hasValue() && self.spec.entry == oldSelf.spec.entry || self.spec.?entry.orValue('') == '' && oldSelf.spec.?entry.orValue('') == '')
+        - fieldPath: .spec.requireEffect
+          message: 'a Workflow cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?requireEffect.hasValue() && oldSelf.spec.?requireEffect.hasValue() && self.spec.requireEffect == oldSelf.spec.requireEffect || self.spec.?requireEffect.orValue(false) == false && oldSelf.spec.?requireEffect.orValue(false) == false)
+        - fieldPath: .spec.templates
+          message: 'a Workflow cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || size(self.spec.?templates.orValue([])) == size(oldSelf.spec.?templates.orValue([]))
     served: true
     storage: true
     subresources:

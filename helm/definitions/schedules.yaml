@@ -75,6 +75,7 @@ spec:
                 - Forbid
                 - Allow
                 - Replace
+                - ''
                 type: string
               dnsChaos:
                 description: Fails, falsifies or delays the answers to a pod's DNS queries.
@@ -128,6 +129,9 @@ spec:
                                 statusCode:
                                   description: The expected status code or range of codes, such as "200" or "200-299".
                                   maxLength: 32
+                                  maximum: 999
+                                  minimum: 0
+                                  pattern: ^[+]?0*[0-9]{1,3}(-[+]?0*[0-9]{1,3})?$
                                   x-kubernetes-int-or-string: true
                               required:
                               - statusCode
@@ -179,6 +183,7 @@ spec:
                             url:
                               description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                               type: string
                               x-kubernetes-validations:
                               - message: must be a whole URL that starts with http:// or https://
@@ -294,10 +299,12 @@ spec:
                             threshold:
                               description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
+                              pattern: ^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$
                               x-kubernetes-int-or-string: true
                             url:
                               description: The URL of the Prometheus server, without /api/v1/query.
                               maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                               type: string
                               x-kubernetes-validations:
                               - message: must be a whole URL that starts with http:// or https://
@@ -341,12 +348,13 @@ spec:
                           - HTTP
                           - Prometheus
                           - Kubernetes
+                          - ''
                           type: string
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .type
                         message: 'give exactly the block that type names: http, prometheus or kubernetes'
-                        rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                        rule: has(self.http) == (!has(self.type) || self.type in ['', 'HTTP']) && has(self.prometheus) == (has(self.type) && self.type == 'Prometheus') && has(self.kubernetes) == (has(self.type) && self.type == 'Kubernetes')
                     maxItems: 8
                     type: array
                     x-kubernetes-validations:
@@ -475,6 +483,14 @@ spec:
                         x-kubernetes-validations:
                         - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
                           rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                      labelSelector:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
                       labelSelectors:
                         additionalProperties:
                           maxLength: 63
@@ -482,6 +498,41 @@ spec:
                         description: Labels that the pod must have.
                         maxProperties: 64
                         type: object
+                      labels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      matchExpressions:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
+                      matchLabels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      namespace:
+                        description: 'This field is refused: write namespaces, as in namespaces: [shop].'
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'write namespaces, as in namespaces: [shop]'
+                          rule: 'false'
                       namespaces:
                         description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                         items:
@@ -539,7 +590,7 @@ spec:
                   rule: self.action != 'delay' || has(self.delay)
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
@@ -608,6 +659,9 @@ spec:
                                 statusCode:
                                   description: The expected status code or range of codes, such as "200" or "200-299".
                                   maxLength: 32
+                                  maximum: 999
+                                  minimum: 0
+                                  pattern: ^[+]?0*[0-9]{1,3}(-[+]?0*[0-9]{1,3})?$
                                   x-kubernetes-int-or-string: true
                               required:
                               - statusCode
@@ -659,6 +713,7 @@ spec:
                             url:
                               description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                               type: string
                               x-kubernetes-validations:
                               - message: must be a whole URL that starts with http:// or https://
@@ -774,10 +829,12 @@ spec:
                             threshold:
                               description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
+                              pattern: ^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$
                               x-kubernetes-int-or-string: true
                             url:
                               description: The URL of the Prometheus server, without /api/v1/query.
                               maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                               type: string
                               x-kubernetes-validations:
                               - message: must be a whole URL that starts with http:// or https://
@@ -821,12 +878,13 @@ spec:
                           - HTTP
                           - Prometheus
                           - Kubernetes
+                          - ''
                           type: string
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .type
                         message: 'give exactly the block that type names: http, prometheus or kubernetes'
-                        rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                        rule: has(self.http) == (!has(self.type) || self.type in ['', 'HTTP']) && has(self.prometheus) == (has(self.type) && self.type == 'Prometheus') && has(self.kubernetes) == (has(self.type) && self.type == 'Kubernetes')
                     maxItems: 8
                     type: array
                     x-kubernetes-validations:
@@ -1112,6 +1170,14 @@ spec:
                         x-kubernetes-validations:
                         - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
                           rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                      labelSelector:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
                       labelSelectors:
                         additionalProperties:
                           maxLength: 63
@@ -1119,6 +1185,41 @@ spec:
                         description: Labels that the pod must have.
                         maxProperties: 64
                         type: object
+                      labels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      matchExpressions:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
+                      matchLabels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      namespace:
+                        description: 'This field is refused: write namespaces, as in namespaces: [shop].'
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'write namespaces, as in namespaces: [shop]'
+                          rule: 'false'
                       namespaces:
                         description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                         items:
@@ -1214,7 +1315,7 @@ spec:
                   rule: '!has(self.respond) || self.target == ''Request'''
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
@@ -1279,7 +1380,8 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: must be a positive number and a unit, such as 10mbit or 100kbps (bit, kbit, mbit, gbit and tbit are bits a second; bps, kbps, mbps, gbps and tbps are bytes)
-                          rule: self.matches('^(?i) *[0-9]+([.][0-9]+)? *[kmgt]?(bit|bps) *$') && self.matches('[1-9]')
+                          optionalOldSelf: true
+                          rule: '(self.matches(''^(?i) *([0-9]+[.]?[0-9]*|[.][0-9]+) *[kmgt]?(bit|bps) *$'') && [double(self.find(''[0-9.]+'')) * (self.matches(''[sS]'') ? 8.0 : 1.0) * {''b'': 1.0, ''kb'': 1e3, ''mb'': 1e6, ''gb'': 1e9, ''tb'': 1e12}[self.lowerAscii().find(''[kmgt]?b'')]].all(bits, bits > 0.999999999 && bits < 1.8446744073709552e19)) || oldSelf.hasValue() && oldSelf.value() == self'
                     required:
                     - rate
                     - limit
@@ -1327,6 +1429,9 @@ spec:
                                 statusCode:
                                   description: The expected status code or range of codes, such as "200" or "200-299".
                                   maxLength: 32
+                                  maximum: 999
+                                  minimum: 0
+                                  pattern: ^[+]?0*[0-9]{1,3}(-[+]?0*[0-9]{1,3})?$
                                   x-kubernetes-int-or-string: true
                               required:
                               - statusCode
@@ -1378,6 +1483,7 @@ spec:
                             url:
                               description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                               type: string
                               x-kubernetes-validations:
                               - message: must be a whole URL that starts with http:// or https://
@@ -1493,10 +1599,12 @@ spec:
                             threshold:
                               description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
+                              pattern: ^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$
                               x-kubernetes-int-or-string: true
                             url:
                               description: The URL of the Prometheus server, without /api/v1/query.
                               maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                               type: string
                               x-kubernetes-validations:
                               - message: must be a whole URL that starts with http:// or https://
@@ -1540,12 +1648,13 @@ spec:
                           - HTTP
                           - Prometheus
                           - Kubernetes
+                          - ''
                           type: string
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .type
                         message: 'give exactly the block that type names: http, prometheus or kubernetes'
-                        rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                        rule: has(self.http) == (!has(self.type) || self.type in ['', 'HTTP']) && has(self.prometheus) == (has(self.type) && self.type == 'Prometheus') && has(self.kubernetes) == (has(self.type) && self.type == 'Kubernetes')
                     maxItems: 8
                     type: array
                     x-kubernetes-validations:
@@ -1679,6 +1788,13 @@ spec:
                         rule: self.matches('^([-\\w.]+|[0-9a-fA-F:.]+(/[0-9]+)?|\\[[0-9a-fA-F:./]+\\])(:[0-9]+)?$')
                     maxItems: 1024
                     type: array
+                    x-kubernetes-validations:
+                    - message: each must be an address, a CIDR or a host name, with an optional port and no scheme or path, such as 192.0.2.0/24, db.example.com:5432 or [2001:db8::1]:443
+                      optionalOldSelf: true
+                      rule: (self.all(t, t.matches(r'^(\[?(((25[0-5]|2[0-4]\d|[01]?\d?\d)\.){3}(25[0-5]|2[0-4]\d|[01]?\d?\d)(/(3[0-2]|[0-2]?\d))?|((\w{1,4}:){7}\w{1,4}|((\w{1,4}:){6}|(\w{1,4}(:\w{1,4})*)?::(\w{1,4}:)*)\d+(\.\d+){3}|(\w{1,4}(:\w{1,4})*)?::(\w{1,4}(:\w{1,4})*)?)(/(12[0-8]|1[01]\d|0?\d?\d))?)\]?|([-\w]{1,63}\.)*\d*[-a-zA-Z_][-\w]*\.?)(:\d+)?$'))) || oldSelf.hasValue() && oldSelf.value() == self
+                    - message: each must be an address, a CIDR or a host name, with an optional port and no scheme or path, such as 192.0.2.0/24, db.example.com:5432 or [2001:db8::1]:443
+                      optionalOldSelf: true
+                      rule: (self.all(t, !t.matches(r'(^[^:]*|[\]/]\d*):\d+$') || t.matches(r':0*([1-9]\d{0,3}|[1-5]\d{4}|6[0-4]\d{3}|65[0-4]\d\d|655[0-2]\d|6553[0-5])$'))) || oldSelf.hasValue() && oldSelf.value() == self
                   followPods:
                     description: Keeps selecting pods while the experiment runs. Pods that start to match are injected, and pods that stop matching are recovered.
                     type: boolean
@@ -1757,7 +1873,8 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: must be a positive number and a unit, such as 10mbit or 100kbps (bit, kbit, mbit, gbit and tbit are bits a second; bps, kbps, mbps, gbps and tbps are bytes)
-                          rule: self.matches('^(?i) *[0-9]+([.][0-9]+)? *[kmgt]?(bit|bps) *$') && self.matches('[1-9]')
+                          optionalOldSelf: true
+                          rule: '(self.matches(''^(?i) *([0-9]+[.]?[0-9]*|[.][0-9]+) *[kmgt]?(bit|bps) *$'') && [double(self.find(''[0-9.]+'')) * (self.matches(''[sS]'') ? 8.0 : 1.0) * {''b'': 1.0, ''kb'': 1e3, ''mb'': 1e6, ''gb'': 1e9, ''tb'': 1e12}[self.lowerAscii().find(''[kmgt]?b'')]].all(bits, bits > 0.999999999 && bits < 1.8446744073709552e19)) || oldSelf.hasValue() && oldSelf.value() == self'
                     required:
                     - rate
                     type: object
@@ -1834,6 +1951,14 @@ spec:
                         x-kubernetes-validations:
                         - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
                           rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                      labelSelector:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
                       labelSelectors:
                         additionalProperties:
                           maxLength: 63
@@ -1841,6 +1966,41 @@ spec:
                         description: Labels that the pod must have.
                         maxProperties: 64
                         type: object
+                      labels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      matchExpressions:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
+                      matchLabels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      namespace:
+                        description: 'This field is refused: write namespaces, as in namespaces: [shop].'
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'write namespaces, as in namespaces: [shop]'
+                          rule: 'false'
                       namespaces:
                         description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                         items:
@@ -1947,6 +2107,14 @@ spec:
                             x-kubernetes-validations:
                             - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
                               rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                          labelSelector:
+                            description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                            maxProperties: 64
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-validations:
+                            - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                              rule: 'false'
                           labelSelectors:
                             additionalProperties:
                               maxLength: 63
@@ -1954,6 +2122,41 @@ spec:
                             description: Labels that the pod must have.
                             maxProperties: 64
                             type: object
+                          labels:
+                            description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                            maxProperties: 64
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-validations:
+                            - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                              rule: 'false'
+                          matchExpressions:
+                            description: 'This field is refused: write expressionSelectors.'
+                            items:
+                              description: A requirement.
+                              maxProperties: 64
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            maxItems: 64
+                            type: array
+                            x-kubernetes-validations:
+                            - message: write expressionSelectors
+                              rule: 'false'
+                          matchLabels:
+                            description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                            maxProperties: 64
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-validations:
+                            - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                              rule: 'false'
+                          namespace:
+                            description: 'This field is refused: write namespaces, as in namespaces: [shop].'
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'write namespaces, as in namespaces: [shop]'
+                              rule: 'false'
                           namespaces:
                             description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                             items:
@@ -2007,7 +2210,7 @@ spec:
                     x-kubernetes-validations:
                     - fieldPath: .value
                       message: mode fixed needs a value of at least 1, such as "2"
-                      rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+                      rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
                     - fieldPath: .value
                       message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                       rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
@@ -2048,7 +2251,7 @@ spec:
                   rule: self.action != 'netem' || has(self.delay) || has(self.loss) || has(self.duplicate) || has(self.corrupt) || has(self.rate)
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
@@ -2109,6 +2312,9 @@ spec:
                                 statusCode:
                                   description: The expected status code or range of codes, such as "200" or "200-299".
                                   maxLength: 32
+                                  maximum: 999
+                                  minimum: 0
+                                  pattern: ^[+]?0*[0-9]{1,3}(-[+]?0*[0-9]{1,3})?$
                                   x-kubernetes-int-or-string: true
                               required:
                               - statusCode
@@ -2160,6 +2366,7 @@ spec:
                             url:
                               description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                               type: string
                               x-kubernetes-validations:
                               - message: must be a whole URL that starts with http:// or https://
@@ -2275,10 +2482,12 @@ spec:
                             threshold:
                               description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
+                              pattern: ^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$
                               x-kubernetes-int-or-string: true
                             url:
                               description: The URL of the Prometheus server, without /api/v1/query.
                               maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                               type: string
                               x-kubernetes-validations:
                               - message: must be a whole URL that starts with http:// or https://
@@ -2322,12 +2531,13 @@ spec:
                           - HTTP
                           - Prometheus
                           - Kubernetes
+                          - ''
                           type: string
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .type
                         message: 'give exactly the block that type names: http, prometheus or kubernetes'
-                        rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                        rule: has(self.http) == (!has(self.type) || self.type in ['', 'HTTP']) && has(self.prometheus) == (has(self.type) && self.type == 'Prometheus') && has(self.kubernetes) == (has(self.type) && self.type == 'Kubernetes')
                     maxItems: 8
                     type: array
                     x-kubernetes-validations:
@@ -2441,6 +2651,14 @@ spec:
                         x-kubernetes-validations:
                         - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
                           rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                      labelSelector:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
                       labelSelectors:
                         additionalProperties:
                           maxLength: 63
@@ -2448,6 +2666,41 @@ spec:
                         description: Labels that the pod must have.
                         maxProperties: 64
                         type: object
+                      labels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      matchExpressions:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
+                      matchLabels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      namespace:
+                        description: 'This field is refused: write namespaces, as in namespaces: [shop].'
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'write namespaces, as in namespaces: [shop]'
+                          rule: 'false'
                       namespaces:
                         description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                         items:
@@ -2508,7 +2761,7 @@ spec:
                   rule: self.action == 'pod-kill' || !has(self.respectDisruptionBudget) || !self.respectDisruptionBudget
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
@@ -2578,6 +2831,9 @@ spec:
                                 statusCode:
                                   description: The expected status code or range of codes, such as "200" or "200-299".
                                   maxLength: 32
+                                  maximum: 999
+                                  minimum: 0
+                                  pattern: ^[+]?0*[0-9]{1,3}(-[+]?0*[0-9]{1,3})?$
                                   x-kubernetes-int-or-string: true
                               required:
                               - statusCode
@@ -2629,6 +2885,7 @@ spec:
                             url:
                               description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                               maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                               type: string
                               x-kubernetes-validations:
                               - message: must be a whole URL that starts with http:// or https://
@@ -2744,10 +3001,12 @@ spec:
                             threshold:
                               description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                               maxLength: 32
+                              pattern: ^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$
                               x-kubernetes-int-or-string: true
                             url:
                               description: The URL of the Prometheus server, without /api/v1/query.
                               maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                               type: string
                               x-kubernetes-validations:
                               - message: must be a whole URL that starts with http:// or https://
@@ -2791,12 +3050,13 @@ spec:
                           - HTTP
                           - Prometheus
                           - Kubernetes
+                          - ''
                           type: string
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .type
                         message: 'give exactly the block that type names: http, prometheus or kubernetes'
-                        rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+                        rule: has(self.http) == (!has(self.type) || self.type in ['', 'HTTP']) && has(self.prometheus) == (has(self.type) && self.type == 'Prometheus') && has(self.kubernetes) == (has(self.type) && self.type == 'Kubernetes')
                     maxItems: 8
                     type: array
                     x-kubernetes-validations:
@@ -2901,6 +3161,14 @@ spec:
                         x-kubernetes-validations:
                         - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
                           rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                      labelSelector:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
                       labelSelectors:
                         additionalProperties:
                           maxLength: 63
@@ -2908,6 +3176,41 @@ spec:
                         description: Labels that the pod must have.
                         maxProperties: 64
                         type: object
+                      labels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      matchExpressions:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
+                      matchLabels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      namespace:
+                        description: 'This field is refused: write namespaces, as in namespaces: [shop].'
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'write namespaces, as in namespaces: [shop]'
+                          rule: 'false'
                       namespaces:
                         description: The pod must be in one of these namespaces. The default is the experiment's namespace.
                         items:
@@ -2956,7 +3259,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: the only options are --cpu, --timeout, --hdd, --vm, --vm-bytes, --time
-                      rule: self.matches('^\\s*(((--cpu|--timeout|--hdd|--vm|--vm-bytes|--time)(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')
+                      rule: self.matches('^\\s*(((--?cpu|--?timeout|--?hdd|--?vm|--?vm-bytes|--?time)(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')
                   stressors:
                     description: The load to generate.
                     properties:
@@ -2976,7 +3279,7 @@ spec:
                               type: string
                               x-kubernetes-validations:
                               - message: the only options are --cpu, --timeout, --hdd, --vm, --vm-bytes, --time
-                                rule: self.matches('^\\s*(((--cpu|--timeout|--hdd|--vm|--vm-bytes|--time)(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')
+                                rule: self.matches('^\\s*(((--?cpu|--?timeout|--?hdd|--?vm|--?vm-bytes|--?time)(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')
                             maxItems: 16
                             type: array
                           workers:
@@ -3004,7 +3307,7 @@ spec:
                               type: string
                               x-kubernetes-validations:
                               - message: the only options are --cpu, --timeout, --hdd, --vm, --vm-bytes, --time
-                                rule: self.matches('^\\s*(((--cpu|--timeout|--hdd|--vm|--vm-bytes|--time)(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')
+                                rule: self.matches('^\\s*(((--?cpu|--?timeout|--?hdd|--?vm|--?vm-bytes|--?time)(=\\S+)?|[^-\\s]\\S*)(\\s+|$))*$')
                             maxItems: 16
                             type: array
                           size:
@@ -3013,7 +3316,7 @@ spec:
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
                             - message: must be a size such as 256MB or 1GiB, or a whole percentage up to 100%
-                              rule: 'type(self) == int ? self >= 0 : self.matches(''^((100|[0-9]{1,2})%|[0-9]{1,15}([.][0-9]+)? ?(?i:([kmgt]i?)?b?))$'')'
+                              rule: 'type(self) == int ? self >= 0 : self.matches(''^(0*(100|[0-9]{1,2})%|([0-9]+[.]?|[.][0-9])[0-9]* ?(?i:([kmgt]i?)?b?))$'')'
                           workers:
                             description: The number of threads that share the size. A value of 0 turns the memory load off.
                             format: int64
@@ -3035,10 +3338,27 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .stressors
                   message: 'needs at least one worker, such as stressors: {cpu: {workers: 1}}'
-                  rule: has(self.stressors) && (has(self.stressors.cpu) || has(self.stressors.memory)) || has(self.stressngStressors) && self.stressngStressors != ''
+                  optionalOldSelf: true
+                  rule: '(has(self.stressngStressors) && self.stressngStressors.matches(r''\S'') ? self.stressngStressors.matches(r''-(cpu|vm|hdd)[=\s]'') : (has(self.stressors) && has(self.stressors.cpu) && self.stressors.cpu.workers > 0) || (has(self.stressors) && has(self.stressors.memory) && self.stressors.memory.workers > 0)) || oldSelf.hasValue() && oldSelf.value() == self'
+                - fieldPath: .stressors.memory.size
+                  message: 'memory workers need a size, such as size: 256MB or --vm-bytes 256m'
+                  optionalOldSelf: true
+                  rule: (has(self.stressngStressors) && self.stressngStressors.matches(r'\S') || !(has(self.stressors) && has(self.stressors.memory) && self.stressors.memory.workers > 0) || has(self.stressors.memory.size) || (has(self.stressors) && has(self.stressors.memory) && self.stressors.memory.workers > 0) && has(self.stressors.memory.options) && self.stressors.memory.options.join(' ').matches(r'-vm') || (has(self.stressors) && has(self.stressors.cpu) && self.stressors.cpu.workers > 0) && has(self.stressors.cpu.options) && self.stressors.cpu.options.join(' ').matches(r'-vm')) || oldSelf.hasValue() && oldSelf.value() == self
+                - fieldPath: .stressngStressors
+                  message: 'each option needs a value: --cpu and --vm up to 8192 workers, --hdd up to 64, --vm-bytes a size such as 256m, --time and --timeout a time such as 5m'
+                  optionalOldSelf: true
+                  rule: (!(has(self.stressngStressors) && self.stressngStressors.matches(r'\S')) || self.stressngStressors.matches(r'^\s*(--?(cpu(=|\s+)(0|\+?0*([1-9]\d{0,2}|[1-7]\d{3}|80\d\d|81[0-8]\d|819[0-2]))|vm(=|\s+)(\+?0*([1-9]\d{0,2}|[1-7]\d{3}|80\d\d|81[0-8]\d|819[0-2]))|hdd(=|\s+)(\+?0*([1-9]|[1-5]\d|6[0-4]))|vm-bytes(=|\s+)(0*(100|\d\d?)%|(\d+\.?|\.\d)\d*(?i:([kmgt]i?)?b?))|time(out)?(=|\s+)(\+?(\d+|(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+))))(\s+|$))*$')) || oldSelf.hasValue() && oldSelf.value() == self
+                - fieldPath: .stressors.cpu.options
+                  message: 'each option needs a value: --cpu and --vm up to 8192 workers, --hdd up to 64, --vm-bytes a size such as 256m, --time and --timeout a time such as 5m'
+                  optionalOldSelf: true
+                  rule: (has(self.stressngStressors) && self.stressngStressors.matches(r'\S') || !((has(self.stressors) && has(self.stressors.cpu) && self.stressors.cpu.workers > 0) && has(self.stressors.cpu.options)) || self.stressors.cpu.options.join(' ').matches(r'^\s*(--?(cpu(=|\s+)(0|\+?0*([1-9]\d{0,2}|[1-7]\d{3}|80\d\d|81[0-8]\d|819[0-2]))|vm(=|\s+)(\+?0*([1-9]\d{0,2}|[1-7]\d{3}|80\d\d|81[0-8]\d|819[0-2]))|hdd(=|\s+)(\+?0*([1-9]|[1-5]\d|6[0-4]))|vm-bytes(=|\s+)(0*(100|\d\d?)%|(\d+\.?|\.\d)\d*(?i:([kmgt]i?)?b?))|time(out)?(=|\s+)(\+?(\d+|(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+))))(\s+|$))*$')) || oldSelf.hasValue() && oldSelf.value() == self
+                - fieldPath: .stressors.memory.options
+                  message: 'each option needs a value: --cpu and --vm up to 8192 workers, --hdd up to 64, --vm-bytes a size such as 256m, --time and --timeout a time such as 5m'
+                  optionalOldSelf: true
+                  rule: (has(self.stressngStressors) && self.stressngStressors.matches(r'\S') || !((has(self.stressors) && has(self.stressors.memory) && self.stressors.memory.workers > 0) && has(self.stressors.memory.options)) || self.stressors.memory.options.join(' ').matches(r'^\s*(--?(cpu(=|\s+)(0|\+?0*([1-9]\d{0,2}|[1-7]\d{3}|80\d\d|81[0-8]\d|819[0-2]))|vm(=|\s+)(\+?0*([1-9]\d{0,2}|[1-7]\d{3}|80\d\d|81[0-8]\d|819[0-2]))|hdd(=|\s+)(\+?0*([1-9]|[1-5]\d|6[0-4]))|vm-bytes(=|\s+)(0*(100|\d\d?)%|(\d+\.?|\.\d)\d*(?i:([kmgt]i?)?b?))|time(out)?(=|\s+)(\+?(\d+|(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+))))(\s+|$))*$')) || oldSelf.hasValue() && oldSelf.value() == self
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,8}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
@@ -3127,6 +3447,9 @@ spec:
                             type: object
                           maxItems: 200
                           type: array
+                        continueOnFailure:
+                          description: Whether later steps still run after this step has failed, as they do in Chaos Mesh. On a Serial or DAG template, it also applies to the children that do not set it. The Workflow's verdict is Failed either way. The default is false.
+                          type: boolean
                         deadline:
                           description: How long the step may last, counted from its start. A fault that lasts until its deadline gets the verdict Passed.
                           maxLength: 64

@@ -79,6 +79,9 @@ spec:
                       statusCode:
                         description: The expected status code or range of codes, such as "200" or "200-299".
                         maxLength: 32
+                        maximum: 999
+                        minimum: 0
+                        pattern: ^[+]?0*[0-9]{1,3}(-[+]?0*[0-9]{1,3})?$
                         x-kubernetes-int-or-string: true
                     required:
                     - statusCode
@@ -130,6 +133,7 @@ spec:
                   url:
                     description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
                     maxLength: 2048
+                    pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                     type: string
                     x-kubernetes-validations:
                     - message: must be a whole URL that starts with http:// or https://
@@ -245,10 +249,12 @@ spec:
                   threshold:
                     description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
                     maxLength: 32
+                    pattern: ^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$
                     x-kubernetes-int-or-string: true
                   url:
                     description: The URL of the Prometheus server, without /api/v1/query.
                     maxLength: 2048
+                    pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
                     type: string
                     x-kubernetes-validations:
                     - message: must be a whole URL that starts with http:// or https://
@@ -292,12 +298,13 @@ spec:
                 - HTTP
                 - Prometheus
                 - Kubernetes
+                - ''
                 type: string
             type: object
             x-kubernetes-validations:
             - fieldPath: .type
               message: 'give exactly the block that type names: http, prometheus or kubernetes'
-              rule: has(self.http) == (self.?type.orValue('HTTP') == 'HTTP') && has(self.prometheus) == (self.?type.orValue('') == 'Prometheus') && has(self.kubernetes) == (self.?type.orValue('') == 'Kubernetes')
+              rule: has(self.http) == (!has(self.type) || self.type in ['', 'HTTP']) && has(self.prometheus) == (has(self.type) && self.type == 'Prometheus') && has(self.kubernetes) == (has(self.type) && self.type == 'Kubernetes')
             - fieldPath: .recoverWithin
               message: 'only an experiment''s checks and a step''s cleanedUpWhen have a fault to recover from: remove it'
               rule: '!has(self.recoverWithin)'
@@ -487,9 +494,45 @@ spec:
         - spec
         type: object
         x-kubernetes-validations:
-        - fieldPath: .spec
+        - fieldPath: .spec.duration
           message: 'a check cannot change: delete it and create a new one'
-          rule: self.spec == oldSelf.spec
+          rule: self.spec == oldSelf.spec || (self.spec.?duration.hasValue() && oldSelf.spec.?duration.hasValue() && self.spec.duration == oldSelf.spec.duration || self.spec.?duration.orValue('') == '' && oldSelf.spec.?duration.orValue('') == '')
+        - fieldPath: .spec.failureThreshold
+          message: 'a check cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?failureThreshold.hasValue() && oldSelf.spec.?failureThreshold.hasValue() && self.spec.failureThreshold == oldSelf.spec.failureThreshold || self.spec.?failureThreshold.orValue(3) == 3 && oldSelf.spec.?failureThreshold.orValue(3) == 3)
+        - fieldPath: .spec.http
+          message: 'a check cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?http.?body.hasValue() && oldSelf.spec.?http.?body.hasValue() && self.spec.http.body == oldSelf.spec.http.body || self.spec.?http.?body.orValue('') == '' && oldSelf.spec.?http.?body.orValue('') == '') && (self.spec.?http.?criteria.?bodyContains.hasValue() && oldSelf.spec.?http.?criteria.?bodyContains.hasValue() && self.spec.http.criteria.bodyContains == oldSelf.spec.http.criteria.bodyContains || self.spec.?http.?criteria.?bodyContains.orValue('') == '' && oldSelf.spec.?http.?criteria.?bodyContains.orValue('') == '') && (self.spec.?http.?criteria.?maxLatency.hasValue() && oldSelf.spec.?http.?criteria.?maxLatency.hasValue() && self.spec.http.criteria.maxLatency == oldSelf.spec.http.criteria.maxLatency || self.spec.?http.?criteria.?maxLatency.orValue('') == '' && oldSelf.spec.?http.?criteria.?maxLatency.orValue('') == '') && (self.spec.?http.?criteria.?statusCode.hasValue() && oldSelf.spec.?http.?criteria.?statusCode.hasValue() && self.spec.http.criteria.statusCode == oldSelf.spec.http.criteria.statusCode || self.spec.?http.?criteria.?statusCode.orValue('') == '' && oldSelf.spec.?http.?criteria.?statusCode.orValue('') == '') && (self.spec.?http.?headers.hasValue() && oldSelf.spec.?http.?headers.hasValue() && self.spec.http.headers == oldSelf.spec.http.headers || self.spec.?http.?headers.orValue({}) == {} && oldSelf.spec.?http.?headers.orValue({}) == {}) && (self.spec.?http.?method.hasValue() && oldSelf.spec.?http.?method.hasValue() && self.spec.http.method == oldSelf.spec.http.method || self.spec.?http.?method.orValue('') in ['', 'GET'] && oldSelf.spec.?http.?method.orValue('') in ['', 'GET']) && (self.spec.?http.?secret.?caKey.hasValue() && oldSelf.spec.?http.?secret.?caKey.hasValue() && self.spec.http.secret.caKey == oldSelf.spec.http.secret.caKey || self.spec.?http.?secret.?caKey.orValue('') == '' && oldSelf.spec.?http.?secret.?caKey.orValue('') == '') && (self.spec.?http.?secret.?headers.hasValue() && oldSelf.spec.?http.?secret.?headers.hasValue() && self.spec.http.secret.headers == oldSelf.spec.http.secret.headers || self.spec.?http.?secret.?headers.orValue({}) == {} && oldSelf.spec.?http.?secret.?headers.orValue({}) == {}) && (self.spec.?http.?secret.?name.hasValue() && oldSelf.spec.?http.?secret.?name.hasValue() && self.spec.http.secret.name == oldSelf.spec.http.secret.name || self.spec.?http.?secret.?name.orValue('') == '' && oldSelf.spec.?http.?secret.?name.orValue('') == '') && (self.spec.?http.?url.hasValue() && oldSelf.spec.?http.?url.hasValue() && self.spec.http.url == oldSelf.spec.http.url || self.spec.?http.?url.orValue('') == '' && oldSelf.spec.?http.?url.orValue('') == '')
+        - fieldPath: .spec.intervalSeconds
+          message: 'a check cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?intervalSeconds.hasValue() && oldSelf.spec.?intervalSeconds.hasValue() && self.spec.intervalSeconds == oldSelf.spec.intervalSeconds || self.spec.?intervalSeconds.orValue(10) == 10 && oldSelf.spec.?intervalSeconds.orValue(10) == 10)
+        - fieldPath: .spec.kubernetes
+          message: 'a check cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?kubernetes.?labelSelectors.hasValue() && oldSelf.spec.?kubernetes.?labelSelectors.hasValue() && self.spec.kubernetes.labelSelectors == oldSelf.spec.kubernetes.labelSelectors || self.spec.?kubernetes.?labelSelectors.orValue({}) == {} && oldSelf.spec.?kubernetes.?labelSelectors.orValue({}) == {}) && (self.spec.?kubernetes.?minReady.hasValue() && oldSelf.spec.?kubernetes.?minReady.hasValue() && self.spec.kubernetes.minReady == oldSelf.spec.kubernetes.minReady || self.spec.?kubernetes.?minReady.orValue(0) == 0 && oldSelf.spec.?kubernetes.?minReady.orValue(0) == 0) && (self.spec.?kubernetes.?__namespace__.hasValue() && oldSelf.spec.?kubernetes.?__namespace__.hasValue() && self.spec.kubernetes.__namespace__ == oldSelf.spec.kubernetes.__namespace__ || !self.spec.?kubernetes.?__namespace__.hasValue() || !oldSelf.spec.?kubernetes.?__namespace__.hasValue())
+        - fieldPath: .spec.mode
+          message: 'a check cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?mode.hasValue() && oldSelf.spec.?mode.hasValue() && self.spec.mode == oldSelf.spec.mode || self.spec.?mode.orValue('') in ['', 'Synchronous'] && oldSelf.spec.?mode.orValue('') in ['', 'Synchronous'])
+        - fieldPath: .spec.name
+          message: 'a check cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?name.hasValue() && oldSelf.spec.?name.hasValue() && self.spec.name == oldSelf.spec.name || self.spec.?name.orValue('') == '' && oldSelf.spec.?name.orValue('') == '')
+        - fieldPath: .spec.prometheus
+          message: 'a check cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?prometheus.?headers.hasValue() && oldSelf.spec.?prometheus.?headers.hasValue() && self.spec.prometheus.headers == oldSelf.spec.prometheus.headers || self.spec.?prometheus.?headers.orValue({}) == {} && oldSelf.spec.?prometheus.?headers.orValue({}) == {}) && (self.spec.?prometheus.?noData.hasValue() && oldSelf.spec.?prometheus.?noData.hasValue() && self.spec.prometheus.noData == oldSelf.spec.prometheus.noData || self.spec.?prometheus.?noData.orValue('') in ['', 'Fail'] && oldSelf.spec.?prometheus.?noData.orValue('') in ['', 'Fail']) && (self.spec.?prometheus.?operator.hasValue() && oldSelf.spec.?prometheus.?operator.hasValue() && self.spec.prometheus.operator == oldSelf.spec.prometheus.operator || self.spec.?prometheus.?operator.orValue('') == '' && oldSelf.spec.?prometheus.?operator.orValue('') == '') && (self.spec.?prometheus.?query.hasValue() && oldSelf.spec.?prometheus.?query.hasValue() && self.spec.prometheus.query == oldSelf.spec.prometheus.query || self.spec.?prometheus.?query.orValue('') == '' && oldSelf.spec.?prometheus.?query.orValue('') == '') && (self.spec.?prometheus.?secret.?caKey.hasValue() && oldSelf.spec.?prometheus.?secret.?caKey.hasValue() && self.spec.prometheus.secret.caKey == oldSelf.spec.prometheus.secret.caKey || self.spec.?prometheus.?secret.?caKey.orValue('') == '' && oldSelf.spec.?prometheus.?secret.?caKey.orValue('') == '') && (self.spec.?prometheus.?secret.?headers.hasValue() && oldSelf.spec.?prometheus.?secret.?headers.hasValue() && self.spec.prometheus.secret.headers == oldSelf.spec.prometheus.secret.headers || self.spec.?prometheus.?secret.?headers.orValue({}) == {} && oldSelf.spec.?prometheus.?secret.?headers.orValue({}) == {}) && (self.spec.?prometheus.?secret.?name.hasValue() && oldSelf.spec.?prometheus.?secret.?name.hasValue() && self.spec.prometheus.secret.name == oldSelf.spec.prometheus.secret.name || self.spec.?prometheus.?secret.?name.orValue('') == '' && oldSelf.spec.?prometheus.?secret.?name.orValue('') == '') && (self.spec.?prometheus.?threshold.hasValue() && oldSelf.spec.?prometheus.?threshold.hasValue() && self.spec.prometheus.threshold == oldSelf.spec.prometheus.threshold || self.spec.?prometheus.?threshold.orValue('') == '' && oldSelf.spec.?prometheus.?threshold.orValue('') == '') && (self.spec.?prometheus.?url.hasValue() && oldSelf.spec.?prometheus.?url.hasValue() && self.spec.prometheus.url == oldSelf.spec.prometheus.url || self.spec.?prometheus.?url.orValue('') == '' && oldSelf.spec.?prometheus.?url.orValue('') == '')
+        - fieldPath: .spec.recordsHistoryLimit
+          message: 'a check cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?recordsHistoryLimit.hasValue() && oldSelf.spec.?recordsHistoryLimit.hasValue() && self.spec.recordsHistoryLimit == oldSelf.spec.recordsHistoryLimit || self.spec.?recordsHistoryLimit.orValue(100) == 100 && oldSelf.spec.?recordsHistoryLimit.orValue(100) == 100)
+        - fieldPath: .spec.recoverWithin
+          message: 'a check cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?recoverWithin.hasValue() && oldSelf.spec.?recoverWithin.hasValue() && self.spec.recoverWithin == oldSelf.spec.recoverWithin || self.spec.?recoverWithin.orValue('') == '' && oldSelf.spec.?recoverWithin.orValue('') == '')
+        - fieldPath: .spec.successThreshold
+          message: 'a check cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?successThreshold.hasValue() && oldSelf.spec.?successThreshold.hasValue() && self.spec.successThreshold == oldSelf.spec.successThreshold || self.spec.?successThreshold.orValue(1) == 1 && oldSelf.spec.?successThreshold.orValue(1) == 1)
+        - fieldPath: .spec.timeoutSeconds
+          message: 'a check cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?timeoutSeconds.hasValue() && oldSelf.spec.?timeoutSeconds.hasValue() && self.spec.timeoutSeconds == oldSelf.spec.timeoutSeconds || self.spec.?timeoutSeconds.orValue(1) == 1 && oldSelf.spec.?timeoutSeconds.orValue(1) == 1)
+        - fieldPath: .spec.type
+          message: 'a check cannot change: delete it and create a new one'
+          rule: self.spec == oldSelf.spec || (self.spec.?type.hasValue() && oldSelf.spec.?type.hasValue() && self.spec.type == oldSelf.spec.type || self.spec.?type.orValue('') in ['', 'HTTP'] && oldSelf.spec.?type.orValue('') in ['', 'HTTP'])
     served: true
     storage: true
     subresources:
