@@ -57,6 +57,14 @@ pub fn name(text: &str) -> Result<String, &'static str> {
     )
 }
 
+/// kube says only that it could not connect, whether DNS, a proxy or TLS is at fault.
+fn root_cause(error: Error) -> String {
+    match error {
+        Error::Transport(error) => anyhow!(*error).root_cause().to_string(),
+        error => error.to_string(),
+    }
+}
+
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,
@@ -133,7 +141,8 @@ impl Flags {
             Err(error) => {
                 bail!(
                     "no cluster answers at {address}{route}: see that it runs, and that --context is \
-                     right ({error})"
+                     right ({})",
+                    root_cause(error)
                 )
             }
         };
