@@ -30,6 +30,18 @@ pub fn resource(kind: &str) -> ApiResource {
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, kind), &plural)
 }
 
+/// Whether the API server accepts this as the name of a pod or a custom resource.
+pub fn is_object_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.trim_matches('-') == label
+            && label
+                .bytes()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
+}
+
 /// Shortens a name to at most `length` bytes, so that it is still a valid name or label value.
 pub fn truncate_name(name: &str, length: usize) -> &str {
     name.get(..length)

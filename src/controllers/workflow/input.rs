@@ -2,6 +2,7 @@
 
 use faultline_api::check::{Check, CheckSummary};
 use faultline_api::graph::{Graph, Readiness, Step, StepAction};
+use faultline_api::is_object_name;
 use faultline_api::values::Time;
 use faultline_api::workflow::StepStatus;
 use kube::api::DynamicObject;
@@ -80,17 +81,6 @@ impl Workflow<'_> {
             .trim_start_matches('-')
             .into()
     }
-}
-
-fn is_object_name(name: &str) -> bool {
-    let is_label = |label: &str| {
-        !label.is_empty()
-            && label.trim_matches('-') == label
-            && label
-                .bytes()
-                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-    };
-    name.len() <= 253 && name.split('.').all(is_label)
 }
 
 /// Returns the part of a child's name that tells one Workflow from another.

@@ -1,7 +1,7 @@
 //! The connection to the cluster, with errors that say what to do.
 
 use anyhow::{Context, anyhow, bail, ensure};
-use faultline_api::{GROUP, VERSION};
+use faultline_api::{GROUP, VERSION, is_object_name};
 use faultline_client::{Error, listing, request, trim};
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::api::DynamicObject;
@@ -43,15 +43,7 @@ pub struct Flags {
 
 /// Validates the name of an object or a namespace, which must be safe to put into a URL.
 pub fn name(text: &str) -> Result<String, &'static str> {
-    let is_label = |label: &str| {
-        !label.is_empty()
-            && label.trim_matches('-') == label
-            && label
-                .bytes()
-                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-    };
-    let fits = text.len() <= 253 && text.split('.').all(is_label);
-    fits.then(|| text.into()).ok_or(
+    is_object_name(text).then(|| text.into()).ok_or(
         "must be up to 253 lower-case letters, digits, dashes and dots, with a letter or \
             digit at each end",
     )
