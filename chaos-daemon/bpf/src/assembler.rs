@@ -58,10 +58,10 @@ pub enum Operation {
 #[derive(Clone, Copy)]
 pub enum Test {
     Equal = 0x10,
-    Above = 0x20,
     AtLeast = 0x30,
     NotEqual = 0x50,
     Below = 0xa0,
+    AtMost = 0xb0,
 }
 
 #[derive(Clone, Copy)]

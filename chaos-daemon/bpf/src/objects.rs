@@ -149,7 +149,16 @@ impl Program {
         request.0[8] = pair(0, attachment);
         // SAFETY: the code has the stated length, the licence ends in NUL, and both outlive the
         // call.
-        unsafe { request.open(LOAD_PROGRAM) }.map(Self)
+        let loaded = unsafe { request.open(LOAD_PROGRAM) };
+        loaded
+            .map(Self)
+            .map_err(|error| match error.raw_os_error() {
+                // The verifier gives EFAULT for too many branches.
+                Some(libc::E2BIG | libc::EFAULT) => {
+                    io::Error::other(format!("there are too many rules for the kernel: {error}"))
+                }
+                _ => error,
+            })
     }
 
     /// Attaches the program for as long as the returned descriptor is open. `target` is a cgroup's

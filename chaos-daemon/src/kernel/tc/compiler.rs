@@ -236,16 +236,21 @@ impl<'a> Writer<'a> {
             }
             _ => {
                 self.load(load, miss)?;
-                let failures: &[(Test, &[u8])] = match test {
-                    Expr::Is(value) => &[(Test::NotEqual, value)],
-                    Expr::IsNot(value) => &[(Test::Equal, value)],
-                    Expr::IsBelow(value) => &[(Test::AtLeast, value)],
-                    Expr::IsWithin(first, last) => &[(Test::Below, first), (Test::Above, last)],
+                let conditions: &[(Test, &[u8])] = match test {
+                    Expr::Is(value) => &[(Test::Equal, value)],
+                    Expr::IsNot(value) => &[(Test::NotEqual, value)],
+                    Expr::IsBelow(value) => &[(Test::Below, value)],
+                    Expr::IsWithin(first, last) => &[(Test::AtLeast, first), (Test::AtMost, last)],
                     _ => return Err(unsupported(test)),
                 };
-                for (fails, value) in failures {
+                // The verifier follows the branch that falls through, and can put off only 8,192
+                // others. Falling through to the miss leaves it one for each rule.
+                for (holds, value) in conditions {
+                    let hit = self.code.label();
                     self.code.set_wide(R1, number(value));
-                    self.code.jump_if(R0, *fails, R1, miss);
+                    self.code.jump_if(R0, *holds, R1, hit);
+                    self.code.jump(miss);
+                    self.code.place(hit);
                 }
             }
         }
