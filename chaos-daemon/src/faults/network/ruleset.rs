@@ -10,6 +10,7 @@ use super::interfaces::InterfaceDirection;
 use super::netem;
 use super::peers::{Peers, peer_name};
 use super::stage::{Stage, c_name};
+use crate::kernel::nft::conditions::has_transport_field;
 use crate::kernel::nft::{Chain, Expr, Family, Hook, IpFamily, LIVE_SET, Set, Table};
 use crate::kernel::tc::filters::Direction;
 
@@ -109,12 +110,8 @@ impl<'a> Plan<'a> {
             Direction::Ingress => format!("{INCOMING_PREFIX}{number}"),
         });
         let icmpv6 = |first: u8, last: u8| {
-            vec![
-                Expr::LoadProtocol,
-                Expr::Is(vec![ICMPV6]),
-                Expr::LoadTransport(0, 1),
-                Expr::IsWithin(vec![first], vec![last]),
-            ]
+            let protocol = vec![Expr::LoadProtocol, Expr::Is(vec![ICMPV6])];
+            [protocol, has_transport_field(0, [first], [last])].concat()
         };
         // ARP is exempt because its EtherType is never in the live set. Neighbour and multicast
         // discovery are exempt too. Otherwise a partition would give "no route to host" instead of
@@ -192,11 +189,8 @@ impl<'a> Plan<'a> {
             let Some(PortRange { first, last }) = ports else {
                 continue;
             };
-            let bytes = |port: u32| u16::try_from(port).unwrap_or(u16::MAX).to_be_bytes().into();
-            transport.extend([
-                Expr::LoadTransport(offset, 2),
-                Expr::IsWithin(bytes(first), bytes(last)),
-            ]);
+            let bytes = |port: u32| u16::try_from(port).unwrap_or(u16::MAX).to_be_bytes();
+            transport.extend(has_transport_field(offset, bytes(first), bytes(last)));
         }
 
         let Some(peer) = rule.peer.as_ref().map(peer_name) else {
