@@ -42,6 +42,9 @@ spec:
     spec:
       {{- include "faultline.placement" (list . $values) | nindent 6 }}
       serviceAccountName: faultline-daemon
+      # The API server fills in this older spelling. Unless the chart sets it too, it outlasts a
+      # rollback that deletes the ServiceAccount, and no daemon can start.
+      serviceAccount: faultline-daemon
       automountServiceAccountToken: false
       securityContext: {{ include "faultline.securityContext" (list dict .Values.daemon.podSecurityContext) }}
       # It finds pods through the node's processes, and so needs no runtime socket.
