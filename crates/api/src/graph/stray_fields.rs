@@ -5,21 +5,38 @@ use serde_json::Value;
 use crate::Invalid;
 use crate::schema_errors::{MAX_ERRORS, nearest, unknown_field};
 
-/// A fault hits more without these, so a misspelling of one stays, and is refused later.
-const NARROWING_FIELDS: [&str; 12] = [
+/// Without one of these, a fault hits more or a run passes on less. So a misspelling of one stays,
+/// and is refused later.
+const GUARDING_FIELDS: [&str; 25] = [
+    "bodyContains",
+    "checks",
+    "code",
+    "containerNames",
+    "device",
+    "duration",
+    "exemptKubeletProbes",
+    "externalTargets",
+    "failureThreshold",
+    "gracePeriod",
+    "load",
+    "maxLatency",
+    "method",
+    "path",
+    "patterns",
+    "percent",
+    "port",
+    "ports",
+    "request_headers",
+    "requireEffect",
+    "respectDisruptionBudget",
+    "response_headers",
     "selector",
     "target",
-    "externalTargets",
-    "device",
     "targetDevice",
-    "containerNames",
-    "patterns",
-    "ports",
-    "path",
-    "method",
-    "request_headers",
-    "response_headers",
 ];
+
+/// The same goes for every field inside these.
+const KEPT_WHOLE: [&str; 4] = ["checks", "kubernetes", "ports", "selector"];
 
 /// Returns what was dropped. Past `MAX_ERRORS` fields, the rest stay and are refused later.
 pub fn drop_from(schema: &Value, value: &mut Value) -> Vec<Invalid> {
@@ -38,7 +55,9 @@ pub fn drop_from(schema: &Value, value: &mut Value) -> Vec<Invalid> {
     };
     let names = || known.keys().map(String::as_str);
     fields.retain(|name, value| {
-        if dropped.len() >= MAX_ERRORS || name == "selector" && known.contains_key(name) {
+        if dropped.len() >= MAX_ERRORS
+            || KEPT_WHOLE.contains(&name.as_str()) && known.contains_key(name)
+        {
             return true;
         }
         if let Some(schema) = known.get(name) {
@@ -47,7 +66,8 @@ pub fn drop_from(schema: &Value, value: &mut Value) -> Vec<Invalid> {
             return true;
         }
         let would_widen = nearest(name, names())
-            .is_some_and(|meant| NARROWING_FIELDS.contains(&meant))
+            .is_some_and(|meant| GUARDING_FIELDS.contains(&meant))
+            || (name == "headers" && known.contains_key("request_headers"))
             || (known.contains_key("selector") && is_of_selector(name, known));
         if !would_widen {
             dropped.push(Invalid::new(name, unknown_field(name, known)));

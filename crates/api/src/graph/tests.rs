@@ -122,6 +122,13 @@ fn a_stray_field_is_dropped_with_a_warning_unless_the_fault_would_then_hit_more(
         ),
         (json!({"externalTarget": ["10.0.0.1"]}), "externalTarget"),
         (
+            json!({"ports": [{"port": 53, "proto": "UDP"}]}),
+            "ports[0].proto",
+        ),
+        (json!({"exemptKubeletProbe": true}), "exemptKubeletProbe"),
+        (json!({"check": []}), "check"),
+        (json!({"requireEfect": true}), "requireEfect"),
+        (
             json!({"target": {"mode": "all", "selector": {"app": "db"}}}),
             "target.selector.app",
         ),
@@ -129,5 +136,28 @@ fn a_stray_field_is_dropped_with_a_warning_unless_the_fault_would_then_hit_more(
         let error = Graph::parse(&workflow(&change)).unwrap_err().to_string();
         let place = format!("spec.templates[0].networkChaos.{field}: ");
         assert!(error.starts_with(&place), "{error}");
+    }
+}
+
+#[test]
+fn a_misspelt_filter_or_guard_of_any_kind_is_not_dropped() {
+    let kill = json!({"action": "pod-kill", "mode": "one", "selector": {}});
+    let abort =
+        json!({"target": "Response", "port": 80, "abort": true, "mode": "one", "selector": {}});
+    for (kind, block, spec, field) in [
+        ("PodChaos", "podChaos", &kill, "respectDisruptionBudgets"),
+        ("HTTPChaos", "httpChaos", &abort, "percentage"),
+        ("HTTPChaos", "httpChaos", &abort, "cod"),
+        ("HTTPChaos", "httpChaos", &abort, "headers"),
+    ] {
+        let spec = crate::testing::merged(spec, &json!({field: 1}));
+        let step = json!({"name": "one", "templateType": kind, block: spec});
+        let error = Graph::parse(&json!({"entry": "one", "templates": [step]})).unwrap_err();
+        assert!(
+            error
+                .to_string()
+                .contains(&format!("{field}: unknown field")),
+            "{error}"
+        );
     }
 }
