@@ -121,6 +121,7 @@ fn a_slip_in_a_selector_is_refused_even_without_validation() {
         (json!({"matchLabels": {"app": "db"}}), "labelSelectors"),
         (json!({"labels": {"app": "db"}}), "labelSelectors"),
         (json!({"namespace": "shop"}), "namespaces"),
+        (json!({"nodeSelector": {"disk": "ssd"}}), "nodeSelectors"),
     ] {
         let spec = delay(10, json!({"mode": "all", "selector": slip}));
         let manifest = namespace.manifest("NetworkChaos", "slip", spec);

@@ -116,14 +116,25 @@ fn refuse_slips(schema: &mut Schema) {
     let Some(properties) = schema.get_mut("properties") else {
         return;
     };
-    for field in ["labelSelector", "matchLabels", "labels"] {
-        let advice = "write labelSelectors, as in labelSelectors: {app: db}";
-        properties[field] = refused(nested(""), advice);
+    let map = nested("");
+    let list = |items| json!({"type": "array", "maxItems": 64, "items": items});
+    let (requirements, names) = (list(nested("A requirement.")), list(text(253)));
+    let labels = "labelSelectors, as in labelSelectors: {app: db}";
+    for (slip, schema, field) in [
+        ("labelSelector", &map, labels),
+        ("matchLabels", &map, labels),
+        ("labels", &map, labels),
+        ("matchExpressions", &requirements, "expressionSelectors"),
+        ("expressionSelector", &requirements, "expressionSelectors"),
+        ("annotationSelector", &map, "annotationSelectors"),
+        ("fieldSelector", &map, "fieldSelectors"),
+        ("nodeSelector", &map, "nodeSelectors"),
+        ("podPhaseSelector", &names, "podPhaseSelectors"),
+        ("node", &names, "nodes"),
+        ("pod", &map, "pods"),
+    ] {
+        properties[slip] = refused(schema.clone(), &format!("write {field}"));
     }
-    properties["matchExpressions"] = refused(
-        json!({"type": "array", "maxItems": 64, "items": nested("A requirement.")}),
-        "write expressionSelectors",
-    );
     properties["namespace"] = refused(text(253), "write namespaces, as in namespaces: [shop]");
 }
 
