@@ -102,6 +102,23 @@ fn adding_or_dropping_a_default_is_no_edit() {
 }
 
 #[test]
+fn an_empty_value_that_is_not_the_default_is_an_edit() {
+    let namespace = Namespace::new();
+    let rewrite = json!({"target": "Request", "port": 80, "replace": {"method": "PUT"}});
+    let step = json!({"name": "one", "templateType": "HTTPChaos", "httpChaos": merged(named(&["nobody"]), rewrite)});
+    let stored = namespace.create("Workflow", "stored", workflow(&json!([step])));
+    for edit in [
+        json!({"continueOnFailure": false}),
+        json!({"httpChaos": {"respond": {}}}),
+        json!({"httpChaos": {"replace": {"body": ""}}}),
+    ] {
+        let edited = workflow(&json!([merged(step.clone(), edit)]));
+        let error = try_replace_spec(&stored, &edited).expect_err(&edited.to_string());
+        assert!(error.contains("cannot change"), "{error}");
+    }
+}
+
+#[test]
 fn a_go_client_can_update_a_schedule_that_names_no_policy() {
     let namespace = Namespace::new();
     let spec =

@@ -18,8 +18,10 @@ pub const DEFAULTS_ANNOTATION: &str = "faultline/defaults";
 pub fn defaults() -> Value {
     json!({
         "concurrencyPolicy": ["Forbid"],
+        "continueOnFailure": [],
         "correlation": ["0", 0],
         "cpu.load": [100],
+        "defaultMode": [],
         "direction": ["to"],
         "existingConnections": ["keep"],
         "failedHistoryLimit": [],
@@ -36,6 +38,7 @@ pub fn defaults() -> Value {
         "rcode": ["SERVFAIL"],
         "readyWhen": ["Finished"],
         "recordsHistoryLimit": [100],
+        "respond": [],
         "successThreshold": [1],
         "timeoutSeconds": [1],
         "type": ["HTTP"],

@@ -22,11 +22,14 @@ It is kept on uninstall with the tenancy policies, which rely on it.
         {{- end }}}
     - name: empty
       expression: "[dyn(null), dyn(''), dyn([]), dyn({})]"
-    # The keys of these are the user's own, so none has a default.
+    # Leaving one of these out is not the same as any value, not even an empty one.
+    - name: withoutDefault
+      expression: variables.defaults.filter(field, variables.defaults[field] == [dyn('')])
+    # Nothing inside these has a default, and an empty value there may mean something.
     - name: opaque
       expression: >-
-        ['annotationSelectors', 'fieldSelectors', 'headers', 'labelSelectors', 'labels', 'nodeSelectors', 'pods', 'queries',
-        'request_headers', 'response_headers', 'securityContext']
+        ['annotationSelectors', 'args', 'command', 'fieldSelectors', 'headers', 'labelSelectors', 'labels', 'limits', 'nodeSelectors',
+        'pods', 'queries', 'replace', 'request_headers', 'requests', 'response_headers', 'securityContext']
     # No list that is compared item by item is longer.
     - name: indices
       expression: {{ until 200 | toJson | quote }}
