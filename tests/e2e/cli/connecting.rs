@@ -138,6 +138,9 @@ fn proxies_are_chosen_as_kubectl_chooses_them() {
         .says(0, &[]);
     assert_eq!(take(), [false, true]);
 
+    setup.cluster()["server"] = forwarder.clone().into();
+    setup.status(&[], &[]).says(2, &["has no scheme"]);
+
     let local = json!({"server": format!("https://{forwarder}"), "proxy-url": null});
     *setup.cluster() = merged(setup.cluster().take(), local);
     setup.status(&[], &[("HTTPS_PROXY", &http)]).says(0, &[]);

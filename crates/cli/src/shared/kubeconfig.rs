@@ -76,6 +76,12 @@ impl Flags {
             ..KubeConfigOptions::default()
         };
         let mut config = Config::from_custom_kubeconfig(file, &options).await?;
+        // kube would panic at the first request.
+        ensure!(
+            config.cluster_url.scheme().is_some(),
+            "the kubeconfig's server has no scheme: write https://{}",
+            config.cluster_url
+        );
         proxy::choose(&mut config, own_proxy.as_deref())?;
         Ok(config)
     }

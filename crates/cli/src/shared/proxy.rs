@@ -51,12 +51,31 @@ pub fn choose(config: &mut Config, proxy_url: Option<&str>) -> anyhow::Result<()
     let host = config.cluster_url.host().unwrap_or_default();
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     let is_local = host == "localhost" || address.is_ok_and(|address| address.is_loopback());
+    let no_proxy = env::var("NO_PROXY")
+        .or(env::var("no_proxy"))
+        .unwrap_or_default();
+    let is_exempt = names_with_port(
+        &no_proxy,
+        host,
+        config.cluster_url.port_u16().unwrap_or(443),
+    );
     if let Some(url) = proxy_url {
         config.proxy_url = Some(url.parse()?);
-    } else if is_local || config.cluster_url.scheme_str() == Some("http") {
+    } else if is_local || is_exempt || config.cluster_url.scheme_str() == Some("http") {
         config.proxy_url = None;
     }
     Ok(())
+}
+
+/// Whether `NO_PROXY` has this host or its domain with this port. kube reads only entries with no port.
+fn names_with_port(no_proxy: &str, host: &str, port: u16) -> bool {
+    let port = format!(":{port}");
+    let mut names = no_proxy
+        .split(',')
+        .filter_map(|entry| entry.strip_suffix(&port));
+    names.any(|name| {
+        name == host || host.ends_with(&format!(".{}", name.trim_start_matches(['*', '.'])))
+    })
 }
 
 /// Names the proxy for an error message, without its password.
@@ -91,6 +110,20 @@ mod tests {
         assert_eq!(with_scheme(""), "");
         assert_eq!(without_blanks(" .corp, ,10.0.0.0/8,"), ".corp,10.0.0.0/8");
         assert_eq!(without_blanks("localhost,*"), "*");
+    }
+
+    #[test]
+    fn an_exemption_with_a_port_covers_that_port_alone() {
+        for (list, host, is_named) in [
+            ("other,10.0.0.1:6443", "10.0.0.1", true),
+            ("10.0.0.1:443", "10.0.0.1", false),
+            ("[fd00::1]:6443", "[fd00::1]", true),
+            ("corp:6443", "api.corp", true),
+            (".corp:6443", "api.corp", true),
+            ("corp:6443", "megacorp", false),
+        ] {
+            assert_eq!(names_with_port(list, host, 6443), is_named, "{list}");
+        }
     }
 
     #[test]
