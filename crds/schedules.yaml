@@ -434,6 +434,14 @@ spec:
                   selector:
                     description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                     properties:
+                      annotationSelector:
+                        description: 'This field is refused: write annotationSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write annotationSelectors
+                          rule: 'false'
                       annotationSelectors:
                         additionalProperties:
                           maxLength: 4096
@@ -441,6 +449,18 @@ spec:
                         description: Annotations that the pod must have.
                         maxProperties: 64
                         type: object
+                      expressionSelector:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
                       expressionSelectors:
                         description: Requirements on the pod's labels.
                         items:
@@ -473,6 +493,14 @@ spec:
                             rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         maxItems: 64
                         type: array
+                      fieldSelector:
+                        description: 'This field is refused: write fieldSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write fieldSelectors
+                          rule: 'false'
                       fieldSelectors:
                         additionalProperties:
                           maxLength: 253
@@ -540,6 +568,24 @@ spec:
                           type: string
                         maxItems: 256
                         type: array
+                      node:
+                        description: 'This field is refused: write nodes.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write nodes
+                          rule: 'false'
+                      nodeSelector:
+                        description: 'This field is refused: write nodeSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write nodeSelectors
+                          rule: 'false'
                       nodeSelectors:
                         additionalProperties:
                           maxLength: 63
@@ -554,6 +600,24 @@ spec:
                           type: string
                         maxItems: 2000
                         type: array
+                      pod:
+                        description: 'This field is refused: write pods.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write pods
+                          rule: 'false'
+                      podPhaseSelector:
+                        description: 'This field is refused: write podPhaseSelectors.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write podPhaseSelectors
+                          rule: 'false'
                       podPhaseSelectors:
                         description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                         items:
@@ -1121,6 +1185,14 @@ spec:
                   selector:
                     description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                     properties:
+                      annotationSelector:
+                        description: 'This field is refused: write annotationSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write annotationSelectors
+                          rule: 'false'
                       annotationSelectors:
                         additionalProperties:
                           maxLength: 4096
@@ -1128,6 +1200,18 @@ spec:
                         description: Annotations that the pod must have.
                         maxProperties: 64
                         type: object
+                      expressionSelector:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
                       expressionSelectors:
                         description: Requirements on the pod's labels.
                         items:
@@ -1160,6 +1244,14 @@ spec:
                             rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         maxItems: 64
                         type: array
+                      fieldSelector:
+                        description: 'This field is refused: write fieldSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write fieldSelectors
+                          rule: 'false'
                       fieldSelectors:
                         additionalProperties:
                           maxLength: 253
@@ -1227,6 +1319,24 @@ spec:
                           type: string
                         maxItems: 256
                         type: array
+                      node:
+                        description: 'This field is refused: write nodes.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write nodes
+                          rule: 'false'
+                      nodeSelector:
+                        description: 'This field is refused: write nodeSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write nodeSelectors
+                          rule: 'false'
                       nodeSelectors:
                         additionalProperties:
                           maxLength: 63
@@ -1241,6 +1351,24 @@ spec:
                           type: string
                         maxItems: 2000
                         type: array
+                      pod:
+                        description: 'This field is refused: write pods.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write pods
+                          rule: 'false'
+                      podPhaseSelector:
+                        description: 'This field is refused: write podPhaseSelectors.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write podPhaseSelectors
+                          rule: 'false'
                       podPhaseSelectors:
                         description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                         items:
@@ -1902,6 +2030,14 @@ spec:
                   selector:
                     description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                     properties:
+                      annotationSelector:
+                        description: 'This field is refused: write annotationSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write annotationSelectors
+                          rule: 'false'
                       annotationSelectors:
                         additionalProperties:
                           maxLength: 4096
@@ -1909,6 +2045,18 @@ spec:
                         description: Annotations that the pod must have.
                         maxProperties: 64
                         type: object
+                      expressionSelector:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
                       expressionSelectors:
                         description: Requirements on the pod's labels.
                         items:
@@ -1941,6 +2089,14 @@ spec:
                             rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         maxItems: 64
                         type: array
+                      fieldSelector:
+                        description: 'This field is refused: write fieldSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write fieldSelectors
+                          rule: 'false'
                       fieldSelectors:
                         additionalProperties:
                           maxLength: 253
@@ -2008,6 +2164,24 @@ spec:
                           type: string
                         maxItems: 256
                         type: array
+                      node:
+                        description: 'This field is refused: write nodes.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write nodes
+                          rule: 'false'
+                      nodeSelector:
+                        description: 'This field is refused: write nodeSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write nodeSelectors
+                          rule: 'false'
                       nodeSelectors:
                         additionalProperties:
                           maxLength: 63
@@ -2022,6 +2196,24 @@ spec:
                           type: string
                         maxItems: 2000
                         type: array
+                      pod:
+                        description: 'This field is refused: write pods.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write pods
+                          rule: 'false'
+                      podPhaseSelector:
+                        description: 'This field is refused: write podPhaseSelectors.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write podPhaseSelectors
+                          rule: 'false'
                       podPhaseSelectors:
                         description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                         items:
@@ -2058,6 +2250,14 @@ spec:
                       selector:
                         description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                         properties:
+                          annotationSelector:
+                            description: 'This field is refused: write annotationSelectors.'
+                            maxProperties: 64
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-validations:
+                            - message: write annotationSelectors
+                              rule: 'false'
                           annotationSelectors:
                             additionalProperties:
                               maxLength: 4096
@@ -2065,6 +2265,18 @@ spec:
                             description: Annotations that the pod must have.
                             maxProperties: 64
                             type: object
+                          expressionSelector:
+                            description: 'This field is refused: write expressionSelectors.'
+                            items:
+                              description: A requirement.
+                              maxProperties: 64
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            maxItems: 64
+                            type: array
+                            x-kubernetes-validations:
+                            - message: write expressionSelectors
+                              rule: 'false'
                           expressionSelectors:
                             description: Requirements on the pod's labels.
                             items:
@@ -2097,6 +2309,14 @@ spec:
                                 rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                             maxItems: 64
                             type: array
+                          fieldSelector:
+                            description: 'This field is refused: write fieldSelectors.'
+                            maxProperties: 64
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-validations:
+                            - message: write fieldSelectors
+                              rule: 'false'
                           fieldSelectors:
                             additionalProperties:
                               maxLength: 253
@@ -2164,6 +2384,24 @@ spec:
                               type: string
                             maxItems: 256
                             type: array
+                          node:
+                            description: 'This field is refused: write nodes.'
+                            items:
+                              maxLength: 253
+                              type: string
+                            maxItems: 64
+                            type: array
+                            x-kubernetes-validations:
+                            - message: write nodes
+                              rule: 'false'
+                          nodeSelector:
+                            description: 'This field is refused: write nodeSelectors.'
+                            maxProperties: 64
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-validations:
+                            - message: write nodeSelectors
+                              rule: 'false'
                           nodeSelectors:
                             additionalProperties:
                               maxLength: 63
@@ -2178,6 +2416,24 @@ spec:
                               type: string
                             maxItems: 2000
                             type: array
+                          pod:
+                            description: 'This field is refused: write pods.'
+                            maxProperties: 64
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-validations:
+                            - message: write pods
+                              rule: 'false'
+                          podPhaseSelector:
+                            description: 'This field is refused: write podPhaseSelectors.'
+                            items:
+                              maxLength: 253
+                              type: string
+                            maxItems: 64
+                            type: array
+                            x-kubernetes-validations:
+                            - message: write podPhaseSelectors
+                              rule: 'false'
                           podPhaseSelectors:
                             description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                             items:
@@ -2602,6 +2858,14 @@ spec:
                   selector:
                     description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                     properties:
+                      annotationSelector:
+                        description: 'This field is refused: write annotationSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write annotationSelectors
+                          rule: 'false'
                       annotationSelectors:
                         additionalProperties:
                           maxLength: 4096
@@ -2609,6 +2873,18 @@ spec:
                         description: Annotations that the pod must have.
                         maxProperties: 64
                         type: object
+                      expressionSelector:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
                       expressionSelectors:
                         description: Requirements on the pod's labels.
                         items:
@@ -2641,6 +2917,14 @@ spec:
                             rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         maxItems: 64
                         type: array
+                      fieldSelector:
+                        description: 'This field is refused: write fieldSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write fieldSelectors
+                          rule: 'false'
                       fieldSelectors:
                         additionalProperties:
                           maxLength: 253
@@ -2708,6 +2992,24 @@ spec:
                           type: string
                         maxItems: 256
                         type: array
+                      node:
+                        description: 'This field is refused: write nodes.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write nodes
+                          rule: 'false'
+                      nodeSelector:
+                        description: 'This field is refused: write nodeSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write nodeSelectors
+                          rule: 'false'
                       nodeSelectors:
                         additionalProperties:
                           maxLength: 63
@@ -2722,6 +3024,24 @@ spec:
                           type: string
                         maxItems: 2000
                         type: array
+                      pod:
+                        description: 'This field is refused: write pods.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write pods
+                          rule: 'false'
+                      podPhaseSelector:
+                        description: 'This field is refused: write podPhaseSelectors.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write podPhaseSelectors
+                          rule: 'false'
                       podPhaseSelectors:
                         description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                         items:
@@ -3112,6 +3432,14 @@ spec:
                   selector:
                     description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                     properties:
+                      annotationSelector:
+                        description: 'This field is refused: write annotationSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write annotationSelectors
+                          rule: 'false'
                       annotationSelectors:
                         additionalProperties:
                           maxLength: 4096
@@ -3119,6 +3447,18 @@ spec:
                         description: Annotations that the pod must have.
                         maxProperties: 64
                         type: object
+                      expressionSelector:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
                       expressionSelectors:
                         description: Requirements on the pod's labels.
                         items:
@@ -3151,6 +3491,14 @@ spec:
                             rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         maxItems: 64
                         type: array
+                      fieldSelector:
+                        description: 'This field is refused: write fieldSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write fieldSelectors
+                          rule: 'false'
                       fieldSelectors:
                         additionalProperties:
                           maxLength: 253
@@ -3218,6 +3566,24 @@ spec:
                           type: string
                         maxItems: 256
                         type: array
+                      node:
+                        description: 'This field is refused: write nodes.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write nodes
+                          rule: 'false'
+                      nodeSelector:
+                        description: 'This field is refused: write nodeSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write nodeSelectors
+                          rule: 'false'
                       nodeSelectors:
                         additionalProperties:
                           maxLength: 63
@@ -3232,6 +3598,24 @@ spec:
                           type: string
                         maxItems: 2000
                         type: array
+                      pod:
+                        description: 'This field is refused: write pods.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write pods
+                          rule: 'false'
+                      podPhaseSelector:
+                        description: 'This field is refused: write podPhaseSelectors.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write podPhaseSelectors
+                          rule: 'false'
                       podPhaseSelectors:
                         description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                         items:

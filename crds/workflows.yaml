@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
-    faultline/defaults: '{"concurrencyPolicy":["Forbid"],"correlation":["0",0],"cpu.load":[100],"direction":["to"],"existingConnections":["keep"],"failedHistoryLimit":[],"failureThreshold":[3],"grpcStatus":[],"historyLimit":[3],"http.method":["GET"],"intervalSeconds":[10],"jitter":["0ms","0s","0"],"mode":["Synchronous"],"noData":["Fail"],"partitionBehavior":["drop"],"percent":["100",100],"rcode":["SERVFAIL"],"readyWhen":["Finished"],"recordsHistoryLimit":[100],"successThreshold":[1],"timeoutSeconds":[1],"type":["HTTP"]}'
+    faultline/defaults: '{"concurrencyPolicy":["Forbid"],"continueOnFailure":[],"correlation":["0",0],"cpu.load":[100],"defaultMode":[],"direction":["to"],"existingConnections":["keep"],"failedHistoryLimit":[],"failureThreshold":[3],"grpcStatus":[],"historyLimit":[3],"http.method":["GET"],"intervalSeconds":[10],"jitter":["0ms","0s","0"],"mode":["Synchronous"],"noData":["Fail"],"partitionBehavior":["drop"],"percent":["100",100],"rcode":["SERVFAIL"],"readyWhen":["Finished"],"recordsHistoryLimit":[100],"respond":[],"successThreshold":[1],"timeoutSeconds":[1],"type":["HTTP"]}'
     helm.sh/resource-policy: keep
   name: workflows.chaos-mesh.org
 spec:

@@ -392,6 +392,14 @@ spec:
               selector:
                 description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
                 properties:
+                  annotationSelector:
+                    description: 'This field is refused: write annotationSelectors.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: write annotationSelectors
+                      rule: 'false'
                   annotationSelectors:
                     additionalProperties:
                       maxLength: 4096
@@ -399,6 +407,18 @@ spec:
                     description: Annotations that the pod must have.
                     maxProperties: 64
                     type: object
+                  expressionSelector:
+                    description: 'This field is refused: write expressionSelectors.'
+                    items:
+                      description: A requirement.
+                      maxProperties: 64
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-validations:
+                    - message: write expressionSelectors
+                      rule: 'false'
                   expressionSelectors:
                     description: Requirements on the pod's labels.
                     items:
@@ -431,6 +451,14 @@ spec:
                         rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                     maxItems: 64
                     type: array
+                  fieldSelector:
+                    description: 'This field is refused: write fieldSelectors.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: write fieldSelectors
+                      rule: 'false'
                   fieldSelectors:
                     additionalProperties:
                       maxLength: 253
@@ -498,6 +526,24 @@ spec:
                       type: string
                     maxItems: 256
                     type: array
+                  node:
+                    description: 'This field is refused: write nodes.'
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-validations:
+                    - message: write nodes
+                      rule: 'false'
+                  nodeSelector:
+                    description: 'This field is refused: write nodeSelectors.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: write nodeSelectors
+                      rule: 'false'
                   nodeSelectors:
                     additionalProperties:
                       maxLength: 63
@@ -512,6 +558,24 @@ spec:
                       type: string
                     maxItems: 2000
                     type: array
+                  pod:
+                    description: 'This field is refused: write pods.'
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - message: write pods
+                      rule: 'false'
+                  podPhaseSelector:
+                    description: 'This field is refused: write podPhaseSelectors.'
+                    items:
+                      maxLength: 253
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-validations:
+                    - message: write podPhaseSelectors
+                      rule: 'false'
                   podPhaseSelectors:
                     description: The pod must be in one of these phases. A ! before a phase excludes that phase.
                     items:
