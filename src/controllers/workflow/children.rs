@@ -175,8 +175,13 @@ impl<'a> Child<'a> {
     }
 
     async fn create(&self) -> Result<ChildState, Error> {
-        let mut manifest = manifest::of(self.workflow, self.steps, self.index, &self.resource);
-        manifest["metadata"]["name"] = self.name.as_str().into();
+        let manifest = manifest::of(
+            self.workflow,
+            self.steps,
+            self.index,
+            &self.resource,
+            &self.name,
+        );
         let mut call = kube::core::Request::new(self.api().resource_url())
             .create(&PostParams::default(), manifest.to_string().into())
             .map_err(|error| Error::Transport(kube::Error::BuildRequest(error).into()))?;

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use super::input::Workflow;
 
 /// The metadata of a step's object or WorkflowNode.
-pub fn metadata(workflow: &Workflow, index: usize, parent: &str) -> Value {
+pub fn metadata(workflow: &Workflow, name: &str, parent: &str) -> Value {
     let label = |name| truncate_name(name, 63);
     json!({
-        "name": workflow.name_of(index),
+        "name": name,
         "labels": {WORKFLOW_LABEL: label(workflow.name), PARENT_LABEL: label(parent)},
         "ownerReferences": [{
             "apiVersion": format!("{GROUP}/{VERSION}"),
@@ -31,11 +31,12 @@ pub fn of(
     steps: &[StepStatus],
     index: usize,
     resource: &ApiResource,
+    name: &str,
 ) -> Value {
     let mut manifest = json!({
         "apiVersion": resource.api_version,
         "kind": resource.kind,
-        "metadata": metadata(workflow, index, &workflow.name_of(index)),
+        "metadata": metadata(workflow, name, &workflow.name_of(index)),
     });
     match &workflow.graph.steps[index].action {
         StepAction::Object(kind, spec) => {

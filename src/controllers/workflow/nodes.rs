@@ -109,7 +109,7 @@ fn manifest(workflow: &Workflow, steps: &[StepStatus], index: usize) -> Value {
     let mut node = json!({
         "apiVersion": resource.api_version,
         "kind": resource.kind,
-        "metadata": metadata(workflow, index, &owner),
+        "metadata": metadata(workflow, &workflow.name_of(index), &owner),
         "spec": {
             "templateName": step.template,
             "workflowName": workflow.name,
