@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use crate::Invalid;
+use crate::schema::properties;
 use crate::schema_errors::{MAX_ERRORS, nearest, unknown_field};
 
-/// Without one of these, a fault hits more or a run passes on less. So a misspelling of one stays,
-/// and is refused later.
+/// The fields that narrow a fault or tighten a check. A misspelling of one is not dropped, so the
+/// Workflow is refused.
 const GUARDING_FIELDS: [&str; 25] = [
     "bodyContains",
     "checks",
@@ -35,7 +36,7 @@ const GUARDING_FIELDS: [&str; 25] = [
     "targetDevice",
 ];
 
-/// The same goes for every field inside these.
+/// Nothing inside these is dropped, for the same reason.
 const KEPT_WHOLE: [&str; 4] = ["checks", "kubernetes", "ports", "selector"];
 
 /// Returns what was dropped. Past `MAX_ERRORS` fields, the rest stay and are refused later.
@@ -53,7 +54,6 @@ pub fn drop_from(schema: &Value, value: &mut Value) -> Vec<Invalid> {
     else {
         return dropped;
     };
-    let names = || known.keys().map(String::as_str);
     fields.retain(|name, value| {
         if dropped.len() >= MAX_ERRORS
             || KEPT_WHOLE.contains(&name.as_str()) && known.contains_key(name)
@@ -65,24 +65,21 @@ pub fn drop_from(schema: &Value, value: &mut Value) -> Vec<Invalid> {
             dropped.extend(inner.map(|stray| stray.under(name)));
             return true;
         }
-        let would_widen = nearest(name, names())
-            .is_some_and(|meant| GUARDING_FIELDS.contains(&meant))
-            || (name == "headers" && known.contains_key("request_headers"))
-            || (known.contains_key("selector") && is_of_selector(name, known));
-        if !would_widen {
+        let is_kept = may_guard(name, schema);
+        if !is_kept {
             dropped.push(Invalid::new(name, unknown_field(name, known)));
         }
-        would_widen
+        is_kept
     });
     dropped
 }
 
-/// Whether a field belongs in the selector beside it, and has lost its indentation.
-fn is_of_selector(name: &str, known: &serde_json::Map<String, Value>) -> bool {
-    let fields = known["selector"]["properties"].as_object().into_iter();
-    nearest(
-        name,
-        fields.flat_map(|fields| fields.keys()).map(String::as_str),
-    )
-    .is_some()
+/// Whether an unknown field of this object may have been meant to narrow a fault or tighten a check.
+fn may_guard(name: &str, schema: &Value) -> bool {
+    let nearest_in = |schema| nearest(name, properties(schema).map(|(field, _)| field.as_str()));
+    let known = &schema["properties"];
+    nearest_in(schema).is_some_and(|meant| GUARDING_FIELDS.contains(&meant))
+        || (name == "headers" && known.get("request_headers").is_some())
+        // A field of the selector beside it may have lost its indentation.
+        || nearest_in(&known["selector"]).is_some()
 }
