@@ -1,8 +1,9 @@
 //! The controllers of an experiment, which serve every kind of chaos.
 //!
 //! Each controller is a synchronous function with no I/O, and its file begins with its rule:
-//! `duration`, `checks`, `records`, `lapses`, `desired_phase`, `summary`, `verdict` and `deletion`.
-//! `decide` runs them in sequence, and `reconciler` carries out the result.
+//! `duration`, `checks`, `records`, `lapses`, `desired_phase`, `summary`, `verdict`,
+//! `chaos_mesh_status` and `deletion`. `decide` runs them in sequence, and `reconciler` carries
+//! out the result.
 
 mod chaos_mesh_status;
 mod checks;
