@@ -56,21 +56,73 @@ impl Cgroups {
         })
     }
 
+    /// Returns the processes of a container, given the cgroups of one of them. A container may make
+    /// cgroups of its own below the one that has its ID.
+    pub fn container_members(&self, container_id: &str) -> Vec<i32> {
+        let has_id = |folder: &&Path| {
+            (folder.file_name()).is_some_and(|name| name.to_string_lossy().contains(container_id))
+        };
+        let top = self
+            .0
+            .iter()
+            .find_map(|folder| folder.ancestors().filter(has_id).last());
+        let mut folders = Vec::from_iter(top.map(Path::to_owned));
+        let mut members = Vec::new();
+        while let Some(folder) = folders.pop() {
+            let listed = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+            members.extend(listed.lines().filter_map(|pid| pid.parse::<i32>().ok()));
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            folders.extend(below.map(|entry| entry.path()));
+        }
+        members
+    }
+
     /// Returns the lowest memory limit on these cgroups or their ancestors, in bytes.
     pub fn memory_limit(&self) -> Option<u64> {
-        let limits = |folder: &Path| {
-            ["memory.max", "memory.limit_in_bytes"]
-                .map(|file| fs::read_to_string(folder.join(file)))
+        self.memory_limits().map(|(_, limit)| limit).min()
+    }
+
+    /// Returns how many more bytes fit under every memory limit, once the page cache is dropped.
+    pub fn unused_memory(&self) -> Option<u64> {
+        // The first pair has cgroup v2's names, and the second has v1's.
+        const PINNED: [[&str; 2]; 2] = [["anon", "shmem"], ["total_rss", "total_shmem"]];
+        let unused = |(folder, limit): (&Path, u64)| {
+            let stat = fs::read_to_string(folder.join("memory.stat")).unwrap_or_default();
+            let bytes = |name: &&str| {
+                let value = |line: &str| {
+                    line.strip_prefix(name)?
+                        .strip_prefix(' ')?
+                        .parse::<u64>()
+                        .ok()
+                };
+                stat.lines().find_map(value)
+            };
+            let pinned = PINNED
+                .iter()
+                .find_map(|names| names.iter().map(bytes).sum::<Option<u64>>());
+            limit.saturating_sub(pinned.unwrap_or(0))
+        };
+        self.memory_limits().map(unused).min()
+    }
+
+    fn memory_limits(&self) -> impl Iterator<Item = (&Path, u64)> {
+        let limit = |folder: &Path| {
+            let mut files = ["memory.max", "memory.limit_in_bytes"].into_iter();
+            files.find_map(|file| {
+                fs::read_to_string(folder.join(file))
+                    .ok()?
+                    .trim()
+                    .parse()
+                    .ok()
+            })
         };
         let cgroups = self.0.iter().flat_map(|folder| {
             folder
                 .ancestors()
                 .take_while(|folder| folder.join("cgroup.procs").exists())
         });
-        cgroups
-            .flat_map(limits)
-            .filter_map(|limit| limit.ok()?.trim().parse().ok())
-            .min()
+        cgroups.filter_map(move |folder| Some((folder, limit(folder)?)))
     }
 }
 

@@ -8,7 +8,7 @@ pub struct Process {
     pub pid: i32,
     /// The start time, in clock ticks since boot. With the PID, it identifies a process for good.
     started: u64,
-    container_id: String,
+    pub container_id: String,
 }
 
 impl Process {
@@ -61,6 +61,12 @@ impl Processes {
 
     pub fn sandboxes(&self) -> impl Iterator<Item = &Process> {
         self.0.values().filter_map(|processes| processes.first())
+    }
+
+    /// Every process, with the UID of its pod.
+    pub fn all(&self) -> impl Iterator<Item = (&str, &Process)> {
+        let pods = self.0.iter();
+        pods.flat_map(|(uid, processes)| processes.iter().map(move |process| (&**uid, process)))
     }
 
     /// The container's oldest process. It is not PID 1 where the pod shares its PID namespace.

@@ -1,5 +1,5 @@
-//! The system calls that nix does not wrap safely. The daemon's only other unsafe code is in
-//! `faultline-bpf`.
+//! The system calls that nix does not wrap safely. The daemon's other unsafe code is in `ptrace`,
+//! `robust_pages`, the clock stub and `faultline-bpf`.
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
@@ -12,16 +12,29 @@ use socket2::Socket;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+/// # Safety
+/// `result` must come from a system call that returns a new descriptor.
+unsafe fn new_descriptor(result: libc::c_long) -> nix::Result<OwnedFd> {
+    let descriptor = RawFd::try_from(Errno::result(result)?).map_err(|_| Errno::EBADF)?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+}
+
 /// A handle on one process. It keeps referring to that process even if the PID is reused.
 pub struct PidFd(pub OwnedFd);
 
 impl PidFd {
     pub fn open(pid: i32) -> nix::Result<Self> {
-        // SAFETY: the call takes no pointers.
-        let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
-        let fd = RawFd::try_from(fd).map_err(|_| Errno::EBADF)?;
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+        // SAFETY: the call takes no pointers, and returns a new descriptor.
+        unsafe { new_descriptor(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }.map(Self)
+    }
+
+    /// Duplicates one of the process's descriptors.
+    pub fn duplicate(&self, descriptor: RawFd) -> nix::Result<File> {
+        let process = self.0.as_raw_fd();
+        // SAFETY: the call takes no pointers, and returns a new descriptor.
+        unsafe { new_descriptor(libc::syscall(libc::SYS_pidfd_getfd, process, descriptor, 0)) }
+            .map(File::from)
     }
 
     pub fn kill(&self) -> nix::Result<()> {
@@ -98,4 +111,71 @@ fn set_option(socket: &impl AsRawFd, level: i32, name: i32, value: libc::c_int) 
 pub fn register(socket: Socket, interest: Interest) -> std::io::Result<AsyncFd<Socket>> {
     // SAFETY: the socket owns its descriptor, which therefore stays open while it is registered.
     Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
+}
+
+/// Mounts tracefs at no path, and returns its root. The mount lasts as long as the descriptor.
+pub fn mount_tracefs() -> nix::Result<OwnedFd> {
+    const CLOSE_ON_EXEC: u32 = 1;
+    const CREATE: u32 = 6;
+    let none = std::ptr::null::<libc::c_char>();
+    // SAFETY: each pointer is a C string or an allowed null. The first and the last call return new
+    // descriptors.
+    unsafe {
+        let context = new_descriptor(libc::syscall(
+            libc::SYS_fsopen,
+            c"tracefs".as_ptr(),
+            CLOSE_ON_EXEC,
+        ))?;
+        let context = context.as_raw_fd();
+        Errno::result(libc::syscall(
+            libc::SYS_fsconfig,
+            context,
+            CREATE,
+            none,
+            none,
+            0,
+        ))?;
+        new_descriptor(libc::syscall(libc::SYS_fsmount, context, CLOSE_ON_EXEC, 0))
+    }
+}
+
+/// Sends `signal` to one thread whenever that thread passes a tracepoint and `filter` holds, for as
+/// long as the descriptor is open. The signal's code is `POLL_IN`.
+pub fn signal_at_tracepoint(
+    tid: i32,
+    tracepoint: u64,
+    filter: &CStr,
+    signal: i32,
+) -> nix::Result<OwnedFd> {
+    const TYPE_TRACEPOINT: u64 = 2;
+    const CLOSE_ON_EXEC: u64 = 8;
+    const ENABLE: libc::Ioctl = 0x2400;
+    const SET_FILTER: libc::Ioctl = 0x4008_2406;
+    const F_SETSIG: i32 = 10;
+    const F_SETOWN_EX: i32 = 15;
+    const F_OWNER_TID: i32 = 0;
+    // The first version of `perf_event_attr`: type and size, config, a period of one event, sample
+    // type, read format, and the flag `disabled`.
+    let attributes: [u64; 8] = [TYPE_TRACEPOINT | 64 << 32, tracepoint, 1, 0, 0, 1, 0, 0];
+    let owner = [F_OWNER_TID, tid];
+    // SAFETY: the first call reads the 64 bytes that it is told of, and returns a new descriptor.
+    // The others read a C string or the two `int`s of an `f_owner_ex`, or take a number.
+    unsafe {
+        let opened = libc::syscall(
+            libc::SYS_perf_event_open,
+            &raw const attributes,
+            tid,
+            -1,
+            -1,
+            CLOSE_ON_EXEC,
+        );
+        let event = new_descriptor(opened)?;
+        let raw = event.as_raw_fd();
+        Errno::result(libc::ioctl(raw, SET_FILTER, filter.as_ptr()))?;
+        Errno::result(libc::fcntl(raw, F_SETOWN_EX, &raw const owner))?;
+        Errno::result(libc::fcntl(raw, F_SETSIG, signal))?;
+        Errno::result(libc::fcntl(raw, libc::F_SETFL, libc::O_ASYNC))?;
+        Errno::result(libc::ioctl(raw, ENABLE, 0))?;
+        Ok(event)
+    }
 }
