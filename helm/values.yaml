@@ -32,6 +32,8 @@ safety:
   allowTasks: true
   # Lets checks probe loopback and link-local addresses, where clouds keep their metadata.
   allowLocalProbes: false
+  # Lets IOChaos fill a volume that is on a node's own disk, such as an emptyDir. The kubelet may then evict other pods.
+  allowNodeDiskFill: false
   # Lets statuses hold what checks measure. Whoever may read an experiment can then read those values.
   recordCheckValues: true
 

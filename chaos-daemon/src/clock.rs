@@ -18,6 +18,10 @@ pub fn now() -> BootTime {
 }
 
 pub fn after(time: Duration) -> BootTime {
+    plus(now(), time)
+}
+
+pub fn plus(start: BootTime, time: Duration) -> BootTime {
     let nanos = u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
-    BootTime(now().0.saturating_add(nanos))
+    BootTime(start.0.saturating_add(nanos))
 }

@@ -3,8 +3,8 @@
 //!
 //! The daemon keeps in force the faults that the controller lists, and knows nothing of custom
 //! resources. `service` receives the list, the ledger works out what changed, `faults` applies the
-//! changes, and `kernel` makes the system calls. Faults that use up resources or parse traffic run
-//! in a `worker` process.
+//! changes, and `kernel` makes the system calls. Faults that use up resources, parse traffic or
+//! trace programs run in a `worker` process.
 
 mod clock;
 mod faults;
@@ -34,6 +34,9 @@ struct Options {
     /// A folder with ca.crt, tls.crt and tls.key
     #[arg(long, default_value = "/etc/faultline/tls")]
     tls_dir: PathBuf,
+    /// Let a fill take space on a file system that the node uses
+    #[arg(long)]
+    allow_node_disk_fill: bool,
     #[command(flatten)]
     logging: faultline_telemetry::Logging,
     #[command(flatten)]
@@ -62,7 +65,7 @@ pub fn run() -> anyhow::Result<()> {
     _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
 
     // This comes before listening, so that a daemon that answers has already cleaned up.
-    let host = faults::Host::prepare(&options.network);
+    let host = faults::Host::prepare(&options.network, options.allow_node_disk_fill);
     let kernel = host.network.kernel;
     let ledger = Arc::new(Mutex::new(Ledger::new(host, fastrand::u64(1..))));
     tokio::runtime::Builder::new_current_thread()

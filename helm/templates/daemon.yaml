@@ -57,6 +57,9 @@ spec:
             - --network-backend={{ .Values.daemon.networkBackend }}
             - --relay-fault-mib={{ .Values.daemon.relayMemory.perFaultMiB }}
             - --relay-total-mib={{ .Values.daemon.relayMemory.totalMiB }}
+            {{- if .Values.safety.allowNodeDiskFill }}
+            - --allow-node-disk-fill
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
             - --log-format={{ .Values.logFormat }}
           env:

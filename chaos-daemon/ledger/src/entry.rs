@@ -284,6 +284,7 @@ fn sum(one: Counts, other: Counts) -> Counts {
         overflowed_packets: one
             .overflowed_packets
             .saturating_add(other.overflowed_packets),
+        hit_operations: one.hit_operations.saturating_add(other.hit_operations),
         injections: one.injections.saturating_add(other.injections),
         escaping_connections: other.escaping_connections,
         has_matched_outgoing: one.has_matched_outgoing || other.has_matched_outgoing,

@@ -8,10 +8,9 @@ use faultline_ledger::{ActiveFault, BootTime, DesiredFault, Error};
 use faultline_proto::definition::Effect;
 use faultline_proto::{Counts, Stress};
 
+use super::container::Container;
 use super::disk_share::{DiskGrant, DiskShares};
-use super::error::KernelContext;
-use crate::kernel::processes::{Process, Processes};
-use crate::kernel::sys::PidFd;
+use crate::kernel::processes::Processes;
 use crate::worker::{Worker, WorkerReport, WorkerRequest};
 
 /// How long to wait for a new worker's first report. Silence is not an error, because a worker in a
@@ -21,8 +20,7 @@ const RESTARTED_CAVEAT: &str =
     "a stress worker was killed, most likely for lack of memory, and was started again";
 
 pub struct Fault {
-    init: Process,
-    container_id: String,
+    container: Container,
     /// Each worker, with the part of the stress that it runs and the disk space that it may fill.
     workers: Vec<(Stress, Worker, Option<DiskGrant>)>,
     disk: DiskShares,
@@ -45,14 +43,12 @@ pub fn inject(
     processes: &Processes,
     desired: &DesiredFault,
 ) -> Result<Fault, Error> {
-    let container_id = stress_of(desired)?.container_id.clone();
-    let init = processes
-        .container_init(desired.pod_uid, &container_id)
-        .ok_or(Error::ContainerStopped)?
-        .clone();
     let mut fault = Fault {
-        init,
-        container_id,
+        container: Container::find(
+            processes,
+            desired.pod_uid,
+            &stress_of(desired)?.container_id,
+        )?,
         workers: Vec::new(),
         disk: disk.clone(),
         tenant: tenant.into(),
@@ -66,9 +62,7 @@ pub fn inject(
 impl ActiveFault for Fault {
     fn converge(&mut self, desired: &DesiredFault) -> Result<(), Error> {
         let stress = stress_of(desired)?;
-        if stress.container_id != self.container_id || !self.init.is_alive() {
-            return Err(Error::ContainerStopped);
-        }
+        self.container.check(&stress.container_id)?;
         let parts = [
             Stress {
                 memory: None,
@@ -154,19 +148,15 @@ impl Fault {
                 )
             })
             .transpose()?;
-        let target = PidFd::open(self.init.pid).context("watch the container")?;
         let request = WorkerRequest {
-            pid: self.init.pid,
             file_bytes: grant.as_ref().map_or(0, |grant| grant.bytes_per_worker),
             ..WorkerRequest::new(Some(&Effect::Stress(part.clone())), self.until)
         };
-        let worker = Worker::start(target.0, &request)?;
+        let worker = self.container.start_worker(request)?;
         let report = worker.try_receive(START_TIMEOUT)?.unwrap_or_default();
         // The container is checked last, so the cgroups that the worker joined cannot belong to a
         // reused PID.
-        if !self.init.is_alive() {
-            return Err(Error::ContainerStopped);
-        }
+        self.container.check(self.container.id())?;
         self.record_caveat(&report);
         self.workers.push((part.clone(), worker, grant));
         Ok(())

@@ -30,7 +30,7 @@ pub struct WorkerRequest {
     /// Asks the worker to drain its connections until `until` at the latest, report and exit.
     #[prost(bool, tag = "3")]
     pub is_last: bool,
-    /// The PID of the container's main process, for a stress worker.
+    /// The PID of the container's main process, for a worker that acts on a container.
     #[prost(int32, tag = "4")]
     pub pid: i32,
     /// A proxy's position among the proxies of its pod.
@@ -47,6 +47,12 @@ pub struct WorkerRequest {
     /// This is left out while it is unchanged.
     #[prost(message, optional, tag = "9")]
     pub capture: Option<Capture>,
+    /// Whether a fill may take space that the node needs.
+    #[prost(bool, tag = "10")]
+    pub allows_node_disk: bool,
+    /// A tracer's faults, in place of `definition`.
+    #[prost(message, optional, tag = "11")]
+    pub tracer: Option<TracerRequest>,
 }
 
 impl WorkerRequest {
@@ -85,6 +91,53 @@ pub struct WorkerReport {
     /// Whether a proxy's fault is over while some exchanges go on. Another report then follows.
     #[prost(bool, tag = "6")]
     pub is_draining: bool,
+    /// The state of each of a tracer's faults, those that the request withdrew included.
+    #[prost(message, repeated, tag = "7")]
+    pub rules: Vec<RuleReport>,
+}
+
+#[derive(Clone, Message)]
+pub struct TracerRequest {
+    #[prost(string, tag = "1")]
+    pub container_id: String,
+    /// Every fault that should hold, in the order in which they apply.
+    #[prost(message, repeated, tag = "2")]
+    pub rules: Vec<RuleRequest>,
+    /// Asks the tracer to look for clock stubs that an earlier one has left.
+    #[prost(bool, tag = "3")]
+    pub sweeps: bool,
+}
+
+#[derive(Clone, Message)]
+pub struct RuleRequest {
+    #[prost(fixed64, tag = "1")]
+    pub id: u64,
+    /// Only the definition's effect and deadline are read.
+    #[prost(message, optional, tag = "2")]
+    pub definition: Option<Definition>,
+}
+
+impl RuleRequest {
+    pub fn effect(&self) -> Option<&Effect> {
+        self.definition.as_ref()?.effect.as_ref()
+    }
+
+    pub fn until(&self) -> BootTime {
+        BootTime(self.definition.as_ref().map_or(0, Definition::deadline))
+    }
+}
+
+#[derive(Clone, Message)]
+pub struct RuleReport {
+    #[prost(fixed64, tag = "1")]
+    pub id: u64,
+    /// Why the fault is not in force. The tracer does not try it again.
+    #[prost(string, tag = "2")]
+    pub error: String,
+    #[prost(string, repeated, tag = "3")]
+    pub caveats: Vec<String>,
+    #[prost(uint64, tag = "4")]
+    pub hits: u64,
 }
 
 /// A proxy's memory, in bytes.
@@ -111,22 +164,49 @@ pub fn receive<M: Message + Default>(mut stream: impl Read) -> io::Result<M> {
     Ok(M::decode(&*bytes)?)
 }
 
-pub struct ControlSocket {
-    stream: UnixStream,
-    kill_timer: Timer,
-    until: BootTime,
+pub enum Incoming {
+    Request(Box<WorkerRequest>),
+    Nothing,
+    End,
 }
 
-impl ControlSocket {
-    pub fn open() -> io::Result<(Self, WorkerRequest)> {
+/// A timer in the kernel that kills this process, even if it is stopped.
+pub struct KillTimer(Timer);
+
+impl KillTimer {
+    pub fn new() -> io::Result<Self> {
         let kill = SigEvent::new(SigevNotify::SigevSignal {
             signal: Signal::SIGKILL,
             si_value: 0,
         });
+        Ok(Self(Timer::new(ClockId::CLOCK_BOOTTIME, kill)?))
+    }
+
+    /// Makes it fire a grace period after `deadline`.
+    pub fn set(&mut self, deadline: BootTime) -> io::Result<()> {
+        let at = Expiration::OneShot((Duration::from_nanos(deadline.0) + GRACE_PERIOD).into());
+        Ok(self.0.set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?)
+    }
+}
+
+pub struct ControlSocket {
+    stream: UnixStream,
+    kill_timer: KillTimer,
+    until: BootTime,
+}
+
+impl AsFd for ControlSocket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+}
+
+impl ControlSocket {
+    pub fn open() -> io::Result<(Self, WorkerRequest)> {
         let stream = io::stdin().as_fd().try_clone_to_owned()?.into();
         let mut control = Self {
             stream,
-            kill_timer: Timer::new(ClockId::CLOCK_BOOTTIME, kill)?,
+            kill_timer: KillTimer::new()?,
             until: BootTime::default(),
         };
         let request = control.read()?;
@@ -141,10 +221,7 @@ impl ControlSocket {
 
     fn set_deadline(&mut self, until: BootTime) -> io::Result<()> {
         self.until = until;
-        let at = Expiration::OneShot((Duration::from_nanos(until.0) + GRACE_PERIOD).into());
-        Ok(self
-            .kill_timer
-            .set(at, TimerSetTimeFlags::TFD_TIMER_ABSTIME)?)
+        self.kill_timer.set(until)
     }
 
     /// Lets a worker whose fault has ended wait this long for one more request.
@@ -164,23 +241,35 @@ impl ControlSocket {
     /// or `stop` is readable.
     pub fn next(&mut self, stop: Option<BorrowedFd>) -> Option<WorkerRequest> {
         loop {
-            let left = Some(self.until.since(clock::now())).filter(|left| left.as_millis() > 0)?;
-            let watched = [self.stream.as_fd()].into_iter().chain(stop);
-            let mut watched: Vec<_> = watched
-                .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
-                .collect();
             // Each wait is short, because the kernel may stretch a wait by a thousandth of its
             // length.
-            if poll(
-                &mut watched,
-                PollTimeout::try_from(left.min(Duration::from_secs(5))).ok()?,
-            )
-            .is_ok_and(|ready| ready > 0)
-            {
-                let is_stopped = watched.get(1).and_then(PollFd::any) == Some(true);
-                return if is_stopped { None } else { self.read().ok() };
+            match self.next_within(Duration::from_secs(5), stop) {
+                Incoming::Request(request) => return Some(*request),
+                Incoming::Nothing => {}
+                Incoming::End => return None,
             }
         }
+    }
+
+    /// Waits as `next` does, but for no longer than `wait`.
+    pub fn next_within(&mut self, wait: Duration, stop: Option<BorrowedFd>) -> Incoming {
+        let left = self.until.since(clock::now());
+        if left.as_millis() == 0 {
+            return Incoming::End;
+        }
+        let watched = [self.stream.as_fd()].into_iter().chain(stop);
+        let mut watched: Vec<_> = watched
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
+            .collect();
+        let timeout = PollTimeout::try_from(left.min(wait)).unwrap_or(PollTimeout::ZERO);
+        if !poll(&mut watched, timeout).is_ok_and(|ready| ready > 0) {
+            return Incoming::Nothing;
+        }
+        if watched.get(1).and_then(PollFd::any) == Some(true) {
+            return Incoming::End;
+        }
+        self.read()
+            .map_or(Incoming::End, |request| Incoming::Request(request.into()))
     }
 
     pub fn reply(&self, report: &WorkerReport) -> io::Result<()> {

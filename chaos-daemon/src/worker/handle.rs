@@ -1,5 +1,6 @@
 //! The daemon's handle on a worker process.
 
+use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
@@ -86,20 +87,35 @@ impl Worker {
     }
 
     pub fn call(&self, request: &WorkerRequest) -> Result<WorkerReport, Error> {
-        self.send(request).and_then(|()| self.receive())
+        // A worker that has ended may have left its reason, which says more than the failed send.
+        match self.send(request) {
+            Ok(()) => self.receive(),
+            Err(error) => self.try_receive(Duration::ZERO).and(Err(error)),
+        }
+    }
+
+    /// Tells the worker to end, and leaves it time to tidy up. Its own timer bounds that time.
+    pub fn finish(mut self) {
+        _ = self.control.shutdown(Shutdown::Both);
+        if let Some(process) = self.process.take() {
+            reap(process);
+        }
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        let Some(mut process) = self.process.take() else {
-            return;
-        };
-        _ = process.kill();
-        // A worker in a frozen cgroup, or one that waits on a disk, dies late. It is reaped on
-        // another thread so that it does not hold up the daemon.
-        let (exited, exit) = mpsc::channel();
-        _ = thread::Builder::new().spawn(move || exited.send(process.wait()));
-        _ = exit.recv_timeout(REPLY_TIMEOUT / 3);
+        if let Some(mut process) = self.process.take() {
+            _ = process.kill();
+            reap(process);
+        }
     }
+}
+
+/// A worker in a frozen cgroup, or one that waits on a disk, dies late. It is reaped on another
+/// thread so that it does not hold up the daemon.
+fn reap(mut process: Child) {
+    let (exited, exit) = mpsc::channel();
+    _ = thread::Builder::new().spawn(move || exited.send(process.wait()));
+    _ = exit.recv_timeout(REPLY_TIMEOUT / 3);
 }
