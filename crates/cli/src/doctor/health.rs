@@ -19,7 +19,7 @@ pub async fn check(cluster: &Cluster, installation: &Installation) -> anyhow::Re
     let namespace = &installation.namespace;
     let version = call(cluster.client.apiserver_version()).await?.git_version;
     let missing: Vec<&str> = catalog::names()
-        .filter(|kind| !cluster.serves(&format!("{}/status", faultline_api::resource(kind).plural)))
+        .filter(|kind| !cluster.has_kind(kind))
         .collect();
     let definitions = if missing.is_empty() {
         format!("all are served, by Kubernetes {version}")

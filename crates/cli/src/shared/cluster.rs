@@ -153,6 +153,11 @@ impl Cluster {
         self.served.iter().any(|served| served == resource)
     }
 
+    /// Whether the cluster has Faultline's CRD of this kind. Chaos Mesh's has no status subresource.
+    pub fn has_kind(&self, kind: &str) -> bool {
+        self.serves(&format!("{}/status", faultline_api::resource(kind).plural))
+    }
+
     /// Returns the API for one of Faultline's kinds, in one namespace or in all of them.
     pub fn api(&self, kind: &str, namespace: Option<&str>) -> Api<DynamicObject> {
         let client = self.client.clone();

@@ -11,6 +11,8 @@ use super::manifest::{Files, Manifest};
 use super::object::{Object, kind_named};
 
 /// Lists the objects of these kinds, in one namespace or in all of them.
+///
+/// An earlier release lacks some kinds. Those are left out, even if Chaos Mesh left their CRDs.
 pub async fn list_all(
     cluster: &Cluster,
     kinds: impl Iterator<Item = &'static str>,
@@ -24,6 +26,7 @@ pub async fn list_all(
                 .map(move |stored| Object { kind, stored }),
         )
     };
+    let kinds = kinds.filter(|kind| cluster.has_kind(kind));
     Ok(try_join_all(kinds.map(of_kind))
         .await?
         .into_iter()
