@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
-    faultline/defaults: '{"concurrencyPolicy":["Forbid"],"continueOnFailure":[],"correlation":["0",0],"cpu.load":[100],"defaultMode":[],"direction":["to"],"existingConnections":["keep"],"failedHistoryLimit":[],"failureThreshold":[3],"grpcStatus":[],"historyLimit":[3],"http.method":["GET"],"intervalSeconds":[10],"jitter":["0ms","0s","0"],"mode":["Synchronous"],"noData":["Fail"],"partitionBehavior":["drop"],"percent":["100",100],"rcode":["SERVFAIL"],"readyWhen":["Finished"],"recordsHistoryLimit":[100],"respond":[],"successThreshold":[1],"timeoutSeconds":[1],"type":["HTTP"]}'
+    faultline/defaults: '{"clockIds":[["CLOCK_REALTIME"]],"concurrencyPolicy":["Forbid"],"continueOnFailure":[],"correlation":["0",0],"cpu.load":[100],"defaultMode":[],"direction":["to"],"existingConnections":["keep"],"failedHistoryLimit":[],"failureThreshold":[3],"grpcStatus":[],"historyLimit":[3],"http.method":["GET"],"intervalSeconds":[10],"jitter":["0ms","0s","0"],"mode":["Synchronous"],"noData":["Fail"],"partitionBehavior":["drop"],"percent":["100",100],"rcode":["SERVFAIL"],"readyWhen":["Finished"],"recordsHistoryLimit":[100],"respond":[],"successThreshold":[1],"timeoutSeconds":[1],"type":["HTTP"]}'
     helm.sh/resource-policy: keep
   name: workflows.chaos-mesh.org
 spec:
@@ -50,7 +50,7 @@ spec:
                 maxLength: 253
                 type: string
               requireEffect:
-                description: Gives the verdict Failed if a step's fault counts packets and has matched none.
+                description: Gives the verdict Failed if a step's fault counts packets or file operations, and has counted none.
                 type: boolean
               templates:
                 description: The templates that steps are made from. Each may be used several times. A Workflow can run at most 200 steps.
@@ -124,7 +124,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     ioChaos:
-                      description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
+                      description: The spec of a IOChaos.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -246,7 +246,7 @@ spec:
                       maxLength: 32
                       type: string
                     timeChaos:
-                      description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
+                      description: The spec of a TimeChaos.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -293,7 +293,7 @@ spec:
                   type: object
                 type: array
               cause:
-                description: Why the verdict is not Passed, with every step's error. With Passed, it is set only if there was no fault to inject, or a fault matched no packet.
+                description: Why the verdict is not Passed, with every step's error. With Passed, it is set only if there was no fault to inject, or a fault had no effect.
                 type: string
               conditions:
                 description: The conditions are Scheduled and Accomplished.
@@ -494,6 +494,11 @@ spec:
                     exitCode:
                       description: The exit code of a Task's container.
                       format: int64
+                      type: integer
+                    hitOperations:
+                      description: A lower bound on the number of file operations that the step's fault hit.
+                      format: int64
+                      minimum: 0
                       type: integer
                     injectedAt:
                       description: When the step's fault first took effect.

@@ -48,17 +48,18 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Kills pods or containers, or keeps pods from running.
+        description: Kills or freezes pods or containers, or keeps pods from running.
         properties:
           spec:
-            description: Kills pods or containers, or keeps pods from running.
+            description: Kills or freezes pods or containers, or keeps pods from running.
             properties:
               action:
-                description: What to do to each pod. The action pod-kill deletes the pod, container-kill sends SIGKILL to a container, and pod-failure keeps every container from running.
+                description: What to do to each pod. The action pod-kill deletes the pod, container-kill sends SIGKILL to a container, pod-failure keeps every container from running, and pod-freeze stops every thread until the experiment ends.
                 enum:
                 - pod-kill
                 - container-kill
                 - pod-failure
+                - pod-freeze
                 type: string
               checks:
                 description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
@@ -334,7 +335,7 @@ spec:
                 - message: 'two checks have the same name: give each its own'
                   rule: self.all(c, !has(c.name) || self.exists_one(d, has(d.name) && d.name == c.name))
               containerNames:
-                description: The containers that container-kill kills in each selected pod.
+                description: The containers that container-kill kills or pod-freeze stops in each selected pod. The default for pod-freeze is every container.
                 items:
                   maxLength: 63
                   type: string
@@ -373,7 +374,7 @@ spec:
                 - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                   rule: self == ''
               requireEffect:
-                description: Gives the verdict Failed if the fault counts packets and has matched none.
+                description: Gives the verdict Failed if the fault counts packets or file operations, and has counted none.
                 type: boolean
               respectDisruptionBudget:
                 description: Makes pod-kill evict the pod, so that a PodDisruptionBudget can block it. A blocked eviction is retried until the experiment's duration ends.
@@ -626,7 +627,7 @@ spec:
             description: Which targets have the fault, and why the others do not. Only the controller writes the status.
             properties:
               cause:
-                description: Why the verdict is not Passed. With Passed, it is set only if no packet matched.
+                description: Why the verdict is not Passed. With Passed, it is set only if the fault had no effect.
                 type: string
               checkResults:
                 description: The first result of each check and each later change of outcome, up to the last 50.
@@ -804,7 +805,7 @@ spec:
                   type: object
                 type: array
               countedAt:
-                description: When the packet counts in this status last changed. They may lag by 30 seconds until the experiment ends.
+                description: When the counts in this status last changed. They may lag by 30 seconds until the experiment ends.
                 format: date-time
                 type: string
               desiredPhase:
@@ -855,6 +856,11 @@ spec:
                         gone:
                           description: Whether the target no longer exists. Such a target is not tried again.
                           type: boolean
+                        hitOperations:
+                          description: The number of file operations that the fault hit in this container.
+                          format: int64
+                          minimum: 0
+                          type: integer
                         id:
                           description: The target's name, as namespace/pod or namespace/pod/container.
                           type: string
@@ -952,7 +958,7 @@ spec:
                           minimum: 0
                           type: integer
                         members:
-                          description: The group's targets, separated by spaces. Each is written as podUID,matchedPackets,overflowedPackets,containerID. Zeros and trailing commas are left out.
+                          description: The group's targets, separated by spaces. Each is written as podUID,matchedPackets,overflowedPackets,containerID,hitOperations. Zeros and trailing commas are left out.
                           type: string
                         namespace:
                           description: The pods' namespace.
@@ -1004,6 +1010,11 @@ spec:
                 description: When the experiment ended for good, with no fault left in force. Pausing the experiment never sets this time.
                 format: date-time
                 type: string
+              hitOperations:
+                description: The number of file operations that the fault has delayed, failed or falsified.
+                format: int64
+                minimum: 0
+                type: integer
               injected:
                 description: The number of injected targets out of all targets, such as 2/3.
                 type: string

@@ -418,7 +418,7 @@ spec:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
                   requireEffect:
-                    description: Gives the verdict Failed if the fault counts packets and has matched none.
+                    description: Gives the verdict Failed if the fault counts packets or file operations, and has counted none.
                     type: boolean
                   scheduler:
                     description: This field is not supported. Use a Schedule to repeat an experiment.
@@ -1121,7 +1121,7 @@ spec:
                     maxProperties: 64
                     type: object
                   requireEffect:
-                    description: Gives the verdict Failed if the fault counts packets and has matched none.
+                    description: Gives the verdict Failed if the fault counts packets or file operations, and has counted none.
                     type: boolean
                   respond:
                     description: Answers a request in place of the server, which gets nothing of it. It needs target Request.
@@ -1448,10 +1448,774 @@ spec:
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
                   rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
               ioChaos:
-                description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
-                maxProperties: 64
+                description: Slows, fails or falsifies a container's file operations, or fills one of its volumes.
+                properties:
+                  action:
+                    description: What to do. The action latency delays an operation, fault fails it, attrOverride changes the attributes that stat reports, mistake spoils data, and fill takes the volume's free space.
+                    enum:
+                    - latency
+                    - fault
+                    - attrOverride
+                    - mistake
+                    - fill
+                    type: string
+                  attr:
+                    description: The attributes that action attrOverride reports in place of the true ones. The file itself does not change.
+                    properties:
+                      atime:
+                        description: The time of the last access.
+                        properties:
+                          nsec:
+                            description: The nanoseconds within that second.
+                            format: int64
+                            maximum: 999999999
+                            minimum: 0
+                            type: integer
+                          sec:
+                            description: The seconds since 1970 began.
+                            format: int64
+                            type: integer
+                        required:
+                        - sec
+                        - nsec
+                        type: object
+                      blocks:
+                        description: The number of 512-byte blocks.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      ctime:
+                        description: The time of the last change to the attributes.
+                        properties:
+                          nsec:
+                            description: The nanoseconds within that second.
+                            format: int64
+                            maximum: 999999999
+                            minimum: 0
+                            type: integer
+                          sec:
+                            description: The seconds since 1970 began.
+                            format: int64
+                            type: integer
+                        required:
+                        - sec
+                        - nsec
+                        type: object
+                      gid:
+                        description: The owner's group ID.
+                        format: int64
+                        maximum: 4294967295
+                        minimum: 0
+                        type: integer
+                      ino:
+                        description: The inode number.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      kind:
+                        description: The type of the file.
+                        enum:
+                        - namedPipe
+                        - charDevice
+                        - directory
+                        - blockDevice
+                        - regularFile
+                        - symlink
+                        - socket
+                        type: string
+                      mtime:
+                        description: The time of the last change to the contents.
+                        properties:
+                          nsec:
+                            description: The nanoseconds within that second.
+                            format: int64
+                            maximum: 999999999
+                            minimum: 0
+                            type: integer
+                          sec:
+                            description: The seconds since 1970 began.
+                            format: int64
+                            type: integer
+                        required:
+                        - sec
+                        - nsec
+                        type: object
+                      nlink:
+                        description: The number of hard links.
+                        format: int64
+                        maximum: 4294967295
+                        minimum: 0
+                        type: integer
+                      perm:
+                        description: The permission bits, as a decimal number. For example, 420 is octal 644.
+                        format: int64
+                        maximum: 4095
+                        minimum: 0
+                        type: integer
+                      rdev:
+                        description: The device number of a device file.
+                        format: int64
+                        maximum: 4294967295
+                        minimum: 0
+                        type: integer
+                      size:
+                        description: The size in bytes.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      uid:
+                        description: The owner's user ID.
+                        format: int64
+                        maximum: 4294967295
+                        minimum: 0
+                        type: integer
+                    type: object
+                  checks:
+                    description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
+                    items:
+                      description: Probes a service again and again.
+                      properties:
+                        duration:
+                          description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                        failureThreshold:
+                          description: The number of consecutive failures that fail the check. The default is 3.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        http:
+                          description: An HTTP request that the controller sends. The controller follows redirects.
+                          properties:
+                            body:
+                              description: The request's body.
+                              maxLength: 65536
+                              type: string
+                            criteria:
+                              description: The conditions that a healthy response meets.
+                              properties:
+                                bodyContains:
+                                  description: Text that must appear in the first MiB of the response's body.
+                                  maxLength: 1024
+                                  type: string
+                                maxLatency:
+                                  description: The longest that the request and its response may take. It has an effect only if it is shorter than timeoutSeconds.
+                                  maxLength: 64
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
+                                    rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
+                                statusCode:
+                                  description: The expected status code or range of codes, such as "200" or "200-299".
+                                  maxLength: 32
+                                  maximum: 999
+                                  minimum: 0
+                                  pattern: ^[+]?0*[0-9]{1,3}(-[+]?0*[0-9]{1,3})?$
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - statusCode
+                              type: object
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: The request's headers. Each name maps to a list of values.
+                              maxProperties: 32
+                              type: object
+                            method:
+                              description: The request's method. The default is GET.
+                              enum:
+                              - GET
+                              - POST
+                              type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
+                            url:
+                              description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
+                              maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - criteria
+                          type: object
+                        intervalSeconds:
+                          description: The number of seconds between probes. The default is 10.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        kubernetes:
+                          description: A probe that passes when enough pods are Ready.
+                          properties:
+                            labelSelectors:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              description: Labels that the pods must have.
+                              maxProperties: 64
+                              type: object
+                            minReady:
+                              description: The number of matching pods that must be Ready.
+                              format: int64
+                              maximum: 4294967295
+                              minimum: 1
+                              type: integer
+                            namespace:
+                              description: The namespace of the pods. The default is this object's namespace. You must be allowed to list pods in it.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - labelSelectors
+                          - minReady
+                          type: object
+                        mode:
+                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or keeps probing (Continuous).
+                          enum:
+                          - Synchronous
+                          - Continuous
+                          type: string
+                        name:
+                          description: The name that messages, reports and metrics use for this check.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        prometheus:
+                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, every sample meets the threshold, and Prometheus gives no warning.
+                          properties:
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: The request's headers. Each name maps to a list of values.
+                              maxProperties: 32
+                              type: object
+                            noData:
+                              description: Whether the probe passes or fails when the answer is empty or NaN, as an error ratio is on an idle service. The default is Fail.
+                              enum:
+                              - Pass
+                              - Fail
+                              type: string
+                            operator:
+                              description: How a healthy sample compares with the threshold.
+                              enum:
+                              - <
+                              - <=
+                              - ==
+                              - '!='
+                              - '>='
+                              - '>'
+                              type: string
+                            query:
+                              description: The query to run, in PromQL.
+                              maxLength: 8192
+                              minLength: 1
+                              type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
+                            threshold:
+                              description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
+                              maxLength: 32
+                              pattern: ^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                            url:
+                              description: The URL of the Prometheus server, without /api/v1/query.
+                              maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - query
+                          - operator
+                          - threshold
+                          type: object
+                        recordsHistoryLimit:
+                          description: The number of results that a StatusCheck keeps. The default is 100.
+                          format: int64
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                        recoverWithin:
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                          - message: must be at least 1s, such as 60s
+                            rule: duration(self) >= duration('1s')
+                        successThreshold:
+                          description: The number of consecutive successes that pass the check. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        timeoutSeconds:
+                          description: The number of seconds that one probe may take. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        type:
+                          description: The type of probe to run. The default is HTTP.
+                          enum:
+                          - HTTP
+                          - Prometheus
+                          - Kubernetes
+                          - ''
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .type
+                        message: 'give exactly the block that type names: http, prometheus or kubernetes'
+                        rule: has(self.http) == (!has(self.type) || self.type in ['', 'HTTP']) && has(self.prometheus) == (has(self.type) && self.type == 'Prometheus') && has(self.kubernetes) == (has(self.type) && self.type == 'Kubernetes')
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-validations:
+                    - message: 'two checks have the same name: give each its own'
+                      rule: self.all(c, !has(c.name) || self.exists_one(d, has(d.name) && d.name == c.name))
+                  containerName:
+                    description: The older spelling of containerNames, for one container.
+                    maxLength: 63
+                    type: string
+                  containerNames:
+                    description: The containers to affect in each selected pod. The default is the pod's first container.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 64
+                    type: array
+                  delay:
+                    description: How long action latency holds each operation.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                      rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                  duration:
+                    description: How long the experiment lasts. The time counts from its creation, and keeps running during a pause. Without a duration, the fault lasts until the experiment is paused or deleted.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                      rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                  errno:
+                    description: The error number that action fault returns, such as 5 for EIO or 28 for ENOSPC.
+                    format: int64
+                    maximum: 133
+                    minimum: 0
+                    type: integer
+                  followPods:
+                    description: Keeps selecting pods while the experiment runs. Pods that start to match are injected, and pods that stop matching are recovered.
+                    type: boolean
+                  methods:
+                    description: The operations to affect, such as read, write or fsync, in any case. The default is all.
+                    items:
+                      maxLength: 16
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-validations:
+                    - message: each must be one of access, create, flush, fsync, getattr, getxattr, link, listxattr, lookup, mkdir, mknod, open, opendir, read, readdir, readlink, removexattr, rename, rmdir, setattr, setxattr, statfs, symlink, unlink, write
+                      optionalOldSelf: true
+                      rule: (self.all(m, m.lowerAscii() in ["access", "create", "flush", "fsync", "getattr", "getxattr", "link", "listxattr", "lookup", "mkdir", "mknod", "open", "opendir", "read", "readdir", "readlink", "removexattr", "rename", "rmdir", "setattr", "setxattr", "statfs", "symlink", "unlink", "write", "bmap", "forget", "fsyncdir", "getlk", "release", "releasedir", "setlk"])) || oldSelf.hasValue() && oldSelf.value() == self
+                  mistake:
+                    description: How action mistake spoils the data of an operation.
+                    properties:
+                      filling:
+                        description: What the spoiled bytes become.
+                        enum:
+                        - zero
+                        - random
+                        type: string
+                      maxLength:
+                        description: The most bytes in one run.
+                        format: int64
+                        minimum: 1
+                        type: integer
+                      maxOccurrences:
+                        description: The most runs of bytes to spoil in one operation. Each starts at a random place.
+                        format: int64
+                        minimum: 1
+                        type: integer
+                    required:
+                    - filling
+                    - maxOccurrences
+                    - maxLength
+                    type: object
+                  mode:
+                    description: How many of the matching pods to select. They are selected at random.
+                    enum:
+                    - one
+                    - all
+                    - fixed
+                    - fixed-percent
+                    - random-max-percent
+                    type: string
+                  path:
+                    description: A glob that a file's whole path must match, such as /data/**/*.log. The default is every file under volumePath.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a glob such as /data/**/*.log, in which ** is a whole component and each [ has its ]
+                      optionalOldSelf: true
+                      rule: (self.matches(r'^(\*\*|\*?(([^*\[/]|\[(![\s\S]|[^!])[^\]]*\])\*?)*)(/(\*\*|\*?(([^*\[/]|\[(![\s\S]|[^!])[^\]]*\])\*?)*))*$')) || oldSelf.hasValue() && oldSelf.value() == self
+                  percent:
+                    description: The chance that each operation is affected, from 0 to 100. The default is 100.
+                    format: int64
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  remoteCluster:
+                    description: This field is not supported.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
+                      rule: self == ''
+                  requireEffect:
+                    description: Gives the verdict Failed if the fault counts packets or file operations, and has counted none.
+                    type: boolean
+                  scheduler:
+                    description: This field is not supported. Use a Schedule to repeat an experiment.
+                    properties:
+                      cron:
+                        description: This field is not supported.
+                        maxLength: 1024
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'this field was removed from the API: put the experiment in an object of kind Schedule'
+                      rule: 'false'
+                  selector:
+                    description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
+                    properties:
+                      annotationSelector:
+                        description: 'This field is refused: write annotationSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write annotationSelectors
+                          rule: 'false'
+                      annotationSelectors:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                        description: Annotations that the pod must have.
+                        maxProperties: 64
+                        type: object
+                      expressionSelector:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
+                      expressionSelectors:
+                        description: Requirements on the pod's labels.
+                        items:
+                          properties:
+                            key:
+                              description: The key of the label.
+                              maxLength: 317
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values that the operators In and NotIn compare the label with.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 2000
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      fieldSelector:
+                        description: 'This field is refused: write fieldSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write fieldSelectors
+                          rule: 'false'
+                      fieldSelectors:
+                        additionalProperties:
+                          maxLength: 253
+                          type: string
+                        description: Values that the pod's fields must have, such as spec.nodeName.
+                        maxProperties: 16
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
+                          rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                      labelSelector:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      labelSelectors:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: Labels that the pod must have.
+                        maxProperties: 64
+                        type: object
+                      labels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      matchExpressions:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
+                      matchLabels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      namespace:
+                        description: 'This field is refused: write namespaces, as in namespaces: [shop].'
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'write namespaces, as in namespaces: [shop]'
+                          rule: 'false'
+                      namespaces:
+                        description: The pod must be in one of these namespaces. The default is the experiment's namespace.
+                        items:
+                          maxLength: 63
+                          type: string
+                        maxItems: 256
+                        type: array
+                      node:
+                        description: 'This field is refused: write nodes.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write nodes
+                          rule: 'false'
+                      nodeSelector:
+                        description: 'This field is refused: write nodeSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write nodeSelectors
+                          rule: 'false'
+                      nodeSelectors:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: The pod must be on a node with these labels, or on a node that is listed in nodes.
+                        maxProperties: 64
+                        type: object
+                      nodes:
+                        description: The pod must be on one of these nodes, or on a node that matches nodeSelectors.
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 2000
+                        type: array
+                      pod:
+                        description: 'This field is refused: write pods.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write pods
+                          rule: 'false'
+                      podPhaseSelector:
+                        description: 'This field is refused: write podPhaseSelectors.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write podPhaseSelectors
+                          rule: 'false'
+                      podPhaseSelectors:
+                        description: The pod must be in one of these phases. A ! before a phase excludes that phase.
+                        items:
+                          maxLength: 16
+                          type: string
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-validations:
+                        - message: each must be Pending, Running, Succeeded, Failed or Unknown, with an optional ! before it
+                          rule: self.all(phase, phase.matches('^!?(Pending|Running|Succeeded|Failed|Unknown)$'))
+                      pods:
+                        additionalProperties:
+                          items:
+                            maxLength: 253
+                            type: string
+                          maxItems: 10000
+                          type: array
+                        description: The names of the pods to select, by namespace. If this is set, the selector's other fields have no effect.
+                        maxProperties: 256
+                        type: object
+                    type: object
+                  size:
+                    description: How much space action fill takes, such as 10Gi. A percentage refers to the volume's capacity. It takes all that is free if that is less.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a size such as 256MB or 1GiB, or a whole percentage up to 100%
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^(0*(100|[0-9]{1,2})%|([0-9]+[.]?|[.][0-9])[0-9]* ?(?i:([kmgt]i?)?b?))$'')'
+                  value:
+                    description: The number of pods for mode fixed, or the percentage for modes fixed-percent and random-max-percent.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                  volumePath:
+                    description: The directory in the container that holds the files to affect, such as /data.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be the absolute path of a directory in the container, such as /data
+                      optionalOldSelf: true
+                      rule: (self.startsWith('/')) || oldSelf.hasValue() && oldSelf.value() == self
+                required:
+                - action
+                - volumePath
+                - selector
+                - mode
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - fieldPath: .delay
+                  message: 'action latency needs a time that is not negative, such as delay: 100ms'
+                  optionalOldSelf: true
+                  rule: (self.action != 'latency' || has(self.delay) && duration(self.delay) >= duration('0s')) || oldSelf.hasValue() && oldSelf.value() == self
+                - fieldPath: .errno
+                  message: 'action fault needs an error number, such as errno: 5'
+                  optionalOldSelf: true
+                  rule: (self.action != 'fault' || has(self.errno) && self.errno > 0) || oldSelf.hasValue() && oldSelf.value() == self
+                - fieldPath: .attr
+                  message: 'action attrOverride needs the attributes to report, such as attr: {perm: 72}'
+                  optionalOldSelf: true
+                  rule: (self.action != 'attrOverride' || has(self.attr) && true) || oldSelf.hasValue() && oldSelf.value() == self
+                - fieldPath: .mistake
+                  message: 'action mistake needs a block such as mistake: {filling: zero, maxOccurrences: 1, maxLength: 10}'
+                  optionalOldSelf: true
+                  rule: (self.action != 'mistake' || has(self.mistake) && true) || oldSelf.hasValue() && oldSelf.value() == self
+                - fieldPath: .size
+                  message: 'action fill needs the space to take, such as size: 10Gi or size: 100%'
+                  optionalOldSelf: true
+                  rule: (self.action != 'fill' || has(self.size) && true) || oldSelf.hasValue() && oldSelf.value() == self
+                - fieldPath: .value
+                  message: mode fixed needs a value of at least 1, such as "2"
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+                - fieldPath: .value
+                  message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
               jvmChaos:
                 description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
@@ -2014,7 +2778,7 @@ spec:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
                   requireEffect:
-                    description: Gives the verdict Failed if the fault counts packets and has matched none.
+                    description: Gives the verdict Failed if the fault counts packets or file operations, and has counted none.
                     type: boolean
                   scheduler:
                     description: This field is not supported. Use a Schedule to repeat an experiment.
@@ -2517,14 +3281,15 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               podChaos:
-                description: Kills pods or containers, or keeps pods from running.
+                description: Kills or freezes pods or containers, or keeps pods from running.
                 properties:
                   action:
-                    description: What to do to each pod. The action pod-kill deletes the pod, container-kill sends SIGKILL to a container, and pod-failure keeps every container from running.
+                    description: What to do to each pod. The action pod-kill deletes the pod, container-kill sends SIGKILL to a container, pod-failure keeps every container from running, and pod-freeze stops every thread until the experiment ends.
                     enum:
                     - pod-kill
                     - container-kill
                     - pod-failure
+                    - pod-freeze
                     type: string
                   checks:
                     description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
@@ -2800,7 +3565,7 @@ spec:
                     - message: 'two checks have the same name: give each its own'
                       rule: self.all(c, !has(c.name) || self.exists_one(d, has(d.name) && d.name == c.name))
                   containerNames:
-                    description: The containers that container-kill kills in each selected pod.
+                    description: The containers that container-kill kills or pod-freeze stops in each selected pod. The default for pod-freeze is every container.
                     items:
                       maxLength: 63
                       type: string
@@ -2839,7 +3604,7 @@ spec:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
                   requireEffect:
-                    description: Gives the verdict Failed if the fault counts packets and has matched none.
+                    description: Gives the verdict Failed if the fault counts packets or file operations, and has counted none.
                     type: boolean
                   respectDisruptionBudget:
                     description: Makes pod-kill evict the pod, so that a PodDisruptionBudget can block it. A blocked eviction is retried until the experiment's duration ends.
@@ -3416,7 +4181,7 @@ spec:
                     - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                       rule: self == ''
                   requireEffect:
-                    description: Gives the verdict Failed if the fault counts packets and has matched none.
+                    description: Gives the verdict Failed if the fault counts packets or file operations, and has counted none.
                     type: boolean
                   scheduler:
                     description: This field is not supported. Use a Schedule to repeat an experiment.
@@ -3753,10 +4518,577 @@ spec:
                 description: Sets suspend when a run fails or is aborted, unless the run was deleted or this Schedule had paused it.
                 type: boolean
               timeChaos:
-                description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
-                maxProperties: 64
+                description: Moves the clocks that a container's programs read. The node's clock does not change.
+                properties:
+                  checks:
+                    description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
+                    items:
+                      description: Probes a service again and again.
+                      properties:
+                        duration:
+                          description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                        failureThreshold:
+                          description: The number of consecutive failures that fail the check. The default is 3.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        http:
+                          description: An HTTP request that the controller sends. The controller follows redirects.
+                          properties:
+                            body:
+                              description: The request's body.
+                              maxLength: 65536
+                              type: string
+                            criteria:
+                              description: The conditions that a healthy response meets.
+                              properties:
+                                bodyContains:
+                                  description: Text that must appear in the first MiB of the response's body.
+                                  maxLength: 1024
+                                  type: string
+                                maxLatency:
+                                  description: The longest that the request and its response may take. It has an effect only if it is shorter than timeoutSeconds.
+                                  maxLength: 64
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a number with a unit, such as 100ms or 1.5s, and at most 24h
+                                    rule: self.matches('^(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) <= duration('24h')
+                                statusCode:
+                                  description: The expected status code or range of codes, such as "200" or "200-299".
+                                  maxLength: 32
+                                  maximum: 999
+                                  minimum: 0
+                                  pattern: ^[+]?0*[0-9]{1,3}(-[+]?0*[0-9]{1,3})?$
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - statusCode
+                              type: object
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: The request's headers. Each name maps to a list of values.
+                              maxProperties: 32
+                              type: object
+                            method:
+                              description: The request's method. The default is GET.
+                              enum:
+                              - GET
+                              - POST
+                              type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
+                            url:
+                              description: The URL to request. A Service's name must include its namespace, as in http://cart.shop/health.
+                              maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - criteria
+                          type: object
+                        intervalSeconds:
+                          description: The number of seconds between probes. The default is 10.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        kubernetes:
+                          description: A probe that passes when enough pods are Ready.
+                          properties:
+                            labelSelectors:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              description: Labels that the pods must have.
+                              maxProperties: 64
+                              type: object
+                            minReady:
+                              description: The number of matching pods that must be Ready.
+                              format: int64
+                              maximum: 4294967295
+                              minimum: 1
+                              type: integer
+                            namespace:
+                              description: The namespace of the pods. The default is this object's namespace. You must be allowed to list pods in it.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - labelSelectors
+                          - minReady
+                          type: object
+                        mode:
+                          description: Whether a StatusCheck ends at its first success (Synchronous, the default) or keeps probing (Continuous).
+                          enum:
+                          - Synchronous
+                          - Continuous
+                          type: string
+                        name:
+                          description: The name that messages, reports and metrics use for this check.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        prometheus:
+                          description: A Prometheus instant query. The probe passes if the query returns at least one sample, every sample meets the threshold, and Prometheus gives no warning.
+                          properties:
+                            headers:
+                              additionalProperties:
+                                items:
+                                  maxLength: 8192
+                                  type: string
+                                maxItems: 8
+                                type: array
+                              description: The request's headers. Each name maps to a list of values.
+                              maxProperties: 32
+                              type: object
+                            noData:
+                              description: Whether the probe passes or fails when the answer is empty or NaN, as an error ratio is on an idle service. The default is Fail.
+                              enum:
+                              - Pass
+                              - Fail
+                              type: string
+                            operator:
+                              description: How a healthy sample compares with the threshold.
+                              enum:
+                              - <
+                              - <=
+                              - ==
+                              - '!='
+                              - '>='
+                              - '>'
+                              type: string
+                            query:
+                              description: The query to run, in PromQL.
+                              maxLength: 8192
+                              minLength: 1
+                              type: string
+                            secret:
+                              description: Headers and a CA to take from a Secret in this object's namespace. You must be allowed to get that Secret.
+                              properties:
+                                caKey:
+                                  description: The Secret's key that holds the certificates to trust in place of the public CAs, as PEM.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                headers:
+                                  additionalProperties:
+                                    maxLength: 253
+                                    type: string
+                                  description: 'Maps each header''s name to the Secret''s key that holds its value, as in {Authorization: token}.'
+                                  maxProperties: 32
+                                  type: object
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be the name of a Secret in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: 'say what to take from the Secret: give headers, caKey or both'
+                                rule: has(self.caKey) || (has(self.headers) && size(self.headers) > 0)
+                            threshold:
+                              description: The number that each sample is compared with. Put it in quotes unless it is a whole number.
+                              maxLength: 32
+                              pattern: ^[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$
+                              x-kubernetes-int-or-string: true
+                            url:
+                              description: The URL of the Prometheus server, without /api/v1/query.
+                              maxLength: 2048
+                              pattern: ^[^/]*(/+@?[^/?#@ ]+([/?#].*| *))?$
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a whole URL that starts with http:// or https://
+                                rule: self.matches('^https?://')
+                          required:
+                          - url
+                          - query
+                          - operator
+                          - threshold
+                          type: object
+                        recordsHistoryLimit:
+                          description: The number of results that a StatusCheck keeps. The default is 100.
+                          format: int64
+                          maximum: 1000
+                          minimum: 1
+                          type: integer
+                        recoverWithin:
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                            rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                          - message: must be at least 1s, such as 60s
+                            rule: duration(self) >= duration('1s')
+                        successThreshold:
+                          description: The number of consecutive successes that pass the check. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        timeoutSeconds:
+                          description: The number of seconds that one probe may take. The default is 1.
+                          format: int64
+                          maximum: 4294967295
+                          minimum: 1
+                          type: integer
+                        type:
+                          description: The type of probe to run. The default is HTTP.
+                          enum:
+                          - HTTP
+                          - Prometheus
+                          - Kubernetes
+                          - ''
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .type
+                        message: 'give exactly the block that type names: http, prometheus or kubernetes'
+                        rule: has(self.http) == (!has(self.type) || self.type in ['', 'HTTP']) && has(self.prometheus) == (has(self.type) && self.type == 'Prometheus') && has(self.kubernetes) == (has(self.type) && self.type == 'Kubernetes')
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-validations:
+                    - message: 'two checks have the same name: give each its own'
+                      rule: self.all(c, !has(c.name) || self.exists_one(d, has(d.name) && d.name == c.name))
+                  clockIds:
+                    description: The clocks to move. The default is CLOCK_REALTIME, which also moves gettimeofday, time and CLOCK_REALTIME_COARSE.
+                    items:
+                      description: Each value is the clock's number in Linux.
+                      enum:
+                      - CLOCK_REALTIME
+                      - CLOCK_MONOTONIC
+                      - CLOCK_PROCESS_CPUTIME_ID
+                      - CLOCK_THREAD_CPUTIME_ID
+                      - CLOCK_MONOTONIC_RAW
+                      - CLOCK_REALTIME_COARSE
+                      - CLOCK_MONOTONIC_COARSE
+                      - CLOCK_BOOTTIME
+                      - CLOCK_REALTIME_ALARM
+                      - CLOCK_BOOTTIME_ALARM
+                      type: string
+                    maxItems: 16
+                    type: array
+                  containerNames:
+                    description: The containers to affect in each selected pod. The default is the pod's first container.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 64
+                    type: array
+                  duration:
+                    description: How long the experiment lasts. The time counts from its creation, and keeps running during a pause. Without a duration, the fault lasts until the experiment is paused or deleted.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                      rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                  followPods:
+                    description: Keeps selecting pods while the experiment runs. Pods that start to match are injected, and pods that stop matching are recovered.
+                    type: boolean
+                  mode:
+                    description: How many of the matching pods to select. They are selected at random.
+                    enum:
+                    - one
+                    - all
+                    - fixed
+                    - fixed-percent
+                    - random-max-percent
+                    type: string
+                  remoteCluster:
+                    description: This field is not supported.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
+                      rule: self == ''
+                  requireEffect:
+                    description: Gives the verdict Failed if the fault counts packets or file operations, and has counted none.
+                    type: boolean
+                  scheduler:
+                    description: This field is not supported. Use a Schedule to repeat an experiment.
+                    properties:
+                      cron:
+                        description: This field is not supported.
+                        maxLength: 1024
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'this field was removed from the API: put the experiment in an object of kind Schedule'
+                      rule: 'false'
+                  selector:
+                    description: The pods that may be selected. A pod must match every field that is given. Completed and terminating pods never match.
+                    properties:
+                      annotationSelector:
+                        description: 'This field is refused: write annotationSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write annotationSelectors
+                          rule: 'false'
+                      annotationSelectors:
+                        additionalProperties:
+                          maxLength: 4096
+                          type: string
+                        description: Annotations that the pod must have.
+                        maxProperties: 64
+                        type: object
+                      expressionSelector:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
+                      expressionSelectors:
+                        description: Requirements on the pod's labels.
+                        items:
+                          properties:
+                            key:
+                              description: The key of the label.
+                              maxLength: 317
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values that the operators In and NotIn compare the label with.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 2000
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        maxItems: 64
+                        type: array
+                      fieldSelector:
+                        description: 'This field is refused: write fieldSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write fieldSelectors
+                          rule: 'false'
+                      fieldSelectors:
+                        additionalProperties:
+                          maxLength: 253
+                          type: string
+                        description: Values that the pod's fields must have, such as spec.nodeName.
+                        maxProperties: 16
+                        type: object
+                        x-kubernetes-validations:
+                        - message: the usable fields are metadata.name, metadata.namespace, spec.nodeName, spec.restartPolicy, spec.schedulerName, spec.serviceAccountName, status.phase, status.podIP, status.nominatedNodeName
+                          rule: self.all(field, field in ["metadata.name", "metadata.namespace", "spec.nodeName", "spec.restartPolicy", "spec.schedulerName", "spec.serviceAccountName", "status.phase", "status.podIP", "status.nominatedNodeName"])
+                      labelSelector:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      labelSelectors:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: Labels that the pod must have.
+                        maxProperties: 64
+                        type: object
+                      labels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      matchExpressions:
+                        description: 'This field is refused: write expressionSelectors.'
+                        items:
+                          description: A requirement.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write expressionSelectors
+                          rule: 'false'
+                      matchLabels:
+                        description: 'This field is refused: write labelSelectors, as in labelSelectors: {app: db}.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: 'write labelSelectors, as in labelSelectors: {app: db}'
+                          rule: 'false'
+                      namespace:
+                        description: 'This field is refused: write namespaces, as in namespaces: [shop].'
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'write namespaces, as in namespaces: [shop]'
+                          rule: 'false'
+                      namespaces:
+                        description: The pod must be in one of these namespaces. The default is the experiment's namespace.
+                        items:
+                          maxLength: 63
+                          type: string
+                        maxItems: 256
+                        type: array
+                      node:
+                        description: 'This field is refused: write nodes.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write nodes
+                          rule: 'false'
+                      nodeSelector:
+                        description: 'This field is refused: write nodeSelectors.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write nodeSelectors
+                          rule: 'false'
+                      nodeSelectors:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: The pod must be on a node with these labels, or on a node that is listed in nodes.
+                        maxProperties: 64
+                        type: object
+                      nodes:
+                        description: The pod must be on one of these nodes, or on a node that matches nodeSelectors.
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 2000
+                        type: array
+                      pod:
+                        description: 'This field is refused: write pods.'
+                        maxProperties: 64
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        x-kubernetes-validations:
+                        - message: write pods
+                          rule: 'false'
+                      podPhaseSelector:
+                        description: 'This field is refused: write podPhaseSelectors.'
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-validations:
+                        - message: write podPhaseSelectors
+                          rule: 'false'
+                      podPhaseSelectors:
+                        description: The pod must be in one of these phases. A ! before a phase excludes that phase.
+                        items:
+                          maxLength: 16
+                          type: string
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-validations:
+                        - message: each must be Pending, Running, Succeeded, Failed or Unknown, with an optional ! before it
+                          rule: self.all(phase, phase.matches('^!?(Pending|Running|Succeeded|Failed|Unknown)$'))
+                      pods:
+                        additionalProperties:
+                          items:
+                            maxLength: 253
+                            type: string
+                          maxItems: 10000
+                          type: array
+                        description: The names of the pods to select, by namespace. If this is set, the selector's other fields have no effect.
+                        maxProperties: 256
+                        type: object
+                    type: object
+                  timeOffset:
+                    description: How far to move the clocks, such as 2h or -10m.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
+                      rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
+                  value:
+                    description: The number of pods for mode fixed, or the percentage for modes fixed-percent and random-max-percent.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                required:
+                - timeOffset
+                - selector
+                - mode
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - fieldPath: .value
+                  message: mode fixed needs a value of at least 1, such as "2"
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+                - fieldPath: .value
+                  message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
               timeZone:
                 description: The IANA time zone of the schedule, such as Europe/Paris. The default is the chart's timezone value.
                 maxLength: 64
@@ -3773,6 +5105,8 @@ spec:
                 - StressChaos
                 - DNSChaos
                 - HTTPChaos
+                - IOChaos
+                - TimeChaos
                 - Workflow
                 type: string
               workflow:
@@ -3783,7 +5117,7 @@ spec:
                     maxLength: 253
                     type: string
                   requireEffect:
-                    description: Gives the verdict Failed if a step's fault counts packets and has matched none.
+                    description: Gives the verdict Failed if a step's fault counts packets or file operations, and has counted none.
                     type: boolean
                   templates:
                     description: The templates that steps are made from. Each may be used several times. A Workflow can run at most 200 steps.
@@ -3857,7 +5191,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         ioChaos:
-                          description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
+                          description: The spec of a IOChaos.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -3979,7 +5313,7 @@ spec:
                           maxLength: 32
                           type: string
                         timeChaos:
-                          description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
+                          description: The spec of a TimeChaos.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -4017,6 +5351,12 @@ spec:
             - fieldPath: .httpChaos
               message: type HTTPChaos needs the experiment's spec in httpChaos
               rule: self.type != 'HTTPChaos' || has(self.httpChaos)
+            - fieldPath: .ioChaos
+              message: type IOChaos needs the experiment's spec in ioChaos
+              rule: self.type != 'IOChaos' || has(self.ioChaos)
+            - fieldPath: .timeChaos
+              message: type TimeChaos needs the experiment's spec in timeChaos
+              rule: self.type != 'TimeChaos' || has(self.timeChaos)
             - fieldPath: .workflow
               message: type Workflow needs the experiment's spec in workflow
               rule: self.type != 'Workflow' || has(self.workflow)

@@ -360,7 +360,7 @@ spec:
                 - message: 'remote clusters are not supported: install Faultline there, and apply the experiment there'
                   rule: self == ''
               requireEffect:
-                description: Gives the verdict Failed if the fault counts packets and has matched none.
+                description: Gives the verdict Failed if the fault counts packets or file operations, and has counted none.
                 type: boolean
               scheduler:
                 description: This field is not supported. Use a Schedule to repeat an experiment.
@@ -694,7 +694,7 @@ spec:
             description: Which targets have the fault, and why the others do not. Only the controller writes the status.
             properties:
               cause:
-                description: Why the verdict is not Passed. With Passed, it is set only if no packet matched.
+                description: Why the verdict is not Passed. With Passed, it is set only if the fault had no effect.
                 type: string
               checkResults:
                 description: The first result of each check and each later change of outcome, up to the last 50.
@@ -872,7 +872,7 @@ spec:
                   type: object
                 type: array
               countedAt:
-                description: When the packet counts in this status last changed. They may lag by 30 seconds until the experiment ends.
+                description: When the counts in this status last changed. They may lag by 30 seconds until the experiment ends.
                 format: date-time
                 type: string
               desiredPhase:
@@ -923,6 +923,11 @@ spec:
                         gone:
                           description: Whether the target no longer exists. Such a target is not tried again.
                           type: boolean
+                        hitOperations:
+                          description: The number of file operations that the fault hit in this container.
+                          format: int64
+                          minimum: 0
+                          type: integer
                         id:
                           description: The target's name, as namespace/pod or namespace/pod/container.
                           type: string
@@ -1020,7 +1025,7 @@ spec:
                           minimum: 0
                           type: integer
                         members:
-                          description: The group's targets, separated by spaces. Each is written as podUID,matchedPackets,overflowedPackets,containerID. Zeros and trailing commas are left out.
+                          description: The group's targets, separated by spaces. Each is written as podUID,matchedPackets,overflowedPackets,containerID,hitOperations. Zeros and trailing commas are left out.
                           type: string
                         namespace:
                           description: The pods' namespace.
@@ -1072,6 +1077,11 @@ spec:
                 description: When the experiment ended for good, with no fault left in force. Pausing the experiment never sets this time.
                 format: date-time
                 type: string
+              hitOperations:
+                description: The number of file operations that the fault has delayed, failed or falsified.
+                format: int64
+                minimum: 0
+                type: integer
               injected:
                 description: The number of injected targets out of all targets, such as 2/3.
                 type: string

@@ -30,6 +30,8 @@ pub trait KindSpec: DeserializeOwned + JsonSchema {
     const PARAMETERS: &[&str];
     /// The actions that happen once, such as a kill, and leave nothing to recover.
     const ONE_SHOTS: &[&str] = &[];
+    /// The name and the path of the printer column that counts the fault's effect.
+    const EFFECT_COLUMN: (&str, &str) = ("Packets", ".status.matchedPackets");
 
     /// Returns the limit that the kind's own fields put on the duration, if they set one.
     fn max_duration(&self) -> Option<GoDuration> {
@@ -71,7 +73,7 @@ pub struct CommonSpec {
         NAMES_ADVICE,
     )]))]
     pub checks: Vec<Check>,
-    /// Gives the verdict Failed if the fault counts packets and has matched none.
+    /// Gives the verdict Failed if the fault counts packets or file operations, and has counted none.
     pub require_effect: bool,
     /// This field is not supported.
     #[schemars(

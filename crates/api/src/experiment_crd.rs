@@ -32,7 +32,7 @@ pub fn experiment_crd<K: KindSpec>() -> Value {
         column("Duration", "string", ".spec.duration", 0),
         column("Age", "date", ".metadata.creationTimestamp", 0),
         column("Verdict", "string", ".status.verdict", 1),
-        column("Packets", "integer", ".status.matchedPackets", 1),
+        column(K::EFFECT_COLUMN.0, "integer", K::EFFECT_COLUMN.1, 1),
         column("Message", "string", ".status.message", 1),
     ];
     crd(K::KIND, &spec, &of::<Status>(), &immutable, &columns)

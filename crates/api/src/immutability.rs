@@ -17,6 +17,7 @@ pub const DEFAULTS_ANNOTATION: &str = "faultline/defaults";
 /// no spelling has a meaning of its own when it is absent.
 pub fn defaults() -> Value {
     json!({
+        "clockIds": [["CLOCK_REALTIME"]],
         "concurrencyPolicy": ["Forbid"],
         "continueOnFailure": [],
         "correlation": ["0", 0],

@@ -7,10 +7,12 @@ use serde_json::Value;
 use crate::dns_chaos::DnsChaos;
 use crate::experiment::{CommonSpec, KindSpec, SharedFields, split};
 use crate::http_chaos::HttpChaos;
+use crate::io_chaos::IoChaos;
 use crate::network_chaos::NetworkChaos;
 use crate::pod_chaos::PodChaos;
 use crate::selector::{PodSelection, SOURCE, TARGET};
 use crate::stress_chaos::StressChaos;
+use crate::time_chaos::TimeChaos;
 use crate::{Invalid, experiment_crd};
 
 /// Defines `KINDS` and `FaultSpec` from one list of types, so that the two cannot disagree.
@@ -50,7 +52,15 @@ macro_rules! kinds {
     };
 }
 
-kinds!(PodChaos, NetworkChaos, StressChaos, DnsChaos, HttpChaos);
+kinds!(
+    PodChaos,
+    NetworkChaos,
+    StressChaos,
+    DnsChaos,
+    HttpChaos,
+    IoChaos,
+    TimeChaos
+);
 
 /// The template field of every kind of experiment that Chaos Mesh has.
 const CHAOS_MESH_TEMPLATES: [&str; 14] = [
@@ -147,16 +157,16 @@ mod tests {
 
     #[test]
     fn a_kind_stops_being_unsupported_when_it_is_added() {
-        let io_chaos = Kind {
-            name: "IOChaos",
-            template_field: "ioChaos",
+        let jvm_chaos = Kind {
+            name: "JVMChaos",
+            template_field: "jvmChaos",
             ..KINDS[0]
         };
         let before: Vec<_> = unsupported_templates(&[]).collect();
-        let kinds = [io_chaos];
+        let kinds = [jvm_chaos];
         let after: Vec<_> = unsupported_templates(&kinds).collect();
-        assert!(before.contains(&"ioChaos"));
-        assert!(!after.contains(&"ioChaos"));
+        assert!(before.contains(&"jvmChaos"));
+        assert!(!after.contains(&"jvmChaos"));
         assert_eq!(after.len(), before.len() - 1);
     }
 

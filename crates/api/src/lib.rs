@@ -27,6 +27,7 @@ pub mod http_chaos;
 mod immutability;
 pub mod installation;
 mod invalid;
+pub mod io_chaos;
 pub mod json_scanner;
 pub mod kinds;
 pub mod lapse;
@@ -52,6 +53,7 @@ mod step_spec;
 pub mod stress_chaos;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+pub mod time_chaos;
 pub mod validation;
 pub mod values;
 pub mod workflow;

@@ -13,7 +13,7 @@ const CONTAINERS_ADVICE: &str =
 const BUDGET_ADVICE: &str =
     "only pod-kill can respect a disruption budget: use that action, or remove this field";
 
-/// Kills pods or containers, or keeps pods from running.
+/// Kills or freezes pods or containers, or keeps pods from running.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule_on(
@@ -28,9 +28,11 @@ const BUDGET_ADVICE: &str =
 )]))]
 pub struct PodChaos {
     /// What to do to each pod. The action pod-kill deletes the pod, container-kill sends SIGKILL to
-    /// a container, and pod-failure keeps every container from running.
+    /// a container, pod-failure keeps every container from running, and pod-freeze stops every
+    /// thread until the experiment ends.
     pub action: Action,
-    /// The containers that container-kill kills in each selected pod.
+    /// The containers that container-kill kills or pod-freeze stops in each selected pod. The
+    /// default for pod-freeze is every container.
     #[serde(default)]
     #[schemars(length(max = 64), inner(length(max = 63)))]
     pub container_names: Vec<String>,
@@ -49,6 +51,7 @@ pub enum Action {
     PodKill,
     ContainerKill,
     PodFailure,
+    PodFreeze,
 }
 
 impl KindSpec for PodChaos {
@@ -59,7 +62,8 @@ impl KindSpec for PodChaos {
 
     fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        if self.action != Action::ContainerKill && !self.container_names.is_empty() {
+        let takes_whole_pod = matches!(self.action, Action::PodKill | Action::PodFailure);
+        if takes_whole_pod && !self.container_names.is_empty() {
             warnings
                 .push("spec.containerNames has no effect: this action takes the whole pod".into());
         }

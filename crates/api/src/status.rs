@@ -12,6 +12,8 @@ use crate::values::Time;
 
 /// The start of the cause when a fault that counts packets has matched none.
 pub const NO_EFFECT: &str = "no packet matched the fault";
+/// The start of the cause when a fault that counts file operations has hit none.
+pub const NO_OPERATION: &str = "the fault hit no file operation";
 /// The cause of the verdict Aborted for an experiment or a Workflow that was deleted.
 pub const DELETED: &str = "it was deleted";
 /// The cause of the verdict Aborted for an experiment that expired while it was paused or halted.
@@ -36,7 +38,7 @@ pub struct Status {
     /// How the experiment ended. The verdict never changes once it is set.
     #[serde(skip_serializing_if = "is_default")]
     pub verdict: Option<Verdict>,
-    /// Why the verdict is not Passed. With Passed, it is set only if no packet matched.
+    /// Why the verdict is not Passed. With Passed, it is set only if the fault had no effect.
     #[serde(skip_serializing_if = "is_default")]
     pub cause: String,
     /// The time by which every check had passed, which allowed the injection to begin.
@@ -71,7 +73,10 @@ pub struct Status {
     /// The number of packets that were dropped only because the daemon's packet relay was full.
     #[serde(skip_serializing_if = "is_default")]
     pub overflowed_packets: u64,
-    /// When the packet counts in this status last changed. They may lag by 30 seconds until the
+    /// The number of file operations that the fault has delayed, failed or falsified.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hit_operations: Option<u64>,
+    /// When the counts in this status last changed. They may lag by 30 seconds until the
     /// experiment ends.
     #[serde(skip_serializing_if = "is_default")]
     pub counted_at: Option<Time>,
@@ -95,6 +100,15 @@ pub struct Status {
 impl Status {
     pub fn records(&self) -> &[Record] {
         &self.experiment.container_records
+    }
+
+    /// Says so if the fault counts packets or file operations, and has counted none.
+    pub fn lack_of_effect(&self) -> Option<&'static str> {
+        match (self.matched_packets, self.hit_operations) {
+            (Some(0), _) => Some(NO_EFFECT),
+            (_, Some(0)) => Some(NO_OPERATION),
+            _ => None,
+        }
     }
 
     /// Returns a message for each target that was never injected because of an error.
@@ -199,7 +213,8 @@ pub struct RecordGroup {
     #[serde(skip_serializing_if = "is_default")]
     pub unmatched: Vec<TrafficDirection>,
     /// The group's targets, separated by spaces. Each is written as
-    /// podUID,matchedPackets,overflowedPackets,containerID. Zeros and trailing commas are left out.
+    /// podUID,matchedPackets,overflowedPackets,containerID,hitOperations. Zeros and trailing commas
+    /// are left out.
     pub members: String,
 }
 
@@ -252,6 +267,9 @@ pub struct Record {
     /// full.
     #[serde(skip_serializing_if = "is_default")]
     pub overflowed_packets: u64,
+    /// The number of file operations that the fault hit in this container.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hit_operations: u64,
     /// The traffic of this pod that the fault was expected to match, and has not.
     #[serde(skip_serializing_if = "is_default")]
     pub unmatched: Vec<TrafficDirection>,

@@ -27,11 +27,13 @@ pub fn merged(base: &Value, patch: &Value) -> Value {
     result
 }
 
-/// Parses a PodChaos or NetworkChaos spec, and infers which it is from the action.
+/// Parses a PodChaos, IOChaos or NetworkChaos spec, and infers which it is from its fields.
 pub fn parse_spec(spec: &Value) -> Result<Spec, Invalid> {
     let action = spec["action"].as_str().unwrap_or_default();
     let kind = if action.starts_with("pod-") || action == "container-kill" {
         "PodChaos"
+    } else if spec.get("volumePath").is_some() {
+        "IOChaos"
     } else {
         "NetworkChaos"
     };

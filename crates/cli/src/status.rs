@@ -197,6 +197,9 @@ fn records(table: &mut Table, status: &Status, max_records: usize) {
             _ if !record.last_error.is_empty() => record.last_error.clone(),
             _ if record.via.is_none() && record.injected_count > 0 => "the other end".into(),
             Some(_) => format!("{} packets matched", record.matched_packets),
+            None if status.hit_operations.is_some() => {
+                format!("{} file operations hit", record.hit_operations)
+            }
             None => String::new(),
         };
         table.row(&[

@@ -177,7 +177,7 @@ apiVersion: argoproj.io/v1alpha1
 kind: Workflow
 ---
 apiVersion: chaos-mesh.org/v1alpha1
-kind: IOChaos
+kind: JVMChaos
 metadata: {name: io}
 spec: {}
 ---
@@ -213,7 +213,7 @@ metadata: {name: a, namespace: a.b, labels: {team: two words}}
             "Valid    Schedule weekdays, in x.yaml",
             "spec.podChaos.selector.labelSelectors.app has no value and is dropped",
             "next runs: 2027-01-01T08:00:00Z, 2027-01-04T08:00:00Z, 2027-01-05T08:00:00Z",
-            "x.yaml:5: kind: Faultline has no IOChaos; it has PodChaos,",
+            "x.yaml:5: kind: Faultline has no JVMChaos; it has PodChaos,",
             "x.yaml:9: apiVersion: must be one of chaos-mesh.org/v1alpha1",
             "x.yaml:12: metadata.name: must be up to 253 lower-case",
             "x.yaml:13: metadata.annotations.experiment.chaos-mesh.org/pause: must be text: put \

@@ -306,6 +306,7 @@ fn new_records(key: &str, pod: &Pod, containers: Containers) -> Vec<Record> {
     match containers {
         Containers::WholePod => vec![record(id)],
         Containers::First => names.take(1).map(in_container).collect(),
+        Containers::All => names.map(in_container).collect(),
         Containers::Named(wanted) => names
             .filter(|name| wanted.iter().any(|wanted| wanted == name))
             .map(in_container)

@@ -28,7 +28,7 @@ It is kept on uninstall with the tenancy policies, which rely on it.
     # Nothing inside these has a default, and an empty value there may mean something.
     - name: opaque
       expression: >-
-        ['annotationSelectors', 'args', 'command', 'fieldSelectors', 'headers', 'labelSelectors', 'labels', 'limits', 'nodeSelectors',
+        ['annotationSelectors', 'args', 'attr', 'command', 'fieldSelectors', 'headers', 'labelSelectors', 'labels', 'limits', 'nodeSelectors',
         'pods', 'queries', 'replace', 'request_headers', 'requests', 'response_headers', 'securityContext']
     # No list that is compared item by item is longer.
     - name: indices

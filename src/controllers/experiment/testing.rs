@@ -46,6 +46,7 @@ pub struct Fixture {
     /// The targets that the nodes have put in force.
     pub in_force: BTreeSet<String>,
     pub matched: u64,
+    pub hit: u64,
     pub writes: usize,
 }
 
@@ -67,6 +68,7 @@ impl Fixture {
             requested: BTreeSet::new(),
             in_force: BTreeSet::new(),
             matched: 0,
+            hit: 0,
             writes: 0,
         }
     }
@@ -107,6 +109,7 @@ impl Fixture {
             },
             counts: Counts {
                 matched_packets: self.matched,
+                hit_operations: self.hit,
                 ..Counts::default()
             },
         };

@@ -158,6 +158,35 @@ fn counts_are_written_at_first_then_sparingly_then_in_full() {
 }
 
 #[test]
+fn file_operations_are_counted_apart_from_packets_and_are_evidence_of_effect() {
+    use faultline_api::status::NO_OPERATION;
+    use faultline_api::status_parts::Verdict;
+
+    for (hit, verdict, cause) in [(7, Verdict::Passed, ""), (0, Verdict::Failed, NO_OPERATION)] {
+        let spec = json!({
+            "action": "fault", "errno": 5, "volumePath": "/data", "duration": "1m", "requireEffect": true,
+        });
+        let mut fixture = Fixture::new(&spec).with_pods(2);
+        fixture.settle();
+        fixture.hit = hit;
+        fixture.settle();
+        let status = &fixture.status;
+        assert_eq!(
+            (status.hit_operations, status.matched_packets),
+            (Some(2 * hit), None)
+        );
+        assert_eq!(status.records()[0].hit_operations, hit);
+        assert_eq!(status.warnings.len(), usize::from(hit == 0));
+        fixture.now = 60;
+        fixture.settle();
+        assert_eq!(
+            (fixture.status.verdict, &*fixture.status.cause),
+            (Some(verdict), cause)
+        );
+    }
+}
+
+#[test]
 fn following_holds_the_count_through_churn_and_keeps_the_living() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);

@@ -4,7 +4,7 @@
 //! Writes `verdict` and `cause`, unless `checks` has. It adds the cause to `message`.
 
 use faultline_api::check::Conclusion;
-use faultline_api::status::{DELETED, ENDED_IN_PAUSE, NO_EFFECT, Status};
+use faultline_api::status::{DELETED, ENDED_IN_PAUSE, Status};
 use faultline_api::status_parts::Verdict;
 
 use super::checks;
@@ -50,7 +50,6 @@ fn weigh_evidence(experiment: &Experiment, status: &Status) -> (Verdict, String)
     let summaries = || status.checks.iter().enumerate();
     let undecided = summaries().find(|(_, summary)| summary.result == Some(Conclusion::Undecided));
     let unwatched = summaries().find(|(_, summary)| summary.result != Some(Conclusion::Passed));
-    let has_no_effect = status.matched_packets == Some(0);
     let requires_effect = experiment.spec.is_ok_and(|spec| spec.common.require_effect);
     let cause = if let Some((index, summary)) = undecided {
         format!(
@@ -64,14 +63,14 @@ fn weigh_evidence(experiment: &Experiment, status: &Status) -> (Verdict, String)
              lengthen the duration",
             checks::subject(experiment, index)
         )
-    } else if has_no_effect && requires_effect {
-        NO_EFFECT.into()
+    } else if let Some(lack) = status.lack_of_effect().filter(|_| requires_effect) {
+        lack.into()
     } else if let Some(lapse) = status.lapses.first() {
         lapse.to_string()
-    } else if has_no_effect {
+    } else if let Some(lack) = status.lack_of_effect() {
         return (
             Verdict::Passed,
-            format!("{NO_EFFECT}, which requireEffect would fail"),
+            format!("{lack}, which requireEffect would fail"),
         );
     } else {
         return (Verdict::Passed, String::new());

@@ -149,6 +149,7 @@ fn keep_experiment(step: &mut StepStatus, status: &Status, limit: usize) {
         .filter(|since| Some(*since) > step.injected_at);
     step.last_injected_at = step.last_injected_at.max(later);
     step.matched_packets = step.matched_packets.max(status.matched_packets);
+    step.hit_operations = step.hit_operations.max(status.hit_operations);
     keep_summaries(step, &status.checks);
     for change in &status.check_results {
         let result = match change.outcome {

@@ -123,8 +123,20 @@ fn awaits_precondition(workflow: &Workflow, steps: &[StepStatus]) -> bool {
 /// Judges a Workflow in which no step failed. It passes with a remark, if it has tested less than a
 /// reader might think.
 fn judge_effect(graph: &Graph, steps: &[StepStatus]) -> Result<String, String> {
-    let without_packets = steps.iter().filter(|step| step.matched_packets == Some(0));
-    let paths = abbreviate(without_packets.map(|step| &step.path));
+    let lack = |what: &str, count: fn(&StepStatus) -> Option<u64>| {
+        let without = steps.iter().filter(|step| count(step) == Some(0));
+        let paths = abbreviate(without.map(|step| &step.path));
+        (!paths.is_empty()).then(|| format!("{what} in {paths}"))
+    };
+    let lacks = [
+        lack("no packet matched", |step| step.matched_packets),
+        lack("no file operation was hit", |step| step.hit_operations),
+    ];
+    let lacks = lacks
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(", and ");
     let has_fault = graph.steps.iter().any(|step| step.role.injects());
     match (
         steps.iter().any(|step| step.injected_at.is_some()),
@@ -132,11 +144,9 @@ fn judge_effect(graph: &Graph, steps: &[StepStatus]) -> Result<String, String> {
     ) {
         (false, false) if !has_fault => Ok("it has no step that injects a fault".into()),
         (false, _) => Err("no step injected anything".into()),
-        (true, _) if paths.is_empty() => Ok(String::new()),
-        (true, true) => Err(format!("no packet matched in {paths}")),
-        (true, false) => Ok(format!(
-            "no packet matched in {paths}, which requireEffect would fail"
-        )),
+        (true, _) if lacks.is_empty() => Ok(String::new()),
+        (true, true) => Err(lacks),
+        (true, false) => Ok(format!("{lacks}, which requireEffect would fail")),
     }
 }
 

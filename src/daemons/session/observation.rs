@@ -62,6 +62,7 @@ pub fn change_key<'a>(
             counts.has_matched_outgoing,
             counts.has_matched_incoming,
             counts.overflowed_packets > 0,
+            counts.hit_operations > 0,
         ],
         counts.escaping_connections,
     ))

@@ -21,6 +21,8 @@ pub fn minimal(kind: &str) -> Value {
         "StressChaos" => json!({"stressors": {"cpu": {"workers": 1}}}),
         "DNSChaos" => json!({"action": "error"}),
         "HTTPChaos" => json!({"target": "Request", "port": 80}),
+        "IOChaos" => json!({"action": "fault", "errno": 5, "volumePath": "/data"}),
+        "TimeChaos" => json!({"timeOffset": "-1h"}),
         _ => panic!("add a minimal spec for {kind}"),
     };
     merged(&json!({"mode": "one", "selector": {}}), &own)
@@ -95,10 +97,12 @@ fn value(name: &str, schema: &Value, random: &mut Rng) -> Value {
 
 /// Joins one choice from each part. Choices are separated by `|`, and the first is the likeliest.
 fn text(name: &str, schema: &Value, random: &mut Rng) -> String {
+    const GLOB: &str = "/|a|*|**|?|[|]|!|[!|[a]|";
     const SIGN: &str = "|||+|-";
     const NUMBER: &str = "5|0|1|.5|5.|0.25|050|100|101|1e2|1e-100|99999999999|.|1.2.3|";
     let parts: &[&str] = match name {
-        "duration" | "recoverWithin" | "latency" | "jitter" | "delay" | "maxLatency" => {
+        "duration" | "recoverWithin" | "latency" | "jitter" | "delay" | "maxLatency"
+        | "timeOffset" => {
             // kube-cel differs from Go in that it refuses µs and lets a duration overflow.
             &[
                 SIGN,
@@ -139,6 +143,9 @@ fn text(name: &str, schema: &Value, random: &mut Rng) -> String {
         "podPhaseSelectors" => &["|!|!!", "Running|running|"],
         "device" | "targetDevice" => &["eth0|a/b|a:1|sixteen-letters-|", "|@if5"],
         "method" => &["GET|get|M-SEARCH|"],
+        "methods" => &["read|WRITE|bmap|sync|"],
+        "volumePath" => &["/|", "data|"],
+        "path" if schema["description"].to_string().contains("glob") => &[GLOB, GLOB, GLOB, GLOB],
         "path" => &["/|", "a|a?b|a#b|a b|*|"],
         "body" => &["aGk=|aGk|aGkh|é|"],
         "schedule" => &[

@@ -8,10 +8,12 @@ use crate::schema_errors::{MAX_ERRORS, nearest, unknown_field};
 
 /// The fields that narrow a fault or tighten a check. A misspelling of one is not dropped, so the
 /// Workflow is refused.
-const GUARDING_FIELDS: [&str; 25] = [
+const GUARDING_FIELDS: [&str; 28] = [
     "bodyContains",
     "checks",
+    "clockIds",
     "code",
+    "containerName",
     "containerNames",
     "device",
     "duration",
@@ -22,6 +24,7 @@ const GUARDING_FIELDS: [&str; 25] = [
     "load",
     "maxLatency",
     "method",
+    "methods",
     "path",
     "patterns",
     "percent",

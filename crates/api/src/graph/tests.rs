@@ -49,8 +49,8 @@ fn what_could_not_run_is_refused_with_its_place() {
             "templates[0].children[2]: the steps' templates come to over 2 MiB",
         ),
         (
-            json!({"name": "main", "templateType": "IOChaos"}),
-            "templates[0].templateType: Faultline has no IOChaos",
+            json!({"name": "main", "templateType": "JVMChaos"}),
+            "templates[0].templateType: Faultline has no JVMChaos",
         ),
         (
             json!({"name": "main", "templateType": "Suspend", "children": ["wait"]}),

@@ -21,7 +21,8 @@ pub(crate) struct WorkflowSpec {
     /// at most 200 steps.
     #[schemars(length(min = 1, max = 200))]
     pub templates: Vec<Template>,
-    /// Gives the verdict Failed if a step's fault counts packets and has matched none.
+    /// Gives the verdict Failed if a step's fault counts packets or file operations, and has counted
+    /// none.
     #[serde(default)]
     pub require_effect: bool,
 }

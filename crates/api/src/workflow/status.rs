@@ -18,7 +18,7 @@ pub struct WorkflowStatus {
     #[serde(skip_serializing_if = "is_default")]
     pub verdict: Option<Verdict>,
     /// Why the verdict is not Passed, with every step's error. With Passed, it is set only if
-    /// there was no fault to inject, or a fault matched no packet.
+    /// there was no fault to inject, or a fault had no effect.
     #[serde(skip_serializing_if = "is_default")]
     pub cause: String,
     /// The number of steps that have ended, out of all steps.
@@ -123,6 +123,9 @@ pub struct StepStatus {
     /// A lower bound on the number of packets that the step's fault applied to.
     #[serde(skip_serializing_if = "is_default")]
     pub matched_packets: Option<u64>,
+    /// A lower bound on the number of file operations that the step's fault hit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hit_operations: Option<u64>,
     /// The first few warnings of the step's experiment, and the targets that the experiment missed.
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,

@@ -146,9 +146,9 @@ mod tests {
             ("PodChaos", pods("pod-failure"), injected, "it is in force"),
             (
                 "Schedule",
-                json!({"schedule": "@daily", "type": "IOChaos", "ioChaos": {}}),
+                json!({"schedule": "@daily", "type": "JVMChaos", "jvmChaos": {}}),
                 json!({}),
-                "spec.type: Faultline has no IOChaos",
+                "spec.type: Faultline has no JVMChaos",
             ),
             (
                 "Workflow",

@@ -4,7 +4,7 @@ use faultline_api::graph::Graph;
 use faultline_api::run_history::RecentRun;
 use faultline_api::status_parts::Verdict;
 use faultline_api::values::Time;
-use faultline_api::workflow;
+use faultline_api::workflow::{self, StepStatus};
 
 use super::diagram::Diagram;
 use super::findings::{self, CheckFinding};
@@ -59,15 +59,15 @@ impl Report {
             .unwrap_or_default();
         let steps = status.steps();
         let timeline = Timeline::of(object, &status, &graph, now);
-        let packets = status
-            .experiment()
-            .and_then(|status| status.matched_packets)
-            .or_else(|| {
-                steps
-                    .iter()
-                    .filter_map(|step| step.matched_packets)
-                    .reduce(u64::saturating_add)
-            });
+        let experiment = status.experiment();
+        let total = |own: Option<u64>, of_step: fn(&StepStatus) -> Option<u64>| {
+            let of_steps = || steps.iter().filter_map(of_step).reduce(u64::saturating_add);
+            own.or_else(of_steps)
+                .map(|count| count.to_string())
+                .unwrap_or_default()
+        };
+        let packets = experiment.and_then(|status| status.matched_packets);
+        let operations = experiment.and_then(|status| status.hit_operations);
         let facts = [
             ("Namespace", object.namespace().into()),
             ("Action", object.action().into()),
@@ -82,9 +82,11 @@ impl Report {
             ),
             (
                 "Packets matched",
-                packets
-                    .map(|packets| packets.to_string())
-                    .unwrap_or_default(),
+                total(packets, |step| step.matched_packets),
+            ),
+            (
+                "File operations hit",
+                total(operations, |step| step.hit_operations),
             ),
         ];
         Ok(Self {

@@ -51,7 +51,7 @@ pub struct Options {
     /// Give up on whatever has not ended by then
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     timeout: Option<Duration>,
-    /// Also fail if a fault that counts packets has matched none
+    /// Also fail if a fault that counts packets or file operations has counted none
     #[arg(long)]
     require_effect: bool,
     /// Write the results as JUnit XML

@@ -55,6 +55,9 @@ fn describe_pass(object: &Object, status: &ObjectStatus) -> String {
                 experiment
                     .matched_packets
                     .map(|packets| format!("{packets} packets matched")),
+                experiment
+                    .hit_operations
+                    .map(|operations| format!("{operations} file operations hit")),
                 Some(experiment.cause.clone()),
             ]
         }

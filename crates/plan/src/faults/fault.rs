@@ -39,11 +39,21 @@ pub trait Fault: Send + Sync {
 pub enum Containers<'a> {
     WholePod,
     First,
+    /// Each of the pod's containers is a target, sidecars included.
+    All,
     /// Each named container is a target. A pod that has none of them is not a candidate.
     Named(&'a [String]),
 }
 
 impl<'a> Containers<'a> {
+    pub(super) fn named_or_first(names: &'a [String]) -> Self {
+        if names.is_empty() {
+            Self::First
+        } else {
+            Self::Named(names)
+        }
+    }
+
     pub fn names(self) -> &'a [String] {
         if let Self::Named(names) = self {
             names
@@ -122,6 +132,18 @@ pub struct Plan {
     pub injections: Vec<Injection>,
     pub warnings: Vec<String>,
     pub counts_packets: bool,
+    pub counts_operations: bool,
+}
+
+impl Plan {
+    /// Gives each target's container the effect that `effect` makes from its ID.
+    pub(super) fn in_containers(input: &PlanInput, effect: impl Fn(String) -> Effect) -> Self {
+        let targets = input.targets.iter();
+        Self {
+            injections: targets.map(|target| target.in_container(&effect)).collect(),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,10 +4,12 @@ mod backends;
 mod dns;
 mod fault;
 mod http;
+mod io;
 mod network;
 mod pod;
 mod runtime_class;
 mod stress;
+mod time;
 
 use faultline_api::kinds::{FaultSpec, Spec};
 
@@ -25,6 +27,8 @@ pub fn of(spec: &Spec) -> &dyn Fault {
         FaultSpec::StressChaos(fault) => &**fault,
         FaultSpec::DnsChaos(fault) => &**fault,
         FaultSpec::HttpChaos(fault) => &**fault,
+        FaultSpec::IoChaos(fault) => &**fault,
+        FaultSpec::TimeChaos(fault) => &**fault,
     }
 }
 

@@ -12,11 +12,7 @@ use super::fault::{Containers, Fault, Plan, PlanInput, Target};
 
 impl Fault for StressChaos {
     fn containers(&self) -> Containers<'_> {
-        if self.container_names.is_empty() {
-            Containers::First
-        } else {
-            Containers::Named(&self.container_names)
-        }
+        Containers::named_or_first(&self.container_names)
     }
 
     fn plan(&self, input: &PlanInput) -> Plan {

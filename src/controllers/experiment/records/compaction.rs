@@ -81,6 +81,7 @@ fn member(record: &Record) -> String {
         &matched,
         &overflowed,
         &record.container_id,
+        &count(record.hit_operations),
     ]
     .join(",")
     .trim_end_matches(',')
@@ -103,6 +104,7 @@ pub fn unpack(mut status: Status, cluster: &ClusterState) -> Status {
             let matched = next();
             let overflowed = next();
             let container_id = next();
+            let hit = next();
             let pod = pods.get(uid);
             let id = [
                 &*group.namespace,
@@ -125,6 +127,7 @@ pub fn unpack(mut status: Status, cluster: &ClusterState) -> Status {
                 unmatched: group.unmatched.clone(),
                 matched_packets: matched.parse().unwrap_or(0),
                 overflowed_packets: overflowed.parse().unwrap_or(0),
+                hit_operations: hit.parse().unwrap_or(0),
                 ..Record::default()
             });
         }
@@ -177,6 +180,7 @@ mod tests {
                 injected_count: random.u32(..9),
                 matched_packets: random.u64(..1 << 40),
                 overflowed_packets: random.u64(..2) << 30,
+                hit_operations: container.map_or(0, |_| random.u64(..1 << 40)),
                 ..Record::default()
             });
         }

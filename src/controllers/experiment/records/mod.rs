@@ -4,7 +4,7 @@
 //! A target is touched only once its record is stored as `Not Injected/Wait`. So `Not Injected`
 //! always means that nothing is in force.
 //!
-//! Writes the records, `injectedAt`, `resolvedHosts` and the packet counts. `planning` starts
+//! Writes the records, `injectedAt`, `resolvedHosts` and the counts. `planning` starts
 //! `warnings` afresh, and `warnings`, `unmatched`, `packets` and `summary` add to them. `migration`
 //! gives the records and `injectedAt` their first values in a status from Chaos Mesh.
 
@@ -132,7 +132,8 @@ pub fn reconcile(
         unmatched::update(&mut record, injection.as_ref(), counts);
         transitions::advance(&mut record, &target);
         totals.add(status, &mut record, counts);
-        let took_effect = record.injected_count > count_before || counts.matched_packets > 0;
+        let has_counted = counts.matched_packets > 0 || counts.hit_operations > 0;
+        let took_effect = record.injected_count > count_before || has_counted;
         if record.via.is_some() && took_effect {
             status.injected_at.get_or_insert(snapshot.now);
         }
@@ -180,7 +181,7 @@ pub fn reconcile(
     status.experiment.container_records = records;
     warnings.append_to(&mut status.warnings);
     unmatched::update_warnings(status);
-    packets::update_warning(status);
+    packets::update_warnings(status);
     progress
 }
 

@@ -68,6 +68,9 @@ pub fn plan(
         .retain(|warning| seen.insert(warning.clone()));
     status.warnings.truncate(MAX_WARNINGS);
     status.matched_packets = status.matched_packets.or(plan.counts_packets.then_some(0));
+    status.hit_operations = status
+        .hit_operations
+        .or(plan.counts_operations.then_some(0));
     let hosts = &snapshot.fetched.hosts;
     let resolved = hosts.iter().filter_map(|(host, answer)| {
         let addresses = answer

@@ -74,6 +74,7 @@ impl Fault for NetworkChaos {
             injections,
             warnings: flows.warnings,
             counts_packets: true,
+            ..Plan::default()
         }
     }
 }
