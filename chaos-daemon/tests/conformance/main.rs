@@ -1,4 +1,4 @@
-//! The faults' effects, measured with real packets between two namespaces, through the real daemon.
+//! The faults' effects, measured with real packets and programs, through the real daemon.
 //!
 //! `tests/kernel/conform` runs this for each back end and each set of kernel features.
 #![cfg(test)]
@@ -12,5 +12,6 @@ mod proxies;
 mod recovery;
 mod rejection;
 mod rig;
+mod tracing;
 mod transparency;
 mod workers;

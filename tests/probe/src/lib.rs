@@ -1,5 +1,5 @@
 //! Measures the network between two test pods or namespaces, and has stand-ins for the meshes and
-//! eBPF data planes that cannot be installed for the tests.
+//! eBPF data planes that cannot be installed for the tests. It is also a program to trace.
 //!
 //! Both ends run on one kernel and share its clock, so each direction is timed on its own.
 #![allow(
@@ -11,6 +11,7 @@
 pub mod ebpf;
 pub mod mesh;
 mod statistics;
+pub mod subject;
 pub mod survey;
 mod tcp;
 mod udp;

@@ -16,6 +16,8 @@ enum Command {
         #[arg(long)]
         web: Option<String>,
     },
+    /// Makes the system calls that its input names, as a program to trace
+    Subject,
     /// Tries the list of `Route`s given as JSON
     Survey { routes: String },
     /// Sends the `Stream` given as JSON
@@ -39,6 +41,7 @@ fn main() -> io::Result<()> {
             web.as_deref().map(survey::serve).transpose()?;
             stop.wait()?;
         }
+        Command::Subject => faultline_probe::subject::serve()?,
         Command::Survey { routes } => {
             let routes: Vec<_> = serde_json::from_str(&routes)?;
             println!("{}", serde_json::to_string(&survey::run(&routes))?);

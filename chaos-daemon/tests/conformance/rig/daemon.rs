@@ -227,6 +227,21 @@ impl Daemon {
         kill(Pid::from_raw(self.process.id().cast_signed()), signal).unwrap();
     }
 
+    /// Returns the daemon's child processes.
+    pub fn workers(&self) -> Vec<Pid> {
+        let parent = format!("\nPPid:\t{}\n", self.process.id());
+        let worker = |entry: fs::DirEntry| {
+            let pid = entry.file_name().to_str()?.parse().ok()?;
+            let status = fs::read_to_string(entry.path().join("status")).ok()?;
+            status.contains(&parent).then(|| Pid::from_raw(pid))
+        };
+        fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(worker)
+            .collect()
+    }
+
     pub fn end(&mut self, signal: Signal) {
         self.signal(signal);
         self.process.wait().unwrap();

@@ -3,6 +3,7 @@
 mod daemon;
 mod pod;
 pub mod proxy;
+pub mod subject;
 
 use std::env;
 use std::net::SocketAddr;

@@ -64,6 +64,16 @@ impl Pod {
         self.process = in_netns(network, || spawn_sleep(&self.cgroup));
     }
 
+    /// Returns a shell command that runs in the pod's container from its start.
+    pub fn command(&self, line: &str) -> Command {
+        let procs = self.cgroup.join("cgroup.procs");
+        let mut command = Command::new("sh");
+        command
+            .arg("-c")
+            .arg(format!("echo 0 >{} && exec {line}", procs.display()));
+        command
+    }
+
     pub fn inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let network = File::open(format!("/proc/{}/ns/net", self.process.id())).unwrap();
         in_netns(network, work)
