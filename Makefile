@@ -29,7 +29,7 @@ down: ## Stop the sandbox cluster
 	$(SANDBOX_SCRIPT) down
 
 test: root image ## Run every test
-	scripts/tools curl docker-registry prometheus redis-server script
+	scripts/tools curl docker-registry javac prometheus redis-server script
 	scripts/cargo-static test --workspace --no-run --lib --bins --test simulation $(ROOT_SUITES)
 	scripts/cargo-static test --workspace --lib --bins
 	scripts/cargo-static test --workspace --test simulation -- --include-ignored --test-threads 1 --nocapture
@@ -41,8 +41,9 @@ test-platforms: root image ## Run one table of faults on other networks, nodes a
 	scripts/cargo-static test --workspace --no-run --test e2e
 	tests/e2e/run-platforms $(PLATFORMS)
 
-bench: root image ## Measure the relay and the operator
-	BACKEND=relay scripts/cargo-static bench --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/kernel/isolated']" --workspace --bench relay
+bench: root image ## Measure the relay, the tracer and the operator
+	scripts/tools redis-benchmark redis-server strace
+	BACKEND=relay scripts/cargo-static bench --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/kernel/isolated']" --workspace --bench relay --bench tracing
 	scripts/cargo-static bench --workspace --bench operator --no-run
 	SANDBOX=bench $(SANDBOX_SCRIPT) with scripts/cargo-static bench --offline --workspace --bench operator -- $(PARTS)
 
