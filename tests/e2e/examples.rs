@@ -30,6 +30,9 @@ pub fn deploy(namespace: &Namespace, app: &str, replicas: usize) {
     let labels = json!({"app": app});
     let mut pod = pod_spec();
     pod["containers"][0]["resources"] = json!({"limits": {"memory": "64Mi"}});
+    pod["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
+    pod["volumes"] =
+        json!([{"name": "data", "emptyDir": {"medium": "Memory", "sizeLimit": "8Mi"}}]);
     namespace.create(
         "Deployment",
         app,

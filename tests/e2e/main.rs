@@ -25,6 +25,7 @@ mod pod_failure;
 mod pods;
 mod pools;
 mod precision;
+mod programs;
 mod relisting;
 mod safety;
 mod scale;

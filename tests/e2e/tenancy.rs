@@ -59,6 +59,11 @@ fn a_team_can_aim_only_where_it_may_create_that_kind() {
         ),
         ("DNSChaos", json!({"action": "error"})),
         (
+            "IOChaos",
+            json!({"action": "fault", "errno": 5, "volumePath": "/"}),
+        ),
+        ("TimeChaos", json!({"action": null, "timeOffset": "1h"})),
+        (
             "HTTPChaos",
             json!({"action": null, "target": "Request", "port": 80}),
         ),

@@ -1,4 +1,4 @@
-//! What StressChaos, DNSChaos and HTTPChaos share: where they work, and how they end.
+//! What the faults that run in a worker share: where they work, and how they end.
 
 use std::io::Read;
 use std::thread;
@@ -10,9 +10,11 @@ use crate::dns::FOREIGN_NAT;
 use crate::harness::dns::{self, KNOWN};
 use crate::harness::web::{self, PORT, curl, url};
 use crate::harness::{
-    Frozen, Namespace, Object, Pod, ScaledToZero, eventually, merged, named, signal,
+    Frozen, Namespace, Object, Pod, ScaledToZero, check, eventually, merged, named, signal,
 };
 use crate::http::{connect, exchange};
+use crate::programs::clocks::minutes_ahead;
+use crate::programs::pods::{self, REDIS, REDIS_PORT, redis, redis_time};
 use crate::stress::wait_for_megabytes;
 
 fn faults(port: u16) -> [(&'static str, &'static str, Value); 3] {
@@ -171,4 +173,48 @@ fn the_kernel_ends_workers_that_are_stopped_with_their_daemon() {
         }
         (frozen, expiry)
     });
+}
+
+/// The daemon's conformance suite times these endings. Here the runtime kills the workers too.
+#[test]
+fn killing_the_daemon_ends_a_freeze_a_skew_an_io_fault_and_a_fill_and_leaves_nothing() {
+    let namespace = Namespace::exclusive();
+    let [pod] = namespace.custom_pods([("redis", 1, pods::spec(&[REDIS], 16))]);
+    redis(&pod, REDIS_PORT, "PING");
+    let server = pod.main_process();
+    let read = |file| std::fs::read_to_string(format!("/proc/{server}/{file}")).unwrap();
+    for (kind, name, spec) in [
+        (
+            "IOChaos",
+            "fill",
+            json!({"action": "fill", "size": "100%", "volumePath": "/data"}),
+        ),
+        (
+            "IOChaos",
+            "fail",
+            json!({"action": "fault", "errno": 5, "volumePath": "/data"}),
+        ),
+        ("TimeChaos", "skew", json!({"timeOffset": "-1h"})),
+        ("PodChaos", "freeze", json!({"action": "pod-freeze"})),
+    ] {
+        namespace.inject_kind(kind, name, &["redis"], spec);
+    }
+    assert!(read("status").contains("tracing stop") && read("maps").contains("/dev/zero"));
+
+    let _stopped = ScaledToZero::new();
+    signal(Pod::daemon(1).main_process(), "KILL");
+    eventually("the true time", || {
+        check(minutes_ahead(redis_time(&pod, REDIS_PORT)), |ahead| {
+            *ahead == 0
+        })
+    });
+    eventually("a write", || {
+        check(redis(&pod, REDIS_PORT, "SET a b"), |answer| answer == "+OK")
+    });
+    eventually("nothing to be left", || {
+        check([read("status"), read("maps")], |[status, maps]| {
+            status.contains("TracerPid:\t0\n") && !maps.contains("/dev/zero")
+        })
+    });
+    assert_eq!((pod.processes().len(), pod.restarts()), (2, vec![0]));
 }

@@ -15,6 +15,7 @@ pub fn all() -> Vec<Case> {
     [
         bad_shared_and_pod_fields(),
         bad_stress_dns_and_http_fields(),
+        bad_io_and_time_fields(),
         bad_responses(),
         bad_value_formats(),
         bad_checks(),
@@ -174,6 +175,52 @@ fn bad_responses() -> Vec<Case> {
             json!({"target": "Response", "respond": {"code": 503}}),
             "respond",
             "needs target: Request",
+        ),
+    ]
+}
+
+/// Mistakes in the fields of IOChaos and TimeChaos.
+fn bad_io_and_time_fields() -> Vec<Case> {
+    let failure = json!({"action": "fault", "errno": 5, "volumePath": "/data"});
+    let io = || ("IOChaos", "ioChaos", merged(one_pod(), failure.clone()));
+    let time = ("TimeChaos", "timeChaos", one_pod());
+    vec![
+        (io(), json!({"errno": null}), "errno", "such as errno: 5"),
+        (
+            io(),
+            json!({"action": "latency", "delay": "-1s"}),
+            "delay",
+            "not negative",
+        ),
+        (
+            io(),
+            json!({"action": "fill"}),
+            "size",
+            "such as size: 10Gi",
+        ),
+        (
+            io(),
+            json!({"volumePath": "data"}),
+            "volumePath",
+            "absolute path",
+        ),
+        (
+            io(),
+            json!({"path": "/data/**.log"}),
+            "path",
+            "whole component",
+        ),
+        (
+            io(),
+            json!({"methods": ["sync"]}),
+            "methods",
+            "must be one of access",
+        ),
+        (
+            time,
+            json!({"timeOffset": "1d"}),
+            "timeOffset",
+            "numbers with units",
         ),
     ]
 }
