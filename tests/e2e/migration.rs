@@ -9,7 +9,7 @@ use crate::harness::{
 
 /// Replaces a CRD with one as Chaos Mesh leaves it: with no status subresource, and none of Helm's
 /// ownership metadata.
-fn create_chaos_mesh_crd(kind: &str, plural: &str) -> Object {
+pub fn create_chaos_mesh_crd(kind: &str, plural: &str) -> Object {
     let crd = Object::new(
         "",
         "CustomResourceDefinition",
@@ -79,13 +79,15 @@ fn experiment(namespace: &Namespace, pod: &str, spec: Value, history: (&str, u32
     })
 }
 
-fn create_chaos_mesh_crds() -> [Object; 5] {
+fn create_chaos_mesh_crds() -> [Object; 7] {
     let crds = [
         ("PodChaos", "podchaos"),
         ("NetworkChaos", "networkchaos"),
         ("Schedule", "schedules"),
         ("Workflow", "workflows"),
         ("IOChaos", "iochaos"),
+        ("TimeChaos", "timechaos"),
+        ("JVMChaos", "jvmchaos"),
     ];
     crds.map(|(kind, plural)| create_chaos_mesh_crd(kind, plural))
 }
@@ -129,8 +131,8 @@ fn store_experiments(namespace: &Namespace, instances: &Value) -> [Object; 3] {
     [unsure, paused, left]
 }
 
-/// Stores a Schedule of kills, a run of it that has struck, and a Schedule of the IOChaos `io`.
-fn store_schedules(namespace: &Namespace, io: &Value) -> [Object; 3] {
+/// Stores a Schedule of kills, a run of it that has struck, and a Schedule of the JVMChaos `jvm`.
+fn store_schedules(namespace: &Namespace, jvm: &Value) -> [Object; 3] {
     let yearly = json!({
         "schedule": "@every 8760h",
         "concurrencyPolicy": "Forbid",
@@ -165,10 +167,44 @@ fn store_schedules(namespace: &Namespace, io: &Value) -> [Object; 3] {
     let foreign = store(
         namespace,
         "Schedule",
-        "io",
-        &json!({"spec": merged(yearly, json!({"type": "IOChaos", "ioChaos": io}))}),
+        "jvm",
+        &json!({"spec": merged(yearly, json!({"type": "JVMChaos", "jvmChaos": jvm}))}),
     );
     [schedule, struck, foreign]
+}
+
+/// An IOChaos and a TimeChaos that Chaos Mesh has paused and recovered.
+pub struct IoAndTime([(Object, Value); 2]);
+
+impl IoAndTime {
+    pub fn store(namespace: &Namespace, pod: &str) -> Self {
+        let io = json!({"action": "latency", "delay": "1s", "volumePath": "/tmp", "percent": 100});
+        let time = json!({"timeOffset": "-10m100ns", "clockIds": ["CLOCK_REALTIME"]});
+        Self([("IOChaos", io), ("TimeChaos", time)].map(|(kind, spec)| {
+            let mut body = experiment(namespace, pod, spec, ("Not Injected", 1, 1));
+            let id = format!("{}/{pod}/app", namespace.name);
+            body["metadata"]["annotations"] = json!({PAUSE: "true"});
+            body["status"]["experiment"]["containerRecords"][0]["id"] = id.into();
+            (store(namespace, kind, "stored", &body), body["spec"].take())
+        }))
+    }
+
+    /// Asserts that both keep their spec and their history, and resume.
+    pub fn assert_adopted(self) {
+        for (chaos, spec) in self.0 {
+            assert_eq!(
+                chaos.wait_for_phase("Paused")["injectedAt"],
+                "2026-03-01T10:00:00Z"
+            );
+            assert_eq!(chaos.get().unwrap()["spec"], spec);
+            chaos.pause(false);
+            assert_eq!(
+                records(&chaos.wait_for_phase("Running"))[0]["injectedCount"],
+                2
+            );
+            chaos.remove();
+        }
+    }
 }
 
 /// Stores a Workflow that has only begun, and one that has ended.
@@ -200,10 +236,10 @@ fn assert_cli_lists_the_migration_problems(namespace: &Namespace) {
         1,
         &[
             &format!(
-                "Problem IOChaos Faultline has no such kind, so these would do nothing: {name}/disk"
+                "Problem JVMChaos Faultline has no such kind, so these would do nothing: {name}/heap"
             ),
             &format!("Problem networkchaos/left in {name} it is in force"),
-            &format!("Problem schedule/io in {name} spec.type: Faultline has no IOChaos"),
+            &format!("Problem schedule/jvm in {name} spec.type: Faultline has no JVMChaos"),
             &format!("Problem workflow/begun in {name} it has not ended"),
         ],
     );
@@ -225,13 +261,11 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
 
     let instances = json!({format!("{}/source", namespace.name): 2});
     let [unsure, paused, left] = store_experiments(&namespace, &instances);
-    let io = merged(
-        named(&["source"]),
-        json!({"action": "latency", "delay": "1s", "volumePath": "/data"}),
-    );
-    let [schedule, struck, foreign] = store_schedules(&namespace, &io);
+    let jvm = merged(named(&["source"]), json!({"action": "gc"}));
+    let [schedule, struck, foreign] = store_schedules(&namespace, &jvm);
+    let io_and_time = IoAndTime::store(&namespace, "source");
 
-    let unsupported = store(&namespace, "IOChaos", "disk", &json!({"spec": io}));
+    let unsupported = store(&namespace, "JVMChaos", "heap", &json!({"spec": jvm}));
     let now = "2026-12-01T10:00:00Z";
     let [begun, ended] = store_workflows(&namespace, now);
     assert_cli_lists_the_migration_problems(&namespace);
@@ -264,9 +298,9 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
         foreign.wait_for_phase("Failed")["message"]
             .as_str()
             .unwrap()
-            .contains("Faultline has no IOChaos")
+            .contains("Faultline has no JVMChaos")
     );
-    assert_eq!(foreign.get().unwrap()["spec"]["ioChaos"], io);
+    assert_eq!(foreign.get().unwrap()["spec"]["jvmChaos"], jvm);
     left.wait("to say what is left", |status| {
         status["message"]
             .as_str()
@@ -294,11 +328,13 @@ fn what_chaos_mesh_stored_is_read_whole_and_no_kill_strikes_again() {
         survivor.uid
     );
 
+    io_and_time.assert_adopted();
+
     let refusal = namespace
-        .object("IOChaos", "new")
-        .try_create(json!({"spec": io}))
+        .object("JVMChaos", "new")
+        .try_create(json!({"spec": jvm}))
         .unwrap_err();
-    assert!(refusal.contains("Faultline has no IOChaos"), "{refusal}");
+    assert!(refusal.contains("Faultline has no JVMChaos"), "{refusal}");
 }
 
 #[test]

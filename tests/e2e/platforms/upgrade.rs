@@ -7,6 +7,7 @@ use crate::harness::{
     CHART, Namespace, Object, Pod, Release, assert_delays, check, condition, eventually, helm,
     merged, named, run,
 };
+use crate::migration::{IoAndTime, create_chaos_mesh_crd};
 use crate::network::delay;
 use crate::workflows::templates::{task, workflow};
 
@@ -151,6 +152,34 @@ fn wait_for_daemons() {
     run("kubectl", &status, "").unwrap();
 }
 
+/// Makes the cluster one that the release took over from Chaos Mesh, whose other CRDs it left alone.
+fn leave_io_and_time_chaos(namespace: &Namespace) -> IoAndTime {
+    create_chaos_mesh_crd("IOChaos", "iochaos");
+    create_chaos_mesh_crd("TimeChaos", "timechaos");
+    // The release refuses new objects of these kinds. The upgrade puts the binding back.
+    let unbind = [
+        "delete",
+        "validatingadmissionpolicybinding",
+        "faultline-idle-objects",
+    ];
+    run("kubectl", &unbind, "").unwrap();
+    IoAndTime::store(namespace, "target")
+}
+
+/// Runs the manual's commands for a Helm that has no `--take-ownership`.
+fn hand_crds_to_helm() {
+    let manual = include_str!("../../../docs/migration.md");
+    let commands = manual
+        .split("```")
+        .find(|block| block.contains("meta.helm.sh/release-name"));
+    run(
+        "sh",
+        &["-ec", commands.unwrap().trim_start_matches("sh")],
+        "",
+    )
+    .unwrap();
+}
+
 #[test]
 #[ignore = "make test-platforms runs it"]
 fn faults_outlast_an_upgrade_and_a_rollback_and_end_with_an_uninstall() {
@@ -170,6 +199,16 @@ fn faults_outlast_an_upgrade_and_a_rollback_and_end_with_an_uninstall() {
     .map(|(kind, spec)| namespace.create(kind, "invalid", merged(named(&["target"]), spec)));
     scene.assert_undisturbed(&scene.essence());
     let essence = scene.essence();
+
+    // Today's command line must work with a release that lacks some of its kinds.
+    namespace.faultline("status", "").says(0, &["lasting"]);
+    let left_by_chaos_mesh = leave_io_and_time_chaos(namespace);
+    assert!(
+        Release::install(CHART, &[])
+            .unwrap_err()
+            .contains("cannot be imported")
+    );
+    hand_crds_to_helm();
 
     set_daemon_updates("OnDelete");
     Release::install(CHART, &[]).unwrap();
@@ -193,6 +232,7 @@ fn faults_outlast_an_upgrade_and_a_rollback_and_end_with_an_uninstall() {
     wait_for_daemons();
     reject.wait_for_phase("Running");
     reject.remove();
+    left_by_chaos_mesh.assert_adopted();
     scene.assert_undisturbed(&essence);
     namespace
         .faultline("status", "")
