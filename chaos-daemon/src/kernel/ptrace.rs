@@ -99,6 +99,10 @@ fn wait(kind: libc::idtype_t, id: i32, flags: i32) -> Option<(Tid, Event)> {
 }
 
 impl Tid {
+    pub fn own() -> Self {
+        Self(Pid::this().as_raw())
+    }
+
     /// # Safety
     /// Each of `address` and `data` that the request takes for a pointer into this process must
     /// point to as much memory as the request reads or writes.

@@ -52,6 +52,10 @@ pub struct Status {
 }
 
 impl Status {
+    pub fn is_traced_by_us(&self) -> bool {
+        self.tracer == Some(Tid::own())
+    }
+
     pub fn of(tid: Tid) -> Option<Self> {
         let text = read(tid, "status")?;
         let field = |name: &str| {

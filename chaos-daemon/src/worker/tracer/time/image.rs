@@ -6,14 +6,13 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, ensure};
 use nix::libc;
-use nix::unistd::getpid;
 
 use crate::kernel::ptrace::Tid;
 use crate::kernel::threads::{self, Mapping};
 use crate::worker::tracer::arch::{self, MAGIC, ORIGINAL, STUB, STUB_BYTES};
 
 pub static IMAGE: LazyLock<Result<Image, String>> = LazyLock::new(|| {
-    let own = Tid(getpid().as_raw());
+    let own = Tid::own();
     let original = read(own, &threads::mappings(own)).map(|(_, bytes)| bytes);
     Image::new(original.unwrap_or_default())
         .map_err(|error| format!("this kernel's vDSO is unknown: {error}"))

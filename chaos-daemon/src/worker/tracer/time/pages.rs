@@ -9,7 +9,6 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use faultline_ledger::BootTime;
 use nix::libc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::unistd::getpid;
 
 use crate::kernel::container_root::link_to;
 use crate::kernel::ptrace::Tid;
@@ -30,7 +29,7 @@ pub struct Pages {
 
 impl Pages {
     pub fn new() -> io::Result<Self> {
-        let page_bytes = threads::auxiliary_value(Tid(getpid().as_raw()), libc::AT_PAGESZ);
+        let page_bytes = threads::auxiliary_value(Tid::own(), libc::AT_PAGESZ);
         let page_bytes = page_bytes.ok_or(io::ErrorKind::NotFound)?;
         Ok(Self {
             page_bytes,

@@ -13,7 +13,7 @@ use super::image::{self, Image};
 use super::obstacle::Obstacle;
 use crate::kernel::ptrace::{Call, Tid};
 use crate::kernel::seccomp::{self, Verdict};
-use crate::kernel::threads::{self, Blocked, Mapping};
+use crate::kernel::threads::{self, Blocked, Mapping, Status};
 use crate::worker::tracer::arch::{
     AUDIT_ARCHITECTURE, BORROWED_CALL, MAGIC, PAGE_ADDRESS, Registers, STUB, STUB_BYTES,
     SYSCALL_INSTRUCTION,
@@ -56,6 +56,16 @@ impl<'a> Vdso<'a> {
             .copied()
             .ok_or(Obstacle::Busy)?;
         Registers::of(tid)?.ok_or_else(|| refusal(threads::NOT_64_BIT))?;
+        // Such a thread goes on running while the others are held.
+        let known = tracees.threads_of(&[process]);
+        let has_other_tracer = |tid: &Tid| {
+            known.binary_search(tid).is_err()
+                && Status::of(*tid)
+                    .is_some_and(|status| status.tracer.is_some() && !status.is_traced_by_us())
+        };
+        if threads::of_process(process).iter().any(has_other_tracer) {
+            return Err(refusal("one of its threads has another tracer"));
+        }
         let mappings = threads::mappings(tid);
         let found =
             image::read(tid, &mappings).filter(|(_, bytes)| bytes.len() == image.original.len());
@@ -236,7 +246,7 @@ impl<'a> Vdso<'a> {
         )?;
         let address = self.call_address();
         self.tracees
-            .borrow_call(tid, registers, address, call)
+            .borrow_call(tid, &registers, address, call)
             .ok_or(Obstacle::Busy)
     }
 

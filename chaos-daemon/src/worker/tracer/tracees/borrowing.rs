@@ -37,14 +37,14 @@ impl Tracees {
     pub fn borrow_call(
         &mut self,
         tid: Tid,
-        saved: Registers,
+        saved: &Registers,
         address: u64,
         call: &Call,
     ) -> Option<i64> {
         let thread = self.threads.get_mut(&tid)?;
         saved.for_call(address, call).write(tid).ok()?;
         thread.borrowed = Some(BorrowedCall {
-            saved,
+            saved: *saved,
             result: None,
         });
         thread.borrowed_result = None;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::unistd::{getpid, getppid};
+use nix::unistd::getppid;
 
 use super::table::{Change, Process, Thread, Tracees};
 use crate::clock;
@@ -83,7 +83,7 @@ impl Tracees {
             return Ok(());
         };
         match (seized, status.tracer) {
-            (_, Some(tracer)) if tracer.0 == getpid().as_raw() => {
+            _ if status.is_traced_by_us() => {
                 self.register(tid, &status, Duration::ZERO);
                 self.steer(tid);
                 Ok(())
@@ -106,8 +106,7 @@ impl Tracees {
         if let Some(thread) = self.threads.get(&tid) {
             return Some(thread.process);
         }
-        let is_ours = |status: &Status| status.tracer == Some(Tid(getpid().as_raw()));
-        let status = Status::of(tid).filter(is_ours)?;
+        let status = Status::of(tid).filter(Status::is_traced_by_us)?;
         self.register(tid, &status, FIRST_DOORBELL_DELAY);
         Some(status.process)
     }
