@@ -151,8 +151,12 @@ fn a_tracer_that_hangs_is_killed_and_its_faults_show_the_gap_and_return() {
 #[test]
 fn the_stub_ends_a_skew_by_itself_before_its_stopped_worker_is_killed() {
     let container = Container::new();
-    // Its boot clock differs from the node's, on which the deadline is given.
-    let shifted = Subject::start(&container.pod, "unshare --time --boottime 86400 --fork");
+    // Its boot clock differs from the node's, on which the deadline is given. A shell from busybox
+    // would run its own unshare, which lacks the option.
+    let shifted = Subject::start(
+        &container.pod,
+        "$(which unshare) --time --boottime 86400 --fork",
+    );
     let faults = container.faults(&[container.skew(HOUR, &[0])]);
     container.daemon.apply(container.daemon.request(2, faults));
     let deadline = Instant::now() + Duration::from_secs(2);
