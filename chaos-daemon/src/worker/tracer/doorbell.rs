@@ -2,8 +2,8 @@
 //! of them, and the tracer swallows that signal. Other calls do not stop the thread at all.
 
 use std::ffi::CString;
-use std::fs;
-use std::os::fd::OwnedFd;
+use std::fs::{self, File};
+use std::io::Read;
 use std::sync::LazyLock;
 
 use nix::libc::{SIGURG, SIGWINCH};
@@ -58,38 +58,79 @@ impl Interception {
 
 pub struct Doorbell {
     pub signal: i32,
-    _event: OwnedFd,
+    /// Reading it gives the number of calls that have rung.
+    event: File,
+    is_go: bool,
+    /// How many rings the tracer has heard.
+    pub heard: u64,
+    rung_at_last_check: u64,
+}
+
+pub enum Health {
+    Sound,
+    /// The thread now blocks or catches the signal.
+    Unsuited,
+    /// The thread has made a call while it blocked the signal for a moment.
+    Missed,
 }
 
 impl Doorbell {
     pub fn install(tid: Tid, filter: &CString) -> Option<Self> {
-        let signal = signal_for(tid)?;
+        let is_go = is_go(tid);
+        let signal = signal_for(tid, is_go)?;
         let event = sys::signal_at_tracepoint(tid.0, (*TRACEPOINT)?, filter, signal).ok()?;
         Some(Self {
             signal,
-            _event: event,
+            event: event.into(),
+            is_go,
+            heard: 0,
+            rung_at_last_check: 0,
         })
     }
 
-    /// Whether the signal is still the right one. A thread that blocks it would escape.
-    pub fn suits(&self, tid: Tid) -> bool {
-        signal_for(tid) == Some(self.signal)
+    pub fn check(&mut self, tid: Tid) -> Health {
+        let mut count = [0; 8];
+        _ = self.event.read_exact(&mut count);
+        // The latest ring may still be on its way, so only those before the last check count.
+        let due = std::mem::replace(&mut self.rung_at_last_check, u64::from_ne_bytes(count));
+        if self.heard < due {
+            Health::Missed
+        } else if signal_for(tid, self.is_go) == Some(self.signal) {
+            Health::Sound
+        } else {
+            Health::Unsuited
+        }
     }
 }
 
-fn signal_for(tid: Tid) -> Option<i32> {
-    Status::of(tid).and_then(|status| choose_signal(status.blocked, status.caught))
+/// Go's linker puts a note with the build ID in a program's first page.
+fn is_go(tid: Tid) -> bool {
+    const NOTE: &[u8] = b"\x04\0\0\0Go\0\0";
+    let mut page = [0; 4096];
+    _ = File::open(format!("/proc/{tid}/exe")).and_then(|mut program| program.read(&mut page));
+    page.windows(NOTE.len()).any(|bytes| bytes == NOTE)
 }
 
-/// Both signals are ignored by default, so one that arrives after the tracer's death does no harm.
+fn signal_for(tid: Tid, is_go: bool) -> Option<i32> {
+    Status::of(tid).and_then(|status| choose_signal(status.blocked, status.caught, is_go))
+}
+
+/// The signal reaches the program if the tracer dies, so it must be one that the program ignores.
+/// Both of these are ignored by default.
 ///
-/// A Go program catches every signal. It gets SIGWINCH, since the kernel could merge a SIGURG with
-/// the one that preempts a goroutine.
-fn choose_signal(blocked: Signals, caught: Signals) -> Option<i32> {
-    let is_free = |signal: &i32| !blocked.contains(*signal) && !caught.contains(*signal);
-    let catches_both = caught.contains(SIGURG) && caught.contains(SIGWINCH);
-    let last_resort = Some(SIGWINCH).filter(|_| catches_both && !blocked.contains(SIGWINCH));
-    [SIGURG, SIGWINCH].into_iter().find(is_free).or(last_resort)
+/// Go's runtime catches every signal, and drops those that the program has not asked for. It gets
+/// SIGWINCH, since the kernel could merge a SIGURG with the one that preempts a goroutine.
+fn choose_signal(blocked: Signals, caught: Signals, is_go: bool) -> Option<i32> {
+    let is_ignored = |signal: i32| {
+        if is_go {
+            signal == SIGWINCH
+        } else {
+            !caught.contains(signal)
+        }
+    };
+    [SIGURG, SIGWINCH]
+        .into_iter()
+        .find(|signal| is_ignored(*signal) && !blocked.contains(*signal))
 }
 
 #[cfg(test)]
@@ -105,10 +146,16 @@ mod tests {
             ("PostgreSQL", &[SIGURG], &[], Some(SIGWINCH)),
             ("Go", &[], &[SIGURG, SIGWINCH], Some(SIGWINCH)),
             ("a thread of nginx's pool", &[SIGURG], &[SIGWINCH], None),
+            (
+                "a C program that handles both",
+                &[],
+                &[SIGURG, SIGWINCH],
+                None,
+            ),
             ("tini", &[SIGURG, SIGWINCH], &[], None),
         ] {
             assert_eq!(
-                choose_signal(set(blocked), set(caught)),
+                choose_signal(set(blocked), set(caught), program == "Go"),
                 expected,
                 "{program}"
             );

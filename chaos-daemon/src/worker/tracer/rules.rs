@@ -170,6 +170,10 @@ impl Rules {
         self.0.iter_mut().filter(|rule| rule.phase == Phase::Live)
     }
 
+    pub fn live_io(&mut self) -> impl Iterator<Item = &mut Rule> {
+        self.live_mut().filter(|rule| rule.io().is_some())
+    }
+
     pub fn next_deadline(&self) -> Option<BootTime> {
         self.wanted().map(|rule| rule.until).min()
     }

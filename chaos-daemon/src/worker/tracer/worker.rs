@@ -226,10 +226,7 @@ impl Tracer {
 
     fn search_for_escapes(&mut self, process: Tid) {
         let Tracees { rules, root, .. } = &mut self.tracees;
-        let mut affected: Vec<_> = rules
-            .live_mut()
-            .filter(|rule| rule.io().is_some())
-            .collect();
+        let mut affected: Vec<_> = rules.live_io().collect();
         let thread = threads::live_thread(process).filter(|_| !affected.is_empty());
         for mapping in thread.map(threads::mappings).unwrap_or_default() {
             for rule in &mut affected {

@@ -8,7 +8,7 @@ use super::table::{State, Thread, Tracees};
 use crate::clock;
 use crate::kernel::ptrace::Tid;
 use crate::kernel::threads::Blocked;
-use crate::worker::tracer::doorbell::{Doorbell, Interception};
+use crate::worker::tracer::doorbell::{Doorbell, Health, Interception};
 use crate::worker::tracer::{arch, waits};
 
 /// A thread in a throttled cgroup cannot stop until it may run again.
@@ -16,8 +16,10 @@ const PARK_TIMEOUT: Duration = Duration::from_millis(500);
 /// After this time, a thread that sleeps in the kernel is no longer waited for.
 const SLEEPER_TIMEOUT: Duration = Duration::from_millis(20);
 const DOORBELL_RETRY: Duration = Duration::from_millis(500);
-const NO_DOORBELL: &str = "tracing slows every system call of some threads, which block signals or \
-    may not be watched more cheaply";
+const NO_DOORBELL: &str = "tracing slows every system call of some threads, since the cheaper way \
+    needs a signal that they block or handle";
+const MISSED: &str = "a thread's first calls escaped the fault, since it blocked signals around them; \
+    tracing now slows every system call of that thread";
 
 impl Tracees {
     /// Brings every thread in line with the rules, after these have changed.
@@ -34,25 +36,29 @@ impl Tracees {
         self.steer_all();
     }
 
-    /// Takes the doorbell from each thread that it no longer suits.
+    /// Takes the doorbell from each thread that it does not suit.
     pub fn check_doorbells(&mut self) {
-        let is_unsuited = |(tid, thread): &(&Tid, &Thread)| {
-            thread
-                .doorbell
-                .as_ref()
-                .is_some_and(|doorbell| !doorbell.suits(**tid))
-        };
-        for tid in self
-            .threads
-            .iter()
-            .filter(is_unsuited)
-            .map(|(tid, _)| *tid)
-            .collect::<Vec<_>>()
-        {
-            self.threads
-                .entry(tid)
-                .and_modify(|thread| thread.doorbell = None);
+        for tid in self.threads_of(&self.processes()) {
+            let Some(thread) = self.threads.get_mut(&tid) else {
+                continue;
+            };
+            match thread.doorbell.as_mut().map(|doorbell| doorbell.check(tid)) {
+                None | Some(Health::Sound) => continue,
+                Some(Health::Unsuited) => thread.doorbell = None,
+                Some(Health::Missed) => self.give_up_doorbell(tid),
+            }
             self.steer(tid);
+        }
+    }
+
+    /// Makes a thread that has missed a ring stop at every call from now on, since it would miss more.
+    pub(super) fn give_up_doorbell(&mut self, tid: Tid) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.doorbell = None;
+            thread.next_doorbell_attempt = BootTime(u64::MAX);
+            self.rules
+                .live_io()
+                .for_each(|rule| rule.add_caveat(MISSED));
         }
     }
 
@@ -169,8 +175,9 @@ impl Tracees {
         // Many threads block their signals for a moment.
         thread.failed_doorbell_attempts += 1;
         if thread.failed_doorbell_attempts > 2 {
-            let io_rules = self.rules.live_mut().filter(|rule| rule.io().is_some());
-            io_rules.for_each(|rule| rule.add_caveat(NO_DOORBELL));
+            self.rules
+                .live_io()
+                .for_each(|rule| rule.add_caveat(NO_DOORBELL));
         }
     }
 

@@ -6,6 +6,7 @@ use super::table::{Change, State, Tracees};
 use crate::kernel::ptrace::{Event, RESTART_UNLESS_HANDLED, SyscallStop, Tid};
 use crate::kernel::threads::{self, Status};
 use crate::worker::tracer::arch::{AUDIT_ARCHITECTURE, Registers};
+use crate::worker::tracer::io::calls;
 use crate::worker::tracer::operation::Operation;
 use crate::worker::tracer::{doorbell, waits};
 
@@ -54,8 +55,9 @@ impl Tracees {
         };
         match stop {
             SyscallStop::Entry { architecture, .. } if architecture != AUDIT_ARCHITECTURE => {
-                let io_rules = self.rules.live_mut().filter(|rule| rule.io().is_some());
-                io_rules.for_each(|rule| rule.object(threads::NOT_64_BIT));
+                self.rules
+                    .live_io()
+                    .for_each(|rule| rule.object(threads::NOT_64_BIT));
                 self.resume(tid, 0);
             }
             SyscallStop::Entry { call, .. } => {
@@ -104,20 +106,26 @@ impl Tracees {
         let Some(thread) = self.threads.get_mut(&tid) else {
             return;
         };
-        if let Ok(Some(registers)) = Registers::of(tid)
-            && let Some(call) = registers
-                .finished_call()
-                .filter(|_| thread.doorbell.is_some())
-            && let Some(operation) = Operation::begin(tid, &call, &mut self.rules, &self.root)
-        {
-            operation.finish(
-                thread.process,
-                registers.result(),
-                &mut self.rules,
-                &self.root,
-            );
-            thread.operation = Some(operation);
-        } else {
+        let registers = Registers::of(tid).ok().flatten();
+        let finished =
+            registers.and_then(|registers| Some((registers.finished_call()?, registers.result())));
+        if let Some(doorbell) = &mut thread.doorbell {
+            doorbell.heard += 1;
+            match finished {
+                // The signal was blocked when the call that rang ended.
+                Some((call, _)) if calls::decode(&call, |_| 0).is_none() => {
+                    self.give_up_doorbell(tid)
+                }
+                Some((call, result)) => {
+                    thread.operation = Operation::begin(tid, &call, &mut self.rules, &self.root);
+                    if let Some(operation) = &thread.operation {
+                        operation.finish(thread.process, result, &mut self.rules, &self.root);
+                    }
+                }
+                None => {}
+            }
+        }
+        if finished.is_some_and(|(_, result)| result == waits::INTERRUPTED) {
             waits::repeat_if_interrupted(tid, None);
         }
         self.delay_or_proceed(tid);
