@@ -155,7 +155,16 @@ impl Tracer {
         held.into_iter()
             .take(FIRST_SEARCHED)
             .for_each(|process| self.search_for_escapes(process));
-        self.run_until(budget, |tracer| !tracer.clocks.has_work(&tracer.tracees));
+        // A frozen process is patched after the thaw.
+        self.run_until(
+            budget,
+            |Self {
+                 tracees, clocks, ..
+             }| {
+                let is_starting = sweeps || tracees.rules.starting().next().is_some();
+                !is_starting || tracees.is_frozen() || clocks.unsettled(tracees).is_empty()
+            },
+        );
         self.tracees.rules.start(Rule::is_skew);
         self.clocks.publish(&mut self.tracees);
     }

@@ -16,6 +16,7 @@ use faultline_proto::fault_report::State;
 use faultline_proto::io_fault::{Action, Method};
 use faultline_proto::{Definition, Fault, FaultReport, Freeze, IoFault, TimeSkew};
 use nix::libc;
+use nix::unistd::Pid;
 
 use super::{Daemon, Pod};
 
@@ -94,6 +95,10 @@ impl Subject {
         let subject = Self { process, replies };
         subject.ask(&Request::ReadClock);
         subject
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.process.id().cast_signed())
     }
 
     pub fn send(&self, request: &Request) {

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use faultline_probe::subject::Request;
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
 use crate::rig::Pod;
 use crate::rig::subject::{Container, Subject, eventually};
@@ -12,7 +11,7 @@ use crate::rig::subject::{Container, Subject, eventually};
 const A_WHILE: Duration = Duration::from_millis(500);
 
 fn signal(subject: &Subject, signal: Signal) {
-    kill(Pid::from_raw(subject.process.id().cast_signed()), signal).unwrap();
+    kill(subject.pid(), signal).unwrap();
 }
 
 #[test]

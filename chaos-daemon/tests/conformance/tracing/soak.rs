@@ -122,7 +122,7 @@ fn the_program_never_crashes_hangs_or_reads_wrong_data_and_nothing_is_left() {
             _ => hits += container.recover().iter().sum::<u64>(),
         }
         let before = std::mem::replace(&mut strays, await_every_thread(&container.subject, round));
-        // On arm64 an ignored signal can interrupt a wait too.
+        // On arm64 a wait that begins just as the tracer interrupts it cannot be repeated.
         if ending > 2 && cfg!(target_arch = "x86_64") {
             assert_eq!(
                 strays, before,

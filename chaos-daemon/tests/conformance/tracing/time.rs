@@ -6,7 +6,9 @@ use std::time::Duration;
 use faultline_probe::subject::Request::{
     self, GettimeofdaySkew, InExec, InFork, InThread, Skew, TimeSkew,
 };
+use faultline_probe::subject::SOAK_OFFSET;
 use nix::libc::{self, CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_REALTIME_COARSE};
+use nix::sys::signal::{Signal, kill};
 
 use crate::rig::Pod;
 use crate::rig::subject::{Container, HOUR, Subject, eventually};
@@ -112,4 +114,38 @@ fn a_first_process_that_crashes_under_a_skew_dies() {
     assert_eq!(init.minutes(&Skew(CLOCK_REALTIME)), 60);
     init.send(&Request::Crash);
     eventually("its end", || init.process.try_wait().unwrap().is_some());
+}
+
+#[test]
+fn a_skew_begins_and_ends_promptly_in_a_program_that_gets_a_signal_every_millisecond() {
+    let container = Container::new();
+    let subject = &container.subject;
+    subject.ask(&Request::Soak(container.volume.clone()));
+    let process = subject.pid();
+    // It ends with the program.
+    thread::spawn(move || {
+        while kill(process, Signal::SIGWINCH).is_ok() {
+            thread::sleep(Duration::from_millis(1));
+        }
+    });
+    for _ in 0..20 {
+        container.inject(&[container.skew(SOAK_OFFSET, &[CLOCK_REALTIME])]);
+        assert_eq!(subject.minutes(&Skew(CLOCK_REALTIME)), 60);
+        container.recover();
+        subject.assert_untouched();
+    }
+}
+
+/// On arm64 the tracer cannot tell what such a signal has interrupted.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn an_ignored_signal_does_not_interrupt_a_wait() {
+    let container = Container::new();
+    let subject = &container.subject;
+    let epoll = subject.result(&crate::call!(SYS_epoll_create1, 0));
+    container.inject(&[container.skew(HOUR, REALTIME)]);
+    subject.send(&crate::call!(SYS_epoll_wait, epoll, vec![0_u8; 16], 1, 300));
+    thread::sleep(Duration::from_millis(100));
+    kill(subject.pid(), Signal::SIGCHLD).unwrap();
+    assert_eq!(subject.receive().result, 0);
 }

@@ -13,6 +13,7 @@ use std::{process, thread};
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent};
+use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::gettid;
 
 use super::{Request, in_new_program, raw};
@@ -139,6 +140,9 @@ fn signals() -> Work {
 fn epoll() -> io::Result<Work> {
     let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
     Ok(Box::new(move |_| {
+        // Under a tracer an ignored signal wakes a thread, which is never stopped if another thread
+        // takes the signal first. Blocking it leaves only the interrupts that the tracer causes.
+        SigSet::from(Signal::SIGCHLD).thread_block()?;
         match epoll.wait(&mut [EpollEvent::empty()], 10_u8) {
             Err(Errno::EINTR) => _ = STRAY_INTERRUPTS.fetch_add(1, SeqCst),
             result => ensure(result? == 0, "epoll gave an event")?,

@@ -18,10 +18,11 @@ use crate::worker::tracer::arch::{
     AUDIT_ARCHITECTURE, BORROWED_CALL, MAGIC, PAGE_ADDRESS, Registers, STUB, STUB_BYTES,
     SYSCALL_INSTRUCTION,
 };
-use crate::worker::tracer::tracees::Tracees;
+use crate::worker::tracer::tracees::{Borrowing, Tracees};
 
 /// How often threads are let run, to get them out of the vDSO.
 const MAX_NUDGES: u32 = 60;
+const MAX_SIGNALS_BEFORE_CALL: u32 = 20;
 
 /// The vDSO of a held process.
 pub struct Vdso<'a> {
@@ -234,20 +235,27 @@ impl<'a> Vdso<'a> {
         }
     }
 
+    /// A signal that arrived while the process was held is delivered in place of the call, so the
+    /// call is tried again at once, before another arrives.
     fn call(&mut self, call: &Call) -> Result<i64, Obstacle> {
-        let (tid, registers) = self
-            .tracees
-            .borrowable(self.process)
-            .ok_or(Obstacle::Busy)?;
-        self.check_seccomp(tid, call)?;
-        self.write(
-            self.image.stub_offset + BORROWED_CALL,
-            &registers.borrowed_call_code(tid),
-        )?;
         let address = self.call_address();
-        self.tracees
-            .borrow_call(tid, &registers, address, call)
-            .ok_or(Obstacle::Busy)
+        for _ in 0..MAX_SIGNALS_BEFORE_CALL {
+            let (tid, registers) = self
+                .tracees
+                .borrowable(self.process)
+                .ok_or(Obstacle::Busy)?;
+            self.check_seccomp(tid, call)?;
+            self.write(
+                self.image.stub_offset + BORROWED_CALL,
+                &registers.borrowed_call_code(tid),
+            )?;
+            match self.tracees.borrow_call(tid, &registers, address, call) {
+                Borrowing::Returned(result) => return Ok(result),
+                Borrowing::Signalled => {}
+                Borrowing::Unfinished => break,
+            }
+        }
+        Err(Obstacle::Busy)
     }
 
     /// Lets threads run until none is in the vDSO, and no signal handler will return into `ranges`.

@@ -11,6 +11,14 @@ use crate::worker::tracer::arch::Registers;
 
 const TIMEOUT: Duration = Duration::from_millis(500);
 
+pub enum Borrowing {
+    Returned(i64),
+    /// A signal came first, and the thread is parked again without having made the call.
+    Signalled,
+    /// The thread has gone, or has not got to run in time and may still use the call's code.
+    Unfinished,
+}
+
 impl Tracees {
     /// Returns a parked thread that can make a call, with its registers. One that waits is
     /// preferred, since it is certainly at a harmless place.
@@ -32,33 +40,37 @@ impl Tracees {
             .or(Some(first))
     }
 
-    /// `address` must hold the thread's `borrowed_call_code`. Returns `None` if a signal came first,
-    /// or the thread did not get to run in time. It gets its registers back in any case.
+    /// `address` must hold the thread's `borrowed_call_code`. The thread gets its registers back
+    /// whatever the outcome.
     pub fn borrow_call(
         &mut self,
         tid: Tid,
         saved: &Registers,
         address: u64,
         call: &Call,
-    ) -> Option<i64> {
-        let thread = self.threads.get_mut(&tid)?;
-        saved.for_call(address, call).write(tid).ok()?;
+    ) -> Borrowing {
+        let Some(thread) = self.threads.get_mut(&tid) else {
+            return Borrowing::Unfinished;
+        };
+        if saved.for_call(address, call).write(tid).is_err() {
+            return Borrowing::Unfinished;
+        }
         thread.borrowed = Some(BorrowedCall {
             saved: *saved,
             result: None,
         });
-        thread.borrowed_result = None;
         thread.state = State::Running;
         _ = tid.resume(0, true);
         let end = clock::after(TIMEOUT);
-        while !self.threads.get(&tid)?.is_parked() && clock::now() < end {
+        while let Some(thread) = self.threads.get(&tid).filter(|_| clock::now() < end) {
+            if thread.is_parked() {
+                return thread
+                    .borrowed_result
+                    .map_or(Borrowing::Signalled, Borrowing::Returned);
+            }
             self.pump(TIMEOUT / 10, &[]);
         }
-        self.threads
-            .get_mut(&tid)
-            .filter(|thread| thread.is_parked())?
-            .borrowed_result
-            .take()
+        Borrowing::Unfinished
     }
 
     /// Returns whether the event belonged to a borrowed call, and needs no other answer.

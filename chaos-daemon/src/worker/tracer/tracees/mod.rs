@@ -14,4 +14,5 @@ mod stops;
 mod table;
 mod watchdog;
 
+pub use self::borrowing::Borrowing;
 pub use self::table::{Change, Tracees};
