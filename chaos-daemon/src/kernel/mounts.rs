@@ -20,6 +20,19 @@ struct Mount<'a> {
     file_system: &'a str,
 }
 
+impl Mount<'_> {
+    fn is_for_a_pod(&self) -> bool {
+        // The runtime makes each pod's /dev/shm in a folder of its own.
+        let is_shared_memory = self.file_system == "tmpfs"
+            && self.point.ends_with("/shm")
+            && self.point.matches('/').count() > 3;
+        is_shared_memory
+            || VOLUME_FOLDERS
+                .iter()
+                .any(|folder| self.point.contains(folder))
+    }
+}
+
 fn parse(mountinfo: &str) -> impl Iterator<Item = Mount<'_>> {
     mountinfo.lines().filter_map(|line| {
         let (mount, source) = line.split_once(" - ")?;
@@ -57,11 +70,7 @@ fn is_node_mount(id: &str, of_container: &str, of_node: &str) -> bool {
         // A runtime mounts a tmpfs inside the container alone. Any other may be hidden from here.
         return mount.file_system != "tmpfs";
     }
-    same_device.any(|other| {
-        !VOLUME_FOLDERS
-            .iter()
-            .any(|folder| other.point.contains(folder))
-    })
+    !same_device.all(|other| other.is_for_a_pod())
 }
 
 #[cfg(test)]
@@ -77,11 +86,15 @@ mod tests {
             4 2 8:16 / /var/lib/kubelet/pods/a/volumes/kubernetes.io~csi/pvc/mount rw - ext4 /dev/sdb rw\n\
             5 2 0:50 / /var/lib/kubelet/pods/a/volumes/kubernetes.io~empty-dir/cache rw - tmpfs tmpfs rw\n\
             6 2 8:1 /opt/pvc /var/lib/kubelet/pods/a/volumes/kubernetes.io~csi/local/mount rw - ext4 /dev/sda1 rw\n\
+            8 1 0:52 / /run/containerd/sandboxes/a/shm rw - tmpfs shm rw\n\
+            9 1 0:53 / /dev/shm rw - tmpfs tmpfs rw\n\
             7 1 0:60 / /run/containerd/a/rootfs rw - overlay overlay rw";
         for (what, device, file_system, is_node) in [
             ("a claim on a disk of its own", "8:16", "ext4", false),
             ("an emptyDir in memory", "0:50", "tmpfs", false),
             ("a tmpfs of the runtime", "0:51", "tmpfs", false),
+            ("the pod's /dev/shm", "0:52", "tmpfs", false),
+            ("the node's /dev/shm, under hostIPC", "0:53", "tmpfs", true),
             ("an emptyDir", "8:2", "xfs", true),
             ("a hostPath or a local-path claim", "8:1", "ext4", true),
             ("the container's root", "0:60", "overlay", true),

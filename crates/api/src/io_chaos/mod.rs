@@ -239,6 +239,18 @@ impl KindSpec for IoChaos {
                 "spec.percent has no effect: action fill takes its percentage from size",
             ),
             (
+                is_fill
+                    && matches!(
+                        self.size,
+                        Some(MemorySize::Bytes(0) | MemorySize::Percent(0))
+                    ),
+                "spec.size is 0, so no space is taken",
+            ),
+            (
+                self.action == Action::Latency && self.delay.is_some_and(|delay| delay.0.is_zero()),
+                "spec.delay is 0, so no operation is slowed",
+            ),
+            (
                 !is_fill && self.percent == Some(0),
                 "spec.percent is 0, so no operation is affected",
             ),
@@ -313,7 +325,9 @@ mod tests {
                 json!({"methods": ["read", "BMAP"]}),
                 Some("for bmap:"),
             ),
+            (&latency, json!({"delay": "0s"}), Some("is 0")),
             (&fill, json!({}), None),
+            (&fill, json!({"size": "0%"}), Some("is 0")),
             (&fill, json!({"percent": 90}), Some("spec.percent has no")),
             (&attr, json!({"methods": ["getattr"]}), None),
             (&attr, json!({"methods": ["read"]}), Some("for read:")),
