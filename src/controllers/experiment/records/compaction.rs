@@ -180,9 +180,13 @@ mod tests {
                 injected_count: random.u32(..9),
                 matched_packets: random.u64(..1 << 40),
                 overflowed_packets: random.u64(..2) << 30,
-                hit_operations: container.map_or(0, |_| random.u64(..1 << 40)),
                 ..Record::default()
             });
+        }
+        // A fault counts packets or file operations, and never both.
+        let records = status.experiment.container_records.iter_mut();
+        for record in records.filter(|_| container.is_some()).step_by(2) {
+            record.hit_operations = std::mem::take(&mut record.matched_packets);
         }
         (status, cluster)
     }
