@@ -44,13 +44,14 @@ fn round_trip<T: DeserializeOwned + Serialize>(object: &Value) -> Value {
 }
 
 #[test]
-fn every_kind_has_a_stored_object() {
+fn every_released_kind_has_a_stored_object() {
+    // No release has stored these yet. The next one adds its objects, and empties this list.
+    const UNRELEASED: [&str; 2] = ["IOChaos", "TimeChaos"];
     let stored: BTreeSet<_> = custom_resources()
         .map(|object| kind(&object).to_owned())
         .collect();
-    for kind in catalog::names() {
-        assert!(stored.contains(kind), "no {kind} is stored");
-    }
+    let missing = catalog::names().filter(|kind| !stored.contains(*kind));
+    assert_eq!(missing.collect::<Vec<_>>(), UNRELEASED);
 }
 
 #[test]
