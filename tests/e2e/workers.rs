@@ -105,6 +105,11 @@ fn assert_healthy_after<T>(disturb: impl FnOnce(&Pod, &Pod, Timestamp) -> (T, Ti
     let _server_guard = web::serve(&server);
     pod.sh_in_netns(FOREIGN_NAT);
     let before = pod.network_state();
+    // An earlier test may have killed the daemon, and the kubelet can back off for longer than
+    // these experiments last.
+    namespace
+        .inject_kind("DNSChaos", "wait", &["victim"], json!({"action": "error"}))
+        .remove();
     let experiments: [Object; 3] = faults(PORT).map(|(kind, _, spec)| {
         namespace.inject_kind(
             kind,
@@ -202,7 +207,8 @@ fn killing_the_daemon_ends_a_freeze_a_skew_an_io_fault_and_a_fill_and_leaves_not
     assert!(read("status").contains("tracing stop") && read("maps").contains("/dev/zero"));
 
     let _stopped = ScaledToZero::new();
-    signal(Pod::daemon(1).main_process(), "KILL");
+    let daemon = Pod::daemon(1);
+    signal(daemon.main_process(), "KILL");
     eventually("the true time", || {
         check(minutes_ahead(redis_time(&pod, REDIS_PORT)), |ahead| {
             *ahead == 0
@@ -217,4 +223,7 @@ fn killing_the_daemon_ends_a_freeze_a_skew_an_io_fault_and_a_fill_and_leaves_not
         })
     });
     assert_eq!((pod.processes().len(), pod.restarts()), (2, vec![0]));
+    // A new pod starts with no back-off, which the kills of later tests would add to.
+    daemon.object.remove();
+    Pod::daemon(1);
 }

@@ -27,7 +27,8 @@ pub fn minutes_ahead(seconds: i64) -> i64 {
 
 #[test]
 fn glibc_static_go_and_a_jvm_see_the_offset_and_then_the_true_time() {
-    let namespace = Namespace::new();
+    // Starting a JVM takes both processors.
+    let namespace = Namespace::exclusive();
     namespace
         .object("ConfigMap", "source")
         .create(json!({"data": {"Clock.java": JAVA_CLOCK}}));
@@ -101,7 +102,8 @@ fn glibc_static_go_and_a_jvm_see_the_offset_and_then_the_true_time() {
 
 #[test]
 fn a_schedule_follows_pods_and_a_workflow_previews_checks_and_reports_each_fault() {
-    let namespace = Namespace::new();
+    // A step's deadline runs even while other tests leave the controller no processor.
+    let namespace = Namespace::exclusive();
     let on_redis = |spec| merged(named(&["redis"]), spec);
     let skew = on_redis(json!({"timeOffset": "-1h", "followPods": true}));
     let schedule = json!({"schedule": "@every 1s", "type": "TimeChaos", "timeChaos": skew});
@@ -123,9 +125,9 @@ fn a_schedule_follows_pods_and_a_workflow_previews_checks_and_reports_each_fault
     let mut steps = workflow(&json!([
         {"name": "all", "templateType": "Serial", "children": ["freeze", "disk"]},
         {"name": "disk", "templateType": "Parallel", "children": ["slow", "fill"]},
-        {"name": "freeze", "templateType": "PodChaos", "deadline": "3s", "podChaos": on_redis(json!({"action": "pod-freeze"}))},
+        {"name": "freeze", "templateType": "PodChaos", "deadline": "8s", "podChaos": on_redis(json!({"action": "pod-freeze"}))},
         {"name": "slow", "templateType": "IOChaos", "deadline": "8s", "ioChaos": on_redis(slow)},
-        {"name": "fill", "templateType": "IOChaos", "deadline": "5s", "ioChaos": on_redis(fill)},
+        {"name": "fill", "templateType": "IOChaos", "deadline": "8s", "ioChaos": on_redis(fill)},
     ]));
     steps["requireEffect"] = true.into();
     let manifest = namespace.manifest("Workflow", "steps", steps.clone());
