@@ -627,10 +627,10 @@ spec:
               rule: self.action != 'delay' || has(self.delay)
             - fieldPath: .value
               message: mode fixed needs a value of at least 1, such as "2"
-              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
             - fieldPath: .value
               message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-              rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+              rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
           status:
             description: Which targets have the fault, and why the others do not. Only the controller writes the status.
             properties:

@@ -385,14 +385,14 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                   corrupt:
                     description: The percentage of packets to affect.
                     maxLength: 32
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                 required:
                 - corrupt
                 type: object
@@ -405,7 +405,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                   jitter:
                     description: How far a packet's delay may differ from the latency. Delays are spread evenly over that range.
                     maxLength: 64
@@ -429,7 +429,7 @@ spec:
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                       gap:
                         description: A packet is eligible to skip the delay once gap - 1 other packets have been delayed.
                         format: int64
@@ -442,7 +442,7 @@ spec:
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                     required:
                     - reorder
                     - gap
@@ -473,14 +473,14 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                   duplicate:
                     description: The percentage of packets to affect.
                     maxLength: 32
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                 required:
                 - duplicate
                 type: object
@@ -523,14 +523,14 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                   loss:
                     description: The percentage of packets to affect.
                     maxLength: 32
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                 required:
                 - loss
                 type: object
@@ -1054,10 +1054,10 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
               targetDevice:
                 description: The network interface to affect in the target pods. The default is every interface that has an address.
                 maxLength: 32
@@ -1095,10 +1095,10 @@ spec:
               rule: self.action != 'netem' || has(self.delay) || has(self.loss) || has(self.duplicate) || has(self.corrupt) || has(self.rate)
             - fieldPath: .value
               message: mode fixed needs a value of at least 1, such as "2"
-              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
             - fieldPath: .value
               message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-              rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+              rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
           status:
             description: Which targets have the fault, and why the others do not. Only the controller writes the status.
             properties:

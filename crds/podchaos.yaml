@@ -616,10 +616,10 @@ spec:
               rule: self.action == 'pod-kill' || !has(self.respectDisruptionBudget) || !self.respectDisruptionBudget
             - fieldPath: .value
               message: mode fixed needs a value of at least 1, such as "2"
-              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
             - fieldPath: .value
               message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-              rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+              rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
             - fieldPath: .followPods
               message: 'a kill strikes once and cannot follow pods: remove followPods, or repeat it with a Schedule'
               rule: '!(has(self.followPods) && self.followPods && self.action in ["pod-kill", "container-kill"])'

@@ -644,7 +644,7 @@ spec:
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a size such as 256MB or 1GiB, or a whole percentage up to 100%
-                          rule: 'type(self) == int ? self >= 0 : self.matches(''^(0*(100|[0-9]{1,2})%|([0-9]+[.]?|[.][0-9])[0-9]* ?(?i:([kmgt]i?)?b?))$'')'
+                          rule: 'type(self) == int ? self >= 0 : self.matches(r''^(0*(100|\d\d?)%|(\d+\.?|\.\d)\d* ?(?i:([kmgt]i?)?b?))$'')'
                       workers:
                         description: The number of threads that share the size. A value of 0 turns the memory load off.
                         format: int64
@@ -686,10 +686,10 @@ spec:
               rule: (has(self.stressngStressors) && self.stressngStressors.matches(r'\S') || !((has(self.stressors) && has(self.stressors.memory) && self.stressors.memory.workers > 0) && has(self.stressors.memory.options)) || self.stressors.memory.options.join(' ').matches(r'^\s*(--?(cpu(=|\s+)(0|\+?0*([1-9]\d{0,2}|[1-7]\d{3}|80\d\d|81[0-8]\d|819[0-2]))|vm(=|\s+)(\+?0*([1-9]\d{0,2}|[1-7]\d{3}|80\d\d|81[0-8]\d|819[0-2]))|hdd(=|\s+)(\+?0*([1-9]|[1-5]\d|6[0-4]))|vm-bytes(=|\s+)(0*(100|\d\d?)%|(\d+\.?|\.\d)\d*(?i:([kmgt]i?)?b?))|time(out)?(=|\s+)(\+?(\d+|(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+))))(\s+|$))*$')) || oldSelf.hasValue() && oldSelf.value() == self
             - fieldPath: .value
               message: mode fixed needs a value of at least 1, such as "2"
-              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
             - fieldPath: .value
               message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-              rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+              rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
           status:
             description: Which targets have the fault, and why the others do not. Only the controller writes the status.
             properties:

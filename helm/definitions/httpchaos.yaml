@@ -429,7 +429,7 @@ spec:
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                  rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                  rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
               port:
                 description: The server's port. If the server is behind a Service, use the target port when you select the server's pods, and the Service's port when you select a client's pods.
                 format: int64
@@ -818,10 +818,10 @@ spec:
               rule: '!has(self.respond) || self.target == ''Request'''
             - fieldPath: .value
               message: mode fixed needs a value of at least 1, such as "2"
-              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
             - fieldPath: .value
               message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-              rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+              rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
           status:
             description: Which targets have the fault, and why the others do not. Only the controller writes the status.
             properties:

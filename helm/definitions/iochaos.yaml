@@ -773,7 +773,7 @@ spec:
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a size such as 256MB or 1GiB, or a whole percentage up to 100%
-                  rule: 'type(self) == int ? self >= 0 : self.matches(''^(0*(100|[0-9]{1,2})%|([0-9]+[.]?|[.][0-9])[0-9]* ?(?i:([kmgt]i?)?b?))$'')'
+                  rule: 'type(self) == int ? self >= 0 : self.matches(r''^(0*(100|\d\d?)%|(\d+\.?|\.\d)\d* ?(?i:([kmgt]i?)?b?))$'')'
               value:
                 description: The number of pods for mode fixed, or the percentage for modes fixed-percent and random-max-percent.
                 maxLength: 32
@@ -815,10 +815,10 @@ spec:
               rule: (self.action != 'fill' || has(self.size) && true) || oldSelf.hasValue() && oldSelf.value() == self
             - fieldPath: .value
               message: mode fixed needs a value of at least 1, such as "2"
-              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+              rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
             - fieldPath: .value
               message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-              rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+              rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
           status:
             description: Which targets have the fault, and why the others do not. Only the controller writes the status.
             properties:

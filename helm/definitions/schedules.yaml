@@ -654,10 +654,10 @@ spec:
                   rule: self.action != 'delay' || has(self.delay)
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
               failedHistoryLimit:
                 description: The number of runs to keep that failed or were aborted, other than by this Schedule's own pause. The default is historyLimit.
                 format: int64
@@ -1054,7 +1054,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                      rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                   port:
                     description: The server's port. If the server is behind a Service, use the target port when you select the server's pods, and the Service's port when you select a client's pods.
                     format: int64
@@ -1443,10 +1443,10 @@ spec:
                   rule: '!has(self.respond) || self.target == ''Request'''
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
               ioChaos:
                 description: Slows, fails or falsifies a container's file operations, or fills one of its volumes.
                 properties:
@@ -2170,7 +2170,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a size such as 256MB or 1GiB, or a whole percentage up to 100%
-                      rule: 'type(self) == int ? self >= 0 : self.matches(''^(0*(100|[0-9]{1,2})%|([0-9]+[.]?|[.][0-9])[0-9]* ?(?i:([kmgt]i?)?b?))$'')'
+                      rule: 'type(self) == int ? self >= 0 : self.matches(r''^(0*(100|\d\d?)%|(\d+\.?|\.\d)\d* ?(?i:([kmgt]i?)?b?))$'')'
                   value:
                     description: The number of pods for mode fixed, or the percentage for modes fixed-percent and random-max-percent.
                     maxLength: 32
@@ -2212,10 +2212,10 @@ spec:
                   rule: (self.action != 'fill' || has(self.size) && true) || oldSelf.hasValue() && oldSelf.value() == self
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
               jvmChaos:
                 description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
@@ -2561,14 +2561,14 @@ spec:
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                       corrupt:
                         description: The percentage of packets to affect.
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                     required:
                     - corrupt
                     type: object
@@ -2581,7 +2581,7 @@ spec:
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                       jitter:
                         description: How far a packet's delay may differ from the latency. Delays are spread evenly over that range.
                         maxLength: 64
@@ -2605,7 +2605,7 @@ spec:
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
                             - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                              rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                              rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                           gap:
                             description: A packet is eligible to skip the delay once gap - 1 other packets have been delayed.
                             format: int64
@@ -2618,7 +2618,7 @@ spec:
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
                             - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                              rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                              rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                         required:
                         - reorder
                         - gap
@@ -2649,14 +2649,14 @@ spec:
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                       duplicate:
                         description: The percentage of packets to affect.
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                     required:
                     - duplicate
                     type: object
@@ -2699,14 +2699,14 @@ spec:
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self == '''' || self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                       loss:
                         description: The percentage of packets to affect.
                         maxLength: 32
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a number from 0 to 100 with no % sign, such as "25" or "0.5"
-                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(''^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$'') && double(self) <= 100.0'
+                          rule: 'type(self) == int ? self >= 0 && self <= 100 : self.matches(r''^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$'') && double(self) <= 100.0'
                     required:
                     - loss
                     type: object
@@ -3230,10 +3230,10 @@ spec:
                     x-kubernetes-validations:
                     - fieldPath: .value
                       message: mode fixed needs a value of at least 1, such as "2"
-                      rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+                      rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
                     - fieldPath: .value
                       message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-                      rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+                      rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
                   targetDevice:
                     description: The network interface to affect in the target pods. The default is every interface that has an address.
                     maxLength: 32
@@ -3271,10 +3271,10 @@ spec:
                   rule: self.action != 'netem' || has(self.delay) || has(self.loss) || has(self.duplicate) || has(self.corrupt) || has(self.rate)
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
               physicalmachineChaos:
                 description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
                 maxProperties: 64
@@ -3846,10 +3846,10 @@ spec:
                   rule: self.action == 'pod-kill' || !has(self.respectDisruptionBudget) || !self.respectDisruptionBudget
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
                 - fieldPath: .followPods
                   message: 'a kill strikes once and cannot follow pods: remove followPods, or repeat it with a Schedule'
                   rule: '!(has(self.followPods) && self.followPods && self.action in ["pod-kill", "container-kill"])'
@@ -4465,7 +4465,7 @@ spec:
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
                             - message: must be a size such as 256MB or 1GiB, or a whole percentage up to 100%
-                              rule: 'type(self) == int ? self >= 0 : self.matches(''^(0*(100|[0-9]{1,2})%|([0-9]+[.]?|[.][0-9])[0-9]* ?(?i:([kmgt]i?)?b?))$'')'
+                              rule: 'type(self) == int ? self >= 0 : self.matches(r''^(0*(100|\d\d?)%|(\d+\.?|\.\d)\d* ?(?i:([kmgt]i?)?b?))$'')'
                           workers:
                             description: The number of threads that share the size. A value of 0 turns the memory load off.
                             format: int64
@@ -4507,10 +4507,10 @@ spec:
                   rule: (has(self.stressngStressors) && self.stressngStressors.matches(r'\S') || !((has(self.stressors) && has(self.stressors.memory) && self.stressors.memory.workers > 0) && has(self.stressors.memory.options)) || self.stressors.memory.options.join(' ').matches(r'^\s*(--?(cpu(=|\s+)(0|\+?0*([1-9]\d{0,2}|[1-7]\d{3}|80\d\d|81[0-8]\d|819[0-2]))|vm(=|\s+)(\+?0*([1-9]\d{0,2}|[1-7]\d{3}|80\d\d|81[0-8]\d|819[0-2]))|hdd(=|\s+)(\+?0*([1-9]|[1-5]\d|6[0-4]))|vm-bytes(=|\s+)(0*(100|\d\d?)%|(\d+\.?|\.\d)\d*(?i:([kmgt]i?)?b?))|time(out)?(=|\s+)(\+?(\d+|(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+))))(\s+|$))*$')) || oldSelf.hasValue() && oldSelf.value() == self
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
               suspend:
                 description: Stops new runs and pauses those in progress, as the pause annotation does.
                 type: boolean
@@ -5085,10 +5085,10 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .value
                   message: mode fixed needs a value of at least 1, such as "2"
-                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(''^[+]?0*[1-9][0-9]{0,18}$''))'
+                  rule: '!(self.mode in [''fixed'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 : self.value.matches(r''^\+?0*[1-9]\d{0,18}$''))'
                 - fieldPath: .value
                   message: this mode needs a whole percentage from 1 to 100 with no % sign, such as "50"
-                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(''^[+]?0*(100|[1-9][0-9]?)$''))'
+                  rule: '!(self.mode in [''fixed-percent'', ''random-max-percent'']) || has(self.value) && (type(self.value) == int ? self.value >= 1 && self.value <= 100 : self.value.matches(r''^\+?0*(100|[1-9]\d?)$''))'
               timeZone:
                 description: The IANA time zone of the schedule, such as Europe/Paris. The default is the chart's timezone value.
                 maxLength: 64

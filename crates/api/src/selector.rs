@@ -170,8 +170,7 @@ impl PodSelection {
     fn rules() -> Value {
         let needs_value = |modes: &str, max: &str, pattern: &str, advice| {
             let number = format!(
-                "type(self.value) == int ? self.value >= 1{max} : \
-                 self.value.matches('^[+]?0*{pattern}$')"
+                r"type(self.value) == int ? self.value >= 1{max} : self.value.matches(r'^\+?0*{pattern}$')"
             );
             let mut rule = rule(
                 format!("!(self.mode in {modes}) || has(self.value) && ({number})"),
@@ -181,11 +180,11 @@ impl PodSelection {
             rule
         };
         json!([
-            needs_value("['fixed']", "", "[1-9][0-9]{0,18}", FIXED_ADVICE),
+            needs_value("['fixed']", "", r"[1-9]\d{0,18}", FIXED_ADVICE),
             needs_value(
                 "['fixed-percent', 'random-max-percent']",
                 " && self.value <= 100",
-                "(100|[1-9][0-9]?)",
+                r"(100|[1-9]\d?)",
                 PERCENT_ADVICE
             ),
         ])

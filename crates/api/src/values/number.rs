@@ -21,9 +21,11 @@ fn text(value: Value) -> String {
 }
 
 fn percent_rule(or: &str) -> String {
-    let number = "^[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]{1,2})?$";
+    // Kubernetes 1.30 ignores the length limit of an int-or-string. Every four characters of such a
+    // pattern then take 0.3% of a CRD's cost budget for each field, and a Schedule has many.
+    let number = r"^\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?$";
     format!(
-        "type(self) == int ? self >= 0 && self <= 100 : {or}self.matches('{number}') \
+        "type(self) == int ? self >= 0 && self <= 100 : {or}self.matches(r'{number}') \
          && double(self) <= 100.0"
     )
 }

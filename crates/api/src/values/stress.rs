@@ -47,8 +47,10 @@ schema!(MemorySize, {
     "x-kubernetes-int-or-string": true,
     "maxLength": 32,
     "x-kubernetes-validations": [{
-        "rule": "type(self) == int ? self >= 0 \
-            : self.matches('^(0*(100|[0-9]{1,2})%|([0-9]+[.]?|[.][0-9])[0-9]* ?(?i:([kmgt]i?)?b?))$')",
+        "rule": concat!(
+            "type(self) == int ? self >= 0 : ",
+            r"self.matches(r'^(0*(100|\d\d?)%|(\d+\.?|\.\d)\d* ?(?i:([kmgt]i?)?b?))$')",
+        ),
         "message": SIZE_ADVICE,
     }],
 });
