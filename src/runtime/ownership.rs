@@ -72,6 +72,18 @@ fn cached_parent<'a>(child: &DynamicObject, cache: &'a Cache) -> Option<&'a Dyna
         .map(|parent| &**parent)
 }
 
+/// Why a user wants the object ended for good: it is annotated so, or its Schedule is.
+///
+/// An aborted Workflow is not looked at, because it ends its steps itself, in reverse order.
+pub fn requested_abort(object: &DynamicObject, cache: &Cache) -> Option<String> {
+    if let Some(how) = object::abort_request(object) {
+        return Some(format!("it was {how}"));
+    }
+    parent(object).filter(|owner| owner.kind == schedule::KIND)?;
+    let how = object::abort_request(cached_parent(object, cache)?)?;
+    Some(format!("its Schedule was {how}"))
+}
+
 /// Whether the object may be reconciled: it has no parent, or its parent lists it.
 ///
 /// So may one that has already started, or that is being deleted and may have a finalizer to drop.

@@ -18,6 +18,9 @@ pub const PAUSED_BY_SCHEDULE: &str = "faultline/paused-by-schedule";
 /// experiment or a StatusCheck ends, and from which a Schedule counts as paused.
 pub const UNTIL: &str = "faultline/until";
 
+/// The annotation that ends an object for good. Its value is `"true"` or a reason.
+pub const ABORT: &str = "faultline/abort";
+
 /// The annotation that lets a deletion finish without waiting for recovery when it is `"forced"`.
 pub const CLEAN_FINALIZER: &str = "chaos-mesh.chaos-mesh.org/cleanFinalizer";
 

@@ -5,7 +5,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::values::Time;
-use crate::{Invalid, PAUSE, PAUSED_BY_SCHEDULE};
+use crate::{ABORT, Invalid, PAUSE, PAUSED_BY_SCHEDULE};
+
+const MAX_REASON_CHARS: usize = 200;
 
 pub fn is_annotated(object: &DynamicObject, key: &str, value: &str) -> bool {
     object
@@ -22,6 +24,20 @@ pub fn annotated_time(object: &DynamicObject, key: &str) -> Option<Time> {
 /// Whether the object is paused, either by a user or by its Schedule or Workflow.
 pub fn is_paused(object: &DynamicObject) -> bool {
     is_annotated(object, PAUSE, "true") || is_annotated(object, PAUSED_BY_SCHEDULE, "true")
+}
+
+/// Says how the object's own annotation aborts it, such as "aborted: incident 42".
+///
+/// Any value but `"false"` counts, so that a slip in a hurry still stops the fault.
+pub fn abort_request(object: &DynamicObject) -> Option<String> {
+    match object.annotations().get(ABORT)?.as_str() {
+        "false" => None,
+        "true" | "" => Some("aborted by annotation".into()),
+        reason => {
+            let reason: String = reason.chars().take(MAX_REASON_CHARS).collect();
+            Some(format!("aborted: {reason}"))
+        }
+    }
 }
 
 pub fn created_at(object: &DynamicObject) -> Time {

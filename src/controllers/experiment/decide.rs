@@ -7,7 +7,7 @@ use super::input::{Experiment, Snapshot};
 use super::records::{self, Actions};
 use super::summary::{self, SummaryInput};
 use super::{
-    chaos_mesh_status, checks, deletion, desired_phase, duration, lapses, migration, verdict,
+    abort, chaos_mesh_status, checks, deletion, desired_phase, duration, lapses, migration, verdict,
 };
 use crate::runtime::events::Event;
 
@@ -43,6 +43,7 @@ pub fn decide(experiment: &Experiment, snapshot: &Snapshot) -> Decision {
 
     let expires_at = duration::reconcile(&experiment, now, &mut status);
     let check_at = checks::reconcile(&experiment, snapshot, &mut status);
+    abort::reconcile(&experiment, &mut status);
     let selection = records::select(&experiment, snapshot, &mut status);
     experiment.refusal = experiment.refusal.or(selection.refusal.as_deref());
     let progress = records::reconcile(&experiment, snapshot, selection.targets, &mut status);

@@ -10,7 +10,7 @@ use super::input::Experiment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StopReason {
-    /// A check has failed.
+    /// It has its verdict before its end, because a check failed or a user aborted it.
     Aborted,
     /// Every target of a kill has been struck, or is gone.
     Struck,
@@ -48,10 +48,7 @@ pub fn stop_reason(experiment: &Experiment, status: &Status, expired: bool) -> O
     let has_struck = experiment.is_one_shot() && !is_watched && all_struck(status.records());
     let is_invalid = experiment.spec.is_err() || experiment.refusal.is_some();
     [
-        (
-            StopReason::Aborted,
-            status.verdict.is_some() && !experiment.checks().is_empty(),
-        ),
+        (StopReason::Aborted, status.verdict.is_some()),
         (StopReason::Struck, has_struck),
         (StopReason::Deleted, experiment.deleting),
         (StopReason::Invalid, is_invalid),

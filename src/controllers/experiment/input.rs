@@ -34,6 +34,8 @@ pub struct Experiment<'a> {
     /// Whether its deletion may go ahead without waiting for recovery.
     pub forced: bool,
     pub paused: bool,
+    /// Why a user wants it ended for good, if one does.
+    pub abort: Option<&'a str>,
     /// Why every experiment in the cluster is held back, if it is.
     pub halt: Option<&'a str>,
     /// The safety limit that the experiment exceeds, if any.

@@ -5,6 +5,7 @@
 //! `chaos_mesh_status` and `deletion`. `decide` runs them in sequence, and `reconciler` carries
 //! out the result.
 
+mod abort;
 mod chaos_mesh_status;
 mod checks;
 mod decide;

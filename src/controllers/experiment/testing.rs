@@ -37,6 +37,7 @@ pub struct Fixture {
     /// The probes of the first check.
     pub probes: Probes,
     pub paused: bool,
+    pub abort: Option<&'static str>,
     pub chaos_mesh_status: bool,
     pub finalizer: bool,
     /// Whether a target that is no longer requested stays in force, as a restarting pod does.
@@ -62,6 +63,7 @@ impl Fixture {
             health: Vec::new(),
             probes: Probes::default(),
             paused: false,
+            abort: None,
             chaos_mesh_status: false,
             finalizer: false,
             recovers_slowly: false,
@@ -89,6 +91,7 @@ impl Fixture {
             deleting: false,
             forced: false,
             paused: self.paused,
+            abort: self.abort,
             halt: None,
             refusal: None,
             has_finalizer: self.finalizer,

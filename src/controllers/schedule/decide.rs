@@ -29,7 +29,7 @@ pub fn decide<'a>(schedule: &Schedule, children: &'a [Child], now: Time) -> Deci
     status.suspended_by = failure
         .or(is_suspended.then_some(status.suspended_by))
         .unwrap_or_default();
-    let paused = schedule.paused || is_suspended || suspend;
+    let paused = schedule.paused || schedule.abort.is_some() || is_suspended || suspend;
     if paused {
         status.phase = Some(SchedulePhase::Paused);
     }

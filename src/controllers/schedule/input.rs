@@ -14,6 +14,8 @@ pub struct Schedule<'a> {
     pub generation: i64,
     pub created: Time,
     pub paused: bool,
+    /// How its annotation aborts it, if it does. Its runs see that annotation themselves.
+    pub abort: Option<&'a str>,
     /// Why nothing may start anywhere in the cluster, if that is so.
     pub halt: Option<&'a str>,
     pub spec: Result<&'a ScheduleSpec, &'a Invalid>,

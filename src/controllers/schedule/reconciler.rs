@@ -54,6 +54,7 @@ impl Reconciler for ScheduleReconciler {
         let halt = self
             .context
             .halt_for(object, std::slice::from_ref(&tracked.resource.plural));
+        let abort = object::abort_request(object);
         let schedule = Schedule {
             namespace: metadata.namespace.as_deref().unwrap_or_default(),
             name: metadata.name.as_deref().unwrap_or_default(),
@@ -61,6 +62,7 @@ impl Reconciler for ScheduleReconciler {
             generation: metadata.generation.unwrap_or_default(),
             created: object::created_at(object),
             paused: object::is_paused(object) || is_past_its_end(object),
+            abort: abort.as_deref(),
             halt: halt.as_deref(),
             spec: spec.as_ref(),
             stored: &stored,

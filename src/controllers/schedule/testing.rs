@@ -79,6 +79,7 @@ impl Fixture {
         let stored = self.status.clone();
         let children = self.children.clone();
         let schedule = Schedule {
+            abort: None,
             halt: None,
             namespace: "shop",
             name: "often",

@@ -61,6 +61,10 @@ impl<'s> Ticks<'s> {
         if !stored.timetable.is_empty() && stored.timetable != status.timetable {
             status.handled_until = status.handled_until.max(Some(self.now));
         }
+        if let Some(how) = self.schedule.abort {
+            status.message = format!("no run starts until faultline resume, since it was {how}");
+            return;
+        }
         if let Some(why) = self.schedule.halt {
             status.phase = Some(SchedulePhase::Paused);
             status.message = format!("halted: {why}");

@@ -17,6 +17,8 @@ pub struct Input<'a> {
     pub probes: &'a Probes,
     /// When its Workflow has told it to end.
     pub until: Option<Time>,
+    /// Why a user wants it ended, if one does.
+    pub abort: Option<&'a str>,
     pub now: Time,
 }
 
@@ -30,6 +32,14 @@ impl Input<'_> {
             .duration
             .map(|duration| start.plus(duration.0));
         of_duration.into_iter().chain(self.until).min()
+    }
+
+    /// Returns the check, or why it must not run.
+    fn runnable(&self) -> Result<&Check, String> {
+        match self.abort {
+            Some(why) => Err(why.into()),
+            None => self.check.map_err(ToString::to_string),
+        }
     }
 
     fn summary(&self, check: &Check) -> CheckSummary {
@@ -67,13 +77,13 @@ pub fn decide(input: &Input) -> CheckStatus {
         start_time: stored.start_time.or(Some(now)),
         ..stored.clone()
     };
-    let check = match input.check {
+    let check = match input.runnable() {
         _ if stored.completion_time.is_some() => return stored.clone(),
         Ok(check) => check,
-        Err(invalid) => {
+        Err(message) => {
             return CheckStatus {
                 phase: "Failed".into(),
-                message: invalid.to_string(),
+                message,
                 completion_time: Some(now),
                 ..status
             };
@@ -247,6 +257,7 @@ mod tests {
                     stored: &status,
                     probes,
                     until: None,
+                    abort: None,
                     now,
                 });
             };

@@ -46,7 +46,9 @@ impl Reconciler for StatusCheckReconciler {
             return Outcome::idle();
         }
         let check = object::spec(object).and_then(Check::parse);
+        let abort = ownership::requested_abort(object, &self.context.cache.read());
         let input = Input {
+            abort: abort.as_deref(),
             check: check.as_ref(),
             stored: &stored,
             probes: &self.running_checks.probes(&()),

@@ -35,6 +35,11 @@ const FIRST_PROBE_TIME: Duration = Duration::from_secs(2);
 pub fn of(kind: &str, object: &DynamicObject, cache: &Cache, step: StepContext) -> ChildState {
     let uid = object.uid().unwrap_or_default();
     let state = match kind {
+        // A Schedule has no verdict of its own that could show this.
+        schedule::KIND if let Some(how) = object::abort_request(object) => Ok(ChildState::Done {
+            uid: uid.clone(),
+            error: Some(format!("its Schedule was {how}")),
+        }),
         status_check::KIND => of_check(uid.clone(), object, step),
         schedule::KIND => of_schedule(uid.clone(), object, cache, step),
         _ => object::status(object).map(|status| of_experiment(uid.clone(), &status, step)),

@@ -28,6 +28,7 @@ use super::{status_size, summary};
 use crate::controllers::context::Context;
 use crate::controllers::needs;
 use crate::probes::RunningChecks;
+use crate::runtime::cache::Cache;
 use crate::runtime::events::Event;
 use crate::runtime::reconcile::{Outcome, Reconciler, Requeue};
 use crate::runtime::tracked::{Tracked, has_finalizer, is_newer};
@@ -205,14 +206,14 @@ impl WorkflowReconciler {
             .as_ref()
             .filter(|(since, _)| since.elapsed() >= MAX_WRITE_FAILURE);
         let abort = summary::abort(graph, stored)
-            .or_else(|| requested_abort(object))
+            .or_else(|| requested_abort(object, &self.context.cache.read()))
             .or_else(|| Some(format!("its status could not be stored: {}", stuck?.1)));
         let context = self.context.clone();
         let is_interrupted = || {
             let cache = context.cache.read();
             let latest = cache.object(&tracked.resource.kind, &tracked.namespace, &tracked.name);
             let newer = latest.filter(|latest| is_newer(latest, object));
-            abort.is_none() && newer.is_some_and(|newer| requested_abort(newer).is_some())
+            abort.is_none() && newer.is_some_and(|newer| requested_abort(newer, &cache).is_some())
         };
         // The steps' objects see the emergency stop themselves, but not what their Workflow needs.
         let is_paused =
@@ -349,10 +350,12 @@ impl WorkflowReconciler {
 }
 
 /// Why a user has asked for the Workflow to be torn down, if one has.
-fn requested_abort(object: &DynamicObject) -> Option<String> {
+fn requested_abort(object: &DynamicObject, cache: &Cache) -> Option<String> {
     if object.metadata.deletion_timestamp.is_some() {
         Some(DELETED.into())
+    } else if is_annotated(object, ABORT, "true") {
+        Some("it was aborted by annotation".into())
     } else {
-        is_annotated(object, ABORT, "true").then(|| "it was aborted by annotation".into())
+        ownership::requested_abort(object, cache)
     }
 }

@@ -95,7 +95,9 @@ impl Reconciler for ExperimentReconciler {
             .as_ref()
             .ok()
             .and_then(|spec| self.context.safety.refusal(spec, &tracked.namespace));
+        let abort = ownership::requested_abort(object, &self.context.cache.read());
         let experiment = Experiment {
+            abort: abort.as_deref(),
             halt: halt.as_deref(),
             refusal: refusal.as_deref(),
             ..read(object, spec.as_ref(), &stored)
@@ -181,6 +183,7 @@ impl ExperimentReconciler {
         let context = &self.context;
         let expired = duration::has_expired(experiment, clock::now());
         let is_running = experiment.stored.finished_at.is_none()
+            && experiment.abort.is_none()
             && desired_phase::stop_reason(experiment, experiment.stored, expired).is_none();
         let dependencies = match experiment.spec {
             Ok(spec) if is_running => {
@@ -365,6 +368,7 @@ fn read<'a>(
         deleting: metadata.deletion_timestamp.is_some(),
         forced: is_annotated(object, CLEAN_FINALIZER, "forced"),
         paused: object::is_paused(object),
+        abort: None,
         halt: None,
         refusal: None,
         has_finalizer: has_finalizer(object),

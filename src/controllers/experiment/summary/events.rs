@@ -33,12 +33,18 @@ pub fn between(old: &Status, new: &Status, stop: Option<StopReason>) -> Vec<Even
             new.condition(ConditionType::Paused)
                 .map_or("", |paused| &paused.message),
         )),
-        Some(StopReason::Aborted) => events.push(Event::warning("Aborted", &new.cause)),
         Some(StopReason::Expired) => events.push(Event::normal("TimeUp", "the duration has ended")),
         Some(StopReason::Deleted) => {
             events.push(Event::normal("Deleted", "the experiment is being deleted"))
         }
         _ => {}
+    }
+    // The desired phase does not change if the experiment was paused. A check that fails after the
+    // expiry aborts nothing.
+    let is_newly_aborted =
+        stop == Some(StopReason::Aborted) && old.verdict.is_none() && !old.expired;
+    if is_newly_aborted {
+        events.push(Event::warning("Aborted", &new.cause));
     }
     let was_active = matches!(
         old.phase,
@@ -56,8 +62,7 @@ pub fn between(old: &Status, new: &Status, stop: Option<StopReason>) -> Vec<Even
         _ => {}
     }
     // A failed check has had its Event above, and so has a run that injected nothing.
-    let is_told = new.phase == Some(Phase::Failed)
-        || (desired_phase_changed && stop == Some(StopReason::Aborted));
+    let is_told = new.phase == Some(Phase::Failed) || is_newly_aborted;
     if old.verdict.is_none() && new.verdict == Some(Verdict::Failed) && !is_told {
         events.push(Event::warning("Failed", &new.cause));
     }
