@@ -14,6 +14,7 @@ pub struct Lapse {
     /// PodGone means that the pod was deleted or evicted. Interrupted means that its daemon
     /// restarted or its lease ran out. Unconfirmed means that nothing showed the fault to be in
     /// force at the end. NoTarget means that followPods had no pod to follow at the end.
+    /// Protected means that the pod was annotated faultline/protected.
     pub reason: LapseReason,
     /// When the controller learned of it.
     pub time: Time,
@@ -25,6 +26,7 @@ pub enum LapseReason {
     Interrupted,
     Unconfirmed,
     NoTarget,
+    Protected,
 }
 
 /// Gives the lapse as the cause of a verdict.
@@ -45,6 +47,7 @@ impl fmt::Display for Lapse {
                 f,
                 "{target} may have lost it, because its daemon or the controller was away at the end"
             ),
+            LapseReason::Protected => write!(f, "{target} was annotated faultline/protected"),
             LapseReason::NoTarget => f.write_str("no pod had it at the end"),
         }
     }

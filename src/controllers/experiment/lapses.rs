@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use faultline_api::lapse::{Lapse, LapseReason};
 use faultline_api::status::{Channel, Record, RecordPhase, Status};
 use faultline_api::values::Time;
+use faultline_plan::cluster::pod::Pod;
 
 use super::checks::window::LATE_EXPIRY;
 use super::input::{Experiment, Snapshot};
@@ -30,6 +31,10 @@ pub fn reconcile(experiment: &Experiment, snapshot: &Snapshot, status: &mut Stat
     let of_record = |old: &Record| {
         let reason = if !experiment.follows_pods() && is_lost(old, snapshot) {
             LapseReason::PodGone
+        } else if !experiment.follows_pods()
+            && snapshot.live_pod(old).is_some_and(Pod::is_protected)
+        {
+            LapseReason::Protected
         } else if latest
             .get(&key(old))
             .is_some_and(|new| was_interrupted(old, new))

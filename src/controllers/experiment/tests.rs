@@ -454,3 +454,17 @@ fn chaos_mesh_status_changes_two_fields_of_a_struck_kill_and_nothing_else() {
         assert_eq!((theirs, their_writes), (own, own_writes));
     }
 }
+
+#[test]
+fn a_victim_that_is_protected_during_the_run_is_a_lapse() {
+    let mut fixture = Fixture::new(&json!({"action": "partition", "duration": "9s"})).with_pods(2);
+    fixture.settle();
+    let protected = json!({"metadata": {"annotations": {"faultline/protected": "true"}}});
+    add_pod(&mut fixture.cluster, pod("p0", &protected));
+    fixture.settle();
+    fixture.now = 9;
+    assert_eq!(fixture.settle(), Phase::Finished);
+    let cause = &fixture.status.cause;
+    assert!(cause.contains("shop/p0 was annotated"), "{cause}");
+    assert_eq!(json!(fixture.status.verdict), "Failed");
+}
