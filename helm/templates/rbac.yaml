@@ -48,6 +48,10 @@ rules:
     resources: [pods/eviction, events]
     verbs: [create]
   - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [faultline-shield]
+    verbs: [list, watch]
+  - apiGroups: [""]
     resources: [services]
     verbs: [list, watch]
   {{- if .Values.safety.allowSecrets }}

@@ -6,11 +6,11 @@ use faultline_api::kinds::{Kind, Spec};
 use faultline_api::{resource, workflow};
 use faultline_plan::faults;
 
-use crate::runtime::health::{ENDPOINT_SLICES, NAMESPACES, NODES, PODS, SERVICES};
+use crate::runtime::health::{ENDPOINT_SLICES, NAMESPACES, NODES, PODS, SERVICES, SHIELDS};
 
 /// An experiment needs its own kind too, or it would not see its pause or its deletion.
 pub fn of_experiment(kind: &Kind, spec: Option<&Spec>) -> Vec<String> {
-    let mut needs = vec![PODS, NAMESPACES];
+    let mut needs = vec![PODS, NAMESPACES, SHIELDS];
     if let Some(spec) = spec {
         let selects_nodes = spec.groups().any(|(_, group)| {
             !group.selector.nodes.is_empty() || !group.selector.node_selectors.is_empty()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use faultline_api::HALT;
+use faultline_api::{HALT, SHIELD};
 use faultline_plan::cluster::pod::Pod;
 use faultline_plan::safety::has_opted_in;
 use k8s_openapi::NamespaceResourceScope;
@@ -12,7 +12,9 @@ use kube::api::PartialObjectMeta;
 use kube::{Api, Resource, ResourceExt};
 
 use super::context::Context;
-use crate::runtime::health::{DAEMONS, ENDPOINT_SLICES, HALTS, NAMESPACES, NODES, PODS, SERVICES};
+use crate::runtime::health::{
+    DAEMONS, ENDPOINT_SLICES, HALTS, NAMESPACES, NODES, PODS, SERVICES, SHIELDS,
+};
 use crate::runtime::triggers::Change;
 use crate::runtime::watcher::Source;
 
@@ -21,6 +23,7 @@ const MAX_REASON_CHARS: usize = 200;
 pub fn start(context: &Arc<Context>) {
     for watch in [
         halts,
+        shields,
         pods,
         daemons,
         nodes,
@@ -156,6 +159,24 @@ fn endpoint_slices(context: Arc<Context>) {
                 context
                     .triggers
                     .announce(Change::Services(&slice.namespace));
+            }
+        },
+    );
+}
+
+fn shields(context: Arc<Context>) {
+    let source = Source {
+        fields: Some(format!("metadata.name={SHIELD}")),
+        ..in_scope::<PartialObjectMeta<ConfigMap>>(&context)
+    };
+    context.reflectors().start(
+        SHIELDS,
+        source,
+        |cache| &mut cache.cluster.shields,
+        |shield| shield.namespace().unwrap_or_default(),
+        move |old, new| {
+            if let Some(namespace) = new.or(old) {
+                context.triggers.announce(Change::Shield(namespace));
             }
         },
     );

@@ -17,6 +17,7 @@ pub const NAMESPACES: &str = "namespaces";
 pub const SERVICES: &str = "services";
 pub const ENDPOINT_SLICES: &str = "endpointslices";
 pub const HALTS: &str = "configmaps";
+pub const SHIELDS: &str = "shield configmaps";
 
 /// The list of problems must fit in an annotation.
 const MAX_PROBLEMS: usize = 32;

@@ -14,6 +14,8 @@ pub enum Change<'a> {
     Nodes,
     /// A namespace has opted in or out.
     Namespaces,
+    /// This namespace has been shielded, or no longer is.
+    Shield(&'a str),
     /// A Service or an EndpointSlice in this namespace has changed.
     Services(&'a str),
     /// A daemon came or went, or started or stopped answering.

@@ -27,6 +27,9 @@ pub const CLEAN_FINALIZER: &str = "chaos-mesh.chaos-mesh.org/cleanFinalizer";
 /// While a ConfigMap with this name exists in Faultline's namespace, no fault is in force.
 pub const HALT: &str = "faultline-halt";
 
+/// While a ConfigMap with this name exists in a namespace, no fault is in force on its pods.
+pub const SHIELD: &str = "faultline-shield";
+
 /// Returns the API resource of any of Faultline's kinds.
 pub fn resource(kind: &str) -> ApiResource {
     let plural = kind.to_lowercase() + if kind.ends_with("Chaos") { "" } else { "s" };

@@ -10,10 +10,11 @@ use crate::cluster::state::ClusterState;
 use crate::faults::{self, FetchedDependencies, Injection, PlanInput, Target};
 use crate::safety::Safety;
 use crate::selection::{self, SelectionInput};
+use crate::shield;
 
 pub struct DryRun<'c> {
     pub groups: Vec<SelectedGroup<'c>>,
-    /// The safety limit that would fail the experiment, if there is one.
+    /// The safety limit or the shield that would end the experiment, if there is one.
     pub refusal: Option<String>,
     /// The candidates that could not be injected, each with the reason.
     pub unfit: Vec<(&'c Pod, String)>,
@@ -67,6 +68,7 @@ pub fn dry_run<'c>(
     }
     let refusal = safety
         .refusal(spec, namespace)
+        .or_else(|| shield::conflict(spec, namespace, &[], cluster))
         .or_else(|| selection::choose(input).refusal);
     let dependencies = faults::of(spec).dependencies(namespace, cluster);
     let unfit = if dependencies.hosts.is_empty() && dependencies.secret.is_none() {

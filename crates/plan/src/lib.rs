@@ -22,6 +22,7 @@ pub mod history;
 pub mod pod_failure;
 pub mod safety;
 pub mod selection;
+pub mod shield;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 pub mod text;

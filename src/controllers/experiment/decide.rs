@@ -43,7 +43,7 @@ pub fn decide(experiment: &Experiment, snapshot: &Snapshot) -> Decision {
 
     let expires_at = duration::reconcile(&experiment, now, &mut status);
     let check_at = checks::reconcile(&experiment, snapshot, &mut status);
-    abort::reconcile(&experiment, &mut status);
+    abort::reconcile(&experiment, snapshot, &mut status);
     let selection = records::select(&experiment, snapshot, &mut status);
     experiment.refusal = experiment.refusal.or(selection.refusal.as_deref());
     let progress = records::reconcile(&experiment, snapshot, selection.targets, &mut status);

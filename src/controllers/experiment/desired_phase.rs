@@ -10,7 +10,7 @@ use super::input::Experiment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StopReason {
-    /// It has its verdict before its end, because a check failed or a user aborted it.
+    /// It has its verdict before its end, from a failed check, an abort or a shield.
     Aborted,
     /// Every target of a kill has been struck, or is gone.
     Struck,

@@ -7,6 +7,7 @@ use faultline_api::selector::{Mode, SOURCE};
 use faultline_plan::cluster::pod::Pod;
 use faultline_plan::dry_run::{SelectedGroup, dry_run};
 use faultline_plan::safety::Safety;
+use faultline_plan::shield;
 use faultline_plan::text::abbreviate;
 use serde::Serialize;
 
@@ -17,7 +18,7 @@ use crate::shared::output::Table;
 pub struct BlastRadius {
     name: String,
     groups: Vec<Group>,
-    /// The safety limit that the experiment would exceed.
+    /// The safety limit or the shield that would end the experiment.
     refusal: Option<String>,
     /// Why a candidate could not be injected, by the pod's name.
     unfit: BTreeMap<String, String>,
@@ -61,7 +62,8 @@ impl BlastRadius {
         safety: &Safety,
         own_namespace: &str,
     ) -> Self {
-        let warnings = spec.warnings();
+        let shielded = shield::warnings(spec, namespace, &snapshot.state);
+        let warnings = [spec.warnings(), shielded].concat();
         let modes = spec
             .groups()
             .map(|(_, group)| group.mode)

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use std::sync::Arc;
 
+use faultline_api::SHIELD;
 use faultline_api::kinds::Spec;
 use faultline_plan::cluster::pod::Pod;
 use faultline_plan::cluster::state::ClusterState;
@@ -18,6 +19,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use crate::shared::cluster::{Cluster, call, explain, list, list_map};
+use crate::shared::shield;
 
 /// The facts about a pod that a preview shows and that the controller's cache does not keep.
 pub struct PodDetails {
@@ -88,6 +90,13 @@ impl<'a> ClusterSnapshot<'a> {
     }
 
     async fn load_namespace(&mut self, namespace: &str) -> anyhow::Result<()> {
+        match shield::is_on(self.cluster, namespace).await {
+            Ok(true) => _ = self.state.shields.put(namespace, SHIELD, namespace.into()),
+            Ok(false) => {}
+            Err(error) => self.notes.push(format!(
+                "a shield on {namespace} would not be seen: {error}"
+            )),
+        }
         let budgets: Vec<PodDisruptionBudget> = self.list_if_allowed(namespace).await;
         let reduce = |pod: v1::Pod| {
             let covers = |budget: &&PodDisruptionBudget| {

@@ -14,6 +14,7 @@ pub mod object_status;
 pub mod output;
 pub mod problems;
 pub mod proxy;
+pub mod shield;
 pub mod signals;
 #[cfg(test)]
 pub mod testing;

@@ -42,7 +42,7 @@ impl Search<'_> {
         }
 
         let mut filters = pod_filters(self.selector);
-        filters.extend::<[Filter; 7]>([
+        filters.extend::<[Filter; 8]>([
             (
                 "is on a selected node",
                 Box::new(|pod| is_on_selected_node(self.selector, pod, cluster)),
@@ -62,6 +62,10 @@ impl Search<'_> {
             (
                 "is without the annotation faultline/protected",
                 Box::new(|pod| !pod.is_protected()),
+            ),
+            (
+                "is in a namespace without the ConfigMap faultline-shield",
+                Box::new(|pod| !cluster.is_shielded(&pod.namespace)),
             ),
             (
                 "is in a namespace annotated chaos-mesh.org/inject=enabled",

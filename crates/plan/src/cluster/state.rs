@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use faultline_api::SHIELD;
+
 use super::pod::{Labels, Pod};
 use super::service::{Route, Service, Slice};
 use super::store::Store;
@@ -16,7 +18,8 @@ pub struct ClusterState {
     /// Whether each namespace has opted in, stored under the empty namespace. The store is empty
     /// unless the namespace filter is on.
     pub opted_in: Store<bool>,
-
+    /// The ConfigMaps that shield their namespaces, each reduced to its namespace's name.
+    pub shields: Store<String>,
     pub services: Store<Service>,
     pub slices: Store<Slice>,
 }
@@ -28,6 +31,10 @@ impl ClusterState {
             .get(namespace, name)
             .map(|pod| &**pod)
             .filter(|pod| *pod.uid == *uid)
+    }
+
+    pub fn is_shielded(&self, namespace: &str) -> bool {
+        self.shields.get(namespace, SHIELD).is_some()
     }
 
     /// Returns each port of each Service in a namespace, with the Service's name.

@@ -29,8 +29,11 @@ pub fn of(
             .filter(|_| is_running)
             .map(|(_, group)| &group.selector)
     };
-    let scope: BTreeSet<String> = groups()
-        .flat_map(|selector| selector.scope(experiment.namespace))
+    // This is kept during a pause, since a shield ends a paused experiment too.
+    let scope: BTreeSet<String> = experiment
+        .groups()
+        .filter(|_| experiment.stored.finished_at.is_none())
+        .flat_map(|(_, group)| group.selector.scope(experiment.namespace))
         .map(str::to_owned)
         .collect();
     let active_selectors: Vec<Selector> = groups()
@@ -40,9 +43,10 @@ pub fn of(
     let services: BTreeSet<String> = scope
         .iter()
         .filter(|_| {
-            experiment
-                .spec
-                .is_ok_and(|spec| faults::of(spec).reads_services())
+            is_running
+                && experiment
+                    .spec
+                    .is_ok_and(|spec| faults::of(spec).reads_services())
         })
         .chain(&dependencies.service_namespaces)
         .cloned()
@@ -59,6 +63,7 @@ pub fn of(
             .iter()
             .any(|selector| !selector.nodes.is_empty() || !selector.node_selectors.is_empty()),
         Change::Namespaces => !active_selectors.is_empty(),
+        Change::Shield(namespace) => scope.contains(namespace),
         Change::Services(namespace) => services.contains(namespace),
         Change::Daemons => !target_uids.is_empty(),
     }

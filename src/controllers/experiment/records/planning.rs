@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use faultline_api::status::Status;
 use faultline_plan::faults::{self, Injection, PlanInput, Target};
 use faultline_plan::selection::PlannedTarget;
+use faultline_plan::shield;
 
 use crate::controllers::experiment::input::{Experiment, Snapshot};
 
@@ -61,7 +62,8 @@ pub fn plan(
         *injection = Some(value);
     }
 
-    status.warnings = [spec.warnings(), plan.warnings].concat();
+    let shielded = shield::warnings(spec, experiment.namespace, snapshot.cluster);
+    status.warnings = [spec.warnings(), shielded, plan.warnings].concat();
     let mut seen = HashSet::new();
     status
         .warnings
