@@ -28,7 +28,7 @@ pub fn experiment_crd<K: KindSpec>() -> Value {
     let columns = [
         column("Action", "string", ".spec.action", 0),
         column("Phase", "string", ".status.phase", 0),
-        column("Injected", "string", ".status.injected", 0),
+        column("Injected", "string", ".status.progress", 0),
         column("Duration", "string", ".spec.duration", 0),
         column("Age", "date", ".metadata.creationTimestamp", 0),
         column("Verdict", "string", ".status.verdict", 1),

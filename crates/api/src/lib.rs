@@ -36,6 +36,7 @@ pub mod network_chaos;
 pub mod object;
 mod pattern;
 pub mod pod_chaos;
+pub mod pod_counts;
 #[cfg(test)]
 mod property_testing;
 #[cfg(test)]

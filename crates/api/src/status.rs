@@ -32,9 +32,13 @@ pub struct Status {
     /// Whether the fault should be in force now.
     #[serde(skip_serializing_if = "is_default")]
     pub desired_phase: Option<DesiredPhase>,
-    /// The number of injected targets out of all targets, such as 2/3.
+    /// The number of records that are Injected out of all records, such as 2/3.
     #[serde(skip_serializing_if = "is_default")]
     pub injected: String,
+    /// The number of pods that have the fault out of all chosen pods, such as 2/3. Afterwards it
+    /// counts those that had it, as in 3/3 recovered or 1/1 killed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub progress: String,
     /// How the experiment ended. The verdict never changes once it is set.
     #[serde(skip_serializing_if = "is_default")]
     pub verdict: Option<Verdict>,
@@ -216,6 +220,13 @@ pub struct RecordGroup {
     /// podUID,matchedPackets,overflowedPackets,containerID,hitOperations. Zeros and trailing commas
     /// are left out.
     pub members: String,
+}
+
+impl RecordGroup {
+    pub fn pod_uids(&self) -> impl Iterator<Item = &str> {
+        let members = self.members.split(' ');
+        members.filter_map(|member| member.split(',').next())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

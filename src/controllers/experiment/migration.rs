@@ -150,7 +150,7 @@ mod tests {
                 Some("0"),
                 Some(("p0", "Injected/Wait", 1)),
                 Phase::Recovering,
-                "1 targets left",
+                "1 pod left",
                 0,
             ),
             (

@@ -337,13 +337,13 @@ fn a_fault_that_is_confirmed_only_as_it_ends_still_counts() {
 fn a_choice_over_a_limit_injects_nothing_and_says_which() {
     let peers = json!({"mode": "all", "selector": {}});
     for (spec, max_targets, percent, expected) in [
-        (json!({}), 4, 100, "4 of 4 targets injected"),
+        (json!({}), 4, 100, "4 of 4 pods injected"),
         (json!({}), 3, 100, "4 targets, and safety.maxTargets is 3"),
         (
             json!({"mode": "fixed", "value": 2}),
             9,
             26,
-            "2 of 2 targets injected",
+            "2 of 2 pods injected",
         ),
         (
             json!({"mode": "fixed", "value": 2}),
@@ -355,7 +355,7 @@ fn a_choice_over_a_limit_injects_nothing_and_says_which() {
             json!({"mode": "one", "target": peers}),
             9,
             25,
-            "5 of 5 targets injected",
+            "1 of 1 source pod and 3 of 3 target pods injected",
         ),
     ] {
         let mut fixture =

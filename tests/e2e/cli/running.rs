@@ -40,7 +40,7 @@ fn a_command_runs_under_the_fault_and_its_exit_code_is_returned() {
     );
     let output = namespace
         .faultline(&format!("run -f - --require-effect -- {probe}"), &manifest)
-        .says(0, &["Running: 1 of 1 targets injected", "packets matched"]);
+        .says(0, &["Running: 1 of 1 pod injected", "packets matched"]);
     assert_delays(
         &serde_json::from_str::<Echoes>(output.out.lines().next().unwrap()).unwrap(),
         50,

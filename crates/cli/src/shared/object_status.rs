@@ -2,6 +2,7 @@
 
 use faultline_api::check::CheckSummary;
 use faultline_api::object;
+use faultline_api::pod_counts::PodCounts;
 use faultline_api::schedule::{self, SchedulePhase, ScheduleStatus};
 use faultline_api::status::{Phase, Status};
 use faultline_api::status_check::{self, CheckStatus};
@@ -170,12 +171,13 @@ impl ObjectStatus {
         }
     }
 
-    /// Returns the injected targets or the finished steps out of all, such as 2/3.
-    pub fn progress(&self) -> &str {
+    /// Returns the injected pods or the finished steps out of all, such as 2/3.
+    pub fn progress(&self, one_shot: bool) -> String {
         match self {
-            Self::Experiment(status) => &status.injected,
-            Self::Workflow(status) => &status.progress,
-            _ => "",
+            // The count is made here, because an earlier release does not store it.
+            Self::Experiment(status) => PodCounts::of(status).progress(status, one_shot),
+            Self::Workflow(status) => status.progress.clone(),
+            _ => String::new(),
         }
     }
 

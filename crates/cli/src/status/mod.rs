@@ -1,10 +1,11 @@
 //! `faultline status` shows which faults are in force, and for how much longer.
 
+mod records;
+
 use std::process::ExitCode;
 
 use faultline_api::catalog;
 use faultline_api::graph::Graph;
-use faultline_api::status::{Record, Status};
 use faultline_api::values::Time;
 use faultline_api::workflow::{self, StepPhase, WorkflowStatus};
 use serde_json::json;
@@ -142,7 +143,7 @@ fn text(objects: &[Object], with_namespaces: bool, max_records: usize, now: Time
         let state = match status {
             Ok(status) => [
                 status.phase_name(),
-                status.progress().into(),
+                status.progress(object.is_one_shot()),
                 time_left(object, status, now),
                 enum_name(status.verdict()),
                 status.message().into(),
@@ -175,7 +176,9 @@ fn text(objects: &[Object], with_namespaces: bool, max_records: usize, now: Time
             }
         ));
         match status {
-            ObjectStatus::Experiment(status) => records(&mut table, status, max_records),
+            ObjectStatus::Experiment(status) => {
+                records::add(&mut table, status, object.is_one_shot(), max_records)
+            }
             ObjectStatus::Workflow(status) => tree(&mut table, object, status, now),
             ObjectStatus::Schedule(_) | ObjectStatus::StatusCheck(_) => {}
         }
@@ -187,48 +190,6 @@ fn text(objects: &[Object], with_namespaces: bool, max_records: usize, now: Time
         }
     }
     table.finish()
-}
-
-fn records(table: &mut Table, status: &Status, max_records: usize) {
-    let mut records: Vec<&Record> = status.records().iter().collect();
-    records.sort_by_key(|record| record.last_error.is_empty());
-    for record in records.iter().take(max_records) {
-        let detail = match status.matched_packets {
-            _ if !record.last_error.is_empty() => record.last_error.clone(),
-            _ if record.via.is_none() && record.injected_count > 0 => "the other end".into(),
-            Some(_) => format!("{} packets matched", record.matched_packets),
-            None if status.hit_operations.is_some() => {
-                format!("{} file operations hit", record.hit_operations)
-            }
-            None => String::new(),
-        };
-        table.row(&[
-            "",
-            &record.id,
-            &record.node,
-            &enum_name(record.phase),
-            &detail,
-        ]);
-    }
-    for group in &status.experiment.record_groups {
-        table.row(&[
-            "",
-            &format!(
-                "{} more in {}",
-                group.members.split(' ').count(),
-                group.namespace
-            ),
-            "",
-            &enum_name(group.phase),
-            "",
-        ]);
-    }
-    if records.len() > max_records {
-        table.line(&format!(
-            "  and {} more: name the experiment to see them",
-            records.len() - max_records
-        ));
-    }
 }
 
 fn tree(table: &mut Table, object: &Object, status: &WorkflowStatus, now: Time) {
@@ -303,7 +264,7 @@ mod tests {
             object(
                 "PodChaos",
                 "ours",
-                &json!({"phase": "Running", "injected": "2/3"}),
+                &json!({"phase": "Running", "experiment": {"containerRecords": [{"id": "shop/db"}]}}),
             ),
             object("PodChaos", "new", &json!(null)),
             object("PodChaos", "theirs", &chaos_mesh),
@@ -312,7 +273,7 @@ mod tests {
         let text = text(&objects, false, MAX_RECORDS, at(0));
         for (name, part) in [
             ("podchaos/odd", UNREADABLE),
-            ("podchaos/ours", "Running  2/3"),
+            ("podchaos/ours", "Running  0/1"),
             ("podchaos/new", "no controller has seen it yet"),
             ("podchaos/theirs", "no controller has seen it yet"),
             ("shop/web", "Injected"),

@@ -1,5 +1,6 @@
 //! The rule of each of an experiment's four conditions.
 
+use faultline_api::pod_counts::{PodCounts, counted};
 use faultline_api::status::{Condition, ConditionType, Record, RecordPhase};
 use faultline_api::status_parts::ConditionStatus;
 use faultline_api::values::Time;
@@ -80,13 +81,14 @@ pub fn selected(experiment: &Experiment, input: &SummaryInput) -> ConditionState
 pub fn all_injected(
     input: &SummaryInput,
     records: &[Record],
+    pods: &PodCounts,
     selected: &ConditionState,
 ) -> ConditionState {
     let injected = records
         .iter()
         .filter(|record| record.phase == RecordPhase::Injected)
         .count();
-    let progress = format!("{injected} of {} targets injected", records.len());
+    let progress = format!("{} injected", pods.injected());
     match first_error(records) {
         _ if !selected.holds => ConditionState::unmet(selected.reason, &selected.message),
         _ if injected == records.len() && injected > 0 => ConditionState::met("Injected", progress),
@@ -104,7 +106,7 @@ pub fn all_injected(
 
 /// Clients take `AllRecovered` to mean "done", so it is true only after an injection.
 pub fn all_recovered(input: &SummaryInput, in_force: usize, took_effect: bool) -> ConditionState {
-    let mut recovering = format!("{in_force} targets left to recover");
+    let mut recovering = format!("{} left to recover", counted(in_force, "pod"));
     if let Some(why) = &input.recovery_delay {
         recovering.extend("; ".chars().chain(why.chars().take(MAX_DELAY_CHARS)));
     }

@@ -1,14 +1,17 @@
 //! The summary controller. It reports what the other controllers have decided, and finishes the
 //! experiment once it has stopped for good and nothing is in force.
 //!
-//! Writes the conditions, `phase`, `message`, `injected` and `finishedAt`. It also adds one entry
-//! to `warnings` if the spec is edited after the finish. The other warnings come from `records` and
-//! its `planning` and `packets`.
+//! Writes the conditions, `phase`, `message`, `injected`, `progress` and `finishedAt`. It also adds
+//! one entry to `warnings` if the spec is edited after the finish. The other warnings come from
+//! `records` and its `planning` and `packets`.
 
 mod conditions;
 pub mod events;
 mod input;
 
+use std::collections::HashSet;
+
+use faultline_api::pod_counts::PodCounts;
 use faultline_api::status::{ConditionType, Phase, RecordPhase, Status};
 use faultline_api::values::Time;
 
@@ -28,11 +31,14 @@ pub fn reconcile(experiment: &Experiment, input: &SummaryInput, status: &mut Sta
     let in_force = records
         .iter()
         .filter(|record| record.may_be_in_force(experiment.is_one_shot()))
-        .count();
+        .map(|record| (record.pod(), &record.pod_uid))
+        .collect::<HashSet<_>>()
+        .len();
+    let pods = PodCounts::of(status);
     let took_effect = status.injected_at.is_some();
 
     let selected = conditions::selected(experiment, input);
-    let all_injected = conditions::all_injected(input, records, &selected);
+    let all_injected = conditions::all_injected(input, records, &pods, &selected);
     let all_recovered = conditions::all_recovered(input, in_force, took_effect);
     let is_settled = records
         .iter()
@@ -85,13 +91,12 @@ pub fn reconcile(experiment: &Experiment, input: &SummaryInput, status: &mut Sta
         Some(StopReason::Struck | StopReason::Expired) if !took_effect && !experiment.paused => {
             (Phase::Failed, why_not())
         }
-        Some(_) if experiment.is_one_shot() && took_effect => (
+        Some(_) if experiment.is_one_shot() && took_effect => {
+            (Phase::Finished, format!("struck {}", pods.ever_injected()))
+        }
+        Some(_) if took_effect => (
             Phase::Finished,
-            format!(
-                "struck {} of {} targets",
-                injected.clone().count(),
-                records.len()
-            ),
+            format!("ran on {}, and recovered", pods.ever_injected()),
         ),
         Some(_) => (Phase::Finished, all_recovered.message.clone()),
     };
@@ -101,6 +106,7 @@ pub fn reconcile(experiment: &Experiment, input: &SummaryInput, status: &mut Sta
     } else {
         format!("{}/{}", injected.count(), records.len())
     };
+    status.progress = pods.progress(status, experiment.is_one_shot());
     status.phase = Some(phase);
     status.message = message;
     status.finished_at = matches!(phase, Phase::Finished | Phase::Failed).then_some(input.now);
@@ -125,6 +131,10 @@ pub fn after_finish(experiment: &Experiment, now: Time) -> Status {
     let mut status = experiment.stored.clone();
     if experiment.deleting {
         return status;
+    }
+    // An earlier release did not write this field, which a column of kubectl shows.
+    if status.progress.is_empty() {
+        status.progress = PodCounts::of(&status).progress(&status, experiment.is_one_shot());
     }
     let is_edited = status
         .conditions
