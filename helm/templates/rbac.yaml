@@ -76,7 +76,7 @@ rules:
 {{- include "faultline.role" (list . "faultline-controller-cluster" "") }}
 rules:
   - apiGroups: [""]
-    resources: [nodes{{ if .Values.controllerManager.enableFilterNamespace }}, namespaces{{ end }}]
+    resources: [nodes{{ if or .Values.clusterScoped .Values.controllerManager.enableFilterNamespace }}, namespaces{{ end }}]
     verbs: [list, watch]
 
 {{- include "faultline.role" (list . "faultline-controller" .Release.Namespace) }}

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, RwLock};
 use crate::daemons::{self, Daemons};
 use crate::probes::{Guard, Network, Prober, ProberSettings};
 use crate::runtime::cache::Cache;
-use crate::runtime::health::{HALTS, Health};
+use crate::runtime::health::{HALTS, Health, NAMESPACES};
 use crate::runtime::ownership;
 use crate::runtime::reflector::Reflectors;
 use crate::runtime::resolver::LOOKUPS_PER_NAMESPACE;
@@ -136,7 +136,9 @@ impl Context {
     /// parent's kind, or it would outlive the parent's pause or deletion.
     pub(super) fn first_lost(&self, object: &DynamicObject, needs: &[String]) -> Option<String> {
         let of_parent = ownership::parent(object).map(|parent| resource(&parent.kind).plural);
-        let needs = needs.iter().chain(&of_parent);
+        // Without the filter, namespaces only improve a message.
+        let is_needed = |need: &&String| *need != NAMESPACES || self.safety.filter_namespaces;
+        let needs = needs.iter().chain(&of_parent).filter(is_needed);
         self.health.first_lost(needs.map(String::as_str))
     }
 

@@ -119,7 +119,8 @@ fn nodes(context: Arc<Context>) {
 }
 
 fn namespaces(context: Arc<Context>) {
-    if !context.safety.filter_namespaces {
+    // With one target namespace and no filter, the chart grants no right to list namespaces.
+    if context.safety.target_namespace.is_some() && !context.safety.filter_namespaces {
         return;
     }
     let api = Api::<PartialObjectMeta<Namespace>>::all(context.client.clone());

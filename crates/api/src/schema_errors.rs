@@ -82,8 +82,8 @@ fn field_errors(schema: &Value, fields: &Map<String, Value>) -> Vec<Invalid> {
     found
 }
 
-/// Returns the known field that an unknown one is most likely a misspelling of.
-pub(crate) fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+/// Returns the known name that an unknown one is most likely a misspelling of.
+pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let similarity =
         |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
     known

@@ -29,6 +29,8 @@ const FIELDS: [&str; 9] = [
 ];
 const PHASES: [&str; 5] = ["Pending", "Running", "Succeeded", "Failed", "Unknown"];
 
+pub const NO_WILDCARD: &str = "* is not a namespace, and matches none: list each one by name";
+
 const FIXED_ADVICE: &str = "mode fixed needs a value of at least 1, such as \"2\"";
 const PERCENT_ADVICE: &str =
     "this mode needs a whole percentage from 1 to 100 with no % sign, such as \"50\"";
@@ -229,6 +231,14 @@ impl PodSelection {
             warnings.push(format!(
                 "{path}.selector names pods, so its other fields have no effect"
             ));
+        }
+        if self
+            .selector
+            .scope("")
+            .iter()
+            .any(|name| name.contains('*'))
+        {
+            warnings.push(format!("{path}.selector: {NO_WILDCARD}"));
         }
         if matches!(self.mode, Mode::One | Mode::All) && !self.value.0.is_empty() {
             warnings.push(format!("{path}.value has no effect with mode one or all"));

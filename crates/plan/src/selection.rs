@@ -155,6 +155,11 @@ pub fn choose(input: &SelectionInput) -> Selection {
             "{path} chose {count} of {} matching pods",
             pods.len()
         ));
+        let scope = selector.scope(input.namespace);
+        notes.extend(candidates::advice::missing_namespaces(
+            &scope,
+            input.cluster,
+        ));
         notes.extend(candidates::missing_pods(selector, input.cluster));
         let absent = containers
             .names()
@@ -421,7 +426,7 @@ mod tests {
         assert!(selection.targets.is_empty());
         assert_eq!(
             selection.outcome.unwrap_err(),
-            "spec.target.selector: no pod in shop matches labelSelectors"
+            "spec.target.selector: no pod in shop matches labelSelectors (app=none); they have no labels"
         );
     }
 }

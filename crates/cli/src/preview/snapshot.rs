@@ -50,6 +50,9 @@ impl<'a> ClusterSnapshot<'a> {
 
     pub async fn load(&mut self, spec: &Spec, own: &str, safety: &Safety) -> anyhow::Result<()> {
         let client = &self.cluster.client;
+        if self.loaded.is_empty() {
+            self.load_namespace_names().await;
+        }
         for (_, group) in spec.groups() {
             let goes_by_nodes =
                 !(group.selector.nodes.is_empty() && group.selector.node_selectors.is_empty());
@@ -78,15 +81,23 @@ impl<'a> ClusterSnapshot<'a> {
                     let found =
                         call(Api::<v1::Namespace>::all(client.clone()).get_metadata_opt(namespace))
                             .await?;
-                    self.state.opted_in.put(
-                        "",
-                        namespace,
-                        found.as_ref().is_some_and(has_opted_in),
-                    );
+                    if let Some(found) = found {
+                        self.state.opted_in.put("", namespace, has_opted_in(&found));
+                    }
                 }
             }
         }
         Ok(())
+    }
+
+    /// Lets a message say that a namespace does not exist, if the user may list them.
+    async fn load_namespace_names(&mut self) {
+        let api = Api::<PartialObjectMeta<v1::Namespace>>::all(self.cluster.client.clone());
+        for namespace in list(&api, "").await.unwrap_or_default() {
+            self.state
+                .opted_in
+                .put("", &namespace.name_any(), has_opted_in(&namespace));
+        }
     }
 
     async fn load_namespace(&mut self, namespace: &str) -> anyhow::Result<()> {

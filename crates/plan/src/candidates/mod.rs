@@ -1,5 +1,6 @@
 //! Finds the pods that a selector matches, or explains why it matches none.
 
+pub(crate) mod advice;
 #[cfg(test)]
 mod tests;
 
@@ -37,14 +38,15 @@ impl Search<'_> {
             .filter(is_named)
             .collect();
         if pods.is_empty() {
-            return Err(missing_pods(self.selector, cluster)
+            return Err(advice::missing_namespaces(&scope, cluster)
+                .or_else(|| missing_pods(self.selector, cluster))
                 .unwrap_or_else(|| format!("there is no pod in {}", abbreviate(scope))));
         }
 
         let mut filters = pod_filters(self.selector);
         filters.extend::<[Filter; 8]>([
             (
-                "is on a selected node",
+                advice::ON_NODE,
                 Box::new(|pod| is_on_selected_node(self.selector, pod, cluster)),
             ),
             (
@@ -74,7 +76,7 @@ impl Search<'_> {
                 }),
             ),
             (
-                "has a container in containerNames",
+                advice::CONTAINERS,
                 Box::new(|pod| {
                     self.containers.is_empty()
                         || self
@@ -87,15 +89,19 @@ impl Search<'_> {
         let total = pods.len();
         for (phrase, filter) in filters {
             let narrowed = pods.len() < total;
-            pods.retain(|pod| filter(pod));
-            if pods.is_empty() {
+            if !pods.iter().any(|pod| filter(pod)) {
+                let detail = advice::on_filter(phrase, self.selector, self.containers, &pods);
                 let which = if narrowed {
                     "that matches the rest of the selector "
                 } else {
                     ""
                 };
-                return Err(format!("no pod in {} {which}{phrase}", abbreviate(scope)));
+                return Err(format!(
+                    "no pod in {} {which}{phrase}{detail}",
+                    abbreviate(scope)
+                ));
             }
+            pods.retain(|pod| filter(pod));
         }
         Ok(pods)
     }
@@ -127,11 +133,11 @@ fn pod_filters(selector: &Selector) -> Vec<Filter<'_>> {
     };
     vec![
         (
-            "matches labelSelectors",
+            advice::LABELS,
             Box::new(|pod| pod.labels.include(&selector.label_selectors)),
         ),
         (
-            "matches expressionSelectors",
+            advice::EXPRESSIONS,
             Box::new(|pod| {
                 selector
                     .expression_selectors
@@ -139,9 +145,9 @@ fn pod_filters(selector: &Selector) -> Vec<Filter<'_>> {
                     .all(|requirement| meets(pod, requirement))
             }),
         ),
-        ("matches annotationSelectors", Box::new(annotations)),
+        (advice::ANNOTATIONS, Box::new(annotations)),
         (
-            "matches fieldSelectors",
+            advice::FIELDS,
             Box::new(|pod| {
                 selector
                     .field_selectors
@@ -150,7 +156,7 @@ fn pod_filters(selector: &Selector) -> Vec<Filter<'_>> {
             }),
         ),
         (
-            "matches podPhaseSelectors",
+            advice::PHASES,
             Box::new(|pod| is_in_phase(pod, &selector.pod_phase_selectors)),
         ),
     ]

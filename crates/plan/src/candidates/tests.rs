@@ -50,6 +50,9 @@ fn cluster() -> ClusterState {
     ] {
         add_pod(&mut cluster, pod(name, &change));
     }
+    for namespace in ["archive", "bank", "faultline", "shop", "void"] {
+        cluster.opted_in.put("", namespace, false);
+    }
     cluster.nodes.put(
         "",
         "n2",
@@ -139,12 +142,32 @@ fn an_empty_result_says_why() {
     for (selector, expected) in [
         (json!({"namespaces": ["void"]}), "there is no pod in void"),
         (
+            json!({"namespaces": ["shpo"]}),
+            "there is no namespace shpo; did you mean shop?",
+        ),
+        (
+            json!({"namespaces": ["*"]}),
+            faultline_api::selector::NO_WILDCARD,
+        ),
+        (
+            json!({"labelSelectors": {"app": "carrt"}}),
+            "no pod in shop matches labelSelectors (app=carrt); did you mean app=cart?",
+        ),
+        (
+            json!({"labelSelectors": {"name": "cart"}}),
+            "no pod in shop matches labelSelectors (name=cart); did you mean app=cart?",
+        ),
+        (
+            json!({"podPhaseSelectors": ["Unknown"]}),
+            "no pod in shop matches podPhaseSelectors (Unknown); they are Pending, Running, Succeeded",
+        ),
+        (
             json!({"pods": {"archive": ["x"]}}),
             "there is no pod named archive/x",
         ),
         (
             json!({"labelSelectors": {"app": "x"}}),
-            "no pod in shop matches labelSelectors",
+            "no pod in shop matches labelSelectors (app=x); their values of app are cart, job",
         ),
         (
             json!({"labelSelectors": {"app": "job"}}),

@@ -30,6 +30,10 @@ impl Labels {
             .map(|(_, value)| &**value)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (&**key, &**value))
+    }
+
     pub fn include(&self, wanted: &BTreeMap<String, String>) -> bool {
         wanted
             .iter()

@@ -16,7 +16,7 @@ pub struct ClusterState {
     /// The labels of each node, stored under the empty namespace.
     pub nodes: Store<Labels>,
     /// Whether each namespace has opted in, stored under the empty namespace. The store is empty
-    /// unless the namespace filter is on.
+    /// where namespaces may not be listed.
     pub opted_in: Store<bool>,
     /// The ConfigMaps that shield their namespaces, each reduced to its namespace's name.
     pub shields: Store<String>,
