@@ -402,7 +402,7 @@ fn a_workflow_with_a_mistake_anywhere_runs_nothing() {
                 slow("second", 1, None),
                 json!({"networkChaos": {"selector": null}}),
             ),
-            "spec.templates[2].networkChaos.selector: is required: add it",
+            "spec.templates[2].networkChaos.selector: is required, and may have",
         ),
     ] {
         let templates = json!([

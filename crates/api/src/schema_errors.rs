@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::Invalid;
-use crate::schema::refusal;
+use crate::schema::{RULES, properties, refusal};
 
 /// Each error has a copy of its path, which may be long, so only this many are reported.
 pub const MAX_ERRORS: usize = 100;
@@ -68,18 +68,55 @@ fn field_errors(schema: &Value, fields: &Map<String, Value>) -> Vec<Invalid> {
             (None, None) => {}
         }
     }
-    let required = schema["required"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_str);
+    let required = texts(&schema["required"]);
     found.extend(
         required
             .filter(|name| !fields.contains_key(*name))
-            .map(|name| Invalid::new(name, "is required: add it")),
+            .map(|name| Invalid::new(name, required_advice(&schema["properties"][name]))),
     );
     found.truncate(MAX_ERRORS);
     found
+}
+
+/// Says what to write in a field that is missing.
+fn required_advice(schema: &Value) -> String {
+    let names = |list: Vec<&str>| list.join(", ");
+    let required: Vec<&str> = texts(&schema["required"]).collect();
+    let fields: Vec<&str> = properties(schema)
+        .filter(|(_, schema)| refusal(schema).is_none())
+        .map(|(name, _)| name.as_str())
+        .collect();
+    if schema["enum"].is_array() {
+        format!(
+            "is required, and must be one of {}",
+            names(texts(&schema["enum"]).collect())
+        )
+    } else if let Some(advice) = format_advice(schema) {
+        format!("is required, and {advice}")
+    } else if !required.is_empty() {
+        format!("is required, and must have {}", names(required))
+    } else if !fields.is_empty() {
+        format!("is required, and may have {}", names(fields))
+    } else {
+        format!(
+            "is required. {}",
+            schema["description"].as_str().unwrap_or("Add it.")
+        )
+    }
+}
+
+/// Returns the texts in a list, without the empty one that stands for a default.
+fn texts(list: &Value) -> impl Iterator<Item = &str> {
+    let items = list.as_array().into_iter().flatten();
+    items
+        .filter_map(Value::as_str)
+        .filter(|text| !text.is_empty())
+}
+
+/// Returns the message of the rule that gives a field's format, if it has one.
+fn format_advice(schema: &Value) -> Option<&str> {
+    let message = schema[RULES][0]["message"].as_str();
+    message.filter(|message| message.starts_with("must be "))
 }
 
 /// Returns the known name that an unknown one is most likely a misspelling of.
@@ -105,6 +142,11 @@ pub(crate) fn unknown_field(name: &str, properties: &Map<String, Value>) -> Stri
 }
 
 fn wrong_type(schema: &Value, value: &Value) -> Option<String> {
+    // Quotes would only lead to the next error.
+    let lacks_unit = |advice: &&str| value.is_number() && advice.contains(" unit");
+    if let Some(advice) = format_advice(schema).filter(lacks_unit) {
+        return Some(advice.into());
+    }
     let is_whole = value.as_f64().is_some_and(|number| number.fract() == 0.0);
     let quote = if value.is_number() || value.is_boolean() {
         ": put it in quotes"
@@ -128,16 +170,11 @@ fn wrong_type(schema: &Value, value: &Value) -> Option<String> {
 }
 
 fn out_of_bounds(schema: &Value, value: &Value) -> Option<String> {
-    if let Some(allowed) = schema["enum"]
+    if schema["enum"]
         .as_array()
-        .filter(|allowed| !allowed.contains(value))
+        .is_some_and(|allowed| !allowed.contains(value))
     {
-        let allowed = allowed
-            .iter()
-            .filter_map(Value::as_str)
-            .filter(|name| !name.is_empty())
-            .collect::<Vec<_>>()
-            .join(", ");
+        let allowed = texts(&schema["enum"]).collect::<Vec<_>>().join(", ");
         let absent_kind = value.as_str().filter(|text| text.ends_with("Chaos"));
         return Some(absent_kind.map_or_else(
             || format!("must be one of {allowed}"),

@@ -121,7 +121,8 @@ mod tests {
                 json!({"mode": null, "durration": "1s"}),
                 &[
                     "spec.durration: unknown field; did you mean duration?",
-                    "spec.mode: is required: add it",
+                    "spec.mode: is required, and must be one of one, all, fixed, fixed-percent, \
+                     random-max-percent",
                 ],
             ),
             (
@@ -137,6 +138,28 @@ mod tests {
                 &[
                     "spec.selector.matchLabels: write labelSelectors, as in labelSelectors: {app: db}",
                     "spec.selector.namespace: write namespaces, as in namespaces: [shop]",
+                ],
+            ),
+            (
+                json!({"delay": {"latency": 100}}),
+                &[
+                    "spec.delay.latency: must be a number with a unit, such as 100ms or 1.5s, and at \
+                   most 24h",
+                ],
+            ),
+            (
+                json!({"delay": {}}),
+                &[
+                    "spec.delay.latency: is required, and must be a number with a unit, such as 100ms \
+                   or 1.5s, and at most 24h",
+                ],
+            ),
+            (
+                json!({"ports": [{}], "checks": [{"http": {"url": "http://a.b"}}]}),
+                &[
+                    "spec.checks[0].http.criteria: is required, and must have statusCode",
+                    "spec.ports[0].port: is required. A port, or the first port of a range. A \
+                     Service's port also matches the target port behind it.",
                 ],
             ),
             (

@@ -218,7 +218,7 @@ metadata: {name: a, namespace: a.b, labels: {team: two words}}
             "x.yaml:12: metadata.name: must be up to 253 lower-case",
             "x.yaml:13: metadata.annotations.experiment.chaos-mesh.org/pause: must be text: put \
              it in quotes",
-            "x.yaml:14: spec.mode: is required: add it",
+            "x.yaml:14: spec.mode: is required, and must be one of one, all,",
             "x.yaml:26: apiVersion: must be one of",
             "x.yaml:26: spec: is required",
             "x.yaml:28: metadata.namespace: must be up to 63",

@@ -63,7 +63,7 @@ fn envelope_schema() -> Value {
         "apiVersion": version,
         "kind": {"enum": catalog::names().collect::<Vec<_>>()},
         "metadata": {"type": "object", "properties": metadata},
-        "spec": {},
+        "spec": {"description": "It says what to do: faultline new KIND prints an example."},
         "status": {},
     });
     json!({
