@@ -20,6 +20,8 @@ use crate::runtime::resolver::look_up;
 const MAX_REDIRECTS: usize = 10;
 const MAX_BODY_BYTES: usize = 1 << 20;
 
+pub const UNRESOLVED: &str = "its host name does not resolve";
+
 const USER_AGENT_VALUE: &str = concat!("faultline/", env!("CARGO_PKG_VERSION"));
 
 pub struct Request {
@@ -54,8 +56,13 @@ pub async fn fetch(
     limits: &Limits,
     allows: impl Fn(IpAddr) -> bool,
 ) -> Result<Response, String> {
-    for _ in 0..=MAX_REDIRECTS {
-        let response = connect_and_send(&request, network, limits, &allows).await?;
+    for redirects in 0..=MAX_REDIRECTS {
+        let response = match connect_and_send(&request, network, limits, &allows).await {
+            Err(why) if redirects > 0 && why == UNRESOLVED => {
+                return Err("it redirects to a host name that does not resolve".into());
+            }
+            sent => sent?,
+        };
         let Some(location) = response
             .location
             .as_ref()
@@ -105,7 +112,7 @@ async fn connect_and_send(
         let permit = limits.lookups.clone().acquire_owned().await.ok();
         look_up(host.clone(), permit)
             .await
-            .map_err(|_| "its host name does not resolve")?
+            .map_err(|_| UNRESOLVED)?
     };
     let port = request.url.port_or_known_default().unwrap_or(80);
     let addresses: Vec<SocketAddr> = found.into_iter().map(|ip| (ip, port).into()).collect();

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use faultline_api::check::{self, Check, Headers, Http, Prometheus, Readiness};
+use faultline_api::schema_errors::nearest;
+use faultline_plan::cluster::state::ClusterState;
 use faultline_plan::history::ProbeResult;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use kube::Client;
@@ -13,7 +15,7 @@ use url::Url;
 
 use super::guard::Guard;
 use super::handover::Handover;
-use super::http::{Limits, Request, Response, fetch};
+use super::http::{Limits, Request, Response, UNRESOLVED, fetch};
 use super::network::Network;
 use super::prometheus;
 use super::secret::Credentials;
@@ -115,10 +117,14 @@ impl Prober {
             body_bytes: self.body_bytes.of(namespace),
         };
         let settings = &self.settings;
-        fetch(request, &*settings.network, &limits, |address| {
-            settings.guard.allows(address)
-        })
-        .await
+        let host = request.url.host_str().unwrap_or_default().to_owned();
+        let allows = |address| settings.guard.allows(address);
+        match fetch(request, &*settings.network, &limits, allows).await {
+            Err(why) if why == UNRESOLVED => {
+                Err(unresolved(&host, namespace, &settings.cache.read().cluster))
+            }
+            fetched => fetched,
+        }
     }
 
     fn probe_readiness(
@@ -245,12 +251,49 @@ fn get(url: &str, headers: &Headers, credentials: Credentials) -> Result<Request
     })
 }
 
+/// Probes leave from the controller's pod, where a Service's bare name means nothing.
+///
+/// Only the check's own namespace is searched, since its author may know no other.
+fn unresolved(host: &str, namespace: &str, cluster: &ClusterState) -> String {
+    let (name, rest) = host.split_once('.').unwrap_or((host, ""));
+    let services = cluster.services.within(namespace).map(|(name, _)| name);
+    let service = nearest(name, services).map(|service| format!("{service}.{namespace}"));
+    match service.filter(|service| !host.starts_with(service)) {
+        Some(service) => format!("{UNRESOLVED}; did you mean {service}?"),
+        None if rest.is_empty() => {
+            format!("{UNRESOLVED}; add the Service's namespace, as in {name}.{namespace}")
+        }
+        None => format!("{UNRESOLVED} in the cluster's DNS; check the spelling of {host}"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
     use crate::probes::TcpNetwork;
+
+    #[test]
+    fn a_host_that_does_not_resolve_is_given_the_name_of_a_service() {
+        let mut cluster = ClusterState::default();
+        let service = k8s_openapi::api::core::v1::Service::default();
+        cluster.services.put("shop", "front", service.into());
+        for (host, advice) in [
+            ("front", "; did you mean front.shop?"),
+            ("fronnt.shop.svc", "; did you mean front.shop?"),
+            ("db", "; add the Service's namespace, as in db.shop"),
+            (
+                "db.example",
+                " in the cluster's DNS; check the spelling of db.example",
+            ),
+        ] {
+            assert_eq!(
+                unresolved(host, "shop", &cluster),
+                format!("{UNRESOLVED}{advice}")
+            );
+        }
+    }
 
     #[tokio::test]
     async fn a_namespace_that_has_spent_its_share_fails_its_own_probes_alone() {
