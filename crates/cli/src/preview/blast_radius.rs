@@ -11,13 +11,16 @@ use faultline_plan::shield;
 use faultline_plan::text::abbreviate;
 use serde::Serialize;
 
+use super::externals::{self, ExternalTarget};
 use super::snapshot::ClusterSnapshot;
 use crate::shared::output::Table;
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct BlastRadius {
     name: String,
     groups: Vec<Group>,
+    external_targets: Vec<ExternalTarget>,
     /// The safety limit or the shield that would end the experiment.
     refusal: Option<String>,
     /// Why a candidate could not be injected, by the pod's name.
@@ -54,11 +57,11 @@ fn name(pod: &Pod) -> String {
 }
 
 impl BlastRadius {
-    pub fn of(
+    pub async fn of(
         label: String,
         spec: &mut Spec,
         namespace: &str,
-        snapshot: &ClusterSnapshot,
+        snapshot: &ClusterSnapshot<'_>,
         safety: &Safety,
         own_namespace: &str,
     ) -> Self {
@@ -68,9 +71,11 @@ impl BlastRadius {
             .groups()
             .map(|(_, group)| group.mode)
             .collect::<Vec<_>>();
+        let external_targets = externals::resolve(spec, namespace, snapshot).await;
         let dry_run = dry_run(spec, namespace, &snapshot.state, safety, own_namespace);
         Self {
             name: label,
+            external_targets,
             groups: dry_run
                 .groups
                 .into_iter()
@@ -89,6 +94,7 @@ impl BlastRadius {
 
     pub fn would_inject(&self) -> bool {
         self.refusal.is_none()
+            && self.external_targets.iter().all(|target| !target.is_missed)
             && self.groups.iter().all(|group| {
                 group
                     .candidates
@@ -100,6 +106,14 @@ impl BlastRadius {
     pub fn describe(&self, table: &mut Table) {
         table.line(&self.name);
         self.groups.iter().for_each(|group| group.describe(table));
+        for ExternalTarget {
+            target,
+            resolves_to,
+            ..
+        } in &self.external_targets
+        {
+            table.line(&format!("  external target {target}: {resolves_to}"));
+        }
         if !self.unfit.is_empty() {
             table.line(&format!(
                 "  cannot be injected: {}",

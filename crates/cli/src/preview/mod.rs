@@ -1,6 +1,7 @@
 //! `faultline preview` shows what manifests would hit, and changes nothing.
 
 mod blast_radius;
+mod externals;
 mod snapshot;
 
 use std::process::ExitCode;
@@ -60,14 +61,17 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
                 // better.
                 anyhow::bail!(refusal.unwrap_or_else(|| format!("{error:#}")));
             }
-            preview.experiments.push(BlastRadius::of(
-                label,
-                &mut spec,
-                namespace,
-                &snapshot,
-                &safety,
-                &own_namespace,
-            ));
+            preview.experiments.push(
+                BlastRadius::of(
+                    label,
+                    &mut spec,
+                    namespace,
+                    &snapshot,
+                    &safety,
+                    &own_namespace,
+                )
+                .await,
+            );
         }
         preview.refusals.extend(refusal);
     }

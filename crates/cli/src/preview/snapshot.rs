@@ -8,6 +8,7 @@ use faultline_api::SHIELD;
 use faultline_api::kinds::Spec;
 use faultline_plan::cluster::pod::Pod;
 use faultline_plan::cluster::state::ClusterState;
+use faultline_plan::faults;
 use faultline_plan::safety::{Safety, has_opted_in};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1;
@@ -31,6 +32,8 @@ pub struct PodDetails {
 pub struct ClusterSnapshot<'a> {
     cluster: &'a Cluster,
     loaded: BTreeSet<String>,
+    /// The namespaces whose Services were asked for, each with whether they could be listed.
+    has_services: BTreeMap<String, bool>,
     pub state: ClusterState,
     /// The details of each pod, by its UID.
     pub pod_details: BTreeMap<Box<str>, PodDetails>,
@@ -42,6 +45,7 @@ impl<'a> ClusterSnapshot<'a> {
         Self {
             cluster,
             loaded: BTreeSet::new(),
+            has_services: BTreeMap::new(),
             state: ClusterState::default(),
             pod_details: BTreeMap::new(),
             notes: Vec::new(),
@@ -87,7 +91,22 @@ impl<'a> ClusterSnapshot<'a> {
                 }
             }
         }
+        // Any label of a host name may be a namespace, so a refusal here is not worth a note.
+        let dependencies = faults::of(spec).dependencies(own, &self.state);
+        for namespace in &dependencies.service_namespaces {
+            let may_exist = self.state.opted_in.all().next().is_none()
+                || self.state.opted_in.get("", namespace).is_some();
+            if may_exist && crate::shared::cluster::name(namespace).is_ok() {
+                let notes = self.notes.len();
+                self.load_services(namespace).await;
+                self.notes.truncate(notes);
+            }
+        }
         Ok(())
+    }
+
+    pub fn has_services_of(&self, namespace: &str) -> bool {
+        self.has_services.get(namespace) == Some(&true)
     }
 
     /// Lets a message say that a namespace does not exist, if the user may list them.
@@ -147,7 +166,19 @@ impl<'a> ClusterSnapshot<'a> {
                 .pods
                 .put(namespace, &pod.name.clone(), Arc::new(pod));
         }
-        for service in self.list_if_allowed::<v1::Service>(namespace).await {
+        self.load_services(namespace).await;
+        Ok(())
+    }
+
+    async fn load_services(&mut self, namespace: &str) {
+        if self.has_services.contains_key(namespace) {
+            return;
+        }
+        let notes = self.notes.len();
+        let services = self.list_if_allowed::<v1::Service>(namespace).await;
+        self.has_services
+            .insert(namespace.into(), self.notes.len() == notes);
+        for service in services {
             self.state
                 .services
                 .put(namespace, &service.name_any(), service.into());
@@ -157,7 +188,6 @@ impl<'a> ClusterSnapshot<'a> {
                 .slices
                 .put(namespace, &slice.name_any(), slice.into());
         }
-        Ok(())
     }
 
     async fn list_if_allowed<

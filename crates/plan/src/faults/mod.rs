@@ -17,7 +17,7 @@ pub use self::fault::{
     Containers, Dependencies, Fault, FetchedDependencies, Hosts, Injection, NodeEffect, Plan,
     PlanInput, PodAction, SharedEffect, Target,
 };
-pub use self::network::MAY_BE_MASQUERADED;
+pub use self::network::{ExternalMeaning, MAY_BE_MASQUERADED, external_meaning};
 
 /// Returns the planner for a spec's kind.
 pub fn of(spec: &Spec) -> &dyn Fault {

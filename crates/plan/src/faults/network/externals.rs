@@ -1,8 +1,10 @@
 //! Resolves `externalTargets`, which may be addresses, names of Services, or names in DNS.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use faultline_api::network_chaos::{NetworkChaos, Protocol};
+use faultline_api::schema_errors::nearest;
 use faultline_api::values::{Address, External};
 use ipnet::IpNet;
 
@@ -93,6 +95,40 @@ pub fn dependencies(externals: &[External], own: &str, cluster: &ClusterState) -
         }
     }
     dependencies
+}
+
+/// What an external target stands for, as far as the cluster's Services tell.
+pub enum ExternalMeaning {
+    Address,
+    /// A Service's namespace and name, with how many of its backends are covered or why none is.
+    Service(String, Result<usize, &'static str>),
+    /// A name to look up in DNS. If that fails, this is the Service that may have been meant.
+    Dns(String, Option<String>),
+}
+
+pub fn meaning(external: &External, own: &str, cluster: &ClusterState) -> ExternalMeaning {
+    let Address::Host(host) = &external.address else {
+        return ExternalMeaning::Address;
+    };
+    match resolve_host(host, own, cluster) {
+        Resolution::Service(service) => {
+            let mut found = Externals::default();
+            let added = found.add_service(service, tcp_port(external), cluster);
+            let backends: BTreeSet<_> = found.endpoints.iter().map(|(ip, _)| ip).collect();
+            let name = format!("{}/{}", service.namespace, service.name);
+            ExternalMeaning::Service(name, added.map(|()| backends.len()))
+        }
+        Resolution::Dns(name) => {
+            ExternalMeaning::Dns(name.into(), similar_service(name, own, cluster))
+        }
+    }
+}
+
+/// Searches only the experiment's own namespace, since its author may know no other.
+fn similar_service(host: &str, own: &str, cluster: &ClusterState) -> Option<String> {
+    let services = cluster.services.within(own).map(|(name, _)| name);
+    let similar = nearest(host.split('.').next()?, services)?;
+    (similar != host).then(|| similar.into())
 }
 
 /// Returns the external targets that are written as addresses.

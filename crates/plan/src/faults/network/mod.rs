@@ -17,6 +17,7 @@ use faultline_api::selector::{SOURCE, TARGET};
 use faultline_proto::NetworkFault;
 use faultline_proto::definition::Effect;
 
+pub use self::externals::{ExternalMeaning, meaning as external_meaning};
 use self::flows::{Flows, Role};
 pub(super) use self::rules::{Peer, Port, Traffic};
 pub use self::warnings::MAY_BE_MASQUERADED;
