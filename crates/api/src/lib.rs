@@ -62,6 +62,6 @@ pub mod workflow;
 use self::invalid::ensure;
 pub use self::invalid::{Invalid, parse};
 pub use self::names::{
-    ABORT, CLEAN_FINALIZER, FINALIZER, GROUP, HALT, PAUSE, PAUSED_BY_SCHEDULE, SHIELD, UNTIL,
-    VERSION, is_object_name, resource, truncate_name,
+    ABORT, AUTHOR, CLEAN_FINALIZER, FINALIZER, GROUP, HALT, PAUSE, PAUSED_BY_SCHEDULE, SHIELD,
+    UNTIL, VERSION, is_object_name, resource, truncate_name,
 };

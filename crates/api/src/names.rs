@@ -21,6 +21,10 @@ pub const UNTIL: &str = "faultline/until";
 /// The annotation that ends an object for good. Its value is `"true"` or a reason.
 pub const ABORT: &str = "faultline/abort";
 
+/// The annotation with the name of the user who created an object, or its Schedule or Workflow.
+/// An admission policy refuses any other value.
+pub const AUTHOR: &str = "faultline/author";
+
 /// The annotation that lets a deletion finish without waiting for recovery when it is `"forced"`.
 pub const CLEAN_FINALIZER: &str = "chaos-mesh.chaos-mesh.org/cleanFinalizer";
 

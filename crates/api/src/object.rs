@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::values::Time;
-use crate::{ABORT, Invalid, PAUSE, PAUSED_BY_SCHEDULE};
+use crate::{ABORT, AUTHOR, Invalid, PAUSE, PAUSED_BY_SCHEDULE};
 
 const MAX_REASON_CHARS: usize = 200;
 
@@ -38,6 +38,10 @@ pub fn abort_request(object: &DynamicObject) -> Option<String> {
             Some(format!("aborted: {reason}"))
         }
     }
+}
+
+pub fn author(object: &DynamicObject) -> Option<&str> {
+    object.annotations().get(AUTHOR).map(String::as_str)
 }
 
 pub fn created_at(object: &DynamicObject) -> Time {

@@ -10,6 +10,7 @@ use kube::api::{DynamicObject, PostParams};
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
+use crate::shared::author::Author;
 use crate::shared::cluster::{Flags, call};
 use crate::shared::lookup;
 use crate::shared::object::Object;
@@ -72,6 +73,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
         run.annotations_mut()
             .insert(IGNORES_PAUSE.into(), "true".into());
     }
+    Author::ask(&cluster).await.sign(&mut run);
     let owner = parent
         .stored
         .controller_owner_ref(&faultline_api::resource(schedule::KIND));

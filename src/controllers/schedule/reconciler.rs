@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use faultline_api::schedule::{SchedulePhase, ScheduleStatus};
 use faultline_api::values::Time;
-use faultline_api::{UNTIL, object};
+use faultline_api::{AUTHOR, UNTIL, object};
 use faultline_client::Error;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
@@ -121,7 +121,12 @@ async fn act(
         result = result.and(children.set_paused(child, *paused).await);
     }
     if let Some((kind, manifest)) = decision.create.take() {
-        let manifest: DynamicObject = serde_json::from_value(manifest)?;
+        let mut manifest: DynamicObject = serde_json::from_value(manifest)?;
+        if let Some(author) = object::author(object) {
+            manifest
+                .annotations_mut()
+                .insert(AUTHOR.into(), author.into());
+        }
         match children.create(kind, &manifest).await {
             Ok(child) => {
                 let active = &mut decision.status.active;

@@ -16,6 +16,7 @@ pub struct Workflow<'a> {
     pub name: &'a str,
     pub namespace: &'a str,
     pub uid: &'a str,
+    pub author: Option<&'a str>,
     pub graph: &'a Graph,
     /// While the Workflow is paused, no step starts.
     pub paused: bool,

@@ -4,7 +4,7 @@ use faultline_api::graph::StepAction;
 use faultline_api::kinds::Kind;
 use faultline_api::values::Time;
 use faultline_api::workflow::{KIND, PARENT_LABEL, StepStatus, TEARDOWN_TIME, WORKFLOW_LABEL};
-use faultline_api::{GROUP, UNTIL, VERSION, schedule, truncate_name};
+use faultline_api::{AUTHOR, GROUP, UNTIL, VERSION, schedule, truncate_name};
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 
@@ -47,6 +47,9 @@ pub fn of(
                 &Deadlines::of(workflow, steps, index),
                 workflow.now,
             );
+            if let Some(author) = workflow.author {
+                manifest["metadata"]["annotations"][AUTHOR] = author.into();
+            }
         }
         StepAction::Task(task) => {
             for (key, value) in &task.labels {

@@ -222,6 +222,7 @@ impl WorkflowReconciler {
             name: &tracked.name,
             namespace: &tracked.namespace,
             uid: &tracked.uid,
+            author: object::author(object),
             graph,
             paused: is_paused || context.halt().is_some(),
             abort: abort.as_deref(),

@@ -89,6 +89,7 @@ impl Fixture {
             name: "w",
             namespace: "shop",
             uid: "uid",
+            author: None,
             graph: &self.graph,
             paused: self.paused,
             abort,

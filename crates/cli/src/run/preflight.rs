@@ -6,6 +6,7 @@ use anyhow::{Context, ensure};
 use faultline_client::request;
 use kube::api::{DynamicObject, PostParams};
 
+use crate::shared::author::Author;
 use crate::shared::cluster::{Cluster, call, explain};
 use crate::shared::manifest::Manifest;
 use crate::shared::object::{Object, kind_named};
@@ -18,9 +19,11 @@ pub const RECOVERY_TIMEOUT: Duration = Duration::from_mins(5);
 pub async fn run(cluster: &Cluster, manifests: &[Manifest]) -> anyhow::Result<Vec<Object>> {
     let mut planned = Vec::<Object>::new();
     let mut earlier = Vec::new();
+    let author = Author::ask(cluster).await;
     for manifest in manifests {
         let mut stored: DynamicObject = manifest.to_new_object()?;
         stored.metadata.namespace = Some(manifest.namespace(cluster)?.into());
+        author.sign(&mut stored);
         let object = Object {
             kind: kind_named(manifest.kind()).context("no such kind")?,
             stored,

@@ -1,5 +1,6 @@
 //! What the subcommands have in common.
 
+pub mod author;
 pub mod clock;
 pub mod cluster;
 mod credentials;

@@ -1,7 +1,7 @@
 //! One manifest, with the line of each of its fields.
 
 use anyhow::ensure;
-use faultline_api::{GROUP, VERSION, catalog};
+use faultline_api::{ABORT, AUTHOR, GROUP, VERSION, catalog};
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
 
@@ -71,9 +71,13 @@ impl Manifest {
             name,
             generate_name,
             labels,
-            annotations,
+            mut annotations,
             ..
         } = metadata;
+        // These describe an earlier run.
+        if let Some(annotations) = &mut annotations {
+            annotations.retain(|key, _| ![ABORT, AUTHOR].contains(&key.as_str()));
+        }
         let metadata = ObjectMeta {
             name,
             generate_name,
