@@ -16,6 +16,8 @@ timezone: UTC
 logLevel: info
 # json or text
 logFormat: json
+# Records an Event on each victim when a fault begins and ends, for kubectl describe.
+victimEvents: true
 
 # An experiment over one of these limits injects nothing, and says which.
 safety:

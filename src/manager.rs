@@ -130,6 +130,7 @@ async fn context(
         safety,
         chaos_mesh_namespaces,
         chaos_mesh_status,
+        no_victim_events,
         ..
     } = options;
     let client = term.guard(connect().await?);
@@ -153,6 +154,7 @@ async fn context(
         safety,
         chaos_mesh_namespaces,
         chaos_mesh_status,
+        victim_events: !no_victim_events,
         uninstalling,
         health,
     };

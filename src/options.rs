@@ -33,6 +33,9 @@ pub struct Options {
     /// Show a kill that has struck as Chaos Mesh does: desiredPhase Run, and AllRecovered False
     #[arg(long)]
     pub chaos_mesh_status: bool,
+    /// Record no Events on the pods and workloads that faults hit
+    #[arg(long)]
+    pub no_victim_events: bool,
     #[command(flatten)]
     pub logging: faultline_telemetry::Logging,
 }

@@ -64,3 +64,8 @@ spec:
 {{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}{{ $plurals = append $plurals (base $path | trimSuffix ".yaml") }}{{ end }}
 {{- toJson $plurals }}
 {{- end }}
+
+{{/* An upgrade with --reuse-values may lack this value, which is on by default. */}}
+{{- define "faultline.victimEvents" -}}
+{{- if ne (toString .Values.victimEvents) "false" }}true{{ end }}
+{{- end }}

@@ -55,6 +55,9 @@ containers:
       {{- if .Values.chaosMeshStatus }}
       - --chaos-mesh-status
       {{- end }}
+      {{- if not (include "faultline.victimEvents" .) }}
+      - --no-victim-events
+      {{- end }}
       {{- if .Values.tls.controllerSecret }}
       - --tls-dir=/etc/faultline/tls
     volumeMounts:

@@ -47,6 +47,12 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]
+  {{- if include "faultline.victimEvents" . }}
+  # An Event on a Deployment needs its UID, which only its ReplicaSet has.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  {{- end }}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [faultline-shield]

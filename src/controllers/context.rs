@@ -21,6 +21,7 @@ use crate::runtime::resolver::LOOKUPS_PER_NAMESPACE;
 use crate::runtime::share::Share;
 use crate::runtime::term::Term;
 use crate::runtime::triggers::Triggers;
+use crate::runtime::victim_events::VictimEvents;
 
 pub struct Settings {
     pub daemons: daemons::Settings,
@@ -33,6 +34,8 @@ pub struct Settings {
     pub chaos_mesh_namespaces: Vec<String>,
     /// Whether a kill that has struck is shown as Chaos Mesh shows it.
     pub chaos_mesh_status: bool,
+    /// Whether victims get Events.
+    pub victim_events: bool,
     /// Whether to recover every fault and start none, as `helm uninstall` needs.
     pub uninstalling: bool,
     pub health: Arc<Health>,
@@ -47,6 +50,8 @@ pub struct Context {
     pub(super) chaos_mesh_namespaces: Vec<String>,
     pub(super) chaos_mesh_status: bool,
     pub(super) uninstalling: bool,
+    /// This is `None` if Events on victims are turned off.
+    pub(super) victim_events: Option<Arc<VictimEvents>>,
     pub cache: Arc<RwLock<Cache>>,
     pub health: Arc<Health>,
     /// How long a node keeps a fault without hearing from the controller.
@@ -87,6 +92,7 @@ impl Context {
             chaos_mesh_namespaces: settings.chaos_mesh_namespaces,
             chaos_mesh_status: settings.chaos_mesh_status,
             uninstalling: settings.uninstalling,
+            victim_events: settings.victim_events.then(Arc::default),
             cache,
             lease: settings.daemons.lease,
             daemons: Daemons::new(
@@ -106,6 +112,11 @@ impl Context {
 
     /// Stores what the next leader needs. Call it before releasing the Lease.
     pub async fn hand_over(&self) {
+        if let Some(events) = &self.victim_events {
+            // After an uninstall, nobody is waiting to lead.
+            let seconds = if self.uninstalling { 10 } else { 1 };
+            events.flush(Duration::from_secs(seconds)).await;
+        }
         self.prober.hand_over().await;
     }
 

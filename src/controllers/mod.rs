@@ -45,6 +45,9 @@ pub async fn start(context: &Arc<Context>) {
         namespace: context.safety.target_namespace.clone(),
     };
     watches::start(context);
+    if let Some(events) = context.victim_events.clone() {
+        spawner::spawn(events.run(context.client.clone()));
+    }
     // The previous leader's faults have at least three quarters of a lease left at a handover.
     await_listings(context, context.lease / 2).await;
 

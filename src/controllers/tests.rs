@@ -123,6 +123,7 @@ fn context(client: Client) -> Arc<Context> {
         safety: Safety::default(),
         chaos_mesh_namespaces: Vec::new(),
         chaos_mesh_status: false,
+        victim_events: true,
         uninstalling: false,
         health: Arc::default(),
     };

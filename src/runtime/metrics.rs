@@ -28,6 +28,7 @@ pub struct Metrics {
     pub matched_packets: ByKind<Counter>,
     pub queue_depth: Gauge,
     pub events: Family<Labels<3>, Counter>,
+    pub victim_events: Family<Labels<1>, Counter>,
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
@@ -37,6 +38,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     matched_packets: Family::default(),
     queue_depth: Gauge::default(),
     events: Family::default(),
+    victim_events: Family::default(),
 });
 
 pub fn kind(name: &str) -> Labels<1> {
@@ -213,5 +215,10 @@ fn register_faultline_metrics(registry: &mut Registry, counts: &ObjectCounts, is
         "faultline_matched_packets",
         "Packets that faults have applied to",
         METRICS.matched_packets.clone(),
+    );
+    registry.register(
+        "faultline_victim_events",
+        "Events on victims that were sent, failed, or were dropped from a full queue",
+        METRICS.victim_events.clone(),
     );
 }

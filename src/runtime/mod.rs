@@ -23,4 +23,5 @@ pub mod term;
 pub mod tracked;
 pub mod triggers;
 mod verdict_metrics;
+pub mod victim_events;
 pub mod watcher;

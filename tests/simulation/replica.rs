@@ -165,6 +165,8 @@ impl Replica {
                 safety: Safety::default(),
                 chaos_mesh_namespaces: Vec::new(),
                 chaos_mesh_status: false,
+                // Nothing depends on these Events, and each would be one more call to fail.
+                victim_events: false,
                 uninstalling: false,
             };
             let context = Context::new(client, term, settings);

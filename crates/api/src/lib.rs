@@ -57,6 +57,7 @@ pub mod testing;
 pub mod time_chaos;
 pub mod validation;
 pub mod values;
+pub mod victim_notice;
 pub mod workflow;
 
 use self::invalid::ensure;

@@ -322,6 +322,11 @@ impl Record {
         one_shot && (self.phase == RecordPhase::Injected || self.injected_count > 0)
     }
 
+    /// Whether the target has had the fault, and has not yet been seen to recover.
+    pub fn is_affected(&self) -> bool {
+        self.phase != RecordPhase::NotInjected && self.injected_count > self.recovered_count
+    }
+
     pub fn may_be_in_force(&self, one_shot: bool) -> bool {
         self.via.is_some() && self.phase != RecordPhase::NotInjected && !self.has_struck(one_shot)
     }

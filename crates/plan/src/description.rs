@@ -100,7 +100,7 @@ pub fn check(check: &Check) -> String {
     format!("{probe}; every {:?}, and {rule}", check.interval())
 }
 
-fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+pub(crate) fn fields(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
@@ -139,7 +139,7 @@ fn flatten(path: &str, value: &Value) -> Vec<String> {
     }
 }
 
-fn scalar(value: &Value) -> String {
+pub(crate) fn scalar(value: &Value) -> String {
     let joined = |parts: Vec<String>| parts.join(" ");
     match value {
         Value::String(text) => text.clone(),

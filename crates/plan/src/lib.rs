@@ -11,9 +11,11 @@
 )]
 
 pub mod candidates;
+pub mod cause;
 pub mod cluster;
 pub mod description;
 pub mod dry_run;
+pub mod effect;
 pub mod evidence;
 pub mod failed_containers;
 pub mod faults;

@@ -23,5 +23,6 @@ mod testing;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod victims;
 
 pub use self::reconciler::ExperimentReconciler;

@@ -105,12 +105,12 @@ impl Namespace {
         pods.map(create).map(Pod::when_ready)
     }
 
-    /// Returns the reasons of an object's Events, oldest first.
+    /// Returns the reasons of the Events on one of Faultline's objects, oldest first.
     pub fn event_reasons(&self, name: &str) -> Vec<String> {
-        let events = self
-            .list("Event")
-            .into_iter()
-            .filter(|event| event["involvedObject"]["name"] == name);
+        let events = self.list("Event").into_iter().filter(|event| {
+            let about = &event["involvedObject"];
+            about["name"] == name && about["apiVersion"] == "chaos-mesh.org/v1alpha1"
+        });
         events
             .map(|event| event["reason"].as_str().unwrap().to_owned())
             .collect()

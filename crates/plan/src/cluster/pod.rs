@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{self, Container, ContainerStatus, PodStatus};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::interner::intern;
+use super::owner::Owner;
 use crate::hash;
 use crate::pod_failure::{self, Failure, Images};
 
@@ -96,6 +97,8 @@ pub struct Pod {
     pub failure: Option<Box<Failure>>,
     /// Why pod-failure must not touch the pod, if that is so.
     pub failure_refusal: Option<Arc<str>>,
+    /// The pod's controller as JSON, or nothing. All the replicas of a workload share one copy.
+    owner: Arc<str>,
     /// The true images as JSON, so that all the replicas of a workload share one copy.
     images: Arc<str>,
 }
@@ -117,6 +120,10 @@ impl Pod {
     /// Returns the images that the containers have when no pod-failure is in force.
     pub fn true_images(&self) -> Images {
         serde_json::from_str(&self.images).unwrap_or_default()
+    }
+
+    pub fn owner(&self) -> Option<Owner> {
+        serde_json::from_str(&self.owner).ok()
     }
 
     pub fn is_protected(&self) -> bool {
@@ -166,6 +173,7 @@ impl From<v1::Pod> for Pod {
         let failure_refusal = pod_failure::refusal(&pod).map(|why| intern(&why));
         let images = serde_json::json!(pod_failure::true_images(&pod, &Images::new()));
         let meta = pod.metadata;
+        let owner = Owner::of(&meta).map(|owner| serde_json::json!(owner).to_string());
         let spec = pod.spec.unwrap_or_default();
         let status = pod.status.unwrap_or_default();
         let text = |text: Option<String>| text.unwrap_or_default().into_boxed_str();
@@ -236,6 +244,7 @@ impl From<v1::Pod> for Pod {
             oom_killed: oom_killed_ids(&status),
             failure,
             failure_refusal,
+            owner: interned(owner),
             images: intern(&images.to_string()),
             node: interned(spec.node_name),
             nominated_node: interned(status.nominated_node_name),

@@ -5,6 +5,7 @@ mod phase_timer;
 mod pod_requests;
 mod predicate;
 mod status_writer;
+mod victim_notices;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +24,7 @@ use tokio::time::Instant;
 use self::failed_pods::FailedPods;
 use self::pod_requests::PodRequests;
 use self::status_writer::{StatusWriter, Update, Written};
+use self::victim_notices::VictimNotices;
 use super::decide::{Decision, decide};
 use super::input::{Experiment, Snapshot};
 use super::records::{Actions, compaction};
@@ -55,6 +57,8 @@ pub struct ExperimentReconciler {
     fetcher: Fetcher,
     running_checks: RunningChecks<usize>,
     status_writer: StatusWriter,
+    /// This is `None` if Events on victims are turned off.
+    victim_notices: Option<VictimNotices>,
     /// A new leader sends nothing to the nodes while any experiment still holds one of these.
     startup_guard: Option<watch::Receiver<()>>,
 }
@@ -110,6 +114,15 @@ impl Reconciler for ExperimentReconciler {
             .act(&experiment, &decision.status, decision.actions)
             .await;
 
+        let notice_due = self.victim_notices.as_mut().and_then(|notices| {
+            notices.update(
+                object,
+                &experiment,
+                &decision.status,
+                &self.context.cache.read(),
+            )
+        });
+
         // Chaos Mesh uses the same finalizer, and would add it again each time that we removed it.
         let is_shared = is_chaos_mesh_running && experiment.has_finalizer && !experiment.deleting;
         let update = Update {
@@ -126,6 +139,7 @@ impl Reconciler for ExperimentReconciler {
         }
         self.outcome(written, has_new_results)
             .by(decision.wake_at)
+            .by(notice_due)
             .within(self.pod_poll)
     }
 
@@ -137,6 +151,9 @@ impl Reconciler for ExperimentReconciler {
         self.desired_faults.set(NodeFaults::new());
         self.context.failed_pods.lock().remove(&self.uid);
         self.running_checks = RunningChecks::default();
+        if let Some(notices) = &mut self.victim_notices {
+            notices.end();
+        }
         self.startup_guard = None;
         if object.metadata.deletion_timestamp.is_some() || self.context.uninstalling {
             tracked.set_finalizer(object, false).await?;
@@ -166,6 +183,8 @@ impl ExperimentReconciler {
                 .desired_faults(&tracked.uid, &tracked.namespace),
             failed_pods: FailedPods::new(context.daemons.clone(), &tracked.uid),
             pod_poll: None,
+            victim_notices: (context.victim_events.clone())
+                .map(|events| VictimNotices::new(events, kind.name)),
             context,
             kind,
             uid: tracked.uid.clone(),
