@@ -87,6 +87,10 @@ pub struct Status {
     /// The addresses that each host name in the spec resolves to.
     #[serde(skip_serializing_if = "is_default")]
     pub resolved_hosts: BTreeMap<String, Vec<String>>,
+    /// The first ten nodes that do not answer during a recovery, each with the time by which its
+    /// faults certainly end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub silent_nodes: BTreeMap<String, Time>,
     /// Problems that do not stop the experiment from running.
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,

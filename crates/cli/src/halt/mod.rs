@@ -5,6 +5,7 @@
 
 mod pods;
 mod report;
+mod silent_nodes;
 mod watcher;
 
 use std::process::ExitCode;

@@ -13,7 +13,8 @@ use tokio::time::{Instant, sleep};
 
 use super::pods::restore_pods;
 use super::report::{HaltReport, Recovery};
-use crate::shared::clock::POLL_INTERVAL;
+use super::silent_nodes::SilentNodes;
+use crate::shared::clock::{self, POLL_INTERVAL};
 use crate::shared::cluster::Cluster;
 use crate::shared::installation::{Installation, Settings};
 use crate::shared::lookup;
@@ -33,6 +34,7 @@ struct RecoveryWatcher<'a> {
     start: Instant,
     leader_last_seen: Instant,
     last_pod_restore: Option<Instant>,
+    silent_nodes: SilentNodes,
     report: HaltReport,
 }
 
@@ -56,6 +58,7 @@ pub async fn await_recovery(
         start,
         leader_last_seen: start,
         last_pod_restore: None,
+        silent_nodes: SilentNodes::default(),
         report,
     };
     loop {
@@ -107,6 +110,16 @@ impl RecoveryWatcher<'_> {
         let lease_left = (self.leader_last_seen + RENEW_DEADLINE + self.settings.lease)
             .saturating_duration_since(Instant::now());
         let experiments = experiments?;
+        if has_leader {
+            for line in self.silent_nodes.news(&experiments, clock::now()) {
+                output::note(&line);
+            }
+        } else if self.silent_nodes.is_reminder_due("", clock::now()) && !lease_left.is_zero() {
+            output::note(&format!(
+                "No controller is at work. Waiting up to {} for the nodes' leases to run out.",
+                format_duration(lease_left)
+            ));
+        }
         let experiment_states = experiments.iter().filter_map(|experiment| {
             let state = if has_leader {
                 recovery_from_status(experiment, self.began)

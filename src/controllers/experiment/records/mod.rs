@@ -4,7 +4,7 @@
 //! A target is touched only once its record is stored as `Not Injected/Wait`. So `Not Injected`
 //! always means that nothing is in force.
 //!
-//! Writes the records, `injectedAt`, `resolvedHosts` and the counts. `planning` starts
+//! Writes the records, `injectedAt`, `resolvedHosts`, `silentNodes` and the counts. `planning` starts
 //! `warnings` afresh, and `warnings`, `unmatched`, `packets` and `summary` add to them. `migration`
 //! gives the records and `injectedAt` their first values in a status from Chaos Mesh.
 
@@ -16,7 +16,7 @@ mod transitions;
 mod unmatched;
 mod warnings;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use faultline_api::status::{Channel, Record, RecordPhase, Status};
 use faultline_api::values::Time;
@@ -33,6 +33,7 @@ use crate::daemons::{Observation, ObservedState};
 
 /// Above this many targets, records keep no events, so that the status stays small.
 const MAX_TARGETS_WITH_HISTORY: usize = 100;
+const MAX_SILENT_NODES: usize = 10;
 
 /// The targets, each with an injection if it should be injected now.
 ///
@@ -91,6 +92,7 @@ pub fn reconcile(
     let mut progress = Progress::default();
     let mut warnings = TargetWarnings::new(experiment.stored);
     let mut records = Vec::new();
+    let mut silent_nodes = BTreeMap::new();
 
     for PlannedTarget {
         mut record,
@@ -160,8 +162,9 @@ pub fn reconcile(
                     warnings.add(&lines);
                     warnings.add_escaping(counts.escaping_connections);
                 }
-                ObservedState::Unreachable(_, until) => {
-                    progress.waits_until = progress.waits_until.max(until);
+                ObservedState::Unreachable(_, Some(until)) => {
+                    let latest = silent_nodes.entry(record.node.clone()).or_insert(until);
+                    *latest = until.max(*latest);
                 }
                 _ => {}
             }
@@ -178,6 +181,8 @@ pub fn reconcile(
         }
     }
 
+    progress.waits_until = silent_nodes.values().copied().max();
+    status.silent_nodes = silent_nodes.into_iter().take(MAX_SILENT_NODES).collect();
     status.experiment.container_records = records;
     warnings.append_to(&mut status.warnings);
     unmatched::update_warnings(status);

@@ -1,9 +1,10 @@
 //! The rule of each of an experiment's four conditions.
 
 use faultline_api::pod_counts::{PodCounts, counted};
-use faultline_api::status::{Condition, ConditionType, Record, RecordPhase};
+use faultline_api::status::{Condition, ConditionType, Record, RecordPhase, Status};
 use faultline_api::status_parts::ConditionStatus;
 use faultline_api::values::Time;
+use faultline_plan::text::abbreviate;
 
 use super::input::SummaryInput;
 use crate::controllers::experiment::checks;
@@ -105,7 +106,8 @@ pub fn all_injected(
 }
 
 /// Clients take `AllRecovered` to mean "done", so it is true only after an injection.
-pub fn all_recovered(input: &SummaryInput, in_force: usize, took_effect: bool) -> ConditionState {
+pub fn all_recovered(input: &SummaryInput, in_force: usize, status: &Status) -> ConditionState {
+    let took_effect = status.injected_at.is_some();
     let mut recovering = format!("{} left to recover", counted(in_force, "pod"));
     if let Some(why) = &input.recovery_delay {
         recovering.extend("; ".chars().chain(why.chars().take(MAX_DELAY_CHARS)));
@@ -114,7 +116,10 @@ pub fn all_recovered(input: &SummaryInput, in_force: usize, took_effect: bool) -
         (None, _) => ConditionState::unmet("Running", "the experiment has not stopped"),
         (Some(_), Some(time)) if in_force > 0 => ConditionState::unmet(
             "WaitingForLease",
-            format!("{recovering}; a node does not answer, and its faults certainly end by {time}"),
+            format!(
+                "{recovering}; node {} does not answer, and its faults certainly end by {time}",
+                abbreviate(status.silent_nodes.keys())
+            ),
         ),
         _ if in_force > 0 => ConditionState::unmet("Recovering", recovering),
         _ if took_effect => ConditionState::met("Recovered", "nothing is in force any more"),

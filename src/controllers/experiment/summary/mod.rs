@@ -39,7 +39,7 @@ pub fn reconcile(experiment: &Experiment, input: &SummaryInput, status: &mut Sta
 
     let selected = conditions::selected(experiment, input);
     let all_injected = conditions::all_injected(input, records, &pods, &selected);
-    let all_recovered = conditions::all_recovered(input, in_force, took_effect);
+    let all_recovered = conditions::all_recovered(input, in_force, status);
     let is_settled = records
         .iter()
         .all(|record| record.gone || record.phase == RecordPhase::Injected);
