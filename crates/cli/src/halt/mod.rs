@@ -3,6 +3,7 @@
 //! The controller recovers the faults. If no controller is running, this command restores the
 //! failed pods itself, and waits until the leases of the nodes' faults have certainly run out.
 
+mod lift;
 mod pods;
 mod report;
 mod silent_nodes;
@@ -16,21 +17,24 @@ use faultline_api::values::{Time, parse_duration};
 use faultline_client::request;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
-use kube::api::{DeleteParams, ObjectMeta, PostParams};
+use kube::api::{ObjectMeta, PostParams};
 
 use self::pods::restore_pods;
 use self::report::HaltReport;
 use self::watcher::await_recovery;
-use crate::shared::cluster::{Flags, NotInstalled, call, explain};
+use crate::shared::cluster::{Flags, NotInstalled, explain};
 use crate::shared::exit_code;
 use crate::shared::installation::Installation;
 use crate::shared::output::{self, Output};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Lift the stop. Whatever has not expired resumes
+    /// Lift the stop. It lists what that brings back, and on a terminal asks first
     #[arg(long)]
     lift: bool,
+    /// Lift it without asking
+    #[arg(short, long, requires = "lift")]
+    yes: bool,
     /// Why, for everyone who looks at an experiment meanwhile
     #[arg(long, conflicts_with = "lift")]
     reason: Option<String>,
@@ -44,7 +48,7 @@ pub struct Options {
 pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(
         flags.namespace.is_none(),
-        "the emergency stop covers the whole cluster: leave out --namespace, or use faultline pause"
+        "the emergency stop covers the whole cluster: leave out --namespace, or use faultline abort --all"
     );
     let found = async {
         let cluster = flags.connect().await?;
@@ -56,22 +60,11 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         }
         found => found?,
     };
-    let config_maps = installation.api::<ConfigMap>();
     if options.lift {
-        let was_on = call(config_maps.delete_opt(HALT, &DeleteParams::default()))
-            .await?
-            .is_some();
-        let text = if was_on {
-            "The emergency stop is lifted. Whatever has not expired resumes.\n"
-        } else {
-            "The emergency stop was not on.\n"
-        };
-        return options
-            .output
-            .show(&HaltReport::default(), |_| text.into())
-            .map(|()| ExitCode::SUCCESS);
+        return lift::run(&cluster, &installation, options.yes, &options.output).await;
     }
 
+    let config_maps = installation.api::<ConfigMap>();
     let data = options
         .reason
         .clone()

@@ -68,6 +68,17 @@ pub fn note(text: &str) {
     );
 }
 
+/// Asks a question on a terminal. Elsewhere nobody could answer, so the answer is yes.
+pub fn confirm(question: &str) -> io::Result<bool> {
+    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        return Ok(true);
+    }
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 /// Shows a progress line that the next progress line or note replaces. Only a terminal gets it.
 pub fn transient(text: &str) {
     if is_interactive() {
