@@ -13,12 +13,12 @@ mod crds;
 mod doctor;
 mod halt;
 mod history;
-mod pause;
 mod preview;
 mod report;
 mod run;
 mod shared;
 mod status;
+mod steer;
 mod trigger;
 mod validate;
 
@@ -41,9 +41,9 @@ pub enum Command {
     /// Lists finished runs with their verdicts, including those that a Schedule has deleted
     History(history::Options),
     /// Recovers an experiment, Schedule or Workflow until it is resumed
-    Pause(pause::Options),
+    Pause(steer::Options),
     /// Undoes pause
-    Resume(pause::Options),
+    Resume(steer::Options),
     /// Runs a Schedule once, now
     Trigger(trigger::Options),
     /// Recovers every fault in the cluster and blocks new ones, until it is lifted
@@ -85,8 +85,8 @@ pub fn run(
         Command::Run(options) => block_on(run::run(&options, flags)),
         Command::Status(options) => block_on(status::run(&options, flags)),
         Command::History(options) => block_on(history::run(&options, flags)),
-        Command::Pause(options) => block_on(pause::run(&options, flags, true)),
-        Command::Resume(options) => block_on(pause::run(&options, flags, false)),
+        Command::Pause(options) => block_on(steer::run(&options, flags, true)),
+        Command::Resume(options) => block_on(steer::run(&options, flags, false)),
         Command::Trigger(options) => block_on(trigger::run(&options, flags)).map(done),
         Command::Halt(options) => block_on(halt::run(&options, flags)),
         Command::Doctor(options) => block_on(doctor::run(&options, flags)),
