@@ -27,6 +27,7 @@ use std::process::ExitCode;
 use clap::Subcommand;
 
 use self::shared::output;
+use self::steer::Action;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -44,6 +45,9 @@ pub enum Command {
     Pause(steer::Options),
     /// Undoes pause
     Resume(steer::Options),
+    /// Recovers an experiment or a Workflow for good and keeps it for the report, or suspends a
+    /// Schedule and does that to its runs
+    Abort(steer::AbortOptions),
     /// Runs a Schedule once, now
     Trigger(trigger::Options),
     /// Recovers every fault in the cluster and blocks new ones, until it is lifted
@@ -85,8 +89,13 @@ pub fn run(
         Command::Run(options) => block_on(run::run(&options, flags)),
         Command::Status(options) => block_on(status::run(&options, flags)),
         Command::History(options) => block_on(history::run(&options, flags)),
-        Command::Pause(options) => block_on(steer::run(&options, flags, true)),
-        Command::Resume(options) => block_on(steer::run(&options, flags, false)),
+        Command::Pause(options) => block_on(steer::run(&options, flags, Action::Pause)),
+        Command::Resume(options) => block_on(steer::run(&options, flags, Action::Resume)),
+        Command::Abort(abort) => block_on(steer::run(
+            &abort.options,
+            flags,
+            Action::Abort(abort.reason),
+        )),
         Command::Trigger(options) => block_on(trigger::run(&options, flags)).map(done),
         Command::Halt(options) => block_on(halt::run(&options, flags)),
         Command::Doctor(options) => block_on(doctor::run(&options, flags)),

@@ -2,7 +2,7 @@
 //! `kubectl create job --from`.
 
 use anyhow::ensure;
-use faultline_api::object::is_paused;
+use faultline_api::object::{abort_request, is_paused};
 use faultline_api::schedule::{self, ConcurrencyPolicy, IGNORES_PAUSE, MANAGED_BY, ScheduleSpec};
 use faultline_api::truncate_name;
 use faultline_api::validation::schedule_template;
@@ -36,6 +36,11 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     ensure!(
         parent.kind == schedule::KIND,
         "{} is no Schedule: use faultline run",
+        parent.label()
+    );
+    ensure!(
+        abort_request(&parent.stored).is_none(),
+        "{} is aborted, so its run would be too: faultline resume it first",
         parent.label()
     );
     let spec: ScheduleSpec = faultline_api::parse(parent.spec())?;

@@ -60,6 +60,12 @@ impl Object {
         })
     }
 
+    /// An object whose status cannot be read has not ended, because its fault may be in force.
+    pub fn has_ended(&self) -> bool {
+        self.status()
+            .is_ok_and(|status| status.ended_at().is_some())
+    }
+
     pub fn is_experiment(&self) -> bool {
         Kind::named(self.kind).is_some()
     }

@@ -44,7 +44,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         options.named.fetch(&cluster).await?
     };
     if !options.all && options.named.is_empty() {
-        objects.retain(may_be_active);
+        objects.retain(|object| !object.has_ended());
     }
     objects.sort_by(|a, b| a.namespace().cmp(b.namespace()));
     for object in &mut objects {
@@ -82,13 +82,6 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         output::note(&format!("error: {error}"));
     }
     Ok(exit_code::from_success(errors.is_empty()))
-}
-
-/// An object whose status cannot be read counts as active, because its fault may be in force.
-fn may_be_active(object: &Object) -> bool {
-    !object
-        .status()
-        .is_ok_and(|status| status.ended_at().is_some())
 }
 
 /// Returns a notice if no controller leads or the emergency stop is on, provided that the user has
@@ -269,7 +262,7 @@ mod tests {
             object("PodChaos", "new", &json!(null)),
             object("PodChaos", "theirs", &chaos_mesh),
         ];
-        assert!(objects.iter().all(may_be_active));
+        assert!(!objects.iter().any(Object::has_ended));
         let text = text(&objects, false, MAX_RECORDS, at(0));
         for (name, part) in [
             ("podchaos/odd", UNREADABLE),

@@ -1,74 +1,84 @@
-//! `faultline pause` and `faultline resume` set or remove the pause annotation, and wait for the
-//! effect.
+//! `faultline pause`, `resume` and `abort` set or remove an annotation, and wait for the effect.
+
+mod action;
+mod choice;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::ensure;
 use faultline_api::values::parse_duration;
-use faultline_api::{PAUSE, status_check};
+use faultline_client::request;
+use futures::{StreamExt, stream};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+pub use self::action::Action;
+use self::choice::{Choice, Chosen};
 use crate::shared::clock::POLL_INTERVAL;
-use crate::shared::cluster::{Cluster, Flags, call};
+use crate::shared::cluster::{Cluster, Flags, explain};
 use crate::shared::exit_code;
-use crate::shared::lookup::ObjectArgs;
 use crate::shared::object::{Object, UnreadableStatus};
 use crate::shared::output::{self, Output, Table, UNKNOWN};
 
-const STILL_HELD: &str = "something else holds it: spec.suspend, its Schedule or Workflow, or the \
-    emergency stop";
+const CONCURRENCY: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
-    named: ObjectArgs,
-    /// How long to wait for it to take effect
-    #[arg(long, default_value = "30s", value_parser = parse_duration)]
-    timeout: Duration,
+    choice: Choice,
+    /// How long to wait for it to take effect. The default is 30s, or 2m for abort
+    #[arg(long, value_parser = parse_duration)]
+    timeout: Option<Duration>,
     #[command(flatten)]
     output: Output,
 }
 
-pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Result<ExitCode> {
+#[derive(clap::Args)]
+pub struct AbortOptions {
+    #[command(flatten)]
+    pub options: Options,
+    /// Why, for the status and the report
+    #[arg(long)]
+    pub reason: Option<String>,
+}
+
+pub async fn run(options: &Options, flags: &Flags, action: Action) -> anyhow::Result<ExitCode> {
     let cluster = flags.connect().await?;
-    let objects = options.named.fetch(&cluster).await?;
-    ensure!(
-        objects
-            .iter()
-            .all(|object| object.kind != status_check::KIND),
-        "a StatusCheck cannot be paused: delete it"
-    );
-    for object in &objects {
-        let mut patch = json!({
-            "metadata": {
-                "uid": object.stored.uid(),
-                "annotations": {PAUSE: paused.then_some("true")},
-            },
-        });
-        // The controller set this, so it is not the user's own choice that is being undone.
-        if !paused && object.stored.data["status"]["suspendedBy"].is_string() {
-            patch["spec"] = json!({"suspend": false});
+    let Chosen {
+        objects,
+        mut errors,
+    } = options.choice.fetch(&cluster, &action).await?;
+    let is_by_name = options.choice.is_by_name();
+
+    // Every object is patched before any is waited for, and one refusal does not spare the others.
+    let requests = stream::iter(objects).map(|object| apply(&cluster, object, &action, is_by_name));
+    let mut patched = Vec::new();
+    for result in requests.buffered(CONCURRENCY).collect::<Vec<_>>().await {
+        match result {
+            Ok(object) => patched.push(object),
+            Err(error) => errors.push(error),
         }
-        call(object.api(&cluster).patch(
-            &object.stored.name_any(),
-            &PatchParams::default(),
-            &Patch::Merge(patch),
-        ))
-        .await?;
+    }
+    for error in &errors {
+        output::note(&format!("error: {error:#}"));
+    }
+    if patched.is_empty() && !errors.is_empty() {
+        return Ok(ExitCode::from(2));
     }
 
-    let deadline = Instant::now() + options.timeout;
+    let default_timeout = Duration::from_secs(if matches!(action, Action::Abort(_)) {
+        120
+    } else {
+        30
+    });
+    let deadline = Instant::now() + options.timeout.unwrap_or(default_timeout);
     let mut table = Table::default();
     let mut results = Vec::new();
-    for mut object in objects {
-        let (is_done, why) = match await_effect(&cluster, &mut object, paused, deadline).await {
-            Ok(true) => (true, String::new()),
-            Ok(false) if paused => (false, "not yet recovered: see faultline status".into()),
-            Ok(false) => (false, STILL_HELD.into()),
+    for mut object in patched {
+        let (is_done, remark) = match await_effect(&cluster, &mut object, &action, deadline).await {
+            Ok(is_done) => (is_done, action.remark(&object, is_done)),
             // One unreadable status must not hide the results of the other objects.
             Err(error) if error.is::<UnreadableStatus>() => {
                 output::note(&format!("error: {error}"));
@@ -79,53 +89,64 @@ pub async fn run(options: &Options, flags: &Flags, paused: bool) -> anyhow::Resu
         let phase = object
             .status()
             .map_or_else(|_| UNKNOWN.into(), |status| status.phase_name());
-        table.row(&[&object.label(), &phase, &why]);
+        let cells = [object.namespace(), &object.label(), &phase, &remark];
+        table.row(&cells[usize::from(!options.choice.all_namespaces)..]);
         results.push(json!({
             "kind": object.kind,
+            "namespace": object.namespace(),
             "name": object.stored.name_any(),
             "phase": phase,
             "done": is_done,
         }));
     }
+    if results.is_empty() {
+        table.line("There was nothing to act on.");
+    }
     options.output.show(&results, |_| table.finish())?;
-    Ok(exit_code::from_success(
-        results.iter().all(|result| result["done"] == true),
-    ))
+    if is_by_name && !errors.is_empty() {
+        return Ok(ExitCode::from(2));
+    }
+    let are_all_done = results.iter().all(|result| result["done"] == true);
+    Ok(exit_code::from_success(are_all_done && errors.is_empty()))
 }
 
-/// Rereads the object until it has paused or resumed. Returns false if the deadline comes first.
+async fn apply(
+    cluster: &Cluster,
+    object: Object,
+    action: &Action,
+    is_by_name: bool,
+) -> anyhow::Result<Object> {
+    let patch = Patch::Merge(action.patch(&object, is_by_name));
+    let name = object.stored.name_any();
+    match request(
+        object
+            .api(cluster)
+            .patch(&name, &PatchParams::default(), &patch),
+    )
+    .await
+    {
+        // An object that has gone meanwhile is seen to have gone by the wait.
+        Err(error) if !error.is_stale() => Err(explain(error)),
+        _ => Ok(object),
+    }
+}
+
+/// Rereads the object until the action has taken effect. Returns false if the deadline comes first.
 async fn await_effect(
     cluster: &Cluster,
     object: &mut Object,
-    paused: bool,
+    action: &Action,
     deadline: Instant,
 ) -> anyhow::Result<bool> {
     loop {
         let Some(latest) = object.reread(cluster).await? else {
-            return Ok(paused);
+            return Ok(!matches!(action, Action::Resume));
         };
         *object = latest;
-        let is_done = if paused {
-            has_paused(cluster, object).await?
-        } else {
-            !object.status()?.is_paused()
-        };
+        let is_done = action.has_taken_effect(cluster, object).await?;
         if is_done || Instant::now() >= deadline {
             return Ok(is_done);
         }
         sleep(POLL_INTERVAL).await;
     }
-}
-
-/// Whether the object and all of its descendants have paused or ended.
-async fn has_paused(cluster: &Cluster, object: &Object) -> anyhow::Result<bool> {
-    let mut left = vec![object.clone()];
-    while let Some(object) = left.pop() {
-        let status = object.status()?;
-        if object.kind != status_check::KIND && !status.is_at_rest() && !status.is_failed() {
-            return Ok(false);
-        }
-        left.extend(object.children(cluster).await?);
-    }
-    Ok(true)
 }
