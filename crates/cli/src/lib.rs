@@ -37,7 +37,8 @@ pub enum Command {
     Preview(preview::Options),
     /// Runs experiments or Workflows to their end, and exits by the verdict
     Run(run::Options),
-    /// Shows what is broken on purpose, and for how much longer
+    /// Shows what is broken on purpose, and for how much longer. With pod/NAME or deployment/NAME,
+    /// shows what is being done to that
     Status(status::Options),
     /// Lists finished runs with their verdicts, including those that a Schedule has deleted
     History(history::Options),

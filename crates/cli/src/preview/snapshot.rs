@@ -21,6 +21,7 @@ use serde::de::DeserializeOwned;
 
 use crate::shared::cluster::{Cluster, call, explain, list, list_map};
 use crate::shared::shield;
+use crate::shared::workload::Workload;
 
 /// The facts about a pod that a preview shows and that the controller's cache does not keep.
 pub struct PodDetails {
@@ -211,22 +212,6 @@ impl<'a> ClusterSnapshot<'a> {
 }
 
 fn workload(pod: &v1::Pod) -> String {
-    let namespace = pod.namespace().unwrap_or_default();
-    let Some(owner) = pod
-        .owner_references()
-        .iter()
-        .find(|owner| owner.controller == Some(true))
-    else {
-        return format!("Pod {namespace}/{}", pod.name_any());
-    };
-    // A ReplicaSet's name is its Deployment's name plus the template hash, so no right to read
-    // ReplicaSets is needed.
-    let deployment = pod
-        .labels()
-        .get("pod-template-hash")
-        .and_then(|hash| owner.name.strip_suffix(&format!("-{hash}")));
-    deployment.map_or_else(
-        || format!("{} {namespace}/{}", owner.kind, owner.name),
-        |name| format!("Deployment {namespace}/{name}"),
-    )
+    let Workload { kind, name } = Workload::of_pod(&pod.metadata);
+    format!("{kind} {}/{name}", pod.namespace().unwrap_or_default())
 }

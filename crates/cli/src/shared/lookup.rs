@@ -9,6 +9,7 @@ use super::cluster::{self, Cluster, explain, list};
 use super::load::our_manifests;
 use super::manifest::{Files, Manifest};
 use super::object::{Object, kind_named};
+use super::workload::Workload;
 
 /// Lists the objects of these kinds, in one namespace or in all of them.
 ///
@@ -50,6 +51,22 @@ impl ObjectArgs {
 
     pub fn has_names(&self) -> bool {
         !self.names.is_empty()
+    }
+
+    /// Returns the pod or workload that is named in place of Faultline's objects, if one is.
+    pub fn workload(&self) -> anyhow::Result<Option<Workload>> {
+        let first = self.names.first().and_then(|word| Workload::parse(word));
+        let as_two_words = || match &self.names[..] {
+            [kind, name] => Workload::parse(&format!("{kind}/{name}")),
+            _ => None,
+        };
+        let is_alone = self.files.filename.is_empty() && (first.is_none() || self.names.len() == 1);
+        let workload = first.or_else(as_two_words).transpose()?;
+        anyhow::ensure!(
+            workload.is_none() || is_alone,
+            "name one pod or workload, and nothing else"
+        );
+        Ok(workload)
     }
 
     pub fn manifests(&self) -> anyhow::Result<Vec<Manifest>> {

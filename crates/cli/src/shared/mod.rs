@@ -20,3 +20,4 @@ pub mod signals;
 #[cfg(test)]
 pub mod testing;
 pub mod verdict;
+pub mod workload;

@@ -1,6 +1,7 @@
 //! `faultline status` shows which faults are in force, and for how much longer.
 
 mod records;
+mod victim;
 
 use std::process::ExitCode;
 
@@ -10,6 +11,7 @@ use faultline_api::values::Time;
 use faultline_api::workflow::{self, StepPhase, WorkflowStatus};
 use serde_json::json;
 
+pub use self::victim::note_surroundings;
 use crate::shared::cluster::{Cluster, Flags};
 use crate::shared::installation::Installation;
 use crate::shared::lookup::{self, ObjectArgs};
@@ -37,7 +39,17 @@ pub struct Options {
 
 pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     let cluster = flags.connect().await?;
+    if let Some(workload) = options.named.workload()? {
+        if let Some(notice) = cluster_notice(&cluster).await {
+            output::note(notice);
+        }
+        victim::run(&cluster, workload, &options.output).await?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let namespace = Some(&*cluster.namespace).filter(|_| !options.all_namespaces);
+    if namespace.is_some() && options.named.is_empty() {
+        note_surroundings(&cluster).await;
+    }
     let mut objects = if options.named.is_empty() {
         lookup::list_all(&cluster, catalog::names(), namespace).await?
     } else {

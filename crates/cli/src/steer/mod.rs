@@ -103,6 +103,9 @@ pub async fn run(options: &Options, flags: &Flags, action: Action) -> anyhow::Re
         table.line("There was nothing to act on.");
     }
     options.output.show(&results, |_| table.finish())?;
+    if !is_by_name && !options.choice.all_namespaces && !matches!(action, Action::Resume) {
+        crate::status::note_surroundings(&cluster).await;
+    }
     if is_by_name && !errors.is_empty() {
         return Ok(ExitCode::from(2));
     }
