@@ -13,6 +13,7 @@ mod crds;
 mod doctor;
 mod halt;
 mod history;
+mod new;
 mod preview;
 mod report;
 mod run;
@@ -31,6 +32,8 @@ use self::steer::Action;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Prints a commented manifest to start from
+    New(new::Options),
     /// Checks manifests, with no cluster
     Validate(validate::Options),
     /// Shows what manifests would hit, and changes nothing
@@ -85,6 +88,7 @@ pub fn run(
 ) -> anyhow::Result<ExitCode> {
     let done = |()| ExitCode::SUCCESS;
     match command {
+        Command::New(options) => block_on(new::run(&options, flags)).map(done),
         Command::Validate(options) => validate::run(&options),
         Command::Preview(options) => block_on(preview::run(&options, flags)),
         Command::Run(options) => block_on(run::run(&options, flags)),
