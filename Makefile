@@ -6,7 +6,7 @@ export PATH := $(shell . scripts/tools && echo "$$PATH")
 
 LOCAL_IMAGE := localhost/faultline:$(shell sed -n 's/^appVersion: //p' helm/Chart.yaml)
 SANDBOX_SCRIPT := tests/sandbox/sandbox
-SHELL_SCRIPTS := .ci/run $(wildcard tests/e2e/run* scripts/* tests/kernel/* tests/sandbox/*)
+SHELL_SCRIPTS := .ci/run $(wildcard tests/e2e/run* scripts/* tests/kernel/* tests/monitoring/run tests/sandbox/*)
 # Cargo leaves these out unless they are named.
 ROOT_SUITES := --test conformance --test e2e
 # With its own storage, so that it changes nothing outside target/.
@@ -32,6 +32,7 @@ test: root image ## Run every test
 	scripts/tools curl docker-registry javac prometheus redis-server script
 	scripts/cargo-static test --workspace --no-run --lib --bins --test simulation $(ROOT_SUITES)
 	scripts/cargo-static test --workspace --lib --bins
+	tests/monitoring/run
 	scripts/cargo-static test --workspace --test simulation -- --include-ignored --test-threads 1 --nocapture
 	tests/kernel/conform relay
 	tests/kernel/conform netem

@@ -71,6 +71,18 @@ serviceMonitor:
   enabled: false
   labels: {}
 
+# Alerts for the Prometheus Operator. They need the metrics to be scraped, as serviceMonitor has it done.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # How long a fault with no end may run before it raises an alert.
+  endlessFaultMinutes: 60
+
+# A ConfigMap with the label grafana_dashboard, which Grafana's sidecar looks for.
+grafanaDashboard:
+  enabled: false
+  labels: {}
+
 controller:
   # One acts at a time, and the others stand by.
   replicas: 2

@@ -16,7 +16,7 @@ use prometheus_client::registry::Registry;
 
 use super::cache::Cache;
 use super::health::Health;
-use super::{partial_status, verdict_metrics};
+use super::{alert_metrics, partial_status, verdict_metrics};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 type ByKind<M> = Family<Labels<1>, M>;
@@ -134,6 +134,7 @@ pub fn registry(cache: Option<&Cache>, health: &Health) -> Registry {
     register_faultline_metrics(&mut registry, &counts, cache.is_some());
     register_watch_metrics(&mut registry, health);
     verdict_metrics::register(&mut registry, cache);
+    alert_metrics::register(&mut registry, cache);
     registry
 }
 

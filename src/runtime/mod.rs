@@ -1,6 +1,7 @@
 //! What every controller runs on: the reconcile loop, the cache and its watches, leader election,
 //! Events and metrics.
 
+mod alert_metrics;
 pub mod backoff;
 pub mod cache;
 pub mod clock;

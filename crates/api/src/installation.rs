@@ -13,6 +13,12 @@ pub const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 /// How often the leader renews the Lease, and a candidate tries to take it.
 pub const RETRY_PERIOD: Duration = Duration::from_secs(2);
 
+/// The labels of virtual nodes, which the chart keeps the daemon off.
+pub const VIRTUAL_NODE_LABELS: [(&str, &str); 2] = [
+    ("eks.amazonaws.com/compute-type", "fargate"),
+    ("type", "virtual-kubelet"),
+];
+
 /// The annotation on the Lease in which the leader lists its [`Problem`]s, as JSON.
 pub const PROBLEMS: &str = "faultline/problems";
 

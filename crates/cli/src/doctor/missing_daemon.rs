@@ -1,5 +1,6 @@
 //! Says why a node has no daemon that is ready.
 
+use faultline_api::installation::VIRTUAL_NODE_LABELS;
 use faultline_client::request;
 use faultline_plan::cluster::pod::Pod;
 use k8s_openapi::api::core::v1::{self, Event};
@@ -9,11 +10,6 @@ use kube::api::ListParams;
 use super::finding::{Finding, Level};
 use crate::shared::installation::Installation;
 
-/// The labels by which the chart keeps the daemon off a node.
-const VIRTUAL_LABELS: [(&str, &str); 2] = [
-    ("eks.amazonaws.com/compute-type", "fargate"),
-    ("type", "virtual-kubelet"),
-];
 const LIMITED: &str = "so only pod-kill and pod-failure work";
 
 pub struct Node {
@@ -28,7 +24,7 @@ impl From<v1::Node> for Node {
             |(key, value): &(&str, &str)| node.labels().get(*key).is_some_and(|own| own == value);
         Self {
             name: node.name_any(),
-            is_virtual: VIRTUAL_LABELS.iter().any(has_label),
+            is_virtual: VIRTUAL_NODE_LABELS.iter().any(has_label),
             is_ready: (node.status.into_iter())
                 .flat_map(|status| status.conditions.unwrap_or_default())
                 .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
