@@ -24,7 +24,7 @@ spec:
     - jsonPath: .status.phase
       name: Phase
       type: string
-    - jsonPath: .status.injected
+    - jsonPath: .status.progress
       name: Injected
       type: string
     - jsonPath: .spec.duration
@@ -1083,7 +1083,7 @@ spec:
                 minimum: 0
                 type: integer
               injected:
-                description: The number of injected targets out of all targets, such as 2/3.
+                description: The number of records that are Injected out of all records, such as 2/3.
                 type: string
               injectedAt:
                 description: When the fault first took effect.
@@ -1098,12 +1098,13 @@ spec:
                 items:
                   properties:
                     reason:
-                      description: PodGone means that the pod was deleted or evicted. Interrupted means that its daemon restarted or its lease ran out. Unconfirmed means that nothing showed the fault to be in force at the end. NoTarget means that followPods had no pod to follow at the end.
+                      description: PodGone means that the pod was deleted or evicted. Interrupted means that its daemon restarted or its lease ran out. Unconfirmed means that nothing showed the fault to be in force at the end. NoTarget means that followPods had no pod to follow at the end. Protected means that the pod was annotated faultline/protected.
                       enum:
                       - PodGone
                       - Interrupted
                       - Unconfirmed
                       - NoTarget
+                      - Protected
                       type: string
                     target:
                       description: The target's name, as in its record. It is empty if the lapse concerns all targets.
@@ -1142,12 +1143,21 @@ spec:
                 - Finished
                 - Failed
                 type: string
+              progress:
+                description: The number of pods that have the fault out of all chosen pods, such as 2/3. Afterwards it counts those that had it, as in 3/3 recovered or 1/1 killed.
+                type: string
               resolvedHosts:
                 additionalProperties:
                   items:
                     type: string
                   type: array
                 description: The addresses that each host name in the spec resolves to.
+                type: object
+              silentNodes:
+                additionalProperties:
+                  format: date-time
+                  type: string
+                description: The first ten nodes that do not answer during a recovery, each with the time by which its faults certainly end.
                 type: object
               verdict:
                 description: How the experiment ended. The verdict never changes once it is set.
