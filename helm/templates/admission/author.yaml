@@ -16,6 +16,6 @@
     # The controller passes the author of a Schedule or a Workflow on to what that creates.
     - expression: >-
         request.userInfo.username in
-        [object.metadata.annotations['faultline/author'], 'system:serviceaccount:{{ .Release.Namespace }}:faultline-controller']
+        [string(object.metadata.annotations['faultline/author']), 'system:serviceaccount:{{ .Release.Namespace }}:faultline-controller']
       messageExpression: "'The annotation faultline/author must be your own name, ' + request.userInfo.username + ': correct it, or remove it.'"
       reason: Forbidden

@@ -125,7 +125,7 @@ mod tests {
                 Some("0"),
                 Some(("p0", "Not Injected", 1)),
                 Phase::Finished,
-                "nothing is in force",
+                "ran on 1 of 1 pod, and recovered",
                 0,
             ),
             (
@@ -158,7 +158,7 @@ mod tests {
                 Some("0"),
                 Some(("deleted", "Injected", 1)),
                 Phase::Finished,
-                "nothing is in force",
+                "ran on 1 of 1 pod, and recovered",
                 0,
             ),
         ] {
