@@ -1,7 +1,7 @@
 //! Measures the operator's speed and size, against the real API server and etcd.
 //!
-//! `make bench` runs it in the sandbox. Naming `proxies`, `latency`, `hundred`, `cycles`, `crowd`
-//! or `memory` runs only those parts.
+//! `make bench` runs it in the sandbox. Naming `proxies`, `latency`, `hundred`, `events`, `cycles`,
+//! `crowd` or `memory` runs only those parts.
 #![allow(
     clippy::unwrap_used,
     clippy::expect_used,
@@ -9,6 +9,7 @@
     clippy::cast_precision_loss
 )]
 
+mod events;
 mod footprint;
 #[allow(dead_code, unused_imports)]
 #[path = "../e2e/harness/mod.rs"]
@@ -39,6 +40,9 @@ fn main() {
     }
     if wants("hundred") {
         speed::hundred_pods(&namespace.sibling(), unit);
+    }
+    if wants("events") {
+        events::on_and_off(&namespace.sibling());
     }
     if wants("cycles") {
         footprint::cycles(&namespace);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::harness::cli::faultline;
 use crate::harness::{
     Frozen, Namespace, Object, Pod, Release, ScaledToZero, assert_delays, check, condition,
     eventually, helm, merged, named,
@@ -105,6 +106,9 @@ fn deletion_waits_for_a_silent_node_until_the_time_in_the_status_and_no_longer()
         .unwrap()
         .parse()
         .unwrap();
+    let halted = faultline(&["halt", "--timeout=0s"], "");
+    faultline(&["halt", "--lift"], "").says(0, &[]);
+    halted.says(1, &["Node node1 does not answer. Waiting up to "]);
     chaos.wait_until_gone();
     assert!(Timestamp::now() >= until);
     assert_delays(&source.ping(&target.address()), 0, 0);

@@ -20,6 +20,7 @@ mod live;
 mod migration;
 mod neighbours;
 mod network;
+mod on_call;
 mod platforms;
 mod pod_failure;
 mod pods;

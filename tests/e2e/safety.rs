@@ -22,7 +22,7 @@ fn assert_says(object: &Object, phase: &str, words: &str) {
 fn an_experiment_over_a_limit_injects_nothing_and_says_which() {
     let namespace = Namespace::exclusive();
     let limits = "--set=safety.protectedNamespaces={kube-system},safety.maxDuration=5m,\
-        safety.maxTargets=3,safety.maxTargetPercent=50,safety.allowFollowPods=false";
+        safety.maxTargets=3,safety.maxTargetPercent=50,safety.allowFollowPods=false,victimEvents=false";
     let _release = Release::with_flags(&namespace, &[limits]);
     let [a, b, ..] = namespace.pods([("a", 1), ("b", 2), ("c", 1)]);
     let within = delay(50, json!({"mode": "one", "selector": {}, "duration": "5m"}));
@@ -69,6 +69,8 @@ fn an_experiment_over_a_limit_injects_nothing_and_says_which() {
     chaos.patch(&json!({"spec": {"duration": "1h"}}));
     assert_says(&chaos, "Failed", "safety.maxDuration");
     assert_delays(&a.ping(&b.address()), 0, 0);
+    // This release also has the Events on victims turned off.
+    assert_eq!(crate::on_call::told_kinds(&namespace), [""; 0]);
 }
 
 #[test]

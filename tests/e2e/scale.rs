@@ -76,6 +76,13 @@ fn two_large_groups_are_stored_compactly_sent_once_to_each_node_and_survive_a_ha
         nodes.largest_request()
     );
 
+    // These pods have no workload, so their namespace stands in for one.
+    eventually("one Event for all the victims", || {
+        check(crate::on_call::told_kinds(&namespace), |kinds| {
+            !kinds.is_empty() && kinds.iter().all(|kind| kind == "Namespace")
+        })
+    });
+
     let first = leader();
     Object::new("faultline", "Pod", &first).delete();
     eventually("another leader", || {

@@ -1,7 +1,7 @@
 //! What a team with rights in its own namespace can and cannot do.
 
 mod secrets;
-mod team;
+pub mod team;
 
 use serde_json::{Value, json};
 
