@@ -9,7 +9,7 @@ use faultline_api::status::{DELETED, ENDED_IN_PAUSE, Phase, Status};
 use faultline_api::status_check::{self, CheckStatus};
 use faultline_api::status_parts::{ProbeOutcome, Verdict};
 use faultline_api::values::Time;
-use faultline_api::{object, schedule};
+use faultline_api::{PAUSE, object, schedule};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 
@@ -96,11 +96,11 @@ fn of_schedule(
     step: StepContext,
 ) -> serde_json::Result<ChildState> {
     let status: schedule::ScheduleStatus = object::status(object)?;
-    // Runs with no checks only repeat a fault, and one that finds no pod is no failure.
+    // Runs with no checks only repeat a fault, and one that finds no pod is no failure. Such a run
+    // is aborted only by a user or a shield, and the step has then not done what it says.
     let is_judged = step.role.time_to_settle.is_some();
     let counts = |verdict: Option<Verdict>, cause: &str| {
-        is_judged
-            && verdict.is_some_and(|verdict| verdict != Verdict::Passed)
+        (verdict == Some(Verdict::Aborted) || (is_judged && verdict == Some(Verdict::Failed)))
             && ![DELETED, ENDED_IN_PAUSE].contains(&cause)
     };
     let remembered = status
@@ -112,10 +112,13 @@ fn of_schedule(
     let mut is_injected = step.has_injected;
     let mut doubt = None;
     for (_, run) in ownership::children(object, cache) {
+        let is_paused_by_user = object::is_annotated(run, PAUSE, "true");
         let run: Status = object::status(run)?;
         is_injected |= run.injected_at.is_some();
         if counts(run.verdict, &run.cause) {
             failure = Some(run.cause);
+        } else if is_paused_by_user && run.verdict != Some(Verdict::Passed) {
+            doubt = Some("a run was paused by annotation, and not resumed".into());
         } else if run.verdict.is_none() {
             doubt = doubt.or_else(|| {
                 run.checks
@@ -260,6 +263,50 @@ mod tests {
                 panic!("{status:?}");
             };
             assert_eq!(error, expected, "{killed}: {status:?}");
+        }
+    }
+
+    #[test]
+    fn a_schedule_step_with_no_checks_fails_if_a_user_or_a_shield_cut_a_run_short() {
+        let ended = |verdict, cause| json!({"verdict": verdict, "cause": cause});
+        for (annotations, status, fails) in [
+            (json!({}), json!({}), false),
+            (json!({}), ended("Failed", "nothing was injected"), false),
+            (json!({}), ended("Aborted", DELETED), false),
+            (
+                json!({}),
+                ended("Aborted", "namespace shop is shielded"),
+                true,
+            ),
+            (json!({PAUSE: "true"}), json!({}), true),
+            (
+                json!({PAUSE: "true"}),
+                ended("Aborted", ENDED_IN_PAUSE),
+                true,
+            ),
+        ] {
+            let run =
+                json!({"metadata": {"uid": "run", "annotations": annotations}, "status": status});
+            let mut cache = Cache::default();
+            let runs = cache.objects.entry("PodChaos".into()).or_default();
+            runs.put(
+                "shop",
+                "run",
+                serde_json::from_value::<DynamicObject>(run.clone())
+                    .unwrap()
+                    .into(),
+            );
+            let active = json!([{"kind": "PodChaos", "name": "run", "uid": "run"}]);
+            let schedule = json!({"metadata": {"namespace": "shop"}, "status": {"active": active}});
+            let schedule = serde_json::from_value(schedule).unwrap();
+            let is_well = matches!(
+                of("Schedule", &schedule, &cache, step(&|_| false)),
+                ChildState::Working {
+                    error_if_stopped: None,
+                    ..
+                }
+            );
+            assert_eq!(is_well, !fails, "{run}");
         }
     }
 
