@@ -42,7 +42,7 @@ impl Cause {
             .map_or((&self.kind, &self.name), |(kind, name)| (kind, name));
         let plural = crate::resource(kind).plural;
         format!(
-            "To stop it: `kubectl -n {} annotate {plural}.{GROUP} {name} {ABORT}=true`. \
+            "To stop it: `kubectl -n {} annotate {plural}.{GROUP} {name} {ABORT}=true --overwrite`. \
              Or stop all chaos in this namespace: `kubectl -n {victim_namespace} create configmap {SHIELD}`",
             self.namespace
         )
@@ -54,6 +54,8 @@ pub enum State {
     Injected,
     /// The fault is still in force.
     Ongoing,
+    /// The fault is out of force, and returns when it is resumed.
+    Paused,
     Recovered,
     /// A kill has struck, and leaves nothing to recover.
     Killed,
@@ -96,13 +98,16 @@ impl VictimNotice {
             State::Recovered => {
                 return format!("Recovered from {experiment}, which no longer applies here.");
             }
+            State::Paused => {
+                format!("Recovered from {experiment} for now. It is paused, and may resume.")
+            }
             State::Killed => format!("{victims}: hit on purpose by {experiment}, which {effect}."),
             _ => format!("{victims}: disrupted on purpose by {experiment}, which {effect}."),
         }];
         if self.state.is_in_force() {
             let until = cause
                 .until
-                .map(|time| format!("It lasts until {}.", time.0.strftime("%F %T UTC")));
+                .map(|time| format!("It ends by {}.", time.0.strftime("%F %T UTC")));
             sentences.push(until.unwrap_or_else(|| "It has no end time.".into()));
         }
         sentences.extend(
@@ -117,7 +122,7 @@ impl VictimNotice {
                 .as_ref()
                 .map(|(kind, name)| format!("It belongs to the {kind} {name}.")),
         );
-        if self.state.is_in_force() || cause.parent.is_some() {
+        if self.state != State::Killed || cause.parent.is_some() {
             sentences.push(cause.how_to_stop(namespace));
         }
         sentences.join(" ")
@@ -151,9 +156,9 @@ mod tests {
         assert_eq!(
             notice.message("shop"),
             "Pod web: disrupted on purpose by the chaos experiment DNSChaos chaos/hourly-1, which \
-             fails DNS queries. It lasts until 2027-01-01 10:00:00 UTC. Started by ada. It belongs \
+             fails DNS queries. It ends by 2027-01-01 10:00:00 UTC. Started by ada. It belongs \
              to the Schedule hourly. To stop it: `kubectl -n chaos annotate \
-             schedules.chaos-mesh.org hourly faultline/abort=true`. Or stop all chaos in this \
+             schedules.chaos-mesh.org hourly faultline/abort=true --overwrite`. Or stop all chaos in this \
              namespace: `kubectl -n shop create configmap faultline-shield`"
         );
         notice.state = State::Recovered;

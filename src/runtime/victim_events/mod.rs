@@ -124,7 +124,7 @@ async fn above_replica_set(client: &Client, subject: &Subject) -> Option<Owner> 
 }
 
 fn event(namespace: &str, about: &Owner, notice: &VictimNotice) -> Event {
-    let severity = if notice.state == State::Recovered {
+    let severity = if matches!(notice.state, State::Paused | State::Recovered) {
         "Normal"
     } else {
         "Warning"

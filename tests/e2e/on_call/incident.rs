@@ -122,6 +122,8 @@ fn a_team_with_rights_in_its_namespace_alone_finds_the_cause_and_stops_it_for_go
 
     // An administrator's halt would bring it back, and says so.
     faultline(&["halt"], "").says(0, &[]);
+    described(&shop, &format!("pod/{name}"), "ChaosPaused");
+    faultline_as_team(&shop, "status deployment/web", "").says(0, &["Paused, and may resume"]);
     let declined = lift_on_terminal("n\n");
     for part in [
         "networkchaos/forgotten",

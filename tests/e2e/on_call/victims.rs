@@ -63,7 +63,7 @@ fn a_victim_is_told_when_its_experiment_vanishes() {
     let chaos = namespace.inject("slow", &["web"], delay(50, json!({"duration": "1h"})));
     let event = described(&namespace, "pod/web", "ChaosInjected");
     assert!(
-        event.contains("delays packets by 50ms") && event.contains("It lasts until 2"),
+        event.contains("delays packets by 50ms") && event.contains("It ends by 2"),
         "{event}"
     );
     let found = faultline_as_team(&namespace, "status pod/web -o json", "")

@@ -53,11 +53,13 @@ impl VictimNotices {
             generation: experiment.generation,
             one_shot: experiment.is_one_shot(),
             deletes_pods,
+            may_resume: (experiment.paused || experiment.halt.is_some())
+                && !(experiment.deleting || status.expired || status.verdict.is_some()),
             cluster: &cache.cluster,
             now: clock::now(),
         });
         let next_due = self.victims.next_due();
-        if !announcements.is_empty() || (next_due.is_some() && self.cause.uid.is_empty()) {
+        if !announcements.is_empty() || (self.victims.awaits_end() && self.cause.uid.is_empty()) {
             let family = std::iter::once(object).chain(ownership::ancestors(object, cache));
             let outermost = family.filter_map(ownership::parent).last();
             self.cause = cause::of(self.kind, object, status.expires_at, outermost);

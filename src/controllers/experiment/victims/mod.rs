@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use faultline_api::status::{DesiredPhase, Record, Status};
+use faultline_api::status::{DesiredPhase, Phase, Record, Status};
 use faultline_api::values::Time;
 use faultline_api::victim_notice::{REFRESH_PERIOD, State};
 use faultline_plan::cluster::owner::Owner;
@@ -32,8 +32,16 @@ pub struct VictimInput<'a> {
     pub one_shot: bool,
     /// Whether the victims are deleted, so that nobody could describe them afterwards.
     pub deletes_pods: bool,
+    /// Whether it is paused or halted, and can still resume.
+    pub may_resume: bool,
     pub cluster: &'a ClusterState,
     pub now: Time,
+}
+
+impl VictimInput<'_> {
+    fn is_running(&self) -> bool {
+        self.status.desired_phase == Some(DesiredPhase::Running)
+    }
 }
 
 pub struct Announcement {
@@ -56,6 +64,8 @@ pub struct Victims {
     /// Each pod's subject, by the pod's UID. It is chosen once, while the pod still exists.
     subjects: HashMap<String, Arc<Subject>>,
     affected: BTreeMap<Arc<Subject>, Affected>,
+    /// The subjects that were told of a pause, and so await the final word, with their pods.
+    paused: BTreeMap<Arc<Subject>, Vec<String>>,
     /// The UIDs of the pods whose kill has been told.
     killed: HashSet<String>,
 }
@@ -79,8 +89,23 @@ impl Victims {
 
     /// Tells every affected subject that the fault is over, and forgets them all.
     pub fn end(&mut self) -> Vec<Announcement> {
-        let affected = std::mem::take(self).affected;
-        affected.into_iter().flat_map(recovery).collect()
+        let Self {
+            affected, paused, ..
+        } = std::mem::take(self);
+        let recovered = |(subject, pods)| Announcement {
+            subject,
+            state: State::Recovered,
+            pods,
+        };
+        let affected = affected
+            .into_iter()
+            .flat_map(|entry| ending(entry, State::Recovered));
+        affected.chain(paused.into_iter().map(recovered)).collect()
+    }
+
+    /// Whether `end` has anything to tell.
+    pub fn awaits_end(&self) -> bool {
+        !self.affected.is_empty() || !self.paused.is_empty()
     }
 
     pub fn next_due(&self) -> Option<Time> {
@@ -95,11 +120,21 @@ impl Victims {
             self.new_kills(records);
             return;
         }
+        if input.stored.phase == Some(Phase::Paused) {
+            self.paused =
+                self.by_subject(records.iter().filter(|record| record.recovered_count > 0));
+        }
+        // A fault that is ending is mentioned again only if its recovery drags on.
+        let due = if input.is_running() {
+            input.now
+        } else {
+            input.now.plus(CHANGE_DELAY)
+        };
         for (subject, pods) in self.by_subject(affected(records)) {
             let affected = Affected {
                 pods,
                 was_told: true,
-                due: input.now,
+                due,
             };
             self.affected.insert(subject, affected);
         }
@@ -162,8 +197,19 @@ impl Victims {
         let over = self
             .affected
             .extract_if(.., |subject, _| !current.contains_key(subject));
-        let mut announcements: Vec<_> = over.flat_map(recovery).collect();
-        let is_running = input.status.desired_phase == Some(DesiredPhase::Running);
+        let state = if input.may_resume {
+            State::Paused
+        } else {
+            State::Recovered
+        };
+        let mut announcements: Vec<_> = over.flat_map(|entry| ending(entry, state)).collect();
+        let paused = announcements
+            .iter()
+            .filter(|told| told.state == State::Paused);
+        self.paused
+            .extend(paused.map(|told| (told.subject.clone(), told.pods.clone())));
+        self.paused
+            .retain(|subject, _| !current.contains_key(subject));
         for (subject, pods) in current {
             let is_pod = subject.object.kind == "Pod";
             let affected = self.affected.entry(subject.clone()).or_insert(Affected {
@@ -175,7 +221,7 @@ impl Victims {
                     now.plus(GATHERING_TIME)
                 },
             });
-            if is_running && (was_edited || affected.pods != pods) {
+            if input.is_running() && (was_edited || affected.pods != pods) {
                 affected.due = affected.due.min(now.plus(CHANGE_DELAY));
             }
             affected.pods = pods;
@@ -208,11 +254,14 @@ fn affected(records: &[Record]) -> impl Iterator<Item = &Record> {
 }
 
 /// A fault that ended before it was told is told with its end.
-fn recovery((subject, affected): (Arc<Subject>, Affected)) -> impl Iterator<Item = Announcement> {
+fn ending(
+    (subject, affected): (Arc<Subject>, Affected),
+    state: State,
+) -> impl Iterator<Item = Announcement> {
     let states = (!affected.was_told)
         .then_some(State::Injected)
         .into_iter()
-        .chain([State::Recovered]);
+        .chain([state]);
     states.map(move |state| Announcement {
         subject: subject.clone(),
         state,

@@ -48,6 +48,7 @@ impl Scene {
                 generation: 1,
                 one_shot,
                 deletes_pods: one_shot,
+                may_resume: fixture.paused,
                 cluster: &fixture.cluster,
                 now: at(second),
             }));
@@ -74,7 +75,7 @@ fn a_pod_is_told_of_each_beginning_and_end_and_reminded_before_its_event_expires
     assert_eq!(scene.at(1199), NOTHING);
     assert_eq!(scene.at(1200), ["Ongoing p0 1"]);
     scene.fixture.paused = true;
-    assert_eq!(scene.at(1201), ["Recovered p0 1"]);
+    assert_eq!(scene.at(1201), ["Paused p0 1"]);
     assert_eq!(scene.victims.next_due(), None);
     scene.fixture.paused = false;
     assert_eq!(scene.at(1202), ["Injected p0 1"]);
@@ -90,6 +91,25 @@ fn a_new_leader_repeats_what_is_in_force_and_tells_the_end_of_the_rest() {
     assert_eq!(scene.at(9), ["Recovered p0 1"]);
     scene.victims = Victims::default();
     assert_eq!(scene.at(10), NOTHING);
+}
+
+#[test]
+fn a_new_leader_does_not_call_an_expired_fault_ongoing() {
+    let mut scene = Scene::new(&json!({"action": "partition", "duration": "9s"}), 1, 0);
+    scene.at(0);
+    scene.victims = Victims::default();
+    assert_eq!(scene.at(60), ["Recovered p0 1"]);
+}
+
+#[test]
+fn a_pause_that_becomes_final_is_told_by_any_leader() {
+    let mut scene = Scene::new(&json!({"action": "partition", "duration": "9s"}), 1, 0);
+    scene.at(0);
+    scene.fixture.paused = true;
+    scene.at(1);
+    scene.victims = Victims::default();
+    assert_eq!(scene.at(2), NOTHING);
+    assert_eq!(scene.at(9), ["Recovered p0 1"]);
 }
 
 #[test]

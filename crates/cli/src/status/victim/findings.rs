@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use faultline_api::status::RecordPhase;
+use faultline_api::status::{Phase, RecordPhase};
 use faultline_api::values::Time;
 use faultline_api::victim_notice::{Cause, State};
 use faultline_api::{GROUP, schedule, workflow};
@@ -20,6 +20,9 @@ pub enum FaultState {
     InForce,
     /// It may be in force. Nothing has confirmed that lately, or its Event does not list every pod.
     Unconfirmed,
+    /// It has been stopped, and may still be in force.
+    Recovering,
+    Paused,
     Killed,
     Recovered,
 }
@@ -86,26 +89,32 @@ impl Evidence {
             .map(|record| (&*record.pod_uid, record.phase));
         let packed = (status.experiment.record_groups.iter())
             .flat_map(|group| group.pod_uids().map(|uid| (uid, group.phase)));
-        let active: Vec<_> = listed
+        let is_paused = status.phase == Some(Phase::Paused);
+        let ours: Vec<_> = listed
             .chain(packed)
-            .filter(|(_, phase)| *phase != RecordPhase::NotInjected)
+            .filter(|(_, phase)| is_paused || *phase != RecordPhase::NotInjected)
             .filter_map(|(uid, phase)| Some((self.pods.get(uid)?.clone(), phase)))
             .collect();
-        let is_certain = active
+        let state = if is_paused {
+            FaultState::Paused
+        } else if status.phase == Some(Phase::Recovering) {
+            FaultState::Recovering
+        } else if ours
             .iter()
-            .any(|(_, phase)| *phase == RecordPhase::Injected);
+            .any(|(_, phase)| *phase == RecordPhase::Injected)
+        {
+            FaultState::InForce
+        } else {
+            FaultState::Unconfirmed
+        };
         let parent = object.stored.owner_references().iter().find(|owner| {
             owner.api_version.starts_with(GROUP)
                 && [schedule::KIND, workflow::KIND].contains(&&*owner.kind)
         });
-        (!active.is_empty()).then(|| Finding {
-            state: if is_certain {
-                FaultState::InForce
-            } else {
-                FaultState::Unconfirmed
-            },
+        (!ours.is_empty()).then(|| Finding {
+            state,
             cause: cause::of(object.kind, &object.stored, status.expires_at, parent),
-            pods: active.into_iter().map(|(name, _)| name).collect(),
+            pods: ours.into_iter().map(|(name, _)| name).collect(),
             reported_at: None,
         })
     }
@@ -113,8 +122,9 @@ impl Evidence {
     fn read_notice(&self, told: &Told, names: &BTreeSet<&str>, now: Time) -> Option<Finding> {
         let notice = &told.notice;
         let cause = &notice.cause;
-        // A status is the better evidence of what is in force.
-        if notice.state.is_in_force() && self.would_have_read(cause) {
+        // A status is the better evidence of all but the past.
+        if !matches!(notice.state, State::Killed | State::Recovered) && self.would_have_read(cause)
+        {
             return None;
         }
         let is_on_subject = told.about == self.subject;
@@ -128,8 +138,9 @@ impl Evidence {
             || (told.about.kind == "Namespace" && self.workload.is_pod());
         let may_be_unlisted = is_on_workload && notice.pod_count > notice.pods.len();
         let state = match notice.state {
-            State::Killed | State::Recovered if pods.is_empty() => return None,
+            State::Killed | State::Paused | State::Recovered if pods.is_empty() => return None,
             State::Killed => FaultState::Killed,
+            State::Paused => FaultState::Paused,
             State::Recovered => FaultState::Recovered,
             _ if pods.is_empty() && !may_be_unlisted => return None,
             _ if pods.is_empty() || told.is_overdue(now) => FaultState::Unconfirmed,
@@ -235,6 +246,12 @@ mod tests {
                 told("pod/a", State::Recovered, "a", 1),
                 0,
                 Some(Recovered),
+            ),
+            (
+                "pod/a",
+                told("pod/a", State::Paused, "a", 1),
+                0,
+                Some(Paused),
             ),
             ("pod/b", told("pod/a", State::Injected, "a", 1), 0, None),
             (web, told("pod/a", State::Ongoing, "a", 1), 0, Some(InForce)),

@@ -7,9 +7,9 @@ mod notices;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{bail, ensure};
-use faultline_api::SHIELD;
 use faultline_api::kinds::KINDS;
 use faultline_api::values::Time;
+use faultline_api::{SHIELD, schedule};
 use faultline_client::request;
 use faultline_plan::text::abbreviate;
 use futures::future::try_join_all;
@@ -180,7 +180,7 @@ impl VictimReport {
         let mut table = Table::default();
         let headline = match self.faults.first().map(|finding| finding.state) {
             Some(FaultState::InForce) => "is being disrupted on purpose",
-            Some(FaultState::Unconfirmed) => "may be being disrupted on purpose",
+            Some(FaultState::Unconfirmed | FaultState::Recovering) => "may have a fault in force",
             _ => "has no known fault in force",
         };
         table.line(&format!(
@@ -200,10 +200,15 @@ impl VictimReport {
 
     fn describe(&self, table: &mut Table, finding: &Finding, now: Time) {
         let cause = &finding.cause;
-        let is_past = matches!(finding.state, FaultState::Killed | FaultState::Recovered);
+        let is_past = matches!(
+            finding.state,
+            FaultState::Recovering | FaultState::Killed | FaultState::Recovered
+        );
         let state = match finding.state {
             FaultState::InForce => "In force",
             FaultState::Unconfirmed => "May be in force",
+            FaultState::Recovering => "Still recovering from",
+            FaultState::Paused => "Paused, and may resume",
             FaultState::Killed => "Killed by",
             FaultState::Recovered => "Recovered from",
         };
@@ -242,7 +247,11 @@ impl VictimReport {
                 table.row(&["", heading, &text]);
             }
         }
-        if !is_past || cause.parent.is_some() {
+        let repeats = cause
+            .parent
+            .as_ref()
+            .is_some_and(|(kind, _)| kind == schedule::KIND);
+        if !is_past || repeats {
             table.line(&format!("  {}", cause.how_to_stop(&self.namespace)));
         }
     }
