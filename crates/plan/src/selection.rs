@@ -155,11 +155,6 @@ pub fn choose(input: &SelectionInput) -> Selection {
             "{path} chose {count} of {} matching pods",
             pods.len()
         ));
-        let scope = selector.scope(input.namespace);
-        notes.extend(candidates::advice::missing_namespaces(
-            &scope,
-            input.cluster,
-        ));
         notes.extend(candidates::missing_pods(selector, input.cluster));
         let absent = containers
             .names()

@@ -53,6 +53,15 @@ fn a_slip_in_a_name_is_answered_with_what_exists() {
         });
     }
 
+    let two = partition(json!({"selector": {"namespaces": [name, "defualt"]}}));
+    namespace
+        .create("NetworkChaos", "two", two)
+        .wait("a warning", |status| {
+            status["warnings"]
+                .to_string()
+                .contains("no namespace defualt")
+        });
+
     let preview = |targets: &[&str]| {
         let spec = partition(json!({"externalTargets": targets}));
         namespace.faultline(

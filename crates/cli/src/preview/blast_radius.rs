@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use faultline_api::kinds::Spec;
 use faultline_api::selector::{Mode, SOURCE};
+use faultline_plan::candidates::namespace_warnings;
 use faultline_plan::cluster::pod::Pod;
 use faultline_plan::dry_run::{SelectedGroup, dry_run};
 use faultline_plan::safety::Safety;
@@ -66,7 +67,8 @@ impl BlastRadius {
         own_namespace: &str,
     ) -> Self {
         let shielded = shield::warnings(spec, namespace, &snapshot.state);
-        let warnings = [spec.warnings(), shielded].concat();
+        let missing = namespace_warnings(spec, namespace, &snapshot.state);
+        let warnings = [spec.warnings(), shielded, missing].concat();
         let modes = spec
             .groups()
             .map(|(_, group)| group.mode)

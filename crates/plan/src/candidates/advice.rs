@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use faultline_api::kinds::Spec;
 use faultline_api::schema_errors::nearest;
-use faultline_api::selector::{NO_WILDCARD, Requirement, Selector};
+use faultline_api::selector::{NO_WILDCARD, PodSelection, Requirement, Selector};
 
 use crate::cluster::pod::Pod;
 use crate::cluster::state::ClusterState;
@@ -95,6 +96,20 @@ fn on_labels(wanted: &BTreeMap<String, String>, pods: &[&Pod]) -> String {
         None if values.is_empty() => found("their labels are", labels().map(|(key, _)| key)),
         None => found(&format!("their values of {key} are"), values.into_iter()),
     }
+}
+
+/// Warns of a namespace that does not exist, which a selector that names others too would hide.
+pub fn namespace_warnings(spec: &Spec, own: &str, cluster: &ClusterState) -> Vec<String> {
+    let of_group = |(_, group): (_, &PodSelection)| {
+        let mut scope = group.selector.scope(own);
+        let has_others = scope.len() > 1;
+        // The spec itself warns of a wildcard. A namespace with pods exists, whatever its watch says.
+        scope.retain(|name| {
+            has_others && !name.contains('*') && cluster.pods.within(name).next().is_none()
+        });
+        missing_namespaces(&scope, cluster)
+    };
+    spec.groups().filter_map(of_group).collect()
 }
 
 /// Returns a message on the first of these namespaces that does not exist.

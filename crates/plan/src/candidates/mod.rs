@@ -1,11 +1,12 @@
 //! Finds the pods that a selector matches, or explains why it matches none.
 
-pub(crate) mod advice;
+mod advice;
 #[cfg(test)]
 mod tests;
 
 use faultline_api::selector::{Operator, Requirement, Selector};
 
+pub use self::advice::namespace_warnings;
 use crate::cluster::pod::Pod;
 use crate::cluster::state::ClusterState;
 use crate::text::abbreviate;
@@ -66,7 +67,7 @@ impl Search<'_> {
                 Box::new(|pod| !pod.is_protected()),
             ),
             (
-                "is in a namespace without the ConfigMap faultline-shield",
+                "is open to chaos: the ConfigMap faultline-shield shields them",
                 Box::new(|pod| !cluster.is_shielded(&pod.namespace)),
             ),
             (

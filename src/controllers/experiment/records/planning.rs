@@ -5,6 +5,7 @@
 use std::collections::HashSet;
 
 use faultline_api::status::Status;
+use faultline_plan::candidates::namespace_warnings;
 use faultline_plan::faults::{self, Injection, PlanInput, Target};
 use faultline_plan::selection::PlannedTarget;
 use faultline_plan::shield;
@@ -63,7 +64,8 @@ pub fn plan(
     }
 
     let shielded = shield::warnings(spec, experiment.namespace, snapshot.cluster);
-    status.warnings = [spec.warnings(), shielded, plan.warnings].concat();
+    let missing = namespace_warnings(spec, experiment.namespace, snapshot.cluster);
+    status.warnings = [spec.warnings(), shielded, missing, plan.warnings].concat();
     let mut seen = HashSet::new();
     status
         .warnings
