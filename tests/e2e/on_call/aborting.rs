@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::faultline_as_team;
+use crate::harness::cli::faultline;
 use crate::harness::{Namespace, PING, assert_delays, named};
 use crate::network::delay;
 use crate::tenancy::team::{as_team, grant_experimenter};
@@ -85,5 +86,7 @@ fn aborting_everything_recovers_it_keeps_it_and_suspends_the_schedules() {
         status["phase"] == "Paused" && status["verdicts"]["aborted"] == 2
     });
     assert_delay(0);
+    command("abort pod/web").says(2, &["faultline status pod/web"]);
+    faultline(&["abort", "--all", "-n", "no-such"], "").says(2, &["there is no namespace no-such"]);
     command("abort --all -A").says(2, &["cannot list"]);
 }

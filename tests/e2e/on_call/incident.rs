@@ -107,6 +107,7 @@ fn a_team_with_rights_in_its_namespace_alone_finds_the_cause_and_stops_it_for_go
         );
     }
     faultline_as_team(&shop, "status", "").says(2, &["disrupted from elsewhere", &experiment]);
+    faultline_as_team(&shop, "abort --all", "").says(2, &["create configmap faultline-shield"]);
     let path = format!(
         "/api/v1/namespaces/faultline/pods/{}:10080/proxy/metrics",
         leader()

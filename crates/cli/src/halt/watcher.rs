@@ -147,7 +147,7 @@ fn recovery_from_status(experiment: &Object, began: Option<Time>) -> Option<Reco
         Err(error) => return Some(Recovery::unknown(error.to_string())),
     };
     if !status.is_at_rest() {
-        return Some(Recovery::new(false, status.message().into()));
+        return Some(Recovery::new(false, status.recovery_message().into()));
     }
     let was_stopped_now = |condition: &Condition| {
         condition.holds() && began.is_some() && condition.last_transition_time >= began

@@ -3,6 +3,7 @@
 use anyhow::{Context, anyhow, bail, ensure};
 use faultline_api::{GROUP, VERSION, is_object_name};
 use faultline_client::{Error, listing, request, trim};
+use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::api::DynamicObject;
 use kube::{Api, Client, Resource};
@@ -156,6 +157,15 @@ impl Cluster {
     /// Whether the cluster has Faultline's CRD of this kind. Chaos Mesh's has no status subresource.
     pub fn has_kind(&self, kind: &str) -> bool {
         self.serves(&format!("{}/status", faultline_api::resource(kind).plural))
+    }
+
+    /// Whether the user's namespace is known not to exist. Listing in such a one gives no error.
+    pub async fn lacks_namespace(&self) -> bool {
+        let namespaces = Api::<Namespace>::all(self.client.clone());
+        matches!(
+            request(namespaces.get_metadata_opt(&self.namespace)).await,
+            Ok(None)
+        )
     }
 
     /// Returns the API for one of Faultline's kinds, in one namespace or in all of them.

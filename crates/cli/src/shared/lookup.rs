@@ -124,6 +124,10 @@ pub async fn find(
     kind: Option<&'static str>,
     word: &str,
 ) -> anyhow::Result<Object> {
+    anyhow::ensure!(
+        Workload::parse(word).is_none(),
+        "{word} is no experiment: faultline status {word} names those that affect it, and how to stop them"
+    );
     let known = || catalog::names().collect::<Vec<_>>().join(", ");
     let (kind, name) = match word.split_once('/') {
         Some((kind, name)) => (
@@ -163,7 +167,8 @@ pub async fn find(
         (1, _) => Ok(found.remove(0)),
         (0, Some(error)) => Err(explain(error)),
         (0, None) => bail!(
-            "namespace {namespace} has no {} named {name}: see faultline status --all -A",
+            "namespace {namespace} has no {} named {name}: see faultline status --all -A, or for a victim \
+             faultline status pod/NAME or deployment/NAME",
             kind.unwrap_or("experiment, Schedule or Workflow")
         ),
         _ => bail!(

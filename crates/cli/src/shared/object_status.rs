@@ -171,6 +171,14 @@ impl ObjectStatus {
         }
     }
 
+    /// Returns what a recovery is waiting for. An early verdict's cause would hide that.
+    pub fn recovery_message(&self) -> &str {
+        match self {
+            Self::Experiment(status) if self.has_phase() => &status.message,
+            _ => self.message(),
+        }
+    }
+
     /// Returns the injected pods or the finished steps out of all, such as 2/3.
     pub fn progress(&self, one_shot: bool) -> String {
         match self {

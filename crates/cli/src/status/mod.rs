@@ -66,6 +66,13 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         output::note(notice);
     }
 
+    if objects.is_empty() && namespace.is_some() && cluster.lacks_namespace().await {
+        output::note(&format!(
+            "warning: there is no namespace {}",
+            cluster.namespace
+        ));
+    }
+
     let items = json!({
         "apiVersion": "v1",
         "kind": "List",
@@ -98,7 +105,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
 
 /// Returns a notice if no controller leads or the emergency stop is on, provided that the user has
 /// the rights to find out.
-async fn cluster_notice(cluster: &Cluster) -> Option<&'static str> {
+pub async fn cluster_notice(cluster: &Cluster) -> Option<&'static str> {
     let installation = Installation::find(cluster).await.ok()?;
     if installation.leader().await.ok()?.is_none() {
         return Some(

@@ -90,12 +90,16 @@ impl Action {
 
     /// Says what came of the action, beyond the object's phase.
     pub fn remark(&self, object: &Object, is_done: bool) -> String {
-        let message = object.status().map(|status| status.message().to_owned());
+        let message = object
+            .status()
+            .map(|status| status.recovery_message().to_owned());
         match self {
             Self::Resume if !is_done => {
                 "something else holds it: spec.suspend, its Schedule or Workflow, or the emergency stop".into()
             }
             _ if !is_done => format!("not yet recovered: {}", message.unwrap_or_default()),
+            Self::Abort(_) if object.kind == schedule::KIND => "suspended, and its runs are aborted".into(),
+            Self::Abort(_) if !object.has_ended() => "it has been deleted meanwhile".into(),
             Self::Abort(_) => message.unwrap_or_default(),
             Self::Resume if object.has_ended() => "it is over for good: create it again to repeat it".into(),
             Self::Pause | Self::Resume => String::new(),

@@ -61,6 +61,11 @@ impl Choice {
             });
         }
         let namespace = Some(&*cluster.namespace).filter(|_| !self.all_namespaces);
+        ensure!(
+            namespace.is_none() || !cluster.lacks_namespace().await,
+            "there is no namespace {}: see kubectl get namespaces",
+            cluster.namespace
+        );
         let labels = self.selector.as_deref().unwrap_or_default();
         let kinds: Vec<_> = catalog::names()
             .filter(|kind| *kind != status_check::KIND && cluster.has_kind(kind))

@@ -6,6 +6,8 @@ mod choice;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::bail;
+use faultline_api::SHIELD;
 use faultline_api::values::parse_duration;
 use faultline_client::request;
 use futures::{StreamExt, stream};
@@ -21,6 +23,7 @@ use crate::shared::cluster::{Cluster, Flags, explain};
 use crate::shared::exit_code;
 use crate::shared::object::{Object, UnreadableStatus};
 use crate::shared::output::{self, Output, Table, UNKNOWN};
+use crate::status;
 
 const CONCURRENCY: usize = 16;
 
@@ -46,11 +49,21 @@ pub struct AbortOptions {
 
 pub async fn run(options: &Options, flags: &Flags, action: Action) -> anyhow::Result<ExitCode> {
     let cluster = flags.connect().await?;
+    let is_by_name = options.choice.is_by_name();
+    // Whoever stops a whole namespace may not know that experiments elsewhere aim at it too.
+    let stops_namespace =
+        !is_by_name && !options.choice.all_namespaces && !matches!(action, Action::Resume);
+    let how_to_shield = format!(
+        "This covers only what lives in {0}. To stop all that aims there too: kubectl -n {0} create configmap {SHIELD}",
+        cluster.namespace
+    );
     let Chosen {
         objects,
         mut errors,
-    } = options.choice.fetch(&cluster, &action).await?;
-    let is_by_name = options.choice.is_by_name();
+    } = match options.choice.fetch(&cluster, &action).await {
+        Err(error) if stops_namespace => bail!("{error:#}\n{how_to_shield}"),
+        fetched => fetched?,
+    };
 
     // Every object is patched before any is waited for, and one refusal does not spare the others.
     let requests = stream::iter(objects).map(|object| apply(&cluster, object, &action, is_by_name));
@@ -103,13 +116,16 @@ pub async fn run(options: &Options, flags: &Flags, action: Action) -> anyhow::Re
         table.line("There was nothing to act on.");
     }
     options.output.show(&results, |_| table.finish())?;
-    if !is_by_name && !options.choice.all_namespaces && !matches!(action, Action::Resume) {
-        crate::status::note_surroundings(&cluster).await;
+    if stops_namespace && !status::note_surroundings(&cluster).await {
+        output::note(&how_to_shield);
+    }
+    let are_all_done = results.iter().all(|result| result["done"] == true);
+    if !are_all_done && let Some(notice) = status::cluster_notice(&cluster).await {
+        output::note(notice);
     }
     if is_by_name && !errors.is_empty() {
         return Ok(ExitCode::from(2));
     }
-    let are_all_done = results.iter().all(|result| result["done"] == true);
     Ok(exit_code::from_success(are_all_done && errors.is_empty()))
 }
 

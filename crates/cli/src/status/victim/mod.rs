@@ -59,22 +59,25 @@ pub async fn run(cluster: &Cluster, subject: Workload, output: &Output) -> anyho
     output.show(&report, |report| report.text(now))
 }
 
-/// Says on standard error what in other namespaces affects the user's, and whether that is shielded.
-pub async fn note_surroundings(cluster: &Cluster) {
+/// Says on standard error whether the user's namespace is shielded, or else what in other
+/// namespaces affects it. Returns whether there was anything to say.
+pub async fn note_surroundings(cluster: &Cluster) -> bool {
     let namespace = &cluster.namespace;
     if shield::is_on(cluster, namespace).await.unwrap_or(false) {
-        return output::note(&format!(
+        output::note(&format!(
             "Namespace {namespace} is shielded. Deleting its ConfigMap {SHIELD} ends that."
         ));
+        return true;
     }
     let foreign = notices::foreign_causes(cluster, clock::now()).await;
     if !foreign.is_empty() {
         output::note(&format!(
             "warning: pods in {namespace} are disrupted from elsewhere, by {}. See faultline status \
              pod/NAME. To stop all chaos here: kubectl -n {namespace} create configmap {SHIELD}",
-            abbreviate(foreign)
+            abbreviate(&foreign)
         ));
     }
+    !foreign.is_empty()
 }
 
 async fn gather(
