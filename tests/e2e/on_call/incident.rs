@@ -51,6 +51,22 @@ fn lift_on_terminal(answer: &str) -> String {
     run("script", &["-qec", &command, "/dev/null"], answer).unwrap()
 }
 
+/// Asserts that the metrics show a fault with no end in the namespace.
+fn assert_alert_can_name(shop: &Namespace) {
+    let path = format!(
+        "/api/v1/namespaces/faultline/pods/{}:10080/proxy/metrics",
+        leader()
+    );
+    let scraped = run("kubectl", &["get", "--raw", &path], "").unwrap();
+    let target = format!("target_namespace=\"{}\"", shop.name);
+    let endless = [
+        "faultline_fault_start_time_seconds",
+        &target,
+        "has_end=\"false\"",
+    ];
+    assert!(metrics::sum(&scraped, &endless) > 0.0, "{scraped}");
+}
+
 struct LiftOnDrop;
 
 impl Drop for LiftOnDrop {
@@ -108,18 +124,7 @@ fn a_team_with_rights_in_its_namespace_alone_finds_the_cause_and_stops_it_for_go
     }
     faultline_as_team(&shop, "status", "").says(2, &["disrupted from elsewhere", &experiment]);
     faultline_as_team(&shop, "abort --all", "").says(2, &["create configmap faultline-shield"]);
-    let path = format!(
-        "/api/v1/namespaces/faultline/pods/{}:10080/proxy/metrics",
-        leader()
-    );
-    let scraped = run("kubectl", &["get", "--raw", &path], "").unwrap();
-    let target = format!("target_namespace=\"{}\"", shop.name);
-    let endless = [
-        "faultline_fault_start_time_seconds",
-        &target,
-        "has_end=\"false\"",
-    ];
-    assert!(metrics::sum(&scraped, &endless) > 0.0, "{scraped}");
+    assert_alert_can_name(&shop);
 
     // An administrator's halt would bring it back, and says so.
     faultline(&["halt"], "").says(0, &[]);
