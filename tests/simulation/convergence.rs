@@ -91,7 +91,24 @@ fn experiment_converged(
         );
         return Ok(());
     }
-    let is_halted = cluster.api.all("configmaps").next().is_some()
+    let has_config_map = |name| {
+        cluster
+            .api
+            .all("configmaps")
+            .any(|(key, _)| key.name == name)
+    };
+    if has_config_map("faultline-shield") || metadata["annotations"]["faultline/abort"] == "true" {
+        ensure!(
+            status["verdict"] == "Aborted" && !status["finishedAt"].is_null(),
+            "it has not ended for good"
+        );
+        ensure!(
+            faults.is_empty() && !has_finalizer(experiment),
+            "it has not recovered"
+        );
+        return Ok(());
+    }
+    let is_halted = has_config_map("faultline-halt")
         || is_unlistable("pods")
         || (is_unlistable("services") && experiment["kind"] == "NetworkChaos");
     let is_paused = is_halted

@@ -31,6 +31,8 @@ pub enum Step {
     DeleteNamespace,
     /// Turns the emergency stop on or off.
     Halt(bool),
+    /// Shields the scenarios' namespace.
+    Shield,
     /// Kills this replica, which starts again after this long.
     Crash(usize, u64),
     /// Sends SIGTERM to this replica, which then releases the Lease.

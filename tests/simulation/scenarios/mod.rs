@@ -109,6 +109,19 @@ fn lifecycles() -> Vec<NamedScript> {
     ]
 }
 
+/// Returns the scenarios in which a team ends a fault for good.
+fn stops() -> Vec<NamedScript> {
+    let none = json!({});
+    let abort = annotate(POD, "faultline/abort", Some("true"));
+    vec![
+        ("abort", vec![(200, pod_failure(POD, &none)), (1500, abort)]),
+        (
+            "shield",
+            vec![(200, partition(&none)), (1500, Step::Shield)],
+        ),
+    ]
+}
+
 /// Returns the scenarios in which a daemon or a controller fails, or a user forces recovery.
 fn outages() -> Vec<NamedScript> {
     let none = json!({});
@@ -329,6 +342,7 @@ fn status_checks() -> Vec<NamedScript> {
 pub fn all() -> Vec<Scenario> {
     [
         lifecycles(),
+        stops(),
         outages(),
         pod_faults(),
         schedules(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use faultline_api::HALT;
+use faultline_api::{HALT, SHIELD};
 use http::Method;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -50,6 +50,12 @@ impl World {
                     key("configmaps", "faultline", HALT),
                     json!({"metadata": {"name": HALT}}),
                 );
+            }
+            Step::Shield => {
+                let shield = json!({"metadata": {"name": SHIELD}});
+                _ = self
+                    .cluster
+                    .write(Method::POST, key("configmaps", NAMESPACE, SHIELD), shield);
             }
             Step::DeleteNamespace => {
                 self.cluster.api.terminating = Some(NAMESPACE.into());
