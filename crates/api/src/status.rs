@@ -231,6 +231,43 @@ impl RecordGroup {
         let members = self.members.split(' ');
         members.filter_map(|member| member.split(',').next())
     }
+
+    /// Returns a record for each member. `find` gives the name and the node of the pod with a UID.
+    /// A pod that it does not know is named by its UID.
+    pub fn records<'a>(
+        &'a self,
+        find: impl Fn(&str) -> Option<(&'a str, &'a str)>,
+    ) -> impl Iterator<Item = Record> {
+        self.members.split(' ').map(move |member| {
+            let mut parts = member.split(',');
+            let mut next = || parts.next().unwrap_or_default();
+            let uid = next();
+            let matched = next();
+            let overflowed = next();
+            let container_id = next();
+            let hit = next();
+            let (name, node) = find(uid).unwrap_or((uid, ""));
+            let id = [&*self.namespace, name, &self.container].join("/");
+            Record {
+                id: id.trim_end_matches('/').into(),
+                selector_key: self.selector_key.clone(),
+                phase: self.phase,
+                pod_uid: uid.into(),
+                node: node.into(),
+                container_id: container_id.into(),
+                images: self.images.clone(),
+                via: self.via,
+                gone: self.gone,
+                injected_count: self.injected_count,
+                recovered_count: self.recovered_count,
+                unmatched: self.unmatched.clone(),
+                matched_packets: matched.parse().unwrap_or(0),
+                overflowed_packets: overflowed.parse().unwrap_or(0),
+                hit_operations: hit.parse().unwrap_or(0),
+                ..Record::default()
+            }
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -97,40 +97,8 @@ pub fn unpack(mut status: Status, cluster: &ClusterState) -> Status {
         .map(|(_, pod)| (&*pod.uid, pod))
         .collect();
     for group in &groups {
-        for member in group.members.split(' ') {
-            let mut parts = member.split(',');
-            let mut next = || parts.next().unwrap_or_default();
-            let uid = next();
-            let matched = next();
-            let overflowed = next();
-            let container_id = next();
-            let hit = next();
-            let pod = pods.get(uid);
-            let id = [
-                &*group.namespace,
-                pod.map_or(uid, |pod| &pod.name),
-                &group.container,
-            ]
-            .join("/");
-            status.experiment.container_records.push(Record {
-                id: id.trim_end_matches('/').into(),
-                selector_key: group.selector_key.clone(),
-                phase: group.phase,
-                pod_uid: uid.into(),
-                node: pod.map(|pod| pod.node.to_string()).unwrap_or_default(),
-                container_id: container_id.into(),
-                images: group.images.clone(),
-                via: group.via,
-                gone: group.gone,
-                injected_count: group.injected_count,
-                recovered_count: group.recovered_count,
-                unmatched: group.unmatched.clone(),
-                matched_packets: matched.parse().unwrap_or(0),
-                overflowed_packets: overflowed.parse().unwrap_or(0),
-                hit_operations: hit.parse().unwrap_or(0),
-                ..Record::default()
-            });
-        }
+        let records = group.records(|uid| pods.get(uid).map(|pod| (&*pod.name, &*pod.node)));
+        status.experiment.container_records.extend(records);
     }
     status
 }
