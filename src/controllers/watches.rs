@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use faultline_api::{HALT, SHIELD};
+use faultline_api::{HALT, HALT_IS_ON, SHIELD};
 use faultline_plan::cluster::pod::Pod;
 use faultline_plan::safety::has_opted_in;
 use k8s_openapi::NamespaceResourceScope;
@@ -206,7 +206,7 @@ fn halt_reason(halt: &ConfigMap) -> String {
         )
     });
     format!(
-        "the emergency stop is on{}; deleting the ConfigMap {}/{HALT} lifts it",
+        "{HALT_IS_ON}{}; deleting the ConfigMap {}/{HALT} lifts it",
         given.unwrap_or_default(),
         halt.namespace().unwrap_or_default()
     )

@@ -45,7 +45,7 @@ static SPEC_SCHEMAS: LazyLock<BTreeMap<String, Value>> = LazyLock::new(|| {
 });
 
 /// Returns the schema of a kind's spec, or null for an unknown kind.
-pub(crate) fn spec_schema(kind: &str) -> &'static Value {
+pub fn spec_schema(kind: &str) -> &'static Value {
     SPEC_SCHEMAS.get(kind).unwrap_or(&Value::Null)
 }
 

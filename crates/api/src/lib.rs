@@ -63,6 +63,6 @@ pub mod workflow;
 use self::invalid::ensure;
 pub use self::invalid::{Invalid, parse};
 pub use self::names::{
-    ABORT, AUTHOR, CLEAN_FINALIZER, FINALIZER, GROUP, HALT, PAUSE, PAUSED_BY_SCHEDULE, SHIELD,
-    UNTIL, VERSION, is_object_name, resource, truncate_name,
+    ABORT, AUTHOR, CLEAN_FINALIZER, FINALIZER, GROUP, HALT, HALT_IS_ON, PAUSE, PAUSED_BY_SCHEDULE,
+    SHIELD, UNTIL, VERSION, is_object_name, resource, truncate_name,
 };

@@ -31,6 +31,9 @@ pub const CLEAN_FINALIZER: &str = "chaos-mesh.chaos-mesh.org/cleanFinalizer";
 /// While a ConfigMap with this name exists in Faultline's namespace, no fault is in force.
 pub const HALT: &str = "faultline-halt";
 
+/// The words by which a status says that the emergency stop holds its object.
+pub const HALT_IS_ON: &str = "the emergency stop is on";
+
 /// While a ConfigMap with this name exists in a namespace, no fault is in force on its pods.
 pub const SHIELD: &str = "faultline-shield";
 

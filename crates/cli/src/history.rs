@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::shared::cluster::Flags;
-use crate::shared::object::{Object, UnreadableStatus};
+use crate::shared::object::Object;
 use crate::shared::object_status::ObjectStatus;
 use crate::shared::output::{self, Output, Table, enum_name, format_time};
 use crate::shared::{clock, exit_code, lookup, verdict};
@@ -32,12 +32,12 @@ pub struct Options {
 }
 
 #[derive(Serialize)]
-struct Entry {
-    namespace: String,
+pub struct Entry {
+    pub namespace: String,
     #[serde(skip_serializing_if = "String::is_empty")]
-    schedule: String,
+    pub schedule: String,
     #[serde(flatten)]
-    run: RecentRun,
+    pub run: RecentRun,
 }
 
 pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
@@ -48,14 +48,14 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         let namespace = Some(&*cluster.namespace).filter(|_| !options.all_namespaces);
         let mut all = lookup::list_all(&cluster, catalog::names(), namespace).await?;
         // A Schedule lists its own runs, and a Workflow's steps are part of its run.
-        all.retain(|object| !has_parent(object));
+        all.retain(|object| object.parent().is_none());
         all
     };
     let mut entries = Vec::new();
     let mut is_complete = true;
     for object in &objects {
-        match entries_of(object) {
-            Ok(found) => entries.extend(found),
+        match object.status() {
+            Ok(status) => entries.extend(entries_of(object, &status)),
             Err(error) => {
                 output::note(&format!("error: {error}"));
                 is_complete = false;
@@ -75,28 +75,22 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     Ok(exit_code::from_success(is_complete))
 }
 
-fn has_parent(object: &Object) -> bool {
-    let owners = object.stored.owner_references();
-    owners.iter().any(|owner| {
-        owner.controller == Some(true) && owner.api_version.starts_with(faultline_api::GROUP)
-    })
-}
-
-fn entries_of(object: &Object) -> Result<Vec<Entry>, UnreadableStatus> {
+/// Returns the runs that a Schedule remembers, or else the object itself if it has finished.
+pub fn entries_of(object: &Object, status: &ObjectStatus) -> Vec<Entry> {
     let entry = |schedule: String, run| Entry {
         namespace: object.namespace().into(),
         schedule,
         run,
     };
     let name = object.stored.name_any();
-    Ok(match object.status()? {
+    match status {
         ObjectStatus::Schedule(status) => status
             .recent_runs
-            .into_iter()
-            .map(|run| entry(name.clone(), run))
+            .iter()
+            .map(|run| entry(name.clone(), run.clone()))
             .collect(),
         status => Vec::from_iter(status.ended_at().map(|finished_at| {
-            let (verdict, cause) = verdict::of(object, &status, false);
+            let (verdict, cause) = verdict::of(object, status, false);
             let time = created_at(&object.stored);
             entry(
                 String::new(),
@@ -110,7 +104,7 @@ fn entries_of(object: &Object) -> Result<Vec<Entry>, UnreadableStatus> {
                 },
             )
         })),
-    })
+    }
 }
 
 fn text(entries: &[Entry], with_namespaces: bool) -> String {

@@ -6,12 +6,12 @@ use faultline_api::object::{abort_request, is_paused};
 use faultline_api::schedule::{self, ConcurrencyPolicy, IGNORES_PAUSE, MANAGED_BY, ScheduleSpec};
 use faultline_api::truncate_name;
 use faultline_api::validation::schedule_template;
-use kube::api::{DynamicObject, PostParams};
+use kube::api::DynamicObject;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use crate::shared::author::Author;
-use crate::shared::cluster::{Flags, call};
+use crate::shared::cluster::{Cluster, Flags};
 use crate::shared::lookup;
 use crate::shared::object::Object;
 use crate::shared::output::Output;
@@ -33,6 +33,14 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
         &options.schedule,
     )
     .await?;
+    let run = plan(&cluster, &parent).await?.create(&cluster).await?;
+    options
+        .output
+        .show(&run.stored, |_| format!("{} created\n", run.label()))
+}
+
+/// Returns the run to create, or why the Schedule cannot be triggered now.
+pub async fn plan(cluster: &Cluster, parent: &Object) -> anyhow::Result<Object> {
     ensure!(
         parent.kind == schedule::KIND,
         "{} is no Schedule: use faultline run",
@@ -55,7 +63,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
             .any(|owner| Some(&owner.uid) == parent.stored.metadata.uid.as_ref())
     };
     let others =
-        lookup::list_all(&cluster, [kind.name].into_iter(), Some(&cluster.namespace)).await?;
+        lookup::list_all(cluster, [kind.name].into_iter(), Some(parent.namespace())).await?;
     if spec.concurrency_policy != ConcurrencyPolicy::Allow {
         for other in others.iter().filter(is_own_run) {
             ensure!(
@@ -70,6 +78,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     let mut run = DynamicObject::new("", &faultline_api::resource(kind.name))
         .data(json!({"spec": spec.run_spec(template)}));
     run.metadata.name = None;
+    run.metadata.namespace = Some(parent.namespace().into());
     run.metadata.generate_name = Some(format!("{}-manual-", truncate_name(&name, 50)));
     run.labels_mut()
         .insert(MANAGED_BY.into(), truncate_name(&name, 63).into());
@@ -78,23 +87,13 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
         run.annotations_mut()
             .insert(IGNORES_PAUSE.into(), "true".into());
     }
-    Author::ask(&cluster).await.sign(&mut run);
+    Author::ask(cluster).await.sign(&mut run);
     let owner = parent
         .stored
         .controller_owner_ref(&faultline_api::resource(schedule::KIND));
     run.owner_references_mut().extend(owner);
-
-    let stored = call(
-        cluster
-            .api(kind.name, Some(&cluster.namespace))
-            .create(&PostParams::default(), &run),
-    )
-    .await?;
-    let run = Object {
+    Ok(Object {
         kind: kind.name,
-        stored,
-    };
-    options
-        .output
-        .show(&run.stored, |_| format!("{} created\n", run.label()))
+        stored: run,
+    })
 }

@@ -11,8 +11,8 @@ mod probe_objects;
 
 use std::process::ExitCode;
 
-use self::finding::Level;
-use crate::shared::cluster::Flags;
+pub use self::finding::{Finding, Level};
+use crate::shared::cluster::{Cluster, Flags};
 use crate::shared::exit_code;
 use crate::shared::installation::Installation;
 use crate::shared::output::Output;
@@ -36,8 +36,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     } else {
         let cluster = flags.connect().await?;
         let installation = Installation::find(&cluster).await?;
-        let mut findings = health::check(&cluster, &installation).await?;
-        findings.extend(kernels::check(&cluster, &installation).await?);
+        let mut findings = examine(&cluster, &installation).await?;
         if options.probe {
             findings.extend(probe::check(&cluster, &installation).await?);
         }
@@ -49,4 +48,14 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
             .iter()
             .all(|finding| finding.level != Level::Problem),
     ))
+}
+
+/// Makes the checks that change nothing in the cluster.
+pub async fn examine(
+    cluster: &Cluster,
+    installation: &Installation,
+) -> anyhow::Result<Vec<Finding>> {
+    let mut findings = health::check(cluster, installation).await?;
+    findings.extend(kernels::check(cluster, installation).await?);
+    Ok(findings)
 }

@@ -27,11 +27,11 @@ struct LiftReport {
 }
 
 #[derive(Serialize)]
-struct Resumed {
-    kind: &'static str,
-    namespace: String,
-    name: String,
-    detail: String,
+pub struct Resumed {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub detail: String,
 }
 
 pub async fn run(
@@ -61,9 +61,7 @@ pub async fn run(
             return Ok(ExitCode::FAILURE);
         }
     }
-    let config_maps = installation.api::<ConfigMap>();
-    let deleted = call(config_maps.delete_opt(HALT, &DeleteParams::default())).await?;
-    let text = if deleted.is_some() {
+    let text = if turn_off(installation).await? {
         "The emergency stop is lifted. Whatever has not expired resumes.\n"
     } else {
         "The emergency stop was not on.\n"
@@ -72,7 +70,18 @@ pub async fn run(
     Ok(ExitCode::SUCCESS)
 }
 
-async fn resumed(cluster: &Cluster, installation: &Installation) -> anyhow::Result<Vec<Resumed>> {
+/// Returns whether the stop was on.
+pub async fn turn_off(installation: &Installation) -> anyhow::Result<bool> {
+    let config_maps = installation.api::<ConfigMap>();
+    let deleted = call(config_maps.delete_opt(HALT, &DeleteParams::default())).await?;
+    Ok(deleted.is_some())
+}
+
+/// Lists what lifting the stop would bring back.
+pub async fn resumed(
+    cluster: &Cluster,
+    installation: &Installation,
+) -> anyhow::Result<Vec<Resumed>> {
     let only = installation.settings().await?.safety.target_namespace;
     let objects = lookup::list_all(cluster, catalog::names(), only.as_deref()).await?;
     let now = clock::now();

@@ -3,7 +3,7 @@
 //! The controller recovers the faults. If no controller is running, this command restores the
 //! failed pods itself, and waits until the leases of the nodes' faults have certainly run out.
 
-mod lift;
+pub mod lift;
 mod pods;
 mod report;
 mod silent_nodes;
@@ -21,7 +21,7 @@ use kube::api::{ObjectMeta, PostParams};
 
 use self::pods::restore_pods;
 use self::report::HaltReport;
-use self::watcher::await_recovery;
+pub use self::watcher::await_recovery;
 use crate::shared::cluster::{Flags, NotInstalled, explain};
 use crate::shared::exit_code;
 use crate::shared::installation::Installation;
@@ -64,31 +64,35 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         return lift::run(&cluster, &installation, options.yes, &options.output).await;
     }
 
-    let config_maps = installation.api::<ConfigMap>();
-    let data = options
-        .reason
-        .clone()
-        .map(|reason| [("reason".into(), reason)].into());
-    let stop = ConfigMap {
-        metadata: ObjectMeta {
-            name: Some(HALT.into()),
-            ..ObjectMeta::default()
-        },
-        data,
-        ..ConfigMap::default()
-    };
     // Turn the stop on before reading anything else, because a read could be slow or refused.
-    let began = match request(config_maps.create(&PostParams::default(), &stop)).await {
-        Ok(created) => created.creation_timestamp().map(|time| Time(time.0)),
-        Err(error) if error.refusal() == Some(409) => None,
-        Err(error) => return Err(explain(error)),
-    };
+    let began = turn_on(&installation, options.reason.clone()).await?;
     output::note("The emergency stop is on. Waiting for recovery.");
     let report = await_recovery(&cluster, &installation, began, options.timeout)
         .await
         .map_err(|error| error.context("the stop is on, but the recovery cannot be followed"))?;
     options.output.show(&report, HaltReport::text)?;
     Ok(exit_code::from_success(report.is_complete()))
+}
+
+/// Turns the stop on. Returns when that was by the cluster's clock, or `None` if it was already on.
+pub async fn turn_on(
+    installation: &Installation,
+    reason: Option<String>,
+) -> anyhow::Result<Option<Time>> {
+    let stop = ConfigMap {
+        metadata: ObjectMeta {
+            name: Some(HALT.into()),
+            ..ObjectMeta::default()
+        },
+        data: reason.map(|reason| [("reason".into(), reason)].into()),
+        ..ConfigMap::default()
+    };
+    let config_maps = installation.api::<ConfigMap>();
+    match request(config_maps.create(&PostParams::default(), &stop)).await {
+        Ok(created) => Ok(created.creation_timestamp().map(|time| Time(time.0))),
+        Err(error) if error.refusal() == Some(409) => Ok(None),
+        Err(error) => Err(explain(error)),
+    }
 }
 
 /// Restores the failed pods that are left when Faultline is removed without its chart's hooks.

@@ -6,7 +6,7 @@ use anyhow::Context;
 use faultline_api::{GROUP, VERSION, catalog, truncate_name};
 use serde_json::{Value, json};
 
-use self::aim::Aim;
+pub use self::aim::Aim;
 use crate::shared::cluster::Flags;
 use crate::shared::object::kind_named;
 use crate::shared::output;
@@ -56,7 +56,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     output::print(&manifest(options.kind, &aim)?)
 }
 
-fn manifest(kind: &str, aim: &Aim) -> anyhow::Result<String> {
+pub fn manifest(kind: &str, aim: &Aim) -> anyhow::Result<String> {
     let template = TEMPLATES.iter().find(|(known, _)| *known == kind);
     let (_, template) = template.with_context(|| format!("there is no template for {kind}"))?;
     let mut metadata =

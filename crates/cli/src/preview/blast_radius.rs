@@ -19,8 +19,8 @@ use crate::shared::output::Table;
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BlastRadius {
-    name: String,
-    groups: Vec<Group>,
+    pub name: String,
+    pub groups: Vec<Group>,
     external_targets: Vec<ExternalTarget>,
     /// The safety limit or the shield that would end the experiment.
     refusal: Option<String>,
@@ -31,7 +31,7 @@ pub struct BlastRadius {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Group {
+pub struct Group {
     field: &'static str,
     /// Why there is no candidate.
     problem: Option<String>,
@@ -108,27 +108,32 @@ impl BlastRadius {
     pub fn describe(&self, table: &mut Table) {
         table.line(&self.name);
         self.groups.iter().for_each(|group| group.describe(table));
-        for ExternalTarget {
-            target,
-            resolves_to,
-            ..
-        } in &self.external_targets
-        {
-            table.line(&format!("  external target {target}: {resolves_to}"));
-        }
-        if !self.unfit.is_empty() {
-            table.line(&format!(
-                "  cannot be injected: {}",
-                abbreviate(self.unfit.iter().map(|(pod, why)| format!("{pod} ({why})")))
-            ));
-        }
-        for warning in &self.warnings {
-            table.line(&format!("  warning: {warning}"));
-        }
-        if let Some(refusal) = &self.refusal {
-            table.line(&format!("  would be refused: {refusal}"));
+        for remark in self.remarks() {
+            table.line(&format!("  {remark}"));
         }
         table.gap();
+    }
+
+    /// Returns a line on each external target, and on all that may keep the fault from working.
+    pub fn remarks(&self) -> Vec<String> {
+        let external =
+            |ExternalTarget {
+                 target,
+                 resolves_to,
+                 ..
+             }: &ExternalTarget| { format!("external target {target}: {resolves_to}") };
+        let mut remarks: Vec<String> = self.external_targets.iter().map(external).collect();
+        if !self.unfit.is_empty() {
+            let unfit = self.unfit.iter().map(|(pod, why)| format!("{pod} ({why})"));
+            remarks.push(format!("cannot be injected: {}", abbreviate(unfit)));
+        }
+        remarks.extend(self.warnings.iter().map(|text| format!("warning: {text}")));
+        remarks.extend(
+            self.refusal
+                .iter()
+                .map(|why| format!("would be refused: {why}")),
+        );
+        remarks
     }
 }
 
@@ -205,16 +210,28 @@ impl Group {
     }
 
     fn describe(&self, table: &mut Table) {
-        if let Some(problem) = &self.problem {
-            return table.line(&format!("  {}: {problem}", self.field));
+        table.line(&format!("  {}", self.headline()));
+        for (heading, text) in self.facts() {
+            table.row(&[&format!("    {heading}"), &text]);
         }
-        let count = self.would_hit;
+    }
+
+    pub fn headline(&self) -> String {
+        if let Some(problem) = &self.problem {
+            return format!("{}: {problem}", self.field);
+        }
         let bound = if self.is_upper_bound { "up to " } else { "" };
-        table.line(&format!(
-            "  {}: would take {bound}{count} of {} candidates",
+        format!(
+            "{}: would take {bound}{} of {} candidates",
             self.field,
+            self.would_hit,
             self.candidates.len()
-        ));
+        )
+    }
+
+    /// Says what the candidates are and what they are part of, each with a heading.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let count = self.would_hit;
         let counted = |counts: &BTreeMap<String, usize>| {
             abbreviate(
                 counts
@@ -236,7 +253,7 @@ impl Group {
                 share.of
             )
         };
-        for (heading, text) in [
+        let mut facts = vec![
             ("pods", abbreviate(&self.candidates)),
             ("workloads", counted(&self.workloads)),
             ("nodes", counted(&self.nodes)),
@@ -245,10 +262,8 @@ impl Group {
                 "budgets",
                 abbreviate(self.disruption_budgets.iter().map(budget)),
             ),
-        ] {
-            if !text.is_empty() {
-                table.row(&[&format!("    {heading}"), &text]);
-            }
-        }
+        ];
+        facts.retain(|(_, text)| !text.is_empty());
+        facts
     }
 }

@@ -35,24 +35,30 @@ pub struct Options {
 }
 
 #[derive(Default, Serialize)]
-struct Preview {
-    experiments: Vec<BlastRadius>,
+pub struct Preview {
+    pub experiments: Vec<BlastRadius>,
     /// Why the API server or the emergency stop would block the manifests.
-    refusals: Vec<String>,
+    pub refusals: Vec<String>,
     /// What the preview could not read, and therefore left out.
-    notes: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
     let manifests = valid_manifests(&options.files)?;
-    let cluster = flags.connect().await?;
+    let preview = of(&flags.connect().await?, &manifests).await?;
+    options.output.show(&preview, Preview::text)?;
+    Ok(exit_code::from_success(preview.would_inject()))
+}
+
+/// Previews manifests, which must be valid.
+pub async fn of(cluster: &Cluster, manifests: &[Manifest]) -> anyhow::Result<Preview> {
     let mut preview = Preview::default();
-    let (safety, own_namespace) = limits(&cluster, &mut preview).await;
-    let mut snapshot = ClusterSnapshot::new(&cluster);
-    for manifest in &manifests {
-        let namespace = manifest.namespace(&cluster)?;
+    let (safety, own_namespace) = limits(cluster, &mut preview).await;
+    let mut snapshot = ClusterSnapshot::new(cluster);
+    for manifest in manifests {
+        let namespace = manifest.namespace(cluster)?;
         let label = format!("{}/{}", manifest.kind().to_lowercase(), manifest.name());
-        let refusal = dry_run_create(&cluster, manifest, namespace)
+        let refusal = dry_run_create(cluster, manifest, namespace)
             .await?
             .map(|why| format!("{label}: {why}"));
         for (label, mut spec) in experiments_in(label, manifest.kind(), &manifest.value["spec"]) {
@@ -76,10 +82,7 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<ExitCode> {
         preview.refusals.extend(refusal);
     }
     preview.notes.append(&mut snapshot.notes);
-    options.output.show(&preview, Preview::text)?;
-    Ok(exit_code::from_success(
-        preview.refusals.is_empty() && preview.experiments.iter().all(BlastRadius::would_inject),
-    ))
+    Ok(preview)
 }
 
 /// Returns the installation's safety limits and its namespace, or the defaults if they cannot be
@@ -181,6 +184,10 @@ fn experiments_in(label: String, kind: &str, spec: &Value) -> Vec<(String, Spec)
 }
 
 impl Preview {
+    pub fn would_inject(&self) -> bool {
+        self.refusals.is_empty() && self.experiments.iter().all(BlastRadius::would_inject)
+    }
+
     fn text(&self) -> String {
         let mut table = Table::default();
         for experiment in &self.experiments {

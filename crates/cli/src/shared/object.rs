@@ -6,7 +6,8 @@ use anyhow::anyhow;
 use faultline_api::kinds::Kind;
 use faultline_api::{GROUP, catalog};
 use faultline_client::request;
-use kube::api::{DeleteParams, DynamicObject, Preconditions};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{DeleteParams, DynamicObject, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -80,6 +81,25 @@ impl Object {
             .iter()
             .find_map(|field| self.spec()[field].as_str())
             .unwrap_or_default()
+    }
+
+    /// Returns the Schedule or the Workflow that created the object.
+    pub fn parent(&self) -> Option<&OwnerReference> {
+        let mut owners = self.stored.owner_references().iter();
+        owners.find(|owner| owner.controller == Some(true) && owner.api_version.starts_with(GROUP))
+    }
+
+    /// Creates the object, and returns it as the API server has stored it.
+    pub async fn create(&self, cluster: &Cluster) -> anyhow::Result<Self> {
+        let stored = call(
+            self.api(cluster)
+                .create(&PostParams::default(), &self.stored),
+        )
+        .await?;
+        Ok(Self {
+            kind: self.kind,
+            stored,
+        })
     }
 
     /// Fetches the object again. Returns `None` if it was deleted, even if another now has its

@@ -1,6 +1,6 @@
 //! `faultline status` shows which faults are in force, and for how much longer.
 
-mod records;
+pub mod records;
 mod victim;
 
 use std::process::ExitCode;

@@ -14,18 +14,13 @@ pub fn add(table: &mut Table, status: &Status, one_shot: bool, max_rows: usize) 
         .chain(groups.iter().map(|group| &group.selector_key));
     let has_roles = keys.any(|key| key != SOURCE && !key.is_empty());
     let mut row = |name: &str, key: &str, rest: [&str; 3]| {
-        let role = if key == SOURCE { "source" } else { "target" };
         let mut cells = vec!["", name];
-        cells.extend(has_roles.then_some(role));
+        cells.extend(has_roles.then_some(role(key)));
         cells.extend(rest);
         table.row(&cells);
     };
 
-    let mut records: Vec<&Record> = status.records().iter().collect();
-    records.sort_by_key(|record| record.selector_key != SOURCE);
-    let mut seen = HashSet::new();
-    records.retain(|record| seen.insert((&record.id, &record.pod_uid)));
-    records.sort_by_key(|record| record.last_error.is_empty());
+    let records = in_order(status.records());
     for record in records.iter().take(max_rows) {
         let state = state(record.phase, record.recovered_count, one_shot);
         let detail = detail(status, record);
@@ -57,8 +52,26 @@ pub fn add(table: &mut Table, status: &Status, one_shot: bool, max_rows: usize) 
     }
 }
 
+/// Returns one record for each target: first those with an error, and then the sources.
+pub fn in_order(records: &[Record]) -> Vec<&Record> {
+    let mut records: Vec<&Record> = records.iter().collect();
+    records.sort_by_key(|record| record.selector_key != SOURCE);
+    let mut seen = HashSet::new();
+    records.retain(|record| seen.insert((&record.id, &record.pod_uid)));
+    records.sort_by_key(|record| record.last_error.is_empty());
+    records
+}
+
+pub fn role(selector_key: &str) -> &'static str {
+    if selector_key == SOURCE {
+        "source"
+    } else {
+        "target"
+    }
+}
+
 /// A stored phase does not tell a pod that has recovered from one that was never injected.
-fn state(phase: RecordPhase, recovered_count: u32, one_shot: bool) -> String {
+pub fn state(phase: RecordPhase, recovered_count: u32, one_shot: bool) -> String {
     match phase {
         RecordPhase::Injected if one_shot => "Killed".into(),
         RecordPhase::NotInjected if recovered_count > 0 => "Recovered".into(),
@@ -68,7 +81,7 @@ fn state(phase: RecordPhase, recovered_count: u32, one_shot: bool) -> String {
     }
 }
 
-fn detail(status: &Status, record: &Record) -> String {
+pub fn detail(status: &Status, record: &Record) -> String {
     let is_target = record.selector_key != SOURCE;
     let (count, what) = match (status.matched_packets, status.hit_operations) {
         _ if !record.last_error.is_empty() => return record.last_error.clone(),
