@@ -89,6 +89,9 @@ impl Layout {
 }
 
 pub fn render(diagram: &Diagram) -> Markup {
+    if diagram.nodes.is_empty() {
+        return html! {};
+    }
     let layout = Layout::of(diagram);
     let corners = diagram.nodes.iter().map(|node| layout.corner(node));
     let (along, across) = corners.fold((0, 0), |far, corner| {
@@ -96,6 +99,7 @@ pub fn render(diagram: &Diagram) -> Markup {
     });
     let (width, height) = layout.point((along + layout.size.0 + 2, across + layout.cell.1));
     html! {
+        h2 { "Graph" }
         svg.graph role="img" aria-label="The steps, and what each follows"
             width=(width) viewBox={ "0 0 " (width) " " (height) } {
             @for (from, to) in &diagram.arrows {

@@ -1,9 +1,10 @@
 //! `faultline report`. `model` gathers what happened, and `html` and `markdown` render it.
 
+pub mod chart;
 mod diagram;
 mod findings;
-mod graph;
-mod html;
+pub mod graph;
+pub mod html;
 mod markdown;
 mod model;
 mod plot;
@@ -18,7 +19,7 @@ use anyhow::Context;
 use faultline_api::schedule;
 use faultline_api::status_parts::Verdict;
 
-use self::model::Report;
+pub use self::model::Report;
 use crate::shared::cluster::Flags;
 use crate::shared::lookup::ObjectArgs;
 use crate::shared::object::{Object, kind_named};

@@ -11,8 +11,7 @@ const HEIGHT: f64 = 72.0;
 const MARGIN: f64 = 7.0;
 
 pub fn render(check: &CheckFinding, timeline: &Timeline) -> Markup {
-    let length = timeline.offset(timeline.end).max(1.0);
-    let share = |time: Time| (timeline.offset(time) / length * 100.0).min(100.0);
+    let share = |time: Time| timeline.share(time);
     let x = |time: Time| format!("{:.2}%", share(time));
     let width = |from: Time, to: Time| format!("{:.2}%", (share(to) - share(from)).max(0.3));
     let y = |value: f64| {

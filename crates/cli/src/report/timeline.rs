@@ -126,9 +126,24 @@ impl Timeline {
         timeline
     }
 
+    pub fn spans(&self) -> impl Iterator<Item = (&Lane, &Span)> {
+        let lanes = self.sections.values().flatten();
+        lanes.flat_map(|lane| lane.spans.iter().map(move |span| (lane, span)))
+    }
+
     /// Returns the seconds from the start of the timeline to `time`.
     pub fn offset(&self, time: Time) -> f64 {
         time.since(self.start).as_secs_f64()
+    }
+
+    /// Returns the seconds that the timeline covers, and at least one.
+    pub fn length(&self) -> f64 {
+        self.offset(self.end).max(1.0)
+    }
+
+    /// Returns how far along the timeline `time` is, in percent.
+    pub fn share(&self, time: Time) -> f64 {
+        (self.offset(time) / self.length() * 100.0).min(100.0)
     }
 
     /// Returns the times at which any fault was in force or struck, in order and without overlap.
@@ -188,7 +203,7 @@ impl Timeline {
                 Section::Pods,
                 &record.id,
                 &record.node,
-                self.spans(record, mark, status),
+                self.spans_of(record, mark, status),
             );
         }
         for group in status
@@ -210,7 +225,7 @@ impl Timeline {
         self.add_checks(&status.check_results, "", self.end);
     }
 
-    fn spans(&self, record: &Record, mark: Mark, status: &Status) -> Vec<Span> {
+    fn spans_of(&self, record: &Record, mark: Mark, status: &Status) -> Vec<Span> {
         if record.events.is_empty() {
             let whole = status
                 .injected_at
