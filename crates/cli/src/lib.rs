@@ -10,6 +10,7 @@
 )]
 
 mod crds;
+mod dashboard;
 mod doctor;
 mod halt;
 mod history;
@@ -60,6 +61,8 @@ pub enum Command {
     Doctor(doctor::Options),
     /// Writes a report with the verdict and a timeline
     Report(report::Options),
+    /// Serves a dashboard to your browser, with your own rights
+    Dashboard(dashboard::Options),
     /// Prints a script that completes commands in a shell
     Completion { shell: clap_complete::Shell },
     /// Prints the CustomResourceDefinitions
@@ -105,6 +108,7 @@ pub fn run(
         Command::Halt(options) => block_on(halt::run(&options, flags)),
         Command::Doctor(options) => block_on(doctor::run(&options, flags)),
         Command::Report(options) => block_on(report::run(&options, flags)).map(done),
+        Command::Dashboard(options) => block_on(dashboard::run(&options, flags)).map(done),
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut program(), "faultline", &mut script);

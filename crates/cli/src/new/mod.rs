@@ -56,11 +56,14 @@ pub async fn run(options: &Options, flags: &Flags) -> anyhow::Result<()> {
     output::print(&manifest(options.kind, &aim)?)
 }
 
+pub fn name(kind: &str, stem: &str) -> String {
+    format!("{}-{}", truncate_name(stem, 40), kind.to_lowercase())
+}
+
 pub fn manifest(kind: &str, aim: &Aim) -> anyhow::Result<String> {
     let template = TEMPLATES.iter().find(|(known, _)| *known == kind);
     let (_, template) = template.with_context(|| format!("there is no template for {kind}"))?;
-    let mut metadata =
-        json!({"name": format!("{}-{}", truncate_name(&aim.name, 40), kind.to_lowercase())});
+    let mut metadata = json!({"name": name(kind, &aim.name)});
     if let Some(namespace) = &aim.namespace {
         metadata["namespace"] = namespace.as_str().into();
     }

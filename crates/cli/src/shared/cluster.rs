@@ -60,6 +60,8 @@ fn root_cause(error: Error) -> String {
 
 pub struct Cluster {
     pub client: Client,
+    /// The API server's host and port.
+    pub address: String,
     pub namespace: String,
     pub is_namespace_given: bool,
     pub faultline_namespace: Option<String>,
@@ -141,6 +143,14 @@ impl Flags {
         };
         Ok(Cluster {
             client,
+            address: [
+                address.host(),
+                address.port().as_ref().map(http::uri::Port::as_str),
+            ]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(":"),
             namespace,
             is_namespace_given: self.namespace.is_some(),
             faultline_namespace: self.faultline_namespace.clone(),

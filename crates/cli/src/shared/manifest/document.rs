@@ -15,6 +15,15 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// Wraps a manifest that no file holds.
+    pub fn unsaved(value: Value) -> Self {
+        Self {
+            file: "the manifest".into(),
+            value,
+            lines: Lines::default(),
+        }
+    }
+
     pub fn kind(&self) -> &str {
         self.value["kind"].as_str().unwrap_or_default()
     }

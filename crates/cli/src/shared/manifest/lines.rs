@@ -1,5 +1,6 @@
 //! The line of each key and list item, in a tree of the same shape as the manifest.
 
+#[derive(Default)]
 pub struct Lines {
     pub line: u64,
     pub children: Option<Box<Children>>,
