@@ -12,7 +12,7 @@ ROOT_SUITES := --test conformance --test e2e
 # With its own storage, so that it changes nothing outside target/.
 BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/buildah/run --storage-driver vfs
 
-.PHONY: help demo up down test test-platforms bench fuzz check generate binaries image push kind root
+.PHONY: help demo up dashboard down test test-platforms bench fuzz check generate binaries image push kind root
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -24,12 +24,17 @@ up: root image ## Start the sandbox cluster with Faultline installed
 	$(SANDBOX_SCRIPT) up
 	$(SANDBOX_SCRIPT) install
 	@echo "Try: $(SANDBOX_SCRIPT) run kubectl get pods -A"
+	@echo "Or open the dashboard, with example workloads to aim at: make dashboard$(if $(SANDBOX), SANDBOX=$(SANDBOX))"
+
+dashboard: root ## Start example workloads in the sandbox, and serve its dashboard on PORT, 2333 by default
+	scripts/tools socat
+	tests/sandbox/dashboard $(PORT)
 
 down: ## Stop the sandbox cluster
 	$(SANDBOX_SCRIPT) down
 
 test: root image ## Run every test
-	scripts/tools curl docker-registry javac prometheus redis-server script
+	scripts/tools chromium curl docker-registry javac prometheus redis-server script socat
 	scripts/cargo-static test --workspace --no-run --lib --bins --test simulation $(ROOT_SUITES)
 	scripts/cargo-static test --workspace --lib --bins
 	tests/monitoring/run
@@ -43,7 +48,7 @@ test-platforms: root image ## Run one table of faults on other networks, nodes a
 	tests/e2e/run-platforms $(PLATFORMS)
 
 bench: root image ## Measure the relay, the tracer and the operator
-	scripts/tools redis-benchmark redis-server strace
+	scripts/tools chromium redis-benchmark redis-server strace
 	BACKEND=relay scripts/cargo-static bench --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/kernel/isolated']" --workspace --bench relay --bench tracing
 	scripts/cargo-static bench --workspace --bench operator --no-run
 	SANDBOX=bench $(SANDBOX_SCRIPT) with scripts/cargo-static bench --offline --workspace --bench operator -- $(PARTS)
@@ -52,9 +57,11 @@ fuzz: ## Fuzz each parser for FUZZ_SECONDS, 60 by default, or only those in TARG
 	scripts/fuzz $(TARGETS)
 
 check: ## Check formatting, lints, the chart and generated files
-	scripts/tools cargo cargo-clippy cargo-deny cargo-fmt cc helm shellcheck
+	scripts/tools biome cargo cargo-clippy cargo-deny cargo-fmt cc helm node shellcheck tsc
 	cargo fmt --all --check
 	shellcheck --external-sources $(SHELL_SCRIPTS)
+	biome ci --error-on-warnings
+	tsc --project crates/cli/src/dashboard/assets
 	helm lint --strict helm
 	! grep -rw lookup helm/templates
 	cargo deny --locked check licenses

@@ -1,7 +1,7 @@
 //! Measures the operator's speed and size, against the real API server and etcd.
 //!
 //! `make bench` runs it in the sandbox. Naming `proxies`, `latency`, `hundred`, `events`, `cycles`,
-//! `crowd` or `memory` runs only those parts.
+//! `crowd`, `dashboard` or `memory` runs only those parts.
 #![allow(
     clippy::unwrap_used,
     clippy::expect_used,
@@ -9,6 +9,7 @@
     clippy::cast_precision_loss
 )]
 
+mod dashboard;
 mod events;
 mod footprint;
 #[allow(dead_code, unused_imports)]
@@ -52,6 +53,9 @@ fn main() {
     if wants("crowd") {
         speed::ten_thousand_targets(&crowded, &nodes, unit);
         speed::thousand_experiments(&namespace, &crowded, &nodes);
+    }
+    if wants("dashboard") {
+        dashboard::crowded(&crowded, &nodes);
     }
     if wants("memory") {
         footprint::many_pods(&crowded, &nodes);

@@ -8,6 +8,7 @@ mod chaos_mesh_clients;
 mod chart;
 mod checks;
 mod cli;
+mod dashboard;
 mod deletion;
 mod dns;
 mod examples;

@@ -1,6 +1,8 @@
 //! What the tests share: a namespace each, pods that measure, and objects to wait on.
 
+mod browser;
 pub mod cli;
+mod dashboard;
 pub mod dns;
 mod etcd;
 mod fake_nodes;
@@ -19,6 +21,8 @@ mod usage;
 mod wait;
 pub mod web;
 
+pub use self::browser::Browser;
+pub use self::dashboard::Dashboard;
 pub use self::etcd::{BrokenPodWatches, SeededPods, erase_pod};
 pub use self::fake_nodes::FakeNodes;
 pub use self::manifest::{PAUSE, merged, named, pod_spec};
