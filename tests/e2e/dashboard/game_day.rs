@@ -135,7 +135,7 @@ fn a_workflow_is_followed_to_its_verdict_and_a_schedule_is_triggered() {
     let slow = merged(named(&["web"]), delay(20, json!({"checks": [ready]})));
     let daily = merged(slow.clone(), json!({"duration": "4s"}));
     let schedule = namespace.create("Schedule", "daily", json!({"schedule": "0 9 1 1 *", "timeZone": "Asia/Tokyo", "type": "NetworkChaos", "networkChaos": daily}));
-    browser.sees(".next", "1 Jan, 09:00:00");
+    browser.sees(".next", "09:00:00");
     browser.sees(".next time", "19:00:00");
     browser.click("[data-post^=suspend]");
     schedule.wait_for_phase("Paused");

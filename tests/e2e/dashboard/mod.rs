@@ -1,6 +1,6 @@
 //! `faultline dashboard`, in a real Chromium.
 //!
-//! Chromium takes much of two cores, so each test that starts it has the cluster to itself.
+//! Chromium takes much of two cores, so each test that starts it runs alone.
 
 mod access;
 mod game_day;

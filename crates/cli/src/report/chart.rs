@@ -99,7 +99,7 @@ fn sample(mark: Mark) -> Markup {
     }
 }
 
-/// Draws a mark between two shares of the width. Marks that share a lane differ in shape.
+/// Draws a mark between two shares of the width. No two marks differ only in colour.
 fn shape(mark: Mark, from: f64, to: f64) -> Markup {
     let x = percent(from);
     let width = (to - from).max(MIN_WIDTH);
@@ -108,6 +108,7 @@ fn shape(mark: Mark, from: f64, to: f64) -> Markup {
             @match mark {
                 Mark::Struck => svg x=(x) { path d="M0 2l8 8-8 8-8-8z" {} },
                 Mark::Error => circle cx=(x) cy="10" r="7" {},
+                Mark::Passing => rect x=(x) width=(percent(width)) y="7" height="6" rx="3" {},
                 _ => rect x=(x) width=(percent(width)) y="3" height="14" rx="3" {},
             }
             @if mark == Mark::Failing { line x1=(x) x2=(percent(from + width)) y1="10" y2="10" {} }

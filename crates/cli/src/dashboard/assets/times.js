@@ -1,6 +1,7 @@
 // Shows times in the viewer's zone, and counts down.
 
-const format = new Intl.DateTimeFormat(undefined, {
+/** @type {Intl.DateTimeFormatOptions} */
+const parts = {
   weekday: "short",
   day: "numeric",
   month: "short",
@@ -8,13 +9,16 @@ const format = new Intl.DateTimeFormat(undefined, {
   minute: "2-digit",
   second: "2-digit",
   hourCycle: "h23",
-});
+};
+const thisYear = new Intl.DateTimeFormat(undefined, parts);
+const otherYear = new Intl.DateTimeFormat(undefined, { ...parts, year: "numeric" });
 
 /** @param {ParentNode} root */
 export function localise(root) {
   for (const time of root.querySelectorAll("time[data-at]")) {
     time.setAttribute("title", time.textContent ?? "");
-    time.textContent = format.format(Number(time.getAttribute("data-at")));
+    const date = new Date(Number(time.getAttribute("data-at")));
+    time.textContent = (date.getFullYear() === new Date().getFullYear() ? thisYear : otherYear).format(date);
   }
 }
 

@@ -64,7 +64,7 @@ fn abort(app: &App, key: &Key) -> anyhow::Result<Markup> {
     Ok(html! {
         @if entry.object.is_experiment() { p.effect { (parts::effect(key.kind, entry.object.spec(), &key.namespace)) } }
         p { small { (parts::origin(&app.state, &entry)) } }
-        p { "Its faults are recovered, and it is over for good. It stays in the cluster for its report." }
+        p { "This recovers its faults, and ends it for good. It stays in the cluster for its report." }
         @if has_schedule { p.warning { "Its Schedule goes on creating runs, until you suspend that too." } }
         form data-post={ "abort/" (key) } data-uid=(entry.uid()) { (reason()) button.danger id="confirm" { "Abort it" } }
     })
@@ -86,7 +86,7 @@ async fn trigger(app: &App, key: &Key) -> anyhow::Result<Markup> {
 
 fn halt() -> Markup {
     html! {
-        p { "Every fault in every namespace is recovered, and no new one starts until someone lifts the stop." }
+        p { "This recovers every fault in every namespace. No new one starts until someone lifts the stop." }
         form data-post="halt" { (reason()) button.danger id="confirm" { "Stop everything" } }
     }
 }

@@ -54,10 +54,15 @@ pub fn effect(kind: &str, spec: &serde_json::Value, namespace: &str) -> String {
 
 /// Turns a phrase, as messages are written, into a sentence.
 pub fn sentence(phrase: &str) -> String {
-    let mut chars = phrase.trim_end_matches('.').chars();
-    chars.next().map_or_else(String::new, |first| {
-        format!("{}{}.", first.to_uppercase(), chars.as_str())
-    })
+    let phrase = phrase.trim_end_matches('.');
+    // A field's path or an object's name keeps its case.
+    let first_word = phrase.split([' ', ':', ',']).next().unwrap_or_default();
+    let is_word = first_word.chars().all(|c| c.is_ascii_alphabetic());
+    match phrase.split_at_checked(1) {
+        Some((first, rest)) if is_word => format!("{}{rest}.", first.to_uppercase()),
+        _ if phrase.is_empty() => String::new(),
+        _ => format!("{phrase}."),
+    }
 }
 
 /// Names an object's kind, namespace, author and parent.

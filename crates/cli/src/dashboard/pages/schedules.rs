@@ -86,7 +86,7 @@ fn next_table(entry: &Entry, status: &ScheduleStatus) -> Markup {
                 tbody {
                     @for tick in ticks {
                         @let there = DateTime::from_timestamp(tick.second(), 0).unwrap_or_default().with_timezone(&zone);
-                        tr { td { (there.format("%a %-d %b, %H:%M:%S")) } td { (parts::time(tick)) } td { (parts::countdown(tick)) } }
+                        tr { td { (there.format("%a %-d %b %Y, %H:%M:%S")) } td { (parts::time(tick)) } td { (parts::countdown(tick)) } }
                     }
                 }
             }

@@ -257,10 +257,10 @@ fn each_pod_of_a_packed_status_has_a_row() {
 #[test]
 fn a_schedules_next_runs_are_in_its_own_zone() {
     for (schedule, expected) in [
-        ("0 9 * * *", ["Asia/Tokyo", "Sun 3 Jan, 09:00:00"]),
+        ("0 9 * * *", ["Asia/Tokyo", "Sun 3 Jan 2027, 09:00:00"]),
         (
             "CRON_TZ=Europe/Paris 0 1 * * *",
-            ["Europe/Paris", "Sun 3 Jan, 01:00:00"],
+            ["Europe/Paris", "Sun 3 Jan 2027, 01:00:00"],
         ),
     ] {
         let state = State::with_objects([json!({
