@@ -130,6 +130,13 @@ fn a_viewer_sees_one_namespace_and_is_offered_no_change() {
     );
     assert!(answer.contains("cannot patch"), "{answer}");
 
+    // A fault from a namespace that the viewer cannot see is known from its victim's Events.
+    let selector = json!({"mode": "all", "selector": {"namespaces": [namespace.name]}});
+    other.create("NetworkChaos", "across", delay(10, selector));
+    browser.sees("#foreign", &format!("NetworkChaos {}/across", other.name));
+    browser.sees("h1", "2 faults in force");
+    inspect(&browser, "foreign");
+
     // The viewer may not read the stop's ConfigMap, and learns of it from the experiment.
     Object::new("faultline", "ConfigMap", "faultline-halt")
         .create(json!({"data": {"reason": "a drill"}}));

@@ -11,7 +11,7 @@ use faultline_api::values::Time;
 use faultline_api::workflow::{self, StepPhase, WorkflowStatus};
 use serde_json::json;
 
-pub use self::victim::note_surroundings;
+pub use self::victim::{foreign_causes, note_surroundings};
 use crate::shared::cluster::{Cluster, Flags};
 use crate::shared::installation::Installation;
 use crate::shared::lookup::{self, ObjectArgs};

@@ -42,7 +42,8 @@ pub fn halt(state: &State, reason: &str, is_stale: bool) -> Markup {
         .borrow()
         .all()
         .filter(|entry| entry.may_be_in_force())
-        .count();
+        .count()
+        + state.foreign_faults.borrow().len();
     let may_lift = state.may(&Right::on_core(
         "delete",
         "configmaps",

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use faultline_api::pod_counts::counted;
-use faultline_api::schedule;
+use faultline_api::{SHIELD, schedule};
 use maud::{Markup, html};
 
 use super::{Page, buttons, parts};
@@ -44,19 +44,15 @@ pub fn page(state: &State) -> Page {
             groups.entry(group).or_default().push((entry, copy));
         }
     }
-    let headline = match in_force.len() {
+    let foreign = state.foreign_faults.borrow();
+    let headline = match in_force.len() + foreign.len() {
         0 => "Nothing is in force".into(),
         count => format!("{} in force", counted(count, "fault")),
     };
     let body = html! {
         h1 { (headline) }
-        @if let Some(namespace) = &state.scope {
-            p.lead {
-                "This covers the experiments in " (namespace) ". For those elsewhere that aim here, see "
-                code { "faultline status -n " (namespace) } "."
-            }
-        }
-        @if in_force.is_empty() && waiting.is_empty() && drivers.is_empty() {
+        @if !foreign.is_empty() { (foreign_card(&state.default_namespace, &foreign)) }
+        @if foreign.is_empty() && in_force.is_empty() && waiting.is_empty() && drivers.is_empty() {
             (parts::empty("All quiet", &html! {
                 "A fault appears here as soon as it begins. "
                 a href="new" { "Write an experiment" } ", or see what the " a href="schedules" { "Schedules" } " run next."
@@ -78,6 +74,17 @@ pub fn page(state: &State) -> Page {
         }
     };
     Page::new(headline, body)
+}
+
+fn foreign_card(namespace: &str, faults: &BTreeSet<String>) -> Markup {
+    html! {
+        section.card.workload id="foreign" {
+            h2 { "From other namespaces" }
+            @for fault in faults { p.effect { (fault) " disrupts pods in " (namespace) "." } }
+            p { "For what it does to a pod: " code { "faultline status -n " (namespace) " pod/NAME" } }
+            p { "To stop all chaos here: " code { "kubectl -n " (namespace) " create configmap " (SHIELD) } }
+        }
+    }
 }
 
 fn groups_of(state: &State, entry: &Entry) -> Vec<Group> {

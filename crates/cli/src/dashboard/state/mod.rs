@@ -7,7 +7,7 @@ mod rights;
 mod testing;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -62,6 +62,8 @@ pub struct State {
     pub outage: RefCell<Option<Outage>>,
     pub halt: RefCell<Halt>,
     pub has_no_controller: Cell<bool>,
+    /// The experiments outside `scope` that have a fault in force inside it, as Events tell.
+    pub foreign_faults: RefCell<BTreeSet<String>>,
     pub rights: Memo<Right, bool>,
     pub pods: Memo<String, Rc<Pods>>,
     pub workloads: Memo<String, Rc<Workloads>>,

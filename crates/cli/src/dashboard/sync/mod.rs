@@ -1,5 +1,6 @@
 //! The tasks that keep the state up to date with the cluster.
 
+mod foreign_faults;
 mod heartbeat;
 mod lookups;
 mod watch;
@@ -25,4 +26,7 @@ pub fn start(app: &Rc<App>) {
     spawn_local(heartbeat::follow_server(app.clone(), restarts));
     spawn_local(heartbeat::follow_leader(app.clone()));
     spawn_local(lookups::serve(app.clone()));
+    if app.state.scope.is_some() {
+        spawn_local(foreign_faults::follow(app.clone()));
+    }
 }

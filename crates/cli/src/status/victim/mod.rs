@@ -19,6 +19,7 @@ use kube::{Api, ResourceExt};
 use serde::Serialize;
 
 use self::findings::{Evidence, FaultState, Finding};
+pub use self::notices::foreign_causes;
 use crate::shared::cluster::{Cluster, explain, list_map};
 use crate::shared::object::Object;
 use crate::shared::output::{self, Output, Table, format_duration, format_time};
@@ -69,7 +70,7 @@ pub async fn note_surroundings(cluster: &Cluster) -> bool {
         ));
         return true;
     }
-    let foreign = notices::foreign_causes(cluster, clock::now()).await;
+    let foreign = foreign_causes(cluster, clock::now()).await;
     if !foreign.is_empty() {
         output::note(&format!(
             "warning: pods in {namespace} are disrupted from elsewhere, by {}. See faultline status \
