@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::inspect;
-use crate::harness::{Browser, Dashboard, Namespace, Object, merged, named, run};
+use super::{field, inspect};
+use crate::harness::{Browser, Dashboard, Namespace, Object, assert_delays, merged, named, run};
 use crate::network::delay;
-use crate::tenancy::team::grant;
+use crate::tenancy::team::{grant, grant_experimenter};
 
 /// Sends a POST with curl, and returns the status code and the body.
 fn post(url: &str, headers: &[&str], body: &serde_json::Value) -> String {
@@ -143,4 +143,30 @@ fn a_viewer_sees_one_namespace_and_is_offered_no_change() {
     browser.sees("#halted", "“a drill”");
     assert!(!browser.has("#lift"));
     inspect(&browser, "viewer");
+}
+
+#[test]
+fn the_experimenters_role_is_enough_to_run_from_the_form() {
+    let namespace = Namespace::exclusive();
+    let [web, db] = namespace.pods([("web", 1), ("db", 2)]);
+    grant_experimenter(&namespace, &namespace);
+    let dashboard = Dashboard::start(&[
+        "--as=ada",
+        "--as-group",
+        &namespace.name,
+        "-n",
+        &namespace.name,
+    ]);
+    let browser = Browser::start();
+    browser.open(&dashboard.at("halt"));
+    browser.sees("h1", "You may not do this");
+    browser.click("#nav-New");
+    browser.sees("#fields", "are not offered: you may not list them");
+    browser.fill(&field("/spec/selector/labelSelectors"), "name=web");
+    browser.click("#review");
+    browser.sees("#blast-radius", "cannot be worked out");
+    browser.click("#confirm");
+    browser.sees("h1", "Running");
+    browser.sees(".lead", "started by ada");
+    assert_delays(&web.ping(&db.address()), 100, 0);
 }

@@ -144,6 +144,12 @@ fn a_workflow_is_followed_to_its_verdict_and_a_schedule_is_triggered() {
     browser.click("[href^=trigger]");
     browser.sees("main", "would take 1 of 1");
     inspect(&browser, "trigger");
+    // What runs must be what was shown.
+    schedule.patch(&json!({"spec": {"networkChaos": {"delay": {"latency": "30ms"}}}}));
+    browser.wait("fetch('schedules').then(r => r.text()).then(page => page.includes('30ms'))");
+    browser.click("#confirm");
+    browser.sees("#toast", "was changed since this page showed");
+    browser.open(&dashboard.at(&format!("trigger/{}/schedule/daily", namespace.name)));
     browser.click("#confirm");
     browser.sees("h1", "Passed daily-manual-");
     inspect(&browser, "run");
@@ -191,6 +197,8 @@ fn a_halt_shows_on_every_page_and_its_lift_names_what_returns() {
     browser.click("#halt");
     browser.fill("#reason", "a drill");
     inspect(&browser, "halt");
+    // The streams of other pages must leave the browser a connection for the stop.
+    browser.evaluate("Promise.all([1, 2, 3, 4, 5].map(() => new Promise(open => new EventSource('events/').onmessage = open))).then(() => 0)");
     browser.click("#confirm");
     browser.sees("#halted", "“a drill”. Nothing shown here is in force");
     assert_delays(&web.ping(&db.address()), 0, 0);

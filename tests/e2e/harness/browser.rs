@@ -118,7 +118,7 @@ impl Browser {
     pub fn wait(&self, condition: &str) {
         eventually(condition, || {
             check(
-                self.try_evaluate(&format!("Boolean({condition})"))?,
+                self.try_evaluate(&format!("Promise.resolve({condition}).then(Boolean)"))?,
                 |holds| *holds == true,
             )
         });

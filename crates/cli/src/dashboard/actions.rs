@@ -33,6 +33,8 @@ const HALT_TIMEOUT: Duration = Duration::from_mins(2);
 pub struct Fields {
     /// The object that the page showed. Another with the same name is left alone.
     uid: String,
+    /// The version of the spec whose blast radius the page showed.
+    generation: String,
     reason: String,
     yaml: String,
 }
@@ -60,7 +62,14 @@ pub async fn perform(app: &Rc<App>, path: &str, fields: Fields) -> anyhow::Resul
             .await?;
             Ok(Some(entry.key.url()))
         }
-        "trigger" => create(app, trigger::plan(&app.cluster, &shown()?.object).await?).await,
+        "trigger" => {
+            let schedule = shown()?;
+            ensure!(
+                schedule.generation() == fields.generation,
+                "{key} was changed since this page showed its blast radius: reload the page"
+            );
+            create(app, trigger::plan(&app.cluster, &schedule.object).await?).await
+        }
         "create" => {
             let mut object = editor::valid_object(&app.state, &fields.yaml)?;
             Author::ask(&app.cluster).await.sign(&mut object.stored);

@@ -1,5 +1,7 @@
 //! The connection to the cluster, together with what is known of it.
 
+use std::rc::Rc;
+
 use anyhow::ensure;
 use faultline_api::catalog;
 use futures::future::try_join_all;
@@ -12,6 +14,8 @@ pub struct App {
     pub cluster: Cluster,
     pub installation: Installation,
     pub state: State,
+    /// Each open stream of events holds a clone.
+    pub streams: Rc<()>,
 }
 
 impl App {
@@ -30,6 +34,7 @@ impl App {
             cluster,
             installation,
             state,
+            streams: Rc::default(),
         })
     }
 }

@@ -27,6 +27,9 @@ pub struct BlastRadius {
     /// Why a candidate could not be injected, by the pod's name.
     unfit: BTreeMap<String, String>,
     warnings: Vec<String>,
+    /// Whether it is a lasting fault with no duration or deadline.
+    #[serde(skip)]
+    pub is_endless: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -73,6 +76,7 @@ impl BlastRadius {
             .groups()
             .map(|(_, group)| group.mode)
             .collect::<Vec<_>>();
+        let is_endless = !spec.one_shot && spec.common.duration.is_none();
         let external_targets = externals::resolve(spec, namespace, snapshot).await;
         let dry_run = dry_run(spec, namespace, &snapshot.state, safety, own_namespace);
         Self {
@@ -91,6 +95,7 @@ impl BlastRadius {
                 .map(|(pod, why)| (name(pod), why))
                 .collect(),
             warnings,
+            is_endless,
         }
     }
 

@@ -33,9 +33,9 @@ async function send(element) {
   if (sending.has(element)) return;
   sending.add(element);
   toast("");
-  const { post: url = "", uid, yaml } = element.dataset;
+  const { post: url = "", uid, generation, yaml } = element.dataset;
   const reason = element.querySelector("input")?.value;
-  const answer = /** @type {{next: string | null} | undefined} */ (await post(url, { uid, yaml, reason }));
+  const answer = /** @type {{next: string | null} | undefined} */ (await post(url, { uid, generation, yaml, reason }));
   // The confirmation is taken out of the history, so that Back does not offer the step again.
   if (answer?.next) location.replace(new URL(answer.next, document.baseURI));
   else sending.delete(element);

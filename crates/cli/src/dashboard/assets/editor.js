@@ -4,14 +4,14 @@ import { post, toast } from "./actions.js";
 import { morph, parse } from "./morph.js";
 
 /** @typedef {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} Control */
-/** @typedef {{yaml: string, open: string[]}} Draft */
+/** @typedef {{yaml: string, memory: object}} Draft */
 /** @typedef {{operation: string, path: string, text: string}} Edit */
 /** @typedef {{source?: string, yaml?: string, edit?: Edit, review?: boolean}} Step */
 
 const CONTROLS = "input, select, textarea";
 
 /** @type {Draft} */
-let draft = { yaml: "", open: [] };
+let draft = { yaml: "", memory: {} };
 /**
  * Each step builds on the answer to the one before it, so they are sent one at a time.
  * @type {Step[]}
@@ -40,7 +40,7 @@ async function perform(step) {
   const request = { ...draft, edit: step.edit, review: step.review ?? false };
   const answer = /** @type {(Draft & {html: string}) | undefined} */ (await post("edit", request));
   if (!answer) return;
-  draft = { yaml: answer.yaml, open: answer.open };
+  draft = { yaml: answer.yaml, memory: answer.memory };
   // Back and a reload then find the draft again. It stays out of the URL, as it may hold secrets.
   history.replaceState(draft, "");
   // An answer that later typing has overtaken would undo that typing.
@@ -54,6 +54,7 @@ async function perform(step) {
 function show(editor, step) {
   const controls = /** @type {NodeListOf<Control>} */ (editor.querySelectorAll(CONTROLS));
   const values = [...controls].map(({ id, value }) => ({ id, value }));
+  const group = document.getElementById(`field${step.edit?.path}`)?.parentElement;
   morph(editor);
   for (const { id, value } of values) {
     const control = /** @type {Control | null} */ (document.getElementById(id));
@@ -62,6 +63,9 @@ function show(editor, step) {
   }
   if (step.review) {
     document.getElementById("blast-radius")?.focus();
+  } else if (step.edit?.operation === "remove") {
+    const adder = group?.querySelector(":scope > details > summary, :scope > [data-operation=add]");
+    if (adder instanceof HTMLElement) adder.focus({ preventScroll: true });
   } else if (step.edit?.operation === "add") {
     const field = document.getElementById(`field${step.edit.path}`);
     field?.parentElement?.querySelector(":scope > details")?.removeAttribute("open");
@@ -92,8 +96,12 @@ async function copy(button) {
 const editor = document.getElementById("editor");
 const source = document.getElementById("yaml");
 if (editor && source instanceof HTMLTextAreaElement) {
-  draft = history.state ?? { yaml: source.value, open: [] };
-  if (history.state) enqueue({});
+  draft = history.state ?? { yaml: source.value, memory: {} };
+  if (history.state) {
+    // The form that came with the page is the template's, and must not stay if the draft is broken.
+    document.getElementById("fields")?.replaceChildren();
+    enqueue({});
+  }
 
   editor.addEventListener("input", (event) => {
     const control = /** @type {Control} */ (event.target);
@@ -102,7 +110,8 @@ if (editor && source instanceof HTMLTextAreaElement) {
   });
   editor.addEventListener("click", (event) => {
     const button = event.target instanceof Element && event.target.closest("button");
-    if (!button) return;
+    // The second click of a double click would remove the item that moved up.
+    if (!button || event.detail > 1) return;
     if (button.id === "review") enqueue({ review: true });
     else if (button.id === "copy") copy(button);
     else edit(button, "");

@@ -38,14 +38,19 @@ function connect() {
     lastHeard = Date.now();
     if (regions.length > 0 || !wasConnected) showState();
   };
+  // With many pages open, the server ends a stream on purpose, and the browser connects again.
+  let isEndExpected = false;
+  source.addEventListener("last", () => {
+    isEndExpected = true;
+  });
   source.onerror = () => {
-    isConnected = false;
+    isConnected &&= isEndExpected;
+    isEndExpected = false;
     showState();
   };
 }
 
-// A browser keeps six connections to a server. Tabs in the background must not use them up, or the
-// emergency stop could not be sent.
+// The server keeps only a few streams open, so a tab in the background gives its own up.
 function followVisibility() {
   source?.close();
   if (document.hidden) isConnected = false;

@@ -1,6 +1,9 @@
 //! The text in the editor, read and checked as `faultline validate` would.
 
+use std::collections::BTreeMap;
+
 use faultline_api::{catalog, schema_errors};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::dashboard::state::State;
@@ -11,10 +14,19 @@ use crate::shared::problems::{Problem, check};
 
 const FILE: &str = "YAML";
 
-pub struct Draft {
-    pub yaml: String,
+/// What the form remembers beside the YAML. The browser holds it between edits.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct FormMemory {
     /// The JSON pointers of the optional fields that are shown with no value.
     pub open: Vec<String>,
+    /// The blocks of earlier choices, by JSON pointer, so that going back to a choice restores its own.
+    pub parked: BTreeMap<String, Value>,
+}
+
+pub struct Draft {
+    pub yaml: String,
+    pub memory: FormMemory,
     /// The manifest, or null if the text is not one.
     pub value: Value,
     pub kind: Option<&'static str>,
@@ -52,11 +64,11 @@ fn only_manifest(yaml: &str) -> Result<Manifest, Problem> {
 }
 
 impl Draft {
-    pub fn read(state: &State, yaml: String, open: Vec<String>) -> Self {
+    pub fn read(state: &State, yaml: String, memory: FormMemory) -> Self {
         let manifest = only_manifest(&yaml);
         let mut draft = Self {
             yaml,
-            open,
+            memory,
             value: Value::Null,
             kind: None,
             namespace: state.default_namespace.clone(),

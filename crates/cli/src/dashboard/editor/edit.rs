@@ -46,7 +46,7 @@ impl Edit {
         Ok(Draft::read(
             state,
             serde_saphyr::to_string(&draft.value)?,
-            draft.open,
+            draft.memory,
         ))
     }
 }
@@ -84,7 +84,7 @@ fn set(draft: &mut Draft, path: &str, text: &str) -> Option<()> {
     let Some(value) = widget.read(text) else {
         // The field stays in the form, since the user may be about to type in it again.
         remove(draft, path)?;
-        draft.open.push(path.into());
+        draft.memory.open.push(path.into());
         return Some(());
     };
     *place(&mut draft.value, path)? = value;
@@ -108,12 +108,18 @@ fn switch_block(draft: &mut Draft, parent: &str, old: &str, new: &str) -> Option
         let path = format!("{parent}/{name}");
         former = value_at(draft, &path).clone();
         remove(draft, &path);
+        if !former.is_null() {
+            draft.memory.parked.insert(path, former.clone());
+        }
     }
     let (name, block) = named(new)?;
     let path = format!("{parent}/{name}");
-    value_at(draft, &path)
-        .is_null()
-        .then(|| add(draft, &path))??;
+    value_at(draft, &path).is_null().then_some(())?;
+    if let Some(parked) = draft.memory.parked.remove(&path) {
+        *place(&mut draft.value, &path)? = parked;
+        return Some(());
+    }
+    add(draft, &path)?;
     for field in ["mode", "value", "selector"] {
         if !former[field].is_null() && schema::child(block, field).is_some() {
             *place(&mut draft.value, &format!("{path}/{field}"))? = former[field].take();
@@ -134,7 +140,7 @@ fn add(draft: &mut Draft, path: &str) -> Option<()> {
             Value::Array(items) => items.push(json!({})),
             absent => *absent = json!([{}]),
         },
-        _ => draft.open.push(path.into()),
+        _ => draft.memory.open.push(path.into()),
     }
     Some(())
 }
@@ -151,7 +157,11 @@ fn remove(draft: &mut Draft, path: &str) -> Option<()> {
         }
         _ => {}
     }
-    draft.open.retain(|open| !is_within(open, gone));
+    draft.memory.open.retain(|open| !is_within(open, gone));
+    draft
+        .memory
+        .parked
+        .retain(|parked, _| !is_within(parked, gone));
     Some(())
 }
 

@@ -66,7 +66,12 @@ impl Form<'_> {
             let is_optional = !schema::is_required(group.schema, name);
             let is_shown = !is_optional
                 || !value.is_null()
-                || self.draft.open.iter().any(|open| is_within(open, &path))
+                || self
+                    .draft
+                    .memory
+                    .open
+                    .iter()
+                    .any(|open| is_within(open, &path))
                 || self.problems.iter().any(|(at, _)| is_within(at, &path));
             if is_shown {
                 shown.push(self.field(Field {

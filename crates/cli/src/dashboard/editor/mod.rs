@@ -18,7 +18,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use self::draft::Draft;
+use self::draft::{Draft, FormMemory};
 use self::edit::Edit;
 use super::app::App;
 use super::pages::{Page, blast_radius, parts};
@@ -30,8 +30,7 @@ use crate::shared::object::Object;
 #[serde(deny_unknown_fields)]
 pub struct Request {
     yaml: String,
-    /// The optional fields that the form shows although they have no value.
-    open: Vec<String>,
+    memory: FormMemory,
     edit: Option<Edit>,
     /// Whether to show the blast radius.
     review: bool,
@@ -40,7 +39,11 @@ pub struct Request {
 pub async fn page(app: &App, query: &Query) -> Page {
     let state = &app.state;
     let render = || match start::yaml(state, query) {
-        Ok(yaml) => editor(state, &Draft::read(state, yaml, Vec::new()), None),
+        Ok(yaml) => editor(
+            state,
+            &Draft::read(state, yaml, FormMemory::default()),
+            None,
+        ),
         Err(error) => parts::problem(&format!("{error:#}")),
     };
     Page::new(
@@ -51,7 +54,7 @@ pub async fn page(app: &App, query: &Query) -> Page {
 
 pub async fn edit(app: &App, request: Request) -> anyhow::Result<Value> {
     let state = &app.state;
-    let mut draft = Draft::read(state, request.yaml, request.open);
+    let mut draft = Draft::read(state, request.yaml, request.memory);
     if let Some(edit) = &request.edit {
         draft = edit.apply(state, draft)?;
     }
@@ -68,12 +71,12 @@ pub async fn edit(app: &App, request: Request) -> anyhow::Result<Value> {
     let html = state
         .settled(|| editor(state, &draft, review.as_ref()))
         .await;
-    Ok(json!({"html": html.into_string(), "yaml": draft.yaml, "open": draft.open}))
+    Ok(json!({"html": html.into_string(), "yaml": draft.yaml, "memory": draft.memory}))
 }
 
 /// Returns the object that the text describes, or its problems.
 pub fn valid_object(state: &State, yaml: &str) -> anyhow::Result<Object> {
-    let draft = Draft::read(state, yaml.into(), Vec::new());
+    let draft = Draft::read(state, yaml.into(), FormMemory::default());
     let Some(object) = draft.object() else {
         let problems: Vec<_> = draft.problems.iter().map(ToString::to_string).collect();
         bail!(problems.join("\n"));

@@ -11,7 +11,7 @@ fn begin(state: &State, query: &str) -> Draft {
     Draft::read(
         state,
         start::yaml(state, &Query::parse(query)).unwrap(),
-        Vec::new(),
+        FormMemory::default(),
     )
 }
 
@@ -91,7 +91,7 @@ fn typed_text_keeps_the_type_that_its_field_needs() {
         json!({"labelSelectors": {"canary": "no", "version": "1.10"}, "nodes": ["010", "null", "~", "1e3"]})
     );
     assert_eq!(spec["respond"]["grpcMessage"], " a: #b\n\n");
-    assert!(spec.get("path").is_none() && draft.open.contains(&"/spec/path".into()));
+    assert!(spec.get("path").is_none() && draft.memory.open.contains(&"/spec/path".into()));
 }
 
 #[test]
@@ -139,6 +139,17 @@ fn a_choice_brings_its_own_block_in_place_of_the_old_one() {
 }
 
 #[test]
+fn stepping_through_the_choices_and_back_loses_nothing() {
+    let state = State::with_objects([]);
+    let steps = ["NetworkChaos", "Workflow", "NetworkChaos", "PodChaos"]
+        .map(|kind| (Set, "/spec/type", kind));
+    assert_eq!(
+        edited(&state, "Schedule", &steps).value,
+        begin(&state, "kind=Schedule").value
+    );
+}
+
+#[test]
 fn items_are_added_and_removed() {
     let draft = edited(
         &State::with_objects([]),
@@ -152,7 +163,7 @@ fn items_are_added_and_removed() {
         ],
     );
     assert_eq!(draft.value["spec"]["ports"], json!([{"port": 443}]));
-    assert!(draft.open.is_empty());
+    assert!(draft.memory.open.is_empty());
 }
 
 #[test]
@@ -217,7 +228,7 @@ fn odd_yaml_gets_a_problem_and_no_edit_of_it_panics() {
         .into_iter()
         .chain(odd_specs)
     {
-        let read = || Draft::read(&state, yaml.clone(), Vec::new());
+        let read = || Draft::read(&state, yaml.clone(), FormMemory::default());
         assert!(
             valid_object(&state, &yaml).is_err()
                 && editor(&state, &read(), None).0.contains("Line "),

@@ -1,14 +1,14 @@
 //! What every page must say: that the emergency stop is on, or that what it shows is not the whole
 //! truth.
 
+use faultline_api::HALT_IS_ON;
 use faultline_api::pod_counts::counted;
 use faultline_api::status::ConditionType;
-use faultline_api::{HALT, HALT_IS_ON};
 use faultline_plan::text::shorten;
 use maud::{Markup, html};
 
 use super::parts;
-use crate::dashboard::state::{Entry, Feed, Halt, Right, State};
+use crate::dashboard::state::{Entry, Feed, Halt, State};
 use crate::shared::object_status::ObjectStatus;
 
 const MAX_REASON_CHARS: usize = 200;
@@ -44,12 +44,7 @@ pub fn halt(state: &State, reason: &str, is_stale: bool) -> Markup {
         .filter(|entry| entry.may_be_in_force())
         .count()
         + state.foreign_faults.borrow().len();
-    let may_lift = state.may(&Right::on_core(
-        "delete",
-        "configmaps",
-        &state.faultline_namespace,
-        HALT,
-    ));
+    let may_lift = state.may(&state.right_to_lift());
     html! {
         div.banner.halted id="halted" role="alert" {
             strong { "Emergency stop is on" }
@@ -93,12 +88,7 @@ pub fn staleness(state: &State) -> Option<Markup> {
 }
 
 pub fn blind_spots(state: &State) -> Markup {
-    let cache = state.cache.borrow();
-    let forbidden = cache
-        .feeds
-        .iter()
-        .filter(|(_, feed)| **feed == Feed::Forbidden);
-    let kinds: Vec<&str> = forbidden.map(|(kind, _)| *kind).collect();
+    let kinds = state.cache.borrow().forbidden_kinds();
     html! {
         @if !kinds.is_empty() {
             div.banner id="partial" {

@@ -1,11 +1,10 @@
 //! The buttons that act on an object, as far as its state and the user's rights allow.
 
 use faultline_api::object::{abort_request, is_annotated};
-use faultline_api::{PAUSE, schedule, status_check};
+use faultline_api::{PAUSE, PAUSED_BY_SCHEDULE, schedule, status_check};
 use maud::{Markup, html};
 
 use crate::dashboard::state::{Entry, Right, State};
-use crate::shared::object::kind_named;
 
 /// `row` makes the IDs unique, since a page may show an object more than once.
 pub fn of(state: &State, entry: &Entry, row: &str) -> Markup {
@@ -28,7 +27,7 @@ pub fn of(state: &State, entry: &Entry, row: &str) -> Markup {
     };
     html! {
         @if key.kind == schedule::KIND {
-            @let run_kind = entry.object.spec()["type"].as_str().and_then(kind_named);
+            @let run_kind = entry.run_kind();
             @if !is_aborted && run_kind.is_some_and(|kind| may("create", kind)) { (ask("trigger", "Trigger")) }
             @if may("patch", key.kind) {
                 @if is_paused || is_aborted || entry.object.spec()["suspend"] == true {
@@ -40,7 +39,7 @@ pub fn of(state: &State, entry: &Entry, row: &str) -> Markup {
         } @else if entry.ended_at().is_none() && !is_aborted && may("patch", key.kind) {
             @if is_paused {
                 (toggle("resume", "Resume"))
-            } @else if key.kind != status_check::KIND {
+            } @else if key.kind != status_check::KIND && !is_annotated(stored, PAUSED_BY_SCHEDULE, "true") {
                 (toggle("pause", "Pause"))
             }
             (ask("abort", "Abort"))

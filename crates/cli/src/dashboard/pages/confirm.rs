@@ -3,22 +3,31 @@
 use std::rc::Rc;
 
 use anyhow::Context;
-use faultline_api::schedule;
+use faultline_api::{schedule, workflow};
 use maud::{Markup, html};
 
 use super::{Page, blast_radius, parts};
 use crate::dashboard::app::App;
-use crate::dashboard::state::Entry;
+use crate::dashboard::state::{Entry, Right, State};
 use crate::dashboard::view::{Key, Question};
 use crate::halt::lift::{self, Resumed};
 use crate::trigger;
 
 pub async fn confirm(app: &App, question: &Question) -> Page {
+    let state = &app.state;
+    // While the cluster cannot be asked, the emergency stop must still be worth a try.
+    let is_refused = state
+        .settled(|| state.allows(&right_for(state, question)) == Some(false))
+        .await;
     let (title, content) = match question {
-        _ if app.state.is_read_only => (
-            "This dashboard is read-only".into(),
-            Ok(html! { p { "Start it without --read-only to do this." } }),
-        ),
+        _ if is_refused => {
+            let why = if state.is_read_only {
+                "This dashboard was started with --read-only."
+            } else {
+                "Your rights in the cluster do not allow it."
+            };
+            ("You may not do this".into(), Ok(html! { p { (why) } }))
+        }
         Question::Abort(key) => (format!("Abort {}?", key.name), abort(app, key)),
         Question::Trigger(key) => (
             format!("Run {} once, now?", key.name),
@@ -35,6 +44,22 @@ pub async fn confirm(app: &App, question: &Question) -> Page {
         }
     };
     Page::new(title, body)
+}
+
+fn right_for(state: &State, question: &Question) -> Right {
+    match question {
+        Question::Abort(key) => Right::on_kind("patch", key.kind, &key.namespace),
+        Question::Trigger(key) => {
+            let kind = state
+                .cache
+                .borrow()
+                .get(key)
+                .and_then(|entry| entry.run_kind());
+            Right::on_kind("create", kind.unwrap_or(key.kind), &key.namespace)
+        }
+        Question::Halt => state.right_to_halt(),
+        Question::Lift => state.right_to_lift(),
+    }
 }
 
 fn find(app: &App, key: &Key) -> anyhow::Result<Rc<Entry>> {
@@ -57,15 +82,13 @@ fn reason() -> Markup {
 fn abort(app: &App, key: &Key) -> anyhow::Result<Markup> {
     let entry = find(app, key)?;
     anyhow::ensure!(entry.ended_at().is_none(), "{} has already ended", key.name);
-    let has_schedule = entry
-        .object
-        .parent()
-        .is_some_and(|parent| parent.kind == schedule::KIND);
+    let parent = entry.object.parent().map(|parent| &*parent.kind);
     Ok(html! {
         @if entry.object.is_experiment() { p.effect { (parts::effect(key.kind, entry.object.spec(), &key.namespace)) } }
         p { small { (parts::origin(&app.state, &entry)) } }
         p { "This recovers its faults, and ends it for good. It stays in the cluster for its report." }
-        @if has_schedule { p.warning { "Its Schedule goes on creating runs, until you suspend that too." } }
+        @if parent == Some(schedule::KIND) { p.warning { "Its Schedule goes on creating runs, until you suspend that too." } }
+        @if parent == Some(workflow::KIND) { p.warning { "Its Workflow then fails, and the steps that come after it may be skipped." } }
         form data-post={ "abort/" (key) } data-uid=(entry.uid()) { (reason()) button.danger id="confirm" { "Abort it" } }
     })
 }
@@ -75,13 +98,11 @@ async fn trigger(app: &App, key: &Key) -> anyhow::Result<Markup> {
     let run = trigger::plan(&app.cluster, &entry.object).await?;
     let button = |label: &str| {
         html! {
-            button.primary id="confirm" type="button" data-post={ "trigger/" (key) } data-uid=(entry.uid()) { (label) }
+            button.primary id="confirm" type="button" data-post={ "trigger/" (key) }
+                data-uid=(entry.uid()) data-generation=(entry.generation()) { (label) }
         }
     };
-    Ok(html! {
-        @if run.is_experiment() { p.effect { (parts::effect(run.kind, run.spec(), &key.namespace)) } }
-        (blast_radius::render(app, &run, button).await)
-    })
+    Ok(blast_radius::render(app, &run, button).await)
 }
 
 fn halt() -> Markup {

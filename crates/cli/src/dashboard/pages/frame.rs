@@ -62,7 +62,7 @@ pub fn top(state: &State, path: &str) -> Markup {
     ];
     let halt = banners::halt_reason(state);
     let staleness = banners::staleness(state);
-    let may_halt = state.may(&Right::on_core("create", "configmaps", namespace, ""));
+    let may_halt = state.may(&state.right_to_halt());
     html! {
         div id="top" data-halted[halt.is_some()] data-stale[staleness.is_some()] {
             header {

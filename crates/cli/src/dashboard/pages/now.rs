@@ -44,15 +44,17 @@ pub fn page(state: &State) -> Page {
             groups.entry(group).or_default().push((entry, copy));
         }
     }
+    let sees_all = cache.forbidden_kinds().is_empty();
     let foreign = state.foreign_faults.borrow();
     let headline = match in_force.len() + foreign.len() {
+        0 if !sees_all => "Faults may be in force that you cannot see".into(),
         0 => "Nothing is in force".into(),
         count => format!("{} in force", counted(count, "fault")),
     };
     let body = html! {
         h1 { (headline) }
         @if !foreign.is_empty() { (foreign_card(&state.default_namespace, &foreign)) }
-        @if foreign.is_empty() && in_force.is_empty() && waiting.is_empty() && drivers.is_empty() {
+        @if sees_all && foreign.is_empty() && in_force.is_empty() && waiting.is_empty() && drivers.is_empty() {
             (parts::empty("All quiet", &html! {
                 "A fault appears here as soon as it begins. "
                 a href="new" { "Write an experiment" } ", or see what the " a href="schedules" { "Schedules" } " run next."
@@ -143,6 +145,7 @@ fn row(state: &State, entry: &Entry, copy: usize) -> Markup {
                     }
                     Err(error) => (parts::problem(error)),
                 }
+                (parts::holds(entry))
                 (parts::warnings(entry))
                 small { (parts::origin(state, entry)) }
             }

@@ -1,5 +1,7 @@
 //! Small parts that several pages use.
 
+use faultline_api::PAUSED_BY_SCHEDULE;
+use faultline_api::object::is_annotated;
 use faultline_api::values::Time;
 use faultline_plan::effect;
 use maud::{Markup, html};
@@ -40,6 +42,8 @@ pub fn time_left(entry: &Entry) -> Markup {
         .parent()
         .is_some_and(|parent| parent.kind == faultline_api::workflow::KIND);
     match lasting.map(|status| status.expires_at) {
+        // A step's own end is only a backstop: its Workflow may end it sooner.
+        Some(Some(end)) if is_step => html! { "≤ " (countdown(end)) },
         Some(Some(end)) => countdown(end),
         Some(None) if is_step => html! { "with step" },
         Some(None) => html! { "no limit" },
@@ -81,6 +85,18 @@ pub fn origin(state: &State, entry: &Entry) -> Markup {
 pub fn link(state: &State, namespace: &str, kind: &str, name: &str) -> Markup {
     let entry = state.cache.borrow().find(namespace, kind, name);
     html! { @if let Some(entry) = entry { a href=(entry.key.url()) { (name) } } @else { (name) } }
+}
+
+/// Says what holds an object that has not ended, where its status does not.
+pub fn holds(entry: &Entry) -> Markup {
+    let stored = &entry.object.stored;
+    html! {
+        @if stored.metadata.deletion_timestamp.is_some() {
+            p { "It is being deleted, which waits for its recovery." }
+        } @else if let Some(parent) = entry.object.parent().filter(|_| is_annotated(stored, PAUSED_BY_SCHEDULE, "true")) {
+            p { "Its " (parent.kind) " is paused, and holds it until that is resumed." }
+        }
+    }
 }
 
 pub fn warnings(entry: &Entry) -> Markup {

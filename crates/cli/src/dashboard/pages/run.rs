@@ -72,6 +72,7 @@ fn details(state: &State, entry: &Entry, report: &Report, query: &Query) -> Mark
     html! {
         section.card id="overview" {
             @if entry.object.is_experiment() { p.effect { (parts::effect(key.kind, entry.object.spec(), &key.namespace)) } }
+            @if entry.ended_at().is_none() { (parts::holds(entry)) }
             (report::html::overview(report))
         }
         @for (id, section) in sections {

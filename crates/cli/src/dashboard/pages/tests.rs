@@ -130,6 +130,18 @@ fn a_cache_that_is_loading_or_behind_never_looks_quiet_or_live() {
         .feeds
         .insert("PodChaos", Feed::Behind("cut".into()));
     assert!(is_stale());
+    state
+        .cache
+        .borrow_mut()
+        .feeds
+        .insert("PodChaos", Feed::Forbidden);
+    assert_has(
+        &everything(&state),
+        &[
+            "Faults may be in force",
+            "You may not list and watch PodChaos",
+        ],
+    );
     state.cache.borrow_mut().feeds.clear();
     state.has_no_controller.set(true);
     assert!(is_stale());
@@ -164,6 +176,20 @@ fn actions_are_offered_only_where_the_user_may_take_them() {
     );
     state.is_read_only = true;
     assert!(!everything(&state).contains("data-post"));
+}
+
+#[test]
+fn a_step_that_its_workflow_holds_says_so_and_offers_no_pause() {
+    let owner = json!({"apiVersion": "chaos-mesh.org/v1alpha1", "kind": "Workflow", "name": "w", "uid": "w", "controller": true});
+    let metadata = json!({"ownerReferences": [owner], "annotations": {faultline_api::PAUSED_BY_SCHEDULE: "true"}});
+    let html = everything(&State::with_objects([delay(
+        "step",
+        &json!({"metadata": metadata}),
+    )]));
+    assert!(
+        html.contains("Its Workflow is paused") && !html.contains("pause/shop/"),
+        "{html}"
+    );
 }
 
 #[test]

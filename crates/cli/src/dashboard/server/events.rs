@@ -6,7 +6,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::stream;
+use futures::{StreamExt, stream};
 use serde_json::json;
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep, timeout};
@@ -22,7 +22,12 @@ const RESYNC: Duration = Duration::from_secs(15);
 /// The browser gets this long to apply an event, and a millisecond more for each kilobyte.
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 
+/// A browser keeps six connections to a server, and the emergency stop must find one free. Further
+/// pages get one event for each connection, and connect again a second later.
+const MAX_STREAMS: usize = 4;
+
 struct Subscription {
+    _ticket: Rc<()>,
     app: Rc<App>,
     path: String,
     view: Option<LiveView>,
@@ -37,7 +42,9 @@ struct Subscription {
 pub fn stream(app: Rc<App>, path: String, query: Query) -> Reply {
     let mut changes = app.state.changes.subscribe();
     changes.mark_changed();
+    let has_room = Rc::strong_count(&app.streams) <= MAX_STREAMS;
     let subscription = Subscription {
+        _ticket: app.streams.clone(),
         view: match View::parse(&path) {
             Some(View::Live(view)) => Some(view),
             _ => None,
@@ -57,7 +64,13 @@ pub fn stream(app: Rc<App>, path: String, query: Query) -> Reply {
             subscription,
         ))
     });
-    reply::streamed("text/event-stream", events)
+    let last = stream::iter(["event: last\ndata:\n\n".to_owned()]);
+    reply::streamed(
+        "text/event-stream",
+        events
+            .take(if has_room { usize::MAX } else { 1 })
+            .chain(last),
+    )
 }
 
 impl Subscription {

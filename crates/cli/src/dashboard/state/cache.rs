@@ -60,6 +60,20 @@ impl Entry {
             .unwrap_or_default()
     }
 
+    pub fn generation(&self) -> String {
+        self.object
+            .stored
+            .metadata
+            .generation
+            .unwrap_or_default()
+            .to_string()
+    }
+
+    /// Returns the kind of a Schedule's runs.
+    pub fn run_kind(&self) -> Option<&'static str> {
+        self.object.spec()["type"].as_str().and_then(kind_named)
+    }
+
     pub fn experiment(&self) -> Option<&Status> {
         self.status.as_ref().ok()?.experiment()
     }
@@ -148,6 +162,14 @@ impl Cache {
         for entry in entries {
             self.put(entry);
         }
+    }
+
+    pub fn forbidden_kinds(&self) -> Vec<&'static str> {
+        let forbidden = self
+            .feeds
+            .iter()
+            .filter(|(_, feed)| **feed == Feed::Forbidden);
+        forbidden.map(|(kind, _)| *kind).collect()
     }
 
     pub fn is_loading(&self) -> bool {

@@ -11,6 +11,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::time::Duration;
 
+use faultline_api::HALT;
 use faultline_api::values::Time;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -77,14 +78,26 @@ impl State {
         self.changes.send_replace(());
     }
 
-    /// Whether the user has a right. It is false until the API server has said so.
-    pub fn may(&self, right: &Right) -> bool {
+    /// Whether the user has a right. It is `None` until the API server has answered.
+    pub fn allows(&self, right: &Right) -> Option<bool> {
         if self.is_read_only && right.is_write() {
-            return false;
+            return Some(false);
         }
         let ask = |right: &Right| self.rights.get(right, is_recent);
         // One answer for the whole cluster saves a review for each namespace.
-        ask(&right.everywhere()).is_some_and(|is_allowed| is_allowed || ask(right) == Some(true))
+        Some(ask(&right.everywhere())? || ask(right)?)
+    }
+
+    pub fn may(&self, right: &Right) -> bool {
+        self.allows(right) == Some(true)
+    }
+
+    pub fn right_to_halt(&self) -> Right {
+        Right::on_core("create", "configmaps", &self.faultline_namespace, "")
+    }
+
+    pub fn right_to_lift(&self) -> Right {
+        Right::on_core("delete", "configmaps", &self.faultline_namespace, HALT)
     }
 
     /// Returns the pods of a namespace, and has them listed again if one that `entry` names is new.
