@@ -402,7 +402,9 @@ fn a_workflow_with_a_mistake_anywhere_runs_nothing() {
                 slow("second", 1, None),
                 json!({"networkChaos": {"selector": null}}),
             ),
-            "spec.templates[2].networkChaos.selector: is required, and may have",
+            "spec.templates[2].networkChaos.selector: is required, and may have annotationSelectors, \
+             expressionSelectors, fieldSelectors, labelSelectors, namespaces, nodeSelectors, nodes, \
+             podPhaseSelectors, pods",
         ),
     ] {
         let templates = json!([
