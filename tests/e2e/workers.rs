@@ -222,7 +222,11 @@ fn killing_the_daemon_ends_a_freeze_a_skew_an_io_fault_and_a_fill_and_leaves_not
             status.contains("TracerPid:\t0\n") && !maps.contains("/dev/zero")
         })
     });
-    assert_eq!((pod.processes().len(), pod.restarts()), (2, vec![0]));
+    // The fill's worker is in the pod's cgroups, and may exit after the tracer.
+    eventually("the fill's worker to exit", || {
+        check(pod.processes().len(), |count| *count == 2)
+    });
+    assert_eq!(pod.restarts(), [0]);
     // A new pod starts with no back-off, which the kills of later tests would add to.
     daemon.object.remove();
     Pod::daemon(1);
