@@ -164,11 +164,17 @@ fn a_workflow_is_followed_to_its_verdict_and_a_schedule_is_triggered() {
         {"name": "rest", "templateType": "Suspend", "deadline": "1s"},
     ]}));
     browser.sees(".graph [data-state=Running]", "slow");
+    // The timeline grows and sections come and go, above what the user is reading.
+    browser.wait("document.querySelector('.plot')");
     browser.click("#yaml summary");
-    let top = "document.querySelector('#yaml').getBoundingClientRect().top";
+    let place = "(e => e.matches('#yaml[open] > summary') && e.getBoundingClientRect().top)(document.activeElement)";
+    let before = browser.evaluate(place).as_f64().unwrap();
     browser.sees("h1", "Passed drill");
-    browser.wait(&format!("document.querySelector('#yaml').open && document.activeElement.matches('summary') && {top} < innerHeight && scrollY > 0"));
-    assert!(browser.has(".plot"));
+    let after = browser.evaluate(place).as_f64().unwrap();
+    assert!(
+        (after - before).abs() < 5.0,
+        "it moved from {before} to {after}"
+    );
     browser.click("#yaml summary");
     inspect(&browser, "workflow");
     let report =

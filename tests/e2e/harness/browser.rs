@@ -156,24 +156,36 @@ impl Browser {
     }
 
     /// Clicks with the mouse, once the page is idle and nothing covers the element.
+    ///
+    /// A live update can move the element after it was located. That click is voided and repeated.
     #[track_caller]
     pub fn click(&self, selector: &str) {
-        let locate = format!(
+        let aim = format!(
             "(e => {{
                 e.scrollIntoView({{block: 'center'}});
                 const box = e.getClientRects()[0], x = box.x + box.width / 2, y = box.y + box.height / 2;
                 const isIdle = document.readyState == 'complete' && !document.querySelector('[aria-busy]');
-                return isIdle && !e.disabled && e.contains(document.elementFromPoint(x, y)) ? [x, y] : null;
+                if (!isIdle || e.disabled || !e.contains(document.elementFromPoint(x, y))) return null;
+                addEventListener('click', click => {{
+                    window.hasMissed = !e.contains(click.target);
+                    if (hasMissed) click.preventDefault(), click.stopPropagation();
+                }}, {{capture: true, once: true}});
+                return [x, y];
             }})({})",
             find(selector)
         );
-        let point = eventually(&format!("{selector} to be clickable"), || {
-            check(self.try_evaluate(&locate)?, Value::is_array)
+        eventually(&format!("a click on {selector}"), || {
+            let point = check(self.try_evaluate(&aim)?, Value::is_array)?;
+            for kind in ["mousePressed", "mouseReleased"] {
+                let event = json!({"type": kind, "x": point[0], "y": point[1], "button": "left", "clickCount": 1});
+                self.call("Input.dispatchMouseEvent", &event);
+            }
+            // A click that has led to another page has not missed.
+            check(self.try_evaluate("window.hasMissed"), |has_missed| {
+                *has_missed != Ok(true.into())
+            })
+            .map(drop)
         });
-        for kind in ["mousePressed", "mouseReleased"] {
-            let event = json!({"type": kind, "x": point[0], "y": point[1], "button": "left", "clickCount": 1});
-            self.call("Input.dispatchMouseEvent", &event);
-        }
     }
 
     /// Replaces a field's text, one key at a time and faster than the server answers.

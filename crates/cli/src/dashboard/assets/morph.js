@@ -19,7 +19,12 @@ export function parse(html) {
 export function morph(next) {
   const current = document.getElementById(next.id);
   const focused = document.activeElement;
+  // The browser keeps the first thing in sight still, but what the user is on matters more.
+  const before = scrollY > 0 ? focused?.closest("main *")?.getBoundingClientRect().top : undefined;
   if (current) patch(current, next);
+  if (focused?.isConnected && before !== undefined && before > 0 && before < innerHeight) {
+    scrollBy(0, focused.getBoundingClientRect().top - before);
+  }
   // A row that has moved to another section is a new element with the same ID.
   if (focused?.id && document.activeElement !== focused) {
     document.getElementById(focused.id)?.focus({ preventScroll: true });
