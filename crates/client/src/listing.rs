@@ -137,21 +137,22 @@ impl Page {
     }
 }
 
-/// Lists every page, and passes each object to `each`.
+/// Lists every page, and passes each object to `each`. Returns the version to watch from.
 pub async fn list<K: Resource + Clone + DeserializeOwned>(
     api: &Api<K>,
     labels: &str,
     mut each: impl FnMut(Result<K, Unreadable>),
-) -> Result<(), Error> {
+) -> Result<String, Error> {
     let mut params = ListParams::default().labels(labels).limit(500);
     loop {
         let mut page = Page::open(api, &params).await?;
         while let Some(object) = page.next().await? {
             each(object);
         }
-        params.continue_token = page.metadata()?.continue_;
+        let metadata = page.metadata()?;
+        params.continue_token = metadata.continue_;
         if params.continue_token.is_none() {
-            return Ok(());
+            return Ok(metadata.resource_version.unwrap_or_default());
         }
     }
 }

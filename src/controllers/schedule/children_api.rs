@@ -62,7 +62,7 @@ impl ChildrenApi<'_> {
             match listing::list(&self.api(kind.name), &selector, add).await {
                 // Runs of another kind are left only by an edit, and `add_missing` asks for those.
                 Err(error) if !is_needed && matches!(error.refusal(), Some(403 | 404)) => {}
-                result => result?,
+                result => _ = result?,
             }
         }
         self.add_missing(children, self.schedule.stored).await

@@ -225,7 +225,7 @@ pub async fn list_map<K: Resource + Clone + DeserializeOwned, T>(
         Ok(object) => kept.extend(keep(object)),
         Err(error) => output::note(&format!("warning: skipped one of the {resource}: {error}")),
     };
-    listing::list(api, labels, each).await.map(|()| kept)
+    listing::list(api, labels, each).await.map(|_| kept)
 }
 
 pub async fn list<K: Resource + Clone + DeserializeOwned>(

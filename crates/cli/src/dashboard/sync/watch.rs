@@ -4,9 +4,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use faultline_client::Error;
-use faultline_client::listing::{Change, Page, Watch};
+use faultline_client::listing::{self, Change, Watch};
 use kube::Api;
-use kube::api::{DynamicObject, ListParams, WatchParams};
+use kube::api::{DynamicObject, WatchParams};
 use tokio::sync::watch::Receiver;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -92,20 +92,11 @@ impl Reflector<'_> {
 
     /// Replaces the kind's objects, and returns the version of the list.
     async fn list(&self) -> Result<String, Error> {
-        let mut params = ListParams::default().limit(500);
         let mut entries = Vec::new();
-        loop {
-            let mut page = Page::open(&self.api, &params).await?;
-            while let Some(received) = page.next().await? {
-                entries.push(Entry::new(self.kind, received));
-            }
-            let metadata = page.metadata()?;
-            params.continue_token = metadata.continue_;
-            if params.continue_token.is_none() {
-                self.state.cache.borrow_mut().replace(self.kind, entries);
-                return Ok(metadata.resource_version.unwrap_or_default());
-            }
-        }
+        let keep = |received| entries.push(Entry::new(self.kind, received));
+        let version = listing::list(&self.api, "", keep).await?;
+        self.state.cache.borrow_mut().replace(self.kind, entries);
+        Ok(version)
     }
 
     fn set(&self, feed: Feed) {
