@@ -1,14 +1,11 @@
 //! The pages that ask before a step that cannot be undone, or that starts a fault.
 
-use std::rc::Rc;
-
-use anyhow::Context;
 use faultline_api::{schedule, workflow};
 use maud::{Markup, html};
 
 use super::{Page, blast_radius, parts};
 use crate::dashboard::app::App;
-use crate::dashboard::state::{Entry, Right, State};
+use crate::dashboard::state::{Right, State};
 use crate::dashboard::view::{Key, Question};
 use crate::halt::lift::{self, Resumed};
 use crate::trigger;
@@ -62,14 +59,6 @@ fn right_for(state: &State, question: &Question) -> Right {
     }
 }
 
-fn find(app: &App, key: &Key) -> anyhow::Result<Rc<Entry>> {
-    app.state
-        .cache
-        .borrow()
-        .get(key)
-        .with_context(|| format!("{key} no longer exists"))
-}
-
 fn reason() -> Markup {
     html! {
         div.field {
@@ -80,7 +69,7 @@ fn reason() -> Markup {
 }
 
 fn abort(app: &App, key: &Key) -> anyhow::Result<Markup> {
-    let entry = find(app, key)?;
+    let entry = app.state.cache.borrow().require(key)?;
     anyhow::ensure!(entry.ended_at().is_none(), "{} has already ended", key.name);
     let parent = entry.object.parent().map(|parent| &*parent.kind);
     Ok(html! {
@@ -94,7 +83,7 @@ fn abort(app: &App, key: &Key) -> anyhow::Result<Markup> {
 }
 
 async fn trigger(app: &App, key: &Key) -> anyhow::Result<Markup> {
-    let entry = find(app, key)?;
+    let entry = app.state.cache.borrow().require(key)?;
     let run = trigger::plan(&app.cluster, &entry.object).await?;
     let button = |label: &str| {
         html! {

@@ -1,6 +1,5 @@
 //! Run: one object, shown with the report's own parts.
 
-use anyhow::Context;
 use faultline_api::schedule;
 use maud::{Markup, html};
 use serde_json::json;
@@ -126,9 +125,7 @@ fn yaml(entry: &Entry) -> String {
 /// Returns what `faultline report` prints for the object.
 pub fn report(state: &State, key: &Key) -> anyhow::Result<String> {
     let cache = state.cache.borrow();
-    let entry = cache
-        .get(key)
-        .with_context(|| format!("{key} no longer exists"))?;
+    let entry = cache.require(key)?;
     let runs = if key.kind == schedule::KIND {
         cache.children(&entry)
     } else {

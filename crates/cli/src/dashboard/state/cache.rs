@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use anyhow::Context;
 use faultline_api::selector::SOURCE;
 use faultline_api::status::{Channel, RecordPhase, Status};
 use faultline_api::values::Time;
@@ -131,6 +132,11 @@ impl Cache {
 
     pub fn get(&self, key: &Key) -> Option<Rc<Entry>> {
         self.entries.get(key).cloned()
+    }
+
+    pub fn require(&self, key: &Key) -> anyhow::Result<Rc<Entry>> {
+        self.get(key)
+            .with_context(|| format!("{key} no longer exists"))
     }
 
     /// Finds an object that a status or an owner reference names.
