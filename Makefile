@@ -12,7 +12,7 @@ ROOT_SUITES := --test conformance --test e2e
 # With its own storage, so that it changes nothing outside target/.
 BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/buildah/run --storage-driver vfs
 
-.PHONY: help demo up dashboard down test test-platforms bench fuzz check generate binaries image push kind root
+.PHONY: help demo up dashboard down test test-platforms bench bench-latency fuzz check generate binaries image push kind root
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -48,10 +48,15 @@ test-platforms: root image ## Run one table of faults on other networks, nodes a
 	tests/e2e/run-platforms $(PLATFORMS)
 
 bench: root image ## Measure the relay, the tracer and the operator
-	scripts/tools chromium redis-benchmark redis-server strace
+	scripts/tools chromium dnsmasq haproxy redis-benchmark redis-server strace
 	BACKEND=relay scripts/cargo-static bench --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/kernel/isolated']" --workspace --bench relay --bench tracing
 	scripts/cargo-static bench --workspace --bench operator --no-run
 	SANDBOX=bench $(SANDBOX_SCRIPT) with scripts/cargo-static bench --offline --workspace --bench operator -- $(PARTS)
+
+bench-latency: ## Time whichever chaos operator runs in the kubeconfig's CONTEXT, on 52 pods of POD_IMAGE
+	$(if $(CONTEXT),,$(error Name the cluster: make bench-latency CONTEXT=kind-kind))
+	scripts/tools cargo cc
+	BENCH_CONTEXT="$$CONTEXT" BENCH_IMAGE="$${POD_IMAGE:-registry.k8s.io/pause:3.10}" scripts/cargo-static bench --workspace --bench operator
 
 fuzz: ## Fuzz each parser for FUZZ_SECONDS, 60 by default, or only those in TARGETS
 	scripts/fuzz $(TARGETS)

@@ -26,7 +26,7 @@ pub fn resident_mebibytes(pod: &Pod) -> f64 {
     proc_status_mebibytes(pod, "VmRSS")
 }
 
-fn leader_pod() -> Pod {
+pub fn leader_pod() -> Pod {
     Pod::when_ready(Object::new("faultline", "Pod", &leader()))
 }
 
@@ -93,7 +93,7 @@ pub fn cycles(namespace: &Namespace) {
 }
 
 /// Returns a typical pod with a sidecar, from a Deployment of 20 replicas.
-fn realistic_pod(number: usize) -> Value {
+pub fn realistic_pod(number: usize) -> Value {
     let app = format!("service-{}", number / 20);
     let time = "2026-01-01T00:00:00Z";
     let env: Vec<Value> = (0..12)
@@ -220,7 +220,7 @@ pub fn many_pods(namespace: &Namespace, nodes: &FakeNodes) {
                 "Controller's peak through start-up and a relist, {total} pods of {size:.1} KB"
             ),
             &found,
-            if total == 50_000 { "100 MiB" } else { "linear" },
+            if total == 50_000 { "64 MiB" } else { "linear" },
         );
         assert_eq!(leader(), controller.object.name);
         proof.remove();

@@ -1,4 +1,4 @@
-//! How long injection and recovery take.
+//! How long injection and recovery take with many pods or many experiments.
 
 use std::thread;
 use std::time::Duration;
@@ -7,30 +7,9 @@ use faultline_probe::quantile;
 use serde_json::json;
 
 use crate::footprint;
-use crate::harness::{FakeNodes, Namespace, Pod, check, eventually, merged, metrics, named};
+use crate::harness::{FakeNodes, Namespace, Pod, check, eventually, metrics, named};
 use crate::table::print_row;
 use crate::timing::{WatchedExperiment, WriteUnit, partition};
-
-pub fn one_pod(namespace: &Namespace, unit: WriteUnit) {
-    let delay = json!({"action": "delay", "delay": {"latency": "10ms"}});
-    for (name, spec) in [
-        ("partition", partition(named(&["one"]))),
-        ("delay", merged(named(&["one"]), delay)),
-    ] {
-        let (creations, deletions) = WatchedExperiment::new(namespace).repeat(&spec, 200);
-        let [median, p99] = [0.5, 0.99].map(|share| unit.show(quantile(creations.clone(), share)));
-        print_row(
-            &format!("Create to `AllInjected`, one pod, {name}"),
-            &format!("median {median}, p99 {p99}"),
-            "15 W, 60 W",
-        );
-        print_row(
-            &format!("Delete to object gone, one pod, {name}"),
-            &format!("median {}", unit.show(quantile(deletions, 0.5))),
-            "20 W",
-        );
-    }
-}
 
 pub fn hundred_pods(namespace: &Namespace, unit: WriteUnit) {
     let names: Vec<String> = (0..100).map(|number| format!("p{number}")).collect();

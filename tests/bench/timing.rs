@@ -1,5 +1,6 @@
 //! Times an experiment as a client with a watch sees it.
 
+use std::fmt;
 use std::time::Instant;
 
 use faultline_probe::quantile;
@@ -9,7 +10,6 @@ use kube::api::{DynamicObject, ListParams, WatchEvent, WatchParams};
 use serde_json::{Value, json};
 
 use crate::harness::{Namespace, Object, RUNTIME, condition, eventually, merged};
-use crate::table::print_row;
 
 /// The unit W: the median seconds of one write of a custom resource that has no schema.
 #[derive(Clone, Copy)]
@@ -27,8 +27,9 @@ impl WriteUnit {
             "names": {"kind": "Bare", "plural": "bares"},
             "versions": versions,
         });
-        _ = Object::new("", "CustomResourceDefinition", "bares.faultline.test")
-            .try_create(json!({"spec": spec}));
+        let definition = Object::new("", "CustomResourceDefinition", "bares.faultline.test");
+        // An interrupted run may have left it. If it is missing, the next step fails.
+        _ = definition.try_create(json!({"spec": spec}));
         let bare = namespace.object("Bare", "bare");
         eventually("the CRD", || bare.try_create(json!({})));
         let write = |number| {
@@ -37,12 +38,18 @@ impl WriteUnit {
             start.elapsed().as_secs_f64()
         };
         let unit = quantile((0..500).map(write), 0.5);
-        print_row("W", &format!("{:.2} ms", unit * 1000.0), "");
+        definition.remove();
         Self(unit)
     }
 
     pub fn show(self, seconds: f64) -> String {
-        format!("{:.1} W ({:.0} ms)", seconds / self.0, seconds * 1000.0)
+        format!("{:.0} ms ({:.1} W)", seconds * 1000.0, seconds / self.0)
+    }
+}
+
+impl fmt::Display for WriteUnit {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "W is {:.2} ms", self.0 * 1000.0)
     }
 }
 
@@ -108,7 +115,10 @@ impl WatchedExperiment {
         self.time(
             |object| object.try_create(json!({"spec": spec})).unwrap(),
             |event| match event {
-                WatchEvent::Modified(object) => condition(&object.data["status"], "AllInjected").0,
+                // An operator may count all of no pods as injected.
+                WatchEvent::Modified(object) => ["Selected", "AllInjected"]
+                    .iter()
+                    .all(|kind| condition(&object.data["status"], kind).0),
                 _ => false,
             },
         )

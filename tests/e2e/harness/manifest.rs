@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+pub const WORKLOAD_IMAGE: &str = "sandbox.local/workload:1";
 pub const PAUSE: &str = "experiment.chaos-mesh.org/pause";
 
 /// Returns `base` with `patch` applied as a JSON merge patch.
@@ -22,7 +23,7 @@ pub fn named(names: &[&str]) -> Value {
 pub fn pod_spec() -> Value {
     json!({
         "containers": [
-            {"name": "app", "image": "sandbox.local/workload:1", "command": ["probe", "serve"]},
+            {"name": "app", "image": WORKLOAD_IMAGE, "command": ["probe", "serve"]},
         ],
         "automountServiceAccountToken": false,
         "terminationGracePeriodSeconds": 1,

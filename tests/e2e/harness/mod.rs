@@ -1,12 +1,13 @@
 //! What the tests share: a namespace each, pods that measure, and objects to wait on.
 
 mod browser;
+pub mod busy;
 pub mod cli;
 mod dashboard;
 pub mod dns;
 mod etcd;
 mod fake_nodes;
-mod manifest;
+pub mod manifest;
 pub mod metrics;
 mod namespace;
 mod object;
@@ -14,14 +15,16 @@ mod pod;
 mod policy;
 pub mod prometheus;
 mod release;
-mod sandbox;
+pub mod sandbox;
 pub mod shop;
 mod strict;
+mod transit;
 mod usage;
 mod wait;
 pub mod web;
 
 pub use self::browser::Browser;
+pub use self::busy::busy_pod;
 pub use self::dashboard::Dashboard;
 pub use self::etcd::{BrokenPodWatches, SeededPods, erase_pod};
 pub use self::fake_nodes::FakeNodes;
@@ -35,4 +38,5 @@ pub use self::release::{
 };
 pub use self::sandbox::{CLIENT, RUNTIME, run, sandbox_state};
 pub use self::strict::StrictExperiment;
+pub use self::transit::transit_times;
 pub use self::wait::{check, eventually};

@@ -3,15 +3,27 @@
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
-use kube::Client;
+use kube::config::KubeConfigOptions;
+use kube::{Client, Config};
 use tokio::runtime::Runtime;
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+/// The kubeconfig context to use in place of the sandbox. Only the latency benchmark sets it.
+pub static CONTEXT: OnceLock<String> = OnceLock::new();
 pub static CLIENT: LazyLock<Client> = LazyLock::new(|| {
-    sandbox_state();
-    RUNTIME.block_on(Client::try_default()).unwrap()
+    let options = KubeConfigOptions {
+        context: CONTEXT.get().cloned(),
+        ..KubeConfigOptions::default()
+    };
+    if options.context.is_none() {
+        sandbox_state();
+    }
+    RUNTIME.block_on(async {
+        let config = Config::from_kubeconfig(&options).await.unwrap();
+        config.try_into().unwrap()
+    })
 });
 
 /// Returns the sandbox's state directory. It panics outside the sandbox, so that no test can reach
