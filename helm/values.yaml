@@ -102,8 +102,11 @@ daemon:
   networkBackend: auto
   # The most packet data that the relay holds, for one fault on one pod and for the whole node.
   relayMemory: {perFaultMiB: 64, totalMiB: 256}
-  # A CPU limit would add to the relay's delays, and a memory limit must leave room for relayMemory.
-  # The CPU request is the relay's weight against busy pods: with less, its packets leave late.
+  # The most of a node's CPU that the relay uses at real-time priority, which keeps its delays exact beside busy pods.
+  # From 0, for none, to 50.
+  relayRealTimePercent: 20
+  # Beyond that, the CPU request is the relay's weight against busy pods, and a CPU limit would add to its delays.
+  # A memory limit must leave room for relayMemory.
   # A node that is short of memory first evicts the pods that use more than they request.
   resources:
     requests: {cpu: 100m, memory: 128Mi}

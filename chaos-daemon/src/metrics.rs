@@ -1,6 +1,7 @@
 //! The daemon's Prometheus metrics.
 
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use clap::ValueEnum;
 use faultline_ledger::Totals;
@@ -12,6 +13,7 @@ use prometheus_client::registry::Registry;
 
 use crate::faults::network::capability::{Capability, Kernel};
 use crate::faults::network::features::Feature;
+use crate::faults::network::{LATE_PACKETS, SENT_PACKETS};
 
 pub static SYNC_SECONDS: LazyLock<Histogram> =
     LazyLock::new(faultline_telemetry::seconds_histogram);
@@ -42,6 +44,16 @@ pub fn registry(totals: &Totals, kernel: Kernel) -> Registry {
             "faultline_daemon_matched_packets",
             "Packets that faults on this node have applied to",
             totals.matched_packets,
+        ),
+        (
+            "faultline_daemon_relay_packets",
+            "Packets that the relay has sent on",
+            SENT_PACKETS.load(Relaxed),
+        ),
+        (
+            "faultline_daemon_relay_late_packets",
+            "Packets that the relay sent late by more than 1 ms and a tenth of their delay",
+            LATE_PACKETS.load(Relaxed),
         ),
     ] {
         registry.register(name, help, ConstCounter::new(value));

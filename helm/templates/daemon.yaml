@@ -57,6 +57,9 @@ spec:
             - --network-backend={{ .Values.daemon.networkBackend }}
             - --relay-fault-mib={{ .Values.daemon.relayMemory.perFaultMiB }}
             - --relay-total-mib={{ .Values.daemon.relayMemory.totalMiB }}
+            {{- if hasKey .Values.daemon "relayRealTimePercent" }}
+            - --relay-real-time-percent={{ .Values.daemon.relayRealTimePercent }}
+            {{- end }}
             {{- if .Values.safety.allowNodeDiskFill }}
             - --allow-node-disk-fill
             {{- end }}

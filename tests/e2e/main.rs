@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod admission;
+mod busy_node;
 mod chaos_mesh_clients;
 mod chart;
 mod checks;

@@ -45,6 +45,13 @@ impl Cgroups {
             .try_for_each(|folder| fs::write(folder.join("cgroup.procs"), "0"))
     }
 
+    /// Returns the folder that has this file, and the topmost of its ancestors that has it too.
+    pub fn with_file(&self, file: &str) -> Option<(&Path, &Path)> {
+        let has_file = |folder: &&Path| folder.join(file).exists();
+        let own = self.0.iter().map(PathBuf::as_path).find(has_file)?;
+        Some((own, own.ancestors().take_while(has_file).last()?))
+    }
+
     /// Whether an eBPF program sees each `connect` in these cgroups, and so may change its address.
     pub fn has_connect_programs(&self) -> bool {
         let mut folders = self.0.iter().filter_map(|folder| File::open(folder).ok());

@@ -12,6 +12,7 @@ pub mod processes;
 pub mod ptrace;
 pub mod raw;
 pub mod robust_pages;
+pub mod scheduler;
 pub mod seccomp;
 pub mod socket_filter;
 pub mod sys;

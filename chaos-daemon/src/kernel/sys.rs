@@ -179,3 +179,28 @@ pub fn signal_at_tracepoint(
         Ok(event)
     }
 }
+
+#[derive(Clone, Copy)]
+pub enum Scheduling {
+    /// The lowest real-time priority, which runs ahead of every ordinary thread.
+    RealTime,
+    /// The ordinary policy with the shortest time slice. From Linux 6.12, that lets a thread run
+    /// sooner when it wakes, and gives it no more time in all. Older kernels ignore the slice.
+    Ordinary,
+}
+
+/// Sets the scheduling policy of the calling thread.
+pub fn set_scheduling(scheduling: Scheduling) -> nix::Result<()> {
+    const SIZE: u64 = 48;
+    const FIFO: u64 = 1;
+    const SHORTEST_SLICE_NANOS: u64 = 100_000;
+    // The first version of `sched_attr`: size and policy, flags, nice value and priority, slice,
+    // deadline, and period.
+    let attributes: [u64; 6] = match scheduling {
+        Scheduling::RealTime => [SIZE | FIFO << 32, 0, 1 << 32, 0, 0, 0],
+        Scheduling::Ordinary => [SIZE, 0, 0, SHORTEST_SLICE_NANOS, 0, 0],
+    };
+    // SAFETY: the call reads the 48 bytes that it is told of.
+    Errno::result(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) })
+        .map(drop)
+}

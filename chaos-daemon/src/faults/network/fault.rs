@@ -54,12 +54,7 @@ pub fn inject(
     let tables = nft::tables(&mut pod.netfilter).context("list the pod's nftables tables")?;
     let stage = Stage::after(tables.iter().map(|(_, name)| name.as_c_str()))?;
     let mut fault = Fault {
-        settings: Settings {
-            relay_budget: settings
-                .relay_budget
-                .for_fault(tenant, settings.bytes_per_fault),
-            ..settings.clone()
-        },
+        settings: settings.for_fault(tenant),
         sandbox: sandbox.clone(),
         pod,
         data_plane: DataPlane::default(),
@@ -98,11 +93,15 @@ impl ActiveFault for Fault {
     }
 
     fn caveat(&self) -> String {
+        let findings = self.shapers.values().filter_map(Shaper::lateness);
+        let lateness = findings.max_by_key(|finding| finding.milliseconds);
+        let lateness = lateness.map(|finding| finding.to_string());
         let lines: Vec<&str> = self
             .caveats
             .iter()
             .map(String::as_str)
             .chain(self.rules.caveat())
+            .chain(lateness.as_deref())
             .collect();
         lines.join("\n")
     }

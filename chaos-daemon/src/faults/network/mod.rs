@@ -36,4 +36,5 @@ pub use self::cleanup::clean_up;
 pub use self::fault::inject;
 #[cfg(any(test, fuzzing))]
 pub use self::relay::fuzzing as relay_fuzzing;
+pub use self::relay::lateness::{LATE_PACKETS, SENT_PACKETS};
 pub use self::settings::{Options, Settings};

@@ -13,6 +13,7 @@ use super::backend::Backend;
 use super::capability::{Capability, Kernel};
 use super::interfaces::InterfaceDirection;
 use super::netem;
+use super::relay::lateness::Finding;
 use super::relay::{Relay, Resender};
 use super::settings::Settings;
 use super::stage::{LinkRole, Stage};
@@ -76,6 +77,7 @@ impl Shaper {
                     &entry_name,
                     resender,
                     settings.relay_budget.clone(),
+                    settings.relay_real_time.clone(),
                 )
                 .context("start the relay")?,
             ),
@@ -148,6 +150,11 @@ impl Shaper {
             .find(|link| link.index == self.entry_index)
             .map_or(0, |link| link.dropped);
         unread + self.relay.as_ref().map_or(0, Relay::overflowed)
+    }
+
+    /// Only the relay knows when its packets leave.
+    pub fn lateness(&self) -> Option<Finding> {
+        self.relay.as_ref()?.lateness()
     }
 
     /// Sends the relay's queued packets at once. netem has no way to do so.

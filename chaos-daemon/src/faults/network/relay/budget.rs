@@ -1,7 +1,8 @@
-//! Bounds the memory of queued frames: for the daemon, for each tenant and for each fault.
+//! Bounds the relay's memory, or its real-time CPU: for the daemon, for each tenant and for each
+//! fault.
 //!
 //! A tenant or a fault may hold at most three times what it leaves free for the others. So one
-//! alone gets most of the memory, and one that comes later always finds some.
+//! alone gets most of it, and one that comes later always finds some.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicUsize;
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 
 const HELD_PER_FREE: usize = 3;
 
-/// A number of bytes that can be reserved. Clones share the same bytes.
+/// An amount that can be reserved, in bytes or microseconds. Clones share it.
 #[derive(Clone)]
 pub struct Budget(Arc<Pool>);
 
@@ -24,8 +25,8 @@ struct Pool {
 }
 
 impl Budget {
-    pub fn new(bytes: usize) -> Self {
-        Self::under(None, bytes)
+    pub fn new(amount: usize) -> Self {
+        Self::under(None, amount)
     }
 
     fn under(parent: Option<Self>, limit: usize) -> Self {
@@ -37,14 +38,14 @@ impl Budget {
         }))
     }
 
-    /// Returns a budget of at most `bytes` for one of a tenant's faults, within this budget.
-    pub fn for_fault(&self, tenant: &str, bytes: usize) -> Self {
+    /// Returns a budget of at most `amount` for one of a tenant's faults, within this budget.
+    pub fn for_fault(&self, tenant: &str, amount: usize) -> Self {
         let mut tenants = self.0.tenants.lock();
         tenants.retain(|_, pool| pool.strong_count() > 0);
         let known = tenants.get(tenant).and_then(Weak::upgrade).map(Self);
         let of_tenant = known.unwrap_or_else(|| Self::under(Some(self.clone()), usize::MAX));
         tenants.insert(tenant.into(), Arc::downgrade(&of_tenant.0));
-        Self::under(Some(of_tenant), bytes)
+        Self::under(Some(of_tenant), amount)
     }
 
     fn room(&self) -> usize {
@@ -66,19 +67,28 @@ impl Budget {
     }
 
     /// Threads that reserve at the same moment may each pass a limit by one frame.
-    pub fn try_reserve(&self, bytes: usize) -> bool {
-        let fits = bytes <= self.room();
+    pub fn try_reserve(&self, amount: usize) -> bool {
+        let fits = amount <= self.room();
         if fits {
-            for pool in self.pools() {
-                pool.used.fetch_add(bytes, Relaxed);
-            }
+            self.reserve(amount);
         }
         fits
     }
 
-    pub fn release(&self, bytes: usize) {
+    /// Reserves even beyond the limits, for what has been used already.
+    pub fn reserve(&self, amount: usize) {
         for pool in self.pools() {
-            pool.used.fetch_sub(bytes, Relaxed);
+            pool.used.fetch_add(amount, Relaxed);
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.room() > 0
+    }
+
+    pub fn release(&self, amount: usize) {
+        for pool in self.pools() {
+            pool.used.fetch_sub(amount, Relaxed);
         }
     }
 }

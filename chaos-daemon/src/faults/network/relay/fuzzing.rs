@@ -1,18 +1,18 @@
 //! The fuzz body for the relay. A pair of datagram sockets stands in for the TAP.
 
-use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::ensure;
 use faultline_proto::Impairment;
-use nix::sys::eventfd::EventFd;
 use prost::Message;
 
-use super::{Budget, MAX_FRAME_BYTES, Model, RelayThread, Shared, VIRTIO_HEADER_BYTES};
+use super::relay_thread::{MAX_FRAME_BYTES, VIRTIO_HEADER_BYTES};
+use super::{Budget, Model, RealTimeShare, RelayThread, Shared};
 use crate::faults::network::netem::ETHERNET_HEADER_BYTES;
+use crate::kernel::scheduler::Scheduler;
 
 const BUDGET_BYTES: usize = 512;
 
@@ -26,20 +26,10 @@ pub fn relay_frame(mut input: &[u8]) -> anyhow::Result<()> {
     let (tap, pod) = UnixDatagram::pair()?;
     tap.set_nonblocking(true)?;
     pod.set_nonblocking(true)?;
-    let mut relay = RelayThread {
-        shared: Arc::new(Shared {
-            resender: None,
-            tap: OwnedFd::from(tap).into(),
-            model: model.into(),
-            stopping: false.into(),
-            wake: EventFd::new()?,
-            overflowed: 0.into(),
-        }),
-        budget: Budget::new(BUDGET_BYTES),
-        epoch: Instant::now(),
-        queue: BTreeMap::new(),
-        arrivals: 0,
-    };
+    let shared = Arc::new(Shared::new(OwnedFd::from(tap).into(), None, model)?);
+    let memory = Budget::new(BUDGET_BYTES);
+    let no_real_time = RealTimeShare::new(0, Scheduler::default());
+    let mut relay = RelayThread::new(shared, memory.clone(), no_real_time);
 
     let mut buffer = vec![0; MAX_FRAME_BYTES];
     while let Some((&length, rest)) = input.split_first() {
@@ -47,7 +37,7 @@ pub fn relay_frame(mut input: &[u8]) -> anyhow::Result<()> {
         input = rest;
         pod.send(frame)?;
         relay.receive(&mut buffer)?;
-        relay.send_due(Duration::MAX);
+        relay.send_due(Duration::MAX)?;
         let mut copies = 0;
         while let Ok(length) = pod.recv(&mut buffer) {
             check_copy(frame, &buffer[..length], &impairment)?;
@@ -56,7 +46,7 @@ pub fn relay_frame(mut input: &[u8]) -> anyhow::Result<()> {
         ensure!(copies <= 1 + usize::from(impairment.duplicate.is_some()));
     }
     ensure!(
-        relay.budget.try_reserve(BUDGET_BYTES) && !relay.budget.try_reserve(1),
+        memory.try_reserve(BUDGET_BYTES) && !memory.try_reserve(1),
         "the relay did not release what it reserved"
     );
     Ok(())
