@@ -10,8 +10,8 @@ use netlink_bindings::builtin::Nlmsghdr;
 use netlink_bindings::traits::{NetlinkRequest, Protocol};
 use netlink_bindings::utils::push_header;
 use nix::sys::socket::{
-    AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, setsockopt, socket,
-    sockopt,
+    AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType, bind, recv, send,
+    setsockopt, socket, sockopt,
 };
 use nix::sys::time::TimeVal;
 
@@ -71,7 +71,16 @@ impl Socket {
         // nothing.
         setsockopt(&fd, sockopt::SndBufForce, &(32 << 20))?;
         setsockopt(&fd, sockopt::ReceiveTimeout, &TimeVal::new(5, 0))?;
+        // A socket that closes takes along every table that is owned by its port ID. The kernel would
+        // give a new socket that same ID first, even before the tables have gone.
+        let port_id = fastrand::u32(1 << 30..1 << 31);
+        bind(fd.as_raw_fd(), &NetlinkAddr::new(port_id, 0))?;
         Ok(Self { fd, sequence: 0 })
+    }
+
+    /// The socket stays open for as long as this copy does.
+    pub fn descriptor(&self) -> io::Result<OwnedFd> {
+        self.fd.try_clone()
     }
 
     pub fn call(&mut self, request: &impl NetlinkRequest) -> io::Result<()> {

@@ -275,7 +275,8 @@ impl Fault {
 
 impl Drop for Fault {
     fn drop(&mut self) {
-        if let Err(error) = cleanup::remove(&mut self.pod, |stage| stage == self.stage) {
+        let shapers = std::mem::take(&mut self.shapers).into_values();
+        if let Err(error) = cleanup::remove_stage(&mut self.pod, self.stage, shapers) {
             tracing::warn!(%error, "part of a recovered fault stays until its deadline");
         }
     }

@@ -51,7 +51,7 @@ pub struct Shaper {
 }
 
 impl Shaper {
-    /// If this fails, the caller's `cleanup::remove` deletes the links that were created.
+    /// If this fails, the caller's `cleanup::remove_stage` deletes the links that were created.
     ///
     /// A shaper for the loopback link must be a relay. It sends its packets again from their start.
     pub fn create(
@@ -161,6 +161,14 @@ impl Shaper {
     pub fn flush(&mut self) {
         if let Some(relay) = &mut self.relay {
             relay.stop();
+        }
+    }
+
+    /// A TAP goes when its relay is dropped, and a veth takes its peer along.
+    pub fn delete(self, route: &mut Socket) -> io::Result<()> {
+        match self.relay {
+            Some(_) => Ok(()),
+            None => links::delete(route, self.entry_index),
         }
     }
 }
