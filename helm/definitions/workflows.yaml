@@ -589,15 +589,10 @@ spec:
         - spec
         type: object
         x-kubernetes-validations:
-        - fieldPath: .spec.entry
+        - fieldPath: .spec
           message: 'a Workflow cannot change: delete it and create a new one'
-          rule: self.spec == oldSelf.spec || (self.spec.?entry.hasValue() && oldSelf.spec.?entry.hasValue() && self.spec.entry == oldSelf.spec.entry || self.spec.?entry.orValue('') == '' && oldSelf.spec.?entry.orValue('') == '')
-        - fieldPath: .spec.requireEffect
-          message: 'a Workflow cannot change: delete it and create a new one'
-          rule: self.spec == oldSelf.spec || (self.spec.?requireEffect.hasValue() && oldSelf.spec.?requireEffect.hasValue() && self.spec.requireEffect == oldSelf.spec.requireEffect || self.spec.?requireEffect.orValue(false) == false && oldSelf.spec.?requireEffect.orValue(false) == false)
-        - fieldPath: .spec.templates
-          message: 'a Workflow cannot change: delete it and create a new one'
-          rule: self.spec == oldSelf.spec || size(self.spec.?templates.orValue([])) == size(oldSelf.spec.?templates.orValue([]))
+          messageExpression: '!((self.spec.?entry.hasValue() && oldSelf.spec.?entry.hasValue() && self.spec.entry == oldSelf.spec.entry || self.spec.?entry.orValue('''') == '''' && oldSelf.spec.?entry.orValue('''') == '''')) ? ''spec.entry: a Workflow cannot change: delete it and create a new one'' : !((self.spec.?requireEffect.hasValue() && oldSelf.spec.?requireEffect.hasValue() && self.spec.requireEffect == oldSelf.spec.requireEffect || self.spec.?requireEffect.orValue(false) == false && oldSelf.spec.?requireEffect.orValue(false) == false)) ? ''spec.requireEffect: a Workflow cannot change: delete it and create a new one'' : !(size(self.spec.?templates.orValue([])) == size(oldSelf.spec.?templates.orValue([]))) ? ''spec.templates: a Workflow cannot change: delete it and create a new one'' : ''a Workflow cannot change: delete it and create a new one'''
+          rule: self.spec == oldSelf.spec || (self.spec.?entry.hasValue() && oldSelf.spec.?entry.hasValue() && self.spec.entry == oldSelf.spec.entry || self.spec.?entry.orValue('') == '' && oldSelf.spec.?entry.orValue('') == '') && (self.spec.?requireEffect.hasValue() && oldSelf.spec.?requireEffect.hasValue() && self.spec.requireEffect == oldSelf.spec.requireEffect || self.spec.?requireEffect.orValue(false) == false && oldSelf.spec.?requireEffect.orValue(false) == false) && size(self.spec.?templates.orValue([])) == size(oldSelf.spec.?templates.orValue([]))
     served: true
     storage: true
     subresources:

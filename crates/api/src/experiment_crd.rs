@@ -24,7 +24,7 @@ pub fn experiment_crd<K: KindSpec>() -> Value {
     let spec = spec::<K>();
     let mutable = [K::PARAMETERS, &["duration", "remoteCluster", "scheduler"]].concat();
     let advice = "what an experiment aims at cannot change: delete it and create a new one";
-    let immutable = immutability::rules(&spec, &mutable, advice);
+    let immutable = [immutability::rule(&spec, &mutable, advice)];
     let columns = [
         column("Action", "string", ".spec.action", 0),
         column("Phase", "string", ".status.phase", 0),
@@ -35,5 +35,9 @@ pub fn experiment_crd<K: KindSpec>() -> Value {
         column(K::EFFECT_COLUMN.0, "integer", K::EFFECT_COLUMN.1, 1),
         column("Message", "string", ".status.message", 1),
     ];
-    crd(K::KIND, &spec, &of::<Status>(), &immutable, &columns)
+    let mut crd = crd(K::KIND, &spec, &of::<Status>(), &immutable, &columns);
+    let fields = immutability::fields(&spec, &mutable).into_iter();
+    let names: Value = fields.map(|(name, _)| name.as_str()).collect();
+    crd["metadata"]["annotations"][immutability::FIELDS_ANNOTATION] = names.to_string().into();
+    crd
 }

@@ -6,6 +6,8 @@
 //! These rules can see neither an object's namespace nor the specs inside a Workflow. The chart's
 //! `immutability` admission policy makes the comparisons that need those, and those of `checks`.
 
+use std::fmt::Write;
+
 use serde_json::{Value, json};
 
 use crate::schema::{properties, refusal, rule_on};
@@ -46,20 +48,33 @@ pub fn defaults() -> Value {
     })
 }
 
-/// Returns a rule for each field of a spec that is not `mutable`. The rules go at the root of the
-/// object. On the spec, they would also make the templates in a Schedule immutable.
-pub fn rules(spec: &Value, mutable: &[&str], advice: &str) -> Vec<Value> {
-    properties(spec)
-        .filter(|(field, _)| !mutable.contains(&field.as_str()))
-        .map(|(field, schema)| {
-            // Comparing the whole spec first lets a status write skip the costlier comparisons.
-            let holds = format!(
-                "self.spec == oldSelf.spec || {}",
-                unchanged(&["spec", field], schema).join(" && ")
-            );
-            rule_on(&format!("spec.{field}"), holds, advice)
-        })
+/// The annotation from which the tenancy policies read the fields that cannot change.
+pub const FIELDS_ANNOTATION: &str = "faultline/immutable-fields";
+
+/// Returns the name and schema of each field of a spec that is not `mutable`.
+pub fn fields<'a>(spec: &'a Value, mutable: &[&str]) -> Vec<(&'a String, &'a Value)> {
+    let all = properties(spec);
+    all.filter(|(field, _)| !mutable.contains(&field.as_str()))
         .collect()
+}
+
+/// Returns the rule that keeps those fields from changing. It goes at the root of the object. On
+/// the spec, it would also make the templates in a Schedule immutable.
+///
+/// The API server checks it at every write, of the status too, and each lookup of a field costs it
+/// a copy of the spec's schema. So there is one rule, which first compares the whole spec.
+pub fn rule(spec: &Value, mutable: &[&str], advice: &str) -> Value {
+    let mut holds = Vec::new();
+    let mut message = String::new();
+    for (field, schema) in fields(spec, mutable) {
+        let is_unchanged = unchanged(&["spec", field], schema).join(" && ");
+        _ = write!(message, "!({is_unchanged}) ? 'spec.{field}: {advice}' : ");
+        holds.push(is_unchanged);
+    }
+    let holds = format!("self.spec == oldSelf.spec || {}", holds.join(" && "));
+    let mut rule = rule_on("spec", holds, advice);
+    rule["messageExpression"] = format!("{message}'{advice}'").into();
+    rule
 }
 
 /// Returns CEL expressions that hold if the field at `path` has not changed.

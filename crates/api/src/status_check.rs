@@ -87,7 +87,7 @@ pub(crate) fn crd() -> Value {
     let no_recovery = rule_on("recoverWithin", "!has(self.recoverWithin)", RECOVERY_ADVICE);
     schema::merge(&mut spec, json!({RULES: [no_recovery]}));
     let advice = "a check cannot change: delete it and create a new one";
-    let immutable = crate::immutability::rules(&spec, &[], advice);
+    let immutable = [crate::immutability::rule(&spec, &[], advice)];
     crd::crd(
         KIND,
         &spec,

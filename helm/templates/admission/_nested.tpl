@@ -1,8 +1,6 @@
 {{- /*
 Begins a policy that checks its author's rights wherever a spec can be nested. Takes its name and the resources.
-
-Its variables are lists: `steps` has every Workflow template, and `holders` every object that may
-have an experiment's spec under that kind's field.
+Match conditions follow.
 */ -}}
 {{- define "faultline.tenancy" -}}
 {{- include "faultline.policy" (list (print "faultline-tenancy-" (first .)) true) }}
@@ -10,13 +8,22 @@ have an experiment's spec under that kind's field.
     resourceRules:
       - {apiGroups: [chaos-mesh.org], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: {{ index . 1 | toJson }}}
   matchConditions:
+{{- end }}
+
+{{- /*
+Ends its match conditions, and begins its variables. Takes the fields that cannot change.
+
+The variables are lists: `steps` has every Workflow template, and `holders` every object that may
+have an experiment's spec under that kind's field.
+*/ -}}
+{{- define "faultline.nestedSpecs" }}
     # Neither pausing nor suspending is checked.
     - name: edited
       expression: >-
         oldObject == null || (dyn(object).spec != dyn(oldObject).spec && !(
-        dyn(object).spec.all(f, f in {{ last . | toJson }} && request.kind.kind != 'Schedule' || f == 'suspend' && dyn(object).spec[f] == true
+        dyn(object).spec.all(f, f in {{ toJson . }} && request.kind.kind != 'Schedule' || f == 'suspend' && dyn(object).spec[f] == true
           || f in dyn(oldObject).spec && dyn(object).spec[f] == dyn(oldObject).spec[f])
-        && dyn(oldObject).spec.all(f, f in dyn(object).spec || f in {{ last . | toJson }} && request.kind.kind != 'Schedule')))
+        && dyn(oldObject).spec.all(f, f in dyn(object).spec || f in {{ toJson . }} && request.kind.kind != 'Schedule')))
   variables:
     - name: spec
       expression: dyn(object).spec

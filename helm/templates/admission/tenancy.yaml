@@ -7,19 +7,28 @@
 
 {{- /* An author may aim only where they may create that kind. */}}
 {{- range $plural, $field := $fields }}
-{{- $crd := ($.Files.Get (printf "definitions/%s.yaml" $plural) | fromYaml).spec }}
+{{- $definition := $.Files.Get (printf "definitions/%s.yaml" $plural) | fromYaml }}
+{{- $crd := $definition.spec }}
 {{- $schema := (first $crd.versions).schema.openAPIV3Schema }}
 {{- /* A client can only respell a field that the CRD freezes, so that is no edit. */}}
-{{- $frozen := list }}
-{{- range index $schema "x-kubernetes-validations" }}{{ $frozen = append $frozen (trimPrefix ".spec." .fieldPath) }}{{ end }}
-{{- include "faultline.tenancy" (list $plural (list $plural "schedules" "workflows") $frozen) }}
+{{- $frozen := index $definition.metadata.annotations "faultline/immutable-fields" | fromJsonArray }}
+{{- $hasTarget := dig "properties" "spec" "properties" "target" "properties" "selector" false $schema }}
+{{- include "faultline.tenancy" (list $plural (list $plural "schedules" "workflows")) }}
+    # Most experiments aim only at their own namespace. That takes one check, and none of the variables.
+    - name: not-simple
+      expression: >-
+        oldObject != null || request.kind.kind != '{{ $crd.names.kind }}' || has(dyn(object).spec.tls)
+        || [dyn(object).spec.?selector.orValue({}){{ if $hasTarget }}, dyn(object).spec.?target.?selector.orValue({}){{ end }}].exists(s,
+        s.?pods.orValue({}).exists(n, n != request.namespace) || s.?namespaces.orValue([]).exists(n, n != request.namespace))
+        || !authorizer.group('chaos-mesh.org').resource('{{ $plural }}').namespace(request.namespace).check('create').allowed()
+{{- include "faultline.nestedSpecs" $frozen }}
     - name: specs
       expression: >-
         request.kind.kind == '{{ $crd.names.kind }}' ? [variables.spec] : variables.holders.filter(h, has(h.{{ $field }})).map(h, h.{{ $field }})
     - name: selectors
       expression: >-
         variables.specs.map(s, has(s.selector) ? s.selector : dyn({}))
-        {{- if dig "properties" "spec" "properties" "target" "properties" "selector" false $schema }}
+        {{- if $hasTarget }}
         + variables.specs.filter(s, has(s.target) && has(s.target.selector)).map(s, s.target.selector)
         {{- end }}
     # Its own namespace comes first, since that is where it is created. Both fields count, since
@@ -44,7 +53,10 @@
 {{- end }}
 
 {{- /* A check counts only pods that its author may list and uses only Secrets that they may get. A Task needs the right to create pods. */}}
-{{- include "faultline.tenancy" (list "pods" (concat (keys $fields | sortAlpha) (list "schedules" "statuschecks" "workflows")) (list "checks")) }}
+{{- include "faultline.tenancy" (list "pods" (concat (keys $fields | sortAlpha) (list "schedules" "statuschecks" "workflows"))) }}
+    - name: may-have-checks
+      expression: request.kind.kind in ['Schedule', 'StatusCheck', 'Workflow'] || has(dyn(object).spec.checks)
+{{- include "faultline.nestedSpecs" (list "checks") }}
     - name: experiments
       expression: >-
         [variables.spec]{{ range $fields }} + variables.holders.filter(h, has(h.{{ . }})).map(h, h.{{ . }}){{ end }}

@@ -28,7 +28,7 @@ pub const TEARDOWN_TIME: std::time::Duration = std::time::Duration::from_mins(1)
 pub(crate) fn crd() -> Value {
     let spec = schema::of::<WorkflowSpec>();
     let advice = "a Workflow cannot change: delete it and create a new one";
-    let immutable = immutability::rules(&spec, &[], advice);
+    let immutable = [immutability::rule(&spec, &[], advice)];
     let columns = [
         column("Phase", "string", ".status.phase", 0),
         column("Verdict", "string", ".status.verdict", 0),
