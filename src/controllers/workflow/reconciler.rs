@@ -32,7 +32,7 @@ use crate::runtime::cache::Cache;
 use crate::runtime::events::Event;
 use crate::runtime::reconcile::{Outcome, Reconciler, Requeue};
 use crate::runtime::tracked::{Tracked, has_finalizer, is_newer};
-use crate::runtime::triggers::Change;
+use crate::runtime::triggers::{Change, PodKey, Predicate};
 use crate::runtime::{clock, ownership};
 
 /// How soon a teardown takes its next step while its writes fail, in place of the back-off.
@@ -163,7 +163,8 @@ impl WorkflowReconciler {
             Change::Pod(pod) => *pod.namespace == namespace && pod.name.contains(&infix[1..]),
             _ => false,
         };
-        context.triggers.set_predicate(&tracked.uid, is_task_pod);
+        let predicate = Predicate::new([PodKey::Namespace(&tracked.namespace)], is_task_pod);
+        context.triggers.set_predicate(&tracked.uid, predicate);
         Self {
             context,
             graph: None,
