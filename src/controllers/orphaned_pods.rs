@@ -90,15 +90,12 @@ async fn restore(context: &Context, state: &Mutex<State>, (pod, holders): Orphan
 }
 
 fn orphans(context: &Context) -> Vec<Orphan> {
-    let failed: Vec<_> = context
-        .cache
-        .read()
-        .cluster
-        .pods
-        .all()
-        .filter(|pod| pod.failure.is_some())
+    let cache = context.cache.read();
+    let failed: Vec<_> = (cache.pods_with_failure.iter())
+        .filter_map(|(namespace, name)| cache.cluster.pods.get(namespace, name))
         .cloned()
         .collect();
+    drop(cache);
     let tracked = context.failed_pods.lock();
     let orphan = |pod: Arc<Pod>| {
         let holders = pod.failure.as_ref()?.orphaned_holders(&pod.uid, &tracked);

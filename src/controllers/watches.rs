@@ -51,6 +51,7 @@ fn pods(context: Arc<Context>) {
     let reflectors = context.reflectors();
     let changed = move |old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>| {
         track_chaos_mesh(&context, old, new);
+        track_failure(&context, old, new);
         for pod in old.into_iter().chain(new) {
             context.triggers.announce(Change::Pod(pod));
         }
@@ -62,6 +63,19 @@ fn pods(context: Arc<Context>) {
         |pod| Arc::new(pod.into()),
         changed,
     );
+}
+
+/// Keeps the set of failed pods, so that the search for orphans need not read every pod.
+fn track_failure(context: &Context, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
+    let failed = |pod: Option<&Arc<Pod>>| {
+        let pod = pod.filter(|pod| pod.failure.is_some())?;
+        Some((pod.namespace.clone(), pod.name.clone()))
+    };
+    match (failed(old), failed(new)) {
+        (_, Some(pod)) => _ = context.cache.write().pods_with_failure.insert(pod),
+        (Some(pod), None) => _ = context.cache.write().pods_with_failure.remove(&pod),
+        (None, None) => {}
+    }
 }
 
 /// Keeps the set of Chaos Mesh's running controllers, for which every experiment stands by.

@@ -15,6 +15,8 @@ use kube::api::DynamicObject;
 pub struct Cache {
     /// The pods, nodes, namespaces and Services that experiments aim at.
     pub cluster: ClusterState,
+    /// The namespace and name of each of those pods that has a pod-failure.
+    pub pods_with_failure: BTreeSet<(Arc<str>, Box<str>)>,
     /// The daemons' pods. They have a watch of their own, because `cluster` may be limited to a
     /// namespace other than Faultline's.
     pub daemons: Store<Pod>,
