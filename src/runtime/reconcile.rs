@@ -25,9 +25,11 @@ use super::events::Event;
 use super::metrics::{self, METRICS, QueueEntry};
 use super::tracked::Tracked;
 
-/// The least time between two reconciles that a trigger asked for, so that a burst of changes is
+/// Reconciles that a trigger asked for are this far apart on average, so that a stream of changes is
 /// handled together.
 const MIN_INTERVAL: Duration = Duration::from_millis(2);
+/// This many may come sooner, since an object's own writes trigger it just before its nodes answer.
+const BURST: u32 = 4;
 
 /// The controller of one object. It is dropped when the object has gone.
 pub trait Reconciler: Send + 'static {
@@ -104,11 +106,11 @@ pub async fn run<R: Reconciler>(
 ) {
     let mut backoff = Backoff::default();
     let mut last_unreadable = None;
+    let mut rested_at = Instant::now();
     loop {
         let Some(object) = tracked.latest(&cache.read()) else {
             return;
         };
-        let started = Instant::now();
         let mut queue_entry = Some(QueueEntry::new());
 
         let outcome = match object::status(&object) {
@@ -142,8 +144,12 @@ pub async fn run<R: Reconciler>(
 
         let wait = wait.min(outcome.max_wait);
         let was_triggered = !wait.is_zero() && timeout(wait, trigger.notified()).await.is_ok();
-        if was_triggered && started.elapsed() < MIN_INTERVAL {
-            sleep(MIN_INTERVAL).await;
+        if was_triggered {
+            let now = Instant::now();
+            rested_at = rested_at.max(now) + MIN_INTERVAL;
+            if rested_at - now > MIN_INTERVAL * BURST {
+                sleep(MIN_INTERVAL).await;
+            }
         }
     }
 }
