@@ -5,11 +5,19 @@ use tokio::time::Instant;
 
 use crate::runtime::metrics::{self, METRICS};
 
-/// Holds the start time of the reconcile that began the current phase.
 #[derive(Default)]
-pub struct PhaseTimer(Option<Instant>);
+pub struct PhaseTimer {
+    /// The start time of the reconcile that began the current phase.
+    began: Option<Instant>,
+    /// The same for a recovery that the stored status does not show yet.
+    unstored_recovery: Option<Instant>,
+}
 
 impl PhaseTimer {
+    pub fn begin_recovery(&mut self, at: Instant) {
+        self.unstored_recovery = Some(at);
+    }
+
     pub fn observe(&mut self, kind: &str, old: &Status, new: &Status, reconcile_started: Instant) {
         let kind = metrics::kind(kind);
         if let Some(total) = new.matched_packets {
@@ -18,7 +26,11 @@ impl PhaseTimer {
                 .get_or_create(&kind)
                 .inc_by(total.saturating_sub(old.matched_packets.unwrap_or(0)));
         }
-        let (old, new) = (phase_of_fault(old), phase_of_fault(new));
+        let (mut old, new) = (phase_of_fault(old), phase_of_fault(new));
+        if let Some(began) = self.unstored_recovery.take() {
+            old = Some(Phase::Recovering);
+            self.began = Some(began);
+        }
         if old == new {
             return;
         }
@@ -31,7 +43,7 @@ impl PhaseTimer {
             }
             _ => None,
         };
-        if let Some((histograms, started)) = histograms.zip(self.0.replace(reconcile_started)) {
+        if let Some((histograms, started)) = histograms.zip(self.began.replace(reconcile_started)) {
             histograms
                 .get_or_create(&kind)
                 .observe(started.elapsed().as_secs_f64());

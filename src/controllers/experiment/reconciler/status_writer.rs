@@ -17,6 +17,9 @@ use crate::runtime::tracked::Tracked;
 /// The least time between writes that only show progress. Without it, the number of writes would
 /// grow with the number of nodes.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+/// When a running experiment is deleted, the nodes have this long to recover before `Recovering` is
+/// written. They usually need less time than that write would take.
+const QUICK_RECOVERY: Duration = Duration::from_millis(25);
 
 pub struct Update<'a> {
     pub experiment: &'a Experiment<'a>,
@@ -40,6 +43,13 @@ impl Update<'_> {
             && self.events.is_empty()
             && self.finalizer == self.experiment.has_finalizer
     }
+
+    fn begins_deletion(&self) -> bool {
+        self.experiment.deleting
+            && self.finalizer
+            && self.experiment.stored.phase == Some(Phase::Running)
+            && self.status.phase == Some(Phase::Recovering)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,6 +63,7 @@ pub enum Written {
 #[derive(Default)]
 pub struct StatusWriter {
     last_write: Option<Instant>,
+    deletion_began: Option<Instant>,
     phase_timer: PhaseTimer,
 }
 
@@ -69,6 +80,11 @@ impl StatusWriter {
         let wait = match self.last_write {
             Some(last) if update.is_only_progress() => {
                 PROGRESS_INTERVAL.saturating_sub(last.elapsed())
+            }
+            _ if update.begins_deletion() => {
+                let began = *self.deletion_began.get_or_insert(update.started);
+                self.phase_timer.begin_recovery(began);
+                QUICK_RECOVERY.saturating_sub(began.elapsed())
             }
             _ => Duration::ZERO,
         };
