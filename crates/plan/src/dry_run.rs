@@ -101,8 +101,7 @@ fn unfit<'c>(
     let names = faults::of(spec).containers().names();
     let target = |(key, pod): (&'static str, &'c Pod)| {
         let container = pod
-            .containers
-            .iter()
+            .containers()
             .find(|(name, _)| names.is_empty() || names.iter().any(|wanted| **wanted == **name));
         Target {
             key,

@@ -66,7 +66,7 @@ fn applied<'a>(pod: &'a Pod, holder: &str) -> Option<&'a Failure> {
 
 /// Returns the name and ID of each container that is reported as running.
 fn running(pod: &Pod) -> impl Iterator<Item = (&str, &str)> {
-    let long_running = pod.containers.iter().map(|(name, id)| (&**name, &**id));
+    let long_running = pod.containers();
     let all = pod.failure.iter().flat_map(|failure| &failure.running);
     let all = all.map(|container| (&*container.name, &*container.id));
     long_running.chain(all).filter(|(_, id)| !id.is_empty())
@@ -169,7 +169,7 @@ impl Containers {
     ) -> Progress {
         let elapsed = self.restored_at.map_or(Duration::ZERO, |at| now.since(at));
         // The kubelet has certainly killed whatever it meant to by the end of the grace period.
-        let grace = Duration::from_secs(pod.grace_seconds.into()) + KUBELET_TIMEOUT;
+        let grace = Duration::from_secs(pod.template.grace_seconds.into()) + KUBELET_TIMEOUT;
         let mut stopping = None;
         for (name, id) in self.still_stopping(pod) {
             match kill(id) {
@@ -188,7 +188,7 @@ impl Containers {
         if wait == Wait::ForKills || !was_touched || is_held_by_another || pod.terminating {
             return Progress::Recovered;
         }
-        let stopped = pod.containers.iter().find(|(_, id)| id.is_empty());
+        let stopped = pod.containers().find(|(_, id)| id.is_empty());
         let why = match (stopping, stopped) {
             (Some(name), _) => format!("the container {name} has yet to be replaced"),
             (None, Some((name, _))) if pod.is_backing_off => {

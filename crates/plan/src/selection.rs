@@ -301,7 +301,7 @@ fn new_records(key: &str, pod: &Pod, containers: Containers) -> Vec<Record> {
         ..Record::default()
     };
     let id = format!("{}/{}", pod.namespace, pod.name);
-    let names = pod.containers.iter().map(|(name, _)| &**name);
+    let names = pod.containers().map(|(name, _)| name);
     let in_container = |name| record(format!("{id}/{name}"));
     match containers {
         Containers::WholePod => vec![record(id)],

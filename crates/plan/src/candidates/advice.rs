@@ -54,8 +54,8 @@ pub fn on_filter(
         PHASES => Some(found("they are", pods.iter().map(|pod| &*pod.phase))),
         ON_NODE => Some(found("they are on", pods.iter().map(|pod| &*pod.node))),
         CONTAINERS => {
-            let names = pods.iter().flat_map(|pod| &pod.containers);
-            Some(found("they have", names.map(|(name, _)| &**name)))
+            let names = pods.iter().flat_map(|pod| pod.containers());
+            Some(found("they have", names.map(|(name, _)| name)))
         }
         _ => None,
     };

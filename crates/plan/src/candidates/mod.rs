@@ -179,9 +179,9 @@ fn has_field(pod: &Pod, field: &str, value: &str) -> bool {
         "metadata.name" => &pod.name,
         "metadata.namespace" => &pod.namespace,
         "spec.nodeName" => &pod.node,
-        "spec.restartPolicy" => &pod.restart_policy,
-        "spec.schedulerName" => &pod.scheduler,
-        "spec.serviceAccountName" => &pod.service_account,
+        "spec.restartPolicy" => &pod.template.restart_policy,
+        "spec.schedulerName" => &pod.template.scheduler,
+        "spec.serviceAccountName" => &pod.template.service_account,
         "status.phase" => &pod.phase,
         "status.nominatedNodeName" => &pod.nominated_node,
         "status.podIP" => {

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{self, Container, ContainerStatus, PodStatus};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::json;
 
-use super::interner::intern;
+use super::interner::{Interner, intern};
 use super::owner::Owner;
 use crate::hash;
 use crate::pod_failure::{self, Failure, Images};
@@ -21,7 +22,7 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 const NETWORK_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Box<[(Arc<str>, Arc<str>)]>);
+pub struct Labels(Arc<[(Arc<str>, Arc<str>)]>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -44,13 +45,12 @@ impl Labels {
 
 impl From<Option<BTreeMap<String, String>>> for Labels {
     fn from(labels: Option<BTreeMap<String, String>>) -> Self {
-        Self(
-            labels
-                .into_iter()
-                .flatten()
-                .map(|(key, value)| (intern(&key), intern(&value)))
-                .collect(),
-        )
+        static SETS: Interner<[(Arc<str>, Arc<str>)]> = Interner::new();
+        let pairs = labels.iter().flatten();
+        let pairs: Vec<_> = pairs
+            .map(|(key, value)| (intern(key), intern(value)))
+            .collect();
+        Self(SETS.intern(pairs))
     }
 }
 
@@ -70,10 +70,6 @@ pub struct Pod {
     annotations: Box<[u64]>,
     pub node: Arc<str>,
     pub nominated_node: Arc<str>,
-    pub scheduler: Arc<str>,
-    pub service_account: Arc<str>,
-    pub restart_policy: Arc<str>,
-    pub runtime_class: Arc<str>,
     pub phase: Arc<str>,
     pub terminating: bool,
     pub is_ready: bool,
@@ -81,26 +77,38 @@ pub struct Pod {
     pub is_backing_off: bool,
     /// Whether the pod has an `obstacle_to_start`. It is kept so that a watch reports the change.
     pub cannot_start: bool,
-    pub host_network: bool,
     /// Whether the pod has an address that its status does not list.
     pub has_second_network: bool,
-    pub grace_seconds: u32,
-    /// The sum of the containers' limits on ephemeral storage, if any has one.
-    pub storage_limit: Option<u64>,
     pub ips: Box<[IpAddr]>,
-    pub probe_ports: Box<[u16]>,
-    /// Each container's name, with its ID while it runs. Sidecars are included.
-    pub containers: Box<[(Arc<str>, Box<str>)]>,
+    /// The IDs of the template's containers, between spaces. An ID is empty unless its container runs.
+    container_ids: Box<str>,
     /// The IDs of the containers that the kubelet remembers as killed for lack of memory.
     pub oom_killed: Box<[Box<str>]>,
     /// The state of a pod-failure, while the pod has the annotation that records its true images.
     pub failure: Option<Box<Failure>>,
+    pub template: Arc<Template>,
+}
+
+/// What the replicas of a workload have in common. They share one copy.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub struct Template {
+    /// Sidecars are included.
+    container_names: Box<[Arc<str>]>,
+    pub scheduler: Arc<str>,
+    pub service_account: Arc<str>,
+    pub restart_policy: Arc<str>,
+    pub runtime_class: Arc<str>,
+    pub host_network: bool,
+    pub grace_seconds: u32,
+    /// The sum of the containers' limits on ephemeral storage, if any has one.
+    pub storage_limit: Option<u64>,
+    pub probe_ports: Box<[u16]>,
     /// Why pod-failure must not touch the pod, if that is so.
     pub failure_refusal: Option<Arc<str>>,
-    /// The pod's controller as JSON, or nothing. All the replicas of a workload share one copy.
-    owner: Arc<str>,
-    /// The true images as JSON, so that all the replicas of a workload share one copy.
-    images: Arc<str>,
+    /// The pod's controller as JSON, or nothing.
+    owner: Box<str>,
+    /// The true images as JSON.
+    images: Box<str>,
 }
 
 impl Pod {
@@ -119,11 +127,11 @@ impl Pod {
 
     /// Returns the images that the containers have when no pod-failure is in force.
     pub fn true_images(&self) -> Images {
-        serde_json::from_str(&self.images).unwrap_or_default()
+        serde_json::from_str(&self.template.images).unwrap_or_default()
     }
 
     pub fn owner(&self) -> Option<Owner> {
-        serde_json::from_str(&self.owner).ok()
+        serde_json::from_str(&self.template.owner).ok()
     }
 
     pub fn is_protected(&self) -> bool {
@@ -143,10 +151,15 @@ impl Pod {
     /// Returns a container's ID, which is empty while the container is not running. Returns `None`
     /// if the pod has no such container.
     pub fn container_id(&self, name: &str) -> Option<&str> {
-        self.containers
-            .iter()
-            .find(|(known, _)| **known == *name)
-            .map(|(_, id)| &**id)
+        self.containers()
+            .find(|(known, _)| *known == name)
+            .map(|(_, id)| id)
+    }
+
+    /// Returns each container's name, with its ID while it runs. Sidecars are included.
+    pub fn containers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let names = self.template.container_names.iter().map(|name| &**name);
+        names.zip(self.container_ids.split(' '))
     }
 }
 
@@ -167,31 +180,62 @@ pub fn obstacle_to_start(status: &v1::PodStatus) -> Option<(&str, &str)> {
         .filter(|_| status.phase.as_deref() == Some("Pending"))
 }
 
+impl Template {
+    fn of(pod: &v1::Pod) -> Arc<Self> {
+        static TEMPLATES: Interner<Template> = Interner::new();
+        let no_spec = v1::PodSpec::default();
+        let spec = pod.spec.as_ref().unwrap_or(&no_spec);
+        let interned = |text: &Option<String>| intern(text.as_deref().unwrap_or_default());
+        let sidecars = (spec.init_containers.iter().flatten())
+            .filter(|init| init.restart_policy.as_deref() == Some("Always"));
+        let long_running = || spec.containers.iter().chain(sidecars.clone());
+        let grace_seconds = spec
+            .termination_grace_period_seconds
+            .unwrap_or(DEFAULT_GRACE_SECONDS);
+        let owner = Owner::of(&pod.metadata).map(|owner| json!(owner).to_string());
+        TEMPLATES.intern(Self {
+            container_names: long_running()
+                .map(|container| intern(&container.name))
+                .collect(),
+            scheduler: interned(&spec.scheduler_name),
+            service_account: interned(&spec.service_account_name),
+            restart_policy: interned(&spec.restart_policy),
+            runtime_class: interned(&spec.runtime_class_name),
+            host_network: spec.host_network.unwrap_or(false),
+            grace_seconds: grace_seconds.try_into().unwrap_or(u32::MAX),
+            storage_limit: long_running()
+                .filter_map(storage_limit)
+                .reduce(u64::saturating_add),
+            probe_ports: long_running().flat_map(probe_ports).collect(),
+            failure_refusal: pod_failure::refusal(pod).map(|why| intern(&why)),
+            owner: owner.unwrap_or_default().into(),
+            images: json!(pod_failure::true_images(pod, &Images::new()))
+                .to_string()
+                .into(),
+        })
+    }
+}
+
 impl From<v1::Pod> for Pod {
     fn from(pod: v1::Pod) -> Self {
         let failure = Failure::of(&pod).map(Box::new);
-        let failure_refusal = pod_failure::refusal(&pod).map(|why| intern(&why));
-        let images = serde_json::json!(pod_failure::true_images(&pod, &Images::new()));
+        let template = Template::of(&pod);
         let meta = pod.metadata;
-        let owner = Owner::of(&meta).map(|owner| serde_json::json!(owner).to_string());
-        let spec = pod.spec.unwrap_or_default();
         let status = pod.status.unwrap_or_default();
         let text = |text: Option<String>| text.unwrap_or_default().into_boxed_str();
         let interned = |text: Option<String>| intern(&text.unwrap_or_default());
         let annotations = meta.annotations.unwrap_or_default();
 
-        let sidecars = spec
-            .init_containers
-            .iter()
-            .flatten()
-            .filter(|init| init.restart_policy.as_deref() == Some("Always"));
-        let long_running: Vec<&Container> = spec.containers.iter().chain(sidecars).collect();
         let ids = running_ids(&status);
-        let with_id = |container: &&Container| {
-            let id = ids.get(&*container.name).copied().unwrap_or_default();
-            (intern(&container.name), id.into())
-        };
-        let containers = long_running.iter().map(with_id).collect();
+        let ids: Vec<&str> = (template.container_names.iter())
+            .map(|name| {
+                ids.get(&**name)
+                    .copied()
+                    .filter(|id| !id.contains(' '))
+                    .unwrap_or_default()
+            })
+            .collect();
+        let container_ids = ids.join(" ").into();
         let is_backing_off = container_statuses(&status)
             .filter_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.as_ref())
             .any(|reason| reason == "CrashLoopBackOff");
@@ -201,9 +245,6 @@ impl From<v1::Pod> for Pod {
             .iter()
             .flatten()
             .any(|condition| condition.type_ == "Ready" && condition.status == "True");
-        let grace_seconds = spec
-            .termination_grace_period_seconds
-            .unwrap_or(DEFAULT_GRACE_SECONDS);
         let pod_ips = status.pod_ips.iter().flatten();
         let ips: Box<[IpAddr]> = pod_ips.filter_map(|ip| ip.ip.parse().ok()).collect();
 
@@ -226,32 +267,16 @@ impl From<v1::Pod> for Pod {
             is_ready,
             is_backing_off,
             cannot_start,
-            storage_limit: long_running
-                .iter()
-                .filter_map(|container| storage_limit(container))
-                .reduce(u64::saturating_add),
-            grace_seconds: grace_seconds.try_into().unwrap_or(u32::MAX),
-            host_network: spec.host_network.unwrap_or(false),
             has_second_network: annotations
                 .get(NETWORK_STATUS)
                 .is_some_and(|networks| lists_other_addresses(networks, &ips)),
             ips,
-            probe_ports: long_running
-                .iter()
-                .flat_map(|container| probe_ports(container))
-                .collect(),
-            containers,
+            container_ids,
             oom_killed: oom_killed_ids(&status),
             failure,
-            failure_refusal,
-            owner: interned(owner),
-            images: intern(&images.to_string()),
-            node: interned(spec.node_name),
+            template,
+            node: interned(pod.spec.and_then(|spec| spec.node_name)),
             nominated_node: interned(status.nominated_node_name),
-            scheduler: interned(spec.scheduler_name),
-            service_account: interned(spec.service_account_name),
-            restart_policy: interned(spec.restart_policy),
-            runtime_class: interned(spec.runtime_class_name),
             phase: interned(status.phase),
         }
     }

@@ -115,7 +115,7 @@ impl Target<'_> {
     }
 
     pub(super) fn in_network(&self, effect: &Arc<SharedEffect>, sets: &AddressSets) -> Injection {
-        if self.pod.host_network {
+        if self.pod.template.host_network {
             Injection::Refuse(HOST_NETWORK.into())
         } else if self.pod.ips.is_empty() {
             Injection::Refuse(NO_ADDRESS.into())

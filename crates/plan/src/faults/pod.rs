@@ -42,7 +42,7 @@ fn injection(spec: &PodChaos, target @ Target { pod, .. }: &Target) -> Injection
             grace_seconds: spec.grace_period,
             evict: spec.respect_disruption_budget,
         }),
-        Action::PodFailure => match &pod.failure_refusal {
+        Action::PodFailure => match &pod.template.failure_refusal {
             Some(why) => Injection::Refuse(why.to_string()),
             None => Injection::Pod(PodAction::Fail),
         },

@@ -16,7 +16,7 @@ const NODE_KERNEL: [&str; 3] = ["runc", "crun", "nvidia"];
 pub fn restrict(plan: &mut Plan, targets: &[Target]) {
     let mut doubtful = BTreeSet::new();
     for (injection, target) in plan.injections.iter_mut().zip(targets) {
-        let class = &*target.pod.runtime_class;
+        let class = &*target.pod.template.runtime_class;
         let Injection::Node(node) = injection else {
             continue;
         };

@@ -44,7 +44,11 @@ impl Fault for StressChaos {
             target.in_container(|container_id| {
                 Effect::Stress(Stress {
                     container_id,
-                    disk_limit: target.pod.storage_limit.filter(|_| stress.disk_workers > 0),
+                    disk_limit: target
+                        .pod
+                        .template
+                        .storage_limit
+                        .filter(|_| stress.disk_workers > 0),
                     ..stress.clone()
                 })
             })

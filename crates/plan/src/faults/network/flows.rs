@@ -168,6 +168,7 @@ impl<'a> Flows<'a> {
         let mut ingress = Rules::default();
         if self.spec.exempt_kubelet_probes {
             let probes: Vec<_> = pod
+                .template
                 .probe_ports
                 .iter()
                 .map(|port| Traffic::on_port(&Peer::Node, (Protocol::Tcp, *port)))

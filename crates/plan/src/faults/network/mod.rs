@@ -92,7 +92,7 @@ fn injection(spec: &NetworkChaos, flows: &Flows, pod: &Pod, roles: &BTreeSet<Rol
             Injection::Refuse("nothing at the other end has an address".into())
         };
     }
-    if pod.host_network {
+    if pod.template.host_network {
         return Injection::Refuse(HOST_NETWORK.into());
     }
     let expected = flows.expected(pod, roles, &egress);

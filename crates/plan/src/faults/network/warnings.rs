@@ -33,7 +33,7 @@ pub fn of_services(receiving: &[&ServicePort], limits_senders: bool) -> Vec<Stri
 /// Each group knows the other's pods only by the addresses in their status.
 pub fn of_groups(pods: &[&Pod]) -> Vec<String> {
     let mut warnings = Vec::new();
-    if pods.iter().any(|pod| pod.host_network) {
+    if pods.iter().any(|pod| pod.template.host_network) {
         warnings.push(
             "a chosen pod uses hostNetwork, so the other end's fault covers all traffic with its \
              node"
