@@ -125,16 +125,19 @@ async fn serve<R: ProxyRule>(
 /// says otherwise, it ends with a reset, even if this process is killed.
 fn adopt(stream: TcpStream) -> io::Result<(Stream, Socket)> {
     let socket = Socket::from(stream.as_fd().try_clone_to_owned()?);
-    socket.set_linger(Some(Duration::ZERO))?;
-    socket.set_tcp_nodelay(true)?;
-    Ok((Box::new(Limited::new(stream)?), socket))
+    Ok((Box::new(Limited(stream)), socket))
 }
 
 /// Waits until the peer has all that was sent. A reset would discard those bytes, and so would the
 /// end of the redirect.
 async fn close(socket: &Socket, is_clean: bool) {
-    if is_clean {
-        _ = socket.shutdown(Shutdown::Write);
+    // This fails if both ends have closed already. Nothing is then left to send or to reset.
+    if is_clean
+        && socket
+            .shutdown(Shutdown::Write)
+            .is_err_and(|error| error.kind() == io::ErrorKind::NotConnected)
+    {
+        return;
     }
     let flushed = async {
         while socket.peer_addr().is_ok()

@@ -16,6 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::socket_options;
 use crate::kernel::conntrack::Tuple;
 use crate::kernel::nft::IpFamily;
 use crate::kernel::raw::{self, RawSocket, TCP};
@@ -57,6 +58,7 @@ impl Handshakes {
         let socket = Socket::new(raw::domain(family), Type::STREAM.nonblocking(), None)?;
         socket.attach_filter(&socket_filter::all_but_untagged_syns(TAG))?;
         socket.bind(&SocketAddr::new(family.unspecified(), 0).into())?;
+        socket_options::set(&socket)?;
         socket.listen(i32::MAX)?;
         let listener = TcpListener::from_std(socket.into())?;
         let filter =

@@ -14,7 +14,6 @@ use cap::Cap;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::kernel::sys;
 use crate::worker::control::ProxyMemory;
 
 #[global_allocator]
@@ -26,11 +25,9 @@ static CONNECTIONS_LIMIT: AtomicU64 = AtomicU64::new(0);
 static OPEN_CONNECTIONS: AtomicU64 = AtomicU64::new(0);
 static WAS_FULL: AtomicBool = AtomicBool::new(false);
 
-/// The two buffers of a connection that has carried large bodies take up to 48 KiB.
+/// The two buffers of a connection that has carried large bodies take up to 48 KiB, unless memory
+/// was mostly free.
 const BYTES_PER_CONNECTION: u64 = 64 << 10;
-/// Without this limit, a slow reader would leave megabytes in the kernel, where nothing counts
-/// them.
-const MAX_UNSENT_BYTES: i32 = 64 << 10;
 const FULL: &str =
     "the proxy reached its share of memory, so some connections or queries were dropped";
 
@@ -43,9 +40,18 @@ pub fn set_limits(limits: ProxyMemory) {
     TRAFFIC_LIMIT.store(limits.traffic, Relaxed);
 }
 
+fn allocated() -> u64 {
+    (ALLOCATOR.allocated() as u64).saturating_sub(BASELINE.load(Relaxed))
+}
+
+/// Whether all that the proxy holds would take only a small part of its limit for traffic.
+pub fn is_mostly_free() -> bool {
+    allocated() < TRAFFIC_LIMIT.load(Relaxed) / 32
+}
+
 /// Whatever connections take beyond their limit counts as traffic.
 pub fn used() -> ProxyMemory {
-    let total = (ALLOCATOR.allocated() as u64).saturating_sub(BASELINE.load(Relaxed));
+    let total = allocated();
     let allowed = OPEN_CONNECTIONS.load(Relaxed) * BYTES_PER_CONNECTION;
     let connections = allowed.min(CONNECTIONS_LIMIT.load(Relaxed)).min(total);
     ProxyMemory {
@@ -85,14 +91,7 @@ pub fn caveat() -> Option<&'static str> {
 }
 
 /// A connection whose reads fail while the proxy is over its limit.
-pub struct Limited(TcpStream);
-
-impl Limited {
-    pub fn new(stream: TcpStream) -> io::Result<Self> {
-        sys::set_max_unsent_bytes(&stream, MAX_UNSENT_BYTES)?;
-        Ok(Self(stream))
-    }
-}
+pub struct Limited(pub TcpStream);
 
 impl AsyncRead for Limited {
     fn poll_read(

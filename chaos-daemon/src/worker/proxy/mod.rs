@@ -7,6 +7,7 @@
 pub mod activity;
 mod connection;
 mod datagrams;
+mod executor;
 mod existing;
 mod handshake;
 pub mod memory;
@@ -15,6 +16,7 @@ mod rule;
 mod rules;
 mod running;
 pub mod session;
+mod socket_options;
 mod state;
 mod upstream;
 

@@ -9,12 +9,15 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, WriteHalf, s
 use tokio::time::sleep;
 
 use super::activity::{Activity, Side};
+use super::memory;
 
 /// When a peer has reset its connection, what it sent before has this long to reach the other.
 pub const RESET_GRACE: Duration = Duration::from_millis(200);
 /// A buffer doubles after each read that fills it.
 const MIN_BUFFER_BYTES: usize = 2 << 10;
 const MAX_BUFFER_BYTES: usize = 24 << 10;
+/// While the proxy uses little memory, a buffer goes on growing, which speeds up a large transfer.
+const MAX_SPARE_BUFFER_BYTES: usize = 96 << 10;
 
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
@@ -57,7 +60,12 @@ impl Source {
             result => result?,
         };
         if length >= self.read_bytes {
-            self.read_bytes = (2 * self.read_bytes).min(MAX_BUFFER_BYTES);
+            let most = if memory::is_mostly_free() {
+                MAX_SPARE_BUFFER_BYTES
+            } else {
+                MAX_BUFFER_BYTES
+            };
+            self.read_bytes = (2 * self.read_bytes).min(most);
         }
         self.activity.heard_from(self.side);
         Ok(length > 0)

@@ -2,15 +2,14 @@
 //! connections, and removes what it added to the pod.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use faultline_ledger::BootTime;
-use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 
 use super::connection::{Network, accept_all};
 use super::datagrams::Datagrams;
+use super::executor::Executor;
 use super::existing::ExistingConnections;
 use super::handshake::Handshakes;
 use super::memory;
@@ -24,7 +23,6 @@ use crate::worker::Slot;
 use crate::worker::control::{WorkerReport, WorkerRequest};
 use crate::worker::redirect::{Listener, Redirect};
 
-const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(1500);
 const CAPTURED: &str = "something in the pod, such as a mesh's DNS capture, gets the queries \
     first; the fault misses the names that it answers itself";
 const CANNOT_MIRROR: &str = "the kernel lacks CONFIG_NFT_CT or CONFIG_NF_CONNTRACK_MARK, so a \
@@ -39,7 +37,7 @@ pub struct Proxy<R> {
     rule: watch::Sender<Option<Arc<R>>>,
     network: Arc<Network>,
     existing: Option<ExistingConnections>,
-    runtime: Option<Runtime>,
+    executor: Option<Executor>,
 }
 
 #[derive(Default)]
@@ -78,10 +76,8 @@ impl<R: ProxyRule> Proxy<R> {
         let rule = R::parse(request.effect().context("there is no effect")?)?;
         let slot = Slot(request.slot.try_into()?);
         let port = rule.port();
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()?;
+        let executor = Executor::start()?;
+        let runtime = &executor.handle;
         let sockets = runtime.block_on(async { listen::<R>(slot, port) });
         let sockets = sockets.context("cannot listen in the pod")?;
         let capture = request.capture.clone().unwrap_or_default();
@@ -126,7 +122,7 @@ impl<R: ProxyRule> Proxy<R> {
             rule,
             network,
             existing,
-            runtime: Some(runtime),
+            executor: Some(executor),
         })
     }
 
@@ -180,8 +176,8 @@ impl<R> Drop for Proxy<R> {
         self.network.rules.lock().stop_matching();
         // Dropping the tasks resets their connections. The resets must leave while their flows are
         // still translated, so the table and the flows are deleted afterwards.
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
+        if let Some(executor) = self.executor.take() {
+            executor.stop();
         }
         self.network.rules.lock().remove();
     }

@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream};
 
+use super::socket_options;
 use crate::kernel::conntrack::Tuple;
 use crate::kernel::sys;
 use crate::worker::Slot;
@@ -94,6 +95,7 @@ fn open(route: Route, mark: [u8; 4]) -> io::Result<TcpSocket> {
     let domain = Domain::for_address(route.server);
     let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
     socket.set_mark(u32::from_ne_bytes(mark))?;
+    socket_options::set(&socket)?;
     Ok(TcpSocket::from_std_stream(socket.into()))
 }
 

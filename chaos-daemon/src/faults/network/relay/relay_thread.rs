@@ -63,12 +63,17 @@ impl Shared {
     }
 }
 
+struct Queued {
+    frame: Box<[u8]>,
+    arrival: Arrival,
+}
+
 pub struct RelayThread {
     shared: Arc<Shared>,
     memory: Budget,
     priority: Priority,
     /// The frames, ordered by departure time and then by arrival.
-    queue: BTreeMap<(Duration, u64), (Box<[u8]>, Arrival)>,
+    queue: BTreeMap<(Duration, u64), Queued>,
     arrivals: u64,
     /// No frame in the TAP is older than this.
     empty_at: Duration,
@@ -158,7 +163,7 @@ impl RelayThread {
             let arrival = Arrival::new(departure.at.saturating_sub(now), min_unread, max_unread);
             self.arrivals += 1;
             self.queue
-                .insert((departure.at, self.arrivals), (frame, arrival));
+                .insert((departure.at, self.arrivals), Queued { frame, arrival });
         }
     }
 
@@ -171,7 +176,7 @@ impl RelayThread {
             let Some(first) = first.filter(|first| first.key().0 <= until) else {
                 break;
             };
-            let ((due, _), (frame, arrival)) = first.remove_entry();
+            let ((due, _), Queued { frame, arrival }) = first.remove_entry();
             let now = self.shared.now();
             self.send(&frame);
             let overdue = now.saturating_sub(due);

@@ -11,6 +11,9 @@ use crate::worker::proxy::pipe::Pipe;
 
 /// This is the limit of Go's server, which is the highest among the common ones.
 const MAX_HEAD_BYTES: usize = (1 << 20) + 4096;
+/// Room for a usual head is allocated at once, rather than line by line.
+const USUAL_HEAD_BYTES: usize = 1000;
+const USUAL_FIELDS: usize = 15;
 const VERSION: &str = ":version";
 
 /// A head, with the bytes that it came as.
@@ -78,6 +81,9 @@ impl HeadReader {
         let input = pipe.input();
         let end = input.iter().position(|byte| *byte == b'\n');
         let length = end.map_or(input.len(), |end| end + 1);
+        if self.bytes.is_empty() {
+            self.bytes.reserve(input.len().min(USUAL_HEAD_BYTES));
+        }
         self.bytes.extend_from_slice(&input[..length]);
         pipe.skip(length);
         end?;
@@ -115,22 +121,25 @@ fn parse_first_line(line: &[u8]) -> Option<Head> {
     let is_space = |byte: &u8| *byte == b' ';
     let is_version = |word: &&[u8]| word.starts_with(b"HTTP/1.");
     let (first, rest) = line.split_at(line.iter().position(is_space)?);
-    let parts = if is_version(&first) {
+    let parts: &[(&'static str, &[u8])] = if is_version(&first) {
         let status = rest.trim_ascii().split(is_space).next()?;
-        vec![(VERSION, first), (STATUS, status)]
+        &[(VERSION, first), (STATUS, status)]
     } else {
         let (target, version) = rest.split_at(rest.iter().rposition(is_space)?);
         let version = Some(version.trim_ascii()).filter(is_version)?;
-        vec![
+        &[
             (METHOD, first),
             (TARGET, target.trim_ascii()),
             (VERSION, version),
         ]
     };
-    let field = |(name, value): (&'static str, _)| (name.into(), Bytes::copy_from_slice(value));
-    Some(Head {
-        fields: parts.into_iter().map(field).collect(),
-    })
+    let mut fields = Vec::with_capacity(USUAL_FIELDS);
+    fields.extend(
+        parts
+            .iter()
+            .map(|&(name, value)| (name.into(), Bytes::copy_from_slice(value))),
+    );
+    Some(Head { fields })
 }
 
 fn parse_headers(head: &mut Head, lines: &Bytes) {
@@ -142,13 +151,16 @@ fn parse_headers(head: &mut Head, lines: &Bytes) {
         let Some(colon @ 1..) = line.iter().position(|byte| *byte == b':') else {
             continue;
         };
-        let mut parts = vec![line[colon + 1..].trim_ascii()];
+        let first = line[colon + 1..].trim_ascii();
+        let mut continuations = Vec::new();
         while let Some(more) = all.next_if(|line| is_continuation(line)) {
-            parts.push(more.trim_ascii());
+            continuations.push(more.trim_ascii());
         }
-        let value = match parts[..] {
-            [only] => lines.slice_ref(only),
-            _ => parts.join(&b' ').into(),
+        let value = if continuations.is_empty() {
+            lines.slice_ref(first)
+        } else {
+            continuations.insert(0, first);
+            continuations.join(&b' ').into()
         };
         head.fields.push((lines.slice_ref(&line[..colon]), value));
     }
