@@ -36,8 +36,12 @@ impl Latency<'_> {
             self.runs.div_ceil(10),
             "",
         );
-        pods.iter().for_each(|pod| pod.object.delete());
-        pods.iter().for_each(|pod| pod.object.wait_until_gone());
+        for pod in &pods {
+            pod.object.delete();
+        }
+        for pod in &pods {
+            pod.object.wait_until_gone();
+        }
     }
 
     fn select(&self, group: &str) -> Value {
