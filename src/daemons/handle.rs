@@ -16,6 +16,9 @@ use crate::runtime::term::Term;
 use crate::runtime::triggers::{Change, Triggers};
 
 const MAX_LARGE_REQUESTS: usize = 4;
+const MAX_FIRST_SYNCS: usize = 8;
+/// A connection takes about 60 KiB. A node that has none pays for a TLS handshake at its next fault.
+const MAX_IDLE_CONNECTIONS: usize = 32;
 
 /// The controllers' handle on the daemons of all nodes.
 pub struct Daemons {
@@ -37,6 +40,8 @@ impl Daemons {
             elected_at: Now::read(),
             may_sync: false.into(),
             large_requests: Semaphore::new(MAX_LARGE_REQUESTS),
+            first_syncs: Semaphore::new(MAX_FIRST_SYNCS),
+            idle_connections: Semaphore::new(MAX_IDLE_CONNECTIONS),
             nodes: Mutex::default(),
         });
         Arc::new(Self { registry })

@@ -37,6 +37,10 @@ pub struct NodeRegistry {
     pub may_sync: AtomicBool,
     /// A permit for each large request that may be under way, over all nodes.
     pub large_requests: Semaphore,
+    /// A permit for each node that may be synced for the first time.
+    pub first_syncs: Semaphore,
+    /// A permit for each connection that may stay open to a node with no fault.
+    pub idle_connections: Semaphore,
     pub nodes: Mutex<BTreeMap<String, Arc<Node>>>,
 }
 

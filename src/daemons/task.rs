@@ -2,12 +2,14 @@
 //! delays no other.
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context;
 use faultline_proto::{SyncReply, SyncRequest};
+use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::dialer::Connection;
@@ -21,6 +23,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a task with nothing to send waits before it checks whether its node can be removed.
 const IDLE_PERIOD: Duration = Duration::from_mins(1);
+/// A node's first sync waits at most this long for its turn, and keeps the turn at most this long.
+/// So nodes that do not answer hardly hold up the others.
+const MAX_TURN_WAIT: Duration = Duration::from_secs(1);
+const MAX_TURN: Duration = Duration::from_millis(50);
 
 /// A daemon that runs and has not answered for this long is reported as a problem.
 const REPORT_AFTER: Duration = Duration::from_secs(15);
@@ -33,20 +39,24 @@ pub async fn run(registry: Arc<NodeRegistry>, node: Arc<Node>) {
         registry: &registry,
         node: &node,
         connection: None,
+        idle_permit: None,
         backoff: Backoff::default(),
         failing_since: None,
     };
     let mut large_request = None;
+    let mut is_first = true;
     loop {
         let size = if large_request.is_some() {
             RequestSize::Large
         } else {
             RequestSize::Small
         };
-        let delay = if registry.may_sync.load(Ordering::SeqCst) {
-            task.sync(size).await
-        } else {
+        let delay = if !registry.may_sync.load(Ordering::SeqCst) {
             IDLE_PERIOD
+        } else if std::mem::take(&mut is_first) {
+            in_turn(&registry, task.sync(size)).await
+        } else {
+            task.sync(size).await
         };
         drop(large_request.take());
         let has_unsent = node.session.lock().has_unsent_definitions();
@@ -63,10 +73,24 @@ pub async fn run(registry: Arc<NodeRegistry>, node: Arc<Node>) {
     }
 }
 
+/// A new leader connects to every node. All at once, the connections would set its peak of memory.
+async fn in_turn<T>(registry: &NodeRegistry, sync: impl Future<Output = T>) -> T {
+    let turn = timeout(MAX_TURN_WAIT, registry.first_syncs.acquire()).await;
+    let mut sync = pin!(sync);
+    let quick = timeout(MAX_TURN, &mut sync).await;
+    drop(turn);
+    match quick {
+        Ok(result) => result,
+        Err(_) => sync.await,
+    }
+}
+
 struct Task<'a> {
     registry: &'a NodeRegistry,
     node: &'a Node,
     connection: Option<(SocketAddr, Box<dyn Connection>)>,
+    /// It allows the connection to stay open while there is nothing to send.
+    idle_permit: Option<SemaphorePermit<'a>>,
     backoff: Backoff,
     failing_since: Option<Instant>,
 }
@@ -111,6 +135,11 @@ impl Task<'_> {
                 }
             }
             Changed::ForAll => registry.triggers.announce(Change::Daemons),
+        }
+        self.idle_permit = None;
+        if delay.is_none() && self.connection.is_some() {
+            self.idle_permit = registry.idle_connections.try_acquire().ok();
+            self.connection.take_if(|_| self.idle_permit.is_none());
         }
         delay.unwrap_or(IDLE_PERIOD)
     }
