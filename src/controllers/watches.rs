@@ -49,6 +49,20 @@ fn in_scope<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
 fn pods(context: Arc<Context>) {
     let source = in_scope::<v1::Pod>(&context);
     let reflectors = context.reflectors();
+    let cache = context.cache.clone();
+    // A relist that replaced every pod with its copy would fragment the heap. A failed pod is
+    // replaced all the same, since that tells `orphaned_pods` to look at it again.
+    let reduce = move |pod: v1::Pod| {
+        let pod = Pod::from(pod);
+        let known = cache
+            .read()
+            .cluster
+            .pods
+            .get(&pod.namespace, &pod.name)
+            .cloned();
+        let same = known.filter(|known| **known == pod && pod.failure.is_none());
+        same.unwrap_or_else(|| Arc::new(pod))
+    };
     let changed = move |old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>| {
         track_chaos_mesh(&context, old, new);
         track_failure(&context, old, new);
@@ -60,7 +74,7 @@ fn pods(context: Arc<Context>) {
         PODS,
         source,
         |cache| &mut cache.cluster.pods,
-        |pod| Arc::new(pod.into()),
+        reduce,
         changed,
     );
 }

@@ -183,7 +183,7 @@ fn has_field(pod: &Pod, field: &str, value: &str) -> bool {
         "spec.schedulerName" => &pod.template.scheduler,
         "spec.serviceAccountName" => &pod.template.service_account,
         "status.phase" => &pod.phase,
-        "status.nominatedNodeName" => &pod.nominated_node,
+        "status.nominatedNodeName" => pod.nominated_node(),
         "status.podIP" => {
             return pod.ips.first().map(ToString::to_string).unwrap_or_default() == value;
         }

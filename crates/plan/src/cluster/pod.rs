@@ -21,8 +21,11 @@ const MIRROR: &str = "kubernetes.io/config.mirror";
 /// Multus lists a pod's networks here.
 const NETWORK_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";
 
+type Pairs = Box<[(Arc<str>, Arc<str>)]>;
+
+/// The pairs are boxed so that each pod holds a pointer with no length.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Arc<[(Arc<str>, Arc<str>)]>);
+pub struct Labels(Arc<Pairs>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -45,9 +48,9 @@ impl Labels {
 
 impl From<Option<BTreeMap<String, String>>> for Labels {
     fn from(labels: Option<BTreeMap<String, String>>) -> Self {
-        static SETS: Interner<[(Arc<str>, Arc<str>)]> = Interner::new();
+        static SETS: Interner<Pairs> = Interner::new();
         let pairs = labels.iter().flatten();
-        let pairs: Vec<_> = pairs
+        let pairs: Pairs = pairs
             .map(|(key, value)| (intern(key), intern(value)))
             .collect();
         Self(SETS.intern(pairs))
@@ -63,13 +66,10 @@ pub struct Pod {
     pub namespace: Arc<str>,
     pub name: Box<str>,
     pub uid: Box<str>,
-    /// For a static pod, the UID that its kubelet knows it by.
-    pub static_uid: Option<Box<str>>,
     pub labels: Labels,
     /// A hash of each annotation's key and value. The values themselves can be large.
     annotations: Box<[u64]>,
     pub node: Arc<str>,
-    pub nominated_node: Arc<str>,
     pub phase: Arc<str>,
     pub terminating: bool,
     pub is_ready: bool,
@@ -82,11 +82,18 @@ pub struct Pod {
     pub ips: Box<[IpAddr]>,
     /// The IDs of the template's containers, between spaces. An ID is empty unless its container runs.
     container_ids: Box<str>,
-    /// The IDs of the containers that the kubelet remembers as killed for lack of memory.
-    pub oom_killed: Box<[Box<str>]>,
     /// The state of a pod-failure, while the pod has the annotation that records its true images.
     pub failure: Option<Box<Failure>>,
     pub template: Arc<Template>,
+    rare: Option<Box<Rare>>,
+}
+
+/// What few pods have, so that the others need no room for it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Rare {
+    static_uid: Option<Box<str>>,
+    nominated_node: Box<str>,
+    oom_killed: Box<[Box<str>]>,
 }
 
 /// What the replicas of a workload have in common. They share one copy.
@@ -112,6 +119,21 @@ pub struct Template {
 }
 
 impl Pod {
+    /// For a static pod, returns the UID that its kubelet knows it by.
+    pub fn static_uid(&self) -> Option<&str> {
+        self.rare.as_ref()?.static_uid.as_deref()
+    }
+
+    pub fn nominated_node(&self) -> &str {
+        self.rare.as_ref().map_or("", |rare| &rare.nominated_node)
+    }
+
+    /// Whether the kubelet remembers this container as killed for lack of memory.
+    pub fn was_oom_killed(&self, container_id: &str) -> bool {
+        let mut killed = self.rare.iter().flat_map(|rare| &rare.oom_killed);
+        killed.any(|id| **id == *container_id)
+    }
+
     pub fn is_completed(&self) -> bool {
         matches!(&*self.phase, "Succeeded" | "Failed")
     }
@@ -246,18 +268,22 @@ impl From<v1::Pod> for Pod {
             .flatten()
             .any(|condition| condition.type_ == "Ready" && condition.status == "True");
         let pod_ips = status.pod_ips.iter().flatten();
-        let ips: Box<[IpAddr]> = pod_ips.filter_map(|ip| ip.ip.parse().ok()).collect();
-
-        Self {
-            namespace: interned(meta.namespace),
-            name: text(meta.name),
-            uid: text(meta.uid),
+        let ips: Vec<IpAddr> = pod_ips.filter_map(|ip| ip.ip.parse().ok()).collect();
+        let rare = Rare {
             // Anyone who may create a pod can forge the mirror annotation. A real one holds 32 hex
             // digits, so removing dashes keeps a forged one from naming an ordinary pod, whose UID
             // has dashes.
             static_uid: annotations
                 .get(MIRROR)
                 .map(|uid| uid.replace('-', "").into()),
+            oom_killed: oom_killed_ids(&status),
+            nominated_node: text(status.nominated_node_name),
+        };
+
+        Self {
+            namespace: interned(meta.namespace),
+            name: text(meta.name),
+            uid: text(meta.uid),
             labels: meta.labels.into(),
             annotations: annotations
                 .iter()
@@ -270,13 +296,13 @@ impl From<v1::Pod> for Pod {
             has_second_network: annotations
                 .get(NETWORK_STATUS)
                 .is_some_and(|networks| lists_other_addresses(networks, &ips)),
-            ips,
+            // A copy has the exact size. Shrinking the vector would leave a hole in the heap.
+            ips: ips.as_slice().into(),
             container_ids,
-            oom_killed: oom_killed_ids(&status),
             failure,
             template,
             node: interned(pod.spec.and_then(|spec| spec.node_name)),
-            nominated_node: interned(status.nominated_node_name),
+            rare: (rare != Rare::default()).then(|| rare.into()),
             phase: interned(status.phase),
         }
     }

@@ -218,7 +218,7 @@ impl NodeEffect {
         expected: Vec<TrafficDirection>,
     ) -> Injection {
         Injection::Node(Box::new(Self {
-            pod_uid: pod.static_uid.as_ref().unwrap_or(&pod.uid).to_string(),
+            pod_uid: pod.static_uid().unwrap_or(&pod.uid).to_string(),
             effect,
             sets,
             expected,

@@ -34,7 +34,7 @@ fn injection(spec: &PodChaos, target @ Target { pod, .. }: &Target) -> Injection
         Action::PodFreeze => {
             target.in_container(|container_id| Effect::Freeze(Freeze { container_id }))
         }
-        _ if pod.static_uid.is_some() => Injection::Refuse(
+        _ if pod.static_uid().is_some() => Injection::Refuse(
             "this is a static pod, which the API server only mirrors; container-kill works on it"
                 .into(),
         ),

@@ -25,7 +25,7 @@ pub fn was_oom_killed(experiment: &Experiment, snapshot: &Snapshot, record: &Rec
     let pod = || snapshot.cluster.pod(record.pod(), &record.pod_uid);
     !experiment.is_one_shot()
         && !record.container_id.is_empty()
-        && pod().is_some_and(|pod| pod.oom_killed.iter().any(|id| **id == record.container_id))
+        && pod().is_some_and(|pod| pod.was_oom_killed(&record.container_id))
 }
 
 impl TargetWarnings {

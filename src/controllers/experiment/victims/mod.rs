@@ -280,7 +280,7 @@ fn subject_of(record: &Record, is_crowd: bool, input: &VictimInput) -> Subject {
     let pod = input.cluster.pod((namespace, name), &record.pod_uid);
     let owner = || pod?.owner();
     // `kubectl describe` looks for a static pod's Events under the UID that its kubelet uses.
-    let uid = pod.and_then(|pod| pod.static_uid.as_deref());
+    let uid = pod.and_then(|pod| pod.static_uid());
     let object = match (is_crowd || input.deletes_pods).then(owner).flatten() {
         Some(owner) => owner,
         None if is_crowd => core("Namespace", namespace, ""),
