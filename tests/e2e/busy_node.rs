@@ -74,7 +74,7 @@ fn the_relay_is_real_time_until_a_flood_and_then_warns_that_it_is_late() {
     assert!(warning.contains("daemon.relayRealTimePercent"), "{warning}");
 
     eventually("real-time priority to return", || {
-        transit_times(&from, &to, 1);
+        _ = sender.send(&[0; 64]);
         check(is_real_time(&relay), |is| *is)
     });
     chaos.remove();
