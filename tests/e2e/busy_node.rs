@@ -74,7 +74,6 @@ fn the_relay_is_real_time_until_a_flood_and_then_warns_that_it_is_late() {
     assert!(warning.contains("daemon.relayRealTimePercent"), "{warning}");
 
     eventually("real-time priority to return", || {
-        _ = sender.send(&[0; 64]);
         check(is_real_time(&relay), |is| *is)
     });
     chaos.remove();

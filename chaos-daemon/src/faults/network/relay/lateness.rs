@@ -60,6 +60,10 @@ impl fmt::Display for Finding {
                 "it had used up its real-time CPU; aim at less traffic, or raise the Helm value \
                  daemon.relayRealTimePercent"
             }
+            Level::Off => {
+                "its real-time scheduling is turned off; raise the Helm value \
+                 daemon.relayRealTimePercent or daemon.resources.requests.cpu"
+            }
             Level::Refused => {
                 "the node refuses it real-time scheduling; raise the Helm value \
                  daemon.resources.requests.cpu"

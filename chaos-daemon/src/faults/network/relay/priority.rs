@@ -28,6 +28,7 @@ const MIN_CHARGE: Duration = Duration::from_micros(200);
 pub struct RealTimeShare {
     budget: Budget,
     scheduler: Arc<Scheduler>,
+    is_off: bool,
 }
 
 impl RealTimeShare {
@@ -37,13 +38,14 @@ impl RealTimeShare {
         Self {
             budget: Budget::new(cores * PERIOD_MICROSECONDS * usize::from(percent) / 100),
             scheduler: scheduler.into(),
+            is_off: percent == 0,
         }
     }
 
     pub fn for_fault(&self, tenant: &str) -> Self {
         Self {
             budget: self.budget.for_fault(tenant, MAX_FAULT_MICROSECONDS),
-            scheduler: self.scheduler.clone(),
+            ..self.clone()
         }
     }
 }
@@ -54,6 +56,8 @@ pub enum Level {
     OverBudget,
     /// The kernel does not allow real-time scheduling.
     Refused,
+    /// The budget is zero.
+    Off,
 }
 
 /// The scheduling of the thread that calls it.
@@ -69,7 +73,11 @@ impl Priority {
         Self {
             scheduler: share.scheduler,
             meter: Meter::new(share.budget),
-            level: Level::OverBudget,
+            level: if share.is_off {
+                Level::Off
+            } else {
+                Level::OverBudget
+            },
             thread_time: Duration::ZERO,
         }
     }
@@ -85,7 +93,7 @@ impl Priority {
         let used = match self.level {
             Level::RealTime => self.thread_time.saturating_sub(before),
             Level::OverBudget => Duration::ZERO,
-            Level::Refused => return Ok(()),
+            Level::Refused | Level::Off => return Ok(()),
         };
         match (self.level, self.meter.charge(now, used)) {
             (Level::RealTime, false) => {
@@ -111,7 +119,10 @@ impl Priority {
 
     /// When `update` must next be called, even if there is no work.
     pub fn due_at(&self) -> Option<Duration> {
-        self.meter.period_end
+        match self.level {
+            Level::RealTime | Level::OverBudget => self.meter.due_at(),
+            Level::Refused | Level::Off => None,
+        }
     }
 }
 
@@ -122,7 +133,7 @@ struct Meter {
     /// When the charges are released, if there are any.
     period_end: Option<Duration>,
     uncharged: Duration,
-    penalty_end: Duration,
+    penalty_end: Option<Duration>,
 }
 
 impl Meter {
@@ -132,7 +143,7 @@ impl Meter {
             charged_microseconds: 0,
             period_end: None,
             uncharged: Duration::ZERO,
-            penalty_end: Duration::ZERO,
+            penalty_end: None,
         }
     }
 
@@ -149,10 +160,15 @@ impl Meter {
             self.charged_microseconds += amount;
             self.period_end.get_or_insert(now + PERIOD);
         }
-        if now >= self.penalty_end && !self.budget.has_room() {
-            self.penalty_end = now + PENALTY;
+        self.penalty_end.take_if(|end| *end <= now);
+        if !self.budget.has_room() {
+            self.penalty_end.get_or_insert(now + PENALTY);
         }
-        now >= self.penalty_end
+        self.penalty_end.is_none()
+    }
+
+    fn due_at(&self) -> Option<Duration> {
+        self.period_end.into_iter().chain(self.penalty_end).min()
     }
 
     fn release(&mut self) {
@@ -204,20 +220,24 @@ mod tests {
     }
 
     #[test]
-    fn an_idle_relay_gives_its_charge_back_and_then_needs_no_wake_up() {
+    fn an_idle_relay_wakes_to_give_its_charge_back_and_to_end_its_penalty() {
         let node = Budget::new(1000);
         let mut meter = Meter::new(node.clone());
         assert!(!meter.charge(Duration::ZERO, Duration::from_millis(1)));
         assert!(!node.has_room());
-        assert_eq!(meter.period_end, Some(PERIOD));
+        assert_eq!(meter.due_at(), Some(PERIOD));
         assert!(!meter.charge(PERIOD, Duration::from_micros(10)));
-        assert!(node.has_room() && meter.period_end.is_none());
+        assert!(node.has_room());
+        assert_eq!(meter.due_at(), Some(PENALTY));
         assert!(meter.charge(PENALTY, Duration::ZERO));
+        assert_eq!(meter.due_at(), None);
     }
 
     #[test]
     fn with_no_budget_a_relay_is_never_real_time() {
-        let mut meter = Meter::new(Budget::new(0).for_fault("a", MAX_FAULT_MICROSECONDS));
-        assert!((0..5).all(|step| !meter.charge(PENALTY * step, Duration::ZERO)));
+        let mut priority =
+            Priority::new(RealTimeShare::new(0, Scheduler::default()).for_fault("a"));
+        priority.update(PENALTY).unwrap();
+        assert_eq!((priority.level(), priority.due_at()), (Level::Off, None));
     }
 }
