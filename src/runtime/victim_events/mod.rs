@@ -38,7 +38,8 @@ pub struct Subject {
 }
 
 pub struct VictimEvents {
-    queue: Mutex<Queue<(Arc<Subject>, VictimNotice)>>,
+    /// Notices are boxed, since the queue's spare room would otherwise take a megabyte.
+    queue: Mutex<Queue<(Arc<Subject>, Box<VictimNotice>)>>,
     /// Whether any Event is waiting or being sent. It changes only while `queue` is locked.
     is_busy: watch::Sender<bool>,
 }
@@ -55,13 +56,14 @@ impl Default for VictimEvents {
 impl VictimEvents {
     pub fn push(&self, subject: Arc<Subject>, notice: VictimNotice) {
         let tenant = notice.cause.namespace.clone();
+        let weight = notice.pods.len().max(1);
         let mut queue = self.queue.lock();
-        let dropped = queue.push(&tenant, notice.pods.len().max(1), (subject, notice));
+        let dropped = queue.push(&tenant, weight, (subject, Box::new(notice)));
         self.is_busy.send_replace(true);
         count("dropped", dropped);
     }
 
-    fn pop(&self) -> Option<(Arc<Subject>, VictimNotice)> {
+    fn pop(&self) -> Option<(Arc<Subject>, Box<VictimNotice>)> {
         let mut queue = self.queue.lock();
         let next = queue.pop();
         self.is_busy.send_replace(next.is_some());
