@@ -12,7 +12,7 @@ ROOT_SUITES := --test conformance --test e2e
 # With its own storage, so that it changes nothing outside target/.
 BUILDAH := buildah --root $(CURDIR)/target/buildah --runroot $(CURDIR)/target/buildah/run --storage-driver vfs
 
-.PHONY: help demo up dashboard down test test-platforms bench bench-latency fuzz check generate binaries image push kind root
+.PHONY: help demo up shell dashboard down test test-platforms bench bench-latency fuzz check generate binaries image push kind root
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -23,10 +23,13 @@ demo: root image ## Run real experiments in a throwaway cluster, and show their 
 up: root image ## Start the sandbox cluster with Faultline installed
 	$(SANDBOX_SCRIPT) up
 	$(SANDBOX_SCRIPT) install
-	@echo "Try: $(SANDBOX_SCRIPT) run kubectl get pods -A"
-	@echo "Or open the dashboard, with example workloads to aim at: make dashboard$(if $(SANDBOX), SANDBOX=$(SANDBOX))"
+	@echo "The sandbox is up. For kubectl and faultline: make shell$(if $(SANDBOX), SANDBOX=$(SANDBOX))"
+	@echo "For the dashboard, with an example application to aim at: make dashboard$(if $(SANDBOX), SANDBOX=$(SANDBOX))"
 
-dashboard: root ## Start example workloads in the sandbox, and serve its dashboard on PORT, 2333 by default
+shell: root ## Open a shell in which kubectl, helm and faultline reach the sandbox
+	@$(SANDBOX_SCRIPT) run env PATH="$(CURDIR)/target/dist:$$PATH" bash -c 'PS1="sandbox> " bash --norc; true'
+
+dashboard: root ## Start the example shop in the sandbox, and serve the dashboard on PORT, 2333 by default
 	scripts/tools socat
 	tests/sandbox/dashboard $(PORT)
 
