@@ -8,8 +8,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit codes: 0 if all is well, 1 if an experiment, manifest or check is not, \
-                  and 2 if the command could not work."
+    after_help = "Exit codes: 0 on success, 1 if an experiment, a manifest or a check failed, \
+                  and 2 if the command itself could not run."
 )]
 struct Arguments {
     #[command(subcommand)]

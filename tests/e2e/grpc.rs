@@ -157,7 +157,7 @@ fn tls_passes_untouched_with_a_warning_unless_the_fault_has_its_key() {
     opaque.wait("to warn", |status| {
         status["warnings"]
             .to_string()
-            .contains("spec.tls can open them")
+            .contains("spec.tls lets the proxy decrypt them")
     });
     opaque.remove();
 

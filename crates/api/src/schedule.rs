@@ -27,7 +27,7 @@ pub const IGNORES_PAUSE: &str = "faultline/ignores-schedule-pause";
 const TWO_ZONES_ADVICE: &str =
     "give the zone either here or in the schedule's CRON_TZ= prefix, not in both";
 
-/// Creates an experiment at each tick of a cron schedule.
+/// Creates an experiment or a Workflow at each tick of a cron schedule.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [

@@ -42,7 +42,8 @@ pub struct Status {
     /// How the experiment ended. The verdict never changes once it is set.
     #[serde(skip_serializing_if = "is_default")]
     pub verdict: Option<Verdict>,
-    /// Why the verdict is not Passed. With Passed, it is set only if the fault had no effect.
+    /// Why the verdict is not Passed. An experiment that passed has a cause only if its fault had
+    /// no effect.
     #[serde(skip_serializing_if = "is_default")]
     pub cause: String,
     /// The time by which every check had passed, which allowed the injection to begin.
@@ -54,8 +55,8 @@ pub struct Status {
     /// What the probes of each check have shown, in the order of the spec.
     #[serde(skip_serializing_if = "is_default")]
     pub checks: Vec<CheckSummary>,
-    /// The first few targets that did not have the fault for all of its time. With any, the verdict
-    /// is not Passed.
+    /// The first few targets that lost the fault before the experiment ended. An experiment with a
+    /// lapse cannot pass.
     #[serde(skip_serializing_if = "is_default")]
     pub lapses: Vec<Lapse>,
     /// When the fault first took effect.
@@ -207,7 +208,8 @@ pub struct RecordGroup {
     /// The true image of each container, by its name, while a pod-failure may be in force.
     #[serde(skip_serializing_if = "is_default")]
     pub images: BTreeMap<String, String>,
-    /// What delivers the fault to these targets. It is absent if nothing has had to deliver it.
+    /// What applies the fault to these targets. It is absent if the fault has not been sent to
+    /// them.
     #[serde(skip_serializing_if = "is_default")]
     pub via: Option<Channel>,
     /// Whether these targets no longer exist. Such targets are not tried again.
@@ -298,7 +300,7 @@ pub struct Record {
     /// The true image of each container, by its name, while a pod-failure may be in force.
     #[serde(skip_serializing_if = "is_default")]
     pub images: BTreeMap<String, String>,
-    /// What delivers the fault to the target. It is absent if nothing has had to deliver it.
+    /// What applies the fault to the target. It is absent if the fault has not been sent to it.
     #[serde(skip_serializing_if = "is_default")]
     pub via: Option<Channel>,
     /// Whether the target no longer exists. Such a target is not tried again.

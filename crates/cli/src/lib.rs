@@ -37,25 +37,27 @@ pub enum Command {
     New(new::Options),
     /// Checks manifests, with no cluster
     Validate(validate::Options),
-    /// Shows what manifests would hit, and changes nothing
+    /// Shows the pods and Services that manifests would affect, and changes nothing
     Preview(preview::Options),
-    /// Runs experiments or Workflows to their end, and exits by the verdict
+    /// Runs experiments, Workflows or StatusChecks to their end, and exits with 0 if all of them
+    /// pass
     Run(run::Options),
-    /// Shows what is broken on purpose, and for how much longer. With pod/NAME or deployment/NAME,
-    /// shows what is being done to that
+    /// Shows the faults in force, and how long each will last. With pod/NAME or deployment/NAME,
+    /// shows the faults that affect that pod or workload
     Status(status::Options),
     /// Lists finished runs with their verdicts, including those that a Schedule has deleted
     History(history::Options),
-    /// Recovers an experiment, Schedule or Workflow until it is resumed
+    /// Removes the faults of an experiment, Schedule or Workflow until it is resumed
     Pause(steer::Options),
-    /// Undoes pause
+    /// Resumes what was paused, or a Schedule that was suspended or aborted
     Resume(steer::Options),
-    /// Recovers an experiment or a Workflow for good and keeps it for the report, or suspends a
-    /// Schedule and does that to its runs
+    /// Ends an experiment or a Workflow for good, and keeps it for the report. For a Schedule,
+    /// aborts its runs and suspends it
     Abort(steer::AbortOptions),
     /// Runs a Schedule once, now
     Trigger(trigger::Options),
-    /// Recovers every fault in the cluster and blocks new ones, until it is lifted
+    /// Turns on the emergency stop, which removes every fault in the cluster and blocks new ones
+    /// until it is lifted
     Halt(halt::Options),
     /// Checks the installation and each node's kernel
     Doctor(doctor::Options),

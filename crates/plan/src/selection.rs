@@ -95,7 +95,7 @@ impl Selection {
             .stored
             .condition(ConditionType::Selected)
             .map(|condition| condition.message.clone());
-        let message = message.unwrap_or_else(|| "no pod has been looked for".into());
+        let message = message.unwrap_or_else(|| "no pods have been selected yet".into());
         Self {
             outcome: if targets.is_empty() {
                 Err(message)

@@ -84,7 +84,7 @@ pub fn of(workflow: &Workflow, stored: &WorkflowStatus, steps: Vec<StepStatus>) 
         (_, Some(step)) => (
             Some(Verdict::Aborted),
             format!(
-                "{} ended during a pause, with a fault out of force",
+                "{} ended during a pause, while a fault was not in force",
                 step.path
             ),
         ),

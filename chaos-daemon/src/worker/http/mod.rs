@@ -33,7 +33,7 @@ use super::proxy::pipe::{Pipe, Stream};
 use super::proxy::{ProxyContext, ProxyRule, Server};
 
 const OPAQUE_TLS: &str = "some connections use TLS and pass untouched; \
-    spec.tls can open them if its certificate stands for their server";
+    spec.tls lets the proxy decrypt them, if its certificate is valid for their server";
 const UNREADABLE: &str = "some connections stopped being readable as HTTP, or had a head over \
     1 MiB, and passed untouched from there on";
 

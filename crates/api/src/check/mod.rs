@@ -25,7 +25,7 @@ const POSITIVE_ADVICE: &str = "must be at least 1s, such as 60s";
 pub(crate) const RECOVERY_ADVICE: &str = "only an experiment's checks and a step's cleanedUpWhen have a fault to recover from: remove it";
 const BLOCK_ADVICE: &str = "give exactly the block that type names: http, prometheus or kubernetes";
 
-/// Probes a service again and again.
+/// Probes a service at regular intervals, and passes or fails by the results.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [rule_on(
@@ -40,7 +40,8 @@ pub struct Check {
     #[schemars(length(min = 1, max = 63))]
     pub name: Option<String>,
     /// Makes this a recovery check. It may fail during the fault, and must pass again within this
-    /// time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+    /// time after the fault ends or a kill strikes. In a Workflow's cleanedUpWhen, it makes the
+    /// step fail if the check does not pass in time.
     #[schemars(schema_with = "at_least_a_second")]
     #[serde(default)]
     recover_within: Option<GoDuration>,

@@ -22,20 +22,21 @@ pub struct CheckSummary {
     /// Why the result is not Passed.
     #[serde(skip_serializing_if = "is_default")]
     pub message: String,
-    /// When the time that the check is judged on began, which is when the fault came into force.
+    /// The start of the period on which the check is judged, which is when the fault came into
+    /// force.
     #[serde(skip_serializing_if = "is_default")]
     pub watched_from: Option<Time>,
-    /// When the time that the check is judged on ended.
+    /// The end of the period on which the check is judged.
     #[serde(skip_serializing_if = "is_default")]
     pub watched_until: Option<Time>,
-    /// The number of probes that began and ended within that time.
+    /// The number of probes that began and ended between watchedFrom and watchedUntil.
     pub probes: u32,
-    /// How many of those probes failed.
+    /// The number of probes that failed between watchedFrom and watchedUntil.
     pub failures: u32,
-    /// How much of that time the service was seen to be healthy.
+    /// How long the service was seen to be healthy between watchedFrom and watchedUntil.
     #[serde(skip_serializing_if = "is_default")]
     pub healthy_milliseconds: u64,
-    /// For how long in all a probe was due and no controller sent it.
+    /// The total time during which a probe was due and no controller sent it.
     #[serde(skip_serializing_if = "is_default")]
     pub unwatched_milliseconds: u64,
     /// The part of unwatchedMilliseconds that came after the last successful probe.
@@ -50,7 +51,7 @@ pub struct CheckSummary {
     /// Why the most recent failed probe failed.
     #[serde(skip_serializing_if = "is_default")]
     pub last_error: String,
-    /// When the first of those successful probes was answered.
+    /// When the first probe in the current run of successes was answered.
     #[serde(skip_serializing_if = "is_default")]
     pub passing_since: Option<Time>,
     /// When the last probe ended.

@@ -58,16 +58,16 @@ pub enum FileKind {
     Socket = 0o140_000,
 }
 
-/// How action mistake spoils the data of an operation.
+/// How action mistake corrupts the data of an operation.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Mistake {
-    /// What the spoiled bytes become.
+    /// The value that the corrupted bytes get.
     pub filling: Filling,
-    /// The most runs of bytes to spoil in one operation. Each starts at a random place.
+    /// The greatest number of ranges to corrupt in one operation. Each starts at a random offset.
     #[schemars(range(min = 1))]
     pub max_occurrences: u64,
-    /// The most bytes in one run.
+    /// The greatest length of one corrupted range, in bytes.
     #[schemars(range(min = 1))]
     pub max_length: u64,
 }

@@ -30,7 +30,7 @@ const GLOB_COMPONENT: &str = r"(\*\*|\*?(([^*\[/]|\[(![\s\S]|[^!])[^\]]*\])\*?)*
 #[schemars(extend("x-kubernetes-validations" = Action::rules()))]
 pub struct IoChaos {
     /// What to do. The action latency delays an operation, fault fails it, attrOverride changes the
-    /// attributes that stat reports, mistake spoils data, and fill takes the volume's free space.
+    /// attributes that stat reports, mistake corrupts data, and fill takes the volume's free space.
     pub action: Action,
     /// The directory in the container that holds the files to affect, such as /data.
     #[schemars(
@@ -69,7 +69,7 @@ pub struct IoChaos {
     pub attr: Option<Attributes>,
     pub mistake: Option<Mistake>,
     /// How much space action fill takes, such as 10Gi. A percentage refers to the volume's
-    /// capacity. It takes all that is free if that is less.
+    /// capacity. If less space is free, the fill takes all of it.
     pub size: Option<MemorySize>,
     /// The containers to affect in each selected pod. The default is the pod's first container.
     #[serde(default)]

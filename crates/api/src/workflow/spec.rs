@@ -78,7 +78,7 @@ fn add_kinds(schema: &mut Schema) {
         .map(|kind| (kind.template_field, kind.name))
         .chain([("schedule", "Schedule"), ("statusCheck", "StatusCheck")]);
     for (field, kind) in kinds {
-        properties[field] = nested(&format!("The spec of a {kind}."));
+        properties[field] = nested(&format!("The spec of the step's {kind}."));
     }
     for field in unsupported_templates(KINDS) {
         properties[field] = nested(UNSUPPORTED_TEMPLATE);
@@ -117,7 +117,7 @@ pub(crate) struct GraphStep {
 }
 
 fn check(_: &mut SchemaGenerator) -> Schema {
-    nested("The spec of a StatusCheck.")
+    nested("The spec of the step's StatusCheck.")
         .try_into()
         .unwrap_or_default()
 }

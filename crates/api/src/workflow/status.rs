@@ -103,8 +103,7 @@ pub struct StepStatus {
     /// dependents are torn down.
     #[serde(skip_serializing_if = "is_default")]
     pub revoked: bool,
-    /// Whether the step ended while a pause kept a fault out of force. If so, the Workflow cannot
-    /// pass.
+    /// Whether the step ended while a fault was paused. If so, the Workflow cannot pass.
     #[serde(skip_serializing_if = "is_default")]
     pub interrupted: bool,
     /// The UID of the step's experiment, Schedule, StatusCheck or pod.
@@ -132,7 +131,8 @@ pub struct StepStatus {
     /// The most recent changes in the outcome of each of the step's checks.
     #[serde(skip_serializing_if = "is_default")]
     pub check_results: Vec<CheckResult>,
-    /// What the probes of the step's checks have shown. Those of its object are copied when it ends.
+    /// What the probes of the step's checks have shown. The results of the step's experiment or
+    /// StatusCheck are copied here when the step ends.
     #[serde(skip_serializing_if = "is_default")]
     pub checks: Vec<CheckSummary>,
     /// Whether each StatusCheck and precondition that ran beside the step's fault

@@ -11,7 +11,7 @@ use crate::shared::output;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Write one file for each into this folder instead
+    /// Write one file for each CRD into this folder, in place of printing them
     #[arg(long, value_name = "FOLDER")]
     output_dir: Option<PathBuf>,
     /// Print a reference to every field instead, in Markdown

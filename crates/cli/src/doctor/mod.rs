@@ -19,11 +19,11 @@ use crate::shared::output::Output;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Also prove a delay and a partition with real packets, between two pods made for that in
-    /// Faultline's namespace or in --namespace
+    /// Also measure network, DNS and HTTP faults between two temporary pods, in Faultline's
+    /// namespace or in --namespace
     #[arg(long)]
     probe: bool,
-    /// Instead, list what a move from Chaos Mesh would not carry over
+    /// List what a move from Chaos Mesh would not carry over, in place of the usual checks
     #[arg(long, conflicts_with = "probe")]
     migration: bool,
     #[command(flatten)]

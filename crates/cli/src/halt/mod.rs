@@ -29,16 +29,17 @@ use crate::shared::output::{self, Output};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Lift the stop. It lists what that brings back, and on a terminal asks first
+    /// Lift the emergency stop. This lists the experiments that will resume, and on a terminal asks
+    /// first
     #[arg(long)]
     lift: bool,
-    /// Lift it without asking
+    /// Lift the stop without asking
     #[arg(short, long, requires = "lift")]
     yes: bool,
-    /// Why, for everyone who looks at an experiment meanwhile
+    /// The reason for the stop, which every halted experiment shows in its status
     #[arg(long, conflicts_with = "lift")]
     reason: Option<String>,
-    /// How long to wait for recovery. The stop stays on after that
+    /// How long to wait for recovery. The stop stays on even if this time runs out
     #[arg(long, default_value = "2m", value_parser = parse_duration)]
     timeout: Duration,
     #[command(flatten)]

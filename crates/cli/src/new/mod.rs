@@ -32,7 +32,7 @@ pub struct Options {
     /// The kind, such as NetworkChaos, Schedule or Workflow
     #[arg(value_parser = kind)]
     kind: &'static str,
-    /// What to aim at, such as deployment/web. Only this needs a cluster
+    /// The workload or pod to aim at, such as deployment/web. Without it, no cluster is needed
     #[arg(value_parser = workload)]
     workload: Option<Workload>,
 }

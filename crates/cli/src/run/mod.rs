@@ -42,13 +42,13 @@ const DEFAULT_DURATION: &str = "10m";
 pub struct Options {
     #[command(flatten)]
     files: Files,
-    /// In place of each experiment's own. One with neither gets 10m
+    /// Override each experiment's duration. An experiment with no duration at all gets 10m
     #[arg(long, value_parser = |text: &str| parse_duration(text).map(|_| text.to_owned()))]
     duration: Option<String>,
-    /// Give up on an experiment that has not taken effect by then
+    /// Give up on an experiment that has not taken effect within this time
     #[arg(long, default_value = "1m", value_parser = parse_duration, value_name = "DURATION")]
     start_timeout: Duration,
-    /// Give up on whatever has not ended by then
+    /// Delete whatever has not ended within this time, and fail
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     timeout: Option<Duration>,
     /// Also fail if a fault that counts packets or file operations has counted none
@@ -57,13 +57,13 @@ pub struct Options {
     /// Write the results as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
-    /// Write a report: Markdown if the name ends in .md, and else HTML
+    /// Write a report, as Markdown if the name ends in .md and as HTML otherwise
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
-    /// Run this once the faults are in force, and return its exit code. Experiments end when it
-    /// exits, and a Workflow runs to its own end
+    /// Run this command once the faults are in force, and return its exit code. Experiments end
+    /// when it exits, and a Workflow runs to its own end
     #[arg(last = true)]
     command: Vec<OsString>,
 }

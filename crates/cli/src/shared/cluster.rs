@@ -36,8 +36,8 @@ pub struct Flags {
     /// The namespace, in place of the context's
     #[arg(short, long, global = true, value_parser = name)]
     pub namespace: Option<String>,
-    /// Where Faultline is installed. By default the cluster is asked, and if you may not ask, it is
-    /// faultline
+    /// The namespace in which Faultline is installed. By default it is looked up in the cluster,
+    /// and is faultline if you lack the right to look it up
     #[arg(long, global = true, value_name = "NAMESPACE", value_parser = name)]
     faultline_namespace: Option<String>,
 }

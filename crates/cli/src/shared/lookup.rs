@@ -37,7 +37,7 @@ pub async fn list_all(
 
 #[derive(clap::Args)]
 pub struct ObjectArgs {
-    /// Each as NAME or KIND/NAME, or a KIND and then names
+    /// The objects, each as NAME or KIND/NAME, or one KIND followed by names
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     #[command(flatten)]

@@ -17,10 +17,10 @@ use crate::shared::object::Object;
 pub struct Choice {
     #[command(flatten)]
     named: ObjectArgs,
-    /// Every experiment, Workflow and Schedule that has not finished
+    /// Select every experiment, Workflow and Schedule that has not finished
     #[arg(long, group = "many")]
     all: bool,
-    /// Those with these labels, such as team=shop
+    /// Select the objects with these labels, such as team=shop
     #[arg(short = 'l', long, group = "many", value_name = "LABELS")]
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     selector: Option<String>,

@@ -31,7 +31,7 @@ const CONCURRENCY: usize = 16;
 pub struct Options {
     #[command(flatten)]
     choice: Choice,
-    /// How long to wait for it to take effect. The default is 30s, or 2m for abort
+    /// How long to wait for the change to take effect. The default is 30s, or 2m for abort
     #[arg(long, value_parser = parse_duration)]
     timeout: Option<Duration>,
     #[command(flatten)]
@@ -42,7 +42,7 @@ pub struct Options {
 pub struct AbortOptions {
     #[command(flatten)]
     pub options: Options,
-    /// Why, for the status and the report
+    /// The reason for the abort, which the status and the report show
     #[arg(long)]
     pub reason: Option<String>,
 }

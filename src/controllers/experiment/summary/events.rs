@@ -25,7 +25,7 @@ pub fn between(old: &Status, new: &Status, stop: Option<StopReason>) -> Vec<Even
     let mut events = Vec::new();
     match stop.filter(|_| desired_phase_changed) {
         None if desired_phase_changed => {
-            events.push(Event::normal("Started", "the fault is to be in force"))
+            events.push(Event::normal("Started", "the fault is being injected"))
         }
         Some(StopReason::Paused) => events.push(Event::normal("Paused", "paused by annotation")),
         Some(StopReason::Halted) => events.push(Event::warning(

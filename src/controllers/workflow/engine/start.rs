@@ -9,7 +9,7 @@ use super::stop::StopReason;
 use crate::controllers::workflow::input::{CheckRole, ChildState};
 use crate::probes::Health;
 
-const ENDED_FIRST: &str = "a step around it ended first";
+const ENDED_FIRST: &str = "its parent step ended first";
 
 impl Engine<'_, '_> {
     /// Starts a pending step, skips it, or leaves it waiting.
@@ -98,7 +98,7 @@ impl Engine<'_, '_> {
             self.skip(index, Some(Verdict::Failed), status.message.clone());
         } else if self.verifies(index) {
             let why =
-                "a step around it ended before it could check anything; lengthen that deadline";
+                "its parent step ended before it could check anything; lengthen that deadline";
             self.skip(index, Some(Verdict::Failed), why.into());
         } else {
             self.skip(index, None, ENDED_FIRST.into());

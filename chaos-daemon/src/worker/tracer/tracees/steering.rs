@@ -16,8 +16,8 @@ const PARK_TIMEOUT: Duration = Duration::from_millis(500);
 /// After this time, a thread that sleeps in the kernel is no longer waited for.
 const SLEEPER_TIMEOUT: Duration = Duration::from_millis(20);
 const DOORBELL_RETRY: Duration = Duration::from_millis(500);
-const NO_DOORBELL: &str = "tracing slows every system call of some threads, since the cheaper way \
-    needs a signal that they block or handle";
+const NO_DOORBELL: &str = "tracing slows every system call of some threads, since they block or \
+    handle the signals that would stop them only at the named calls";
 const MISSED: &str = "a thread's first calls escaped the fault, since it blocked signals around them; \
     tracing now slows every system call of that thread";
 

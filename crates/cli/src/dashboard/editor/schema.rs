@@ -45,7 +45,7 @@ pub fn child(schema: &'static Value, step: &str) -> Option<&'static Value> {
     let inner = schema.get("items").or(schema["properties"].get(step))?;
     // A Workflow's schema leaves its steps' specs open, and says only whose they are.
     let nested = description(inner)
-        .strip_prefix("The spec of a ")
+        .strip_prefix("The spec of the step's ")
         .and_then(|rest| rest.strip_suffix('.'));
     Some(
         nested
