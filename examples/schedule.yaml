@@ -6,6 +6,7 @@ metadata:
 spec:
   schedule: "0 10-16 * * MON-FRI"
   timeZone: Europe/Paris
+  startingDeadlineSeconds: 300
   type: PodChaos
   podChaos:
     action: pod-kill

@@ -8,11 +8,12 @@ use crate::harness::{Namespace, check, condition, eventually, merged, pod_spec};
 
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
-/// Returns the path and the content of each example.
+/// Returns the path and the content of each example. `manual::` runs those in the folders.
 fn examples() -> Vec<(String, Value)> {
     let mut paths: Vec<_> = fs::read_dir(FOLDER)
         .unwrap()
         .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_file())
         .collect();
     paths.sort();
     paths
@@ -96,10 +97,9 @@ fn every_example_runs_and_passes() {
         } else {
             // The examples last for minutes. With `true` as its command, `run` recovers as soon as
             // the fault is in force.
-            let command = if example["kind"] == "Workflow" {
-                ""
-            } else {
-                " -- true"
+            let command = match example["kind"].as_str().unwrap() {
+                "Workflow" | "StatusCheck" => "",
+                _ => " -- true",
             };
             namespace
                 .faultline(&format!("run -f {path}{command}"), "")
