@@ -19,6 +19,7 @@ mod harness;
 mod http;
 mod lifecycle;
 mod live;
+mod manual;
 mod migration;
 mod neighbours;
 mod network;

@@ -2,7 +2,7 @@
 
 mod disrupted;
 mod experiments;
-mod prometheus;
+pub mod prometheus;
 mod schedules;
 mod workflows;
 
