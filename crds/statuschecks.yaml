@@ -37,10 +37,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Probes a service again and again.
+        description: Probes a service at regular intervals, and passes or fails by the results.
         properties:
           spec:
-            description: Probes a service again and again.
+            description: Probes a service at regular intervals, and passes or fails by the results.
             properties:
               duration:
                 description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
@@ -272,7 +272,7 @@ spec:
                 minimum: 1
                 type: integer
               recoverWithin:
-                description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In a Workflow's cleanedUpWhen, it makes the step fail if the check does not pass in time.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -401,7 +401,7 @@ spec:
                     minimum: 0
                     type: integer
                   failures:
-                    description: How many of those probes failed.
+                    description: The number of probes that failed between watchedFrom and watchedUntil.
                     format: int64
                     maximum: 4294967295
                     minimum: 0
@@ -410,7 +410,7 @@ spec:
                     description: The field of the spec that defines the check, such as checks[0] or precondition.
                     type: string
                   healthyMilliseconds:
-                    description: How much of that time the service was seen to be healthy.
+                    description: How long the service was seen to be healthy between watchedFrom and watchedUntil.
                     format: int64
                     minimum: 0
                     type: integer
@@ -435,11 +435,11 @@ spec:
                     format: date-time
                     type: string
                   passingSince:
-                    description: When the first of those successful probes was answered.
+                    description: When the first probe in the current run of successes was answered.
                     format: date-time
                     type: string
                   probes:
-                    description: The number of probes that began and ended within that time.
+                    description: The number of probes that began and ended between watchedFrom and watchedUntil.
                     format: int64
                     maximum: 4294967295
                     minimum: 0
@@ -476,16 +476,16 @@ spec:
                     description: For a check with recoverWithin, how long after the fault it passed again, such as 4.200s.
                     type: string
                   unwatchedMilliseconds:
-                    description: For how long in all a probe was due and no controller sent it.
+                    description: The total time during which a probe was due and no controller sent it.
                     format: int64
                     minimum: 0
                     type: integer
                   watchedFrom:
-                    description: When the time that the check is judged on began, which is when the fault came into force.
+                    description: The start of the period on which the check is judged, which is when the fault came into force.
                     format: date-time
                     type: string
                   watchedUntil:
-                    description: When the time that the check is judged on ended.
+                    description: The end of the period on which the check is judged.
                     format: date-time
                     type: string
                 type: object

@@ -109,7 +109,7 @@ spec:
                       - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                         rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                     dnsChaos:
-                      description: The spec of a DNSChaos.
+                      description: The spec of the step's DNSChaos.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -119,12 +119,12 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     httpChaos:
-                      description: The spec of a HTTPChaos.
+                      description: The spec of the step's HTTPChaos.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     ioChaos:
-                      description: The spec of a IOChaos.
+                      description: The spec of the step's IOChaos.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -144,7 +144,7 @@ spec:
                       minLength: 1
                       type: string
                     networkChaos:
-                      description: The spec of a NetworkChaos.
+                      description: The spec of the step's NetworkChaos.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -154,17 +154,17 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     podChaos:
-                      description: The spec of a PodChaos.
+                      description: The spec of the step's PodChaos.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     schedule:
-                      description: The spec of a Schedule.
+                      description: The spec of the step's Schedule.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     statusCheck:
-                      description: The spec of a StatusCheck.
+                      description: The spec of the step's StatusCheck.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -210,7 +210,7 @@ spec:
                       maxItems: 200
                       type: array
                     stressChaos:
-                      description: The spec of a StressChaos.
+                      description: The spec of the step's StressChaos.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -246,7 +246,7 @@ spec:
                       maxLength: 32
                       type: string
                     timeChaos:
-                      description: The spec of a TimeChaos.
+                      description: The spec of the step's TimeChaos.
                       maxProperties: 64
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -375,7 +375,7 @@ spec:
                         type: object
                       type: array
                     checks:
-                      description: What the probes of the step's checks have shown. Those of its object are copied when it ends.
+                      description: What the probes of the step's checks have shown. The results of the step's experiment or StatusCheck are copied here when the step ends.
                       items:
                         description: What the probes of one check have shown. While the check's outcome stays the same, this is written about every 10 seconds.
                         properties:
@@ -392,7 +392,7 @@ spec:
                             minimum: 0
                             type: integer
                           failures:
-                            description: How many of those probes failed.
+                            description: The number of probes that failed between watchedFrom and watchedUntil.
                             format: int64
                             maximum: 4294967295
                             minimum: 0
@@ -401,7 +401,7 @@ spec:
                             description: The field of the spec that defines the check, such as checks[0] or precondition.
                             type: string
                           healthyMilliseconds:
-                            description: How much of that time the service was seen to be healthy.
+                            description: How long the service was seen to be healthy between watchedFrom and watchedUntil.
                             format: int64
                             minimum: 0
                             type: integer
@@ -426,11 +426,11 @@ spec:
                             format: date-time
                             type: string
                           passingSince:
-                            description: When the first of those successful probes was answered.
+                            description: When the first probe in the current run of successes was answered.
                             format: date-time
                             type: string
                           probes:
-                            description: The number of probes that began and ended within that time.
+                            description: The number of probes that began and ended between watchedFrom and watchedUntil.
                             format: int64
                             maximum: 4294967295
                             minimum: 0
@@ -467,16 +467,16 @@ spec:
                             description: For a check with recoverWithin, how long after the fault it passed again, such as 4.200s.
                             type: string
                           unwatchedMilliseconds:
-                            description: For how long in all a probe was due and no controller sent it.
+                            description: The total time during which a probe was due and no controller sent it.
                             format: int64
                             minimum: 0
                             type: integer
                           watchedFrom:
-                            description: When the time that the check is judged on began, which is when the fault came into force.
+                            description: The start of the period on which the check is judged, which is when the fault came into force.
                             format: date-time
                             type: string
                           watchedUntil:
-                            description: When the time that the check is judged on ended.
+                            description: The end of the period on which the check is judged.
                             format: date-time
                             type: string
                         type: object
@@ -505,7 +505,7 @@ spec:
                       format: date-time
                       type: string
                     interrupted:
-                      description: Whether the step ended while a pause kept a fault out of force. If so, the Workflow cannot pass.
+                      description: Whether the step ended while a fault was paused. If so, the Workflow cannot pass.
                       type: boolean
                     lastInjectedAt:
                       description: When the step's fault, or a run of its Schedule, last reached all its targets. It is set only if that is later than injectedAt.

@@ -64,7 +64,7 @@ spec:
               checks:
                 description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                 items:
-                  description: Probes a service again and again.
+                  description: Probes a service at regular intervals, and passes or fails by the results.
                   properties:
                     duration:
                       description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
@@ -296,7 +296,7 @@ spec:
                       minimum: 1
                       type: integer
                     recoverWithin:
-                      description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                      description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In a Workflow's cleanedUpWhen, it makes the step fail if the check does not pass in time.
                       maxLength: 64
                       type: string
                       x-kubernetes-validations:
@@ -636,7 +636,7 @@ spec:
             description: Which targets have the fault, and why the others do not. Only the controller writes the status.
             properties:
               cause:
-                description: Why the verdict is not Passed. With Passed, it is set only if the fault had no effect.
+                description: Why the verdict is not Passed. An experiment that passed has a cause only if its fault had no effect.
                 type: string
               checkResults:
                 description: The first result of each check and each later change of outcome, up to the last 50.
@@ -683,7 +683,7 @@ spec:
                       minimum: 0
                       type: integer
                     failures:
-                      description: How many of those probes failed.
+                      description: The number of probes that failed between watchedFrom and watchedUntil.
                       format: int64
                       maximum: 4294967295
                       minimum: 0
@@ -692,7 +692,7 @@ spec:
                       description: The field of the spec that defines the check, such as checks[0] or precondition.
                       type: string
                     healthyMilliseconds:
-                      description: How much of that time the service was seen to be healthy.
+                      description: How long the service was seen to be healthy between watchedFrom and watchedUntil.
                       format: int64
                       minimum: 0
                       type: integer
@@ -717,11 +717,11 @@ spec:
                       format: date-time
                       type: string
                     passingSince:
-                      description: When the first of those successful probes was answered.
+                      description: When the first probe in the current run of successes was answered.
                       format: date-time
                       type: string
                     probes:
-                      description: The number of probes that began and ended within that time.
+                      description: The number of probes that began and ended between watchedFrom and watchedUntil.
                       format: int64
                       maximum: 4294967295
                       minimum: 0
@@ -758,16 +758,16 @@ spec:
                       description: For a check with recoverWithin, how long after the fault it passed again, such as 4.200s.
                       type: string
                     unwatchedMilliseconds:
-                      description: For how long in all a probe was due and no controller sent it.
+                      description: The total time during which a probe was due and no controller sent it.
                       format: int64
                       minimum: 0
                       type: integer
                     watchedFrom:
-                      description: When the time that the check is judged on began, which is when the fault came into force.
+                      description: The start of the period on which the check is judged, which is when the fault came into force.
                       format: date-time
                       type: string
                     watchedUntil:
-                      description: When the time that the check is judged on ended.
+                      description: The end of the period on which the check is judged.
                       format: date-time
                       type: string
                   type: object
@@ -930,7 +930,7 @@ spec:
                             type: string
                           type: array
                         via:
-                          description: What delivers the fault to the target. It is absent if nothing has had to deliver it.
+                          description: What applies the fault to the target. It is absent if the fault has not been sent to it.
                           enum:
                           - Daemon
                           - APIServer
@@ -999,7 +999,7 @@ spec:
                             type: string
                           type: array
                         via:
-                          description: What delivers the fault to these targets. It is absent if nothing has had to deliver it.
+                          description: What applies the fault to these targets. It is absent if the fault has not been sent to them.
                           enum:
                           - Daemon
                           - APIServer
@@ -1036,7 +1036,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               lapses:
-                description: The first few targets that did not have the fault for all of its time. With any, the verdict is not Passed.
+                description: The first few targets that lost the fault before the experiment ended. An experiment with a lapse cannot pass.
                 items:
                   properties:
                     reason:

@@ -49,10 +49,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Creates an experiment at each tick of a cron schedule.
+        description: Creates an experiment or a Workflow at each tick of a cron schedule.
         properties:
           spec:
-            description: Creates an experiment at each tick of a cron schedule.
+            description: Creates an experiment or a Workflow at each tick of a cron schedule.
             properties:
               awsChaos:
                 description: Faultline does not support this kind. A spec that Chaos Mesh stored here is kept.
@@ -90,7 +90,7 @@ spec:
                   checks:
                     description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                     items:
-                      description: Probes a service again and again.
+                      description: Probes a service at regular intervals, and passes or fails by the results.
                       properties:
                         duration:
                           description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
@@ -322,7 +322,7 @@ spec:
                           minimum: 1
                           type: integer
                         recoverWithin:
-                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In a Workflow's cleanedUpWhen, it makes the step fail if the check does not pass in time.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
@@ -684,7 +684,7 @@ spec:
                   checks:
                     description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                     items:
-                      description: Probes a service again and again.
+                      description: Probes a service at regular intervals, and passes or fails by the results.
                       properties:
                         duration:
                           description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
@@ -916,7 +916,7 @@ spec:
                           minimum: 1
                           type: integer
                         recoverWithin:
-                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In a Workflow's cleanedUpWhen, it makes the step fail if the check does not pass in time.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
@@ -1451,7 +1451,7 @@ spec:
                 description: Slows, fails or falsifies a container's file operations, or fills one of its volumes.
                 properties:
                   action:
-                    description: What to do. The action latency delays an operation, fault fails it, attrOverride changes the attributes that stat reports, mistake spoils data, and fill takes the volume's free space.
+                    description: What to do. The action latency delays an operation, fault fails it, attrOverride changes the attributes that stat reports, mistake corrupts data, and fill takes the volume's free space.
                     enum:
                     - latency
                     - fault
@@ -1573,7 +1573,7 @@ spec:
                   checks:
                     description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                     items:
-                      description: Probes a service again and again.
+                      description: Probes a service at regular intervals, and passes or fails by the results.
                       properties:
                         duration:
                           description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
@@ -1805,7 +1805,7 @@ spec:
                           minimum: 1
                           type: integer
                         recoverWithin:
-                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In a Workflow's cleanedUpWhen, it makes the step fail if the check does not pass in time.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
@@ -1889,21 +1889,21 @@ spec:
                       optionalOldSelf: true
                       rule: (self.all(m, m.lowerAscii() in ["access", "create", "flush", "fsync", "getattr", "getxattr", "link", "listxattr", "lookup", "mkdir", "mknod", "open", "opendir", "read", "readdir", "readlink", "removexattr", "rename", "rmdir", "setattr", "setxattr", "statfs", "symlink", "unlink", "write", "bmap", "forget", "fsyncdir", "getlk", "release", "releasedir", "setlk"])) || oldSelf.hasValue() && oldSelf.value() == self
                   mistake:
-                    description: How action mistake spoils the data of an operation.
+                    description: How action mistake corrupts the data of an operation.
                     properties:
                       filling:
-                        description: What the spoiled bytes become.
+                        description: The value that the corrupted bytes get.
                         enum:
                         - zero
                         - random
                         type: string
                       maxLength:
-                        description: The most bytes in one run.
+                        description: The greatest length of one corrupted range, in bytes.
                         format: int64
                         minimum: 1
                         type: integer
                       maxOccurrences:
-                        description: The most runs of bytes to spoil in one operation. Each starts at a random place.
+                        description: The greatest number of ranges to corrupt in one operation. Each starts at a random offset.
                         format: int64
                         minimum: 1
                         type: integer
@@ -2165,7 +2165,7 @@ spec:
                         type: object
                     type: object
                   size:
-                    description: How much space action fill takes, such as 10Gi. A percentage refers to the volume's capacity. It takes all that is free if that is less.
+                    description: How much space action fill takes, such as 10Gi. A percentage refers to the volume's capacity. If less space is free, the fill takes all of it.
                     maxLength: 32
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
@@ -2282,7 +2282,7 @@ spec:
                   checks:
                     description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                     items:
-                      description: Probes a service again and again.
+                      description: Probes a service at regular intervals, and passes or fails by the results.
                       properties:
                         duration:
                           description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
@@ -2514,7 +2514,7 @@ spec:
                           minimum: 1
                           type: integer
                         recoverWithin:
-                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In a Workflow's cleanedUpWhen, it makes the step fail if the check does not pass in time.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
@@ -3294,7 +3294,7 @@ spec:
                   checks:
                     description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                     items:
-                      description: Probes a service again and again.
+                      description: Probes a service at regular intervals, and passes or fails by the results.
                       properties:
                         duration:
                           description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
@@ -3526,7 +3526,7 @@ spec:
                           minimum: 1
                           type: integer
                         recoverWithin:
-                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In a Workflow's cleanedUpWhen, it makes the step fail if the check does not pass in time.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
@@ -3877,7 +3877,7 @@ spec:
                   checks:
                     description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                     items:
-                      description: Probes a service again and again.
+                      description: Probes a service at regular intervals, and passes or fails by the results.
                       properties:
                         duration:
                           description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
@@ -4109,7 +4109,7 @@ spec:
                           minimum: 1
                           type: integer
                         recoverWithin:
-                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In a Workflow's cleanedUpWhen, it makes the step fail if the check does not pass in time.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
@@ -4523,7 +4523,7 @@ spec:
                   checks:
                     description: Health checks that must all pass before the fault is injected. If one fails later, the fault is recovered at once and is not injected again.
                     items:
-                      description: Probes a service again and again.
+                      description: Probes a service at regular intervals, and passes or fails by the results.
                       properties:
                         duration:
                           description: How long the check may run. In an experiment or a step's condition, this is how long the check may take to pass.
@@ -4755,7 +4755,7 @@ spec:
                           minimum: 1
                           type: integer
                         recoverWithin:
-                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In cleanedUpWhen, it makes the check count.
+                          description: Makes this a recovery check. It may fail during the fault, and must pass again within this time after the fault ends or a kill strikes. In a Workflow's cleanedUpWhen, it makes the step fail if the check does not pass in time.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
@@ -5176,7 +5176,7 @@ spec:
                           - message: 'must be numbers with units, such as 30s, 5m or 1h30m (units: ns, us, ms, s, m, h)'
                             rule: self.matches('^[-+]?(0|(([0-9]+[.]?[0-9]*|[.][0-9]+)(ns|us|µs|μs|ms|s|m|h))+)$') && duration(self) == duration(self)
                         dnsChaos:
-                          description: The spec of a DNSChaos.
+                          description: The spec of the step's DNSChaos.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -5186,12 +5186,12 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         httpChaos:
-                          description: The spec of a HTTPChaos.
+                          description: The spec of the step's HTTPChaos.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         ioChaos:
-                          description: The spec of a IOChaos.
+                          description: The spec of the step's IOChaos.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -5211,7 +5211,7 @@ spec:
                           minLength: 1
                           type: string
                         networkChaos:
-                          description: The spec of a NetworkChaos.
+                          description: The spec of the step's NetworkChaos.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -5221,17 +5221,17 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         podChaos:
-                          description: The spec of a PodChaos.
+                          description: The spec of the step's PodChaos.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         schedule:
-                          description: The spec of a Schedule.
+                          description: The spec of the step's Schedule.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         statusCheck:
-                          description: The spec of a StatusCheck.
+                          description: The spec of the step's StatusCheck.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -5277,7 +5277,7 @@ spec:
                           maxItems: 200
                           type: array
                         stressChaos:
-                          description: The spec of a StressChaos.
+                          description: The spec of the step's StressChaos.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -5313,7 +5313,7 @@ spec:
                           maxLength: 32
                           type: string
                         timeChaos:
-                          description: The spec of a TimeChaos.
+                          description: The spec of the step's TimeChaos.
                           maxProperties: 64
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
