@@ -72,7 +72,7 @@ spec:
           command: [shop, worker]
           # A worker is ready once there is a leader.
           startupProbe:
-            exec: {command: [wget, -qO, /dev/null, -T1, "db:8080/leader"]}
+            exec: {command: [wget, -qO, /dev/null, "db:8080/leader"]}
             periodSeconds: 1
             failureThreshold: 120
 ---
@@ -90,6 +90,11 @@ spec:
         - name: browse
           image: sandbox.local/workload:1
           command: [shop, load, --forever, --requests=5, GET, "http://web:8080/products"]
+          # The customer is ready once the Service leads to web.
+          startupProbe:
+            exec: {command: [wget, -qO, /dev/null, "web:8080/products"]}
+            periodSeconds: 1
+            failureThreshold: 120
         - name: buy
           image: sandbox.local/workload:1
           command: [shop, load, --forever, --requests=5, POST, "http://web:8080/orders"]
