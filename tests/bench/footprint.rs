@@ -76,13 +76,16 @@ pub fn cycles(namespace: &Namespace) {
     };
     let warm = cycle(500);
     // The 5,000 experiments run in batches, since a watch lasts only five minutes.
-    let after = [1000; 5].map(cycle)[4];
+    let batches = [1000; 5].map(cycle);
     for (index, program) in ["Controller", "Daemon"].into_iter().enumerate() {
         let warm = warm[index];
-        let after = after[index];
+        let after = batches[4][index];
+        // A leak rises in every batch, and a queue that fills levels off.
+        let steps = batches.map(|batch| format!("{:.1}", batch[index]));
         let found = format!(
-            "{after:.1} MiB, {:+.1}% on its value after 500",
-            (after / warm - 1.0) * 100.0
+            "{after:.1} MiB, {:+.1}% on its value after 500; after each 1,000: {}",
+            (after / warm - 1.0) * 100.0,
+            steps.join(", ")
         );
         print_row(
             &format!("{program} memory after 5,000 more experiments"),
