@@ -15,11 +15,19 @@ const FIFO: &str = "1";
 
 /// The folder in /proc of the only relay on node 1.
 fn relay_thread() -> std::path::PathBuf {
-    let threads = fs::read_dir(format!("/proc/{}/task", Pod::daemon(1).main_process())).unwrap();
-    let mut threads = threads.map(|thread| thread.unwrap().path());
-    threads
-        .find(|thread| fs::read_to_string(thread.join("comm")).is_ok_and(|name| name == "relay\n"))
-        .expect("the fault has no relay")
+    let folder = format!("/proc/{}/task", Pod::daemon(1).main_process());
+    // The relays of earlier tests last until their namespaces have been deleted.
+    let mut relays = eventually("this fault's relay to be the only one", || {
+        let threads = fs::read_dir(&folder).unwrap().flatten();
+        let relays: Vec<_> = threads
+            .map(|thread| thread.path())
+            .filter(|path| {
+                fs::read_to_string(path.join("comm")).is_ok_and(|name| name == "relay\n")
+            })
+            .collect();
+        check(relays, |relays| relays.len() == 1)
+    });
+    relays.remove(0)
 }
 
 fn is_real_time(thread: &std::path::Path) -> bool {
