@@ -231,10 +231,13 @@ fn one_unreadable_stored_object_stalls_no_other() {
             ),
         }))
     });
+    // The status must be stored first. Under the strict schema, the API server refuses every write
+    // to this object, since a rule cannot be evaluated on a list.
+    let status = broken.wait_for_phase("Failed");
     crd.patch(&json!({"spec": {"versions": strict}}));
 
     assert!(
-        broken.wait_for_phase("Failed")["message"]
+        status["message"]
             .as_str()
             .unwrap()
             .starts_with("spec.delay.latency:")
