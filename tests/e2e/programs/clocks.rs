@@ -4,7 +4,7 @@ use std::fs;
 
 use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::jiff::fmt::rfc2822::DateTimeParser;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::pods::{
     self, ETCD, ETCD_MEBIBYTES, REDIS, REDIS_PORT, converse, etcd, redis, redis_time,
@@ -72,12 +72,9 @@ fn glibc_static_go_and_a_jvm_see_the_offset_and_then_the_true_time() {
         check(skews(), |skews| *skews == [0; 4])
     });
 
-    // Only a restart from here on can be the fault's doing.
-    let restarts = eventually("every container to be ready", || {
-        let ready = |container: &Value| container["ready"] == true;
-        let containers = pod.object.status()["containerStatuses"].take();
-        check(containers, |all| all.as_array().unwrap().iter().all(ready)).map(|_| pod.restarts())
-    });
+    eventually("the pod to be ready", || check(pod.is_ready(), |is| *is));
+    // Only a restart from here on can be caused by the fault.
+    let restarts = pod.restarts();
 
     let skew = json!({"timeOffset": "-5.5h", "containerNames": ["c0", "c1", "c2"]});
     let chaos = namespace.inject_kind("TimeChaos", "skew", &["clocks"], skew);
