@@ -6,6 +6,7 @@
 mod access;
 mod actions;
 mod hidden_ports;
+mod many_rules;
 mod matching;
 mod meshes;
 mod proxies;
