@@ -146,9 +146,12 @@ fn losses_compound_and_apply_once_on_either_side_of_a_delay() {
         );
         let lost = rig.send(PEER[0], burst(3800)).loss();
         assert!((lost - 0.4).abs() < 0.04, "{direction:?}: lost {lost}");
-        let (out, back) = rig.ping(PEER[1]).delays_ms();
+        let (out, back) = steal::measure(
+            || rig.ping(PEER[1]).delays_ms(),
+            |(out, back)| out + back - 30.0 >= TOLERANCE_MS,
+        );
         assert!(
-            (out + back - 30.0).abs() < 5.0,
+            (out + back - 30.0).abs() < TOLERANCE_MS,
             "{direction:?}: took {out} + {back} ms"
         );
         rig.inject_all(&[]);

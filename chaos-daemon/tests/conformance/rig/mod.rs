@@ -3,6 +3,7 @@
 mod daemon;
 mod pod;
 pub mod proxy;
+pub mod steal;
 pub mod subject;
 
 use std::env;
@@ -37,6 +38,9 @@ pub fn lacks(feature: &str) -> bool {
         .split(',')
         .any(|lacking| lacking == feature)
 }
+
+/// How far a median delay may be from the one asked for.
+pub const TOLERANCE_MS: f64 = 5.0;
 
 pub const DIRECTIONS: [Direction; 2] = [Direction::Out, Direction::In];
 
@@ -183,14 +187,20 @@ impl Rig {
     /// Asserts that every packet comes back, with these median delays to within 5 ms.
     #[track_caller]
     pub fn assert_delays(&self, to: &str, out_ms: u32, in_ms: u32) {
-        let echoes = self.ping(to);
-        assert_eq!(
-            echoes.replies.len(),
-            echoes.sent as usize,
-            "replies from {to}"
-        );
-        let (out, back) = echoes.delays_ms();
-        let is_near = |found: f64, wanted: u32| (found - f64::from(wanted)).abs() < 5.0;
+        let sample = || {
+            let echoes = self.ping(to);
+            assert_eq!(
+                echoes.replies.len(),
+                echoes.sent as usize,
+                "replies from {to}"
+            );
+            echoes.delays_ms()
+        };
+        let is_late = |found: f64, wanted: u32| found - f64::from(wanted) >= TOLERANCE_MS;
+        let (out, back) = steal::measure(sample, |&(out, back)| {
+            is_late(out, out_ms) || is_late(back, in_ms)
+        });
+        let is_near = |found: f64, wanted: u32| (found - f64::from(wanted)).abs() < TOLERANCE_MS;
         assert!(
             is_near(out, out_ms) && is_near(back, in_ms),
             "{to} took {out:.1} + {back:.1} ms, not {out_ms} + {in_ms}"
