@@ -107,7 +107,7 @@ fn experiments_stack_and_end_independently() {
 
     for (ended, milliseconds) in [(wide, 80.0), (lossy, 50.0)] {
         let loss = source.send(&first.address(), Stream::of(3800, 2000)).loss();
-        let (out, _) = source.ping(&first.address()).delays_ms();
+        let (out, _) = source.ping(&first.address()).network_delays_ms();
         assert!(
             (loss - 0.4).abs() < 0.04 && (out - milliseconds).abs() < 5.0,
             "lost {loss}, and took {out} ms"

@@ -127,7 +127,7 @@ fn the_other_backends_of_a_service_are_spared() {
             let mut reached = HashSet::new();
             eventually("calls to reach both backends", || {
                 let echoes = client.ping(address);
-                let is_other = !echoes.replies.is_empty() && echoes.delays_ms().1 > 10.0;
+                let is_other = !echoes.replies.is_empty() && echoes.network_delays_ms().1 > 10.0;
                 match (is_other, is_partition) {
                     (true, _) => assert_delays(&echoes, 0, 20),
                     (false, false) => assert_delays(&echoes, 100, 0),

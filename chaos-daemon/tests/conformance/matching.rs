@@ -147,7 +147,7 @@ fn losses_compound_and_apply_once_on_either_side_of_a_delay() {
         let lost = rig.send(PEER[0], burst(3800)).loss();
         assert!((lost - 0.4).abs() < 0.04, "{direction:?}: lost {lost}");
         let (out, back) = steal::measure(
-            || rig.ping(PEER[1]).delays_ms(),
+            || rig.ping(PEER[1]).network_delays_ms(),
             |(out, back)| out + back - 30.0 >= TOLERANCE_MS,
         );
         assert!(

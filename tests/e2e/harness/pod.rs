@@ -213,7 +213,7 @@ pub fn assert_delays(echoes: &Echoes, out_ms: u32, back_ms: u32) {
         "replies to {} packets",
         echoes.sent
     );
-    let (out, back) = echoes.delays_ms();
+    let (out, back) = echoes.network_delays_ms();
     let is_near = |found: f64, wanted: u32| (found - f64::from(wanted)).abs() < 5.0;
     assert!(
         is_near(out, out_ms) && is_near(back, back_ms),

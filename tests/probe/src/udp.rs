@@ -1,18 +1,24 @@
 //! Numbered datagrams, echoed with the time of their arrival.
 
 use std::collections::HashSet;
+use std::io::{self, IoSliceMut};
 use std::net::{SocketAddr, UdpSocket};
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::os::fd::AsRawFd;
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
 
-use nix::sys::socket::{setsockopt, sockopt};
+use nix::sys::socket::{
+    ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, sendto, setsockopt, sockopt,
+};
+use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::statistics::quantile;
 
-/// A datagram starts with its number, the time it was sent and the time it was echoed.
-const HEADER_BYTES: usize = 24;
+/// A datagram starts with its number, the time it was sent, the time it was echoed, and how long it
+/// waited to be read at the other end.
+const HEADER_BYTES: usize = 32;
 const FILLER: u8 = 0x5a;
 
 fn now() -> u64 {
@@ -22,20 +28,47 @@ fn now() -> u64 {
     time.as_nanos().try_into().unwrap_or_default()
 }
 
-/// A large receive buffer keeps a busy machine from adding loss of its own.
-fn enlarge_buffer(socket: &UdpSocket) {
+fn prepare(socket: &UdpSocket) {
+    // A large receive buffer keeps a busy machine from adding loss of its own.
     let bytes = 32 << 20;
     _ = setsockopt(socket, sockopt::RcvBufForce, &bytes)
         .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &bytes));
+    // Without timestamps, a wait for a processor counts as part of the delay.
+    _ = setsockopt(socket, sockopt::ReceiveTimestampns, &true);
+}
+
+/// Returns a datagram's length, its sender, and the nanoseconds that it lay in the socket.
+fn receive(socket: &UdpSocket, buffer: &mut [u8]) -> Option<(usize, SockaddrStorage, u64)> {
+    let mut control = nix::cmsg_space!(TimeSpec);
+    let mut slices = [IoSliceMut::new(buffer)];
+    let flags = MsgFlags::empty();
+    let message = recvmsg(socket.as_raw_fd(), &mut slices, Some(&mut control), flags).ok()?;
+    let unread = match message.cmsgs().ok()?.next() {
+        Some(ControlMessageOwned::ScmTimestampns(at)) => (SystemTime::UNIX_EPOCH + at.into())
+            .elapsed()
+            .unwrap_or_default(),
+        _ => Duration::ZERO,
+    };
+    Some((
+        message.bytes,
+        message.address?,
+        unread.as_nanos().try_into().unwrap_or_default(),
+    ))
 }
 
 pub fn serve(socket: &UdpSocket) {
-    enlarge_buffer(socket);
+    prepare(socket);
     let mut buffer = vec![0; 1 << 16];
     loop {
-        if let Ok((length @ HEADER_BYTES.., from)) = socket.recv_from(&mut buffer) {
-            buffer[16..HEADER_BYTES].copy_from_slice(&now().to_be_bytes());
-            _ = socket.send_to(&buffer[..length], from);
+        if let Some((length @ HEADER_BYTES.., from, unread)) = receive(socket, &mut buffer) {
+            buffer[16..24].copy_from_slice(&now().to_be_bytes());
+            buffer[24..HEADER_BYTES].copy_from_slice(&unread.to_be_bytes());
+            _ = sendto(
+                socket.as_raw_fd(),
+                &buffer[..length],
+                &from,
+                MsgFlags::empty(),
+            );
         }
     }
 }
@@ -67,6 +100,10 @@ pub struct Echo {
     pub at_ms: f64,
     pub out_ms: f64,
     pub back_ms: f64,
+    /// The part of `out_ms` for which the datagram had arrived and was not yet read.
+    pub out_unread_ms: f64,
+    /// The same part of `back_ms`.
+    pub back_unread_ms: f64,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -101,11 +138,21 @@ impl Echoes {
         let median = |leg: fn(&Echo) -> f64| quantile(self.replies.iter().map(leg), 0.5);
         (median(|echo| echo.out_ms), median(|echo| echo.back_ms))
     }
+
+    /// The same medians, without the time that either end took to read a datagram.
+    /// On a busy machine, a pod can wait many milliseconds for a processor.
+    pub fn network_delays_ms(&self) -> (f64, f64) {
+        let median = |leg: fn(&Echo) -> f64| quantile(self.replies.iter().map(leg), 0.5);
+        (
+            median(|echo| echo.out_ms - echo.out_unread_ms),
+            median(|echo| echo.back_ms - echo.back_unread_ms),
+        )
+    }
 }
 
 pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
     let socket = UdpSocket::bind(if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
-    enlarge_buffer(&socket);
+    prepare(&socket);
     socket.set_read_timeout(Some(Duration::from_millis(50)))?;
     thread::scope(|scope| {
         let sender = scope.spawn(|| send(&socket, to, stream));
@@ -116,7 +163,8 @@ pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
         let mut buffer = vec![0; 1 << 16];
         let mut last_activity = Instant::now();
         loop {
-            let Ok(length @ HEADER_BYTES..) = socket.recv(&mut buffer) else {
+            let Some((length @ HEADER_BYTES.., _, back_unread)) = receive(&socket, &mut buffer)
+            else {
                 if !sender.is_finished() {
                     last_activity = Instant::now();
                 } else if last_activity.elapsed() >= stream.patience
@@ -129,7 +177,8 @@ pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
             last_activity = Instant::now();
             let arrived = now();
             let (words, _) = buffer.as_chunks::<8>();
-            let [number, sent, reflected] = [0, 1, 2].map(|word| u64::from_be_bytes(words[word]));
+            let [number, sent, reflected, out_unread] =
+                [0, 1, 2, 3].map(|word| u64::from_be_bytes(words[word]));
             let milliseconds = |from: u64, to: u64| to.saturating_sub(from) as f64 / 1e6;
             echoes.damaged += u32::from(
                 buffer[HEADER_BYTES..length]
@@ -141,6 +190,8 @@ pub fn echoes(to: SocketAddr, stream: Stream) -> io::Result<Echoes> {
                 at_ms: milliseconds(0, reflected),
                 out_ms: milliseconds(sent, reflected),
                 back_ms: milliseconds(reflected, arrived),
+                out_unread_ms: milliseconds(0, out_unread),
+                back_unread_ms: milliseconds(0, back_unread),
             });
         }
         echoes.send_errors = sender
@@ -165,4 +216,31 @@ fn send(socket: &UdpSocket, to: SocketAddr, stream: Stream) -> u32 {
         errors += u32::from(socket.send_to(&datagram, to).is_err());
     }
     errors
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_that_reads_late_adds_nothing_to_the_networks_delay() {
+        let server = UdpSocket::bind("127.0.0.1:0").unwrap();
+        prepare(&server);
+        let address = server.local_addr().unwrap();
+        thread::spawn(move || {
+            server.peek_from(&mut [0]).unwrap();
+            thread::sleep(Duration::from_millis(700));
+            serve(&server);
+        });
+        let stream = Stream {
+            patience: Duration::from_secs(10),
+            ..Stream::of(21, 100)
+        };
+        let echoes = echoes(address, stream).unwrap();
+        let (whole, network) = (echoes.delays_ms().0, echoes.network_delays_ms().0);
+        assert!(
+            whole > 100.0 && network.abs() < 5.0,
+            "{whole} and {network} ms"
+        );
+    }
 }

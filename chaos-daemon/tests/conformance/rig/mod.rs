@@ -194,7 +194,7 @@ impl Rig {
                 echoes.sent as usize,
                 "replies from {to}"
             );
-            echoes.delays_ms()
+            echoes.network_delays_ms()
         };
         let is_late = |found: f64, wanted: u32| found - f64::from(wanted) >= TOLERANCE_MS;
         let (out, back) = steal::measure(sample, |&(out, back)| {
